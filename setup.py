@@ -1,0 +1,62 @@
+"""Packaging. `pipeline/`, `transforms/` and `configs/` install inside `genobeam`."""
+
+import re
+from pathlib import Path
+
+from setuptools import setup
+
+HERE = Path(__file__).parent
+MOUNTED = ("pipeline", "transforms", "configs")
+
+
+def packages() -> list[str]:
+    library = [
+        f"genobeam.{init.parent.name}"
+        for init in (HERE / "genobeam").glob("*/__init__.py")
+        if init.parent.name not in MOUNTED
+    ]
+    mounted = [
+        ".".join(("genobeam", *init.parent.relative_to(HERE).parts))
+        for folder in MOUNTED
+        for init in (HERE / folder).rglob("__init__.py")
+    ]
+    return sorted(["genobeam", *library, *mounted])
+
+
+setup(
+    name="genobeam",
+    version=re.findall(r'"(.+)"', (HERE / "genobeam/version.py").read_text())[-1],
+    description="Turn a genome into validated TFRecord training data, on Apache Beam",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    packages=packages(),
+    package_dir={f"genobeam.{folder}": folder for folder in MOUNTED},
+    package_data={"genobeam": ["py.typed"], "genobeam.configs": ["*.yaml"]},
+    entry_points={"console_scripts": ["genobeam = genobeam.pipeline.cli.main:run"]},
+    install_requires=[
+        "apache-beam>=2.78,<2.79",  # the local runner builds on FnApiRunner's internals
+        "fsspec>=2025.1",
+        "google-crc32c>=1.7,<2",
+        "h5py>=3.11,<4",
+        "isal>=1.7,<2",
+        "numpy>=2.1,<3",
+        "platformdirs>=4,<5",
+        "pybigtools>=0.3,<0.4",
+        "pydantic>=2.9,<3",
+        "pyfaidx>=0.9,<0.10",
+        "pyyaml>=6,<7",
+        "rich>=13,<16",
+        "tensorflow>=2.20,<3",
+        "xxhash>=3.4,<5",
+    ],
+    extras_require={
+        "aws": ["s3fs>=2025.1"],
+        "gcp": ["apache-beam[gcp]", "gcsfs>=2025.1"],
+        "torch": ["torch>=2.4"],
+        "vcf": ["pysam>=0.22,<1"],
+        "test": ["hypothesis", "psutil", "pyBigWig", "pysam", "pytest", "pytest-xdist"],
+        "lint": ["build", "import-linter", "mypy", "ruff", "types-PyYAML"],
+    },
+)
