@@ -1,0 +1,102 @@
+"""Whole-file zlib and gzip streams, as TensorFlow's ZLIB and GZIP options read them."""
+
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO, Literal, TypeAlias
+
+import numpy as np
+from isal import igzip_lib, isal_zlib
+
+from genobeam.records import binary_deflate
+
+Compression: TypeAlias = Literal["zlib", "gzip", "none"]
+
+_BATCH = 1 << 20
+_BINARY_PAYS_FROM = 1 << 15
+_BINARY_BLOCK = 1 << 19  # its working arrays then stay in the processor's cache
+_RAW = -15
+_HEADERS = {"zlib": b"\x78\x01", "gzip": b"\x1f\x8b\x08\0\0\0\0\0\0\xff"}
+_LAST_BLOCK = b"\x03\0"
+
+
+def compress(
+    pieces: Iterable[bytes], compression: Compression, level: int | None = None
+) -> Iterator[bytes]:
+    """The file that holds the pieces. `level` is zlib's; None picks the fast encoders."""
+    runs = _runs(pieces)
+    if compression == "none":
+        yield from runs
+    elif level is not None:
+        stream = zlib.compressobj(level, wbits=15 if compression == "zlib" else 31)
+        yield from map(stream.compress, runs)
+        yield stream.flush()
+    else:
+        update = isal_zlib.adler32 if compression == "zlib" else isal_zlib.crc32
+        checksum, size = update(b""), 0
+        yield _HEADERS[compression]
+        for run in runs:
+            checksum, size = update(run, checksum), size + len(run)
+            yield from _deflate(run)
+        yield _LAST_BLOCK
+        if compression == "zlib":
+            yield struct.pack(">I", checksum)
+        else:
+            yield struct.pack("<II", checksum, size & 0xFFFFFFFF)
+
+
+def _runs(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Joins small pieces, and passes large ones on alone."""
+    small: list[bytes] = []
+    size = 0
+    for piece in pieces:
+        large = len(piece) >= _BINARY_PAYS_FROM
+        if small and (large or size >= _BATCH):
+            yield b"".join(small)
+            small, size = [], 0
+        if large:
+            yield piece
+        else:
+            small.append(piece)
+            size += len(piece)
+    yield b"".join(small)
+
+
+def _deflate(run: bytes) -> Iterator[bytes]:
+    """Blocks that refer to nothing before them and end on a byte boundary."""
+    if len(run) >= _BINARY_PAYS_FROM and (array := np.frombuffer(run, np.uint8)).max() <= 1:
+        whole = len(run) - len(run) % binary_deflate.WORD
+        for at in range(0, whole, _BINARY_BLOCK):
+            yield binary_deflate.compress(array[at : min(at + _BINARY_BLOCK, whole)])
+        run = run[whole:]
+    if len(run) >= 256:
+        stream = isal_zlib.compressobj(1, wbits=_RAW)
+        yield stream.compress(run) + stream.flush(isal_zlib.Z_SYNC_FLUSH)
+    elif run:
+        yield struct.pack("<BHH", 0, len(run), len(run) ^ 0xFFFF) + run
+
+
+class Inflater:
+    """Reads a compressed file in bounded memory. Raises ValueError where it is damaged."""
+
+    def __init__(self, file: BinaryIO, compression: Compression) -> None:
+        self._file = file
+        flag = igzip_lib.DECOMP_ZLIB if compression == "zlib" else igzip_lib.DECOMP_GZIP
+        self._stream = igzip_lib.IgzipDecompressor(flag=flag)
+
+    def read(self, size: int) -> bytes:
+        """`size` bytes, or fewer where the stream ends."""
+        parts, stream = [], self._stream
+        while size and not stream.eof:
+            starved = stream.needs_input
+            data = self._file.read(_BATCH // 4) if starved else b""
+            try:
+                parts.append(stream.decompress(data, size))
+            except igzip_lib.IsalError as error:
+                raise ValueError(f"its compressed data is damaged ({error})") from None
+            if starved and not data and not parts[-1] and not stream.eof:
+                raise ValueError("it is cut short")
+            size -= len(parts[-1])
+        if size and (stream.unused_data or self._file.read(1)):
+            raise ValueError("other data follows its compressed stream")
+        return b"".join(parts)

@@ -1,0 +1,129 @@
+"""The stored forms of a sequence. To add one, subclass `Encoding` and list it in `ENCODINGS`."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from genobeam.arrays import Array
+from genobeam.records.one_hot import one_hot_encode
+
+_LETTERS = np.frombuffer(b"ACGTN", np.uint8)
+_CODE_OF_LETTER = bytes("ACGT".find(chr(byte).upper()[0]) % 5 for byte in range(256))
+_COMPLEMENT = bytes.maketrans(b"ACGTacgt", b"TGCAtgca")
+
+
+def reverse_complement(bases: bytes) -> bytes:
+    return bases.translate(_COMPLEMENT)[::-1]
+
+
+class Encoding(ABC):
+    dtype = "uint8"
+
+    @abstractmethod
+    def shape(self, length: int) -> tuple[int, ...]:
+        """The stored array's shape for `length` bases."""
+
+    @abstractmethod
+    def encode(self, bases: bytes) -> Array:
+        """Letters to the stored array."""
+
+    @abstractmethod
+    def decode_into(self, stored: Array, out: Array) -> None:
+        """Fills a contiguous float32 (length, 4) array."""
+
+    @abstractmethod
+    def is_legal(self, stored: Array, length: int) -> bool:
+        """Whether `encode` could have made this array, or each of this stack of arrays."""
+
+    def decode(self, stored: Array, length: int) -> Array:
+        out = np.empty((length, 4), np.float32)
+        self.decode_into(stored, out)
+        return out
+
+    def size(self, length: int) -> int:
+        return int(np.prod(self.shape(length))) * np.dtype(self.dtype).itemsize
+
+    def letters(self, stored: Array, length: int) -> bytes:
+        """The stored array back to upper-case letters, with N for unknown."""
+        weights = np.array([4, 3, 2, 1], np.float32)
+        codes = 4 - (self.decode(stored, length) @ weights).astype(np.intp)
+        return _LETTERS.take(codes).tobytes()
+
+
+class _OneHot(Encoding):
+    def __init__(self, dtype: str) -> None:
+        self.dtype = dtype
+
+    def shape(self, length: int) -> tuple[int, ...]:
+        return (length, 4)
+
+    def encode(self, bases: bytes) -> Array:
+        return one_hot_encode(bases, dtype=self.dtype)
+
+    def decode_into(self, stored: Array, out: Array) -> None:
+        if self.dtype == "float16":  # NumPy converts float16 slowly
+            stored = (stored.view(np.uint16) != 0).view(np.uint8)
+        out[:] = stored
+
+    def is_legal(self, stored: Array, length: int) -> bool:
+        if self.dtype != "uint8":
+            patterns = stored.view(f"u{stored.itemsize}")
+            ones = patterns == np.ones(1, self.dtype).view(patterns.dtype)[0]
+            if np.count_nonzero(ones) != np.count_nonzero(patterns):
+                return False
+            stored = ones.view(np.uint8)
+        bases = stored.reshape(-1).view(np.uint32)
+        return bool(stored.max(initial=0) <= 1 and not np.count_nonzero(bases & (bases - 1)))
+
+
+class _Index(Encoding):
+    _ROWS = np.eye(5, 4, dtype=np.float32)
+
+    def shape(self, length: int) -> tuple[int, ...]:
+        return (length,)
+
+    def encode(self, bases: bytes) -> Array:
+        return np.frombuffer(bases.translate(_CODE_OF_LETTER), np.uint8)
+
+    def decode_into(self, stored: Array, out: Array) -> None:
+        self._ROWS.take(stored, axis=0, out=out, mode="clip")
+
+    def is_legal(self, stored: Array, length: int) -> bool:
+        return bool(stored.max(initial=0) <= 4)
+
+
+class _Bits(Encoding):
+    _PAIRS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float32)
+
+    def shape(self, length: int) -> tuple[int, ...]:
+        return ((length + 1) // 2,)
+
+    def encode(self, bases: bytes) -> Array:
+        return np.packbits(one_hot_encode(bases, dtype=np.uint8))
+
+    def decode_into(self, stored: Array, out: Array) -> None:
+        pairs = len(out) // 2
+        self._PAIRS.take(stored[:pairs], axis=0, out=out[: 2 * pairs].reshape(-1, 8), mode="clip")
+        if len(out) % 2:
+            out[-1] = self._PAIRS[stored[pairs], :4]
+
+    def is_legal(self, stored: Array, length: int) -> bool:
+        high, low = stored & 0xF0, stored & 0x0F
+        if length % 2 and low[..., -1].any():
+            return False
+        return not np.count_nonzero((high & (high - 1)) | (low & (low - 1)))
+
+
+ENCODINGS: dict[str, Encoding] = {
+    "uint8": _OneHot("uint8"),
+    "float32": _OneHot("float32"),
+    "float16": _OneHot("float16"),
+    "index": _Index(),
+    "bits": _Bits(),
+}
+
+if TYPE_CHECKING:
+    EncodingName = str
+else:
+    EncodingName = Literal[tuple(ENCODINGS)]

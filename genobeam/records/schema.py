@@ -1,0 +1,107 @@
+"""The features of a dataset's records, as the manifest states them."""
+
+import math
+from functools import cache
+from typing import Any, Literal, Self, TypeAlias
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, field_validator
+
+from genobeam.arrays import Array
+from genobeam.records.encodings import ENCODINGS, Encoding
+
+Record: TypeAlias = dict[str, Any]
+"""Feature values by name: `str` for text, numbers, and arrays in their stored form."""
+
+SEQUENCES = ("sequence", "alt_sequence")
+
+
+class Feature(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    type: Literal["bytes", "int64", "float"]
+    """The list of `tf.train.Feature` that holds it."""
+    dtype: Literal["string", "bool", "uint8", "int64", "float16", "float32"]
+    """Any but `string` in a `bytes` feature is a raw little-endian array."""
+    shape: tuple[NonNegativeInt | None, ...] = ()
+    """None stands for a size that differs between records."""
+
+    @classmethod
+    def array(cls, dtype: str, *shape: int | None) -> Self:
+        return cls.model_validate({"type": "bytes", "dtype": dtype, "shape": shape})
+
+    @classmethod
+    def of_column(cls, column: Array) -> Self:
+        """The feature that holds one row of a column of text or numbers."""
+        if column.dtype.kind == "T":
+            return cls(type="bytes", dtype="string")
+        if column.dtype.kind == "f":
+            return cls(type="float", dtype="float32", shape=column.shape[1:])
+        return cls(type="int64", dtype="int64", shape=column.shape[1:])
+
+    @classmethod
+    def of_sequence(cls, encoding: str, length: int | None) -> Self:
+        shape: list[int | None] = list(ENCODINGS[encoding].shape(length or 0))
+        if length is None:
+            shape[0] = None
+        return cls.array(ENCODINGS[encoding].dtype, *shape)
+
+    @property
+    def is_array(self) -> bool:
+        return self.type == "bytes" and self.dtype != "string"
+
+    @property
+    def size(self) -> int:
+        """Bytes of an array of fixed shape; 0 for any other feature."""
+        if not self.is_array:
+            return 0
+        return math.prod(n or 0 for n in self.shape) * np.dtype(self.dtype).itemsize
+
+    def view(self, raw: bytes | memoryview) -> Array:
+        """The array in `raw`, not copied. Raises ValueError if it has the wrong size."""
+        return np.frombuffer(raw, self.dtype).reshape([-1 if n is None else n for n in self.shape])
+
+
+class Schema(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    record: Literal["Example", "SequenceExample"]
+    length: PositiveInt | None
+    """Stored bases a record; None where each has its own `length`."""
+    crop: NonNegativeInt = 0
+    bin: PositiveInt | None = None
+    encoding: str
+    features: dict[str, Feature]
+
+    @field_validator("encoding")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        if name not in ENCODINGS:
+            raise ValueError(f"unknown encoding {name!r}")
+        return name
+
+    @property
+    def codec(self) -> Encoding:
+        return ENCODINGS[self.encoding]
+
+    @property
+    def sequences(self) -> list[str]:
+        return [name for name in SEQUENCES if name in self.features]
+
+    def record_bytes(self, lengths: Array) -> Array:
+        """About how large the serialized records of these lengths are."""
+        fixed = sum(feature.size + 24 for feature in self.features.values())
+        if self.length is not None:
+            return np.full(len(lengths), fixed)
+        return fixed + lengths * self.codec.size(2) // 2
+
+
+def widen(half: Array, out: Array | None = None) -> Array:
+    """float16 to float32 by table lookup, which is several times faster than NumPy's cast."""
+    return np.asarray(_widened().take(half.view(np.uint16), out=out, mode="clip"))
+
+
+@cache
+def _widened() -> Array:
+    with np.errstate(invalid="ignore"):
+        return np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
