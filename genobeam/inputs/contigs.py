@@ -1,0 +1,73 @@
+"""A genome's contigs, and how other files' names for them are matched."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from genobeam.arrays import Array, Ints
+from genobeam.errors import InputError, quote, some, suggest
+from genobeam.notes import Notes
+
+
+@dataclass(frozen=True, eq=False)
+class Contigs:
+    names: tuple[str, ...]
+    lengths: Ints
+
+    @cached_property
+    def offsets(self) -> Ints:
+        """Where each contig starts on one axis that holds them all, with none touching."""
+        return np.cumsum(self.lengths + 1) - (self.lengths + 1)
+
+    def on_axis(self, contig: Array, starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
+        """The intervals on that axis, cut to their contigs."""
+        offsets, lengths = self.offsets[contig], self.lengths[contig]
+        return offsets + starts.clip(0, lengths), offsets + ends.clip(0, lengths)
+
+    def find(self, name: str) -> int | None:
+        """The contig of that name, or else the only one that it is another spelling of."""
+        if (exact := self._by_name.get(name)) is not None:
+            return exact
+        spellings = self._by_stem.get(_stem(name), ())
+        return spellings[0] if len(spellings) == 1 else None
+
+    def select(self, names: Iterable[str], flag: str, notes: Notes) -> list[int]:
+        """The contigs that an option names."""
+        found = {}
+        for name in names:
+            if (index := self.find(name)) is None:
+                raise InputError(
+                    f"{flag} names {quote(name)}, which the FASTA lacks."
+                    f"{suggest(name, self.names[:10_000])} It has {some(self.names)}."
+                )
+            found[name] = index
+        self.tell_of_spellings(flag, found, notes)
+        return list(found.values())
+
+    def tell_of_spellings(self, source: str, found: dict[str, int], notes: Notes) -> None:
+        pairs = [f"{name} as {self.names[i]}" for name, i in found.items() if name != self.names[i]]
+        if pairs:
+            notes.tell(f"{source}: read {some(pairs, 3)}, as the FASTA spells them.")
+
+    @cached_property
+    def _by_name(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.names)}
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[int]]:
+        stems = defaultdict(list)
+        for index, name in enumerate(self.names):
+            stems[_stem(name)].append(index)
+        return stems
+
+
+def is_mitochondrion(name: str) -> bool:
+    return _stem(name) == "m"
+
+
+def _stem(name: str) -> str:
+    stem = name.lower().removeprefix("chr")
+    return "m" if stem == "mt" else stem

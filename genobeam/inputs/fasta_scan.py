@@ -1,0 +1,229 @@
+"""One pass over a FASTA: checks it, indexes it, finds its unknown bases, and can copy it clean."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+import numpy as np
+
+from genobeam import limits
+from genobeam.arrays import Array, Bools
+from genobeam.errors import InputError, quote
+from genobeam.inputs.text import TextFile, decode
+
+_SPACE = b" \t\n\x0b\x0c\x1a"
+_PLAIN = b"ACGTNacgtn"
+_AMBIGUOUS = b"RYKMSWBDHVUXrykmswbdhvux-."
+_NEWLINE = 10
+
+
+class NeedsCopy(Exception):
+    """The file is sound, but its bases cannot be found by arithmetic on its own bytes."""
+
+
+@dataclass
+class Entry:
+    """One record. Base k is at byte `offset + k + k // width` of the clean file."""
+
+    name: str
+    line: int
+    offset: int
+    length: int = 0
+    width: int = 0
+    size: int = 0
+
+
+@dataclass
+class Scan:
+    entries: list[Entry] = field(default_factory=list)
+    unknown: list[Array] = field(default_factory=list)
+    """Start, end, start, end... of unknown stretches, on the axis of `Contigs.offsets`."""
+    ambiguous: int = 0
+    """Unknown bases written with another letter than N."""
+
+
+def scan(path: str, copy: BinaryIO | None = None) -> Scan:
+    """Reads a FASTA.
+
+    Args:
+        path: The file.
+        copy: Receives the clean form, one line a record, which the entries then describe.
+
+    Raises:
+        InputError: If the file is not a sound DNA FASTA.
+        NeedsCopy: If there is no `copy` and the file is not clean itself.
+    """
+    return _Scanner(TextFile(path), copy).run()
+
+
+class _Scanner:
+    def __init__(self, text: TextFile, copy: BinaryIO | None) -> None:
+        self._text, self._copy = text, copy
+        self._scan = Scan()
+        self._lines_by_name: dict[str, int] = {}
+        self._line = 1
+        self._axis = -1
+        self._uracils = 0
+
+    def run(self) -> Scan:
+        offset = 0
+        for is_header, part in self._parts():
+            if self._copy is None and not self._text.verbatim:
+                raise NeedsCopy
+            offset += len(part)
+            if is_header:
+                self._start_record(part, offset)
+                self._line += 1
+            elif not self._scan.entries:
+                self._check_preamble(part)
+            elif self._copy is not None or not self._take_plain(part):
+                self._take(part)
+        self._check_content()
+        for entry in self._scan.entries:
+            entry.width = entry.width or entry.length
+        return self._scan
+
+    def _parts(self) -> Iterator[tuple[bool, bytes]]:
+        """Whole `>` and `;` lines, and the stretches between them."""
+        header, line_is_new = b"", True
+        for block in self._text.blocks():
+            at = 0
+            while at < len(block):
+                if header or (line_is_new and block[at] in b">;"):
+                    end = block.find(b"\n", at) + 1 or len(block)
+                    header += block[at:end]
+                    if len(header.removesuffix(b"\n")) > limits.LINE_BYTES:
+                        raise self._text.line_too_long(self._line)
+                    if header.endswith(b"\n"):
+                        yield True, header
+                        header = b""
+                else:
+                    end = _find(block, b";", at + 1, _find(block, b">", at + 1, len(block)))
+                    part = block[at:end]
+                    yield False, part
+                    ending = part.rstrip(b" \t")[-1:]
+                    line_is_new = ending == b"\n" if ending else line_is_new
+                at = end
+        if header:
+            yield True, header
+
+    def _start_record(self, line: bytes, offset: int) -> None:
+        if line.startswith(b";"):
+            if self._scan.entries:
+                self._scan.entries[-1].size += len(line) + 1  # no base after it is where expected
+            return
+        words = line[1:].split(None, 1)
+        if not words:
+            raise self._error("a record has no name. Put one after the >.")
+        name = decode(words[0])
+        if not name.isprintable():
+            raise self._error(f"the name {quote(name)} has unprintable characters. Rename it.")
+        if (earlier := self._lines_by_name.setdefault(name, self._line)) != self._line:
+            raise InputError(
+                f"{self._text.path}, lines {earlier} and {self._line}: two records are named "
+                f"{quote(name)}. A name is the header's first word; rename or remove one."
+            )
+        if self._copy is not None:
+            self._copy.write((b"\n>" if self._scan.entries else b">") + name.encode() + b"\n")
+            offset = self._copy.tell()
+        self._axis += 1
+        self._scan.entries.append(Entry(name, self._line, offset))
+
+    def _take_plain(self, part: bytes) -> bool:
+        """Checks the layout in place, and takes the stretch if it is nothing but A, C, G and T."""
+        entry, size = self._scan.entries[-1], len(part)
+        before, entry.size = entry.size, entry.size + size
+        if not entry.width and (newline := part.find(b"\n")) >= 0:
+            entry.width = entry.length + newline
+        tail = part[-256:]
+        trailing = len(tail) - len(tail.rstrip(b"\n"))
+        if trailing == len(tail):
+            trailing = size - len(part.rstrip(b"\n"))
+        core = np.frombuffer(part, np.uint8, size - trailing)
+        step = entry.width + 1 if entry.width else 1 << 62
+        breaks = core[step - 1 - before % step :: step]
+        if len(core) and (before - before // step != entry.length or (breaks != _NEWLINE).any()):
+            raise NeedsCopy
+        bases = len(core) - len(breaks)
+        if np.count_nonzero(_is_known(core)) != bases:
+            if len(part.translate(None, _SPACE)) != bases:
+                raise NeedsCopy
+            return False
+        self._count(bases, len(breaks) + trailing)
+        return True
+
+    def _take(self, part: bytes) -> None:
+        bases = part.replace(b"\n", b"")
+        newlines = len(part) - len(bases)
+        known = _is_known(np.frombuffer(bases, np.uint8))
+        if not known.all():
+            bases = bases.translate(None, _SPACE)
+            others = bases.translate(None, _PLAIN)
+            if illegal := others.translate(None, _AMBIGUOUS):
+                raise self._illegal(part, illegal[0], len(others) / len(bases))
+            self._scan.ambiguous += len(others)
+            self._uracils += others.upper().count(b"U")
+            known = _is_known(np.frombuffer(bases, np.uint8))
+            edges = np.flatnonzero(np.diff(known, prepend=True, append=True))
+            self._scan.unknown.append(edges + self._axis)
+        if self._copy is not None:
+            self._copy.write(bases)
+        self._count(len(bases), newlines)
+
+    def _count(self, bases: int, newlines: int) -> None:
+        self._scan.entries[-1].length += bases
+        self._axis += bases
+        self._line += newlines
+
+    def _check_preamble(self, part: bytes) -> None:
+        text = part.lstrip(_SPACE)
+        self._line += part.count(b"\n", 0, len(part) - len(text))
+        if not text:
+            return
+        if text.startswith(b"@"):
+            kind = "FASTQ or SAM, which hold reads. Give the assembled genome"
+        elif text.startswith((b"<", b"{")):
+            kind = "a web page (HTML) or a server's error message. Download it again"
+        elif text.startswith((b"LOCUS", b"ID   ")):
+            kind = "a GenBank or EMBL entry. Export it as FASTA"
+        elif b"\0" in text:
+            kind = "binary data. Give a FASTA"
+        else:
+            first = decode(text[:100].partition(b"\n")[0])
+            kind = f"other text, {quote(first)}. A FASTA starts with a line such as >chr1"
+        raise self._error(f"this is not FASTA; it looks like {kind}.")
+
+    def _illegal(self, part: bytes, letter: int, share_of_others: float) -> InputError:
+        self._line += part.count(b"\n", 0, part.index(letter))
+        if letter == ord(">"):
+            return self._error("a header starts in mid-line. Put a line break before the >.")
+        if share_of_others > 0.2 and letter in b"EFILPQJOZefilpqjoz*":
+            return self._error("this looks like protein, not DNA. Give the genome's FASTA.")
+        return self._error(
+            f"{quote(chr(letter))} is not a base or an IUPAC code. Correct it, or replace it by N."
+        )
+
+    def _check_content(self) -> None:
+        path, total = self._text.path, sum(entry.length for entry in self._scan.entries)
+        if not total:
+            what = "has headers but no bases" if self._scan.entries else "is empty"
+            raise InputError(f"{path} {what}. Download or copy it again.")
+        if self._uracils > 0.05 * total:
+            raise InputError(f"{path} looks like RNA: it has U for T. Replace every U by T.")
+
+    def _error(self, message: str) -> InputError:
+        return InputError(f"{self._text.path}, line {self._line}: {message}")
+
+
+def _find(block: bytes, mark: bytes, start: int, end: int) -> int:
+    found = block.find(mark, start, end)
+    return end if found < 0 else found
+
+
+def _is_known(letters: Array) -> Bools:
+    upper = letters & 0xDF
+    known: Bools = upper == ord("T")
+    known |= upper == ord("G")
+    upper |= 2  # A and C differ in this bit alone
+    known |= upper == ord("C")
+    return known

@@ -1,0 +1,196 @@
+"""Prepares a FASTA once, in the cache, and reads windows from it through pyfaidx."""
+
+import io
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import pyfaidx
+
+from genobeam import cache, storage
+from genobeam.arrays import Ints
+from genobeam.errors import GenobeamError, InputError, counted, from_os_error, quote
+from genobeam.file_lock import locked
+from genobeam.inputs import fasta_scan
+from genobeam.inputs.contigs import Contigs
+from genobeam.inputs.files import InputFile
+from genobeam.inputs.text import TextFile
+from genobeam.notes import Notes
+from genobeam.spans import Spans
+
+_CACHE_VERSION = 1
+_PYFAIDX_UNPACKS = (".gz", ".bgz", ".bz2", ".zip")
+
+
+@dataclass(frozen=True, eq=False)
+class Genome:
+    contigs: Contigs
+    unknown: Spans
+    """The bases that are not A, C, G or T, on the axis of `contigs`."""
+    ambiguous: int
+    clean_path: str
+    """The user's file where that is clean, else a copy."""
+    index_path: str
+    byte_offsets: Ints
+    line_widths: Ints
+
+
+def open_genome(fasta: InputFile, notes: Notes) -> Genome:
+    """Prepares the FASTA, and makes the checks that concern the user."""
+    genome = prepare(fasta)
+    _check_against_own_index(fasta.path, genome.contigs, notes)
+    if genome.ambiguous:
+        notes.tell(
+            f"{fasta.path}: {counted(genome.ambiguous, 'IUPAC code')} other than N "
+            "(R, Y, K...) are stored as unknown."
+        )
+    return genome
+
+
+def prepare(fasta: InputFile) -> Genome:
+    """Checks and indexes a FASTA, unless the cache has done so for the same content."""
+    must_copy = storage.is_remote(fasta.path) or fasta.path.lower().endswith(_PYFAIDX_UNPACKS)
+    folder = cache.path("genomes", cache.key(_CACHE_VERSION, fasta.digest, must_copy))
+    try:
+        if genome := _load(fasta, folder):
+            return genome
+        with locked(folder + ".lock", wait=True):
+            if not _load(fasta, folder):
+                _store(fasta, folder, must_copy)
+            genome = _load(fasta, folder)
+    except OSError as error:
+        raise GenobeamError(
+            f"The cache cannot be written. {from_os_error(error)} "
+            "Or set GENOBEAM_CACHE to another folder."
+        ) from None
+    if genome is None:
+        raise GenobeamError(f"{folder} was cleared while in use. Run the command again.")
+    return genome
+
+
+class GenomeReader:
+    """Fetches bases. Safe to share between threads."""
+
+    def __init__(self, fasta: InputFile) -> None:
+        self.genome = genome = prepare(fasta)
+        self._fasta = fasta
+        contigs = genome.contigs
+        self._records = {
+            name: (str(index), length)
+            for index, (name, length) in enumerate(
+                zip(contigs.names, contigs.lengths.tolist(), strict=True)
+            )
+        }
+        with warnings.catch_warnings():  # pyfaidx judges an index by its age; ours is by content
+            warnings.simplefilter("ignore", RuntimeWarning)
+            self._index = pyfaidx.Faidx(
+                genome.clean_path, genome.index_path, rebuild=False, build_index=False
+            )
+
+    def fetch(self, chrom: str, start: int, end: int) -> bytes:
+        """The letters of `start..end`, with N wherever that is outside the contig."""
+        key, length = self._records[chrom]
+        first, last = max(start, 0), min(end, length)
+        if first >= last:
+            return b"N" * (end - start)
+        try:
+            bases: bytes = self._index.from_file(key, first + 1, last).encode()
+        except UnicodeError:
+            bases = b""
+        if len(bases) != last - first:
+            self._fasta.check_unchanged()
+            raise GenobeamError(
+                f"{self.genome.clean_path} does not match its index at {chrom}:{start}-{end}. "
+                "Run 'genobeam cache --clear', then the command again."
+            )
+        return b"N" * (first - start) + bases + b"N" * (end - last)
+
+
+def reader(fasta: InputFile) -> GenomeReader:
+    """This process's reader for a FASTA."""
+    shared = _reader(fasta, cache.root())
+    if not storage.exists(shared.genome.index_path):
+        _reader.cache_clear()
+        return _reader(fasta, cache.root())
+    return shared
+
+
+@lru_cache(maxsize=2)
+def _reader(fasta: InputFile, cache_root: str) -> GenomeReader:
+    return GenomeReader(fasta)
+
+
+def _store(fasta: InputFile, folder: str, must_copy: bool) -> None:
+    storage.remove_tree(folder)  # drafts of a run that was killed
+    scan, copy_size = None, -1
+    if not must_copy:
+        with suppress(fasta_scan.NeedsCopy):
+            scan = fasta_scan.scan(fasta.path)
+    if scan is None:
+        with storage.publish(storage.join(folder, "genome.fa")) as copy:
+            scan = fasta_scan.scan(fasta.path, copy)
+            copy_size = copy.tell()
+    fasta.check_unchanged()
+    layout = [(e.length, e.offset, e.width) for e in scan.entries]
+    # Records go by number in the index, so that pyfaidx never has to parse a user's names.
+    index = "".join(f"{i}\t{n}\t{at}\t{w}\t{w + 1}\n" for i, (n, at, w) in enumerate(layout))
+    storage.write(storage.join(folder, "genome.fai"), index.encode())
+    with storage.publish(storage.join(folder, "genome.npz")) as file:
+        np.savez(
+            file,
+            names=np.frombuffer("\n".join(e.name for e in scan.entries).encode(), np.uint8),
+            layout=np.array(layout, np.int64),
+            unknown=np.concatenate([np.zeros(0, np.int64), *scan.unknown]),
+            counts=np.array([scan.ambiguous, copy_size, len(index)]),
+        )
+
+
+def _load(fasta: InputFile, folder: str) -> Genome | None:
+    sizes = storage.listing(folder)
+    try:
+        with np.load(io.BytesIO(storage.read(storage.join(folder, "genome.npz")))) as stored:
+            names, layout, unknown = stored["names"], stored["layout"], stored["unknown"]
+            ambiguous, copy_size, index_size = stored["counts"].tolist()
+    except Exception:  # missing, or damaged in any way: it is made again
+        return None
+    if (sizes.get("genome.fa", -1), sizes.get("genome.fai")) != (copy_size, index_size):
+        return None
+    return Genome(
+        Contigs(tuple(names.tobytes().decode().split("\n")), layout[:, 0].copy()),
+        Spans.union(unknown[0::2], unknown[1::2]),
+        ambiguous,
+        fasta.path if copy_size < 0 else storage.join(folder, "genome.fa"),
+        storage.join(folder, "genome.fai"),
+        byte_offsets=layout[:, 1],
+        line_widths=layout[:, 2],
+    )
+
+
+def _check_against_own_index(path: str, contigs: Contigs, notes: Notes) -> None:
+    """A `.fai` beside the FASTA is never used to read it, but it can show that it was cut."""
+    index_path = path + ".fai"
+    try:
+        if not storage.exists(index_path):
+            return
+        rows = [line.split("\t") for _, batch in TextFile(index_path).lines() for line in batch]
+        listed = [(row[0], int(row[1])) for row in rows if len(row) >= 5]
+    except (OSError, ValueError):
+        return
+    found = list(zip(contigs.names, contigs.lengths.tolist(), strict=True))
+    last = len(found) - 1
+    if found == listed or len(listed) <= last or found[:last] != listed[:last]:
+        return
+    (name, length), (listed_name, listed_length) = found[last], listed[last]
+    if length < listed_length and (name == listed_name if length else listed_name.startswith(name)):
+        raise InputError(
+            f"{path} is cut short: it stops after {length:,} bases of {quote(listed_name)}, where "
+            f"{index_path} lists {listed_length:,}. Download or copy it again; or, if you "
+            "shortened it on purpose, delete the index."
+        )
+    if found[last] == listed[last]:
+        notes.warn(
+            f"{path} ends after {quote(name)}, but {index_path} lists "
+            f"{counted(len(listed) - len(found), 'more record')}. Check that it is complete."
+        )

@@ -1,0 +1,69 @@
+"""Numbers as people, R, pandas and spreadsheets write them. What is ambiguous is refused."""
+
+import re
+from decimal import Decimal
+
+from genobeam.errors import quote
+
+BLANKS = frozenset({"", ".", "na", "n/a", "#n/a", "nan", "null", "<na>"})
+"""Ways to write a missing value, in lower case."""
+
+_PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,. _'’\xa0\u202f])\d{3}(\1\d{3})*([.,]\d+)?", re.ASCII)  # noqa: RUF001
+_DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d{1,3})?", re.ASCII)
+_NUMBER_LIKE = re.compile(r"[-+(\u2212$€£]*\s?\d[\d.,_'\s]*([eE][+-]?\d+)?\s?[-%)$€£]?")
+_LARGEST = 2**63 - 1
+
+
+def looks_numeric(text: str) -> bool:
+    """Whether a person would take it for a number, even one that cannot be read safely."""
+    return bool(_PLAIN.fullmatch(text) or _NUMBER_LIKE.fullmatch(text))
+
+
+def number(text: str, decimal_comma: bool = False, whole: bool = False) -> Decimal:
+    """Reads a number exactly. Raises ValueError, saying why, where it cannot.
+
+    Args:
+        text: The cell.
+        decimal_comma: The file shows that a comma marks decimals, so `1,250` is not ambiguous.
+        whole: The value has to be a whole number, so `1,250` is not ambiguous either.
+    """
+    plain = text.replace("\u2212", "-")
+    if grouped := _GROUPED.fullmatch(plain):
+        mark, repeated, fraction = grouped.groups()
+        if fraction and fraction[0] == mark:
+            raise ValueError(f"{quote(text)} is not a number")
+        if repeated or fraction or mark not in ",.":
+            plain = plain.replace(mark, "").replace(",", ".")
+        elif mark == "," and not decimal_comma and whole:
+            plain = plain.replace(",", "")
+        elif whole or (mark == ",") != decimal_comma:
+            raise ValueError(
+                f"{quote(text)} may have a decimal mark or a thousands mark; "
+                "write it with no thousands mark, and a point for decimals"
+            )
+    if _DECIMAL_COMMA.fullmatch(plain):
+        plain = plain.replace(",", ".")
+    if len(plain) > 400 or not _PLAIN.fullmatch(plain):
+        raise ValueError(f"{quote(text)} is not a number")
+    return Decimal(plain)
+
+
+def whole_number(text: str, decimal_comma: bool = False) -> int:
+    value = number(text, decimal_comma, whole=True)
+    if abs(value) > _LARGEST:
+        raise ValueError(f"{quote(text)} is too large")
+    if value != int(value):
+        raise ValueError(f"{quote(text)} is not a whole number")
+    return int(value)
+
+
+def has_decimal_comma(text: str) -> bool:
+    """Whether this cell can only be read with a comma as its decimal mark."""
+    return bool(_DECIMAL_COMMA.fullmatch(text) and not _GROUPED.fullmatch(text))
+
+
+def may_be_rounded(text: str) -> bool:
+    """Whether it reads like `1.23457E+07`, which is what a spreadsheet makes of 12345678."""
+    written = re.fullmatch(r"\d[.,](\d{2,})[eE]\+?(\d{1,2})", text)
+    return written is not None and len(written[1]) < int(written[2]) < len(text)
