@@ -1,0 +1,1 @@
+"""Which stretches of the genome become records, in which split and order."""

@@ -1,0 +1,127 @@
+"""Windows from the rows of a BED file."""
+
+import re
+from dataclasses import replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from genobeam import limits
+from genobeam.arrays import Array, Columns
+from genobeam.errors import InputError, counted, quote
+from genobeam.inputs.bed import BedRows
+from genobeam.inputs.contigs import Contigs
+from genobeam.notes import Notes
+from genobeam.windows.splits import split_order
+from genobeam.windows.windows import Drops, Origin, Windows
+
+Edge: TypeAlias = Literal["pad", "shift", "drop", "error"]
+
+_SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+_SPLIT_NAMES |= dict.fromkeys(("valid", "val", "validation"), "valid")
+
+
+def from_rows(rows: BedRows, contigs: Contigs, length: int | None, labels: Array | None) -> Windows:
+    """A window of `length` centred on each row or, with no length, each row as it is."""
+    drops = Drops(contigs, Origin(rows.contig, rows.start, rows.end, rows.line), rows.bad)
+    split_column = "split" if "split" in rows.text else "name"
+    splits = _given_splits(rows, split_column) if split_column in rows.text else None
+    features: Columns = {}
+    if "name" in rows.text and not (splits and split_column == "name"):
+        features["name"] = rows.text["name"]
+    if labels is not None:
+        features["label"] = labels
+    start = rows.start if length is None else rows.centre - length // 2
+    end = rows.end if length is None else start + length
+    windows = replace(Windows.of(drops, start, end, features), minus=rows.minus)
+    return replace(windows, split_names=splits[0], split=splits[1]) if splits else windows
+
+
+def whole_contigs(contigs: Contigs) -> Windows:
+    """Each FASTA record as it is."""
+    start = np.zeros(len(contigs.names), np.int64)
+    origin = Origin(np.arange(len(start)), start, contigs.lengths)
+    return Windows.of(Drops(contigs, origin), start, contigs.lengths)
+
+
+def check_lengths(windows: Windows, path: str) -> Windows:
+    """Holds windows of their own lengths to the limit, and drops those with no bases."""
+    lengths = windows.end - windows.start
+    if len(over := np.flatnonzero(lengths > limits.WINDOW_LENGTH)):
+        raise InputError(
+            f"{_describe(windows, over[0], path)} has {lengths[over[0]]:,} bases, over the limit "
+            f"of {limits.WINDOW_LENGTH:,} for one record ({len(over):,} in all). "
+            "Shorten or exclude them, or tile without --variable-length."
+        )
+    return windows.drop(lengths == 0, "no bases")
+
+
+def fit_to_contigs(windows: Windows, edge: Edge, path: str, notes: Notes) -> Windows:
+    """Deals with windows whose stored bases leave their contig."""
+    lengths = windows.contigs.lengths[windows.contig]
+    outside = (windows.start < 0) | (windows.end > lengths)
+    if not outside.any():
+        return windows
+    how_many = counted(int(outside.sum()), "window")
+    if edge == "error":
+        raise InputError(
+            f"{_describe(windows, int(np.argmax(outside)), path)} gives a window that leaves its "
+            f"contig ({how_many} in all). Use --edge pad, shift or drop."
+        )
+    if edge == "drop":
+        return windows.drop(outside, "leaves its contig")
+    if edge == "pad":
+        notes.tell(f"Padded {how_many} with N past a contig's end; see --edge.")
+        return windows
+    size = windows.end - windows.start
+    start = np.maximum(np.minimum(windows.start, lengths - size), 0)
+    notes.tell(f"Shifted {how_many} to fit inside a contig.")
+    shifted = replace(windows, start=start, end=start + size)
+    return shifted.drop(size > lengths, "longer than its contig")
+
+
+def warn_of_repeats(windows: Windows, path: str, notes: Notes) -> None:
+    origin, rows = windows.drops.origin, windows.origin
+    keys = (origin.end[rows], origin.start[rows], windows.start, windows.contig)
+    order = np.lexsort((windows.split, *keys))
+    repeats = np.logical_and.reduce([key[order][1:] == key[order][:-1] for key in keys])
+    across = repeats & (windows.split[order][1:] != windows.split[order][:-1])
+    repeats &= windows.minus[order][1:] == windows.minus[order][:-1]
+    for which, verdict in ((repeats, "; all are kept"), (across, " in another split: leakage")):
+        if which.any():
+            first = _describe(windows, int(order[1:][which].min()), path)
+            notes.warn(
+                f"{first} repeats another row{verdict} ({counted(int(which.sum()), 'repeat')})."
+            )
+
+
+def _describe(windows: Windows, index: int, path: str) -> str:
+    origin, row = windows.drops.origin, windows.origin[index]
+    line = "" if origin.line is None else f", line {origin.line[row]}"
+    name = windows.contigs.names[origin.contig[row]]
+    return f"{path}{line}: {name}:{origin.start[row]}-{origin.end[row]}"
+
+
+def _given_splits(rows: BedRows, column: str) -> tuple[tuple[str, ...], Array] | None:
+    """The split names and each row's number among them, if the column holds splits."""
+    cells: list[str] = rows.text[column].tolist()
+    sample = cells[:: max(1, len(cells) // 1000)]
+    if column == "name" and 2 * sum(bool(_split_name(cell)) for cell in sample) <= len(sample):
+        return None
+    numbered = column == "split" and all(cell.isdigit() for cell in set(cells))
+    name_of = {cell: _split_name("fold" + cell if numbered else cell) for cell in set(cells)}
+    if not all(name_of.values()):
+        at = next(at for at, cell in enumerate(cells) if not name_of[cell])
+        raise InputError(
+            f"{rows.path}, line {rows.line[at]}: {quote(cells[at])} is not a split. "
+            "Every row must say train, valid, test or foldN."
+        )
+    names = tuple(sorted(set(name_of.values()), key=split_order))
+    code_of = {cell: names.index(name) for cell, name in name_of.items()}
+    return names, np.array([code_of[cell] for cell in cells], np.int16)
+
+
+def _split_name(cell: str) -> str:
+    if fold := re.fullmatch(r"fold[ _]?0*([0-9]{1,3})", cell.lower()):
+        return f"fold{fold[1]}"
+    return _SPLIT_NAMES.get(cell.lower(), "")

@@ -1,0 +1,166 @@
+"""Divides the genome into regions and deals them to splits that share no base.
+
+Regions are cut on the grid of the windows, so a split's share is known in windows, not only in
+bases, and is met even on a small genome. A window that would straddle a cut is dropped.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from genobeam.arrays import Array, Bools, Ints
+from genobeam.errors import InputError, counted
+from genobeam.notes import Notes
+from genobeam.spans import Spans
+from genobeam.windows.order import window_hashes
+from genobeam.windows.windows import Windows
+
+TOLERANCE = 0.03
+_REGIONS_A_SPLIT = 20
+_WINDOWS_A_LOST_ONE = 30
+_ROUNDS = 12
+
+
+def split_order(name: str) -> tuple[int, str]:
+    """Sorts train, valid, test, then fold0, fold1 and so on."""
+    usual = ("train", "valid", "test")
+    return (usual.index(name), "") if name in usual else (len(usual) + len(name), name)
+
+
+def assign(
+    windows: Windows, wanted: dict[str, float | list[int]], seed: int, given: bool, notes: Notes
+) -> Windows:
+    """Puts every window into a split.
+
+    Args:
+        windows: In any order.
+        wanted: Each split's share of all windows, or its contigs. The first split's share
+            shrinks by what the contigs take.
+        seed: Decides which regions go where.
+        given: These are a user's rows, to be dropped only if the shares cannot be met otherwise.
+        notes: Hears of shares that were missed.
+    """
+    names = tuple(wanted)
+    split = np.full(len(windows), -1, np.int16)
+    shares = np.zeros(len(names))
+    for number, choice in enumerate(wanted.values()):
+        if isinstance(choice, list):
+            split[np.isin(windows.contig, choice)] = number
+        else:
+            shares[number] = choice
+    free = np.flatnonzero(split < 0)
+    if len(free):
+        shares[0] = max(len(free) / len(windows) - shares[1:].sum(), 1 / len(windows))
+        starts, ends = windows.on_axis()
+        free = free[np.lexsort((ends[free], starts[free]))]
+        hashes = window_hashes(windows, f"split:{seed}")[free]
+        dealt = np.flatnonzero(shares)
+        found = _Dealer(starts[free], ends[free], hashes, shares[dealt]).deal(given)
+        split[free] = np.where(found < 0, -1, dealt[found])
+    before = len(windows)
+    windows = replace(windows, split=split, split_names=names).drop(split < 0, "split boundary")
+    _check(windows, wanted, before, given, notes)
+    return windows
+
+
+class _Dealer:
+    """Deals windows, sorted along the genome, by shares. -1 marks one lost at a boundary."""
+
+    def __init__(self, starts: Ints, ends: Ints, hashes: Array, shares: Array) -> None:
+        self._starts, self._ends, self._hashes = starts, ends, hashes
+        self._shares = shares / shares.sum()
+        self._count = len(starts)
+        self._region_size = max(1, int(self._count * self._shares.min() / _REGIONS_A_SPLIT))
+
+    def deal(self, given: bool) -> Ints:
+        if len(self._shares) == 1:
+            return np.zeros(self._count, np.int64)
+        uncut = self._deal_uncut() if given else None
+        if uncut is not None and self._miss(uncut) <= TOLERANCE:
+            return uncut
+        cut = self._deal_cut()
+        return cut if uncut is None or self._miss(cut) < self._miss(uncut) else uncut
+
+    def _miss(self, split: Ints) -> float:
+        """The largest error in a share. An empty split is worse than any."""
+        counts = np.bincount(split[split >= 0], minlength=len(self._shares))
+        return float(np.abs(counts / counts.sum() - self._shares).max() + (counts == 0).sum())
+
+    def _deal_uncut(self) -> Ints:
+        """Keeps every run of overlapping windows whole, so that none is lost."""
+        apart = np.append(True, self._starts[1:] >= np.maximum.accumulate(self._ends)[:-1])
+        firsts = np.flatnonzero(apart)
+        firsts = firsts[np.unique(firsts // self._region_size, return_index=True)[1]]
+        sizes = np.diff(firsts, append=self._count)
+        quotas = np.maximum(self._shares * self._count, 1)
+        room, split = quotas.copy(), np.zeros(len(firsts), np.int64)
+        for region in np.lexsort((self._hashes[firsts], -sizes)).tolist():
+            fits = room >= sizes[region]
+            split[region] = np.argmax(np.where(fits, room / quotas, -1) if fits.any() else room)
+            room[split[region]] -= sizes[region]
+        return np.repeat(split, sizes)
+
+    def _deal_cut(self) -> Ints:
+        """Lines regions up in hash order, and cuts the line where the kept shares are right."""
+        position = np.arange(self._count)
+        lost_at_a_cut = np.mean(np.searchsorted(self._starts, self._ends) - position - 1)
+        size = max(self._region_size, int(_WINDOWS_A_LOST_ONE * lost_at_a_cut))
+        line = np.argsort(self._hashes[position - position % size], kind="stable")
+        smallest_first = np.argsort(self._shares, kind="stable")
+        quotas = self._shares * self._count
+        best = (np.inf, position)
+        for _ in range(_ROUNDS):
+            sizes = np.maximum(np.rint(quotas[smallest_first]), 1)
+            split = np.empty(self._count, np.int64)
+            split[line] = smallest_first[np.searchsorted(np.cumsum(sizes)[:-1], position, "right")]
+            split[self._straddlers(split, smallest_first)] = -1
+            best = min(best, (self._miss(split), split), key=lambda attempt: attempt[0])
+            if best[0] < 0.001:
+                break
+            kept = np.bincount(split[split >= 0], minlength=len(quotas))
+            quotas = quotas + 0.7 * (self._shares * kept.sum() - kept)
+        return best[1]
+
+    def _straddlers(self, split: Ints, priority: Ints) -> Bools:
+        """The windows that share a base with a kept one of a split of higher priority."""
+        lost, taken = np.zeros(self._count, bool), Spans.union()
+        for number in priority:
+            members = np.flatnonzero(split == number)
+            starts, ends = self._starts[members], self._ends[members]
+            lost[members] = clash = taken.overlaps(starts, ends)
+            taken = Spans.union(
+                np.append(taken.starts, starts[~clash]), np.append(taken.ends, ends[~clash])
+            )
+        return lost
+
+
+def _check(
+    windows: Windows, wanted: dict[str, float | list[int]], before: int, given: bool, notes: Notes
+) -> None:
+    counts = windows.counts()
+    for name, count in sorted(counts.items(), key=lambda item: item[0] == "train"):
+        if not count:
+            raise InputError(f"The split {name} would be empty. {_why(name, wanted, before)}")
+    for name, share in list(wanted.items())[1:]:
+        got = counts[name] / len(windows)
+        if not isinstance(share, list) and abs(got - share) > TOLERANCE:
+            notes.warn(
+                f"{name} has {got:.1%} of the windows, not {share:.1%}: "
+                f"{counted(len(windows), 'window')} divide no more finely."
+            )
+    if given and len(windows) < before:
+        notes.warn(
+            f"Left out {counted(before - len(windows), 'row')} whose windows would share bases "
+            "with another split. To keep every row, split by contig: --valid NAME --test NAME."
+        )
+
+
+def _why(name: str, wanted: dict[str, float | list[int]], count: int) -> str:
+    if isinstance(wanted[name], list):
+        return f"No window is left on the contigs of --{name}. Name others."
+    if not any(isinstance(choice, list) for choice in wanted.values()):
+        cause = f"{counted(count, 'window')} cannot fill {len(wanted)} splits that share no base."
+    else:
+        cause = "The contigs held out by name leave too few windows."
+    fewer = "fewer --folds" if name.startswith("fold") else "--valid 0 --test 0"
+    return f"{cause} Use {fewer}, or a shorter --length."

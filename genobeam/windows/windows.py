@@ -1,0 +1,131 @@
+"""A set of windows, and the account of those left out."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from genobeam.arrays import TEXT, Array, Bools, Columns, Ints
+from genobeam.inputs.bad_rows import BadRow
+from genobeam.inputs.contigs import Contigs
+
+_BATCH = 100_000
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The tiles or rows that windows came from, as the user would recognise them."""
+
+    contig: Ints
+    start: Ints
+    end: Ints
+    line: Ints | None = None
+
+
+@dataclass
+class Drops:
+    """Every tile or row that is not in the dataset, with the reason."""
+
+    contigs: Contigs
+    origin: Origin
+    bad_rows: list[BadRow] = field(default_factory=list)
+    _groups: list[tuple[str, Ints]] = field(default_factory=list)
+
+    def add(self, reason: str, origins: Ints) -> None:
+        if len(origins):
+            self._groups.append((reason, origins))
+
+    def counts(self) -> dict[str, int]:
+        counts = Counter(row.reason for row in self.bad_rows)
+        for reason, origins in self._groups:
+            counts[reason] += len(origins)
+        return dict(counts)
+
+    def table(self) -> Iterator[bytes]:
+        """The content of dropped.tsv."""
+        yield b"chrom\tstart\tend\tline\treason\n"
+        for row in self.bad_rows:
+            cells = (row.chrom, row.start, row.end, str(row.line), row.reason)
+            yield ("\t".join(map(_as_text, cells)) + "\n").encode()
+        origin, names = self.origin, [_as_text(name) for name in self.contigs.names]
+        for reason, origins in self._groups:
+            for at in range(0, len(origins), _BATCH):
+                part = origins[at : at + _BATCH]
+                lines = [""] * len(part) if origin.line is None else origin.line[part].tolist()
+                spans = (
+                    column[part].tolist() for column in (origin.contig, origin.start, origin.end)
+                )
+                yield "".join(
+                    f"{names[contig]}\t{start}\t{end}\t{line}\t{reason}\n"
+                    for contig, start, end, line in zip(*spans, lines, strict=True)
+                ).encode()
+
+
+@dataclass(frozen=True)
+class Windows:
+    contig: Ints
+    start: Ints
+    """Of the stored bases; negative where padded."""
+    end: Ints
+    minus: Bools
+    origin: Ints
+    """Each window's place in `drops.origin`."""
+    split: Array
+    """Each window's place in `split_names`."""
+    features: Columns
+    """Further features, such as `name` and `label`."""
+    drops: Drops
+    split_names: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, drops: Drops, start: Ints, end: Ints, features: Columns | None = None) -> Self:
+        """One forward window, in no split yet, for each tile or row of `drops.origin`."""
+        count = len(start)
+        minus, split = np.zeros(count, bool), np.zeros(count, np.int16)
+        origin = np.arange(count)
+        return cls(drops.origin.contig, start, end, minus, origin, split, features or {}, drops)
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    @property
+    def contigs(self) -> Contigs:
+        return self.drops.contigs
+
+    def take(self, which: Array) -> Self:
+        arrays = ("contig", "start", "end", "minus", "origin", "split")
+        features = {name: column[which] for name, column in self.features.items()}
+        return replace(self, features=features, **{n: getattr(self, n)[which] for n in arrays})
+
+    def drop(self, which: Bools, reason: str) -> Self:
+        if not which.any():
+            return self
+        self.drops.add(reason, self.origin[which])
+        return self.take(~which)
+
+    def on_axis(self, crop: int = 0) -> tuple[Ints, Ints]:
+        """The real bases of each window, less `crop` a side, on the contigs' common axis."""
+        return self.contigs.on_axis(self.contig, self.start + crop, self.end - crop)
+
+    def counts(self) -> dict[str, int]:
+        counts = np.bincount(self.split, minlength=len(self.split_names))
+        return dict(zip(self.split_names, counts.tolist(), strict=True))
+
+    def columns(self) -> Columns:
+        """The features that are known before any base is read."""
+        return {
+            "chrom": np.array(self.contigs.names, TEXT)[self.contig],
+            "start": self.start,
+            "end": self.end,
+            "strand": np.array(["+", "-"], TEXT)[self.minus.view(np.uint8)],
+            **self.features,
+        }
+
+
+def _as_text(cell: str) -> str:
+    """A cell that neither breaks a table nor runs as a spreadsheet formula."""
+    cell = cell if cell.isprintable() else cell.encode("unicode_escape").decode()
+    is_formula = cell.startswith(("=", "+", "-", "@", '"')) and not cell[1:].isdigit()
+    return "'" + cell if is_formula else cell
