@@ -1,0 +1,1 @@
+"""Targets: coverage tracks, pooled into bins."""

@@ -1,0 +1,120 @@
+"""The arithmetic that turns pooled coverage into targets, in its three generations."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from genobeam.arrays import Array
+
+TransformName: TypeAlias = Literal["baskerville", "borzoi", "basenji2"]
+Pool: TypeAlias = Literal["sum", "mean", "max", "median"]
+
+
+class TrackSpec(BaseModel):
+    """A row of a targets table."""
+
+    model_config = ConfigDict(frozen=True)
+
+    identifier: str
+    description: str = ""
+    file: str
+    sum_stat: str
+    scale: float = 1.0
+    clip: float | None = None
+    clip_soft: float | None = None
+    strand_pair: int
+    """The position of the track for the opposite strand; its own if it has none."""
+
+
+class Statistic(NamedTuple):
+    pool: Pool
+    squash: Callable[[Array], Array] = np.asarray
+    unsquash: Callable[[Array], Array] = np.asarray
+
+
+@dataclass(frozen=True)
+class Transform:
+    statistics: dict[str, Statistic]
+    scales_first: bool
+    soft_offset: int
+    clips_at_zero: bool = False
+    baseline_percentile: int = 50
+    blacklist_replaces: bool = False
+    """Blacklisted bases become the baseline, instead of being held within it."""
+
+    def forward(self, pooled: Array, track: TrackSpec) -> Array:
+        """Targets from pooled values, in their precision. NaN where that is undefined.
+
+        If `scales_first`, the bases must have been scaled before pooling.
+        """
+        with np.errstate(invalid="ignore", over="ignore"):
+            values = self.statistics[track.sum_stat].squash(pooled)
+            if (soft := track.clip_soft) is not None and (over := values > soft).any():
+                offset, values = self.soft_offset, values.copy()
+                values[over] = soft - offset + np.sqrt(values[over] - soft + offset)
+            if track.clip is not None:
+                values = values.clip(0 if self.clips_at_zero else -track.clip, track.clip)
+            return values if self.scales_first else track.scale * values
+
+    def inverse(self, targets: Array, track: TrackSpec) -> Array:
+        """Pooled coverage from targets. What `clip` cut off cannot be recovered."""
+        values = targets if self.scales_first else targets / track.scale
+        if (soft := track.clip_soft) is not None:
+            offset = self.soft_offset
+            values = np.where(values > soft, soft - offset + (values - soft + offset) ** 2, values)
+        values = self.statistics[track.sum_stat].unsquash(values)
+        return values / track.scale if self.scales_first else values
+
+    def ceiling(self, track: TrackSpec) -> float | None:
+        """The target value of a bin that was clipped."""
+        if track.clip is None:
+            return None
+        return track.clip if self.scales_first else abs(track.clip * track.scale)
+
+
+def _shifted_root(pool: Pool) -> Statistic:
+    return Statistic(pool, lambda x: np.sqrt(1 + x) - 1, lambda y: (y + 1) ** 2 - 1)
+
+
+def _power(pool: Pool) -> Statistic:
+    return Statistic(pool, lambda x: x**0.75, lambda y: np.maximum(y, 0) ** (4 / 3))
+
+
+_COMMON = {
+    "sum": Statistic("sum"),
+    "mean": Statistic("mean"),
+    "avg": Statistic("mean"),
+    "max": Statistic("max"),
+    "median": Statistic("median"),
+    "peak": Statistic("mean", lambda x: np.sqrt(4 * x).clip(0, 1), lambda y: y**2 / 4),
+}
+_ROOTED: dict[str, Pool] = {"sum_sqrt": "sum", "mean_sqrt": "mean", "avg_sqrt": "mean"}
+_EXP75 = Statistic(
+    "sum", lambda x: (1 + x) ** 0.75 - 1, lambda y: np.maximum(y + 1, 0) ** (4 / 3) - 1
+)
+
+TRANSFORMS: dict[str, Transform] = {
+    "baskerville": Transform(
+        _COMMON
+        | {name: _shifted_root(pool) for name, pool in _ROOTED.items()}
+        | {"sum_exp75": _EXP75},
+        scales_first=True,
+        soft_offset=1,
+    ),
+    "borzoi": Transform(
+        _COMMON | {name: _power(pool) for name, pool in _ROOTED.items()},
+        scales_first=False,
+        soft_offset=0,
+    ),
+    "basenji2": Transform(
+        _COMMON,
+        scales_first=False,
+        soft_offset=0,
+        clips_at_zero=True,
+        baseline_percentile=10,
+        blacklist_replaces=True,
+    ),
+}
