@@ -1,0 +1,1 @@
+"""A dataset on disk: its files, and how it is safely created and replaced."""

@@ -1,0 +1,172 @@
+"""Keeps two runs out of one output.
+
+A local folder has a file lock, which dies with its holder. Where the job can outlive the process
+that started it, or the output is an object store, there is a lease, which the job must renew.
+"""
+
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+
+import pydantic
+from pydantic import BaseModel
+
+from genobeam import storage
+from genobeam.dataset.output import LOCKS, Output
+from genobeam.errors import GenobeamError, OutputBusyError
+from genobeam.file_lock import locked
+
+
+class _Terms(BaseModel):
+    owner: str
+    expires: float
+    host: str = ""
+    process: int = 0
+    """With `host`, the process that the job cannot outlive, if there is one."""
+
+    def is_live(self) -> bool:
+        if self.process and self.host == _machine():
+            try:
+                os.kill(self.process, 0)
+            except ProcessLookupError:
+                return False
+            except PermissionError:
+                pass
+        return time.time() < self.expires
+
+
+@dataclass(frozen=True)
+class Lease:
+    """Leases are numbered and created exclusively, and the highest number holds the output."""
+
+    folder: str
+    number: int
+    terms: _Terms
+    seconds: float
+
+    def check(self) -> None:
+        number, terms = _current(self.folder)
+        if number != self.number or (terms and terms.owner != self.terms.owner):
+            raise OutputBusyError("This run lost its lease on the output, so it has stopped.")
+
+    def renew(self) -> None:
+        self.check()
+        terms = self.terms.model_copy(update={"expires": time.time() + self.seconds})
+        storage.write(_lease_path(self.folder, self.number), terms.model_dump_json().encode())
+
+    def release(self) -> None:
+        with suppress(OutputBusyError):
+            self.check()
+            for number in _numbers(self.folder):
+                storage.remove(_lease_path(self.folder, number))
+
+    @contextmanager
+    def kept_alive(self) -> Iterator[None]:
+        """Renews the lease in the background for as long as the block runs."""
+        done = threading.Event()
+
+        def beat() -> None:
+            while True:
+                with suppress(GenobeamError, OSError):  # a loss is found when work is published
+                    _, terms = _current(self.folder)
+                    if terms is None or terms.expires - time.time() < self.seconds * 0.8:
+                        self.renew()
+                if done.wait(self.seconds / 10):
+                    return
+
+        self.check()
+        thread = threading.Thread(target=beat, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+
+@dataclass
+class Hold:
+    lease: Lease | None = None
+    handed_over: bool = False
+    """A job that goes on by itself has the lease now, and will release it."""
+
+
+@contextmanager
+def hold(output: Output, lease_seconds: float, on_cluster: bool) -> Iterator[Hold]:
+    """Holds the output, and leaves no empty folder behind.
+
+    Raises:
+        OutputBusyError: If a live run holds it.
+    """
+    folder, is_local = output.work(LOCKS), not storage.is_remote(output.folder)
+    with ExitStack() as stack:
+        if is_local:
+            created = [output.folder] * (not os.path.exists(output.folder))
+            stack.callback(_remove_if_empty, folder, output.work(), *created)
+            try:
+                stack.enter_context(locked(storage.join(folder, "process"), wait=False))
+            except BlockingIOError:
+                raise _busy(output, "") from None
+        number, terms = _current(folder)
+        if terms and terms.is_live():
+            left = terms.expires - time.time()
+            raise _busy(output, f" If that run is dead, its lease ends in {left:.0f} s.")
+        held = Hold()
+        if on_cluster or not is_local or number:
+            held.lease = lease = _take(output, number + 1, lease_seconds, on_cluster)
+            stack.callback(lambda: None if held.handed_over else lease.release())
+            stack.enter_context(lease.kept_alive())
+        yield held
+
+
+def _take(output: Output, number: int, seconds: float, on_cluster: bool) -> Lease:
+    terms = _Terms(owner=uuid.uuid4().hex, expires=time.time() + seconds)
+    if not on_cluster:
+        terms = terms.model_copy(update={"host": _machine(), "process": os.getpid()})
+    lease = Lease(output.work(LOCKS), number, terms, seconds)
+    try:
+        storage.create(_lease_path(lease.folder, number), terms.model_dump_json().encode())
+        lease.check()
+    except (FileExistsError, OutputBusyError):
+        raise _busy(output, "") from None
+    return lease
+
+
+def _current(folder: str) -> tuple[int, _Terms | None]:
+    number = max(_numbers(folder), default=0)
+    try:
+        content = storage.read(_lease_path(folder, number)) if number else b""
+        return number, _Terms.model_validate_json(content)
+    except (FileNotFoundError, pydantic.ValidationError):
+        return number, None
+
+
+def _numbers(folder: str) -> list[int]:
+    names = [name.removeprefix("lease-") for name in storage.listing(folder)]
+    return sorted(int(name) for name in names if name.isdigit())
+
+
+def _lease_path(folder: str, number: int) -> str:
+    return storage.join(folder, f"lease-{number}")
+
+
+def _machine() -> str:
+    """Names the space in which process numbers mean the same."""
+    with suppress(OSError):
+        return f"{socket.gethostname()}:{os.readlink('/proc/self/ns/pid')}"
+    return socket.gethostname()
+
+
+def _busy(output: Output, more: str) -> OutputBusyError:
+    return OutputBusyError(f"Another run is writing to {output.folder}. Wait for it to end.{more}")
+
+
+def _remove_if_empty(*folders: str) -> None:
+    with suppress(OSError):
+        for folder in folders:
+            os.rmdir(folder)

@@ -1,0 +1,152 @@
+"""manifest.json: what a dataset holds and where it came from. It is written last."""
+
+import json
+from importlib import metadata
+from typing import Any, Self
+
+import pydantic
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
+
+from genobeam import cache, storage
+from genobeam.dataset import layout
+from genobeam.errors import InputError, ValidationError, some
+from genobeam.records.compression import Compression
+from genobeam.records.schema import Schema
+from genobeam.tracks.transforms import TrackSpec, TransformName
+from genobeam.version import __version__
+from genobeam.windows.leakage import Leak
+
+FORMAT = 1
+_LIBRARIES = ("apache-beam", "h5py", "isal", "numpy", "pybigtools", "pyfaidx", "tensorflow")
+
+
+class FileInfo(BaseModel):
+    file: str = Field(pattern=r"^(tfrecords/)?\w[\w.-]*$")
+    size: NonNegativeInt
+    sha256: str | None
+    """None in a dataset that Basenji wrote."""
+
+
+class ShardInfo(FileInfo):
+    split: str
+    records: NonNegativeInt
+
+
+class InputInfo(BaseModel):
+    path: str
+    size: int
+    hash: str
+
+
+class Identity(BaseModel):
+    """All that decides a dataset's content."""
+
+    command: str
+    fingerprint: str
+    options: dict[str, Any]
+    inputs: dict[str, InputInfo]
+
+    @classmethod
+    def of(
+        cls,
+        command: str,
+        options: dict[str, Any],
+        defaults: dict[str, Any],
+        inputs: dict[str, InputInfo],
+    ) -> Self:
+        # Defaults are left out, so that an option added in a later release changes no fingerprint.
+        chosen = {name: value for name, value in options.items() if value != defaults.get(name)}
+        hashes = {role: info.hash for role, info in inputs.items()}
+        fingerprint = cache.key(command, chosen, hashes)[:16]
+        return cls(command=command, fingerprint=fingerprint, options=options, inputs=inputs)
+
+    def changes_since(self, old: "Identity") -> str:
+        if old.command != self.command:
+            return f"it came from genobeam {old.command}"
+        changes = [
+            f"--{name.replace('_', '-')} was {_shown(old.options[name])}, is {_shown(value)}"
+            for name, value in self.options.items()
+            if old.options.get(name, value) != value
+        ]
+        for role in old.inputs | self.inputs:
+            before, now = old.inputs.get(role), self.inputs.get(role)
+            if before is None or now is None:
+                changes.append(f"the input {role} was {'added' if now else 'removed'}")
+            elif before.hash != now.hash:
+                changes.append(f"the content of {role} ({now.path}) changed")
+        return some(changes, 8) or "its options differ"
+
+
+class Manifest(Identity):
+    model_config = ConfigDict(populate_by_name=True)
+
+    format: int = FORMAT
+    record_schema: Schema = Field(alias="schema")
+    compression: Compression
+    splits: dict[str, NonNegativeInt]
+    """Records in each split, in the order of sequences.bed."""
+    classes: dict[str, list[str]] = {}
+    tracks: list[TrackSpec] = []
+    transform: TransformName | None = None
+    saturated: list[int] = []
+    """For each track, the bins that were held to float16's range."""
+    contigs: dict[str, int] = {}
+    """The lengths of the contigs that have windows, kept or dropped."""
+    dropped: dict[str, int] = {}
+    leakage: list[Leak] = []
+    warnings: list[str] = []
+    versions: dict[str, str] = {}
+    shards: list[ShardInfo] = []
+    files: list[FileInfo] = []
+
+    def dump(self) -> bytes:
+        content = {"format": self.format} | self.model_dump(mode="json", by_alias=True)
+        return json.dumps(content, indent=1).encode() + b"\n"
+
+    def statistics(self) -> bytes:
+        """The content of statistics.json, with Basenji's keys."""
+        schema, target = self.record_schema, self.record_schema.features.get("target")
+        content = {
+            "num_targets": len(self.tracks),
+            "seq_length": schema.length,
+            "seq_1hot": schema.encoding == "index",  # Basenji's flag reads backwards
+            "pool_width": schema.bin,
+            "crop_bp": schema.crop,
+            "target_length": target.shape[0] if target else 0,
+            **{f"{split}_seqs": count for split, count in self.splits.items()},
+        }
+        return json.dumps(content, indent=4).encode() + b"\n"
+
+    def file_names(self) -> set[str]:
+        listed = {info.file for info in (*self.shards, *self.files)}
+        return listed | {layout.MANIFEST, layout.REPORT}
+
+
+def read_manifest(folder: str) -> Manifest | None:
+    path = storage.join(folder, layout.MANIFEST)
+    try:
+        content = json.loads(storage.read(path))
+        version = content.get("format") if isinstance(content, dict) else None
+        if isinstance(version, int) and version > FORMAT:
+            raise InputError(f"{folder} is in format {version}, which needs a later genobeam.")
+        return Manifest.model_validate(content)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (json.JSONDecodeError, UnicodeDecodeError, pydantic.ValidationError):
+        raise ValidationError(
+            f"{path} is damaged, or is not genobeam's. Restore it, or build in another folder."
+        ) from None
+
+
+def library_versions() -> dict[str, str]:
+    versions = {"genobeam": __version__}
+    for name in _LIBRARIES:
+        for found in metadata.distributions(name=name):
+            versions[name] = found.version
+    return versions
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, list):
+        return ",".join(map(str, value)) or "unset"
+    return "unset" if value is None else str(value)
