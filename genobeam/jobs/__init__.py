@@ -1,0 +1,1 @@
+"""The one mechanism behind build, convert and predict: plan, write, validate, commit."""

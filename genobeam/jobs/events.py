@@ -1,0 +1,60 @@
+"""How tasks tell the process that started them of progress and failure."""
+
+import base64
+import re
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, TypeAlias
+
+from genobeam import errors
+from genobeam.errors import GenobeamError
+
+Stage: TypeAlias = Literal["bin", "write", "validate", "commit"]
+Event: TypeAlias = dict[str, Any]
+"""`stage` with `done`, a count of further units; or `failure`, text for `unpack_failure`."""
+
+_listeners: dict[str, Callable[[Event], None]] = {}
+_FAILURE = re.compile(r"genobeam-failure:(\w+):([A-Za-z0-9+/=]*):")
+
+
+@contextmanager
+def listening(folder: str, listener: Callable[[Event], None]) -> Iterator[None]:
+    """Hears this process's tasks for one output, or for all if `folder` is empty.
+
+    The listener stops a task by raising.
+    """
+    _listeners[folder] = listener
+    try:
+        yield
+    finally:
+        del _listeners[folder]
+
+
+def emit(folder: str, event: Event) -> None:
+    if listener := _listeners.get(folder) or _listeners.get(""):
+        listener(event)
+
+
+def pack_failure(error: Exception) -> str:
+    """Text from which the error can be recovered, whatever a runner wraps around it."""
+    if isinstance(error, OSError):
+        error = errors.from_os_error(error)
+    elif isinstance(error, MemoryError):
+        error = GenobeamError("A worker ran out of memory. Try fewer --workers.")
+    known = isinstance(error, GenobeamError)
+    text = str(error) if known else "".join(traceback.format_exception(error))
+    encoded = base64.b64encode(text.encode(errors="replace")).decode()
+    return f"{error}\ngenobeam-failure:{type(error).__name__}:{encoded}:"
+
+
+def unpack_failure(text: str) -> Exception | None:
+    if not (found := _FAILURE.findall(text)):
+        return None
+    name, message = found[-1][0], base64.b64decode(found[-1][1]).decode()
+    kind = getattr(errors, name, None)
+    if isinstance(kind, type) and issubclass(kind, GenobeamError):
+        return kind(message)
+    failure = RuntimeError(f"A task failed with {message.strip().splitlines()[-1]}")
+    failure.add_note(message)
+    return failure

@@ -1,0 +1,123 @@
+"""A plan, laid down in the output's work folder where every worker can reach it."""
+
+import hashlib
+import pickle
+import uuid
+from dataclasses import dataclass
+from functools import lru_cache
+
+from genobeam import cache, storage
+from genobeam.arrays import Columns
+from genobeam.dataset import layout
+from genobeam.dataset.lock import Lease
+from genobeam.dataset.manifest import Manifest
+from genobeam.dataset.output import Output
+from genobeam.errors import GenobeamError
+from genobeam.inputs.files import InputFile
+from genobeam.jobs.plan import Plan
+from genobeam.jobs.source import Shard, Source
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A pickled value in a file. Only the bytes that the planner wrote are ever unpickled."""
+
+    path: str
+    offset: int
+    size: int
+    sha256: str
+
+    def load(self) -> object:
+        try:
+            data = storage.read(self.path, self.offset, self.size)
+        except FileNotFoundError:
+            raise GenobeamError(
+                f"A worker cannot find {self.path}. All workers must reach the output at the "
+                "same path, and nothing else may touch it during the run."
+            ) from None
+        if hashlib.sha256(data).hexdigest() != self.sha256:
+            raise GenobeamError(f"{self.path} has changed during the run. Run the command again.")
+        return pickle.loads(data)
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """All that the Beam graph holds of a job, whatever its size."""
+
+    job: Stored
+    output: Output
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class Job:
+    output: Output
+    manifest: Manifest
+    source: Source
+    inputs: list[InputFile]
+    shards: list[Shard]
+    rows: list[Stored]
+    compression_level: int | None
+    replacing: bool
+    lease: Lease | None
+    latest: str | None
+    """A pointer to move to this dataset once it is finished."""
+
+    def shard_path(self, shard: Shard) -> str:
+        return self.output.waiting(shard.file) if self.replacing else self.output.path(shard.file)
+
+    def shard_rows(self, index: int) -> Columns:
+        rows = self.rows[index].load()
+        assert isinstance(rows, dict)
+        return rows
+
+
+def claim(plan: Plan, output: Output, overwrite: bool) -> bool:
+    """Takes the output for this plan. Returns whether it replaces a finished dataset."""
+    manifest = plan.manifest
+    names = {shard.file for shard in plan.shards} | {*plan.side_files, *plan.source.later_files}
+    names |= {layout.MANIFEST, layout.STATISTICS, layout.REPORT}
+    cuts = [(shard.file, shard.count) for shard in plan.shards]
+    key = cache.key(manifest.fingerprint, manifest.versions, cuts)
+    return output.claim(manifest, key, names, overwrite)
+
+
+def stage(
+    plan: Plan, output: Output, replacing: bool, lease: Lease | None, latest: str | None
+) -> Ticket:
+    files = [output.stage(name, content()) for name, content in plan.side_files.items()]
+    manifest = plan.manifest.model_copy(update={"files": files})
+    storage.remove_tree(output.work("jobs"))
+    path = output.work("jobs", uuid.uuid4().hex)
+    with storage.publish(path, output.drafts) as file:
+
+        def keep(value: object) -> Stored:
+            data, offset = pickle.dumps(value, pickle.HIGHEST_PROTOCOL), file.tell()
+            file.write(data)
+            return Stored(path, offset, len(data), hashlib.sha256(data).hexdigest())
+
+        rows = [keep(rows_of(plan.rows, shard)) for shard in plan.shards]
+        job = Job(
+            output,
+            manifest,
+            plan.source,
+            plan.inputs,
+            plan.shards,
+            rows,
+            plan.compression_level,
+            replacing,
+            lease,
+            latest,
+        )
+        return Ticket(keep(job), output, manifest.fingerprint)
+
+
+def rows_of(rows: Columns, shard: Shard) -> Columns:
+    return {name: column[shard.first : shard.first + shard.count] for name, column in rows.items()}
+
+
+@lru_cache(maxsize=1)
+def load(ticket: Ticket) -> Job:
+    job = ticket.job.load()
+    assert isinstance(job, Job)
+    return job

@@ -1,0 +1,72 @@
+"""What a command must supply to have a dataset written: a source of records."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+from genobeam.arrays import Columns
+from genobeam.dataset import layout
+from genobeam.inputs.files import InputFile
+from genobeam.records.schema import Record
+from genobeam.tracks.store import TrackStore
+
+Check = Callable[[int, Record], None]
+"""Takes a record's place in its shard and the record as read back. Raises `Mismatch`."""
+
+
+class Mismatch(Exception):
+    """A record is not what its inputs say that it should be."""
+
+
+@dataclass(frozen=True)
+class Shard:
+    split: str
+    number: int
+    first: int
+    """The place of its first record in the whole dataset."""
+    count: int
+
+    @property
+    def file(self) -> str:
+        return layout.shard_file(self.split, self.number)
+
+
+class Source(ABC):
+    """Makes records, and checks them by a second route. It is pickled, and sent to workers."""
+
+    store: TrackStore | None = None
+    """Tracks to be binned before any shard is written."""
+    needs_tensorflow = False
+    later_files: tuple[str, ...] = ()
+    """The names that `conclude` gives."""
+
+    @abstractmethod
+    def files(self) -> list[InputFile]:
+        """What `records` reads, and which therefore must not change meanwhile."""
+
+    @abstractmethod
+    def records(self, shard: Shard, rows: Columns) -> Iterator[Record]:
+        """The features of each record that are not among its planned `rows`."""
+
+    @abstractmethod
+    def checker(self, shard: Shard, rows: Columns, deep: bool) -> AbstractContextManager[Check]:
+        """Re-derives records, given in order. Unless `deep`, it may sample their tracks."""
+
+    def observer(self, shard: Shard) -> "Observer | None":
+        """Sees every record of the shard as validation reads it back."""
+        return None
+
+    def conclude(self, observed: list[Any]) -> dict[str, Iterator[bytes]]:
+        """Further files of the dataset, from each shard's `Observer.result()`."""
+        return {}
+
+
+class Observer(ABC):
+    @abstractmethod
+    def add(self, batch: Columns) -> None: ...
+
+    @abstractmethod
+    def result(self) -> Any:
+        """Something small, since it crosses a shuffle."""

@@ -1,0 +1,179 @@
+"""The units of work that a runner deals out. Any of them may run twice."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from genobeam import storage
+from genobeam.dataset import layout
+from genobeam.dataset.manifest import Manifest, ShardInfo, read_manifest
+from genobeam.dataset.output import damage
+from genobeam.errors import GenobeamError, ValidationError, some
+from genobeam.jobs import events, validation
+from genobeam.jobs.job import Job, Ticket, load
+from genobeam.jobs.source import Shard
+from genobeam.records import example, tfrecord
+from genobeam.records.compression import compress
+
+_REPORT_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Written:
+    index: int
+    info: ShardInfo
+    kept: bool
+    """An earlier run wrote it."""
+
+
+@dataclass(frozen=True)
+class Validated:
+    written: Written
+    observed: Any
+
+
+def bin_tracks(ticket: Ticket, index: int) -> None:
+    with _task(ticket, "bin") as (job, advance):
+        assert job.source.store is not None
+        job.source.store.run(index, advance)
+
+
+def write_shard(ticket: Ticket, index: int) -> Written:
+    """Streams one shard to its place and leaves a receipt, unless a sound one is there."""
+    with _task(ticket, "write") as (job, advance):
+        shard = job.shards[index]
+        path, receipt = job.shard_path(shard), job.output.receipt(shard.file)
+        if receipt is not None and damage(path, receipt) is None:
+            advance(shard.count)
+            return Written(index, receipt, kept=True)
+        pieces = tfrecord.frame(_serialized(job, index, advance))
+        compressed = compress(pieces, job.manifest.compression, job.compression_level)
+        size, sha256 = job.output.put(path, compressed)
+        info = ShardInfo(
+            file=shard.file, size=size, sha256=sha256, split=shard.split, records=shard.count
+        )
+        job.output.write_receipt(info)
+        return Written(index, info, kept=False)
+
+
+def validate_shard(ticket: Ticket, written: Written) -> Validated:
+    with _task(ticket, "validate") as (job, advance):
+        shard = job.shards[written.index]
+        rows, observer = job.shard_rows(written.index), job.source.observer(shard)
+        try:
+            with job.source.checker(shard, rows, deep=False) as check:
+                validation.validate_shard(
+                    job.shard_path(shard),
+                    written.info,
+                    job.manifest,
+                    rows,
+                    check=check,
+                    observers=[observer] if observer else [],
+                    advance=advance,
+                )
+        except ValidationError as error:
+            _discard(job, shard)
+            raise ValidationError(
+                f"Validation failed, so the dataset is not finished.\n{error}"
+            ) from None
+        return Validated(written, observer and observer.result())
+
+
+def commit(ticket: Ticket, validated: list[Validated]) -> None:
+    """Makes the dataset finished, moves `latest`, and releases the lease."""
+    if not storage.exists(ticket.job.path):  # an earlier try got this far
+        ticket.output.finish_swap()
+        if (
+            found := read_manifest(ticket.output.folder)
+        ) and found.fingerprint == ticket.fingerprint:
+            return
+    with _task(ticket, "commit") as (job, advance):
+        advance(0)
+        if not job.output.finish_swap():
+            _commit(job, sorted(validated, key=lambda shard: shard.written.index))
+        if job.latest is not None:
+            point_latest(job.latest, job.output.folder)
+    if job.lease is not None:
+        job.lease.release()
+
+
+def point_latest(pointer: str, folder: str) -> None:
+    content = folder.removeprefix(storage.join(storage.parent(pointer), "")).encode() + b"\n"
+    if not storage.exists(pointer) or storage.read(pointer) != content:
+        storage.write(pointer, content)
+
+
+def _commit(job: Job, validated: list[Validated]) -> None:
+    if [shard.written.index for shard in validated] != list(range(len(job.shards))):
+        raise GenobeamError(
+            f"The runner validated {len(validated):,} of {len(job.shards):,} shards. "
+            "Run the command again."
+        )
+    for file in job.inputs:
+        file.check_unchanged()
+    shards = [shard.written.info for shard in validated]
+    for shard, info in zip(job.shards, shards, strict=True):
+        if problem := damage(job.shard_path(shard), info, thorough=False):
+            raise ValidationError(f"{job.shard_path(shard)} {problem}. Run the command again.")
+    output, manifest = job.output, job.manifest.model_copy(update={"shards": shards})
+    if job.source.store is not None:
+        manifest = _with_saturation(manifest, job.source.store.saturated())
+    later = job.source.conclude([shard.observed for shard in validated])
+    later[layout.STATISTICS] = iter([manifest.statistics()])
+    files = [*manifest.files, *(output.stage(name, content) for name, content in later.items())]
+    manifest = manifest.model_copy(update={"files": files})
+    if job.lease is not None:
+        job.lease.check()
+    output.commit(manifest, [info.file for info in (*shards * job.replacing, *files)])
+
+
+def _with_saturation(manifest: Manifest, added: list[int]) -> Manifest:
+    """Adds the counts for the tracks that were binned, which are the last ones."""
+    counts = manifest.saturated + added
+    hit = [f"{t.identifier} ({n:,})" for t, n in zip(manifest.tracks, counts, strict=True) if n]
+    warning = f"Bins beyond float16's range are stored as 65504: {some(hit)}. Lower the scale."
+    warnings = manifest.warnings + [warning] * bool(hit)
+    return manifest.model_copy(update={"saturated": counts, "warnings": warnings})
+
+
+def _serialized(job: Job, index: int, advance: Callable[[int], None]) -> Iterator[list[bytes]]:
+    rows, schema = job.shard_rows(index), job.manifest.record_schema
+    planned = zip(*(column.tolist() for column in rows.values()), strict=True)
+    for values, record in zip(planned, job.source.records(job.shards[index], rows), strict=True):
+        record.update(zip(rows, values, strict=True))
+        yield example.serialize(record, schema.features, schema.record == "SequenceExample")
+        advance(1)
+    for file in job.source.files():
+        file.check_unchanged()
+    if job.lease is not None:
+        job.lease.check()
+
+
+def _discard(job: Job, shard: Shard) -> None:
+    """Removes a shard that failed, so that the next run writes it again."""
+    for file in job.inputs:
+        file.check_unchanged()
+    job.output.revoke_receipt(shard.file)
+    storage.remove(job.shard_path(shard))
+
+
+@contextmanager
+def _task(ticket: Ticket, stage: events.Stage) -> Iterator[tuple[Job, Callable[[int], None]]]:
+    """The job, with its lease kept alive, and a function that reports progress."""
+    unreported, reported_at = 0, 0.0
+
+    def advance(done: int, at_once: bool = False) -> None:
+        nonlocal unreported, reported_at
+        unreported += done
+        if at_once or time.monotonic() - reported_at > _REPORT_SECONDS:
+            events.emit(ticket.output.folder, {"stage": stage, "done": unreported})
+            unreported, reported_at = 0, time.monotonic()
+
+    with ExitStack() as stack:
+        job = load(ticket)
+        if job.lease is not None:
+            stack.enter_context(job.lease.kept_alive())
+        yield job, advance
+        advance(0, at_once=True)
