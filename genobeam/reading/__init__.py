@@ -1,0 +1,1 @@
+"""Feeds a dataset to a model."""

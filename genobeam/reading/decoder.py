@@ -1,0 +1,175 @@
+"""Turns stored records into a batch for a model: decoded, cropped and augmented."""
+
+from collections.abc import Sequence
+from numbers import Integral
+
+import numpy as np
+
+from genobeam.arrays import Array, Columns, Ints
+from genobeam.dataset.stored import StoredDataset
+from genobeam.errors import InputError, quote, suggest
+from genobeam.reading.options import ReadOptions
+from genobeam.records.schema import Record, widen
+from genobeam.tracks.transforms import TrackSpec
+from genobeam.windows.order import salted_hash
+
+Spec = tuple[str, tuple[int | None, ...]]
+"""A feature's dtype and shape, as a reader gives it."""
+
+_COORDINATES: dict[str, Spec] = {
+    "chrom": ("string", ()),
+    "start": ("int64", ()),
+    "end": ("int64", ()),
+    "strand": ("string", ()),
+}
+
+
+def track_positions(tracks: Sequence[TrackSpec], chosen: Sequence[int | str]) -> list[int]:
+    """Positions for tracks that are given by identifier, or by position from 0."""
+    names = [track.identifier for track in tracks]
+    positions = []
+    for track in [chosen] if isinstance(chosen, str | Integral) else chosen:
+        if isinstance(track, str) and names.count(track) > 1:
+            raise InputError(f"Several tracks are called {quote(track)}. Give a position instead.")
+        if isinstance(track, str) and track in names:
+            positions.append(names.index(track))
+        elif str(track).isdecimal() and int(str(track)) < len(names):
+            positions.append(int(str(track)))
+        else:
+            raise InputError(
+                f"There is no track {quote(track)}.{suggest(str(track), names)} "
+                f"The dataset has {len(names):,}, numbered from 0."
+            )
+    if not positions:
+        raise InputError("The choice of tracks is empty.")
+    return positions
+
+
+class Decoder:
+    def __init__(self, dataset: StoredDataset, options: ReadOptions) -> None:
+        self._schema, self._options = dataset.schema, options
+        tracks = dataset.manifest.tracks
+        self._columns, self._opposite_columns = None, [track.strand_pair for track in tracks]
+        if options.tracks is not None:
+            self._columns = track_positions(tracks, options.tracks)
+            self._opposite_columns = [tracks[at].strand_pair for at in self._columns]
+        self._length = options.length or self._schema.length
+        self._bins = self._bin_range()
+        self._check(tracks)
+        self.specs = self._specs()
+        if dataset.is_basenji and dataset.coordinates:
+            self.specs |= _COORDINATES
+
+    def batch(self, records: list[Record], numbers: Ints, epoch: int) -> Columns:
+        shifts, flips = self._draws(numbers, epoch)
+        batch: Columns = {}
+        for name, (dtype, shape) in self.specs.items():
+            if name in self._schema.sequences:
+                batch[name] = self._sequences(records, name, shifts, flips)
+            elif name in ("target", "umap"):
+                batch[name] = np.empty([len(records), *filter(None, shape)], dtype)
+                for out, record, flip in zip(batch[name], records, flips, strict=True):
+                    self._place_bins(record[name], out, flip)
+            else:
+                values = [record[name] for record in records]
+                batch[name] = np.array(values, object if dtype == "string" else dtype)
+        if "start" in batch and (self._options.length or shifts.any() or flips.any()):
+            self._move_coordinates(batch, shifts, flips)
+        return batch
+
+    def _draws(self, numbers: Ints, epoch: int) -> tuple[Ints, Array]:
+        """Each record's shift and flip. They depend on the record, not on who reads it."""
+        options = self._options
+        shifts = np.zeros(len(numbers), np.int64)
+        flips = np.full(len(numbers), options.reverse_complement == "always")
+        if options.shift or options.reverse_complement is True:
+            draws = (salted_hash(f"{options.seed}:{epoch}", numbers) >> np.uint64(1)).astype(
+                np.int64
+            )
+            shifts = (draws >> 1) % (2 * options.shift + 1) - options.shift
+            flips |= (draws & 1).astype(bool) & bool(options.reverse_complement)
+        return shifts, flips
+
+    def _sequences(self, records: list[Record], name: str, shifts: Ints, flips: Array) -> Array:
+        codec = self._schema.codec
+        stored = [self._schema.length or int(record["length"]) for record in records]
+        out = np.empty((len(records), self._length or max(stored), 4), np.float32)
+        for row, record, size, shift, flip in zip(out, records, stored, shifts, flips, strict=True):
+            length = self._length or size
+            if length == size and not shift and not flip:
+                codec.decode_into(record[name], row[:length])
+            else:
+                first = size // 2 - length // 2 + shift
+                low, high = np.clip([-first, size - first], 0, length)
+                window = row[:length][::-1, ::-1] if flip else row[:length]
+                window[:low] = window[high:] = 0
+                window[low:high] = codec.decode(record[name], size)[first + low : first + high]
+            row[length:] = 0
+        return out
+
+    def _place_bins(self, stored: Array, out: Array, flip: bool) -> None:
+        values = stored[self._bins][::-1] if flip else stored[self._bins]
+        if values.ndim == 1:
+            out[:] = values
+            return
+        if (columns := self._opposite_columns if flip else self._columns) is not None:
+            values = values.take(columns, axis=1)
+        widen(values, out)
+
+    def _move_coordinates(self, batch: Columns, shifts: Ints, flips: Array) -> None:
+        size, minus = batch["end"] - batch["start"], batch["strand"] == "-"
+        length = self._length or size
+        first = size // 2 - length // 2 + shifts
+        batch["start"] = np.where(minus, batch["end"] - first - length, batch["start"] + first)
+        batch["end"] = batch["start"] + length
+        batch["strand"] = np.where(minus ^ flips, "-", "+").astype(object)
+
+    def _bin_range(self) -> slice:
+        """The central bins: those asked for, or else all that the cropped sequence still covers."""
+        schema, asked = self._schema, self._options.bins
+        binned = [schema.features[n] for n in ("target", "umap") if n in schema.features]
+        if not binned or schema.bin is None or self._length is None:
+            if asked:
+                raise InputError("bins needs a dataset with targets.")
+            return slice(None)
+        stored = binned[0].shape[0] or 0
+        most = min(stored, self._length // schema.bin)
+        most -= (stored - most) % 2
+        bins = asked or most
+        if not 0 < bins <= most or (stored - bins) % 2:
+            raise InputError(
+                f"{bins} bins cannot be centred. The dataset has {stored:,} of {schema.bin} bp, "
+                f"{max(most, 0):,} fit the sequence, and as many must go from each side."
+            )
+        return slice((stored - bins) // 2, (stored + bins) // 2)
+
+    def _check(self, tracks: list[TrackSpec]) -> None:
+        schema, options = self._schema, self._options
+        changes_sequence = options.length or options.shift or options.reverse_complement
+        if changes_sequence and not schema.sequences:
+            raise InputError(
+                "Stored predictions cannot be cropped, shifted or reverse-complemented."
+            )
+        if options.length and schema.length is None:
+            raise InputError("length does not apply to variable-length records.")
+        if options.length and schema.length and options.length > schema.length:
+            raise InputError(
+                f"length {options.length:,} is more than the {schema.length:,} bases stored. "
+                "genobeam convert --length widens a dataset."
+            )
+        if options.bucket and schema.length is not None:
+            raise InputError("bucket applies to variable-length records only.")
+        if options.reverse_complement and any(not track.sum_stat for track in tracks):
+            raise InputError("reverse_complement needs a sound targets.txt, for the strand pairs.")
+
+    def _specs(self) -> dict[str, Spec]:
+        specs: dict[str, Spec] = {}
+        for name, feature in self._schema.features.items():
+            dtype, shape = feature.dtype.replace("float16", "float32"), feature.shape
+            if name in self._schema.sequences:
+                dtype, shape = "float32", (self._length, 4)
+            elif name in ("target", "umap"):
+                bins = len(range(shape[0] or 0)[self._bins])
+                shape = (bins, len(self._opposite_columns))[: len(shape)]
+            specs[name] = (dtype, shape)
+        return specs
