@@ -1,0 +1,51 @@
+"""Turns a genome into validated TFRecord training data, and reads it back.
+
+The names in `__all__`, here and in `genobeam.transforms`, are the public API.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from genobeam.errors import GenobeamError, InputError, OutputBusyError, ValidationError
+from genobeam.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from genobeam.pipeline.api import build
+    from genobeam.pipeline.config import BuildConfig
+    from genobeam.reading.dataset import Dataset, count, open_dataset
+    from genobeam.records.one_hot import one_hot_decode, one_hot_encode
+
+__all__ = [
+    "BuildConfig",
+    "Dataset",
+    "GenobeamError",
+    "InputError",
+    "OutputBusyError",
+    "ValidationError",
+    "build",
+    "count",
+    "one_hot_decode",
+    "one_hot_encode",
+    "open_dataset",
+]
+
+_MODULES = {
+    "BuildConfig": "pipeline.config",
+    "Dataset": "reading.dataset",
+    "build": "pipeline.api",
+    "count": "reading.dataset",
+    "one_hot_decode": "records.one_hot",
+    "one_hot_encode": "records.one_hot",
+    "open_dataset": "reading.dataset",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that reading a dataset does not load the pipeline."""
+    if name not in _MODULES:
+        raise AttributeError(f"module 'genobeam' has no attribute {name!r}")
+    return getattr(import_module(f"genobeam.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

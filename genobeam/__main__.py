@@ -1,0 +1,3 @@
+from genobeam.pipeline.cli.main import run
+
+run()

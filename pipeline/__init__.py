@@ -1,0 +1,1 @@
+"""Options, planning, the Beam graph, runners and the command line."""

@@ -1,0 +1,49 @@
+"""`genobeam.build`."""
+
+import logging
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from genobeam import storage
+from genobeam.notes import Notes
+from genobeam.pipeline import driver, job_file
+from genobeam.pipeline.config import BuildConfig
+from genobeam.pipeline.planning.build import BuildPlanner
+from genobeam.reading.dataset import Dataset
+
+_log = logging.getLogger("genobeam")
+
+
+def build(
+    config: BuildConfig | str | os.PathLike[str] | None = None,
+    *,
+    beam_flags: Sequence[str] = (),
+    **options: Any,
+) -> Dataset:
+    """Builds a dataset as `genobeam build` does, and opens it.
+
+    Notices and warnings go to the `genobeam` logger.
+
+    Args:
+        config: The options, or the path of a YAML job file.
+        beam_flags: Beam's own flags, such as `["--runner=FlinkRunner"]`.
+        options: Named as the flags are, with underscores. They override `config`.
+
+    Raises:
+        InputError: If an input or an option is wrong.
+        OutputBusyError: If another run holds the output.
+        GenobeamError: If the run or its validation fails.
+    """
+    if isinstance(config, BuildConfig):
+        config = config.changed(**options)
+    else:
+        from_file = {} if config is None else job_file.read(storage.absolute(config), BuildConfig)
+        config = BuildConfig(**from_file | options)
+    notes = Notes()
+    outcome = driver.run(BuildPlanner(config.changed(wait=True), notes), beam_flags)
+    for message in notes.notices:
+        _log.info("%s", message)
+    for message in outcome.manifest.warnings:
+        _log.warning("%s", message)
+    return Dataset(outcome.folder)

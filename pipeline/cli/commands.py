@@ -1,0 +1,134 @@
+"""What each command does."""
+
+import argparse
+import re
+from typing import Any
+
+from genobeam import cache, storage
+from genobeam.dataset.stored import StoredDataset
+from genobeam.errors import InputError, ValidationError, counted, quote, sized
+from genobeam.pipeline import driver, job_file, revalidate
+from genobeam.pipeline.cli import describe
+from genobeam.pipeline.cli.terminal import Terminal
+from genobeam.pipeline.config import BuildConfig
+from genobeam.pipeline.planning.planner import Planner
+from genobeam.pipeline.planning.planners import PLANNERS
+from genobeam.pipeline.runners.choice import choose
+from genobeam.pipeline.runners.runner import usable_cores
+
+Arguments = argparse.Namespace
+
+
+def write(arguments: Arguments, terminal: Terminal) -> None:
+    """build, convert and predict."""
+    planner = _planner(arguments.command, arguments, terminal)
+    outcome = driver.run(planner, arguments.beam_flags, terminal)
+    for warning in outcome.manifest.warnings:
+        terminal.notes.warn(warning)
+    terminal.result(*describe.outcome(outcome))
+
+
+def plan(arguments: Arguments, terminal: Terminal) -> None:
+    planner = _planner("build", arguments, terminal)
+    choose(planner.config, arguments.beam_flags)
+    planned = planner.plan()
+    manifest, size, shards = planned.manifest, planned.estimated_bytes(), len(planned.shards)
+    content = {"status": "planned", **describe.facts(manifest)}
+    content |= {"shards": shards, "estimated_bytes": size}
+    lines = [
+        *describe.overview(manifest),
+        describe.storage_line(manifest, shards, f"about {sized(size)}"),
+    ]
+    if (store := planned.source.store) is not None:
+        store.schedule(planner.config.workers or usable_cores())
+        content["scratch_bytes"] = scratch = store.bytes_to_write()
+        lines.append(("Scratch", f"{sized(scratch)} more in {store.root}"))
+    terminal.result(
+        content, f"The inputs are sound. The dataset would be:\n{describe.table(lines)}"
+    )
+
+
+def demo(arguments: Arguments, terminal: Terminal) -> None:
+    from genobeam.simulate import simulate
+
+    folder = storage.join(storage.absolute(arguments.out), "inputs")
+    terminal.say(f"Simulating a genome, labels and tracks in {describe.short(folder)}")
+    files = {storage.join(folder, name): content for name, content in simulate().items()}
+    for path, content in files.items():
+        if storage.exists(path) and storage.read(path) != content:
+            raise InputError(f"{path} is not the demo's file. Move it, or choose another --out.")
+    for path, content in files.items():
+        if not storage.exists(path):
+            storage.write(path, content)
+    arguments.command, arguments.job = "build", storage.join(folder, "job.yaml")
+    write(arguments, terminal)
+
+
+def validate(arguments: Arguments, terminal: Terminal) -> None:
+    dataset = _open(arguments, terminal)
+    manifest = dataset.manifest
+    moved = {
+        name: path for name in BuildConfig.named("input") if (path := getattr(arguments, name))
+    }
+    if moved and not arguments.deep:
+        raise InputError(f"--{next(iter(moved))} has no effect without --deep.")
+    planned = revalidate.plan_again(dataset, moved) if arguments.deep else None
+    records, shards = sum(manifest.splits.values()), len(manifest.shards)
+    terminal.expect("validate", records)
+    problems = revalidate.find_problems(
+        dataset, planned, usable_cores(), lambda done: terminal.advance("validate", done)
+    )
+    if problems:
+        title = (
+            f"{describe.short(dataset.folder)} is not valid: {counted(len(problems), 'problem')}."
+        )
+        raise ValidationError("\n  ".join([title, *problems]))
+    content = {"status": "valid", "out": dataset.folder, "deep": arguments.deep, "shards": shards}
+    text = f"{describe.short(dataset.folder)} is valid: {counted(records, 'record')} in "
+    text += counted(shards, "shard") + ", each re-derived from the inputs" * arguments.deep + "."
+    terminal.result(content | describe.facts(manifest), text)
+
+
+def inspect(arguments: Arguments, terminal: Terminal) -> None:
+    dataset = _open(arguments, terminal)
+    manifest = dataset.manifest
+    if arguments.record is None:
+        content = manifest.model_dump(mode="json", by_alias=True)
+        text = f"{describe.short(dataset.folder)}\n{describe.inspection(manifest)}"
+        terminal.result({"out": dataset.folder, **content}, text)
+        return
+    if not (asked := re.fullmatch(r"(\w+):([0-9]{1,12})", arguments.record)):
+        raise InputError(
+            f"--record takes a split and a number, as train:17, not {quote(arguments.record)}."
+        )
+    numbers, index = dataset.numbers(asked[1]), int(asked[2])
+    if index >= len(numbers):
+        raise InputError(f"{asked[1]} has {counted(len(numbers), 'record')}, numbered from 0.")
+    (found,) = dataset.records(numbers[index : index + 1])
+    terminal.result(*describe.record(found, manifest))
+
+
+def show_cache(arguments: Arguments, terminal: Terminal) -> None:
+    sizes = cache.sizes()
+    if arguments.clear:
+        cache.clear()
+    lines = describe.table([(part, sized(size)) for part, size in sizes.items()])
+    text = f"{'Cleared' if arguments.clear else 'The cache is'} {cache.root()}\n{lines}"
+    terminal.result({"path": cache.root(), "bytes": sizes, "cleared": arguments.clear}, text)
+
+
+def _planner(command: str, arguments: Arguments, terminal: Terminal) -> Planner[Any]:
+    model, planner = PLANNERS[command]
+    job = getattr(arguments, "job", None)
+    options = job_file.read(storage.absolute(job), model) if job else {}
+    options |= {
+        name: value for name, value in vars(arguments).items() if name in model.model_fields
+    }
+    return planner(model(**options), terminal.notes)
+
+
+def _open(arguments: Arguments, terminal: Terminal) -> StoredDataset:
+    dataset = StoredDataset.open(storage.absolute(arguments.dataset))
+    for warning in dataset.manifest.warnings:
+        terminal.notes.warn(warning)
+    return dataset

@@ -1,0 +1,181 @@
+"""A dataset, or a plan for one, in words and as JSON."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from genobeam import storage
+from genobeam.dataset.manifest import Manifest
+from genobeam.errors import counted, sized, some
+from genobeam.pipeline.driver import Outcome
+from genobeam.records.schema import Record, Schema
+from genobeam.windows.leakage import Leak
+
+Lines = list[tuple[str, str]]
+
+_SHOWN_BASES = 60
+
+
+def facts(manifest: Manifest) -> dict[str, Any]:
+    schema = manifest.record_schema
+    return {
+        "fingerprint": manifest.fingerprint,
+        "records": sum(manifest.splits.values()),
+        "splits": manifest.splits,
+        "length": schema.length,
+        "crop": schema.crop,
+        "labelled_span": schema.length and schema.length - 2 * schema.crop,
+        "bin": schema.bin,
+        "bins": _bins(schema),
+        "tracks": len(manifest.tracks),
+        "encoding": schema.encoding,
+        "compression": manifest.compression,
+        "dropped": manifest.dropped,
+        "leakage": [leak.model_dump() for leak in manifest.leakage],
+        "warnings": manifest.warnings,
+    }
+
+
+def overview(manifest: Manifest) -> Lines:
+    schema, total = manifest.record_schema, sum(manifest.splits.values())
+    lines = [("Stored length", f"{schema.length:,} bp" if schema.length else "each record's own")]
+    if schema.length and (schema.crop or schema.bin):
+        span = f"{schema.length - 2 * schema.crop:,} bp"
+        lines.append(
+            ("Labelled span", span + f", after {schema.crop:,} a side" * bool(schema.crop))
+        )
+    if schema.bin:
+        tracks = f", for {counted(len(manifest.tracks), 'track')}" * bool(manifest.tracks)
+        transform = f" ({manifest.transform} transform)" * bool(manifest.transform)
+        lines.append(("Bins", f"{_bins(schema):,} of {schema.bin:,} bp{tracks}{transform}"))
+    shares = [f"{name} {count:,} ({count / total:.1%})" for name, count in manifest.splits.items()]
+    lines.append(("Records", f"{total:,}: {some(shares, 12)}"))
+    for column, classes in manifest.classes.items():
+        lines.append((f"Classes ({column})", some([f"{n} {c}" for n, c in enumerate(classes)], 10)))
+    if manifest.dropped:
+        lines.append(
+            ("Dropped", ", ".join(f"{n:,} ({why})" for why, n in manifest.dropped.items()))
+        )
+    if len(manifest.splits) > 1 and manifest.format:
+        lines += _leakage(manifest.leakage)
+    return lines
+
+
+def storage_line(manifest: Manifest, shards: int, size: str) -> tuple[str, str]:
+    schema = manifest.record_schema
+    encoding = f"{schema.encoding} sequence, " * bool(schema.sequences)
+    compression = "uncompressed" if manifest.compression == "none" else manifest.compression
+    return "Size", f"{size} in {counted(shards, 'shard')} ({encoding}{compression})"
+
+
+def finished(manifest: Manifest) -> Lines:
+    size = sized(sum(shard.size for shard in manifest.shards))
+    return [*overview(manifest), storage_line(manifest, len(manifest.shards), size)]
+
+
+def outcome(result: Outcome) -> tuple[dict[str, Any], str]:
+    manifest, folder = result.manifest, short(result.folder)
+    content = {"status": result.status, "out": result.folder, **facts(manifest)}
+    content |= {"shards": len(manifest.shards), "bytes": sum(s.size for s in manifest.shards)}
+    content["seconds"] = {stage: round(taken, 2) for stage, taken in result.seconds.items()}
+    content["counters"] = result.counters
+    if result.status == "submitted":
+        title = f"Submitted. {folder} is finished once it has a manifest.json."
+        return content, f"{title}\n{table(overview(manifest))}"
+    title = {
+        "built": f"Built and validated {folder} in {result.seconds['total']:.1f} s.",
+        "resumed": f"Resumed and validated {folder} in {result.seconds['total']:.1f} s.",
+        "unchanged": f"{folder} is up to date.",
+    }[result.status]
+    reader = f"dataset.tensorflow({next(iter(manifest.splits))!r}, batch_size=4)"
+    feature = next(iter(manifest.record_schema.features))
+    usage = [
+        "import genobeam",
+        f"dataset = genobeam.open_dataset({folder!r})",
+        f"batch = next(iter({reader}))  # or .torch, .numpy",
+        f"print(batch[{feature!r}].shape)",
+    ]
+    text = [title, table(finished(manifest)), "", "Read it in Python:", ""]
+    return content, "\n".join(text + [f"    {line}" for line in usage])
+
+
+def inspection(manifest: Manifest) -> str:
+    schema = manifest.record_schema
+    features = [
+        (name, f"{feature.type} list, {feature.dtype} {feature.shape or ''}".rstrip())
+        for name, feature in schema.features.items()
+    ]
+    options = [
+        f"{name}={','.join(map(str, value)) if isinstance(value, list) else value}"
+        for name, value in manifest.options.items()
+        if value not in (None, []) and value is not False
+    ]
+    origin = [("Written by", "Basenji or baskerville")]
+    if manifest.format:
+        inputs = [
+            (role, f"{i.path} ({sized(i.size)}, {i.hash})") for role, i in manifest.inputs.items()
+        ]
+        origin = [
+            ("Command", f"genobeam {manifest.command}, format {manifest.format}"),
+            ("Fingerprint", manifest.fingerprint),
+            ("Options", " ".join(options)),
+            *inputs[:12],
+            *[("", f"and {len(inputs) - 12:,} more")] * (len(inputs) > 12),
+            ("Versions", ", ".join(f"{name} {v}" for name, v in manifest.versions.items())),
+        ]
+    parts = [table(finished(manifest)), f"\nFeatures of each {schema.record}", table(features)]
+    return "\n".join([*parts, "\nProvenance", table(origin)])
+
+
+def record(values: Record, manifest: Manifest) -> tuple[dict[str, Any], str]:
+    schema = manifest.record_schema
+    content, lines = {}, []
+    for name, value in values.items():
+        if name in schema.sequences:
+            length = schema.length or int(values["length"])
+            content[name] = letters = schema.codec.letters(value, length).decode()
+            gc, unknown = letters.count("G") + letters.count("C"), letters.count("N")
+            more = "..." * (length > _SHOWN_BASES)
+            shown = f"{letters[:_SHOWN_BASES]}{more} ({length:,} bp, "
+            shown += f"{gc / max(length - unknown, 1):.1%} GC, {unknown:,} unknown)"
+        elif name in schema.features and schema.features[name].is_array:
+            numbers = value.astype(np.float64)
+            content[name] = value.tolist()
+            shown = f"{value.shape}, from {numbers.min():.4g} to {numbers.max():.4g}, "
+            shown += f"mean {numbers.mean():.4g}"
+        else:
+            content[name] = np.asarray(value).tolist()
+            shown = str(value)
+            if name == "label" and not np.ndim(value) and manifest.classes:
+                shown += f" ({next(iter(manifest.classes.values()))[value]})"
+            elif name == "position":
+                shown += f" (POS {value + 1} in the VCF)"
+        lines.append((name, shown))
+    return content, table(lines)
+
+
+def table(lines: Lines) -> str:
+    width = max(len(title) for title, _ in lines)
+    return "\n".join(f"  {title:<{width}}  {text}" for title, text in lines)
+
+
+def short(path: str) -> str:
+    """Relative, where that is below the working directory."""
+    return path if storage.is_remote(path) else path.removeprefix(os.getcwd() + os.sep)
+
+
+def _bins(schema: Schema) -> int | None:
+    return (schema.length - 2 * schema.crop) // schema.bin if schema.length and schema.bin else None
+
+
+def _leakage(leaks: list[Leak]) -> Lines:
+    texts = [
+        f"{leak.split} windows that overlap {leak.other}: {leak.target_target:,} target with "
+        f"target, {leak.target_input:,} target with input, {leak.input_input:,} input with input"
+        for leak in leaks[:12]
+    ]
+    texts += [f"and {len(leaks) - 12} more; see --json"] * (len(leaks) > 12)
+    return [
+        ("Leakage" * (not n), text) for n, text in enumerate(texts or ["no base is in two splits"])
+    ]

@@ -1,0 +1,93 @@
+"""Command-line flags, made from the config models."""
+
+import argparse
+import re
+from collections.abc import Iterator
+from typing import Any, Literal, NoReturn, get_args, get_origin
+
+from genobeam.errors import InputError, suggest
+from genobeam.pipeline.config import GROUPS
+from genobeam.pipeline.options import Options, flag
+
+_FIRST = ("source", "fasta", "model", "out", "preset", "targets", "intervals")
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings, allow_abbrev=False, formatter_class=_Formatter)
+
+    def error(self, message: str) -> NoReturn:
+        near = ""
+        if unknown := re.match(r"unrecognized arguments: (--[\w-]+)", message):
+            message, near = f"There is no flag {unknown[1]}", suggest(unknown[1], self.flags)
+        raise InputError(f"{message[0].upper()}{message[1:]}.{near} See '{self.prog} --help'.")
+
+    @property
+    def flags(self) -> dict[str, argparse.Action]:
+        return self._option_string_actions
+
+
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, max_help_position=30)
+
+
+def described(model: type[Options]) -> Iterator[tuple[str, str, str, str]]:
+    """(group, name, metavar, description) of each option, in the order that people meet them."""
+
+    def place(name: str) -> tuple[int, int]:
+        return GROUPS.index(model.about(name).group), (*_FIRST, name).index(name)
+
+    for name in sorted(model.model_fields, key=place):
+        field, about = model.model_fields[name], model.about(name)
+        text = field.description or ""
+        if choices := _choices(field.annotation):
+            text += f" One of {', '.join(choices)}."
+        if not field.is_required() and about.metavar and field.default not in (None, ()):
+            text += f" Default: {field.default}."
+        yield about.group, name, about.metavar, text
+
+
+def add_options(parser: Parser, model: type[Options]) -> None:
+    """Adds a flag for each option. Flags that are not given are absent from the result."""
+    groups = {}
+    for group, name, metavar, text in described(model):
+        if group not in groups:
+            groups[group] = parser.add_argument_group(group)
+        add = groups[group].add_argument
+        common: dict[str, Any] = {"dest": name, "default": argparse.SUPPRESS}
+        if name == "source":
+            add(name, metavar=metavar, help=text)
+        elif metavar:
+            add(flag(name), metavar=metavar, help=text, **common)
+        else:  # the form that restates the default is there to override a job file
+            shown = {not model.model_fields[name].default: text}
+            for value, spelling in ((True, flag(name)), (False, flag("no_" + name))):
+                help_text = shown.get(value, argparse.SUPPRESS)
+                add(spelling, action="store_const", const=value, help=help_text, **common)
+
+
+def divide(parser: Parser, words: list[str]) -> tuple[list[str], list[str]]:
+    """The words that are genobeam's, and those that are Beam's."""
+    from genobeam.pipeline.runners.choice import takes_value
+
+    own: list[str] = []
+    beam: list[str] = []
+    rest = iter(words)
+    for word in rest:
+        name, equals, _ = word.partition("=")
+        if not word.startswith("--") or name in parser.flags or word == "--":
+            own.append(word)
+        elif (meant := name.replace("_", "-")) in parser.flags:
+            own.append(meant + word[len(name) :])
+        elif takes_value(name, parser.flags) and not equals:
+            beam += [word, next(rest, "")]
+        else:
+            beam.append(word)
+    return own, beam
+
+
+def _choices(annotation: Any) -> list[str]:
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [choice for inner in get_args(annotation) for choice in _choices(inner)]

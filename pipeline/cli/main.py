@@ -1,0 +1,153 @@
+"""The `genobeam` command: its parser, its exit statuses, and how it stops."""
+
+import argparse
+import json
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
+from types import FrameType
+from typing import NoReturn
+
+from genobeam.errors import GenobeamError, InputError, ValidationError, from_os_error
+from genobeam.pipeline.cli import commands, flags
+from genobeam.pipeline.cli.terminal import Terminal
+from genobeam.pipeline.config import BuildConfig
+from genobeam.version import __version__
+
+_ABOUT = """\
+Turns a genome into validated TFRecord training data.
+
+  genobeam demo
+  genobeam build --fasta genome.fa.gz --out dataset"""
+_BEAM = "Beam's own flags, such as --runner and --flink_master, pass through."
+_RESUME = "Run the same command again to resume."
+
+
+class _Signalled(KeyboardInterrupt):
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def run() -> NoReturn:
+    """The entry point."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, _interrupt)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    status = main(sys.argv[1:])
+    with suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(status)  # TensorFlow and gRPC take long to shut down, and after a failure may hang
+
+
+def main(words: Sequence[str]) -> int:
+    terminal, verbose = Terminal(), "--verbose" in words
+    terminal.as_json = "--json" in words
+    try:
+        with nullcontext() if verbose else terminal.libraries_silenced():
+            arguments = _parse(list(words))
+            arguments.handler(arguments, terminal)
+        return 0
+    except SystemExit as stop:  # --help and --version
+        return int(stop.code or 0)
+    except BrokenPipeError:
+        return 128 + signal.SIGPIPE
+    except KeyboardInterrupt as stop:
+        status = 128 + getattr(stop, "number", signal.SIGINT)
+        return _fail(terminal, f"Stopped. {_RESUME}" if terminal.resumable else "Stopped.", status)
+    except Exception as caught:
+        terminal.stop_progress()
+        if verbose:
+            traceback.print_exception(caught)
+        error = from_os_error(caught) if isinstance(caught, OSError) else caught
+        if isinstance(error, MemoryError):
+            error = GenobeamError("Out of memory.")
+        elif not isinstance(error, GenobeamError):
+            summary = f"{type(error).__name__}: {str(error)[-2000:]}"
+            error = GenobeamError(f"Unexpected {summary}\n--verbose shows where it arose.")
+        resumes = terminal.resumable and not isinstance(error, InputError | ValidationError)
+        hint = f"\n{_RESUME}" * (resumes and "again" not in str(error))
+        return _fail(terminal, f"Error: {error}{hint}", error.exit_status)
+
+
+def parsers() -> tuple[flags.Parser, dict[str, flags.Parser]]:
+    """The top parser, and each command's."""
+    top = flags.Parser(prog="genobeam", description=_ABOUT)
+    top.add_argument("--version", action="version", version=f"genobeam {__version__}")
+    chooser = top.add_subparsers(dest="command", metavar="COMMAND", title="commands")
+
+    def add(name: str, handler: Callable[..., None], summary: str, usage: str) -> flags.Parser:
+        parser = chooser.add_parser(
+            name, help=summary, description=summary, prog=f"genobeam {name}"
+        )
+        parser.usage = f"genobeam {name} {usage}"
+        parser.set_defaults(handler=handler, command=name)
+        return parser
+
+    demo = add(
+        "demo", commands.demo, "Simulate a small genome with tracks, and build it.", "[--out DIR]"
+    )
+    demo.add_argument("--out", metavar="DIR", default="genobeam-demo", help="Default: %(default)s.")
+    demo.add_argument("--workers", metavar="N", help="By default, all usable cores.")
+    for name, handler, summary, usage in (
+        ("plan", commands.plan, "Check a build's inputs, and say what it would make.", ""),
+        ("build", commands.write, "Build a dataset and validate it.", " --out DIR"),
+    ):
+        parser = add(name, handler, summary, f"[JOB.yaml] --fasta FASTA{usage} [flags]")
+        parser.add_argument(
+            "job", nargs="?", metavar="JOB.yaml", help="Options; flags override them."
+        )
+        flags.add_options(parser, BuildConfig)
+        parser.epilog = _BEAM
+
+    validate = add(
+        "validate", commands.validate, "Read every record, and check it.", "DIR [--deep]"
+    )
+    validate.add_argument("dataset", metavar="DIR")
+    validate.add_argument(
+        "--deep", action="store_true", help="Re-derive every record from the inputs."
+    )
+    moved = validate.add_argument_group("With --deep, where an input has moved")
+    for name in BuildConfig.named("input"):
+        moved.add_argument(f"--{name}", metavar="PATH")
+    inspect = add("inspect", commands.inspect, "Show schema, counts and provenance.", "DIR [flags]")
+    inspect.add_argument("dataset", metavar="DIR")
+    inspect.add_argument("--record", metavar="SPLIT:N", help="Show one record, as train:17.")
+    cache = add("cache", commands.show_cache, "Show where the cache is, and its size.", "[--clear]")
+    cache.add_argument("--clear", action="store_true", help="Empty it. No dataset needs it.")
+
+    for parser in chooser.choices.values():
+        output = parser.add_argument_group("Output")
+        output.add_argument(
+            "--json", action="store_true", help="Print the result as one JSON object."
+        )
+        output.add_argument("--verbose", action="store_true", help="Show logs and tracebacks.")
+    return top, dict(chooser.choices)
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    top, by_command = parsers()
+    if not words or words[0] not in by_command:
+        top.parse_args(words or ["--help"])
+        top.error("the command comes first")
+    parser = by_command[words[0]]
+    own, beam_flags = flags.divide(parser, words[1:]) if parser.epilog else (words[1:], [])
+    return parser.parse_args(own, argparse.Namespace(beam_flags=beam_flags))
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    raise _Signalled(number)
+
+
+def _fail(terminal: Terminal, message: str, status: int) -> int:
+    terminal.stop_progress()
+    terminal.say_notes()
+    terminal.say(message)
+    if terminal.as_json:
+        error = message.removeprefix("Error: ")
+        print(json.dumps({"status": "failed", "exit_status": status, "error": error}, indent=1))
+    return status

@@ -1,0 +1,127 @@
+"""What the user sees: results on standard output, and all else on standard error."""
+
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from genobeam.jobs.events import Stage
+from genobeam.jobs.plan import Plan
+from genobeam.notes import Notes
+from genobeam.pipeline.driver import Watcher
+
+_TITLES = {"bin": "Binning tracks", "write": "Writing", "validate": "Validating"}
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_LINE_SECONDS = 10
+
+
+class Terminal(Watcher):
+    def __init__(self) -> None:
+        self.as_json = False
+        self.notes = Notes()
+        self.resumable = False
+        self._stream = sys.stderr
+        self._said: set[str] = set()
+        self._totals: dict[str, int] = {}
+        self._done: dict[str, int] = {}
+        self._line_at = 0.0
+        self._bars: Any = None
+        self._bar_ids: dict[str, Any] = {}
+
+    @contextmanager
+    def libraries_silenced(self) -> Iterator[None]:
+        """Discards all that others write to standard error, native code included."""
+        original, kept = self._stream, os.dup(2)
+        with (
+            open(kept, "w", errors="backslashreplace") as self._stream,
+            open(os.devnull, "w") as null,
+        ):
+            os.dup2(null.fileno(), 2)
+            try:
+                yield
+            finally:
+                self.stop_progress()
+                sys.stderr.flush()
+                os.dup2(kept, 2)
+                self._stream = original
+
+    def say(self, text: str) -> None:
+        if self._bars is not None:
+            self._bars.console.print(_inert(text), markup=False, highlight=False, emoji=False)
+        else:
+            print(_inert(text), file=self._stream, flush=True)
+
+    def say_notes(self) -> None:
+        """Each notice and warning that has not been shown yet."""
+        for kind, messages in (("Note", self.notes.notices), ("Warning", self.notes.warnings)):
+            for message in messages:
+                if message not in self._said:
+                    self._said.add(message)
+                    self.say(f"{kind}: {message}")
+
+    def result(self, content: dict[str, Any], text: str) -> None:
+        self.stop_progress()
+        self.say_notes()
+        print(json.dumps(content, indent=1) if self.as_json else _inert(text), flush=True)
+
+    def planned(self, plan: Plan) -> None:
+        self.resumable = True
+        self.say_notes()
+        records, store = sum(plan.manifest.splits.values()), plan.source.store
+        if store is not None and store.tasks:
+            self.expect("bin", sum(map(store.task_size, range(len(store.tasks)))))
+        self.expect("write", records)
+        self.expect("validate", records)
+
+    def expect(self, stage: Stage, total: int) -> None:
+        self._totals[stage] = total
+        if self._stream.isatty() and os.environ.get("TERM") != "dumb":
+            self._bars = self._bars or self._start_bars()
+            self._bar_ids[stage] = self._bars.add_task(_TITLES[stage], total=total, start=False)
+
+    def advance(self, stage: Stage, done: int) -> None:
+        if stage not in self._totals:
+            return
+        total, before = self._totals[stage], self._done.get(stage)
+        self._done[stage] = now = min((before or 0) + done, total)
+        if self._bars is not None:
+            self._bars.start_task(self._bar_ids[stage])
+            self._bars.update(self._bar_ids[stage], completed=now)
+        elif now != before and (now == total or before is None or self._line_is_due()):
+            self._line_at = time.monotonic()
+            self.say(f"{_TITLES[stage]}: {now / total:.0%} ({now:,} of {total:,})")
+
+    def stop_progress(self) -> None:
+        if self._bars is not None:
+            self._bars.stop()
+        self._bars, self._totals, self._done = None, {}, {}
+
+    def _line_is_due(self) -> bool:
+        return time.monotonic() - self._line_at > _LINE_SECONDS
+
+    def _start_bars(self) -> Any:
+        from rich import progress
+        from rich.console import Console
+
+        bars = progress.Progress(
+            progress.TextColumn("{task.description}"),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeRemainingColumn(elapsed_when_finished=True),
+            console=Console(file=self._stream),
+            refresh_per_second=5,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        bars.start()
+        return bars
+
+
+def _inert(text: str) -> str:
+    """Text from users' files cannot steer the terminal."""
+    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)

@@ -1,0 +1,101 @@
+"""Beam's FnApiRunner, with genobeam's worker processes and with its servers on loopback only.
+
+This is the one module that leans on Beam's internals, which is why setup.py pins Beam's minor
+version.
+"""
+
+import threading
+from typing import Any
+
+import apache_beam as beam
+import grpc
+from apache_beam.metrics.metric import MetricsFilter
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.portability import python_urns
+from apache_beam.runners.portability.fn_api_runner import fn_runner, worker_handlers
+
+from genobeam.jobs.job import Ticket
+from genobeam.jobs.plan import Plan
+from genobeam.pipeline.graph import add_job
+from genobeam.pipeline.runners.pool import Pool
+from genobeam.transforms.shards import NEEDS_TENSORFLOW
+
+_POOL_URN = "genobeam:env:pool:v1"
+_this_thread = threading.local()
+
+
+def run(
+    ticket: Ticket, plan: Plan, workers: int, pool: Pool | None, flags: list[str]
+) -> dict[str, int]:
+    """Runs the job to its end: in `pool`, or in threads of this process if there is none."""
+    _this_thread.pool = pool
+    options = PipelineOptions(
+        flags, direct_num_workers=workers, direct_running_mode="multi_threading"
+    )
+    pipeline = beam.Pipeline(_Runner(), options)
+    add_job(pipeline, ticket, plan)
+    return counters(pipeline.runner.run_pipeline(pipeline, options))
+
+
+def counters(result: Any) -> dict[str, int]:
+    totals: dict[str, int] = {}
+    for counter in result.metrics().query(MetricsFilter().with_namespace("genobeam"))["counters"]:
+        name = counter.key.metric.name
+        totals[name] = totals.get(name, 0) + counter.result
+    return totals
+
+
+class _Runner(fn_runner.FnApiRunner):
+    def run_via_runner_api(self, pipeline_proto: Any, options: Any) -> Any:
+        components = pipeline_proto.components
+        for transform in components.transforms.values():
+            if transform.environment_id:
+                with_tensorflow = NEEDS_TENSORFLOW in transform.annotations and _this_thread.pool
+                transform.environment_id = "tensorflow" if with_tensorflow else "plain"
+        for strategy in components.windowing_strategies.values():
+            strategy.environment_id = "plain"
+        (original,) = components.environments
+        for kind in ("plain", "tensorflow"):
+            environment = components.environments[kind]
+            environment.CopyFrom(components.environments[original])
+            if _this_thread.pool:
+                environment.urn, environment.payload = _POOL_URN, kind.encode()
+            else:
+                environment.urn, environment.payload = python_urns.EMBEDDED_PYTHON, b""
+        del components.environments[original]
+        return super().run_via_runner_api(pipeline_proto, options)
+
+
+class _PoolHandler(worker_handlers.GrpcWorkerHandler):
+    def __init__(self, kind: bytes, state: Any, provision_info: Any, server: Any) -> None:
+        super().__init__(state, provision_info, server)
+        self._kind, self._pool = kind.decode(), _this_thread.pool
+
+    def host_from_worker(self) -> str:
+        return "127.0.0.1"
+
+    def start_worker(self) -> None:
+        self._pool.connect(
+            self._kind, self.control_address, self.worker_id, self.control_conn.abort
+        )
+
+    def stop_worker(self) -> None:
+        """The pool stops its processes."""
+
+
+class _LoopbackGrpc:
+    """The grpc module as Beam's worker handlers see it. They ask to listen on every interface."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(grpc, name)
+
+    def server(self, *args: Any, **kwargs: Any) -> Any:
+        server = grpc.server(*args, **kwargs)
+        if getattr(_this_thread, "pool", None):  # other pipelines in this process are left alone
+            listen = server.add_insecure_port
+            server.add_insecure_port = lambda address: listen("127.0.0.1:0")
+        return server
+
+
+worker_handlers.WorkerHandler.register_environment(_POOL_URN, bytes)(_PoolHandler)
+worker_handlers.grpc = _LoopbackGrpc()

@@ -1,0 +1,49 @@
+"""What the driver needs of a runner, and how one is chosen."""
+
+import math
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from genobeam.jobs.events import Stage
+from genobeam.jobs.job import Ticket
+from genobeam.jobs.plan import Plan
+
+Advance = Callable[[Stage, int], None]
+
+
+class Runner(ABC):
+    on_cluster = False
+    """The job can outlive this process, and its workers may have other disks."""
+    workers: int
+    """About how many tasks run at once."""
+    job_is_live = False
+    """A submitted job may still be running."""
+
+    def check_paths(self, inputs: list[str]) -> None:  # noqa: B027
+        """Refuses inputs or an output that the workers could not reach."""
+
+    def warm_up(self) -> None:  # noqa: B027
+        """Starts whatever can start while the job is being planned."""
+
+    @abstractmethod
+    def run(self, ticket: Ticket, plan: Plan, advance: Advance) -> dict[str, int] | None:
+        """Runs the job, and returns Beam's counters; None if it was only submitted."""
+
+    def close(self) -> None:  # noqa: B027
+        """Stops all that this runner started on this machine."""
+
+
+def usable_cores() -> int:
+    """The cores that a scheduler's affinity mask and a container's quota leave this process."""
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):
+            text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files)
+            quota, period = map(int, text.split())
+            cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
+    return cores

@@ -1,0 +1,54 @@
+"""A local worker process: Beam SDK harnesses, one for each line that arrives on standard input."""
+
+import gc
+import json
+import os
+import queue
+import signal
+import sys
+import threading
+import traceback
+from typing import Any
+
+
+def main(kind: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the driver decides what Ctrl-C means
+    requests: queue.SimpleQueue[list[str]] = queue.SimpleQueue()
+    threading.Thread(target=_follow_driver, args=(requests,), daemon=True).start()
+    threading.excepthook = _die
+    gc.disable()  # imports make a million lasting objects, and collecting among them is wasted
+    if kind == "tensorflow":
+        from genobeam.tensorflow_setup import tensorflow
+
+        tensorflow()
+    from apache_beam.runners.worker.sdk_worker import SdkHarness
+
+    import genobeam.transforms.shards  # noqa: F401
+    from genobeam.jobs import events
+
+    gc.freeze()
+    gc.enable()
+    lock = threading.Lock()
+
+    def tell_driver(event: events.Event) -> None:
+        with lock:
+            sys.stdout.buffer.write(b"\x1e" + json.dumps(event).encode() + b"\n")
+            sys.stdout.buffer.flush()
+
+    def serve(address: str, name: str) -> None:
+        SdkHarness(address, worker_id=name).run()
+
+    with events.listening("", tell_driver):
+        while True:
+            threading.Thread(target=serve, args=requests.get(), daemon=True).start()
+
+
+def _follow_driver(requests: queue.SimpleQueue[list[str]]) -> None:
+    for line in sys.stdin:
+        requests.put(json.loads(line))
+    os._exit(0)
+
+
+def _die(failure: Any) -> None:
+    traceback.print_exception(failure.exc_value)
+    os._exit(1)

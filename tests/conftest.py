@@ -1,0 +1,76 @@
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from genobeam.pipeline.cli.main import main
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("GENOBEAM_TEST_EXAMPLES", "60")),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GENOBEAM_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """An empty cache for this test alone."""
+    monkeypatch.setenv("GENOBEAM_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def cli(capfd):
+    """Runs a command in this process. Jobs get one worker, so that they stay in it too."""
+
+    def run(*words):
+        words = [str(word) for word in words]
+        if words[0] in ("demo", "build", "convert", "predict") and "--workers" not in words:
+            words += ["--workers", "1"]
+        capfd.readouterr()
+        status = main(words)
+        return Result(status, *capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory, _private_cache):
+    """The demo dataset, with its inputs in `inputs/`. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("demo") / "demo"
+    assert main(["demo", "--out", str(folder), "--workers", "1"]) == 0
+    return folder
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """Files that other tools wrote; see CONTRIBUTING.md."""
+    if not (folder := os.environ.get("GENOBEAM_REFERENCE_DATA")):
+        pytest.skip("GENOBEAM_REFERENCE_DATA is not set")
+    return Path(folder)
