@@ -3,26 +3,22 @@
 A file written here appears whole or not at all.
 """
 
+import io
 import os
 import posixpath
 import re
 import shutil
 import stat as modes
 import tempfile
-import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, BinaryIO, NamedTuple, TypeVar, cast
+from typing import BinaryIO, NamedTuple, cast
 
+from genobeam import object_store
 from genobeam.errors import InputError
 
-T = TypeVar("T")
-
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+]+)://")
-_EXTRAS = {"gs": "gcp", "s3": "aws"}
-_RETRY_WAITS = (0.5, 2.0, 8.0)
-_READ_AHEAD = 4 << 20
 
 
 class Stat(NamedTuple):
@@ -43,7 +39,7 @@ def absolute(path: str | os.PathLike[str], base: str = "") -> str:
     if not text or "\0" in text:
         raise InputError(f"{text!r} is not a path.")
     if scheme := _SCHEME.match(text):
-        if scheme[1] not in _EXTRAS:
+        if scheme[1] not in object_store.EXTRAS:
             raise InputError(
                 f"{scheme[0]} paths are not supported. Use a local path, gs:// or s3://."
             )
@@ -51,11 +47,13 @@ def absolute(path: str | os.PathLike[str], base: str = "") -> str:
             raise InputError(
                 f"A {scheme[0]} path must not hold credentials. Put them in the environment."
             )
-        return text.rstrip("/")
+        bucket, *names = text[scheme.end() :].split("/")
+        if not bucket:
+            raise InputError(f"A {scheme[0]} path must start with a bucket's name.")
+        return scheme[0] + bucket + posixpath.normpath("/".join(["/.", *names])).rstrip("/")
     text = os.path.expanduser(text)
     if is_remote(base) and not os.path.isabs(text):
-        root, rest = base.split("://", 1)
-        return f"{root}://{posixpath.normpath(join(rest, text))}"
+        return absolute(join(base, text))
     return os.path.abspath(os.path.join(base, text))
 
 
@@ -71,9 +69,8 @@ def stat(path: str) -> Stat | None:
     """Size and change stamp of a regular file; None where there is none."""
     try:
         if is_remote(path):
-            info = _remote(path, lambda fs: fs.info(path))
-            stamp = info.get("ETag") or info.get("generation") or info.get("etag")
-            return Stat(int(info["size"]), str(stamp), 0) if info["type"] == "file" else None
+            about = object_store.stat(path)
+            return Stat(*about, changed=0) if about else None
         found = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
@@ -91,8 +88,7 @@ def listing(folder: str) -> dict[str, int]:
     """The names in a folder, with their sizes. A missing folder is empty."""
     try:
         if is_remote(folder):
-            entries = _remote(folder, lambda fs: fs.ls(folder + "/", detail=True))
-            return {posixpath.basename(e["name"].rstrip("/")): int(e["size"]) for e in entries}
+            return object_store.listing(folder)
         names = os.listdir(folder)
     except (FileNotFoundError, NotADirectoryError):
         return {}
@@ -101,17 +97,13 @@ def listing(folder: str) -> dict[str, int]:
 
 def open_read(path: str) -> BinaryIO:
     if is_remote(path):
-        handle = _remote(path, lambda fs: fs.open(path, "rb", block_size=_READ_AHEAD))
-        return cast(BinaryIO, handle)
+        return io.BufferedReader(object_store.Reader(path))
     return open(path, "rb")
 
 
 def read(path: str, start: int = 0, size: int | None = None) -> bytes:
     if is_remote(path):
-        span = {} if size is None and not start else {"start": start}
-        if size is not None:
-            span["end"] = start + size
-        return b"" if size == 0 else bytes(_remote(path, lambda fs: fs.cat_file(path, **span)))
+        return object_store.read(path, start, size)
     with open(path, "rb") as file:
         file.seek(start)
         return file.read(-1 if size is None else size)
@@ -125,7 +117,8 @@ def local_copy(path: str) -> Iterator[str]:
         return
     with tempfile.TemporaryDirectory(prefix="genobeam-") as folder:
         copy = join(folder, posixpath.basename(path))
-        _remote(path, lambda fs: fs.get_file(path, copy))
+        with open_read(path) as source, open(copy, "wb") as target:
+            shutil.copyfileobj(source, target, 8 << 20)
         yield copy
 
 
@@ -141,7 +134,7 @@ def publish(path: str, drafts: str | None = None) -> Iterator[BinaryIO]:
         with tempfile.NamedTemporaryFile(prefix="genobeam-") as spool:
             yield cast(BinaryIO, spool)
             spool.flush()
-            _upload(spool.name, path)
+            object_store.upload(spool.name, path)
         return
     folder = drafts or parent(path)
     make_folder(folder)
@@ -168,7 +161,7 @@ def write(path: str, content: bytes, drafts: str | None = None) -> None:
 def create(path: str, content: bytes) -> None:
     """Writes a small file, or raises FileExistsError if there is one."""
     if is_remote(path):
-        _remote(path, lambda fs: fs.pipe_file(path, content, mode="create"))
+        object_store.create(path, content)
     else:
         make_folder(parent(path))
         with open(path, "xb") as file:
@@ -178,7 +171,7 @@ def create(path: str, content: bytes) -> None:
 def move(source: str, target: str) -> None:
     """Atomic locally. On an object store, both names exist for a moment."""
     if is_remote(source):
-        _remote(source, lambda fs: fs.cp_file(source, target))
+        object_store.copy(source, target)
         remove(source)
         return
     make_folder(parent(target))
@@ -189,7 +182,7 @@ def move(source: str, target: str) -> None:
 def remove(path: str) -> None:
     with suppress(FileNotFoundError):
         if is_remote(path):
-            _remote(path, lambda fs: fs.rm_file(path))
+            object_store.remove(path)
         else:
             os.remove(path)
             _sync_folder(parent(path))
@@ -198,9 +191,7 @@ def remove(path: str) -> None:
 def remove_tree(path: str) -> None:
     """Removes a file, or a folder and all below it."""
     if is_remote(path):
-        scheme = path.split("://")[0]
-        for name in _remote(path, lambda fs: fs.find(path)):
-            remove(f"{scheme}://{name}")
+        object_store.remove_tree(path)
     elif os.path.isdir(path) and not os.path.islink(path):
         shutil.rmtree(path)
     else:
@@ -220,40 +211,3 @@ def _sync_folder(folder: str) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-
-
-def _upload(source: str, path: str) -> None:
-    def put(fs: Any) -> None:
-        fs.put_file(source, path)
-        if fs.info(path)["size"] != os.path.getsize(source):
-            fs.rm_file(path)
-            raise OSError("the store kept only part of the object")
-
-    _remote(path, put)
-
-
-def _remote(path: str, action: Callable[[Any], T]) -> T:
-    """Runs `action` on the path's file system, retrying what may be a passing fault."""
-    import fsspec
-
-    scheme = path.split("://")[0]
-    try:
-        fs = fsspec.filesystem(scheme, use_listings_cache=False)
-    except ImportError:
-        raise InputError(
-            f"{scheme}:// paths need the '{_EXTRAS[scheme]}' extra. In genobeam's "
-            f"checkout, run: pip install '.[{_EXTRAS[scheme]}]'"
-        ) from None
-    waits = iter(_RETRY_WAITS)
-    while True:
-        try:
-            return action(fs)
-        except (FileNotFoundError, FileExistsError):
-            raise
-        except Exception as error:  # each store's client has its own error types
-            if "PreconditionFailed" in str(error.__cause__):  # how MinIO refuses to overwrite
-                raise FileExistsError(path) from None
-            wait = None if isinstance(error, PermissionError) else next(waits, None)
-            if wait is None:
-                raise OSError(None, f"{type(error).__name__}: {error}", path) from error
-            time.sleep(wait)

@@ -51,19 +51,23 @@ class Lease:
 
     def check(self) -> None:
         number, terms = _current(self.folder)
-        if number != self.number or (terms and terms.owner != self.terms.owner):
+        if number != self.number or terms is None or terms.owner != self.terms.owner:
             raise OutputBusyError("This run lost its lease on the output, so it has stopped.")
 
     def renew(self) -> None:
-        self.check()
-        terms = self.terms.model_copy(update={"expires": time.time() + self.seconds})
-        storage.write(_lease_path(self.folder, self.number), terms.model_dump_json().encode())
+        self._end_at(time.time() + self.seconds)
+
+    def suspend(self) -> None:
+        """Frees the output, but lets a job that starts later go on if no run came between."""
+        self._end_at(0)
 
     def release(self) -> None:
         with suppress(OutputBusyError):
             self.check()
             for number in _numbers(self.folder):
                 storage.remove(_lease_path(self.folder, number))
+            if not storage.is_remote(self.folder):
+                _remove_if_empty(self.folder, storage.parent(self.folder))
 
     @contextmanager
     def kept_alive(self) -> Iterator[None]:
@@ -74,7 +78,7 @@ class Lease:
             while True:
                 with suppress(GenobeamError, OSError):  # a loss is found when work is published
                     _, terms = _current(self.folder)
-                    if terms is None or terms.expires - time.time() < self.seconds * 0.8:
+                    if terms and terms.expires - time.time() < self.seconds * 0.8:
                         self.renew()
                 if done.wait(self.seconds / 10):
                     return
@@ -87,6 +91,11 @@ class Lease:
         finally:
             done.set()
             thread.join()
+
+    def _end_at(self, moment: float) -> None:
+        self.check()
+        terms = self.terms.model_copy(update={"expires": moment})
+        storage.write(_lease_path(self.folder, self.number), terms.model_dump_json().encode())
 
 
 @dataclass

@@ -11,6 +11,16 @@ from genobeam.pipeline.runners.local import LocalRunner
 from genobeam.pipeline.runners.runner import Runner, usable_cores
 
 _LOCAL = ("direct", "fnapi", "switchingdirect", "bundlebaseddirect")
+_STORE_FLAGS = ("--s3_", "--azure_", "--blob_service_", "--hdfs_")
+_S3_VARIABLES = {
+    "--s3_access_key_id": "AWS_ACCESS_KEY_ID",
+    "--s3_secret_access_key": "AWS_SECRET_ACCESS_KEY",
+    "--s3_session_token": "AWS_SESSION_TOKEN",
+    "--s3_endpoint_url": "AWS_ENDPOINT_URL",
+    "--s3_disable_ssl": "AWS_ENDPOINT_URL",
+    "--s3_region_name": "AWS_DEFAULT_REGION",
+    "--s3_verify": "AWS_CA_BUNDLE",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -37,6 +47,13 @@ def takes_value(flag: str, own_flags: Iterable[str] = ()) -> bool:
     if flag not in actions:
         near = suggest(flag, own_flags) or suggest(flag, actions)
         raise InputError(f"Neither genobeam nor Beam has a flag {quote(flag)}.{near}")
+    if flag.startswith(_STORE_FLAGS):  # Beam would also copy it into logs and the job request
+        way_out = (
+            f" Set {_S3_VARIABLES[flag]} here and on the workers." if flag in _S3_VARIABLES else ""
+        )
+        raise InputError(
+            f"{flag} has no effect: genobeam does not use Beam's file systems.{way_out}"
+        )
     return actions[flag].nargs != 0
 
 
@@ -50,10 +67,15 @@ def choose(config: JobOptions, flags: Sequence[str]) -> Runner:
         if unknown:  # its text is not shown, since it may be a secret that lost its flag
             raise InputError("Among Beam's flags there is a value that follows no flag.")
         name = (known.runner or "direct").rpartition(".")[2].lower().removesuffix("runner")
+        if name != "dataflow" and (known.dry_run or known.template_location):
+            raise InputError(
+                "--dry_run and --template_location are for DataflowRunner. "
+                "'genobeam plan' checks a build without running it."
+            )
         if name not in _LOCAL:
             from genobeam.pipeline.runners.cluster import ClusterRunner
 
-            return ClusterRunner(config, name, flags)
+            return ClusterRunner(config, name, flags, known)
         if any(flag.startswith("--direct_num_workers") for flag in flags):
             workers = workers or max(known.direct_num_workers, 0)
         if any(flag.startswith("--direct_running_mode") for flag in flags):

@@ -1,0 +1,155 @@
+"""Submits a job to Dataflow, Flink or another of Beam's runners, and follows it."""
+
+import logging
+import tempfile
+import threading
+from argparse import Namespace
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from typing import Any, Literal
+
+from genobeam import storage
+from genobeam.dataset.lock import Lease
+from genobeam.errors import GenobeamError, InputError, some
+from genobeam.jobs import events, job
+from genobeam.jobs.plan import Plan
+from genobeam.object_store import without_secrets
+from genobeam.pipeline.config import JobOptions
+from genobeam.pipeline.runners import staging
+from genobeam.pipeline.runners.cluster_flags import Cluster
+from genobeam.pipeline.runners.cluster_progress import Progress
+from genobeam.pipeline.runners.runner import Advance, Runner
+
+_POLL_SECONDS = (0.2, 10.0)
+_CANCEL_SECONDS = 20
+_log = logging.getLogger("genobeam")
+
+
+class ClusterRunner(Runner):
+    def __init__(self, config: JobOptions, name: str, flags: list[str], known: Namespace) -> None:
+        self._config, self._flags = config, flags
+        self._cluster = cluster = Cluster(name, known, config.workers)
+        self.on_cluster, self.workers = not cluster.workers_are_here, cluster.workers
+        self.left_as: Literal["submitted", "prepared"] = (
+            "submitted" if cluster.submits else "prepared"
+        )
+        self._paths = [path for path in (config.out, config.scratch) if path]
+        self._template_lease: Lease | None = None
+        if not config.wait and not self.on_cluster:
+            raise InputError("--no-wait needs a cluster: these workers end with the command.")
+
+    def check_paths(self, inputs: list[str]) -> None:
+        self._paths += inputs
+        local = [path for path in dict.fromkeys(self._paths) if not storage.is_remote(path)]
+        if local and self.on_cluster and not self._config.shared_paths:
+            raise InputError(
+                f"A cluster's workers do not see this machine's files: {some(local, 3)}. "
+                "Use gs:// or s3:// paths, or add --shared-paths if every worker has these "
+                "files at the same paths."
+            )
+
+    def run(self, ticket: job.Ticket, plan: Plan, advance: Advance) -> dict[str, int] | None:
+        progress = Progress(ticket.output, plan, advance)
+        result = self._submit(ticket, plan)
+        if self._cluster.is_dry_run:
+            return None
+        self.job_is_live = True
+        if not self._cluster.submits:
+            self._template_lease = job.load(ticket).lease
+        if not (self._cluster.submits and self._config.wait):
+            return None
+        try:
+            self._follow(result, progress)
+        except KeyboardInterrupt:
+            self.job_is_live = False  # should the cancel fail, the job stops for want of its lease
+            wait([_in_background(result.cancel)], _CANCEL_SECONDS)
+            raise
+        return _counters(result)
+
+    def close(self) -> None:
+        if self._template_lease is not None:
+            self._template_lease.suspend()
+
+    def _submit(self, ticket: job.Ticket, plan: Plan) -> Any:
+        import apache_beam as beam
+        from apache_beam.options.pipeline_options import PipelineOptions
+
+        from genobeam.pipeline.graph import add_job
+
+        store, cluster = plan.source.store, self._cluster
+        tasks = max(len(plan.shards), len(store.tasks) if store else 0)
+        with tempfile.TemporaryDirectory(prefix="genobeam-") as folder:
+            flags = cluster.defaults(ticket.fingerprint, tasks)
+            if cluster.has_stock_image:
+                flags += staging.stage(folder, self._paths)
+            try:
+                # The user's flags come last, so that they win.
+                options = PipelineOptions([*flags, *self._flags], save_main_session=False)
+                pipeline = beam.Pipeline(options=options)
+                add_job(pipeline, ticket, plan)
+                return pipeline.run()
+            except Exception as error:
+                raise _failure("The job could not be submitted", error) from None
+
+    def _follow(self, result: Any, progress: Progress) -> None:
+        end, pause = _in_background(result.wait_until_finish), _POLL_SECONDS[0]
+        while not end.done():
+            progress.poll()
+            wait([end], pause)
+            pause = min(pause * 1.1, _POLL_SECONDS[1])
+        error = end.exception()
+        if error is not None and not _has_ended(result):
+            raise _failure("Contact with the job was lost. It may still finish", error)
+        self.job_is_live = False
+        if error is not None:
+            raise _failure("The job failed", error)
+        if end.result() != "DONE":
+            raise GenobeamError(f"The job ended as {end.result()}.")
+        progress.finish()
+
+
+def _in_background(action: Any) -> Future[Any]:
+    """In a thread that cannot keep the process from ending."""
+    future: Future[Any] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(action())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return future
+
+
+def _has_ended(result: Any) -> bool:
+    with suppress(Exception):
+        return result.state in ("DONE", "FAILED", "CANCELLED", "UPDATED", "DRAINED")
+    return False
+
+
+def _counters(result: Any) -> dict[str, int]:
+    from genobeam.pipeline.runners.engine import counters
+
+    try:
+        return counters(result)
+    except Exception as error:  # the dataset is finished, with or without them
+        _log.warning("The runner gave no counters: %s", without_secrets(str(error)))
+        return {}
+
+
+def _failure(what: str, error: BaseException) -> Exception:
+    """A task's own error if the runner's text holds one, else the runner's last words."""
+    text = without_secrets(str(error))
+    if unpacked := events.unpack_failure(text):
+        return unpacked
+    if callable(details := getattr(error, "details", None)):  # gRPC
+        summary = without_secrets(str(details()))
+    elif type(error).__name__ == "FutureTimeoutError":
+        summary = "the job service does not answer. Check --job_endpoint"
+    else:
+        lines = [line for line in text.splitlines() if line.strip() and not line[0].isspace()]
+        summary = " ".join(lines[-2:]) or type(error).__name__
+    failure = GenobeamError(f"{what}: {summary[-600:].rstrip('.')}.")
+    failure.add_note(text)
+    return failure
