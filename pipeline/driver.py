@@ -15,6 +15,7 @@ from genobeam.dataset import layout, lock
 from genobeam.dataset.manifest import Identity, Manifest, read_manifest
 from genobeam.dataset.output import Output, damage
 from genobeam.errors import GenobeamError, InputError, ValidationError, from_os_error, sized
+from genobeam.inputs.files import changes_blamed
 from genobeam.jobs import job, tasks
 from genobeam.jobs.events import Stage
 from genobeam.jobs.plan import Plan
@@ -92,16 +93,15 @@ class _Run:
         output = self._output
         if not storage.is_remote(output.folder) and os.path.isfile(output.folder):
             raise InputError(f"--out {output.folder} is a file. Name a folder.")
-        idle = not storage.listing(output.work())
-        if idle and (found := self._finished()):  # takes no lock, so it may be read-only
+        if not output.has_work() and (found := self._finished()):  # no lock: it may be read-only
             return self._done("unchanged", found)
         with lock.hold(output, self._config.lease_seconds, self._runner.on_cluster) as hold:
             swapped = output.finish_swap()
             if found := self._finished():
-                if not output.receipts():
-                    output.clear_work()
+                output.tidy()
                 return self._done("resumed" if swapped else "unchanged", found)
-            return self._execute(hold)
+            with changes_blamed(self._planner.inputs.values()):
+                return self._execute(hold)
 
     def _finished(self) -> Manifest | None:
         """The dataset in the output, if it is the one asked for. Refuses to replace another."""
@@ -135,12 +135,7 @@ class _Run:
         output, runner = self._output, self._runner
         runner.warm_up()
         plan = self._planner.plan()
-        if (store := plan.source.store) is not None:
-            if runner.on_cluster and self._config.scratch is None:
-                store.root = output.work("tracks")
-            store.schedule(runner.workers)
-        _check_space(plan, output)
-        replacing = job.claim(plan, output, self._config.overwrite)
+        replacing = self._claim(plan)
         resumes = bool(output.receipts())
         ticket = job.stage(plan, output, replacing, hold.lease, self._latest)
         self._watcher.planned(plan)
@@ -162,6 +157,23 @@ class _Run:
             )
         status: Status = "resumed" if resumes else "built"
         return Outcome(status, output.folder, found, self._seconds(), counters)
+
+    def _claim(self, plan: Plan) -> bool:
+        """Takes the output. Only then is it known what is left to do, and how much room is free."""
+        output, runner = self._output, self._runner
+        for file in plan.inputs:
+            file.check_unchanged()
+        replacing = job.claim(plan, output, self._config.overwrite)
+        if (store := plan.source.store) is not None:
+            if runner.on_cluster and self._config.scratch is None:
+                store.root = output.work("tracks")
+            store.schedule(runner.workers)
+        try:
+            _check_space(plan, output)
+        except GenobeamError:
+            output.tidy()
+            raise
+        return replacing
 
     def _finished_whole(self, manifest: Manifest) -> bool:
         sizes = storage.listing(self._output.path(layout.SHARDS))

@@ -2,19 +2,26 @@
 
 Unfinished work lives in `.genobeam/` inside it:
 
-    claim.json   whose work this is, and which names it may write
+    claim.json   whose work this is, and which shards it may write
+    drafts/      files that are still being written
+    jobs/        the plan, for the workers
+    tracks/      binned tracks, where a cluster's workers share no cache
     receipts/    one for each shard that was written whole
     next/        files that wait for the commit; shards too, while an old dataset stands
     swap.json    exists from the moment the commit is decided until it is complete
+
+A run may die between any two steps. So a name is recorded as genobeam's (in the claim, the swap
+or the manifest) before its file appears, and stays recorded until that file is gone.
 """
 
 import hashlib
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import pydantic
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from genobeam import storage
 from genobeam.dataset import layout
@@ -22,21 +29,30 @@ from genobeam.dataset.manifest import FileInfo, Identity, Manifest, ShardInfo, r
 from genobeam.errors import InputError, ValidationError, some
 
 M = TypeVar("M", bound=BaseModel)
+_Name = Annotated[str, Field(pattern=r"^(tfrecords/)?\w[\w.-]*$")]
 
 LOCKS = "lock"
 _CLAIM, _SWAP = "claim.json", "swap.json"
+_WORK = ("drafts", "jobs", "tracks", "receipts", "next", _CLAIM, _SWAP)  # in order of removal
+_MARKS = (layout.MANIFEST, layout.STATISTICS)  # what readers take for a finished dataset
+_REPORT_MARK = b'<meta name="generator" content="genobeam'
 
 
 class _Claim(BaseModel):
     identity: Identity
     plan: str
-    files: list[str]
+    shards: list[_Name]
     replacing: bool
+
+    @property
+    def in_place(self) -> list[str]:
+        """The names that it may write outside the work folder."""
+        return [] if self.replacing else self.shards
 
 
 class _Swap(BaseModel):
-    remove: list[str]
-    move: list[str]
+    remove: list[_Name]
+    move: list[FileInfo]
 
 
 @dataclass(frozen=True)
@@ -54,7 +70,8 @@ class Output:
         return self.work("drafts")
 
     def waiting(self, name: str) -> str:
-        return self.work("next", name)
+        """Where a file waits for the commit, under a name that no glob for shards matches."""
+        return self.work("next", f"{name}.next")
 
     def put(self, path: str, pieces: Iterable[bytes]) -> tuple[int, str]:
         """Publishes a file, and returns its size and SHA-256."""
@@ -85,23 +102,29 @@ class Output:
                 f"{identity.changes_since(earlier.identity)}. Repeat that run's command to "
                 "finish it, or add --overwrite to discard it."
             )
-        claimed = set(earlier.files) if earlier and not earlier.replacing else set()
-        owned = old.file_names() if old else claimed
+        claimed, replacing = earlier.in_place if earlier else [], old is not None
+        owned = _names(old) | set(claimed)
         self._refuse_foreign_files(names, owned)
-        for role, info in identity.inputs.items():
-            if info.path.removeprefix(self.path("")) in owned:
-                raise InputError(
-                    f"The input {role}, {info.path}, would be replaced. Copy it first."
-                )
-        replacing = old is not None
+        self._refuse_to_replace_inputs(identity, owned)
         if not (earlier and (earlier.plan, earlier.replacing) == (plan, replacing)):
-            for name in () if replacing else claimed:
-                storage.remove(self.path(name))
+            self._remove(sorted(owned - _names(old)))
             self.clear_work()
         storage.remove_tree(self.drafts)
-        claim = _Claim(identity=identity, plan=plan, files=sorted(names), replacing=replacing)
-        self._write(_CLAIM, claim)
+        shards = sorted(name for name in names if name.startswith(f"{layout.SHARDS}/"))
+        self._write(
+            _CLAIM, _Claim(identity=identity, plan=plan, shards=shards, replacing=replacing)
+        )
         return replacing
+
+    def has_work(self) -> bool:
+        """Whether a run is here, or has left something."""
+        return not storage.listing(self.work()).keys().isdisjoint((*_WORK, LOCKS))
+
+    def tidy(self) -> None:
+        """Clears the work folder, unless a run has shards to come back to."""
+        claim = self._read(_CLAIM, _Claim)
+        if not (claim and (self.receipts() or self._shards().intersection(claim.in_place))):
+            self.clear_work()
 
     def receipts(self) -> set[str]:
         """The shards that have a receipt."""
@@ -119,47 +142,87 @@ class Output:
 
     def commit(self, manifest: Manifest, waiting: list[str]) -> None:
         """Swaps the waiting files in, with statistics.json and then the manifest last."""
-        self.stage(layout.MANIFEST, [manifest.dump()])
-        old = read_manifest(self.folder)
-        marks = [layout.MANIFEST, layout.STATISTICS]
-        kept = manifest.file_names() - {layout.REPORT}
-        stale = sorted(old.file_names() - kept) if old else []
-        moves = [name for name in waiting if name not in marks] + marks[::-1]
-        self._write(_SWAP, _Swap(remove=marks + stale, move=moves))
-        self.finish_swap()
+        old, claim = read_manifest(self.folder), self._read(_CLAIM, _Claim)
+        self._refuse_foreign_files(
+            _names(manifest), _names(old).union(claim.in_place if claim else ())
+        )
+        infos = {info.file: info for info in (*manifest.shards, *manifest.files)}
+        infos[layout.MANIFEST] = self.stage(layout.MANIFEST, [manifest.dump()])
+        moves = [*(name for name in waiting if name not in _MARKS), *reversed(_MARKS)]
+        stale = sorted(_names(old) - _names(manifest)) + [layout.REPORT] * self._has_report()
+        self._write(_SWAP, _Swap(remove=[*_MARKS, *stale], move=[infos[name] for name in moves]))
+        if not self.finish_swap():
+            raise ValidationError(
+                f"Files in {self.work()} were changed during the run. Run the command again."
+            )
 
     def finish_swap(self) -> bool:
-        """Completes a commit, from wherever it stopped. Returns whether there was one."""
+        """Completes a commit, from wherever it stopped. Returns whether one was completed."""
         if (swap := self._read(_SWAP, _Swap)) is None:
             return False
-        waiting = [name for name in swap.move if storage.exists(self.waiting(name))]
-        for name in swap.remove:
-            if name in waiting or name not in swap.move:
-                storage.remove(self.path(name))
-        for name in swap.move:
-            if name in waiting:
-                storage.move(self.waiting(name), self.path(name))
-            elif not storage.exists(self.path(name)):
-                storage.remove(self.work(_SWAP))
-                raise ValidationError(f"{self.waiting(name)} has been removed. Build again.")
+        if not self._is_moved(swap.move[-1]):
+            left = [info for info in swap.move if not self._is_moved(info)]
+            if any(damage(self.waiting(info.file), info, thorough=False) for info in left):
+                self._give_up(swap)
+                return False
+            moved = {info.file for info in swap.move} - {info.file for info in left}
+            self._remove(name for name in swap.remove if name not in moved)
+            for info in left:
+                storage.move(self.waiting(info.file), self.path(info.file))
         self.clear_work()
         return True
 
     def clear_work(self) -> None:
         """Removes all unfinished work but the lock."""
-        for name in sorted(storage.listing(self.work()), key=lambda name: name == _SWAP):
-            if name != LOCKS:
+        present = storage.listing(self.work())
+        for name in _WORK:
+            if name in present:
                 storage.remove_tree(self.work(name))
 
+    def _is_moved(self, info: FileInfo) -> bool:
+        """Goes by checksum, since the old dataset may have a file of the same name and size."""
+        return not storage.exists(self.waiting(info.file)) and not damage(
+            self.path(info.file), info
+        )
+
+    def _give_up(self, swap: _Swap) -> None:
+        """Drops a commit whose files are lost, with the mixture of old and new that it made."""
+        if not storage.exists(self.path(layout.MANIFEST)):
+            self._remove([*swap.remove, *(info.file for info in swap.move)])
+        storage.remove(self.work(_SWAP))
+
+    def _remove(self, names: Iterable[str]) -> None:
+        for name in names:
+            storage.remove(self.path(name))
+
+    def _shards(self) -> set[str]:
+        names = storage.listing(self.path(layout.SHARDS))
+        return {f"{layout.SHARDS}/{name}" for name in names if name.endswith(".tfr")}
+
+    def _has_report(self) -> bool:
+        """No manifest lists a report, so only its content tells that genobeam wrote it."""
+        path = self.path(layout.REPORT)
+        return storage.exists(path) and _REPORT_MARK in storage.read(path, 0, 4096)
+
     def _refuse_foreign_files(self, names: set[str], owned: set[str]) -> None:
-        shards = {f"{layout.SHARDS}/{name}" for name in storage.listing(self.path(layout.SHARDS))}
-        in_the_way = set(storage.listing(self.folder)) & names
-        in_the_way |= {name for name in shards if name.endswith(".tfr")}
+        in_the_way = self._shards() | names.intersection(storage.listing(self.folder))
+        in_the_way |= {layout.SHARDS} if storage.exists(self.path(layout.SHARDS)) else set()
         if foreign := sorted(in_the_way - owned):
             raise InputError(
                 f"{self.folder} holds files that genobeam did not write, and will not replace: "
                 f"{some(foreign)}. Move them, or choose another --out."
             )
+
+    def _refuse_to_replace_inputs(self, identity: Identity, owned: set[str]) -> None:
+        def real(path: str) -> str:
+            return path if storage.is_remote(path) else os.path.realpath(path)
+
+        inside = storage.join(real(self.folder), "")
+        for role, info in identity.inputs.items():
+            if real(info.path).removeprefix(inside) in owned:
+                raise InputError(
+                    f"The input {role}, {info.path}, would be replaced. Copy it first."
+                )
 
     def _read(self, name: str, model: type[M]) -> M | None:
         try:
@@ -189,6 +252,10 @@ def damage(path: str, info: FileInfo, thorough: bool = True) -> str | None:
     if thorough and info.sha256 is not None and sha256_of(path) != info.sha256:
         return "fails its checksum"
     return None
+
+
+def _names(manifest: Manifest | None) -> set[str]:
+    return manifest.file_names() - {layout.REPORT} if manifest else set()
 
 
 def _receipt_name(shard_file: str) -> str:

@@ -1,8 +1,10 @@
 """Identifies input files by content, and notices when one changes."""
 
 import os
+import re
 import time
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import xxhash
@@ -12,6 +14,7 @@ from genobeam.errors import GenobeamError, InputError
 
 _SMALL = 32 << 20
 _END = 1 << 20
+_DIGEST = re.compile(rb"(ends-)?xxh128:[0-9a-f]{32}")
 _SETTLED_SECONDS = 2  # a file changed more lately may change again within one clock tick
 
 
@@ -34,17 +37,35 @@ class InputFile:
 
     def check_unchanged(self) -> None:
         now = storage.stat(self.path)
-        if now and now.size == self.size:
-            if now.stamp == self.stamp:
-                return
-            if self.is_hashed_whole and identify(self.path).digest == self.digest:
-                return
-            if not self.is_hashed_whole and now.stamp.split(":")[0] == self.modified:
-                return
-        raise GenobeamError(
-            f"{self.path} {'changed' if now else 'disappeared'} while the job was running. "
-            "Once it is stable, run the command again, with --overwrite if its content is new."
-        )
+        if now is None or now.size != self.size or not self._is_same(now.stamp):
+            raise GenobeamError(
+                f"{self.path} {'changed' if now else 'disappeared'} while the job was running. "
+                "Once it is stable, run the command again, with --overwrite if its content is new."
+            )
+
+    def _is_same(self, stamp: str) -> bool:
+        """Another stamp may mean only a new link or mode, or another machine's copy."""
+        if stamp == self.stamp:
+            return True
+        same_inode = stamp.split(":")[-1] == self.stamp.split(":")[-1]
+        if stamp.split(":")[0] != self.modified and (same_inode or not self.is_hashed_whole):
+            return False  # no hash shows an edit that was undone, or one between the two ends
+        try:
+            return identify(self.path, not self.is_hashed_whole).digest == self.digest
+        except InputError:
+            return False
+
+
+@contextmanager
+def changes_blamed(files: Iterable[InputFile]) -> Iterator[None]:
+    """Where the block fails and an input has changed, reports the change, and not its effect."""
+    try:
+        yield
+    except Exception:
+        with suppress(OSError):
+            for file in files:
+                file.check_unchanged()
+        raise
 
 
 def identify(path: str, ends_suffice: bool = False) -> InputFile:
@@ -62,7 +83,8 @@ def identify(path: str, ends_suffice: bool = False) -> InputFile:
         real = path if storage.is_remote(path) else os.path.realpath(path)
         memo = cache.path("hashes", cache.key(real, found.size, found.stamp, ends_only))
         with suppress(OSError):
-            return InputFile(path, found.size, storage.read(memo).decode(), found.stamp)
+            if _DIGEST.fullmatch(remembered := storage.read(memo)):
+                return InputFile(path, found.size, remembered.decode(), found.stamp)
         settled = time.time() - found.changed > _SETTLED_SECONDS
         digest = _hash_ends(path, found.size) if ends_only else _hash(path)
         if (storage.stat(path) or (None,))[:2] != found[:2]:

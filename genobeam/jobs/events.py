@@ -15,6 +15,7 @@ Event: TypeAlias = dict[str, Any]
 """`stage` with `done`, a count of further units; or `failure`, text for `unpack_failure`."""
 
 _listeners: dict[str, Callable[[Event], None]] = {}
+_UNEXPECTED = "Unexpected"
 _FAILURE = re.compile(r"genobeam-failure:(\w+):([A-Za-z0-9+/=]*):")
 
 
@@ -28,7 +29,8 @@ def listening(folder: str, listener: Callable[[Event], None]) -> Iterator[None]:
     try:
         yield
     finally:
-        del _listeners[folder]
+        if _listeners.get(folder) is listener:
+            del _listeners[folder]
 
 
 def emit(folder: str, event: Event) -> None:
@@ -42,10 +44,11 @@ def pack_failure(error: Exception) -> str:
         error = errors.from_os_error(error)
     elif isinstance(error, MemoryError):
         error = GenobeamError("A worker ran out of memory. Try fewer --workers.")
-    known = isinstance(error, GenobeamError)
-    text = str(error) if known else "".join(traceback.format_exception(error))
-    encoded = base64.b64encode(text.encode(errors="replace")).decode()
-    return f"{error}\ngenobeam-failure:{type(error).__name__}:{encoded}:"
+    own = (kind.__name__ for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+    name = next(own, _UNEXPECTED)
+    text = "".join(traceback.format_exception(error)) if name == _UNEXPECTED else str(error)
+    encoded = base64.b64encode(text.encode(errors="backslashreplace")).decode()
+    return f"{error}\ngenobeam-failure:{name}:{encoded}:"
 
 
 def unpack_failure(text: str) -> Exception | None:

@@ -76,9 +76,11 @@ def claim(plan: Plan, output: Output, overwrite: bool) -> bool:
     """Takes the output for this plan. Returns whether it replaces a finished dataset."""
     manifest = plan.manifest
     names = {shard.file for shard in plan.shards} | {*plan.side_files, *plan.source.later_files}
-    names |= {layout.MANIFEST, layout.STATISTICS, layout.REPORT}
+    names |= {layout.MANIFEST, layout.STATISTICS}
     cuts = [(shard.file, shard.count) for shard in plan.shards]
-    key = cache.key(manifest.fingerprint, manifest.versions, cuts)
+    # An edit that spares both ends of a large track leaves the fingerprint as it was.
+    edits = [file.modified for file in plan.inputs if not file.is_hashed_whole]
+    key = cache.key(manifest.fingerprint, manifest.versions, cuts, edits)
     return output.claim(manifest, key, names, overwrite)
 
 

@@ -12,8 +12,10 @@ import grpc
 from apache_beam.metrics.metric import MetricsFilter
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability import python_urns
+from apache_beam.portability.api import beam_fn_api_pb2
 from apache_beam.runners.portability.fn_api_runner import fn_runner, worker_handlers
 
+from genobeam.errors import GenobeamError
 from genobeam.jobs.job import Ticket
 from genobeam.jobs.plan import Plan
 from genobeam.pipeline.graph import add_job
@@ -66,6 +68,32 @@ class _Runner(fn_runner.FnApiRunner):
         return super().run_via_runner_api(pipeline_proto, options)
 
 
+class _ThreadHandler(worker_handlers.EmbeddedWorkerHandler):
+    """A worker in this process. Where a job fails, Beam would leave its other bundles running."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._busy, self._stopped = threading.Lock(), False
+
+    def push(self, request: Any) -> Any:
+        if not request.HasField("process_bundle"):
+            return super().push(request)
+        with self._busy:
+            if self._stopped:
+                raise GenobeamError("The job was stopped.")
+            return super().push(request)
+
+    def stop_worker(self) -> None:
+        with self._busy:
+            self._stopped = True
+        super().stop_worker()
+
+
+def _embedded_handler(*args: Any) -> Any:
+    is_ours = hasattr(_this_thread, "pool")  # other pipelines in this process are left alone
+    return (_ThreadHandler if is_ours else worker_handlers.EmbeddedWorkerHandler)(*args)
+
+
 class _PoolHandler(worker_handlers.GrpcWorkerHandler):
     def __init__(self, kind: bytes, state: Any, provision_info: Any, server: Any) -> None:
         super().__init__(state, provision_info, server)
@@ -75,9 +103,21 @@ class _PoolHandler(worker_handlers.GrpcWorkerHandler):
         return "127.0.0.1"
 
     def start_worker(self) -> None:
-        self._pool.connect(
-            self._kind, self.control_address, self.worker_id, self.control_conn.abort
-        )
+        self._pool.connect(self._kind, self.control_address, self.worker_id, self._abort)
+
+    def _abort(self, error: Exception) -> None:
+        """Fails every request, later ones too: Beam would wait for ever for their answers."""
+        connection, push = self.control_conn, self.control_conn.push
+        failure = beam_fn_api_pb2.InstructionResponse(error=str(error))
+
+        def refuse(request: Any) -> Any:
+            if (future := push(request)) is not None:
+                future.set(failure)
+            return future
+
+        connection.push = refuse
+        for future in list(connection._futures_by_id.values()):
+            future.set(failure)
 
     def stop_worker(self) -> None:
         """The pool stops its processes."""
@@ -98,4 +138,7 @@ class _LoopbackGrpc:
 
 
 worker_handlers.WorkerHandler.register_environment(_POOL_URN, bytes)(_PoolHandler)
+worker_handlers.WorkerHandler.register_environment(python_urns.EMBEDDED_PYTHON, None)(
+    _embedded_handler
+)
 worker_handlers.grpc = _LoopbackGrpc()

@@ -2,6 +2,7 @@
 
 import queue
 import threading
+from contextlib import suppress
 
 from genobeam.errors import GenobeamError
 from genobeam.jobs import events
@@ -11,6 +12,7 @@ from genobeam.pipeline.runners.pool import Pool
 from genobeam.pipeline.runners.runner import Advance, Runner
 
 _STOP_SECONDS = 3
+_POLL_SECONDS = 0.2
 
 
 class LocalRunner(Runner):
@@ -27,32 +29,36 @@ class LocalRunner(Runner):
             self._pool.warm_up(self.workers)
 
     def run(self, ticket: Ticket, plan: Plan, advance: Advance) -> dict[str, int]:
-        from genobeam.pipeline.runners import engine
-
-        tasks = max(len(plan.shards), len(plan.source.store.tasks) if plan.source.store else 0)
-
-        def work() -> None:
-            try:
-                counters = engine.run(
-                    ticket, plan, min(self.workers, tasks), self._pool, self._flags
-                )
-                self._events.put({"counters": counters})
-            except BaseException as error:
-                self._events.put({"error": error})
-
-        thread = threading.Thread(target=work, name="genobeam-engine", daemon=True)
-        with events.listening(ticket.output.folder, self._hear):
+        thread = threading.Thread(
+            target=self._work, args=(ticket, plan), name="genobeam-engine", daemon=True
+        )
+        try:
             thread.start()
-            try:
-                return self._watch(advance)
-            finally:
-                self.close()
-                thread.join(_STOP_SECONDS)
+            return self._watch(advance)
+        finally:
+            self.close()
+            # The output's lock must outlast every task. A pool's tasks have died with it.
+            if thread.is_alive():
+                thread.join(_STOP_SECONDS if self._pool else None)
 
     def close(self) -> None:
         self._stopping = True
         if self._pool is not None:
             self._pool.close()
+
+    def _work(self, ticket: Ticket, plan: Plan) -> None:
+        """Imports Beam too, which in the main thread Ctrl-C could leave half imported."""
+        tasks = max(len(plan.shards), len(plan.source.store.tasks) if plan.source.store else 0)
+        try:
+            with events.listening(ticket.output.folder, self._hear):
+                from genobeam.pipeline.runners import engine
+
+                workers = min(self.workers, tasks)
+                if not self._stopping:
+                    counters = engine.run(ticket, plan, workers, self._pool, self._flags)
+                    self._events.put({"counters": counters})
+        except BaseException as error:
+            self._events.put({"error": error})
 
     def _hear(self, event: events.Event) -> None:
         if self._stopping and "failure" not in event:
@@ -61,12 +67,20 @@ class LocalRunner(Runner):
 
     def _watch(self, advance: Advance) -> dict[str, int]:
         while True:
-            match self._events.get():
+            match self._next_event():
                 case {"stage": stage, "done": done}:
                     advance(stage, done)
                 case {"counters": counters}:
                     return dict(counters)
                 case {"failure": text}:
                     raise events.unpack_failure(text) or RuntimeError(text)
-                case {"error": error}:
-                    raise events.unpack_failure(str(error)) or error
+                case {"death": error}:
+                    raise error
+                case {"error": error}:  # a broken connection can be heard of before its cause
+                    cause = events.unpack_failure(str(error))
+                    raise cause or (self._pool and self._pool.death()) or error
+
+    def _next_event(self) -> events.Event:
+        while True:  # a signal that another thread receives does not end an endless wait
+            with suppress(queue.Empty):
+                return self._events.get(timeout=_POLL_SECONDS)

@@ -7,6 +7,7 @@ threads that share one. That process imports TensorFlow while the others write.
 
 import json
 import os
+import queue
 import signal
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from genobeam.errors import GenobeamError
 from genobeam.jobs.events import Event
 
 _THREADS_A_TENSORFLOW = 8
+_DEATH_SECONDS = 1
 _BOOT = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[2]); "
     "from genobeam.pipeline.runners.worker import main; main(sys.argv[1])"
@@ -31,6 +33,7 @@ class Pool:
         self._processes: dict[tuple[str, int], subprocess.Popen[bytes]] = {}
         self._connected: Counter[str] = Counter()
         self._aborts: list[Callable[[Exception], None]] = []
+        self._deaths: queue.SimpleQueue[GenobeamError] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._closed = False
 
@@ -52,8 +55,14 @@ class Pool:
             self._connected[kind] += 1
             self._aborts.append(abort)
             assert process.stdin is not None
-            with suppress(BrokenPipeError):  # its watcher reports the death
+            with suppress(BrokenPipeError, ValueError):  # its watcher reports the death
                 process.stdin.write(json.dumps([address, name]).encode() + b"\n")
+
+    def death(self) -> GenobeamError | None:
+        """How a worker died, if one has or does so within a moment."""
+        with suppress(queue.Empty):
+            return self._deaths.get(timeout=_DEATH_SECONDS)
+        return None
 
     def close(self) -> None:
         with self._lock:
@@ -97,7 +106,9 @@ class Pool:
         process.stdout.close()
         status = process.wait()
         if not self._closed:
-            self._listener({"error": _death(process.pid, status, list(last_words))})
+            error = _death(process.pid, status, list(last_words))
+            self._deaths.put(error)
+            self._listener({"death": error})
 
 
 def _death(pid: int, status: int, last_words: list[str]) -> GenobeamError:
