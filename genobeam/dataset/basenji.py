@@ -3,9 +3,9 @@
 import json
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import pairwise
 
-import pydantic
-from pydantic import BaseModel, NonNegativeInt, PositiveInt
+from pydantic import BaseModel, PositiveInt
 
 from genobeam import storage
 from genobeam.dataset import coordinates, layout
@@ -29,29 +29,29 @@ class _Statistics(BaseModel, extra="allow"):
     num_targets: PositiveInt
     pool_width: PositiveInt
     seq_1hot: bool = False
-    crop_bp: NonNegativeInt = 0
+
+    @property
+    def counts(self) -> dict[str, object]:
+        extra = (self.model_extra or {}).items()
+        return {key.removesuffix("_seqs"): n for key, n in extra if key.endswith("_seqs")}
 
 
 def describe(folder: str) -> Manifest:
     """A manifest with the true counts. Its warnings say what the dataset states wrongly."""
-    path, notes = storage.join(folder, layout.STATISTICS), Notes()
-    try:
-        stated = _Statistics.model_validate(json.loads(storage.read(path)))
-    except (ValueError, pydantic.ValidationError):
-        raise InputError(
-            f"{folder} is not a finished dataset: it has no {layout.MANIFEST}, and "
-            f"{layout.STATISTICS} does not describe a Basenji dataset with targets."
-        ) from None
-    files, spans = _shard_files(folder, notes), coordinates.read_spans(folder)
+    stated, notes = _statistics(folder), Notes()
+    files = _shard_files(folder, notes)
     first = storage.join(folder, next(iter(files.values()))[0].file)
-    compression = tfrecord.sniff(first)
-    listed = {split: len(rows["start"]) for split, rows in spans.items()} if spans else None
-    shards = list(_counted(folder, files, listed, compression))
+    compression, sizes = tfrecord.sniff(first), _feature_sizes(first)
+    if {"chrom", "strand"} & sizes.keys():  # only genobeam stores coordinates
+        raise lost_manifest(folder)
+    schema = _schema(first, sizes, stated, notes)
+    shards = list(_counted(folder, files, stated.counts, compression))
     splits = {split: sum(s.records for s in shards if s.split == split) for split in files}
-    for key, claimed in (stated.model_extra or {}).items():
-        if key.endswith("_seqs") and claimed != (count := splits.get(key[:-5], 0)):
-            notes.warn(f"{layout.STATISTICS} gives {key} as {claimed}, but there are {count:,}.")
-    schema = _schema(first, compression, stated, notes)
+    for split, claimed in stated.counts.items():
+        if claimed != (count := splits.get(split, 0)):
+            notes.warn(
+                f"{layout.STATISTICS} gives {split}_seqs as {claimed}, but there are {count:,}."
+            )
     return Manifest(
         format=0,
         command=COMMAND,
@@ -67,6 +67,24 @@ def describe(folder: str) -> Manifest:
     )
 
 
+def lost_manifest(folder: str) -> ValidationError:
+    return ValidationError(
+        f"{storage.join(folder, layout.MANIFEST)} is missing. genobeam wrote this dataset, and "
+        "without that file cannot tell whether it is whole. Restore it, or build again."
+    )
+
+
+def _statistics(folder: str) -> _Statistics:
+    content = storage.read(storage.join(folder, layout.STATISTICS))
+    try:
+        return _Statistics.model_validate(json.loads(content))
+    except ValueError:
+        raise InputError(
+            f"{folder} is not a finished dataset: it has no {layout.MANIFEST}, and "
+            f"{layout.STATISTICS} does not describe a Basenji dataset with targets."
+        ) from None
+
+
 def _shard_files(folder: str, notes: Notes) -> dict[str, list[ShardInfo]]:
     numbered: dict[str, list[tuple[int, ShardInfo]]] = {}
     for name, size in storage.listing(storage.join(folder, layout.SHARDS)).items():
@@ -77,6 +95,12 @@ def _shard_files(folder: str, notes: Notes) -> dict[str, list[ShardInfo]]:
     files = {}
     for split in sorted(numbered, key=split_order):
         numbers, shards = zip(*sorted(numbered[split], key=lambda pair: pair[0]), strict=True)
+        for before, after in pairwise(range(len(shards))):
+            if numbers[before] == numbers[after]:
+                raise InputError(
+                    f"{folder}: {shards[before].file} and {shards[after].file} have the same "
+                    "number. Give each species a dataset folder of its own."
+                )
         if missing := sorted(set(range(len(numbers))).difference(numbers)):
             path = storage.join(folder, layout.shard_file(split, missing[0]))
             raise ValidationError(f"{path} is missing.")
@@ -92,47 +116,59 @@ def _shard_files(folder: str, notes: Notes) -> dict[str, list[ShardInfo]]:
 def _counted(
     folder: str,
     files: dict[str, list[ShardInfo]],
-    listed: dict[str, int] | None,
+    claimed: dict[str, object],
     compression: Compression,
 ) -> Iterator[ShardInfo]:
-    """Shards with their counts. Reading them all would take long, and is seldom needed.
-
-    Basenji fills every shard of a split but the last alike. So one shard's count and the rows of
-    sequences.bed give all the others, and a reader finds out if one is untrue.
-    """
-    for split in (listed or {}).keys() - files.keys():
+    """Shards with their counts, which must agree with sequences.bed where there is one."""
+    spans = coordinates.read_spans(folder)
+    for split in sorted((spans or {}).keys() - files.keys()):
         raise ValidationError(f"{storage.join(folder, layout.shard_file(split, 0))} is missing.")
     for split, shards in files.items():
         paths = [storage.join(folder, shard.file) for shard in shards]
-        counts = [_count(paths[0], compression)] * len(shards)
-        if listed is None:
-            counts[-1] = _count(paths[-1], compression)
-        elif len(shards) > 1:
-            counts[-1] = listed.get(split, 0) - sum(counts[:-1])
-        if not 0 < counts[-1] <= counts[0]:
-            counts = [_count(path, compression) for path in paths]
-        if listed is not None and sum(counts) != listed.get(split, 0):
+        rows = len(spans[split]["start"]) if spans and split in spans else 0
+        counts = _counts(paths, compression, claimed.get(split) if spans is None else rows)
+        if spans is not None and sum(counts) != rows:
             suspect = next(
                 (p for p, n in zip(paths, counts, strict=True) if n < max(counts)), paths[-1]
             )
+            hint = f" {suspect} may be short, or the shard after it missing." * (sum(counts) < rows)
             raise ValidationError(
-                f"{split} has {sum(counts):,} records, but {listed.get(split, 0):,} rows in "
-                f"{layout.SEQUENCES}. {suspect} may be short, or the shard after it missing."
+                f"{folder}: {split} has {sum(counts):,} records, but {rows:,} rows in "
+                f"{layout.SEQUENCES}.{hint}"
             )
         for shard, count in zip(shards, counts, strict=True):
             yield shard.model_copy(update={"records": count})
+
+
+def _counts(paths: list[str], compression: Compression, expected: object) -> list[int]:
+    """The records of each shard of a split. Reading them all would take long.
+
+    Basenji fills every shard but the last alike. So where the first and the last account for the
+    expected total, the others are not read now; a reader finds out if one of them differs.
+    """
+    known = {path: _count(path, compression) for path in dict.fromkeys([paths[0], paths[-1]])}
+    counts = [known.get(path, known[paths[0]]) for path in paths]
+    if sum(counts) == expected:
+        return counts
+    return [known[path] if path in known else _count(path, compression) for path in paths]
 
 
 def _count(path: str, compression: Compression | None) -> int:
     return sum(1 for _ in tfrecord.read(path, compression))
 
 
-def _schema(path: str, compression: Compression, stated: _Statistics, notes: Notes) -> Schema:
+def _feature_sizes(path: str) -> dict[str, int]:
+    """The bytes of each feature of a shard's first record."""
+    with closing(tfrecord.read(path)) as records:
+        if (data := next(records, None)) is None:
+            raise ValidationError(f"{path} has no records.")
     try:
-        with closing(tfrecord.read(path, compression)) as records:
-            sizes = {n: sum(map(len, v)) for n, v in example.values(next(records, b"")).items()}
+        return {name: sum(map(len, parts)) for name, parts in example.values(data).items()}
     except ValueError as error:
         raise ValidationError(f"{path}, record 0: {error}.") from None
+
+
+def _schema(path: str, sizes: dict[str, int], stated: _Statistics, notes: Notes) -> Schema:
     length, bins = stated.seq_length, stated.target_length
     encoding = "index" if sizes.get("sequence") == length else "uint8"
     if stated.seq_1hot != (encoding == "index"):
@@ -145,9 +181,10 @@ def _schema(path: str, compression: Compression, stated: _Statistics, notes: Not
         features["umap"] = Feature.array("bool", bins)
     for name, feature in features.items():
         if sizes.get(name) != feature.size:
+            hint = " A track may have failed when it was built." * (name == "target")
             raise ValidationError(
                 f"{path}: {name} has {sizes.get(name, 0):,} bytes, but {layout.STATISTICS} calls "
-                f"for {feature.dtype} {feature.shape}. A track may have failed when it was built."
+                f"for {feature.dtype} {feature.shape}.{hint}"
             )
     crop = max(length - bins * stated.pool_width, 0) // 2
     return Schema(

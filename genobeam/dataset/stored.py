@@ -45,7 +45,7 @@ class StoredDataset:
             if layout.STATISTICS not in names:
                 raise InputError(f"{folder} is not a dataset: it has no {layout.MANIFEST}.")
             if layout.DROPPED in names:
-                raise ValidationError(f"{storage.join(folder, layout.MANIFEST)} is missing.")
+                raise basenji.lost_manifest(folder)
             return cls(folder, basenji.describe(folder))
         except OSError as error:
             raise InputError(

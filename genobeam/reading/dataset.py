@@ -2,6 +2,7 @@
 
 import glob
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from itertools import islice
@@ -15,7 +16,7 @@ from genobeam.arrays import Array
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, some
 from genobeam.reading.decoder import track_positions
-from genobeam.reading.options import ReadKeywords, ReadOptions
+from genobeam.reading.options import ReadKeywords, ReadOptions, whole_number
 from genobeam.reading.reader import Reader
 from genobeam.reading.tensorflow_reader import TensorFlowReader
 from genobeam.records import tfrecord
@@ -58,7 +59,7 @@ class Dataset:
     def count(self, split: str | None = None, stop_at: int | None = None) -> int:
         """The records of a split, or of all, up to `stop_at`."""
         total = sum(self.splits.values()) if split is None else len(self._stored.numbers(split))
-        return total if stop_at is None else min(total, stop_at)
+        return min(total, _limit(stop_at))
 
     def numpy(self, split: str, **options: Unpack[ReadKeywords]) -> Reader:
         """An iterable of dicts of NumPy arrays."""
@@ -121,16 +122,20 @@ def count(files: StrPath | Iterable[StrPath], stop_at: int | None = None) -> int
         files: Paths or local glob patterns. Each file's compression is found from its content.
         stop_at: The most to count.
     """
-    total = 0
-    for pattern in map(
-        storage.absolute, [files] if isinstance(files, str | os.PathLike) else files
-    ):
-        paths = [pattern] if storage.exists(pattern) else sorted(glob.glob(pattern))
-        if not paths or not all(map(storage.exists, paths)):
-            raise InputError(f"{pattern} is not a file, or a pattern that matches only files.")
-        for path in paths:
-            with closing(tfrecord.read(path)) as records:
-                total += sum(
-                    1 for _ in islice(records, None if stop_at is None else stop_at - total)
-                )
+    patterns = [files] if isinstance(files, str | os.PathLike) else files
+    total, most = 0, _limit(stop_at)
+    for path in [path for pattern in patterns for path in _matches(storage.absolute(pattern))]:
+        with closing(tfrecord.read(path)) as records:
+            total += sum(1 for _ in islice(records, most - total))
     return total
+
+
+def _limit(stop_at: int | None) -> int:
+    return sys.maxsize if stop_at is None else min(whole_number("stop_at", stop_at, 0), sys.maxsize)
+
+
+def _matches(pattern: str) -> list[str]:
+    paths = [pattern] if storage.exists(pattern) else sorted(glob.glob(pattern))
+    if not paths or not all(map(storage.exists, paths)):
+        raise InputError(f"{pattern} is not a file, or a pattern that matches only files.")
+    return paths

@@ -1,6 +1,6 @@
 """Turns stored records into a batch for a model: decoded, cropped and augmented."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from genobeam.arrays import Array, Columns, Ints
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, quote, suggest
+from genobeam.reading.buffers import Buffers
 from genobeam.reading.options import ReadOptions
 from genobeam.records.schema import Record, widen
 from genobeam.tracks.transforms import TrackSpec
@@ -60,21 +61,30 @@ class Decoder:
         if dataset.is_basenji and dataset.coordinates:
             self.specs |= _COORDINATES
 
-    def batch(self, records: list[Record], numbers: Ints, epoch: int) -> Columns:
+    def batch(
+        self, records: Sequence[Record], numbers: Ints, epoch: int, buffers: Mapping[str, Buffers]
+    ) -> Columns:
         shifts, flips = self._draws(numbers, epoch)
+        sizes = np.array([self._schema.length or record.get("length", 0) for record in records])
+        firsts = self._crop_starts(records) + shifts
         batch: Columns = {}
         for name, (dtype, shape) in self.specs.items():
             if name in self._schema.sequences:
-                batch[name] = self._sequences(records, name, shifts, flips)
+                longest = self._length or int(sizes.max())
+                batch[name] = buffers[name].empty((len(records), longest, 4), dtype)
+                for out, record, *place in zip(
+                    batch[name], records, sizes.tolist(), firsts.tolist(), flips, strict=True
+                ):
+                    self._place_bases(record[name], out, *place)
             elif name in ("target", "umap"):
-                batch[name] = np.empty([len(records), *filter(None, shape)], dtype)
+                batch[name] = buffers[name].empty((len(records), *filter(None, shape)), dtype)
                 for out, record, flip in zip(batch[name], records, flips, strict=True):
                     self._place_bins(record[name], out, flip)
             else:
                 values = [record[name] for record in records]
                 batch[name] = np.array(values, object if dtype == "string" else dtype)
         if "start" in batch and (self._options.length or shifts.any() or flips.any()):
-            self._move_coordinates(batch, shifts, flips)
+            self._move_coordinates(batch, firsts, flips)
         return batch
 
     def _draws(self, numbers: Ints, epoch: int) -> tuple[Ints, Array]:
@@ -90,22 +100,26 @@ class Decoder:
             flips |= (draws & 1).astype(bool) & bool(options.reverse_complement)
         return shifts, flips
 
-    def _sequences(self, records: list[Record], name: str, shifts: Ints, flips: Array) -> Array:
-        codec = self._schema.codec
-        stored = [self._schema.length or int(record["length"]) for record in records]
-        out = np.empty((len(records), self._length or max(stored), 4), np.float32)
-        for row, record, size, shift, flip in zip(out, records, stored, shifts, flips, strict=True):
-            length = self._length or size
-            if length == size and not shift and not flip:
-                codec.decode_into(record[name], row[:length])
-            else:
-                first = size // 2 - length // 2 + shift
-                low, high = np.clip([-first, size - first], 0, length)
-                window = row[:length][::-1, ::-1] if flip else row[:length]
-                window[:low] = window[high:] = 0
-                window[low:high] = codec.decode(record[name], size)[first + low : first + high]
-            row[length:] = 0
-        return out
+    def _crop_starts(self, records: Sequence[Record]) -> Ints:
+        """Where the centre crop starts: at the bases that a build of that length would store."""
+        size, length = self._schema.length, self._options.length
+        if not (size and length):
+            return np.zeros(len(records), np.int64)
+        left = size // 2 - length // 2
+        minus = [record.get("strand") == "-" for record in records]
+        return np.where(minus, size - length - left, left)
+
+    def _place_bases(self, stored: Array, out: Array, size: int, first: int, flip: bool) -> None:
+        """Fills `out` from base `first` of the `size` stored, with zeros where there is none."""
+        codec, length = self._schema.codec, self._length or size
+        out[length:] = 0
+        if length == size and not first and not flip:
+            codec.decode_into(stored, out[:length])
+            return
+        low, high = (min(max(edge, 0), length) for edge in (-first, size - first))
+        window = out[:length][::-1, ::-1] if flip else out[:length]
+        window[:low] = window[high:] = 0
+        window[low:high] = codec.decode(stored, size)[first + low : first + high]
 
     def _place_bins(self, stored: Array, out: Array, flip: bool) -> None:
         values = stored[self._bins][::-1] if flip else stored[self._bins]
@@ -116,11 +130,9 @@ class Decoder:
             values = values.take(columns, axis=1)
         widen(values, out)
 
-    def _move_coordinates(self, batch: Columns, shifts: Ints, flips: Array) -> None:
-        size, minus = batch["end"] - batch["start"], batch["strand"] == "-"
-        length = self._length or size
-        first = size // 2 - length // 2 + shifts
-        batch["start"] = np.where(minus, batch["end"] - first - length, batch["start"] + first)
+    def _move_coordinates(self, batch: Columns, firsts: Ints, flips: Array) -> None:
+        length, minus = self._length or batch["end"] - batch["start"], batch["strand"] == "-"
+        batch["start"] = np.where(minus, batch["end"] - firsts - length, batch["start"] + firsts)
         batch["end"] = batch["start"] + length
         batch["strand"] = np.where(minus ^ flips, "-", "+").astype(object)
 

@@ -11,6 +11,12 @@ _LEAST = {"batch_size": 1, "shuffle_buffer": 1, "length": 1, "bins": 1, "world_s
 _LEAST |= {"seed": 0, "epoch": 0, "rank": 0, "shift": 0}
 
 
+def whole_number(name: str, value: object, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number from {least}, not {value!r}.")
+    return int(value)
+
+
 class ReadKeywords(TypedDict, total=False):
     batch_size: int | None
     drop_remainder: bool
@@ -61,9 +67,13 @@ class ReadOptions:
     def __post_init__(self) -> None:
         for name, least in _LEAST.items():
             value = getattr(self, name)
-            is_unset = value is None and getattr(ReadOptions, name) is None
-            if not is_unset and not (isinstance(value, Integral) and int(value) >= least):
-                raise InputError(f"{name} must be a whole number from {least}, not {value!r}.")
+            if value is not None or getattr(ReadOptions, name) is not None:
+                object.__setattr__(self, name, whole_number(name, value, least))
+        for name in ("drop_remainder", "bucket", "shuffle", "even_ranks"):
+            if getattr(self, name) not in (True, False):
+                raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}.")
+        if self.shuffle_buffer and not self.shuffle:
+            raise InputError("shuffle_buffer has no effect without shuffle=True.")
         if self.rank >= self.world_size:
             raise InputError(f"rank {self.rank} is not below world_size {self.world_size}.")
         if self.repeat is not False and not (isinstance(self.repeat, Integral) and self.repeat > 0):

@@ -4,11 +4,11 @@ A consumer's share of a split depends on neither seed nor epoch. So each record 
 an epoch even where ranks or workers disagree about those.
 """
 
-import queue
-import threading
 from collections import deque
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -21,7 +21,8 @@ Item = tuple[int, bytes]
 
 _BUFFER_BYTES = 256 << 20
 _BUNDLE_BYTES = 1 << 20
-_BUNDLES_AHEAD = 8
+_BUNDLES_AHEAD = 4
+_ITEM_BYTES = 128  # Python's own, for each record held
 _SHARDS_MIXED = 4
 
 
@@ -40,6 +41,7 @@ def share(numbers: range, options: ReadOptions, worker: int = 0, workers: int = 
 def items(
     dataset: StoredDataset, parts: list[range], options: ReadOptions, random: np.random.Generator
 ) -> Generator[Item, None, None]:
+    """The records of `parts`. It draws from `random` lazily, so nothing else may."""
     segments = [segment for part in parts for segment in dataset.segments(part)]
     if options.shuffle:
         segments = [segments[at] for at in random.permutation(len(segments))]
@@ -47,63 +49,58 @@ def items(
         yield from _shuffled(stream, options.shuffle_buffer, random) if options.shuffle else stream
 
 
+class _ReadAhead:
+    """A segment's records. A thread inflates them, starting now, a bounded distance ahead."""
+
+    def __init__(self, dataset: StoredDataset, segment: Segment) -> None:
+        self._bundle = partial(_bundle, dataset.serialized(segment))
+        self._number = segment.first + segment.start
+        self._thread = ThreadPoolExecutor(1, "genobeam-reader")
+        self._coming = deque(self._thread.submit(self._bundle) for _ in range(_BUNDLES_AHEAD))
+        self._ready: deque[bytes] = deque()
+
+    def take(self) -> Item | None:
+        if not self._ready:
+            self._ready.extend(self._coming.popleft().result())
+            if not self._ready:
+                return None
+            self._coming.append(self._thread.submit(self._bundle))
+        self._number += 1
+        return self._number - 1, self._ready.popleft()
+
+    def close(self) -> None:
+        """Does not wait, because the garbage collector may call it from any thread."""
+        for future in self._coming:
+            future.cancel()
+        self._thread.shutdown(wait=False)
+
+
+def _bundle(records: Iterator[bytes]) -> list[bytes]:
+    bundle, size = [], 0
+    while size < _BUNDLE_BYTES and (data := next(records, None)) is not None:
+        bundle.append(data)
+        size += len(data) + _ITEM_BYTES
+    return bundle
+
+
 def _read(
     dataset: StoredDataset, segments: list[Segment], mixed: int
 ) -> Generator[Item, None, None]:
     """Takes records from `mixed` segments in turn, while one more is already being read."""
-    with ExitStack() as stack:
-        stop = threading.Event()
-        stack.callback(stop.set)
-        waiting = (_in_background(dataset, segment, stop) for segment in segments)
-        active, upcoming = deque(islice(waiting, mixed)), next(waiting, None)
+    waiting = (_ReadAhead(dataset, segment) for segment in segments)
+    active, upcoming = deque(islice(waiting, mixed)), list(islice(waiting, 1))
+    try:
         while active:
-            if (item := next(active[0], None)) is not None:
+            if (item := active[0].take()) is not None:
                 yield item
                 active.rotate(-1)
-            elif upcoming is None:
-                active.popleft()
             else:
-                active[0], upcoming = upcoming, next(waiting, None)
-
-
-def _in_background(
-    dataset: StoredDataset, segment: Segment, stop: threading.Event
-) -> Iterator[Item]:
-    """Inflates in a thread, which starts now and keeps a bounded distance ahead."""
-    bundles: queue.Queue[list[Item] | Exception] = queue.Queue(_BUNDLES_AHEAD)
-
-    def put(bundle: list[Item] | Exception) -> bool:
-        while not stop.is_set():
-            with suppress(queue.Full):
-                bundles.put(bundle, timeout=0.1)
-                return True
-        return False
-
-    def produce() -> None:
-        bundle: list[Item] = []
-        size = 0
-        try:
-            with closing(dataset.serialized(segment)) as records:
-                for item in enumerate(records, segment.first + segment.start):
-                    if size >= _BUNDLE_BYTES:
-                        if not put(bundle):
-                            return
-                        bundle, size = [], 0
-                    bundle.append(item)
-                    size += len(item[1])
-            put(bundle)
-            put([])
-        except Exception as error:
-            put(error)
-
-    def consume() -> Iterator[Item]:
-        while bundle := bundles.get():
-            if isinstance(bundle, Exception):
-                raise bundle
-            yield from bundle
-
-    threading.Thread(target=produce, daemon=True).start()
-    return consume()
+                active.popleft().close()
+                active.extendleft(upcoming)
+                upcoming = list(islice(waiting, 1))
+    finally:
+        for stream in (*active, *upcoming):
+            stream.close()
 
 
 def _shuffled(
@@ -113,11 +110,11 @@ def _shuffled(
     size = 0
     for item in stream:
         buffer.append(item)
-        size += len(item[1])
+        size += len(item[1]) + _ITEM_BYTES
         while buffer and (size > _BUFFER_BYTES if most is None else len(buffer) >= most):
             at = int(random.random() * len(buffer))
             buffer[at], buffer[-1] = buffer[-1], buffer[at]
-            size -= len(buffer[-1][1])
+            size -= len(buffer[-1][1]) + _ITEM_BYTES
             yield buffer.pop()
     random.shuffle(buffer)
     while buffer:

@@ -1,6 +1,7 @@
 """The NumPy reader. The other two wrap it, which is why all three give the same values."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Generator, Iterator
 from contextlib import closing
 
@@ -9,9 +10,12 @@ import numpy as np
 from genobeam.arrays import Columns
 from genobeam.dataset.stored import StoredDataset
 from genobeam.reading import order
+from genobeam.reading.buffers import Buffers
 from genobeam.reading.decoder import Decoder
-from genobeam.reading.options import ReadOptions
+from genobeam.reading.options import ReadOptions, whole_number
 from genobeam.records.schema import Record
+
+_Numbered = tuple[int, Record]
 
 _BATCHES_SORTED = 32
 _GROUP_BYTES = 1 << 20
@@ -28,18 +32,22 @@ class Reader:
 
     def set_epoch(self, epoch: int) -> None:
         """Sets the epoch that the next pass starts with."""
-        self._epoch = epoch
+        self._epoch = whole_number("epoch", epoch, 0)
 
     def __len__(self) -> int:
         """The records, or the batches, of one pass on this rank."""
         if self._options.epochs is None:
             raise TypeError("A reader that repeats without end has no length.")
-        count = sum(map(len, order.share(self._numbers, self._options)))
-        whole, rest = divmod(count, self._options.batch_size or 1)
-        return (whole + bool(rest and not self._options.drop_remainder)) * self._options.epochs
+        return self._per_epoch * self._options.epochs
 
     def __iter__(self) -> Iterator[Record]:
         return self._elements(self._take_epoch())
+
+    @property
+    def _per_epoch(self) -> int:
+        count = sum(map(len, order.share(self._numbers, self._options)))
+        whole, rest = divmod(count, self._options.batch_size or 1)
+        return whole + bool(rest and not self._options.drop_remainder)
 
     def _take_epoch(self) -> int:
         self._epoch += self._options.epochs or 1
@@ -66,29 +74,32 @@ class Reader:
     def _batches(
         self, first: int, worker: int = 0, workers: int = 1
     ) -> Generator[Columns, None, None]:
-        options = self._options
-        parts = order.share(self._numbers, options, worker, workers)
-        if sum(map(len, parts)) < (self._group_size if options.drop_remainder else 1):
+        options, buffers = self._options, defaultdict[str, Buffers](Buffers)
+        if not self._per_epoch:
             return
-        for epoch in itertools.islice(itertools.count(first), options.epochs):
-            random = np.random.default_rng([options.seed, epoch, parts[0].start])
-            with closing(order.items(self._dataset, parts, options, random)) as items:
-                for group in self._groups(items, np.random.default_rng(random.integers(2**63))):
-                    records = [self._dataset.parse(data, number) for number, data in group]
-                    numbers = np.array([number for number, _ in group])
-                    yield self._decoder.batch(records, numbers, epoch)
+        for turn in itertools.islice(itertools.count(), options.epochs):
+            # A DataLoader takes from its workers in turn. Were one always to have the smallest
+            # share, those records would come round more often than the others.
+            place, epoch = (worker + turn) % workers, first + turn
+            parts = order.share(self._numbers, options, place, workers)
+            seed = [options.seed, epoch, options.rank, place]
+            for_records, for_batches = np.random.default_rng(seed).spawn(2)
+            with closing(order.items(self._dataset, parts, options, for_records)) as items:
+                parsed = ((number, self._dataset.parse(data, number)) for number, data in items)
+                for group in self._groups(parsed, for_batches):
+                    numbers, records = zip(*group, strict=True)
+                    yield self._decoder.batch(records, np.array(numbers), epoch, buffers)
 
     def _groups(
-        self, items: Iterator[order.Item], random: np.random.Generator
-    ) -> Iterator[list[order.Item]]:
+        self, records: Iterator[_Numbered], random: np.random.Generator
+    ) -> Iterator[list[_Numbered]]:
         options, size = self._options, self._group_size
-        while pool := list(
-            itertools.islice(items, size * (_BATCHES_SORTED if options.bucket else 1))
-        ):
+        pool_size = size * (_BATCHES_SORTED if options.bucket else 1)
+        while pool := list(itertools.islice(records, pool_size)):
             if options.drop_remainder:
                 del pool[len(pool) - len(pool) % size :]
             if options.bucket:
-                pool.sort(key=lambda item: self._dataset.parse(item[1], item[0])["length"])
+                pool.sort(key=lambda numbered: numbered[1]["length"])
             starts = np.arange(0, len(pool), size)
             for at in random.permutation(starts) if options.bucket and options.shuffle else starts:
                 yield pool[at : at + size]

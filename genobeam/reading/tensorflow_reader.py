@@ -25,6 +25,6 @@ class TensorFlowReader(Reader):
         dataset = tf.data.Dataset.from_generator(generate, output_signature=signature).prefetch(2)
         if is_grouped and not options.batch_size:
             dataset = dataset.unbatch()
-        if options.epochs is None:
-            return dataset
-        return dataset.apply(tf.data.experimental.assert_cardinality(len(self)))
+        endless = tf.data.INFINITE_CARDINALITY if self._per_epoch else 0
+        count = endless if options.epochs is None else len(self)
+        return dataset.apply(tf.data.experimental.assert_cardinality(count))

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from genobeam.dataset.stored import StoredDataset
-from genobeam.reading.options import ReadOptions
+from genobeam.reading.options import ReadOptions, whole_number
 from genobeam.reading.reader import Reader
 from genobeam.records.schema import Record
 
@@ -23,7 +23,7 @@ class TorchReader(Reader, torch.utils.data.IterableDataset):  # type: ignore[mis
         self._epochs = torch.full((_MOST_WORKERS,), options.epoch).share_memory_()
 
     def set_epoch(self, epoch: int) -> None:
-        self._epochs[:] = epoch
+        self._epochs[:] = whole_number("epoch", epoch, 0)
 
     def __iter__(self) -> Iterator[Record]:
         info = torch.utils.data.get_worker_info()

@@ -78,7 +78,8 @@ class _OneHot(Encoding):
 
 
 class _Index(Encoding):
-    _ROWS = np.eye(5, 4, dtype=np.float32)
+    _ROWS = np.eye(256, 4, dtype=np.float32)
+    _PAIRS = np.hstack([np.tile(_ROWS, (5, 1)), _ROWS[:5].repeat(256, axis=0)])
 
     def shape(self, length: int) -> tuple[int, ...]:
         return (length,)
@@ -87,7 +88,10 @@ class _Index(Encoding):
         return np.frombuffer(bases.translate(_CODE_OF_LETTER), np.uint8)
 
     def decode_into(self, stored: Array, out: Array) -> None:
-        self._ROWS.take(stored, axis=0, out=out, mode="clip")
+        even = len(out) - len(out) % 2  # two bases a lookup, which is faster
+        pairs = stored[:even].view("<u2")
+        self._PAIRS.take(pairs, axis=0, out=out[:even].reshape(-1, 8), mode="clip")
+        out[even:] = self._ROWS[stored[even:]]
 
     def is_legal(self, stored: Array, length: int) -> bool:
         return bool(stored.max(initial=0) <= 4)
