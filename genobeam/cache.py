@@ -1,4 +1,4 @@
-"""The per-user cache: remembered hashes, prepared genomes and binned tracks."""
+"""The per-user cache: remembered hashes, prepared genomes, binned tracks, downloaded models."""
 
 import hashlib
 import json
@@ -9,7 +9,7 @@ import platformdirs
 
 from genobeam import storage
 
-PARTS = ("hashes", "genomes", "tracks")
+PARTS = ("hashes", "genomes", "tracks", "models")
 
 
 def root() -> str:

@@ -27,7 +27,8 @@ from genobeam.windows.rows import Edge
 
 START, WINDOWS, ROWS, SPLITS = "Start here", "Windows", "Given rows", "Splits"
 TRACKS, STORAGE, RUNNING = "Tracks", "Storage", "Running"
-GROUPS = (START, WINDOWS, ROWS, SPLITS, TRACKS, STORAGE, RUNNING)
+MODEL = "Model"
+GROUPS = (START, MODEL, WINDOWS, ROWS, SPLITS, TRACKS, STORAGE, RUNNING)
 PRESETS = ("basenji2", "enformer", "borzoi")
 
 _BASES: dict[str, Any] = {"ge": 1, "le": limits.WINDOW_LENGTH}
@@ -255,3 +256,60 @@ class BuildConfig(TrackOptions):
         if sum(share for share in shares if isinstance(share, float)) >= 1:
             raise InputError("--valid and --test (0.1 each by default) leave nothing for train.")
         return self
+
+
+class FromDatasetOptions(JobOptions):
+    source: Path = option(..., (START, "DATASET"), "A dataset of genobeam's or Basenji's.", "input")
+
+
+class ConvertConfig(FromDatasetOptions, TrackOptions):
+    """What is not given stays as it is in the source."""
+
+    command: ClassVar[str] = "convert"
+
+    fasta: Path | None = option(
+        None, (START, "FASTA"), "The genome, which the stored bases must match.", "input"
+    )
+    length: Whole | None = option(
+        None, (START, "BP"), "Widen each record to this, with --fasta. Targets stay.", **_BASES
+    )
+    tracks: Names = option((), (TRACKS, "NAMES"), "Keep these: identifiers, or positions from 0.")
+    bin: Whole | None = option(
+        None, (TRACKS, "BP"), "Bases a bin, for a dataset that has none yet.", **_BASES
+    )
+    transform: Annotated[TransformName, AnyCase] | None = option(
+        None, (TRACKS, "NAME"), "The tracks' arithmetic, for a dataset that does not record it."
+    )
+    encoding: Annotated[EncodingName, AnyCase] | None = option(
+        None, (STORAGE, "NAME"), "How sequence is stored."
+    )
+    compression: Annotated[Compression, AnyCase] | None = option(  # type: ignore[assignment]
+        None, (STORAGE, "KIND"), "How shards are compressed."
+    )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._need("fasta", "length")
+        self._need("targets", "bin")
+        self._need("unmappable_clip", "unmappable")
+        return self
+
+
+class PredictConfig(FromDatasetOptions):
+    command: ClassVar[str] = "predict"
+
+    model: Path = option(
+        ..., (START, "DIR"), "A SavedModel. It is code: use only one that you trust.", "input"
+    )
+    signature: str | None = option(
+        None, (MODEL, "NAME"), "By default, serving_default or else predict_on_batch."
+    )
+    outputs: Names = option((), (MODEL, "NAMES"), "The outputs to store; by default, all.")
+    splits: Names = option((), (MODEL, "NAMES"), "The splits to predict; by default, all.")
+    fit: bool = option(False, (MODEL, ""), "Centre-crop, or pad with N, to the model's length.")
+    top_k: Whole | None = option(
+        None, (MODEL, "K"), "Write a table of each record's K best classes.", ge=1
+    )
+    batch_size: Whole | None = option(
+        None, (MODEL, "N"), "By default, as many records as hold 65,536 bases.", ge=1, le=65536
+    )

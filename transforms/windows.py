@@ -12,7 +12,7 @@ from genobeam.arrays import TEXT
 from genobeam.errors import InputError, quote, some
 from genobeam.inputs import genome
 from genobeam.inputs.files import InputFile, identify
-from genobeam.jobs.genome_source import read_window
+from genobeam.jobs.genome_source import read_letters
 from genobeam.notes import Notes
 from genobeam.records import example
 from genobeam.records.encodings import ENCODINGS
@@ -69,7 +69,7 @@ def _read(window: Mapping[str, Any], fasta: InputFile) -> Record:
     if not max(start, 0) < min(end, contigs.lengths[contig]) or strand not in ("+", "-", "."):
         raise InputError(f"{chrom}:{start}-{end} on strand {quote(strand)} is not in {fasta.path}.")
     where = {"chrom": chrom, "start": start, "end": end, "strand": "-" if strand == "-" else "+"}
-    return {**window, **where, "sequence": read_window(reader, chrom, start, end, strand)}
+    return {**window, **where, **read_letters(reader, where)}
 
 
 def _encode(window: Mapping[str, Any], encoding: str) -> Record:

@@ -6,12 +6,30 @@ It is slow on purpose: it shares no reading or encoding code with the route that
 import struct
 
 from genobeam.inputs.genome import Genome
+from genobeam.jobs.source import Mismatch
+from genobeam.records.schema import Record
 
 _OPPOSITE = {"A": "T", "C": "G", "G": "C", "T": "A"}
 _PACKINGS = {"uint8": "<4B", "float16": "<4e", "float32": "<4f"}
 
 
-def read(genome: Genome, chrom: str, start: int, end: int) -> str:
+def check(genome: Genome, record: Record, encoding: str) -> None:
+    """Raises Mismatch unless the record's sequences are what the FASTA gives."""
+    chrom, start, end = record["chrom"], int(record["start"]), int(record["end"])
+    letters = _read(genome, chrom, start, end)
+    expected = {"sequence": _opposite_strand(letters) if record["strand"] == "-" else letters}
+    if "alt_sequence" in record:
+        at, removed = int(record["position"]) - start, len(record["ref"])
+        longer = _read(genome, chrom, start, end + removed)
+        expected["alt_sequence"] = (longer[:at] + record["alt"] + longer[at + removed :])[
+            : end - start
+        ]
+    for name, letters in expected.items():
+        if record[name].tobytes() != encode(letters, encoding):
+            raise Mismatch(f"its {name} differs from the FASTA at {chrom}:{start}-{end}")
+
+
+def _read(genome: Genome, chrom: str, start: int, end: int) -> str:
     """Upper-case letters, with N outside the contig."""
     contig = genome.contigs.names.index(chrom)
     offset, width = int(genome.byte_offsets[contig]), int(genome.line_widths[contig])
@@ -25,7 +43,7 @@ def read(genome: Genome, chrom: str, start: int, end: int) -> str:
     return "N" * (inside.start - start) + letters + "N" * (end - inside.stop)
 
 
-def opposite_strand(letters: str) -> str:
+def _opposite_strand(letters: str) -> str:
     return "".join([_OPPOSITE.get(letter, "N") for letter in reversed(letters)])
 
 

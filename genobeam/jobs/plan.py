@@ -1,8 +1,9 @@
 """A dataset that is decided in every detail, and not yet written."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 
@@ -19,6 +20,15 @@ _SHARDS_WANTED = 32
 _BED_BATCH = 100_000
 
 
+@dataclass(frozen=True)
+class Sharding:
+    records: int | None
+    """A fixed number for each shard, which overrides the rest."""
+    cuts: Sequence[int] = ()
+    """Records that must start a shard."""
+    by_bytes: bool = True
+
+
 @dataclass
 class Plan:
     manifest: Manifest
@@ -30,7 +40,7 @@ class Plan:
     side_files: dict[str, Callable[[], Iterable[bytes]]]
     """The content of each file that is known in advance."""
     compression_level: int | None
-    records_per_shard: int | None
+    sharding: Sharding
     stored_share: float
     """The estimated size on disk over the serialized size."""
     shards: list[Shard] = field(init=False)
@@ -39,7 +49,7 @@ class Plan:
     def __post_init__(self) -> None:
         schema, count = self.manifest.record_schema, sum(self.manifest.splits.values())
         self.record_bytes = schema.record_bytes(self.rows.get("length", np.zeros(count, np.int64)))
-        self.shards = list(_cut(self.manifest.splits, self.record_bytes, self.records_per_shard))
+        self.shards = list(_cut(self.manifest.splits, self.record_bytes, self.sharding))
 
     def estimated_bytes(self, shards: Iterable[Shard] | None = None) -> int:
         spans = ((s.first, s.first + s.count) for s in (self.shards if shards is None else shards))
@@ -79,18 +89,19 @@ def sequences_bed(rows: Columns, splits: dict[str, int], crop: int) -> Iterator[
         first += count
 
 
-def _cut(splits: dict[str, int], sizes: Array, per_shard: int | None) -> Iterator[Shard]:
-    """Shards of about equal size, small enough that even a modest dataset keeps all cores busy."""
+def _cut(splits: dict[str, int], sizes: Array, sharding: Sharding) -> Iterator[Shard]:
+    """By default, of about equal size and small enough to keep all cores busy on a modest job."""
     budget, first = np.clip(sizes.sum() / _SHARDS_WANTED, *_SHARD_BYTES), 0
     for split, count in splits.items():
-        if per_shard is not None:
-            edges = np.arange(0, count, per_shard)
-        else:
-            before = np.cumsum(sizes[first : first + count]) - sizes[first : first + count]
-            total = sizes[first : first + count].sum()
-            shards = math.ceil(total / budget)
-            edges = np.unique(np.searchsorted(before, np.arange(shards) * (total / max(shards, 1))))
-        starts: list[int] = edges[edges < count].tolist()
-        for number, (start, end) in enumerate(zip(starts, [*starts[1:], count], strict=False)):
+        edges = {0, *(cut - first for cut in sharding.cuts if first < cut < first + count)}
+        if sharding.records is not None:
+            edges = set(range(0, count, sharding.records))
+        elif sharding.by_bytes:
+            ends = np.cumsum(sizes[first : first + count])
+            shards = math.ceil(ends[-1] / budget)
+            edges.update(
+                (np.searchsorted(ends, np.arange(1, shards) * ends[-1] / shards) + 1).tolist()
+            )
+        for number, (start, end) in enumerate(pairwise(sorted(edges | {count}))):
             yield Shard(split, number, first + start, end - start)
         first += count

@@ -8,6 +8,7 @@ from typing import Any
 
 from genobeam.arrays import Columns
 from genobeam.dataset import layout
+from genobeam.dataset.output import Output
 from genobeam.inputs.files import InputFile
 from genobeam.records.schema import Record
 from genobeam.tracks.store import TrackStore
@@ -33,14 +34,22 @@ class Shard:
         return layout.shard_file(self.split, self.number)
 
 
+def each_row(rows: Columns) -> Iterator[Record]:
+    for values in zip(*(column.tolist() for column in rows.values()), strict=True):
+        yield dict(zip(rows, values, strict=True))
+
+
 class Source(ABC):
     """Makes records, and checks them by a second route. It is pickled, and sent to workers."""
 
     store: TrackStore | None = None
     """Tracks to be binned before any shard is written."""
     needs_tensorflow = False
-    later_files: tuple[str, ...] = ()
-    """The names that `conclude` gives."""
+
+    @property
+    def later_files(self) -> tuple[str, ...]:
+        """The names that `conclude` gives."""
+        return ()
 
     @abstractmethod
     def files(self) -> list[InputFile]:
@@ -54,7 +63,7 @@ class Source(ABC):
     def checker(self, shard: Shard, rows: Columns, deep: bool) -> AbstractContextManager[Check]:
         """Re-derives records, given in order. Unless `deep`, it may sample their tracks."""
 
-    def observer(self, shard: Shard) -> "Observer | None":
+    def observer(self, shard: Shard, output: Output) -> "Observer | None":
         """Sees every record of the shard as validation reads it back."""
         return None
 

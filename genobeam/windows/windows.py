@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from genobeam import tsv
 from genobeam.arrays import TEXT, Array, Bools, Columns, Ints
 from genobeam.inputs.bad_rows import BadRow
 from genobeam.inputs.contigs import Contigs
@@ -47,9 +48,8 @@ class Drops:
         """The content of dropped.tsv."""
         yield b"chrom\tstart\tend\tline\treason\n"
         for row in self.bad_rows:
-            cells = (row.chrom, row.start, row.end, str(row.line), row.reason)
-            yield ("\t".join(map(_as_text, cells)) + "\n").encode()
-        origin, names = self.origin, [_as_text(name) for name in self.contigs.names]
+            yield tsv.line(row.chrom, row.start, row.end, row.line, row.reason)
+        origin, names = self.origin, [tsv.cell(name) for name in self.contigs.names]
         for reason, origins in self._groups:
             for at in range(0, len(origins), _BATCH):
                 part = origins[at : at + _BATCH]
@@ -113,6 +113,11 @@ class Windows:
         counts = np.bincount(self.split, minlength=len(self.split_names))
         return dict(zip(self.split_names, counts.tolist(), strict=True))
 
+    def contig_lengths(self) -> dict[str, int]:
+        """Of the contigs that have windows, kept or dropped."""
+        used = np.unique(self.drops.origin.contig).tolist()
+        return {self.contigs.names[contig]: int(self.contigs.lengths[contig]) for contig in used}
+
     def columns(self) -> Columns:
         """The features that are known before any base is read."""
         return {
@@ -122,10 +127,3 @@ class Windows:
             "strand": np.array(["+", "-"], TEXT)[self.minus.view(np.uint8)],
             **self.features,
         }
-
-
-def _as_text(cell: str) -> str:
-    """A cell that neither breaks a table nor runs as a spreadsheet formula."""
-    cell = cell if cell.isprintable() else cell.encode("unicode_escape").decode()
-    is_formula = cell.startswith(("=", "+", "-", "@", '"')) and not cell[1:].isdigit()
-    return "'" + cell if is_formula else cell

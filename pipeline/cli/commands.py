@@ -8,11 +8,10 @@ from genobeam import cache, storage
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, ValidationError, counted, quote, sized
 from genobeam.pipeline import driver, job_file, revalidate
-from genobeam.pipeline.cli import describe
+from genobeam.pipeline.cli import describe, model
 from genobeam.pipeline.cli.terminal import Terminal
-from genobeam.pipeline.config import BuildConfig
 from genobeam.pipeline.planning.planner import Planner
-from genobeam.pipeline.planning.planners import PLANNERS
+from genobeam.pipeline.planning.planners import INPUTS, PLANNERS
 from genobeam.pipeline.runners.choice import choose
 from genobeam.pipeline.runners.runner import usable_cores
 
@@ -21,11 +20,25 @@ Arguments = argparse.Namespace
 
 def write(arguments: Arguments, terminal: Terminal) -> None:
     """build, convert and predict."""
+    if arguments.command != "build" and not hasattr(arguments, "source"):
+        raise InputError(f"Name the dataset: genobeam {arguments.command} DATASET --out DIR")
     planner = _planner(arguments.command, arguments, terminal)
     outcome = driver.run(planner, arguments.beam_flags, terminal)
     for warning in outcome.manifest.warnings:
         terminal.notes.warn(warning)
-    terminal.result(*describe.outcome(outcome))
+    more: tuple[dict[str, Any], describe.Lines] = {}, []
+    if arguments.command == "predict" and outcome.status != "submitted":
+        more = model.results(outcome.folder, outcome.manifest)
+    terminal.result(*describe.outcome(outcome, *more))
+
+
+def predict(arguments: Arguments, terminal: Terminal) -> None:
+    if arguments.describe is None:
+        write(arguments, terminal)
+    elif not hasattr(arguments, "model"):
+        raise InputError("--describe needs --model.")
+    else:
+        terminal.result(*model.description(storage.absolute(arguments.model), arguments.describe))
 
 
 def plan(arguments: Arguments, terminal: Terminal) -> None:
@@ -67,9 +80,7 @@ def demo(arguments: Arguments, terminal: Terminal) -> None:
 def validate(arguments: Arguments, terminal: Terminal) -> None:
     dataset = _open(arguments, terminal)
     manifest = dataset.manifest
-    moved = {
-        name: path for name in BuildConfig.named("input") if (path := getattr(arguments, name))
-    }
+    moved = {name: path for name in INPUTS if (path := getattr(arguments, name))}
     if moved and not arguments.deep:
         raise InputError(f"--{next(iter(moved))} has no effect without --deep.")
     planned = revalidate.plan_again(dataset, moved) if arguments.deep else None
@@ -118,13 +129,11 @@ def show_cache(arguments: Arguments, terminal: Terminal) -> None:
 
 
 def _planner(command: str, arguments: Arguments, terminal: Terminal) -> Planner[Any]:
-    model, planner = PLANNERS[command]
+    kind, planner = PLANNERS[command]
     job = getattr(arguments, "job", None)
-    options = job_file.read(storage.absolute(job), model) if job else {}
-    options |= {
-        name: value for name, value in vars(arguments).items() if name in model.model_fields
-    }
-    return planner(model(**options), terminal.notes)
+    options = job_file.read(storage.absolute(job), kind) if job else {}
+    options |= {name: value for name, value in vars(arguments).items() if name in kind.model_fields}
+    return planner(kind(**options), terminal.notes)
 
 
 def _open(arguments: Arguments, terminal: Terminal) -> StoredDataset:

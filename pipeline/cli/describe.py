@@ -74,9 +74,11 @@ def finished(manifest: Manifest) -> Lines:
     return [*overview(manifest), storage_line(manifest, len(manifest.shards), size)]
 
 
-def outcome(result: Outcome) -> tuple[dict[str, Any], str]:
+def outcome(
+    result: Outcome, more_facts: dict[str, Any], more_lines: Lines
+) -> tuple[dict[str, Any], str]:
     manifest, folder = result.manifest, short(result.folder)
-    content = {"status": result.status, "out": result.folder, **facts(manifest)}
+    content = {"status": result.status, "out": result.folder, **facts(manifest), **more_facts}
     content |= {"shards": len(manifest.shards), "bytes": sum(s.size for s in manifest.shards)}
     content["seconds"] = {stage: round(taken, 2) for stage, taken in result.seconds.items()}
     content["counters"] = result.counters
@@ -96,7 +98,7 @@ def outcome(result: Outcome) -> tuple[dict[str, Any], str]:
         f"batch = next(iter({reader}))  # or .torch, .numpy",
         f"print(batch[{feature!r}].shape)",
     ]
-    text = [title, table(finished(manifest)), "", "Read it in Python:", ""]
+    text = [title, table(finished(manifest) + more_lines), "", "Read it in Python:", ""]
     return content, "\n".join(text + [f"    {line}" for line in usage])
 
 

@@ -57,7 +57,7 @@ def add_options(parser: Parser, model: type[Options]) -> None:
         add = groups[group].add_argument
         common: dict[str, Any] = {"dest": name, "default": argparse.SUPPRESS}
         if name == "source":
-            add(name, metavar=metavar, help=text)
+            add(name, nargs="?", metavar=metavar, help=text, default=argparse.SUPPRESS)
         elif metavar:
             add(flag(name), metavar=metavar, help=text, **common)
         else:  # the form that restates the default is there to override a job file

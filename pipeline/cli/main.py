@@ -12,9 +12,10 @@ from types import FrameType
 from typing import NoReturn
 
 from genobeam.errors import GenobeamError, InputError, ValidationError, from_os_error
-from genobeam.pipeline.cli import commands, flags
+from genobeam.pipeline.cli import commands, flags, report
 from genobeam.pipeline.cli.terminal import Terminal
-from genobeam.pipeline.config import BuildConfig
+from genobeam.pipeline.config import BuildConfig, ConvertConfig, PredictConfig
+from genobeam.pipeline.planning.planners import INPUTS
 from genobeam.version import __version__
 
 _ABOUT = """\
@@ -112,11 +113,35 @@ def parsers() -> tuple[flags.Parser, dict[str, flags.Parser]]:
         "--deep", action="store_true", help="Re-derive every record from the inputs."
     )
     moved = validate.add_argument_group("With --deep, where an input has moved")
-    for name in BuildConfig.named("input"):
+    for name in INPUTS:
         moved.add_argument(f"--{name}", metavar="PATH")
     inspect = add("inspect", commands.inspect, "Show schema, counts and provenance.", "DIR [flags]")
     inspect.add_argument("dataset", metavar="DIR")
     inspect.add_argument("--record", metavar="SPLIT:N", help="Show one record, as train:17.")
+    report.add_arguments(add("report", report.run, "Write report.html.", "DIR [flags]"))
+    convert = add(
+        "convert",
+        commands.write,
+        "Make a new dataset from an existing one.",
+        "DATASET --out DIR [flags]",
+    )
+    flags.add_options(convert, ConvertConfig)
+    convert.epilog = f"What no flag changes stays as it is. {_BEAM}"
+    predict = add(
+        "predict",
+        commands.predict,
+        "Run a SavedModel over a dataset.",
+        "DATASET --model DIR --out DIR [flags]",
+    )
+    predict.add_argument(
+        "--describe",
+        nargs="?",
+        const="",
+        metavar="PATTERN",
+        help="Only list the model's signatures, and its variables that match.",
+    )
+    flags.add_options(predict, PredictConfig)
+    predict.epilog = _BEAM
     cache = add("cache", commands.show_cache, "Show where the cache is, and its size.", "[--clear]")
     cache.add_argument("--clear", action="store_true", help="Empty it. No dataset needs it.")
 

@@ -38,7 +38,7 @@ class BuildPlanner(Planner[BuildConfig]):
         grid = None
         if config.has_bins:
             grid = make_grid(config, prepared.contigs, config.span // config.bin, config.bin, notes)
-        chooser = WindowPlanner(config, prepared, grid, notes)
+        chooser = WindowPlanner(config, fasta, prepared, grid, notes)
         windows, leaks = leakage.enforce(chooser.windows(), config.crop, config.leakage, notes)
         rows = windows.columns()
         if config.variable_length:
@@ -53,7 +53,6 @@ class BuildPlanner(Planner[BuildConfig]):
             source.store = tracks.store(grid, windows.contig, windows.start + config.crop)
             side_files[layout.TARGETS] = lambda: [tracks.table.text()]
             samples.append(sample_targets(source.store))
-        names, lengths = prepared.contigs.names, prepared.contigs.lengths
         return self._finish(
             schema,
             rows,
@@ -64,7 +63,7 @@ class BuildPlanner(Planner[BuildConfig]):
             classes=chooser.classes,
             tracks=list(tracks.table.tracks) if tracks else [],
             transform=config.transform if tracks else None,
-            contigs={names[n]: int(lengths[n]) for n in np.unique(windows.drops.origin.contig)},
+            contigs=windows.contig_lengths(),
             dropped=windows.drops.counts(),
             leakage=leaks,
         )

@@ -9,7 +9,7 @@ from genobeam.arrays import Columns
 from genobeam.dataset import layout
 from genobeam.dataset.manifest import Identity, InputInfo, Manifest, library_versions
 from genobeam.inputs.files import InputFile, identify
-from genobeam.jobs.plan import Plan, check_record_size, sequences_bed, stored_share
+from genobeam.jobs.plan import Plan, Sharding, check_record_size, sequences_bed, stored_share
 from genobeam.jobs.source import Source
 from genobeam.notes import Notes
 from genobeam.pipeline.config import JobOptions
@@ -45,7 +45,15 @@ class Planner(ABC, Generic[C]):
 
     def _identify_inputs(self) -> dict[str, InputFile]:
         paths = {name: getattr(self.config, name) for name in self.config.named("input")}
-        return {name: identify(path) for name, path in paths.items() if path is not None}
+        found = [self._identify(name, path) for name, path in paths.items() if path is not None]
+        return {role: file for files in found for role, file in files.items()}
+
+    def _identify(self, name: str, path: str) -> dict[str, InputFile]:
+        """The files that an option names. The first has the option's name as its role."""
+        return {name: identify(path)}
+
+    def _sharding(self, schema: Schema, source: Source) -> Sharding:
+        return Sharding(self.config.records_per_shard)
 
     def _finish(
         self,
@@ -71,10 +79,9 @@ class Planner(ABC, Generic[C]):
         manifest = Manifest(
             **dict(self.identity),
             record_schema=schema,
-            compression=config.compression,
             warnings=list(self.notes.warnings),
             versions=library_versions(),
-            **facts,
+            **{"compression": config.compression} | facts,
         )
         if "chrom" in rows:
             side_files[layout.SEQUENCES] = lambda: sequences_bed(rows, manifest.splits, schema.crop)
@@ -85,6 +92,6 @@ class Planner(ABC, Generic[C]):
             list(self.inputs.values()),
             side_files,
             config.compression_level,
-            config.records_per_shard,
+            self._sharding(schema, source),
             stored_share(samples, manifest, config.compression_level),
         )

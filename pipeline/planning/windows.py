@@ -9,14 +9,17 @@ from genobeam.arrays import Bools
 from genobeam.errors import InputError, counted, quote
 from genobeam.inputs import bed
 from genobeam.inputs.contigs import Contigs
-from genobeam.inputs.genome import Genome
+from genobeam.inputs.files import InputFile
+from genobeam.inputs.genome import Genome, reader
 from genobeam.inputs.labels import read_labels
+from genobeam.inputs.vcf import read_variants
 from genobeam.notes import Notes
 from genobeam.pipeline.config import BuildConfig
 from genobeam.spans import Spans
 from genobeam.tracks.grid import Grid
 from genobeam.windows import rows, splits, tiling
 from genobeam.windows.order import in_record_order
+from genobeam.windows.variants import from_variants
 from genobeam.windows.windows import Windows
 
 _DEFAULT_SHARE = 0.1
@@ -24,9 +27,10 @@ _DEFAULT_SHARE = 0.1
 
 class WindowPlanner:
     def __init__(
-        self, config: BuildConfig, genome: Genome, grid: Grid | None, notes: Notes
+        self, config: BuildConfig, fasta: InputFile, genome: Genome, grid: Grid | None, notes: Notes
     ) -> None:
         self._config, self._genome, self._grid, self._notes = config, genome, grid, notes
+        self._fasta = fasta
         self.classes: dict[str, list[str]] = {}
 
     def windows(self) -> Windows:
@@ -44,6 +48,8 @@ class WindowPlanner:
             windows = self._given(chosen)
             windows = windows.drop(gaps.overlaps(*windows.on_axis(config.crop)), "in a gap")
         windows = self._filtered(windows)
+        if config.variants and (config.valid, config.test, config.folds) == (None, None, None):
+            windows = replace(windows, split_names=("test",))
         keeps_order = bool(windows.split_names)
         windows = self._split(windows)
         if config.intervals:
@@ -68,6 +74,9 @@ class WindowPlanner:
             self.classes = labels.classes if labels else {}
             length = None if config.variable_length else config.length
             windows = rows.from_rows(found, contigs, length, labels.values if labels else None)
+        elif config.variants:
+            variants = read_variants(path, reader(self._fasta), notes, config.skip_bad_rows)
+            windows = from_variants(variants, contigs, config.length)
         else:
             windows = rows.whole_contigs(contigs)
         if len(windows) > limits.WINDOWS:
@@ -98,7 +107,6 @@ class WindowPlanner:
 
     def _split(self, windows: Windows) -> Windows:
         config = self._config
-        asked = config.valid is not None or config.test is not None or config.folds
         if windows.split_names:
             if config.valid or config.test or config.folds:
                 self._notes.warn(
@@ -112,8 +120,6 @@ class WindowPlanner:
                         f"({', '.join(windows.drops.counts())}). Loosen that option."
                     )
             return windows
-        if config.variants and not asked:
-            return replace(windows, split_names=("test",))
         return splits.assign(windows, self._wanted(), config.seed, not config.tiles, self._notes)
 
     def _wanted(self) -> dict[str, float | list[int]]:

@@ -1,0 +1,208 @@
+"""Plans `convert`."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from genobeam import storage
+from genobeam.arrays import Columns
+from genobeam.dataset import layout
+from genobeam.errors import InputError, quote, some
+from genobeam.inputs import genome
+from genobeam.inputs.contigs import Contigs
+from genobeam.inputs.files import InputFile
+from genobeam.jobs.convert_source import ConvertSource
+from genobeam.jobs.plan import Plan
+from genobeam.jobs.source import Shard
+from genobeam.notes import Notes
+from genobeam.pipeline.config import ConvertConfig
+from genobeam.pipeline.planning.from_dataset import DatasetPlanner
+from genobeam.pipeline.planning.planner import SideFiles
+from genobeam.pipeline.planning.tracks import TrackPlanner, make_grid, sample_targets
+from genobeam.reading.decoder import track_positions
+from genobeam.records.schema import Feature, Schema
+from genobeam.tracks.table import TargetsTable, read_targets
+from genobeam.windows import leakage
+from genobeam.windows.windows import Drops, Origin, Windows
+
+_TRIED = 3
+
+
+class ConvertPlanner(DatasetPlanner[ConvertConfig]):
+    @cached_property
+    def _transform(self) -> str | None:
+        """None for Basenji's datasets, which do not record theirs."""
+        manifest, asked = self.dataset.manifest, self.config.transform
+        if asked and manifest.transform and asked != manifest.transform:
+            raise InputError(
+                f"The dataset's tracks have the {manifest.transform} transform, and all tracks of "
+                "a dataset share one. Leave --transform out."
+            )
+        return asked or manifest.transform or manifest.options.get("transform")
+
+    @cached_property
+    def _added(self) -> TrackPlanner | None:
+        if (table := self.config.targets) is None:
+            return None
+        return TrackPlanner(self.config, table, self._transform or "baskerville", self.notes)
+
+    def _identify_inputs(self) -> dict[str, InputFile]:
+        return super()._identify_inputs() | (self._added.inputs() if self._added else {})
+
+    def plan(self) -> Plan:
+        self._check_source()
+        config, dataset, old = self.config, self.dataset, self.dataset.manifest
+        columns = [*range(len(old.tracks))]
+        columns = track_positions(old.tracks, config.tracks) if config.tracks else columns
+        table = self._table(columns)
+        geometry = self._geometry()
+        numbers, rows = np.arange(sum(old.splits.values())), {}
+        side_files: SideFiles = {layout.TARGETS: lambda: [table.text()]} if table else {}
+        leaks: list[leakage.Leak] = []
+        dropped, windows = Counter(old.dropped), None
+        if dataset.coordinates:
+            windows = self._windows(geometry.crop - dataset.schema.crop)
+            windows, leaks = leakage.enforce(windows, geometry.crop, config.leakage, self.notes)
+            numbers, drops = windows.origin, windows.drops
+            placed = windows.columns()
+            rows = self._rows(numbers) | {name: placed[name] for name in ("chrom", "start", "end")}
+            dropped.update(drops.counts())
+            side_files[layout.DROPPED] = lambda: self._dropped(drops)
+        schema = self._schema(geometry, rows, len(table.tracks) if table else 0)
+        source = ConvertSource(
+            dataset, numbers, self._watched(), schema, columns, self.inputs.get("fasta")
+        )
+        samples = self._try(source, rows)
+        if self._added and windows and schema.bin:
+            bins = schema.features["target"].shape[0] or 0
+            grid = make_grid(config, windows.contigs, bins, schema.bin, self.notes)
+            source.store = self._added.store(grid, windows.contig, windows.start + schema.crop)
+            samples.append(sample_targets(source.store))
+        return self._finish(
+            schema,
+            rows,
+            source,
+            side_files,
+            samples,
+            compression=config.compression or old.compression,
+            splits=self._splits(numbers),
+            classes=old.classes,
+            tracks=list(table.tracks) if table else [],
+            transform=self._transform or (None if old.tracks or not table else "baskerville"),
+            saturated=[old.saturated[at] if old.saturated else 0 for at in columns],
+            contigs=windows.contig_lengths() if windows and config.fasta else old.contigs,
+            dropped=dict(dropped),
+            leakage=leaks,
+        )
+
+    def _geometry(self) -> Schema:
+        """The old schema, with the new length, crop, bin and encoding."""
+        config, dataset, old = self.config, self.dataset, self.dataset.schema
+        for name in ("length", "targets", "fasta"):
+            if config.is_set(name) and not (dataset.coordinates and old.length and old.sequences):
+                raise InputError(
+                    f"--{name} needs a dataset with sequences of one length and a sequences.bed."
+                )
+        if config.targets and "alt_sequence" in old.features:
+            raise InputError("Tracks cannot be added to a dataset of variants.")
+        if config.targets and not (config.fasta or dataset.manifest.contigs):
+            raise InputError("--targets needs --fasta here, to check the tracks' assembly against.")
+        growth = (config.length or old.length or 0) - (old.length or 0)
+        if growth < 0 or growth % 2:
+            raise InputError(
+                f"--length must exceed the stored {old.length:,} bp by an even number. "
+                "For shorter windows, give the readers length=."
+            )
+        if old.bin and config.bin and config.bin != old.bin:
+            raise InputError(f"The dataset has bins of {old.bin} bp. Leave --bin out.")
+        width = old.bin or config.bin or dataset.manifest.options.get("bin") or 128
+        if config.targets and (span := (old.length or 0) - 2 * old.crop) % width:
+            raise InputError(f"The labelled span, {span:,} bp, is no multiple of --bin {width}.")
+        changes = {"length": config.length or old.length, "crop": old.crop + growth // 2}
+        changes["bin"] = width if config.targets else old.bin
+        return old.model_copy(update={**changes, "encoding": config.encoding or old.encoding})
+
+    def _schema(self, geometry: Schema, rows: Columns, tracks: int) -> Schema:
+        features = dict(geometry.features)
+        for name in geometry.sequences:
+            features[name] = Feature.of_sequence(geometry.encoding, geometry.length)
+        if tracks and geometry.length and geometry.bin:
+            bins = (geometry.length - 2 * geometry.crop) // geometry.bin
+            features["target"] = Feature.array("float16", bins, tracks)
+        return geometry.model_copy(update={"features": features | self._carried(rows)})
+
+    def _windows(self, margin: int) -> Windows:
+        """The dataset's records, widened by `margin` a side."""
+        dataset, known = self.dataset, self.dataset.coordinates
+        names = known["chrom"].tolist()
+        contigs = self._contigs(known)
+        found = {name: contigs.find(name) for name in dict.fromkeys(names)}
+        if missing := [quote(name) for name, contig in found.items() if contig is None]:
+            raise InputError(
+                f"{self.config.fasta} lacks {some(missing)}, which {dataset.folder} has records "
+                "on. It may be another assembly."
+            )
+        numbers = {name: contig or 0 for name, contig in found.items()}
+        contigs.tell_of_spellings(dataset.folder, numbers, self.notes)
+        crop, splits = dataset.schema.crop, dataset.manifest.splits
+        contig = np.array([numbers[name] for name in names])
+        drops = Drops(contigs, Origin(contig, known["start"] + crop, known["end"] - crop))
+        windows = Windows.of(drops, known["start"] - margin, known["end"] + margin)
+        split = np.repeat(np.arange(len(splits), dtype=np.int16), list(splits.values()))
+        return replace(windows, split=split, split_names=tuple(splits))
+
+    def _contigs(self, known: Columns) -> Contigs:
+        if "fasta" in self.inputs:
+            return genome.open_genome(self.inputs["fasta"], self.notes).contigs
+        furthest = dict.fromkeys(known["chrom"].tolist(), int(known["end"].max()))
+        lengths = self.dataset.manifest.contigs or furthest
+        return Contigs(tuple(lengths), np.array(list(lengths.values())))
+
+    def _table(self, columns: list[int]) -> TargetsTable | None:
+        old, table = self.dataset.manifest.tracks, None
+        if old:
+            if all(track.sum_stat for track in old):
+                table = replace(
+                    read_targets(self.dataset.path(layout.TARGETS), Notes()), tracks=tuple(old)
+                )
+            else:
+                cells = tuple({"identifier": t.identifier, "file": "", "sum_stat": ""} for t in old)
+                table = TargetsTable(tuple(old), cells)
+            if len(set(columns)) < len(columns):
+                raise InputError("--tracks names one track twice.")
+            if alone := [
+                old[at].identifier for at in columns if old[at].strand_pair not in columns
+            ]:
+                self.notes.warn(
+                    f"--tracks leaves {some(alone)} without a strand pair, so reverse-complement "
+                    "augmentation would give wrong targets. Keep both strands."
+                )
+            table = table if columns == [*range(len(old))] else table.take(columns)
+        if self._added is None:
+            return table
+        if old and self._transform is None:
+            self.notes.warn(
+                "The dataset does not record its transform, so added tracks get baskerville's. "
+                "If the old tracks had another, give --transform."
+            )
+        return table.joined(self._added.table) if table else self._added.table
+
+    def _try(self, source: ConvertSource, rows: Columns) -> list[tuple[float, list[bytes]]]:
+        """Converts the first records: that shows a wrong FASTA now, and how well they compress."""
+        shard = Shard("", 0, 0, min(_TRIED, len(source.numbers)))
+        first = {name: column[: shard.count] for name, column in rows.items()}
+        records = list(islice(source.records(shard, first), _TRIED))
+        arrays = [name for name, feature in source.schema.features.items() if feature.is_array]
+        pieces = [[r[name].tobytes() for r in records] for name in arrays if name in records[0]]
+        return [(len(sample[0]), sample) for sample in pieces]
+
+    def _dropped(self, drops: Drops) -> Iterator[bytes]:
+        """What the old dataset left out, and then what this one does."""
+        table, earlier = drops.table(), self.dataset.path(layout.DROPPED)
+        header = next(table)
+        yield storage.read(earlier) if storage.exists(earlier) else header
+        yield from table
