@@ -11,11 +11,12 @@ from genobeam.dataset import layout
 from genobeam.dataset.manifest import Manifest, ShardInfo, read_manifest
 from genobeam.dataset.output import damage
 from genobeam.errors import GenobeamError, ValidationError, some
-from genobeam.jobs import events, validation
+from genobeam.jobs import events, reporting, validation
 from genobeam.jobs.job import Job, Ticket, load
 from genobeam.jobs.source import Shard
 from genobeam.records import example, tfrecord
 from genobeam.records.compression import compress
+from genobeam.report.gather import ShardTally
 
 _REPORT_SECONDS = 0.1
 
@@ -32,6 +33,9 @@ class Written:
 class Validated:
     written: Written
     observed: Any
+    """What the source's observer saw."""
+    tally: ShardTally
+    """What the report needs."""
 
 
 def bin_tracks(ticket: Ticket, index: int) -> None:
@@ -61,7 +65,8 @@ def write_shard(ticket: Ticket, index: int) -> Written:
 def validate_shard(ticket: Ticket, written: Written) -> Validated:
     with _task(ticket, "validate") as (job, advance):
         shard = job.shards[written.index]
-        rows, observer = job.shard_rows(written.index), job.source.observer(shard)
+        rows, observer = job.shard_rows(written.index), job.source.observer(shard, job.output)
+        gatherer = reporting.ReportObserver(job, written.index)
         try:
             with job.source.checker(shard, rows, deep=False) as check:
                 validation.validate_shard(
@@ -70,7 +75,7 @@ def validate_shard(ticket: Ticket, written: Written) -> Validated:
                     job.manifest,
                     rows,
                     check=check,
-                    observers=[observer] if observer else [],
+                    observers=[gatherer, observer] if observer else [gatherer],
                     advance=advance,
                 )
         except ValidationError as error:
@@ -78,7 +83,7 @@ def validate_shard(ticket: Ticket, written: Written) -> Validated:
             raise ValidationError(
                 f"Validation failed, so the dataset is not finished.\n{error}"
             ) from None
-        return Validated(written, observer and observer.result())
+        return Validated(written, observer and observer.result(), gatherer.result())
 
 
 def commit(ticket: Ticket, validated: list[Validated]) -> None:
@@ -124,9 +129,10 @@ def _commit(job: Job, validated: list[Validated]) -> None:
     later[layout.STATISTICS] = iter([manifest.statistics()])
     files = [*manifest.files, *(output.stage(name, content) for name, content in later.items())]
     manifest = manifest.model_copy(update={"files": files})
+    manifest = reporting.stage(job, manifest, [shard.tally for shard in validated])
     if job.lease is not None:
         job.lease.check()
-    output.commit(manifest, [info.file for info in (*shards * job.replacing, *files)])
+    output.commit(manifest, [info.file for info in (*shards * job.replacing, *manifest.files)])
 
 
 def _with_saturation(manifest: Manifest, added: list[int]) -> Manifest:

@@ -1,0 +1,45 @@
+"""A job's report: gathered as its shards are validated, and written at its commit."""
+
+from genobeam.dataset import layout
+from genobeam.dataset.manifest import Manifest
+from genobeam.jobs.job import Job
+from genobeam.jobs.source import Observer
+from genobeam.report import findings
+from genobeam.report.gather import Design, Gatherer, ShardTally
+from genobeam.report.places import Places
+from genobeam.report.summary import Summary
+
+
+class ReportObserver(Gatherer, Observer):
+    def __init__(self, job: Job, index: int) -> None:
+        shard = job.shards[index]
+        super().__init__(Design(job.manifest, len(job.shards)), index, shard.split, shard.first)
+
+
+class _WithReport(Manifest):
+    """Has the commit move the report with the other files, and leaves it out of manifest.json.
+
+    `genobeam report` rewrites the page, so a checksum there would soon be untrue.
+    """
+
+    def dump(self) -> bytes:
+        files = [info for info in self.files if info.file != layout.REPORT]
+        return Manifest.dump(self.model_copy(update={"files": files}))
+
+
+def stage(job: Job, manifest: Manifest, tallies: list[ShardTally]) -> Manifest:
+    """Writes report.html for the commit, and returns the manifest with the report's warnings.
+
+    A report.html of the user's own is left as it is.
+    """
+    from genobeam.report import page
+
+    output = job.output
+    places = Places.of(manifest, map(job.shard_rows, range(len(job.shards))))
+    has_dropped = any(info.file == layout.DROPPED for info in manifest.files)
+    dropped = output.waiting(layout.DROPPED) if has_dropped else None
+    summary = Summary.of(manifest, tallies, places, dropped)
+    warnings, files = findings.warnings(summary), list(manifest.files)
+    if not page.is_taken(output.path(layout.REPORT)):
+        files.append(output.stage(layout.REPORT, [page.render(summary, warnings)]))
+    return _WithReport.model_construct(**dict(manifest) | {"warnings": warnings, "files": files})

@@ -1,0 +1,109 @@
+"""What in a dataset may be a mistake, in plain words."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from genobeam.dataset.manifest import Manifest
+from genobeam.errors import counted, some
+from genobeam.report.signals import Track
+from genobeam.report.summary import Summary, TrackTable
+from genobeam.windows import leakage
+
+_MANY_UNKNOWN = 0.1
+"""Of a split's bases."""
+_MANY_BLANK = 0.05
+"""Of a split's windows, where more than half of each is unknown."""
+_MANY_TILES = 0.25
+_NAMED = 5
+
+
+def warnings(summary: Summary) -> list[str]:
+    """The manifest's warnings, then those that it lacks."""
+    found = [
+        *summary.manifest.warnings,
+        *(warning for table in summary.tables for warning in _tracks(table)),
+        *_classes(summary),
+        *_unknown(summary),
+        *_leakage(summary),
+        *_dropped(summary.manifest),
+    ]
+    return list(dict.fromkeys(found))
+
+
+def is_mostly_clipped(track: Track, table: TrackTable) -> bool:
+    """More than half of its signal is cut off. A track of peak calls is meant to be."""
+    if not track.clipped or table.signal.specs[track.number].sum_stat == "peak":
+        return False
+    return track.clipped > (1 - track.zero) / 2
+
+
+def _tracks(table: TrackTable) -> Iterator[str]:
+    if empty := [track.name for track in table.tracks if track.is_empty]:
+        advice = " Check the files, their contig names and the scale." * bool(table.signal.specs)
+        yield f"{_are(len(empty))} zero in every bin of every record: {some(empty)}.{advice}"
+    clipped = [
+        f"{track.name} ({(track.clipped or 0) / (1 - track.zero):.0%})"
+        for track in table.tracks
+        if is_mostly_clipped(track, table)
+    ]
+    if clipped:
+        sample = f", in a sample of {table.sampled_bins:,} bins" * table.is_sampled
+        yield (
+            f"{_are(len(clipped))} clipped in most bins that are not zero{sample}: "
+            f"{some(clipped)}. Raise clip, or lower scale."
+        )
+
+
+def _are(tracks: int) -> str:
+    return f"{counted(tracks, 'track')} {'is' if tracks == 1 else 'are'}"
+
+
+def _classes(summary: Summary) -> Iterator[str]:
+    missing = []
+    for label in summary.labels:
+        column = f" of column {label.name}" * (len(summary.labels) > 1)
+        for name, counts in label.classes.items():
+            if splits := [split for split, count in counts.items() if not count]:
+                missing.append(f"{name}{column} from {some(splits, 3)}")
+    if missing:
+        more = [f"and {len(missing) - _NAMED:,} more"] * (len(missing) > _NAMED)
+        subject = "A class is" if len(missing) == 1 else f"{len(missing):,} classes are"
+        yield f"{subject} missing from a split: {'; '.join(missing[:_NAMED] + more)}."
+
+
+def _unknown(summary: Summary) -> Iterator[str]:
+    found, is_sampled = [], False
+    for split, sample in summary.samples.items():
+        share, blank = sample.unknown.mean(), np.mean(sample.unknown > 0.5)
+        if share > _MANY_UNKNOWN or blank > _MANY_BLANK:
+            mostly = f" (and most of {blank:.0%} of its windows)" * bool(blank)
+            found.append(f"{share:.0%} of {split}{mostly}")
+            is_sampled |= summary.is_sampled(split)
+    if found:
+        yield (
+            f"Many bases are unknown (N){', judging by a sample' * is_sampled}: {some(found)}. "
+            "Padding past a contig's end counts too; see --max-n and --edge."
+        )
+
+
+def _leakage(summary: Summary) -> Iterator[str]:
+    is_told = any(text.startswith(leakage.HEADLINE) for text in summary.manifest.warnings)
+    if summary.leakage and not is_told:
+        yield leakage.describe(summary.leakage)
+
+
+def _dropped(manifest: Manifest) -> Iterator[str]:
+    """Any row that the user gave; tiles only where many went, since some nearly always do."""
+    count = sum(manifest.dropped.values())
+    total = count + sum(manifest.splits.values())
+    tiled = manifest.options.get("stride") is not None
+    told = (f"skipped {count:,} bad row", f"Left out {count:,} row")
+    if any(words in text for text in manifest.warnings for words in told):
+        return
+    if count > (_MANY_TILES * total if tiled else 0):
+        reasons = ", ".join(f"{n:,} ({why})" for why, n in manifest.dropped.items())
+        yield (
+            f"Dropped {count:,} of {counted(total, 'tile' if tiled else 'row')}: {reasons}. "
+            "dropped.tsv lists each."
+        )

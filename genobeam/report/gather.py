@@ -1,0 +1,128 @@
+"""What the report keeps of each shard, as its records go by."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from genobeam.arrays import Array, Columns
+from genobeam.dataset.manifest import Manifest
+from genobeam.records.schema import widen
+from genobeam.report import bases, labels, signals
+from genobeam.windows.order import salted_hash
+
+_SAMPLED_WINDOWS = 256
+"""Of each split; twice as many of the reference, which is compared with itself in halves."""
+_FULLY_SAMPLED_SPLITS = 16
+_FEWEST_SAMPLED_WINDOWS = 32
+_EXAMPLES = 3
+_EXAMPLE_TRACKS = 4
+_EXAMPLE_POINTS = 200
+_EXAMPLE_BASES = 60
+
+
+class Example(NamedTuple):
+    split: str
+    place: int
+    features: dict[str, Any]
+    """Those that are text or numbers."""
+    letters: dict[str, str]
+    """The middle of each sequence."""
+    curves: dict[int, Array]
+    """Some tracks of the first signal. Each point is the largest of a run of bins."""
+
+
+@dataclass
+class ShardTally:
+    split: str
+    compositions: list[bases.Composition] = field(default_factory=list)
+    tracks: dict[str, signals.Tally] = field(default_factory=dict)
+    columns: list[labels.Tally] = field(default_factory=list)
+    examples: list[Example] = field(default_factory=list)
+
+
+class Design:
+    """What is sampled of a dataset. It follows from the counts alone, and never from chance."""
+
+    def __init__(self, manifest: Manifest, shards: int) -> None:
+        self.schema, self.splits = manifest.record_schema, manifest.splits
+        self.signals = signals.Signal.all_of(manifest, shards)
+        self.labels = labels.columns(manifest)
+        self.reference = reference_split(manifest)
+        firsts = np.cumsum([0, *self.splits.values()]).tolist()
+        self.firsts: dict[str, int] = dict(zip(self.splits, firsts, strict=False))
+
+    def sampled(self, split: str) -> set[int]:
+        """Places in a split: one from each of as many equal stretches as it has samples."""
+        count = self.splits[split]
+        share = min(_FULLY_SAMPLED_SPLITS / len(self.splits), 1)
+        wanted = max(int(_SAMPLED_WINDOWS * share), _FEWEST_SAMPLED_WINDOWS)
+        wanted = min(wanted * (2 if split == self.reference else 1), count)
+        edges = np.arange(wanted + 1) * count // wanted
+        offsets = salted_hash("report", edges[:-1]) % np.diff(edges).astype(np.uint64)
+        return set((edges[:-1] + offsets.astype(np.int64)).tolist())
+
+    def examples(self, split: str) -> range:
+        """The first record of each of the first splits; more of each where they are few."""
+        shown = list(self.splits)[:_EXAMPLES]
+        return range(_EXAMPLES // len(shown) if split in shown else 0)
+
+
+class Gatherer:
+    """Sees each record of one shard, in order. How they are batched makes no difference."""
+
+    def __init__(self, design: Design, shard: int, split: str, first: int) -> None:
+        """`shard` and `first` number the shard and its first record in the whole dataset."""
+        self._design, self._shard, self._seen = design, shard, 0
+        self._first = first - design.firsts[split]
+        self._sampled = design.sampled(split) if "sequence" in design.schema.features else set()
+        self._examples = design.examples(split)
+        self._tally = ShardTally(split)
+        self._labels: list[Array] = []
+
+    def add(self, batch: Columns) -> None:
+        design, tally, schema = self._design, self._tally, self._design.schema
+        count, first = len(next(iter(batch.values()))), self._first + self._seen
+        for place in sorted(self._sampled.intersection(range(first, first + count))):
+            stored = batch["sequence"][place - first]
+            length = schema.length or int(batch["length"][place - first])
+            tally.compositions.append(bases.measure(stored, length, schema.codec))
+        for place in self._examples[first : first + count]:
+            record = {name: column[place - first] for name, column in batch.items()}
+            tally.examples.append(_example(design, tally.split, place, record))
+        for signal in design.signals:
+            found = signal.tally(batch[signal.name], self._shard, self._seen)
+            tally.tracks[signal.name] = tally.tracks[signal.name] + found if self._seen else found
+        if design.labels:
+            self._labels.append(batch["label"].reshape(count, -1).copy())
+        self._seen += count
+
+    def result(self) -> ShardTally:
+        if self._labels:
+            by_column = zip(np.concatenate(self._labels).T, self._design.labels, strict=True)
+            self._tally.columns = [labels.Tally.of(*pair) for pair in by_column]
+        return self._tally
+
+
+def reference_split(manifest: Manifest) -> str:
+    """The split that the others are compared with."""
+    return "train" if "train" in manifest.splits else next(iter(manifest.splits))
+
+
+def _example(design: Design, split: str, place: int, record: dict[str, Any]) -> Example:
+    schema = design.schema
+    arrays = {name for name, feature in schema.features.items() if feature.is_array}
+    plain = {name: np.asarray(v).tolist() for name, v in record.items() if name not in arrays}
+    length = schema.length or plain["length"]
+    middle = slice(max(length // 2 - _EXAMPLE_BASES // 2, 0), length // 2 + _EXAMPLE_BASES // 2)
+    letters = {
+        n: schema.codec.letters(record[n], length)[middle].decode() for n in schema.sequences
+    }
+    curves = {}
+    for signal in [signal for signal in design.signals if signal.bins > 1][:1]:
+        values = record[signal.name].reshape(-1, signal.width)
+        runs = np.arange(0, signal.bins, math.ceil(signal.bins / _EXAMPLE_POINTS))
+        for track in (np.arange(_EXAMPLE_TRACKS) * signal.width // _EXAMPLE_TRACKS).tolist():
+            curves[track] = np.maximum.reduceat(widen(values[:, track]), runs)
+    return Example(split, place, plain, letters, curves)

@@ -1,0 +1,134 @@
+"""report.html. The same dataset gives the same bytes: the page holds no time and no folder."""
+
+import os
+from functools import cache
+from itertools import cycle
+from typing import Any
+
+import jinja2
+import numpy as np
+from markupsafe import Markup
+
+from genobeam import storage
+from genobeam.errors import counted, sized
+from genobeam.report import bases, charts, distance, findings, genome_map, provenance
+from genobeam.report.summary import Comparison, Summary
+
+_MARK = b'<meta name="generator" content="genobeam report">'
+_MARK_WITHIN = 4096
+
+# Both sets tell apart with the common kinds of colour blindness.
+_SPLIT_COLOURS = (
+    "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#999933",
+)  # fmt: skip
+_DROP_COLOURS = ("#222222", "#cc3311", "#aa4499", "#8c6d31", "#777777", "#ee8866")
+_MOST_LINES = len(_SPLIT_COLOURS)
+
+
+def is_taken(path: str) -> bool:
+    """Whether something is there that is not a page that genobeam wrote."""
+    if storage.exists(path):
+        return _MARK not in storage.read(path, 0, _MARK_WITHIN)
+    return not storage.is_remote(path) and os.path.lexists(path)
+
+
+def render(summary: Summary, warnings: list[str], against: Comparison | None = None) -> bytes:
+    manifest = summary.manifest
+    colours = dict(zip(manifest.splits, cycle(_SPLIT_COLOURS), strict=False))
+    page = _template().render(
+        mark=Markup(_MARK.decode()),
+        summary=summary,
+        manifest=manifest,
+        schema=manifest.record_schema,
+        records=sum(manifest.splits.values()),
+        warnings=warnings,
+        against=against,
+        colours=colours,
+        drop_colours=dict(zip(manifest.dropped, cycle(_DROP_COLOURS), strict=False)),
+        map=_map(summary),
+        histograms=_histograms(summary, colours, against),
+        curves=_curves(summary, colours),
+        flags=provenance.flags(manifest),
+    )
+    return page.encode(errors="backslashreplace")
+
+
+def _map(summary: Summary) -> list[genome_map.Row]:
+    if summary.places is None:
+        return []
+    dropped = {why: s for why, s in summary.dropped.items() if why in summary.manifest.dropped}
+    return genome_map.rows(summary.places.contigs, [summary.places.labelled(), dropped])
+
+
+def _histograms(
+    summary: Summary, colours: dict[str, str], against: Comparison | None
+) -> dict[str, Markup]:
+    lines = [(s, colours[split], False) for split, s in summary.samples.items()][:_MOST_LINES]
+    if against and against.other.samples:
+        theirs, pairs = against.other.samples, against.pairs[:_MOST_LINES]
+        lines += [(theirs[pair.other_split], colours[pair.split], True) for pair in pairs]
+    return {
+        title: charts.histogram(
+            [charts.Series(getattr(s, name), *look) for s, *look in lines], title
+        )
+        for name, title in (("gc", "GC content"), ("unknown", "Unknown bases"))
+    }
+
+
+def _curves(summary: Summary, colours: dict[str, str]) -> list[tuple[str, list[Markup]]]:
+    """For each track that is drawn, its name and its chart in each example, on one scale."""
+    table = next((table for table in summary.tables if table.signal.bins > 1), None)
+    if table is None:
+        return []
+    span, unit = float(table.signal.bins), ""
+    if table.signal.specs and (width := summary.manifest.record_schema.bin):
+        span, unit = (span * width / 1000, " kb") if span * width > 2000 else (span * width, " bp")
+    rows = []
+    for number in summary.examples[0].curves:
+        lines = [
+            charts.Series(np.nan_to_num(e.curves[number], posinf=0, neginf=0), colours[e.split])
+            for e in summary.examples
+        ]
+        values, name = np.concatenate([line.values for line in lines]), table.tracks[number].name
+        limits = min(float(values.min()), 0), max(float(values.max()), 0)
+        rows.append((name, [charts.curve(line, span, unit, limits, name) for line in lines]))
+    return rows
+
+
+def _percent(share: float) -> str:
+    """Never 0% or 100% unless it is just that."""
+    if share in (0, 1):
+        return f"{share:.0%}"
+    return "<0.1%" if share < 0.001 else ">99.9%" if share > 0.999 else f"{share:.1%}"
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if 999.5 <= abs(value) < 1e15 else f"{value + 0.0:.3g}"
+
+
+def _bases(count: int) -> str:
+    return f"{count} bp" if count < 1000 else sized(count).replace("B", "b")
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("genobeam.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    filters: dict[str, Any] = {"n": "{:,}".format, "percent": _percent, "figure": _figure}
+    filters |= {"bases": _bases, "counted": counted, "sized": sized}
+    environment.filters |= filters | {"file_name": provenance.file_name}
+    environment.globals |= {
+        "is_mostly_clipped": findings.is_mostly_clipped,
+        "K": bases.K,
+        "MOST_BASES": bases.MOST_BASES,
+        "MOST_LINES": _MOST_LINES,
+        "FEWEST_WINDOWS": distance.FEWEST_WINDOWS,
+        "COLUMNS": genome_map.COLUMNS,
+        "STEPS": genome_map.STEPS,
+    }
+    return environment.get_template("report.html")

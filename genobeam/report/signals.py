@@ -1,0 +1,158 @@
+"""Statistics of each track of a float16 feature: the targets, or a model's output."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from genobeam.arrays import Array, Bools
+from genobeam.dataset.manifest import Manifest
+from genobeam.records.schema import widen
+from genobeam.tracks.transforms import TRANSFORMS, TrackSpec
+
+_MOST_TRACKS = 20_000
+"""An output with a longer last axis is a profile, and is counted as one track."""
+_SAMPLED_VALUES = 1 << 22
+_FEWEST_SAMPLED_BINS = 1 << 16
+_SAMPLED_SHARDS = 64
+_SUMS_KEPT = 1 << 16
+_FOLDED_WIDTH = 1024
+
+
+class Track(NamedTuple):
+    number: int
+    name: str
+    description: str
+    mean: float
+    maximum: float
+    zero: float
+    clipped: float | None
+    """None where the track has no clip."""
+    is_empty: bool
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Over the sampled bins."""
+
+    bins: int
+    total: Array
+    zeros: Array
+    clipped: Array
+
+    def __add__(self, other: "Sums") -> "Sums":
+        return Sums(
+            self.bins + other.bins,
+            self.total + other.total,
+            self.zeros + other.zeros,
+            self.clipped + other.clipped,
+        )
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Of some records. Few shards have sums, so that thousands of tracks stay small."""
+
+    maximum: Array
+    filled: Array
+    """Packed bits: whether each track is anywhere other than zero."""
+    sums: Sums | None
+
+    def __add__(self, other: "Tally") -> "Tally":
+        sums = self.sums + other.sums if self.sums and other.sums else self.sums or other.sums
+        return Tally(np.maximum(self.maximum, other.maximum), self.filled | other.filled, sums)
+
+
+class Signal:
+    """A feature, seen as (bins, tracks). Maxima cover every bin; sums cover a sample."""
+
+    def __init__(self, name: str, manifest: Manifest, shards: int) -> None:
+        shape = [size or 0 for size in manifest.record_schema.features[name].shape]
+        self.name, self.specs = name, manifest.tracks if name == "target" else []
+        is_profile = not shape or (shape[-1] > _MOST_TRACKS and not self.specs)
+        self.width = 1 if is_profile else shape[-1]
+        self.bins = math.prod(shape) // self.width
+        self.all_bins = self.bins * sum(manifest.splits.values())
+        self._ceilings = _ceilings(self.specs, manifest)
+        self._shard_step = math.ceil(shards / max(_SAMPLED_SHARDS, _SUMS_KEPT // self.width))
+        wanted = max(_FEWEST_SAMPLED_BINS, _SAMPLED_VALUES // self.width)
+        self._bin_step = max(math.ceil(self.all_bins / self._shard_step / wanted), 1)
+        while math.gcd(self._bin_step, self.bins) > 1:  # so that every place in a window is seen
+            self._bin_step += 1
+
+    @classmethod
+    def all_of(cls, manifest: Manifest, shards: int) -> list["Signal"]:
+        schema = manifest.record_schema
+        return [
+            cls(name, manifest, shards)
+            for name, feature in schema.features.items()
+            if feature.dtype == "float16" and feature.size and name not in schema.sequences
+        ]
+
+    def tally(self, batch: Array, shard: int, first: int) -> Tally:
+        """Of the records from place `first` in a shard."""
+        values = batch.reshape(-1, self.width)
+        maximum, filled = _extremes(values)
+        sums = None
+        if shard % self._shard_step == 0:
+            sample = widen(values[-first * self.bins % self._bin_step :: self._bin_step])
+            across = np.ascontiguousarray(sample.T) if self.width < 32 else sample.T
+            clipped = [_count(np.abs(across) >= level[:, None]) for level in self._ceilings]
+            total = across.sum(axis=1, dtype=np.float64)
+            sums = Sums(len(sample), total, _count(across == 0), np.array(clipped, np.uint32))
+        return Tally(maximum, np.packbits(filled), sums)
+
+    def tracks(self, tally: Tally) -> list[Track]:
+        assert tally.sums is not None
+        sums, maxima = tally.sums, tally.maximum.astype(float).tolist()
+        means, zeros = (sums.total / sums.bins).tolist(), (sums.zeros / sums.bins).tolist()
+        filled = np.unpackbits(tally.filled).tolist()
+        clipped: list[float | None] = [None] * self.width
+        if len(self._ceilings):
+            counts = np.where(tally.maximum <= self._ceilings[0], sums.clipped[0], sums.clipped[-1])
+            shares = zip(self.specs, (counts / sums.bins).tolist(), strict=True)
+            clipped = [None if spec.clip is None else share for spec, share in shares]
+        names = [(spec.identifier, spec.description) for spec in self.specs]
+        names = names or [(f"{self.name}[{at}]", "") for at in range(self.width)]
+        return [
+            Track(at, *names[at], means[at], maxima[at], zeros[at], clipped[at], not filled[at])
+            for at in range(self.width)
+        ]
+
+
+def _count(found: Bools) -> Array:
+    return np.asarray(found.sum(axis=1, dtype=np.uint32))
+
+
+def _extremes(values: Array) -> tuple[Array, Bools]:
+    """Each column's maximum, and whether it is anywhere other than zero.
+
+    NumPy is slow with float16 and with short rows. So rows are laid side by side, and values
+    are compared by their bits, which are in the same order where none is negative.
+    """
+    rows, width = values.shape
+    fold = math.gcd(rows, 1 << (_FOLDED_WIDTH // width).bit_length())
+    folded = values.reshape(-1, fold * width)
+    bits = folded.view(np.uint16).max(axis=0).reshape(fold, width).max(axis=0)
+    if bits.max() < 0x8000:
+        return bits.view(np.float16), bits > 0
+    wide = widen(folded)
+    maximum = wide.max(axis=0).reshape(fold, width).max(axis=0)
+    return maximum.astype(np.float16), (bits > 0x8000) | (maximum > 0)
+
+
+def _ceilings(specs: list[TrackSpec], manifest: Manifest) -> Array:
+    """(candidates, tracks): the stored value of a clipped bin, lowest candidate first.
+
+    Basenji's datasets do not say whether `scale` came before `clip`, so they have two.
+    """
+    if all(spec.clip is None for spec in specs):
+        return np.zeros((0, len(specs)), np.float32)
+    names = [manifest.transform] if manifest.transform else ["baskerville", "borzoi"]
+    levels = [[TRANSFORMS[name].ceiling(spec) or np.inf for spec in specs] for name in names]
+    with np.errstate(over="ignore"):
+        stored = np.sort(levels, axis=0).astype(np.float16).astype(np.float32)
+    if (decimals := manifest.options.get("decimals")) is not None:
+        stored = np.around(stored, decimals).astype(np.float16).astype(np.float32)
+    return np.where(stored > 0, stored, np.float32(np.inf))

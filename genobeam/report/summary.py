@@ -1,0 +1,148 @@
+"""All that the report knows of a dataset, joined from its shards."""
+
+import operator
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from genobeam.arrays import Array
+from genobeam.dataset.manifest import Manifest
+from genobeam.report import bases, distance, labels, signals
+from genobeam.report.gather import Design, Example, ShardTally, reference_split
+from genobeam.report.places import Places
+from genobeam.spans import Spans
+from genobeam.windows.leakage import Leak
+
+_AUDITED = ("build", "convert")
+"""The commands whose manifests hold the leakage audit."""
+
+
+class Sample(NamedTuple):
+    """The sampled windows of a split. Those with no known base have no `gc` or `kmers`."""
+
+    gc: Array
+    unknown: Array
+    kmers: Array
+
+    @classmethod
+    def of(cls, windows: list[bases.Composition]) -> "Sample":
+        gc, unknown, kmers = map(np.array, zip(*windows, strict=True))
+        return cls(gc[~np.isnan(gc)], unknown, kmers[~np.isnan(kmers[:, 0])])
+
+
+class TrackTable(NamedTuple):
+    signal: signals.Signal
+    tracks: list[signals.Track]
+    sampled_bins: int
+
+    @property
+    def is_sampled(self) -> bool:
+        return self.sampled_bins < self.signal.all_bins
+
+
+@dataclass(frozen=True)
+class Summary:
+    manifest: Manifest
+    samples: dict[str, Sample]
+    """Empty where records hold no sequence."""
+    tables: list[TrackTable]
+    labels: list[labels.Balance]
+    examples: list[Example]
+    places: Places | None
+    dropped: dict[str, Spans]
+
+    @classmethod
+    def of(
+        cls,
+        manifest: Manifest,
+        shards: Iterable[ShardTally],
+        places: Places | None,
+        dropped_file: str | None,
+    ) -> Self:
+        """Joins the tallies of the manifest's shards, given in order."""
+        design, examples = Design(manifest, len(manifest.shards)), []
+        windows, counts = defaultdict(list), defaultdict(list)
+        totals: dict[str, signals.Tally] = {}
+        for shard in shards:
+            examples += shard.examples
+            windows[shard.split] += shard.compositions
+            counts[shard.split].append(shard.columns)
+            for name, tally in shard.tracks.items():
+                totals[name] = totals[name] + tally if name in totals else tally
+        balances = [
+            labels.balance(
+                column,
+                {s: reduce(operator.add, (c[at] for c in found)) for s, found in counts.items()},
+            )
+            for at, column in enumerate(design.labels)
+        ]
+        return cls(
+            manifest,
+            {split: Sample.of(found) for split, found in windows.items() if found},
+            [_table(signal, totals[signal.name]) for signal in design.signals],
+            balances,
+            examples,
+            places,
+            places.dropped(dropped_file) if places and dropped_file else {},
+        )
+
+    @property
+    def reference(self) -> str:
+        return reference_split(self.manifest)
+
+    @cached_property
+    def leakage(self) -> list[Leak] | None:
+        """None where there are no coordinates to audit."""
+        if self.places is None:
+            return None
+        return self.manifest.leakage if self.manifest.command in _AUDITED else self.places.audit()
+
+    @cached_property
+    def distances(self) -> dict[str, distance.Distance | None]:
+        """Of each other split from the reference."""
+        return {
+            split: distance.compare(self.samples[self.reference].kmers, sample.kmers)
+            for split, sample in self.samples.items()
+            if split != self.reference
+        }
+
+    def is_sampled(self, split: str) -> bool:
+        """Whether the figures about a split's bases leave any of them out."""
+        length = self.manifest.record_schema.length
+        in_pieces = length is None or length > bases.MOST_BASES
+        return in_pieces or len(self.samples[split].unknown) < self.manifest.splits[split]
+
+
+class Pair(NamedTuple):
+    split: str
+    other_split: str
+    distance: distance.Distance | None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Another dataset, split by split. Where no name is shared, reference with reference."""
+
+    name: str
+    other: Summary
+    pairs: list[Pair]
+
+    @classmethod
+    def of(cls, summary: Summary, other: Summary, name: str) -> Self:
+        shared = [(s, s) for s in summary.manifest.splits if s in other.manifest.splits]
+        pairs = []
+        for ours, theirs in shared or [(summary.reference, other.reference)]:
+            found = None
+            if summary.samples and other.samples:
+                found = distance.compare(summary.samples[ours].kmers, other.samples[theirs].kmers)
+            pairs.append(Pair(ours, theirs, found))
+        return cls(name, other, pairs)
+
+
+def _table(signal: signals.Signal, tally: signals.Tally) -> TrackTable:
+    assert tally.sums is not None
+    return TrackTable(signal, signal.tracks(tally), tally.sums.bins)

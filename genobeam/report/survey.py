@@ -1,0 +1,56 @@
+"""Reads a finished dataset, to gather what a build gathers as it validates."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import accumulate, islice
+from threading import Event
+
+import numpy as np
+
+from genobeam import storage
+from genobeam.arrays import Columns
+from genobeam.dataset import layout
+from genobeam.dataset.stored import StoredDataset
+from genobeam.report.gather import Design, Gatherer, ShardTally
+from genobeam.report.places import Places
+from genobeam.report.summary import Summary
+
+_BATCH_BYTES = 2 << 20
+
+
+def survey(dataset: StoredDataset, threads: int, advance: Callable[[int], None]) -> Summary:
+    """Reads every record. `advance` hears how many more have been read."""
+    manifest, stopped = dataset.manifest, Event()
+    places = Places.of(manifest, [dataset.coordinates])
+    design = Design(manifest, len(manifest.shards))
+    firsts = [0, *accumulate(shard.records for shard in manifest.shards)]
+
+    def gather(index: int) -> ShardTally:
+        gatherer = Gatherer(design, index, manifest.shards[index].split, firsts[index])
+        for batch in _batches(dataset, range(firsts[index], firsts[index + 1])):
+            if stopped.is_set():
+                break
+            gatherer.add(batch)
+        return gatherer.result()
+
+    tallies, pool = [], ThreadPoolExecutor(threads)
+    try:
+        for index, tally in enumerate(pool.map(gather, range(len(manifest.shards)))):
+            tallies.append(tally)
+            advance(manifest.shards[index].records)
+    finally:
+        stopped.set()
+        pool.shutdown(cancel_futures=True)
+    dropped = dataset.path(layout.DROPPED)
+    return Summary.of(manifest, tallies, places, dropped if storage.exists(dropped) else None)
+
+
+def _batches(dataset: StoredDataset, numbers: range) -> Iterator[Columns]:
+    schema = dataset.schema
+    size = 1
+    if schema.length is not None:
+        size = max(1, _BATCH_BYTES // int(schema.record_bytes(np.zeros(1, np.int64))[0]))
+    with closing(dataset.records(numbers)) as records:
+        while batch := list(islice(records, size)):
+            yield {name: np.array([record[name] for record in batch]) for name in batch[0]}
