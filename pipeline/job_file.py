@@ -1,6 +1,5 @@
 """Options from a YAML file."""
 
-import re
 from typing import Any
 
 import yaml
@@ -32,7 +31,10 @@ def read(path: str, model: type[Options]) -> dict[str, Any]:
 
 def parse(text: str, origin: str, model: type[Options]) -> dict[str, Any]:
     """Values stay text, to be read as flags are: YAML would make a contig `010` the number 8."""
-    text = re.sub(r"(?m)[ \t\xa0]+$", "", text.replace("\xa0", " ")).expandtabs(2)
+    lines = text.replace("\xa0", " ").split("\n")
+    text = "\n".join("" if line.startswith("```") else line.rstrip() for line in lines).expandtabs(
+        2
+    )
     try:
         documents = [node for node in yaml.compose_all(text, yaml.BaseLoader) if node.value]
     except yaml.YAMLError as error:
@@ -58,6 +60,8 @@ def parse(text: str, origin: str, model: type[Options]) -> dict[str, Any]:
         if name in values:
             raise InputError(f"{where}: {name} is given twice. Remove one.")
         values[name] = _value(node, f"{where}: {name}")
+        if values[name] is not None and (fault := model.fault_in(name, values[name])):
+            raise InputError(f"{where}: {fault}")
     return {name: value for name, value in values.items() if value is not None}
 
 

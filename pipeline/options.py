@@ -42,7 +42,12 @@ def option(
 
 
 def _path(value: object) -> object:
-    return storage.absolute(value) if isinstance(value, str | os.PathLike) else value
+    if not isinstance(value, str | os.PathLike):
+        return value
+    path = storage.absolute(value)
+    if any("\ud800" <= letter <= "\udfff" for letter in path):
+        raise ValueError(f"the path {quote(path)} is not valid UTF-8; rename it")
+    return path
 
 
 def _whole(value: object) -> object:
@@ -104,7 +109,7 @@ class Options(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
     command: ClassVar[str]
 
-    def __init__(self, **values: Any) -> None:
+    def __init__(self, /, **values: Any) -> None:
         try:
             super().__init__(**values)
         except pydantic.ValidationError as error:
@@ -119,11 +124,20 @@ class Options(BaseModel):
     def named(cls, role: Role) -> list[str]:
         return [name for name in cls.model_fields if cls.about(name).role == role]
 
+    @classmethod
+    def fault_in(cls, name: str, value: object) -> str | None:
+        """What is wrong with one option's value, whatever the other options are."""
+        try:
+            pydantic.TypeAdapter(cls.model_fields[name].rebuild_annotation()).validate_python(value)
+        except pydantic.ValidationError as error:
+            return cls._explain({**error.errors()[0], "loc": (name,)}).replace(flag(name), name, 1)
+        return None
+
     def is_set(self, name: str) -> bool:
         """Whether an option has another value than its default."""
         return bool(getattr(self, name) != type(self).model_fields[name].default)
 
-    def changed(self, **values: Any) -> Self:
+    def changed(self, /, **values: Any) -> Self:
         return type(self)(**self.model_dump(exclude_unset=True) | values)
 
     @classmethod

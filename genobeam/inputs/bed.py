@@ -11,8 +11,9 @@ from genobeam.arrays import TEXT, Array, Bools, Columns, Ints
 from genobeam.errors import InputError, counted, quote, some
 from genobeam.inputs import numbers
 from genobeam.inputs.bad_rows import BadRow, BadRows
-from genobeam.inputs.bed_layout import STRANDS, Layout, find_layout, open_table
+from genobeam.inputs.bed_layout import NUMBERED_STRANDS, STRANDS, Layout, find_layout, open_table
 from genobeam.inputs.contigs import Contigs
+from genobeam.inputs.other_formats import check_is_bed
 from genobeam.inputs.table import Chunk, Table
 from genobeam.inputs.text import TextFile
 from genobeam.notes import Notes
@@ -47,6 +48,7 @@ def read_rows(
     skip_bad: bool = False,
 ) -> BedRows:
     """Reads rows that are to become records."""
+    check_is_bed(path, notes, values_unused=not labels)
     _check_row_count(path)
     parser = _Parser(open_table(path, contigs), contigs, notes, skip_bad)
     columns = parser.run(labels, stranded, as_mask=False)
@@ -61,6 +63,7 @@ def read_spans(
     path: str, contigs: Contigs, notes: Notes, skip_bad: bool = False, widen: int = 0
 ) -> Spans:
     """Reads regions, such as gaps or peaks. Those on contigs that the FASTA lacks are ignored."""
+    check_is_bed(path, notes, values_unused=False)
     columns = _Parser(open_table(path, contigs), contigs, notes, skip_bad).run((), False, True)
     if not columns:
         notes.warn(f"{path} has no rows.")
@@ -94,7 +97,7 @@ class _Parser:
         path, chunks = self._table.path, self._table.chunks()
         if (first := next(chunks, None)) is None:
             return {}
-        layout = find_layout(self._table, first, self._contigs, labels)
+        layout = find_layout(self._table, first, self._contigs, labels, self._notes)
         if stranded and layout.strand is None:
             raise InputError(
                 f"--stranded: {path} has no strand. It goes in column 6, or in one named strand."
@@ -106,16 +109,18 @@ class _Parser:
         self.bad.settle(total, self._notes, self._hint())
         columns = {name: np.concatenate([part.pop(name) for part in parts]) for name in [*parts[0]]}
         self._report(layout, as_mask, total - self.bad.count - len(columns["line"]))
+        if not as_mask:
+            self._warn_of_overruns(columns)
         return columns
 
     def _parse(self, chunk: Chunk, layout: Layout, stranded: bool, as_mask: bool) -> Columns:
         rows = _Rows(chunk, layout, self.bad, self._notes, self._table.delimiter == ";")
-        if self._table.delimiter != "\t" and not as_mask and (layout.labels or stranded):
-            for i in rows.reject(np.array(chunk.widths) > layout.width):
-                rows.note(
-                    i, "too many columns", f"more than {layout.width} columns; quote its text"
-                )
-        for i in rows.reject(np.array(chunk.widths) <= max(layout.chrom, layout.start, layout.end)):
+        widths = np.array(chunk.widths)
+        # Among commas or spaces, a cell too many or too few moves the others into its place.
+        may_slip = self._table.delimiter != "\t" and (layout.labels or stranded)
+        for i in rows.reject(widths > layout.width) if may_slip else ():
+            rows.note(i, "too many columns", f"more than {layout.width} columns; quote its text")
+        for i in rows.reject(widths <= max(layout.chrom, layout.start, layout.end)):
             cells = quote(" ".join(column[i] for column in chunk.columns).strip())
             rows.note(i, "too few columns", f"{cells} is not a contig, a start and an end")
         start = rows.whole_numbers(layout.start, "start") - layout.one_based
@@ -128,14 +133,19 @@ class _Parser:
         columns = {"line": np.array(chunk.lines), "contig": contig, "start": start, "end": end}
         if not as_mask:
             columns |= rows.details(start, end, stranded)
+        if may_slip and self._table.delimiter == " ":
+            for i in rows.reject(widths < layout.width):
+                rows.note(i, "too few columns", f"fewer than {layout.width} columns; use tabs")
+        if rows.good.all():
+            return columns
         return {name: column[rows.good] for name, column in columns.items()}
 
     def _contig_numbers(self, rows: "_Rows", start: Ints, end: Ints, as_mask: bool) -> Ints:
         names, found = rows.chunk.column(rows.layout.chrom), self._found
-        for name in dict.fromkeys(names).keys() - found.keys():
+        for name in set(names).difference(found):
             index = self._contigs.find(name)
             found[name] = -1 if index is None else index
-        contig = np.array([found[name] for name in names], np.int64)
+        contig = np.fromiter(map(found.__getitem__, names), np.int64, len(names))
         for i in rows.reject(contig < 0):
             if not as_mask:
                 rows.note(i, _UNKNOWN, f"the FASTA has no contig {quote(names[i])}")
@@ -162,12 +172,20 @@ class _Parser:
         self._contigs.tell_of_spellings(path, known, notes)
         if ignored:
             notes.tell(f"{path}: ignored {counted(ignored, 'row')} on contigs the FASTA lacks.")
-        for line, title in self._table.titles[:3]:
-            notes.tell(f"{path}, line {line}: passed over {quote(title)} as a title.")
-        if layout.one_based:
-            notes.tell(f"{path}: its width column shows that starts count from 1; read as such.")
+        self._table.tell_of_omissions(notes)
         if layout.summit is not None and not as_mask:
-            notes.tell(f"{path}: read as narrowPeak, with the summits in column 10.")
+            kind = "MACS's table" if layout.summit_is_position else "narrowPeak"
+            notes.tell(f"{path}: read as {kind}, with the summits in column {layout.summit + 1}.")
+
+    def _warn_of_overruns(self, columns: Columns) -> None:
+        """A row may overhang its contig. One that is mostly outside it gives a window of N."""
+        centre, lengths = columns["centre"], self._contigs.lengths[columns["contig"]]
+        if len(outside := np.flatnonzero((centre < 0) | (centre > lengths))):
+            self._notes.warn(
+                f"{self._table.path}, line {columns['line'][outside[0]]}: the row's centre is "
+                f"outside its contig ({counted(len(outside), 'such row')}). "
+                "The rows may be for another assembly than the FASTA."
+            )
 
 
 class _Rows:
@@ -194,11 +212,14 @@ class _Rows:
     def whole_numbers(self, index: int, what: str) -> Ints:
         cells = self.chunk.column(index)
         try:
-            return np.array(list(map(int, cells)), np.int64).clip(-_FAR, _FAR)
+            return np.fromiter(map(int, cells), np.int64, len(cells)).clip(-_FAR, _FAR)
         except (ValueError, OverflowError):
             values = np.zeros(len(cells), np.int64)
         rounded = None
         for i in np.flatnonzero(self.good).tolist():
+            if (digits := cells[i].removesuffix(".0")).isdecimal() and len(digits) < 18:
+                values[i] = int(digits)
+                continue
             try:
                 values[i] = numbers.whole_number(cells[i], self._decimal_comma)
             except ValueError as error:
@@ -216,18 +237,23 @@ class _Rows:
         columns: Columns = {"centre": (start + end) // 2, "minus": np.zeros(len(start), bool)}
         if layout.summit is not None:
             summit = self.whole_numbers(layout.summit, "summit")
-            for i in self.reject((summit < -1) | (summit > end - start)):
-                self.note(i, "bad summit", f"the summit, {summit[i]}, is outside the row")
+            if layout.summit_is_position:
+                summit -= start + 1
+            lowest = 0 if layout.summit_is_position else -1
+            for i in self.reject((summit < lowest) | (summit > end - start)):
+                self.note(
+                    i, "bad summit", f"the summit, {column(layout.summit)[i]}, is not in the row"
+                )
             columns["centre"] = np.where(summit < 0, columns["centre"], start + summit)
         if stranded and layout.strand is not None:
-            cells = column(layout.strand)
-            for i in self.reject(np.array([cell not in STRANDS for cell in cells])):
+            cells, is_minus = column(layout.strand), STRANDS | NUMBERED_STRANDS
+            for i in self.reject(np.array([cell not in is_minus for cell in cells])):
                 self.note(i, "bad strand", f"the strand {quote(cells[i])} is not +, - or .")
-            columns["minus"] = np.array([STRANDS.get(cell, False) for cell in cells])
+            columns["minus"] = np.array([is_minus.get(cell, False) for cell in cells])
         for label, index in layout.labels.items():
             cells = column(index)
-            blanks = {cell for cell in set(cells) if cell.lower() in numbers.BLANKS}
-            for i in self.reject(np.array([cell in blanks for cell in cells])) if blanks else ():
+            blank = map(numbers.BLANKS.__contains__, map(str.lower, cells))
+            for i in self.reject(np.fromiter(blank, bool, len(cells))):
                 self.note(i, "empty label", f"the label in column {label} is empty")
             columns[f"label:{label}"] = np.array(cells, TEXT)
         for name, at in (("name", layout.name), ("split", layout.split)):

@@ -1,19 +1,31 @@
 """Works out which column of a BED-like table is which."""
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from genobeam.errors import InputError, quote, some, suggest
+from genobeam.inputs import numbers
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.numbers import looks_numeric
 from genobeam.inputs.table import Chunk, Table, normal_name
+from genobeam.notes import Notes
 
 STRANDS = {"+": False, ".": False, "*": False, "-": True, "\u2212": True}
 """Whether each way of writing a strand means the minus strand."""
+NUMBERED_STRANDS = {"1": False, "+1": False, "-1": True}
+"""As Ensembl writes them. Only a header can show that such a column is the strand."""
+INDEX_NAMES = ("", "index", "idx", "unnamed:_0")
+"""What R and pandas call a column of row names."""
 
 _CHROM = ("chrom", "chr", "chromosome", "seqnames", "seqname", "seqid", "contig")
-_START = ("start", "chromstart", "chrom_start", "begin")
-_END = ("end", "chromend", "chrom_end", "stop")
+_CHROM += ("chromosome_name", "genoname")
+_START = ("start", "chromstart", "chrom_start", "begin", "start_position", "txstart", "genostart")
+_END = ("end", "chromend", "chrom_end", "stop", "end_position", "txend", "genoend")
+_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+_SPLITS |= dict.fromkeys(("valid", "val", "validation"), "valid")
+_JUDGED = 200
 
 
 @dataclass(frozen=True)
@@ -28,16 +40,29 @@ class Layout:
     split: int | None
     """A column that its header calls the split. Without one, `name` may hold splits."""
     summit: int | None
+    summit_is_position: bool
+    """It counts along the contig, as in MACS's table, and not from the row's start."""
     labels: dict[str, int]
     width: int
     """How many cells a row should have at the most."""
     one_based: bool
 
 
+def split_name(cell: str) -> str:
+    """The split that a cell names, or nothing."""
+    if fold := re.fullmatch(r"fold[ _]?0*([0-9]{1,3})", cell.lower()):
+        return f"fold{fold[1]}"
+    return _SPLITS.get(cell.lower(), "")
+
+
 def open_table(path: str, contigs: Contigs) -> Table:
     def is_header(cells: list[str]) -> bool:
         names = {normal_name(cell) for cell in cells[:1000]}
-        return all(names.intersection(known) for known in (_CHROM, _START, _END))
+        if all(names.intersection(known) for known in (_CHROM, _START, _END)):
+            return True
+        counted = cells[1:] if cells[:1] == [""] else cells  # pandas numbers unnamed columns
+        is_counted = len(counted) > 2 and all(cell == str(n) for n, cell in enumerate(counted))
+        return is_counted and (len(counted) < len(cells) or contigs.find("0") is None)
 
     def is_row(cells: list[str]) -> bool:
         if cells and contigs.find(cells[0]) is not None and len(cells) > 1:
@@ -45,66 +70,120 @@ def open_table(path: str, contigs: Contigs) -> Table:
         pairs = (cells[at : at + 2] for at in (1, 2))
         return any(len(pair) == 2 and all(map(looks_numeric, pair)) for pair in pairs)
 
-    return Table(path, is_row, is_header)
+    def may_be_row(line: str) -> bool:
+        """A title is prose: it neither starts with a place nor has numbers in cells of its own."""
+        first, *words = re.split(r'[\s,;|:"]+', line.strip(' \t,;"'), maxsplit=3)
+        values = [word[:1].isdigit() or word.lower() in numbers.BLANKS for word in words[:2]]
+        if contigs.find(first) is not None and (not values or any(values)):
+            return True
+        cells = [cell.strip(' "') for cell in re.split(r"[\t;]|,(?! )", line, maxsplit=3)[1:3]]
+        filled = (c and (looks_numeric(c) or c.lower() in numbers.BLANKS) for c in cells)
+        return any(filled) or values == [True, True]
+
+    return Table(path, is_row, is_header, may_be_row)
 
 
-def find_layout(table: Table, first: Chunk, contigs: Contigs, labels: Sequence[str]) -> Layout:
+def find_layout(
+    table: Table, first: Chunk, contigs: Contigs, labels: Sequence[str], notes: Notes
+) -> Layout:
     """The layout, from the header where there is one and from the first rows."""
-    width = max(set(first.widths), key=lambda n: (first.widths.count(n), n))
+    width = max(Counter(first.widths).items(), key=lambda item: item[::-1])[0]
     if table.header is None:
         _adopt_title_as_header(table, width)
-    shift = _row_name_columns(table, first, contigs)
+    shift = _unnamed_row_names(table, first, contigs)
 
     def named(*names: str) -> int | None:
         index = table.position(*names)
         return None if index is None else index + shift
 
-    found = [named(*names) for names in (_CHROM, _START, _END)]
-    chrom, start, end = (shift + n if at is None else at for n, at in enumerate(found))
+    chrom, start, end = _place_columns(table, first, contigs, named, shift)
     in_bed_order = (start, end) == (chrom + 1, chrom + 2)
     label_columns = {label: _label_index(table, label, named(label), first) for label in labels}
-
-    name, strand, split = named("name"), named("strand"), named("split", "fold", "set")
-    if name is None and in_bed_order and chrom + 3 not in (strand, named("width")):
+    size, split = named("width", "length"), _split_column(first, named, label_columns)
+    name, strand = named("name"), named("strand")
+    if name is None and in_bed_order and chrom + 3 not in (strand, size, split):
         name = chrom + 3 if len(first.columns) > chrom + 3 else None
-    if strand is None and in_bed_order and _mostly_strands(first.column(chrom + 5)):
+    if strand is None and in_bed_order and _mostly(STRANDS.__contains__, first.column(chrom + 5)):
         strand = chrom + 5
-    if strand is not None and strand in label_columns.values():
-        raise InputError(
-            f"{table.path}: column {strand + 1} is the strand, not a label. "
-            "Use --stranded to reverse-complement rows on -, and another --label-column."
-        )
-    summit = None
+    _check_labels_are_not_strands(table, first, label_columns, strand, notes)
+
+    one_based = size is not None and _is_one_based(first, start, end, size)
+    if one_based:
+        notes.tell(f"{table.path}: its widths show that starts count from 1; read as such.")
+    elif size is None and _may_count_from_one(table, chrom - shift):
+        notes.tell(f"{table.path}: read its starts as counting from 0, as BED's do.")
+    summit = position = named("abs_summit") if one_based else None
     if strand == chrom + 5 and width == chrom + 10 and chrom + 9 not in label_columns.values():
-        numeric = all(_mostly_numbers(first.column(chrom + n)) for n in range(6, 10))
-        named_otherwise = table.header is not None and chrom + 9 not in (
-            named("peak", "summit", "summit_offset"),
-            named("10", "9", "v10", "x10"),
-        )
-        summit = chrom + 9 if numeric and not named_otherwise else None
-    width = max(width, len(table.header or ()) + shift)
-    one_based = _is_one_based(first, start, end, named("width"))
-    return Layout(chrom, start, end, name, strand, split, summit, label_columns, width, one_based)
+        called = (named("peak", "summit", "summit_offset"), named("9", "v10", "x10"))
+        if (table.header is None or chrom + 9 in called) and _is_narrow_peak(first, chrom):
+            summit, position = chrom + 9, None
+    width = max(width, table.header_width + shift)
+    return Layout(
+        *(chrom, start, end, name, strand, split, summit),
+        summit_is_position=position is not None,
+        labels=label_columns,
+        width=width,
+        one_based=one_based,
+    )
 
 
 def _adopt_title_as_header(table: Table, width: int) -> None:
     """Column names that genobeam does not know, such as R's V1, V2, V3, still name columns."""
-    if table.titles and len(cells := table.split(table.titles[-1][1])) >= max(3, width - 1):
-        table.header = cells
+    if table.titles and table.delimiter == " " and '"' not in table.titles[-1][1]:
+        fits = range(max(3, width - 1), width + 1)  # prose has any number of words
+    else:
+        fits = range(max(3, width - 1), 1 << 30)
+    if table.titles and len(cells := table.split(table.titles[-1][1])) in fits:
+        table.header, table.header_width = cells, len(cells)
         table.titles.pop()
 
 
-def _row_name_columns(table: Table, first: Chunk, contigs: Contigs) -> int:
+def _known(contigs: Contigs, cells: Sequence[str]) -> int:
+    return sum(contigs.find(cell) is not None for cell in cells[:_JUDGED])
+
+
+def _unnamed_row_names(table: Table, first: Chunk, contigs: Contigs) -> int:
     """1 where R has put row names before the columns without naming them in the header."""
-    if table.header is None:
+    if table.header is None or max(first.widths) != len(table.header) + 1:
         return 0
     chrom = table.position(*_CHROM) or 0
+    as_named, shifted = (_known(contigs, first.column(chrom + n)) for n in (0, 1))
+    return int(shifted >= max(as_named, 1))
 
-    def known(index: int) -> int:
-        return sum(contigs.find(cell) is not None for cell in first.column(index)[:100])
 
-    longer = min(first.widths) == len(table.header) + 1
-    return int(longer and known(chrom + 1) >= max(known(chrom), 1))
+def _place_columns(
+    table: Table, first: Chunk, contigs: Contigs, named: Callable[..., int | None], shift: int
+) -> tuple[int, int, int]:
+    """Contig, start and end: by name, or else as in BED, after any column of row numbers."""
+    if not shift and table.header and normal_name(table.header[0]) in INDEX_NAMES:
+        shift = 1
+    elif not shift and all(cell.isdigit() for cell in first.column(0)[:_JUDGED]):
+        plain, shifted = (_known(contigs, first.column(n)) for n in (0, 1))
+        fits = shifted > plain or (shifted and not _mostly(looks_numeric, first.column(1)))
+        shift = int(bool(fits) and _mostly(looks_numeric, first.column(3)))
+    found = [named(*names) for names in (_CHROM, _START, _END)]
+    chrom, start, end = (shift + n if at is None else at for n, at in enumerate(found))
+    if len({chrom, start, end}) < 3:
+        raise InputError(
+            f"{table.path}: the header, {some(table.header or [], 12)}, does not show which "
+            "columns are the contig, the start and the end. Name them chrom, start and end."
+        )
+    return chrom, start, end
+
+
+def _split_column(
+    first: Chunk, named: Callable[..., int | None], labels: dict[str, int]
+) -> int | None:
+    """`fold` and `set` have other meanings too, so their cells must bear the name out."""
+    if (split := named("split")) is not None:
+        return split
+    for name in ("fold", "set", "subset", "partition"):
+        if (at := named(name)) is not None and at not in labels.values():
+            cells = first.column(at)
+            numbered = name == "fold" and all(cell.isdigit() for cell in cells if cell)
+            if _mostly(split_name, cells) or (numbered and any(cells)):
+                return at
+    return None
 
 
 def _label_index(table: Table, label: str, named: int | None, first: Chunk) -> int:
@@ -123,20 +202,46 @@ def _label_index(table: Table, label: str, named: int | None, first: Chunk) -> i
     return index
 
 
-def _mostly_strands(cells: Sequence[str]) -> bool:
-    return 2 * sum(cell in STRANDS for cell in cells) > len(cells)
+def _check_labels_are_not_strands(
+    table: Table, first: Chunk, labels: dict[str, int], strand: int | None, notes: Notes
+) -> None:
+    for index in labels.values():
+        if index == strand:
+            raise InputError(
+                f"{table.path}: column {index + 1} is the strand, not a label. "
+                "Use --stranded to reverse-complement rows on -, and another --label-column."
+            )
+        if table.header is None and _mostly(("+", "-").__contains__, first.column(index)):
+            notes.warn(f"{table.path}: the labels in column {index + 1} look like strands.")
 
 
-def _mostly_numbers(cells: Sequence[str]) -> bool:
-    return 2 * sum(map(looks_numeric, cells[:200])) > len(cells[:200])
+def _mostly(test: Callable[[str], object], cells: Sequence[str]) -> bool:
+    return 2 * sum(bool(test(cell)) for cell in cells[:_JUDGED]) > len(cells[:_JUDGED])
 
 
-def _is_one_based(first: Chunk, start: int, end: int, width: int | None) -> bool:
-    """Whether a `width` column proves that both ends are included, as in a GRanges export."""
-    if width is None:
-        return False
-    rows = zip(first.column(start), first.column(end), first.column(width), strict=True)
+def _whole(cell: str) -> int | None:
     try:
-        return all(float(b) - float(a) + 1 == float(w) for a, b, w in rows)
+        return numbers.whole_number(cell)
     except ValueError:
+        return None
+
+
+def _is_narrow_peak(first: Chunk, chrom: int) -> bool:
+    scores = all(_mostly(looks_numeric, first.column(chrom + n)) for n in range(6, 9))
+    return scores and _mostly(lambda cell: _whole(cell) is not None, first.column(chrom + 9))
+
+
+def _may_count_from_one(table: Table, chrom: int) -> bool:
+    """Whether the header is Bioconductor's or Ensembl's, or has an identifier first, as HOMER's."""
+    if not table.header or table.position("chromstart", "txstart", "genostart") is not None:
         return False
+    if table.position("seqnames", "chromosome_name") is not None:
+        return True
+    return chrom > 0 and normal_name(table.header[0]) not in INDEX_NAMES
+
+
+def _is_one_based(first: Chunk, start: int, end: int, size: int) -> bool:
+    """Whether a column of widths proves that both ends are included, as in a GRanges export."""
+    rows = zip(*(map(_whole, first.column(at)[:_JUDGED]) for at in (start, end, size)), strict=True)
+    proofs = [b - a + 1 == n for a, b, n in rows if not (a is None or b is None or n is None)]
+    return 2 * sum(proofs) > len(proofs)

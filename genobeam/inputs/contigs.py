@@ -69,5 +69,5 @@ def is_mitochondrion(name: str) -> bool:
 
 
 def _stem(name: str) -> str:
-    stem = name.lower().removeprefix("chr")
+    stem = name.lower().removeprefix("chr") or name.lower()
     return "m" if stem == "mt" else stem

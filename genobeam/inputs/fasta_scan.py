@@ -146,7 +146,7 @@ class _Scanner:
             raise NeedsCopy
         bases = len(core) - len(breaks)
         if np.count_nonzero(_is_known(core)) != bases:
-            if len(part.translate(None, _SPACE)) != bases:
+            if np.count_nonzero(core > ord(" ")) != bases:
                 raise NeedsCopy
             return False
         self._count(bases, len(breaks) + trailing)
@@ -155,20 +155,27 @@ class _Scanner:
     def _take(self, part: bytes) -> None:
         bases = part.replace(b"\n", b"")
         newlines = len(part) - len(bases)
-        known = _is_known(np.frombuffer(bases, np.uint8))
+        letters = np.frombuffer(bases, np.uint8)
+        known = _is_known(letters)
         if not known.all():
-            bases = bases.translate(None, _SPACE)
-            others = bases.translate(None, _PLAIN)
-            if illegal := others.translate(None, _AMBIGUOUS):
-                raise self._illegal(part, illegal[0], len(others) / len(bases))
-            self._scan.ambiguous += len(others)
-            self._uracils += others.upper().count(b"U")
-            known = _is_known(np.frombuffer(bases, np.uint8))
+            if not (known | (letters & 0xDF == ord("N"))).all():
+                bases = self._check_letters(part)
+                known = _is_known(np.frombuffer(bases, np.uint8))
             edges = np.flatnonzero(np.diff(known, prepend=True, append=True))
             self._scan.unknown.append(edges + self._axis)
         if self._copy is not None:
             self._copy.write(bases)
         self._count(len(bases), newlines)
+
+    def _check_letters(self, part: bytes) -> bytes:
+        """The bases of a stretch that has spaces or rare letters."""
+        bases = part.translate(None, _SPACE)
+        others = bases.translate(None, _PLAIN)
+        if illegal := others.translate(None, _AMBIGUOUS):
+            raise self._illegal(part, illegal[0], len(others) / len(bases))
+        self._scan.ambiguous += len(others)
+        self._uracils += others.upper().count(b"U")
+        return bases
 
     def _count(self, bases: int, newlines: int) -> None:
         self._scan.entries[-1].length += bases

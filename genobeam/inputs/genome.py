@@ -40,7 +40,7 @@ class Genome:
 def open_genome(fasta: InputFile, notes: Notes) -> Genome:
     """Prepares the FASTA, and makes the checks that concern the user."""
     genome = prepare(fasta)
-    _check_against_own_index(fasta.path, genome.contigs, notes)
+    _check_against_own_index(fasta.path, genome, notes)
     if genome.ambiguous:
         notes.tell(
             f"{fasta.path}: {counted(genome.ambiguous, 'IUPAC code')} other than N "
@@ -168,7 +168,7 @@ def _load(fasta: InputFile, folder: str) -> Genome | None:
     )
 
 
-def _check_against_own_index(path: str, contigs: Contigs, notes: Notes) -> None:
+def _check_against_own_index(path: str, genome: Genome, notes: Notes) -> None:
     """A `.fai` beside the FASTA is never used to read it, but it can show that it was cut."""
     index_path = path + ".fai"
     try:
@@ -176,13 +176,16 @@ def _check_against_own_index(path: str, contigs: Contigs, notes: Notes) -> None:
             return
         rows = [line.split("\t") for _, batch in TextFile(index_path).lines() for line in batch]
         listed = [(row[0], int(row[1])) for row in rows if len(row) >= 5]
+        widths = [int(row[3]) for row in rows if len(row) >= 5]
     except (OSError, ValueError):
         return
-    found = list(zip(contigs.names, contigs.lengths.tolist(), strict=True))
+    found = list(zip(genome.contigs.names, genome.contigs.lengths.tolist(), strict=True))
     last = len(found) - 1
     if found == listed or len(listed) <= last or found[:last] != listed[:last]:
         return
     (name, length), (listed_name, listed_length) = found[last], listed[last]
+    if genome.clean_path == path and genome.line_widths[last] != min(widths[last], length):
+        return  # the index is of another version of the file
     if length < listed_length and (name == listed_name if length else listed_name.startswith(name)):
         raise InputError(
             f"{path} is cut short: it stops after {length:,} bases of {quote(listed_name)}, where "

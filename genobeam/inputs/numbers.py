@@ -8,7 +8,7 @@ from genobeam.errors import quote
 BLANKS = frozenset({"", ".", "na", "n/a", "#n/a", "nan", "null", "<na>"})
 """Ways to write a missing value, in lower case."""
 
-_PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
+_PLAIN = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,. _'’\xa0\u202f])\d{3}(\1\d{3})*([.,]\d+)?", re.ASCII)  # noqa: RUF001
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d{1,3})?", re.ASCII)
 _NUMBER_LIKE = re.compile(r"[-+(\u2212$€£]*\s?\d[\d.,_'\s]*([eE][+-]?\d+)?\s?[-%)$€£]?")
@@ -65,5 +65,7 @@ def has_decimal_comma(text: str) -> bool:
 
 def may_be_rounded(text: str) -> bool:
     """Whether it reads like `1.23457E+07`, which is what a spreadsheet makes of 12345678."""
-    written = re.fullmatch(r"\d[.,](\d{2,})[eE]\+?(\d{1,2})", text)
-    return written is not None and len(written[1]) < int(written[2]) < len(text)
+    written = re.fullmatch(r"\d[.,](\d{2,})([eE])\+?(\d{1,2})", text)
+    if written is None or len(written[1]) >= int(written[3]):
+        return False
+    return written[2] == "E" or int(written[3]) < len(text)  # R's form is exact, and the shorter

@@ -1,33 +1,40 @@
 """The one table reader: finds the delimiter and the header, and keeps true line numbers."""
 
-import csv
 import re
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice, zip_longest
+from itertools import islice, zip_longest
 
 from genobeam import limits
-from genobeam.errors import InputError, quote
+from genobeam.errors import InputError, counted, quote
+from genobeam.inputs.cells import (
+    QUOTED_LINES,
+    is_blank,
+    is_comment,
+    is_open,
+    regular_columns,
+    split,
+)
 from genobeam.inputs.text import TextFile
+from genobeam.notes import Notes
 
 Test = Callable[[list[str]], bool]
+Line = tuple[int, str]
 
 _DELIMITERS = ("\t", ";", ",", "|", " ")
 _SAMPLE = 200
 _CHUNK = 20_000
-_QUOTED_LINES = 20
-_DIRECTIVE = re.compile(r"\"?(track\s+\"*\w+=|track\s*$|browser\s+[a-z]|sep=.?\"?$)")
-_PADDING = " \t\xa0\u200b\x0b\x0c\x1a"
 
 
 @dataclass(frozen=True)
 class Chunk:
     lines: list[int]
-    columns: list[tuple[str, ...]]
+    columns: list[Sequence[str]]
     """Short rows are filled with empty cells."""
     widths: list[int]
 
-    def column(self, index: int) -> tuple[str, ...]:
+    def column(self, index: int) -> Sequence[str]:
         return self.columns[index] if index < len(self.columns) else ("",) * len(self.lines)
 
 
@@ -35,23 +42,34 @@ class Table:
     """A delimited text file.
 
     Comments, `track` and `browser` lines, blank rows and repeats of the header are passed over.
-    So is whatever stands above the header or the first row; it is kept in `titles`.
+    So is prose above the header or the first row; it is kept in `titles`.
 
     Args:
         path: The file.
         is_row: Whether cells look like data.
         is_header: Whether cells are column names.
+        may_be_row: Whether a line could be a damaged row, and so must not be taken for a title.
     """
 
-    def __init__(self, path: str, is_row: Test, is_header: Test) -> None:
+    def __init__(
+        self,
+        path: str,
+        is_row: Test,
+        is_header: Test,
+        may_be_row: Callable[[str], bool] = lambda line: False,
+    ) -> None:
         self.path = path
         self.header: list[str] | None = None
-        self.titles: list[tuple[int, str]] = []
-        self._is_row, self._is_header = is_row, is_header
-        self._lines = self._filled_lines()
-        self._sample = self._first_lines()
-        self.delimiter = self._find_delimiter()
-        self._skip_preamble()
+        self.header_width = 0
+        """Counts unnamed columns at the header's end, too."""
+        self.titles: list[Line] = []
+        self._is_row, self._is_header, self._may_be_row = is_row, is_header, may_be_row
+        self._commented_rows = 0
+        self._batches = TextFile(path).lines()
+        self._pending: deque[Line] = deque()
+        sample = self._first_lines()
+        self.delimiter = self._find_delimiter(sample)
+        self._pending.extendleft(reversed(sample[self._read_preamble(sample) :]))
 
     def position(self, *names: str) -> int | None:
         """The index of the column with the first of these names, in any letter case."""
@@ -64,32 +82,64 @@ class Table:
         return None
 
     def split(self, line: str) -> list[str]:
-        return _split(line, self.delimiter)
+        """A line's cells. One typed with spaces among lines with tabs is understood too."""
+        cells = split(line, self.delimiter)
+        if len(cells) < 3 and self.delimiter != " " and not self._is_row(cells):
+            spaced = split(line, " ")
+            return spaced if self._is_row(spaced) else cells
+        return cells
 
     def chunks(self) -> Iterator[Chunk]:
-        rows = self._rows()
-        while batch := list(islice(rows, _CHUNK)):
-            lines, cells = zip(*batch, strict=True)
-            widths = list(map(len, cells))
-            if max(widths) * len(widths) > 20 * sum(widths) + limits.LINE_BYTES:
-                line = lines[widths.index(max(widths))]
-                raise InputError(f"{self.path}, line {line}: far more columns than other lines.")
-            yield Chunk(list(lines), list(zip_longest(*cells, fillvalue="")), widths)
+        while True:
+            while rows := list(islice(self._pending_rows(), _CHUNK)):
+                yield self._chunk_of(rows)
+            if (batch := next(self._batches, None)) is None:
+                return
+            first, lines = batch
+            columns = regular_columns(lines, self.delimiter)
+            if columns and not (self.header and self.header[0] in columns[0]):
+                numbers = list(range(first, first + len(lines)))
+                yield Chunk(numbers, columns, [len(columns)] * len(lines))
+            else:
+                self._queue(first, lines)
 
-    def _filled_lines(self) -> Iterator[tuple[int, str]]:
-        for first, batch in TextFile(self.path).lines():
-            for number, line in enumerate(batch, first):
-                if line.strip(_PADDING + ',;"'):
-                    yield number, line
+    def tell_of_omissions(self, notes: Notes) -> None:
+        """Once all is read, names what was passed over though it might have been data."""
+        for line, title in self.titles[:3]:
+            notes.tell(f"{self.path}, line {line}: passed over {quote(title)} as a title.")
+        if len(self.titles) > 3:
+            notes.tell(f"{self.path}: passed over {counted(len(self.titles), 'title line')}.")
+        if self._commented_rows:
+            rows = counted(self._commented_rows, "row")
+            notes.tell(f"{self.path}: passed over {rows} commented out with #.")
 
-    def _first_lines(self) -> list[tuple[int, str]]:
+    def _chunk_of(self, rows: list[tuple[int, list[str]]]) -> Chunk:
+        lines, cells = zip(*rows, strict=True)
+        widths = list(map(len, cells))
+        if max(widths) * len(widths) > 20 * sum(widths) + limits.LINE_BYTES:
+            line = lines[widths.index(max(widths))]
+            raise InputError(f"{self.path}, line {line}: far more columns than other lines.")
+        return Chunk(list(lines), list(zip_longest(*cells, fillvalue="")), widths)
+
+    def _queue(self, first: int, lines: list[str]) -> None:
+        self._pending.extend(item for item in enumerate(lines, first) if not is_blank(item[1]))
+
+    def _next_line(self) -> Line | None:
+        while not self._pending:
+            if (batch := next(self._batches, None)) is None:
+                return None
+            self._queue(*batch)
+        return self._pending.popleft()
+
+    def _first_lines(self) -> list[Line]:
         """Enough lines to judge by. Of the comments, only those that may be a header."""
-        sample: list[tuple[int, str]] = []
+        sample: list[Line] = []
         size = 0
-        for number, line in self._lines:
-            if _is_comment(line):
-                cells = (_split(line[:10_000].lstrip("#"), d) for d in _DELIMITERS)
-                if not line.startswith("#") or not any(map(self._is_header, cells)):
+        for number, line in iter(self._next_line, None):
+            if is_comment(line):
+                cells = (split(_uncommented(line[:10_000]), d) for d in _DELIMITERS)
+                if not line.startswith(("#", '"#')) or not any(map(self._is_header, cells)):
+                    self._pass_comment(line)
                     continue
             sample.append((number, line))
             size += len(line)
@@ -97,81 +147,81 @@ class Table:
                 break
         return sample
 
-    def _rows(self) -> Iterator[tuple[int, list[str]]]:
-        lines, header, delimiter = chain(self._sample, self._lines), self.header, self.delimiter
-        for number, line in lines:
-            if line[0] in '#tbs" \t' and _is_comment(line):
+    def _pass_comment(self, line: str) -> None:
+        cells = (split(_uncommented(line[:10_000]), d) for d in "\t;,")
+        self._commented_rows += any(len(row) > 1 and self._is_row(row) for row in cells)
+
+    def _pending_rows(self) -> Iterator[tuple[int, list[str]]]:
+        while self._pending:
+            number, line = self._pending.popleft()
+            if is_comment(line):
+                self._pass_comment(line)
                 continue
-            if '"' in line and _is_open(line, delimiter):
-                line = self._close_quote(number, line, lines)
-            cells = _split(line, delimiter)
-            if len(cells) < 3 and delimiter != " " and self._is_row(spaced := _split(line, " ")):
-                cells = cells if self._is_row(cells) else spaced
-            if cells != header:
+            if '"' in line and is_open(line, self.delimiter):
+                line = self._close_quote(number, line)
+            if (cells := self.split(line)) != self.header:
                 yield number, cells
 
-    def _close_quote(self, number: int, line: str, lines: Iterator[tuple[int, str]]) -> str:
+    def _close_quote(self, number: int, line: str) -> str:
         """Joins the lines of a quoted cell. Swallowing a row by mistake would lose it."""
-        for _, more in islice(lines, _QUOTED_LINES):
-            if self._is_row(_split(more, self.delimiter)):
+        usual = max(2, line.count(self.delimiter))
+        for _, more in islice(iter(self._next_line, None), QUOTED_LINES):
+            quoted = more.partition('"')[0]
+            as_wide = self.delimiter != " " and quoted.count(self.delimiter) >= usual
+            if as_wide or self._is_row(split(more, self.delimiter)):
                 break
             line += " " + more
-            if not _is_open(line, self.delimiter):
+            if not is_open(line, self.delimiter):
                 return line
         raise InputError(f'{self.path}, line {number}: a quote (") is not closed. Remove it.')
 
-    def _find_delimiter(self) -> str:
-        def score(delimiter: str) -> int:
-            rows = [_split(line.lstrip("#"), delimiter) for _, line in self._sample]
-            return sum(self._is_row(row) or self._is_header(row) for row in rows)
-
-        scores = [score(delimiter) for delimiter in _DELIMITERS]
+    def _find_delimiter(self, sample: list[Line]) -> str:
+        scores = []
+        for delimiter in _DELIMITERS:
+            rows = [split(line, delimiter) for _, line in sample if not is_comment(line)]
+            scores.append(sum(map(self._is_row, rows)))
+            if delimiter != " " and any(map(self._is_header, rows)) and len(rows[-1]) > 1:
+                return delimiter
+        if not any(scores):  # only a header is left to go by
+            for delimiter in _DELIMITERS:
+                if any(self._is_header(split(_uncommented(line), delimiter)) for _, line in sample):
+                    return delimiter
         return next(d for d, s in zip(_DELIMITERS, scores, strict=True) if 2 * s >= max(scores))
 
-    def _skip_preamble(self) -> None:
-        for index, (number, line) in enumerate(self._sample):
-            cells = _split(line.lstrip("#"), self.delimiter)
-            if self._is_header(cells):
-                self.header = cells
-                if not _is_comment(line):
-                    self._sample = self._sample[index + 1 :]
-                    return
-            elif not _is_comment(line):
-                if self._is_row(cells) or self.header:
-                    self._sample = self._sample[index:]
-                    return
-                self.titles.append((number, line))
-        self.titles = []  # with no row in sight, let the caller explain the first line
+    def _read_preamble(self, sample: list[Line]) -> int:
+        """Finds the header and the titles. Returns the place in `sample` where the rows start."""
+        start = None
+        for index, (_, line) in enumerate(sample):
+            if self._take_header(line, sample[-1][1]):
+                if not is_comment(line):
+                    self.titles = [item for item in sample[:index] if not is_comment(item[1])]
+                    return index + 1
+            elif not is_comment(line):
+                if self.header or self._is_row(self.split(line)):
+                    start = index if start is None else start
+                    break
+                if start is None and self._may_be_row(line):
+                    start = index
+        # With no row in sight nothing is a title, and the caller explains the first line.
+        self.titles = [item for item in sample[: start or 0] if not is_comment(item[1])]
+        return start or 0
+
+    def _take_header(self, line: str, row: str) -> bool:
+        text = _uncommented(line)
+        cells = split(text, self.delimiter)
+        if len(cells) == 1 and not is_comment(line):
+            cells = split(text, " ")
+        is_prose = self.delimiter == " " and is_comment(line) and len(cells) > len(self.split(row))
+        if is_prose or not self._is_header(cells):
+            return False
+        unnamed = 0 if self.delimiter == " " else len(text) - len(text.rstrip(self.delimiter))
+        self.header, self.header_width = cells, len(cells) + unnamed
+        return True
 
 
 def normal_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip("# ").lower())
 
 
-def _is_comment(line: str) -> bool:
-    line = line.lstrip()
-    return line.startswith(("#", '"#')) or _DIRECTIVE.match(line) is not None
-
-
-def _is_open(line: str, delimiter: str) -> bool:
-    """Whether the line ends inside a quoted cell."""
-    return line.count('"') % 2 == 1 and len(_parse_quoted([line + "\n", "x"], delimiter)) == 1
-
-
-def _parse_quoted(lines: list[str], delimiter: str) -> list[list[str]]:
-    csv.field_size_limit(max(csv.field_size_limit(), _QUOTED_LINES * 2 * limits.LINE_BYTES))
-    return list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
-
-
-def _split(line: str, delimiter: str) -> list[str]:
-    if '"' in line:
-        if delimiter == " ":
-            line = line.replace("\t", " ").strip()
-        cells = _parse_quoted([line], delimiter)[0]
-    else:
-        cells = line.split(None if delimiter == " " else delimiter)
-    if " " in line or not line.isascii():
-        cells = [cell.strip(_PADDING) for cell in cells]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
+def _uncommented(line: str) -> str:
+    return line.lstrip("#")

@@ -14,7 +14,8 @@ from isal import igzip, isal_zlib
 from genobeam import limits, storage
 from genobeam.errors import InputError
 
-BLOCK = 1 << 19
+BLOCK = 1 << 16
+"""Small enough that malloc reuses the arrays made from a block, and the CPU's cache holds them."""
 
 _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": igzip.open,

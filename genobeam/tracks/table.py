@@ -4,19 +4,20 @@ import csv
 import io
 import math
 import os
+import re
 from dataclasses import dataclass, replace
 from typing import Self
 
 from genobeam import storage
 from genobeam.errors import InputError, counted, quote, suggest
 from genobeam.inputs import numbers
+from genobeam.inputs.bed_layout import INDEX_NAMES
 from genobeam.inputs.table import Table, normal_name
 from genobeam.notes import Notes
 from genobeam.tracks.transforms import TRANSFORMS, TrackSpec
 
 _NUMBERS = ("scale", "clip", "clip_soft")
 _KNOWN = ("identifier", "file", *_NUMBERS, "sum_stat", "strand_pair", "description")
-_INDEX_NAMES = ("", "index", "idx", "unnamed:_0")
 _SHOWN = 20
 
 
@@ -37,7 +38,8 @@ class TargetsTable:
         writer = csv.writer(out, delimiter="\t", lineterminator="\n")
         writer.writerow(["", *names])
         for index, (track, row) in enumerate(zip(self.tracks, self.cells, strict=True)):
-            row = row | {name: getattr(track, name) for name in names if name in _KNOWN[2:]}
+            read = {name: getattr(track, name) for name in _KNOWN if name != "file"}
+            row = row | read
             writer.writerow([index, *(row.get(name) for name in names)])
         return out.getvalue().encode()
 
@@ -70,8 +72,8 @@ def read_targets(path: str, notes: Notes, transform: str | None = None) -> Targe
         transform: Given where the tracks are about to be read: each `sum_stat` must then suit
             it, and each file is looked for and given its full path.
     """
-    lines, rows, labels, is_standard = _read_rows(path, notes)
     problems: list[tuple[int, str]] = []
+    lines, rows, labels = _read_rows(path, notes, problems)
     numeric = [row.get(name, "") for row in rows for name in _NUMBERS]
     decimal_comma = any(map(numbers.has_decimal_comma, numeric))
     pairs = _strand_pairs(rows, labels, lines, problems)
@@ -87,12 +89,37 @@ def read_targets(path: str, notes: Notes, transform: str | None = None) -> Targe
         more = [f"  and {len(problems) - _SHOWN:,} more"] * (len(problems) > _SHOWN)
         title = f"{path} has {counted(len(problems), 'fault')} to correct."
         raise InputError("\n".join([title, *shown, *more]))
-    original = storage.read(path) if is_standard and not decimal_comma else None
-    return TargetsTable(tuple(tracks), tuple(rows), original)
+    content = storage.read(path)
+    is_standard = _is_standard(content, rows, labels, tracks)
+    return TargetsTable(tuple(tracks), tuple(rows), content if is_standard else None)
 
 
-def _read_rows(path: str, notes: Notes) -> tuple[list[int], list[dict[str, str]], list[str], bool]:
-    """Line numbers, cells by column name, index labels, and whether the form is Basenji's own."""
+def _is_standard(
+    content: bytes, rows: list[dict[str, str]], labels: list[str], tracks: list[TrackSpec]
+) -> bool:
+    """Whether pandas, as baskerville calls it, would find in the file just what genobeam found."""
+    lines = [["", *rows[0]]]
+    for at, (label, row, track) in enumerate(zip(labels, rows, tracks, strict=True)):
+        # Training takes strand_pair for a position, and scoring takes it for an index label.
+        if "strand_pair" in row and (label, row["strand_pair"]) != (
+            str(at),
+            str(track.strand_pair),
+        ):
+            return False
+        written = [row[name] for name in _NUMBERS if name in row and (row[name] or name == "scale")]
+        plain = all(re.fullmatch(r"[-+.0-9e]+", cell) for cell in written)
+        same = plain and all(float(row[n]) == getattr(track, n) for n in _NUMBERS if row.get(n))
+        if not same or row["sum_stat"] != track.sum_stat:
+            return False
+        lines.append([label, *row.values()])
+    text = "\n".join(map("\t".join, lines)).encode()
+    return b'"' not in content and content.removeprefix(b"index").removesuffix(b"\n") == text
+
+
+def _read_rows(
+    path: str, notes: Notes, problems: list[tuple[int, str]]
+) -> tuple[list[int], list[dict[str, str]], list[str]]:
+    """Line numbers, cells by column name, and the labels that baskerville would index by."""
     table = Table(
         path,
         is_row=lambda cells: any(c.lower() in TRANSFORMS["baskerville"].statistics for c in cells),
@@ -115,30 +142,28 @@ def _read_rows(path: str, notes: Notes) -> tuple[list[int], list[dict[str, str]]
         cells += [list(row[:width]) for width, row in rows]
     if not cells:
         raise InputError(f"{path} lists no tracks.")
-    has_index = normal_name(names[0]) in _INDEX_NAMES
+    table.tell_of_omissions(notes)
+    names += [""] * (table.header_width - len(names))
+    has_index = normal_name(names[0]) in INDEX_NAMES
     numbered = all(row and row[0].isdigit() for row in cells)
     if not has_index and numbered and max(map(len, cells)) > len(names):
         names, has_index = ["", *names], True  # as R writes row names
     if table.delimiter == " " and names[-1] == "description":
         cells = [[*row[: len(names) - 1], " ".join(row[len(names) - 1 :])] for row in cells]
-    for line, row in zip(lines, cells, strict=True):
-        if len(row) > len(names):
-            raise InputError(
-                f"{path}, line {line}: more cells than the header has. Quote its text."
-            )
-    labels = [row[0] if has_index and row else "" for row in cells]
-    named = [dict(zip(names, row + [""] * len(names), strict=False)) for row in cells]
-    named = [dict(list(row.items())[has_index:]) for row in named]
-    first_line = "\t".join(names).encode()
-    is_standard = (
-        has_index
-        and lines == list(range(2, len(lines) + 2))
-        and storage.read(path, 0, len(first_line) + 1) == first_line + b"\n"
-    )
-    return lines, named, labels, is_standard
+    problems += [
+        (line, "more cells than the header has; quote its text")
+        for line, row in zip(lines, cells, strict=True)
+        if len(row) > len(names)
+    ]
+    cells = [row + [""] * (len(names) - len(row)) for row in cells]
+    kept = [(at, name) for at, name in enumerate(names) if name and at >= has_index]
+    labels = ["" if names[0] in _KNOWN else row[0] for row in cells]
+    return lines, [{name: row[at] for at, name in kept} for row in cells], labels
 
 
 def _track(row: dict[str, str], pair: int, decimal_comma: bool, problems: list[str]) -> TrackSpec:
+    if not row["file"] and not row["sum_stat"]:
+        problems.append("the row has neither a file nor a sum_stat")
     values = {}
     for name in _NUMBERS:
         cell = row.get(name, "")
@@ -184,7 +209,7 @@ def _check(track: TrackSpec, table: str, transform: str, problems: list[str]) ->
 def _strand_pairs(
     rows: list[dict[str, str]], labels: list[str], lines: list[int], problems: list[tuple[int, str]]
 ) -> list[int]:
-    """Each row's partner. A `strand_pair` names an index label, or else a position from 0."""
+    """Each row's partner. A `strand_pair` names an index label, a position or an identifier."""
 
     def plain(cell: str) -> str:
         try:
@@ -208,7 +233,8 @@ def _strand_pairs(
         return pairs, faults
 
     cells = [row.get("strand_pair", "") for row in rows]
-    attempts = [resolve(labels), resolve([str(at) for at in range(len(rows))])]
-    pairs, faults = min(attempts[not any(labels) :], key=lambda attempt: len(attempt[1]))
+    positions = [str(at) for at in range(len(rows))]
+    keys = (labels, positions, [row.get("identifier", "") for row in rows])
+    pairs, faults = min(map(resolve, filter(any, keys)), key=lambda attempt: len(attempt[1]))
     problems += faults
     return pairs

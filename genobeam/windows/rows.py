@@ -1,6 +1,5 @@
 """Windows from the rows of a BED file."""
 
-import re
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
@@ -10,15 +9,13 @@ from genobeam import limits
 from genobeam.arrays import Array, Columns
 from genobeam.errors import InputError, counted, quote
 from genobeam.inputs.bed import BedRows
+from genobeam.inputs.bed_layout import split_name
 from genobeam.inputs.contigs import Contigs
 from genobeam.notes import Notes
 from genobeam.windows.splits import split_order
 from genobeam.windows.windows import Drops, Origin, Windows
 
 Edge: TypeAlias = Literal["pad", "shift", "drop", "error"]
-
-_SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-_SPLIT_NAMES |= dict.fromkeys(("valid", "val", "validation"), "valid")
 
 
 def from_rows(rows: BedRows, contigs: Contigs, length: int | None, labels: Array | None) -> Windows:
@@ -104,12 +101,12 @@ def _describe(windows: Windows, index: int, path: str) -> str:
 
 def _given_splits(rows: BedRows, column: str) -> tuple[tuple[str, ...], Array] | None:
     """The split names and each row's number among them, if the column holds splits."""
-    cells: list[str] = rows.text[column].tolist()
-    sample = cells[:: max(1, len(cells) // 1000)]
-    if column == "name" and 2 * sum(bool(_split_name(cell)) for cell in sample) <= len(sample):
+    sample = rows.text[column][:: max(1, len(rows.line) // 1000)].tolist()
+    if column == "name" and 2 * sum(bool(split_name(cell)) for cell in sample) <= len(sample):
         return None
+    cells: list[str] = rows.text[column].tolist()
     numbered = column == "split" and all(cell.isdigit() for cell in set(cells))
-    name_of = {cell: _split_name("fold" + cell if numbered else cell) for cell in set(cells)}
+    name_of = {cell: split_name("fold" + cell if numbered else cell) for cell in set(cells)}
     if not all(name_of.values()):
         at = next(at for at, cell in enumerate(cells) if not name_of[cell])
         raise InputError(
@@ -119,9 +116,3 @@ def _given_splits(rows: BedRows, column: str) -> tuple[tuple[str, ...], Array] |
     names = tuple(sorted(set(name_of.values()), key=split_order))
     code_of = {cell: names.index(name) for cell, name in name_of.items()}
     return names, np.array([code_of[cell] for cell in cells], np.int16)
-
-
-def _split_name(cell: str) -> str:
-    if fold := re.fullmatch(r"fold[ _]?0*([0-9]{1,3})", cell.lower()):
-        return f"fold{fold[1]}"
-    return _SPLIT_NAMES.get(cell.lower(), "")
