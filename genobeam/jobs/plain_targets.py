@@ -66,7 +66,7 @@ def _bases(file: TrackFile, grid: Grid, rules: Rules, contig: int, start: int) -
     values = np.clip(values, -INFINITY, INFINITY)
     if rules.bit_compatible:
         small = np.abs(values) <= FLOAT16_MAX
-        values[small] = values[small].astype(np.float16)
+        values[small] = values[small].astype("f2" if file.upstream_reads_float16 else "f4")
     if rules.interpolate:
         padded = np.concatenate([[0], values, [0]])
         known = np.flatnonzero(~np.isnan(padded))

@@ -17,6 +17,7 @@ INFINITY = 1e30
 BASELINE_BINS = 8
 """With fewer bins than this a window's baseline is 0."""
 
+_FLOAT16_TINY = 2.0**-14
 _STRETCH_BASES = 1 << 22
 
 
@@ -55,7 +56,10 @@ class Binner:
     def __init__(self, grid: Grid, rules: Rules, contig: Ints, start: Ints) -> None:
         self._grid, self._rules, self._transform = grid, rules, TRANSFORMS[rules.transform]
         self._contig, self._start = contig, start
-        self._stretches, self._first_bins = _stretches(grid, contig, start, rules.interpolate)
+        self._keeps_float16 = rules.bit_compatible and self._transform.pools_float16
+        alone = rules.interpolate or self._keeps_float16
+        self._stretches, self._first_bins = _stretches(grid, contig, start, alone)
+        self._extents = np.array([(s.contig, s.start, s.end) for s in self._stretches]).T
         self._unmappable = None
         if rules.unmappable_clip < 1:
             self._unmappable = grid.unmappable_bins(contig, start)
@@ -63,12 +67,14 @@ class Binner:
     def bin(self, file: TrackFile, track: TrackSpec) -> tuple[Array, int]:
         """The float16 (windows, bins) targets, and how many of them saturated."""
         track = self._rules.effective(track)
-        pooled = [self._pooled(file, track, stretch) for stretch in self._stretches]
-        if not self._rules.bit_compatible:  # else each keeps the precision that it came in
-            pooled = [np.concatenate(pooled)]
-        values = np.concatenate([self._transform.forward(part, track) for part in pooled])
+        file.expect(*self._extents)
+        if self._rules.bit_compatible:
+            parts = [self._pooled_as_upstream(file, track, part) for part in self._stretches]
+            values = np.concatenate([self._transform.forward(part, track) for part in parts])
+        else:
+            values = self._transform.forward(self._pooled(file, track), track)
         saturated = 0
-        if not np.abs(values).max() <= FLOAT16_MAX:
+        if not -FLOAT16_MAX <= values.min() <= values.max() <= FLOAT16_MAX:
             self._check_defined(values, track)
             saturated = int(self._windows(np.abs(values) > FLOAT16_MAX).sum())
             values = values.clip(-FLOAT16_MAX, FLOAT16_MAX)
@@ -82,30 +88,41 @@ class Binner:
     def _windows(self, values: Array) -> Array:
         return np.asarray(sliding_window_view(values, self._grid.bins)[self._first_bins])
 
-    def _pooled(self, file: TrackFile, track: TrackSpec, stretch: _Stretch) -> Array:
-        pool = self._transform.statistics[track.sum_stat].pool
+    def _pooled(self, file: TrackFile, track: TrackSpec) -> Array:
+        """The bins of all the stretches, in float64."""
+        pool: str = self._transform.statistics[track.sum_stat].pool
         scale = track.scale if self._transform.scales_first else 1.0
-        width = self._grid.width
-        if stretch.blacklisted is None and not self._rules.bit_compatible:
-            count = (stretch.end - stretch.start) // width
-            if stretch.contig not in file.names:
-                return np.zeros(count)
-            exact = None
-            if pool in ("sum", "mean") or (pool == "max" and scale > 0):
-                summary = "max" if pool == "max" else "sum"
-                exact = file.bins(stretch.contig, stretch.start, stretch.end, count, summary)
+        if pool == "mean":
+            pool, scale = "sum", scale / self._grid.width
+        elif pool == "max" and scale < 0:
+            pool = "min"
+        pooled = np.concatenate([self._summary(file, part, pool) for part in self._stretches])
+        pooled *= scale
+        pooled += 0.0  # the sign of a zero would tell how the stretch was read
+        return pooled
+
+    def _summary(self, file: TrackFile, stretch: _Stretch, pool: str) -> Array:
+        width, contig = self._grid.width, stretch.contig
+        count = (stretch.end - stretch.start) // width
+        if contig not in file.names:
+            return np.zeros(count)
+        if stretch.blacklisted is None and pool in ("sum", "max"):
+            exact = file.bins(contig, stretch.start, stretch.end, count, pool)
             # The reader's bins pass on a stored NaN or infinity, and its maxima pass over a NaN.
-            if (
-                exact is not None
-                and np.isfinite(exact).all()
-                and (pool != "max" or exact.min() >= 0)
-            ):
-                return exact * (scale / width if pool == "mean" else scale)
-        rows = (scale * self._bases(file, stretch)).reshape(-1, width)
-        if pool in ("sum", "mean"):
-            precision = np.float32 if self._rules.bit_compatible else np.float64
-            return np.asarray(getattr(rows, pool)(axis=1, dtype=precision))
-        return np.asarray(rows.max(axis=1) if pool == "max" else np.median(rows, axis=1))
+            least = -INFINITY if pool == "sum" else 0
+            if exact is not None and least <= exact.min() and exact.max() < INFINITY:
+                return exact
+        return _pool(self._bases(file, stretch).reshape(-1, width), pool, np.float64)
+
+    def _pooled_as_upstream(self, file: TrackFile, track: TrackSpec, stretch: _Stretch) -> Array:
+        """A stretch's bins, in the precision that baskerville has them in."""
+        bases = self._bases(file, stretch)
+        if self._transform.scales_first:
+            bases = track.scale * bases
+        elif bases.dtype == np.float16 and not _FLOAT16_TINY <= abs(track.scale) <= FLOAT16_MAX:
+            bases = bases.astype(np.float32)
+        pool = self._transform.statistics[track.sum_stat].pool
+        return _pool(bases.reshape(-1, self._grid.width), pool, np.float32)
 
     def _bases(self, file: TrackFile, stretch: _Stretch) -> Array:
         """A number for each base, after interpolation and the blacklist."""
@@ -113,11 +130,14 @@ class Binner:
         first, last = max(start, 0), min(end, int(self._grid.contigs.lengths[contig]))
         if contig not in file.names or first >= last:
             return np.zeros(end - start)
-        values = file.bases(contig, first, last).clip(-INFINITY, INFINITY)
+        values = file.bases(contig, first, last)
+        values.clip(-INFINITY, INFINITY, out=values)
         if (first, last) != (start, end):
             values = np.pad(values, (first - start, end - last))
-        if self._rules.bit_compatible:
-            values = _as_upstream_reads(values, self._transform.blacklist_replaces)
+        if self._rules.bit_compatible and file.upstream_reads_float16:
+            values = _as_upstream_reads(values, self._keeps_float16)
+        elif self._rules.bit_compatible:
+            values = values.astype(np.float32)
         uncovered = np.isnan(values)
         if has_gaps := uncovered.any():
             values[uncovered] = 0
@@ -186,6 +206,16 @@ def _continues(last: _Stretch, window: _Stretch, width: int) -> bool:
     )
 
 
+def _pool(rows: Array, pool: str, precision: type) -> Array:
+    if pool in ("sum", "mean"):
+        return np.asarray(getattr(rows, pool)(axis=1, dtype=precision))
+    if pool == "median":  # sorting short rows is several times faster than np.median
+        width = rows.shape[1]
+        middle = np.sort(rows, axis=1)[:, (width - 1) // 2 : width // 2 + 1]
+        return np.asarray(middle.mean(axis=1, dtype=precision))
+    return np.asarray(getattr(rows, pool)(axis=1))
+
+
 def _as_upstream_reads(values: Array, stays_float16: bool) -> Array:
     """Rounds each base to float16, except those that would overflow."""
     fits = ~(np.abs(values) > FLOAT16_MAX)
@@ -209,7 +239,7 @@ def _quantile(values: Array, share: float) -> Array:
     """Linear quantiles of the last axis, rounded as NumPy 1.24 did whatever the version."""
     below, weight = divmod(share * (values.shape[-1] - 1), 1)
     ranks = [int(below), min(int(below) + 1, values.shape[-1] - 1)]
-    ordered = np.partition(values.astype(np.float64), ranks, axis=-1)
+    ordered = np.sort(np.asarray(values, np.float64), axis=-1)
     low, high = ordered[..., ranks[0]], ordered[..., ranks[1]]
     with np.errstate(over="ignore"):
         rounded = np.asarray(high - low).astype(values.dtype).astype(np.float64)

@@ -4,13 +4,13 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
 from genobeam import storage
-from genobeam.arrays import Array
+from genobeam.arrays import Array, Ints
 from genobeam.errors import GenobeamError, InputError, quote, some
 from genobeam.inputs import bed
 from genobeam.inputs.contigs import Contigs, is_mitochondrion
@@ -25,6 +25,8 @@ class TrackFile(ABC):
 
     names: dict[int, str]
     """The track's own name for each contig that it has."""
+    upstream_reads_float16 = False
+    """baskerville holds this file's bases as float16."""
 
     @abstractmethod
     def __init__(self, file: InputFile, contigs: Contigs, notes: Notes, stack: ExitStack) -> None:
@@ -38,6 +40,10 @@ class TrackFile(ABC):
     def bases(self, contig: int, start: int, end: int) -> Array:
         """A float64 for each base of a stretch inside a contig; NaN where not covered."""
 
+    def expect(self, contig: Ints, start: Ints, end: Ints) -> None:
+        """Hears of stretches about to be read, and raises if damage would hide their values."""
+        return
+
     def bins(self, contig: int, start: int, end: int, count: int, pool: str) -> Array | None:
         """Exact sums or maxima, with uncovered bases as 0, if the format has a fast way."""
         return None
@@ -48,19 +54,33 @@ class TrackFile(ABC):
 
 
 class _BigWig(TrackFile):
+    upstream_reads_float16 = True
+
     def __init__(self, file: InputFile, contigs: Contigs, notes: Notes, stack: ExitStack) -> None:
+        self._path, self._stack, self._layout = file.path, stack, bigwig_check.layout(file)
+        self._lengths = contigs.lengths
+        self.names, self._numbers, found = _match_bigwig(self._layout, contigs)
+        notes.extend(found)
+
+    @cached_property
+    def _reader(self) -> Any:
         import pybigtools
 
-        bigwig_check.check(file)
-        by_path = file.path.endswith((".bw", ".bigWig", ".bigwig")) and file.path.isprintable()
-        if by_path and not storage.is_remote(file.path):
-            self._reader = pybigtools.open(file.path)
+        self._layout.check_index()
+        path = self._path
+        by_path = path.endswith((".bw", ".bigWig", ".bigwig")) and path.isprintable()
+        if by_path and not storage.is_remote(path):
+            reader = pybigtools.open(path)
         else:
-            self._reader = pybigtools.open(stack.enter_context(storage.open_read(file.path)))
-        stack.callback(self._reader.close)
-        self.names = _match(file.path, self._reader.chroms(), contigs, notes, may_be_short=False)
-        if any(contigs.lengths[contig] >= 2**31 for contig in self.names):
-            raise InputError(f"{file.path}: bigWig contigs of 2,147,483,648 bp are not supported.")
+            reader = pybigtools.open(self._stack.enter_context(storage.open_read(path)))
+        self._stack.callback(reader.close)
+        return reader
+
+    def expect(self, contig: Ints, start: Ints, end: Ints) -> None:
+        numbers = np.tile(self._numbers[contig], 2)
+        edges = np.concatenate([start, end]).clip(0, np.tile(self._lengths[contig], 2))
+        if (held := numbers >= 0).any():
+            self._layout.check_edges(numbers[held], edges[held])
 
     @staticmethod
     def accepts(path: str, head: bytes) -> bool:
@@ -84,11 +104,13 @@ class _Hdf5(TrackFile):
 
         handle = stack.enter_context(storage.open_read(file.path))
         self._file = stack.enter_context(h5py.File(handle, "r"))
-        lengths = {
-            name: len(item)
+        arrays = {
+            name: item
             for name, item in self._file.items()
             if isinstance(item, h5py.Dataset) and item.ndim == 1 and item.dtype.kind in "biuf"
         }
+        self._arrays, lengths = arrays, {name: len(item) for name, item in arrays.items()}
+        self.upstream_reads_float16 = all(item.dtype == np.float16 for item in arrays.values())
         if not lengths:
             raise InputError(f"{file.path} should hold one 1-D array of numbers for each contig.")
         self.names = _match(file.path, lengths, contigs, notes, may_be_short=True)
@@ -98,7 +120,7 @@ class _Hdf5(TrackFile):
         return head.startswith(b"\x89HDF")
 
     def bases(self, contig: int, start: int, end: int) -> Array:
-        values, found = np.zeros(end - start), self._file[self.names[contig]][start:end]
+        values, found = np.zeros(end - start), self._arrays[self.names[contig]][start:end]
         values[: len(found)] = found
         return values
 
@@ -152,6 +174,8 @@ def open_track(
         if isinstance(error, GenobeamError) or not (is_panic or isinstance(error, Exception)):
             raise
         file.check_unchanged()
+        if isinstance(error, bigwig_check.Damaged):
+            raise error.error(file.path) from None
         raise InputError(
             f"The track {file.path} cannot be read: {quote(error, 200)}. "
             "It may be damaged; download or make it again."
@@ -162,6 +186,21 @@ def open_track(
 def _read_peaks(file: InputFile, contigs: Contigs) -> tuple[Spans, Notes]:
     notes = Notes()
     return bed.read_spans(file.path, contigs, notes), notes
+
+
+@lru_cache(maxsize=64)
+def _match_bigwig(
+    layout: bigwig_check.Layout, contigs: Contigs
+) -> tuple[dict[int, str], Ints, Notes]:
+    """The file's name for each FASTA contig that it has, and its number or else -1."""
+    notes, path = Notes(), layout.file.path
+    names = _match(path, layout.lengths, contigs, notes, may_be_short=False)
+    if any(contigs.lengths[contig] >= 2**31 for contig in names):
+        raise InputError(f"{path}: bigWig contigs of 2,147,483,648 bp are not supported.")
+    names = {} if layout.is_empty else names
+    numbers = np.full(len(contigs.names), -1)
+    numbers[list(names)] = [layout.numbers[name] for name in names.values()]
+    return names, numbers, notes
 
 
 def _match(

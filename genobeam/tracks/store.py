@@ -2,13 +2,14 @@
 
 Tracks are grouped into blocks, and windows into parts that are contiguous along the genome. One
 task bins one part of one block into one file. A file's rows are in record order, so a shard
-reads a single range of it. Each row is (bins, tracks) float16 followed by its CRC32C.
+reads a single range of it. Each row is (bins, tracks) float16; a last row counts each track's
+saturated bins. Every row ends in a CRC32C that covers its place too.
 """
 
 import json
 import math
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple, dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -25,8 +26,9 @@ from genobeam.tracks.binning import Binner, Rules
 from genobeam.tracks.formats import open_track
 from genobeam.tracks.grid import Grid
 from genobeam.tracks.transforms import TrackSpec
+from genobeam.version import __version__
 
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 _BLOCK_TRACKS = 64
 _BATCH_BYTES = 32 << 20
 _BATCH_BINS = 1 << 20
@@ -84,7 +86,7 @@ class TrackStore:
         arrays += [edges for mask in masks for edges in (mask.starts, mask.ends)]
         digests = [xxhash.xxh3_128_hexdigest(array.astype(np.int64).tobytes()) for array in arrays]
         options = (grid.contigs.names, grid.bins, grid.width, astuple(self.rules))
-        return storage.join(self.root, cache.key(_CACHE_VERSION, digests, options))
+        return storage.join(self.root, cache.key(_CACHE_VERSION, __version__, digests, options))
 
     def schedule(self, workers: int) -> None:
         """Finds what the cache holds, and divides the rest into even tasks. Writes nothing."""
@@ -97,7 +99,7 @@ class TrackStore:
                 wanted = {key: None for key in wanted if key not in block.keys}
         if new := list(wanted):
             count = math.ceil(len(new) / _BLOCK_TRACKS)
-            parts = min(math.ceil(_TASKS_A_WORKER * workers / count), len(self.start))
+            parts = min(_even_parts(count, workers), len(self.start))
             edges = [len(new) * k // count for k in range(count + 1)]
             blocks += [Block(tuple(new[edges[k] : edges[k + 1]]), parts) for k in range(count)]
         self.tasks = [(b, part) for b in blocks for part in self._missing_parts(b, files)]
@@ -113,13 +115,16 @@ class TrackStore:
 
     def run(self, task: int, advance: Callable[[int], None]) -> None:
         block, part = self.tasks[task]
-        storage.write(storage.join(self.folder, f"{block.name}.json"), json.dumps(block).encode())
+        if task == 0 or self.tasks[task - 1][0] != block:
+            listed = storage.join(self.folder, f"{block.name}.json")
+            storage.write(listed, json.dumps(block).encode())
         tracks = [self._by_key[key] for key in block.keys]
         ranks, row_size = self._part(block, part), self._row_size(block)
         windows, slots = self._genome_order[ranks.start : ranks.stop], self._slots_of(block)
         step = max(1, min(_BATCH_BYTES // row_size, _BATCH_BINS // self.grid.bins))
         saturated = np.zeros(len(tracks), "<i8")
-        with storage.publish(self._path(block, part)) as file:
+        path = self._path(block, part)
+        with storage.publish(path) as file:
             for at in range(0, len(windows), step):
                 batch = windows[at : at + step]
                 binner = Binner(self.grid, self.rules, self.contig[batch], self.start[batch])
@@ -130,11 +135,12 @@ class TrackStore:
                     saturated[column] += count
                     advance(len(batch))
                 for slot, row in zip(slots[batch].tolist(), values, strict=True):
-                    data = row.T.tobytes()
-                    file.seek((slot - ranks.start) * row_size)
-                    file.write(data + struct.pack("<I", google_crc32c.value(data)))
-            file.seek(len(windows) * row_size)
-            file.write(saturated.tobytes())
+                    data, offset = row.T.tobytes(), (slot - ranks.start) * row_size
+                    file.seek(offset)
+                    file.write(data + _seal(data, path, offset))
+            data, offset = saturated.tobytes(), len(windows) * row_size
+            file.seek(offset)
+            file.write(data + _seal(data, path, offset))
             for track in tracks:
                 track.file.check_unchanged()
 
@@ -147,10 +153,10 @@ class TrackStore:
             for part in np.unique(parts).tolist():
                 rows, path = np.flatnonzero(parts == part), self._path(block, part)
                 offset = (int(slots[rows[0]]) - self._part(block, part).start) * size
-                data = _read_cached(path, offset, len(rows) * size)
-                for at, row in enumerate(rows.tolist()):
-                    values = _checked(data[at * size : (at + 1) * size], size, path)
-                    targets[row][:, target] = values.reshape(self.grid.bins, -1)[:, source]
+                found = _read_rows(path, offset, size, len(rows))
+                for row, data in zip(rows.tolist(), found, strict=True):
+                    values = np.frombuffer(data, np.float16).reshape(self.grid.bins, -1)
+                    targets[row][:, target] = values[:, source]
         return targets
 
     def saturated(self) -> list[int]:
@@ -159,7 +165,7 @@ class TrackStore:
         for block, source, target in self.uses:
             for part in range(block.parts):
                 offset = len(self._part(block, part)) * self._row_size(block)
-                data = _read_cached(self._path(block, part), offset, 8 * len(block.keys))
+                [data] = _read_rows(self._path(block, part), offset, 8 * len(block.keys) + 4, 1)
                 counts[target] += np.frombuffer(data, "<i8")[source]
         return list(counts.tolist())
 
@@ -200,7 +206,7 @@ class TrackStore:
             part
             for part in range(block.parts)
             if files.get(f"{name}-{part}.f16")
-            != len(self._part(block, part)) * row_size + 8 * len(block.keys)
+            != len(self._part(block, part)) * row_size + 8 * len(block.keys) + 4
         ]
 
     def _cached_blocks(self, files: dict[str, int]) -> list[Block]:
@@ -229,15 +235,27 @@ def _as_slice(indexes: Array) -> Array | slice:
     return slice(indexes[0], indexes[-1] + 1) if (np.diff(indexes) == 1).all() else indexes
 
 
-def _read_cached(path: str, offset: int, size: int) -> bytes:
+def _even_parts(blocks: int, workers: int) -> int:
+    """Parts a block, so that each worker gets a few tasks and as near the same number as can be."""
+    least = math.ceil(_TASKS_A_WORKER * workers / blocks)
+    if blocks >= 8 * _TASKS_A_WORKER * workers:
+        return least
+    return min(range(least, 2 * least + 1), key=lambda parts: -blocks * parts % workers / parts)
+
+
+def _seal(data: bytes, path: str, offset: int) -> bytes:
+    place = f"{'/'.join(path.split('/')[-2:])}:{offset}".encode()
+    return struct.pack("<I", google_crc32c.extend(google_crc32c.value(place), data))
+
+
+def _read_rows(path: str, offset: int, size: int, count: int) -> Iterator[bytes]:
     try:
-        return storage.read(path, offset, size)
+        data = storage.read(path, offset, size * count)
     except FileNotFoundError:
         raise GenobeamError(f"{path} has left the cache. Run the command again.") from None
-
-
-def _checked(row: bytes, size: int, path: str) -> Array:
-    if len(row) != size or struct.pack("<I", google_crc32c.value(row[:-4])) != row[-4:]:
-        storage.remove(path)
-        raise GenobeamError(f"{path} was damaged, and is now removed. Run the command again.")
-    return np.frombuffer(row, np.float16, size // 2 - 2)
+    for at in range(0, size * count, size):
+        row = data[at : at + size - 4]
+        if _seal(row, path, offset + at) != data[at + size - 4 : at + size]:
+            storage.remove(path)
+            raise GenobeamError(f"{path} was damaged, and is now removed. Run the command again.")
+        yield row

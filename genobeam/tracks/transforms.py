@@ -44,6 +44,8 @@ class Transform:
     baseline_percentile: int = 50
     blacklist_replaces: bool = False
     """Blacklisted bases become the baseline, instead of being held within it."""
+    pools_float16: bool = False
+    """Its own script never widened the bases, which matters where that is matched."""
 
     def forward(self, pooled: Array, track: TrackSpec) -> Array:
         """Targets from pooled values, in their precision. NaN where that is undefined.
@@ -116,5 +118,6 @@ TRANSFORMS: dict[str, Transform] = {
         clips_at_zero=True,
         baseline_percentile=10,
         blacklist_replaces=True,
+        pools_float16=True,
     ),
 }
