@@ -197,10 +197,10 @@ class Table:
                     self.titles = [item for item in sample[:index] if not is_comment(item[1])]
                     return index + 1
             elif not is_comment(line):
-                if self.header or self._is_row(self.split(line)):
+                if self.header or self._is_row(split(line, self.delimiter)):
                     start = index if start is None else start
                     break
-                if start is None and self._may_be_row(line):
+                if start is None and (self._may_be_row(line) or self._is_row(self.split(line))):
                     start = index
         # With no row in sight nothing is a title, and the caller explains the first line.
         self.titles = [item for item in sample[: start or 0] if not is_comment(item[1])]

@@ -83,7 +83,7 @@ def warn_of_repeats(windows: Windows, path: str, notes: Notes) -> None:
     order = np.lexsort((windows.split, *keys))
     repeats = np.logical_and.reduce([key[order][1:] == key[order][:-1] for key in keys])
     across = repeats & (windows.split[order][1:] != windows.split[order][:-1])
-    repeats &= windows.minus[order][1:] == windows.minus[order][:-1]
+    repeats &= ~across & (windows.minus[order][1:] == windows.minus[order][:-1])
     for which, verdict in ((repeats, "; all are kept"), (across, " in another split: leakage")):
         if which.any():
             first = _describe(windows, int(order[1:][which].min()), path)

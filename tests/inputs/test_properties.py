@@ -1,0 +1,187 @@
+import gzip
+import re
+from contextlib import suppress
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+from helpers import window
+from hypothesis import given
+from hypothesis import strategies as st
+
+from genobeam.errors import InputError
+from genobeam.inputs import bed, cells, fasta_scan, genome, text
+from genobeam.inputs.contigs import Contigs
+from genobeam.inputs.files import identify
+from genobeam.inputs.labels import read_labels
+from genobeam.notes import Notes
+from genobeam.pipeline import job_file
+from genobeam.pipeline.config import BuildConfig
+from genobeam.tracks.table import read_targets
+from genobeam.windows.rows import from_rows
+
+CONTIGS = Contigs(("chr1", "2"), np.array([1000, 1000]))
+BLOCKS = st.sampled_from([1, 2, 3, 5, 8, 13, 40, 4096])
+ODD = ["\t", "\n", "\r", " ", ",", ";", '"', "#", ">", "-", ".", "\0", "é", "²", "\ufeff", "\x85"]
+ODD += ["1e999", "9" * 30, "NA", "inf", "0", "[", "{", ":", "&a ", "*a", "!!x ", "\\", "~x"]
+BED = "chrom\tstart\tend\tname\tscore\tstrand\nchr1\t1\t20\ttrain\t0.5\t+\n2\t5\t9\ttest\t1\t-\n"
+PEAKS = "chr1 1 20 a 5 . 1.5 2 3 4\n2 5 9 b 5 . 1.5 2 3 -1\n"
+TARGETS = "\tfile\tsum_stat\tclip\tscale\tstrand_pair\n0\ta\tsum\t3\t1\t1\n1\tb\tmean\t\t.5\t0\n"
+JOB = 'fasta: "g.fa"\nlength: 64\nvalid: [a, b]\ntest: 0.2\npreset: borzoi\noverwrite: true\n'
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return tmp_path_factory.mktemp("properties") / "input"
+
+
+@st.composite
+def damaged(draw, *samples):
+    """Any bytes, but mostly a sample with a few changes, which gets further into a parser."""
+    content = draw(st.sampled_from(samples)).encode()
+    pieces = st.sampled_from(ODD).map(str.encode) | st.binary(max_size=3)
+    for _ in range(draw(st.integers(1, 4))):
+        at = draw(st.integers(0, len(content)))
+        content = content[:at] + draw(pieces) + content[at + draw(st.integers(0, 6)) :]
+    packed = gzip.compress(content, mtime=0)
+    others = [packed[: len(content)], packed[:12] + content, b"\xff\xfe" + content]
+    return draw(st.sampled_from([content] * 12 + others + [draw(st.binary())]))
+
+
+@given(damaged(">a x\nACGT\nNNac\nG\n>b\nTTRT\n"))
+def test_any_bytes_give_a_genome_or_an_input_error(path, content):
+    path.write_bytes(content)
+    with suppress(InputError):
+        reader = genome.GenomeReader(identify(str(path)))
+        contigs = reader.genome.contigs
+        for name, length in zip(contigs.names, contigs.lengths.tolist(), strict=True):
+            assert re.fullmatch(rb"[A-Za-z.-]{%d}" % length, reader.fetch(name, 0, length))
+
+
+@given(damaged(BED, BED.replace("\t", ","), PEAKS), st.sampled_from([(), ["5"]]), st.booleans())
+def test_any_bytes_give_rows_or_an_input_error(path, content, labels, flag):
+    path.write_bytes(content)
+    with suppress(InputError):
+        assert (bed.read_spans(str(path), CONTIGS, Notes(), flag).starts >= 0).all()
+    with suppress(InputError):
+        rows = bed.read_rows(str(path), CONTIGS, Notes(), labels, not flag, flag)
+        found = read_labels(rows, Notes())
+        assert found is None or np.isfinite(found.values).all()
+        assert len(from_rows(rows, CONTIGS, 8, None)) == len(rows.line) > 0
+
+
+@given(damaged(TARGETS, TARGETS.replace("\t", ",")), st.sampled_from([None, None, "borzoi"]))
+def test_any_bytes_give_tracks_that_survive_writing_or_an_input_error(path, content, transform):
+    path.write_bytes(content)
+    try:
+        table = read_targets(str(path), Notes(), transform)
+    except InputError:
+        return
+    path.write_bytes(table.text())
+    assert read_targets(str(path), Notes(), transform).tracks == table.tracks
+
+
+@given(damaged(JOB))
+def test_any_bytes_give_a_job_or_an_input_error(path, content):
+    path.write_bytes(content)
+    with suppress(InputError):
+        assert BuildConfig(**job_file.read(str(path), BuildConfig)).span > 0
+
+
+WORDS = st.lists(st.sampled_from(ODD), max_size=3).map("".join) | st.text(max_size=8)
+VALUES = st.none() | st.booleans() | st.integers() | st.floats() | st.binary() | WORDS
+
+
+@given(VALUES | st.lists(VALUES, max_size=2))
+def test_any_value_of_any_option_gives_a_config_or_an_input_error(value):
+    for name in [*BuildConfig.model_fields, "self"]:
+        with suppress(InputError):
+            assert BuildConfig(**{"fasta": "g.fa", name: value}).resolved()["length"] > 0
+
+
+@st.composite
+def laid_out(draw):
+    """Contigs, and a FASTA of them that is regular but for a few flaws."""
+    stretches = st.lists(st.text("ACGTacgt", max_size=20) | st.text("NnRy", max_size=9), max_size=4)
+    contigs = {f"c{n}": "".join(draw(stretches)) for n in range(draw(st.integers(1, 3)))}
+    contigs["c0"] += "A"
+    content = ""
+    for name, bases in contigs.items():
+        width = draw(st.integers(1, 12))
+        rows = [bases[at : at + width] + "\n" for at in range(0, len(bases), width)]
+        for _ in range(draw(st.sampled_from([0, 0, 0, 1, 2])) if rows else 0):
+            at, cut = draw(st.integers(0, len(rows) - 1)), draw(st.integers(0, width))
+            flaw = draw(st.sampled_from(["\n", "\n\n", " ", "\n;note\n", "\r\n", "join"]))
+            if ";" not in rows[at]:
+                row = rows[at]
+                rows[at] = row.rstrip() if flaw == "join" else row[:cut] + flaw + row[cut:]
+        content += f">{name}{draw(st.sampled_from(['', ' a>b']))}\n{''.join(rows).rstrip()}"
+        content += "\n" * draw(st.integers(1, 3))
+    return contigs, content[: draw(st.sampled_from([None, -1]))]
+
+
+@given(laid_out(), BLOCKS, st.integers(-3, 30), st.integers(0, 30))
+def test_any_layout_gives_the_right_bases_and_unknown_spans(path, fasta, block, start, length):
+    contigs, content = fasta
+    path.write_bytes(f";{block}\n{content}".encode())  # so that the cache cannot stand in
+    with patch.object(text, "BLOCK", block):
+        reader = genome.GenomeReader(identify(str(path)))
+    found = reader.genome
+    assert found.contigs.names == tuple(contigs)
+    assert found.contigs.lengths.tolist() == list(map(len, contigs.values()))
+    assert found.ambiguous == len(re.findall("[Ry]", "".join(contigs.values())))
+    for offset, (name, bases) in zip(found.contigs.offsets.tolist(), contigs.items(), strict=True):
+        assert reader.fetch(name, 0, len(bases)).decode() == bases
+        end = start + length
+        assert reader.fetch(name, start, end).decode() == window(bases, start, end)
+        gaps = [gap.span() for gap in re.finditer("[NnRy]+", bases)]
+        assert found.unknown.within(offset, offset + len(bases)) == gaps
+
+
+@given(st.text("ACGTN", min_size=1, max_size=60), st.integers(1, 20), BLOCKS)
+def test_a_regular_layout_never_needs_a_copy(path, bases, width, block):
+    body = "\n".join(bases[at : at + width] for at in range(0, len(bases), width))
+    path.write_text(f">a\n{body}\n\n>b\n{body}")
+    with patch.object(text, "BLOCK", block):
+        assert [entry.length for entry in fasta_scan.scan(str(path)).entries] == [len(bases)] * 2
+
+
+@given(st.data(), st.sampled_from("\t, "))
+def test_lines_split_in_bulk_give_the_cells_that_each_gives_alone(data, delimiter):
+    usual = st.sampled_from(["a", '"a"', " 1", "a b", '""'])
+    odd = st.text('a1 "#,\t\xa0', max_size=4) | st.sampled_from(["track", "browser", "sep="])
+    rows = [data.draw(st.lists(usual, min_size=3, max_size=3))] * 2
+    rows[1] = [data.draw(st.just(cell) | odd) for cell in rows[1]]
+    lines = [delimiter.join(row) for row in data.draw(st.permutations(rows))]
+    if columns := cells.regular_columns(lines, delimiter):
+        assert list(map(list, zip(*columns, strict=True))) == [
+            cells.split(line, delimiter) for line in lines
+        ]
+        assert not any(map(cells.is_comment, lines))
+
+
+GOOD = ["chr1", "10", "20", "a"]
+SPOILT = st.tuples(
+    st.integers(0, 3), st.sampled_from(["", "NA", "x", "#REF!", "-5", "2.5", "9999"])
+)
+
+
+@given(
+    st.lists(st.lists(SPOILT, max_size=1) | st.sampled_from(["", "# note"]), max_size=8),
+    st.sampled_from(["", "My peaks\n", "track name=x\n", "chrom\tstart\tend\tname\n"]),
+    st.sampled_from("\t,; "),
+    st.sampled_from([0, 250]),
+    st.sampled_from([7, 64, 4096]),
+)
+def test_no_row_vanishes(path, changes, top, delimiter, more, block):
+    lines, expected = top.replace("\t", delimiter).splitlines(), []
+    for change in [*changes, *[[]] * (more + 1), *changes]:
+        if isinstance(change, str):
+            lines.append(change)
+        else:
+            lines.append(delimiter.join(dict(change).get(n, cell) for n, cell in enumerate(GOOD)))
+            expected.append(len(lines))
+    path.write_text("\n".join(lines))
+    with patch.object(text, "BLOCK", block):
+        rows = bed.read_rows(str(path), CONTIGS, Notes(), skip_bad=True)
+    assert sorted(rows.line.tolist() + [row.line for row in rows.bad]) == expected
