@@ -220,6 +220,8 @@ class BuildConfig(TrackOptions):
         if self.tiles:
             options["stride"] = self.stride or self.span
             options["max_n"] = 0.1 if self.max_n is None else self.max_n
+        if self.tiles and not self.folds:
+            options |= {name: 0.1 for name in ("valid", "test") if options[name] is None}
         return options
 
     @model_validator(mode="before")

@@ -37,7 +37,7 @@ class ConvertSource(DatasetSource):
 
     def records(self, shard: Shard, rows: Columns) -> Iterator[Record]:
         added = targets.ShardTargets(self.store, shard) if self.store else None
-        planned = each_row(rows) if rows else [{}] * shard.count
+        planned = each_row(shard, rows)
         for row, (number, original) in zip(planned, self.originals(shard), strict=True):
             record = original | row
             record |= self.sequences(number, record)

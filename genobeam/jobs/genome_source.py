@@ -45,7 +45,7 @@ class GenomeSource(Source):
     def records(self, shard: Shard, rows: Columns) -> Iterator[Record]:
         reader, encode = genome.reader(self.fasta), ENCODINGS[self.encoding].encode
         binned = targets.ShardTargets(self.store, shard) if self.store else None
-        for row in each_row(rows):
+        for row in each_row(shard, rows):
             record = {name: encode(bases) for name, bases in read_letters(reader, row).items()}
             if binned is not None:
                 record["target"] = binned.take(row["strand"])
@@ -53,7 +53,7 @@ class GenomeSource(Source):
                 window = [[self.umap.contigs.find(row["chrom"])], [row["start"] + self.crop]]
                 marked = self.umap.unmappable_bins(*np.array(window))[0]
                 record["umap"] = marked[::-1] if row["strand"] == "-" else marked
-            yield record
+            yield row | record
 
     @contextmanager
     def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:

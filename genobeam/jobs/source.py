@@ -34,8 +34,10 @@ class Shard:
         return layout.shard_file(self.split, self.number)
 
 
-def each_row(rows: Columns) -> Iterator[Record]:
-    for values in zip(*(column.tolist() for column in rows.values()), strict=True):
+def each_row(shard: Shard, rows: Columns) -> Iterator[Record]:
+    """Each record's planned features. There may be none."""
+    columns = (column.tolist() for column in rows.values())
+    for _, *values in zip(range(shard.count), *columns, strict=True):
         yield dict(zip(rows, values, strict=True))
 
 
@@ -57,7 +59,7 @@ class Source(ABC):
 
     @abstractmethod
     def records(self, shard: Shard, rows: Columns) -> Iterator[Record]:
-        """The features of each record that are not among its planned `rows`."""
+        """Each record whole, with the features of its planned row."""
 
     @abstractmethod
     def checker(self, shard: Shard, rows: Columns, deep: bool) -> AbstractContextManager[Check]:

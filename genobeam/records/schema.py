@@ -93,7 +93,7 @@ class Schema(BaseModel):
         fixed = sum(feature.size + 24 for feature in self.features.values())
         if self.length is not None:
             return np.full(len(lengths), fixed)
-        return fixed + lengths * self.codec.size(2) // 2
+        return np.asarray(fixed + lengths * self.codec.size(2) // 2)
 
 
 def widen(half: Array, out: Array | None = None) -> Array:

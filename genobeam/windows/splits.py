@@ -110,9 +110,9 @@ class _Dealer:
         quotas = self._shares * self._count
         best = (np.inf, position)
         for _ in range(_ROUNDS):
-            sizes = np.maximum(np.rint(quotas[smallest_first]), 1)
+            cuts = np.floor(np.cumsum(np.maximum(quotas[smallest_first], 1))[:-1] + 0.5)
             split = np.empty(self._count, np.int64)
-            split[line] = smallest_first[np.searchsorted(np.cumsum(sizes)[:-1], position, "right")]
+            split[line] = smallest_first[np.searchsorted(cuts, position, "right")]
             split[self._straddlers(split, smallest_first)] = -1
             best = min(best, (self._miss(split), split), key=lambda attempt: attempt[0])
             if best[0] < 0.001:

@@ -1,0 +1,142 @@
+import json
+import subprocess
+import sys
+from importlib import resources
+
+import pytest
+from helpers import build, manifest, raw_records, write_rows
+
+from genobeam import BuildConfig, InputError
+from genobeam.pipeline import job_file
+
+
+def test_a_flag_beats_the_file_and_the_file_beats_the_preset(cli, fasta, tmp_path):
+    job = tmp_path / "jobs" / "job.yaml"
+    job.parent.mkdir()
+    (tmp_path / "g.fa").symlink_to(fasta)
+    job.write_text("preset: borzoi\nfasta: ../g.fa\nlength: 80\ncrop: 10\nout: made\n")
+    assert cli("build", job, "--crop", "20").status == 0
+    options = manifest(job.parent / "made")["options"]
+    chosen = {name: options[name] for name in ("length", "crop", "bin", "encoding", "stride")}
+    assert chosen == {"length": 80, "crop": 20, "bin": 32, "encoding": "index", "stride": 40}
+
+
+def test_python_takes_a_config_a_file_or_keywords(fasta, tmp_path):
+    (tmp_path / "job.yaml").write_text(f"fasta: {fasta}\nlength: 50\n")
+    import genobeam
+
+    made = [
+        genobeam.build(BuildConfig(fasta=fasta, length=50), out=tmp_path / "a", workers=1),
+        genobeam.build(tmp_path / "job.yaml", out=tmp_path / "b", workers=1),
+        build(fasta=fasta, length=50, out=tmp_path / "c", beam_flags=["--runner=DirectRunner"]),
+    ]
+    assert made[0].metadata == made[1].metadata == made[2].metadata
+
+
+@pytest.mark.parametrize("name", ["example-tracks.yaml", "example-peaks.yaml"])
+def test_the_example_jobs_are_valid(name):
+    path = str(resources.files("genobeam.configs") / name)
+    assert BuildConfig(**job_file.read(path, BuildConfig)).fasta.endswith("configs/genome.fa.gz")
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--lenght", "10"], "Did you mean --length?"),
+        (["--flink_mastr=x"], "Did you mean --flink_master?"),
+        (["--len", "10"], "Neither genobeam nor Beam has a flag '--len'"),
+        (["--length", "ten"], "--length: 'ten' is not a number"),
+        (["--length", "0"], "--length cannot be '0'"),
+        (["--encoding", "int8"], "'uint8'"),
+        (["--length", "100", "--crop", "50"], "leaves none of --length 100"),
+        (["--stranded"], "--stranded has no effect without --intervals"),
+        (["--folds", "4", "--test", "chr1"], "--folds does not go with"),
+        (["--valid", "0.5", "--test", "0.5"], "leave nothing for train"),
+        (["--compression", "none", "--compression-level", "3"], "has no effect"),
+        (["--no-wait"], "--no-wait needs a cluster"),
+        (["--length"], "expected one argument"),
+    ],
+)
+def test_a_bad_flag_is_explained_in_a_line(cli, fasta, out, flags, words):
+    result = cli("build", "--workers", "1", "--fasta", fasta, "--out", out, *flags)
+    assert (result.status, result.out, len(result.err.splitlines())) == (2, "", 1)
+    assert words in result.err and not out.exists()
+
+
+def test_an_unknown_keyword_suggests_the_near_name():
+    with pytest.raises(InputError, match="Did you mean length"):
+        BuildConfig(fasta="g.fa", lenght=10)
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        ("0", 0),
+        (0, 0),
+        ("0.25", 0.25),
+        (0.25, 0.25),
+        ("1", ("1",)),
+        (1, ("1",)),
+        ("8,X", ("8", "X")),
+    ],
+)
+def test_a_split_is_a_fraction_below_one_and_else_contigs(given, meant):
+    assert BuildConfig(fasta="g.fa", valid=given).valid == meant
+
+
+def test_plan_predicts_the_build_and_writes_nothing(cli, fasta, out):
+    flags = ["--fasta", fasta, "--out", out, "--length", "100", "--crop", "10", "--json"]
+    planned = cli("plan", *flags).json
+    assert not out.exists()
+    built = cli("build", *flags).json
+    assert (planned.pop("status"), built["status"]) == ("planned", "built")
+    shared = ("fingerprint", "splits", "dropped", "shards", "labelled_span")
+    assert [planned[name] for name in shared] == [built[name] for name in shared]
+    assert built["splits"] == {split: len(raw_records(out, split)) for split in built["splits"]}
+
+
+def test_the_summary_ends_with_python_that_reads_the_result(cli, fasta, tmp_path, capfd):
+    result = cli("build", "--fasta", fasta, "--out", tmp_path / "it's here", "--length", "100")
+    exec("\n".join(line[4:] for line in result.out.partition("Python:")[2].splitlines()))
+    assert capfd.readouterr().out == "(4, 100, 4)\n"
+
+
+def test_inspect_shows_provenance_and_one_record(cli, fasta, bases, out, tmp_path):
+    bed = write_rows(
+        tmp_path / "b", [("chr1", 10, 20, "train", "x"), ("chr1", 50, 60, "train", "\x1b[2J")]
+    )
+    build(fasta=fasta, out=out, intervals=bed, length=10, label_column=5)
+    shown = cli("inspect", out).out
+    assert str(fasta) in shown and "uint8 (10, 4)" in shown and "train 2" in shown
+    assert "\x1b" not in shown and r"\x1b[2J" in shown
+    assert cli("inspect", out, "--record", "train:1", "--json").json == {
+        "sequence": bases["chr1"][50:60],
+        "chrom": "chr1",
+        "start": 50,
+        "end": 60,
+        "strand": "+",
+        "label": 0,
+    }
+    for wrong in ("train:2", "trian:0", "train"):
+        assert cli("inspect", out, "--record", wrong).status == 2
+
+
+def test_the_demo_is_valid_and_keeps_a_users_file(cli, demo, tmp_path):
+    assert json.loads((demo / "statistics.json").read_text())["num_targets"] == 3
+    assert cli("validate", demo).status == 0
+    (tmp_path / "inputs").mkdir()
+    (tmp_path / "inputs/genome.fa").write_text("mine")
+    assert cli("demo", "--out", tmp_path).status == 2
+    assert [path.name for path in (tmp_path / "inputs").iterdir()] == ["genome.fa"]
+
+
+def test_help_plan_and_the_numpy_reader_import_nothing_heavy(demo):
+    script = f"""
+import sys, genobeam
+from genobeam.pipeline.cli.main import main
+assert main(["build", "--help"]) == main(["plan", {str(demo / "inputs/job.yaml")!r}]) == 0
+next(iter(genobeam.open_dataset({str(demo)!r}).numpy("test")))
+sys.exit(", ".join({{"tensorflow", "apache_beam", "torch"}} & sys.modules.keys()) or 0)
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (0, "")

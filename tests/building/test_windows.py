@@ -1,0 +1,133 @@
+import numpy as np
+import pytest
+from helpers import NO_SPLITS, build, one_hot, opposite, raw_records, window, write_rows
+
+from genobeam import InputError
+
+
+def spans(out, split="train"):
+    return sorted((r["chrom"].decode(), r["start"], r["end"]) for r in raw_records(out, split))
+
+
+def dropped(out):
+    return sorted(line.split("\t") for line in (out / "dropped.tsv").read_text().splitlines()[1:])
+
+
+def assert_bases(out, bases):
+    for record in raw_records(out):
+        letters = window(bases[record["chrom"].decode()], record["start"], record["end"])
+        letters = opposite(letters) if record["strand"] == b"-" else letters
+        assert record["sequence"] == one_hot(letters).astype(np.uint8).tobytes()
+
+
+def test_tiles_start_at_each_contig_and_keep_one_that_ends_flush(fasta, bases, out):
+    build(fasta=fasta, out=out, length=100, contigs="chr2,chr3", **NO_SPLITS)
+    starts = [("chr2", n) for n in (0, 100, 200, 400, 500)] + [("chr3", 0), ("chr3", 100)]
+    assert spans(out) == [(chrom, start, start + 100) for chrom, start in starts]
+    assert dropped(out) == [["chr2", "300", "400", "", "unknown bases"]]
+    assert_bases(out, bases)
+
+
+def test_crop_stores_flanks_and_steps_by_the_labelled_span(fasta, bases, out):
+    build(fasta=fasta, out=out, length=160, crop=30, contigs="chr3", **NO_SPLITS)
+    assert spans(out) == [("chr3", -30, 130), ("chr3", 70, 230)]
+    rows = [line.split("\t") for line in (out / "sequences.bed").read_text().splitlines()]
+    assert rows == [
+        ["chr3", str(r["start"] + 30), str(r["end"] - 30), "train"] for r in raw_records(out)
+    ]
+    assert_bases(out, bases)
+
+
+def test_tiling_starts_again_after_each_gap(fasta, out, tmp_path):
+    gaps = write_rows(tmp_path / "gaps.bed", [("chr1", 250, 600), ("chr1", 500, 777)])
+    options = {"length": 100, "stride": 70, "exclude_contigs": "chr2,chr3"}
+    build(fasta=fasta, out=out, gaps=gaps, **options, **NO_SPLITS)
+    assert [start for _, start, _ in spans(out)] == [0, 70, 140, 777, 847]
+
+
+@pytest.mark.parametrize(
+    ("most", "starts"), [(0.1, [0, 210, 420]), (0.09, [0, 420]), (0, [0, 420])]
+)
+def test_max_n_keeps_a_window_at_exactly_the_limit(fasta, out, most, starts):
+    build(fasta=fasta, out=out, length=100, stride=210, contigs="chr2", max_n=most, **NO_SPLITS)
+    assert [start for _, start, _ in spans(out)] == starts
+
+
+@pytest.mark.parametrize(("length", "starts"), [(10, [100, 200, 495]), (11, [100, 200, 495])])
+def test_rows_are_centred_by_flooring(fasta, bases, out, tmp_path, length, starts):
+    rows = [("chr1", 100, 110), ("chr1", 200, 211), ("chr1", 500, 500)]
+    bed = write_rows(tmp_path / "rows.bed", rows)
+    build(fasta=fasta, out=out, intervals=bed, length=length, **NO_SPLITS)
+    assert spans(out) == [("chr1", start, start + length) for start in starts]
+    assert_bases(out, bases)
+
+
+def test_a_narrowpeak_is_centred_on_its_summit(fasta, out, tmp_path):
+    rows = [
+        ("chr1", 100, 200, "a", 0, ".", 1.5, 2, 3, 7),
+        ("chr1", 400, 500, "b", 0, ".", 1, 2, 3, -1),
+    ]
+    build(fasta=fasta, out=out, intervals=write_rows(tmp_path / "p", rows), length=20, **NO_SPLITS)
+    assert spans(out) == [("chr1", 97, 117), ("chr1", 440, 460)]
+
+
+@pytest.mark.parametrize(
+    ("edge", "starts", "reasons"),
+    [
+        ("pad", [-15, 80, 175], []),
+        ("shift", [0, 80, 160], []),
+        ("drop", [80], ["leaves its contig"] * 2),
+    ],
+)
+def test_windows_that_leave_their_contig(fasta, bases, out, tmp_path, edge, starts, reasons):
+    bed = write_rows(tmp_path / "b", [("chr3", 0, 10), ("chr3", 95, 105), ("chr3", 190, 200)])
+    build(fasta=fasta, out=out, intervals=bed, length=40, crop=18, edge=edge, **NO_SPLITS)
+    assert [start for _, start, _ in spans(out)] == starts
+    assert [row[-1] for row in dropped(out)] == reasons
+    assert_bases(out, bases)
+
+
+def test_edge_error_names_the_row(fasta, out, tmp_path):
+    bed = write_rows(tmp_path / "b", [("chr3", 95, 105), ("chr3", 190, 200)])
+    with pytest.raises(InputError, match=r"line 2: chr3:190-200 .* leaves its contig"):
+        build(fasta=fasta, out=out, intervals=bed, length=40, edge="error", **NO_SPLITS)
+    assert not out.exists()
+
+
+@pytest.mark.parametrize(("stranded", "strand"), [(True, b"-"), (False, b"+")])
+def test_names_labels_and_strands(fasta, bases, out, tmp_path, stranded, strand):
+    rows = [("chr2", 280, 320, "first", -3, "-", "low"), ("chr1", 0, 8, "second", 5, "+", "high")]
+    bed = write_rows(tmp_path / "b", rows)
+    options = {"length": 41, "stranded": stranded, "label_column": "5,7"}
+    dataset = build(fasta=fasta, out=out, intervals=bed, **options, **NO_SPLITS)
+    found = {r["name"]: (r["strand"], r["label"]) for r in raw_records(out)}
+    assert found == {b"first": (strand, [-3, 1]), b"second": (b"+", [5, 0])}
+    assert dataset.classes == {"7": ["high", "low"]}
+    assert_bases(out, bases)
+
+
+def test_given_splits_are_kept_in_their_order(fasta, out, tmp_path):
+    starts = {"train": [900, 100, 500, 300, 700], "test": [800, 200]}
+    rows = [("chr1", start, start + 10, split) for split in starts for start in starts[split]]
+    rows.insert(1, rows.pop(5))
+    build(
+        fasta=fasta,
+        out=out,
+        intervals=write_rows(tmp_path / "b", rows),
+        length=10,
+        records_per_shard=2,
+    )
+    assert {split: [r["start"] for r in raw_records(out, split)] for split in starts} == starts
+    assert "name" not in raw_records(out)[0]
+    names = sorted(path.name for path in (out / "tfrecords").iterdir())
+    assert names == ["test-0.tfr", "train-0.tfr", "train-1.tfr", "train-2.tfr"]
+
+
+def test_made_splits_are_shuffled_by_the_seed(fasta, tmp_path):
+    def order(name, seed):
+        build(fasta=fasta, out=tmp_path / name, length=20, contigs="chr1", seed=seed, **NO_SPLITS)
+        return [record["start"] for record in raw_records(tmp_path / name)]
+
+    first, again, other = order("a", 1), order("b", 1), order("c", 2)
+    assert first == again != other
+    assert sorted(first) == sorted(other) == list(range(0, 1000, 20)) != first

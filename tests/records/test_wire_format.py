@@ -1,0 +1,110 @@
+import gzip
+import zlib
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from genobeam import ValidationError
+from genobeam.records import example, tfrecord
+from genobeam.records.compression import compress
+from genobeam.records.schema import Feature, Schema
+
+INFLATE = {"zlib": zlib.decompress, "gzip": gzip.decompress, "none": bytes}
+int64s = st.integers(-(2**63), 2**63 - 1)
+
+
+def noise(size, seed, below):
+    return np.random.default_rng(seed).integers(below, size=size, dtype=np.uint8).tobytes()
+
+
+def one_hot_noise(size, seed):
+    codes = np.random.default_rng(seed).integers(5, size=size // 4)
+    return np.eye(5, 4, dtype=np.uint8)[codes].tobytes()
+
+
+sizes = st.sampled_from([0, 1, 255, 256, 32767, 32768, 32769, 70001, (1 << 19) + 16, 600_007])
+pieces = st.builds(noise, sizes, st.integers(0, 99), st.sampled_from([1, 2, 256]))
+pieces |= st.builds(one_hot_noise, sizes, st.integers(0, 99))
+pieces |= st.builds(lambda size: b"\1" * size, sizes)
+
+
+@given(st.lists(pieces, max_size=4), st.sampled_from(list(INFLATE)), st.sampled_from([None, 1]))
+def test_the_standard_library_inflates_whatever_is_compressed(parts, kind, level):
+    assert INFLATE[kind](b"".join(compress(parts, kind, level))) == b"".join(parts)
+
+
+@pytest.mark.parametrize("words_back", [1, 2, 3, 2047, 2048, 2049])
+def test_a_repeat_at_the_edge_of_deflates_window(words_back):
+    words = np.zeros((4096, 16), np.uint8)
+    words[[5, 5 + words_back], 3] = 1
+    assert zlib.decompress(b"".join(compress([words.tobytes()], "zlib"))) == words.tobytes()
+
+
+@given(
+    st.text(max_size=200),
+    int64s,
+    st.lists(int64s, min_size=1, max_size=4),
+    st.lists(st.floats(width=32, allow_nan=False), min_size=1, max_size=4),
+    st.sampled_from([1, 127, 128, 16384, example.CHUNK_BYTES, 2 * example.CHUNK_BYTES + 1]),
+    st.booleans(),
+)
+def test_tensorflow_parses_whatever_is_serialized(text, number, whole, real, size, chunked):
+    bases = np.frombuffer(noise(size, size, 256), np.uint8)
+    record = {"näme": text, "start": number, "whole": whole, "real": real, "sequence": bases}
+    features = {
+        "näme": Feature(type="bytes", dtype="string"),
+        "start": Feature(type="int64", dtype="int64"),
+        "whole": Feature(type="int64", dtype="int64", shape=(len(whole),)),
+        "real": Feature(type="float", dtype="float32", shape=(len(real),)),
+        "sequence": Feature.array("uint8", None),
+    }
+    data = b"".join(example.serialize(record, features, chunked))
+
+    specs = {
+        "näme": tf.io.FixedLenFeature((), tf.string),
+        "start": tf.io.FixedLenFeature((), tf.int64),
+        "whole": tf.io.FixedLenFeature([len(whole)], tf.int64),
+        "real": tf.io.FixedLenFeature([len(real)], tf.float32),
+    }
+    if chunked:
+        lists = {"sequence": tf.io.FixedLenSequenceFeature((), tf.string)}
+        parsed, chunks = tf.io.parse_single_sequence_example(data, specs, lists)
+        parsed["sequence"] = tf.strings.reduce_join(chunks["sequence"])
+        rewritten = tf.train.SequenceExample.FromString(data).SerializeToString()
+    else:
+        parsed = tf.io.parse_single_example(data, specs | {"sequence": specs["näme"]})
+        rewritten = tf.train.Example.FromString(data).SerializeToString()
+    values = {name: np.array(value.numpy(), object).tolist() for name, value in parsed.items()}
+    assert values == record | {"näme": text.encode(), "sequence": bases.tobytes()}
+
+    schema = Schema(record="Example", length=None, encoding="index", features=features)
+    back = example.parse(rewritten, schema)
+    assert {name: np.array(value, object).tolist() for name, value in back.items()} == record | {
+        "sequence": bases.tolist()
+    }
+
+
+@pytest.mark.parametrize("kind", INFLATE)
+def test_files_are_those_of_tensorflows_reader_and_writer(kind, tmp_path):
+    records = [b"", b"x", one_hot_noise(200_000, 1), noise(50_000, 2, 256)]
+    ours, theirs = tmp_path / "ours", tmp_path / "theirs"
+    option = "" if kind == "none" else kind.upper()
+    ours.write_bytes(b"".join(compress(tfrecord.frame([r[:1], r[1:]] for r in records), kind)))
+    with tf.io.TFRecordWriter(str(theirs), option) as writer:
+        for record in records:
+            writer.write(record)
+    assert list(tf.data.TFRecordDataset(str(ours), option).as_numpy_iterator()) == records
+    assert INFLATE[kind](ours.read_bytes()) == INFLATE[kind](theirs.read_bytes())
+    assert list(tfrecord.read(str(theirs))) == records
+
+
+@pytest.mark.parametrize("kind", ["zlib", "gzip"])
+def test_a_compressed_file_cut_at_any_byte_is_an_error(kind, tmp_path):
+    whole = b"".join(compress(tfrecord.frame([[b"first"], [b"second" * 60]]), kind))
+    for size in range(len(whole)):
+        (tmp_path / "cut").write_bytes(whole[:size])
+        with pytest.raises(ValidationError, match="cut"):
+            list(tfrecord.read(str(tmp_path / "cut"), kind))
