@@ -1,0 +1,39 @@
+# Each target sets up what it needs, in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: install demo test lint examples test-cluster test-flink clean
+
+install: .venv/.installed
+
+demo: .venv/.installed
+	$(BIN)/genobeam demo
+
+test: .venv/.tools
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+lint: .venv/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-cluster: .venv/.tools
+	tests/cluster/run $(BIN)/python
+
+clean:
+	rm -rf .venv .cluster build dist *.egg-info
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "genobeam needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: setup.py constraints.txt | $(BIN)/python
+	@echo "Installing genobeam in .venv. The first time, this takes a few minutes."
+	$(INSTALL) -e .
+	touch $@
+
+.venv/.tools: .venv/.installed
+	$(INSTALL) -e '.[test,lint]'
+	touch $@

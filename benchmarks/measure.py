@@ -1,0 +1,86 @@
+"""Times a whole process, and finds the peak memory of it and all its children together."""
+
+import contextlib
+import json
+import os
+import platform
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+
+@dataclass
+class Run:
+    seconds: float
+    cpu_seconds: float
+    peak_gb: float
+    stdout: str
+
+    @property
+    def result(self) -> dict:
+        return json.loads(self.stdout)
+
+
+def measure(command: list, env: dict | None = None, open_files: int | None = None) -> Run:
+    def limit() -> None:
+        if open_files:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (open_files, open_files))
+
+    os.sync()
+    before, started, peak = os.times(), time.monotonic(), 0
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        process = psutil.Popen(
+            list(map(str, command)), stdout=out, stderr=err, env=env, preexec_fn=limit
+        )
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_info().rss for member in family))
+            with contextlib.suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
+                process.wait(0.2)
+        seconds, after = time.monotonic() - started, os.times()
+        out.seek(0)
+        err.seek(0)
+        if process.returncode:
+            sys.exit(f"{command} failed:\n{err.read()[-3000:]}")
+        return Run(seconds, sum(after[2:4]) - sum(before[2:4]), peak / 1e9, out.read())
+
+
+def build(work: Path, *flags: object, open_files: int | None = None) -> Run:
+    """`genobeam build` into `work/dataset`, with an empty cache."""
+    for name in ("dataset", "cache"):
+        shutil.rmtree(work / name, ignore_errors=True)
+    command = [sys.executable, "-m", "genobeam", "build", "--json", "--out", work / "dataset"]
+    environment = os.environ | {"GENOBEAM_CACHE": str(work / "cache")}
+    return measure([*command, *flags], environment, open_files)
+
+
+def median(runs: list[Run]) -> Run:
+    return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
+
+
+def stages(run: Run) -> str:
+    seconds = run.result["seconds"]
+    return ", ".join(f"{stage} {taken:.1f}" for stage, taken in seconds.items() if stage != "total")
+
+
+def folder_bytes(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.iterdir())
+
+
+def print_header(*titles: str) -> None:
+    cores, memory = len(psutil.Process().cpu_affinity()), psutil.virtual_memory().total
+    print(f"\n{platform.machine()}, {cores} cores, {memory / 1e9:.0f} GB\n")
+    print_row(*titles)
+    print_row(*["---"] * len(titles))
+
+
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)

@@ -1,0 +1,66 @@
+"""Enformer's 5,313 tracks, with 256 open files at the most: time and memory against size.
+
+The tracks are links to four files, but each row has its own scale, so each is read and binned.
+The windows do not overlap. The largest case needs 40 GB of disk.
+"""
+
+import argparse
+import shutil
+from pathlib import Path
+
+from measure import build, print_header, print_row, stages
+from simulated import assemble, write_table, write_track
+
+SPAN = 114688
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--fasta", type=Path, required=True)
+parser.add_argument("--work", type=Path, required=True)
+parser.add_argument("--cases", nargs="+", default=["531x300", "5313x300", "5313x3000"])
+arguments = parser.parse_args()
+work = arguments.work.resolve()
+(work / "links").mkdir(parents=True, exist_ok=True)
+
+lengths = assemble(arguments.fasta, work / "genome.fa", 390_000_000)
+files = [work / f"track{n}.bw" for n in range(4)]
+for seed, path in enumerate(files):
+    if not path.exists():
+        write_track(path, lengths, seed, background=(0.01, 0.03, 0.1, 0.3)[seed])
+links = [work / "links" / f"{n}.bw" for n in range(5313)]
+for n, link in enumerate(links):
+    link.unlink(missing_ok=True)
+    link.symlink_to(files[n % len(files)])
+rows = [
+    f"{name}\t{start}\t{start + SPAN}\ttrain\n"
+    for name, length in lengths.items()
+    for start in range(SPAN, length - 2 * SPAN, SPAN + 1000)
+]
+
+print_header(
+    "Tracks",
+    "Windows",
+    "Seconds",
+    "CPU µs a track and window",
+    "Peak GB",
+    "Shards, GB",
+    "Stages, s",
+)
+for case in arguments.cases:
+    tracks, windows = map(int, case.split("x"))
+    write_table(work / "targets.txt", links[:tracks], distinct=True)
+    (work / "rows.bed").write_text("".join(rows[:windows]))
+    inputs = ["--fasta", work / "genome.fa", "--targets", work / "targets.txt"]
+    options = [
+        "--intervals",
+        work / "rows.bed",
+        "--preset",
+        "enformer",
+        "--transform",
+        "baskerville",
+    ]
+    run = build(work, *inputs, *options, open_files=256)
+    each = f"{1e6 * run.cpu_seconds / tracks / run.result['records']:.0f}"
+    figures = f"{run.seconds:.1f}", each, f"{run.peak_gb:.2f}", f"{run.result['bytes'] / 1e9:.2f}"
+    print_row(f"{tracks:,}", f"{run.result['records']:,}", *figures, stages(run))
+for name in ("dataset", "cache"):
+    shutil.rmtree(work / name)
