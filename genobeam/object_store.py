@@ -6,10 +6,10 @@ import os
 import posixpath
 import re
 import time
-from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from genobeam.errors import InputError
@@ -18,8 +18,9 @@ T = TypeVar("T")
 
 EXTRAS = {"gs": "gcp", "s3": "aws"}
 _MODULES = {"gs": "gcsfs", "s3": "s3fs"}
-_RETRY_WAITS = (0.5, 2.0, 8.0)
-_READ_AHEAD = (128 << 10, 16 << 20)
+_RETRY_WAITS = (0.5, 2.0, 8.0, 20.0)
+_PAGE = 128 << 10
+_READ_AHEAD = 16 << 20
 _SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _URL_SECRET = re.compile(
     r"(?<=://)[^/\s]+(?=@)|(?<=Signature=)[^&\s]+|(?<=[Tt]oken=)[^&\s]+|(?<=Bearer )\S+"
@@ -82,8 +83,8 @@ class Reader(io.RawIOBase):
     def __init__(self, path: str) -> None:
         if (found := stat(path)) is None:
             raise FileNotFoundError(2, "No such object", path)
-        self.name, self._size, self._at = path, found[0], 0
-        self._blocks: deque[tuple[int, bytes]] = deque(maxlen=4)
+        self.name, (self._size, self._stamp) = path, found
+        self._at, self._last = 0, (0, b"")
 
     def readable(self) -> bool:
         return True
@@ -105,16 +106,24 @@ class Reader(io.RawIOBase):
         return len(piece)
 
     def _block(self, wanted: int) -> tuple[int, bytes]:
-        at, size = self._at, max(wanted, _READ_AHEAD[0])
-        for start, block in list(self._blocks):
-            if start <= at < start + len(block):
-                return start, block
+        at, (start, block) = self._at, self._last
+        if not start <= at < start + len(block):
             if at == start + len(block):
-                size = max(size, min(4 * len(block), _READ_AHEAD[1]))
-                self._blocks.remove((start, block))
-        size = min(size, self._size - at)
-        self._blocks.append((at, _retried(self.name, lambda fs: _range(fs, self.name, at, size))))
-        return self._blocks[-1]
+                wanted = max(wanted, min(4 * len(block), _READ_AHEAD))
+            if wanted <= _PAGE:
+                start = at - at % _PAGE
+                block = _page(self.name, self._stamp, start, min(_PAGE, self._size - start))
+            else:
+                size = min(wanted, self._size - at)
+                start, block = at, _retried(self.name, lambda fs: _range(fs, self.name, at, size))
+            self._last = start, block
+        return self._last
+
+
+@lru_cache(maxsize=256)
+def _page(path: str, stamp: str, start: int, size: int) -> bytes:
+    """Remembered, since a track is opened again and again, and its index is read each time."""
+    return _retried(path, lambda fs: _range(fs, path, start, size))
 
 
 def upload(source: str, path: str) -> None:
@@ -173,10 +182,17 @@ def _no_bucket(path: str) -> InputError:
 
 
 def _file_system(scheme: str) -> Any:
-    import fsspec
+    import fsspec.config
 
     require(scheme)
-    return fsspec.filesystem(scheme, use_listings_cache=False)
+    if scheme != "s3":
+        return fsspec.filesystem(scheme, use_listings_cache=False)
+    # Left alone, botocore's and s3fs's retries multiply with ours, to 500 tries.
+    settings = {"retries": {"total_max_attempts": 2}}
+    settings |= fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+    fs = fsspec.filesystem(scheme, use_listings_cache=False, config_kwargs=settings)
+    fs.retries = 1
+    return fs
 
 
 def _retried(path: str, action: Callable[[Any], T]) -> T:

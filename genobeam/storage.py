@@ -43,11 +43,11 @@ def absolute(path: str | os.PathLike[str], base: str = "") -> str:
             raise InputError(
                 f"{scheme[0]} paths are not supported. Use a local path, gs:// or s3://."
             )
-        if "@" in text[scheme.end() :].split("/")[0] or "?" in text:
+        bucket, *names = text[scheme.end() :].split("/")
+        if "@" in bucket or ":" in bucket or "?" in text:
             raise InputError(
                 f"A {scheme[0]} path must not hold credentials. Put them in the environment."
             )
-        bucket, *names = text[scheme.end() :].split("/")
         if not bucket:
             raise InputError(f"A {scheme[0]} path must start with a bucket's name.")
         return scheme[0] + bucket + posixpath.normpath("/".join(["/.", *names])).rstrip("/")

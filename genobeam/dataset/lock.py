@@ -50,9 +50,7 @@ class Lease:
     seconds: float
 
     def check(self) -> None:
-        number, terms = _current(self.folder)
-        if number != self.number or terms is None or terms.owner != self.terms.owner:
-            raise OutputBusyError("This run lost its lease on the output, so it has stopped.")
+        self._stored_terms()
 
     def renew(self) -> None:
         self._end_at(time.time() + self.seconds)
@@ -75,15 +73,11 @@ class Lease:
         done = threading.Event()
 
         def beat() -> None:
-            while True:
+            while not done.wait(self.seconds / 10):
                 with suppress(GenobeamError, OSError):  # a loss is found when work is published
-                    _, terms = _current(self.folder)
-                    if terms and terms.expires - time.time() < self.seconds * 0.8:
-                        self.renew()
-                if done.wait(self.seconds / 10):
-                    return
+                    self._renew_if_due()
 
-        self.check()
+        self._renew_if_due()
         thread = threading.Thread(target=beat, daemon=True)
         thread.start()
         try:
@@ -91,6 +85,17 @@ class Lease:
         finally:
             done.set()
             thread.join()
+
+    def _stored_terms(self) -> _Terms:
+        number, terms = _current(self.folder)
+        if number != self.number or terms is None or terms.owner != self.terms.owner:
+            raise OutputBusyError("This run lost its lease on the output, so it has stopped.")
+        return terms
+
+    def _renew_if_due(self) -> None:
+        if self._stored_terms().expires - time.time() < self.seconds * 0.8:
+            with suppress(OSError):  # many workers may renew at once, and one success is enough
+                self.renew()
 
     def _end_at(self, moment: float) -> None:
         self.check()

@@ -67,6 +67,8 @@ def choose(config: JobOptions, flags: Sequence[str]) -> Runner:
         if unknown:  # its text is not shown, since it may be a secret that lost its flag
             raise InputError("Among Beam's flags there is a value that follows no flag.")
         name = (known.runner or "direct").rpartition(".")[2].lower().removesuffix("runner")
+        if known.dry_run == "":  # Beam would take it for false, and submit
+            raise InputError("--dry_run takes a value. Write --dry_run=true.")
         if name != "dataflow" and (known.dry_run or known.template_location):
             raise InputError(
                 "--dry_run and --template_location are for DataflowRunner. "

@@ -84,8 +84,7 @@ class ClusterRunner(Runner):
                 flags += staging.stage(folder, self._paths)
             try:
                 # The user's flags come last, so that they win.
-                options = PipelineOptions([*flags, *self._flags], save_main_session=False)
-                pipeline = beam.Pipeline(options=options)
+                pipeline = beam.Pipeline(options=PipelineOptions([*flags, *self._flags]))
                 add_job(pipeline, ticket, plan)
                 return pipeline.run()
             except Exception as error:

@@ -72,6 +72,8 @@ class Cluster:
         """Flags to go before the user's. A runner cannot tell how much work a task number is."""
         flags = self.flags
         added = [f"--job_name=genobeam-{fingerprint[:12]}-{uuid.uuid4().hex[:6]}"]
+        added += ["--no_save_main_session"]  # it would ship a calling script's variables
+        added += ["--experiments=disable_logging_submission_environment"]  # a slow `pip freeze`
         if self.name == "dataflow":
             machines = math.ceil(min(self.workers, tasks) / self._cores)
             added += [f"--num_workers={machines}", f"--disk_size_gb={_DISK_GB}"]

@@ -1,0 +1,35 @@
+# A nightly build on Kubernetes, in one pod. Not run on a cluster.
+# The image is deploy/Dockerfile's. The secret holds the AWS_* variables.
+apiVersion: batch/v1
+kind: CronJob
+metadata:
+  name: genobeam
+spec:
+  schedule: "17 2 * * *"
+  timeZone: Etc/UTC
+  concurrencyPolicy: Forbid
+  jobTemplate:
+    spec:
+      backoffLimit: 6  # a retry resumes; the waits between them outlast a killed pod's lease
+      podFailurePolicy:
+        rules:
+          - action: FailJob  # bad input does not mend itself
+            onExitCodes: {containerName: build, operator: In, values: [2]}
+      template:
+        spec:
+          restartPolicy: Never
+          containers:
+            - name: build
+              image: IMAGE
+              command: [genobeam]
+              args:
+                - build
+                - s3://BUCKET/inputs/job.yaml
+                - --out=s3://BUCKET/datasets/{date}-{fingerprint}
+                - --scratch=s3://BUCKET/scratch
+                - --lease-seconds=120
+                - --json
+              envFrom:
+                - secretRef: {name: genobeam-storage}
+              resources:
+                limits: {cpu: "8", memory: 16Gi, ephemeral-storage: 50Gi}

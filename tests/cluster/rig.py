@@ -1,0 +1,81 @@
+"""What the cluster tests share: a folder in a store, and commands in processes of their own."""
+
+import contextlib
+import subprocess
+import time
+from dataclasses import dataclass
+
+import fsspec
+from cluster.relay import Relay
+from helpers import COMMAND
+
+SHARD_UPLOAD = r"^(PUT|POST) .*tfrecords/"
+
+
+@dataclass
+class Place:
+    """An empty folder of a bucket, reached without genobeam's code, and a small job there."""
+
+    url: str
+    inputs: str
+    relay: Relay
+
+    @property
+    def out(self):
+        return f"{self.url}/out"
+
+    @property
+    def fs(self):
+        return fsspec.filesystem(self.url.partition(":")[0], use_listings_cache=False)
+
+    def build(self, *more, out=None):
+        return ["build", f"{self.inputs}/job.yaml", "--out", out or self.out, *more]
+
+    def names(self, folder=None):
+        folder = folder or self.out
+        prefix = folder.partition("://")[2] + "/"
+        return sorted(name.removeprefix(prefix) for name in self.fs.find(folder))
+
+    def files(self, folder=None):
+        """Every file's content, but the manifest's, which names the inputs' paths."""
+        folder = folder or self.out
+        return {
+            name: None if name == "manifest.json" else self.fs.cat_file(f"{folder}/{name}")
+            for name in self.names(folder)
+        }
+
+    def receipts(self):
+        return self.names(f"{self.out}/.genobeam/receipts")
+
+
+def local_files(folder):
+    return {
+        str(path.relative_to(folder)): None if path.name == "manifest.json" else path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_file()
+    }
+
+
+def wait_until(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.1)
+    return value
+
+
+@contextlib.contextmanager
+def started(words):
+    with subprocess.Popen(
+        [*COMMAND, *words], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def running(process):
+    """True; or fails with what the process said."""
+    assert process.poll() is None, process.communicate()
+    return True
