@@ -49,8 +49,9 @@ def read_rows(
 ) -> BedRows:
     """Reads rows that are to become records."""
     check_is_bed(path, notes, values_unused=not labels)
-    _check_row_count(path)
-    parser = _Parser(open_table(path, contigs), contigs, notes, skip_bad)
+    table = open_table(path, contigs)
+    _check_row_count(path, table.first_line - 1)
+    parser = _Parser(table, contigs, notes, skip_bad)
     columns = parser.run(labels, stranded, as_mask=False)
     if not columns:
         raise InputError(f"{path} has no rows. Each needs a contig, a start and an end.")
@@ -72,15 +73,16 @@ def read_spans(
     return Spans.union(*contigs.on_axis(columns["contig"], starts, ends))
 
 
-def _check_row_count(path: str) -> None:
+def _check_row_count(path: str, preamble: int) -> None:
     """Refuses too many rows before any is parsed."""
     rows, line_is_new = 0, True
     for block in TextFile(path).blocks():
         letters = np.frombuffer(block, np.uint8)
         firsts = letters[np.append(line_is_new, letters[:-1] == ord("\n"))]
+        firsts, preamble = firsts[preamble:], max(preamble - len(firsts), 0)
         rows += int(np.count_nonzero((firsts != ord("\n")) & (firsts != ord("#"))))
         line_is_new = block.endswith(b"\n")
-        if rows > limits.WINDOWS + 1000:
+        if rows > limits.WINDOWS:
             raise InputError(
                 f"{path} has more rows than the limit of {limits.WINDOWS:,} windows in one "
                 "dataset. Divide it, and build a dataset from each part."

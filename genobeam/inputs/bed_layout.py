@@ -19,10 +19,12 @@ NUMBERED_STRANDS = {"1": False, "+1": False, "-1": True}
 INDEX_NAMES = ("", "index", "idx", "unnamed:_0")
 """What R and pandas call a column of row names."""
 
-_CHROM = ("chrom", "chr", "chromosome", "seqnames", "seqname", "seqid", "contig")
-_CHROM += ("chromosome_name", "genoname")
-_START = ("start", "chromstart", "chrom_start", "begin", "start_position", "txstart", "genostart")
-_END = ("end", "chromend", "chrom_end", "stop", "end_position", "txend", "genoend")
+_FROM_ONE = ("seqnames", "chromosome_name", "chromosome/scaffold_name")
+_CHROM = ("chrom", "chr", "chromosome", "seqname", "seqid", "contig", "genoname", *_FROM_ONE)
+_START = ["start", "chromstart", "chrom_start", "begin", "start_position"]
+_START += ["txstart", "genostart", "gene_start_(bp)"]
+_END = ["end", "chromend", "chrom_end", "stop", "end_position", "txend", "genoend", "gene_end_(bp)"]
+_NOT_AN_END = re.compile(r"len(gth)?|width|size|score|signal|label|count|summit|(p_?)?val(ue)?|p")
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLITS |= dict.fromkeys(("valid", "val", "validation"), "valid")
 _JUDGED = 200
@@ -89,7 +91,7 @@ def find_layout(
     """The layout, from the header where there is one and from the first rows."""
     width = max(Counter(first.widths).items(), key=lambda item: item[::-1])[0]
     if table.header is None:
-        _adopt_title_as_header(table, width)
+        _adopt_title_as_header(table, width, notes)
     shift = _unnamed_row_names(table, first, contigs)
 
     def named(*names: str) -> int | None:
@@ -127,15 +129,20 @@ def find_layout(
     )
 
 
-def _adopt_title_as_header(table: Table, width: int) -> None:
+def _adopt_title_as_header(table: Table, width: int, notes: Notes) -> None:
     """Column names that genobeam does not know, such as R's V1, V2, V3, still name columns."""
-    if table.titles and table.delimiter == " " and '"' not in table.titles[-1][1]:
-        fits = range(max(3, width - 1), width + 1)  # prose has any number of words
-    else:
-        fits = range(max(3, width - 1), 1 << 30)
-    if table.titles and len(cells := table.split(table.titles[-1][1])) in fits:
+    if not table.titles:
+        return
+    line, title = table.titles[-1]
+    cells = table.split(title)
+    is_prose = table.delimiter == " " and len(cells) > width
+    if len(cells) >= max(3, width - 1) and not is_prose:
         table.header, table.header_width = cells, len(cells)
         table.titles.pop()
+        notes.tell(
+            f"{table.path}, line {line}: took {quote(title)} for a header, over columns in "
+            "BED's order."
+        )
 
 
 def _known(contigs: Contigs, cells: Sequence[str]) -> int:
@@ -155,6 +162,7 @@ def _place_columns(
     table: Table, first: Chunk, contigs: Contigs, named: Callable[..., int | None], shift: int
 ) -> tuple[int, int, int]:
     """Contig, start and end: by name, or else as in BED, after any column of row numbers."""
+    shift_of_header = shift
     if not shift and table.header and normal_name(table.header[0]) in INDEX_NAMES:
         shift = 1
     elif not shift and all(cell.isdigit() for cell in first.column(0)[:_JUDGED]):
@@ -163,7 +171,8 @@ def _place_columns(
         shift = int(bool(fits) and _mostly(looks_numeric, first.column(3)))
     found = [named(*names) for names in (_CHROM, _START, _END)]
     chrom, start, end = (shift + n if at is None else at for n, at in enumerate(found))
-    if len({chrom, start, end}) < 3:
+    name_of_end = normal_name("".join((table.header or [])[end - shift_of_header :][:1]))
+    if len({chrom, start, end}) < 3 or _NOT_AN_END.fullmatch(name_of_end):
         raise InputError(
             f"{table.path}: the header, {some(table.header or [], 12)}, does not show which "
             "columns are the contig, the start and the end. Name them chrom, start and end."
@@ -235,7 +244,7 @@ def _may_count_from_one(table: Table, chrom: int) -> bool:
     """Whether the header is Bioconductor's or Ensembl's, or has an identifier first, as HOMER's."""
     if not table.header or table.position("chromstart", "txstart", "genostart") is not None:
         return False
-    if table.position("seqnames", "chromosome_name") is not None:
+    if table.position(*_FROM_ONE) is not None:
         return True
     return chrom > 0 and normal_name(table.header[0]) not in INDEX_NAMES
 

@@ -23,6 +23,8 @@ Test = Callable[[list[str]], bool]
 Line = tuple[int, str]
 
 _DELIMITERS = ("\t", ";", ",", "|", " ")
+_UCSC_TABLE = re.compile(r"^\w+\d\.\w+\.(?=(chrom|strand|(chrom|tx)(start|end))$)")
+"""The prefix in `hg38.knownGene.chrom`."""
 _SAMPLE = 200
 _CHUNK = 20_000
 
@@ -70,6 +72,8 @@ class Table:
         sample = self._first_lines()
         self.delimiter = self._find_delimiter(sample)
         self._pending.extendleft(reversed(sample[self._read_preamble(sample) :]))
+        self.first_line = self._pending[0][0] if self._pending else 1
+        """No row stands above this line."""
 
     def position(self, *names: str) -> int | None:
         """The index of the column with the first of these names, in any letter case."""
@@ -220,7 +224,7 @@ class Table:
 
 
 def normal_name(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip("# ").lower())
+    return re.sub(r"[\s_-]+", "_", _UCSC_TABLE.sub("", name.strip("# ").lower()))
 
 
 def _uncommented(line: str) -> str:

@@ -107,7 +107,9 @@ def _is_standard(
         ):
             return False
         written = [row[name] for name in _NUMBERS if name in row and (row[name] or name == "scale")]
-        plain = all(re.fullmatch(r"[-+.0-9e]+", cell) for cell in written)
+        plain = all(
+            re.fullmatch(r"-?[0-9]+(\.[0-9]*)?(e[-+]?[0-9]+)?|\.[0-9]+", cell) for cell in written
+        )
         same = plain and all(float(row[n]) == getattr(track, n) for n in _NUMBERS if row.get(n))
         if not same or row["sum_stat"] != track.sum_stat:
             return False

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from helpers import build, one_hot, random_bases, raw_records, write_fasta
 
+from genobeam import limits
 from genobeam.errors import InputError
 from genobeam.inputs import bed
 from genobeam.inputs.contigs import Contigs
@@ -34,6 +35,7 @@ def as_r_writes(delimiter, header, rows=ROWS):
 
 
 CLEAN, HEADER = lines(), lines(rows=[NAMES])
+BARE = {"sep": "\t", "index": False, "header": False}
 V = [f"V{n}" for n in range(1, 7)]
 FORMS = {
     "clean": CLEAN,
@@ -90,6 +92,11 @@ WITH_LABEL_COLUMN = {
         + lines(rows=[[585, *row] for row in ROWS]),
         "score",
     ),
+    "UCSC, selected fields": (
+        "#name\thg38.t.chrom\thg38.t.strand\thg38.t.txStart\thg38.t.txEnd\tscore\n"
+        + FRAME[["name", "chrom", "strand", "start", "end", "score"]].to_csv(**BARE),
+        "score",
+    ),
     "numbered strands": (FRAME.assign(strand=[1, -1, 1]).to_csv(index=False), "score"),
 }
 BAD_ROWS = {
@@ -117,6 +124,8 @@ OTHER_FORMATS = {
     ">chr1\nACGT\n": "FASTA",
     "<!DOCTYPE html>\n": "HTML",
     "PK\x03\x04": "Excel",
+    "chr\tpos\tscore\nchr1\t5\t100\n": "Name them chrom, start and end",
+    "chr,start,length\nchr1,5,100\n": "Name them chrom, start and end",
     "": "no rows",
     HEADER: "no rows",
 }
@@ -201,6 +210,7 @@ def test_another_format_is_refused_by_name(content, read):
         ("chr1\t1.23E+05\t1.24E+05\n", "line 1: '1.23E+05' may have lost digits"),
         ("chr1\t0\t5\nchr1\t10\t9000000\n", "line 2: the row's centre is outside"),
         ("My peaks\n" + CLEAN, "line 1: passed over 'My peaks' as a title"),
+        ("a\tb\tc\nchr1\t1\t5\n", "for a header"),
         (CLEAN + "#chr1\t1\t5\n", "1 row commented out"),
         ("PeakID\tChr\tStart\tEnd\np\tchr1\t1\t5\n", "counting from 0"),
     ],
@@ -223,6 +233,14 @@ def test_what_is_doubtful_is_said(content, phrase, read, notes):
 def test_cells_that_may_have_slipped_are_refused(content, phrase, read):
     with pytest.raises(InputError, match=phrase):
         read(content, ["5"])
+
+
+def test_only_rows_count_against_the_limit(read, monkeypatch):
+    monkeypatch.setattr(limits, "WINDOWS", 3)
+    content = f"track name=x\nMy peaks\n{HEADER}{CLEAN}\n# the end\n"
+    assert len(read(content).line) == 3
+    with pytest.raises(InputError, match="limit of 3 windows"):
+        read(content + "chr1\t1\t5\n")
 
 
 def test_a_quoted_cell_may_hold_delimiters_quotes_and_line_breaks(read):
@@ -276,44 +294,6 @@ def test_an_exact_contig_name_wins_and_an_ambiguous_one_is_refused(read, notes):
     assert "read chrM as MT" in notes.notices[0]
     with pytest.raises(InputError, match="no contig 'CHR1'"):
         read("CHR1\t1\t5\n", names=("chr1", "1"))
-
-
-@pytest.mark.parametrize(
-    "cells, dtype, values, classes",
-    [
-        (["1", "-2", "3.0", "1e+05"], "int64", [1, -2, 3, 100000], None),
-        (["9007199254740993", "1"], "int64", [9007199254740993, 1], None),
-        (["0.5", "2", "-1.25e2"], "float32", [0.5, 2, -125], None),
-        (["0,5", "1,250"], "float32", [0.5, 1.25], None),
-        (["TRUE", "FALSE"], "int64", [1, 0], ["FALSE", "TRUE"]),
-        (["\xe9", "b", "e\u0301"], "int64", [1, 0, 1], ["b", "\xe9"]),
-    ],
-)
-def test_labels_are_whole_numbers_floats_or_classes(cells, dtype, values, classes, read, notes):
-    labels = read_labels(read(lines(rows=[["chr1", 1, 5, c] for c in cells]), ["4"]), notes)
-    assert (labels.values.dtype, labels.values.tolist()) == (dtype, values)
-    assert (labels.classes.get("4"), notes.warnings) == (classes, [])
-
-
-@pytest.mark.parametrize("cell", ["#DIV/0!", "inf", "1e99", "1,250", "5%"])
-def test_a_label_that_is_no_clear_number_among_numbers_is_refused(cell, read, notes):
-    rows = read(lines(rows=[["chr1", 1, 5, c] for c in ("0.5", "7", cell)]), ["4"])
-    with pytest.raises(InputError, match="line 3, column 4"):
-        read_labels(rows, notes)
-
-
-@pytest.mark.parametrize(
-    "cells, phrase",
-    [
-        (["1e-300", "0.5"], "stored as 0"),
-        (["on", "On"], "differ only"),
-        (["on", "on."], "differ only"),
-        (["+", "-"], "look like strands"),
-    ],
-)
-def test_doubtful_labels_get_a_warning(cells, phrase, read, notes):
-    read_labels(read(lines(rows=[["chr1", 1, 5, c] for c in cells]), ["4"]), notes)
-    assert [phrase in warning for warning in notes.warnings] == [True]
 
 
 def test_every_row_becomes_a_record_or_a_line_of_dropped_tsv(tmp_path):

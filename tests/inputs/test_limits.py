@@ -61,7 +61,7 @@ def test_over_20_million_tiles_are_refused(fasta):
 
 
 def test_over_20_million_rows_are_refused(fasta, tmp_path):
-    rows = repeated(tmp_path / "r.bed", b"", b"1\t0\t9\n" * 100_000, 1000)
+    rows = repeated(tmp_path / "r.bed", b"1\t0\t9\n", b"1\t0\t9\n" * 100_000, 200)
     assert "limit of 20,000,000" in refusal("--fasta", fasta, "--intervals", rows, "--length", 8)
 
 

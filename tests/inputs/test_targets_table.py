@@ -39,6 +39,7 @@ FORMS = {
     "pairs by identifier": tabs(FRAME.assign(strand_pair=["A-", "D", "A+"])),
     "blank pair": tabs(FRAME.assign(strand_pair=[2, None, 0])),
     "blank scale": tabs(FRAME.assign(scale=[0.5, None, 0.5])),
+    "clip of a dot": tabs(na_rep="."),
     "clip of none": tabs(na_rep="none"),
     "extra columns": tabs(FRAME.assign(tissue="liver", note=["", 'a "b"', ""])),
     "index last": "\n".join("\t".join(line.split("\t")[::-1]) for line in STANDARD.splitlines()),
