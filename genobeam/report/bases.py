@@ -1,5 +1,6 @@
 """What the report measures of a window's bases."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -25,13 +26,30 @@ class Composition(NamedTuple):
     """Each k-mer's share of those with no unknown base, in alphabetical order; NaN with none."""
 
 
-def measure(stored: Array, length: int, codec: Encoding) -> Composition:
-    codes = _pieces(stored, length, codec)
+class Excerpt(NamedTuple):
+    """A copy of the bases of a window that are measured, in their stored form."""
+
+    stored: Array
+    pieces: int
+    bases: int
+
+
+def excerpt(stored: Array, length: int, codec: Encoding) -> Excerpt:
+    if length <= MOST_BASES:
+        return Excerpt(stored.copy(), 1, length)
+    whole_rows = len(stored) - length % 2  # an odd length may end in a padded row
+    rows = _rows(whole_rows, codec.shape(MOST_BASES // _PIECES)[0])
+    return Excerpt(stored.take(rows, axis=0), _PIECES, MOST_BASES)
+
+
+def measure(excerpt: Excerpt, codec: Encoding) -> Composition:
+    ranks = (codec.decode(excerpt.stored, excerpt.bases) @ _WEIGHTS).astype(np.uint8)
+    codes = (_UNKNOWN - ranks).reshape(excerpt.pieces, -1)  # 0 to 3 for ACGT
     unknown = int(np.count_nonzero(codes == _UNKNOWN))
     strong = int(np.count_nonzero((codes == 1) | (codes == 2)))
     places = max(codes.shape[1] - K + 1, 0)
-    words = np.zeros((len(codes), places), np.uint8)
-    for offset in range(K):
+    words = codes[:, :places]
+    for offset in range(1, K):
         words = words * 5 + codes[:, offset : offset + places]
     counts = np.bincount(words.ravel(), minlength=5**K)[_KNOWN_WORDS]
     return Composition(
@@ -41,14 +59,7 @@ def measure(stored: Array, length: int, codec: Encoding) -> Composition:
     )
 
 
-def _pieces(stored: Array, length: int, codec: Encoding) -> Array:
-    """(pieces, bases) of 0 to 3 for ACGT, and 4 for unknown."""
-    pieces = 1
-    if length > MOST_BASES:
-        rows = codec.shape(MOST_BASES // _PIECES)[0]
-        whole_rows = len(stored) - length % 2  # an odd length may end in a padded row
-        firsts = np.arange(_PIECES) * (whole_rows - rows) // (_PIECES - 1)
-        stored = stored.take((firsts[:, None] + np.arange(rows)).ravel(), axis=0)
-        pieces, length = _PIECES, MOST_BASES
-    ranks = (codec.decode(stored, length) @ _WEIGHTS).astype(np.uint8)
-    return np.asarray(_UNKNOWN - ranks).reshape(pieces, length // pieces)
+@lru_cache(maxsize=4)
+def _rows(count: int, per_piece: int) -> Array:
+    firsts = np.arange(_PIECES) * (count - per_piece) // (_PIECES - 1)
+    return np.asarray(firsts[:, None] + np.arange(per_piece)).ravel()

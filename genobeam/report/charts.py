@@ -48,9 +48,9 @@ class _Line(leather.Line):
 
 
 def histogram(series: Sequence[Series], title: str) -> Markup:
-    """The share of each series' windows in each stretch of a percentage."""
+    """The share of each series' windows in each stretch of a percentage. Empty if all are 0."""
     series = [one for one in series if len(one.values)]
-    if not series:
+    if not any(one.values.any() for one in series):
         return Markup()
     low = math.floor(100 * min(one.values.min() for one in series))
     high = math.ceil(100 * max(one.values.max() for one in series))
@@ -70,7 +70,7 @@ def curve(
 ) -> Markup:
     """One track along a window."""
     edges = np.linspace(0, span, len(series.values) + 1)
-    return _steps([series], edges, (*limits, 3), (unit, ""), (340, 120), title)
+    return _steps([series], edges, (limits[0], limits[1] * 1.05, 3), (unit, ""), (340, 120), title)
 
 
 def _steps(

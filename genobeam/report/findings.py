@@ -1,5 +1,6 @@
 """What in a dataset may be a mistake, in plain words."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -26,12 +27,21 @@ def warnings(summary: Summary) -> list[str]:
         *_classes(summary),
         *_unknown(summary),
         *_leakage(summary),
-        *_dropped(summary.manifest),
+        *_dropped(summary.manifest, tiled=not summary.dropped.has_rows),
     ]
     return list(dict.fromkeys(found))
 
 
-def is_mostly_clipped(track: Track, table: TrackTable) -> bool:
+def fault(track: Track, table: TrackTable) -> str:
+    """What is wrong with a track, in two words; nothing where it is sound."""
+    if not math.isfinite(track.maximum):
+        return "not finite"
+    if track.is_empty:
+        return "all zero"
+    return "mostly clipped" if _is_mostly_clipped(track, table) else ""
+
+
+def _is_mostly_clipped(track: Track, table: TrackTable) -> bool:
     """More than half of its signal is cut off. A track of peak calls is meant to be."""
     if not track.clipped or table.signal.specs[track.number].sum_stat == "peak":
         return False
@@ -39,13 +49,15 @@ def is_mostly_clipped(track: Track, table: TrackTable) -> bool:
 
 
 def _tracks(table: TrackTable) -> Iterator[str]:
+    if broken := [track.name for track in table.tracks if not math.isfinite(track.maximum)]:
+        yield f"{_are(len(broken))} NaN or infinite in some bins: {some(broken)}."
     if empty := [track.name for track in table.tracks if track.is_empty]:
         advice = " Check the files, their contig names and the scale." * bool(table.signal.specs)
         yield f"{_are(len(empty))} zero in every bin of every record: {some(empty)}.{advice}"
     clipped = [
         f"{track.name} ({(track.clipped or 0) / (1 - track.zero):.0%})"
         for track in table.tracks
-        if is_mostly_clipped(track, table)
+        if _is_mostly_clipped(track, table)
     ]
     if clipped:
         sample = f", in a sample of {table.sampled_bins:,} bins" * table.is_sampled
@@ -93,17 +105,16 @@ def _leakage(summary: Summary) -> Iterator[str]:
         yield leakage.describe(summary.leakage)
 
 
-def _dropped(manifest: Manifest) -> Iterator[str]:
+def _dropped(manifest: Manifest, tiled: bool) -> Iterator[str]:
     """Any row that the user gave; tiles only where many went, since some nearly always do."""
     count = sum(manifest.dropped.values())
     total = count + sum(manifest.splits.values())
-    tiled = manifest.options.get("stride") is not None
     told = (f"skipped {count:,} bad row", f"Left out {count:,} row")
     if any(words in text for text in manifest.warnings for words in told):
         return
     if count > (_MANY_TILES * total if tiled else 0):
         reasons = ", ".join(f"{n:,} ({why})" for why, n in manifest.dropped.items())
         yield (
-            f"Dropped {count:,} of {counted(total, 'tile' if tiled else 'row')}: {reasons}. "
+            f"Dropped {count:,} of {counted(total, 'window' if tiled else 'row')}: {reasons}. "
             "dropped.tsv lists each."
         )

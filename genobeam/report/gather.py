@@ -80,6 +80,7 @@ class Gatherer:
         self._examples = design.examples(split)
         self._tally = ShardTally(split)
         self._labels: list[Array] = []
+        self._excerpts: list[bases.Excerpt] = []
 
     def add(self, batch: Columns) -> None:
         design, tally, schema = self._design, self._tally, self._design.schema
@@ -87,7 +88,7 @@ class Gatherer:
         for place in sorted(self._sampled.intersection(range(first, first + count))):
             stored = batch["sequence"][place - first]
             length = schema.length or int(batch["length"][place - first])
-            tally.compositions.append(bases.measure(stored, length, schema.codec))
+            self._excerpts.append(bases.excerpt(stored, length, schema.codec))
         for place in self._examples[first : first + count]:
             record = {name: column[place - first] for name, column in batch.items()}
             tally.examples.append(_example(design, tally.split, place, record))
@@ -99,6 +100,9 @@ class Gatherer:
         self._seen += count
 
     def result(self) -> ShardTally:
+        # Measured all together, which takes a fraction of the time that it would between batches.
+        codec = self._design.schema.codec
+        self._tally.compositions = [bases.measure(excerpt, codec) for excerpt in self._excerpts]
         if self._labels:
             by_column = zip(np.concatenate(self._labels).T, self._design.labels, strict=True)
             self._tally.columns = [labels.Tally.of(*pair) for pair in by_column]

@@ -12,7 +12,8 @@ from markupsafe import Markup
 from genobeam import storage
 from genobeam.errors import counted, sized
 from genobeam.report import bases, charts, distance, findings, genome_map, provenance
-from genobeam.report.summary import Comparison, Summary
+from genobeam.report.signals import Track
+from genobeam.report.summary import Comparison, Summary, TrackTable
 
 _MARK = b'<meta name="generator" content="genobeam report">'
 _MARK_WITHIN = 4096
@@ -56,7 +57,9 @@ def render(summary: Summary, warnings: list[str], against: Comparison | None = N
 def _map(summary: Summary) -> list[genome_map.Row]:
     if summary.places is None:
         return []
-    dropped = {why: s for why, s in summary.dropped.items() if why in summary.manifest.dropped}
+    dropped = {
+        why: s for why, s in summary.dropped.spans.items() if why in summary.manifest.dropped
+    }
     return genome_map.rows(summary.places.contigs, [summary.places.labelled(), dropped])
 
 
@@ -95,6 +98,12 @@ def _curves(summary: Summary, colours: dict[str, str]) -> list[tuple[str, list[M
     return rows
 
 
+def _with_faults(table: TrackTable) -> list[tuple[Track, str]]:
+    """Those with a fault come first, where they are seen among thousands."""
+    rows = [(track, findings.fault(track, table)) for track in table.tracks]
+    return sorted(rows, key=lambda row: not row[1])
+
+
 def _percent(share: float) -> str:
     """Never 0% or 100% unless it is just that."""
     if share in (0, 1):
@@ -123,7 +132,7 @@ def _template() -> jinja2.Template:
     filters |= {"bases": _bases, "counted": counted, "sized": sized}
     environment.filters |= filters | {"file_name": provenance.file_name}
     environment.globals |= {
-        "is_mostly_clipped": findings.is_mostly_clipped,
+        "with_faults": _with_faults,
         "K": bases.K,
         "MOST_BASES": bases.MOST_BASES,
         "MOST_LINES": _MOST_LINES,

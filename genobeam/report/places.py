@@ -4,7 +4,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,6 +16,13 @@ from genobeam.spans import Spans
 from genobeam.windows import leakage
 
 _FAR = 1 << 62
+
+
+class Dropped(NamedTuple):
+    spans: dict[str, Spans]
+    """By reason."""
+    has_rows: bool
+    """Whether any is a line of the user's file, and not a tile."""
 
 
 @dataclass(frozen=True)
@@ -59,23 +66,26 @@ class Places:
         inputs = self.contigs.on_axis(self.contig, self.start, self.end)
         return leakage.count(list(splits), split, inputs, self._targets())
 
-    def dropped(self, path: str) -> dict[str, Spans]:
-        """The bases in a dropped.tsv, by reason. A row that names no real place is left out."""
+    def dropped(self, path: str) -> Dropped:
+        """From a dropped.tsv. A row that names no real place has no span."""
         numbers = {tsv.cell(name): n for n, name in enumerate(self.contigs.names)}
         rows: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
+        has_rows = False
         with storage.open_read(path) as file:
-            for line in file:
+            for text in file:
                 try:
-                    chrom, start, end, _, reason = line.decode().rstrip("\r\n").split("\t")
+                    chrom, start, end, line, reason = text.decode().rstrip("\r\n").split("\t")
+                    has_rows |= line.isdigit()
                     row = (numbers[chrom], int(start), int(end))
                 except (KeyError, ValueError):
                     continue
                 if abs(row[1]) < _FAR and abs(row[2]) < _FAR:
                     rows[reason].extend(row)
-        return {
+        spans = {
             reason: Spans.union(*self.contigs.on_axis(*np.array(found).reshape(-1, 3).T))
             for reason, found in rows.items()
         }
+        return Dropped(spans, has_rows)
 
     def _targets(self) -> leakage.Intervals:
         crop = self.manifest.record_schema.crop

@@ -13,8 +13,7 @@ from genobeam.arrays import Array
 from genobeam.dataset.manifest import Manifest
 from genobeam.report import bases, distance, labels, signals
 from genobeam.report.gather import Design, Example, ShardTally, reference_split
-from genobeam.report.places import Places
-from genobeam.spans import Spans
+from genobeam.report.places import Dropped, Places
 from genobeam.windows.leakage import Leak
 
 _AUDITED = ("build", "convert")
@@ -53,7 +52,7 @@ class Summary:
     labels: list[labels.Balance]
     examples: list[Example]
     places: Places | None
-    dropped: dict[str, Spans]
+    dropped: Dropped
 
     @classmethod
     def of(
@@ -87,7 +86,7 @@ class Summary:
             balances,
             examples,
             places,
-            places.dropped(dropped_file) if places and dropped_file else {},
+            places.dropped(dropped_file) if places and dropped_file else Dropped({}, False),
         )
 
     @property
