@@ -8,11 +8,11 @@ So an odd entry is only a reason to read its block, and the file is refused if v
 """
 
 import struct
-import zlib
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 
 import numpy as np
+from isal import isal_zlib
 
 from genobeam import storage
 from genobeam.arrays import Array, Ints
@@ -55,7 +55,8 @@ class Layout:
         contigs = list(pages.contigs(names + 32, key_size))
         self.numbers = {name: number for name, number, _ in contigs}
         self.lengths = {name: length for name, _, length in contigs}
-        if not len(set(self.numbers.values())) == len(contigs) == count:
+        self._known = set(self.numbers.values())
+        if not len(self._known) == len(contigs) == count:
             raise Damaged("its list of contigs is wrong")
         zoomed = pages.unpack(64, "8xQQ" * zooms)
         later = [at for at in (names, self._index, *zoomed) if at > self._data]
@@ -74,10 +75,10 @@ class Layout:
         before, after = self._gaps
         positions = _position(contigs, edges)
         gap = np.searchsorted(before[:, _LAST], positions, "right") - 1
-        gap = np.unique(gap[positions <= after[gap, _FIRST]])
-        blocks = np.concatenate([before[gap], after[gap]])
-        _, distinct = np.unique(blocks[:, _OFFSET], return_index=True)
-        self._check_blocks(_Pages(self.file), blocks[distinct])
+        if len(gap := gap[positions <= after[gap, _FIRST]]):
+            blocks = np.concatenate([before[gap], after[gap]])
+            _, distinct = np.unique(blocks[:, _OFFSET], return_index=True)
+            self._check_blocks(_Pages(self.file), blocks[distinct])
 
     @cached_property
     def _gaps(self) -> tuple[Array, Array]:
@@ -86,7 +87,7 @@ class Layout:
         blocks, doubtful = pages.blocks(self._index)
         blocks_promised = pages.unpack(self._index + 8, "Q")[0]
         self._check_places(blocks, blocks_promised)
-        doubtful |= ~np.isin(blocks[:, _FIRST] >> 32, [*self.numbers.values()])
+        doubtful |= ~np.isin(blocks[:, _FIRST] >> 32, [*self._known])
         doubtful[:1] = True  # shows whether the header is right about compression
         self._check_blocks(pages, blocks[doubtful])
         blocks = blocks[blocks[:, _FIRST] <= blocks[:, _LAST]]
@@ -96,7 +97,7 @@ class Layout:
         furthest = np.searchsorted(reach, reach)
         is_gap = blocks[1:, _FIRST] > reach[:-1]
         is_gap[0] = True
-        return blocks[furthest[:-1][is_gap]], blocks[1:][is_gap]
+        return np.asfortranarray(blocks[furthest[:-1][is_gap]]), blocks[1:][is_gap]
 
     def _check_places(self, blocks: Array, promised: int) -> None:
         starts, sizes = blocks[np.argsort(blocks[:, _OFFSET], kind="stable")][:, _OFFSET:].T
@@ -114,18 +115,14 @@ class Layout:
             try:
                 data = pages.read(offset, size)
                 if self._buffer:
-                    data = zlib.decompressobj().decompress(data, _LARGEST_BLOCK)
+                    data = isal_zlib.decompressobj().decompress(data, _LARGEST_BLOCK)
                 extent = _extent(data, pages.order)
-            except (zlib.error, struct.error, KeyError):
+            except (isal_zlib.error, struct.error, KeyError):
                 raise Damaged("a block of its data is unreadable") from None
             if extent and not (first <= extent[0] and extent[1] <= last):
                 raise Damaged("its index does not lead to all of its data")
             if extent and extent[0] >> 32 not in self._known:
                 raise Damaged("it has data for a contig that it does not list")
-
-    @cached_property
-    def _known(self) -> set[int]:
-        return set(self.numbers.values())
 
 
 class _Pages:
@@ -197,7 +194,7 @@ class _Pages:
 
 
 def _position(contigs: Ints, bases: Ints) -> Array:
-    return contigs.astype(np.uint64) << np.uint64(32) | bases.astype(np.uint64)
+    return np.asarray(contigs.astype(np.uint64) << np.uint64(32) | bases.astype(np.uint64))
 
 
 def _extent(block: bytes, order: str) -> tuple[int, int] | None:

@@ -96,23 +96,28 @@ class Binner:
             pool, scale = "sum", scale / self._grid.width
         elif pool == "max" and scale < 0:
             pool = "min"
-        pooled = np.concatenate([self._summary(file, part, pool) for part in self._stretches])
+        parts = [self._exact(file, stretch, pool) for stretch in self._stretches]
+        pooled = np.concatenate(parts)
+        # The reader's bins pass on a stored NaN or infinity, and its maxima pass over a NaN.
+        least = -INFINITY if pool == "sum" else 0
+        if not (least <= pooled.min() and pooled.max() < INFINITY):
+            for part, stretch in zip(parts, self._stretches, strict=True):
+                if not (least <= part.min() and part.max() < INFINITY):
+                    rows = self._bases(file, stretch).reshape(-1, self._grid.width)
+                    part[:] = _pool(rows, pool, np.float64)
+            pooled = np.concatenate(parts)
         pooled *= scale
         pooled += 0.0  # the sign of a zero would tell how the stretch was read
         return pooled
 
-    def _summary(self, file: TrackFile, stretch: _Stretch, pool: str) -> Array:
-        width, contig = self._grid.width, stretch.contig
-        count = (stretch.end - stretch.start) // width
-        if contig not in file.names:
+    def _exact(self, file: TrackFile, stretch: _Stretch, pool: str) -> Array:
+        """A stretch's bins straight from the file, or NaN where they must come from its bases."""
+        count, bins = (stretch.end - stretch.start) // self._grid.width, None
+        if stretch.contig not in file.names:
             return np.zeros(count)
         if stretch.blacklisted is None and pool in ("sum", "max"):
-            exact = file.bins(contig, stretch.start, stretch.end, count, pool)
-            # The reader's bins pass on a stored NaN or infinity, and its maxima pass over a NaN.
-            least = -INFINITY if pool == "sum" else 0
-            if exact is not None and least <= exact.min() and exact.max() < INFINITY:
-                return exact
-        return _pool(self._bases(file, stretch).reshape(-1, width), pool, np.float64)
+            bins = file.bins(stretch.contig, stretch.start, stretch.end, count, pool)
+        return np.full(count, np.nan) if bins is None else bins
 
     def _pooled_as_upstream(self, file: TrackFile, track: TrackSpec, stretch: _Stretch) -> Array:
         """A stretch's bins, in the precision that baskerville has them in."""

@@ -77,8 +77,8 @@ class _BigWig(TrackFile):
         return reader
 
     def expect(self, contig: Ints, start: Ints, end: Ints) -> None:
-        numbers = np.tile(self._numbers[contig], 2)
-        edges = np.concatenate([start, end]).clip(0, np.tile(self._lengths[contig], 2))
+        contig, edges = np.concatenate([contig, contig]), np.concatenate([start, end])
+        numbers, edges = self._numbers[contig], edges.clip(0, self._lengths[contig])
         if (held := numbers >= 0).any():
             self._layout.check_edges(numbers[held], edges[held])
 

@@ -11,7 +11,7 @@ import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple, dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import google_crc32c
@@ -28,7 +28,7 @@ from genobeam.tracks.grid import Grid
 from genobeam.tracks.transforms import TrackSpec
 from genobeam.version import __version__
 
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 _BLOCK_TRACKS = 64
 _BATCH_BYTES = 32 << 20
 _BATCH_BINS = 1 << 20
@@ -244,8 +244,12 @@ def _even_parts(blocks: int, workers: int) -> int:
 
 
 def _seal(data: bytes, path: str, offset: int) -> bytes:
-    place = f"{'/'.join(path.split('/')[-2:])}:{offset}".encode()
-    return struct.pack("<I", google_crc32c.extend(google_crc32c.value(place), data))
+    return struct.pack("<I", google_crc32c.extend((_seed(path) + offset) % 2**32, data))
+
+
+@lru_cache(maxsize=16)
+def _seed(path: str) -> int:
+    return xxhash.xxh32_intdigest("/".join(path.split("/")[-2:]).encode())
 
 
 def _read_rows(path: str, offset: int, size: int, count: int) -> Iterator[bytes]:

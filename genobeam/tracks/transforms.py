@@ -81,8 +81,14 @@ def _shifted_root(pool: Pool) -> Statistic:
     return Statistic(pool, lambda x: np.sqrt(1 + x) - 1, lambda y: (y + 1) ** 2 - 1)
 
 
+def _three_quarters(x: Array) -> Array:
+    """x ** 0.75, the same on every CPU. NumPy's own power is a bit off where it uses AVX-512."""
+    root = np.sqrt(x, dtype=np.float64)
+    return np.asarray(root * np.sqrt(root), x.dtype)
+
+
 def _power(pool: Pool) -> Statistic:
-    return Statistic(pool, lambda x: x**0.75, lambda y: np.maximum(y, 0) ** (4 / 3))
+    return Statistic(pool, _three_quarters, lambda y: np.maximum(y, 0) ** (4 / 3))
 
 
 _COMMON = {
@@ -95,7 +101,7 @@ _COMMON = {
 }
 _ROOTED: dict[str, Pool] = {"sum_sqrt": "sum", "mean_sqrt": "mean", "avg_sqrt": "mean"}
 _EXP75 = Statistic(
-    "sum", lambda x: (1 + x) ** 0.75 - 1, lambda y: np.maximum(y + 1, 0) ** (4 / 3) - 1
+    "sum", lambda x: _three_quarters(1 + x) - 1, lambda y: np.maximum(y + 1, 0) ** (4 / 3) - 1
 )
 
 TRANSFORMS: dict[str, Transform] = {
