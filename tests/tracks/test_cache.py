@@ -1,0 +1,259 @@
+"""The cache of binned tracks."""
+
+import itertools
+import os
+import resource
+import shutil
+
+import numpy as np
+import pytest
+from helpers import build, shard_bytes, write_rows, write_targets
+from tracks.per_base import assert_rounds_to, built_targets, coverage, expected, inputs, write_bases
+
+from genobeam import storage
+from genobeam.errors import GenobeamError
+from genobeam.inputs import files
+from genobeam.inputs.contigs import Contigs
+from genobeam.notes import Notes
+from genobeam.pipeline.config import BuildConfig
+from genobeam.pipeline.planning.build import BuildPlanner
+from genobeam.spans import Spans
+from genobeam.tracks.binning import Binner, Rules
+from genobeam.tracks.grid import Grid
+from genobeam.tracks.store import Track, TrackStore
+from genobeam.tracks.transforms import TrackSpec
+
+LENGTHS = {"a": 1024, "b": 1024}
+TRACK = {"file": "0.bw", "sum_stat": "mean", "scale": 1, "clip": 30, "clip_soft": 20}
+
+
+def _values(seed):
+    return {name: coverage(size, seed + ord(name)) for name, size in LENGTHS.items()}
+
+
+@pytest.fixture
+def job(tmp_path, cache):
+    for number in range(3):
+        write_bases(tmp_path / f"{number}.bw", _values(10 * number))
+    rows = [(name, start, start + 256) for name in LENGTHS for start in (0, 300)]
+    return inputs(tmp_path, LENGTHS, [TRACK], rows) | {
+        "length": 256,
+        "bin": 16,
+        "blacklist": write_rows(tmp_path / "black.bed", [("a", 40, 90)]),
+        "unmappable": write_rows(tmp_path / "umap.bed", [("b", 40, 120)]),
+        "unmappable_clip": 0.5,
+        "overwrite": True,
+    }
+
+
+@pytest.fixture
+def binned(monkeypatch):
+    """The identifiers of the tracks that tasks bin."""
+    seen, run, bin_track = set(), TrackStore.run, Binner.bin
+
+    def listen(self, file, track):
+        seen.add(track.identifier)
+        return bin_track(self, file, track)
+
+    def watched(*arguments):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Binner, "bin", listen)
+            run(*arguments)
+
+    monkeypatch.setattr(TrackStore, "run", watched)
+    return seen
+
+
+def _assert_as_if_uncached(job):
+    fresh = job["out"].with_name("fresh")
+    build(**job | {"out": fresh, "scratch": fresh.with_name("empty")})
+    assert shard_bytes(job["out"]) == shard_bytes(fresh)
+
+
+def test_adding_a_track_bins_only_that_track(job, binned):
+    write_targets(job["targets"], [TRACK, TRACK | {"file": "1.bw"}])
+    build(**job)
+    assert binned == {"0.bw", "1.bw"}
+    binned.clear()
+    write_targets(job["targets"], [TRACK | {"file": f"{n}.bw"} for n in (1, 2, 0)])
+    build(**job)
+    assert binned == {"2.bw"}
+    _assert_as_if_uncached(job)
+
+
+def test_dropping_a_track_or_changing_the_storage_bins_nothing(job, binned):
+    write_targets(job["targets"], [TRACK, TRACK | {"file": "1.bw"}])
+    build(**job)
+    binned.clear()
+    write_targets(job["targets"], [TRACK | {"file": "1.bw", "identifier": "renamed"}])
+    job |= {"encoding": "index", "records_per_shard": 1}
+    build(**job)
+    assert binned == set()
+    _assert_as_if_uncached(job)
+
+
+def _table(**cells):
+    return lambda job: write_targets(job["targets"], [TRACK | cells])
+
+
+def _option(**options):
+    return lambda job: job.update(options)
+
+
+def _rows(name, rows):
+    return lambda job: write_rows(job[name], rows)
+
+
+def _rewrite_track(job):
+    path = job["targets"].with_name("0.bw")
+    before = path.stat()
+    write_bases(path, _values(99))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def _swap_contig_names(job):
+    text = job["fasta"].read_text()
+    job["fasta"].write_text(text.replace(">a", ">x").replace(">b", ">a").replace(">x", ">b"))
+    for name in ("intervals", "blacklist", "unmappable"):
+        job[name].write_text(job[name].read_text().translate(str.maketrans("ab", "ba")))
+
+
+CHANGES = {
+    "sum_stat": _table(sum_stat="max"),
+    "scale": _table(scale=1.5),
+    "clip": _table(clip=5),
+    "clip_soft": _table(clip_soft=2),
+    "file": _table(file="1.bw"),
+    "track content": _rewrite_track,
+    "transform": _option(transform="basenji2"),
+    "bit_compatible": _option(bit_compatible=True),
+    "interpolate": _option(interpolate=True),
+    "decimals": _option(decimals=0),
+    "unmappable_clip": _option(unmappable_clip=0.1),
+    "bin": _option(bin=32),
+    "length and bin": _option(length=512, bin=32),
+    "crop": _option(crop=16),
+    "seed": _option(seed=5),
+    "blacklist": _rows("blacklist", [("a", 40, 190)]),
+    "unmappable": _rows("unmappable", [("b", 140, 220)]),
+    "windows": _rows("intervals", [(n, s, s + 256) for n in LENGTHS for s in (0, 301)]),
+    "contig names": _swap_contig_names,
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_no_change_is_served_a_stale_value(job, change):
+    def targets(**more):
+        planner = BuildPlanner(BuildConfig(**job | more), Notes())
+        store = planner.plan().source.store
+        store.schedule(1)
+        for task in range(len(store.tasks)):
+            store.run(task, lambda done: None)
+        return store.read(0, len(store.start)).tobytes()
+
+    before = targets()
+    CHANGES[change](job)
+    after = targets()
+    assert after != before
+    assert after == targets(scratch=job["out"].with_name("empty"))
+
+
+def test_an_edit_to_the_middle_of_a_huge_track_changes_its_key(tmp_path, cache, monkeypatch):
+    monkeypatch.setattr(files, "_SMALL", 16)
+    monkeypatch.setattr(files, "_END", 4)
+    path, keys = tmp_path / "t.bw", set()
+    spec = TrackSpec(identifier="t", file=str(path), sum_stat="sum", strand_pair=0)
+    for second, middle in enumerate([b"1", b"2"]):
+        path.write_bytes(b"x" * 20 + middle + b"x" * 20)
+        os.utime(path, (second, second))
+        keys.add(Track(spec, files.identify(str(path), ends_suffice=True)).key)
+    assert len(keys) == 2
+
+
+def _flip(path, at):
+    data = bytearray(path.read_bytes())
+    data[at] ^= 1
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda paths: _flip(paths[0], 3),
+        lambda paths: _flip(paths[0], -12),
+        lambda paths: paths[0].write_bytes(bytes(paths[0].stat().st_size)),
+        lambda paths: shutil.copy(paths[1], paths[0]),
+    ],
+    ids=["a value", "a count", "zeroed", "another part"],
+)
+def test_a_damaged_cache_file_stops_one_run_and_is_remade_by_the_next(job, cache, damage):
+    build(**job)
+    damage(sorted(cache.rglob("*.f16")))
+    again = job | {"out": job["out"].with_name("again")}
+    with pytest.raises(GenobeamError, match="was damaged, and is now removed"):
+        build(**again)
+    assert not (again["out"] / "manifest.json").exists()
+    build(**again)
+    assert shard_bytes(again["out"]) == shard_bytes(job["out"])
+
+
+@pytest.mark.parametrize("pattern", ["*.f16", "*.json"])
+def test_a_cut_cache_file_is_passed_over(job, cache, pattern):
+    build(**job)
+    os.truncate(min((cache / "tracks").rglob(pattern)), 10)
+    again = job | {"out": job["out"].with_name("again")}
+    build(**again)
+    assert shard_bytes(again["out"]) == shard_bytes(job["out"])
+
+
+def _store(path, tracks, windows, root):
+    file = files.identify(str(path))
+    specs = [
+        TrackSpec(identifier=str(n), file=str(path), sum_stat="sum", scale=1 + n, strand_pair=n)
+        for n in range(tracks)
+    ]
+    contigs = Contigs(tuple(LENGTHS), np.array([*LENGTHS.values()]))
+    grid = Grid(contigs, 2, 4, Spans.union(), Spans.union())
+    start = np.random.default_rng(0).integers(0, 1000, windows)
+    listed = [Track(spec, file) for spec in specs]
+    return TrackStore(grid, Rules("baskerville"), listed, start % 2, start, str(root))
+
+
+@pytest.mark.parametrize(
+    ("tracks", "workers"), list(itertools.product([1, 65, 570, 5313], [1, 2, 7, 64]))
+)
+def test_work_divides_evenly_among_workers(tmp_path, tracks, workers):
+    store = _store(write_bases(tmp_path / "t.bw", _values(0)), tracks, 30_000, tmp_path)
+    store.schedule(workers)
+    sizes = [store.task_size(task) for task in range(len(store.tasks))]
+    assert sum(sizes) == tracks * 30_000
+    assert max(sum(sizes[n::workers]) for n in range(workers)) <= 1.07 * sum(sizes) / workers
+
+
+def test_a_shard_opens_one_file_for_each_block_of_tracks(tmp_path, monkeypatch):
+    values = _values(0)
+    store = _store(write_bases(tmp_path / "t.bw", values), 640, 5, tmp_path)
+    store.schedule(1)
+    for task in range(len(store.tasks)):
+        store.run(task, lambda done: None)
+    opened, read = [], storage.read
+    monkeypatch.setattr(storage, "read", lambda path, *at: opened.append(path) or read(path, *at))
+    found = store.read(1, 4)
+    assert len(opened) == 10
+    for row, start in enumerate(store.start[1:]):
+        sums = expected(values["ab"[start % 2]], start, 2, 4, {"sum_stat": "sum"})
+        assert_rounds_to(found[row], np.outer(sums, np.arange(1, 641)).clip(0, 65504))
+
+
+def test_300_tracks_build_with_few_files_open(job, tmp_path):
+    values = [{name: np.full(size, n + 1.0) for name, size in LENGTHS.items()} for n in range(300)]
+    paths = [write_bases(tmp_path / f"{n}.bw", each) for n, each in enumerate(values)]
+    write_targets(job["targets"], [{"file": path, "sum_stat": "max"} for path in paths])
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    held = len(os.listdir("/dev/fd"))  # by the test run, where a command holds a handful
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(64, held + 32), limits[1]))
+    try:
+        found = built_targets(300, **job)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert np.array_equal([*found.values()], np.broadcast_to(np.arange(1, 301), (4, 16, 300)))
