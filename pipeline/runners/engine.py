@@ -4,7 +4,10 @@ This is the one module that leans on Beam's internals, which is why setup.py pin
 version.
 """
 
+import logging
 import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import apache_beam as beam
@@ -16,6 +19,7 @@ from apache_beam.portability.api import beam_fn_api_pb2
 from apache_beam.runners.portability.fn_api_runner import fn_runner, worker_handlers
 
 from genobeam.errors import GenobeamError
+from genobeam.jobs.events import unpack_failure
 from genobeam.jobs.job import Ticket
 from genobeam.jobs.plan import Plan
 from genobeam.pipeline.graph import add_job
@@ -98,6 +102,8 @@ class _PoolHandler(worker_handlers.GrpcWorkerHandler):
     def __init__(self, kind: bytes, state: Any, provision_info: Any, server: Any) -> None:
         super().__init__(state, provision_info, server)
         self._kind, self._pool = kind.decode(), _this_thread.pool
+        self.control_conn.set_input = _until_broken(self.control_conn.set_input)
+        self.data_conn.set_inputs = _until_broken(self.data_conn.set_inputs)
 
     def host_from_worker(self) -> str:
         return "127.0.0.1"
@@ -123,6 +129,21 @@ class _PoolHandler(worker_handlers.GrpcWorkerHandler):
         """The pool stops its processes."""
 
 
+def _until_broken(read: Callable[[Iterable[Any]], None]) -> Callable[[Iterable[Any]], None]:
+    """Ends a dead worker's stream without Beam's tracebacks. The pool reports the death."""
+
+    def messages(stream: Iterable[Any]) -> Iterator[Any]:
+        with suppress(grpc.RpcError):
+            yield from stream
+
+    return lambda stream: read(messages(stream))
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """A task's failure is raised to the caller, so Beam need not log it too."""
+    return unpack_failure(str(record.msg)) is None
+
+
 class _LoopbackGrpc:
     """The grpc module as Beam's worker handlers see it. They ask to listen on every interface."""
 
@@ -142,3 +163,4 @@ worker_handlers.WorkerHandler.register_environment(python_urns.EMBEDDED_PYTHON, 
     _embedded_handler
 )
 worker_handlers.grpc = _LoopbackGrpc()
+logging.getLogger("apache_beam.runners.common").addFilter(_is_news)

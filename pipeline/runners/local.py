@@ -1,8 +1,10 @@
 """Runs a job on this machine, and watches it so that no failure can leave it hanging."""
 
+import logging
 import queue
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from genobeam.errors import GenobeamError
 from genobeam.jobs import events
@@ -51,7 +53,8 @@ class LocalRunner(Runner):
         tasks = max(len(plan.shards), len(plan.source.store.tasks) if plan.source.store else 0)
         try:
             with events.listening(ticket.output.folder, self._hear):
-                from genobeam.pipeline.runners import engine
+                with _root_logger_spared():
+                    from genobeam.pipeline.runners import engine
 
                 workers = min(self.workers, tasks)
                 if not self._stopping:
@@ -84,3 +87,14 @@ class LocalRunner(Runner):
         while True:  # a signal that another thread receives does not end an endless wait
             with suppress(queue.Empty):
                 return self._events.get(timeout=_POLL_SECONDS)
+
+
+@contextmanager
+def _root_logger_spared() -> Iterator[None]:
+    """Beam's import warns of unused cloud libraries, which would set up the caller's logging."""
+    root, handler = logging.getLogger(), logging.NullHandler()
+    root.addHandler(handler)
+    try:
+        yield
+    finally:
+        root.removeHandler(handler)
