@@ -18,6 +18,7 @@ from genobeam.tracks.transforms import TRANSFORMS, TrackSpec
 
 _NUMBERS = ("scale", "clip", "clip_soft")
 _KNOWN = ("identifier", "file", *_NUMBERS, "sum_stat", "strand_pair", "description")
+_PLAIN = re.compile(r"-?[0-9]+(\.[0-9]*)?(e[-+]?[0-9]+)?|\.[0-9]+")
 _SHOWN = 20
 
 
@@ -101,15 +102,11 @@ def _is_standard(
     lines = [["", *rows[0]]]
     for at, (label, row, track) in enumerate(zip(labels, rows, tracks, strict=True)):
         # Training takes strand_pair for a position, and scoring takes it for an index label.
-        if "strand_pair" in row and (label, row["strand_pair"]) != (
-            str(at),
-            str(track.strand_pair),
-        ):
+        is_position = label == str(at) and row.get("strand_pair") == str(track.strand_pair)
+        if "strand_pair" in row and not is_position:
             return False
         written = [row[name] for name in _NUMBERS if name in row and (row[name] or name == "scale")]
-        plain = all(
-            re.fullmatch(r"-?[0-9]+(\.[0-9]*)?(e[-+]?[0-9]+)?|\.[0-9]+", cell) for cell in written
-        )
+        plain = all(map(_PLAIN.fullmatch, written))
         same = plain and all(float(row[n]) == getattr(track, n) for n in _NUMBERS if row.get(n))
         if not same or row["sum_stat"] != track.sum_stat:
             return False
