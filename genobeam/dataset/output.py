@@ -6,6 +6,7 @@ Unfinished work lives in `.genobeam/` inside it:
     drafts/      files that are still being written
     jobs/        the plan, for the workers
     tracks/      binned tracks, where a cluster's workers share no cache
+    tables/      each shard's part of a table that the commit joins
     receipts/    one for each shard that was written whole
     next/        files that wait for the commit; shards too, while an old dataset stands
     swap.json    exists from the moment the commit is decided until it is complete
@@ -33,7 +34,8 @@ _Name = Annotated[str, Field(pattern=r"^(tfrecords/)?\w[\w.-]*$")]
 
 LOCKS = "lock"
 _CLAIM, _SWAP = "claim.json", "swap.json"
-_WORK = ("drafts", "jobs", "tracks", "receipts", "next", _CLAIM, _SWAP)  # in order of removal
+# In order of removal. Any other name in the work folder is left alone.
+_WORK = ("drafts", "jobs", "tracks", "tables", "receipts", "next", _CLAIM, _SWAP)
 _MARKS = (layout.MANIFEST, layout.STATISTICS)  # what readers take for a finished dataset
 _REPORT_MARK = b'<meta name="generator" content="genobeam'
 

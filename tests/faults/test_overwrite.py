@@ -242,3 +242,9 @@ def test_a_copied_work_folder_cannot_name_files_outside_the_dataset(job, old, ou
     swap.write_text(json.dumps(json.loads(swap.read_text()) | {"remove": ["../genome.fa"]}))
     job.build(out, **NEW, overwrite=True)
     assert os.path.exists(outside)
+
+
+def test_an_overwrite_replaces_the_old_datasets_report(job, out, tmp_path):
+    before = job.build(out, **OLD)["report.html"]
+    after = job.build(out, **NEW, overwrite=True)["report.html"]
+    assert before != after == job.build(tmp_path / "fresh", **NEW)["report.html"]
