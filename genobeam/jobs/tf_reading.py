@@ -13,7 +13,7 @@ from genobeam.records.compression import Compression
 from genobeam.records.schema import Feature, Schema
 from genobeam.tensorflow_setup import tensorflow
 
-_BATCH_BYTES = 2 << 20
+_BATCH_BYTES = 4 << 20
 _BUFFER_BYTES = 1 << 18
 _tracing = threading.Lock()
 

@@ -11,6 +11,7 @@ import numpy as np
 from genobeam.arrays import Array
 
 WORD = 16
+LARGEST = WORD << 15
 _WINDOW = 32768 // WORD
 _END, _MATCH = 256, 267  # symbol 267 with its extra bit set means a length of 16
 
@@ -73,29 +74,28 @@ def _tables(tokens: list[Bits]) -> tuple[Array, Array]:
     return np.array(values, np.uint64), np.array(widths, np.uint64)
 
 
+_PLACES = np.arange(LARGEST // WORD, dtype=np.uint32)
 _HEADER, _HEADER_WIDTH = _block_header()
-_MATCH_VALUES, _MATCH_WIDTHS = _tables([_match(back) for back in range(1, _WINDOW + 1)])
+_MATCH_VALUES, _MATCH_WIDTHS = _tables([(0, 0), *map(_match, range(1, _WINDOW + 1))])
 _EIGHT_VALUES, _EIGHT_WIDTHS = _tables(
     [_join(*[_LITERALS[byte >> bit & 1] for bit in range(8)]) for byte in range(256)]
 )
 
 
 def compress(binary: Array) -> bytes:
-    """Deflates 0/1 bytes, a positive multiple of `WORD` of them, ending on a byte boundary."""
+    """Deflates whole words of 0/1 bytes, up to `LARGEST`. The result ends on a byte boundary."""
     values, widths = _tokens(np.packbits(binary, bitorder="little").view(np.uint16))
-    ends = np.cumsum(widths)
-    ends += np.uint64(_HEADER_WIDTH)
-    starts = ends - widths
-    slots, shifts = (starts >> np.uint64(6)).view(np.int64), starts & np.uint64(63)
-    packed = np.zeros(slots[-1] + 2, np.uint64)
-    np.add.at(packed, slots, values << shifts)
-    spills = np.flatnonzero(shifts + widths > 64)
-    packed[slots[spills] + 1] |= values[spills] >> (np.uint64(64) - shifts[spills])
+    edges = np.cumsum(np.concatenate([[np.uint64(_HEADER_WIDTH)], widths]))
+    slots, shifts = (edges >> 6).view(np.int64), edges[:-1] & 63
+    packed = np.zeros(slots[-1] + 1, np.uint64)
+    np.add.at(packed, slots[:-1], values << shifts)
+    spills = np.flatnonzero(slots[1:] != slots[:-1])
+    packed[slots[0] + 1 :] |= values[spills] >> (64 - shifts[spills])
 
     block = packed.view(np.uint8)
     header = np.frombuffer(_HEADER.to_bytes(_HEADER_WIDTH // 8 + 1, "little"), np.uint8)
     block[: len(header)] |= header
-    whole, rest = divmod(int(ends[-1]), 8)
+    whole, rest = divmod(int(edges[-1]), 8)
     # An empty stored block after this one pads to a byte boundary.
     tail, width = _join((int(block[whole]), rest), _LITERALS[_END], (0, 3))
     return block[:whole].tobytes() + tail.to_bytes((width + 7) // 8, "little") + b"\0\0\xff\xff"
@@ -103,13 +103,12 @@ def compress(binary: Array) -> bytes:
 
 def _tokens(words: Array) -> tuple[Array, Array]:
     """Each word's bits: a match where it has occurred in the window, else sixteen literals."""
-    order = np.argsort(words, kind="stable")
-    ranked = words.take(order)
-    back = np.empty(len(words), np.intp)
-    back[order[1:]] = order[1:] - order[:-1] - 1
-    back[order[1:][ranked[1:] != ranked[:-1]]] = back[order[0]] = _WINDOW
+    # Sorted by word and then place, neighbours differ by their distance, or else by far more.
+    keys = np.sort(words.astype(np.uint32) << 16 | _PLACES[: len(words)])
+    back = np.full(len(words), _WINDOW + 1, np.intp)
+    back[(keys[1:] & 0xFFFF).astype(np.intp)] = keys[1:] - keys[:-1]
     values, widths = _MATCH_VALUES.take(back, mode="clip"), _MATCH_WIDTHS.take(back, mode="clip")
-    new = np.flatnonzero(back >= _WINDOW)
+    new = np.flatnonzero(back > _WINDOW)
     low, high = words[new] & 0xFF, words[new] >> 8
     values[new] = _EIGHT_VALUES[low] | _EIGHT_VALUES[high] << _EIGHT_WIDTHS[low]
     widths[new] = _EIGHT_WIDTHS[low] + _EIGHT_WIDTHS[high]

@@ -14,7 +14,6 @@ Compression: TypeAlias = Literal["zlib", "gzip", "none"]
 
 _BATCH = 1 << 20
 _BINARY_PAYS_FROM = 1 << 15
-_BINARY_BLOCK = 1 << 19  # its working arrays then stay in the processor's cache
 _RAW = -15
 _HEADERS = {"zlib": b"\x78\x01", "gzip": b"\x1f\x8b\x08\0\0\0\0\0\0\xff"}
 _LAST_BLOCK = b"\x03\0"
@@ -66,8 +65,8 @@ def _deflate(run: bytes) -> Iterator[bytes]:
     """Blocks that refer to nothing before them and end on a byte boundary."""
     if len(run) >= _BINARY_PAYS_FROM and (array := np.frombuffer(run, np.uint8)).max() <= 1:
         whole = len(run) - len(run) % binary_deflate.WORD
-        for at in range(0, whole, _BINARY_BLOCK):
-            yield binary_deflate.compress(array[at : min(at + _BINARY_BLOCK, whole)])
+        for at in range(0, whole, binary_deflate.LARGEST):
+            yield binary_deflate.compress(array[at : min(at + binary_deflate.LARGEST, whole)])
         run = run[whole:]
     if len(run) >= 256:
         stream = isal_zlib.compressobj(1, wbits=_RAW)
