@@ -21,7 +21,7 @@ def read_spans(folder: str) -> dict[str, Columns] | None:
             try:
                 if line.strip():
                     chrom, start, end, split = line.split()[:4]
-                    rows.setdefault(split, []).append((chrom, int(start), int(end)))
+                    rows.setdefault(split, []).append((chrom, _position(start), _position(end)))
             except ValueError:
                 raise ValidationError(
                     f"{path}, line {number}: expected a contig, a start, an end and a split."
@@ -47,3 +47,9 @@ def as_stored(spans: Columns, length: int | None) -> Columns:
 
 def concatenate(parts: list[Columns]) -> Columns:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _position(text: str) -> int:
+    if abs(number := int(text)) >= 1 << 62:
+        raise ValueError(text)
+    return number

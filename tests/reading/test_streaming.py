@@ -1,0 +1,127 @@
+import gc
+import json
+import re
+import shutil
+import subprocess
+import sys
+import threading
+import time
+import tracemalloc
+import zlib
+from pathlib import Path
+
+import psutil
+import pytest
+from helpers import NO_SPLITS, build, manifest, random_bases, write_fasta
+
+import genobeam
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """Two shards of 64 MB each, once inflated."""
+    folder = tmp_path_factory.mktemp("large")
+    fasta = write_fasta(folder / "g.fa", {"c": random_bases(16384 + 511)})
+    options = {"length": 16384, "stride": 1, "encoding": "float32", "records_per_shard": 256}
+    return build(fasta=fasta, out=folder / "out", **options, **NO_SPLITS)
+
+
+def records_of(shard):
+    """The framed records of a ZLIB shard."""
+    data, frames = zlib.decompress(shard), []
+    while data:
+        size = 16 + int.from_bytes(data[:8], "little")
+        frames.append(data[:size])
+        data = data[size:]
+    return frames
+
+
+def flipped(data, at):
+    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+
+
+DAMAGE = {
+    "missing": (lambda shard: None, "is missing"),
+    "empty": (lambda shard: b"", "cut short"),
+    "cut": (lambda shard: shard[: len(shard) // 2], "cut short"),
+    "no trailer": (lambda shard: shard[:-4], "cut short"),
+    "trailer": (lambda shard: flipped(shard, len(shard) - 1), "compressed data is damaged"),
+    "a base": (lambda s: zlib.compress(flipped(zlib.decompress(s), 200)), "fails its checksum"),
+    "a length": (lambda s: zlib.compress(flipped(zlib.decompress(s), 0)), "length is damaged"),
+    "short": (lambda s: zlib.compress(b"".join(records_of(s)[1:])), "records, not"),
+    "long": (lambda s: zlib.compress(b"".join(records_of(s) * 2)), "has more than its"),
+}
+
+
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_a_damaged_shard_is_named_even_if_its_size_is_as_listed(toy, tmp_path, reader, kind):
+    folder = Path(shutil.copytree(toy.dataset.path, tmp_path / "copy"))
+    shard, (spoil, message) = folder / "tfrecords/train-1.tfr", DAMAGE[kind]
+    content, listed = spoil(shard.read_bytes()), manifest(folder)
+    shard.unlink()
+    if content is not None:
+        listed["shards"][1]["size"] = shard.write_bytes(content)
+        (folder / "manifest.json").write_text(json.dumps(listed))
+    expected = genobeam.ValidationError
+    if reader == "tensorflow":
+        expected = pytest.importorskip("tensorflow").errors.OpError
+    with pytest.raises(expected, match=f"{re.escape(str(shard))} .*{message}"):
+        list(getattr(genobeam.open_dataset(folder), reader)("train", batch_size=4))
+
+
+def test_a_shard_of_the_wrong_size_gives_no_record(toy, tmp_path):
+    folder = Path(shutil.copytree(toy.dataset.path, tmp_path / "copy"))
+    shutil.copy(folder / "tfrecords/train-2.tfr", folder / "tfrecords/train-0.tfr")
+    with pytest.raises(genobeam.ValidationError, match=r"train-0\.tfr has .* bytes, not"):
+        next(iter(genobeam.open_dataset(folder).numpy("train")))
+
+
+@pytest.mark.parametrize("reader", ["numpy", "torch"], indirect=True)
+def test_reading_loads_neither_tensorflow_nor_beam(toy, reader):
+    script = (
+        "import sys, genobeam\n"
+        "records = getattr(genobeam.open_dataset(sys.argv[1]), sys.argv[2])('train')\n"
+        "print(len(list(records)), {'tensorflow', 'apache_beam'} & set(sys.modules))\n"
+        "unfinished = iter(records)\n"
+        "next(unfinished)\n"
+    )
+    command = [sys.executable, "-c", script, toy.dataset.path, reader]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert (done.returncode, done.stdout) == (0, "23 set()\n"), done.stderr
+
+
+def test_a_missing_torch_is_explained(toy, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.delitem(sys.modules, "genobeam.reading.torch_reader", raising=False)
+    with pytest.raises(genobeam.InputError, match="needs the 'torch' extra"):
+        toy.dataset.torch("train")
+
+
+@pytest.mark.parametrize("options", [{}, {"shuffle": True, "shuffle_buffer": 8}])
+def test_memory_stays_well_below_one_shard(large, options):
+    tracemalloc.start()
+    try:
+        count = sum(len(batch["start"]) for batch in large.numpy("train", batch_size=2, **options))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert count == 512
+    assert peak < 24 << 20
+
+
+def test_an_abandoned_pass_leaves_no_thread_and_no_open_shard(large, reader):
+    before = set(threading.enumerate())
+
+    def held():
+        threads = [t for t in set(threading.enumerate()) - before if "genobeam" in t.name]
+        return threads + [f for f in psutil.Process().open_files() if large.path in f.path]
+
+    unfinished = iter(getattr(large, reader)("train", batch_size=2, repeat=True))
+    next(unfinished)
+    assert held()
+    del unfinished
+    gc.collect()
+    deadline = time.monotonic() + 60
+    while held() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert held() == []
