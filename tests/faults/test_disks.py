@@ -53,7 +53,7 @@ def test_a_worker_whose_write_is_cut_short_publishes_nothing(job, unbroken, out,
     run.open("write")
 
     assert run.wait() == 1
-    assert re.fullmatch(f"Error: {out}/\\S+: File too large. {ADVICE}\n{RESUME}\n", run.message)
+    assert re.fullmatch(f"Error: {out}/\\S+tfr: File too large. {ADVICE}\n{RESUME}\n", run.message)
     assert run.family() == []
     shards = {name: data for name, data in tree(out).items() if not name.startswith(".")}
     assert len(shards) in (5, 6)  # three a worker, if it was not stopped first

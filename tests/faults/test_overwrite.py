@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import shutil
+import threading
 from contextlib import contextmanager, suppress
 
 import helpers
@@ -12,6 +13,7 @@ import pytest
 from faults.processes import flip_a_bit, stamps, tree
 
 from genobeam import GenobeamError, InputError, ValidationError
+from genobeam.inputs import files as input_files
 
 FOREIGN = {
     "notes.txt": b"mine",
@@ -168,6 +170,30 @@ def test_an_overwrite_that_fails_validation_leaves_the_old_dataset(job, old, new
 def test_tasks_that_run_twice_change_nothing(job, old, new, out):
     twice = ["--direct_runner_bundle_repeat=1"]
     assert job.build(plant(out, old), **NEW, overwrite=True, beam_flags=twice) == new
+
+
+def test_a_failed_build_returns_only_once_its_other_threads_have_stopped(job, out):
+    both, returned, outlived = threading.Barrier(2), threading.Event(), []
+
+    def fail_one(path):
+        if path.endswith(".tfr"):
+            if both.wait(120) == 0:
+                raise OSError(errno.EIO, "planted fault")
+            outlived.append(returned.wait(1))
+
+    threads = {"workers": 2, "beam_flags": ["--direct_running_mode=multi_threading"]}
+    with before_each_step(out, fail_one), pytest.raises(GenobeamError, match="planted fault"):
+        job.build(out, **NEW, **threads)
+    returned.set()
+    assert outlived == [False]
+
+
+def test_no_shard_is_kept_once_a_large_track_was_written_to(own_job, out, cli, monkeypatch):
+    monkeypatch.setattr(input_files, "_SMALL", 100)
+    monkeypatch.setattr(input_files, "_END", 50)
+    break_at(own_job, out, "swap.json", **NEW)
+    os.utime(own_job.track, (1e9, 1e9))
+    assert cli(*own_job.words(out, **NEW), "--json").json["status"] == "built"
 
 
 def test_changed_options_and_inputs_are_refused_by_name(own_job, out, cli):

@@ -11,6 +11,7 @@ import re
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 
 FOLDER, GATES = json.loads(os.environ["FAULT_GATES"])
 LOGGED = {"os.rename", "import", "socket.connect", "socket.getaddrinfo", "socket.sendto"}
@@ -24,7 +25,8 @@ def audit(event, arguments):
         return
     text = " ".join(str(value) for value in arguments[:2] if value is not None)
     if event in LOGGED:
-        os.write(log, json.dumps([os.getpid(), event, text]).encode() + b"\n")
+        with suppress(OSError):  # a test's limit on file size is not meant for this log
+            os.write(log, json.dumps([os.getpid(), event, text]).encode() + b"\n")
     for name, (gated, pattern, nth) in GATES.items():
         if event == gated and re.search(pattern, text):
             matches[name] += 1
