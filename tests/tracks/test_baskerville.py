@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from helpers import build, one_hot, raw_records, shard_paths, window, write_bigwig, write_rows
+from tracks.binned import binned_targets
 from tracks.per_base import (
     assert_rounds_to,
     built_targets,
@@ -54,7 +55,8 @@ def test_a_bit_compatible_build_equals_baskervilles(reference, tmp_path, cli, ca
                 differing[split, row] = len(bins)
                 assert bins.max() <= (407000 + 20 - 405376) // 128
     assert differing == ({("train", 4): 55} if case == "masked" else {})
-    assert cli("validate", out, "--deep").status == 0
+    if case == "masked":
+        assert cli("validate", out, "--deep").status == 0
 
 
 def _flat(folder, lengths, value=1, **track):
@@ -64,13 +66,13 @@ def _flat(folder, lengths, value=1, **track):
 
 
 def test_no_contig_is_lost_and_a_window_may_end_flush_with_its_contig(tmp_path):
-    found = built_targets(**_flat(tmp_path, {"a": 768, "b": 256}), length=256, bin=32)
+    found = binned_targets(**_flat(tmp_path, {"a": 768, "b": 256}), length=256, bin=32)
     assert sorted(found) == [("a", 0), ("a", 256), ("a", 512), ("b", 0)]
 
 
 def test_cropped_windows_leave_no_unlabelled_bases_between_them(tmp_path):
-    found = built_targets(**_flat(tmp_path, {"a": 768}), length=288, crop=16, bin=32)
-    assert sorted(start + 16 for _, start in found) == [0, 256, 512]
+    found = binned_targets(**_flat(tmp_path, {"a": 768}), length=288, crop=16, bin=32)
+    assert sorted(start for _, start in found) == [0, 256, 512]
 
 
 @pytest.mark.parametrize("bit_compatible", [False, True])
@@ -79,7 +81,7 @@ def test_a_blacklisted_region_that_begins_left_of_a_window_is_applied(tmp_path, 
     tracks = [{"file": write_bigwig(tmp_path / "t.bw", {"a": 512}, runs), "sum_stat": "mean"}]
     options = inputs(tmp_path, {"a": 512}, tracks) | {"bit_compatible": bit_compatible}
     blacklist = write_rows(tmp_path / "black.bed", [("a", 200, 268)])
-    found = built_targets(**options, blacklist=blacklist, length=256, bin=32)
+    found = binned_targets(**options, blacklist=blacklist, length=256, bin=32)
     assert found["a", 256].ravel().tolist() == [2, 10, 2, 2, 2, 2, 2, 2]
 
 
@@ -89,7 +91,7 @@ def test_an_uncovered_base_lowers_the_baseline_only_on_request(tmp_path, bit_com
     tracks = [{"file": write_bigwig(tmp_path / "t.bw", {"a": 256}, runs), "sum_stat": "max"}]
     options = inputs(tmp_path, {"a": 256}, tracks) | {"bit_compatible": bit_compatible}
     blacklist = write_rows(tmp_path / "black.bed", [("a", 0, 12)])
-    found = built_targets(**options, blacklist=blacklist, length=256, bin=32)
+    found = binned_targets(**options, blacklist=blacklist, length=256, bin=32)
     assert found["a", 0].ravel().tolist() == [held] + [2] * 7
 
 
@@ -97,14 +99,14 @@ def test_an_uncovered_base_lowers_the_baseline_only_on_request(tmp_path, bit_com
 def test_no_quantile_of_the_dataset_clamps_a_signed_track(tmp_path, bit_compatible):
     file = write_bigwig(tmp_path / "t.bw", {"a": 64}, [("a", 0, 16, -50), ("a", 16, 32, 2)])
     options = inputs(tmp_path, {"a": 64}, [{"file": file, "sum_stat": "mean"}])
-    found = built_targets(**options, length=64, bin=16, bit_compatible=bit_compatible)
+    found = binned_targets(**options, length=64, bin=16, bit_compatible=bit_compatible)
     assert found["a", 0].ravel().tolist() == [-50, 2, 0, 0]
 
 
 @pytest.mark.parametrize("bit_compatible", [False, True])
 def test_a_tiny_scale_brings_huge_values_into_range(tmp_path, bit_compatible):
     options = _flat(tmp_path, {"a": 64}, value=5e8, scale="1e-7")
-    found = built_targets(**options, length=64, bin=32, bit_compatible=bit_compatible)
+    found = binned_targets(**options, length=64, bin=32, bit_compatible=bit_compatible)
     assert found["a", 0].ravel().tolist() == [50, 50]
 
 

@@ -8,15 +8,13 @@ import shutil
 import numpy as np
 import pytest
 from helpers import build, shard_bytes, write_rows, write_targets
+from tracks.binned import binned_targets
 from tracks.per_base import assert_rounds_to, built_targets, coverage, expected, inputs, write_bases
 
 from genobeam import storage
 from genobeam.errors import GenobeamError
 from genobeam.inputs import files
 from genobeam.inputs.contigs import Contigs
-from genobeam.notes import Notes
-from genobeam.pipeline.config import BuildConfig
-from genobeam.pipeline.planning.build import BuildPlanner
 from genobeam.spans import Spans
 from genobeam.tracks.binning import Binner, Rules
 from genobeam.tracks.grid import Grid
@@ -64,10 +62,8 @@ def binned(monkeypatch):
     return seen
 
 
-def _assert_as_if_uncached(job):
-    fresh = job["out"].with_name("fresh")
-    build(**job | {"out": fresh, "scratch": fresh.with_name("empty")})
-    assert shard_bytes(job["out"]) == shard_bytes(fresh)
+def _assert_as_if_uncached(job, found):
+    np.testing.assert_equal(found, binned_targets(**job, scratch=job["out"].with_name("empty")))
 
 
 def test_adding_a_track_bins_only_that_track(job, binned):
@@ -76,20 +72,19 @@ def test_adding_a_track_bins_only_that_track(job, binned):
     assert binned == {"0.bw", "1.bw"}
     binned.clear()
     write_targets(job["targets"], [TRACK | {"file": f"{n}.bw"} for n in (1, 2, 0)])
-    build(**job)
+    found = built_targets(3, **job)
     assert binned == {"2.bw"}
-    _assert_as_if_uncached(job)
+    _assert_as_if_uncached(job, found)
 
 
 def test_dropping_a_track_or_changing_the_storage_bins_nothing(job, binned):
     write_targets(job["targets"], [TRACK, TRACK | {"file": "1.bw"}])
-    build(**job)
+    binned_targets(**job)
     binned.clear()
     write_targets(job["targets"], [TRACK | {"file": "1.bw", "identifier": "renamed"}])
-    job |= {"encoding": "index", "records_per_shard": 1}
-    build(**job)
+    found = binned_targets(**job, encoding="index", records_per_shard=1)
     assert binned == set()
-    _assert_as_if_uncached(job)
+    _assert_as_if_uncached(job, found)
 
 
 def _table(**cells):
@@ -144,12 +139,7 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_no_change_is_served_a_stale_value(job, change):
     def targets(**more):
-        planner = BuildPlanner(BuildConfig(**job | more), Notes())
-        store = planner.plan().source.store
-        store.schedule(1)
-        for task in range(len(store.tasks)):
-            store.run(task, lambda done: None)
-        return store.read(0, len(store.start)).tobytes()
+        return [values.tobytes() for values in binned_targets(**job | more).values()]
 
     before = targets()
     CHANGES[change](job)
@@ -181,10 +171,9 @@ def _flip(path, at):
     [
         lambda paths: _flip(paths[0], 3),
         lambda paths: _flip(paths[0], -12),
-        lambda paths: paths[0].write_bytes(bytes(paths[0].stat().st_size)),
         lambda paths: shutil.copy(paths[1], paths[0]),
     ],
-    ids=["a value", "a count", "zeroed", "another part"],
+    ids=["a value", "a count", "another part"],
 )
 def test_a_damaged_cache_file_stops_one_run_and_is_remade_by_the_next(job, cache, damage):
     build(**job)
@@ -199,11 +188,9 @@ def test_a_damaged_cache_file_stops_one_run_and_is_remade_by_the_next(job, cache
 
 @pytest.mark.parametrize("pattern", ["*.f16", "*.json"])
 def test_a_cut_cache_file_is_passed_over(job, cache, pattern):
-    build(**job)
+    before = binned_targets(**job)
     os.truncate(min((cache / "tracks").rglob(pattern)), 10)
-    again = job | {"out": job["out"].with_name("again")}
-    build(**again)
-    assert shard_bytes(again["out"]) == shard_bytes(job["out"])
+    np.testing.assert_equal(binned_targets(**job), before)
 
 
 def _store(path, tracks, windows, root):

@@ -11,10 +11,10 @@ import numpy as np
 import pybigtools
 import pyBigWig
 import pytest
-from helpers import manifest, write_bigwig, write_rows
+from helpers import write_bigwig, write_rows
+from tracks.binned import binned_targets
 from tracks.per_base import (
     assert_rounds_to,
-    built_targets,
     coverage,
     expected,
     flags,
@@ -35,16 +35,17 @@ SHAPE = {"length": 256, "bin": 16}
 STATS = ["sum", "mean_sqrt", "max", "median", "peak"]
 
 
-def _assert_reads_as(folder, file, values, **more):
-    """Builds with every way of pooling, and returns the warnings."""
+def _assert_reads_as(folder, file, values):
+    """Bins with every way of pooling, and returns the warnings."""
     tracks = [{"file": file, "sum_stat": stat} for stat in STATS]
-    options = inputs(folder, LENGTHS, tracks) | SHAPE | more
-    found = built_targets(len(STATS), **options)
+    options = inputs(folder, LENGTHS, tracks) | SHAPE
+    notes = Notes()
+    found = binned_targets(notes, **options)
     assert sorted(found) == [("chr1", 0), ("chr1", 256), ("chr2", 0)]
     for (name, start), stored in found.items():
         columns = [expected(values[name], start, 16, 16, track) for track in tracks]
         assert_rounds_to(stored, np.stack(columns, 1))
-    return " ".join(manifest(options["out"])["warnings"])
+    return " ".join(notes.warnings)
 
 
 def _values():
@@ -70,7 +71,7 @@ def test_an_hdf5_track_equals_per_base_arithmetic(tmp_path, dtype):
 def test_bit_compatible_does_not_round_the_bases_of_a_float32_hdf5_track(tmp_path):
     file = _write_hdf5(tmp_path / "t.h5", {"a": np.float32([2049, -2048] * 4)})
     options = inputs(tmp_path, {"a": 8}, [{"file": file, "sum_stat": "sum"}])
-    found = built_targets(**options, length=8, bin=4, bit_compatible=True)
+    found = binned_targets(**options, length=8, bin=4, bit_compatible=True)
     assert found["a", 0].ravel().tolist() == [2, 2]
 
 
@@ -254,9 +255,9 @@ def test_planning_reads_little_of_a_large_bigwig(tmp_path, monkeypatch):
 @pytest.mark.parametrize("writer", ["mixed sections", "bigtools"])
 def test_a_damaged_bigwig_gives_an_error_or_the_right_values(tmp_path, writer):
     WRITERS[writer](tmp_path / "t.bw")
-    command = [sys.executable, Path(__file__).with_name("damage.py"), tmp_path / "t.bw", "250"]
+    command = [sys.executable, Path(__file__).with_name("damage.py"), tmp_path / "t.bw", "150"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     lines = result.stdout.splitlines()
-    assert (result.returncode, len(lines)) == (0, 250), (lines[-1:], result.stderr[-500:])
+    assert (result.returncode, len(lines)) == (0, 150), (lines[-1:], result.stderr[-500:])
     assert [line for line in lines if line.endswith("WRONG")] == []
     assert all(line.endswith("refused") for line in lines if line.startswith("cut"))

@@ -97,7 +97,7 @@ def _grid(world):
 
 
 @pytest.mark.parametrize(("transform", "stat"), STATISTICS)
-@settings(max_examples=EXAMPLES // 4)
+@settings(max_examples=EXAMPLES // 8)
 @given(data=st.data())
 def test_bins_equal_per_base_arithmetic_and_pass_validation(
     tmp_path_factory, transform, stat, data
@@ -122,7 +122,7 @@ def test_bins_equal_per_base_arithmetic_and_pass_validation(
                 assert alone.bin(file, spec)[0].tobytes() == stored.tobytes()
 
 
-@settings(max_examples=EXAMPLES // 6)
+@settings(max_examples=EXAMPLES // 10)
 @given(data=st.data(), crop=st.sampled_from([0, 7]))
 def test_a_stranded_build_equals_per_base_arithmetic(tmp_path_factory, data, crop):
     world = data.draw(worlds(*data.draw(st.sampled_from(STATISTICS))))

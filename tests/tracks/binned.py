@@ -1,0 +1,24 @@
+"""Targets from planning and binning alone, which is much quicker than a whole build."""
+
+from genobeam.jobs.plain_targets import bounds
+from genobeam.notes import Notes
+from genobeam.pipeline.config import BuildConfig
+from genobeam.pipeline.planning.build import BuildPlanner
+from genobeam.tracks.formats import open_track
+
+
+def binned_targets(notes=None, **options):
+    """{(contig, start of the labelled span): (bins, tracks)} in record order, validated."""
+    store = BuildPlanner(BuildConfig(**options), notes or Notes()).plan().source.store
+    store.schedule(1)
+    for task in range(len(store.tasks)):
+        store.run(task, lambda done: None)
+    found = {}
+    for row, targets in enumerate(store.read(0, len(store.start))):
+        contig, start = int(store.contig[row]), int(store.start[row])
+        for track, values in zip(store.tracks, targets.T, strict=True):
+            with open_track(track.file, store.grid.contigs) as file:
+                low, high = bounds(file, track.spec, store.grid, store.rules, contig, start)
+            assert ((low <= values) & (values <= high)).all()
+        found[store.grid.contigs.names[contig], start] = targets
+    return found
