@@ -56,7 +56,7 @@ setup(
         "gcp": ["apache-beam[gcp]", "gcsfs>=2025.1"],
         "torch": ["torch>=2.4"],
         "vcf": ["pysam>=0.22,<1"],
-        "test": ["hypothesis", "psutil", "pyBigWig", "pysam", "pytest", "pytest-xdist"],
+        "test": ["hypothesis", "pandas", "psutil", "pyBigWig", "pysam", "pytest", "pytest-xdist"],
         "lint": ["build", "import-linter", "mypy", "ruff", "types-PyYAML"],
     },
 )

@@ -67,7 +67,7 @@ class JobOptions(Options):
         False, (RUNNING, ""), "Declare that a cluster's workers see the same local paths.", "run"
     )
     wait: bool = option(
-        True, (RUNNING, ""), "With --no-wait, exit once a cluster has accepted the job.", "run"
+        True, (RUNNING, ""), "Exit as soon as a cluster has accepted the job.", "run"
     )
     lease_seconds: Whole = option(
         900,

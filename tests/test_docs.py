@@ -1,0 +1,80 @@
+"""Runs the manual: each page's `sh` and `python` blocks, in order, beside the demo dataset."""
+
+import importlib.util
+import os
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from genobeam.pipeline.cli.main import parsers
+
+ROOT = Path(__file__).parent.parent
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+COMMAND = re.compile(r"^(genobeam [^|<>$\n]*)$", re.MULTILINE)
+
+
+def named(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+@named([page for page in PAGES if BLOCK.search(page.read_text())])
+def test_the_pages_commands_and_snippets_run(page, cli, demo, tmp_path, monkeypatch):
+    shutil.copytree(demo, tmp_path / "genobeam-demo")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GENOBEAM_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    names, unrun = {}, 0
+    for language, code in BLOCK.findall(page.read_text()):
+        if language == "python" and "torch" in code and not importlib.util.find_spec("torch"):
+            unrun += 1
+        elif language == "python":
+            exec(compile(code, str(page), "exec"), names)
+        else:
+            for part in filter(str.strip, COMMAND.split(code.replace("\\\n", " "))):
+                if COMMAND.fullmatch(part):  # in this process, which has TensorFlow loaded
+                    result = cli(*shlex.split(part, comments=True)[1:])
+                    assert result.status == 0, f"{part}\n{result.err}"
+                else:
+                    subprocess.run(["bash", "-e", "-o", "pipefail", "-c", part], check=True)
+    if unrun:
+        pytest.skip(f"all ran but {unrun} blocks that need torch")
+
+
+@named(PAGES)
+def test_links_tests_and_flags_that_a_page_names_exist(page):
+    text = page.read_text()
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        if anchor:
+            titles = re.findall(r"(?m)^#+ (.*)", linked.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+    for file, test in re.findall(r"(tests/[\w/]+\.py)::(\w+)", text):
+        assert f"def {test}(" in (ROOT / file).read_text()
+    commands = parsers()[1]
+    for command, rest in re.findall(
+        r"(?m)^(?:\$ |\.venv/bin/)?genobeam (\w+)(.*)", text.replace("\\\n", " ")
+    ):
+        if command in commands:
+            flags = {flag for flag in re.findall(r" (--[\w-]+)", rest) if "_" not in flag}
+            assert (
+                flags - {"--runner", "--project", "--region", "--parallelism"}
+                <= commands[command].flags.keys()
+            )
+
+
+def test_the_option_reference_is_that_of_the_config_models():
+    page = runpy.run_path(str(ROOT / "docs/make_options.py"))["page"]()
+    assert (ROOT / "docs/options.md").read_text() == page
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"\(docs/([\w-]+\.md)", (ROOT / "README.md").read_text()))
+    assert listed == {page.name for page in ROOT.glob("docs/*.md")}

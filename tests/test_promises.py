@@ -1,0 +1,82 @@
+"""Programs keep working, and datasets keep opening."""
+
+import inspect
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import build, one_hot, raw_records
+
+import genobeam
+import genobeam.transforms
+from genobeam.pipeline.cli.main import parsers
+from genobeam.pipeline.config import BuildConfig, ConvertConfig, PredictConfig
+from genobeam.reading.options import ReadOptions
+
+HERE = Path(__file__).parent
+FROZEN = HERE / "fixtures/format-1"
+EXPECTED = json.loads((FROZEN / "expected.json").read_text())
+
+
+def signature(name, function):
+    parameters = inspect.signature(function).parameters.values()
+    bare = [parameter.replace(annotation=parameter.empty) for parameter in parameters]
+    return f"{name}{inspect.Signature(bare)}"
+
+
+def public_api(dataset):
+    for module in (genobeam, genobeam.transforms):
+        for name in module.__all__:
+            value = getattr(module, name)
+            if isinstance(value, type) and issubclass(value, Exception):
+                yield f"{module.__name__}.{name} exits {value.exit_status}"
+            elif value is not BuildConfig:
+                yield signature(f"{module.__name__}.{name}", value)
+    for name, value in inspect.getmembers(dataset):
+        if not name.startswith("_"):
+            yield signature(f"Dataset.{name}", value) if callable(value) else f"Dataset.{name}"
+    yield from (f"reader option {name}={value!r}" for name, value in vars(ReadOptions()).items())
+    for model in (BuildConfig, ConvertConfig, PredictConfig):
+        for name, field in model.model_fields.items():
+            default = "" if field.is_required() else f"={field.default!r}"
+            yield f"{model.command} option {name}{default}"
+    for command, parser in parsers()[1].items():
+        yield from (f"genobeam {command} {flag}" for flag in parser.flags)
+
+
+def test_the_public_api_is_the_snapshot():
+    offered = sorted(public_api(genobeam.open_dataset(FROZEN / "example")))
+    assert offered == (HERE / "public_api.txt").read_text().splitlines()
+
+
+@pytest.mark.parametrize("kind", EXPECTED)
+def test_a_format_1_dataset_opens_whole(cli, kind, tmp_path):
+    assert cli("validate", FROZEN / kind).status == 0
+    assert cli("convert", FROZEN / kind, "--out", tmp_path / "again").status == 0
+    for folder in (FROZEN / kind, tmp_path / "again"):
+        dataset = genobeam.open_dataset(folder)
+        assert dataset.splits == {split: len(rows) for split, rows in EXPECTED[kind].items()}
+        for split, rows in EXPECTED[kind].items():
+            for record, row in zip(dataset.numpy(split), rows, strict=True):
+                assert record.keys() == row.keys()
+                for name, value in row.items():
+                    np.testing.assert_array_equal(
+                        record[name], one_hot(value) if "sequence" in name else value
+                    )
+
+
+def test_the_same_inputs_still_give_the_same_records_and_fingerprint(tmp_path):
+    frozen = genobeam.open_dataset(FROZEN / "tiled").metadata
+    fasta = shutil.copy(FROZEN / "inputs/genome.fa", tmp_path)
+    again = build(fasta=fasta, out=tmp_path / "out", **frozen["options"])
+    assert again.metadata["fingerprint"] == frozen["fingerprint"]
+    for split in frozen["splits"]:
+        assert raw_records(tmp_path / "out", split) == raw_records(FROZEN / "tiled", split)
+
+
+def test_a_later_format_is_refused_in_plain_words(tmp_path):
+    (tmp_path / "manifest.json").write_text('{"format": 2}')
+    with pytest.raises(genobeam.InputError, match="needs a later genobeam"):
+        genobeam.open_dataset(tmp_path)
