@@ -1,11 +1,66 @@
 """The reader as a `tf.data.Dataset`."""
 
+import atexit
+import ctypes
+import platform
+import threading
+import time
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from genobeam.arrays import Columns
 from genobeam.reading.reader import Reader
 from genobeam.tensorflow_setup import tensorflow
+
+_QUIET_SECONDS = 0.25
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+class _Exit:
+    """Lets prefetching come to rest before Python exits.
+
+    A TensorFlow thread that enters Python after that never returns, and the process would wait
+    for it for ever.
+    """
+
+    def __init__(self) -> None:
+        self._is_exiting = False
+        self._busy: set[int] = set()
+        self._last_call = -_QUIET_SECONDS
+
+    def guard(self, elements: Iterator[Columns]) -> Iterator[Columns]:
+        while True:
+            self._busy.add(thread := threading.get_ident())
+            try:
+                element = None if self._is_exiting else next(elements, None)
+            finally:
+                self._last_call = time.monotonic()
+                self._busy.discard(thread)
+            if element is None:
+                return
+            yield element
+
+    def wait(self) -> None:
+        self._is_exiting = True
+        while self._busy or time.monotonic() - self._last_call < _QUIET_SECONDS:
+            time.sleep(0.02)
+
+
+_EXIT = _Exit()
+atexit.register(_EXIT.wait)
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """`from_generator` makes glibc give back all freed memory at once, in the whole process.
+
+    Each large allocation then pays for page faults. These are the limits that glibc would
+    otherwise have reached by itself.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
 
 class TensorFlowReader(Reader):
@@ -19,8 +74,9 @@ class TensorFlowReader(Reader):
         }
 
         def generate() -> Iterator[Columns]:
+            _keep_freed_memory()
             epoch = self._take_epoch()
-            yield from self._batches(epoch) if is_grouped else self._elements(epoch)
+            yield from _EXIT.guard(self._batches(epoch) if is_grouped else self._elements(epoch))
 
         dataset = tf.data.Dataset.from_generator(generate, output_signature=signature).prefetch(2)
         if is_grouped and not options.batch_size:

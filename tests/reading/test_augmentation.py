@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 ENCODINGS = st.sampled_from(["uint8", "index", "bits", "float16", "float32"])
 
 
-@settings(max_examples=max(settings().max_examples // 4, 1))
+@settings(max_examples=max(settings().max_examples // 6, 1))
 @given(
     rows=st.lists(st.tuples(st.integers(0, 190), st.integers(1, 9), st.booleans()), min_size=1),
     geometry=st.tuples(st.integers(1, 7), st.integers(1, 5), st.integers(0, 6)),

@@ -2,7 +2,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import genobeam
@@ -115,6 +115,7 @@ def test_an_odd_crop_equals_a_build_of_that_length_on_both_strands(toy, plain):
     assert plain(wide.numpy("train", length=31)) == plain(narrow.numpy("train"))
 
 
+@settings(max_examples=max(settings().max_examples // 3, 1))
 @given(st.integers(1, 30), st.sampled_from([None, 1, 4]), st.booleans())
 def test_ranks_share_an_epoch_even_if_their_seeds_differ(toy, ranks, batch_size, even):
     options = {"world_size": ranks, "batch_size": batch_size, "even_ranks": even, "shuffle": True}

@@ -90,6 +90,19 @@ def test_reading_loads_neither_tensorflow_nor_beam(toy, reader):
     assert (done.returncode, done.stdout) == (0, "23 set()\n"), done.stderr
 
 
+def test_python_exits_while_tensorflow_is_still_prefetching(large):
+    script = (
+        "import sys, genobeam\n"
+        "dataset = genobeam.open_dataset(sys.argv[1])\n"
+        "batches = dataset.tensorflow('train', batch_size=64, repeat=True)\n"
+        "unfinished = iter(batches.prefetch(4))\n"
+        "print(next(unfinished)['sequence'].shape)\n"
+    )
+    command = [sys.executable, "-c", script, large.path]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=150)
+    assert (done.returncode, done.stdout) == (0, "(64, 16384, 4)\n"), done.stderr
+
+
 def test_a_missing_torch_is_explained(toy, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     monkeypatch.delitem(sys.modules, "genobeam.reading.torch_reader", raising=False)
