@@ -7,6 +7,7 @@ import os
 import shutil
 import threading
 from contextlib import contextmanager, suppress
+from unittest.mock import Mock
 
 import helpers
 import pytest
@@ -14,6 +15,7 @@ from faults.processes import flip_a_bit, stamps, tree
 
 from genobeam import GenobeamError, InputError, ValidationError
 from genobeam.inputs import files as input_files
+from genobeam.jobs import tasks
 
 FOREIGN = {
     "notes.txt": b"mine",
@@ -167,9 +169,13 @@ def test_an_overwrite_that_fails_validation_leaves_the_old_dataset(job, old, new
     assert job.build(out, **NEW, overwrite=True) == new
 
 
-def test_tasks_that_run_twice_change_nothing(job, old, new, out):
+def test_tasks_that_run_twice_change_nothing(job, old, new, out, monkeypatch):
+    names = ("write_shard", "validate_shard", "commit")
+    for name in names:
+        monkeypatch.setattr(tasks, name, Mock(wraps=getattr(tasks, name)))
     twice = ["--direct_runner_bundle_repeat=1"]
     assert job.build(plant(out, old), **NEW, overwrite=True, beam_flags=twice) == new
+    assert [getattr(tasks, name).call_count for name in names] == [4, 4, 2]
 
 
 def test_a_failed_build_returns_only_once_its_other_threads_have_stopped(job, out):
