@@ -42,4 +42,4 @@ def stage(job: Job, manifest: Manifest, tallies: list[ShardTally]) -> Manifest:
     warnings, files = findings.warnings(summary), list(manifest.files)
     if not page.is_taken(output.path(layout.REPORT)):
         files.append(output.stage(layout.REPORT, [page.render(summary, warnings)]))
-    return _WithReport.model_construct(**dict(manifest) | {"warnings": warnings, "files": files})
+    return _WithReport.model_validate(dict(manifest) | {"warnings": warnings, "files": files})

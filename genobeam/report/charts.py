@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-import leather
+import leather  # type: ignore[import-untyped]
 import numpy as np
 from markupsafe import Markup
 
@@ -21,7 +21,7 @@ class Series(NamedTuple):
     dashed: bool = False
 
 
-class _Scale(leather.Scale):
+class _Scale(leather.Scale):  # type: ignore[misc]
     """Linear, with round ticks, and rounded so that the page stays small."""
 
     def __init__(self, low: float, high: float, most_ticks: int) -> None:
@@ -41,7 +41,7 @@ class _Scale(leather.Scale):
         return [number * self._step for number in range(first, last + 1)]
 
 
-class _Line(leather.Line):
+class _Line(leather.Line):  # type: ignore[misc]
     def legend_to_svg(self, series: Any, palette: Any) -> list[Any]:
         """The page has one legend for all charts."""
         return []

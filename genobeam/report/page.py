@@ -1,8 +1,8 @@
 """report.html. The same dataset gives the same bytes: the page holds no time and no folder."""
 
 import os
+from collections.abc import Iterable
 from functools import cache
-from itertools import cycle
 from typing import Any
 
 import jinja2
@@ -18,7 +18,6 @@ from genobeam.report.summary import Comparison, Summary, TrackTable
 _MARK = b'<meta name="generator" content="genobeam report">'
 _MARK_WITHIN = 4096
 
-# Both sets tell apart with the common kinds of colour blindness.
 _SPLIT_COLOURS = (
     "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#999933",
 )  # fmt: skip
@@ -35,7 +34,7 @@ def is_taken(path: str) -> bool:
 
 def render(summary: Summary, warnings: list[str], against: Comparison | None = None) -> bytes:
     manifest = summary.manifest
-    colours = dict(zip(manifest.splits, cycle(_SPLIT_COLOURS), strict=False))
+    colours = _colours(manifest.splits, _SPLIT_COLOURS)
     page = _template().render(
         mark=Markup(_MARK.decode()),
         summary=summary,
@@ -45,13 +44,21 @@ def render(summary: Summary, warnings: list[str], against: Comparison | None = N
         warnings=warnings,
         against=against,
         colours=colours,
-        drop_colours=dict(zip(manifest.dropped, cycle(_DROP_COLOURS), strict=False)),
+        drop_colours=_colours(manifest.dropped, _DROP_COLOURS),
         map=_map(summary),
         histograms=_histograms(summary, colours, against),
         curves=_curves(summary, colours),
         flags=provenance.flags(manifest),
     )
     return page.encode(errors="backslashreplace")
+
+
+def _colours(names: Iterable[str], first: tuple[str, ...]) -> dict[str, str]:
+    """Past the chosen ones, hues step by the golden angle, which keeps neighbours apart."""
+    return {
+        name: first[at] if at < len(first) else f"hsl({at * 137.5 % 360:g} 45% {(72, 28)[at % 2]}%)"
+        for at, name in enumerate(names)
+    }
 
 
 def _map(summary: Summary) -> list[genome_map.Row]:
@@ -70,12 +77,10 @@ def _histograms(
     if against and against.other.samples:
         theirs, pairs = against.other.samples, against.pairs[:_MOST_LINES]
         lines += [(theirs[pair.other_split], colours[pair.split], True) for pair in pairs]
-    return {
-        title: charts.histogram(
-            [charts.Series(getattr(s, name), *look) for s, *look in lines], title
-        )
-        for name, title in (("gc", "GC content"), ("unknown", "Unknown bases"))
-    }
+    gc = [charts.Series(sample.gc, colour, dashed) for sample, colour, dashed in lines]
+    unknown = [charts.Series(sample.unknown, colour, dashed) for sample, colour, dashed in lines]
+    titled = {"GC content": gc, "Unknown bases": unknown}
+    return {title: charts.histogram(series, title) for title, series in titled.items()}
 
 
 def _curves(summary: Summary, colours: dict[str, str]) -> list[tuple[str, list[Markup]]]:

@@ -64,7 +64,8 @@ class Summary:
     ) -> Self:
         """Joins the tallies of the manifest's shards, given in order."""
         design, examples = Design(manifest, len(manifest.shards)), []
-        windows, counts = defaultdict(list), defaultdict(list)
+        windows: defaultdict[str, list[bases.Composition]] = defaultdict(list)
+        counts = defaultdict(list)
         totals: dict[str, signals.Tally] = {}
         for shard in shards:
             examples += shard.examples
