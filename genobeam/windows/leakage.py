@@ -110,9 +110,9 @@ class _Index:
         )
         sizes = near.ends - near.starts
         places = np.arange(sizes.sum()) + np.repeat(near.ends - np.cumsum(sizes), sizes)
-        windows: Ints = self._order[places]
+        windows = self._order[places]
         windows = windows[self._split[windows] != but]
-        return windows.compress(bases.overlaps(*_take(self._spans, windows)))
+        return np.asarray(windows[bases.overlaps(*_take(self._spans, windows))])
 
 
 def _take(spans: Intervals, which: Array) -> Intervals:
