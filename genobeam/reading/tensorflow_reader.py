@@ -78,9 +78,10 @@ class TensorFlowReader(Reader):
             epoch = self._take_epoch()
             yield from _EXIT.guard(self._batches(epoch) if is_grouped else self._elements(epoch))
 
-        dataset = tf.data.Dataset.from_generator(generate, output_signature=signature).prefetch(2)
+        dataset = tf.data.Dataset.from_generator(generate, output_signature=signature)
         if is_grouped and not options.batch_size:
-            dataset = dataset.unbatch()
+            dataset = dataset.prefetch(2).unbatch()
         endless = tf.data.INFINITE_CARDINALITY if self._per_epoch else 0
         count = endless if options.epochs is None else len(self)
-        return dataset.apply(tf.data.experimental.assert_cardinality(count))
+        # Unless a prefetch comes last, tf.data adds one of its own, which may grow much larger.
+        return dataset.apply(tf.data.experimental.assert_cardinality(count)).prefetch(2)
