@@ -21,6 +21,14 @@ from genobeam.jobs.events import Event
 
 _THREADS_A_TENSORFLOW = 8
 _DEATH_SECONDS = 1
+_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "GRPC_VERBOSITY": "NONE",
+    "no_grpc_proxy": "127.0.0.1",
+    # glibc would hand each record's buffers back to the kernel, and fault them in again.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+}
 _BOOT = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[2]); "
     "from genobeam.pipeline.runners.worker import main; main(sys.argv[1])"
@@ -76,18 +84,13 @@ class Pool:
 
     def _process(self, kind: str, number: int) -> subprocess.Popen[bytes]:
         if (kind, number) not in self._processes:
-            quiet = {
-                "OPENBLAS_NUM_THREADS": "1",
-                "GRPC_VERBOSITY": "NONE",
-                "no_grpc_proxy": "127.0.0.1",
-            }
             self._processes[kind, number] = process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _BOOT, kind, json.dumps(list(map(str, sys.path)))],
                 bufsize=0,
                 stdin=subprocess.PIPE,  # a worker exits when this closes, so none is orphaned
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                env=os.environ | quiet,
+                env=os.environ | _ENVIRONMENT,
             )
             threading.Thread(target=self._watch, args=(process,), daemon=True).start()
         return self._processes[kind, number]
