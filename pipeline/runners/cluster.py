@@ -128,13 +128,15 @@ def _has_ended(result: Any) -> bool:
 
 
 def _counters(result: Any) -> dict[str, int]:
-    from genobeam.pipeline.runners.engine import counters
-
+    totals: dict[str, int] = {}
     try:
-        return counters(result)
+        for counter in result.metrics().query()["counters"]:
+            if (metric := counter.key.metric).namespace == "genobeam":
+                # Beam gives None for a count of zero where a runner reports no attempts.
+                totals[metric.name] = totals.get(metric.name, 0) + int(counter.result or 0)
     except Exception as error:  # the dataset is finished, with or without them
         _log.warning("The runner gave no counters: %s", without_secrets(str(error)))
-        return {}
+    return totals
 
 
 def _failure(what: str, error: BaseException) -> Exception:

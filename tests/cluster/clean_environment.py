@@ -13,12 +13,12 @@ RUN_GRAPH = """
 import sys
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability import python_urns
-from apache_beam.portability.api.beam_runner_api_pb2 import Pipeline
+from apache_beam.portability.api import beam_runner_api_pb2
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 import genobeam
 
 assert genobeam.__file__.startswith(sys.prefix), genobeam.__file__
-graph = Pipeline.FromString(sys.stdin.buffer.read())
+graph = beam_runner_api_pb2.Pipeline.FromString(sys.stdin.buffer.read())
 for environment in graph.components.environments.values():
     environment.urn, environment.payload = python_urns.EMBEDDED_PYTHON, b""
 FnApiRunner().run_via_runner_api(graph, PipelineOptions([]))

@@ -36,7 +36,7 @@ class _Handler(BaseHTTPRequestHandler):
             message = {"time": "2000-01-01T00:00:00Z", "messageImportance": "JOB_MESSAGE_ERROR"}
             self.reply({"jobMessages": [message | {"messageText": mock.error}] * bool(mock.error)})
         elif detail == "metrics":
-            self.reply({"metrics": [_metric(*counter) for counter in mock.counters.items()]})
+            self.reply({"metrics": [m for pair in mock.counters.items() for m in _metrics(*pair)]})
         else:
             mock.on_poll()
             self.reply_with_job()
@@ -57,6 +57,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-def _metric(name, value):
+def _metrics(name, value):
     context = {"namespace": "genobeam", "step": "WriteShards/Write"}
-    return {"name": {"origin": "user", "name": name, "context": context}, "scalar": value}
+    for more in ({}, {"tentative": "true"}):
+        yield {"name": {"origin": "user", "name": name, "context": context | more}, "scalar": value}

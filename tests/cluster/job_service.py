@@ -24,7 +24,6 @@ class JobService:
             f"--job_endpoint={servers.HOST}:{self._port}",
             "--environment_type=EXTERNAL",
             f"--environment_config={servers.HOST}:{self._pool}",
-            "--direct_num_workers=2",
         ]
 
     def start(self):
@@ -64,7 +63,17 @@ def confine_to_loopback():
 def _service(port, pool_port, *worker_ports):
     import grpc
     from apache_beam.portability.api import beam_fn_api_pb2_grpc as api
+    from apache_beam.runners.portability.fn_api_runner import fn_runner
     from apache_beam.runners.portability.local_job_service import LocalJobServicer
+
+    class Runner(fn_runner.FnApiRunner):
+        """The service uses one worker, whatever the flags say."""
+
+        def __init__(self, **settings):
+            super().__init__(**settings)
+            self._num_workers = len(worker_ports)
+
+    fn_runner.FnApiRunner = Runner
 
     turns, owners = itertools.cycle(worker_ports), {}
 

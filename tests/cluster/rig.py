@@ -9,7 +9,7 @@ import fsspec
 from cluster.relay import Relay
 from helpers import COMMAND
 
-SHARD_UPLOAD = r"^(PUT|POST) .*tfrecords/"
+SHARD_UPLOAD = r"^(PUT|POST) .*/tfrecords/"
 
 
 @dataclass

@@ -17,6 +17,7 @@ from apache_beam.internal.gcp import auth
 from apache_beam.runners.dataflow import dataflow_runner
 from cluster import clean_environment, servers
 from cluster.dataflow_mock import Dataflow
+from cluster.rig import wait_until
 from helpers import random_bases, write_bigwig, write_fasta, write_targets
 
 from genobeam.errors import InputError
@@ -32,6 +33,7 @@ def dataflow(monkeypatch):
     monkeypatch.setattr(dataflow_runner, "time", hurried)
     with Dataflow() as mock:
         yield mock
+        wait_until(lambda: not any("poll_for_job" in t.name for t in threading.enumerate()))
         mock.shutdown()
 
 
@@ -86,7 +88,8 @@ def test_the_flex_template_stages_what_a_clean_worker_needs(gs, dataflow, expect
     python = clean_environment.make(tmp_path / "worker", tmp_path / wheel, needs)
     assert subprocess.run([python, "-I", "-c", "import pytest"], capture_output=True).returncode
     command = [python, "-I", "-c", clean_environment.RUN_GRAPH]
-    subprocess.run(command, input=files["pipeline.pb"], cwd=tmp_path, check=True)
+    run = subprocess.run(command, input=files["pipeline.pb"], cwd=tmp_path, capture_output=True)
+    assert run.returncode == 0, run.stderr.decode()[-1500:]
     assert gs.files() == expected
 
     again = tmp_path / "again"  # and an installed genobeam stages what the checkout does
@@ -173,10 +176,11 @@ def test_a_million_windows_and_5313_tracks_make_a_small_job(gs, s3, dataflow, cl
     size = 1_000_007
     fasta = write_fasta(tmp_path / "genome.fa", {"chr1": random_bases(size)})
     track = write_bigwig(tmp_path / "track.bw", {"chr1": size}, [("chr1", 0, size, 1)])
-    tracks = [{"identifier": f"t{n}", "file": track, "scale": 1 + n / 8192} for n in range(5313)]
+    tracks = [{"sum_stat": "sum", "file": track, "scale": 1 + n / 8192} for n in range(5313)]
     words = ["build", "--fasta", fasta, "--targets", write_targets(tmp_path / "t.txt", tracks)]
     words += ["--length", 8, "--bin", 8, "--stride", 1, "--valid", 0, "--test", 0, "--out", s3.out]
     result = cli(*words, *flags(gs), *dataflow.flags, "--shared-paths", "--no-wait", "--json")
+    assert result.status == 0, result.err
     assert result.json["splits"] == {"train": 1_000_000}
     assert len(dataflow.requests[0]) + len(staged(gs)["pipeline.pb"]) < 100_000
 

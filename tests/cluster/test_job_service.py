@@ -34,7 +34,8 @@ def test_a_build_on_shared_paths_gives_the_local_bytes(service, cli, inputs, loc
         "windows_written": sum(facts["splits"].values()),
         "windows_validated": sum(facts["splits"].values()),
         "bytes": sum(path.stat().st_size for path in (local / "tfrecords").iterdir()),
-    } | {name: 0 for name in result.json["counters"] if name == "dropped"}
+        "dropped": 0,
+    }
     assert {"plan", "bin", "write", "validate"} <= set(result.json["seconds"])
     assert all(f"{stage}: 100%" in result.err for stage in ("tracks", "Writing", "Validating"))
 

@@ -72,7 +72,7 @@ def test_a_killed_run_resumes_and_rewrites_a_partial_object(place, cli, expected
     assert "manifest.json" not in place.names()
     cut, whole = (f"tfrecords/{name.removesuffix('.json')}" for name in place.receipts())
     place.fs.pipe_file(f"{place.out}/{cut}", expected[cut][:1000])
-    with place.relay.rule(rf"^(PUT|POST) .*{whole}", lambda: None) as rewrites:
+    with place.relay.rule(rf"^(PUT|POST) .*/{whole}", lambda: None) as rewrites:
         assert cli(*place.build("--json")).json["status"] == "resumed"
     assert rewrites == []
     assert place.files() == expected
