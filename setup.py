@@ -33,7 +33,11 @@ setup(
     python_requires=">=3.11",
     packages=packages(),
     package_dir={f"genobeam.{folder}": folder for folder in MOUNTED},
-    package_data={"genobeam": ["py.typed"], "genobeam.configs": ["*.yaml"]},
+    package_data={
+        "genobeam": ["py.typed"],
+        "genobeam.configs": ["*.yaml"],
+        "genobeam.report": ["templates/*"],
+    },
     entry_points={"console_scripts": ["genobeam = genobeam.pipeline.cli.main:run"]},
     install_requires=[
         "apache-beam>=2.78,<2.79",  # the local runner builds on FnApiRunner's internals
@@ -41,6 +45,9 @@ setup(
         "google-crc32c>=1.7,<2",
         "h5py>=3.11,<4",
         "isal>=1.7,<2",
+        "jinja2>=3.1,<4",
+        "leather>=0.4,<0.5",
+        "markupsafe>=2.1",
         "numpy>=2.1,<3",
         "platformdirs>=4,<5",
         "pybigtools>=0.3,<0.4",
@@ -57,6 +64,7 @@ setup(
         "torch": ["torch>=2.4"],
         "vcf": ["pysam>=0.22,<1"],
         "test": ["hypothesis", "pandas", "psutil", "pyBigWig", "pysam", "pytest", "pytest-xdist"],
+        "benchmarks": ["psutil", "tfrecord"],
         "lint": ["build", "import-linter", "mypy", "ruff", "types-PyYAML"],
     },
 )

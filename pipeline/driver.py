@@ -10,7 +10,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from genobeam import storage
+from genobeam import cache, storage
 from genobeam.dataset import layout, lock
 from genobeam.dataset.manifest import Identity, Manifest, read_manifest
 from genobeam.dataset.output import Output, damage
@@ -167,6 +167,8 @@ class _Run:
         if (store := plan.source.store) is not None:
             if runner.on_cluster and self._config.scratch is None:
                 store.root = output.work("tracks")
+            store.drafts = storage.join(store.root, "drafts", cache.key(output.folder))
+            storage.remove_tree(store.drafts)
             store.schedule(runner.workers)
         try:
             _check_space(plan, output)

@@ -1,5 +1,6 @@
 """The one owner of a dataset's file names."""
 
+import os
 import re
 
 from genobeam import storage
@@ -14,12 +15,20 @@ SHARDS = "tfrecords"
 WORK = ".genobeam"
 LATEST = "latest"
 
+REPORT_MARK = '<meta name="generator" content="genobeam report">'
 SHARD_NAME = re.compile(r"(\w+)-(?:[0-9]+-)?([0-9]+)\.tfr", re.ASCII)
 """Split and number. Basenji's datasets of several species put the species' number between."""
 
 
 def shard_file(split: str, number: int) -> str:
     return f"{SHARDS}/{split}-{number}.tfr"
+
+
+def is_foreign_report(path: str) -> bool:
+    """No manifest lists a report, so only its content tells whether genobeam wrote it."""
+    if storage.exists(path):
+        return REPORT_MARK.encode() not in storage.read(path, 0, 4096)
+    return not storage.is_remote(path) and os.path.lexists(path)
 
 
 def follow_latest(folder: str) -> str:

@@ -37,7 +37,6 @@ _CLAIM, _SWAP = "claim.json", "swap.json"
 # In order of removal. Any other name in the work folder is left alone.
 _WORK = ("drafts", "jobs", "tracks", "tables", "receipts", "next", _CLAIM, _SWAP)
 _MARKS = (layout.MANIFEST, layout.STATISTICS)  # what readers take for a finished dataset
-_REPORT_MARK = b'<meta name="generator" content="genobeam'
 
 
 class _Claim(BaseModel):
@@ -149,7 +148,10 @@ class Output:
             _names(manifest), _names(old).union(claim.in_place if claim else ())
         )
         infos = {info.file: info for info in (*manifest.shards, *manifest.files)}
-        infos[layout.MANIFEST] = self.stage(layout.MANIFEST, [manifest.dump()])
+        # `genobeam report` rewrites the report, so a checksum of it would soon be untrue.
+        lasting = [info for info in manifest.files if info.file != layout.REPORT]
+        content = manifest.model_copy(update={"files": lasting}).dump()
+        infos[layout.MANIFEST] = self.stage(layout.MANIFEST, [content])
         moves = [*(name for name in waiting if name not in _MARKS), *reversed(_MARKS)]
         stale = sorted(_names(old) - _names(manifest)) + [layout.REPORT] * self._has_report()
         self._write(_SWAP, _Swap(remove=[*_MARKS, *stale], move=[infos[name] for name in moves]))
@@ -202,9 +204,8 @@ class Output:
         return {f"{layout.SHARDS}/{name}" for name in names if name.endswith(".tfr")}
 
     def _has_report(self) -> bool:
-        """No manifest lists a report, so only its content tells that genobeam wrote it."""
         path = self.path(layout.REPORT)
-        return storage.exists(path) and _REPORT_MARK in storage.read(path, 0, 4096)
+        return storage.exists(path) and not layout.is_foreign_report(path)
 
     def _refuse_foreign_files(self, names: set[str], owned: set[str]) -> None:
         in_the_way = self._shards() | names.intersection(storage.listing(self.folder))

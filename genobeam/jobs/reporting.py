@@ -16,17 +16,6 @@ class ReportObserver(Gatherer, Observer):
         super().__init__(Design(job.manifest, len(job.shards)), index, shard.split, shard.first)
 
 
-class _WithReport(Manifest):
-    """Has the commit move the report with the other files, and leaves it out of manifest.json.
-
-    `genobeam report` rewrites the page, so a checksum there would soon be untrue.
-    """
-
-    def dump(self) -> bytes:
-        files = [info for info in self.files if info.file != layout.REPORT]
-        return Manifest.dump(self.model_copy(update={"files": files}))
-
-
 def stage(job: Job, manifest: Manifest, tallies: list[ShardTally]) -> Manifest:
     """Writes report.html for the commit, and returns the manifest with the report's warnings.
 
@@ -40,6 +29,6 @@ def stage(job: Job, manifest: Manifest, tallies: list[ShardTally]) -> Manifest:
     dropped = output.waiting(layout.DROPPED) if has_dropped else None
     summary = Summary.of(manifest, tallies, places, dropped)
     warnings, files = findings.warnings(summary), list(manifest.files)
-    if not page.is_taken(output.path(layout.REPORT)):
+    if not layout.is_foreign_report(output.path(layout.REPORT)):
         files.append(output.stage(layout.REPORT, [page.render(summary, warnings)]))
-    return _WithReport.model_validate(dict(manifest) | {"warnings": warnings, "files": files})
+    return manifest.model_copy(update={"warnings": warnings, "files": files})

@@ -146,9 +146,7 @@ def _with_saturation(manifest: Manifest, added: list[int]) -> Manifest:
 
 def _serialized(job: Job, index: int, advance: Callable[[int], None]) -> Iterator[list[bytes]]:
     rows, schema = job.shard_rows(index), job.manifest.record_schema
-    planned = zip(*(column.tolist() for column in rows.values()), strict=True)
-    for values, record in zip(planned, job.source.records(job.shards[index], rows), strict=True):
-        record.update(zip(rows, values, strict=True))
+    for record in job.source.records(job.shards[index], rows):
         yield example.serialize(record, schema.features, schema.record == "SequenceExample")
         advance(1)
     for file in job.source.files():

@@ -1,6 +1,5 @@
 """report.html. The same dataset gives the same bytes: the page holds no time and no folder."""
 
-import os
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
@@ -9,14 +8,11 @@ import jinja2
 import numpy as np
 from markupsafe import Markup
 
-from genobeam import storage
+from genobeam.dataset import layout
 from genobeam.errors import counted, sized
 from genobeam.report import bases, charts, distance, findings, genome_map, provenance
 from genobeam.report.signals import Track
 from genobeam.report.summary import Comparison, Summary, TrackTable
-
-_MARK = b'<meta name="generator" content="genobeam report">'
-_MARK_WITHIN = 4096
 
 _SPLIT_COLOURS = (
     "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#999933",
@@ -25,18 +21,11 @@ _DROP_COLOURS = ("#222222", "#cc3311", "#aa4499", "#8c6d31", "#777777", "#ee8866
 _MOST_LINES = len(_SPLIT_COLOURS)
 
 
-def is_taken(path: str) -> bool:
-    """Whether something is there that is not a page that genobeam wrote."""
-    if storage.exists(path):
-        return _MARK not in storage.read(path, 0, _MARK_WITHIN)
-    return not storage.is_remote(path) and os.path.lexists(path)
-
-
 def render(summary: Summary, warnings: list[str], against: Comparison | None = None) -> bytes:
     manifest = summary.manifest
     colours = _colours(manifest.splits, _SPLIT_COLOURS)
     page = _template().render(
-        mark=Markup(_MARK.decode()),
+        mark=Markup(layout.REPORT_MARK),
         summary=summary,
         manifest=manifest,
         schema=manifest.record_schema,

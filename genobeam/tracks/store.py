@@ -73,6 +73,8 @@ class TrackStore:
     contig: Ints
     start: Ints
     root: str
+    drafts: str | None = None
+    """Where this run's unfinished files go, so that the next run can clear them."""
     uses: list[_Use] = field(default_factory=list)
     tasks: list[tuple[Block, int]] = field(default_factory=list)
     """The files that are still to be made."""
@@ -124,7 +126,7 @@ class TrackStore:
         step = max(1, min(_BATCH_BYTES // row_size, _BATCH_BINS // self.grid.bins))
         saturated = np.zeros(len(tracks), "<i8")
         path = self._path(block, part)
-        with storage.publish(path) as file:
+        with storage.publish(path, self.drafts) as file:
             for at in range(0, len(windows), step):
                 batch = windows[at : at + step]
                 binner = Binner(self.grid, self.rules, self.contig[batch], self.start[batch])

@@ -12,6 +12,7 @@ from genobeam.arrays import TEXT, Array, Bools, Columns, Ints
 from genobeam.inputs.bad_rows import BadRow
 from genobeam.inputs.contigs import Contigs
 
+DROPPED_HEADER = b"chrom\tstart\tend\tline\treason\n"
 _BATCH = 100_000
 
 
@@ -46,7 +47,7 @@ class Drops:
 
     def table(self) -> Iterator[bytes]:
         """The content of dropped.tsv."""
-        yield b"chrom\tstart\tend\tline\treason\n"
+        yield DROPPED_HEADER
         for row in self.bad_rows:
             yield tsv.line(row.chrom, row.start, row.end, row.line, row.reason)
         origin, names = self.origin, [tsv.cell(name) for name in self.contigs.names]

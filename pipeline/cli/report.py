@@ -56,9 +56,8 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> None:
 
 
 def _check_writable(out: str) -> None:
-    from genobeam.report import page
 
-    if page.is_taken(out):
+    if layout.is_foreign_report(out):
         raise InputError(
             f"{out} is not a report that genobeam wrote, so it will not be replaced. "
             "Move it, or name another file with --out."

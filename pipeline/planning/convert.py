@@ -27,7 +27,7 @@ from genobeam.reading.decoder import track_positions
 from genobeam.records.schema import Feature, Schema
 from genobeam.tracks.table import TargetsTable, read_targets
 from genobeam.windows import leakage
-from genobeam.windows.windows import Drops, Origin, Windows
+from genobeam.windows.windows import DROPPED_HEADER, Drops, Origin, Windows
 
 _TRIED = 3
 
@@ -62,6 +62,7 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
         geometry = self._geometry()
         numbers, rows = np.arange(sum(old.splits.values())), {}
         side_files: SideFiles = {layout.TARGETS: lambda: [table.text()]} if table else {}
+        side_files[layout.DROPPED] = lambda: [DROPPED_HEADER]
         leaks: list[leakage.Leak] = []
         dropped, windows = Counter(old.dropped), None
         if dataset.coordinates:
