@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: install demo test lint examples test-cluster test-flink clean
+.PHONY: install demo test lint test-cluster test-flink clean
 
 install: .venv/.installed
 
@@ -21,6 +21,9 @@ lint: .venv/.tools
 
 test-cluster: .venv/.tools
 	tests/cluster/run $(BIN)/python
+
+test-flink: .venv/.tools
+	tests/cluster/run --flink $(BIN)/python
 
 clean:
 	rm -rf .venv .cluster build dist *.egg-info

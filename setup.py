@@ -49,6 +49,7 @@ setup(
         "leather>=0.4,<0.5",
         "markupsafe>=2.1",
         "numpy>=2.1,<3",
+        "packaging>=23",
         "platformdirs>=4,<5",
         "pybigtools>=0.3,<0.4",
         "pydantic>=2.9,<3",

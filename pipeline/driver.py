@@ -23,7 +23,7 @@ from genobeam.pipeline.planning.planner import Planner
 from genobeam.pipeline.runners.choice import choose
 from genobeam.pipeline.runners.runner import Runner
 
-Status = Literal["built", "resumed", "unchanged", "submitted"]
+Status = Literal["built", "resumed", "unchanged", "submitted", "prepared"]
 
 
 @dataclass
@@ -144,7 +144,7 @@ class _Run:
         finally:
             hold.handed_over = runner.job_is_live
         if counters is None:
-            return Outcome("submitted", output.folder, plan.manifest, self._seconds())
+            return Outcome(runner.left_as, output.folder, plan.manifest, self._seconds())
         found = read_manifest(output.folder)
         if (
             found is None

@@ -1,10 +1,12 @@
 """Versioned outputs, the `latest` pointer and `--json`, as a nightly job uses them."""
 
+import dataclasses
 import datetime
 import json
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import yaml
@@ -12,7 +14,7 @@ from helpers import manifest, random_bases, write_fasta
 
 import genobeam
 from genobeam.errors import ValidationError
-from genobeam.jobs import validation
+from genobeam.jobs import job, tasks, validation
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
 
@@ -147,3 +149,23 @@ def test_the_command_of_the_kubernetes_job_builds(cli, tmp_path):
     result = cli(*(word.replace("s3://BUCKET", str(tmp_path)) for word in container["args"]))
     assert result.status == 0, result.err
     assert genobeam.open_dataset(tmp_path / "datasets").count() == 10
+
+
+def test_a_commit_that_is_tried_again_still_moves_latest(nightly, tmp_path, monkeypatch):
+    commit = tasks.commit
+
+    def die_before_the_pointer_and_retry(*arguments):
+        with monkeypatch.context() as patch, pytest.raises(OSError):
+            patch.setattr(tasks, "point_latest", Mock(side_effect=OSError))
+            commit(*arguments)
+        commit(*arguments)
+
+    monkeypatch.setattr(tasks, "commit", die_before_the_pointer_and_retry)
+    assert nightly(1).json["out"] == latest(tmp_path)
+
+
+def test_a_worker_with_another_version_refuses_the_job(nightly, monkeypatch):
+    stage = job.stage
+    monkeypatch.setattr(job, "stage", lambda *a: dataclasses.replace(stage(*a), version="0.0.1"))
+    result = nightly(1)
+    assert result.status == 1 and "planned by genobeam 0.0.1" in result.err

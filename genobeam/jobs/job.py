@@ -16,6 +16,7 @@ from genobeam.errors import GenobeamError
 from genobeam.inputs.files import InputFile
 from genobeam.jobs.plan import Plan
 from genobeam.jobs.source import Shard, Source
+from genobeam.version import __version__
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,14 @@ class Ticket:
     job: Stored
     output: Output
     fingerprint: str
+    lease: Lease | None
+    latest: str | None
+    """A pointer to move to this dataset once it is finished."""
+    version: str
+
+    def check_lease(self) -> None:
+        if self.lease is not None:
+            self.lease.check()
 
 
 @dataclass(frozen=True)
@@ -59,9 +68,6 @@ class Job:
     rows: list[Stored]
     compression_level: int | None
     replacing: bool
-    lease: Lease | None
-    latest: str | None
-    """A pointer to move to this dataset once it is finished."""
 
     def shard_path(self, shard: Shard) -> str:
         return self.output.waiting(shard.file) if self.replacing else self.output.path(shard.file)
@@ -108,18 +114,25 @@ def stage(
             rows,
             plan.compression_level,
             replacing,
-            lease,
-            latest,
         )
-        return Ticket(keep(job), output, manifest.fingerprint)
+        return Ticket(keep(job), output, manifest.fingerprint, lease, latest, __version__)
 
 
 def rows_of(rows: Columns, shard: Shard) -> Columns:
     return {name: column[shard.first : shard.first + shard.count] for name, column in rows.items()}
 
 
-@lru_cache(maxsize=1)
 def load(ticket: Ticket) -> Job:
-    job = ticket.job.load()
+    if ticket.version != __version__:
+        raise GenobeamError(
+            f"The job was planned by genobeam {ticket.version}, but a worker has {__version__}. "
+            "Install the same version on both."
+        )
+    return _load(ticket.job)
+
+
+@lru_cache(maxsize=1)
+def _load(stored: Stored) -> Job:
+    job = stored.load()
     assert isinstance(job, Job)
     return job

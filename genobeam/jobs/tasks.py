@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ from genobeam import storage
 from genobeam.dataset import layout
 from genobeam.dataset.manifest import Manifest, ShardInfo, read_manifest
 from genobeam.dataset.output import damage
-from genobeam.errors import GenobeamError, ValidationError, some
+from genobeam.errors import GenobeamError, OutputBusyError, ValidationError, some
 from genobeam.jobs import events, reporting, validation
 from genobeam.jobs.job import Job, Ticket, load
 from genobeam.jobs.source import Shard
@@ -52,7 +52,7 @@ def write_shard(ticket: Ticket, index: int) -> Written:
         if receipt is not None and damage(path, receipt) is None:
             advance(shard.count)
             return Written(index, receipt, kept=True)
-        pieces = tfrecord.frame(_serialized(job, index, advance))
+        pieces = tfrecord.frame(_serialized(ticket, index, advance))
         compressed = compress(pieces, job.manifest.compression, job.compression_level)
         size, sha256 = job.output.put(path, compressed)
         info = ShardInfo(
@@ -88,20 +88,26 @@ def validate_shard(ticket: Ticket, written: Written) -> Validated:
 
 def commit(ticket: Ticket, validated: list[Validated]) -> None:
     """Makes the dataset finished, moves `latest`, and releases the lease."""
-    if not storage.exists(ticket.job.path):  # an earlier try got this far
-        ticket.output.finish_swap()
-        if (
-            found := read_manifest(ticket.output.folder)
-        ) and found.fingerprint == ticket.fingerprint:
-            return
-    with _task(ticket, "commit") as (job, advance):
-        advance(0)
-        if not job.output.finish_swap():
-            _commit(job, sorted(validated, key=lambda shard: shard.written.index))
-        if job.latest is not None:
-            point_latest(job.latest, job.output.folder)
-    if job.lease is not None:
-        job.lease.release()
+    if not _was_committed(ticket):
+        with _task(ticket, "commit") as (job, advance):
+            advance(0)
+            if not job.output.finish_swap():
+                _commit(ticket, job, sorted(validated, key=lambda shard: shard.written.index))
+    with suppress(OutputBusyError):  # an earlier try did this too, and `latest` may have moved on
+        ticket.check_lease()
+        if ticket.latest is not None:
+            point_latest(ticket.latest, ticket.output.folder)
+        if ticket.lease is not None:
+            ticket.lease.release()
+
+
+def _was_committed(ticket: Ticket) -> bool:
+    """Whether an earlier try got as far as clearing the work folder."""
+    if storage.exists(ticket.job.path):
+        return False
+    ticket.output.finish_swap()
+    found = read_manifest(ticket.output.folder)
+    return found is not None and found.fingerprint == ticket.fingerprint
 
 
 def point_latest(pointer: str, folder: str) -> None:
@@ -110,7 +116,7 @@ def point_latest(pointer: str, folder: str) -> None:
         storage.write(pointer, content)
 
 
-def _commit(job: Job, validated: list[Validated]) -> None:
+def _commit(ticket: Ticket, job: Job, validated: list[Validated]) -> None:
     if [shard.written.index for shard in validated] != list(range(len(job.shards))):
         raise GenobeamError(
             f"The runner validated {len(validated):,} of {len(job.shards):,} shards. "
@@ -130,8 +136,7 @@ def _commit(job: Job, validated: list[Validated]) -> None:
     files = [*manifest.files, *(output.stage(name, content) for name, content in later.items())]
     manifest = manifest.model_copy(update={"files": files})
     manifest = reporting.stage(job, manifest, [shard.tally for shard in validated])
-    if job.lease is not None:
-        job.lease.check()
+    ticket.check_lease()
     output.commit(manifest, [info.file for info in (*shards * job.replacing, *manifest.files)])
 
 
@@ -144,15 +149,17 @@ def _with_saturation(manifest: Manifest, added: list[int]) -> Manifest:
     return manifest.model_copy(update={"saturated": counts, "warnings": warnings})
 
 
-def _serialized(job: Job, index: int, advance: Callable[[int], None]) -> Iterator[list[bytes]]:
+def _serialized(
+    ticket: Ticket, index: int, advance: Callable[[int], None]
+) -> Iterator[list[bytes]]:
+    job = load(ticket)
     rows, schema = job.shard_rows(index), job.manifest.record_schema
     for record in job.source.records(job.shards[index], rows):
         yield example.serialize(record, schema.features, schema.record == "SequenceExample")
         advance(1)
     for file in job.source.files():
         file.check_unchanged()
-    if job.lease is not None:
-        job.lease.check()
+    ticket.check_lease()
 
 
 def _discard(job: Job, shard: Shard) -> None:
@@ -177,7 +184,7 @@ def _task(ticket: Ticket, stage: events.Stage) -> Iterator[tuple[Job, Callable[[
 
     with ExitStack() as stack:
         job = load(ticket)
-        if job.lease is not None:
-            stack.enter_context(job.lease.kept_alive())
+        if ticket.lease is not None:
+            stack.enter_context(ticket.lease.kept_alive())
         yield job, advance
         advance(0, at_once=True)

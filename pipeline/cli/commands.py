@@ -27,7 +27,7 @@ def write(arguments: Arguments, terminal: Terminal) -> None:
     for warning in outcome.manifest.warnings:
         terminal.notes.warn(warning)
     more: tuple[dict[str, Any], describe.Lines] = {}, []
-    if arguments.command == "predict" and outcome.status != "submitted":
+    if arguments.command == "predict" and outcome.status not in ("submitted", "prepared"):
         more = model.results(outcome.folder, outcome.manifest)
     terminal.result(*describe.outcome(outcome, *more))
 

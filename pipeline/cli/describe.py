@@ -82,6 +82,8 @@ def outcome(
     content |= {"shards": len(manifest.shards), "bytes": sum(s.size for s in manifest.shards)}
     content["seconds"] = {stage: round(taken, 2) for stage, taken in result.seconds.items()}
     content["counters"] = result.counters
+    if result.status == "prepared":
+        return content, f"The job was prepared, and not submitted.\n{table(overview(manifest))}"
     if result.status == "submitted":
         title = f"Submitted. {folder} is finished once it has a manifest.json."
         return content, f"{title}\n{table(overview(manifest))}"

@@ -45,7 +45,7 @@ def takes_value(flag: str, own_flags: Iterable[str] = ()) -> bool:
     """Whether Beam's flag is followed by a value. Refuses a flag that Beam does not know."""
     actions = _beam_parser()._option_string_actions
     if flag not in actions:
-        near = suggest(flag, own_flags) or suggest(flag, actions)
+        near = suggest(flag, [*own_flags, *actions])
         raise InputError(f"Neither genobeam nor Beam has a flag {quote(flag)}.{near}")
     if flag.startswith(_STORE_FLAGS):  # Beam would also copy it into logs and the job request
         way_out = (

@@ -6,7 +6,7 @@ import threading
 from argparse import Namespace
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any
 
 from genobeam import storage
 from genobeam.dataset.lock import Lease
@@ -30,9 +30,7 @@ class ClusterRunner(Runner):
         self._config, self._flags = config, flags
         self._cluster = cluster = Cluster(name, known, config.workers)
         self.on_cluster, self.workers = not cluster.workers_are_here, cluster.workers
-        self.left_as: Literal["submitted", "prepared"] = (
-            "submitted" if cluster.submits else "prepared"
-        )
+        self.left_as = "submitted" if cluster.submits else "prepared"
         self._paths = [path for path in (config.out, config.scratch) if path]
         self._template_lease: Lease | None = None
         if not config.wait and not self.on_cluster:
@@ -55,7 +53,7 @@ class ClusterRunner(Runner):
             return None
         self.job_is_live = True
         if not self._cluster.submits:
-            self._template_lease = job.load(ticket).lease
+            self._template_lease = ticket.lease
         if not (self._cluster.submits and self._config.wait):
             return None
         try:

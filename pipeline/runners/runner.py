@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from genobeam.jobs.events import Stage
 from genobeam.jobs.job import Ticket
@@ -21,6 +22,8 @@ class Runner(ABC):
     """About how many tasks run at once."""
     job_is_live = False
     """A submitted job may still be running."""
+    left_as: Literal["submitted", "prepared"] = "submitted"
+    """What became of a job that `run` did not see to its end."""
 
     def check_paths(self, inputs: list[str]) -> None:  # noqa: B027
         """Refuses inputs or an output that the workers could not reach."""
