@@ -1,6 +1,7 @@
 """The `genobeam` command: its parser, its exit statuses, and how it stops."""
 
 import argparse
+import gc
 import json
 import os
 import signal
@@ -38,6 +39,7 @@ def run() -> NoReturn:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, _interrupt)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)  # imports and parsing make many objects, and few cycles
     status = main(sys.argv[1:])
     with suppress(OSError):
         sys.stdout.flush()

@@ -8,7 +8,12 @@ import signal
 import sys
 import threading
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+
+_UNUSED = ("keras.src.optimizers", "pandas", "pyarrow", "bson", "apache_beam.io.gcp.bigquery")
+"""Beam and TensorFlow load these if they can, which takes a second. No task needs them."""
 
 
 def main(kind: str) -> None:
@@ -16,18 +21,15 @@ def main(kind: str) -> None:
     requests: queue.SimpleQueue[list[str]] = queue.SimpleQueue()
     threading.Thread(target=_follow_driver, args=(requests,), daemon=True).start()
     threading.excepthook = _die
-    gc.disable()  # imports make a million lasting objects, and collecting among them is wasted
-    if kind == "tensorflow":
-        from genobeam.tensorflow_setup import tensorflow
+    with _quick_imports():
+        if kind == "tensorflow":
+            from genobeam.tensorflow_setup import tensorflow
 
-        tensorflow()
-    from apache_beam.runners.worker.sdk_worker import SdkHarness
+            tensorflow()
+        from apache_beam.runners.worker.sdk_worker import SdkHarness
 
-    import genobeam.transforms.shards  # noqa: F401
-    from genobeam.jobs import events
-
-    gc.freeze()
-    gc.enable()
+        import genobeam.transforms.shards  # noqa: F401
+        from genobeam.jobs import events
     lock = threading.Lock()
 
     def tell_driver(event: events.Event) -> None:
@@ -41,6 +43,18 @@ def main(kind: str) -> None:
     with events.listening("", tell_driver):
         while True:
             threading.Thread(target=serve, args=requests.get(), daemon=True).start()
+
+
+@contextmanager
+def _quick_imports() -> Iterator[None]:
+    gc.disable()  # imports make a million lasting objects, and collecting among them is wasted
+    hidden: dict[str, Any] = dict.fromkeys(name for name in _UNUSED if name not in sys.modules)
+    sys.modules.update(hidden)
+    yield
+    for name in hidden:
+        del sys.modules[name]
+    gc.freeze()
+    gc.enable()
 
 
 def _follow_driver(requests: queue.SimpleQueue[list[str]]) -> None:
