@@ -132,3 +132,9 @@ def test_a_given_split_that_filters_empty_is_explained(fasta, out, tmp_path):
     bed = write_rows(tmp_path / "b", [("chr1", 0, 10, "train"), ("chr2", 340, 350, "test")])
     with pytest.raises(InputError, match="split test would be empty"):
         build(fasta=fasta, out=out, intervals=bed, length=10, max_n=0.5)
+
+
+@pytest.mark.parametrize("given_rows", [False, True])
+def test_windows_that_share_a_single_base_are_kept_out_of_two_splits(given_rows):
+    chain = rows([20_000], [0] * 200, range(0, 99 * 200, 99), 100)
+    assert_no_base_is_shared(splits.assign(chain, USUAL, 0, given_rows, Notes()))

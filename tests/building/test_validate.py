@@ -9,8 +9,10 @@ import tensorflow as tf
 from helpers import NO_SPLITS, build, fasta_text, manifest, write_rows
 
 from genobeam import ValidationError
+from genobeam.inputs import genome
 from genobeam.jobs import genome_source
 from genobeam.records import encodings
+from genobeam.tracks.grid import Grid
 
 SHARD = "tfrecords/train-1.tfr"
 
@@ -178,3 +180,48 @@ def test_a_planted_fault_fails_the_builds_own_validation(
             build(fasta=fasta, out=out, **options, **NO_SPLITS)
     assert not (out / "manifest.json").exists() and not (out / "statistics.json").exists()
     assert build(fasta=fasta, out=out, **options, **NO_SPLITS).count() == 200
+
+
+def test_a_padded_window_is_always_among_those_derived_again(fasta, out, tmp_path, monkeypatch):
+    rows = write_rows(tmp_path / "b", [("chr1", n, n + 1) for n in (0, *range(100, 900))])
+    fetch = genome.GenomeReader.fetch
+    monkeypatch.setattr(genome.GenomeReader, "fetch", lambda *a: fetch(*a).replace(b"N", b"A"))
+    with pytest.raises(ValidationError, match="differs from the FASTA at chr1:-25-25"):
+        build(fasta=fasta, out=out, intervals=rows, length=50, **NO_SPLITS)
+
+
+def test_a_wrong_umap_fails_the_builds_own_validation(fasta, out, tmp_path, monkeypatch):
+    regions = write_rows(tmp_path / "b", [("chr1", at, at + 10) for at in range(0, 1000, 100)])
+    options = {"contigs": "chr1", "length": 100, "bin": 10, "store_unmappable": True}
+    marked = Grid.unmappable_bins
+    monkeypatch.setattr(Grid, "unmappable_bins", lambda *a: np.roll(marked(*a), 1, axis=1))
+    with pytest.raises(ValidationError, match="its umap differs"):
+        build(fasta=fasta, out=out, unmappable=regions, **options, **NO_SPLITS)
+
+
+@pytest.mark.parametrize("value", [np.nan, -np.inf])
+def test_a_target_that_is_not_finite_is_named(cli, demo, tmp_path, value):
+    dataset = shutil.copytree(demo, tmp_path / "dataset")
+    change = with_feature("target", lambda t: t[:-2] + np.float16(value).tobytes())
+    change(dataset / "tfrecords/train-0.tfr")
+    bless(dataset)
+    result = cli("validate", dataset)
+    assert result.status == 1
+    assert "train-0.tfr, record 3: its target has a value that is not finite" in result.err
+
+
+@pytest.mark.parametrize("name", [SHARD, "statistics.json"])
+def test_a_file_that_reads_well_must_still_match_its_checksum(cli, dataset, name):
+    stated = (dataset / "manifest.json").read_text()
+    digest = hashlib.sha256((dataset / name).read_bytes()).hexdigest()
+    (dataset / "manifest.json").write_text(stated.replace(digest, digest[::-1]))
+    result = cli("validate", dataset)
+    assert result.status == 1 and f"{name} fails its checksum" in result.err
+
+
+def test_a_last_shard_that_left_the_manifest_too_is_missed(cli, dataset):
+    stated = manifest(dataset)
+    (dataset / stated["shards"].pop()["file"]).unlink()
+    (dataset / "manifest.json").write_text(json.dumps(stated))
+    result = cli("validate", dataset)
+    assert result.status == 1 and "shards hold 15 of train's 17 records" in result.err

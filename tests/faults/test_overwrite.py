@@ -13,9 +13,12 @@ import helpers
 import pytest
 from faults.processes import flip_a_bit, stamps, tree
 
-from genobeam import GenobeamError, InputError, ValidationError
+from genobeam import GenobeamError, InputError, OutputBusyError, ValidationError
+from genobeam.dataset import lock
+from genobeam.dataset.output import Output
 from genobeam.inputs import files as input_files
-from genobeam.jobs import tasks
+from genobeam.jobs import reporting, tasks
+from genobeam.jobs.genome_source import GenomeSource
 
 FOREIGN = {
     "notes.txt": b"mine",
@@ -280,3 +283,54 @@ def test_an_overwrite_replaces_the_old_datasets_report(job, out, tmp_path):
     before = job.build(out, **OLD)["report.html"]
     after = job.build(out, **NEW, overwrite=True)["report.html"]
     assert before != after == job.build(tmp_path / "fresh", **NEW)["report.html"]
+
+
+@pytest.mark.parametrize(
+    ("step", "published"),
+    [((GenomeSource, "records"), []), ((reporting, "stage"), ["train-0.tfr", "train-1.tfr"])],
+    ids=["while writing", "at the commit"],
+)
+def test_a_run_that_loses_its_lease_publishes_nothing_more(job, out, monkeypatch, step, published):
+    with lock.hold(Output(str(out)), 600, on_cluster=True) as held:
+        held.handed_over = True
+    held.lease.suspend()  # a local run takes a lease only where it finds one
+    owner, name = step
+    work = getattr(owner, name)
+
+    def overtaken(*arguments):
+        (out / ".genobeam/lock/lease-9").touch()
+        return work(*arguments)
+
+    monkeypatch.setattr(owner, name, overtaken)
+    with pytest.raises(OutputBusyError, match="lost its lease"):
+        job.build(out, **NEW)
+    assert sorted(visible(out)) == [f"tfrecords/{name}" for name in published]
+
+
+@pytest.mark.parametrize(
+    ("loss", "words"), [("result", "validated 1 of 2 shards"), ("file", "train-1.tfr is missing")]
+)
+def test_a_shard_lost_after_validation_stops_the_commit(job, out, monkeypatch, loss, words):
+    commit = tasks.commit
+
+    def lose_the_last(ticket, validated):
+        if loss == "file":
+            (out / "tfrecords/train-1.tfr").unlink()
+        commit(ticket, [v for v in validated if loss == "file" or v.written.index == 0])
+
+    monkeypatch.setattr(tasks, "commit", lose_the_last)
+    with pytest.raises(GenobeamError, match=words):
+        job.build(out, **NEW)
+    assert not (out / "manifest.json").exists()
+
+
+def test_a_plan_that_changed_on_disk_is_not_unpickled(job, out):
+    def rename_a_contig(path):
+        for plan in out.glob(".genobeam/jobs/*"):
+            plan.write_bytes(plan.read_bytes().replace(b"chr1", b"chr2"))
+
+    with (
+        before_each_step(out, rename_a_contig),
+        pytest.raises(GenobeamError, match="has changed during the run"),
+    ):
+        job.build(out, **NEW)

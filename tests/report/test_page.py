@@ -312,6 +312,15 @@ def test_a_drop_is_warned_of_once_and_a_few_dropped_tiles_not_at_all(tmp_path, c
     assert "skipped 1 bad row" in only
 
 
+def test_a_few_blank_windows_are_warned_of_though_most_bases_are_known(tmp_path):
+    fasta = helpers.write_fasta(tmp_path / "g.fa", {"c": helpers.random_bases(940) + "N" * 60})
+    options = {"fasta": fasta, "length": 100, "max_n": 1, **helpers.NO_SPLITS}
+    assert helpers.build(out=tmp_path / "out", **options).metadata["warnings"] == [
+        "Many bases are unknown (N): 6% of train (and most of 10% of its windows). "
+        "Padding past a contig's end counts too; see --max-n and --edge."
+    ]
+
+
 def test_predictions_are_tabled_like_tracks(built, tmp_path, cli):
     import tensorflow as tf
 
