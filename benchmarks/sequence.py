@@ -34,5 +34,5 @@ for name, run, size in zip(("Serial recipe", "genobeam"), (serial, ours), sizes,
     )
 print(f"\n{serial.seconds / ours.seconds:.1f}x as fast, at {sizes[1] / sizes[0]:.2f}x the size.")
 print(f"Runs: {', '.join(f'{run.seconds:.1f}' for run in runs)} s. Stages: {stages(ours)}.")
-for name in ("serial", "dataset", "cache"):
+for name in ("serial", "cache"):
     shutil.rmtree(work / name)

@@ -1,7 +1,7 @@
 """Every option, defined once. Flags, YAML keys and docs/options.md all come from here."""
 
 from importlib import resources
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import model_validator
 
@@ -21,7 +21,7 @@ from genobeam.pipeline.options import (
 )
 from genobeam.records.compression import Compression
 from genobeam.records.encodings import EncodingName
-from genobeam.tracks.transforms import TransformName
+from genobeam.tracks.transforms import DEFAULT_TRANSFORM, TransformName
 from genobeam.windows.leakage import Policy
 from genobeam.windows.rows import Edge
 
@@ -29,7 +29,9 @@ START, WINDOWS, ROWS, SPLITS = "Start here", "Windows", "Given rows", "Splits"
 TRACKS, STORAGE, RUNNING = "Tracks", "Storage", "Running"
 MODEL = "Model"
 GROUPS = (START, MODEL, WINDOWS, ROWS, SPLITS, TRACKS, STORAGE, RUNNING)
-PRESETS = ("basenji2", "enformer", "borzoi")
+DEFAULT_SHARE = 0.1
+"""Of the windows, for each of valid and test."""
+Preset = Literal["basenji2", "enformer", "borzoi"]
 
 _BASES: dict[str, Any] = {"ge": 1, "le": limits.WINDOW_LENGTH}
 
@@ -142,7 +144,7 @@ class BuildConfig(TrackOptions):
     command: ClassVar[str] = "build"
 
     fasta: Path = option(..., (START, "FASTA"), "The genome, plain or gzipped.", "input")
-    preset: Annotated[Literal["basenji2", "enformer", "borzoi"], AnyCase] | None = option(
+    preset: Annotated[Preset, AnyCase] | None = option(
         None, (START, "NAME"), "A model's length, crop, bin, encoding and transform.", "run"
     )
     intervals: Path | None = option(
@@ -192,7 +194,7 @@ class BuildConfig(TrackOptions):
     seed: Whole = option(0, (SPLITS, "N"), "Decides the splits and the order of records.")
     bin: Whole = option(128, (TRACKS, "BP"), "Bases a bin.", **_BASES)
     transform: Annotated[TransformName, AnyCase] = option(
-        "baskerville", (TRACKS, "NAME"), "Whose arithmetic turns coverage into targets."
+        DEFAULT_TRANSFORM, (TRACKS, "NAME"), "Whose arithmetic turns coverage into targets."
     )
     unmappable_max: Real = option(
         0.5, (TRACKS, "F"), "Drop windows with at least this share of unmappable bins.", gt=0, le=1
@@ -221,13 +223,13 @@ class BuildConfig(TrackOptions):
             options["stride"] = self.stride or self.span
             options["max_n"] = 0.1 if self.max_n is None else self.max_n
         if self.tiles and not self.folds:
-            options |= {name: 0.1 for name in ("valid", "test") if options[name] is None}
+            options |= {name: DEFAULT_SHARE for name in ("valid", "test") if options[name] is None}
         return options
 
     @model_validator(mode="before")
     @classmethod
     def _apply_preset(cls, values: dict[str, Any]) -> dict[str, Any]:
-        if (name := str(values.get("preset")).strip().lower()) not in PRESETS:
+        if (name := str(values.get("preset")).strip().lower()) not in get_args(Preset):
             return values
         text = resources.files("genobeam.configs").joinpath(f"{name}.yaml").read_text()
         return job_file.parse(text, name, cls) | values
@@ -254,7 +256,7 @@ class BuildConfig(TrackOptions):
             )
         if self.folds and (self.valid or self.test):
             raise InputError("--folds does not go with --valid or --test. Leave one out.")
-        shares = [0.1 if part is None else part for part in (self.valid, self.test)]
+        shares = [DEFAULT_SHARE if part is None else part for part in (self.valid, self.test)]
         if sum(share for share in shares if isinstance(share, float)) >= 1:
             raise InputError("--valid and --test (0.1 each by default) leave nothing for train.")
         return self
@@ -291,7 +293,6 @@ class ConvertConfig(FromDatasetOptions, TrackOptions):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self._need("fasta", "length")
         self._need("targets", "bin")
         self._need("unmappable_clip", "unmappable")
         return self
@@ -313,5 +314,10 @@ class PredictConfig(FromDatasetOptions):
         None, (MODEL, "K"), "Write a table of each record's K best classes.", ge=1
     )
     batch_size: Whole | None = option(
-        None, (MODEL, "N"), "By default, as many records as hold 65,536 bases.", ge=1, le=65536
+        None,
+        (MODEL, "N"),
+        "By default, as many records as hold 65,536 bases.",
+        "run",
+        ge=1,
+        le=65536,
     )

@@ -1,6 +1,5 @@
 """Takes a job from its options to a finished dataset."""
 
-import datetime
 import os
 import shutil
 import time
@@ -11,12 +10,12 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from genobeam import cache, storage
-from genobeam.dataset import layout, lock
-from genobeam.dataset.manifest import Identity, Manifest, read_manifest
-from genobeam.dataset.output import Output, damage
+from genobeam.dataset import layout, lock, versions
+from genobeam.dataset.manifest import Manifest, read_manifest
+from genobeam.dataset.output import Output, damage, strays
 from genobeam.errors import GenobeamError, InputError, ValidationError, from_os_error, sized
 from genobeam.inputs.files import changes_blamed
-from genobeam.jobs import job, tasks
+from genobeam.jobs import job
 from genobeam.jobs.events import Stage
 from genobeam.jobs.plan import Plan
 from genobeam.pipeline.planning.planner import Planner
@@ -61,23 +60,6 @@ def run(
     return outcome
 
 
-def resolve_out(template: str, identity: Identity) -> tuple[str, str | None]:
-    """The output folder, and the `latest` pointer if the template makes versions."""
-    marks = [template.find(mark) for mark in ("{date}", "{fingerprint}") if mark in template]
-    if not marks:
-        return template, None
-    root = storage.parent(template[: min(marks)])
-    pointer = storage.join(root, layout.LATEST)
-    if (current := layout.follow_latest(root)) != root:
-        manifest = read_manifest(current)
-        if manifest and manifest.fingerprint == identity.fingerprint:
-            return current, pointer
-    elif storage.exists(pointer):
-        raise InputError(f"{pointer} is not a pointer that genobeam wrote. Move it.")
-    today = datetime.datetime.now(datetime.UTC).date().isoformat()
-    return template.replace("{date}", today).replace("{fingerprint}", identity.fingerprint), pointer
-
-
 class _Run:
     def __init__(
         self, planner: Planner[Any], runner: Runner, watcher: Watcher, started: float
@@ -86,7 +68,7 @@ class _Run:
         self._runner, self._watcher = runner, watcher
         self._stage_starts = {"plan": started}
         runner.check_paths([file.path for file in planner.inputs.values()])
-        folder, self._latest = resolve_out(self._config.out, planner.identity)
+        folder, self._latest = versions.resolve(self._config.out, planner.identity.fingerprint)
         self._output = Output(folder)
 
     def outcome(self) -> Outcome:
@@ -129,6 +111,8 @@ class _Run:
                 raise ValidationError(
                     f"{output.path(info.file)} {problem}. Add --overwrite to build it again."
                 )
+        for problem in strays(output.folder, found):
+            raise ValidationError(f"{problem} Move it.")
         return found
 
     def _execute(self, hold: lock.Hold) -> Outcome:
@@ -183,7 +167,7 @@ class _Run:
 
     def _done(self, status: Status, manifest: Manifest) -> Outcome:
         if self._latest is not None:
-            tasks.point_latest(self._latest, self._output.folder)
+            self._latest.move_to(self._output.folder)
         return Outcome(status, self._output.folder, manifest)
 
     def _advance(self, stage: Stage, done: int) -> None:

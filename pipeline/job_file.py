@@ -16,10 +16,14 @@ _NULLS = ("", "~", "null")
 
 def read(path: str, model: type[Options]) -> dict[str, Any]:
     """The file's options, with its paths taken from its own folder."""
+    if "." not in path.rpartition("/")[2] and not storage.exists(path):
+        raise InputError(f"There is no job file {path}. Lists take commas, as in --test chr1,chr2.")
     identify(path)
     lines: list[str] = []
     for _, batch in TextFile(path).lines():
         lines += batch
+        if lines[0].startswith(">"):
+            raise InputError(f"{path} looks like a genome, not a job file. Put --fasta before it.")
         if sum(map(len, lines)) + len(lines) > limits.LINE_BYTES:
             raise InputError(f"{path} is over 1 MiB, so it is no job file. Did you mean --fasta?")
     values = parse("\n".join(lines), path, model)
@@ -32,8 +36,8 @@ def read(path: str, model: type[Options]) -> dict[str, Any]:
 def parse(text: str, origin: str, model: type[Options]) -> dict[str, Any]:
     """Values stay text, to be read as flags are: YAML would make a contig `010` the number 8."""
     lines = text.replace("\xa0", " ").split("\n")
-    text = "\n".join("" if line.startswith("```") else line.rstrip() for line in lines).expandtabs(
-        2
+    text = "\n".join(
+        "" if line.startswith("```") else line.rstrip().expandtabs(2) for line in lines
     )
     try:
         documents = [node for node in yaml.compose_all(text, yaml.BaseLoader) if node.value]

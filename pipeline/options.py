@@ -108,6 +108,8 @@ class Options(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
     command: ClassVar[str]
+    _given: frozenset[str] = frozenset()
+    """The options that the caller named, as against those that a preset filled in."""
 
     def __init__(self, /, **values: Any) -> None:
         try:
@@ -115,6 +117,7 @@ class Options(BaseModel):
         except pydantic.ValidationError as error:
             problems = dict.fromkeys(self._explain(problem) for problem in error.errors())
             raise InputError("\n".join(problems)) from None
+        self._given = frozenset(values)
 
     @classmethod
     def about(cls, name: str) -> About:
@@ -138,7 +141,7 @@ class Options(BaseModel):
         return bool(getattr(self, name) != type(self).model_fields[name].default)
 
     def changed(self, /, **values: Any) -> Self:
-        return type(self)(**self.model_dump(exclude_unset=True) | values)
+        return type(self)(**self.model_dump(include=set(self._given)) | values)
 
     @classmethod
     def _explain(cls, problem: Mapping[str, Any]) -> str:

@@ -6,9 +6,7 @@ from contextlib import ExitStack
 from itertools import accumulate
 from typing import Any
 
-from genobeam import storage
-from genobeam.dataset import layout
-from genobeam.dataset.output import damage
+from genobeam.dataset.output import damage, strays
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, ValidationError
 from genobeam.jobs.job import rows_of
@@ -31,12 +29,7 @@ def find_problems(
     ]
     rows = plan.rows if plan else {} if problems else dataset.coordinates
     if not dataset.is_basenji:
-        listed = {shard.file for shard in manifest.shards}
-        problems += [
-            f"{dataset.path(file)} is not in the manifest, yet a glob would find it."
-            for name in sorted(storage.listing(dataset.path(layout.SHARDS)))
-            if name.endswith(".tfr") and (file := f"{layout.SHARDS}/{name}") not in listed
-        ]
+        problems += strays(dataset.folder, manifest)
     for split, count in manifest.splits.items():
         if count != (held := sum(s.records for s in manifest.shards if s.split == split)):
             problems.append(f"The manifest's shards hold {held:,} of {split}'s {count:,} records.")

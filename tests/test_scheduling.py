@@ -5,6 +5,7 @@ import datetime
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -13,6 +14,7 @@ import yaml
 from helpers import manifest, random_bases, write_fasta
 
 import genobeam
+from genobeam.dataset.versions import Latest
 from genobeam.errors import ValidationError
 from genobeam.jobs import job, tasks, validation
 
@@ -156,7 +158,7 @@ def test_a_commit_that_is_tried_again_still_moves_latest(nightly, tmp_path, monk
 
     def die_before_the_pointer_and_retry(*arguments):
         with monkeypatch.context() as patch, pytest.raises(OSError):
-            patch.setattr(tasks, "point_latest", Mock(side_effect=OSError))
+            patch.setattr(Latest, "move_to", Mock(side_effect=OSError))
             commit(*arguments)
         commit(*arguments)
 
@@ -169,3 +171,24 @@ def test_a_worker_with_another_version_refuses_the_job(nightly, monkeypatch):
     monkeypatch.setattr(job, "stage", lambda *a: dataclasses.replace(stage(*a), version="0.0.1"))
     result = nightly(1)
     assert result.status == 1 and "planned by genobeam 0.0.1" in result.err
+
+
+def test_a_run_that_was_overtaken_leaves_latest_alone(nightly, tmp_path):
+    slow = Latest(str(tmp_path / "sets"), started=time.time())
+    older, newer = nightly(1).json["out"], nightly(2).json["out"]
+    slow.move_to(older)
+    assert latest(tmp_path) == newer
+
+
+@pytest.mark.parametrize(
+    ("template", "words"),
+    [
+        ("mouse-{fingerprint}", "a folder of their own"),
+        ("{fingerprnt}", "Did you mean {fingerprint}?"),
+        (".", "holds versions"),
+    ],
+)
+def test_an_out_that_would_confuse_the_versions_is_refused(nightly, template, words):
+    assert nightly(1).status == 0
+    result = nightly(2, template)
+    assert result.status == 2 and words in result.err

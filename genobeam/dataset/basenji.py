@@ -61,6 +61,7 @@ def describe(folder: str) -> Manifest:
         record_schema=schema,
         compression=compression,
         splits=splits,
+        random_n=schema.encoding != "index",
         shards=shards,
         tracks=_tracks(folder, stated.num_targets, notes),
         warnings=notes.warnings,
@@ -70,7 +71,7 @@ def describe(folder: str) -> Manifest:
 def lost_manifest(folder: str) -> ValidationError:
     return ValidationError(
         f"{storage.join(folder, layout.MANIFEST)} is missing. genobeam wrote this dataset, and "
-        "without that file cannot tell whether it is whole. Restore it, or build again."
+        "without that file cannot tell whether it is whole. Restore it, or build in another folder."
     )
 
 

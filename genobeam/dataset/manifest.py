@@ -2,7 +2,7 @@
 
 import json
 from importlib import metadata
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import pydantic
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
@@ -19,9 +19,12 @@ from genobeam.windows.leakage import Leak
 FORMAT = 1
 _LIBRARIES = ("apache-beam", "h5py", "isal", "numpy", "pybigtools", "pyfaidx", "tensorflow")
 
+FileName = Annotated[str, Field(pattern=r"^(tfrecords/)?\w[\w.-]*$")]
+"""A name that cannot lead out of the dataset's folder."""
+
 
 class FileInfo(BaseModel):
-    file: str = Field(pattern=r"^(tfrecords/)?\w[\w.-]*$")
+    file: FileName
     size: NonNegativeInt
     sha256: str | None
     """None in a dataset that Basenji wrote."""
@@ -90,6 +93,10 @@ class Manifest(Identity):
     transform: TransformName | None = None
     saturated: list[int] = []
     """For each track, the bins that were held to float16's range."""
+    track_settings: dict[str, Any] = {}
+    """In a converted dataset, what its first build said of bins and values."""
+    random_n: bool = False
+    """Records may hold a random base for each N, as Basenji's one-hot ones did for a time."""
     contigs: dict[str, int] = {}
     """The lengths of the contigs that have windows, kept or dropped."""
     dropped: dict[str, int] = {}

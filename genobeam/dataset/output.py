@@ -19,18 +19,24 @@ import hashlib
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated, TypeVar
+from typing import TypeVar
 
 import pydantic
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from genobeam import storage
 from genobeam.dataset import layout
-from genobeam.dataset.manifest import FileInfo, Identity, Manifest, ShardInfo, read_manifest
+from genobeam.dataset.manifest import (
+    FileInfo,
+    FileName,
+    Identity,
+    Manifest,
+    ShardInfo,
+    read_manifest,
+)
 from genobeam.errors import InputError, ValidationError, some
 
 M = TypeVar("M", bound=BaseModel)
-_Name = Annotated[str, Field(pattern=r"^(tfrecords/)?\w[\w.-]*$")]
 
 LOCKS = "lock"
 _CLAIM, _SWAP = "claim.json", "swap.json"
@@ -42,7 +48,7 @@ _MARKS = (layout.MANIFEST, layout.STATISTICS)  # what readers take for a finishe
 class _Claim(BaseModel):
     identity: Identity
     plan: str
-    shards: list[_Name]
+    shards: list[FileName]
     replacing: bool
 
     @property
@@ -52,7 +58,7 @@ class _Claim(BaseModel):
 
 
 class _Swap(BaseModel):
-    remove: list[_Name]
+    remove: list[FileName]
     move: list[FileInfo]
 
 
@@ -124,7 +130,7 @@ class Output:
     def tidy(self) -> None:
         """Clears the work folder, unless a run has shards to come back to."""
         claim = self._read(_CLAIM, _Claim)
-        if not (claim and (self.receipts() or self._shards().intersection(claim.in_place))):
+        if not (claim and (self.receipts() or self.shards().intersection(claim.in_place))):
             self.clear_work()
 
     def receipts(self) -> set[str]:
@@ -199,7 +205,7 @@ class Output:
         for name in names:
             storage.remove(self.path(name))
 
-    def _shards(self) -> set[str]:
+    def shards(self) -> set[str]:
         names = storage.listing(self.path(layout.SHARDS))
         return {f"{layout.SHARDS}/{name}" for name in names if name.endswith(".tfr")}
 
@@ -208,7 +214,7 @@ class Output:
         return storage.exists(path) and not layout.is_foreign_report(path)
 
     def _refuse_foreign_files(self, names: set[str], owned: set[str]) -> None:
-        in_the_way = self._shards() | names.intersection(storage.listing(self.folder))
+        in_the_way = self.shards() | names.intersection(storage.listing(self.folder))
         in_the_way |= {layout.SHARDS} if storage.exists(self.path(layout.SHARDS)) else set()
         if foreign := sorted(in_the_way - owned):
             raise InputError(
@@ -255,6 +261,15 @@ def damage(path: str, info: FileInfo, thorough: bool = True) -> str | None:
     if thorough and info.sha256 is not None and sha256_of(path) != info.sha256:
         return "fails its checksum"
     return None
+
+
+def strays(folder: str, manifest: Manifest) -> list[str]:
+    """A sentence for each shard that is not the dataset's."""
+    output, listed = Output(folder), manifest.file_names()
+    return [
+        f"{output.path(name)} is not in the manifest, yet a glob would find it."
+        for name in sorted(output.shards() - listed)
+    ]
 
 
 def _names(manifest: Manifest | None) -> set[str]:

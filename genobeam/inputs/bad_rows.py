@@ -6,6 +6,7 @@ from typing import NamedTuple
 from genobeam.errors import InputError, counted
 from genobeam.notes import Notes
 
+OR_SKIP = ", or leave them out with --skip-bad-rows, which lists each"
 _SHOWN = 5
 
 
@@ -40,7 +41,7 @@ class BadRows:
             first = self.rows[0]
             notes.warn(
                 f"{self.path}: skipped {counted(self.count, 'bad row')}, "
-                f"the first on line {first.line}: {first.detail}."
+                f"the first on line {first.line}: {first.detail}. {hint}".strip()
             )
             return
         lines = [f"{self.path}: {self.count:,} of {counted(total, 'row')} cannot be used."]
@@ -48,9 +49,5 @@ class BadRows:
         if self.count > _SHOWN:
             lines.append(f"  and {self.count - _SHOWN:,} more")
         lines += [hint] if hint else []
-        lines.append(
-            "Correct them."
-            if self.skip
-            else "Correct them, or leave them out with --skip-bad-rows, which lists each."
-        )
+        lines.append(f"Correct them{'' if self.skip else OR_SKIP}.")
         raise InputError("\n".join(lines))

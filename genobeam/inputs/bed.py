@@ -176,8 +176,7 @@ class _Parser:
             notes.tell(f"{path}: ignored {counted(ignored, 'row')} on contigs the FASTA lacks.")
         self._table.tell_of_omissions(notes)
         if layout.summit is not None and not as_mask:
-            kind = "MACS's table" if layout.summit_is_position else "narrowPeak"
-            notes.tell(f"{path}: read as {kind}, with the summits in column {layout.summit + 1}.")
+            notes.tell(f"{path}: windows are centred on the summits in column {layout.summit + 1}.")
 
     def _warn_of_overruns(self, columns: Columns) -> None:
         """A row may overhang its contig. One that is mostly outside it gives a window of N."""
@@ -240,7 +239,7 @@ class _Rows:
         if layout.summit is not None:
             summit = self.whole_numbers(layout.summit, "summit")
             if layout.summit_is_position:
-                summit -= start + 1
+                summit -= start + layout.one_based
             lowest = 0 if layout.summit_is_position else -1
             for i in self.reject((summit < lowest) | (summit > end - start)):
                 self.note(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from genobeam.errors import InputError, quote, some, suggest
-from genobeam.inputs import numbers
+from genobeam.inputs import numbers, summits
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.numbers import looks_numeric
 from genobeam.inputs.table import Chunk, Table, normal_name
@@ -43,7 +43,7 @@ class Layout:
     """A column that its header calls the split. Without one, `name` may hold splits."""
     summit: int | None
     summit_is_position: bool
-    """It counts along the contig, as in MACS's table, and not from the row's start."""
+    """It counts along the contig, as the start does, and not from the row's start."""
     labels: dict[str, int]
     width: int
     """How many cells a row should have at the most."""
@@ -108,21 +108,32 @@ def find_layout(
     if strand is None and in_bed_order and _mostly(STRANDS.__contains__, first.column(chrom + 5)):
         strand = chrom + 5
     _check_labels_are_not_strands(table, first, label_columns, strand, notes)
+    for label in (label for label, at in label_columns.items() if at in (start, end)):
+        raise InputError(
+            f"--label-column {label} is a coordinate of {table.path}. Numbers count all its "
+            "columns from 1, whatever the header calls them."
+        )
 
     one_based = size is not None and _is_one_based(first, start, end, size)
     if one_based:
         notes.tell(f"{table.path}: its widths show that starts count from 1; read as such.")
     elif size is None and _may_count_from_one(table, chrom - shift):
         notes.tell(f"{table.path}: read its starts as counting from 0, as BED's do.")
-    summit = position = named("abs_summit") if one_based else None
-    if strand == chrom + 5 and width == chrom + 10 and chrom + 9 not in label_columns.values():
-        called = (named("peak", "summit", "summit_offset"), named("9", "v10", "x10"))
-        if (table.header is None or chrom + 9 in called) and _is_narrow_peak(first, chrom):
-            summit, position = chrom + 9, None
+    summit = named("abs_summit", "summit", "summit_offset")
+    if summit is None and strand == chrom + 5 and width >= chrom + 10:
+        summit = _narrow_peak_summit(table, first, chrom, named, width, notes)
+    cells, starts, ends = (first.column(at)[:_JUDGED] for at in (summit or 0, start, end))
+    if summit in label_columns.values() or not summits.are_offsets(
+        cells, starts, ends, is_declared=True
+    ):
+        summit = None
+    name = None if name == summit else name
+    if split is None:
+        _warn_of_unused_splits(table, first, name, label_columns, notes)
     width = max(width, table.header_width + shift)
     return Layout(
         *(chrom, start, end, name, strand, split, summit),
-        summit_is_position=position is not None,
+        summit_is_position=summit is not None and summits.are_positions(cells, starts, ends),
         labels=label_columns,
         width=width,
         one_based=one_based,
@@ -165,11 +176,21 @@ def _place_columns(
     shift_of_header = shift
     if not shift and table.header and normal_name(table.header[0]) in INDEX_NAMES:
         shift = 1
-    elif not shift and all(cell.isdigit() for cell in first.column(0)[:_JUDGED]):
+    elif not shift and all(cell.isdecimal() for cell in first.column(0)[:_JUDGED]):
         plain, shifted = (_known(contigs, first.column(n)) for n in (0, 1))
         fits = shifted > plain or (shifted and not _mostly(looks_numeric, first.column(1)))
         shift = int(bool(fits) and _mostly(looks_numeric, first.column(3)))
+        counts_up = [int(cell[:18]) - n for n, cell in enumerate(first.column(0)[:_JUDGED])]
+        is_either = not shift and 1 < shifted == len(counts_up) and set(counts_up) in ({0}, {1})
+        if is_either and table.header is None and _mostly(looks_numeric, first.column(3)):
+            raise InputError(
+                f"{table.path}: column 1 may hold contigs or row numbers. Add a header that names "
+                "chrom, start and end."
+            )
     found = [named(*names) for names in (_CHROM, _START, _END)]
+    for side, ending in ((1, r"from|.+[_.]start"), (2, r"to|.+[_.](end|stop)")):
+        names = [name for name in table.header or () if re.fullmatch(ending, normal_name(name))]
+        found[side] = named(names[0]) if found[side] is None and len(names) == 1 else found[side]
     chrom, start, end = (shift + n if at is None else at for n, at in enumerate(found))
     name_of_end = normal_name("".join((table.header or [])[end - shift_of_header :][:1]))
     if len({chrom, start, end}) < 3 or _NOT_AN_END.fullmatch(name_of_end):
@@ -189,7 +210,7 @@ def _split_column(
     for name in ("fold", "set", "subset", "partition"):
         if (at := named(name)) is not None and at not in labels.values():
             cells = first.column(at)
-            numbered = name == "fold" and all(cell.isdigit() for cell in cells if cell)
+            numbered = name == "fold" and all(_whole(cell) is not None for cell in cells if cell)
             if _mostly(split_name, cells) or (numbered and any(cells)):
                 return at
     return None
@@ -235,9 +256,46 @@ def _whole(cell: str) -> int | None:
         return None
 
 
-def _is_narrow_peak(first: Chunk, chrom: int) -> bool:
-    scores = all(_mostly(looks_numeric, first.column(chrom + n)) for n in range(6, 9))
-    return scores and _mostly(lambda cell: _whole(cell) is not None, first.column(chrom + 9))
+def _narrow_peak_summit(
+    table: Table,
+    first: Chunk,
+    chrom: int,
+    named: Callable[..., int | None],
+    width: int,
+    notes: Notes,
+) -> int | None:
+    """The tenth column, if the first ten are a narrowPeak's. Many other tables have as many."""
+    start, end, *_, signal, p, q, summit = (first.column(chrom + n)[:_JUDGED] for n in range(1, 10))
+    is_named = chrom + 9 == named("peak")
+    if table.header is not None and not is_named and chrom + 9 != named("9", "v10", "x10"):
+        return None
+    is_bed9 = signal == start or all(summits.are_positions(c, start, end) for c in (signal, p))
+    if is_bed9 or not all(_mostly(looks_numeric, cells) for cells in (signal, p, q)):
+        return None
+    if is_named or ".narrowpeak" in table.path.rpartition("/")[2].lower():
+        return chrom + 9
+    if not summits.are_offsets(summit, start, end, is_declared=False):
+        return None
+    if width > chrom + 10:
+        notes.warn(
+            f"{table.path}: took column {chrom + 10} for a narrowPeak's summits. If it is not, "
+            "give the file a header."
+        )
+    return chrom + 9
+
+
+def _warn_of_unused_splits(
+    table: Table, first: Chunk, name: int | None, labels: dict[str, int], notes: Notes
+) -> None:
+    for at, cells in enumerate(first.columns[:50]):
+        is_used = at in labels.values() or (at == name and _mostly(split_name, cells))
+        if not is_used and 4 * sum(map(bool, map(split_name, cells[:_JUDGED]))) > len(
+            cells[:_JUDGED]
+        ):
+            notes.warn(
+                f"{table.path}: column {at + 1} has split names, but does not give the splits. For "
+                "that it must be column 4 or be named split, with train, valid, test or foldN only."
+            )
 
 
 def _may_count_from_one(table: Table, chrom: int) -> bool:

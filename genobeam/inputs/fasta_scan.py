@@ -1,5 +1,6 @@
 """One pass over a FASTA: checks it, indexes it, finds its unknown bases, and can copy it clean."""
 
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import BinaryIO
@@ -112,10 +113,11 @@ class _Scanner:
             if self._scan.entries:
                 self._scan.entries[-1].size += len(line) + 1  # no base after it is where expected
             return
-        words = line[1:].split(None, 1)
+        first = b"".join(line[1:].split(None, 1)[:1])
+        words = decode(first).split()  # a no-break space ends a name too
         if not words:
             raise self._error("a record has no name. Put one after the >.")
-        name = decode(words[0])
+        name = words[0]
         if not name.isprintable():
             raise self._error(f"the name {quote(name)} has unprintable characters. Rename it.")
         if (earlier := self._lines_by_name.setdefault(name, self._line)) != self._line:
@@ -202,6 +204,8 @@ class _Scanner:
 
     def _illegal(self, part: bytes, letter: int, share_of_others: float) -> InputError:
         self._line += part.count(b"\n", 0, part.index(letter))
+        if BOM_UTF8 in part:
+            return self._error("a byte-order mark shows that files were joined here. Remove it.")
         if letter == ord(">"):
             return self._error("a header starts in mid-line. Put a line break before the >.")
         if share_of_others > 0.2 and letter in b"EFILPQJOZefilpqjoz*":

@@ -15,7 +15,7 @@ from genobeam.errors import GenobeamError, InputError, counted, from_os_error, q
 from genobeam.file_lock import locked
 from genobeam.inputs import fasta_scan
 from genobeam.inputs.contigs import Contigs
-from genobeam.inputs.files import InputFile
+from genobeam.inputs.files import InputFile, identify
 from genobeam.inputs.text import TextFile
 from genobeam.notes import Notes
 from genobeam.spans import Spans
@@ -75,6 +75,7 @@ class GenomeReader:
 
     def __init__(self, fasta: InputFile) -> None:
         self.genome = genome = prepare(fasta)
+        self.index_stat = storage.stat(genome.index_path)
         self._fasta = fasta
         contigs = genome.contigs
         self._records = {
@@ -111,7 +112,7 @@ class GenomeReader:
 def reader(fasta: InputFile) -> GenomeReader:
     """This process's reader for a FASTA."""
     shared = _reader(fasta, cache.root())
-    if not storage.exists(shared.genome.index_path):
+    if storage.stat(shared.genome.index_path) != shared.index_stat:  # the cache was made again
         _reader.cache_clear()
         return _reader(fasta, cache.root())
     return shared
@@ -124,14 +125,14 @@ def _reader(fasta: InputFile, cache_root: str) -> GenomeReader:
 
 def _store(fasta: InputFile, folder: str, must_copy: bool) -> None:
     storage.remove_tree(folder)  # drafts of a run that was killed
-    scan, copy_size = None, -1
+    scan, files = None, ["genome.fai"]
     if not must_copy:
         with suppress(fasta_scan.NeedsCopy):
             scan = fasta_scan.scan(fasta.path)
     if scan is None:
         with storage.publish(storage.join(folder, "genome.fa")) as copy:
             scan = fasta_scan.scan(fasta.path, copy)
-            copy_size = copy.tell()
+        files.append("genome.fa")
     fasta.check_unchanged()
     layout = [(e.length, e.offset, e.width) for e in scan.entries]
     # Records go by number in the index, so that pyfaidx never has to parse a user's names.
@@ -143,25 +144,25 @@ def _store(fasta: InputFile, folder: str, must_copy: bool) -> None:
             names=np.frombuffer("\n".join(e.name for e in scan.entries).encode(), np.uint8),
             layout=np.array(layout, np.int64),
             unknown=np.concatenate([np.zeros(0, np.int64), *scan.unknown]),
-            counts=np.array([scan.ambiguous, copy_size, len(index)]),
+            ambiguous=scan.ambiguous,
+            digests=[(name, identify(storage.join(folder, name)).digest) for name in files],
         )
 
 
 def _load(fasta: InputFile, folder: str) -> Genome | None:
-    sizes = storage.listing(folder)
     try:
         with np.load(io.BytesIO(storage.read(storage.join(folder, "genome.npz")))) as stored:
             names, layout, unknown = stored["names"], stored["layout"], stored["unknown"]
-            ambiguous, copy_size, index_size = stored["counts"].tolist()
+            ambiguous, digests = int(stored["ambiguous"]), dict(stored["digests"].tolist())
+        if any(identify(storage.join(folder, name)).digest != was for name, was in digests.items()):
+            return None
     except Exception:  # missing, or damaged in any way: it is made again
-        return None
-    if (sizes.get("genome.fa", -1), sizes.get("genome.fai")) != (copy_size, index_size):
         return None
     return Genome(
         Contigs(tuple(names.tobytes().decode().split("\n")), layout[:, 0].copy()),
         Spans.union(unknown[0::2], unknown[1::2]),
         ambiguous,
-        fasta.path if copy_size < 0 else storage.join(folder, "genome.fa"),
+        storage.join(folder, "genome.fa") if "genome.fa" in digests else fasta.path,
         storage.join(folder, "genome.fai"),
         byte_offsets=layout[:, 1],
         line_widths=layout[:, 2],

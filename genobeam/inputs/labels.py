@@ -40,7 +40,7 @@ def read_labels(rows: BedRows, notes: Notes) -> Labels | None:
             if column.holds_words(notes):
                 classes[name], values = column.distinct, column.codes
             else:
-                values = column.numbers()[column.codes]
+                values = column.numbers(notes)[column.codes]
         if len(lost := np.flatnonzero((values != 0) & (values.astype(np.float32) == 0))):
             notes.warn(
                 f"{rows.path}, line {rows.line[lost[0]]}: the label {quote(cells[lost[0]])} is too "
@@ -113,9 +113,15 @@ class _Column:
             )
         return True
 
-    def numbers(self) -> Array:
+    def numbers(self, notes: Notes) -> Array:
         """The value of each distinct cell."""
         decimal_comma = any(map(numbers.has_decimal_comma, self.distinct))
+        if decimal_comma:
+            shown = quote(next(filter(numbers.has_decimal_comma, self.distinct)))
+            notes.warn(
+                f"{self._path}: column {self.name} is read with a decimal comma, as in {shown}. "
+                "If these are lists, give each label a column of its own."
+            )
         values: list[Decimal] = []
         for text in self.distinct:
             try:

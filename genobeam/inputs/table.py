@@ -71,6 +71,7 @@ class Table:
         self._pending: deque[Line] = deque()
         sample = self._first_lines()
         self.delimiter = self._find_delimiter(sample)
+        self._widest = max((len(split(line, self.delimiter)) for _, line in sample), default=0)
         self._pending.extendleft(reversed(sample[self._read_preamble(sample) :]))
         self.first_line = self._pending[0][0] if self._pending else 1
         """No row stands above this line."""
@@ -90,7 +91,8 @@ class Table:
         cells = split(line, self.delimiter)
         if len(cells) < 3 and self.delimiter != " " and not self._is_row(cells):
             spaced = split(line, " ")
-            return spaced if self._is_row(spaced) else cells
+            fits = len(spaced) <= self._widest  # else a cell with a space in it has been cut
+            return spaced if fits and self._is_row(spaced) else cells
         return cells
 
     def chunks(self) -> Iterator[Chunk]:

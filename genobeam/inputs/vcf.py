@@ -20,6 +20,8 @@ from genobeam.notes import Notes
 _BASES = re.compile(r"[ACGTN]+")
 _HEADER = "##fileformat=VCFv4.2\n#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\n"
 _MISMATCH, _SWAPPED, _UNKNOWN = "REF differs", "REF and ALT swapped", "unknown contig"
+_IUPAC = {"R": "AGN", "Y": "CTN", "S": "CGN", "W": "ATN", "K": "GTN", "M": "ACN"}
+_IUPAC |= {"B": "CGTN", "D": "AGTN", "H": "ACTN", "V": "ACGN"}
 _MANY = 0.2
 
 
@@ -89,13 +91,14 @@ def _ref_fault(allele: _Allele, genome: GenomeReader, contig: int) -> tuple[str,
         return "past the contig's end", f"{site} is outside the contig, which has {length:,} bp"
     end = position + max(len(ref), len(alt))
     bases = genome.fetch(contigs.names[contig], position, end).decode().upper()
-    # For an IUPAC code in the FASTA, a VCF has to name one plain base.
+    # For an IUPAC code in the FASTA, a VCF names one of its bases, or N.
     if bases.startswith(ref) or all(
-        a == b or b not in "ACGTN" for a, b in zip(ref, bases, strict=False)
+        a == b or a in _IUPAC.get(b, "") for a, b in zip(ref, bases, strict=False)
     ):
         return None
     detail = f"{site} has REF {quote(ref, 20)}, but the FASTA has {quote(bases[: len(ref)], 20)}"
-    return (_SWAPPED, f"{detail}, as ALT does") if bases.startswith(alt) else (_MISMATCH, detail)
+    is_swapped = len(alt) >= len(ref) and bases.startswith(alt)  # a deletion's ALT always matches
+    return (_SWAPPED, f"{detail}, as ALT does") if is_swapped else (_MISMATCH, detail)
 
 
 def _hint(bad: BadRows, total: int, names: tuple[str, ...]) -> str:

@@ -20,6 +20,7 @@ from genobeam.tracks.store import TrackStore
 
 _INDEX = ENCODINGS["index"]
 _UNKNOWN = 4
+_GAPS, _BASES_A_GAP = 8, 4096
 
 
 @dataclass
@@ -89,12 +90,15 @@ class ConvertSource(DatasetSource):
         margin = (len(new) - len(old)) // 2
         stored, fetched = _INDEX.encode(old), _INDEX.encode(new[margin : margin + len(old)])
         differs = stored != fetched
-        if self.dataset.is_basenji:  # which for a time stored a random base for each N
-            differs &= fetched != _UNKNOWN
+        if self.dataset.manifest.random_n and _UNKNOWN not in stored:
+            unknown = fetched == _UNKNOWN
+            # An assembly's gaps are few. A hard-masked FASTA has an N run every kilobase or so.
+            if np.count_nonzero(unknown[1:] > unknown[:-1]) <= _GAPS + len(old) // _BASES_A_GAP:
+                differs &= ~unknown
         if differs.any():
             assert self.fasta is not None
             raise InputError(
                 f"{self.dataset.folder}: {self.describe(number)} differs from {self.fasta.path} at "
-                f"{differs.sum():,} of {len(old):,} bases. Either the FASTA is another assembly, "
-                "or the rows of sequences.bed are not in the order of the records."
+                f"{differs.sum():,} of {len(old):,} bases. Either the FASTA is another assembly "
+                "or hard-masked, or the rows of sequences.bed are not in the order of the records."
             )

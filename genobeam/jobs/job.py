@@ -12,6 +12,7 @@ from genobeam.dataset import layout
 from genobeam.dataset.lock import Lease
 from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.output import Output
+from genobeam.dataset.versions import Latest
 from genobeam.errors import GenobeamError
 from genobeam.inputs.files import InputFile
 from genobeam.jobs.plan import Plan
@@ -49,7 +50,7 @@ class Ticket:
     output: Output
     fingerprint: str
     lease: Lease | None
-    latest: str | None
+    latest: Latest | None
     """A pointer to move to this dataset once it is finished."""
     version: str
 
@@ -91,7 +92,7 @@ def claim(plan: Plan, output: Output, overwrite: bool) -> bool:
 
 
 def stage(
-    plan: Plan, output: Output, replacing: bool, lease: Lease | None, latest: str | None
+    plan: Plan, output: Output, replacing: bool, lease: Lease | None, latest: Latest | None
 ) -> Ticket:
     files = [output.stage(name, content()) for name, content in plan.side_files.items()]
     manifest = plan.manifest.model_copy(update={"files": files})

@@ -10,7 +10,7 @@ import numpy as np
 
 from genobeam.arrays import Array, Columns
 from genobeam.dataset.output import Output
-from genobeam.errors import GenobeamError, quote
+from genobeam.errors import GenobeamError, InputError, quote
 from genobeam.jobs import plain_sequence, prediction_tables
 from genobeam.jobs.dataset_source import DatasetSource, check_carried
 from genobeam.jobs.saved_model import SavedModel
@@ -19,7 +19,7 @@ from genobeam.records.schema import Feature, Record
 from genobeam.tensorflow_setup import tensorflow
 
 PREFIXES = {"sequence": "prediction/", "alt_sequence": "alt_prediction/"}
-EFFECT = "effect/"
+EFFECT, RANKING = "effect/", "top_k/"
 
 _FLOAT16_LIMIT = 65520  # from here on a value rounds to infinity
 _TOLERANCE = 0.02
@@ -31,6 +31,7 @@ class PredictSource(DatasetSource):
     model: SavedModel
     signature: str
     batch_size: int
+    top_k: int
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     """One record's shape, for each output that is stored."""
     tables: list[prediction_tables.Table] = field(default_factory=list)
@@ -43,7 +44,12 @@ class PredictSource(DatasetSource):
                 features[PREFIXES[sequence] + output] = Feature.array("float16", *shape)
             if "alt_sequence" in self.dataset.schema.features:
                 features[EFFECT + output] = Feature.array("float32", *(shape[-1:] or (1,)))
+            if count := self._ranked(shape):
+                features[RANKING + output] = Feature(type="int64", dtype="int64", shape=(count,))
         return features
+
+    def _ranked(self, shape: tuple[int, ...]) -> int:
+        return min(self.top_k, shape[0]) if len(shape) == 1 else 0
 
     def records(self, shard: Shard, rows: Columns) -> Iterator[Record]:
         with closing(self.originals(shard)) as originals:
@@ -53,6 +59,7 @@ class PredictSource(DatasetSource):
                     name: self.infer(records, name) for name in self.dataset.schema.sequences
                 }
                 for at, (number, original) in enumerate(batch):
+                    self._check_variant_is_seen(number, original)
                     yield original | self._predictions(outputs, at, number)
 
     def infer(self, originals: list[Record], name: str) -> dict[str, Array]:
@@ -98,6 +105,16 @@ class PredictSource(DatasetSource):
             table.file: table.text([each[table.file] for each in observed]) for table in self.tables
         }
 
+    def _check_variant_is_seen(self, number: int, original: Record) -> None:
+        (spec,) = self.model.functions()[self.signature].inputs.values()
+        if "position" in original and (length := (spec.shape or (None, None))[1]):
+            middle = (original["start"] + original["end"]) // 2
+            if not 0 <= original["position"] - middle + length // 2 < length:
+                raise InputError(
+                    f"--fit crops away the variant of {self.describe(number)}, whose window was "
+                    "shifted. Build the variants with --edge pad."
+                )
+
     def _call(self, one_hots: list[Array]) -> dict[str, Array]:
         function = self.model.functions()[self.signature]
         (spec,) = function.inputs.values()
@@ -108,37 +125,45 @@ class PredictSource(DatasetSource):
             to, source = len(row) // 2, len(one_hot) // 2
             row[to - half : to + rest] = one_hot[source - half : source + rest]
         try:
-            outputs = function(batch)
-        except tensorflow().errors.OpError as error:
+            return function(batch)
+        except tensorflow().errors.ResourceExhaustedError as error:
             raise GenobeamError(
-                f"{self.model.folder} fails on a batch of shape {batch.shape}: "
-                f"{quote(error.message.strip().splitlines()[-1], 300)}. If it ran out of memory, "
-                "lower --batch-size or --workers."
+                "The model ran out of memory. Lower --batch-size or --workers."
             ) from error
-        return {
-            name: values for name, values in outputs.items() if values.shape[:1] == batch.shape[:1]
-        }
+        except tensorflow().errors.OpError as error:
+            lines = [
+                line for line in error.message.splitlines() if line.strip() and "[[" not in line
+            ]
+            raise InputError(
+                f"{self.model.folder} fails on a batch of shape {batch.shape}: "
+                f"{quote(''.join(lines[-1:]), 300)}."
+            ) from error
 
     def _predictions(self, outputs: dict[str, dict[str, Array]], at: int, number: int) -> Record:
         record: Record = {}
         for output, shape in self.shapes.items():
             values = {name: found[output][at].astype(np.float32) for name, found in outputs.items()}
             for name, value in values.items():
-                if problem := _problem(value, shape):
+                if problem := _problem(value, shape, outputs[name][output].dtype.kind in "iu"):
                     raise GenobeamError(
                         f"The model's output {quote(output)} {problem} for the {name} of "
                         f"{self.describe(number)}. Mend the model, or choose other --outputs."
                     )
                 record[PREFIXES[name] + output] = value.astype(np.float16)
+            if count := self._ranked(shape):  # before rounding, which could make ties
+                record[RANKING + output] = np.argsort(-values["sequence"], kind="stable")[:count]
             if "alt_sequence" in values:  # before rounding, which could swamp a small effect
                 change = values["alt_sequence"].astype(np.float64) - values["sequence"]
                 record[EFFECT + output] = change.reshape(-1, *(shape[-1:] or (1,))).sum(axis=0)
         return record
 
 
-def _problem(value: Array, shape: tuple[int, ...]) -> str | None:
+def _problem(value: Array, shape: tuple[int, ...], is_whole: bool) -> str | None:
     if value.shape != shape:
         return f"has the shape {value.shape}, where another record's had {shape},"
     if not np.isfinite(value).all():
         return "is NaN or infinite"
-    return "is beyond float16's range" if np.abs(value).max() >= _FLOAT16_LIMIT else None
+    if np.abs(value).max() >= _FLOAT16_LIMIT:
+        return "is beyond float16's range"
+    is_rounded = is_whole and (value.astype(np.float16) != value).any()
+    return "has a whole number that float16 would round" if is_rounded else None

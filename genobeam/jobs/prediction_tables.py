@@ -38,7 +38,6 @@ class Table(ABC):
 class TopClasses(Table):
     classes: dict[str, list[str]]
     """The class names of each output that is a vector."""
-    k: int
     file = "top_k.tsv"
 
     def header(self) -> Iterable[str]:
@@ -49,7 +48,7 @@ class TopClasses(Table):
             where = [batch[n][at] if n in batch else "" for n in ("chrom", "start", "end", "name")]
             for output, names in self.classes.items():
                 scores = widen(batch[f"prediction/{output}"][at])
-                for rank, best in enumerate(np.argsort(-scores, kind="stable")[: self.k], 1):
+                for rank, best in enumerate(batch[f"top_k/{output}"][at], 1):
                     part += line(*where, split, output, rank, names[best], f"{scores[best]:.4g}")
 
 

@@ -38,11 +38,20 @@ class Function:
     _by_keyword: bool
 
     def __call__(self, sequences: Array) -> dict[str, Array]:
-        """Its outputs for a batch, given as its one input."""
+        """Its outputs that have a row for each sequence of the batch, which is its one input."""
         ((name, spec),) = self.inputs.items()
         batch = tensorflow().cast(sequences, spec.dtype)
         outputs = self._callable(**{name: batch}) if self._by_keyword else self._callable(batch)
-        return {name: np.asarray(value) for name, value in _named(outputs).items()}
+        rows, size = {}, (spec.shape or (None,))[0]
+        for name, value in _named(outputs).items():
+            array, stated = np.asarray(value), self.outputs[name].shape
+            if stated is None and len(sequences) == 1 and array.shape[:1] != (1,):
+                array = array[None]  # a squeeze has taken the batch axis too
+            if (stated is None or stated[:1] in ((None,), (size,))) and array.shape[:1] == (
+                len(sequences),
+            ):
+                rows[name] = array
+        return rows
 
 
 @dataclass(frozen=True)

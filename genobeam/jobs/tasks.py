@@ -96,7 +96,7 @@ def commit(ticket: Ticket, validated: list[Validated]) -> None:
     with suppress(OutputBusyError):  # an earlier try did this too, and `latest` may have moved on
         ticket.check_lease()
         if ticket.latest is not None:
-            point_latest(ticket.latest, ticket.output.folder)
+            ticket.latest.move_to(ticket.output.folder)
         if ticket.lease is not None:
             ticket.lease.release()
 
@@ -108,12 +108,6 @@ def _was_committed(ticket: Ticket) -> bool:
     ticket.output.finish_swap()
     found = read_manifest(ticket.output.folder)
     return found is not None and found.fingerprint == ticket.fingerprint
-
-
-def point_latest(pointer: str, folder: str) -> None:
-    content = folder.removeprefix(storage.join(storage.parent(pointer), "")).encode() + b"\n"
-    if not storage.exists(pointer) or storage.read(pointer) != content:
-        storage.write(pointer, content)
 
 
 def _commit(ticket: Ticket, job: Job, validated: list[Validated]) -> None:

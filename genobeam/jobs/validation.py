@@ -39,7 +39,7 @@ def validate_shard(
         advance: Hears how many more records have passed.
     """
     schema, at = manifest.record_schema, 0
-    sample = range(info.records) if deep else _sample(info, rows, manifest.fingerprint)
+    sample = range(info.records) if deep else _sample(info, rows, manifest)
     try:
         with storage.local_copy(path) as local:
             if problem := damage(local, info):
@@ -51,9 +51,9 @@ def validate_shard(
                 expected = {name: column[at : at + count] for name, column in rows.items()}
                 for place, problem in _problems(batch, expected, schema):
                     raise ValidationError(f"{path}, record {at + place}: {problem}.")
-                for place in range(count) if check else ():
-                    if check and at + place in sample:
-                        _rederive(check, at + place, batch, place, path)
+                if check is not None:
+                    for index in filter(sample.__contains__, range(at, at + count)):
+                        _rederive(check, index, batch, index - at, path)
                 for observer in observers:
                     observer.add(batch)
                 at += count
@@ -66,11 +66,13 @@ def validate_shard(
         raise ValidationError(f"{path} has {at:,} records, not {info.records:,}.")
 
 
-def _sample(info: ShardInfo, rows: Columns, salt: str) -> set[int]:
+def _sample(info: ShardInfo, rows: Columns, manifest: Manifest) -> set[int]:
     """Two records, and one of each special kind, whose faults chance would rarely show."""
-    order = np.argsort(salted_hash(salt + info.file, np.arange(info.records)))
+    order = np.argsort(salted_hash(manifest.fingerprint + info.file, np.arange(info.records)))
     kinds = [rows["strand"] == "-"] if "strand" in rows else []
-    kinds += [rows["start"] < 0] if "start" in rows else []
+    if "start" in rows:
+        lengths = [manifest.contigs.get(chrom, 0) for chrom in rows["chrom"].tolist()]
+        kinds += [rows["start"] < 0, rows["end"] > np.array(lengths)]
     if "alt" in rows:
         change = np.strings.str_len(rows["alt"]) - np.strings.str_len(rows["ref"])
         kinds += [change < 0, change > 0]

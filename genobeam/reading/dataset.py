@@ -15,11 +15,11 @@ from genobeam import storage
 from genobeam.arrays import Array
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, some
-from genobeam.reading.decoder import track_positions
 from genobeam.reading.options import ReadKeywords, ReadOptions, whole_number
 from genobeam.reading.reader import Reader
 from genobeam.reading.tensorflow_reader import TensorFlowReader
 from genobeam.records import tfrecord
+from genobeam.tracks.table import track_positions
 from genobeam.tracks.transforms import TRANSFORMS
 
 StrPath = str | os.PathLike[str]

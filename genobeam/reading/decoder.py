@@ -1,16 +1,16 @@
 """Turns stored records into a batch for a model: decoded, cropped and augmented."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Integral
 
 import numpy as np
 
 from genobeam.arrays import Array, Columns, Ints
 from genobeam.dataset.stored import StoredDataset
-from genobeam.errors import InputError, quote, suggest
+from genobeam.errors import InputError
 from genobeam.reading.buffers import Buffers
 from genobeam.reading.options import ReadOptions
 from genobeam.records.schema import Record, widen
+from genobeam.tracks.table import track_positions
 from genobeam.tracks.transforms import TrackSpec
 from genobeam.windows.order import salted_hash
 
@@ -23,27 +23,6 @@ _COORDINATES: dict[str, Spec] = {
     "end": ("int64", ()),
     "strand": ("string", ()),
 }
-
-
-def track_positions(tracks: Sequence[TrackSpec], chosen: Sequence[int | str]) -> list[int]:
-    """Positions for tracks that are given by identifier, or by position from 0."""
-    names = [track.identifier for track in tracks]
-    positions = []
-    for track in [chosen] if isinstance(chosen, str | Integral) else chosen:
-        if isinstance(track, str) and names.count(track) > 1:
-            raise InputError(f"Several tracks are called {quote(track)}. Give a position instead.")
-        if isinstance(track, str) and track in names:
-            positions.append(names.index(track))
-        elif str(track).isdecimal() and int(str(track)) < len(names):
-            positions.append(int(str(track)))
-        else:
-            raise InputError(
-                f"There is no track {quote(track)}.{suggest(str(track), names)} "
-                f"The dataset has {len(names):,}, numbered from 0."
-            )
-    if not positions:
-        raise InputError("The choice of tracks is empty.")
-    return positions
 
 
 class Decoder:
@@ -146,12 +125,12 @@ class Decoder:
             return slice(None)
         stored = binned[0].shape[0] or 0
         most = min(stored, self._length // schema.bin)
-        most -= (stored - most) % 2
+        most = max(most - (stored - most) % 2, 0)
         bins = asked or most
         if not 0 < bins <= most or (stored - bins) % 2:
             raise InputError(
                 f"{bins} bins cannot be centred. The dataset has {stored:,} of {schema.bin} bp, "
-                f"{max(most, 0):,} fit the sequence, and as many must go from each side."
+                f"{most:,} fit the sequence, and as many must go from each side."
             )
         return slice((stored - bins) // 2, (stored + bins) // 2)
 

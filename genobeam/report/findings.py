@@ -95,7 +95,7 @@ def _unknown(summary: Summary) -> Iterator[str]:
     if found:
         yield (
             f"Many bases are unknown (N){', judging by a sample' * is_sampled}: {some(found)}. "
-            "Padding past a contig's end counts too; see --max-n and --edge."
+            "Padding past a contig's end counts too; see build's --max-n and --edge."
         )
 
 

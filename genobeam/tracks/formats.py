@@ -13,6 +13,7 @@ from genobeam import storage
 from genobeam.arrays import Array, Ints
 from genobeam.errors import GenobeamError, InputError, quote, some
 from genobeam.inputs import bed
+from genobeam.inputs.bad_rows import OR_SKIP
 from genobeam.inputs.contigs import Contigs, is_mitochondrion
 from genobeam.inputs.files import InputFile
 from genobeam.notes import Notes
@@ -185,7 +186,10 @@ def open_track(
 @lru_cache(maxsize=64)
 def _read_peaks(file: InputFile, contigs: Contigs) -> tuple[Spans, Notes]:
     notes = Notes()
-    return bed.read_spans(file.path, contigs, notes), notes
+    try:
+        return bed.read_spans(file.path, contigs, notes), notes
+    except InputError as error:  # a track's rows are never skipped
+        raise InputError(str(error).replace(OR_SKIP, "")) from None
 
 
 @lru_cache(maxsize=64)

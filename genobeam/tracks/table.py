@@ -5,6 +5,7 @@ import io
 import math
 import os
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -237,3 +238,25 @@ def _strand_pairs(
     pairs, faults = min(map(resolve, filter(any, keys)), key=lambda attempt: len(attempt[1]))
     problems += faults
     return pairs
+
+
+def track_positions(tracks: Sequence[TrackSpec], chosen: Sequence[int | str]) -> list[int]:
+    """Positions for tracks that are given by identifier, or by position from 0."""
+    names = [track.identifier for track in tracks]
+    positions = []
+    is_list = isinstance(chosen, Iterable) and not isinstance(chosen, str)
+    for track in chosen if is_list else [chosen]:
+        if isinstance(track, str) and names.count(track) > 1:
+            raise InputError(f"Several tracks are called {quote(track)}. Give a position instead.")
+        if isinstance(track, str) and track in names:
+            positions.append(names.index(track))
+        elif str(track).isdecimal() and int(str(track)) < len(names):
+            positions.append(int(str(track)))
+        else:
+            raise InputError(
+                f"There is no track {quote(track)}.{suggest(str(track), names)} "
+                f"The dataset has {len(names):,}, numbered from 0."
+            )
+    if not positions:
+        raise InputError("The choice of tracks is empty.")
+    return positions

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from genobeam.arrays import Array
 
 TransformName: TypeAlias = Literal["baskerville", "borzoi", "basenji2"]
+DEFAULT_TRANSFORM: TransformName = "baskerville"
 Pool: TypeAlias = Literal["sum", "mean", "max", "median"]
 
 

@@ -105,8 +105,9 @@ def _given_splits(rows: BedRows, column: str) -> tuple[tuple[str, ...], Array] |
     if column == "name" and 2 * sum(bool(split_name(cell)) for cell in sample) <= len(sample):
         return None
     cells: list[str] = rows.text[column].tolist()
-    numbered = column == "split" and all(cell.isdigit() for cell in set(cells))
-    name_of = {cell: split_name("fold" + cell if numbered else cell) for cell in set(cells)}
+    bare = {cell: cell.removesuffix(".0") for cell in set(cells)}  # pandas may write folds so
+    prefix = "fold" * (column == "split" and all(map(str.isdigit, bare.values())))
+    name_of = {cell: split_name(prefix + name) for cell, name in bare.items()}
     if not all(name_of.values()):
         at = next(at for at, cell in enumerate(cells) if not name_of[cell])
         raise InputError(

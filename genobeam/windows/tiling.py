@@ -24,7 +24,7 @@ def tile(
     sizes = regions.ends - regions.starts
     counts = np.maximum((sizes - span) // stride + 1, 0)
     if not counts.any():
-        raise _nothing_fits(contigs, chosen, int(sizes.max(initial=0)), span)
+        raise _nothing_fits(contigs, chosen, int(sizes.max(initial=0)), span, crop)
     if counts.sum() > limits.WINDOWS:
         raise InputError(
             f"That is {counts.sum():,} windows, over the limit of {limits.WINDOWS:,} in one "
@@ -43,7 +43,9 @@ def tile(
     return Windows.of(Drops(contigs, origin), starts - crop, starts + span + crop)
 
 
-def _nothing_fits(contigs: Contigs, chosen: Bools, longest_region: int, span: int) -> InputError:
+def _nothing_fits(
+    contigs: Contigs, chosen: Bools, longest_region: int, span: int, crop: int
+) -> InputError:
     if not chosen.any():
         return InputError("--contigs and --exclude-contigs leave no contig.")
     longest = int(np.argmax(np.where(chosen, contigs.lengths, -1)))
@@ -52,6 +54,7 @@ def _nothing_fits(contigs: Contigs, chosen: Bools, longest_region: int, span: in
     else:
         found = f"The longest contig, {contigs.names[longest]}, has {contigs.lengths[longest]:,} bp"
     fits = f"--length {1 << longest_region.bit_length() - 1}" if longest_region else "fewer gaps"
+    fits += " --crop 0" * bool(crop and longest_region)
     return InputError(
         f"No window fits. {found}, and a window's labelled span needs {span:,}. Try {fits}."
     )

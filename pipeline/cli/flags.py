@@ -32,6 +32,23 @@ class _Formatter(argparse.RawDescriptionHelpFormatter):
         super().__init__(prog, max_help_position=30)
 
 
+class _Joined(argparse.Action):
+    """`--test chr1 --test chr2` means `--test chr1,chr2`."""
+
+    def __call__(self, parser: Any, found: Any, value: Any, option_string: Any = None) -> None:
+        earlier = getattr(found, self.dest, None)
+        setattr(found, self.dest, value if earlier is None else f"{earlier},{value}")
+
+
+class _Once(argparse.Action):
+    """A second file would silently take the place of the first."""
+
+    def __call__(self, parser: Any, found: Any, value: Any, option_string: Any = None) -> None:
+        if hasattr(found, self.dest):
+            parser.error(f"{option_string} is given twice, and takes one file")
+        setattr(found, self.dest, value)
+
+
 def described(model: type[Options]) -> Iterator[tuple[str, str, str, str]]:
     """(group, name, metavar, description) of each option, in the order that people meet them."""
 
@@ -59,7 +76,9 @@ def add_options(parser: Parser, model: type[Options]) -> None:
         if name == "source":
             add(name, nargs="?", metavar=metavar, help=text, default=argparse.SUPPRESS)
         elif metavar:
-            add(flag(name), metavar=metavar, help=text, **common)
+            is_list, is_input = metavar.endswith(("NAMES", "|NAME")), name in model.named("input")
+            action: Any = _Joined if is_list else _Once if is_input else "store"
+            add(flag(name), action=action, metavar=metavar, help=text, **common)
         else:  # the form that restates the default is there to override a job file
             shown = {not model.model_fields[name].default: text}
             for value, spelling in ((True, flag(name)), (False, flag("no_" + name))):

@@ -1,14 +1,12 @@
 """Plans `convert`."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
-from genobeam import storage
 from genobeam.arrays import Columns
 from genobeam.dataset import layout
 from genobeam.errors import InputError, quote, some
@@ -18,51 +16,38 @@ from genobeam.inputs.files import InputFile
 from genobeam.jobs.convert_source import ConvertSource
 from genobeam.jobs.plan import Plan
 from genobeam.jobs.source import Shard
-from genobeam.notes import Notes
 from genobeam.pipeline.config import ConvertConfig
+from genobeam.pipeline.planning.convert_tracks import ConvertedTracks
 from genobeam.pipeline.planning.from_dataset import DatasetPlanner
 from genobeam.pipeline.planning.planner import SideFiles
-from genobeam.pipeline.planning.tracks import TrackPlanner, make_grid, sample_targets
-from genobeam.reading.decoder import track_positions
+from genobeam.pipeline.planning.tracks import make_grid, sample_targets
 from genobeam.records.schema import Feature, Schema
-from genobeam.tracks.table import TargetsTable, read_targets
 from genobeam.windows import leakage
-from genobeam.windows.windows import DROPPED_HEADER, Drops, Origin, Windows
+from genobeam.windows.windows import Drops, Origin, Windows
 
 _TRIED = 3
 
 
 class ConvertPlanner(DatasetPlanner[ConvertConfig]):
     @cached_property
-    def _transform(self) -> str | None:
-        """None for Basenji's datasets, which do not record theirs."""
-        manifest, asked = self.dataset.manifest, self.config.transform
-        if asked and manifest.transform and asked != manifest.transform:
-            raise InputError(
-                f"The dataset's tracks have the {manifest.transform} transform, and all tracks of "
-                "a dataset share one. Leave --transform out."
-            )
-        return asked or manifest.transform or manifest.options.get("transform")
-
-    @cached_property
-    def _added(self) -> TrackPlanner | None:
-        if (table := self.config.targets) is None:
-            return None
-        return TrackPlanner(self.config, table, self._transform or "baskerville", self.notes)
+    def _tracks(self) -> ConvertedTracks:
+        return ConvertedTracks(self.config, self.dataset, self.notes)
 
     def _identify_inputs(self) -> dict[str, InputFile]:
-        return super()._identify_inputs() | (self._added.inputs() if self._added else {})
+        added = self._tracks.added
+        return super()._identify_inputs() | (added.inputs() if added else {})
 
     def plan(self) -> Plan:
         self._check_source()
         config, dataset, old = self.config, self.dataset, self.dataset.manifest
-        columns = [*range(len(old.tracks))]
-        columns = track_positions(old.tracks, config.tracks) if config.tracks else columns
-        table = self._table(columns)
-        geometry = self._geometry()
+        geometry, tracks = self._geometry(), self._tracks
+        table, columns = tracks.table(), tracks.kept
+        compression = config.compression or old.compression
+        if config.compression_level and compression == "none":
+            raise InputError("--compression-level needs --compression, as the dataset has none.")
         numbers, rows = np.arange(sum(old.splits.values())), {}
         side_files: SideFiles = {layout.TARGETS: lambda: [table.text()]} if table else {}
-        side_files[layout.DROPPED] = lambda: [DROPPED_HEADER]
+        side_files[layout.DROPPED] = lambda: [self._dropped()]
         leaks: list[leakage.Leak] = []
         dropped, windows = Counter(old.dropped), None
         if dataset.coordinates:
@@ -72,16 +57,18 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
             placed = windows.columns()
             rows = self._rows(numbers) | {name: placed[name] for name in ("chrom", "start", "end")}
             dropped.update(drops.counts())
-            side_files[layout.DROPPED] = lambda: self._dropped(drops)
+            side_files[layout.DROPPED] = lambda: chain(
+                [self._dropped()], islice(drops.table(), 1, None)
+            )
         schema = self._schema(geometry, rows, len(table.tracks) if table else 0)
         source = ConvertSource(
             dataset, numbers, self._watched(), schema, columns, self.inputs.get("fasta")
         )
         samples = self._try(source, rows)
-        if self._added and windows and schema.bin:
+        if tracks.added and windows and schema.bin:
             bins = schema.features["target"].shape[0] or 0
             grid = make_grid(config, windows.contigs, bins, schema.bin, self.notes)
-            source.store = self._added.store(grid, windows.contig, windows.start + schema.crop)
+            source.store = tracks.added.store(grid, windows.contig, windows.start + schema.crop)
             samples.append(sample_targets(source.store))
         return self._finish(
             schema,
@@ -89,11 +76,13 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
             source,
             side_files,
             samples,
-            compression=config.compression or old.compression,
+            compression=compression,
             splits=self._splits(numbers),
             classes=old.classes,
             tracks=list(table.tracks) if table else [],
-            transform=self._transform or (None if old.tracks or not table else "baskerville"),
+            transform=tracks.transform,
+            track_settings=tracks.settings,
+            random_n=old.random_n and schema.length == dataset.schema.length,
             saturated=[old.saturated[at] if old.saturated else 0 for at in columns],
             contigs=windows.contig_lengths() if windows and config.fasta else old.contigs,
             dropped=dict(dropped),
@@ -118,9 +107,11 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
                 f"--length must exceed the stored {old.length:,} bp by an even number. "
                 "For shorter windows, give the readers length=."
             )
+        if growth and not config.fasta:
+            raise InputError("--length needs --fasta, to take the added bases from.")
         if old.bin and config.bin and config.bin != old.bin:
             raise InputError(f"The dataset has bins of {old.bin} bp. Leave --bin out.")
-        width = old.bin or config.bin or dataset.manifest.options.get("bin") or 128
+        width = old.bin or config.bin or self._tracks.settings.get("bin", 128)
         if config.targets and (span := (old.length or 0) - 2 * old.crop) % width:
             raise InputError(f"The labelled span, {span:,} bp, is no multiple of --bin {width}.")
         changes = {"length": config.length or old.length, "crop": old.crop + growth // 2}
@@ -151,6 +142,12 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
         contigs.tell_of_spellings(dataset.folder, numbers, self.notes)
         crop, splits = dataset.schema.crop, dataset.manifest.splits
         contig = np.array([numbers[name] for name in names])
+        if (past := known["start"] + crop >= contigs.lengths[contig]).any() and dataset.is_basenji:
+            at = int(past.argmax())
+            raise InputError(
+                f"{dataset.folder} has a record at {names[at]}:{known['start'][at] + crop}, past "
+                f"that contig's end in {self.config.fasta}. It may be another assembly."
+            )
         drops = Drops(contigs, Origin(contig, known["start"] + crop, known["end"] - crop))
         windows = Windows.of(drops, known["start"] - margin, known["end"] + margin)
         split = np.repeat(np.arange(len(splits), dtype=np.int16), list(splits.values()))
@@ -163,35 +160,6 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
         lengths = self.dataset.manifest.contigs or furthest
         return Contigs(tuple(lengths), np.array(list(lengths.values())))
 
-    def _table(self, columns: list[int]) -> TargetsTable | None:
-        old, table = self.dataset.manifest.tracks, None
-        if old:
-            if all(track.sum_stat for track in old):
-                table = replace(
-                    read_targets(self.dataset.path(layout.TARGETS), Notes()), tracks=tuple(old)
-                )
-            else:
-                cells = tuple({"identifier": t.identifier, "file": "", "sum_stat": ""} for t in old)
-                table = TargetsTable(tuple(old), cells)
-            if len(set(columns)) < len(columns):
-                raise InputError("--tracks names one track twice.")
-            if alone := [
-                old[at].identifier for at in columns if old[at].strand_pair not in columns
-            ]:
-                self.notes.warn(
-                    f"--tracks leaves {some(alone)} without a strand pair, so reverse-complement "
-                    "augmentation would give wrong targets. Keep both strands."
-                )
-            table = table if columns == [*range(len(old))] else table.take(columns)
-        if self._added is None:
-            return table
-        if old and self._transform is None:
-            self.notes.warn(
-                "The dataset does not record its transform, so added tracks get baskerville's. "
-                "If the old tracks had another, give --transform."
-            )
-        return table.joined(self._added.table) if table else self._added.table
-
     def _try(self, source: ConvertSource, rows: Columns) -> list[tuple[float, list[bytes]]]:
         """Converts the first records: that shows a wrong FASTA now, and how well they compress."""
         shard = Shard("", 0, 0, min(_TRIED, len(source.numbers)))
@@ -200,10 +168,3 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
         arrays = [name for name, feature in source.schema.features.items() if feature.is_array]
         pieces = [[r[name].tobytes() for r in records] for name in arrays if name in records[0]]
         return [(len(sample[0]), sample) for sample in pieces]
-
-    def _dropped(self, drops: Drops) -> Iterator[bytes]:
-        """What the old dataset left out, and then what this one does."""
-        table, earlier = drops.table(), self.dataset.path(layout.DROPPED)
-        header = next(table)
-        yield storage.read(earlier) if storage.exists(earlier) else header
-        yield from table

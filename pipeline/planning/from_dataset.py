@@ -10,6 +10,7 @@ from genobeam.arrays import TEXT, Columns, Ints
 from genobeam.dataset import layout
 from genobeam.dataset.output import damage
 from genobeam.dataset.stored import StoredDataset
+from genobeam.dataset.versions import root_of
 from genobeam.errors import InputError, ValidationError
 from genobeam.inputs.files import InputFile, identify
 from genobeam.jobs.dataset_source import DatasetSource
@@ -18,6 +19,7 @@ from genobeam.jobs.source import Source
 from genobeam.pipeline.config import FromDatasetOptions
 from genobeam.pipeline.planning.planner import Planner
 from genobeam.records.schema import Feature, Schema
+from genobeam.windows.windows import DROPPED_HEADER
 
 C = TypeVar("C", bound=FromDatasetOptions)
 
@@ -31,7 +33,7 @@ class DatasetPlanner(Planner[C]):
         if path.rpartition("/")[2] in (layout.MANIFEST, layout.STATISTICS):
             path = storage.parent(path)
         dataset = StoredDataset.open(path)
-        if self.config.out == dataset.folder:
+        if self.config.out and root_of(self.config.out) in (path, dataset.folder):
             raise InputError("--out is the dataset to be read. Choose another folder.")
         return dataset
 
@@ -60,6 +62,11 @@ class DatasetPlanner(Planner[C]):
     def _watched(self) -> list[InputFile]:
         """The inputs that every task checks for changes; the commit checks all."""
         return [file for role, file in self.inputs.items() if " " not in role]
+
+    def _dropped(self) -> bytes:
+        """What the originals' dataset left out."""
+        path = self.dataset.path(layout.DROPPED)
+        return storage.read(path) if storage.exists(path) else DROPPED_HEADER
 
     def _rows(self, numbers: Ints) -> Columns:
         """What is known of these originals without reading them."""

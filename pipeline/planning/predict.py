@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from genobeam.arrays import Array, Ints
+from genobeam.dataset import layout
 from genobeam.errors import InputError, quote, some, suggest
 from genobeam.inputs.files import InputFile
 from genobeam.jobs import prediction_tables as tables
@@ -16,6 +17,7 @@ from genobeam.pipeline.planning.from_dataset import DatasetPlanner
 
 _BATCH_BASES = 1 << 16
 _LARGEST_BATCH = 64
+_REPEATABLE = 1e-5
 
 
 class PredictPlanner(DatasetPlanner[PredictConfig]):
@@ -39,14 +41,22 @@ class PredictPlanner(DatasetPlanner[PredictConfig]):
             )
         numbers = self._numbers()
         signature = self._model.choose(self.config.signature)
-        batch_size = self._batch_size(self._input(signature))
+        spec = self._input(signature)
+        batch_size = self._batch_size(spec)
         source = PredictSource(
-            dataset, numbers, self._watched(), self._model, signature, batch_size
+            dataset,
+            numbers,
+            self._watched(),
+            self._model,
+            signature,
+            batch_size,
+            self.config.top_k or 0,
         )
         (first,) = dataset.records(range(numbers[0], numbers[0] + 1))
         outputs = self._chosen(source.infer([first], "sequence"), signature)
+        self._check_repeatable(outputs, source.infer([first], "sequence"))
         source.shapes = {name: values.shape[1:] for name, values in outputs.items()}
-        source.tables = self._tables(source.shapes)
+        source.tables = self._tables(source.shapes, _length_taken(spec))
         rows = self._rows(numbers)
         changes = {"record": "Example", "bin": None}
         schema = dataset.schema.model_copy(
@@ -58,11 +68,12 @@ class PredictPlanner(DatasetPlanner[PredictConfig]):
             schema,
             rows,
             source,
-            {},
+            {layout.DROPPED: lambda: [self._dropped()]},
             [(len(piece), [piece]) for piece in pieces],
             splits=(splits := self._splits(numbers)),
             classes=old.classes,
             contigs=old.contigs,
+            dropped=old.dropped,
             leakage=[leak for leak in old.leakage if {leak.split, leak.other} <= splits.keys()],
         )
 
@@ -121,14 +132,28 @@ class PredictPlanner(DatasetPlanner[PredictConfig]):
                     f"{signature} has no numeric output {quote(name)} with a row for each record."
                     f"{suggest(name, usable)} Give --outputs any of: {some(list(usable), 20)}."
                 )
+        offered = self._model.functions()[signature].outputs
+        if not self.config.outputs and (others := sorted(offered.keys() - usable.keys())):
+            self.notes.tell(f"Not stored, as they are no numbers for each record: {some(others)}.")
         return {name: usable[name] for name in self.config.outputs or usable}
 
-    def _tables(self, shapes: dict[str, tuple[int, ...]]) -> list[tables.Table]:
+    def _check_repeatable(self, first: dict[str, Array], again: dict[str, Array]) -> None:
+        """Noise far too slight for validation to see could still swamp a variant's effect."""
+        for name in first:
+            one, other = (outputs[name].astype(np.float64) for outputs in (first, again))
+            with np.errstate(invalid="ignore"):
+                if np.abs(one - other).max() > _REPEATABLE * np.abs(one).max():
+                    raise InputError(
+                        f"The model gives another {quote(name)} each time that it is run. Export "
+                        "it for inference, with no dropout or random shifts."
+                    )
+
+    def _tables(self, shapes: dict[str, tuple[int, ...]], length: int | None) -> list[tables.Table]:
         manifest = self.dataset.manifest
         found: list[tables.Table] = []
         if "alt_sequence" in self.dataset.schema.features:
             found.append(tables.VariantEffects({n: (s or (1,))[-1] for n, s in shapes.items()}))
-        if outputs := self._comparable(shapes):
+        if outputs := self._comparable(shapes, length):
             found.append(tables.Correlations(outputs, [t.identifier for t in manifest.tracks]))
         if self.config.top_k:
             names = {len(words): words for words in list(manifest.classes.values())[:1]}
@@ -139,15 +164,17 @@ class PredictPlanner(DatasetPlanner[PredictConfig]):
             }
             if not classes:
                 raise InputError("--top-k needs an output of shape (batch, classes).")
-            found.append(tables.TopClasses(classes, self.config.top_k))
+            found.append(tables.TopClasses(classes))
         return found
 
-    def _comparable(self, shapes: dict[str, tuple[int, ...]]) -> list[str]:
+    def _comparable(self, shapes: dict[str, tuple[int, ...]], length: int | None) -> list[str]:
         """The outputs that have the dataset's tracks, in bins that can be centred on its own."""
         if (target := self.dataset.schema.features.get("target")) is None:
             return []
         bins, tracks = (size or 0 for size in target.shape)
         outputs = [n for n, s in shapes.items() if s[1:] == (tracks,) and (s[0] - bins) % 2 == 0]
+        width = self.dataset.schema.bin or 0
+        outputs = [n for n in outputs if not length or shapes[n][0] * width <= length]  # else finer
         for name in outputs:
             if shapes[name][0] != bins:
                 self.notes.warn(
@@ -156,9 +183,7 @@ class PredictPlanner(DatasetPlanner[PredictConfig]):
                     f"{self.dataset.schema.bin} bp."
                 )
         if not outputs:
-            self.notes.tell(
-                f"No output is shaped like the targets, {target.shape}: no correlations."
-            )
+            self.notes.tell("No output has the bins and tracks of the targets: no correlations.")
         return outputs
 
 

@@ -14,15 +14,13 @@ from genobeam.inputs.genome import Genome, reader
 from genobeam.inputs.labels import read_labels
 from genobeam.inputs.vcf import read_variants
 from genobeam.notes import Notes
-from genobeam.pipeline.config import BuildConfig
+from genobeam.pipeline.config import DEFAULT_SHARE, BuildConfig
 from genobeam.spans import Spans
 from genobeam.tracks.grid import Grid
 from genobeam.windows import rows, splits, tiling
 from genobeam.windows.order import in_record_order
 from genobeam.windows.variants import from_variants
 from genobeam.windows.windows import Windows
-
-_DEFAULT_SHARE = 0.1
 
 
 class WindowPlanner:
@@ -131,7 +129,7 @@ class WindowPlanner:
             if isinstance(choice, tuple):
                 held: float | list[int] = contigs.select(choice, f"--{name}", self._notes)
             else:
-                held = _DEFAULT_SHARE if choice is None else choice
+                held = DEFAULT_SHARE if choice is None else choice
             if held:
                 wanted[name] = held
         named = [set(choice) for choice in wanted.values() if isinstance(choice, list)]

@@ -1,4 +1,4 @@
-"""What the driver needs of a runner, and how one is chosen."""
+"""What the driver needs of a runner."""
 
 import math
 import os

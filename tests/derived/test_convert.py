@@ -212,7 +212,7 @@ def test_an_assembly_that_differs_by_one_base_is_refused(cli, source, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        (["--length", "100"], "without --fasta"),
+        (["--length", "100"], "--length needs --fasta"),
         (["--length", "32", "--fasta", "genome.fa"], "must exceed the stored 64"),
         (["--length", "99", "--fasta", "genome.fa"], "by an even number"),
         (["--tracks", "pluss"], "Did you mean plus?"),
@@ -284,3 +284,48 @@ def test_baskervilles_own_dataset_widens_with_identical_targets(convert, referen
             assert wide["sequence"][32768:-32768] == old["sequence"]
             assert (wide["target"], wide["umap"]) == (old["target"], old["umap"])
     assert (new / "sequences.bed").read_text() == (folder / "masked/sequences.bed").read_text()
+
+
+def test_a_hard_masked_or_cut_fasta_is_not_taken_for_random_filling(cli, tmp_path):
+    old = write_basenji(tmp_path / "old", [("chr1", 700)])
+    masked = "".join("N" if at % 4 == 0 else base for at, base in enumerate(BASES["chr1"]))
+    for name, bases in (("masked.fa", masked), ("cut.fa", BASES["chr1"][:600])):
+        fasta = write_fasta(tmp_path / name, {"chr1": bases})
+        result = cli("convert", old, "--out", tmp_path / "new", "--length", "80", "--fasta", fasta)
+        assert result.status == 2 and "another assembly" in result.err
+
+
+def test_encoding_anew_does_not_change_what_a_later_conversion_does(cli, inputs, tmp_path):
+    def twice(source, *flags):
+        between, last = (tmp_path / f"{source.name}-{step}" for step in ("between", "last"))
+        assert cli("convert", source, "--out", between, "--encoding", "index").status == 0
+        assert cli("convert", between, "--out", last, *flags).status == 0
+        return manifest(last)
+
+    bare = built(inputs, tmp_path / "bare", table=None)
+    added = twice(bare, "--targets", inputs / "all.txt", "--transform", "borzoi")
+    assert (added["schema"]["bin"], added["transform"]) == (8, "borzoi")
+    filled = write_basenji(tmp_path / "filled", [("chr1", 1490)], "G")
+    assert not twice(filled, "--length", "80", "--fasta", inputs / "genome.fa")["random_n"]
+
+
+def test_tracks_that_are_added_with_other_options_are_warned_of(cli, inputs, tmp_path):
+    old = built(inputs, tmp_path / "old", table="pair.txt", decimals=1)
+    flags = ["convert", old, "--targets", inputs / "plain.txt", "--out"]
+    assert "another setting of --decimals" in cli(*flags, tmp_path / "a").err
+    assert "another setting" not in cli(*flags, tmp_path / "b", "--decimals", "1").err
+
+
+def test_a_faulty_table_is_carried_as_it_is_and_never_rewritten(cli, convert, tmp_path):
+    old = write_basenji(tmp_path / "old", [("chr1", 100)])
+    (old / "targets.txt").write_text("index\tidentifier\n5313\tmouse liver\n")
+    assert (convert(old) / "targets.txt").read_text() == (old / "targets.txt").read_text()
+
+
+def test_a_carried_feature_that_changes_fails_validation(cli, source, tmp_path, monkeypatch):
+    sequences = ConvertSource.sequences
+    monkeypatch.setattr(
+        ConvertSource, "sequences", lambda *a: sequences(*a) | {"label": a[2]["label"] + 1}
+    )
+    result = cli("convert", source, "--out", tmp_path / "new")
+    assert result.status == 1 and "its label differs from its original's" in result.err

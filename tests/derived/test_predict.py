@@ -216,7 +216,6 @@ def test_describe_lists_signatures_and_matching_variables(cli, model):
             "--top-k needs an output of shape (batch, classes)",
         ),
         (["--splits", "valid"], "It has train, test"),
-        (["--model", "."], "is not a SavedModel"),
     ],
 )
 def test_refusals_come_before_any_work(predict, dataset, model, tmp_path, flags, words):
@@ -227,6 +226,7 @@ def test_refusals_come_before_any_work(predict, dataset, model, tmp_path, flags,
 def test_a_damaged_model_is_refused(predict, dataset, model, tmp_path):
     copy = shutil.copytree(model, tmp_path / "model")
     (copy / "saved_model.pb").write_bytes((copy / "saved_model.pb").read_bytes()[:300])
+    assert "is not a SavedModel" in predict(dataset, tmp_path).err
     result = predict(dataset, copy)
     assert result.status == 2 and "cannot be loaded" in result.err
 
@@ -266,3 +266,48 @@ def test_the_model_is_loaded_once_and_workers_agree(
         == 0
     )
     assert shard_bytes(tmp_path / "two") == shard_bytes(tmp_path / "out")
+
+
+def test_a_model_with_slight_noise_is_refused(predict, dataset, tmp_path):
+    def noisy(x):
+        return {"y": tf.reduce_sum(x, 1) * tf.random.uniform((4,), 0.995, 1.005)}
+
+    result = predict(dataset, export(tmp_path / "model", noisy))
+    assert result.status == 2 and "each time that it is run" in result.err
+
+
+def test_classes_are_ranked_before_rounding_and_odd_outputs_are_handled(predict, dataset, tmp_path):
+    def heads(x):
+        scores = tf.sigmoid([8.5, 14, -3] + 0 * x[:, 0, :3])
+        return {"scores": scores, "squeezed": tf.squeeze(x[:, :1, :1]), "heat": tf.constant([1.5])}
+
+    result = predict(dataset, export(tmp_path / "model", heads), "--top-k", "1")
+    assert "no numbers for each record: heat" in result.err
+    assert {row["class"] for row in table(tmp_path / "out/top_k.tsv")} == {"enhancer"}
+    first_is_a = whole(dataset, "train")["sequence"][:, 0, 0]
+    np.testing.assert_array_equal(
+        whole(tmp_path / "out", "train")["prediction/squeezed"], first_is_a
+    )
+
+
+def test_a_whole_number_that_would_be_rounded_is_an_error(predict, dataset, tmp_path):
+    model = export(tmp_path / "model", lambda x: {"n": tf.cast(x[:, 0, 0] * 0, tf.int64) + 4099})
+    assert "float16 would round" in predict(dataset, model).err
+
+
+def test_fit_neither_crops_a_variant_away_nor_compares_finer_bins(predict, demo, dataset, tmp_path):
+    def binned(x):
+        return {"y": tf.nn.avg_pool1d(x[..., :3], 16, 16, "VALID")}
+
+    model = export(tmp_path / "model", binned, tf.TensorSpec((None, 512, 4)))
+    assert predict(dataset, model, "--fit", "--json").json["pearson"] == {}
+    vcf = write_rows(tmp_path / "v.vcf", [("chr1", 9, ".", "N", "A")])
+    build(
+        fasta=demo / "inputs/genome.fa",
+        variants=vcf,
+        length=LENGTH,
+        edge="shift",
+        out=tmp_path / "v",
+    )
+    result = predict(tmp_path / "v", model, "--fit", "--overwrite")
+    assert result.status == 2 and "crops away the variant" in result.err

@@ -188,3 +188,23 @@ def test_a_missing_extra_is_named(fasta, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pysam", None)
     with pytest.raises(InputError, match=r"pip install '\.\[vcf\]'"):
         build(fasta=fasta, variants=write_vcf(tmp_path / "v", [snv(9)]), out=tmp_path / "out")
+
+
+@pytest.mark.parametrize(("ref", "status"), [("A", 0), ("G", 0), ("N", 0), ("C", 2)])
+def test_an_iupac_code_matches_only_its_own_bases(cli, tmp_path, ref, status):
+    fasta = write_fasta(tmp_path / "g.fa", {"chr1": "ACRT"})
+    vcf = write_vcf(tmp_path / "v", [("chr1", 3, ".", ref, "T")])
+    assert cli("plan", "--fasta", fasta, "--variants", vcf, "--length", "2").status == status
+
+
+def test_skipping_many_mismatches_still_hints_at_another_assembly(cli, fasta, tmp_path):
+    vcf = write_vcf(tmp_path / "v", [snv(5), *map(wrong, range(10, 20))])
+    result = cli("plan", "--fasta", fasta, "--variants", vcf, "--length", "10", "--skip-bad-rows")
+    assert result.status == 0 and "another assembly" in result.err
+
+
+def test_every_base_of_a_long_ref_must_match(fasta, tmp_path):
+    ref = CHR1[99:102] + opposite(CHR1[102])
+    vcf = write_vcf(tmp_path / "v.vcf", [snv(5), ("chr1", 100, ".", ref, ref[0])])
+    with pytest.raises(InputError, match=f"REF '{ref}', but the FASTA has '{CHR1[99:103]}'"):
+        build(fasta=fasta, variants=vcf, out=tmp_path / "out", length=20)

@@ -38,7 +38,7 @@ def read(tmp_path, notes):
 def test_labels_are_whole_numbers_floats_or_classes(cells, dtype, values, classes, read, notes):
     labels = read(cells)
     assert (labels.values.dtype, labels.values.tolist()) == (dtype, values)
-    assert (labels.classes.get("4"), notes.warnings) == (classes, [])
+    assert (labels.classes.get("4"), len(notes.warnings)) == (classes, "," in cells[0])
 
 
 @pytest.mark.parametrize("cell", ["#DIV/0!", "inf", "1e99", "1,250", "5%"])

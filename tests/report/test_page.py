@@ -54,7 +54,7 @@ WARNINGS = [
     "1 track is clipped in most bins that are not zero: high (100%). Raise clip, or lower scale.",
     f"A class is missing from a split: {MARKUP} from test.",
     "Many bases are unknown (N): 60% of valid (and most of 100% of its windows). "
-    "Padding past a contig's end counts too; see --max-n and --edge.",
+    "Padding past a contig's end counts too; see build's --max-n and --edge.",
     "Dropped 1 of 41 rows: 1 (leaves its contig). dropped.tsv lists each.",
 ]
 
@@ -317,7 +317,7 @@ def test_a_few_blank_windows_are_warned_of_though_most_bases_are_known(tmp_path)
     options = {"fasta": fasta, "length": 100, "max_n": 1, **helpers.NO_SPLITS}
     assert helpers.build(out=tmp_path / "out", **options).metadata["warnings"] == [
         "Many bases are unknown (N): 6% of train (and most of 10% of its windows). "
-        "Padding past a contig's end counts too; see --max-n and --edge."
+        "Padding past a contig's end counts too; see build's --max-n and --edge."
     ]
 
 
