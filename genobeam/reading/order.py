@@ -15,13 +15,15 @@ import numpy as np
 
 from genobeam.dataset.stored import Segment, StoredDataset
 from genobeam.reading.options import ReadOptions
+from genobeam.records.schema import Schema
 
 Item = tuple[int, bytes]
 """A record's number, and the record."""
 
 _BUFFER_BYTES = 256 << 20
 _BUNDLE_BYTES = 1 << 20
-_BUNDLES_AHEAD = 4
+_AHEAD_BYTES = 64 << 20
+_FEWEST_BUNDLES_AHEAD = 3
 _ITEM_BYTES = 128  # Python's own, for each record held
 _SHARDS_MIXED = 4
 
@@ -52,11 +54,11 @@ def items(
 class _ReadAhead:
     """A segment's records. A thread inflates them, starting now, a bounded distance ahead."""
 
-    def __init__(self, dataset: StoredDataset, segment: Segment) -> None:
+    def __init__(self, dataset: StoredDataset, segment: Segment, bundles: int) -> None:
         self._bundle = partial(_bundle, dataset.serialized(segment))
         self._number = segment.first + segment.start
         self._thread = ThreadPoolExecutor(1, "genobeam-reader")
-        self._coming = deque(self._thread.submit(self._bundle) for _ in range(_BUNDLES_AHEAD))
+        self._coming = deque(self._thread.submit(self._bundle) for _ in range(bundles))
         self._ready: deque[bytes] = deque()
 
     def take(self) -> Item | None:
@@ -83,11 +85,20 @@ def _bundle(records: Iterator[bytes]) -> list[bytes]:
     return bundle
 
 
+def _bundles_ahead(schema: Schema, streams: int) -> int:
+    """Far enough that a second core inflates much of the next shard while this one is read."""
+    if schema.length is None:
+        return _FEWEST_BUNDLES_AHEAD
+    largest = _BUNDLE_BYTES + int(schema.record_bytes(np.zeros(1, np.int64))[0])
+    return max(_AHEAD_BYTES // streams // largest, _FEWEST_BUNDLES_AHEAD)
+
+
 def _read(
     dataset: StoredDataset, segments: list[Segment], mixed: int
 ) -> Generator[Item, None, None]:
     """Takes records from `mixed` segments in turn, while one more is already being read."""
-    waiting = (_ReadAhead(dataset, segment) for segment in segments)
+    bundles = _bundles_ahead(dataset.schema, mixed + 1)
+    waiting = (_ReadAhead(dataset, segment, bundles) for segment in segments)
     active, upcoming = deque(islice(waiting, mixed)), list(islice(waiting, 1))
     try:
         while active:

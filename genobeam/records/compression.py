@@ -82,20 +82,29 @@ class Inflater:
         self._file = file
         flag = igzip_lib.DECOMP_ZLIB if compression == "zlib" else igzip_lib.DECOMP_GZIP
         self._stream = igzip_lib.IgzipDecompressor(flag=flag)
+        self._ready = memoryview(b"")
 
     def read(self, size: int) -> bytes:
         """`size` bytes, or fewer where the stream ends."""
-        parts, stream = [], self._stream
-        while size and not stream.eof:
-            starved = stream.needs_input
-            data = self._file.read(_BATCH // 4) if starved else b""
-            try:
-                parts.append(stream.decompress(data, size))
-            except igzip_lib.IsalError as error:
-                raise ValueError(f"its compressed data is damaged ({error})") from None
-            if starved and not data and not parts[-1] and not stream.eof:
-                raise ValueError("it is cut short")
+        parts = []
+        while size and (self._ready or not self._stream.eof):
+            ready = self._ready or self._inflate()
+            parts.append(ready[:size])
+            self._ready = ready[size:]
             size -= len(parts[-1])
-        if size and (stream.unused_data or self._file.read(1)):
+        if size and (self._stream.unused_data or self._file.read(1)):
             raise ValueError("other data follows its compressed stream")
         return b"".join(parts)
+
+    def _inflate(self) -> memoryview:
+        """Much at a time, because each call ends in a wait for the interpreter lock."""
+        stream = self._stream
+        starved = stream.needs_input
+        data = self._file.read(_BATCH // 4) if starved else b""
+        try:
+            inflated = stream.decompress(data, _BATCH)
+        except igzip_lib.IsalError as error:
+            raise ValueError(f"its compressed data is damaged ({error})") from None
+        if starved and not data and not inflated and not stream.eof:
+            raise ValueError("it is cut short")
+        return memoryview(inflated)

@@ -17,13 +17,22 @@ from helpers import NO_SPLITS, build, manifest, random_bases, write_fasta
 import genobeam
 
 
+def two_shards(folder, records):
+    """Each of `records` records, which take 256 KiB each once inflated."""
+    fasta = write_fasta(folder / "g.fa", {"c": random_bases(16384 + 2 * records - 1)})
+    options = {"length": 16384, "stride": 1, "encoding": "float32", "records_per_shard": records}
+    return build(fasta=fasta, out=folder / "out", **options, **NO_SPLITS)
+
+
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
-    """Two shards of 64 MB each, once inflated."""
-    folder = tmp_path_factory.mktemp("large")
-    fasta = write_fasta(folder / "g.fa", {"c": random_bases(16384 + 511)})
-    options = {"length": 16384, "stride": 1, "encoding": "float32", "records_per_shard": 256}
-    return build(fasta=fasta, out=folder / "out", **options, **NO_SPLITS)
+    return two_shards(tmp_path_factory.mktemp("large"), 256)
+
+
+@pytest.fixture(scope="module")
+def largest(tmp_path_factory):
+    """Its shards are as large as a build makes them by default."""
+    return two_shards(tmp_path_factory.mktemp("largest"), 1024)
 
 
 def records_of(shard):
@@ -111,15 +120,16 @@ def test_a_missing_torch_is_explained(toy, monkeypatch):
 
 
 @pytest.mark.parametrize("options", [{}, {"shuffle": True, "shuffle_buffer": 8}])
-def test_memory_stays_well_below_one_shard(large, options):
+def test_memory_stays_well_below_one_shard(largest, options):
     tracemalloc.start()
     try:
-        count = sum(len(batch["start"]) for batch in large.numpy("train", batch_size=2, **options))
+        batches = largest.numpy("train", batch_size=2, **options)
+        count = sum(len(batch["start"]) for batch in batches)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert count == 512
-    assert peak < 24 << 20
+    assert count == 2048
+    assert peak < 80 << 20
 
 
 def test_an_abandoned_pass_leaves_no_thread_and_no_open_shard(large, reader):
