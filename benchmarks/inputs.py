@@ -1,4 +1,4 @@
-"""Measures the planning of large BED files, and the check of a FASTA. Prints Markdown.
+"""Measures the check of a FASTA, the planning of large BED files, and the leakage audit.
 
     python benchmarks/inputs.py --fasta genome.fa --work scratch
 
@@ -16,10 +16,12 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import pyfaidx
 
 from genobeam.inputs import fasta_scan, genome
 from genobeam.inputs.files import identify
+from genobeam.windows import leakage
 
 _ROW = 200
 
@@ -88,12 +90,21 @@ def measure_plan(fasta: Path, rows: Path, count: int) -> None:
     print(f"| {count:,} | {seconds:.1f} | {cpu:.1f} | {peak:,.0f} |", flush=True)
 
 
+def measure_leakage(folds: int, repeats: int) -> None:
+    """A million Borzoi windows on 3.1 Gb, each in a random fold, so that all folds leak."""
+    chance, names = np.random.default_rng(0), [f"fold{n}" for n in range(folds)]
+    starts, split = chance.integers(3_100_000_000, size=10**6), chance.integers(folds, size=10**6)
+    inputs, targets = (starts, starts + 524288), (starts + 163840, starts + 360448)
+    seconds = fastest(lambda: leakage.count(names, split, inputs, targets), repeats)
+    print(f"| {folds} | {seconds:.1f} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fasta", type=Path, required=True)
     parser.add_argument("--work", type=Path, required=True, help="A folder for temporary files.")
     parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000, 2_000_000])
-    parser.add_argument("--repeats", type=int, default=3, help="Of each step on the FASTA.")
+    parser.add_argument("--repeats", type=int, default=3, help="Of each step but planning.")
     arguments = parser.parse_args()
     fasta = arguments.fasta.absolute()
     arguments.work.mkdir(parents=True, exist_ok=True)
@@ -106,6 +117,9 @@ def main() -> None:
         for count in arguments.rows:
             write_rows(Path(folder, "rows.bed"), fasta, count)
             measure_plan(fasta, Path(folder, "rows.bed"), count)
+    print("\n| Splits in the audit of a million windows | Seconds |\n|--:|--:|")
+    for folds in (3, 8):
+        measure_leakage(folds, arguments.repeats)
 
 
 if __name__ == "__main__":

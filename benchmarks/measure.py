@@ -57,6 +57,11 @@ def build(work: Path, *flags: object, open_files: int | None = None) -> Run:
     """`genobeam build` into `work/dataset`, with an empty cache."""
     for name in ("dataset", "cache"):
         shutil.rmtree(work / name, ignore_errors=True)
+    return rerun(work, *flags, open_files=open_files)
+
+
+def rerun(work: Path, *flags: object, open_files: int | None = None) -> Run:
+    """The same, with whatever `work` already holds."""
     command = [sys.executable, "-m", "genobeam", "build", "--json", "--out", work / "dataset"]
     environment = os.environ | {"GENOBEAM_CACHE": str(work / "cache")}
     return measure([*command, *flags], environment, open_files)

@@ -1,6 +1,6 @@
 """Records a second for each reader and encoding, beside two usual ways to read the same shards.
 
-    python benchmarks/readers.py --fasta genome.fa --work /tmp/readers
+    python benchmarks/readers.py --fasta genome.fa --work DIR
 
 It needs torch and PyPI's `tfrecord`. Every reader gives float32 batches of 131,072 bp windows,
 and their first batches must be equal. The readers take turns, and each keeps its median pass.
@@ -179,9 +179,10 @@ def measure(make_readers, path, passes, clock):
     found = {title: [] for title in readers}
     for _ in range(passes):
         for title, reader in readers.items():
-            began = clock()
-            count = sum(len(batch["sequence"]) for batch in reader)
-            found[title].append(count / (clock() - began))
+            began, count = clock(), 0
+            for batch in reader:  # to the last batch: closing a tf.data iterator waits on a timer
+                count, ended = count + len(batch["sequence"]), clock()
+            found[title].append(count / (ended - began))
             assert count == dataset.count(), f"{title} gave {count} records"
     return {title: statistics.median(values) for title, values in found.items()}, digests
 
@@ -208,8 +209,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--fasta", required=True, type=Path, help="an uncompressed human FASTA")
     parser.add_argument("--work", required=True, type=Path, help="a folder for the datasets")
-    parser.add_argument("--records", type=int, default=256)
-    parser.add_argument("--passes", type=int, default=5)
+    parser.add_argument("--records", type=int, default=448)
+    parser.add_argument("--passes", type=int, default=9)
     parser.add_argument("--cpu-time", action="store_true", help="count CPU seconds, not elapsed")
     arguments = parser.parse_args()
     work, clock = arguments.work, time.process_time if arguments.cpu_time else time.perf_counter

@@ -3,12 +3,12 @@
 import gzip
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pybigtools
 
 _PIECE = 60 * 5000
 _CONTIG_PIECES = 430
-_STEP = 50
 
 
 def contigs_of(fasta: Path) -> dict[str, bytes]:
@@ -33,21 +33,29 @@ def assemble(source: Path, path: Path, size: int) -> dict[str, int]:
     return lengths
 
 
-def write_track(path: Path, lengths: dict[str, int], seed: int, background: float) -> None:
-    """Read counts in 50 bp steps: peaks on a background, with the zeros left uncovered."""
+def write_track(
+    path: Path, lengths: dict[str, int], seed: int, background: float, step: int = 50
+) -> None:
+    """Read counts in steps of `step` bp: peaks on a background, with the zeros left uncovered."""
     random = np.random.default_rng(seed)
 
     def runs():
         for name, length in sorted(lengths.items()):
-            peaks = (random.random(length // _STEP) < 0.001) * random.exponential(
-                20, length // _STEP
-            )
+            peaks = (random.random(length // step) < 0.001) * random.exponential(20, length // step)
             counts = random.poisson(background + np.convolve(peaks, np.hanning(12), "same"))
             at = np.flatnonzero(counts)
-            for start, count in zip((at * _STEP).tolist(), counts[at].tolist(), strict=True):
-                yield name, start, start + _STEP, count / 4
+            for start, count in zip((at * step).tolist(), counts[at].tolist(), strict=True):
+                yield name, start, start + step, count / 4
 
     pybigtools.open(str(path), "w").write(lengths, runs())
+
+
+def write_w5(path: Path, bigwig: Path) -> None:
+    """A bigWig's bases as deflated float16 arrays in HDF5."""
+    with pybigtools.open(str(bigwig)) as source, h5py.File(path, "w") as file:
+        for name in source.chroms():
+            values = source.values(name, fillna=0).astype(np.float16)
+            file.create_dataset(name, data=values, compression="gzip", shuffle=True)
 
 
 def write_table(path: Path, files: list[Path], distinct: bool = False) -> None:

@@ -2,9 +2,10 @@
 
 import argparse
 import shutil
+import sys
 from pathlib import Path
 
-from measure import build, print_header, print_row, stages
+from measure import build, measure, print_header, print_row, stages
 from simulated import assemble
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -14,7 +15,10 @@ arguments = parser.parse_args()
 work, genome = arguments.work, arguments.work / "genome.fa"
 work.mkdir(parents=True, exist_ok=True)
 
-print_header("Genome", "Flags", "Windows", "Seconds", "Peak GB", "Shards, GB", "Stages, s")
+report_cost = [sys.executable, Path(__file__).with_name("report_cost.py"), work / "dataset"]
+
+titles = "Genome", "Flags", "Windows", "Seconds", "Peak GB", "Shards, GB", "Stages, s"
+print_header(*titles, "Report, CPU s")
 for size in (300_000_000, 3_100_000_000):
     assemble(arguments.fasta, genome, size)
     for flags in ([], ["--encoding", "bits", "--compression", "none"]):
@@ -26,6 +30,7 @@ for size in (300_000_000, 3_100_000_000):
             *figures,
             f"{run.result['bytes'] / 1e9:.2f}",
             stages(run),
+            f"{float(measure(report_cost).stdout):.2f}",
         )
 genome.unlink()
 for name in ("dataset", "cache"):
