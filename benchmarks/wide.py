@@ -1,4 +1,4 @@
-"""Enformer's 5,313 tracks, with 256 open files at the most: time and memory against size.
+"""Thousands of tracks, with 256 open files at the most: time and memory against size.
 
 The tracks are links to four files, but each row has its own scale, so each is read and binned.
 The windows do not overlap. The largest case needs 40 GB of disk.
@@ -11,13 +11,15 @@ from pathlib import Path
 from measure import build, print_header, print_row, stages
 from simulated import assemble, write_table, write_track
 
-SPAN = 114688
+SPANS = {"enformer": 114688, "borzoi": 196608}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--fasta", type=Path, required=True)
 parser.add_argument("--work", type=Path, required=True)
 parser.add_argument("--cases", nargs="+", default=["531x300", "5313x300", "5313x3000"])
+parser.add_argument("--preset", choices=SPANS, default="enformer")
 arguments = parser.parse_args()
+cases, span = [tuple(map(int, c.split("x"))) for c in arguments.cases], SPANS[arguments.preset]
 work = arguments.work.resolve()
 (work / "links").mkdir(parents=True, exist_ok=True)
 
@@ -26,14 +28,14 @@ files = [work / f"track{n}.bw" for n in range(4)]
 for seed, path in enumerate(files):
     if not path.exists():
         write_track(path, lengths, seed, background=(0.01, 0.03, 0.1, 0.3)[seed])
-links = [work / "links" / f"{n}.bw" for n in range(5313)]
+links = [work / "links" / f"{n}.bw" for n in range(max(cases)[0])]
 for n, link in enumerate(links):
     link.unlink(missing_ok=True)
     link.symlink_to(files[n % len(files)])
 rows = [
-    f"{name}\t{start}\t{start + SPAN}\ttrain\n"
+    f"{name}\t{start}\t{start + span}\ttrain\n"
     for name, length in lengths.items()
-    for start in range(SPAN, length - 2 * SPAN, SPAN + 1000)
+    for start in range(span, length - 2 * span, span + 1000)
 ]
 
 print_header(
@@ -45,8 +47,7 @@ print_header(
     "Shards, GB",
     "Stages, s",
 )
-for case in arguments.cases:
-    tracks, windows = map(int, case.split("x"))
+for tracks, windows in cases:
     write_table(work / "targets.txt", links[:tracks], distinct=True)
     (work / "rows.bed").write_text("".join(rows[:windows]))
     inputs = ["--fasta", work / "genome.fa", "--targets", work / "targets.txt"]
@@ -54,7 +55,7 @@ for case in arguments.cases:
         "--intervals",
         work / "rows.bed",
         "--preset",
-        "enformer",
+        arguments.preset,
         "--transform",
         "baskerville",
     ]
