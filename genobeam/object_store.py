@@ -127,7 +127,10 @@ def _page(path: str, stamp: str, start: int, size: int) -> bytes:
 
 
 def upload(source: str, path: str) -> None:
-    """From a whole local file, since a stream that fails midway can leave a partial object."""
+    """From a whole local file, since a stream that fails midway can leave a partial object.
+
+    An object of another size is taken for a partial one, so racing writers must have equal bytes.
+    """
 
     def put(fs: Any) -> None:
         fs.put_file(source, path)
@@ -141,11 +144,17 @@ def upload(source: str, path: str) -> None:
         raise _no_bucket(path) from None
 
 
-def create(path: str, content: bytes) -> None:
+def write(path: str, content: bytes, mode: str = "overwrite") -> None:
+    """A small object, which a store takes whole or not at all. Of racing writers, the last wins."""
     try:
-        _retried(path, lambda fs: fs.pipe_file(path, content, mode="create"))
+        _retried(path, lambda fs: fs.pipe_file(path, content, mode=mode))
     except FileNotFoundError:
         raise _no_bucket(path) from None
+
+
+def create(path: str, content: bytes) -> None:
+    try:
+        write(path, content, mode="create")
     except FileExistsError:
         with suppress(FileNotFoundError):
             if read(path, 0, None) == content:  # a try whose answer was lost had succeeded

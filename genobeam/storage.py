@@ -154,8 +154,12 @@ def publish(path: str, drafts: str | None = None) -> Iterator[BinaryIO]:
 
 
 def write(path: str, content: bytes, drafts: str | None = None) -> None:
-    with publish(path, drafts) as file:
-        file.write(content)
+    """Replaces a small file. Others may be writing other content to it at the same time."""
+    if is_remote(path):
+        object_store.write(path, content)
+    else:
+        with publish(path, drafts) as file:
+            file.write(content)
 
 
 def create(path: str, content: bytes) -> None:

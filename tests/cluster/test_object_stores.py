@@ -1,5 +1,6 @@
 """Inputs, output and scratch on MinIO and on the GCS emulator, with the local runner."""
 
+import dataclasses
 import json
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -112,6 +113,31 @@ def test_of_runs_that_start_together_one_gets_the_lease(place):
             results = threads.map(attempt, range(4))
             wait_until(lambda: len(held) == 4)
         assert sorted(results) == [False, False, False, True]
+
+
+def test_workers_that_renew_a_lease_at_once_all_keep_it(place, monkeypatch):
+    monkeypatch.setattr(object_store, "_RETRY_WAITS", ())
+    with lock.hold(Output(place.out), 900, on_cluster=True) as hold:
+
+        def work(number):
+            # An expiry of more digits makes an object of another size.
+            lease = dataclasses.replace(hold.lease, seconds=10 ** (10 + number))
+            for _ in range(10):
+                lease.renew()
+
+        with ThreadPoolExecutor(6) as threads:
+            list(threads.map(work, range(6)))
+        hold.lease.check()
+    assert place.names() == []
+
+
+def test_an_upload_that_arrives_in_part_is_removed(s3, monkeypatch):
+    monkeypatch.setattr(object_store, "_RETRY_WAITS", ())
+    store = object_store._file_system("s3")
+    monkeypatch.setattr(store, "put_file", lambda source, path: store.pipe_file(path, b"wh"))
+    with pytest.raises(OSError, match="only part"), storage.publish(f"{s3.out}/shard") as file:
+        file.write(b"whole")
+    assert s3.names() == []
 
 
 def test_an_expired_lease_is_taken_over(place, cli, expected):
