@@ -210,6 +210,8 @@ def main():
     parser.add_argument("--fasta", required=True, type=Path, help="an uncompressed human FASTA")
     parser.add_argument("--work", required=True, type=Path, help="a folder for the datasets")
     parser.add_argument("--records", type=int, default=448)
+    parser.add_argument("--shard", type=int, default=64, help="records in each")
+    parser.add_argument("--only", help="the one row to measure")
     parser.add_argument("--passes", type=int, default=9)
     parser.add_argument("--cpu-time", action="store_true", help="count CPU seconds, not elapsed")
     arguments = parser.parse_args()
@@ -217,7 +219,8 @@ def main():
     work.mkdir(parents=True, exist_ok=True)
     write_tracks(work, write_genome(arguments.fasta, work, arguments.records))
     common = {"fasta": work / "genome.fa", "intervals": work / "rows.bed", "valid": 0, "test": 0}
-    common |= {"length": LENGTH, "records_per_shard": 64, "overwrite": True, "workers": 1}
+    common |= {"length": LENGTH, "records_per_shard": arguments.shard}
+    common |= {"overwrite": True, "workers": 1}
     cases = {encoding: {"encoding": encoding} for encoding in ENCODINGS}
     cases[f"uint8, {TRACKS} tracks"] = {"targets": work / "targets.txt", "crop": CROP, "bin": BIN}
 
@@ -228,6 +231,8 @@ def main():
     with ProcessPoolExecutor(1, spawn) as first, ProcessPoolExecutor(1, spawn) as second:
         pools = {with_tensorflow: first, without_tensorflow: second}
         for number, (title, options) in enumerate(cases.items()):
+            if arguments.only not in (None, title):
+                continue
             dataset = genobeam.build(out=work / f"dataset{number}", **common, **options)
             rate = rates(dataset, pools, arguments.passes, clock)
             print(table_row(title, dataset, rate), flush=True)
