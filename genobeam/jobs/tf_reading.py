@@ -44,7 +44,7 @@ def batches(path: str, compression: Compression, schema: Schema) -> Iterator[Col
 def _pipeline(compression: Compression, schema_json: str) -> tuple[Any, Any]:
     """A traced function from a path to its dataset, so that a shard costs no tracing."""
     tf, schema = tensorflow(), Schema.model_validate_json(schema_json)
-    size = schema.record_bytes(np.zeros(1, np.int64))[0]
+    size = schema.fixed_bytes
     batch = 1 if schema.length is None else max(1, _BATCH_BYTES // size)
     options = tf.data.Options()
     options.autotune.enabled = False

@@ -89,7 +89,7 @@ def _bundles_ahead(schema: Schema, streams: int) -> int:
     """Far enough that a second core inflates much of the next shard while this one is read."""
     if schema.length is None:
         return _FEWEST_BUNDLES_AHEAD
-    largest = _BUNDLE_BYTES + int(schema.record_bytes(np.zeros(1, np.int64))[0])
+    largest = _BUNDLE_BYTES + schema.fixed_bytes
     return max(_AHEAD_BYTES // streams // largest, _FEWEST_BUNDLES_AHEAD)
 
 

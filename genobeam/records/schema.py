@@ -88,12 +88,16 @@ class Schema(BaseModel):
     def sequences(self) -> list[str]:
         return [name for name in SEQUENCES if name in self.features]
 
+    @property
+    def fixed_bytes(self) -> int:
+        """About how large a serialized record is, without its bases if their number varies."""
+        return sum(feature.size + 24 for feature in self.features.values())
+
     def record_bytes(self, lengths: Array) -> Array:
         """About how large the serialized records of these lengths are."""
-        fixed = sum(feature.size + 24 for feature in self.features.values())
         if self.length is not None:
-            return np.full(len(lengths), fixed)
-        return np.asarray(fixed + lengths * self.codec.size(2) // 2)
+            return np.full(len(lengths), self.fixed_bytes)
+        return np.asarray(self.fixed_bytes + lengths * self.codec.size(2) // 2)
 
 
 def widen(half: Array, out: Array | None = None) -> Array:

@@ -50,7 +50,7 @@ def _batches(dataset: StoredDataset, numbers: range) -> Iterator[Columns]:
     schema = dataset.schema
     size = 1
     if schema.length is not None:
-        size = max(1, _BATCH_BYTES // int(schema.record_bytes(np.zeros(1, np.int64))[0]))
+        size = max(1, _BATCH_BYTES // schema.fixed_bytes)
     with closing(dataset.records(numbers)) as records:
         while batch := list(islice(records, size)):
             yield {name: np.array([record[name] for record in batch]) for name in batch[0]}
