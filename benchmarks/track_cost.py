@@ -1,7 +1,7 @@
 """What one more track costs for each window, by preset and by how finely the track is stored.
 
 Two builds differ only in their number of tracks, so start-up and the sequence cancel out. Each row
-of the table has its own scale, so each is read and binned. The windows do not overlap.
+of the table has its own scale, so each is read and binned. The labelled spans do not overlap.
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Thousands of tracks, with 256 open files at the most: time and memory against size.
 
 The tracks are links to four files, but each row has its own scale, so each is read and binned.
-The windows do not overlap. The largest case needs 40 GB of disk.
+The labelled spans do not overlap. The largest case needs 40 GB of disk.
 """
 
 import argparse
