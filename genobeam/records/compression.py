@@ -14,6 +14,7 @@ Compression: TypeAlias = Literal["zlib", "gzip", "none"]
 
 _BATCH = 1 << 20
 _BINARY_PAYS_FROM = 1 << 15
+_HISTORY = 8
 _RAW = -15
 _HEADERS = {"zlib": b"\x78\x01", "gzip": b"\x1f\x8b\x08\0\0\0\0\0\0\xff"}
 _LAST_BLOCK = b"\x03\0"
@@ -69,10 +70,18 @@ def _deflate(run: bytes) -> Iterator[bytes]:
             yield binary_deflate.compress(array[at : min(at + binary_deflate.LARGEST, whole)])
         run = run[whole:]
     if len(run) >= 256:
-        stream = isal_zlib.compressobj(1, wbits=_RAW)
-        yield stream.compress(run) + stream.flush(isal_zlib.Z_SYNC_FLUSH)
+        # Started with no history, ISA-L 2.32 hashes the address of its own state, and now and then
+        # writes other bytes for the same input. So the first bytes are stored, as its history.
+        history, rest = run[:_HISTORY], memoryview(run)[_HISTORY:]
+        stream = isal_zlib.compressobj(1, wbits=_RAW, zdict=history)
+        yield _stored(history)
+        yield stream.compress(rest) + stream.flush(isal_zlib.Z_SYNC_FLUSH)
     elif run:
-        yield struct.pack("<BHH", 0, len(run), len(run) ^ 0xFFFF) + run
+        yield _stored(run)
+
+
+def _stored(data: bytes) -> bytes:
+    return struct.pack("<BHH", 0, len(data), len(data) ^ 0xFFFF) + data
 
 
 class Inflater:

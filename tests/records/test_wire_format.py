@@ -36,6 +36,16 @@ def test_the_standard_library_inflates_whatever_is_compressed(parts, kind, level
     assert INFLATE[kind](b"".join(compress(parts, kind, level))) == b"".join(parts)
 
 
+def test_compressed_bytes_do_not_depend_on_where_the_compressor_lies_in_memory():
+    # ISA-L without a history differs at about one address in 3,000, where the first bytes recur.
+    data = b"abcdefgh 1 cdefgh 2 bcdefgh 3 abcdefgh" + bytes(1000)
+    untouched, files = [], set()
+    for _ in range(20_000):
+        untouched.append(np.empty(85_000, np.uint8))  # takes the place of the last compressor
+        files.add(b"".join(compress([data], "zlib")))
+    assert [zlib.decompress(file) == data for file in files] == [True]
+
+
 @pytest.mark.parametrize("words_back", [1, 2, 3, 2047, 2048, 2049])
 def test_a_repeat_at_the_edge_of_deflates_window(words_back):
     words = np.zeros((4096, 16), np.uint8)
