@@ -10,17 +10,12 @@ MOUNTED = ("pipeline", "transforms", "configs")
 
 
 def packages() -> list[str]:
-    library = [
-        f"genobeam.{init.parent.name}"
-        for init in (HERE / "genobeam").glob("*/__init__.py")
-        if init.parent.name not in MOUNTED
-    ]
-    mounted = [
-        ".".join(("genobeam", *init.parent.relative_to(HERE).parts))
-        for folder in MOUNTED
-        for init in (HERE / folder).rglob("__init__.py")
-    ]
-    return sorted(["genobeam", *library, *mounted])
+    names = set()
+    for folder in ("genobeam", *MOUNTED):
+        for init in (HERE / folder).rglob("__init__.py"):
+            name = ".".join(init.parent.relative_to(HERE).parts)
+            names.add(name if folder == "genobeam" else f"genobeam.{name}")
+    return sorted(names)
 
 
 setup(

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from genobeam.dataset import layout
 from genobeam.dataset.stored import StoredDataset
-from genobeam.jobs import tf_reading
 from genobeam.report import findings
 from genobeam.report.gather import Design, Gatherer
 from genobeam.report.places import Places
 from genobeam.report.summary import Summary
+from genobeam.validation import tf_reading
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("dataset", type=Path)

@@ -3,9 +3,11 @@
 from itertools import groupby
 from pathlib import Path
 
+from genobeam.commands.build.config import BuildConfig
+from genobeam.commands.convert.config import ConvertConfig
+from genobeam.commands.predict.config import PredictConfig
+from genobeam.options.kinds import flag
 from genobeam.pipeline.cli.flags import described
-from genobeam.pipeline.config import BuildConfig, ConvertConfig, PredictConfig
-from genobeam.pipeline.options import flag
 
 PAGE = Path(__file__).with_name("options.md")
 FIRST_MADE = "## `build` and `plan`"

@@ -10,8 +10,8 @@ from genobeam.errors import GenobeamError, InputError, OutputBusyError, Validati
 from genobeam.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from genobeam.commands.build.config import BuildConfig
     from genobeam.pipeline.api import build
-    from genobeam.pipeline.config import BuildConfig
     from genobeam.reading.dataset import Dataset, count, open_dataset
     from genobeam.records.one_hot import one_hot_decode, one_hot_encode
 
@@ -30,7 +30,7 @@ __all__ = [
 ]
 
 _MODULES = {
-    "BuildConfig": "pipeline.config",
+    "BuildConfig": "commands.build.config",
     "Dataset": "reading.dataset",
     "build": "pipeline.api",
     "count": "reading.dataset",

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from genobeam import storage
-from genobeam.notes import Notes
-from genobeam.pipeline import driver, job_file
-from genobeam.pipeline.config import BuildConfig
-from genobeam.pipeline.planning.build import BuildPlanner
+from genobeam.commands.build.config import BuildConfig
+from genobeam.commands.build.planner import BuildPlanner
+from genobeam.core.notes import Notes
+from genobeam.options import job_file
+from genobeam.pipeline import driver
 from genobeam.reading.dataset import Dataset
 
 _log = logging.getLogger("genobeam")

@@ -9,7 +9,8 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from genobeam import cache, storage
+from genobeam import storage
+from genobeam.commands.planner import Planner
 from genobeam.dataset import layout, lock, versions
 from genobeam.dataset.manifest import Manifest, read_manifest
 from genobeam.dataset.output import Output, damage, strays
@@ -18,9 +19,9 @@ from genobeam.inputs.files import changes_blamed
 from genobeam.jobs import job
 from genobeam.jobs.events import Stage
 from genobeam.jobs.plan import Plan
-from genobeam.pipeline.planning.planner import Planner
 from genobeam.pipeline.runners.choice import choose
 from genobeam.pipeline.runners.runner import Runner
+from genobeam.storage import cache
 
 Status = Literal["built", "resumed", "unchanged", "submitted", "prepared"]
 

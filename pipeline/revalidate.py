@@ -6,15 +6,15 @@ from contextlib import ExitStack
 from itertools import accumulate
 from typing import Any
 
+from genobeam.commands.planners import PLANNERS
+from genobeam.core.notes import Notes
 from genobeam.dataset.output import damage, strays
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, ValidationError
 from genobeam.jobs.job import rows_of
 from genobeam.jobs.plan import Plan
 from genobeam.jobs.source import Shard
-from genobeam.jobs.validation import validate_shard
-from genobeam.notes import Notes
-from genobeam.pipeline.planning.planners import PLANNERS
+from genobeam.validation.shards import validate_shard
 
 
 def find_problems(

@@ -2,8 +2,8 @@
 
 import pytest
 
+from genobeam.commands.build.config import BuildConfig
 from genobeam.errors import InputError
-from genobeam.pipeline.config import BuildConfig
 from genobeam.pipeline.runners.choice import choose
 
 FLINK = ["--runner=FlinkRunner", "--flink_master=127.0.0.1:1"]

@@ -16,7 +16,8 @@ from helpers import manifest, random_bases, write_fasta
 import genobeam
 from genobeam.dataset.versions import Latest
 from genobeam.errors import ValidationError
-from genobeam.jobs import job, tasks, validation
+from genobeam.jobs import job, tasks
+from genobeam.validation import shards as validation
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
 

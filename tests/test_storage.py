@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from genobeam import object_store, storage
+from genobeam import storage
 from genobeam.dataset import lock
 from genobeam.dataset.output import Output
 from genobeam.errors import InputError, OutputBusyError
+from genobeam.storage import object_store
 
 
 class Store:

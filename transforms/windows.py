@@ -8,15 +8,15 @@ import apache_beam as beam
 import numpy as np
 
 from genobeam import storage
-from genobeam.arrays import TEXT
+from genobeam.commands.build.source import read_letters
+from genobeam.core.arrays import TEXT
+from genobeam.core.notes import Notes
 from genobeam.errors import InputError, quote, some
 from genobeam.inputs import genome
 from genobeam.inputs.files import InputFile, identify
-from genobeam.jobs.genome_source import read_letters
-from genobeam.notes import Notes
 from genobeam.records import example
 from genobeam.records.encodings import ENCODINGS
-from genobeam.records.schema import Feature, Record
+from genobeam.records.schema import Record, StoredFeature
 
 
 class ReadWindows(beam.PTransform):
@@ -83,10 +83,13 @@ def _serialize(record: Mapping[str, Any]) -> bytes:
     for name, value in record.items():
         if isinstance(value, bytes) or (isinstance(value, np.ndarray) and name != "label"):
             raw = value if isinstance(value, bytes) else value.tobytes()
-            values[name], features[name] = np.frombuffer(raw, np.uint8), Feature.array("uint8")
+            values[name], features[name] = (
+                np.frombuffer(raw, np.uint8),
+                StoredFeature.array("uint8"),
+            )
             continue
         column = np.array([value], TEXT if isinstance(value, str) else None)
         if column.dtype.kind not in "Tbiuf":
             raise InputError(f"The feature {quote(name)} is not text, bytes, numbers or an array.")
-        features[name] = Feature.of_column(column)
+        features[name] = StoredFeature.of_column(column)
     return b"".join(example.serialize(values, features))

@@ -8,13 +8,13 @@ from itertools import pairwise
 from pydantic import BaseModel, PositiveInt
 
 from genobeam import storage
+from genobeam.core.notes import Notes
 from genobeam.dataset import coordinates, layout
 from genobeam.dataset.manifest import Manifest, ShardInfo
 from genobeam.errors import InputError, ValidationError
-from genobeam.notes import Notes
 from genobeam.records import example, tfrecord
 from genobeam.records.compression import Compression
-from genobeam.records.schema import Feature, Schema
+from genobeam.records.schema import Schema, StoredFeature
 from genobeam.tracks.table import read_targets
 from genobeam.tracks.transforms import TrackSpec
 from genobeam.windows.splits import split_order
@@ -175,11 +175,11 @@ def _schema(path: str, sizes: dict[str, int], stated: _Statistics, notes: Notes)
     if stated.seq_1hot != (encoding == "index"):
         notes.warn(f"{layout.STATISTICS} has the wrong seq_1hot for its {encoding} records.")
     features = {
-        "sequence": Feature.of_sequence(encoding, length),
-        "target": Feature.array("float16", bins, stated.num_targets),
+        "sequence": StoredFeature.of_sequence(encoding, length),
+        "target": StoredFeature.of_tracks(bins, stated.num_targets),
     }
     if "umap" in sizes:
-        features["umap"] = Feature.array("bool", bins)
+        features["umap"] = StoredFeature.of_mask(bins)
     for name, feature in features.items():
         if sizes.get(name) != feature.size:
             hint = " A track may have failed when it was built." * (name == "target")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from genobeam import storage
-from genobeam.arrays import TEXT, Columns
+from genobeam.core.arrays import TEXT, Columns
 from genobeam.dataset import layout
 from genobeam.errors import ValidationError
 from genobeam.inputs.text import TextFile

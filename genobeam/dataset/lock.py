@@ -19,7 +19,7 @@ from pydantic import BaseModel
 from genobeam import storage
 from genobeam.dataset.output import LOCKS, Output
 from genobeam.errors import GenobeamError, OutputBusyError
-from genobeam.file_lock import locked
+from genobeam.storage.file_lock import locked
 
 
 class _Terms(BaseModel):

@@ -1,23 +1,32 @@
 """manifest.json: what a dataset holds and where it came from. It is written last."""
 
 import json
+from contextlib import suppress
 from importlib import metadata
 from typing import Annotated, Any, Self
 
 import pydantic
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, field_validator
 
-from genobeam import cache, storage
+from genobeam import storage
 from genobeam.dataset import layout
 from genobeam.errors import InputError, ValidationError, some
 from genobeam.records.compression import Compression
 from genobeam.records.schema import Schema
+from genobeam.storage import cache
 from genobeam.tracks.transforms import TrackSpec, TransformName
 from genobeam.version import __version__
 from genobeam.windows.leakage import Leak
 
 FORMAT = 1
 _LIBRARIES = ("apache-beam", "h5py", "isal", "numpy", "pybigtools", "pyfaidx", "tensorflow")
+_FIRST_BEHAVIOURS = {
+    "sequence": {"per": "base", "channels": "bases", "role": "sequence"},
+    "alt_sequence": {"per": "base", "channels": "bases", "role": "sequence"},
+    "target": {"per": "bin", "channels": "tracks"},
+    "umap": {"per": "bin"},
+    "label": {"role": "label"},
+}
 
 FileName = Annotated[str, Field(pattern=r"^(tfrecords/)?\w[\w.-]*$")]
 """A name that cannot lead out of the dataset's folder."""
@@ -106,20 +115,30 @@ class Manifest(Identity):
     shards: list[ShardInfo] = []
     files: list[FileInfo] = []
 
+    @field_validator("record_schema", mode="before")
+    @classmethod
+    def _declare_features(cls, schema: Any) -> Any:
+        """The first release declared no behaviour, which then went by a feature's name."""
+        with suppress(KeyError, TypeError):  # not JSON, or damaged, which pydantic then reports
+            for name, behaviour in _FIRST_BEHAVIOURS.items():
+                if name in schema["features"] and "per" not in schema["features"][name]:
+                    schema["features"][name] |= behaviour
+        return schema
+
     def dump(self) -> bytes:
         content = {"format": self.format} | self.model_dump(mode="json", by_alias=True)
         return json.dumps(content, indent=1).encode() + b"\n"
 
     def statistics(self) -> bytes:
         """The content of statistics.json, with Basenji's keys."""
-        schema, target = self.record_schema, self.record_schema.features.get("target")
+        schema = self.record_schema
         content = {
             "num_targets": len(self.tracks),
             "seq_length": schema.length,
             "seq_1hot": schema.encoding == "index",  # Basenji's flag reads backwards
             "pool_width": schema.bin,
             "crop_bp": schema.crop,
-            "target_length": target.shape[0] if target else 0,
+            "target_length": schema.features[schema.target].shape[0] if schema.target else 0,
             **{f"{split}_seqs": count for split, count in self.splits.items()},
         }
         return json.dumps(content, indent=4).encode() + b"\n"

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple, Self
 
 from genobeam import storage
-from genobeam.arrays import Columns
+from genobeam.core.arrays import Columns
 from genobeam.dataset import basenji, coordinates, layout
 from genobeam.dataset.manifest import Manifest, ShardInfo, read_manifest
 from genobeam.dataset.output import damage

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from genobeam.core.notes import Notes
 from genobeam.errors import InputError, counted
-from genobeam.notes import Notes
 
 OR_SKIP = ", or leave them out with --skip-bad-rows, which lists each"
 _SHOWN = 5

@@ -6,8 +6,10 @@ from itertools import chain
 
 import numpy as np
 
-from genobeam import limits
-from genobeam.arrays import TEXT, Array, Bools, Columns, Ints
+from genobeam.core import limits
+from genobeam.core.arrays import TEXT, Array, Bools, Columns, Ints
+from genobeam.core.notes import Notes
+from genobeam.core.spans import Spans
 from genobeam.errors import InputError, counted, quote, some
 from genobeam.inputs import numbers
 from genobeam.inputs.bad_rows import BadRow, BadRows
@@ -16,8 +18,6 @@ from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.other_formats import check_is_bed
 from genobeam.inputs.table import Chunk, Table
 from genobeam.inputs.text import TextFile
-from genobeam.notes import Notes
-from genobeam.spans import Spans
 
 _UNKNOWN, _PAST_END = "unknown contig", "past the contig's end"
 _FAR = 1 << 60

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from genobeam.core.notes import Notes
 from genobeam.errors import InputError, quote, some, suggest
 from genobeam.inputs import numbers, summits
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.numbers import looks_numeric
 from genobeam.inputs.table import Chunk, Table, normal_name
-from genobeam.notes import Notes
 
 STRANDS = {"+": False, ".": False, "*": False, "-": True, "\u2212": True}
 """Whether each way of writing a strand means the minus strand."""

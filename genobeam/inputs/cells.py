@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from itertools import repeat
 
-from genobeam import limits
+from genobeam.core import limits
 
 PADDING = " \t\xa0\u200b\x0b\x0c\x1a"
 QUOTED_LINES = 20

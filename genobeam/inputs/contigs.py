@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from genobeam.arrays import Array, Ints
+from genobeam.core.arrays import Array, Ints
+from genobeam.core.notes import Notes
 from genobeam.errors import InputError, quote, some, suggest
-from genobeam.notes import Notes
 
 
 @dataclass(frozen=True, eq=False)

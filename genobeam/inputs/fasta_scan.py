@@ -7,8 +7,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from genobeam import limits
-from genobeam.arrays import Array, Bools
+from genobeam.core import limits
+from genobeam.core.arrays import Array, Bools
 from genobeam.errors import InputError, quote
 from genobeam.inputs.text import TextFile, decode
 

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import xxhash
 
-from genobeam import cache, storage
+from genobeam import storage
 from genobeam.errors import GenobeamError, InputError
+from genobeam.storage import cache
 
 _SMALL = 32 << 20
 _END = 1 << 20

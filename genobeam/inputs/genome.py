@@ -9,16 +9,17 @@ from functools import lru_cache
 import numpy as np
 import pyfaidx
 
-from genobeam import cache, storage
-from genobeam.arrays import Ints
+from genobeam import storage
+from genobeam.core.arrays import Ints
+from genobeam.core.notes import Notes
+from genobeam.core.spans import Spans
 from genobeam.errors import GenobeamError, InputError, counted, from_os_error, quote
-from genobeam.file_lock import locked
 from genobeam.inputs import fasta_scan
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile, identify
 from genobeam.inputs.text import TextFile
-from genobeam.notes import Notes
-from genobeam.spans import Spans
+from genobeam.storage import cache
+from genobeam.storage.file_lock import locked
 
 _CACHE_VERSION = 1
 _PYFAIDX_UNPACKS = (".gz", ".bgz", ".bz2", ".zip")

@@ -8,11 +8,11 @@ from decimal import Decimal
 
 import numpy as np
 
-from genobeam.arrays import Array, Ints
+from genobeam.core.arrays import Array, Ints
+from genobeam.core.notes import Notes
 from genobeam.errors import InputError, quote, some
 from genobeam.inputs import numbers
 from genobeam.inputs.bed import BedRows
-from genobeam.notes import Notes
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _NOT_FINITE = frozenset({"inf", "+inf", "-inf", "infinity", "-infinity"})

@@ -2,9 +2,9 @@
 
 import re
 
+from genobeam.core.notes import Notes
 from genobeam.errors import InputError
 from genobeam.inputs.text import TextFile
-from genobeam.notes import Notes
 
 _CELL = r"[^\t]*\t"
 _FORMATS = {

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, zip_longest
 
-from genobeam import limits
+from genobeam.core import limits
+from genobeam.core.notes import Notes
 from genobeam.errors import InputError, counted, quote
 from genobeam.inputs.cells import (
     QUOTED_LINES,
@@ -17,7 +18,6 @@ from genobeam.inputs.cells import (
     split,
 )
 from genobeam.inputs.text import TextFile
-from genobeam.notes import Notes
 
 Test = Callable[[list[str]], bool]
 Line = tuple[int, str]

@@ -11,7 +11,8 @@ from typing import Any
 
 from isal import igzip, isal_zlib
 
-from genobeam import limits, storage
+from genobeam import storage
+from genobeam.core import limits
 from genobeam.errors import InputError
 
 BLOCK = 1 << 16

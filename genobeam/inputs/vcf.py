@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from genobeam import limits, storage
-from genobeam.arrays import TEXT, Columns, Ints
+from genobeam import storage
+from genobeam.core import limits
+from genobeam.core.arrays import TEXT, Columns, Ints
+from genobeam.core.notes import Notes
 from genobeam.errors import InputError, counted, quote, some
 from genobeam.inputs.bad_rows import BadRow, BadRows
 from genobeam.inputs.genome import GenomeReader
 from genobeam.inputs.text import TextFile
-from genobeam.notes import Notes
 
 _BASES = re.compile(r"[ACGTN]+")
 _HEADER = "##fileformat=VCFv4.2\n#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\n"

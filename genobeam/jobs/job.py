@@ -6,8 +6,8 @@ import uuid
 from dataclasses import dataclass
 from functools import lru_cache
 
-from genobeam import cache, storage
-from genobeam.arrays import Columns
+from genobeam import storage
+from genobeam.core.arrays import Columns
 from genobeam.dataset import layout
 from genobeam.dataset.lock import Lease
 from genobeam.dataset.manifest import Manifest
@@ -17,6 +17,7 @@ from genobeam.errors import GenobeamError
 from genobeam.inputs.files import InputFile
 from genobeam.jobs.plan import Plan
 from genobeam.jobs.source import Shard, Source
+from genobeam.storage import cache
 from genobeam.version import __version__
 
 

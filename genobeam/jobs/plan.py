@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from genobeam import limits
-from genobeam.arrays import Array, Columns
+from genobeam.core import limits
+from genobeam.core.arrays import Array, Columns
 from genobeam.dataset.manifest import Manifest
 from genobeam.errors import InputError, sized
 from genobeam.inputs.files import InputFile

@@ -3,11 +3,11 @@
 from genobeam.dataset import layout
 from genobeam.dataset.manifest import Manifest
 from genobeam.jobs.job import Job
-from genobeam.jobs.source import Observer
 from genobeam.report import findings
 from genobeam.report.gather import Design, Gatherer, ShardTally
 from genobeam.report.places import Places
 from genobeam.report.summary import Summary
+from genobeam.validation.checks import Observer
 
 
 class ReportObserver(Gatherer, Observer):

@@ -1,24 +1,18 @@
 """What a command must supply to have a dataset written: a source of records."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from genobeam.arrays import Columns
+from genobeam.core.arrays import Columns
 from genobeam.dataset import layout
 from genobeam.dataset.output import Output
 from genobeam.inputs.files import InputFile
 from genobeam.records.schema import Record
 from genobeam.tracks.store import TrackStore
-
-Check = Callable[[int, Record], None]
-"""Takes a record's place in its shard and the record as read back. Raises `Mismatch`."""
-
-
-class Mismatch(Exception):
-    """A record is not what its inputs say that it should be."""
+from genobeam.validation.checks import Check, Observer
 
 
 @dataclass(frozen=True)
@@ -65,19 +59,10 @@ class Source(ABC):
     def checker(self, shard: Shard, rows: Columns, deep: bool) -> AbstractContextManager[Check]:
         """Re-derives records, given in order. Unless `deep`, it may sample their tracks."""
 
-    def observer(self, shard: Shard, output: Output) -> "Observer | None":
+    def observer(self, shard: Shard, output: Output) -> Observer | None:
         """Sees every record of the shard as validation reads it back."""
         return None
 
     def conclude(self, observed: list[Any]) -> dict[str, Iterator[bytes]]:
         """Further files of the dataset, from each shard's `Observer.result()`."""
         return {}
-
-
-class Observer(ABC):
-    @abstractmethod
-    def add(self, batch: Columns) -> None: ...
-
-    @abstractmethod
-    def result(self) -> Any:
-        """Something small, since it crosses a shuffle."""

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from genobeam.arrays import Array
+from genobeam.core.arrays import Array
 from genobeam.errors import quote
-from genobeam.jobs import plain_targets
-from genobeam.jobs.source import Mismatch, Shard
+from genobeam.jobs.source import Shard
 from genobeam.tracks.formats import open_track
 from genobeam.tracks.store import TrackStore
+from genobeam.validation import plain_targets
+from genobeam.validation.checks import Mismatch
 from genobeam.windows.order import salted_hash
 
 _BATCH_BYTES = 32 << 20

@@ -11,12 +11,13 @@ from genobeam.dataset import layout
 from genobeam.dataset.manifest import Manifest, ShardInfo, read_manifest
 from genobeam.dataset.output import damage
 from genobeam.errors import GenobeamError, OutputBusyError, ValidationError, some
-from genobeam.jobs import events, reporting, validation
+from genobeam.jobs import events, reporting
 from genobeam.jobs.job import Job, Ticket, load
 from genobeam.jobs.source import Shard
 from genobeam.records import example, tfrecord
 from genobeam.records.compression import compress
 from genobeam.report.gather import ShardTally
+from genobeam.validation import shards
 
 _REPORT_SECONDS = 0.1
 
@@ -69,7 +70,7 @@ def validate_shard(ticket: Ticket, written: Written) -> Validated:
         gatherer = reporting.ReportObserver(job, written.index)
         try:
             with job.source.checker(shard, rows, deep=False) as check:
-                validation.validate_shard(
+                shards.validate_shard(
                     job.shard_path(shard),
                     written.info,
                     job.manifest,
@@ -118,11 +119,11 @@ def _commit(ticket: Ticket, job: Job, validated: list[Validated]) -> None:
         )
     for file in job.inputs:
         file.check_unchanged()
-    shards = [shard.written.info for shard in validated]
-    for shard, info in zip(job.shards, shards, strict=True):
+    infos = [shard.written.info for shard in validated]
+    for shard, info in zip(job.shards, infos, strict=True):
         if problem := damage(job.shard_path(shard), info, thorough=False):
             raise ValidationError(f"{job.shard_path(shard)} {problem}. Run the command again.")
-    output, manifest = job.output, job.manifest.model_copy(update={"shards": shards})
+    output, manifest = job.output, job.manifest.model_copy(update={"shards": infos})
     if job.source.store is not None:
         manifest = _with_saturation(manifest, job.source.store.saturated())
     later = job.source.conclude([shard.observed for shard in validated])
@@ -131,7 +132,8 @@ def _commit(ticket: Ticket, job: Job, validated: list[Validated]) -> None:
     manifest = manifest.model_copy(update={"files": files})
     manifest = reporting.stage(job, manifest, [shard.tally for shard in validated])
     ticket.check_lease()
-    output.commit(manifest, [info.file for info in (*shards * job.replacing, *manifest.files)])
+    waiting = [*infos, *manifest.files] if job.replacing else manifest.files
+    output.commit(manifest, [info.file for info in waiting])
 
 
 def _with_saturation(manifest: Manifest, added: list[int]) -> Manifest:

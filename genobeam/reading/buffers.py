@@ -10,7 +10,7 @@ from collections import deque
 
 import numpy as np
 
-from genobeam.arrays import Array
+from genobeam.core.arrays import Array
 
 _ALIGNMENT = 64
 _SPARES = 4

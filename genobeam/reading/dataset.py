@@ -12,7 +12,7 @@ import numpy as np
 import numpy.typing as npt
 
 from genobeam import storage
-from genobeam.arrays import Array
+from genobeam.core.arrays import Array
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, some
 from genobeam.reading.options import ReadKeywords, ReadOptions, whole_number

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from genobeam.arrays import Array, Columns, Ints
+from genobeam.core.arrays import Array, Columns, Ints
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError
 from genobeam.reading.buffers import Buffers

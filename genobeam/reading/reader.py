@@ -7,7 +7,7 @@ from contextlib import closing
 
 import numpy as np
 
-from genobeam.arrays import Columns
+from genobeam.core.arrays import Columns
 from genobeam.dataset.stored import StoredDataset
 from genobeam.reading import order
 from genobeam.reading.buffers import Buffers

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from genobeam.arrays import Columns
+from genobeam.core.arrays import Columns
 from genobeam.reading.reader import Reader
-from genobeam.tensorflow_setup import tensorflow
+from genobeam.records.tensorflow_setup import tensorflow
 
 _QUIET_SECONDS = 0.25
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3

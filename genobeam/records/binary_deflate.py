@@ -8,7 +8,7 @@ docs/performance.md compares it with general-purpose deflate.
 
 import numpy as np
 
-from genobeam.arrays import Array
+from genobeam.core.arrays import Array
 
 WORD = 16
 LARGEST = WORD << 15

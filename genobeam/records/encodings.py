@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from genobeam.arrays import Array
+from genobeam.core.arrays import Array
 from genobeam.records.one_hot import one_hot_encode
 
 _LETTERS = np.frombuffer(b"ACGTN", np.uint8)

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from genobeam.records.schema import Feature, Record, Schema
+from genobeam.records.schema import Record, Schema, StoredFeature
 
 CHUNK_BYTES = 1 << 18
 """A `SequenceExample` holds its encoded bases in chunks of this size."""
@@ -18,7 +18,9 @@ _LIST_FIELD = {"bytes": 1, "float": 2, "int64": 3}
 _UINT64 = (1 << 64) - 1
 
 
-def serialize(record: Record, features: dict[str, Feature], chunked: bool = False) -> list[bytes]:
+def serialize(
+    record: Record, features: dict[str, StoredFeature], chunked: bool = False
+) -> list[bytes]:
     """The serialized record, in pieces to be joined. Each array is a piece of its own.
 
     Args:
@@ -81,7 +83,7 @@ def values(data: bytes) -> dict[str, list[memoryview]]:
     return found
 
 
-def _payload(value: object, feature: Feature) -> bytes:
+def _payload(value: object, feature: StoredFeature) -> bytes:
     if feature.dtype == "string":
         return str(value).encode()
     if type(value) is int and feature.type == "int64":
@@ -92,7 +94,7 @@ def _payload(value: object, feature: Feature) -> bytes:
     return numbers.tobytes()
 
 
-def _value(raw: bytes | memoryview, feature: Feature) -> object:
+def _value(raw: bytes | memoryview, feature: StoredFeature) -> object:
     if feature.dtype == "string":
         return str(raw, "utf-8")
     if feature.type != "int64":

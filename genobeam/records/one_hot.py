@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from genobeam.arrays import Array
+from genobeam.core.arrays import Array
 from genobeam.errors import InputError, quote
 
 

@@ -7,44 +7,69 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, field_validator
 
-from genobeam.arrays import Array
+from genobeam.core.arrays import Array
 from genobeam.records.encodings import ENCODINGS, Encoding
 
 Record: TypeAlias = dict[str, Any]
 """Feature values by name: `str` for text, numbers, and arrays in their stored form."""
 
-SEQUENCES = ("sequence", "alt_sequence")
+Per = Literal["base", "bin", "record"]
+Channels = Literal["bases", "strands", "tracks"]
+DType = Literal[
+    "string", "bool", "int8", "uint8", "int16", "int32", "int64", "float16", "float32", "float64"
+]
 
 
-class Feature(BaseModel):
+class StoredFeature(BaseModel):
+    """How a feature is stored, and how it behaves. Code acts on this, and never on its name."""
+
     model_config = ConfigDict(frozen=True)
 
     type: Literal["bytes", "int64", "float"]
     """The list of `tf.train.Feature` that holds it."""
-    dtype: Literal["string", "bool", "uint8", "int64", "float16", "float32"]
+    dtype: DType
     """Any but `string` in a `bytes` feature is a raw little-endian array."""
     shape: tuple[NonNegativeInt | None, ...] = ()
-    """None stands for a size that differs between records."""
+    """The whole shape, as stored. None stands for a size that differs between records."""
+    per: Per = "record"
+    """What the first axis runs along. Bases and bins are cropped and reversed with the window."""
+    channels: Channels | None = None
+    """What the last axis holds, where the other strand has it in another order.
+
+    `bases` are A, C, G and T. `strands` are pairs, each a plus and a minus channel. `tracks` are
+    the dataset's tracks, which change places with their `strand_pair`.
+    """
+    role: Literal["sequence", "label"] | None = None
+    """A sequence is stored in the dataset's encoding. A label has the manifest's `classes`."""
 
     @classmethod
-    def array(cls, dtype: str, *shape: int | None) -> Self:
-        return cls.model_validate({"type": "bytes", "dtype": dtype, "shape": shape})
+    def array(cls, dtype: str, *shape: int | None, **behaviour: Any) -> Self:
+        return cls.model_validate({"type": "bytes", "dtype": dtype, "shape": shape} | behaviour)
 
     @classmethod
-    def of_column(cls, column: Array) -> Self:
+    def of_column(cls, column: Array, **behaviour: Any) -> Self:
         """The feature that holds one row of a column of text or numbers."""
         if column.dtype.kind == "T":
             return cls(type="bytes", dtype="string")
         if column.dtype.kind == "f":
-            return cls(type="float", dtype="float32", shape=column.shape[1:])
-        return cls(type="int64", dtype="int64", shape=column.shape[1:])
+            return cls(type="float", dtype="float32", shape=column.shape[1:], **behaviour)
+        return cls(type="int64", dtype="int64", shape=column.shape[1:], **behaviour)
 
     @classmethod
     def of_sequence(cls, encoding: str, length: int | None) -> Self:
-        shape: list[int | None] = list(ENCODINGS[encoding].shape(length or 0))
+        codec = ENCODINGS[encoding]
+        shape: list[int | None] = list(codec.shape(length or 0))
         if length is None:
             shape[0] = None
-        return cls.array(ENCODINGS[encoding].dtype, *shape)
+        return cls.array(codec.dtype, *shape, per="base", channels="bases", role="sequence")
+
+    @classmethod
+    def of_tracks(cls, bins: int, tracks: int) -> Self:
+        return cls.array("float16", bins, tracks, per="bin", channels="tracks")
+
+    @classmethod
+    def of_mask(cls, bins: int) -> Self:
+        return cls.array("bool", bins, per="bin")
 
     @property
     def is_array(self) -> bool:
@@ -71,7 +96,7 @@ class Schema(BaseModel):
     crop: NonNegativeInt = 0
     bin: PositiveInt | None = None
     encoding: str
-    features: dict[str, Feature]
+    features: dict[str, StoredFeature]
 
     @field_validator("encoding")
     @classmethod
@@ -86,7 +111,22 @@ class Schema(BaseModel):
 
     @property
     def sequences(self) -> list[str]:
-        return [name for name in SEQUENCES if name in self.features]
+        """The features that hold encoded bases. The first is the genome's own."""
+        return [name for name, feature in self.features.items() if feature.role == "sequence"]
+
+    @property
+    def label(self) -> str | None:
+        return next((name for name, f in self.features.items() if f.role == "label"), None)
+
+    @property
+    def target(self) -> str | None:
+        """The feature that holds the dataset's tracks."""
+        return next((name for name, f in self.features.items() if f.channels == "tracks"), None)
+
+    @property
+    def bins(self) -> int | None:
+        """The bins of the labelled span."""
+        return (self.length - 2 * self.crop) // self.bin if self.length and self.bin else None
 
     @property
     def fixed_bytes(self) -> int:

@@ -6,7 +6,8 @@ from typing import BinaryIO
 
 import google_crc32c
 
-from genobeam import limits, storage
+from genobeam import storage
+from genobeam.core import limits
 from genobeam.errors import ValidationError
 from genobeam.records.compression import Compression, Inflater
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from genobeam.arrays import Array
+from genobeam.core.arrays import Array
 from genobeam.records.encodings import Encoding
 
 K = 3

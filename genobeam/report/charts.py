@@ -9,7 +9,7 @@ import leather  # type: ignore[import-untyped]
 import numpy as np
 from markupsafe import Markup
 
-from genobeam.arrays import Array
+from genobeam.core.arrays import Array
 
 _BARS = 25
 _LABEL_WIDTH = 4

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from genobeam.arrays import Array
+from genobeam.core.arrays import Array
 from genobeam.windows.order import salted_hash
 
 FEWEST_WINDOWS = 8

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from genobeam.arrays import Array, Columns
+from genobeam.core.arrays import Array, Columns
 from genobeam.dataset.manifest import Manifest
 from genobeam.records.schema import widen
 from genobeam.report import bases, labels, signals

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from genobeam.arrays import Array, Ints
+from genobeam.core.arrays import Array, Ints
+from genobeam.core.spans import Spans
 from genobeam.errors import some
 from genobeam.inputs.contigs import Contigs
-from genobeam.spans import Spans
 
 COLUMNS = 400
 STEPS = 12

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from genobeam.arrays import Array
+from genobeam.core.arrays import Array
 from genobeam.dataset.manifest import Manifest
 
 _MOST_VALUES = 20

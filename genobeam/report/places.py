@@ -8,11 +8,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from genobeam import storage, tsv
-from genobeam.arrays import Columns, Ints
+from genobeam import storage
+from genobeam.core import tsv
+from genobeam.core.arrays import Columns, Ints
+from genobeam.core.spans import Spans
 from genobeam.dataset.manifest import Manifest
 from genobeam.inputs.contigs import Contigs
-from genobeam.spans import Spans
 from genobeam.windows import leakage
 
 _FAR = 1 << 62

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from genobeam.arrays import Array, Bools
+from genobeam.core.arrays import Array, Bools
 from genobeam.dataset.manifest import Manifest
 from genobeam.records.schema import widen
 from genobeam.tracks.transforms import TRANSFORMS, TrackSpec

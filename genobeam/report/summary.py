@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from genobeam.arrays import Array
+from genobeam.core.arrays import Array
 from genobeam.dataset.manifest import Manifest
 from genobeam.report import bases, distance, labels, signals
 from genobeam.report.gather import Design, Example, ShardTally, reference_split

@@ -9,7 +9,7 @@ from threading import Event
 import numpy as np
 
 from genobeam import storage
-from genobeam.arrays import Columns
+from genobeam.core.arrays import Columns
 from genobeam.dataset import layout
 from genobeam.dataset.stored import StoredDataset
 from genobeam.report.gather import Design, Gatherer, ShardTally

@@ -15,7 +15,7 @@ import numpy as np
 from isal import isal_zlib
 
 from genobeam import storage
-from genobeam.arrays import Array, Ints
+from genobeam.core.arrays import Array, Ints
 from genobeam.errors import InputError
 from genobeam.inputs.files import InputFile
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from genobeam.arrays import Array, Ints
+from genobeam.core.arrays import Array, Ints
 from genobeam.errors import InputError, quote
 from genobeam.tracks.formats import TrackFile
 from genobeam.tracks.grid import Grid

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from genobeam import storage
-from genobeam.arrays import Array, Ints
+from genobeam.core.arrays import Array, Ints
+from genobeam.core.notes import Notes
+from genobeam.core.spans import Spans
 from genobeam.errors import GenobeamError, InputError, quote, some
 from genobeam.inputs import bed
 from genobeam.inputs.bad_rows import OR_SKIP
 from genobeam.inputs.contigs import Contigs, is_mitochondrion
 from genobeam.inputs.files import InputFile
-from genobeam.notes import Notes
-from genobeam.spans import Spans
 from genobeam.tracks import bigwig_check
 
 

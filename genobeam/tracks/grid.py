@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from genobeam.arrays import Array, Bools, Ints
+from genobeam.core.arrays import Array, Bools, Ints
+from genobeam.core.spans import Spans
 from genobeam.inputs.contigs import Contigs
-from genobeam.spans import Spans
 
 BLACKLIST_MARGIN = 20
 _MINOR = 0.1

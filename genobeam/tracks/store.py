@@ -18,10 +18,11 @@ import google_crc32c
 import numpy as np
 import xxhash
 
-from genobeam import cache, storage
-from genobeam.arrays import Array, Ints
+from genobeam import storage
+from genobeam.core.arrays import Array, Ints
 from genobeam.errors import GenobeamError
 from genobeam.inputs.files import InputFile
+from genobeam.storage import cache
 from genobeam.tracks.binning import Binner, Rules
 from genobeam.tracks.formats import open_track
 from genobeam.tracks.grid import Grid

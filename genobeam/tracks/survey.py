@@ -9,11 +9,11 @@ from typing import TypeVar
 import numpy as np
 
 from genobeam import storage
-from genobeam.arrays import Ints
+from genobeam.core.arrays import Ints
+from genobeam.core.notes import Notes
 from genobeam.errors import InputError, counted, some
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile, identify
-from genobeam.notes import Notes
 from genobeam.tracks.formats import open_track
 from genobeam.tracks.store import Track
 from genobeam.tracks.transforms import TrackSpec

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from genobeam import storage
+from genobeam.core.notes import Notes
 from genobeam.errors import InputError, counted, quote, suggest
 from genobeam.inputs import numbers
 from genobeam.inputs.bed_layout import INDEX_NAMES
 from genobeam.inputs.table import Table, normal_name
-from genobeam.notes import Notes
 from genobeam.tracks.transforms import TRANSFORMS, TrackSpec
 
 _NUMBERS = ("scale", "clip", "clip_soft")

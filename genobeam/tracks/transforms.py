@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from genobeam.arrays import Array
+from genobeam.core.arrays import Array
 
 TransformName: TypeAlias = Literal["baskerville", "borzoi", "basenji2"]
 DEFAULT_TRANSFORM: TransformName = "baskerville"

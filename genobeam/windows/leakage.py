@@ -6,10 +6,10 @@ from typing import Literal, TypeAlias
 import numpy as np
 from pydantic import BaseModel
 
-from genobeam.arrays import Array, Bools, Ints
+from genobeam.core.arrays import Array, Bools, Ints
+from genobeam.core.notes import Notes
+from genobeam.core.spans import Spans
 from genobeam.errors import InputError, counted
-from genobeam.notes import Notes
-from genobeam.spans import Spans
 from genobeam.windows.windows import Windows
 
 Policy: TypeAlias = Literal["warn", "drop", "error"]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import xxhash
 
-from genobeam.arrays import Array
+from genobeam.core.arrays import Array
 from genobeam.windows.windows import Windows
 
 

@@ -5,13 +5,13 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from genobeam import limits
-from genobeam.arrays import Array, Columns
+from genobeam.core import limits
+from genobeam.core.arrays import Array, Columns
+from genobeam.core.notes import Notes
 from genobeam.errors import InputError, counted, quote
 from genobeam.inputs.bed import BedRows
 from genobeam.inputs.bed_layout import split_name
 from genobeam.inputs.contigs import Contigs
-from genobeam.notes import Notes
 from genobeam.windows.splits import split_order
 from genobeam.windows.windows import Drops, Origin, Windows
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from genobeam.arrays import Array, Bools, Ints
+from genobeam.core.arrays import Array, Bools, Ints
+from genobeam.core.notes import Notes
+from genobeam.core.spans import Spans
 from genobeam.errors import InputError, counted
-from genobeam.notes import Notes
-from genobeam.spans import Spans
 from genobeam.windows.order import window_hashes
 from genobeam.windows.windows import Windows
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from genobeam import limits
-from genobeam.arrays import Bools
+from genobeam.core import limits
+from genobeam.core.arrays import Bools
+from genobeam.core.notes import Notes
+from genobeam.core.spans import Spans
 from genobeam.errors import InputError, counted
 from genobeam.inputs.contigs import Contigs
-from genobeam.notes import Notes
-from genobeam.spans import Spans
 from genobeam.windows.windows import Drops, Origin, Windows
 
 

@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from genobeam import tsv
-from genobeam.arrays import TEXT, Array, Bools, Columns, Ints
+from genobeam.core import tsv
+from genobeam.core.arrays import TEXT, Array, Bools, Columns, Ints
 from genobeam.inputs.bad_rows import BadRow
 from genobeam.inputs.contigs import Contigs
 

@@ -4,16 +4,18 @@ import argparse
 import re
 from typing import Any
 
-from genobeam import cache, storage
+from genobeam import storage
+from genobeam.commands.planner import Planner
+from genobeam.commands.planners import INPUTS, PLANNERS
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, ValidationError, counted, quote, sized
-from genobeam.pipeline import driver, job_file, revalidate
+from genobeam.options import job_file
+from genobeam.pipeline import driver, revalidate
 from genobeam.pipeline.cli import describe, model
 from genobeam.pipeline.cli.terminal import Terminal
-from genobeam.pipeline.planning.planner import Planner
-from genobeam.pipeline.planning.planners import INPUTS, PLANNERS
 from genobeam.pipeline.runners.choice import choose
 from genobeam.pipeline.runners.runner import usable_cores
+from genobeam.storage import cache
 
 Arguments = argparse.Namespace
 
@@ -62,7 +64,7 @@ def plan(arguments: Arguments, terminal: Terminal) -> None:
 
 
 def demo(arguments: Arguments, terminal: Terminal) -> None:
-    from genobeam.simulate import simulate
+    from genobeam.commands.simulate import simulate
 
     folder = storage.join(storage.absolute(arguments.out), "inputs")
     terminal.say(f"Simulating a genome, labels and tracks in {describe.short(folder)}")

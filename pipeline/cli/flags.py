@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from genobeam.errors import InputError, suggest
-from genobeam.pipeline.config import GROUPS
-from genobeam.pipeline.options import Options, flag
+from genobeam.options.groups import GROUPS
+from genobeam.options.kinds import Options, flag
 
 _FIRST = ("source", "fasta", "model", "out", "preset", "targets", "intervals")
 

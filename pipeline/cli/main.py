@@ -12,11 +12,13 @@ from contextlib import nullcontext, suppress
 from types import FrameType
 from typing import NoReturn
 
+from genobeam.commands.build.config import BuildConfig
+from genobeam.commands.convert.config import ConvertConfig
+from genobeam.commands.planners import INPUTS
+from genobeam.commands.predict.config import PredictConfig
 from genobeam.errors import GenobeamError, InputError, ValidationError, from_os_error
 from genobeam.pipeline.cli import commands, flags, report
 from genobeam.pipeline.cli.terminal import Terminal
-from genobeam.pipeline.config import BuildConfig, ConvertConfig, PredictConfig
-from genobeam.pipeline.planning.planners import INPUTS
 from genobeam.version import __version__
 
 _ABOUT = """\

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from genobeam import storage
+from genobeam.commands.predict.saved_model import SavedModel
+from genobeam.commands.predict.tables import Correlations, TopClasses, VariantEffects
 from genobeam.dataset.manifest import Manifest
 from genobeam.errors import counted
-from genobeam.jobs.prediction_tables import Correlations, TopClasses, VariantEffects
-from genobeam.jobs.saved_model import SavedModel
 from genobeam.pipeline.cli.describe import Lines, table
 
 _TRACKS_SHOWN = 6

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from genobeam.core.notes import Notes
 from genobeam.jobs.events import Stage
 from genobeam.jobs.plan import Plan
-from genobeam.notes import Notes
 from genobeam.pipeline.driver import Watcher
 
 _TITLES = {"bin": "Binning tracks", "write": "Writing", "validate": "Validating"}

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NoReturn
 
 from genobeam.errors import InputError, quote, suggest
-from genobeam.pipeline.config import JobOptions
+from genobeam.options.job import JobOptions
 from genobeam.pipeline.runners.local import LocalRunner
 from genobeam.pipeline.runners.runner import Runner, usable_cores
 

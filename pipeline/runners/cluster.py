@@ -13,12 +13,12 @@ from genobeam.dataset.lock import Lease
 from genobeam.errors import GenobeamError, InputError, some
 from genobeam.jobs import events, job
 from genobeam.jobs.plan import Plan
-from genobeam.object_store import without_secrets
-from genobeam.pipeline.config import JobOptions
+from genobeam.options.job import JobOptions
 from genobeam.pipeline.runners import staging
 from genobeam.pipeline.runners.cluster_flags import Cluster
 from genobeam.pipeline.runners.cluster_progress import Progress
 from genobeam.pipeline.runners.runner import Advance, Runner
+from genobeam.storage.object_store import without_secrets
 
 _POLL_SECONDS = (0.2, 10.0)
 _CANCEL_SECONDS = 20

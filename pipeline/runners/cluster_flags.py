@@ -7,9 +7,9 @@ import uuid
 from argparse import Namespace
 from dataclasses import dataclass
 
-from genobeam import object_store
 from genobeam.errors import InputError, quote, suggest
 from genobeam.pipeline.runners.runner import usable_cores
+from genobeam.storage import object_store
 
 _RUNNERS = ("dataflow", "flink", "portable", "prism", "spark")
 _DEFAULT_WORKERS = 32

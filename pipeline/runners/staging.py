@@ -13,8 +13,9 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 import genobeam
-from genobeam import object_store, storage
+from genobeam import storage
 from genobeam.errors import InputError
+from genobeam.storage import object_store
 from genobeam.version import __version__
 
 

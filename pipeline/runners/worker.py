@@ -23,7 +23,7 @@ def main(kind: str) -> None:
     threading.excepthook = _die
     with _quick_imports():
         if kind == "tensorflow":
-            from genobeam.tensorflow_setup import tensorflow
+            from genobeam.records.tensorflow_setup import tensorflow
 
             tensorflow()
         from apache_beam.runners.worker.sdk_worker import SdkHarness

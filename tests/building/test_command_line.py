@@ -7,7 +7,7 @@ import pytest
 from helpers import build, manifest, raw_records, write_rows
 
 from genobeam import BuildConfig, InputError
-from genobeam.pipeline import job_file
+from genobeam.options import job_file
 
 
 def test_a_flag_beats_the_file_and_the_file_beats_the_preset(cli, fasta, tmp_path):

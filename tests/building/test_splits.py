@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from genobeam import InputError
+from genobeam.core.notes import Notes
+from genobeam.core.spans import Spans
 from genobeam.inputs.contigs import Contigs
-from genobeam.notes import Notes
-from genobeam.spans import Spans
 from genobeam.windows import splits, tiling
 from genobeam.windows.windows import Drops, Origin, Windows
 

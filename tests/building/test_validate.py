@@ -9,8 +9,8 @@ import tensorflow as tf
 from helpers import NO_SPLITS, build, fasta_text, manifest, write_rows
 
 from genobeam import ValidationError
+from genobeam.commands.build import source as genome_source
 from genobeam.inputs import genome
-from genobeam.jobs import genome_source
 from genobeam.records import encodings
 from genobeam.tracks.grid import Grid
 

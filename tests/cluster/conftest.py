@@ -5,8 +5,8 @@ import pytest
 from cluster import rig, servers
 from cluster.relay import Relay
 
+from genobeam.commands.simulate import simulate
 from genobeam.pipeline.cli.main import main
-from genobeam.simulate import simulate
 
 
 @pytest.hookimpl(wrapper=True)

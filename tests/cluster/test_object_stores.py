@@ -12,10 +12,11 @@ from cluster.rig import SHARD_UPLOAD, running, started, wait_until
 from helpers import build, manifest
 
 import genobeam
-from genobeam import object_store, storage
+from genobeam import storage
 from genobeam.dataset import lock
 from genobeam.dataset.output import Output
 from genobeam.errors import OutputBusyError
+from genobeam.storage import object_store
 
 
 @pytest.fixture(scope="module", params=["s3", "gs"])

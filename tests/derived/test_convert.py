@@ -20,7 +20,7 @@ from helpers import (
 )
 
 import genobeam
-from genobeam.jobs.convert_source import ConvertSource
+from genobeam.commands.convert.source import ConvertSource
 
 BASES = {
     "chr1": random_bases(1500, 1) + "N" * 20 + random_bases(480, 2),

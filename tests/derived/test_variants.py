@@ -9,7 +9,7 @@ import pytest
 from helpers import build, one_hot, opposite, random_bases, raw_records, shard_bytes, write_fasta
 
 from genobeam import InputError, ValidationError
-from genobeam.jobs import genome_source
+from genobeam.commands.build import source as genome_source
 
 CHR1 = random_bases(600, 5)
 HEADER = "##fileformat=VCFv4.2\n##contig=<ID=chr1>\n#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\n"

@@ -14,11 +14,11 @@ import pytest
 from faults.processes import flip_a_bit, stamps, tree
 
 from genobeam import GenobeamError, InputError, OutputBusyError, ValidationError
+from genobeam.commands.build.source import GenomeSource
 from genobeam.dataset import lock
 from genobeam.dataset.output import Output
 from genobeam.inputs import files as input_files
 from genobeam.jobs import reporting, tasks
-from genobeam.jobs.genome_source import GenomeSource
 
 FOREIGN = {
     "notes.txt": b"mine",

@@ -6,12 +6,12 @@ import pandas as pd
 import pytest
 from helpers import build, one_hot, random_bases, raw_records, write_fasta
 
-from genobeam import limits
+from genobeam.core import limits
+from genobeam.core.notes import Notes
 from genobeam.errors import InputError
 from genobeam.inputs import bed
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.labels import read_labels
-from genobeam.notes import Notes
 from genobeam.windows.rows import from_rows
 
 NAMES = ["chrom", "start", "end", "name", "score", "strand"]

@@ -1,8 +1,8 @@
 import pytest
 
+from genobeam.commands.build.config import BuildConfig
 from genobeam.errors import InputError
-from genobeam.pipeline import job_file
-from genobeam.pipeline.config import BuildConfig
+from genobeam.options import job_file
 
 CLEAN = "fasta: g.fa\nlength: 100000\nmax_n: 0.25\ncontigs: [010, X]\nvalid: 1\noverwrite: true\n"
 FORMS = {

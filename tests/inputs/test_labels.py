@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from genobeam.core.notes import Notes
 from genobeam.errors import InputError
 from genobeam.inputs import bed
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.labels import read_labels
-from genobeam.notes import Notes
 
 
 @pytest.fixture

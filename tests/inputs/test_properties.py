@@ -9,14 +9,14 @@ from helpers import window
 from hypothesis import given
 from hypothesis import strategies as st
 
+from genobeam.commands.build.config import BuildConfig
+from genobeam.core.notes import Notes
 from genobeam.errors import InputError
 from genobeam.inputs import bed, cells, fasta_scan, genome, text
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import identify
 from genobeam.inputs.labels import read_labels
-from genobeam.notes import Notes
-from genobeam.pipeline import job_file
-from genobeam.pipeline.config import BuildConfig
+from genobeam.options import job_file
 from genobeam.tracks.table import read_targets
 from genobeam.windows.rows import from_rows
 

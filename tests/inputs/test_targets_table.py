@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from helpers import NO_SPLITS, build, random_bases, write_bigwig, write_fasta
 
+from genobeam.core.notes import Notes
 from genobeam.errors import InputError
-from genobeam.notes import Notes
 from genobeam.tracks.table import read_targets
 
 FRAME = pd.DataFrame(

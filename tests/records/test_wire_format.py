@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from genobeam import ValidationError
 from genobeam.records import example, tfrecord
 from genobeam.records.compression import compress
-from genobeam.records.schema import Feature, Schema
+from genobeam.records.schema import Schema, StoredFeature
 
 INFLATE = {"zlib": zlib.decompress, "gzip": gzip.decompress, "none": bytes}
 int64s = st.integers(-(2**63), 2**63 - 1)
@@ -65,11 +65,11 @@ def test_tensorflow_parses_whatever_is_serialized(text, number, whole, real, siz
     bases = np.frombuffer(noise(size, size, 256), np.uint8)
     record = {"näme": text, "start": number, "whole": whole, "real": real, "sequence": bases}
     features = {
-        "näme": Feature(type="bytes", dtype="string"),
-        "start": Feature(type="int64", dtype="int64"),
-        "whole": Feature(type="int64", dtype="int64", shape=(len(whole),)),
-        "real": Feature(type="float", dtype="float32", shape=(len(real),)),
-        "sequence": Feature.array("uint8", None),
+        "näme": StoredFeature(type="bytes", dtype="string"),
+        "start": StoredFeature(type="int64", dtype="int64"),
+        "whole": StoredFeature(type="int64", dtype="int64", shape=(len(whole),)),
+        "real": StoredFeature(type="float", dtype="float32", shape=(len(real),)),
+        "sequence": StoredFeature.array("uint8", None),
     }
     data = b"".join(example.serialize(record, features, chunked))
 

@@ -11,14 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from genobeam.core.spans import Spans
 from genobeam.dataset.manifest import Manifest, ShardInfo
 from genobeam.inputs.contigs import Contigs
 from genobeam.records.encodings import ENCODINGS
-from genobeam.records.schema import Feature, Schema
+from genobeam.records.schema import Schema, StoredFeature
 from genobeam.report import bases, distance, findings, genome_map
 from genobeam.report.gather import Design, Gatherer
 from genobeam.report.summary import Summary
-from genobeam.spans import Spans
 from genobeam.tracks.transforms import TrackSpec
 
 WORDS = ["".join(word) for word in itertools.product("ACGT", repeat=3)]
@@ -90,7 +90,7 @@ def manifest_of(shape, shards, per_shard, transform="baskerville", **track):
         TrackSpec(identifier=f"t{n}", file="", strand_pair=n, **{"sum_stat": "sum"} | track)
         for n in range(shape[1])
     ]
-    features = {"target": Feature.array("float16", *shape)}
+    features = {"target": StoredFeature.of_tracks(*shape)}
     info = ShardInfo(file="f", size=0, sha256=None, split="train", records=per_shard)
     return Manifest(
         command="build",

@@ -1,10 +1,10 @@
 """Targets from planning and binning alone, which is much quicker than a whole build."""
 
-from genobeam.jobs.plain_targets import bounds
-from genobeam.notes import Notes
-from genobeam.pipeline.config import BuildConfig
-from genobeam.pipeline.planning.build import BuildPlanner
+from genobeam.commands.build.config import BuildConfig
+from genobeam.commands.build.planner import BuildPlanner
+from genobeam.core.notes import Notes
 from genobeam.tracks.formats import open_track
+from genobeam.validation.plain_targets import bounds
 
 
 def binned_targets(notes=None, **options):

@@ -14,10 +14,10 @@ import numpy as np
 import pybigtools
 
 from genobeam import storage
+from genobeam.core.spans import Spans
 from genobeam.errors import InputError
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
-from genobeam.spans import Spans
 from genobeam.tracks.binning import Binner, Rules
 from genobeam.tracks.formats import open_track
 from genobeam.tracks.grid import Grid

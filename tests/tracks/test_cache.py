@@ -12,10 +12,10 @@ from tracks.binned import binned_targets
 from tracks.per_base import assert_rounds_to, built_targets, coverage, expected, inputs, write_bases
 
 from genobeam import storage
+from genobeam.core.spans import Spans
 from genobeam.errors import GenobeamError
 from genobeam.inputs import files
 from genobeam.inputs.contigs import Contigs
-from genobeam.spans import Spans
 from genobeam.tracks.binning import Binner, Rules
 from genobeam.tracks.grid import Grid
 from genobeam.tracks.store import Track, TrackStore

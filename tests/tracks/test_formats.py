@@ -23,9 +23,9 @@ from tracks.per_base import (
 )
 
 from genobeam import storage
+from genobeam.core.notes import Notes
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import identify
-from genobeam.notes import Notes
 from genobeam.tracks.formats import open_track
 from genobeam.tracks.survey import identify_tracks, survey
 from genobeam.tracks.transforms import TrackSpec

@@ -13,15 +13,15 @@ from tracks import per_base
 from tracks.per_base import assert_rounds_to, built_targets, coverage, expected, inputs, write_bases
 
 import genobeam
+from genobeam.core.spans import Spans
 from genobeam.errors import InputError, ValidationError
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import identify
-from genobeam.jobs import plain_targets
-from genobeam.spans import Spans
 from genobeam.tracks import binning, store
 from genobeam.tracks.formats import open_track
 from genobeam.tracks.grid import Grid
 from genobeam.tracks.transforms import TRANSFORMS, TrackSpec
+from genobeam.validation import plain_targets
 
 LENGTHS = {"a": 700, "b": 450}
 EXAMPLES = settings.default.max_examples

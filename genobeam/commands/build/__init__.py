@@ -1,0 +1,1 @@
+"""`build`: windows of a genome, with their tracks."""

@@ -1,0 +1,152 @@
+"""The options of `build`."""
+
+from importlib import resources
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+
+from pydantic import model_validator
+
+from genobeam.errors import InputError
+from genobeam.options import job_file
+from genobeam.options.groups import ROWS, SPLITS, START, STORAGE, TRACKS, WINDOWS
+from genobeam.options.kinds import (
+    WINDOW_SIZE,
+    AnyCase,
+    HeldOut,
+    Names,
+    Path,
+    Real,
+    Whole,
+    option,
+)
+from genobeam.options.tracks import TrackOptions
+from genobeam.records.encodings import EncodingName
+from genobeam.tracks.transforms import DEFAULT_TRANSFORM, TransformName
+from genobeam.windows.rows import Edge
+
+DEFAULT_SHARE = 0.1
+"""Of the windows, for each of valid and test."""
+Preset = Literal["basenji2", "enformer", "borzoi"]
+
+
+class BuildConfig(TrackOptions):
+    """The options of `build`, named as its flags are, with underscores."""
+
+    command: ClassVar[str] = "build"
+
+    fasta: Path = option(..., (START, "FASTA"), "The genome, plain or gzipped.", "input")
+    preset: Annotated[Preset, AnyCase] | None = option(
+        None, (START, "NAME"), "A model's length, crop, bin, encoding and transform.", "run"
+    )
+    intervals: Path | None = option(
+        None, (START, "BED"), "Centre a window on each row, instead of tiling.", "input"
+    )
+    length: Whole = option(131072, (WINDOWS, "BP"), "Stored bases a record.", **WINDOW_SIZE)
+    crop: Whole = option(0, (WINDOWS, "BP"), "Unlabelled bases on each side.", ge=0)
+    stride: Whole | None = option(
+        None,
+        (WINDOWS, "BP"),
+        "The step between tiles; by default, length - 2 x crop.",
+        ge=1,
+        le=2**40,
+    )
+    contigs: Names = option((), (WINDOWS, "NAMES"), "Use only these contigs.")
+    exclude_contigs: Names = option((), (WINDOWS, "NAMES"), "Leave these contigs out.")
+    gaps: Path | None = option(
+        None, (WINDOWS, "BED"), "Regions that no labelled span enters.", "input"
+    )
+    max_n: Real | None = option(
+        None,
+        (WINDOWS, "F"),
+        "Drop windows with a larger share of unknown bases; 0.1 for tiles, off for given rows.",
+        ge=0,
+        le=1,
+    )
+    label_column: Names = option(
+        (), (ROWS, "N|NAME"), "The label's columns: numbers from 1, or header names."
+    )
+    stranded: bool = option(False, (ROWS, ""), "Reverse-complement rows on -, with their targets.")
+    edge: Annotated[Edge, AnyCase] = option(
+        "pad", (ROWS, "ACTION"), "For a row whose window leaves its contig."
+    )
+    variable_length: bool = option(
+        False, (ROWS, ""), "Store each row, or else each FASTA record, at its own length."
+    )
+    variants: Path | None = option(
+        None, (ROWS, "VCF"), "Make a record, with both sequences, of each ALT allele.", "input"
+    )
+    valid: HeldOut | None = option(
+        None, (SPLITS, "F|NAMES"), "A fraction of the windows, or contig names; by default, 0.1."
+    )
+    test: HeldOut | None = option(None, (SPLITS, "F|NAMES"), "As --valid, for the test split.")
+    folds: Whole | None = option(
+        None, (SPLITS, "N"), "Make N equal folds, instead of train, valid and test.", ge=2, le=1000
+    )
+    seed: Whole = option(0, (SPLITS, "N"), "Decides the splits and the order of records.")
+    bin: Whole = option(128, (TRACKS, "BP"), "Bases a bin.", **WINDOW_SIZE)
+    transform: Annotated[TransformName, AnyCase] = option(
+        DEFAULT_TRANSFORM, (TRACKS, "NAME"), "Whose arithmetic turns coverage into targets."
+    )
+    unmappable_max: Real = option(
+        0.5, (TRACKS, "F"), "Drop windows with at least this share of unmappable bins.", gt=0, le=1
+    )
+    store_unmappable: bool = option(False, (TRACKS, ""), "Store each window's unmappable bins.")
+    encoding: Annotated[EncodingName, AnyCase] = option(
+        "uint8", (STORAGE, "NAME"), "How sequence is stored."
+    )
+
+    @property
+    def span(self) -> int:
+        """The labelled bases of a window."""
+        return self.length - 2 * self.crop
+
+    @property
+    def tiles(self) -> bool:
+        return not (self.intervals or self.variants or self.variable_length)
+
+    @property
+    def has_bins(self) -> bool:
+        return bool(self.targets or self.unmappable)
+
+    def resolved(self) -> dict[str, Any]:
+        options = super().resolved()
+        if self.tiles:
+            options["stride"] = self.stride or self.span
+            options["max_n"] = 0.1 if self.max_n is None else self.max_n
+        if self.tiles and not self.folds:
+            options |= {name: DEFAULT_SHARE for name in ("valid", "test") if options[name] is None}
+        return options
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if (name := str(values.get("preset")).strip().lower()) not in get_args(Preset):
+            return values
+        text = resources.files("genobeam.configs").joinpath(f"{name}.yaml").read_text()
+        return job_file.parse(text, name, cls) | values
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._need("intervals", "label_column", "stranded")
+        self._need("unmappable", "unmappable_max", "store_unmappable")
+        self._exclude("intervals", "stride", "variants")
+        self._exclude("variants", "stride", "targets")
+        self._exclude(
+            "variable_length", "length", "crop", "stride", "variants", "targets", "unmappable"
+        )
+        if self.tiles and self.is_set("edge"):
+            raise InputError("--edge has no effect without --intervals or --variants.")
+        if self.span < 1:
+            raise InputError(
+                f"--crop {self.crop} on each side leaves none of --length {self.length}."
+            )
+        if self.has_bins and self.span % self.bin:
+            raise InputError(
+                f"The labelled span, --length {self.length} less twice --crop {self.crop}, is "
+                f"{self.span} bp. That is not a whole number of bins of --bin {self.bin}."
+            )
+        if self.folds and (self.valid or self.test):
+            raise InputError("--folds does not go with --valid or --test. Leave one out.")
+        shares = [DEFAULT_SHARE if part is None else part for part in (self.valid, self.test)]
+        if sum(share for share in shares if isinstance(share, float)) >= 1:
+            raise InputError("--valid and --test (0.1 each by default) leave nothing for train.")
+        return self

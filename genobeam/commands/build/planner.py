@@ -1,0 +1,106 @@
+"""Plans `build`."""
+
+from functools import cached_property
+
+import numpy as np
+
+from genobeam.commands.build.config import BuildConfig
+from genobeam.commands.build.source import GenomeSource
+from genobeam.commands.build.windows import WindowPlanner
+from genobeam.commands.planner import Planner, SideFiles
+from genobeam.commands.track_planner import TrackPlanner, make_grid, sample_targets, spread
+from genobeam.core.arrays import Columns
+from genobeam.dataset import layout
+from genobeam.inputs import genome
+from genobeam.inputs.files import InputFile
+from genobeam.jobs.plan import Plan, check_record_size
+from genobeam.records.schema import Schema, StoredFeature
+from genobeam.windows import leakage
+
+_SAMPLED_BASES = 1 << 20
+
+
+class BuildPlanner(Planner[BuildConfig]):
+    @cached_property
+    def _tracks(self) -> TrackPlanner | None:
+        config = self.config
+        if config.targets is None:
+            return None
+        return TrackPlanner(config, config.targets, config.transform, self.notes)
+
+    def _identify_inputs(self) -> dict[str, InputFile]:
+        return super()._identify_inputs() | (self._tracks.inputs() if self._tracks else {})
+
+    def plan(self) -> Plan:
+        config, notes, fasta, tracks = self.config, self.notes, self.inputs["fasta"], self._tracks
+        check_record_size(sum(feature.size for feature in self._arrays().values()))
+        prepared = genome.open_genome(fasta, notes)
+        grid = None
+        if config.has_bins:
+            grid = make_grid(config, prepared.contigs, config.span // config.bin, config.bin, notes)
+        chooser = WindowPlanner(config, fasta, prepared, grid, notes)
+        windows, leaks = leakage.enforce(chooser.windows(), config.crop, config.leakage, notes)
+        rows = windows.columns()
+        if config.variable_length:
+            rows["length"] = windows.end - windows.start
+        schema = self._schema(rows)
+
+        source = GenomeSource(fasta, config.encoding, config.crop)
+        source.umap = grid if config.store_unmappable else None
+        side_files: SideFiles = {layout.DROPPED: windows.drops.table}
+        samples = [sample_sequence(fasta, rows, schema)]
+        if tracks and grid:
+            source.store = tracks.store(grid, windows.contig, windows.start + config.crop)
+            side_files[layout.TARGETS] = lambda: [tracks.table.text()]
+            samples.append(sample_targets(source.store))
+        return self._finish(
+            schema,
+            rows,
+            source,
+            side_files,
+            samples,
+            splits=windows.counts(),
+            classes=chooser.classes,
+            tracks=list(tracks.table.tracks) if tracks else [],
+            transform=config.transform if tracks else None,
+            contigs=windows.contig_lengths(),
+            dropped=windows.drops.counts(),
+            leakage=leaks,
+        )
+
+    def _arrays(self) -> dict[str, StoredFeature]:
+        config = self.config
+        length, bins = None if config.variable_length else config.length, config.span // config.bin
+        arrays = {"sequence": StoredFeature.of_sequence(config.encoding, length)}
+        if config.variants:
+            arrays["alt_sequence"] = arrays["sequence"]
+        if self._tracks:
+            arrays["target"] = StoredFeature.of_tracks(bins, len(self._tracks.table.tracks))
+        if config.store_unmappable:
+            arrays["umap"] = StoredFeature.of_mask(bins)
+        return arrays
+
+    def _schema(self, rows: Columns) -> Schema:
+        config = self.config
+        columns = {name: StoredFeature.of_column(column) for name, column in rows.items()}
+        if "label" in rows:
+            columns["label"] = StoredFeature.of_column(rows["label"], role="label")
+        return Schema(
+            record="SequenceExample" if config.variable_length else "Example",
+            length=None if config.variable_length else config.length,
+            crop=config.crop,
+            bin=config.bin if config.has_bins else None,
+            encoding=config.encoding,
+            features=self._arrays() | columns,
+        )
+
+
+def sample_sequence(fasta: InputFile, rows: Columns, schema: Schema) -> tuple[float, list[bytes]]:
+    """A few windows' encoded bases, weighted by the bytes of one record's."""
+    reader, length = genome.reader(fasta), int(np.mean(rows["end"] - rows["start"]))
+    pieces = []
+    for at in spread(len(rows["start"]), min(200, 1 + _SAMPLED_BASES // length)).tolist():
+        start, end = int(rows["start"][at]), int(rows["end"][at])
+        bases = reader.fetch(rows["chrom"][at], start, min(end, start + _SAMPLED_BASES))
+        pieces.append(schema.codec.encode(bases).tobytes())
+    return schema.codec.size(length) * len(schema.sequences), pieces

@@ -1,0 +1,141 @@
+"""Chooses a build's windows, their splits and their order."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from genobeam.commands.build.config import DEFAULT_SHARE, BuildConfig
+from genobeam.core import limits
+from genobeam.core.arrays import Bools
+from genobeam.core.notes import Notes
+from genobeam.core.spans import Spans
+from genobeam.errors import InputError, counted, quote
+from genobeam.inputs import bed
+from genobeam.inputs.contigs import Contigs
+from genobeam.inputs.files import InputFile
+from genobeam.inputs.genome import Genome, reader
+from genobeam.inputs.labels import read_labels
+from genobeam.inputs.vcf import read_variants
+from genobeam.tracks.grid import Grid
+from genobeam.windows import rows, splits, tiling
+from genobeam.windows.order import in_record_order
+from genobeam.windows.variants import from_variants
+from genobeam.windows.windows import Windows
+
+
+class WindowPlanner:
+    def __init__(
+        self, config: BuildConfig, fasta: InputFile, genome: Genome, grid: Grid | None, notes: Notes
+    ) -> None:
+        self._config, self._genome, self._grid, self._notes = config, genome, grid, notes
+        self._fasta = fasta
+        self.classes: dict[str, list[str]] = {}
+
+    def windows(self) -> Windows:
+        """In record order."""
+        config, contigs = self._config, self._genome.contigs
+        chosen, gaps = self._chosen_contigs(contigs), Spans.union()
+        if config.gaps:
+            gaps = bed.read_spans(config.gaps, contigs, self._notes, config.skip_bad_rows)
+        if config.tiles:
+            stride = config.stride or config.span
+            windows = tiling.tile(
+                contigs, chosen, gaps, config.length, config.crop, stride, self._notes
+            )
+        else:
+            windows = self._given(chosen)
+            windows = windows.drop(gaps.overlaps(*windows.on_axis(config.crop)), "in a gap")
+        windows = self._filtered(windows)
+        if config.variants and (config.valid, config.test, config.folds) == (None, None, None):
+            windows = replace(windows, split_names=("test",))
+        keeps_order = bool(windows.split_names)
+        windows = self._split(windows)
+        if config.intervals:
+            rows.warn_of_repeats(windows, config.intervals, self._notes)
+        return in_record_order(windows, config.seed, shuffle=not keeps_order)
+
+    def _chosen_contigs(self, contigs: Contigs) -> Bools:
+        config = self._config
+        chosen = np.full(len(contigs.names), not config.contigs)
+        chosen[contigs.select(config.contigs, "--contigs", self._notes)] = True
+        chosen[contigs.select(config.exclude_contigs, "--exclude-contigs", self._notes)] = False
+        return chosen
+
+    def _given(self, chosen: Bools) -> Windows:
+        config, contigs, notes = self._config, self._genome.contigs, self._notes
+        path = config.intervals or config.variants or config.fasta
+        if config.intervals:
+            found = bed.read_rows(
+                path, contigs, notes, config.label_column, config.stranded, config.skip_bad_rows
+            )
+            labels = read_labels(found, notes)
+            self.classes = labels.classes if labels else {}
+            length = None if config.variable_length else config.length
+            windows = rows.from_rows(found, contigs, length, labels.values if labels else None)
+        elif config.variants:
+            variants = read_variants(path, reader(self._fasta), notes, config.skip_bad_rows)
+            windows = from_variants(variants, contigs, config.length)
+        else:
+            windows = rows.whole_contigs(contigs)
+        if len(windows) > limits.WINDOWS:
+            raise InputError(f"{path} gives more than the limit of {limits.WINDOWS:,} windows.")
+        windows = windows.drop(~chosen[windows.contig], "contig not chosen")
+        if config.variable_length:
+            windows = rows.check_lengths(windows, path)
+        return rows.fit_to_contigs(windows, config.edge, path, notes)
+
+    def _filtered(self, windows: Windows) -> Windows:
+        config = self._config
+        if (most := config.resolved()["max_n"]) is not None:
+            # A tile's flanks past its contig are N by design, and are not held against it.
+            starts, ends = windows.on_axis()
+            unknown, sizes = self._genome.unknown.covered(starts, ends), ends - starts
+            windows = windows.drop(unknown / np.maximum(sizes, 1) > most, "unknown bases")
+        if config.unmappable and self._grid is not None:
+            shares = self._grid.unmappable_shares(windows.contig, windows.start + config.crop)
+            windows = windows.drop(shares >= config.unmappable_max, "unmappable")
+        if not len(windows):
+            counts = windows.drops.counts()
+            reasons = ", ".join(f"{count:,} for {quote(why)}" for why, count in counts.items())
+            raise InputError(
+                f"No window is left, having dropped {reasons}. Loosen the option that drops them: "
+                "--max-n, --edge, --contigs, --gaps or --unmappable-max."
+            )
+        return windows
+
+    def _split(self, windows: Windows) -> Windows:
+        config = self._config
+        if windows.split_names:
+            if config.valid or config.test or config.folds:
+                self._notes.warn(
+                    f"{config.intervals} gives the splits, so --valid, --test and --folds have no "
+                    "effect. Remove that column to have splits made."
+                )
+            for name, count in windows.counts().items():
+                if not count:
+                    raise InputError(
+                        f"The split {name} would be empty: each of its rows is dropped "
+                        f"({', '.join(windows.drops.counts())}). Loosen that option."
+                    )
+            return windows
+        return splits.assign(windows, self._wanted(), config.seed, not config.tiles, self._notes)
+
+    def _wanted(self) -> dict[str, float | list[int]]:
+        config, contigs = self._config, self._genome.contigs
+        if config.folds:
+            return {f"fold{number}": 1 / config.folds for number in range(config.folds)}
+        wanted: dict[str, float | list[int]] = {"train": 1.0}
+        for name, choice in (("valid", config.valid), ("test", config.test)):
+            if isinstance(choice, tuple):
+                held: float | list[int] = contigs.select(choice, f"--{name}", self._notes)
+            else:
+                held = DEFAULT_SHARE if choice is None else choice
+            if held:
+                wanted[name] = held
+        named = [set(choice) for choice in wanted.values() if isinstance(choice, list)]
+        if len(named) == 2 and (both := named[0] & named[1]):
+            raise InputError(
+                f"--valid and --test both name {contigs.names[min(both)]} "
+                f"({counted(len(both), 'contig')} in all). Give each contig to one."
+            )
+        return wanted

@@ -1,0 +1,1 @@
+"""`convert`: a new dataset from an existing one."""

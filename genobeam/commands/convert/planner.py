@@ -1,0 +1,170 @@
+"""Plans `convert`."""
+
+from collections import Counter
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain, islice
+
+import numpy as np
+
+from genobeam.commands.convert.config import ConvertConfig
+from genobeam.commands.convert.source import ConvertSource
+from genobeam.commands.convert.tracks import ConvertedTracks
+from genobeam.commands.derived.planner import DatasetPlanner
+from genobeam.commands.planner import SideFiles
+from genobeam.commands.track_planner import make_grid, sample_targets
+from genobeam.core.arrays import Columns
+from genobeam.dataset import layout
+from genobeam.errors import InputError, quote, some
+from genobeam.inputs import genome
+from genobeam.inputs.contigs import Contigs
+from genobeam.inputs.files import InputFile
+from genobeam.jobs.plan import Plan
+from genobeam.jobs.source import Shard
+from genobeam.records.schema import Schema, StoredFeature
+from genobeam.windows import leakage
+from genobeam.windows.windows import Drops, Origin, Windows
+
+_TRIED = 3
+
+
+class ConvertPlanner(DatasetPlanner[ConvertConfig]):
+    @cached_property
+    def _tracks(self) -> ConvertedTracks:
+        return ConvertedTracks(self.config, self.dataset, self.notes)
+
+    def _identify_inputs(self) -> dict[str, InputFile]:
+        added = self._tracks.added
+        return super()._identify_inputs() | (added.inputs() if added else {})
+
+    def plan(self) -> Plan:
+        self._check_source()
+        config, dataset, old = self.config, self.dataset, self.dataset.manifest
+        geometry, tracks = self._geometry(), self._tracks
+        table, columns = tracks.table(), tracks.kept
+        compression = config.compression or old.compression
+        if config.compression_level and compression == "none":
+            raise InputError("--compression-level needs --compression, as the dataset has none.")
+        numbers, rows = np.arange(sum(old.splits.values())), {}
+        side_files: SideFiles = {layout.TARGETS: lambda: [table.text()]} if table else {}
+        side_files[layout.DROPPED] = lambda: [self._dropped()]
+        leaks: list[leakage.Leak] = []
+        dropped, windows = Counter(old.dropped), None
+        if dataset.coordinates:
+            windows = self._windows(geometry.crop - dataset.schema.crop)
+            windows, leaks = leakage.enforce(windows, geometry.crop, config.leakage, self.notes)
+            numbers, drops = windows.origin, windows.drops
+            placed = windows.columns()
+            rows = self._rows(numbers) | {name: placed[name] for name in ("chrom", "start", "end")}
+            dropped.update(drops.counts())
+            side_files[layout.DROPPED] = lambda: chain(
+                [self._dropped()], islice(drops.table(), 1, None)
+            )
+        schema = self._schema(geometry, rows, len(table.tracks) if table else 0)
+        source = ConvertSource(
+            dataset, numbers, self._watched(), schema, columns, self.inputs.get("fasta")
+        )
+        samples = self._try(source, rows)
+        if tracks.added and windows and schema.bin:
+            bins = schema.features["target"].shape[0] or 0
+            grid = make_grid(config, windows.contigs, bins, schema.bin, self.notes)
+            source.store = tracks.added.store(grid, windows.contig, windows.start + schema.crop)
+            samples.append(sample_targets(source.store))
+        return self._finish(
+            schema,
+            rows,
+            source,
+            side_files,
+            samples,
+            compression=compression,
+            splits=self._splits(numbers),
+            classes=old.classes,
+            tracks=list(table.tracks) if table else [],
+            transform=tracks.transform,
+            track_settings=tracks.settings,
+            random_n=old.random_n and schema.length == dataset.schema.length,
+            saturated=[old.saturated[at] if old.saturated else 0 for at in columns],
+            contigs=windows.contig_lengths() if windows and config.fasta else old.contigs,
+            dropped=dict(dropped),
+            leakage=leaks,
+        )
+
+    def _geometry(self) -> Schema:
+        """The old schema, with the new length, crop, bin and encoding."""
+        config, dataset, old = self.config, self.dataset, self.dataset.schema
+        for name in ("length", "targets", "fasta"):
+            if config.is_set(name) and not (dataset.coordinates and old.length and old.sequences):
+                raise InputError(
+                    f"--{name} needs a dataset with sequences of one length and a sequences.bed."
+                )
+        if config.targets and "alt_sequence" in old.features:
+            raise InputError("Tracks cannot be added to a dataset of variants.")
+        if config.targets and not (config.fasta or dataset.manifest.contigs):
+            raise InputError("--targets needs --fasta here, to check the tracks' assembly against.")
+        growth = (config.length or old.length or 0) - (old.length or 0)
+        if growth < 0 or growth % 2:
+            raise InputError(
+                f"--length must exceed the stored {old.length:,} bp by an even number. "
+                "For shorter windows, give the readers length=."
+            )
+        if growth and not config.fasta:
+            raise InputError("--length needs --fasta, to take the added bases from.")
+        if old.bin and config.bin and config.bin != old.bin:
+            raise InputError(f"The dataset has bins of {old.bin} bp. Leave --bin out.")
+        width = old.bin or config.bin or self._tracks.settings.get("bin", 128)
+        if config.targets and (span := (old.length or 0) - 2 * old.crop) % width:
+            raise InputError(f"The labelled span, {span:,} bp, is no multiple of --bin {width}.")
+        changes = {"length": config.length or old.length, "crop": old.crop + growth // 2}
+        changes["bin"] = width if config.targets else old.bin
+        return old.model_copy(update={**changes, "encoding": config.encoding or old.encoding})
+
+    def _schema(self, geometry: Schema, rows: Columns, tracks: int) -> Schema:
+        features = dict(geometry.features)
+        for name in geometry.sequences:
+            features[name] = StoredFeature.of_sequence(geometry.encoding, geometry.length)
+        if tracks and geometry.length and geometry.bin:
+            bins = (geometry.length - 2 * geometry.crop) // geometry.bin
+            features["target"] = StoredFeature.of_tracks(bins, tracks)
+        return geometry.model_copy(update={"features": features | self._carried(rows)})
+
+    def _windows(self, margin: int) -> Windows:
+        """The dataset's records, widened by `margin` a side."""
+        dataset, known = self.dataset, self.dataset.coordinates
+        names = known["chrom"].tolist()
+        contigs = self._contigs(known)
+        found = {name: contigs.find(name) for name in dict.fromkeys(names)}
+        if missing := [quote(name) for name, contig in found.items() if contig is None]:
+            raise InputError(
+                f"{self.config.fasta} lacks {some(missing)}, which {dataset.folder} has records "
+                "on. It may be another assembly."
+            )
+        numbers = {name: contig or 0 for name, contig in found.items()}
+        contigs.tell_of_spellings(dataset.folder, numbers, self.notes)
+        crop, splits = dataset.schema.crop, dataset.manifest.splits
+        contig = np.array([numbers[name] for name in names])
+        if (past := known["start"] + crop >= contigs.lengths[contig]).any() and dataset.is_basenji:
+            at = int(past.argmax())
+            raise InputError(
+                f"{dataset.folder} has a record at {names[at]}:{known['start'][at] + crop}, past "
+                f"that contig's end in {self.config.fasta}. It may be another assembly."
+            )
+        drops = Drops(contigs, Origin(contig, known["start"] + crop, known["end"] - crop))
+        windows = Windows.of(drops, known["start"] - margin, known["end"] + margin)
+        split = np.repeat(np.arange(len(splits), dtype=np.int16), list(splits.values()))
+        return replace(windows, split=split, split_names=tuple(splits))
+
+    def _contigs(self, known: Columns) -> Contigs:
+        if "fasta" in self.inputs:
+            return genome.open_genome(self.inputs["fasta"], self.notes).contigs
+        furthest = dict.fromkeys(known["chrom"].tolist(), int(known["end"].max()))
+        lengths = self.dataset.manifest.contigs or furthest
+        return Contigs(tuple(lengths), np.array(list(lengths.values())))
+
+    def _try(self, source: ConvertSource, rows: Columns) -> list[tuple[float, list[bytes]]]:
+        """Converts the first records: that shows a wrong FASTA now, and how well they compress."""
+        shard = Shard("", 0, 0, min(_TRIED, len(source.numbers)))
+        first = {name: column[: shard.count] for name, column in rows.items()}
+        records = list(islice(source.records(shard, first), _TRIED))
+        arrays = [name for name, feature in source.schema.features.items() if feature.is_array]
+        pieces = [[r[name].tobytes() for r in records] for name in arrays if name in records[0]]
+        return [(len(sample[0]), sample) for sample in pieces]

@@ -1,0 +1,103 @@
+"""Plans the tracks of a converted dataset: those that are kept, and those that are added."""
+
+from dataclasses import replace
+from typing import Any
+
+from genobeam import storage
+from genobeam.commands.convert.config import ConvertConfig
+from genobeam.commands.track_planner import TrackPlanner
+from genobeam.core.notes import Notes
+from genobeam.dataset import layout
+from genobeam.dataset.manifest import Manifest
+from genobeam.dataset.stored import StoredDataset
+from genobeam.errors import InputError, some
+from genobeam.options.kinds import flag
+from genobeam.tracks.table import TargetsTable, read_targets, track_positions
+from genobeam.tracks.transforms import DEFAULT_TRANSFORM
+
+_VALUE_OPTIONS = ("decimals", "interpolate", "bit_compatible", "unmappable_clip")
+
+
+class ConvertedTracks:
+    def __init__(self, config: ConvertConfig, dataset: StoredDataset, notes: Notes) -> None:
+        self._config, self._dataset, self._notes = config, dataset, notes
+        old = dataset.manifest
+        if config.transform and old.transform and config.transform != old.transform:
+            raise InputError(
+                f"The dataset's tracks have the {old.transform} transform, and all tracks of a "
+                "dataset share one. Leave --transform out."
+            )
+        self.settings = _settings(old)
+        """What the first build said of bins and values, for tracks that are added later."""
+        self.transform = config.transform or old.transform
+        self.added = None
+        if config.targets:
+            self.transform = self.transform or self.settings.get("transform", DEFAULT_TRANSFORM)
+            self.added = TrackPlanner(config, config.targets, str(self.transform), notes)
+        elif not old.tracks:
+            self.transform = None
+        self.kept = [*range(len(old.tracks))]
+        if config.tracks:
+            self.kept = track_positions(old.tracks, config.tracks)
+
+    def table(self) -> TargetsTable | None:
+        table = self._kept_table() if self.kept else None
+        if self.added is None:
+            return table
+        if table is None:
+            self.settings |= _values_of(self._config.resolved(), bool(self._config.blacklist))
+            return self.added.table
+        self._warn_of_differences(self.added.table)
+        return table.joined(self.added.table)
+
+    def _kept_table(self) -> TargetsTable:
+        old, path = self._dataset.manifest.tracks, self._dataset.path(layout.TARGETS)
+        is_whole = self.kept == [*range(len(old))]
+        if is_whole and self.added is None and storage.exists(path):
+            return TargetsTable(tuple(old), (), original=storage.read(path))
+        if not all(track.sum_stat for track in old):
+            raise InputError(
+                f"Tracks cannot be chosen or added while {path} is missing or faulty. "
+                "genobeam inspect says what is wrong with it."
+            )
+        if len(set(self.kept)) < len(self.kept):
+            raise InputError("--tracks names one track twice.")
+        if alone := [
+            old[at].identifier for at in self.kept if old[at].strand_pair not in self.kept
+        ]:
+            self._notes.warn(
+                f"--tracks leaves {some(alone)} without a strand pair, so reverse-complement "
+                "augmentation would give wrong targets. Keep both strands."
+            )
+        self._notes.tell(f"Keeping the tracks {some([old[at].identifier for at in self.kept])}.")
+        return replace(read_targets(path, Notes()), tracks=tuple(old)).take(self.kept)
+
+    def _warn_of_differences(self, added: TargetsTable) -> None:
+        old, config = self._dataset.manifest, self._config
+        if not (old.transform or config.transform):
+            self._notes.warn(
+                "The dataset does not record its transform, so all its tracks are taken to have "
+                "baskerville's. If the old ones had another, give --transform."
+            )
+        values = _values_of(config.resolved(), bool(config.blacklist))
+        if other := [
+            flag(n) for n, value in values.items() if self.settings.get(n, value) != value
+        ]:
+            self._notes.warn(
+                f"The old tracks were made with another setting of {some(other)} than the added "
+                "ones. To treat all alike, repeat the first build's flags."
+            )
+        names = {old.tracks[at].identifier for at in self.kept}
+        if twice := [track.identifier for track in added.tracks if track.identifier in names]:
+            self._notes.warn(f"The dataset already has tracks called {some(twice)}.")
+
+
+def _settings(manifest: Manifest) -> dict[str, Any]:
+    if manifest.command != "build":
+        return dict(manifest.track_settings)
+    settings = {name: manifest.options[name] for name in ("bin", "transform")}
+    return settings | _values_of(manifest.options, "blacklist" in manifest.inputs)
+
+
+def _values_of(options: dict[str, Any], has_blacklist: bool) -> dict[str, Any]:
+    return {name: options[name] for name in _VALUE_OPTIONS} | {"blacklist": has_blacklist}

@@ -1,0 +1,1 @@
+"""What `convert` and `predict` share: each of their records comes from another dataset."""

@@ -1,0 +1,9 @@
+"""The option that names the dataset to be read."""
+
+from genobeam.options.groups import START
+from genobeam.options.job import JobOptions
+from genobeam.options.kinds import Path, option
+
+
+class FromDatasetOptions(JobOptions):
+    source: Path = option(..., (START, "DATASET"), "A dataset of genobeam's or Basenji's.", "input")

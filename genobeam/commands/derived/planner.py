@@ -1,0 +1,97 @@
+"""What the planners of `convert` and `predict` share."""
+
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from genobeam import storage
+from genobeam.commands.derived.config import FromDatasetOptions
+from genobeam.commands.derived.source import DatasetSource
+from genobeam.commands.planner import Planner
+from genobeam.core.arrays import TEXT, Columns, Ints
+from genobeam.dataset import layout
+from genobeam.dataset.output import damage
+from genobeam.dataset.stored import StoredDataset
+from genobeam.dataset.versions import root_of
+from genobeam.errors import InputError, ValidationError
+from genobeam.inputs.files import InputFile, identify
+from genobeam.jobs.plan import Sharding
+from genobeam.jobs.source import Source
+from genobeam.records.schema import Schema, StoredFeature
+from genobeam.windows.windows import DROPPED_HEADER
+
+C = TypeVar("C", bound=FromDatasetOptions)
+
+_SWOLLEN = 4
+
+
+class DatasetPlanner(Planner[C]):
+    @cached_property
+    def dataset(self) -> StoredDataset:
+        path = self.config.source
+        if path.rpartition("/")[2] in (layout.MANIFEST, layout.STATISTICS):
+            path = storage.parent(path)
+        dataset = StoredDataset.open(path)
+        if self.config.out and root_of(self.config.out) in (path, dataset.folder):
+            raise InputError("--out is the dataset to be read. Choose another folder.")
+        return dataset
+
+    def _identify(self, name: str, path: str) -> dict[str, InputFile]:
+        """A manifest stands for its whole dataset, since it holds every file's checksum."""
+        if name != "source":
+            return super()._identify(name, path)
+        dataset = self.dataset
+        if not dataset.is_basenji:
+            return {name: identify(dataset.path(layout.MANIFEST))}
+        files = {name: identify(dataset.path(layout.STATISTICS))}
+        others = [layout.SEQUENCES, layout.TARGETS, *(s.file for s in dataset.manifest.shards)]
+        for file in others:
+            if storage.exists(dataset.path(file)):
+                files[f"{name} {file}"] = identify(dataset.path(file), ends_suffice=True)
+        return files
+
+    def _check_source(self) -> None:
+        dataset, manifest = self.dataset, self.dataset.manifest
+        for info in (*manifest.files, *manifest.shards):
+            if problem := damage(dataset.path(info.file), info, thorough=info in manifest.files):
+                raise ValidationError(f"{dataset.path(info.file)} {problem}.")
+        for warning in manifest.warnings if dataset.is_basenji else ():
+            self.notes.tell(f"{dataset.folder}: {warning}")
+
+    def _watched(self) -> list[InputFile]:
+        """The inputs that every task checks for changes; the commit checks all."""
+        return [file for role, file in self.inputs.items() if " " not in role]
+
+    def _dropped(self) -> bytes:
+        """What the originals' dataset left out."""
+        path = self.dataset.path(layout.DROPPED)
+        return storage.read(path) if storage.exists(path) else DROPPED_HEADER
+
+    def _rows(self, numbers: Ints) -> Columns:
+        """What is known of these originals without reading them."""
+        rows = {name: column[numbers] for name, column in self.dataset.coordinates.items()}
+        if self.dataset.schema.length is None:
+            rows["length"] = rows["end"] - rows["start"]
+        if rows and self.dataset.is_basenji:
+            rows["strand"] = np.full(len(numbers), "+", TEXT)
+        return rows
+
+    def _carried(self, rows: Columns) -> dict[str, StoredFeature]:
+        """The features that are not arrays."""
+        features = self.dataset.schema.features
+        carried = {name: feature for name, feature in features.items() if not feature.is_array}
+        return carried | {name: StoredFeature.of_column(column) for name, column in rows.items()}
+
+    def _splits(self, numbers: Ints) -> dict[str, int]:
+        spans = {split: self.dataset.numbers(split) for split in self.dataset.manifest.splits}
+        edges = {split: np.searchsorted(numbers, [s.start, s.stop]) for split, s in spans.items()}
+        return {split: int(last - first) for split, (first, last) in edges.items() if last > first}
+
+    def _sharding(self, schema: Schema, source: Source) -> Sharding:
+        """The originals' shards, since one can only be read from its start, unless they swell."""
+        assert isinstance(source, DatasetSource)
+        firsts = np.cumsum([shard.records for shard in self.dataset.manifest.shards])
+        new, old = (s.record_bytes(np.array([1 << 20]))[0] for s in (schema, self.dataset.schema))
+        cuts = np.searchsorted(source.numbers, firsts).tolist()
+        return Sharding(self.config.records_per_shard, cuts, by_bytes=new > _SWOLLEN * old)

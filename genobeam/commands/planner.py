@@ -1,0 +1,97 @@
+"""What the commands that write a dataset have in common before the work starts."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+from genobeam.core.arrays import Columns
+from genobeam.core.notes import Notes
+from genobeam.dataset import layout
+from genobeam.dataset.manifest import Identity, InputInfo, Manifest, library_versions
+from genobeam.inputs.files import InputFile, identify
+from genobeam.jobs.plan import Plan, Sharding, check_record_size, sequences_bed, stored_share
+from genobeam.jobs.source import Source
+from genobeam.options.job import JobOptions
+from genobeam.records.schema import Schema
+
+C = TypeVar("C", bound=JobOptions)
+SideFiles = dict[str, Callable[[], Iterable[bytes]]]
+
+
+class Planner(ABC, Generic[C]):
+    def __init__(self, config: C, notes: Notes) -> None:
+        self.config, self.notes = config, notes
+
+    @cached_property
+    def inputs(self) -> dict[str, InputFile]:
+        """Every file whose content bears on the dataset, by role."""
+        return self._identify_inputs()
+
+    @cached_property
+    def identity(self) -> Identity:
+        """Cheap: it is all that a rerun on a finished dataset computes."""
+        config = self.config
+        defaults = type(config).model_construct().model_dump(mode="json", warnings=False)
+        inputs = {
+            role: InputInfo(path=file.path, size=file.size, hash=file.digest)
+            for role, file in self.inputs.items()
+        }
+        return Identity.of(config.command, config.resolved(), defaults, inputs)
+
+    @abstractmethod
+    def plan(self) -> Plan:
+        """Checks all inputs against each other, and decides every record and shard."""
+
+    def _identify_inputs(self) -> dict[str, InputFile]:
+        paths = {name: getattr(self.config, name) for name in self.config.named("input")}
+        found = [self._identify(name, path) for name, path in paths.items() if path is not None]
+        return {role: file for files in found for role, file in files.items()}
+
+    def _identify(self, name: str, path: str) -> dict[str, InputFile]:
+        """The files that an option names. The first has the option's name as its role."""
+        return {name: identify(path)}
+
+    def _sharding(self, schema: Schema, source: Source) -> Sharding:
+        return Sharding(self.config.records_per_shard)
+
+    def _finish(
+        self,
+        schema: Schema,
+        rows: Columns,
+        source: Source,
+        side_files: SideFiles,
+        samples: list[tuple[float, list[bytes]]],
+        **facts: Any,
+    ) -> Plan:
+        """Assembles a plan.
+
+        Args:
+            schema: Of its records.
+            rows: The features known in advance.
+            source: Of the other features.
+            side_files: Besides sequences.bed.
+            samples: Of each part of a record, weighted by its size, to estimate compression.
+            facts: For the manifest.
+        """
+        config = self.config
+        check_record_size(sum(feature.size for feature in schema.features.values()))
+        manifest = Manifest(
+            **dict(self.identity),
+            record_schema=schema,
+            warnings=list(self.notes.warnings),
+            versions=library_versions(),
+            **{"compression": config.compression} | facts,
+        )
+        if "chrom" in rows:
+            side_files[layout.SEQUENCES] = lambda: sequences_bed(rows, manifest.splits, schema.crop)
+        return Plan(
+            manifest,
+            rows,
+            source,
+            list(self.inputs.values()),
+            side_files,
+            config.compression_level,
+            self._sharding(schema, source),
+            stored_share(samples, manifest, config.compression_level),
+        )

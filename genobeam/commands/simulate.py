@@ -1,0 +1,134 @@
+"""A seeded toy genome whose labels, tracks and variants all follow two planted motifs."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pybigtools
+
+from genobeam.core.arrays import Array
+from genobeam.records.encodings import reverse_complement
+
+MOTIFS = {"enhancer": b"TGACTCAGCA", "promoter": b"GGCTATAAGC"}
+LENGTH = 1024
+
+_CONTIGS = {"chr1": 1800, "chr2": 1300, "chr3": 900}  # in rows
+_SPACING = 1280
+_GAP = 5120
+_STEP = 16
+_VARIANTS = 20
+_TARGETS = """\
+\tidentifier\tfile\tclip\tclip_soft\tscale\tsum_stat\tstrand_pair\tdescription
+0\tdnase\tdnase.bw\t64\t32\t1\tmean\t0\tpeaks at both motifs
+1\tcage+\tcage_plus.bw\t64\t32\t1\tmean\t2\tpeaks at promoters on +
+2\tcage-\tcage_minus.bw\t64\t32\t1\tmean\t1\tpeaks at promoters on -
+"""
+_JOB = f"""\
+# Build it with: genobeam build job.yaml --out DIR
+fasta: genome.fa
+intervals: regions.bed
+label_column: 5
+targets: targets.txt
+length: {LENGTH}
+bin: 32
+"""
+
+
+@dataclass(frozen=True)
+class _Site:
+    contig: str
+    row_start: int
+    kind: str
+    position: int
+    minus: bool
+
+
+def simulate(seed: int = 0) -> dict[str, bytes]:
+    """The content of each input file of the demo, by name."""
+    random = np.random.default_rng(seed)
+    sites = [
+        _Site(
+            contig,
+            start,
+            str(random.choice(["background", *MOTIFS])),
+            start + int(random.integers(64, LENGTH - 64)),
+            bool(random.integers(2)),
+        )
+        for contig, rows in _CONTIGS.items()
+        for start in range(_GAP, _GAP + rows * _SPACING, _SPACING)
+    ]
+    genome = {contig: _bases(contig, sites, random) for contig in _CONTIGS}
+    regions = "".join(
+        f"{site.contig}\t{site.row_start}\t{site.row_start + LENGTH}\tregion{n}\t{site.kind}\n"
+        for n, site in enumerate(sites)
+    )
+    promoters = [site for site in sites if site.kind == "promoter"]
+    peaks = {
+        "dnase.bw": [site for site in sites if site.kind in MOTIFS],
+        "cage_plus.bw": [site for site in promoters if not site.minus],
+        "cage_minus.bw": [site for site in promoters if site.minus],
+    }
+    return {
+        "genome.fa": b"".join(_fasta_record(name, bases) for name, bases in genome.items()),
+        "regions.bed": regions.encode(),
+        "targets.txt": _TARGETS.encode(),
+        "variants.vcf": _vcf(promoters[:_VARIANTS], genome),
+        "job.yaml": _JOB.encode(),
+        **{name: _bigwig(genome, found, random) for name, found in peaks.items()},
+    }
+
+
+def _bases(contig: str, sites: list[_Site], random: np.random.Generator) -> bytes:
+    letters = np.frombuffer(b"ACGT", np.uint8)
+    size = _GAP + _CONTIGS[contig] * _SPACING
+    bases = bytearray(random.choice(letters, size, p=[0.29, 0.21, 0.21, 0.29]).tobytes())
+    bases[:_GAP] = b"N" * _GAP
+    for site in sites:
+        if site.contig == contig and (motif := MOTIFS.get(site.kind)):
+            planted = reverse_complement(motif) if site.minus else motif
+            bases[site.position : site.position + len(motif)] = planted
+    return bytes(bases)
+
+
+def _fasta_record(name: str, bases: bytes) -> bytes:
+    lines = [f">{name}".encode(), *(bases[at : at + 80] for at in range(0, len(bases), 80))]
+    return b"\n".join(lines) + b"\n"
+
+
+def _bigwig(genome: dict[str, bytes], sites: list[_Site], random: np.random.Generator) -> bytes:
+    runs = []
+    for contig, bases in genome.items():
+        counts = random.poisson(_rates(len(bases), [s for s in sites if s.contig == contig]))
+        runs += [
+            (contig, at * _STEP, (at + 1) * _STEP, float(counts[at]))
+            for at in np.flatnonzero(counts).tolist()
+        ]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "track.bw")
+        lengths = {contig: len(bases) for contig, bases in genome.items()}
+        pybigtools.open(str(path), "w").write(lengths, runs)
+        return path.read_bytes()
+
+
+def _rates(length: int, sites: list[_Site]) -> Array:
+    impulses = np.bincount(
+        [(site.position + 5) // _STEP for site in sites], minlength=length // _STEP
+    )
+    return 0.05 + np.convolve(impulses, [1, 4, 9, 12, 9, 4, 1], "same")
+
+
+def _vcf(sites: list[_Site], genome: dict[str, bytes]) -> bytes:
+    """For each site, one variant inside its motif and one well beside it."""
+    lines = ["##fileformat=VCFv4.2"]
+    lines += [f"##contig=<ID={name},length={len(bases)}>" for name, bases in genome.items()]
+    lines.append("#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO")
+    for number, site in enumerate(sites):
+        for name, at in (
+            (f"breaks{number}", site.position + 4),
+            (f"spares{number}", site.position + 60),
+        ):
+            ref = chr(genome[site.contig][at])
+            alt = "G" if ref in "AT" else "A"
+            lines.append(f"{site.contig}\t{at + 1}\t{name}\t{ref}\t{alt}\t.\t.\t.")
+    return "\n".join([*lines, ""]).encode()

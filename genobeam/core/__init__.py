@@ -1,0 +1,1 @@
+"""Small parts that every layer uses: array types, intervals, limits and notes."""

@@ -1,0 +1,1 @@
+"""The kinds of option, those that commands share, and job files."""

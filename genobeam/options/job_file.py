@@ -1,0 +1,78 @@
+"""Options from a YAML file."""
+
+from typing import Any
+
+import yaml
+
+from genobeam import storage
+from genobeam.core import limits
+from genobeam.errors import InputError, quote, suggest
+from genobeam.inputs.files import identify
+from genobeam.inputs.table import normal_name
+from genobeam.inputs.text import TextFile
+from genobeam.options.kinds import Options
+
+_NULLS = ("", "~", "null")
+
+
+def read(path: str, model: type[Options]) -> dict[str, Any]:
+    """The file's options, with its paths taken from its own folder."""
+    if "." not in path.rpartition("/")[2] and not storage.exists(path):
+        raise InputError(f"There is no job file {path}. Lists take commas, as in --test chr1,chr2.")
+    identify(path)
+    lines: list[str] = []
+    for _, batch in TextFile(path).lines():
+        lines += batch
+        if lines[0].startswith(">"):
+            raise InputError(f"{path} looks like a genome, not a job file. Put --fasta before it.")
+        if sum(map(len, lines)) + len(lines) > limits.LINE_BYTES:
+            raise InputError(f"{path} is over 1 MiB, so it is no job file. Did you mean --fasta?")
+    values = parse("\n".join(lines), path, model)
+    for name, value in values.items():
+        if model.about(name).is_path and isinstance(value, str):
+            values[name] = storage.absolute(value, storage.parent(path))
+    return values
+
+
+def parse(text: str, origin: str, model: type[Options]) -> dict[str, Any]:
+    """Values stay text, to be read as flags are: YAML would make a contig `010` the number 8."""
+    lines = text.replace("\xa0", " ").split("\n")
+    text = "\n".join(
+        "" if line.startswith("```") else line.rstrip().expandtabs(2) for line in lines
+    )
+    try:
+        documents = [node for node in yaml.compose_all(text, yaml.BaseLoader) if node.value]
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"{origin}, line {mark.line + 1}" if mark else origin
+        problem = getattr(error, "problem", None) or getattr(error, "reason", "")
+        raise InputError(f"{where}: this is not valid YAML: {problem}.") from None
+    except (RecursionError, ValueError, OverflowError):
+        raise InputError(f"{origin}: this is not valid YAML.") from None
+    if len(documents) > 1 or (documents and not isinstance(documents[0], yaml.MappingNode)):
+        raise InputError(
+            f"{origin} should be one YAML document of lines such as 'length: 1024'. "
+            "A genome goes after --fasta."
+        )
+    values: dict[str, Any] = {}
+    for key, node in documents[0].value if documents else ():
+        where = f"{origin}, line {key.start_mark.line + 1}"
+        name = normal_name(key.value) if isinstance(key, yaml.ScalarNode) else "?"
+        if name not in model.model_fields:
+            raise InputError(
+                f"{where}: there is no option {quote(name)}.{suggest(name, model.model_fields)}"
+            )
+        if name in values:
+            raise InputError(f"{where}: {name} is given twice. Remove one.")
+        values[name] = _value(node, f"{where}: {name}")
+        if values[name] is not None and (fault := model.fault_in(name, values[name])):
+            raise InputError(f"{where}: {fault}")
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _value(node: yaml.Node, where: str) -> str | list[str] | None:
+    if isinstance(node, yaml.ScalarNode):
+        return None if not node.style and node.value.lower() in _NULLS else str(node.value).strip()
+    if not all(isinstance(item, yaml.ScalarNode) for item in node.value):
+        raise InputError(f"{where} takes a value or a list. Put text that has {{ or [ in quotes.")
+    return [item.value for item in node.value]

@@ -1,0 +1,160 @@
+"""The kinds of value that options take, and the base of every command's options."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import pydantic
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from genobeam import storage
+from genobeam.core import limits
+from genobeam.errors import InputError, quote, suggest
+from genobeam.inputs import numbers
+
+Role = Literal["content", "input", "run"]
+"""An option shapes the dataset, or names a file whose content does, or only says how to run."""
+
+
+@dataclass(frozen=True)
+class About:
+    group: str
+    metavar: str
+    role: Role
+    is_path: bool
+
+
+def option(
+    default: Any, about: tuple[str, str], help: str, role: Role = "content", **limits: Any
+) -> Any:
+    """Defines an option once, for flags, YAML keys and the reference page.
+
+    Args:
+        default: Its default.
+        about: The heading that it is listed under, and the name of its value.
+        help: One or two sentences.
+        role: How it bears on a dataset's fingerprint.
+        limits: Pydantic's bounds.
+    """
+    field = Field(default, description=help, **limits)
+    field.metadata.append(About(*about, role, is_path=role == "input" or about[1] == "DIR"))
+    return field
+
+
+def _path(value: object) -> object:
+    if not isinstance(value, str | os.PathLike):
+        return value
+    path = storage.absolute(value)
+    if any("\ud800" <= letter <= "\udfff" for letter in path):
+        raise ValueError(f"the path {quote(path)} is not valid UTF-8; rename it")
+    return path
+
+
+def _whole(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"{value} is not a number")
+    return numbers.whole_number(value.strip()) if isinstance(value, str) else value
+
+
+def _real(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    return float(numbers.number(value.strip().removesuffix("%"))) / (100 if "%" in value else 1)
+
+
+def _names(value: object) -> object:
+    if isinstance(value, str):
+        value = value.split(",")
+    if not isinstance(value, list | tuple | range):
+        value = [value]
+    if any(not isinstance(item, str | int) for item in value):
+        raise ValueError("expected names, separated by commas")
+    return tuple(dict.fromkeys(str(item).strip() for item in value if str(item).strip()))
+
+
+def _held_out(value: object) -> object:
+    """0 or a decimal below 1 is a fraction. Anything else, 1 too, is contig names."""
+    if isinstance(value, float):
+        if not 0 <= value < 1:
+            raise ValueError(f"{value} is not a fraction from 0 to below 1")
+        return value
+    try:
+        share = _real(str(value))
+    except ValueError:
+        return _names(value)
+    # "0,1" is a list, for all that it reads as a decimal in some languages.
+    is_share = isinstance(share, float) and 0 <= share < 1 and "," not in str(value)
+    return share if is_share else _names(value)
+
+
+def _word(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Path = Annotated[str, BeforeValidator(_path)]
+Whole = Annotated[int, BeforeValidator(_whole)]
+Real = Annotated[float, BeforeValidator(_real)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+HeldOut = Annotated[float | tuple[str, ...], BeforeValidator(_held_out)]
+AnyCase = BeforeValidator(_word)
+WINDOW_SIZE: dict[str, Any] = {"ge": 1, "le": limits.WINDOW_LENGTH}
+"""The bounds of a number of bases within one window."""
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+class Options(BaseModel):
+    """Frozen and checked on construction, which raises InputError."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+    command: ClassVar[str]
+    _given: frozenset[str] = frozenset()
+    """The options that the caller named, as against those that a preset filled in."""
+
+    def __init__(self, /, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except pydantic.ValidationError as error:
+            problems = dict.fromkeys(self._explain(problem) for problem in error.errors())
+            raise InputError("\n".join(problems)) from None
+        self._given = frozenset(values)
+
+    @classmethod
+    def about(cls, name: str) -> About:
+        return next(item for item in cls.model_fields[name].metadata if isinstance(item, About))
+
+    @classmethod
+    def named(cls, role: Role) -> list[str]:
+        return [name for name in cls.model_fields if cls.about(name).role == role]
+
+    @classmethod
+    def fault_in(cls, name: str, value: object) -> str | None:
+        """What is wrong with one option's value, whatever the other options are."""
+        try:
+            pydantic.TypeAdapter(cls.model_fields[name].rebuild_annotation()).validate_python(value)
+        except pydantic.ValidationError as error:
+            return cls._explain({**error.errors()[0], "loc": (name,)}).replace(flag(name), name, 1)
+        return None
+
+    def is_set(self, name: str) -> bool:
+        """Whether an option has another value than its default."""
+        return bool(getattr(self, name) != type(self).model_fields[name].default)
+
+    def changed(self, /, **values: Any) -> Self:
+        return type(self)(**self.model_dump(include=set(self._given)) | values)
+
+    @classmethod
+    def _explain(cls, problem: Mapping[str, Any]) -> str:
+        name = str(problem["loc"][0]) if problem["loc"] else ""
+        if problem["type"] == "extra_forbidden":
+            return f"There is no option {quote(name)}.{suggest(name, cls.model_fields)}"
+        if problem["type"] == "missing":
+            return f"{flag(name)} is required. {cls.model_fields[name].description}"
+        if problem["type"] == "value_error":
+            reason = str(problem["ctx"]["error"])
+            return f"{flag(name)}: {reason.removesuffix('.')}." if name else reason
+        reason = problem["msg"].replace("Input should", "it should")
+        return f"{flag(name)} cannot be {quote(problem['input'])}: {reason}."

@@ -1,0 +1,217 @@
+"""All access to inputs and datasets: local paths directly, `gs://` and `s3://` through fsspec.
+
+A file written here appears whole or not at all.
+"""
+
+import io
+import os
+import posixpath
+import re
+import shutil
+import stat as modes
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO, NamedTuple, cast
+
+from genobeam.errors import InputError
+from genobeam.storage import object_store
+
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+]+)://")
+
+
+class Stat(NamedTuple):
+    size: int
+    stamp: str
+    """Differs after any write to the file."""
+    changed: float
+    """When a local file last changed; 0 for an object, whose stamp is exact."""
+
+
+def is_remote(path: str) -> bool:
+    return _SCHEME.match(path) is not None
+
+
+def absolute(path: str | os.PathLike[str], base: str = "") -> str:
+    """The one spelling of a user's path. A relative one starts at `base`."""
+    text = os.fspath(path).removeprefix("file://")
+    if not text or "\0" in text:
+        raise InputError(f"{text!r} is not a path.")
+    if scheme := _SCHEME.match(text):
+        if scheme[1] not in object_store.EXTRAS:
+            raise InputError(
+                f"{scheme[0]} paths are not supported. Use a local path, gs:// or s3://."
+            )
+        bucket, *names = text[scheme.end() :].split("/")
+        if "@" in bucket or ":" in bucket or "?" in text:
+            raise InputError(
+                f"A {scheme[0]} path must not hold credentials. Put them in the environment."
+            )
+        if not bucket:
+            raise InputError(f"A {scheme[0]} path must start with a bucket's name.")
+        return scheme[0] + bucket + posixpath.normpath("/".join(["/.", *names])).rstrip("/")
+    text = os.path.expanduser(text)
+    if is_remote(base) and not os.path.isabs(text):
+        return absolute(join(base, text))
+    return os.path.abspath(os.path.join(base, text))
+
+
+def join(folder: str, *names: str) -> str:
+    return "/".join((folder.rstrip("/"), *names))
+
+
+def parent(path: str) -> str:
+    return posixpath.dirname(path)
+
+
+def stat(path: str) -> Stat | None:
+    """Size and change stamp of a regular file; None where there is none."""
+    try:
+        if is_remote(path):
+            about = object_store.stat(path)
+            return Stat(*about, changed=0) if about else None
+        found = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if not modes.S_ISREG(found.st_mode):
+        return None
+    stamp = f"{found.st_mtime_ns}:{found.st_ctime_ns}:{found.st_ino}"
+    return Stat(found.st_size, stamp, found.st_ctime)
+
+
+def exists(path: str) -> bool:
+    return stat(path) is not None
+
+
+def listing(folder: str) -> dict[str, int]:
+    """The names in a folder, with their sizes. A missing folder is empty."""
+    try:
+        if is_remote(folder):
+            return object_store.listing(folder)
+        names = os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    return {name: (stat(join(folder, name)) or (0,))[0] for name in names}
+
+
+def open_read(path: str) -> BinaryIO:
+    if is_remote(path):
+        return io.BufferedReader(object_store.Reader(path))
+    return open(path, "rb")
+
+
+def read(path: str, start: int = 0, size: int | None = None) -> bytes:
+    if is_remote(path):
+        return object_store.read(path, start, size)
+    with open(path, "rb") as file:
+        file.seek(start)
+        return file.read(-1 if size is None else size)
+
+
+@contextmanager
+def local_copy(path: str) -> Iterator[str]:
+    """A local path with the file's content, for libraries that take nothing else."""
+    if not is_remote(path):
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="genobeam-") as folder:
+        copy = join(folder, posixpath.basename(path))
+        with open_read(path) as source, open(copy, "wb") as target:
+            shutil.copyfileobj(source, target, 8 << 20)
+        yield copy
+
+
+@contextmanager
+def publish(path: str, drafts: str | None = None) -> Iterator[BinaryIO]:
+    """A seekable file that appears at `path`, synced, only if the block ends without error.
+
+    Args:
+        path: Where it appears.
+        drafts: A folder on the same disk for the unfinished file; by default, beside `path`.
+    """
+    if is_remote(path):
+        with tempfile.NamedTemporaryFile(prefix="genobeam-") as spool:
+            yield cast(BinaryIO, spool)
+            spool.flush()
+            object_store.upload(spool.name, path)
+        return
+    folder = drafts or parent(path)
+    make_folder(folder)
+    draft = join(folder, f".{uuid.uuid4().hex}.draft")
+    try:
+        with open(draft, "xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        move(draft, path)
+    except BaseException as error:
+        with suppress(OSError):
+            os.remove(draft)
+        if isinstance(error, OSError) and error.errno and error.filename in (None, draft):
+            error.filename = path
+        raise
+
+
+def write(path: str, content: bytes, drafts: str | None = None) -> None:
+    """Replaces a small file. Others may be writing other content to it at the same time."""
+    if is_remote(path):
+        object_store.write(path, content)
+    else:
+        with publish(path, drafts) as file:
+            file.write(content)
+
+
+def create(path: str, content: bytes) -> None:
+    """Writes a small file, or raises FileExistsError if there is one."""
+    if is_remote(path):
+        object_store.create(path, content)
+    else:
+        make_folder(parent(path))
+        with open(path, "xb") as file:
+            file.write(content)
+
+
+def move(source: str, target: str) -> None:
+    """Atomic locally. On an object store, both names exist for a moment."""
+    if is_remote(source):
+        object_store.copy(source, target)
+        remove(source)
+        return
+    make_folder(parent(target))
+    os.replace(source, target)
+    _sync_folder(parent(target))
+
+
+def remove(path: str) -> None:
+    with suppress(FileNotFoundError):
+        if is_remote(path):
+            object_store.remove(path)
+        else:
+            os.remove(path)
+            _sync_folder(parent(path))
+
+
+def remove_tree(path: str) -> None:
+    """Removes a file, or a folder and all below it."""
+    if is_remote(path):
+        object_store.remove_tree(path)
+    elif os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path)
+    else:
+        remove(path)
+
+
+def make_folder(folder: str) -> None:
+    if not os.path.isdir(folder):
+        os.makedirs(folder, exist_ok=True)
+        _sync_folder(parent(folder))
+
+
+def _sync_folder(folder: str) -> None:
+    with suppress(OSError):  # some network file systems cannot sync a folder
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

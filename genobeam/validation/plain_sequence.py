@@ -1,0 +1,63 @@
+"""A second, plain route from the FASTA to a stored sequence, for validation to compare with.
+
+It is slow on purpose: it shares no reading or encoding code with the route that writes records.
+"""
+
+import struct
+
+from genobeam.inputs.genome import Genome
+from genobeam.records.schema import Record
+from genobeam.validation.checks import Mismatch
+
+_OPPOSITE = {"A": "T", "C": "G", "G": "C", "T": "A"}
+_PACKINGS = {"uint8": "<4B", "float16": "<4e", "float32": "<4f"}
+
+
+def check(genome: Genome, record: Record, encoding: str) -> None:
+    """Raises Mismatch unless the record's sequences are what the FASTA gives."""
+    chrom, start, end = record["chrom"], int(record["start"]), int(record["end"])
+    letters = _read(genome, chrom, start, end)
+    expected = {"sequence": _opposite_strand(letters) if record["strand"] == "-" else letters}
+    if "alt_sequence" in record:
+        at, removed = int(record["position"]) - start, len(record["ref"])
+        longer = _read(genome, chrom, start, end + removed)
+        expected["alt_sequence"] = (longer[:at] + record["alt"] + longer[at + removed :])[
+            : end - start
+        ]
+    for name, letters in expected.items():
+        if record[name].tobytes() != encode(letters, encoding):
+            raise Mismatch(f"its {name} differs from the FASTA at {chrom}:{start}-{end}")
+
+
+def _read(genome: Genome, chrom: str, start: int, end: int) -> str:
+    """Upper-case letters, with N outside the contig."""
+    contig = genome.contigs.names.index(chrom)
+    offset, width = int(genome.byte_offsets[contig]), int(genome.line_widths[contig])
+    inside = range(max(start, 0), min(end, int(genome.contigs.lengths[contig])))
+    if not inside:
+        return "N" * (end - start)
+    first, last = (offset + base + base // width for base in (inside[0], inside[-1]))
+    with open(genome.clean_path, "rb") as file:
+        file.seek(first)
+        letters = "".join(file.read(last + 1 - first).decode("latin-1").split()).upper()
+    return "N" * (inside.start - start) + letters + "N" * (end - inside.stop)
+
+
+def _opposite_strand(letters: str) -> str:
+    return "".join([_OPPOSITE.get(letter, "N") for letter in reversed(letters)])
+
+
+def encode(letters: str, encoding: str) -> bytes:
+    """The bytes that a record should hold."""
+    ones = {letter: [int(letter == base) for base in "ACGT"] for letter in set(letters)}
+    if encoding == "bits":
+        digits = {
+            ord(letter): f"{int(''.join(map(str, row)), 2):x}" for letter, row in ones.items()
+        }
+        return bytes.fromhex(letters.translate(digits) + "0" * (len(letters) % 2))
+    if encoding == "index":
+        codes = {letter: bytes([[*row, 1].index(1)]) for letter, row in ones.items()}
+    else:
+        codes = {letter: struct.pack(_PACKINGS[encoding], *row) for letter, row in ones.items()}
+    table = {ord(letter): code.decode("latin-1") for letter, code in codes.items()}
+    return letters.translate(table).encode("latin-1")

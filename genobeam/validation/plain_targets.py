@@ -1,0 +1,113 @@
+"""A second, plain route from per-base values to targets, for validation to compare with.
+
+It works in float64 and shares no arithmetic with the route that writes records. Every step after
+pooling is monotonic, so it carries a lower and an upper bound through them. The bounds allow for
+rounding and for nothing else.
+"""
+
+import numpy as np
+
+from genobeam.core.arrays import Array, Bools
+from genobeam.core.spans import Spans
+from genobeam.tracks.binning import FLOAT16_MAX, INFINITY, Rules
+from genobeam.tracks.formats import TrackFile
+from genobeam.tracks.grid import Grid
+from genobeam.tracks.transforms import TrackSpec
+
+
+def bounds(
+    file: TrackFile, track: TrackSpec, grid: Grid, rules: Rules, contig: int, start: int
+) -> tuple[Array, Array]:
+    """The least and the greatest float16 that each bin of a forward window may hold."""
+    track = rules.effective(track)
+    rows = _bases(file, grid, rules, contig, start).reshape(grid.bins, grid.width)
+    if rules.transform == "baskerville":
+        rows = rows * track.scale
+    pool = track.sum_stat.split("_")[0].replace("avg", "mean").replace("peak", "mean")
+    pooled = getattr(np, pool)(rows, axis=1)
+    precision = (
+        1e-11 if not rules.bit_compatible else 4e-3 if rules.transform == "basenji2" else 4e-6
+    )
+    slack = precision * (np.sum if pool == "sum" else np.max)(np.abs(rows), axis=1)
+    ends = np.sort([_transformed(pooled + side * slack, track, rules) for side in (-1, 1)], axis=0)
+    ends += (
+        np.array([[-1], [1]])
+        * (np.abs(ends) + (track.sum_stat[-4:] in ("sqrt", "xp75")))
+        * precision
+    )
+    marked = unmappable_bins(grid, contig, start)
+    low, high = (_stored(end, marked, rules, side) for end, side in zip(ends, (-1, 1), strict=True))
+    return low, high
+
+
+def unmappable_bins(grid: Grid, contig: int, start: int) -> Bools:
+    marked, width = np.zeros(grid.bins, bool), grid.width
+    for begin, end in _overlaps(grid, grid.unmappable, contig, start):
+        for at in range(begin // width, (end - 1) // width + 1):
+            marked[at] |= min((at + 1) * width - begin, end - at * width) >= 0.1 * width
+    return marked
+
+
+def _overlaps(grid: Grid, regions: Spans, contig: int, start: int) -> list[tuple[int, int]]:
+    """The regions on the contig that touch the labelled span, counted from its start."""
+    offset, length = grid.contigs.offsets[contig], grid.contigs.lengths[contig]
+    begins = np.maximum(regions.starts - offset, max(start, 0))
+    ends = np.minimum(regions.ends - offset, min(start + grid.span, length))
+    return [(begins[at] - start, ends[at] - start) for at in np.flatnonzero(begins < ends)]
+
+
+def _bases(file: TrackFile, grid: Grid, rules: Rules, contig: int, start: int) -> Array:
+    values = np.zeros(grid.span)
+    first, last = max(start, 0), min(start + grid.span, int(grid.contigs.lengths[contig]))
+    if contig in file.names and first < last:
+        values[first - start : last - start] = np.nan
+        for begin, end, value in file.runs(contig, first, last):
+            values[begin - start : end - start] = value
+    values = np.clip(values, -INFINITY, INFINITY)
+    if rules.bit_compatible:
+        small = np.abs(values) <= FLOAT16_MAX
+        values[small] = values[small].astype("f2" if file.upstream_reads_float16 else "f4")
+    if rules.interpolate:
+        padded = np.concatenate([[0], values, [0]])
+        known = np.flatnonzero(~np.isnan(padded))
+        values = np.interp(np.arange(1, grid.span + 1), known, padded[known])
+    has_baseline = grid.bins >= 8 and not (rules.bit_compatible and np.isnan(values).any())
+    values[np.isnan(values)] = 0
+    if blacklisted := _overlaps(grid, grid.blacklist, contig, start):
+        is_2020 = rules.transform == "basenji2"
+        baseline = np.percentile(values, 10 if is_2020 else 50) if has_baseline else 0
+        for begin, end in blacklisted:
+            if is_2020 or (baseline < 0 and rules.bit_compatible):
+                values[begin:end] = baseline
+            else:
+                values[begin:end] = np.clip(values[begin:end], -abs(baseline), abs(baseline))
+    return values
+
+
+def _transformed(x: Array, track: TrackSpec, rules: Rules) -> Array:
+    current = rules.transform == "baskerville"
+    if track.sum_stat == "peak":
+        x = np.minimum(2 * np.sqrt(np.maximum(x, 0)), 1)
+    elif track.sum_stat == "sum_exp75":
+        x = np.maximum(x + 1, 0) ** 0.75 - 1
+    elif track.sum_stat.endswith("_sqrt"):
+        x = np.maximum(x + 1, 0) ** 0.5 - 1 if current else np.maximum(x, 0) ** 0.75
+    if track.clip_soft is not None:
+        excess = np.maximum(x - track.clip_soft, 0)
+        x = np.minimum(x, track.clip_soft) + ((excess + 1) ** 0.5 - 1 if current else excess**0.5)
+    if track.clip is not None:
+        x = np.clip(x, 0 if rules.transform == "basenji2" else -track.clip, track.clip)
+    return x if current else x * track.scale
+
+
+def _stored(x: Array, marked: Bools, rules: Rules, side: int) -> Array:
+    x = np.clip(x, -FLOAT16_MAX, FLOAT16_MAX).astype(np.float16).astype(np.float64)
+    if rules.unmappable_clip < 1 and marked.any():
+        pair = [np.quantile(x, rules.unmappable_clip, method=m) for m in ("lower", "higher")]
+        slack = (pair[1] - pair[0]) * (1e-3 if rules.bit_compatible else 1e-9)
+        ceiling = np.clip(np.quantile(x, rules.unmappable_clip) + side * slack, *pair)
+        x[marked] = np.minimum(x[marked], np.float16(ceiling))
+    if rules.decimals is not None:
+        factor = np.float32(10**rules.decimals)
+        x = np.rint(x.astype(np.float32) * factor) / factor
+    return x.astype(np.float16)

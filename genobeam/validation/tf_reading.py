@@ -1,0 +1,99 @@
+"""Reads a shard with TensorFlow's own reader and parser, as a training job would."""
+
+import os
+import threading
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from genobeam.core.arrays import TEXT, Array, Columns
+from genobeam.records.compression import Compression
+from genobeam.records.schema import Schema, StoredFeature
+from genobeam.records.tensorflow_setup import tensorflow
+
+_BATCH_BYTES = 4 << 20
+_BUFFER_BYTES = 1 << 18
+_tracing = threading.Lock()
+
+
+class Unreadable(Exception):
+    pass
+
+
+def batches(path: str, compression: Compression, schema: Schema) -> Iterator[Columns]:
+    """Stacked features of a local shard. Variable-length records come one at a time."""
+    tf = tensorflow()
+    with _tracing:
+        pipeline = _pipeline(compression, schema.model_dump_json())
+    try:
+        with tf.device("/CPU:0"):
+            iterator = iter(
+                tf.data.experimental.from_variant(pipeline[0](os.fsencode(path)), pipeline[1])
+            )
+        for batch in iterator:
+            yield {name: _column(batch[name], kind) for name, kind in schema.features.items()}
+    except tf.errors.OpError as error:
+        raise Unreadable(_reason(error.message)) from None
+    except ValueError:
+        raise Unreadable("a feature has the wrong size or is not text") from None
+
+
+@lru_cache(maxsize=8)
+def _pipeline(compression: Compression, schema_json: str) -> tuple[Any, Any]:
+    """A traced function from a path to its dataset, so that a shard costs no tracing."""
+    tf, schema = tensorflow(), Schema.model_validate_json(schema_json)
+    size = schema.fixed_bytes
+    batch = 1 if schema.length is None else max(1, _BATCH_BYTES // size)
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
+    options.experimental_optimization.inject_prefetch = False
+    structure = {}
+
+    def dataset(path: Any) -> Any:
+        kind = "" if compression == "none" else compression.upper()
+        records = tf.data.TFRecordDataset(path, kind, buffer_size=_BUFFER_BYTES).batch(batch)
+        parse = tf.autograph.experimental.do_not_convert(lambda raw: _parse(raw, schema))
+        parsed = records.map(parse).with_options(options)
+        structure.update(parsed.element_spec)
+        return tf.data.experimental.to_variant(parsed)
+
+    traced = tf.function(dataset, autograph=False)
+    return traced.get_concrete_function(tf.TensorSpec((), tf.string)), structure
+
+
+def _parse(serialized: Any, schema: Schema) -> dict[str, Any]:
+    tf = tensorflow()
+    types = {"bytes": tf.string, "int64": tf.int64, "float": tf.float32}
+    specs = {
+        name: tf.io.FixedLenFeature(() if feature.is_array else feature.shape, types[feature.type])
+        for name, feature in schema.features.items()
+    }
+    if schema.record == "Example":
+        parsed = tf.io.parse_example(serialized, specs)
+    else:
+        del specs["sequence"]
+        chunks = {"sequence": tf.io.FixedLenSequenceFeature((), tf.string)}
+        parsed, lists, _ = tf.io.parse_sequence_example(serialized, specs, chunks)
+        parsed["sequence"] = tf.strings.reduce_join(lists["sequence"], axis=1)
+    return {
+        name: tf.io.decode_raw(value, tf.uint8) if schema.features[name].is_array else value
+        for name, value in parsed.items()
+    }
+
+
+def _column(tensor: Any, feature: StoredFeature) -> Array:
+    if feature.dtype == "string":
+        return np.array([value.decode() for value in tensor.numpy().tolist()], TEXT)
+    values = np.asarray(memoryview(tensor))  # .numpy() would copy
+    if not feature.is_array:
+        return values
+    shape = [-1 if size is None else size for size in feature.shape]
+    return values.view(feature.dtype).reshape(len(values), *shape)
+
+
+def _reason(message: str) -> str:
+    """TensorFlow's first line, without its graph bookkeeping."""
+    return message.rpartition("}} ")[2].splitlines()[0].partition(" [Op:")[0].strip(" .")

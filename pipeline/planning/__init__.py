@@ -1,1 +1,0 @@
-"""From options and inputs to a plan, for each command that writes a dataset."""
