@@ -69,7 +69,12 @@ class _Run:
         self._runner, self._watcher = runner, watcher
         self._stage_starts = {"plan": started}
         runner.check_paths([file.path for file in planner.inputs.values()])
-        folder, self._latest = versions.resolve(self._config.out, planner.identity.fingerprint)
+        folder, self._latest = versions.resolve(
+            self._config.out,
+            planner.identity.fingerprint,
+            planner.first_fingerprint,
+            planner.recognizes,
+        )
         self._output = Output(folder)
 
     def outcome(self) -> Outcome:
@@ -95,7 +100,7 @@ class _Run:
             raise InputError(str(error)) from None
         if found is None:
             return None
-        if found.fingerprint != identity.fingerprint:
+        if not self._planner.recognizes(found):
             if overwrite and self._latest is None:
                 return None
             way_out = (

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
@@ -19,6 +20,20 @@ C = TypeVar("C", bound=JobOptions)
 SideFiles = dict[str, Callable[[], Iterable[bytes]]]
 
 
+@dataclass(frozen=True)
+class Decision:
+    """Something that shapes the records, and that the options and the inputs' hashes leave out.
+
+    List one only for the jobs that it bears on, so that all others keep their fingerprints.
+    """
+
+    value: str | None
+    """It goes into the fingerprint, and completes "<subject> is now ...". None adds nothing."""
+    held_before: Callable[[Manifest], bool] = lambda manifest: False
+    """Whether a dataset that the first release made of this job has the records that it would
+    get today. It is asked only when such a dataset is found, so it may read an input."""
+
+
 class Planner(ABC, Generic[C]):
     def __init__(self, config: C, notes: Notes) -> None:
         self.config, self.notes = config, notes
@@ -31,13 +46,38 @@ class Planner(ABC, Generic[C]):
     @cached_property
     def identity(self) -> Identity:
         """Cheap: it is all that a rerun on a finished dataset computes."""
+        values = {subject: made.value for subject, made in self.decisions.items() if made.value}
+        return self._identity_with(values)
+
+    @cached_property
+    def decisions(self) -> dict[str, Decision]:
+        return self._decide()
+
+    @cached_property
+    def first_fingerprint(self) -> str:
+        """The fingerprint that the first release, which recorded no decisions, gave this job."""
+        return self._identity_with({}).fingerprint
+
+    def recognizes(self, found: Manifest) -> bool:
+        """Whether a finished dataset is the one that this job would make."""
+        if found.decisions is not None:
+            return found.fingerprint == self.identity.fingerprint
+        return found.fingerprint == self.first_fingerprint and all(
+            decision.held_before(found) for decision in self.decisions.values()
+        )
+
+    def _decide(self) -> dict[str, Decision]:
+        """By subject, in words for the user. As part of the identity, it has to be cheap."""
+        return {}
+
+    def _identity_with(self, decisions: dict[str, str]) -> Identity:
         config = self.config
         defaults = type(config).model_construct().model_dump(mode="json", warnings=False)
         inputs = {
             role: InputInfo(path=file.path, size=file.size, hash=file.digest)
             for role, file in self.inputs.items()
         }
-        return Identity.of(config.command, config.resolved(), defaults, inputs)
+        return Identity.of(config.command, config.resolved(), defaults, inputs, decisions)
 
     @abstractmethod
     def plan(self) -> Plan:
@@ -79,6 +119,7 @@ class Planner(ABC, Generic[C]):
         manifest = Manifest(
             **dict(self.identity),
             record_schema=schema,
+            readings=self.notes.readings,
             warnings=list(self.notes.warnings),
             versions=library_versions(),
             **{"compression": config.compression} | facts,

@@ -9,6 +9,8 @@ class Notes:
     """How an input was understood."""
     warnings: list[str] = field(default_factory=list)
     """What may be a mistake."""
+    readings: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For the manifest and the plan: by a file's path, what was decided about each subject."""
 
     def tell(self, message: str) -> None:
         if message not in self.notices:
@@ -18,7 +20,13 @@ class Notes:
         if message not in self.warnings:
             self.warnings.append(message)
 
+    def record(self, path: str, **decided: str) -> None:
+        """Keeps how a file was read, as in `record(path, encoding="cp1250")`."""
+        self.readings.setdefault(path, {}).update(decided)
+
     def extend(self, other: "Notes") -> None:
+        for path, decided in other.readings.items():
+            self.record(path, **decided)
         for message in other.notices:
             self.tell(message)
         for message in other.warnings:

@@ -57,6 +57,8 @@ class Identity(BaseModel):
     fingerprint: str
     options: dict[str, Any]
     inputs: dict[str, InputInfo]
+    decisions: dict[str, str] | None = None
+    """What else shapes the records, such as a file's suffix. The first release recorded none."""
 
     @classmethod
     def of(
@@ -65,12 +67,19 @@ class Identity(BaseModel):
         options: dict[str, Any],
         defaults: dict[str, Any],
         inputs: dict[str, InputInfo],
+        decisions: dict[str, str],
     ) -> Self:
         # Defaults are left out, so that an option added in a later release changes no fingerprint.
         chosen = {name: value for name, value in options.items() if value != defaults.get(name)}
         hashes = {role: info.hash for role, info in inputs.items()}
-        fingerprint = cache.key(command, chosen, hashes)[:16]
-        return cls(command=command, fingerprint=fingerprint, options=options, inputs=inputs)
+        parts = [chosen, hashes, sorted(decisions.items())] if decisions else [chosen, hashes]
+        return cls(
+            command=command,
+            fingerprint=cache.key(command, *parts)[:16],
+            options=options,
+            inputs=inputs,
+            decisions=decisions,
+        )
 
     def changes_since(self, old: "Identity") -> str:
         if old.command != self.command:
@@ -86,6 +95,12 @@ class Identity(BaseModel):
                 changes.append(f"the input {role} was {'added' if now else 'removed'}")
             elif before.hash != now.hash:
                 changes.append(f"the content of {role} ({now.path}) changed")
+        then, today = old.decisions or {}, self.decisions or {}
+        for subject in then | today:
+            if subject not in today:
+                changes.append(f"{subject} is no longer {then[subject]}")
+            elif today[subject] != then.get(subject):
+                changes.append(f"{subject} is now {today[subject]}")
         return some(changes, 8) or "its options differ"
 
 
@@ -110,6 +125,8 @@ class Manifest(Identity):
     """The lengths of the contigs that have windows, kept or dropped."""
     dropped: dict[str, int] = {}
     leakage: list[Leak] = []
+    readings: dict[str, dict[str, str]] = {}
+    """How each input was read: by its path, what was decided about each subject."""
     warnings: list[str] = []
     versions: dict[str, str] = {}
     shards: list[ShardInfo] = []

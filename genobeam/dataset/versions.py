@@ -3,12 +3,13 @@
 import datetime
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
 from genobeam import storage
 from genobeam.dataset import layout
-from genobeam.dataset.manifest import read_manifest
+from genobeam.dataset.manifest import Manifest, read_manifest
 from genobeam.errors import InputError, suggest
 
 _PLACEHOLDERS = {"{date}": r"\d{4}-\d\d-\d\d", "{fingerprint}": "[0-9a-f]+"}
@@ -39,8 +40,17 @@ def root_of(template: str) -> str:
     return storage.parent(template[: min(marks)]) if marks else template
 
 
-def resolve(template: str, fingerprint: str) -> tuple[str, Latest | None]:
-    """The output folder, and its pointer if the template makes versions."""
+def resolve(
+    template: str, fingerprint: str, first_fingerprint: str, is_wanted: Callable[[Manifest], bool]
+) -> tuple[str, Latest | None]:
+    """The output folder, and its pointer if the template makes versions.
+
+    Args:
+        template: The value of `--out`.
+        fingerprint: The job's, which names a new version.
+        first_fingerprint: The one by which the first release would have named it.
+        is_wanted: Whether a finished version is the job's dataset.
+    """
     for word in set(re.findall(r"\{\w+\}", template)) - _PLACEHOLDERS.keys():
         if near := suggest(word.lower(), _PLACEHOLDERS):
             raise InputError(f"--out has no placeholder {word}.{near}")
@@ -56,7 +66,7 @@ def resolve(template: str, fingerprint: str) -> tuple[str, Latest | None]:
     latest = Latest(root, time.time())
     if current != root:
         _check_is_a_version(current, template, root)
-        if (manifest := read_manifest(current)) and manifest.fingerprint == fingerprint:
+        if (manifest := read_manifest(current)) and is_wanted(manifest):
             return current, latest
     for name in (layout.MANIFEST, layout.LATEST) if current == root else ():
         if storage.exists(storage.join(root, name)):
@@ -65,7 +75,11 @@ def resolve(template: str, fingerprint: str) -> tuple[str, Latest | None]:
                 "Give the versions a folder of their own."
             )
     today = datetime.datetime.now(datetime.UTC).date().isoformat()
-    return template.replace("{date}", today).replace("{fingerprint}", fingerprint), latest
+    dated = template.replace("{date}", today)
+    folder, older = (dated.replace("{fingerprint}", f) for f in (fingerprint, first_fingerprint))
+    if older != folder and (manifest := read_manifest(older)) and is_wanted(manifest):
+        return older, latest
+    return folder, latest
 
 
 def _check_is_a_version(current: str, template: str, root: str) -> None:
