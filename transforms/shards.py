@@ -5,67 +5,69 @@ from typing import Any
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
+from apache_beam.pvalue import AsList
 
 from genobeam.jobs import events, tasks
 from genobeam.jobs.job import Ticket, load
 
 NEEDS_TENSORFLOW = "genobeam_needs_tensorflow"
 """Annotates a step that imports TensorFlow, so that a runner can keep it out of other workers."""
+LANES = 1024
+"""The most elements that a stage starts from, so that the graph does not grow with the job."""
 
 
-class BinTracks(beam.PTransform):
-    """Any one element to one element, once all the job's tracks are in the cache."""
+def run_job(start: Any, ticket: Ticket) -> Any:
+    """Adds a staged job to a pipeline. The result holds the finished dataset's folder."""
+    binned = None
+    if ticket.bin_tasks:
+        numbers = start | "NumberTracks" >> Deal(ticket.bin_tasks)
+        done = numbers | "BinTracks" >> Step(_bin, ticket)
+        binned = AsList(done | "Wait" >> beam.combiners.Count.Globally())
+    numbers = start | "NumberShards" >> Deal(ticket.shards, after=binned)
+    return finish_shards(numbers, ticket, ticket.needs_tensorflow)
 
-    def __init__(self, ticket: Ticket, tasks: int) -> None:
+
+def finish_shards(numbers: Any, ticket: Any, needs_tensorflow: bool = False) -> Any:
+    """Writes and validates the numbered shards, then commits. `ticket` may be a side input."""
+    return (
+        numbers
+        | "WriteShards" >> Step(_write, ticket, needs_tensorflow)  # a Written for each shard
+        | "Spread" >> beam.Reshuffle()
+        | "ValidateShards" >> Step(_validate, ticket, needs_tensorflow=True)  # a Validated each
+        | "Gather" >> beam.combiners.ToList()
+        | "Commit" >> Step(_commit, ticket)
+    )
+
+
+class Deal(beam.PTransform):
+    """The numbers below `count`, spread over the workers once the side input `after` is whole.
+
+    Each stage starts afresh from `Create`: after a step with one element, Dask would keep all
+    later work on one worker.
+    """
+
+    def __init__(self, count: int, after: Any = None) -> None:
         super().__init__()
-        self._ticket, self._tasks = ticket, tasks
+        self._count, self._after = count, after
 
     def expand(self, start: Any) -> Any:
+        lanes = start | "Lanes" >> beam.Create(range(min(self._count, LANES)), reshuffle=False)
         return (
-            _deal(start, self._tasks)  # task numbers
-            | "Bin" >> _Step(_bin, self._ticket)
-            | "Wait" >> beam.combiners.Count.Globally()
+            lanes | "Number" >> beam.FlatMap(in_lane, self._count, self._after) | beam.Reshuffle()
         )
 
 
-class WriteShards(beam.PTransform):
-    """Any one element to a `Written` for each shard."""
-
-    def __init__(self, ticket: Ticket, shards: int, needs_tensorflow: bool) -> None:
-        super().__init__()
-        self._step, self._shards = _Step(_write, ticket, needs_tensorflow), shards
-
-    def expand(self, start: Any) -> Any:
-        return _deal(start, self._shards) | "Write" >> self._step
+def in_lane(lane: int, count: int, _after: object = None) -> Iterable[int]:
+    return range(lane, count, LANES)
 
 
-class ValidateShards(beam.PTransform):
-    """Each `Written` to a `Validated`, by way of tf.data."""
+class Step(beam.ParDo):
+    """Runs a task on each element, and reports a failure in a form that survives any runner."""
 
-    def __init__(self, ticket: Ticket) -> None:
-        super().__init__()
-        self._step = _Step(_validate, ticket, needs_tensorflow=True)
-
-    def expand(self, written: Any) -> Any:
-        return written | beam.Reshuffle() | "Validate" >> self._step
-
-
-class Commit(beam.PTransform):
-    """Finishes the dataset once every shard is `Validated`."""
-
-    def __init__(self, ticket: Ticket) -> None:
-        super().__init__()
-        self._step = _Step(_commit, ticket)
-
-    def expand(self, validated: Any) -> Any:
-        return validated | "Gather" >> beam.combiners.ToList() | "Finish" >> self._step
-
-
-class _Step(beam.ParDo):
     def __init__(
-        self, task: Callable[[Ticket, Any], Any], ticket: Ticket, needs_tensorflow: bool = False
+        self, task: Callable[[Ticket, Any], Any], ticket: Any, needs_tensorflow: bool = False
     ) -> None:
-        super().__init__(_RunTask(task, ticket))
+        super().__init__(_RunTask(task), ticket)
         self._needs_tensorflow = needs_tensorflow
 
     def annotations(self) -> dict[str, Any]:
@@ -73,29 +75,21 @@ class _Step(beam.ParDo):
 
 
 class _RunTask(beam.DoFn):
-    def __init__(self, task: Callable[[Ticket, Any], Any], ticket: Ticket) -> None:
+    def __init__(self, task: Callable[[Ticket, Any], Any]) -> None:
         super().__init__()
-        self._task, self._ticket = task, ticket
+        self._task = task
 
-    def process(self, element: Any) -> Iterator[Any]:
+    def process(self, element: Any, ticket: Ticket) -> Iterator[Any]:
         try:
-            result = self._task(self._ticket, element)
+            result = self._task(ticket, element)
         except Exception as error:
             failure = events.pack_failure(error)
-            events.emit(self._ticket.output.folder, {"failure": failure})
+            events.emit(ticket.output.folder, {"failure": failure})
             raise RuntimeError(failure) from None
         yield result
 
 
-def _deal(start: Any, count: int) -> Any:
-    return start | "Number" >> beam.FlatMap(_numbers, count) | "Deal" >> beam.Reshuffle()
-
-
-def _numbers(_: object, count: int) -> Iterable[int]:
-    return range(count)
-
-
-def _count(name: str, amount: int) -> None:
+def count(name: str, amount: int = 1) -> None:
     Metrics.counter("genobeam", name).inc(amount)
 
 
@@ -106,18 +100,19 @@ def _bin(ticket: Ticket, index: int) -> int:
 
 def _write(ticket: Ticket, index: int) -> tasks.Written:
     written = tasks.write_shard(ticket, index)
-    _count("windows_kept" if written.kept else "windows_written", written.info.records)
-    _count("bytes", written.info.size)
+    count("windows_kept" if written.kept else "windows_written", written.info.records)
+    count("bytes", written.info.size)
     if index == 0:
-        _count("dropped", sum(load(ticket).manifest.dropped.values()))
+        count("dropped", sum(load(ticket).manifest.dropped.values()))
     return written
 
 
 def _validate(ticket: Ticket, written: tasks.Written) -> tasks.Validated:
     validated = tasks.validate_shard(ticket, written)
-    _count("windows_validated", written.info.records)
+    count("windows_validated", written.info.records)
     return validated
 
 
-def _commit(ticket: Ticket, validated: list[tasks.Validated]) -> None:
+def _commit(ticket: Ticket, validated: list[tasks.Validated]) -> str:
     tasks.commit(ticket, validated)
+    return ticket.output.folder

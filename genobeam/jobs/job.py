@@ -54,6 +54,10 @@ class Ticket:
     latest: Latest | None
     """A pointer to move to this dataset once it is finished."""
     version: str
+    bin_tasks: int
+    shards: int
+    needs_tensorflow: bool
+    """Whether writing does, as well as validation."""
 
     def check_lease(self) -> None:
         if self.lease is not None:
@@ -117,7 +121,17 @@ def stage(
             plan.compression_level,
             replacing,
         )
-        return Ticket(keep(job), output, manifest.fingerprint, lease, latest, __version__)
+        return Ticket(
+            keep(job),
+            output,
+            manifest.fingerprint,
+            lease,
+            latest,
+            __version__,
+            bin_tasks=len(plan.source.store.tasks) if plan.source.store else 0,
+            shards=len(plan.shards),
+            needs_tensorflow=plan.source.needs_tensorflow,
+        )
 
 
 def rows_of(rows: Columns, shard: Shard) -> Columns:

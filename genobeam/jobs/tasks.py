@@ -141,7 +141,7 @@ def _with_saturation(manifest: Manifest, added: list[int]) -> Manifest:
     counts = manifest.saturated + added
     hit = [f"{t.identifier} ({n:,})" for t, n in zip(manifest.tracks, counts, strict=True) if n]
     warning = f"Bins beyond float16's range are stored as 65504: {some(hit)}. Lower the scale."
-    warnings = manifest.warnings + [warning] * bool(hit)
+    warnings = [*manifest.warnings, warning] if hit else manifest.warnings
     return manifest.model_copy(update={"saturated": counts, "warnings": warnings})
 
 

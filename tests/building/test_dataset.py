@@ -89,6 +89,9 @@ def test_the_manifest_and_statistics_describe_the_files(fasta, out):
         "type": "bytes",
         "dtype": "uint8",
         "shape": [60, 4],
+        "per": "base",
+        "channels": "bases",
+        "role": "sequence",
     }
 
 
