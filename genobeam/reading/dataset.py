@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from itertools import islice
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -15,7 +15,7 @@ from genobeam import storage
 from genobeam.core.arrays import Array
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, some
-from genobeam.reading.options import ReadKeywords, ReadOptions, whole_number
+from genobeam.reading.options import ReadOptions, whole_number
 from genobeam.reading.reader import Reader
 from genobeam.reading.tensorflow_reader import TensorFlowReader
 from genobeam.records import tfrecord
@@ -61,15 +61,15 @@ class Dataset:
         total = sum(self.splits.values()) if split is None else len(self._stored.numbers(split))
         return min(total, _limit(stop_at))
 
-    def numpy(self, split: str, **options: Unpack[ReadKeywords]) -> Reader:
+    def numpy(self, split: str, **options: Any) -> Reader:
         """An iterable of dicts of NumPy arrays."""
         return Reader(self._stored, split, ReadOptions.of(options))
 
-    def tensorflow(self, split: str, **options: Unpack[ReadKeywords]) -> Any:
+    def tensorflow(self, split: str, **options: Any) -> Any:
         """A `tf.data.Dataset` of dicts of tensors."""
         return TensorFlowReader(self._stored, split, ReadOptions.of(options)).dataset()
 
-    def torch(self, split: str, **options: Unpack[ReadKeywords]) -> Any:
+    def torch(self, split: str, **options: Any) -> Any:
         """A `torch.utils.data.IterableDataset` of dicts of tensors."""
         try:
             from genobeam.reading.torch_reader import TorchReader

@@ -1,83 +1,84 @@
-"""Turns stored records into a batch for a model: decoded, cropped and augmented."""
+"""Turns stored records into a batch for a model: decoded, cropped and augmented.
+
+Each array is treated as its feature declares, whatever its name.
+"""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from genobeam.core.arrays import Array, Columns, Ints
+from genobeam.core.arrays import Array, Bools, Columns, Ints
 from genobeam.dataset.stored import StoredDataset
-from genobeam.errors import InputError
 from genobeam.reading.buffers import Buffers
-from genobeam.reading.options import ReadOptions
+from genobeam.reading.options import CODE_TYPES, RecordOptions
+from genobeam.reading.view import View
+from genobeam.records.encodings import ENCODINGS
 from genobeam.records.schema import Record, widen
-from genobeam.tracks.table import track_positions
-from genobeam.tracks.transforms import TrackSpec
 from genobeam.windows.order import salted_hash
 
-Spec = tuple[str, tuple[int | None, ...]]
-"""A feature's dtype and shape, as a reader gives it."""
+UNKNOWN_CODE = 4
+COMPLEMENT_CODES = np.array([3, 2, 1, 0, UNKNOWN_CODE], np.uint8)
+_FLOAT16_ONE = np.float16(1).view(np.uint16)
 
-_COORDINATES: dict[str, Spec] = {
-    "chrom": ("string", ()),
-    "start": ("int64", ()),
-    "end": ("int64", ()),
-    "strand": ("string", ()),
-}
+
+class Draws(NamedTuple):
+    """The augmentation of each record."""
+
+    shifts: Ints
+    """In base pairs."""
+    steps: Ints
+    """In steps of jitter."""
+    flips: Bools
 
 
 class Decoder:
-    def __init__(self, dataset: StoredDataset, options: ReadOptions) -> None:
+    def __init__(self, dataset: StoredDataset, options: RecordOptions) -> None:
         self._schema, self._options = dataset.schema, options
-        tracks = dataset.manifest.tracks
-        self._columns, self._opposite_columns = None, [track.strand_pair for track in tracks]
-        if options.tracks is not None:
-            self._columns = track_positions(tracks, options.tracks)
-            self._opposite_columns = [tracks[at].strand_pair for at in self._columns]
-        self._length = options.length or self._schema.length
-        self._bins = self._bin_range()
-        self._check(tracks)
-        self.specs = self._specs()
-        if dataset.is_basenji and dataset.coordinates:
-            self.specs |= _COORDINATES
+        self._view = view = View(dataset, options)
+        self.specs = view.specs
+        self._channels = {
+            name: (view.channels(feature, flip=False), view.channels(feature, flip=True))
+            for name, feature in view.stored.items()
+        }
 
     def batch(
         self, records: Sequence[Record], numbers: Ints, epoch: int, buffers: Mapping[str, Buffers]
     ) -> Columns:
-        shifts, flips = self._draws(numbers, epoch)
-        sizes = np.array([self._schema.length or record.get("length", 0) for record in records])
-        firsts = self._crop_starts(records) + shifts
+        """The records as one array for each feature. Shorter ones are padded at their end."""
+        draws = self._draws(numbers, epoch)
+        firsts = {
+            "base": self._crop_starts(records) + draws.shifts + draws.steps * self._view.step,
+            "bin": self._view.cut_bins + draws.steps,
+            "record": np.zeros(len(records), np.int64),
+        }
+        moved = self._coordinates(records, firsts["base"], draws.flips)
         batch: Columns = {}
-        for name, (dtype, shape) in self.specs.items():
-            if name in self._schema.sequences:
-                longest = self._length or int(sizes.max())
-                batch[name] = buffers[name].empty((len(records), longest, 4), dtype)
-                for out, record, *place in zip(
-                    batch[name], records, sizes.tolist(), firsts.tolist(), flips, strict=True
-                ):
-                    self._place_bases(record[name], out, *place)
-            elif name in ("target", "umap"):
-                batch[name] = buffers[name].empty((len(records), *filter(None, shape)), dtype)
-                for out, record, flip in zip(batch[name], records, flips, strict=True):
-                    self._place_bins(record[name], out, flip)
+        for name, (dtype, _) in self.specs.items():
+            feature = self._view.stored[name]
+            if name in moved:
+                batch[name] = moved[name]
+            elif feature.per != "record" or feature.channels or None in feature.shape:
+                starts = firsts[feature.per]
+                batch[name] = self._arrays(name, records, starts, draws.flips, buffers[name])
             else:
                 values = [record[name] for record in records]
                 batch[name] = np.array(values, object if dtype == "string" else dtype)
-        if "start" in batch and (self._options.length or shifts.any() or flips.any()):
-            self._move_coordinates(batch, firsts, flips)
         return batch
 
-    def _draws(self, numbers: Ints, epoch: int) -> tuple[Ints, Array]:
-        """Each record's shift and flip. They depend on the record, not on who reads it."""
-        options = self._options
-        shifts = np.zeros(len(numbers), np.int64)
+    def _draws(self, numbers: Ints, epoch: int) -> Draws:
+        """They depend on the record, and not on who reads it."""
+        options, most = self._options, self._view.steps
+        shifts = steps = np.zeros(len(numbers), np.int64)
         flips = np.full(len(numbers), options.reverse_complement == "always")
         if options.shift or options.reverse_complement is True:
-            draws = (salted_hash(f"{options.seed}:{epoch}", numbers) >> np.uint64(1)).astype(
-                np.int64
-            )
+            draws = _random(f"{options.seed}:{epoch}", numbers)
             shifts = (draws >> 1) % (2 * options.shift + 1) - options.shift
-            flips |= (draws & 1).astype(bool) & bool(options.reverse_complement)
-        return shifts, flips
+            if options.reverse_complement is True:
+                flips = (draws & 1).astype(bool)
+        if most:
+            steps = _random(f"jitter:{options.seed}:{epoch}", numbers) % (2 * most + 1) - most
+        return Draws(shifts, steps, flips)
 
     def _crop_starts(self, records: Sequence[Record]) -> Ints:
         """Where the centre crop starts: at the bases that a build of that length would store."""
@@ -85,82 +86,95 @@ class Decoder:
         if not (size and length):
             return np.zeros(len(records), np.int64)
         left = size // 2 - length // 2
-        minus = [record.get("strand") == "-" for record in records]
-        return np.where(minus, size - length - left, left)
+        return np.where(_on_minus(records), size - length - left, left)
 
-    def _place_bases(self, stored: Array, out: Array, size: int, first: int, flip: bool) -> None:
-        """Fills `out` from base `first` of the `size` stored, with zeros where there is none."""
-        codec, length = self._schema.codec, self._length or size
-        out[length:] = 0
-        if length == size and not first and not flip:
-            codec.decode_into(stored, out[:length])
-            return
-        low, high = (min(max(edge, 0), length) for edge in (-first, size - first))
-        window = out[:length][::-1, ::-1] if flip else out[:length]
-        window[:low] = window[high:] = 0
-        window[low:high] = codec.decode(stored, size)[first + low : first + high]
+    def _coordinates(self, records: Sequence[Record], firsts: Ints, flips: Bools) -> Columns:
+        """The coordinates of the bases given, where those are not the ones stored."""
+        if not (self._options.length or firsts.any() or flips.any()):
+            return {}
+        minus = _on_minus(records)
+        moved: Columns = {"strand": np.where(minus ^ flips, "-", "+").astype(object)}
+        if {"start", "end"} <= self._view.stored.keys():
+            start = np.array([record["start"] for record in records], np.int64)
+            end = np.array([record["end"] for record in records], np.int64)
+            length = self._view.length or end - start
+            moved["start"] = np.where(minus, end - firsts - length, start + firsts)
+            moved["end"] = moved["start"] + length
+        return moved
 
-    def _place_bins(self, stored: Array, out: Array, flip: bool) -> None:
-        values = stored[self._bins][::-1] if flip else stored[self._bins]
-        if values.ndim == 1:
-            out[:] = values
+    def _arrays(
+        self, name: str, records: Sequence[Record], firsts: Ints, flips: Bools, buffers: Buffers
+    ) -> Array:
+        feature, (dtype, shape) = self._view.stored[name], self.specs[name]
+        is_sequence = feature.role == "sequence"
+        if is_sequence:  # an encoding may hold two bases in a byte
+            sizes = [self._schema.length or int(record["length"]) for record in records]
+        else:
+            sizes = [len(record[name]) for record in records]
+        longest = max(sizes)
+        batch = buffers.empty((len(records), *(longest if n is None else n for n in shape)), dtype)
+        rows = np.moveaxis(batch, -1, 1) if self._view.is_transposed(feature) else batch
+        is_padded = None in shape
+        for out, record, size, first, flip in zip(
+            rows, records, sizes, firsts.tolist(), flips.tolist(), strict=True
+        ):
+            if is_padded:
+                out[size:] = UNKNOWN_CODE if is_sequence and dtype in CODE_TYPES else 0
+                out = out[:size]
+            if is_sequence:
+                self._place_sequence(record[name], size, out, first, flip)
+                continue
+            values, channels = record[name], self._channels[name][flip]
+            if feature.per != "record":
+                values = _window(values, first, len(out), flip)
+            _copy(values if channels is None else values.take(channels, axis=-1), out)
+        return batch
+
+    def _place_sequence(self, stored: Array, size: int, out: Array, first: int, flip: bool) -> None:
+        """Fills `out` from base `first` of the `size` that are stored."""
+        codec = self._schema.codec
+        if out.ndim == 1:
+            codes = ENCODINGS["index"].encode(codec.letters(stored, size))
+            codes = _window(codes, first, len(out), flip, UNKNOWN_CODE)
+            out[:] = COMPLEMENT_CODES.take(codes) if flip else codes
             return
-        if (columns := self._opposite_columns if flip else self._columns) is not None:
-            values = values.take(columns, axis=1)
+        is_whole = len(out) == size and not first and not flip
+        if is_whole and out.dtype == np.float32 and out.flags.c_contiguous:
+            codec.decode_into(stored, out)
+            return
+        one_hot = _window(codec.decode(stored, size), first, len(out), flip)
+        if flip:
+            one_hot = one_hot[:, ::-1]
+        if out.dtype == np.float16:  # NumPy converts to float16 slowly
+            np.multiply(one_hot != 0, _FLOAT16_ONE, out=out.view(np.uint16))
+        else:
+            out[:] = one_hot
+
+
+def _random(salt: str, numbers: Ints) -> Ints:
+    return (salted_hash(salt, numbers) >> np.uint64(1)).astype(np.int64)
+
+
+def _on_minus(records: Sequence[Record]) -> Bools:
+    return np.array([record.get("strand") == "-" for record in records])
+
+
+def _window(values: Array, first: int, count: int, flip: bool, missing: int = 0) -> Array:
+    """`count` rows from row `first`, with `missing` where there is none, reversed on a flip."""
+    if 0 <= first <= len(values) - count:
+        window = values[first : first + count]
+    else:
+        low, high = (min(max(edge, 0), count) for edge in (-first, len(values) - first))
+        window = np.empty((count, *values.shape[1:]), values.dtype)
+        window[:low] = window[high:] = missing
+        window[low:high] = values[first + low : first + high]
+    return window[::-1] if flip else window
+
+
+def _copy(values: Array, out: Array) -> None:
+    if values.dtype != np.float16:
+        out[:] = values
+    elif out.flags.c_contiguous:
         widen(values, out)
-
-    def _move_coordinates(self, batch: Columns, firsts: Ints, flips: Array) -> None:
-        length, minus = self._length or batch["end"] - batch["start"], batch["strand"] == "-"
-        batch["start"] = np.where(minus, batch["end"] - firsts - length, batch["start"] + firsts)
-        batch["end"] = batch["start"] + length
-        batch["strand"] = np.where(minus ^ flips, "-", "+").astype(object)
-
-    def _bin_range(self) -> slice:
-        """The central bins: those asked for, or else all that the cropped sequence still covers."""
-        schema, asked = self._schema, self._options.bins
-        binned = [schema.features[n] for n in ("target", "umap") if n in schema.features]
-        if not binned or schema.bin is None or self._length is None:
-            if asked:
-                raise InputError("bins needs a dataset with targets.")
-            return slice(None)
-        stored = binned[0].shape[0] or 0
-        most = min(stored, self._length // schema.bin)
-        most = max(most - (stored - most) % 2, 0)
-        bins = asked or most
-        if not 0 < bins <= most or (stored - bins) % 2:
-            raise InputError(
-                f"{bins} bins cannot be centred. The dataset has {stored:,} of {schema.bin} bp, "
-                f"{most:,} fit the sequence, and as many must go from each side."
-            )
-        return slice((stored - bins) // 2, (stored + bins) // 2)
-
-    def _check(self, tracks: list[TrackSpec]) -> None:
-        schema, options = self._schema, self._options
-        changes_sequence = options.length or options.shift or options.reverse_complement
-        if changes_sequence and not schema.sequences:
-            raise InputError(
-                "Stored predictions cannot be cropped, shifted or reverse-complemented."
-            )
-        if options.length and schema.length is None:
-            raise InputError("length does not apply to variable-length records.")
-        if options.length and schema.length and options.length > schema.length:
-            raise InputError(
-                f"length {options.length:,} is more than the {schema.length:,} bases stored. "
-                "genobeam convert --length widens a dataset."
-            )
-        if options.bucket and schema.length is not None:
-            raise InputError("bucket applies to variable-length records only.")
-        if options.reverse_complement and any(not track.sum_stat for track in tracks):
-            raise InputError("reverse_complement needs a sound targets.txt, for the strand pairs.")
-
-    def _specs(self) -> dict[str, Spec]:
-        specs: dict[str, Spec] = {}
-        for name, feature in self._schema.features.items():
-            dtype, shape = feature.dtype.replace("float16", "float32"), feature.shape
-            if name in self._schema.sequences:
-                dtype, shape = "float32", (self._length, 4)
-            elif name in ("target", "umap"):
-                bins = len(range(shape[0] or 0)[self._bins])
-                shape = (bins, len(self._opposite_columns))[: len(shape)]
-            specs[name] = (dtype, shape)
-        return specs
+    else:  # transposing costs less before the values are widened
+        widen(np.moveaxis(values, 0, -1), np.moveaxis(out, 0, -1))

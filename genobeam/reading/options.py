@@ -1,14 +1,18 @@
-"""What all three readers take."""
+"""What the readers take. docs/reading.md describes each option."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Mapping
 from numbers import Integral
-from typing import Any, Literal, Self, TypedDict
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+import pydantic
+from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationInfo, model_validator
 
 from genobeam.errors import InputError, quote, suggest
 
-_LEAST = {"batch_size": 1, "shuffle_buffer": 1, "length": 1, "bins": 1, "world_size": 1}
-_LEAST |= {"seed": 0, "epoch": 0, "rank": 0, "shift": 0}
+_ONE_HOT_TYPES = ("float32", "float16", "float64", "bool")
+CODE_TYPES = ("int64", "int32", "int16", "int8", "uint8")
+"""A sequence of one of these types is a number for each base, and not one-hot."""
 
 
 def whole_number(name: str, value: object, least: int) -> int:
@@ -17,74 +21,113 @@ def whole_number(name: str, value: object, least: int) -> int:
     return int(value)
 
 
-class ReadKeywords(TypedDict, total=False):
-    batch_size: int | None
-    drop_remainder: bool
-    bucket: bool
-    shuffle: bool
-    shuffle_buffer: int | None
-    seed: int
-    epoch: int
-    repeat: bool | int
-    tracks: Sequence[int | str] | None
-    length: int | None
-    bins: int | None
-    rank: int
-    world_size: int
-    even_ranks: bool
-    shift: int
-    reverse_complement: bool | Literal["always"]
+def _count(value: object, info: ValidationInfo) -> int:
+    return whole_number(str(info.field_name), value, 0)
 
 
-@dataclass(frozen=True)
-class ReadOptions:
-    """docs/reading.md describes each."""
+def _size(value: object, info: ValidationInfo) -> int | None:
+    return None if value is None else whole_number(str(info.field_name), value, 1)
 
-    batch_size: int | None = None
-    drop_remainder: bool = False
-    bucket: bool = False
-    shuffle: bool = False
-    shuffle_buffer: int | None = None
-    seed: int = 0
-    epoch: int = 0
-    repeat: bool | int = False
-    tracks: Sequence[int | str] | None = None
-    length: int | None = None
-    bins: int | None = None
-    rank: int = 0
-    world_size: int = 1
-    even_ranks: bool = False
-    shift: int = 0
-    reverse_complement: bool | Literal["always"] = False
+
+def _positive(value: object, info: ValidationInfo) -> int:
+    return whole_number(str(info.field_name), value, 1)
+
+
+def _switch(value: object, info: ValidationInfo) -> bool:
+    if value not in (True, False):
+        raise InputError(f"{info.field_name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def _several(value: object) -> tuple[Any, ...] | None:
+    if value is None:
+        return None
+    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+
+
+def _repeat(value: object) -> bool | int:
+    if isinstance(value, bool):
+        return value
+    if not isinstance(value, Integral) or int(value) < 1:
+        raise InputError("repeat must be a number of epochs, or True for no end.")
+    return int(value)
+
+
+def _flips(value: object) -> object:
+    if not isinstance(value, bool) and value != "always":
+        raise InputError("reverse_complement must be False, True (half of the time) or 'always'.")
+    return value
+
+
+def _dtype(value: Any) -> str:
+    """The name of a type of NumPy, PyTorch or TensorFlow."""
+    if isinstance(value, type):
+        value = np.dtype(value)
+    name = str(getattr(value, "name", value)).removeprefix("torch.")
+    if name not in _ONE_HOT_TYPES + CODE_TYPES:
+        raise InputError(
+            f"dtype cannot be {quote(name)}. For one-hot, choose from {', '.join(_ONE_HOT_TYPES)}. "
+            f"For integer codes, choose from {', '.join(CODE_TYPES)}."
+        )
+    return name
+
+
+Count = Annotated[int, PlainValidator(_count)]
+Size = Annotated[int | None, PlainValidator(_size)]
+Switch = Annotated[bool, PlainValidator(_switch)]
+
+
+class RecordOptions(BaseModel):
+    """The options that decide the values of one record."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    seed: Count = 0
+    epoch: Count = 0
+    tracks: Annotated[tuple[int | str, ...] | None, PlainValidator(_several)] = None
+    length: Size = None
+    bins: Size = None
+    shift: Count = 0
+    jitter: Count = 0
+    reverse_complement: Annotated[bool | Literal["always"], PlainValidator(_flips)] = False
+    channels_first: Switch = False
+    dtype: Annotated[str, PlainValidator(_dtype)] = "float32"
+    features: Annotated[tuple[str, ...] | None, PlainValidator(_several)] = None
 
     @classmethod
-    def of(cls, keywords: Any) -> Self:
-        known = [field.name for field in fields(cls)]
-        for name in keywords.keys() - known:
-            raise InputError(f"The readers have no option {quote(name)}.{suggest(name, known)}")
-        return cls(**keywords)
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        """Raises an InputError for the first keyword that is unknown or has a bad value."""
+        if unknown := [name for name in keywords if name not in cls.model_fields]:
+            hint = suggest(unknown[0], cls.model_fields)
+            raise InputError(f"This reader has no option {quote(unknown[0])}.{hint}")
+        try:
+            return cls(**keywords)
+        except pydantic.ValidationError as error:
+            raise InputError(str(error.errors()[0]["ctx"]["error"])) from None
 
-    def __post_init__(self) -> None:
-        for name, least in _LEAST.items():
-            value = getattr(self, name)
-            if value is not None or getattr(ReadOptions, name) is not None:
-                object.__setattr__(self, name, whole_number(name, value, least))
-        for name in ("drop_remainder", "bucket", "shuffle", "even_ranks"):
-            if getattr(self, name) not in (True, False):
-                raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}.")
+
+class ReadOptions(RecordOptions):
+    """Those, and the options that decide which records a stream gives, and in what order."""
+
+    batch_size: Size = None
+    drop_remainder: Switch = False
+    bucket: Switch = False
+    shuffle: Switch = False
+    shuffle_buffer: Size = None
+    repeat: Annotated[bool | int, PlainValidator(_repeat)] = False
+    rank: Count = 0
+    world_size: Annotated[int, PlainValidator(_positive)] = 1
+    even_ranks: Switch = False
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
         if self.shuffle_buffer and not self.shuffle:
             raise InputError("shuffle_buffer has no effect without shuffle=True.")
         if self.rank >= self.world_size:
             raise InputError(f"rank {self.rank} is not below world_size {self.world_size}.")
-        if self.repeat is not False and not (isinstance(self.repeat, Integral) and self.repeat > 0):
-            raise InputError("repeat must be a number of epochs, or True for no end.")
-        if not isinstance(self.reverse_complement, bool) and self.reverse_complement != "always":
-            raise InputError(
-                "reverse_complement must be False, True (half of the time) or 'always'."
-            )
-        for name in ("bucket", "drop_remainder"):
-            if getattr(self, name) and self.batch_size is None:
-                raise InputError(f"{name} needs a batch_size.")
+        if self.batch_size is None and (self.bucket or self.drop_remainder):
+            raise InputError(f"{'bucket' if self.bucket else 'drop_remainder'} needs a batch_size.")
+        return self
 
     @property
     def epochs(self) -> int | None:

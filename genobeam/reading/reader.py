@@ -9,6 +9,7 @@ import numpy as np
 
 from genobeam.core.arrays import Columns
 from genobeam.dataset.stored import StoredDataset
+from genobeam.errors import InputError
 from genobeam.reading import order
 from genobeam.reading.buffers import Buffers
 from genobeam.reading.decoder import Decoder
@@ -29,6 +30,8 @@ class Reader:
         self._numbers = dataset.numbers(split)
         self._decoder = Decoder(dataset, options)
         self._epoch = options.epoch
+        if options.bucket and dataset.schema.length is not None:
+            raise InputError("bucket applies to variable-length records only.")
 
     def set_epoch(self, epoch: int) -> None:
         """Sets the epoch that the next pass starts with."""

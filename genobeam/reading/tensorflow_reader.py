@@ -1,12 +1,9 @@
 """The reader as a `tf.data.Dataset`."""
 
 import atexit
-import ctypes
-import platform
 import threading
 import time
 from collections.abc import Iterator
-from functools import cache
 from typing import Any
 
 from genobeam.core.arrays import Columns
@@ -14,7 +11,6 @@ from genobeam.reading.reader import Reader
 from genobeam.records.tensorflow_setup import tensorflow
 
 _QUIET_SECONDS = 0.25
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class _Exit:
@@ -51,18 +47,6 @@ _EXIT = _Exit()
 atexit.register(_EXIT.wait)
 
 
-@cache
-def _keep_freed_memory() -> None:
-    """`from_generator` makes glibc give back all freed memory at once, in the whole process.
-
-    Each large allocation then pays for page faults. These are the limits that glibc would
-    otherwise have reached by itself.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 64 << 20)
-
-
 class TensorFlowReader(Reader):
     def dataset(self) -> Any:
         tf, options = tensorflow(), self._options
@@ -74,7 +58,6 @@ class TensorFlowReader(Reader):
         }
 
         def generate() -> Iterator[Columns]:
-            _keep_freed_memory()
             epoch = self._take_epoch()
             yield from _EXIT.guard(self._batches(epoch) if is_grouped else self._elements(epoch))
 
