@@ -36,6 +36,8 @@ setup(
     entry_points={"console_scripts": ["genobeam = genobeam.pipeline.cli.main:run"]},
     install_requires=[
         "apache-beam>=2.78,<2.79",  # the local runner builds on FnApiRunner's internals
+        "charset-normalizer>=3.4,<4",
+        "filelock>=4,<5",
         "fsspec>=2025.1",
         "google-crc32c>=1.7,<2",
         "h5py>=3.11,<4",
@@ -52,6 +54,7 @@ setup(
         "pyyaml>=6,<7",
         "rich>=13,<16",
         "tensorflow>=2.20,<3",
+        "xopen>=2.1,<3",
         "xxhash>=3.4,<5",
     ],
     extras_require={

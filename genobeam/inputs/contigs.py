@@ -1,8 +1,8 @@
 """A genome's contigs, and how other files' names for them are matched."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,8 @@ from genobeam.errors import InputError, quote, some, suggest
 class Contigs:
     names: tuple[str, ...]
     lengths: Ints
+    aliases: Mapping[str, int | None] = field(default_factory=dict)
+    """The contig that each name in --aliases stands for; None if the FASTA lacks it."""
 
     @cached_property
     def offsets(self) -> Ints:
@@ -28,11 +30,18 @@ class Contigs:
         return offsets + starts.clip(0, lengths), offsets + ends.clip(0, lengths)
 
     def find(self, name: str) -> int | None:
-        """The contig of that name, or else the only one that it is another spelling of."""
+        """The contig of that name or alias, or else the only one that it is another spelling of."""
         if (exact := self._by_name.get(name)) is not None:
             return exact
+        if name in self.aliases:
+            return self.aliases[name]
         spellings = self._by_stem.get(_stem(name), ())
-        return spellings[0] if len(spellings) == 1 else None
+        return next(iter(spellings)) if len(spellings) == 1 else None
+
+    def hint(self) -> str:
+        """Ends a message about a name that `find` does not know."""
+        way_out = "add them to the --aliases file" if self.aliases else "give them with --aliases"
+        return f"The FASTA has {some(self.names)}. If its contigs have other names, {way_out}."
 
     def select(self, names: Iterable[str], flag: str, notes: Notes) -> list[int]:
         """The contigs that an option names."""
@@ -41,7 +50,7 @@ class Contigs:
             if (index := self.find(name)) is None:
                 raise InputError(
                     f"{flag} names {quote(name)}, which the FASTA lacks."
-                    f"{suggest(name, self.names[:10_000])} It has {some(self.names)}."
+                    f"{suggest(name, self.names[:10_000])} {self.hint()}"
                 )
             found[name] = index
         self.tell_of_spellings(flag, found, notes)
@@ -57,10 +66,10 @@ class Contigs:
         return {name: index for index, name in enumerate(self.names)}
 
     @cached_property
-    def _by_stem(self) -> dict[str, list[int]]:
-        stems = defaultdict(list)
-        for index, name in enumerate(self.names):
-            stems[_stem(name)].append(index)
+    def _by_stem(self) -> dict[str, set[int | None]]:
+        stems: dict[str, set[int | None]] = defaultdict(set)
+        for name, index in (*self._by_name.items(), *self.aliases.items()):
+            stems[_stem(name)].add(index)
         return stems
 
 

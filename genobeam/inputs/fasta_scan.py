@@ -8,9 +8,9 @@ from typing import BinaryIO
 import numpy as np
 
 from genobeam.core import limits
-from genobeam.core.arrays import Array, Bools
+from genobeam.core.arrays import Array, Bools, Ints
 from genobeam.errors import InputError, quote
-from genobeam.inputs.text import TextFile, decode
+from genobeam.inputs.text import TextFile
 
 _SPACE = b" \t\n\x0b\x0c\x1a"
 _PLAIN = b"ACGTNacgtn"
@@ -37,24 +37,29 @@ class Entry:
 @dataclass
 class Scan:
     entries: list[Entry] = field(default_factory=list)
-    unknown: list[Array] = field(default_factory=list)
-    """Start, end, start, end... of unknown stretches, on the axis of `Contigs.offsets`."""
+    edges: list[tuple[int, Array]] = field(default_factory=list)
+    """`unknown`, kept small: places on the axis, each with the edges that count from it."""
     ambiguous: int = 0
     """Unknown bases written with another letter than N."""
 
+    def unknown(self) -> Ints:
+        """Start, end, start, end... of unknown stretches, on the axis of `Contigs.offsets`."""
+        parts = [edges.astype(np.int64) + place for place, edges in self.edges]
+        return np.concatenate([np.zeros(0, np.int64), *parts])
 
-def scan(path: str, copy: BinaryIO | None = None) -> Scan:
+
+def scan(text: TextFile, copy: BinaryIO | None = None) -> Scan:
     """Reads a FASTA.
 
     Args:
-        path: The file.
+        text: The file.
         copy: Receives the clean form, one line a record, which the entries then describe.
 
     Raises:
         InputError: If the file is not a sound DNA FASTA.
         NeedsCopy: If there is no `copy` and the file is not clean itself.
     """
-    return _Scanner(TextFile(path), copy).run()
+    return _Scanner(text, copy).run()
 
 
 class _Scanner:
@@ -64,7 +69,8 @@ class _Scanner:
         self._lines_by_name: dict[str, int] = {}
         self._line = 1
         self._axis = -1
-        self._uracils = 0
+        self._uracils = self._comments = 0
+        self._stretches = self._unknown_run = 0
 
     def run(self) -> Scan:
         offset = 0
@@ -87,7 +93,7 @@ class _Scanner:
     def _parts(self) -> Iterator[tuple[bool, bytes]]:
         """Whole `>` and `;` lines, and the stretches between them."""
         header, line_is_new = b"", True
-        for block in self._text.blocks():
+        for block in self._text.blocks("surrogateescape"):  # a description may hold any bytes
             at = 0
             while at < len(block):
                 if header or (line_is_new and block[at] in b">;"):
@@ -110,16 +116,21 @@ class _Scanner:
 
     def _start_record(self, line: bytes, offset: int) -> None:
         if line.startswith(b";"):
+            self._comments += 1
+            self._check_limit(self._comments, limits.FASTA_COMMENTS, "comment lines")
             if self._scan.entries:
                 self._scan.entries[-1].size += len(line) + 1  # no base after it is where expected
             return
         first = b"".join(line[1:].split(None, 1)[:1])
-        words = decode(first).split()  # a no-break space ends a name too
+        words = first.decode(errors="surrogateescape").split()  # a no-break space ends a name too
         if not words:
             raise self._error("a record has no name. Put one after the >.")
         name = words[0]
         if not name.isprintable():
-            raise self._error(f"the name {quote(name)} has unprintable characters. Rename it.")
+            raise self._error(
+                f"the name {quote(name)} has unprintable characters. "
+                "Rename it, or name the file's encoding with --text-encoding."
+            )
         if (earlier := self._lines_by_name.setdefault(name, self._line)) != self._line:
             raise InputError(
                 f"{self._text.path}, lines {earlier} and {self._line}: two records are named "
@@ -130,6 +141,7 @@ class _Scanner:
             offset = self._copy.tell()
         self._axis += 1
         self._scan.entries.append(Entry(name, self._line, offset))
+        self._check_limit(len(self._scan.entries), limits.WINDOWS, "records")
 
     def _take_plain(self, part: bytes) -> bool:
         """Checks the layout in place, and takes the stretch if it is nothing but A, C, G and T."""
@@ -151,6 +163,8 @@ class _Scanner:
             if np.count_nonzero(core > ord(" ")) != bases:
                 raise NeedsCopy
             return False
+        if bases:
+            self._unknown_run = 0
         self._count(bases, len(breaks) + trailing)
         return True
 
@@ -159,15 +173,27 @@ class _Scanner:
         newlines = len(part) - len(bases)
         letters = np.frombuffer(bases, np.uint8)
         known = _is_known(letters)
+        if not known.all() and not (known | (letters & 0xDF == ord("N"))).all():
+            bases = self._check_letters(part)
+            known = _is_known(np.frombuffer(bases, np.uint8))
         if not known.all():
-            if not (known | (letters & 0xDF == ord("N"))).all():
-                bases = self._check_letters(part)
-                known = _is_known(np.frombuffer(bases, np.uint8))
-            edges = np.flatnonzero(np.diff(known, prepend=True, append=True))
-            self._scan.unknown.append(edges + self._axis)
+            self._take_unknown(known)
+        elif bases:
+            self._unknown_run = 0
         if self._copy is not None:
             self._copy.write(bases)
         self._count(len(bases), newlines)
+
+    def _take_unknown(self, known: Bools) -> None:
+        edges = np.flatnonzero(np.diff(known, prepend=True, append=True))
+        self._scan.edges.append((self._axis, edges.astype(np.min_scalar_type(len(known)))))
+        self._stretches += len(edges) // 2
+        if known.any():
+            self._unknown_run = 0
+        if not known[-1]:
+            self._unknown_run += int(edges[-1] - edges[-2])
+        self._check_limit(self._unknown_run, limits.UNKNOWN_RUN, "unknown bases in a row")
+        self._check_limit(self._stretches, limits.UNKNOWN_STRETCHES, "stretches of unknown bases")
 
     def _check_letters(self, part: bytes) -> bytes:
         """The bases of a stretch that has spaces or rare letters."""
@@ -183,6 +209,11 @@ class _Scanner:
         self._scan.entries[-1].length += bases
         self._axis += bases
         self._line += newlines
+        self._check_limit(self._axis, limits.BASES, "bases")
+
+    def _check_limit(self, count: int, limit: int, what: str) -> None:
+        if count > limit:
+            raise self._text.over_limit(f"{limit:,} {what}")
 
     def _check_preamble(self, part: bytes) -> None:
         text = part.lstrip(_SPACE)
@@ -198,7 +229,7 @@ class _Scanner:
         elif b"\0" in text:
             kind = "binary data. Give a FASTA"
         else:
-            first = decode(text[:100].partition(b"\n")[0])
+            first = text[:100].partition(b"\n")[0].decode(errors="replace")
             kind = f"other text, {quote(first)}. A FASTA starts with a line such as >chr1"
         raise self._error(f"this is not FASTA; it looks like {kind}.")
 
@@ -221,6 +252,8 @@ class _Scanner:
             raise InputError(f"{path} {what}. Download or copy it again.")
         if self._uracils > 0.05 * total:
             raise InputError(f"{path} looks like RNA: it has U for T. Replace every U by T.")
+        if self._unknown_run == total > limits.ONLY_UNKNOWN:
+            raise InputError(f"{path} has no A, C, G or T. Check that this is the right file.")
 
     def _error(self, message: str) -> InputError:
         return InputError(f"{self._text.path}, line {self._line}: {message}")

@@ -26,6 +26,8 @@ class InputFile:
     digest: str
     """`xxh128:...` of all of it, or `ends-xxh128:...` of its size and its two ends."""
     stamp: str
+    encoding: str | None = None
+    """What --text-encoding says."""
 
     @property
     def is_hashed_whole(self) -> bool:

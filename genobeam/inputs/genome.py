@@ -53,13 +53,19 @@ def open_genome(fasta: InputFile, notes: Notes) -> Genome:
 def prepare(fasta: InputFile) -> Genome:
     """Checks and indexes a FASTA, unless the cache has done so for the same content."""
     must_copy = storage.is_remote(fasta.path) or fasta.path.lower().endswith(_PYFAIDX_UNPACKS)
-    folder = cache.path("genomes", cache.key(_CACHE_VERSION, fasta.digest, must_copy))
+    named = [fasta.encoding] if fasta.encoding else []
+    folder = cache.path("genomes", cache.key(_CACHE_VERSION, fasta.digest, must_copy, *named))
     try:
         if genome := _load(fasta, folder):
             return genome
         with locked(folder + ".lock", wait=True):
             if not _load(fasta, folder):
-                _store(fasta, folder, must_copy)
+                storage.remove_tree(folder)  # drafts of a run that was killed
+                try:
+                    _store(fasta, folder, must_copy)
+                except BaseException:
+                    storage.remove_tree(folder)
+                    raise
             genome = _load(fasta, folder)
     except OSError as error:
         raise GenobeamError(
@@ -125,14 +131,13 @@ def _reader(fasta: InputFile, cache_root: str) -> GenomeReader:
 
 
 def _store(fasta: InputFile, folder: str, must_copy: bool) -> None:
-    storage.remove_tree(folder)  # drafts of a run that was killed
     scan, files = None, ["genome.fai"]
     if not must_copy:
         with suppress(fasta_scan.NeedsCopy):
-            scan = fasta_scan.scan(fasta.path)
+            scan = fasta_scan.scan(TextFile(fasta.path, fasta.encoding))
     if scan is None:
         with storage.publish(storage.join(folder, "genome.fa")) as copy:
-            scan = fasta_scan.scan(fasta.path, copy)
+            scan = fasta_scan.scan(TextFile(fasta.path, fasta.encoding), copy)
         files.append("genome.fa")
     fasta.check_unchanged()
     layout = [(e.length, e.offset, e.width) for e in scan.entries]
@@ -144,7 +149,7 @@ def _store(fasta: InputFile, folder: str, must_copy: bool) -> None:
             file,
             names=np.frombuffer("\n".join(e.name for e in scan.entries).encode(), np.uint8),
             layout=np.array(layout, np.int64),
-            unknown=np.concatenate([np.zeros(0, np.int64), *scan.unknown]),
+            unknown=scan.unknown(),
             ambiguous=scan.ambiguous,
             digests=[(name, identify(storage.join(folder, name)).digest) for name in files],
         )

@@ -17,6 +17,7 @@ from genobeam.errors import InputError, counted, quote, some
 from genobeam.inputs.bad_rows import BadRow, BadRows
 from genobeam.inputs.genome import GenomeReader
 from genobeam.inputs.text import TextFile
+from genobeam.inputs.unpacking import Unpacked
 
 _BASES = re.compile(r"[ACGTN]+")
 _HEADER = "##fileformat=VCFv4.2\n#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\n"
@@ -146,7 +147,7 @@ def _readable(path: str) -> Iterator[tuple[str, list[int]]]:
 
     Text goes through genobeam's opener, so that it may be saved in any of the usual ways.
     """
-    if next(TextFile(path).blocks(), b"").startswith(b"BCF\2"):
+    if next(Unpacked(path).blocks(), b"").startswith(b"BCF\2"):
         with storage.local_copy(path) as local:
             yield local, []
         return

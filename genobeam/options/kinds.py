@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from genobeam import storage
 from genobeam.core import limits
 from genobeam.errors import InputError, quote, suggest
-from genobeam.inputs import numbers
+from genobeam.inputs import encodings, numbers
 
 Role = Literal["content", "input", "run"]
 """An option shapes the dataset, or names a file whose content does, or only says how to run."""
@@ -97,6 +97,7 @@ Whole = Annotated[int, BeforeValidator(_whole)]
 Real = Annotated[float, BeforeValidator(_real)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 HeldOut = Annotated[float | tuple[str, ...], BeforeValidator(_held_out)]
+TextEncoding = Annotated[str, AfterValidator(encodings.normal_name)]
 AnyCase = BeforeValidator(_word)
 WINDOW_SIZE: dict[str, Any] = {"ge": 1, "le": limits.WINDOW_LENGTH}
 """The bounds of a number of bases within one window."""

@@ -6,7 +6,7 @@ from pydantic import model_validator
 
 from genobeam.options.groups import ROWS, SPLITS, START, TRACKS
 from genobeam.options.job import JobOptions
-from genobeam.options.kinds import AnyCase, Path, Real, Whole, option
+from genobeam.options.kinds import AnyCase, Path, Real, TextEncoding, Whole, option
 from genobeam.windows.leakage import Policy
 
 
@@ -29,6 +29,17 @@ class TrackOptions(JobOptions):
     interpolate: bool = option(False, (TRACKS, ""), "Fill uncovered bases linearly, not with 0.")
     bit_compatible: bool = option(
         False, (TRACKS, ""), "Round as baskerville does, to match its values exactly."
+    )
+    aliases: Path | None = option(
+        None,
+        (ROWS, "FILE"),
+        "Other names of the contigs: UCSC's chromAlias, an NCBI assembly report, or two columns.",
+        "input",
+    )
+    text_encoding: TextEncoding | None = option(
+        None,
+        (ROWS, "NAME"),
+        "The encoding of text inputs that are not UTF-8, such as cp1250 or shift-jis.",
     )
     skip_bad_rows: bool = option(
         False, (ROWS, ""), "List unusable rows in dropped.tsv, and go on without them."

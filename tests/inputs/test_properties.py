@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 from genobeam.commands.build.config import BuildConfig
 from genobeam.core.notes import Notes
 from genobeam.errors import InputError
-from genobeam.inputs import bed, cells, fasta_scan, genome, text
+from genobeam.inputs import bed, cells, fasta_scan, genome, unpacking
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import identify
 from genobeam.inputs.labels import read_labels
+from genobeam.inputs.text import TextFile
 from genobeam.options import job_file
 from genobeam.tracks.table import read_targets
 from genobeam.windows.rows import from_rows
@@ -124,7 +125,7 @@ def laid_out(draw):
 def test_any_layout_gives_the_right_bases_and_unknown_spans(path, fasta, block, start, length):
     contigs, content = fasta
     path.write_bytes(f";{block}\n{content}".encode())  # so that the cache cannot stand in
-    with patch.object(text, "BLOCK", block):
+    with patch.object(unpacking, "BLOCK", block):
         reader = genome.GenomeReader(identify(str(path)))
     found = reader.genome
     assert found.contigs.names == tuple(contigs)
@@ -142,8 +143,10 @@ def test_any_layout_gives_the_right_bases_and_unknown_spans(path, fasta, block, 
 def test_a_regular_layout_never_needs_a_copy(path, bases, width, block):
     body = "\n".join(bases[at : at + width] for at in range(0, len(bases), width))
     path.write_text(f">a\n{body}\n\n>b\n{body}")
-    with patch.object(text, "BLOCK", block):
-        assert [entry.length for entry in fasta_scan.scan(str(path)).entries] == [len(bases)] * 2
+    with patch.object(unpacking, "BLOCK", block):
+        assert [entry.length for entry in fasta_scan.scan(TextFile(str(path))).entries] == [
+            len(bases)
+        ] * 2
 
 
 @given(st.data(), st.sampled_from("\t, "))
@@ -182,6 +185,6 @@ def test_no_row_vanishes(path, changes, top, delimiter, more, block):
             lines.append(delimiter.join(dict(change).get(n, cell) for n, cell in enumerate(GOOD)))
             expected.append(len(lines))
     path.write_text("\n".join(lines))
-    with patch.object(text, "BLOCK", block):
+    with patch.object(unpacking, "BLOCK", block):
         rows = bed.read_rows(str(path), CONTIGS, Notes(), skip_bad=True)
     assert sorted(rows.line.tolist() + [row.line for row in rows.bad]) == expected
