@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
@@ -14,6 +14,7 @@ from genobeam.inputs.files import InputFile, identify
 from genobeam.jobs.plan import Plan, Sharding, check_record_size, sequences_bed, stored_share
 from genobeam.jobs.source import Source
 from genobeam.options.job import JobOptions
+from genobeam.options.tracks import TrackOptions
 from genobeam.records.schema import Schema
 
 C = TypeVar("C", bound=JobOptions)
@@ -90,7 +91,8 @@ class Planner(ABC, Generic[C]):
 
     def _identify(self, name: str, path: str) -> dict[str, InputFile]:
         """The files that an option names. The first has the option's name as its role."""
-        return {name: identify(path)}
+        encoding = self.config.text_encoding if isinstance(self.config, TrackOptions) else None
+        return {name: replace(identify(path), encoding=encoding)}
 
     def _sharding(self, schema: Schema, source: Source) -> Sharding:
         return Sharding(self.config.records_per_shard)

@@ -3,7 +3,7 @@
 import io
 import warnings
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -15,6 +15,7 @@ from genobeam.core.notes import Notes
 from genobeam.core.spans import Spans
 from genobeam.errors import GenobeamError, InputError, counted, from_os_error, quote
 from genobeam.inputs import fasta_scan
+from genobeam.inputs.aliases import with_aliases
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile, identify
 from genobeam.inputs.text import TextFile
@@ -38,8 +39,8 @@ class Genome:
     line_widths: Ints
 
 
-def open_genome(fasta: InputFile, notes: Notes) -> Genome:
-    """Prepares the FASTA, and makes the checks that concern the user."""
+def open_genome(fasta: InputFile, notes: Notes, aliases: InputFile | None = None) -> Genome:
+    """Prepares the FASTA, makes the checks that concern the user, and applies --aliases."""
     genome = prepare(fasta)
     _check_against_own_index(fasta.path, genome, notes)
     if genome.ambiguous:
@@ -47,7 +48,10 @@ def open_genome(fasta: InputFile, notes: Notes) -> Genome:
             f"{fasta.path}: {counted(genome.ambiguous, 'IUPAC code')} other than N "
             "(R, Y, K...) are stored as unknown."
         )
-    return genome
+    if aliases is None:
+        return genome
+    contigs = with_aliases(genome.contigs, aliases.path, aliases.encoding, notes)
+    return replace(genome, contigs=contigs)
 
 
 def prepare(fasta: InputFile) -> Genome:
