@@ -13,11 +13,13 @@ if TYPE_CHECKING:
     from genobeam.commands.build.config import BuildConfig
     from genobeam.pipeline.api import build
     from genobeam.reading.dataset import Dataset, count, open_dataset
+    from genobeam.records.feature import Feature
     from genobeam.records.one_hot import one_hot_decode, one_hot_encode
 
 __all__ = [
     "BuildConfig",
     "Dataset",
+    "Feature",
     "GenobeamError",
     "InputError",
     "OutputBusyError",
@@ -32,6 +34,7 @@ __all__ = [
 _MODULES = {
     "BuildConfig": "commands.build.config",
     "Dataset": "reading.dataset",
+    "Feature": "records.feature",
     "build": "pipeline.api",
     "count": "reading.dataset",
     "one_hot_decode": "records.one_hot",

@@ -8,7 +8,7 @@ import apache_beam as beam
 import numpy as np
 
 from genobeam import storage
-from genobeam.commands.build.source import read_letters
+from genobeam.commands.build.steps import read_letters
 from genobeam.core.arrays import TEXT
 from genobeam.core.notes import Notes
 from genobeam.errors import InputError, quote, some

@@ -4,3 +4,5 @@ START, WINDOWS, ROWS, SPLITS = "Start here", "Windows", "Given rows", "Splits"
 TRACKS, STORAGE, RUNNING = "Tracks", "Storage", "Running"
 MODEL = "Model"
 GROUPS = (START, MODEL, WINDOWS, ROWS, SPLITS, TRACKS, STORAGE, RUNNING)
+PYTHON_ONLY = "Python only"
+"""An option that has no flag."""

@@ -76,7 +76,7 @@ class Gatherer:
         """`shard` and `first` number the shard and its first record in the whole dataset."""
         self._design, self._shard, self._seen = design, shard, 0
         self._first = first - design.firsts[split]
-        self._sampled = design.sampled(split) if "sequence" in design.schema.features else set()
+        self._sampled = design.sampled(split) if design.schema.sequences else set()
         self._examples = design.examples(split)
         self._tally = ShardTally(split)
         self._labels: list[Array] = []
@@ -86,7 +86,7 @@ class Gatherer:
         design, tally, schema = self._design, self._tally, self._design.schema
         count, first = len(next(iter(batch.values()))), self._first + self._seen
         for place in sorted(self._sampled.intersection(range(first, first + count))):
-            stored = batch["sequence"][place - first]
+            stored = batch[schema.sequences[0]][place - first]
             length = schema.length or int(batch["length"][place - first])
             self._excerpts.append(bases.excerpt(stored, length, schema.codec))
         for place in self._examples[first : first + count]:
@@ -95,8 +95,8 @@ class Gatherer:
         for signal in design.signals:
             found = signal.tally(batch[signal.name], self._shard, self._seen)
             tally.tracks[signal.name] = tally.tracks[signal.name] + found if self._seen else found
-        if design.labels:
-            self._labels.append(batch["label"].reshape(count, -1).copy())
+        if schema.label:
+            self._labels.append(batch[schema.label].reshape(count, -1).copy())
         self._seen += count
 
     def result(self) -> ShardTally:

@@ -60,8 +60,10 @@ class Balance(NamedTuple):
 
 
 def columns(manifest: Manifest) -> list[Column]:
-    if (feature := manifest.record_schema.features.get("label")) is None:
+    schema = manifest.record_schema
+    if schema.label is None:
         return []
+    feature = schema.features[schema.label]
     count = (feature.shape or (1,))[0] or 1
     if len(manifest.classes) == count:
         return [Column(name, classes) for name, classes in manifest.classes.items()]

@@ -68,10 +68,13 @@ class Signal:
     """A feature, seen as (bins, tracks). Maxima cover every bin; sums cover a sample."""
 
     def __init__(self, name: str, manifest: Manifest, shards: int) -> None:
-        shape = [size or 0 for size in manifest.record_schema.features[name].shape]
-        self.name, self.specs = name, manifest.tracks if name == "target" else []
-        is_profile = not shape or (shape[-1] > _MOST_TRACKS and not self.specs)
-        self.width = 1 if is_profile else shape[-1]
+        feature = manifest.record_schema.features[name]
+        shape = [size or 0 for size in feature.shape]
+        self.name, self.specs = name, manifest.tracks if feature.channels == "tracks" else []
+        if feature.per != "record":
+            self.width = math.prod(shape[1:])
+        else:
+            self.width = shape[-1] if shape and shape[-1] <= _MOST_TRACKS else 1
         self.bins = math.prod(shape) // self.width
         self.all_bins = self.bins * sum(manifest.splits.values())
         self._ceilings = _ceilings(self.specs, manifest)

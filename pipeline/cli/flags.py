@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from genobeam.errors import InputError, suggest
-from genobeam.options.groups import GROUPS
+from genobeam.options.groups import GROUPS, PYTHON_ONLY
 from genobeam.options.kinds import Options, flag
 
 _FIRST = ("source", "fasta", "model", "out", "preset", "targets", "intervals")
@@ -55,7 +55,8 @@ def described(model: type[Options]) -> Iterator[tuple[str, str, str, str]]:
     def place(name: str) -> tuple[int, int]:
         return GROUPS.index(model.about(name).group), (*_FIRST, name).index(name)
 
-    for name in sorted(model.model_fields, key=place):
+    flagged = [name for name in model.model_fields if model.about(name).group != PYTHON_ONLY]
+    for name in sorted(flagged, key=place):
         field, about = model.model_fields[name], model.about(name)
         text = field.description or ""
         if choices := _choices(field.annotation):

@@ -9,7 +9,7 @@ import pytest
 from helpers import build, one_hot, opposite, random_bases, raw_records, shard_bytes, write_fasta
 
 from genobeam import InputError, ValidationError
-from genobeam.commands.build import source as genome_source
+from genobeam.commands.build import steps
 
 CHR1 = random_bases(600, 5)
 HEADER = "##fileformat=VCFv4.2\n##contig=<ID=chr1>\n#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\n"
@@ -175,10 +175,8 @@ def test_torch_reads_both_sequences(fasta, tmp_path):
 
 
 def test_validation_finds_a_fault_that_only_deletions_show(fasta, tmp_path, monkeypatch):
-    real = genome_source.read_letters
-    monkeypatch.setattr(
-        genome_source, "read_letters", lambda r, w: real(r, w | {"ref": w["ref"][0]})
-    )
+    real = steps.read_letters
+    monkeypatch.setattr(steps, "read_letters", lambda r, w: real(r, w | {"ref": w["ref"][0]}))
     vcf = write_vcf(tmp_path / "v", [*map(snv, range(1, 200)), site(300, 4, CHR1[299])])
     with pytest.raises(ValidationError, match="record 199: its alt_sequence differs"):
         build(fasta=fasta, variants=vcf, out=tmp_path / "out", length=30)

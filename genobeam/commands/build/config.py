@@ -3,11 +3,11 @@
 from importlib import resources
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import model_validator
+from pydantic import BeforeValidator, model_validator
 
-from genobeam.errors import InputError
+from genobeam.errors import InputError, quote
 from genobeam.options import job_file
-from genobeam.options.groups import ROWS, SPLITS, START, STORAGE, TRACKS, WINDOWS
+from genobeam.options.groups import PYTHON_ONLY, ROWS, SPLITS, START, STORAGE, TRACKS, WINDOWS
 from genobeam.options.kinds import (
     WINDOW_SIZE,
     AnyCase,
@@ -20,6 +20,7 @@ from genobeam.options.kinds import (
 )
 from genobeam.options.tracks import TrackOptions
 from genobeam.records.encodings import EncodingName
+from genobeam.records.feature import check_names
 from genobeam.tracks.transforms import DEFAULT_TRANSFORM, TransformName
 from genobeam.windows.rows import Edge
 
@@ -94,6 +95,10 @@ class BuildConfig(TrackOptions):
         "uint8", (STORAGE, "NAME"), "How sequence is stored."
     )
 
+    features: Annotated[dict[str, Any], BeforeValidator(check_names)] | None = option(
+        None, (PYTHON_ONLY, ""), "Further features, each a `genobeam.Feature` by its name.", "run"
+    )
+
     @property
     def span(self) -> int:
         """The labelled bases of a window."""
@@ -105,7 +110,8 @@ class BuildConfig(TrackOptions):
 
     @property
     def has_bins(self) -> bool:
-        return bool(self.targets or self.unmappable)
+        per_bin = any(feature.per == "bin" for feature in (self.features or {}).values())
+        return bool(self.targets or self.unmappable or per_bin)
 
     def resolved(self) -> dict[str, Any]:
         options = super().resolved()
@@ -133,6 +139,11 @@ class BuildConfig(TrackOptions):
         self._exclude(
             "variable_length", "length", "crop", "stride", "variants", "targets", "unmappable"
         )
+        for name, feature in (self.features or {}).items():
+            if feature.make is None:
+                raise InputError(f"The feature {quote(name)} needs make=, a function of a window.")
+        if self.variable_length and self.has_bins:
+            raise InputError("A feature per bin does not go with --variable-length.")
         if self.tiles and self.is_set("edge"):
             raise InputError("--edge has no effect without --intervals or --variants.")
         if self.span < 1:

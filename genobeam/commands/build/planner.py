@@ -4,16 +4,19 @@ from functools import cached_property
 
 import numpy as np
 
+from genobeam.commands.build import features
 from genobeam.commands.build.config import BuildConfig
 from genobeam.commands.build.source import GenomeSource
 from genobeam.commands.build.windows import WindowPlanner
-from genobeam.commands.planner import Planner, SideFiles
+from genobeam.commands.planner import Decision, Planner, SideFiles
 from genobeam.commands.track_planner import TrackPlanner, make_grid, sample_targets, spread
 from genobeam.core.arrays import Columns
 from genobeam.dataset import layout
+from genobeam.errors import InputError, quote
 from genobeam.inputs import genome
 from genobeam.inputs.files import InputFile
 from genobeam.jobs.plan import Plan, check_record_size
+from genobeam.records.feature import Feature, declare
 from genobeam.records.schema import Schema, StoredFeature
 from genobeam.windows import leakage
 
@@ -28,13 +31,21 @@ class BuildPlanner(Planner[BuildConfig]):
             return None
         return TrackPlanner(config, config.targets, config.transform, self.notes)
 
+    @property
+    def _features(self) -> dict[str, Feature]:
+        return self.config.features or {}
+
     def _identify_inputs(self) -> dict[str, InputFile]:
-        return super()._identify_inputs() | (self._tracks.inputs() if self._tracks else {})
+        of_tracks = self._tracks.inputs() if self._tracks else {}
+        return super()._identify_inputs() | of_tracks | features.inputs(self._features)
+
+    def _decide(self) -> dict[str, Decision]:
+        return features.decisions(self._features)
 
     def plan(self) -> Plan:
         config, notes, fasta, tracks = self.config, self.notes, self.inputs["fasta"], self._tracks
         check_record_size(sum(feature.size for feature in self._arrays().values()))
-        prepared = genome.open_genome(fasta, notes)
+        prepared = genome.open_genome(fasta, notes, self.inputs.get("aliases"))
         grid = None
         if config.has_bins:
             grid = make_grid(config, prepared.contigs, config.span // config.bin, config.bin, notes)
@@ -45,7 +56,7 @@ class BuildPlanner(Planner[BuildConfig]):
             rows["length"] = windows.end - windows.start
         schema = self._schema(rows)
 
-        source = GenomeSource(fasta, config.encoding, config.crop)
+        source = GenomeSource(fasta, schema, makers=features.packed(self._features))
         source.umap = grid if config.store_unmappable else None
         side_files: SideFiles = {layout.DROPPED: windows.drops.table}
         samples = [sample_sequence(fasta, rows, schema)]
@@ -78,7 +89,7 @@ class BuildPlanner(Planner[BuildConfig]):
             arrays["target"] = StoredFeature.of_tracks(bins, len(self._tracks.table.tracks))
         if config.store_unmappable:
             arrays["umap"] = StoredFeature.of_mask(bins)
-        return arrays
+        return _joined(arrays, declare(self._features, length, bins))
 
     def _schema(self, rows: Columns) -> Schema:
         config = self.config
@@ -91,8 +102,16 @@ class BuildPlanner(Planner[BuildConfig]):
             crop=config.crop,
             bin=config.bin if config.has_bins else None,
             encoding=config.encoding,
-            features=self._arrays() | columns,
+            features=_joined(self._arrays(), columns),
         )
+
+
+def _joined(
+    some: dict[str, StoredFeature], others: dict[str, StoredFeature]
+) -> dict[str, StoredFeature]:
+    if both := some.keys() & others.keys():
+        raise InputError(f"This dataset has its own {quote(min(both))}. Rename your feature.")
+    return some | others
 
 
 def sample_sequence(fasta: InputFile, rows: Columns, schema: Schema) -> tuple[float, list[bytes]]:

@@ -1,75 +1,67 @@
 """The source of `build`: windows of a FASTA, with their tracks."""
 
+import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from genobeam.commands.build import steps
 from genobeam.core.arrays import Columns
 from genobeam.inputs import genome
 from genobeam.inputs.files import InputFile
 from genobeam.jobs import targets
 from genobeam.jobs.source import Shard, Source, each_row
-from genobeam.records.encodings import ENCODINGS, reverse_complement
-from genobeam.records.schema import Record
+from genobeam.records.schema import Record, Schema
 from genobeam.tracks.grid import Grid
 from genobeam.tracks.store import TrackStore
 from genobeam.validation import plain_sequence, plain_targets
 from genobeam.validation.checks import Check, Mismatch
 
 
-def read_letters(reader: genome.GenomeReader, window: Record) -> dict[str, bytes]:
-    """A window's `sequence` on its strand and, for a variant, its `alt_sequence`."""
-    chrom, start, end = window["chrom"], int(window["start"]), int(window["end"])
-    bases = reader.fetch(chrom, start, end)
-    if "alt" not in window or "position" not in window:
-        return {"sequence": reverse_complement(bases) if window["strand"] == "-" else bases}
-    position = int(window["position"])
-    left = (bases[: position - start] + window["alt"].encode())[: end - start]
-    after_ref = position + len(window["ref"])
-    right = reader.fetch(chrom, after_ref, after_ref + end - start - len(left))
-    return {"sequence": bases, "alt_sequence": left + right}
-
-
 @dataclass
 class GenomeSource(Source):
     fasta: InputFile
-    encoding: str
-    crop: int
+    schema: Schema
     store: TrackStore | None = None
     umap: Grid | None = None
     """Given where records are to hold their unmappable bins."""
+
+    makers: dict[str, bytes] = field(default_factory=dict)
+    """The pickled function of each of the user's features. Only `records` unpickles them."""
 
     def files(self) -> list[InputFile]:
         return [self.fasta]
 
     def records(self, shard: Shard, rows: Columns) -> Iterator[Record]:
-        reader, encode = genome.reader(self.fasta), ENCODINGS[self.encoding].encode
+        reader, schema = genome.reader(self.fasta), self.schema
         binned = targets.ShardTargets(self.store, shard) if self.store else None
-        for row in each_row(shard, rows):
-            record = {name: encode(bases) for name, bases in read_letters(reader, row).items()}
+        makers = {name: pickle.loads(packed) for name, packed in self.makers.items()}
+        for window in each_row(shard, rows):
+            window |= steps.read_letters(reader, window)
             if binned is not None:
-                record["target"] = binned.take(row["strand"])
+                window["target"] = binned.take(window["strand"])
             if self.umap is not None:
-                window = [[self.umap.contigs.find(row["chrom"])], [row["start"] + self.crop]]
-                marked = self.umap.unmappable_bins(*np.array(window))[0]
-                record["umap"] = marked[::-1] if row["strand"] == "-" else marked
-            yield row | record
+                place = [[self.umap.contigs.find(window["chrom"])], [window["start"] + schema.crop]]
+                marked = self.umap.unmappable_bins(*np.array(place))[0]
+                window["umap"] = marked[::-1] if window["strand"] == "-" else marked
+            window |= steps.make_features(window, makers, schema.features)
+            yield window | steps.encode_letters(window, schema.codec)
 
     @contextmanager
     def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:
         prepared = genome.reader(self.fasta).genome
 
         def check(index: int, record: Record) -> None:
-            plain_sequence.check(prepared, record, self.encoding)
+            plain_sequence.check(prepared, record, self.schema.encoding)
             if self.store is not None:
                 row = shard.first + index
                 targets.check(self.store, row, record["target"], record["strand"], deep)
             if self.umap is not None:
                 contig = prepared.contigs.names.index(record["chrom"])
                 marked = plain_targets.unmappable_bins(
-                    self.umap, contig, record["start"] + self.crop
+                    self.umap, contig, record["start"] + self.schema.crop
                 )
                 if (record["umap"] != (marked[::-1] if record["strand"] == "-" else marked)).any():
                     raise Mismatch("its umap differs from the unmappable regions")

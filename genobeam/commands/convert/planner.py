@@ -66,8 +66,7 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
         )
         samples = self._try(source, rows)
         if tracks.added and windows and schema.bin:
-            bins = schema.features["target"].shape[0] or 0
-            grid = make_grid(config, windows.contigs, bins, schema.bin, self.notes)
+            grid = make_grid(config, windows.contigs, schema.bins or 0, schema.bin, self.notes)
             source.store = tracks.added.store(grid, windows.contig, windows.start + schema.crop)
             samples.append(sample_targets(source.store))
         return self._finish(
@@ -97,7 +96,7 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
                 raise InputError(
                     f"--{name} needs a dataset with sequences of one length and a sequences.bed."
                 )
-        if config.targets and "alt_sequence" in old.features:
+        if config.targets and len(old.sequences) > 1:
             raise InputError("Tracks cannot be added to a dataset of variants.")
         if config.targets and not (config.fasta or dataset.manifest.contigs):
             raise InputError("--targets needs --fasta here, to check the tracks' assembly against.")
@@ -107,6 +106,14 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
                 f"--length must exceed the stored {old.length:,} bp by an even number. "
                 "For shorter windows, give the readers length=."
             )
+        per_base = [name for name, feature in old.features.items() if feature.per == "base"]
+        if growth and (unknown := [name for name in per_base if name not in old.sequences]):
+            raise InputError(
+                f"--length cannot widen {some(unknown)}, which has no values for the added bases. "
+                "Build the dataset again at that length."
+            )
+        if config.targets and not old.target and "target" in old.features:
+            raise InputError("Tracks cannot be added to a dataset that has a target of your own.")
         if growth and not config.fasta:
             raise InputError("--length needs --fasta, to take the added bases from.")
         if old.bin and config.bin and config.bin != old.bin:
@@ -124,7 +131,7 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
             features[name] = StoredFeature.of_sequence(geometry.encoding, geometry.length)
         if tracks and geometry.length and geometry.bin:
             bins = (geometry.length - 2 * geometry.crop) // geometry.bin
-            features["target"] = StoredFeature.of_tracks(bins, tracks)
+            features[geometry.target or "target"] = StoredFeature.of_tracks(bins, tracks)
         return geometry.model_copy(update={"features": features | self._carried(rows)})
 
     def _windows(self, margin: int) -> Windows:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from genobeam.commands.build.source import read_letters
+from genobeam.commands.build.steps import read_letters
 from genobeam.commands.derived.source import DatasetSource, check_carried
 from genobeam.core.arrays import Array, Columns
 from genobeam.errors import InputError
@@ -40,14 +40,14 @@ class ConvertSource(DatasetSource):
 
     def records(self, shard: Shard, rows: Columns) -> Iterator[Record]:
         added = targets.ShardTargets(self.store, shard) if self.store else None
-        planned = each_row(shard, rows)
+        planned, target = each_row(shard, rows), self.schema.target or ""
         for row, (number, original) in zip(planned, self.originals(shard), strict=True):
             record = original | row
             record |= self.sequences(number, record)
-            parts = [self._kept_tracks(original["target"])] if self.columns else []
+            parts = [self._kept_tracks(original[target])] if self.columns else []
             parts += [added.take(record["strand"])] if added else []
             if parts:
-                record["target"] = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+                record[target] = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
             yield record
 
     def sequences(self, number: int, record: Record) -> Record:
@@ -64,22 +64,23 @@ class ConvertSource(DatasetSource):
 
     @contextmanager
     def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:
-        schema = self.schema
+        schema, target = self.schema, self.schema.target or ""
+        unchanged = [] if self._widens else schema.sequences
 
         def check(index: int, record: Record) -> None:
             original = find(index)
-            check_carried(record, original, {*rows, *schema.sequences, "target"})
+            check_carried(record, original, {*rows, *schema.sequences, target})
             if self._widens and self.fasta is not None:
                 plain_sequence.check(genome.reader(self.fasta).genome, record, schema.encoding)
-            for name in () if self._widens else schema.sequences:
+            for name in unchanged:
                 letters = self.proven_letters(original, name)
                 if plain_sequence.encode(letters, schema.encoding) != record[name].tobytes():
                     raise Mismatch(f"its {name} differs from its original's")
             for new, old in enumerate(self.columns):
-                if record["target"][:, new].tobytes() != original["target"][:, old].tobytes():
+                if record[target][:, new].tobytes() != original[target][:, old].tobytes():
                     raise Mismatch(f"its track {new} differs from its original's track {old}")
             if self.store is not None:
-                added = record["target"][:, len(self.columns) :]
+                added = record[target][:, len(self.columns) :]
                 targets.check(self.store, shard.first + index, added, record["strand"], deep)
 
         with self.original_finder(shard) as find:

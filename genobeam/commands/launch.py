@@ -1,0 +1,135 @@
+"""Takes a job's output, and stages its plan there for the workers."""
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from genobeam import storage
+from genobeam.commands.planner import Planner
+from genobeam.dataset import lock, versions
+from genobeam.dataset.manifest import Manifest, read_manifest
+from genobeam.dataset.output import Output, damage, strays
+from genobeam.errors import GenobeamError, InputError, ValidationError, sized
+from genobeam.inputs.files import changes_blamed
+from genobeam.jobs import job
+from genobeam.jobs.plan import Plan
+from genobeam.storage import cache
+
+
+class Finished(NamedTuple):
+    manifest: Manifest
+    just_now: bool
+    """An earlier run's commit had to be completed."""
+
+
+class Launch:
+    def __init__(self, planner: Planner[Any]) -> None:
+        self._planner, self._config = planner, planner.config
+        if self._config.out is None:
+            raise InputError("--out is required. It names the folder for the dataset.")
+        folder, self._latest = versions.resolve(
+            self._config.out,
+            planner.identity.fingerprint,
+            planner.first_fingerprint,
+            planner.recognizes,
+        )
+        if not storage.is_remote(folder) and os.path.isfile(folder):
+            raise InputError(f"--out {folder} is a file. Name a folder.")
+        self.output = Output(folder)
+
+    @contextmanager
+    def begin(self, on_cluster: bool) -> Iterator[Finished | lock.Hold]:
+        """The dataset, if it is there already. Otherwise the output is held for the block."""
+        output = self.output
+        if not output.has_work() and (found := self.finished()):  # no lock: it may be read-only
+            yield self._announce(found, just_now=False)
+            return
+        with lock.hold(output, self._config.lease_seconds, on_cluster) as hold:
+            swapped = output.finish_swap()
+            if found := self.finished():
+                output.tidy()
+                yield self._announce(found, just_now=swapped)
+            else:
+                with changes_blamed(self._planner.inputs.values()):
+                    yield hold
+
+    def stage(
+        self, plan: Plan, lease: lock.Lease | None, workers: int, on_cluster: bool
+    ) -> job.Ticket:
+        """Claims the output. Only then is it known what is left to do, and what room is free."""
+        output = self.output
+        for file in plan.inputs:
+            file.check_unchanged()
+        replacing = job.claim(plan, output, self._config.overwrite)
+        if (store := plan.source.store) is not None:
+            if on_cluster and self._config.scratch is None:
+                store.root = output.work("tracks")
+            store.drafts = storage.join(store.root, "drafts", cache.key(output.folder))
+            storage.remove_tree(store.drafts)
+            store.schedule(workers)
+        try:
+            _check_space(plan, output)
+        except GenobeamError:
+            output.tidy()
+            raise
+        return job.stage(plan, output, replacing, lease, self._latest)
+
+    def finished(self) -> Manifest | None:
+        """The dataset in the output, if it is the one asked for. Refuses to replace another."""
+        output, identity, overwrite = self.output, self._planner.identity, self._config.overwrite
+        try:
+            found = read_manifest(output.folder)
+        except ValidationError as error:
+            raise InputError(str(error)) from None
+        if found is None:
+            return None
+        if not self._planner.recognizes(found):
+            if overwrite and self._latest is None:
+                return None
+            way_out = (
+                "Put {fingerprint} in --out" if self._latest else "Add --overwrite to replace it"
+            )
+            raise InputError(
+                f"{output.folder} holds a dataset that differs: {identity.changes_since(found)}. "
+                f"{way_out}, or choose another --out."
+            )
+        for info in (*found.shards, *found.files):
+            if problem := damage(output.path(info.file), info, thorough=overwrite):
+                if overwrite:
+                    return None
+                raise ValidationError(
+                    f"{output.path(info.file)} {problem}. Add --overwrite to build it again."
+                )
+        if problems := strays(output.folder, found):
+            raise ValidationError(f"{problems[0]} Move it.")
+        return found
+
+    def _announce(self, manifest: Manifest, just_now: bool) -> Finished:
+        if self._latest is not None:
+            self._latest.move_to(self.output.folder)
+        return Finished(manifest, just_now)
+
+
+def _check_space(plan: Plan, output: Output) -> None:
+    done, store = output.receipts(), plan.source.store
+    needs = {output.folder: plan.estimated_bytes(s for s in plan.shards if s.file not in done)}
+    if store is not None:
+        needs[store.root] = store.bytes_to_write()
+    by_disk: Counter[int] = Counter()
+    for folder, size in needs.items():
+        if not storage.is_remote(folder):
+            existing = folder
+            while not os.path.exists(existing):
+                existing = os.path.dirname(existing)
+            disk, free = os.stat(existing).st_dev, shutil.disk_usage(existing).free
+            by_disk[disk] += size
+            if by_disk[disk] > free:
+                other = "--out" if folder == output.folder else "--scratch"
+                raise GenobeamError(
+                    f"Too little disk space: the job needs about {sized(by_disk[disk])} on the "
+                    f"disk of {folder}, which has {sized(free)} free. "
+                    f"Make room, or choose another {other}."
+                )
