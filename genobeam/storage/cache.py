@@ -3,13 +3,29 @@
 import hashlib
 import json
 import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
 
 from genobeam import storage
 
-PARTS = ("hashes", "genomes", "tracks", "models")
+DIGEST = re.compile(rb"(ends-)?xxh128:[0-9a-f]{32}")
+"""The content of a remembered hash."""
+
+_KEY = "[0-9a-f]{32}"
+_DRAFT = rf"\.{_KEY}\.draft"
+_OWN_FILES = {
+    "hashes": rf"{_KEY}|{_DRAFT}",
+    "genomes": rf"{_KEY}\.lock|{_KEY}/(genome\.(fa|fai|npz)|{_DRAFT})",
+    "tracks": rf"{_KEY}/({_KEY}\.json|{_KEY}-\d+\.f16|{_DRAFT})|drafts/{_KEY}/{_DRAFT}",
+    "models": rf"{_KEY}/(saved_model\.pb|(variables|assets)/[^/]+|{_DRAFT})",
+    "indexes": rf"{_KEY}\.(index|lock)|{_DRAFT}",
+}
+"""What genobeam writes in each part. The folders may hold a user's own files too."""
+PARTS = tuple(_OWN_FILES)
 
 
 def root() -> str:
@@ -28,13 +44,33 @@ def key(*values: object) -> str:
 
 
 def sizes() -> dict[str, int]:
-    return {
-        part: sum(file.stat().st_size for file in Path(path(part)).rglob("*") if file.is_file())
-        for part in PARTS
-    }
+    """The bytes that `clear` would free in each part."""
+    return {part: sum(file.stat().st_size for file in _own_files(part)) for part in PARTS}
 
 
 def clear() -> None:
-    """Empties the cache. Other files in its folder stay."""
+    """Deletes the files that genobeam wrote, and the folders that this leaves empty."""
     for part in PARTS:
-        storage.remove_tree(path(part))
+        for file in list(_own_files(part)):
+            file.unlink(missing_ok=True)
+            with suppress(OSError):  # a folder that holds anything else stays
+                for folder in file.relative_to(root()).parents[:-1]:
+                    Path(root(), folder).rmdir()
+
+
+def _own_files(part: str) -> Iterator[Path]:
+    top = Path(path(part))
+    for folder, subfolders, names in os.walk(top):
+        if Path(folder) == top:  # a user's folders may be vast, and are not entered
+            subfolders[:] = [name for name in subfolders if re.fullmatch(f"{_KEY}|drafts", name)]
+        for file in (Path(folder, name) for name in names):
+            is_named_so = re.fullmatch(_OWN_FILES[part], file.relative_to(top).as_posix())
+            if is_named_so and not file.is_symlink() and not _is_lookalike(file):
+                yield file
+
+
+def _is_lookalike(file: Path) -> bool:
+    """Other programs name files and folders by MD5 sums, which look like keys."""
+    if re.fullmatch(_KEY, file.name):
+        return not DIGEST.fullmatch(storage.read(str(file), 0, 100))
+    return file.name in ("genome.fa", "genome.fai") and not file.with_name("genome.npz").exists()
