@@ -48,7 +48,7 @@ class Planner(ABC, Generic[C]):
     def identity(self) -> Identity:
         """Cheap: it is all that a rerun on a finished dataset computes."""
         values = {subject: made.value for subject, made in self.decisions.items() if made.value}
-        return self._identity_with(values)
+        return self._identity_with(values, self._input_infos())
 
     @cached_property
     def decisions(self) -> dict[str, Decision]:
@@ -57,7 +57,11 @@ class Planner(ABC, Generic[C]):
     @cached_property
     def first_fingerprint(self) -> str:
         """The fingerprint that the first release, which recorded no decisions, gave this job."""
-        return self._identity_with({}).fingerprint
+        inputs = {
+            role: info.model_copy(update={"hash": info.ends or info.hash})
+            for role, info in self._input_infos().items()
+        }
+        return self._identity_with({}, inputs).fingerprint
 
     def recognizes(self, found: Manifest) -> bool:
         """Whether a finished dataset is the one that this job would make."""
@@ -71,13 +75,15 @@ class Planner(ABC, Generic[C]):
         """By subject, in words for the user. As part of the identity, it has to be cheap."""
         return {}
 
-    def _identity_with(self, decisions: dict[str, str]) -> Identity:
-        config = self.config
-        defaults = type(config).model_construct().model_dump(mode="json", warnings=False)
-        inputs = {
-            role: InputInfo(path=file.path, size=file.size, hash=file.digest)
+    def _input_infos(self) -> dict[str, InputInfo]:
+        return {
+            role: InputInfo(path=file.path, size=file.size, hash=file.digest, ends=file.ends)
             for role, file in self.inputs.items()
         }
+
+    def _identity_with(self, decisions: dict[str, str], inputs: dict[str, InputInfo]) -> Identity:
+        config = self.config
+        defaults = type(config).model_construct().model_dump(mode="json", warnings=False)
         return Identity.of(config.command, config.resolved(), defaults, inputs, decisions)
 
     @abstractmethod

@@ -48,6 +48,8 @@ class InputInfo(BaseModel):
     path: str
     size: int
     hash: str
+    ends: str | None = Field(None, exclude=True)
+    """What the first release gave as the hash of a track over 32 MiB."""
 
 
 class Identity(BaseModel):
@@ -93,7 +95,7 @@ class Identity(BaseModel):
             before, now = old.inputs.get(role), self.inputs.get(role)
             if before is None or now is None:
                 changes.append(f"the input {role} was {'added' if now else 'removed'}")
-            elif before.hash != now.hash:
+            elif before.hash not in (now.hash, now.ends):
                 changes.append(f"the content of {role} ({now.path}) changed")
         then, today = old.decisions or {}, self.decisions or {}
         for subject in then | today:

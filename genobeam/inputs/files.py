@@ -1,7 +1,6 @@
 """Identifies input files by content, and notices when one changes."""
 
 import os
-import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,7 +14,6 @@ from genobeam.storage import cache
 
 _SMALL = 32 << 20
 _END = 1 << 20
-_DIGEST = re.compile(rb"(ends-)?xxh128:[0-9a-f]{32}")
 _SETTLED_SECONDS = 2  # a file changed more lately may change again within one clock tick
 
 
@@ -24,14 +22,16 @@ class InputFile:
     path: str
     size: int
     digest: str
-    """`xxh128:...` of all of it, or `ends-xxh128:...` of its size and its two ends."""
+    """`xxh128:...` of all of it; for a bulky object, `object-xxh128:...` of its ends and stamp."""
     stamp: str
     encoding: str | None = None
     """What --text-encoding says."""
+    ends: str | None = None
+    """For a bulky file, the hash of its size and two ends, by which the first release knew it."""
 
     @property
     def is_hashed_whole(self) -> bool:
-        return not self.digest.startswith("ends")
+        return self.digest.startswith("xxh128")
 
     @property
     def modified(self) -> str:
@@ -51,22 +51,28 @@ class InputFile:
         if stamp == self.stamp:
             return True
         same_inode = stamp.split(":")[-1] == self.stamp.split(":")[-1]
-        if stamp.split(":")[0] != self.modified and (same_inode or not self.is_hashed_whole):
-            return False  # no hash shows an edit that was undone, or one between the two ends
+        if same_inode and stamp.split(":")[0] != self.modified:
+            return False  # no hash shows an edit that was undone
         try:
-            return identify(self.path, not self.is_hashed_whole).digest == self.digest
+            return identify(self.path, self.ends is not None).digest == self.digest
         except InputError:
             return False
 
 
 @contextmanager
 def changes_blamed(files: Iterable[InputFile]) -> Iterator[None]:
-    """Where the block fails and an input has changed, reports the change, and not its effect."""
+    """Where the block fails and an input has changed, reports the change, and not its effect.
+
+    An input that the block refuses is forgotten, so that it leaves nothing in the cache.
+    """
     try:
         yield
-    except Exception:
+    except Exception as error:
         with suppress(OSError):
             for file in files:
+                if isinstance(error, InputError) and str(error).startswith(file.path):
+                    for ends_only in (False, True):
+                        storage.remove(_memo(file.path, file.size, file.stamp, ends_only))
                 file.check_unchanged()
         raise
 
@@ -76,28 +82,51 @@ def identify(path: str, ends_suffice: bool = False) -> InputFile:
 
     Args:
         path: The file.
-        ends_suffice: Hash only the two ends of a large file.
+        ends_suffice: It is one of many bulky files. A large one in an object store is then not
+            downloaded: its ends and the store's own stamp identify it.
     """
     try:
         found = storage.stat(path)
         if found is None:
             raise InputError(_not_a_file(path))
-        ends_only = ends_suffice and found.size > _SMALL
-        real = path if storage.is_remote(path) else os.path.realpath(path)
-        memo = cache.path("hashes", cache.key(real, found.size, found.stamp, ends_only))
-        with suppress(OSError):
-            if _DIGEST.fullmatch(remembered := storage.read(memo)):
-                return InputFile(path, found.size, remembered.decode(), found.stamp)
-        settled = time.time() - found.changed > _SETTLED_SECONDS
-        digest = _hash_ends(path, found.size) if ends_only else _hash(path)
-        if (storage.stat(path) or (None,))[:2] != found[:2]:
-            raise InputError(f"{path} is still being written. Try again once it is complete.")
+        ends = None
+        if ends_suffice and found.size > _SMALL:
+            ends = _remembered(path, found, ends_only=True)
+        if ends and storage.is_remote(path):
+            digest = f"object-xxh128:{xxhash.xxh3_128_hexdigest((ends + found.stamp).encode())}"
+        elif ends_suffice or found.size > _SMALL or storage.is_remote(path):
+            digest = _remembered(path, found, ends_only=False)
+        else:
+            digest = _compute(path, found, ends_only=False)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or error}.") from None
+    return InputFile(path, found.size, digest, found.stamp, ends=ends)
+
+
+def _remembered(path: str, found: storage.Stat, ends_only: bool) -> str:
+    memo = _memo(path, found.size, found.stamp, ends_only)
+    with suppress(OSError):
+        if cache.DIGEST.fullmatch(remembered := storage.read(memo)):
+            return remembered.decode()
+    settled = time.time() - found.changed > _SETTLED_SECONDS
+    digest = _compute(path, found, ends_only)
     if settled:
         with suppress(OSError):
             storage.write(memo, digest.encode())
-    return InputFile(path, found.size, digest, found.stamp)
+    return digest
+
+
+def _memo(path: str, size: int, stamp: str, ends_only: bool) -> str:
+    real = path if storage.is_remote(path) else os.path.realpath(path)
+    return cache.path("hashes", cache.key(real, size, stamp, ends_only))
+
+
+def _compute(path: str, found: storage.Stat, ends_only: bool) -> str:
+    digest = _hash_ends(path, found.size) if ends_only else _hash(path)
+    now = storage.stat(path)
+    if now is None or (now.size, now.stamp) != (found.size, found.stamp):
+        raise InputError(f"{path} is still being written. Try again once it is complete.")
+    return digest
 
 
 def _not_a_file(path: str) -> str:

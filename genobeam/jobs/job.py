@@ -90,9 +90,7 @@ def claim(plan: Plan, output: Output, overwrite: bool) -> bool:
     names = {shard.file for shard in plan.shards} | {*plan.side_files, *plan.source.later_files}
     names |= {layout.MANIFEST, layout.STATISTICS}
     cuts = [(shard.file, shard.count) for shard in plan.shards]
-    # An edit that spares both ends of a large track leaves the fingerprint as it was.
-    edits = [file.modified for file in plan.inputs if not file.is_hashed_whole]
-    key = cache.key(manifest.fingerprint, manifest.versions, cuts, edits)
+    key = cache.key(manifest.fingerprint, manifest.versions, cuts)
     return output.claim(manifest, key, names, overwrite)
 
 

@@ -9,6 +9,7 @@ from genobeam.commands.planner import Planner
 from genobeam.commands.planners import INPUTS, PLANNERS
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, ValidationError, counted, quote, sized
+from genobeam.inputs.files import changes_blamed
 from genobeam.options import job_file
 from genobeam.pipeline import driver, revalidate
 from genobeam.pipeline.cli import describe, model
@@ -46,7 +47,8 @@ def predict(arguments: Arguments, terminal: Terminal) -> None:
 def plan(arguments: Arguments, terminal: Terminal) -> None:
     planner = _planner("build", arguments, terminal)
     choose(planner.config, arguments.beam_flags)
-    planned = planner.plan()
+    with changes_blamed(planner.inputs.values()):
+        planned = planner.plan()
     manifest, size, shards = planned.manifest, planned.estimated_bytes(), len(planned.shards)
     content = {"status": "planned", **describe.facts(manifest)}
     content |= {"shards": shards, "estimated_bytes": size}

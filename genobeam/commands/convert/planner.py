@@ -17,6 +17,7 @@ from genobeam.core.arrays import Columns
 from genobeam.dataset import layout
 from genobeam.errors import InputError, quote, some
 from genobeam.inputs import genome
+from genobeam.inputs.aliases import with_aliases
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
 from genobeam.jobs.plan import Plan
@@ -143,7 +144,7 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
         if missing := [quote(name) for name, contig in found.items() if contig is None]:
             raise InputError(
                 f"{self.config.fasta} lacks {some(missing)}, which {dataset.folder} has records "
-                "on. It may be another assembly."
+                f"on. It may be another assembly. {contigs.hint()}"
             )
         numbers = {name: contig or 0 for name, contig in found.items()}
         contigs.tell_of_spellings(dataset.folder, numbers, self.notes)
@@ -161,11 +162,15 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
         return replace(windows, split=split, split_names=tuple(splits))
 
     def _contigs(self, known: Columns) -> Contigs:
+        aliases = self.inputs.get("aliases")
         if "fasta" in self.inputs:
-            return genome.open_genome(self.inputs["fasta"], self.notes).contigs
+            return genome.open_genome(self.inputs["fasta"], self.notes, aliases).contigs
         furthest = dict.fromkeys(known["chrom"].tolist(), int(known["end"].max()))
         lengths = self.dataset.manifest.contigs or furthest
-        return Contigs(tuple(lengths), np.array(list(lengths.values())))
+        contigs = Contigs(tuple(lengths), np.array(list(lengths.values())))
+        if aliases is None:
+            return contigs
+        return with_aliases(contigs, aliases.path, aliases.encoding, self.notes)
 
     def _try(self, source: ConvertSource, rows: Columns) -> list[tuple[float, list[bytes]]]:
         """Converts the first records: that shows a wrong FASTA now, and how well they compress."""
