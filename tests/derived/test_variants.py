@@ -182,10 +182,20 @@ def test_validation_finds_a_fault_that_only_deletions_show(fasta, tmp_path, monk
         build(fasta=fasta, variants=vcf, out=tmp_path / "out", length=30)
 
 
-def test_a_missing_extra_is_named(fasta, tmp_path, monkeypatch):
+def test_a_bcf_alone_needs_the_extra(cli, fasta, tmp_path, monkeypatch):
+    vcf = write_vcf(tmp_path / "v", [snv(9)])
+    (tmp_path / "v.bcf").write_bytes(as_bcf(vcf))
     monkeypatch.setitem(sys.modules, "pysam", None)
+    assert cli("plan", "--fasta", fasta, "--variants", vcf, "--length", 10).status == 0
     with pytest.raises(InputError, match=r"pip install '\.\[vcf\]'"):
-        build(fasta=fasta, variants=write_vcf(tmp_path / "v", [snv(9)]), out=tmp_path / "out")
+        build(fasta=fasta, variants=tmp_path / "v.bcf", out=tmp_path / "out")
+
+
+@pytest.mark.parametrize("alt", ["<DEL>", "*", ".", "A]chr2:5]"])
+def test_an_allele_with_no_sequence_may_be_on_any_contig(cli, fasta, tmp_path, alt):
+    vcf = write_vcf(tmp_path / "v", [snv(90), ("chrUn_7", 5, ".", "A", alt)])
+    plan = cli("plan", "--fasta", fasta, "--variants", vcf, "--length", 10, "--json").json
+    assert (plan["splits"], sum(plan["dropped"].values())) == ({"test": 1}, 1)
 
 
 @pytest.mark.parametrize(("ref", "status"), [("A", 0), ("G", 0), ("N", 0), ("C", 2)])

@@ -1,0 +1,107 @@
+"""Parses a VCF's first five columns, or has pysam read them from a BCF."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from genobeam import storage
+from genobeam.core import limits
+from genobeam.core.arrays import TEXT, Array
+from genobeam.errors import InputError, quote
+from genobeam.inputs.text import TextFile
+from genobeam.inputs.unpacking import Unpacked
+
+_POS = re.compile(r"[0-9]{1,18}")
+_TYPES = (np.int64, TEXT, np.int64, TEXT, TEXT, TEXT)
+_BCF_BATCH = 10_000
+
+
+class Allele(NamedTuple):
+    line: int
+    """In a BCF, the record's number."""
+    chrom: str
+    position: int
+    name: str
+    ref: str
+    alt: str
+
+
+_Site = tuple[int, str, int, str, str, str]
+"""As `Allele`, with all its ALTs and the commas between them."""
+
+
+def read_alleles(text: TextFile) -> Iterator[list[Allele]]:
+    """Batches of alleles. All are counted before the first is given, since checking is dear."""
+    is_bcf = next(Unpacked(text.path).blocks(), b"").startswith(b"BCF\2")
+    batches: list[list[Array]] = []
+    count = 0
+    for sites in filter(None, _bcf_sites(text.path) if is_bcf else _text_sites(text)):
+        columns = list(zip(*sites, strict=True))
+        count += len(sites) + "".join(columns[-1]).count(",")
+        if count > limits.WINDOWS:
+            raise InputError(
+                f"{text.path} has more alleles than the limit of {limits.WINDOWS:,} windows in "
+                "one dataset. Divide it, and build a dataset from each part."
+            )
+        batches.append([np.array(*pair) for pair in zip(columns, _TYPES, strict=True)])
+    while batches:
+        rows = zip(*(column.tolist() for column in batches.pop(0)), strict=True)
+        yield [
+            Allele(line, chrom, position, name, ref.upper(), alt)
+            for line, chrom, position, name, ref, alts in rows
+            for alt in alts.upper().split(",")
+        ]
+
+
+def _text_sites(text: TextFile) -> Iterator[list[_Site]]:
+    text.check_size(limits.WINDOWS)
+    for first, batch in text.lines():
+        yield [
+            _site(line, text.path, number)
+            for number, line in enumerate(batch, first)
+            if line.strip() and not line.lstrip('"').startswith("#")
+        ]
+
+
+def _site(line: str, path: str, number: int) -> _Site:
+    """htslib is not used for text, since it would read a POS of 1e5 as 1."""
+    cells = [cell.strip(' "') for cell in line.split("\t" if "\t" in line else None, 5)[:5]]
+    if len(cells) < 5 or not all(cells) or not _POS.fullmatch(cells[1]):
+        raise InputError(
+            f"{path}, line {number}: {quote(line)} is not a VCF row. "
+            "It needs CHROM, a whole POS, ID, REF and ALT."
+        )
+    chrom, position, name, ref, alts = cells
+    return number, chrom, int(position) - 1, name, ref, alts
+
+
+def _bcf_sites(path: str) -> Iterator[list[_Site]]:
+    try:
+        import pysam
+    except ImportError:
+        raise InputError(
+            "A BCF needs the 'vcf' extra. In genobeam's checkout, run: pip install '.[vcf]'"
+        ) from None
+    number, verbosity = 0, pysam.set_verbosity(0)
+    try:
+        with storage.local_copy(path) as local, pysam.VariantFile(local, drop_samples=True) as file:
+            while True:
+                sites = []
+                for record in islice(file, _BCF_BATCH):
+                    name, ref, alts = record.id or ".", record.ref or "", record.alts or ()
+                    sites.append(
+                        (number + 1, record.chrom, record.start, name, ref, ",".join(alts))
+                    )
+                    number += 1
+                if not sites:
+                    return
+                yield sites
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{path}, record {number + 1}: this cannot be read as BCF ({error})."
+        ) from None
+    finally:
+        pysam.set_verbosity(verbosity)
