@@ -19,7 +19,7 @@ from pydantic import BaseModel
 from genobeam import storage
 from genobeam.dataset.output import LOCKS, Output
 from genobeam.errors import GenobeamError, OutputBusyError
-from genobeam.storage.file_lock import locked
+from genobeam.storage.locks import locked
 
 
 class _Terms(BaseModel):
@@ -109,6 +109,10 @@ class Hold:
     handed_over: bool = False
     """A job that goes on by itself has the lease now, and will release it."""
 
+    def end(self) -> None:
+        if self.lease is not None and not self.handed_over:
+            self.lease.release()
+
 
 @contextmanager
 def hold(output: Output, lease_seconds: float, on_cluster: bool) -> Iterator[Hold]:
@@ -120,21 +124,23 @@ def hold(output: Output, lease_seconds: float, on_cluster: bool) -> Iterator[Hol
     folder, is_local = output.work(LOCKS), not storage.is_remote(output.folder)
     with ExitStack() as stack:
         if is_local:
-            created = [output.folder] * (not os.path.exists(output.folder))
-            stack.callback(_remove_if_empty, folder, output.work(), *created)
+            made_for_the_run = [folder, output.work()]
+            if not os.path.exists(output.folder):
+                made_for_the_run.append(output.folder)
+            stack.callback(_remove_if_empty, *made_for_the_run)
             try:
                 stack.enter_context(locked(storage.join(folder, "process"), wait=False))
-            except BlockingIOError:
-                raise _busy(output, "") from None
+            except (TimeoutError, FileNotFoundError):  # the latter as a holder removes the folder
+                raise _busy(output) from None
         number, terms = _current(folder)
         if terms and terms.is_live():
             left = terms.expires - time.time()
             raise _busy(output, f" If that run is dead, its lease ends in {left:.0f} s.")
         held = Hold()
         if on_cluster or not is_local or number:
-            held.lease = lease = _take(output, number + 1, lease_seconds, on_cluster)
-            stack.callback(lambda: None if held.handed_over else lease.release())
-            stack.enter_context(lease.kept_alive())
+            held.lease = _take(output, number + 1, lease_seconds, on_cluster)
+            stack.callback(held.end)
+            stack.enter_context(held.lease.kept_alive())
         yield held
 
 
@@ -147,15 +153,16 @@ def _take(output: Output, number: int, seconds: float, on_cluster: bool) -> Leas
         storage.create(_lease_path(lease.folder, number), terms.model_dump_json().encode())
         lease.check()
     except (FileExistsError, OutputBusyError):
-        raise _busy(output, "") from None
+        raise _busy(output) from None
     return lease
 
 
 def _current(folder: str) -> tuple[int, _Terms | None]:
     number = max(_numbers(folder), default=0)
+    if number == 0:
+        return 0, None
     try:
-        content = storage.read(_lease_path(folder, number)) if number else b""
-        return number, _Terms.model_validate_json(content)
+        return number, _Terms.model_validate_json(storage.read(_lease_path(folder, number)))
     except (FileNotFoundError, pydantic.ValidationError):
         return number, None
 
@@ -176,7 +183,7 @@ def _machine() -> str:
     return socket.gethostname()
 
 
-def _busy(output: Output, more: str) -> OutputBusyError:
+def _busy(output: Output, more: str = "") -> OutputBusyError:
     return OutputBusyError(f"Another run is writing to {output.folder}. Wait for it to end.{more}")
 
 

@@ -20,7 +20,7 @@ from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile, identify
 from genobeam.inputs.text import TextFile
 from genobeam.storage import cache
-from genobeam.storage.file_lock import locked
+from genobeam.storage.locks import locked
 
 _CACHE_VERSION = 1
 _PYFAIDX_UNPACKS = (".gz", ".bgz", ".bz2", ".zip")
