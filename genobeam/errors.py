@@ -26,6 +26,10 @@ class OutputBusyError(GenobeamError):
     exit_status = 75
 
 
+class StoreError(GenobeamError):
+    """An object store failed, and may work later. Unlike an OSError, no input is blamed for it."""
+
+
 def quote(value: object, width: int = 60) -> str:
     """A user's value, shortened and with control characters escaped."""
     text = str(value)

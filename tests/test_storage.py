@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from genobeam import storage
 from genobeam.dataset import lock
 from genobeam.dataset.output import Output
-from genobeam.errors import InputError, OutputBusyError
+from genobeam.errors import InputError, OutputBusyError, StoreError
 from genobeam.storage import object_store
 
 
@@ -33,8 +33,8 @@ class Store:
         return (fault or bytes)(self.content[start:end])
 
     def install(self, patch):
-        patch.setattr(object_store, "_file_system", lambda scheme: self)
-        patch.setattr(object_store, "_RETRY_WAITS", (0,) * len(object_store._RETRY_WAITS))
+        patch.setattr(object_store, "_file_system", lambda scheme, as_stored: self)
+        patch.setattr(object_store, "require", lambda scheme: None)
         patch.setattr(object_store, "_PAGE", 8)
         return self
 
@@ -110,24 +110,22 @@ def test_an_object_reads_as_its_bytes_do(content, spans):
             assert found == storage.read("s3://bucket/x", start, size) == content[start:][:size]
 
 
-def test_a_stream_goes_on_from_where_a_fault_struck(monkeypatch):
-    content = bytes(range(256)) * 8000
-    store = Store(content, [None, ConnectionResetError(), lambda data: data[:-1]])
-    store.install(monkeypatch)
-    with storage.open_read("s3://bucket/x") as file:
-        assert file.read() == content
-    assert store.reads[0] == 0 < store.reads[1] == store.reads[2] == store.reads[3]
+def test_a_range_that_comes_back_short_is_an_error(monkeypatch):
+    Store(bytes(100), [lambda data: data[:-1]]).install(monkeypatch)
+    with storage.open_read("s3://bucket/x") as file, pytest.raises(StoreError, match="99 of 100"):
+        file.read(100)
 
 
-@pytest.mark.parametrize(("fault", "tries"), [(TimeoutError, 5), (PermissionError, 1)])
-def test_retries_are_bounded_and_the_error_holds_no_secret(monkeypatch, fault, tries):
+@pytest.mark.parametrize(
+    ("fault", "kind"), [(TimeoutError, StoreError), (PermissionError, OSError)]
+)
+def test_an_outage_is_told_from_a_refusal_and_neither_shows_a_secret(monkeypatch, fault, kind):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2")
     text = "key hunter2 at http://me:hunter3@host/x?X-Amz-Signature=hunter4&a=b"
-    store = Store(b"", [fault(text)] * 9).install(monkeypatch)
-    with pytest.raises(OSError) as caught:
+    Store(b"", [fault(text)]).install(monkeypatch)
+    with pytest.raises(kind, match="s3://bucket/x") as caught:
         storage.read("s3://bucket/x")
-    assert (len(store.reads), caught.value.filename) == (tries, "s3://bucket/x")
-    assert caught.value.strerror.endswith("key *** at http://***@host/x?X-Amz-Signature=***&a=b")
+    assert "key *** at http://***@host/x?X-Amz-Signature=***&a=b" in str(caught.value)
     assert caught.value.__cause__ is None and caught.value.__suppress_context__
 
 

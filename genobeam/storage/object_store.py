@@ -1,24 +1,20 @@
-"""`gs://` and `s3://` through fsspec, with bounded retries. `storage` is the way in."""
+"""`gs://` and `s3://` through fsspec, whose clients do the retrying. `storage` is the way in."""
 
 import importlib.util
 import io
 import os
 import posixpath
 import re
-import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
-from genobeam.errors import InputError
-
-T = TypeVar("T")
+from genobeam.core.threads import in_threads
+from genobeam.errors import InputError, StoreError
 
 EXTRAS = {"gs": "gcp", "s3": "aws"}
 _MODULES = {"gs": "gcsfs", "s3": "s3fs"}
-_RETRY_WAITS = (0.5, 2.0, 8.0, 20.0)
 _PAGE = 128 << 10
 _READ_AHEAD = 16 << 20
 _SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
@@ -26,6 +22,9 @@ _URL_SECRET = re.compile(
     r"(?<=://)[^/\s]+(?=@)|(?<=Signature=)[^&\s]+|(?<=[Tt]oken=)[^&\s]+|(?<=Bearer )\S+"
 )
 _NO_CREDENTIALS = ("NoCredentialsError", "PartialCredentialsError", "DefaultCredentialsError")
+
+_clients: set[Any] = set()
+"""A forked process makes its own. Were it to drop its parent's, it would close their sockets."""
 
 
 def missing_extra(subject: str, extra: str) -> InputError:
@@ -48,37 +47,36 @@ def without_secrets(text: str) -> str:
 
 def stat(path: str) -> tuple[int, str] | None:
     """Size and version; None for a folder."""
-    info = _retried(path, lambda fs: fs.info(path))
+    with _client(path) as fs:
+        info = fs.info(path)
     stamp = info.get("ETag") or info.get("generation") or info.get("etag")
     return (int(info["size"]), str(stamp)) if info["type"] == "file" else None
 
 
 def listing(folder: str) -> dict[str, int]:
     own = folder.partition("://")[2].rstrip("/")  # consoles make a folder as an empty object
-    entries = _retried(folder, lambda fs: fs.ls(folder + "/", detail=True))
+    with _client(folder) as fs:
+        entries = fs.ls(folder + "/", detail=True)
     sizes = {entry["name"].rstrip("/"): int(entry["size"]) for entry in entries}
     return {posixpath.basename(name): size for name, size in sizes.items() if name != own}
 
 
 def read(path: str, start: int, size: int | None) -> bytes:
     """Short only at the object's end, as a local read is."""
-
-    def fetch(fs: Any) -> bytes:
-        if size is None and not start:
+    if size is None and not start:
+        with _client(path) as fs:
             return bytes(fs.cat_file(path))
-        if size:
-            with suppress(OSError):  # stores refuse a range past the end; faults recur below
-                if len(data := fs.cat_file(path, start=start, end=start + size)) == size:
-                    return bytes(data)
+    if size:
+        with suppress(StoreError):  # a range may pass the end; a true fault recurs below
+            return _range(path, start, size)
+    with _client(path) as fs:
         left = fs.info(path)["size"] - start
-        wanted = left if size is None else min(size, left)
-        return _range(fs, path, start, wanted) if wanted > 0 else b""
-
-    return _retried(path, fetch)
+    wanted = left if size is None else min(size, left)
+    return _range(path, start, wanted) if wanted > 0 else b""
 
 
 class Reader(io.RawIOBase):
-    """Reads by ranges, each retried alone. It reads further ahead the longer it goes in order."""
+    """Reads by ranges, further ahead the longer it goes in order. It may be used after a fork."""
 
     def __init__(self, path: str) -> None:
         if (found := stat(path)) is None:
@@ -115,7 +113,7 @@ class Reader(io.RawIOBase):
                 block = _page(self.name, self._stamp, start, min(_PAGE, self._size - start))
             else:
                 size = min(wanted, self._size - at)
-                start, block = at, _retried(self.name, lambda fs: _range(fs, self.name, at, size))
+                start, block = at, _range(self.name, at, size)
             self._last = start, block
         return self._last
 
@@ -123,33 +121,29 @@ class Reader(io.RawIOBase):
 @lru_cache(maxsize=256)
 def _page(path: str, stamp: str, start: int, size: int) -> bytes:
     """Remembered, since a track is opened again and again, and its index is read each time."""
-    return _retried(path, lambda fs: _range(fs, path, start, size))
+    return _range(path, start, size)
 
 
 def upload(source: str, path: str) -> None:
     """From a whole local file, since a stream that fails midway can leave a partial object.
 
     An object of another size is taken for a partial one, so racing writers must have equal bytes.
+    fsspec's transactions do not serve: all of a client's threads would share one.
     """
-
-    def put(fs: Any) -> None:
-        fs.put_file(source, path)
+    with _client(path, writing=True) as fs:
+        try:
+            fs.put_file(source, path)
+        except Exception:  # an upload in parts cannot go on once its last reply is lost
+            fs.put_file(source, path)
         if fs.info(path)["size"] != os.path.getsize(source):
             fs.rm_file(path)
             raise OSError("the store kept only part of the object")
 
-    try:
-        _retried(path, put)
-    except FileNotFoundError:
-        raise _no_bucket(path) from None
-
 
 def write(path: str, content: bytes, mode: str = "overwrite") -> None:
     """A small object, which a store takes whole or not at all. Of racing writers, the last wins."""
-    try:
-        _retried(path, lambda fs: fs.pipe_file(path, content, mode=mode))
-    except FileNotFoundError:
-        raise _no_bucket(path) from None
+    with _client(path, writing=True) as fs:
+        fs.pipe_file(path, content, mode=mode)
 
 
 def create(path: str, content: bytes) -> None:
@@ -163,68 +157,78 @@ def create(path: str, content: bytes) -> None:
 
 
 def copy(source: str, target: str) -> None:
-    _retried(source, lambda fs: fs.cp_file(source, target))
+    with _client(source) as fs:
+        fs.cp_file(source, target)
 
 
 def remove(path: str) -> None:
-    with suppress(FileNotFoundError):
-        _retried(path, lambda fs: fs.rm_file(path))
+    with suppress(FileNotFoundError), _client(path) as fs:
+        fs.rm_file(path)
 
 
 def remove_tree(path: str) -> None:
+    """Object by object, since fsspec's `rm` takes `[` in a name for a pattern."""
     scheme = path.partition("://")[0]
-    with suppress(FileNotFoundError), ThreadPoolExecutor(16) as threads:
-        names = _retried(path, lambda fs: fs.find(path))
-        list(threads.map(remove, [f"{scheme}://{name}" for name in names]))
+    with suppress(FileNotFoundError):
+        with _client(path) as fs:
+            names = fs.find(path)
+        list(in_threads(remove, [f"{scheme}://{name}" for name in names]))
 
 
-def _range(fs: Any, path: str, start: int, size: int) -> bytes:
-    data = bytes(fs.cat_file(path, start=start, end=start + size))
-    if len(data) != size:
-        raise OSError(f"the store sent {len(data):,} of {size:,} bytes")
+def _range(path: str, start: int, size: int) -> bytes:
+    """Of the bytes as stored. An object with gzip Content-Encoding is thus a gzip file."""
+    with _client(path, as_stored=True) as fs:
+        data = bytes(fs.cat_file(path, start=start, end=start + size))
+        if len(data) != size:
+            raise OSError(f"the store sent {len(data):,} of {size:,} bytes")
     return data
 
 
-def _no_bucket(path: str) -> InputError:
-    bucket = "/".join(path.split("/")[:3])
-    return InputError(f"The bucket {bucket} does not exist. Create it, or check its name.")
-
-
-def _file_system(scheme: str) -> Any:
+def _file_system(scheme: str, as_stored: bool) -> Any:
+    """fsspec keeps one for each process and set of arguments."""
     import fsspec.config
 
-    require(scheme)
-    if scheme != "s3":
-        return fsspec.filesystem(scheme, use_listings_cache=False)
-    # Left alone, botocore's and s3fs's retries multiply with ours, to 500 tries.
-    settings = {"retries": {"total_max_attempts": 2}}
-    settings |= fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
-    fs = fsspec.filesystem(scheme, use_listings_cache=False, config_kwargs=settings)
-    fs.retries = 1
+    if scheme == "s3":
+        settings = {"retries": {"total_max_attempts": 6}}
+        settings |= fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+        fs = fsspec.filesystem("s3", use_listings_cache=False, config_kwargs=settings)
+        fs.retries = 2  # s3fs's own, for a reply that is cut short; they multiply with botocore's
+        return fs
+    # gcsfs's default class also speaks gRPC, which hangs in a forked process.
+    from gcsfs.core import GCSFileSystem
+
+    fs = GCSFileSystem(use_listings_cache=False)
+    if as_stored:
+        session = fs.session_kwargs | {"auto_decompress": False}
+        return GCSFileSystem(use_listings_cache=False, session_kwargs=session)
     return fs
 
 
-def _retried(path: str, action: Callable[[Any], T]) -> T:
-    """Runs `action` on the path's file system, retrying what may be a passing fault."""
-    waits = iter(_RETRY_WAITS)
-    while True:
-        try:
-            return action(_file_system(path.partition("://")[0]))
-        except InputError:
-            raise
-        except FileNotFoundError:
-            raise FileNotFoundError(2, "No such object", path) from None
-        except Exception as error:  # each store's client has its own error types
-            if isinstance(error, FileExistsError) or "PreconditionFailed" in str(error.__cause__):
-                raise FileExistsError(17, "The object exists", path) from None
-            wait = None if _is_lasting(error) else next(waits, None)
-            if wait is None:
-                reason = without_secrets(f"{type(error).__name__}: {error}").rstrip(".")
-                raise OSError(None, reason, path) from None  # the cause may quote a credential
-            time.sleep(wait)
+@contextmanager
+def _client(path: str, as_stored: bool = False, writing: bool = False) -> Iterator[Any]:
+    """The path's file system. Errors lose their cause, which may quote a credential."""
+    scheme = path.partition("://")[0]
+    require(scheme)
+    try:
+        fs = _file_system(scheme, as_stored)
+        _clients.add(fs)
+        yield fs
+    except FileNotFoundError:
+        if writing:
+            bucket = "/".join(path.split("/")[:3])
+            problem = f"The bucket {bucket} does not exist. Create it, or check its name."
+            raise InputError(problem) from None
+        raise FileNotFoundError(2, "No such object", path) from None
+    except Exception as error:  # each store's client has its own error types
+        if isinstance(error, FileExistsError) or "PreconditionFailed" in str(error.__cause__):
+            raise FileExistsError(17, "The object exists", path) from None
+        reason = without_secrets(f"{type(error).__name__}: {error}").rstrip(".")
+        if _is_refusal(error):
+            raise OSError(None, reason, path) from None
+        raise StoreError(f"The store failed at {path}: {reason}. Try again later.") from None
 
 
-def _is_lasting(error: Exception) -> bool:
+def _is_refusal(error: Exception) -> bool:
     return (
         isinstance(error, PermissionError)
         or type(error).__name__ in (*_NO_CREDENTIALS, "ParamValidationError")

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from genobeam import storage
 from genobeam.dataset.output import Output
+from genobeam.errors import StoreError
 from genobeam.jobs.events import Stage
 from genobeam.jobs.plan import Plan
 from genobeam.pipeline.runners.runner import Advance
@@ -21,7 +22,7 @@ class Progress:
         self._told: Counter[Stage] = Counter()
 
     def poll(self) -> None:
-        with suppress(OSError):  # the job does not depend on being watched
+        with suppress(OSError, StoreError):  # the job does not depend on being watched
             if self._told["bin"] < self._to_bin:
                 made = min(len(self._binned_files() - self._cached), self._tasks)
                 self._tell("bin", self._to_bin * made // self._tasks)

@@ -14,8 +14,10 @@ from cluster.servers import HOST
 class Relay(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self, upstream):
+    def __init__(self, upstream, tls=None):
         super().__init__((HOST, 0), _Handler)
+        if tls is not None:
+            self.socket = tls.wrap_socket(self.socket, True, do_handshake_on_connect=False)
         self.upstream, self.rules = upstream, []
         self.log = []
         """(request, bytes sent back). A request is its method, its path and its body's start."""
@@ -26,7 +28,11 @@ class Relay(ThreadingHTTPServer):
 
     @contextlib.contextmanager
     def rule(self, pattern, action, skip=0, times=None):
-        """Calls `action` for matching requests. It may return "cut", "drop" or a status."""
+        """Calls `action` for matching requests.
+
+        It may return a status to answer with, "drop" to hang up at once, "lose" to hang up after
+        the store has acted, or "cut" to send half of the reply.
+        """
         numbers, hits = itertools.count(), []
 
         def rule(request):
@@ -74,6 +80,9 @@ class _Handler(BaseHTTPRequestHandler):
             store.request(self.command, self.path, body, headers)
             response = store.getresponse()
             content = response.read()
+        if verdict == "lose":
+            self.close_connection = True
+            return
         self.send_response_only(response.status)
         for name, value in response.getheaders():
             if name.lower() not in ("content-length", "transfer-encoding", "connection"):

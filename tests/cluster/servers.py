@@ -95,7 +95,7 @@ def gcs_server():
 
 
 def _serve_gcs(port):
-    """Run the emulator, adding the three things that gcsfs needs and it lacks."""
+    """Run the emulator, adding the four things that gcsfs needs and it lacks."""
     from gcp_storage_emulator import server
     from gcp_storage_emulator.exceptions import NotFound
 
@@ -135,6 +135,20 @@ def _serve_gcs(port):
 
         return handle
 
+    def encoded(handler):
+        """Send an object's Content-Encoding with its stored bytes, as to a client that takes it."""
+
+        def handle(request, response, storage):
+            handler(request, response, storage)
+            with contextlib.suppress(NotFound):
+                about = storage.get_file_obj(
+                    request.params["bucket_name"], request.params["object_id"]
+                )
+                if encoding := about.get("contentEncoding"):
+                    response["Content-Encoding"] = encoding
+
+        return handle
+
     def read_data(request, query, fallback=server._read_data):
         """Split gcsfs's uploads as bytes: the mail parser drops a final carriage return."""
         kind = request.headers.get("Content-Type", "")
@@ -152,7 +166,7 @@ def _serve_gcs(port):
             if handler in (objects.insert, objects.upload_partial, objects.delete):
                 handlers[method] = conditional(handler)
             elif handler is objects.download:
-                handlers[method] = suffix_ranges(handler)
+                handlers[method] = encoded(suffix_ranges(handler))
     server._read_data = read_data
     server.create_server(HOST, port, in_memory=True, default_bucket=BUCKET).run()
 

@@ -15,7 +15,7 @@ import genobeam
 from genobeam import storage
 from genobeam.dataset import lock
 from genobeam.dataset.output import Output
-from genobeam.errors import OutputBusyError
+from genobeam.errors import OutputBusyError, StoreError
 from genobeam.storage import object_store
 
 
@@ -116,8 +116,7 @@ def test_of_runs_that_start_together_one_gets_the_lease(place):
         assert sorted(results) == [False, False, False, True]
 
 
-def test_workers_that_renew_a_lease_at_once_all_keep_it(place, monkeypatch):
-    monkeypatch.setattr(object_store, "_RETRY_WAITS", ())
+def test_workers_that_renew_a_lease_at_once_all_keep_it(place):
     with lock.hold(Output(place.out), 900, on_cluster=True) as hold:
 
         def work(number):
@@ -133,10 +132,9 @@ def test_workers_that_renew_a_lease_at_once_all_keep_it(place, monkeypatch):
 
 
 def test_an_upload_that_arrives_in_part_is_removed(s3, monkeypatch):
-    monkeypatch.setattr(object_store, "_RETRY_WAITS", ())
-    store = object_store._file_system("s3")
+    store = object_store._file_system("s3", as_stored=False)
     monkeypatch.setattr(store, "put_file", lambda source, path: store.pipe_file(path, b"wh"))
-    with pytest.raises(OSError, match="only part"), storage.publish(f"{s3.out}/shard") as file:
+    with pytest.raises(StoreError, match="only part"), storage.publish(f"{s3.out}/shard") as file:
         file.write(b"whole")
     assert s3.names() == []
 
@@ -197,19 +195,6 @@ def test_a_stream_cut_in_the_middle_goes_on_from_there(place):
         with place.relay.rule("^GET .*/long", lambda: "cut", times=1) as cuts:
             assert start + file.read() == content
     assert len(cuts) == 1
-
-
-def test_a_passing_fault_is_retried_and_a_lasting_one_is_given_up(s3, monkeypatch):
-    monkeypatch.setattr(object_store, "_RETRY_WAITS", (0,))
-    with s3.relay.rule("^PUT .*/file", lambda: 503, times=2) as faults:
-        storage.write(f"{s3.url}/file", b"content")
-    assert len(faults) == 2
-    with (
-        s3.relay.rule("^GET .*/file", lambda: 503) as faults,
-        pytest.raises(OSError, match=r"503|Unavailable"),
-    ):
-        storage.read(f"{s3.url}/file")
-    assert len(faults) == 4  # two rounds of two
 
 
 def test_a_missing_bucket_is_named(s3, cli):
