@@ -4,19 +4,23 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
 
 from genobeam import storage
+from genobeam.core import room
+from genobeam.core.threads import in_threads
 from genobeam.dataset import layout
 from genobeam.dataset.manifest import Manifest, ShardInfo, read_manifest
 from genobeam.dataset.output import damage
 from genobeam.errors import GenobeamError, OutputBusyError, ValidationError, some
-from genobeam.jobs import events, reporting
+from genobeam.inputs.files import InputFile
+from genobeam.jobs import events, reporting, results
 from genobeam.jobs.job import Job, Ticket, load
+from genobeam.jobs.results import Result
+from genobeam.jobs.results import Validated as Validated
 from genobeam.jobs.source import Shard
 from genobeam.records import example, tfrecord
 from genobeam.records.compression import compress
-from genobeam.report.gather import ShardTally
+from genobeam.storage import cache
 from genobeam.validation import shards
 
 _REPORT_SECONDS = 0.1
@@ -28,15 +32,6 @@ class Written:
     info: ShardInfo
     kept: bool
     """An earlier run wrote it."""
-
-
-@dataclass(frozen=True)
-class Validated:
-    written: Written
-    observed: Any
-    """What the source's observer saw."""
-    tally: ShardTally
-    """What the report needs."""
 
 
 def bin_tracks(ticket: Ticket, index: int) -> None:
@@ -80,11 +75,12 @@ def validate_shard(ticket: Ticket, written: Written) -> Validated:
                     advance=advance,
                 )
         except ValidationError as error:
-            _discard(job, shard)
+            reason = _discard(job, shard, str(error))
             raise ValidationError(
-                f"Validation failed, so the dataset is not finished.\n{error}"
+                f"Validation failed, so the dataset is not finished.\n{reason}"
             ) from None
-        return Validated(written, observer and observer.result(), gatherer.result())
+        result = Result(written.info, observer and observer.result(), gatherer.result())
+        return results.keep(job.output, written.index, result)
 
 
 def commit(ticket: Ticket, validated: list[Validated]) -> None:
@@ -93,7 +89,7 @@ def commit(ticket: Ticket, validated: list[Validated]) -> None:
         with _task(ticket, "commit") as (job, advance):
             advance(0)
             if not job.output.finish_swap():
-                _commit(ticket, job, sorted(validated, key=lambda shard: shard.written.index))
+                _commit(ticket, job, sorted(validated))
     with suppress(OutputBusyError):  # an earlier try did this too, and `latest` may have moved on
         ticket.check_lease()
         if ticket.latest is not None:
@@ -112,28 +108,38 @@ def _was_committed(ticket: Ticket) -> bool:
 
 
 def _commit(ticket: Ticket, job: Job, validated: list[Validated]) -> None:
-    if [shard.written.index for shard in validated] != list(range(len(job.shards))):
+    if [shard.number for shard in validated] != list(range(len(job.shards))):
         raise GenobeamError(
             f"The runner validated {len(validated):,} of {len(job.shards):,} shards. "
             "Run the command again."
         )
-    for file in job.inputs:
-        file.check_unchanged()
-    infos = [shard.written.info for shard in validated]
-    for shard, info in zip(job.shards, infos, strict=True):
-        if problem := damage(job.shard_path(shard), info, thorough=False):
-            raise ValidationError(f"{job.shard_path(shard)} {problem}. Run the command again.")
+    list(in_threads(InputFile.check_unchanged, job.inputs))
+    infos, observed, report = [], [], reporting.Report(job)
+    for result in results.read(job.output, validated):
+        infos.append(result.info)
+        observed.append(result.observed)
+        report.add(result.tally)
+    _check_present(job, infos)
     output, manifest = job.output, job.manifest.model_copy(update={"shards": infos})
     if job.source.store is not None:
         manifest = _with_saturation(manifest, job.source.store.saturated())
-    later = job.source.conclude([shard.observed for shard in validated])
+    later = job.source.conclude(observed)
     later[layout.STATISTICS] = iter([manifest.statistics()])
     files = [*manifest.files, *(output.stage(name, content) for name, content in later.items())]
     manifest = manifest.model_copy(update={"files": files})
-    manifest = reporting.stage(job, manifest, [shard.tally for shard in validated])
+    manifest = report.stage(manifest)
     ticket.check_lease()
     waiting = [*infos, *manifest.files] if job.replacing else manifest.files
     output.commit(manifest, [info.file for info in waiting])
+
+
+def _check_present(job: Job, infos: list[ShardInfo]) -> None:
+    def check(index: int) -> None:
+        path = job.shard_path(job.shards[index])
+        if problem := damage(path, infos[index], thorough=False):
+            raise ValidationError(f"{path} {problem}. Run the command again.")
+
+    list(in_threads(check, range(len(infos))))
 
 
 def _with_saturation(manifest: Manifest, added: list[int]) -> Manifest:
@@ -158,12 +164,21 @@ def _serialized(
     ticket.check_lease()
 
 
-def _discard(job: Job, shard: Shard) -> None:
-    """Removes a shard that failed, so that the next run writes it again."""
-    for file in job.inputs:
-        file.check_unchanged()
+def _discard(job: Job, shard: Shard, reason: str) -> str:
+    """Removes a shard that failed, so that the next run writes it again.
+
+    Returns:
+        Why it failed. A runner's retry finds only that it is missing, so the reason is kept.
+    """
+    list(in_threads(InputFile.check_unchanged, job.inputs))
+    path, note = job.shard_path(shard), job.output.work("jobs", "failures", shard.file)
+    if not storage.exists(path) and storage.exists(note):
+        return storage.read(note).decode()
+    with suppress(OSError):
+        storage.write(note, reason.encode(errors="backslashreplace"), job.output.drafts)
     job.output.revoke_receipt(shard.file)
-    storage.remove(job.shard_path(shard))
+    storage.remove(path)
+    return reason
 
 
 @contextmanager
@@ -180,6 +195,9 @@ def _task(ticket: Ticket, stage: events.Stage) -> Iterator[tuple[Job, Callable[[
 
     with ExitStack() as stack:
         job = load(ticket)
+        if job.source.store is not None:
+            stack.enter_context(room.scratch(job.source.store.root).named_if_full())
+        stack.enter_context(room.cache(cache.root()).named_if_full())
         if ticket.lease is not None:
             stack.enter_context(ticket.lease.kept_alive())
         yield job, advance

@@ -13,8 +13,9 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import BinaryIO, NamedTuple, cast
+from typing import BinaryIO, NamedTuple
 
+from genobeam.core import room
 from genobeam.errors import InputError
 from genobeam.storage import object_store
 
@@ -110,13 +111,27 @@ def read(path: str, start: int = 0, size: int | None = None) -> bytes:
 
 
 @contextmanager
+def temporary_file(name: str) -> Iterator[str]:
+    """A path in a folder that lasts as long as the block. If its disk fills, the error says so."""
+    with (
+        room.temporary().named_if_full(),
+        tempfile.TemporaryDirectory(prefix="genobeam-") as folder,
+    ):
+        try:
+            yield join(folder, name)
+        except OSError as error:
+            if error.errno and error.filename is None:
+                error.filename = join(folder, name)
+            raise
+
+
+@contextmanager
 def local_copy(path: str) -> Iterator[str]:
     """A local path with the file's content, for libraries that take nothing else."""
     if not is_remote(path):
         yield path
         return
-    with tempfile.TemporaryDirectory(prefix="genobeam-") as folder:
-        copy = join(folder, posixpath.basename(path))
+    with temporary_file(posixpath.basename(path)) as copy:
         with open_read(path) as source, open(copy, "wb") as target:
             shutil.copyfileobj(source, target, 8 << 20)
         yield copy
@@ -131,10 +146,10 @@ def publish(path: str, drafts: str | None = None) -> Iterator[BinaryIO]:
         drafts: A folder on the same disk for the unfinished file; by default, beside `path`.
     """
     if is_remote(path):
-        with tempfile.NamedTemporaryFile(prefix="genobeam-") as spool:
-            yield cast(BinaryIO, spool)
-            spool.flush()
-            object_store.upload(spool.name, path)
+        with temporary_file("upload") as spool:
+            with open(spool, "w+b") as whole:
+                yield whole
+            object_store.upload(spool, path)
         return
     folder = drafts or parent(path)
     make_folder(folder)

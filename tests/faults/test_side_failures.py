@@ -1,0 +1,110 @@
+"""Failures beside the records: in the report, in a folder other than the output, in a retry."""
+
+import errno
+import pickle
+import tempfile
+
+import helpers
+import pytest
+
+import genobeam
+from genobeam import GenobeamError, ValidationError, storage
+from genobeam.jobs import tasks
+from genobeam.report import findings, gather, page, summary
+from genobeam.storage import object_store
+from genobeam.validation import shards
+
+
+@pytest.fixture
+def options(tmp_path):
+    fasta = helpers.write_fasta(tmp_path / "genome.fa", {"chr1": helpers.random_bases(4096)})
+    track = helpers.write_bigwig(tmp_path / "t.bw", {"chr1": 4096}, [("chr1", 0, 4096, 0)])
+    targets = helpers.write_targets(tmp_path / "targets.txt", [{"file": track, "sum_stat": "sum"}])
+    sizes = {"length": 256, "bin": 32, "records_per_shard": 8}
+    return {
+        "fasta": fasta,
+        "targets": targets,
+        "out": tmp_path / "out",
+        **sizes,
+    } | helpers.NO_SPLITS
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [
+        (gather.Design, "sampled"),
+        (gather.Gatherer, "add"),
+        (gather.Gatherer, "result"),
+        (summary.Summary, "of"),
+        (findings, "warnings"),
+        (page, "render"),
+    ],
+)
+def test_a_report_that_fails_leaves_a_finished_dataset(options, cli, monkeypatch, owner, name):
+    out = options["out"]
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, name, lambda *arguments: 1 / 0)
+        helpers.build(**options)
+    *others, last = helpers.manifest(out)["warnings"]
+    assert "report could not be made (ZeroDivisionError" in last
+    assert any("zero in every bin" in warning for warning in others) == (name == "render")
+    assert genobeam.open_dataset(out).count() == 16 and not (out / "report.html").exists()
+    if name == "render":
+        assert cli("report", out).status == 0 and (out / "report.html").exists()
+
+
+def test_the_commit_is_handed_a_few_bytes_for_each_shard(options, monkeypatch):
+    commit, handed = tasks.commit, []
+
+    def measured(ticket, validated):
+        handed.extend(len(pickle.dumps(shard)) for shard in validated)
+        commit(ticket, validated)
+
+    monkeypatch.setattr(tasks, "commit", measured)
+    helpers.build(**options)
+    assert len(handed) == 2 and max(handed) < 150
+
+
+def test_a_retry_of_a_failed_validation_gives_the_first_reason(options, monkeypatch):
+    validate = tasks.validate_shard
+
+    def tried_twice(ticket, written):
+        with pytest.raises(ValidationError):
+            validate(ticket, written)
+        return validate(ticket, written)
+
+    monkeypatch.setattr(tasks, "validate_shard", tried_twice)
+    monkeypatch.setattr(shards, "damage", lambda path, info: storage.read(path) and "is wrong")
+    with pytest.raises(ValidationError, match=r"train-\d\.tfr is wrong"):
+        helpers.build(**options)
+
+
+@pytest.mark.parametrize(
+    ("option", "told"),
+    [(None, "The cache, .*GENOBEAM_CACHE"), ("scratch", "The scratch folder, .*--scratch")],
+)
+def test_a_folder_of_binned_tracks_that_fills_is_named(
+    options, tmp_path, monkeypatch, option, told
+):
+    monkeypatch.setenv("GENOBEAM_CACHE", str(tmp_path / "cache"))
+    folder, move = tmp_path / (option or "cache/tracks"), storage.move
+
+    def move_unless_full(source, target):
+        if target.startswith(str(folder)):
+            raise OSError(errno.EDQUOT, "Disk quota exceeded")
+        move(source, target)
+
+    monkeypatch.setattr(storage, "move", move_unless_full)
+    with pytest.raises(GenobeamError, match=told):
+        helpers.build(**options, **({option: folder} if option else {}))
+
+
+def test_a_temporary_folder_that_fills_is_named(small_disk, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(small_disk))
+    monkeypatch.delattr(object_store, "upload")
+    with (
+        pytest.raises(GenobeamError, match=f"The temporary folder, {small_disk}, is full.*TMPDIR"),
+        storage.publish("s3://bucket/shard") as file,
+    ):
+        file.write(bytes(4 << 20))
+    assert list(small_disk.iterdir()) == []
