@@ -9,7 +9,7 @@ from pydantic import BaseModel, PositiveInt
 
 from genobeam import storage
 from genobeam.core.notes import Notes
-from genobeam.dataset import coordinates, layout
+from genobeam.dataset import coordinates, layout, linked
 from genobeam.dataset.manifest import Manifest, ShardInfo
 from genobeam.errors import InputError, ValidationError
 from genobeam.records import example, tfrecord
@@ -36,10 +36,21 @@ class _Statistics(BaseModel, extra="allow"):
         return {key.removesuffix("_seqs"): n for key, n in extra if key.endswith("_seqs")}
 
 
+def marks(folder: str) -> list[str]:
+    """The files that differ once the dataset has been made anew."""
+    paths = [storage.join(folder, n) for n in (layout.STATISTICS, layout.SEQUENCES, layout.TARGETS)]
+    if origin := linked.origin(folder):
+        paths.append(storage.join(origin, layout.MANIFEST))
+    return paths
+
+
 def describe(folder: str) -> Manifest:
     """A manifest with the true counts. Its warnings say what the dataset states wrongly."""
     stated, notes = _statistics(folder), Notes()
     files = _shard_files(folder, notes)
+    if origin := linked.origin(folder):
+        manifest = linked.describe(folder, origin, files, stated.counts)
+        return manifest.model_copy(update={"command": COMMAND, "format": 0})
     first = storage.join(folder, next(iter(files.values()))[0].file)
     compression, sizes = tfrecord.sniff(first), _feature_sizes(first)
     if {"chrom", "strand"} & sizes.keys():  # only genobeam stores coordinates
@@ -106,9 +117,10 @@ def _shard_files(folder: str, notes: Notes) -> dict[str, list[ShardInfo]]:
             path = storage.join(folder, layout.shard_file(split, missing[0]))
             raise ValidationError(f"{path} is missing.")
         files[split] = list(shards)
-        last = storage.join(folder, shards[-1].file)
-        if 0 < shards[-1].size < _EMPTY_BYTES and not _count(last, None):
-            notes.warn(f"{files[split].pop().file} is an empty shard.")
+        for shard in shards:  # setup_folds.py puts each fold's last one in the middle of train
+            if 0 < shard.size < _EMPTY_BYTES and not _count(storage.join(folder, shard.file), None):
+                files[split].remove(shard)
+                notes.warn(f"{shard.file} is an empty shard.")
     if not (files := {split: shards for split, shards in files.items() if shards}):
         raise InputError(f"{folder} has no records in {layout.SHARDS}/.")
     return files
@@ -122,17 +134,21 @@ def _counted(
 ) -> Iterator[ShardInfo]:
     """Shards with their counts, which must agree with sequences.bed where there is one."""
     spans = coordinates.read_spans(folder)
-    for split in sorted((spans or {}).keys() - files.keys()):
-        raise ValidationError(f"{storage.join(folder, layout.shard_file(split, 0))} is missing.")
+    if absent := sorted((spans or {}).keys() - files.keys()):
+        path = storage.join(folder, layout.shard_file(absent[0], 0))
+        raise ValidationError(f"{path} is missing.")
     for split, shards in files.items():
         paths = [storage.join(folder, shard.file) for shard in shards]
         rows = len(spans[split]["start"]) if spans and split in spans else 0
-        counts = _counts(paths, compression, claimed.get(split) if spans is None else rows)
+        expected = claimed.get(split) if spans is None else rows
+        counts = _counts(paths, [shard.size for shard in shards], compression, expected)
         if spans is not None and sum(counts) != rows:
             suspect = next(
                 (p for p, n in zip(paths, counts, strict=True) if n < max(counts)), paths[-1]
             )
-            hint = f" {suspect} may be short, or the shard after it missing." * (sum(counts) < rows)
+            hint = ""
+            if sum(counts) < rows:
+                hint = f" {suspect} may be short, or the shard after it missing."
             raise ValidationError(
                 f"{folder}: {split} has {sum(counts):,} records, but {rows:,} rows in "
                 f"{layout.SEQUENCES}.{hint}"
@@ -141,14 +157,19 @@ def _counted(
             yield shard.model_copy(update={"records": count})
 
 
-def _counts(paths: list[str], compression: Compression, expected: object) -> list[int]:
+def _counts(
+    paths: list[str], sizes: list[int], compression: Compression, expected: object
+) -> list[int]:
     """The records of each shard of a split. Reading them all would take long.
 
-    Basenji fills every shard but the last alike. So where the first and the last account for the
-    expected total, the others are not read now; a reader finds out if one of them differs.
+    Basenji fills every shard of a fold but the last alike. So where the largest file and each
+    fold's last account for the expected total, the others are not read now: none has more records
+    than a full shard, and so none can have fewer.
     """
-    known = {path: _count(path, compression) for path in dict.fromkeys([paths[0], paths[-1]])}
-    counts = [known.get(path, known[paths[0]]) for path in paths]
+    largest = paths[sizes.index(max(sizes))]
+    lasts = {linked.fold_of(path): path for path in paths}.values()
+    known = {path: _count(path, compression) for path in dict.fromkeys([paths[0], largest, *lasts])}
+    counts = [known.get(path, max(known.values())) for path in paths]
     if sum(counts) == expected:
         return counts
     return [known[path] if path in known else _count(path, compression) for path in paths]
@@ -182,7 +203,7 @@ def _schema(path: str, sizes: dict[str, int], stated: _Statistics, notes: Notes)
         features["umap"] = StoredFeature.of_mask(bins)
     for name, feature in features.items():
         if sizes.get(name) != feature.size:
-            hint = " A track may have failed when it was built." * (name == "target")
+            hint = " A track may have failed when it was built." if name == "target" else ""
             raise ValidationError(
                 f"{path}: {name} has {sizes.get(name, 0):,} bytes, but {layout.STATISTICS} calls "
                 f"for {feature.dtype} {feature.shape}.{hint}"

@@ -10,7 +10,7 @@ from genobeam.inputs.text import TextFile
 
 
 def read_spans(folder: str) -> dict[str, Columns] | None:
-    """Each split's `chrom`, `start` and `end` as the file has them; None if there is no file."""
+    """Each split's `chrom`, `start` and `end` as the file has them; None if there are no rows."""
     path = storage.join(folder, layout.SEQUENCES)
     if not storage.exists(path):
         return None
@@ -34,7 +34,7 @@ def read_spans(folder: str) -> dict[str, Columns] | None:
                 "end": np.array(ends),
             }
             parts.setdefault(split, []).append(columns)
-    return {split: concatenate(columns) for split, columns in parts.items()}
+    return {split: concatenate(columns) for split, columns in parts.items()} or None
 
 
 def as_stored(spans: Columns, length: int | None) -> Columns:

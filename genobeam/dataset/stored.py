@@ -10,10 +10,12 @@ from typing import NamedTuple, Self
 from genobeam import storage
 from genobeam.core.arrays import Columns
 from genobeam.dataset import basenji, coordinates, layout
+from genobeam.dataset.files import Files
 from genobeam.dataset.manifest import Manifest, ShardInfo, read_manifest
 from genobeam.dataset.output import damage
 from genobeam.errors import InputError, ValidationError, quote, some, suggest
 from genobeam.records import example, tfrecord
+from genobeam.records.compression import inflate
 from genobeam.records.schema import Record, Schema
 
 
@@ -30,15 +32,17 @@ class Segment(NamedTuple):
 class StoredDataset:
     """Records are numbered through the whole dataset, split after split."""
 
-    folder: str
+    files: Files
     manifest: Manifest
 
     @classmethod
     def open(cls, path: str) -> Self:
         try:
             folder = layout.follow_latest(path)
-            if manifest := read_manifest(folder):
-                return cls(folder, manifest)
+            files = Files(folder, [storage.join(folder, layout.MANIFEST)])
+            with files.unchanged():
+                if manifest := read_manifest(folder):
+                    return cls(files, manifest)
             names = storage.listing(folder)
             if layout.WORK in names:
                 raise ValidationError(f"{folder} is not finished. Run its command again to resume.")
@@ -46,11 +50,17 @@ class StoredDataset:
                 raise InputError(f"{folder} is not a dataset: it has no {layout.MANIFEST}.")
             if layout.DROPPED in names:
                 raise basenji.lost_manifest(folder)
-            return cls(folder, basenji.describe(folder))
+            files = Files(folder, basenji.marks(folder))
+            with files.unchanged():
+                return cls(files, basenji.describe(folder))
         except OSError as error:
             raise InputError(
                 f"{error.filename or path} cannot be read: {error.strerror}."
             ) from None
+
+    @property
+    def folder(self) -> str:
+        return self.files.folder
 
     @property
     def schema(self) -> Schema:
@@ -61,12 +71,24 @@ class StoredDataset:
         return self.manifest.command == basenji.COMMAND
 
     def path(self, name: str) -> str:
-        return storage.join(self.folder, name)
+        return self.files.path(name)
+
+    def check_unchanged(self) -> None:
+        """Raises a ValidationError if the dataset was replaced after it was opened."""
+        self.files.check_unchanged()
+
+    def side_file(self, name: str) -> bytes | None:
+        """The content of a file that the dataset may lack."""
+        try:
+            return self.files.read(name)
+        except FileNotFoundError:
+            return None
 
     @cached_property
     def coordinates(self) -> Columns:
         """`chrom`, `start` and `end` of every record, from sequences.bed; empty with no file."""
-        spans, splits = coordinates.read_spans(self.folder), self.manifest.splits
+        with self.files.unchanged():
+            spans, splits = coordinates.read_spans(self.folder), self.manifest.splits
         if spans is None:
             return {}
         if {split: len(rows["start"]) for split, rows in spans.items()} != splits:
@@ -99,9 +121,12 @@ class StoredDataset:
         """Raises a ValidationError that names the shard, if it is damaged or short."""
         shard, _, start, stop = segment
         path, count = self.path(shard.file), 0
-        if problem := damage(path, shard, thorough=False):
-            raise ValidationError(f"{path} {problem}.")
-        with closing(tfrecord.read(path, self.manifest.compression)) as records:
+        with self.files.unchanged():
+            if problem := damage(path, shard, thorough=False):
+                raise ValidationError(f"{path} {problem}.")
+        try:
+            chunks = inflate(self.files.chunks(shard.file), self.manifest.compression)
+            records = tfrecord.unframe(chunks)
             for count, data in enumerate(islice(records, stop), 1):
                 if count > start:
                     yield data
@@ -109,6 +134,8 @@ class StoredDataset:
                 raise ValidationError(f"{path} has {count:,} records, not {shard.records:,}.")
             if stop == shard.records and next(records, None) is not None:
                 raise ValidationError(f"{path} has more than its {shard.records:,} records.")
+        except ValueError as error:
+            raise tfrecord.unreadable(path, count, error) from None
 
     def parse(self, data: bytes, number: int) -> Record:
         """A record in its stored form, with its coordinates wherever those are kept."""
@@ -117,7 +144,7 @@ class StoredDataset:
         except ValueError as error:
             ((shard, _, place, _),) = self.segments(range(number, number + 1))
             raise ValidationError(f"{self.path(shard.file)}, record {place}: {error}.") from None
-        if self.is_basenji and self.coordinates:
+        if self.is_basenji and "chrom" not in record and self.coordinates:
             record |= {name: column[number] for name, column in self.coordinates.items()}
             record["strand"] = "+"
         return record

@@ -3,7 +3,7 @@
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import BinaryIO, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 from isal import igzip_lib, isal_zlib
@@ -84,36 +84,23 @@ def _stored(data: bytes) -> bytes:
     return struct.pack("<BHH", 0, len(data), len(data) ^ 0xFFFF) + data
 
 
-class Inflater:
-    """Reads a compressed file in bounded memory. Raises ValueError where it is damaged."""
-
-    def __init__(self, file: BinaryIO, compression: Compression) -> None:
-        self._file = file
-        flag = igzip_lib.DECOMP_ZLIB if compression == "zlib" else igzip_lib.DECOMP_GZIP
-        self._stream = igzip_lib.IgzipDecompressor(flag=flag)
-        self._ready = memoryview(b"")
-
-    def read(self, size: int) -> bytes:
-        """`size` bytes, or fewer where the stream ends."""
-        parts = []
-        while size and (self._ready or not self._stream.eof):
-            ready = self._ready or self._inflate()
-            parts.append(ready[:size])
-            self._ready = ready[size:]
-            size -= len(parts[-1])
-        if size and (self._stream.unused_data or self._file.read(1)):
-            raise ValueError("other data follows its compressed stream")
-        return b"".join(parts)
-
-    def _inflate(self) -> memoryview:
-        """Much at a time, because each call ends in a wait for the interpreter lock."""
-        stream = self._stream
+def inflate(chunks: Iterator[bytes], compression: Compression) -> Iterator[bytes]:
+    """The content of a file, in bounded memory. Raises ValueError where the file is damaged."""
+    if compression == "none":
+        yield from chunks
+        return
+    flag = igzip_lib.DECOMP_ZLIB if compression == "zlib" else igzip_lib.DECOMP_GZIP
+    stream = igzip_lib.IgzipDecompressor(flag=flag)
+    while not stream.eof:
         starved = stream.needs_input
-        data = self._file.read(_BATCH // 4) if starved else b""
+        data = next(chunks, b"") if starved else b""
         try:
+            # Much at a time, because each call ends in a wait for the interpreter lock.
             inflated = stream.decompress(data, _BATCH)
         except igzip_lib.IsalError as error:
             raise ValueError(f"its compressed data is damaged ({error})") from None
         if starved and not data and not inflated and not stream.eof:
             raise ValueError("it is cut short")
-        return memoryview(inflated)
+        yield inflated
+    if stream.unused_data or next(chunks, b""):
+        raise ValueError("other data follows its compressed stream")

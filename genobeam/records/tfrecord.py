@@ -2,16 +2,17 @@
 
 import struct
 from collections.abc import Generator, Iterable, Iterator
-from typing import BinaryIO
+from functools import lru_cache, partial
 
 import google_crc32c
 
 from genobeam import storage
 from genobeam.core import limits
 from genobeam.errors import ValidationError
-from genobeam.records.compression import Compression, Inflater
+from genobeam.records.compression import Compression, inflate
 
 _SMALL = 1 << 14
+_CHUNK = 1 << 18
 
 
 def frame(records: Iterable[list[bytes]]) -> Iterator[bytes]:
@@ -24,6 +25,49 @@ def frame(records: Iterable[list[bytes]]) -> Iterator[bytes]:
         yield length + _checksum(length)
         yield from pieces
         yield _checksum(*pieces)
+
+
+def unframe(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """The records of a TFRecord stream. Raises ValueError at the first one that is damaged."""
+    stream = Stream(chunks)
+    while (data := stream.record()) is not None:
+        yield data
+
+
+class Stream:
+    """Takes records from the chunks of a TFRecord stream, wherever those are cut."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks, self._chunk, self._at = chunks, b"", 0
+
+    def record(self) -> bytes | None:
+        """The next record, checked; None at the end."""
+        if not (head := self.read(12)):
+            return None
+        data = self.read(_size(head))
+        checksum = self.read(4)
+        if len(checksum) < 4:
+            raise ValueError("it is cut short")
+        if checksum != _masked(google_crc32c.value(data)):
+            raise ValueError("that record fails its checksum")
+        return data
+
+    def skip(self, records: int) -> None:
+        for _ in range(records):
+            self.read(_size(self.read(12)) + 4)
+
+    def read(self, size: int) -> bytes:
+        """`size` bytes, or fewer where the stream ends."""
+        start = self._at
+        self._at += size
+        if self._at <= len(self._chunk):
+            return self._chunk[start : self._at]
+        parts = [memoryview(self._chunk)[start:]]
+        while self._at > len(self._chunk) and (chunk := next(self._chunks, None)) is not None:
+            self._at -= len(self._chunk)
+            self._chunk = chunk
+            parts.append(memoryview(chunk)[: self._at])
+        return b"".join(parts)
 
 
 def read(path: str, compression: Compression | None = None) -> Generator[bytes, None, None]:
@@ -39,15 +83,18 @@ def read(path: str, compression: Compression | None = None) -> Generator[bytes, 
     count = 0
     try:
         with storage.open_read(path) as file:
-            compression = compression or sniff(path)
-            stream = file if compression == "none" else Inflater(file, compression)
-            while head := stream.read(12):
-                yield _record(head, stream)
+            chunks = iter(partial(file.read, _CHUNK), b"")
+            for data in unframe(inflate(chunks, compression or sniff(path))):
+                yield data
                 count += 1
     except FileNotFoundError:
         raise ValidationError(f"{path} is missing.") from None
     except ValueError as error:
-        raise ValidationError(f"{path} cannot be read after {count:,} records: {error}.") from None
+        raise unreadable(path, count, error) from None
+
+
+def unreadable(path: str, place: int, reason: Exception) -> ValidationError:
+    return ValidationError(f"{path} cannot be read at record {place}: {reason}.")
 
 
 def sniff(path: str) -> Compression:
@@ -57,21 +104,23 @@ def sniff(path: str) -> Compression:
     return "gzip" if head.startswith(b"\x1f\x8b") else "zlib"
 
 
-def _record(head: bytes, stream: BinaryIO | Inflater) -> bytes:
-    size = int.from_bytes(head[:8], "little")
-    if len(head) == 12 and (_checksum(head[:8]) != head[8:] or size > 2 * limits.RECORD_BYTES):
-        raise ValueError("a record's length is damaged")
-    data = stream.read(size) if len(head) == 12 else b""
-    checksum = stream.read(4)
-    if len(checksum) < 4:
+@lru_cache(maxsize=1024)
+def _size(head: bytes) -> int:
+    """The length that a record's first twelve bytes state. A dataset has few different ones."""
+    if len(head) < 12:
         raise ValueError("it is cut short")
-    if checksum != _checksum(data):
-        raise ValueError("a record fails its checksum")
-    return data
+    size = int.from_bytes(head[:8], "little")
+    if _checksum(head[:8]) != head[8:] or size > 2 * limits.RECORD_BYTES:
+        raise ValueError("that record's length is damaged")
+    return size
 
 
 def _checksum(*pieces: bytes) -> bytes:
     crc = 0
     for piece in pieces:
         crc = google_crc32c.extend(crc, piece)
+    return _masked(crc)
+
+
+def _masked(crc: int) -> bytes:
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)

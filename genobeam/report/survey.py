@@ -43,7 +43,8 @@ def survey(dataset: StoredDataset, threads: int, advance: Callable[[int], None])
         stopped.set()
         pool.shutdown(cancel_futures=True)
     dropped = dataset.path(layout.DROPPED)
-    return Summary.of(manifest, tallies, places, dropped if storage.exists(dropped) else None)
+    with dataset.files.unchanged():
+        return Summary.of(manifest, tallies, places, dropped if storage.exists(dropped) else None)
 
 
 def _batches(dataset: StoredDataset, numbers: range) -> Iterator[Columns]:

@@ -1,6 +1,7 @@
 """Reads every record of a shard back through tf.data, and checks it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -26,7 +27,7 @@ def validate_shard(
     observers: Sequence[Observer] = (),
     advance: Callable[[int], None] = lambda done: None,
 ) -> None:
-    """Raises a ValidationError that names the shard, if anything about it is wrong.
+    """Raises a ValidationError that names the shard and the record, if anything is wrong.
 
     Args:
         path: The shard.
@@ -38,32 +39,65 @@ def validate_shard(
         observers: See every batch that passes.
         advance: Hears how many more records have passed.
     """
-    schema, at = manifest.record_schema, 0
     sample = range(info.records) if deep else _sample(info, rows, manifest)
+    faults = []
     try:
         with storage.local_copy(path) as local:
-            if problem := damage(local, info):
-                raise ValidationError(f"{path} {problem}.")
-            for batch in tf_reading.batches(local, manifest.compression, schema):
-                count = len(next(iter(batch.values())))
-                if at + count > info.records:
-                    raise ValidationError(f"{path} has more than its {info.records:,} records.")
-                expected = {name: column[at : at + count] for name, column in rows.items()}
-                for place, problem in _problems(batch, expected, schema):
-                    raise ValidationError(f"{path}, record {at + place}: {problem}.")
-                if check is not None:
-                    for index in filter(sample.__contains__, range(at, at + count)):
-                        _rederive(check, index, batch, index - at, path)
+            if problem := damage(local, info):  # it is read all the same, to find the record
+                faults.append(f"{path} {problem}.")
+            batches = tf_reading.batches(local, manifest.compression, manifest.record_schema)
+            for count, batch in _checked(batches, path, info, manifest, rows, check, sample):
                 for observer in observers:
                     observer.add(batch)
-                at += count
                 advance(count)
     except FileNotFoundError:
-        raise ValidationError(f"{path} is missing.") from None
+        faults = [f"{path} is missing."]
+    except ValidationError as error:
+        if storage.exists(path) or not faults:
+            faults.append(str(error))
+    if faults:
+        raise ValidationError(" ".join(faults))
+
+
+def _checked(
+    batches: Iterator[Columns],
+    path: str,
+    info: ShardInfo,
+    manifest: Manifest,
+    rows: Columns,
+    check: Check | None,
+    sample: Container[int],
+) -> Iterator[tuple[int, Columns]]:
+    """Each batch that passes, with its number of records."""
+    at = 0
+    try:
+        for batch in batches:
+            count = len(next(iter(batch.values())))
+            if at + count > info.records:
+                raise ValidationError(f"{path} has more than its {info.records:,} records.")
+            expected = {name: column[at : at + count] for name, column in rows.items()}
+            problems = _problems(batch, expected, manifest.record_schema)
+            if check is not None:
+                problems = chain(problems, _mismatches(check, batch, range(at, at + count), sample))
+            if found := next(problems, None):
+                place = at + found[0]
+                raise ValidationError(f"{path}, record {place}: {found[1]}.{_window(rows, place)}")
+            yield count, batch
+            at += count
     except tf_reading.Unreadable as error:
-        raise ValidationError(f"{path} cannot be read after {at:,} records: {error}.") from None
+        raise ValidationError(
+            f"{path} cannot be read at record {at} of its {info.records:,} records: {error}."
+            f"{_window(rows, at)}"
+        ) from None
     if at != info.records:
         raise ValidationError(f"{path} has {at:,} records, not {info.records:,}.")
+
+
+def _window(rows: Columns, place: int) -> str:
+    """A sentence that says where a record is in the genome, if that is known."""
+    if "start" not in rows or place >= len(rows["start"]):
+        return ""
+    return f" Its window is {rows['chrom'][place]}:{rows['start'][place]}-{rows['end'][place]}."
 
 
 def _sample(info: ShardInfo, rows: Columns, manifest: Manifest) -> set[int]:
@@ -79,11 +113,16 @@ def _sample(info: ShardInfo, rows: Columns, manifest: Manifest) -> set[int]:
     return {*order[:2].tolist(), *(int(order[kind[order].argmax()]) for kind in kinds)}
 
 
-def _rederive(check: Check, index: int, batch: Columns, place: int, path: str) -> None:
-    try:
-        check(index, {name: column[place] for name, column in batch.items()})
-    except Mismatch as error:
-        raise ValidationError(f"{path}, record {index}: {error}.") from None
+def _mismatches(
+    check: Check, batch: Columns, places: range, sample: Container[int]
+) -> Iterator[tuple[int, str]]:
+    """(place in the batch, how the record differs from what its inputs give)."""
+    for index in filter(sample.__contains__, places):
+        place = index - places.start
+        try:
+            check(index, {name: column[place] for name, column in batch.items()})
+        except Mismatch as error:
+            yield place, str(error)
 
 
 def _problems(batch: Columns, expected: Columns, schema: Schema) -> Iterator[tuple[int, str]]:

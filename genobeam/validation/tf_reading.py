@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -19,20 +20,36 @@ _tracing = threading.Lock()
 
 
 class Unreadable(Exception):
-    pass
+    """The record after those that were given cannot be read."""
 
 
 def batches(path: str, compression: Compression, schema: Schema) -> Iterator[Columns]:
     """Stacked features of a local shard. Variable-length records come one at a time."""
+    size = 1 if schema.length is None else max(1, _BATCH_BYTES // schema.fixed_bytes)
+    done = 0
+    try:
+        for batch in _batches(path, compression, schema, 0, size):
+            done += size
+            yield batch
+    except Unreadable:
+        # A batch fails whole. Its records are read again one by one, to find which is at fault.
+        yield from islice(_batches(path, compression, schema, done, 1), size)
+        raise
+
+
+def _batches(
+    path: str, compression: Compression, schema: Schema, skip: int, size: int
+) -> Iterator[Columns]:
     tf = tensorflow()
     with _tracing:
-        pipeline = _pipeline(compression, schema.model_dump_json())
+        function, structure = _pipeline(compression, schema.model_dump_json(), size)
     try:
         with tf.device("/CPU:0"):
-            iterator = iter(
-                tf.data.experimental.from_variant(pipeline[0](os.fsencode(path)), pipeline[1])
-            )
-        for batch in iterator:
+            variant = function(os.fsencode(path), skip)
+            iterator = iter(tf.data.experimental.from_variant(variant, structure))
+        # A plain loop ends with an exception, and TensorFlow can deadlock when two threads raise.
+        while (optional := iterator.get_next_as_optional()).has_value():
+            batch = optional.get_value()
             yield {name: _column(batch[name], kind) for name, kind in schema.features.items()}
     except tf.errors.OpError as error:
         raise Unreadable(_reason(error.message)) from None
@@ -41,27 +58,26 @@ def batches(path: str, compression: Compression, schema: Schema) -> Iterator[Col
 
 
 @lru_cache(maxsize=8)
-def _pipeline(compression: Compression, schema_json: str) -> tuple[Any, Any]:
+def _pipeline(compression: Compression, schema_json: str, batch: int) -> tuple[Any, Any]:
     """A traced function from a path to its dataset, so that a shard costs no tracing."""
     tf, schema = tensorflow(), Schema.model_validate_json(schema_json)
-    size = schema.fixed_bytes
-    batch = 1 if schema.length is None else max(1, _BATCH_BYTES // size)
     options = tf.data.Options()
     options.autotune.enabled = False
     options.experimental_optimization.apply_default_optimizations = False
     options.experimental_optimization.inject_prefetch = False
     structure = {}
 
-    def dataset(path: Any) -> Any:
+    def dataset(path: Any, skip: Any) -> Any:
         kind = "" if compression == "none" else compression.upper()
-        records = tf.data.TFRecordDataset(path, kind, buffer_size=_BUFFER_BYTES).batch(batch)
+        records = tf.data.TFRecordDataset(path, kind, buffer_size=_BUFFER_BYTES)
         parse = tf.autograph.experimental.do_not_convert(lambda raw: _parse(raw, schema))
-        parsed = records.map(parse).with_options(options)
+        parsed = records.skip(skip).batch(batch).map(parse).with_options(options)
         structure.update(parsed.element_spec)
         return tf.data.experimental.to_variant(parsed)
 
     traced = tf.function(dataset, autograph=False)
-    return traced.get_concrete_function(tf.TensorSpec((), tf.string)), structure
+    arguments = tf.TensorSpec((), tf.string), tf.TensorSpec((), tf.int64)
+    return traced.get_concrete_function(*arguments), structure
 
 
 def _parse(serialized: Any, schema: Schema) -> dict[str, Any]:

@@ -80,7 +80,7 @@ def corrupt_inside(path):
 DAMAGE = {
     "empty": (lambda path: path.write_bytes(b""), "has 0 records, not 5"),
     "cut in half": (lambda path: path.write_bytes(path.read_bytes()[:200]), "records"),
-    "bit-flipped": (corrupt_inside, "cannot be read"),
+    "bit-flipped": (corrupt_inside, "cannot be read at record 1 "),
     "swapped": (swap, "as planned"),
     "short of a record": (lambda path: rewrite(path, lambda r: r[:-1]), "has 4 records, not 5"),
     "a record too long": (lambda path: rewrite(path, lambda r: r + r[:1]), "more than its 5"),
@@ -89,7 +89,7 @@ DAMAGE = {
         with_feature("sequence", lambda s: b"\1\1\0\0" + s[4:]),
         "record 3: its sequence is not a legal",
     ),
-    "a short sequence": (with_feature("sequence", lambda s: s[4:]), "cannot be read"),
+    "a short sequence": (with_feature("sequence", lambda s: s[4:]), "cannot be read at record 3 "),
     "a missing feature": (with_feature("strand", None), "strand"),
 }
 
@@ -103,6 +103,14 @@ def test_a_damaged_shard_is_named_with_or_without_its_checksum(cli, dataset, kin
     bless(dataset)
     result = cli("validate", dataset)
     assert result.status == 1 and SHARD in result.err and words in result.err
+
+
+@pytest.mark.parametrize("kind", ["two bases at once", "a short sequence", "a missing feature"])
+def test_the_faulty_record_and_its_window_are_named_beside_a_wrong_checksum(cli, dataset, kind):
+    DAMAGE[kind][0](dataset / SHARD)
+    chrom, start, end, _ = (dataset / "sequences.bed").read_text().splitlines()[5 + 3].split()
+    message = " ".join(cli("validate", dataset).err.split())
+    assert "record 3" in message and f"Its window is {chrom}:{start}-{end}." in message
 
 
 def test_a_shard_cut_or_flipped_at_any_point_is_named(cli, dataset):

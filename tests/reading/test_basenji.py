@@ -5,7 +5,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import one_hot, random_bases, raw_records, window, write_rows, write_targets
+from helpers import (
+    one_hot,
+    random_bases,
+    raw_records,
+    shard_paths,
+    window,
+    write_rows,
+    write_targets,
+)
 
 import genobeam
 from genobeam import InputError, ValidationError
@@ -193,3 +201,66 @@ def test_real_datasets_validate_with_their_true_counts(reference, cli, name, spl
     assert warning in result.json["warnings"][-1]
     dataset = genobeam.open_dataset(reference / name)
     assert {split: sum(1 for _ in dataset.numpy(split)) for split in splits} == splits
+
+
+def link_folds(source, folder, splits):
+    """A folder like those of setup_folds.py. `splits` lists the folds of each new split."""
+    (folder / "tfrecords").mkdir(parents=True)
+    stated = json.loads((source / "statistics.json").read_text())
+    for split, folds in splits.items():
+        stated[f"{split}_seqs"] = sum([stated.pop(f"{fold}_seqs") for fold in folds])
+        for number, shard in enumerate(p for fold in folds for p in shard_paths(source, fold)):
+            (folder / f"tfrecords/{split}-{number}.tfr").symlink_to(shard)
+    renamed = {fold: split for split, folds in splits.items() for fold in folds}
+    rows = [line.split() for line in (source / "sequences.bed").read_text().splitlines()]
+    write_rows(folder / "sequences.bed", [[*row[:3], renamed[row[3]]] for row in rows])
+    shutil.copy(source / "targets.txt", folder)
+    (folder / "statistics.json").write_text(json.dumps(stated))
+    return folder
+
+
+FOLDS = {"train": ["fold0", "fold2", "fold3"], "test": ["fold1"]}
+
+
+@pytest.mark.parametrize("copied", [False, True])
+def test_linked_folds_of_basenjis_have_short_and_empty_shards_within_train(
+    tmp_path, plain, monkeypatch, copied
+):
+    folds = {"fold0": range(1), "fold1": range(1, 4), "fold2": range(4, 10), "fold3": range(10, 15)}
+    monkeypatch.setitem(globals(), "SPLITS", folds)
+    (tmp_path / "source").mkdir()
+    counts = {f"{fold}_seqs": len(numbers) for fold, numbers in folds.items()}
+    folder = link_folds(write_dataset(tmp_path / "source", **counts), tmp_path / "f1", FOLDS)
+    if copied:
+        folder = shutil.copytree(folder, tmp_path / "copy")
+    found = genobeam.open_dataset(folder).numpy("train")
+    assert plain(found) == plain(map(record, [0, *range(4, 15)]))
+    (folder / "sequences.bed").write_text("")  # as the script leaves it if the source has none
+    assert genobeam.open_dataset(folder).splits == {"train": 12, "test": 3}
+
+
+def test_linked_folds_of_our_own_dataset_open_validate_and_convert(toy, tmp_path, plain, cli):
+    rows = [("chr1", 96 * n, 96 * n + 64, f"fold{n // 6}", n, "+-"[n % 2]) for n in range(1, 24)]
+    options = {"intervals": write_rows(tmp_path / "folds.bed", rows), "out": tmp_path / "source"}
+    source = toy.make("folds", stranded=True, **options | {"records_per_shard": 4})
+    folder = link_folds(tmp_path / "source", tmp_path / "f1", FOLDS)
+    expected = [each for fold in FOLDS["train"] for each in plain(source.numpy(fold))]
+    opened = genobeam.open_dataset(folder)
+    assert plain(opened.numpy("train")) == expected
+    assert cli("validate", folder).status == 0
+    assert cli("convert", folder, "--out", tmp_path / "new").status == 0
+    assert plain(genobeam.open_dataset(tmp_path / "new").numpy("train")) == expected
+
+    toy.make("folds", overwrite=True, **options | {"records_per_shard": 2})
+    with pytest.raises(ValidationError, match="was replaced"):
+        next(iter(opened.numpy("train")))
+    with pytest.raises(ValidationError, match=r"Run setup_folds\.py again"):
+        genobeam.open_dataset(folder)
+
+
+def test_a_dataset_of_basenjis_that_is_made_anew_is_noticed(tmp_path):
+    dataset = genobeam.open_dataset(write_dataset(tmp_path))
+    rows = (tmp_path / "sequences.bed").read_text().splitlines(keepends=True)
+    (tmp_path / "sequences.bed").write_text("".join(rows[::-1]))
+    with pytest.raises(ValidationError, match="was replaced"):
+        next(iter(dataset.numpy("train")))

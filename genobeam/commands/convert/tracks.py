@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-from genobeam import storage
 from genobeam.commands.convert.config import ConvertConfig
 from genobeam.commands.track_planner import TrackPlanner
 from genobeam.core.notes import Notes
@@ -53,8 +52,9 @@ class ConvertedTracks:
     def _kept_table(self) -> TargetsTable:
         old, path = self._dataset.manifest.tracks, self._dataset.path(layout.TARGETS)
         is_whole = self.kept == [*range(len(old))]
-        if is_whole and self.added is None and storage.exists(path):
-            return TargetsTable(tuple(old), (), original=storage.read(path))
+        original = self._dataset.side_file(layout.TARGETS)
+        if is_whole and self.added is None and original is not None:
+            return TargetsTable(tuple(old), (), original=original)
         if not all(track.sum_stat for track in old):
             raise InputError(
                 f"Tracks cannot be chosen or added while {path} is missing or faulty. "

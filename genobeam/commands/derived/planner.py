@@ -53,9 +53,11 @@ class DatasetPlanner(Planner[C]):
 
     def _check_source(self) -> None:
         dataset, manifest = self.dataset, self.dataset.manifest
-        for info in (*manifest.files, *manifest.shards):
-            if problem := damage(dataset.path(info.file), info, thorough=info in manifest.files):
-                raise ValidationError(f"{dataset.path(info.file)} {problem}.")
+        with dataset.files.unchanged():
+            for info in (*manifest.files, *manifest.shards):
+                path = dataset.path(info.file)
+                if problem := damage(path, info, thorough=info in manifest.files):
+                    raise ValidationError(f"{path} {problem}.")
         for warning in manifest.warnings if dataset.is_basenji else ():
             self.notes.tell(f"{dataset.folder}: {warning}")
 
@@ -65,15 +67,14 @@ class DatasetPlanner(Planner[C]):
 
     def _dropped(self) -> bytes:
         """What the originals' dataset left out."""
-        path = self.dataset.path(layout.DROPPED)
-        return storage.read(path) if storage.exists(path) else DROPPED_HEADER
+        return self.dataset.side_file(layout.DROPPED) or DROPPED_HEADER
 
     def _rows(self, numbers: Ints) -> Columns:
         """What is known of these originals without reading them."""
         rows = {name: column[numbers] for name, column in self.dataset.coordinates.items()}
         if self.dataset.schema.length is None:
             rows["length"] = rows["end"] - rows["start"]
-        if rows and self.dataset.is_basenji:
+        if rows and self.dataset.is_basenji and "strand" not in self.dataset.schema.features:
             rows["strand"] = np.full(len(numbers), "+", TEXT)
         return rows
 

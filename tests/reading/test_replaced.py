@@ -1,0 +1,81 @@
+"""A dataset that is replaced while it is open."""
+
+import os
+import pickle
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import build, random_bases, write_fasta, write_rows
+
+import genobeam
+from genobeam import ValidationError
+from genobeam.dataset.stored import StoredDataset
+
+REPLACED = "was replaced or removed after it was opened"
+
+
+@pytest.fixture(scope="module")
+def versions(tmp_path_factory):
+    """Two datasets whose shards have the same names and sizes, with train and test exchanged."""
+    folder = tmp_path_factory.mktemp("versions")
+    fasta = write_fasta(folder / "genome.fa", {"chr1": random_bases(820_000)})
+    options = {"length": 20_000, "compression": "none", "encoding": "float32"}
+    for name, splits in (("old", ["train", "test"]), ("new", ["test", "train"])):
+        rows = [("chr1", 20_000 * n, 20_000 * (n + 1), splits[n // 20]) for n in range(1, 40)]
+        bed = write_rows(folder / f"{name}.bed", [*rows, ("chr1", 800_000, 820_000, splits[0])])
+        build(fasta=fasta, intervals=bed, out=folder / name, records_per_shard=10, **options)
+    return folder
+
+
+@pytest.fixture
+def folder(versions, tmp_path):
+    return Path(shutil.copytree(versions / "old", tmp_path / "dataset"))
+
+
+def replace(folder, versions):
+    (folder / "manifest.json").unlink()
+    shutil.copytree(versions / "new", folder, dirs_exist_ok=True)
+
+
+def test_every_reader_says_that_the_dataset_was_replaced(folder, versions, reader):
+    records = getattr(genobeam.open_dataset(folder), reader)("train")
+    replace(folder, versions)
+    expected = ValidationError
+    if reader == "tensorflow":
+        expected = pytest.importorskip("tensorflow").errors.OpError
+    with pytest.raises(expected, match=REPLACED):
+        next(iter(records))
+
+
+def test_a_shard_that_changes_in_mid_pass_gives_no_new_record(folder, versions):
+    dataset = StoredDataset.open(str(folder))
+    records = dataset.serialized(dataset.segments(dataset.numbers("train"))[0])
+    next(records)
+    replace(folder, versions)
+    with pytest.raises(ValidationError, match=REPLACED):
+        next(records)
+
+
+def test_side_files_are_not_taken_from_the_new_dataset(folder, versions):
+    dataset = StoredDataset.open(str(folder))
+    replace(folder, versions)
+    with pytest.raises(ValidationError, match=REPLACED):
+        dataset.side_file("dropped.tsv")
+    with pytest.raises(ValidationError, match=REPLACED):
+        dataset.coordinates  # noqa: B018
+
+
+def test_a_removed_dataset_is_not_called_damaged(folder):
+    dataset = genobeam.open_dataset(folder)
+    shutil.rmtree(folder)
+    with pytest.raises(ValidationError, match=REPLACED):
+        next(iter(dataset.numpy("train")))
+
+
+def test_a_dataset_that_was_only_touched_or_restored_is_still_read(folder, versions):
+    records = pickle.loads(pickle.dumps(genobeam.open_dataset(folder).numpy("train")))
+    shutil.rmtree(folder)
+    shutil.copytree(versions / "old", folder)
+    os.utime(folder / "manifest.json")
+    assert sum(1 for _ in records) == 20
