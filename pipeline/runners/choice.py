@@ -1,6 +1,7 @@
 """Checks Beam's own flags, and picks the runner that they ask for."""
 
 import argparse
+import difflib
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NoReturn
@@ -11,6 +12,18 @@ from genobeam.pipeline.runners.local import LocalRunner
 from genobeam.pipeline.runners.runner import Runner, usable_cores
 
 _LOCAL = ("direct", "fnapi", "switchingdirect", "bundlebaseddirect")
+_OTHER_WORDS = {
+    "--tracks": "--targets",
+    "--track": "--targets",
+    "--bigwig": "--targets",
+    "--bigwigs": "--targets",
+    "--genome": "--fasta",
+    "--reference": "--fasta",
+    "--bed": "--intervals",
+    "--peaks": "--intervals",
+    "--threads": "--workers",
+    "--jobs": "--workers",
+}
 _STORE_FLAGS = ("--s3_", "--azure_", "--blob_service_", "--hdfs_")
 _S3_VARIABLES = {
     "--s3_access_key_id": "AWS_ACCESS_KEY_ID",
@@ -45,7 +58,7 @@ def takes_value(flag: str, own_flags: Iterable[str] = ()) -> bool:
     """Whether Beam's flag is followed by a value. Refuses a flag that Beam does not know."""
     actions = _beam_parser()._option_string_actions
     if flag not in actions:
-        near = suggest(flag, [*own_flags, *actions])
+        near = _near(flag, list(own_flags), actions)
         raise InputError(f"Neither genobeam nor Beam has a flag {quote(flag)}.{near}")
     if flag.startswith(_STORE_FLAGS):  # Beam would also copy it into logs and the job request
         way_out = (
@@ -55,6 +68,13 @@ def takes_value(flag: str, own_flags: Iterable[str] = ()) -> bool:
             f"{flag} has no effect: genobeam does not use Beam's file systems.{way_out}"
         )
     return actions[flag].nargs != 0
+
+
+def _near(flag: str, own_flags: list[str], beam_flags: Iterable[str]) -> str:
+    """Beam has hundreds of flags, so one of them resembles any word. It must be a near miss."""
+    if (meant := _OTHER_WORDS.get(flag, "")) in own_flags:
+        return f" Did you mean {meant}?"
+    return suggest(flag, [*own_flags, *difflib.get_close_matches(flag[:100], beam_flags, 1, 0.85)])
 
 
 def choose(config: JobOptions, flags: Sequence[str]) -> Runner:
