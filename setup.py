@@ -35,7 +35,7 @@ setup(
     },
     entry_points={"console_scripts": ["genobeam = genobeam.pipeline.cli.main:run"]},
     install_requires=[
-        "apache-beam>=2.78,<2.79",  # the local runner builds on FnApiRunner's internals
+        "apache-beam>=2.69,<3",
         "charset-normalizer>=3.4,<4",
         "filelock>=4,<5",
         "fsspec>=2025.1",
@@ -59,6 +59,7 @@ setup(
     ],
     extras_require={
         "aws": ["s3fs>=2025.1"],
+        "dask": ["dask-jobqueue>=0.9,<1", "distributed>=2025.1"],
         "gcp": ["apache-beam[gcp]", "gcsfs>=2025.1"],
         "torch": ["torch>=2.4"],
         "vcf": ["pysam>=0.22,<1"],

@@ -15,6 +15,7 @@ from genobeam.errors import GenobeamError, InputError, from_os_error
 from genobeam.jobs.events import Stage
 from genobeam.jobs.plan import Plan
 from genobeam.pipeline.runners.choice import choose
+from genobeam.pipeline.runners.host import root_logger_kept
 from genobeam.pipeline.runners.runner import Runner
 
 Status = Literal["built", "resumed", "unchanged", "submitted", "prepared"]
@@ -47,7 +48,7 @@ def run(
     if planner.config.out is None:
         raise InputError("--out is required. It names the folder for the dataset.")
     try:
-        with closing(choose(planner.config, flags)) as runner:
+        with root_logger_kept, closing(choose(planner.config, flags)) as runner:
             outcome = _Run(planner, runner, watcher or Watcher(), started).outcome()
     except OSError as error:
         raise from_os_error(error) from error
@@ -74,6 +75,8 @@ class _Run:
 
     def _execute(self, hold: lock.Hold) -> Outcome:
         output, runner = self._output, self._runner
+        if runner.notice:
+            self._planner.notes.tell(runner.notice)
         runner.warm_up()
         plan = self._planner.plan()
         ticket = self._launch.stage(plan, hold.lease, runner.workers, runner.on_cluster)

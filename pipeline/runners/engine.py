@@ -1,75 +1,84 @@
 """Beam's FnApiRunner, with genobeam's worker processes and with its servers on loopback only.
 
-This is the one module that leans on Beam's internals, which is why setup.py pins Beam's minor
-version.
+This is the one module that leans on the runner's internals, so it is loaded only for the versions
+in `host.KNOWN_BEAMS`. Importing it changes nothing in Beam.
 """
 
-import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
-import apache_beam as beam
 import grpc
-from apache_beam.metrics.metric import MetricsFilter
-from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.portability import python_urns
 from apache_beam.portability.api import beam_fn_api_pb2
 from apache_beam.runners.portability.fn_api_runner import fn_runner, worker_handlers
+from apache_beam.utils.thread_pool_executor import UnboundedThreadPoolExecutor
 
 from genobeam.errors import GenobeamError
-from genobeam.jobs.events import unpack_failure
-from genobeam.jobs.job import Ticket
-from genobeam.jobs.plan import Plan
-from genobeam.pipeline.graph import add_job
 from genobeam.pipeline.runners.pool import Pool
 from genobeam.transforms.shards import NEEDS_TENSORFLOW
 
-_POOL_URN = "genobeam:env:pool:v1"
-_this_thread = threading.local()
 
+class AdaptedRunner(fn_runner.FnApiRunner):
+    """Runs tasks in `pool`, or in threads of this process if there is none."""
 
-def run(
-    ticket: Ticket, plan: Plan, workers: int, pool: Pool | None, flags: list[str]
-) -> dict[str, int]:
-    """Runs the job to its end: in `pool`, or in threads of this process if there is none."""
-    _this_thread.pool = pool
-    options = PipelineOptions(
-        flags, direct_num_workers=workers, direct_running_mode="multi_threading"
-    )
-    pipeline = beam.Pipeline(_Runner(), options)
-    add_job(pipeline, ticket, plan)
-    return counters(pipeline.runner.run_pipeline(pipeline, options))
+    def __init__(self, pool: Pool | None) -> None:
+        super().__init__()
+        self._pool = pool
 
-
-def counters(result: Any) -> dict[str, int]:
-    totals: dict[str, int] = {}
-    for counter in result.metrics().query(MetricsFilter().with_namespace("genobeam"))["counters"]:
-        name = counter.key.metric.name
-        totals[name] = totals.get(name, 0) + counter.result
-    return totals
-
-
-class _Runner(fn_runner.FnApiRunner):
     def run_via_runner_api(self, pipeline_proto: Any, options: Any) -> Any:
         components = pipeline_proto.components
+        (plain,) = components.environments
+        components.environments["tensorflow"].CopyFrom(components.environments[plain])
+        components.environments["tensorflow"].payload = b"tensorflow"  # or Beam merges the two
         for transform in components.transforms.values():
-            if transform.environment_id:
-                with_tensorflow = NEEDS_TENSORFLOW in transform.annotations and _this_thread.pool
-                transform.environment_id = "tensorflow" if with_tensorflow else "plain"
-        for strategy in components.windowing_strategies.values():
-            strategy.environment_id = "plain"
-        (original,) = components.environments
-        for kind in ("plain", "tensorflow"):
-            environment = components.environments[kind]
-            environment.CopyFrom(components.environments[original])
-            if _this_thread.pool:
-                environment.urn, environment.payload = _POOL_URN, kind.encode()
-            else:
-                environment.urn, environment.payload = python_urns.EMBEDDED_PYTHON, b""
-        del components.environments[original]
+            if self._pool and NEEDS_TENSORFLOW in transform.annotations:
+                transform.environment_id = "tensorflow"
         return super().run_via_runner_api(pipeline_proto, options)
+
+    def run_stages(self, *stages: Any) -> Any:
+        run = _seeing(super().run_stages, WorkerHandlerManager=partial(_Workers, self._pool))
+        return run(self, *stages)
+
+
+class _Workers(worker_handlers.WorkerHandlerManager):
+    def __init__(self, pool: Pool | None, environments: Any, provision: Any) -> None:
+        super().__init__(environments, provision)
+        self._pool = pool
+        self._grpc_server = pool and _LoopbackServer(self.state_servicer, provision, self)
+
+    def get_worker_handlers(self, environment_id: str | None, num_workers: int) -> Any:
+        kind = "tensorflow" if environment_id == "tensorflow" else "plain"
+        handlers = self._cached_handlers[kind]
+        given = self.state_servicer, self._job_provision_info
+        while len(handlers) < num_workers:
+            if self._pool is None:
+                handlers.append(_ThreadHandler(None, *given, self))
+            else:
+                handlers.append(handler := _PoolHandler(*given, self._grpc_server))
+                self._pool.connect(kind, handler.control_address, handler.worker_id, handler.abort)
+        return handlers[:num_workers]
+
+
+class _LoopbackServer(worker_handlers.GrpcServer):
+    """Beam's own listens on every interface, and leaves its threads behind."""
+
+    def __init__(self, *args: Any) -> None:
+        self._threads = UnboundedThreadPoolExecutor()
+        start = _seeing(super().__init__, grpc=SimpleNamespace(server=self._server))
+        start(self, *args)
+
+    def _server(self, _shared_threads: Any, **settings: Any) -> Any:
+        server = grpc.server(self._threads, **settings)
+        listen = server.add_insecure_port
+        server.add_insecure_port = lambda address: listen("127.0.0.1:0")
+        return server
+
+    def close(self) -> None:
+        super().close()
+        self._threads.shutdown(wait=False)
 
 
 class _ThreadHandler(worker_handlers.EmbeddedWorkerHandler):
@@ -93,25 +102,16 @@ class _ThreadHandler(worker_handlers.EmbeddedWorkerHandler):
         super().stop_worker()
 
 
-def _embedded_handler(*args: Any) -> Any:
-    is_ours = hasattr(_this_thread, "pool")  # other pipelines in this process are left alone
-    return (_ThreadHandler if is_ours else worker_handlers.EmbeddedWorkerHandler)(*args)
-
-
 class _PoolHandler(worker_handlers.GrpcWorkerHandler):
-    def __init__(self, kind: bytes, state: Any, provision_info: Any, server: Any) -> None:
-        super().__init__(state, provision_info, server)
-        self._kind, self._pool = kind.decode(), _this_thread.pool
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
         self.control_conn.set_input = _until_broken(self.control_conn.set_input)
         self.data_conn.set_inputs = _until_broken(self.data_conn.set_inputs)
 
     def host_from_worker(self) -> str:
         return "127.0.0.1"
 
-    def start_worker(self) -> None:
-        self._pool.connect(self._kind, self.control_address, self.worker_id, self._abort)
-
-    def _abort(self, error: Exception) -> None:
+    def abort(self, error: Exception) -> None:
         """Fails every request, later ones too: Beam would wait for ever for their answers."""
         connection, push = self.control_conn, self.control_conn.push
         failure = beam_fn_api_pb2.InstructionResponse(error=str(error))
@@ -129,6 +129,11 @@ class _PoolHandler(worker_handlers.GrpcWorkerHandler):
         """The pool stops its processes."""
 
 
+def _seeing(method: Any, **names: Any) -> FunctionType:
+    """A copy of Beam's method for which some global names mean something else."""
+    return FunctionType(method.__code__, method.__globals__ | names, closure=method.__closure__)
+
+
 def _until_broken(read: Callable[[Iterable[Any]], None]) -> Callable[[Iterable[Any]], None]:
     """Ends a dead worker's stream without Beam's tracebacks. The pool reports the death."""
 
@@ -137,30 +142,3 @@ def _until_broken(read: Callable[[Iterable[Any]], None]) -> Callable[[Iterable[A
             yield from stream
 
     return lambda stream: read(messages(stream))
-
-
-def _is_news(record: logging.LogRecord) -> bool:
-    """A task's failure is raised to the caller, so Beam need not log it too."""
-    return unpack_failure(str(record.msg)) is None
-
-
-class _LoopbackGrpc:
-    """The grpc module as Beam's worker handlers see it. They ask to listen on every interface."""
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(grpc, name)
-
-    def server(self, *args: Any, **kwargs: Any) -> Any:
-        server = grpc.server(*args, **kwargs)
-        if getattr(_this_thread, "pool", None):  # other pipelines in this process are left alone
-            listen = server.add_insecure_port
-            server.add_insecure_port = lambda address: listen("127.0.0.1:0")
-        return server
-
-
-worker_handlers.WorkerHandler.register_environment(_POOL_URN, bytes)(_PoolHandler)
-worker_handlers.WorkerHandler.register_environment(python_urns.EMBEDDED_PYTHON, None)(
-    _embedded_handler
-)
-worker_handlers.grpc = _LoopbackGrpc()
-logging.getLogger("apache_beam.runners.common").addFilter(_is_news)

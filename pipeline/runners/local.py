@@ -1,17 +1,18 @@
 """Runs a job on this machine, and watches it so that no failure can leave it hanging."""
 
-import logging
 import queue
+import shutil
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from importlib import metadata
 
 from genobeam.errors import GenobeamError
 from genobeam.jobs import events
 from genobeam.jobs.job import Ticket
 from genobeam.jobs.plan import Plan
+from genobeam.pipeline.runners import host
 from genobeam.pipeline.runners.pool import Pool
-from genobeam.pipeline.runners.runner import Advance, Runner
+from genobeam.pipeline.runners.runner import Advance, Runner, counters
 
 _STOP_SECONDS = 3
 _POLL_SECONDS = 0.2
@@ -21,6 +22,16 @@ class LocalRunner(Runner):
     """Beam's FnApiRunner, which is DirectRunner's engine when it does not download Prism."""
 
     def __init__(self, workers: int, in_process: bool, flags: list[str]) -> None:
+        self._adapted = host.beam_is_known()
+        if not self._adapted:
+            # Beam's own worker processes listen on every interface, and hang the job if one dies.
+            # Its threads go on writing after another has failed.
+            workers, in_process = 1, True
+            self.notice = (
+                f"Beam {metadata.version('apache-beam')} has not been tested with this genobeam, "
+                "so the job runs on Beam's stock runner, with one worker. To use every core, "
+                f"upgrade genobeam, or run: pip install 'apache-beam{host.KNOWN_BEAMS}'"
+            )
         self.workers, self._flags = workers, flags
         self._events: queue.SimpleQueue[events.Event] = queue.SimpleQueue()
         self._pool = None if in_process else Pool(self._events.put)
@@ -50,18 +61,32 @@ class LocalRunner(Runner):
 
     def _work(self, ticket: Ticket, plan: Plan) -> None:
         """Imports Beam too, which in the main thread Ctrl-C could leave half imported."""
-        tasks = max(len(plan.shards), len(plan.source.store.tasks) if plan.source.store else 0)
         try:
-            with events.listening(ticket.output.folder, self._hear):
-                with _root_logger_spared():
-                    from genobeam.pipeline.runners import engine
-
-                workers = min(self.workers, tasks)
-                if not self._stopping:
-                    counters = engine.run(ticket, plan, workers, self._pool, self._flags)
-                    self._events.put({"counters": counters})
+            with events.listening(ticket.output.folder, self._hear), host.beam_kept:
+                totals = {} if self._stopping else self._run_graph(ticket, plan)
+            self._events.put({"counters": totals})
         except BaseException as error:
             self._events.put({"error": error})
+
+    def _run_graph(self, ticket: Ticket, plan: Plan) -> dict[str, int]:
+        import apache_beam as beam
+        from apache_beam.options.pipeline_options import PipelineOptions
+        from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
+        from genobeam.pipeline.graph import add_job
+
+        if self._adapted:
+            from genobeam.pipeline.runners.engine import AdaptedRunner
+
+            runner, mode = AdaptedRunner(self._pool), "multi_threading"
+        else:
+            runner, mode = FnApiRunner(), "in_memory"
+        workers = min(self.workers, max(ticket.shards, ticket.bin_tasks))
+        options = PipelineOptions(self._flags, direct_num_workers=workers, direct_running_mode=mode)
+        pipeline = beam.Pipeline(runner, options)
+        shutil.rmtree(pipeline.local_tempdir)  # only `Pipeline.run` would, and it pickles twice
+        add_job(pipeline, ticket, plan)
+        return counters(runner.run_pipeline(pipeline, options))
 
     def _hear(self, event: events.Event) -> None:
         if self._stopping and "failure" not in event:
@@ -87,14 +112,3 @@ class LocalRunner(Runner):
         while True:  # a signal that another thread receives does not end an endless wait
             with suppress(queue.Empty):
                 return self._events.get(timeout=_POLL_SECONDS)
-
-
-@contextmanager
-def _root_logger_spared() -> Iterator[None]:
-    """Beam's import warns of unused cloud libraries, which would set up the caller's logging."""
-    root, handler = logging.getLogger(), logging.NullHandler()
-    root.addHandler(handler)
-    try:
-        yield
-    finally:
-        root.removeHandler(handler)

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from genobeam.jobs.events import Stage
 from genobeam.jobs.job import Ticket
@@ -24,6 +24,8 @@ class Runner(ABC):
     """A submitted job may still be running."""
     left_as: Literal["submitted", "prepared"] = "submitted"
     """What became of a job that `run` did not see to its end."""
+    notice: str | None = None
+    """What the user should hear before the job starts."""
 
     def check_paths(self, inputs: list[str]) -> None:  # noqa: B027
         """Refuses inputs or an output that the workers could not reach."""
@@ -37,6 +39,16 @@ class Runner(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Stops all that this runner started on this machine."""
+
+
+def counters(result: Any) -> dict[str, int]:
+    """genobeam's counters in the result of a Beam pipeline."""
+    totals: dict[str, int] = {}
+    for counter in result.metrics().query()["counters"]:
+        if (metric := counter.key.metric).namespace == "genobeam":
+            # Beam gives None for a count of zero where a runner reports no attempts.
+            totals[metric.name] = totals.get(metric.name, 0) + int(counter.result or 0)
+    return totals
 
 
 def usable_cores() -> int:

@@ -1,0 +1,130 @@
+"""`genobeam.build` leaves the program that calls it as it found it, on any version of Beam."""
+
+import json
+import logging
+import random
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
+
+import pytest
+from helpers import build, random_bases, shard_bytes, write_fasta
+
+from genobeam.jobs import tasks
+
+HOST = """
+import json, logging, os, random, signal, sys, tempfile, threading, time, warnings
+import numpy, genobeam
+
+def state():
+    return {
+        "root logger": [logging.root.level, len(logging.root.handlers)],
+        "random": hash(random.getstate()),
+        "numpy": str(numpy.random.get_state()),
+        "environment": dict(os.environ),
+        "hooks": str([sys.excepthook, threading.excepthook, warnings.showwarning]),
+        "signals": [str(signal.getsignal(number)) for number in signal.valid_signals()],
+        "filters of Python's own warnings": [
+            str(rule) for rule in warnings.filters if rule[2].__module__ == "builtins"
+        ],
+        "threads": threading.active_count(),
+        "temporary files": os.listdir(tempfile.gettempdir()),
+    }
+
+before = state()
+genobeam.build(fasta="genome.fa", out="out", length=100, workers=2)
+deadline = time.monotonic() + 10
+while threading.active_count() > before["threads"] and time.monotonic() < deadline:
+    time.sleep(0.05)
+print(json.dumps([before, state()]))
+"""
+
+
+@pytest.fixture
+def genome(tmp_path):
+    return write_fasta(tmp_path / "genome.fa", {"chr1": random_bases(5000)})
+
+
+def beam_state():
+    from apache_beam.io.filesystems import FileSystems
+    from apache_beam.runners.portability.fn_api_runner import fn_runner, worker_handlers
+    from apache_beam.runners.worker import opcounters
+    from apache_beam.transforms import util
+
+    handlers = worker_handlers.WorkerHandler._registered_environments.values()
+    return {
+        "handlers": {handler.__module__.partition(".")[0] for handler, _ in handlers},
+        "modules": [getattr(m, "__name__", m) for m in (worker_handlers.grpc, opcounters.random)],
+        "reshuffle": util.random,
+        "manager": fn_runner.WorkerHandlerManager,
+        "options": FileSystems._pipeline_options,
+        "filters": list(logging.getLogger("apache_beam.runners.common").filters),
+    }
+
+
+def test_a_build_on_worker_processes_leaves_no_mark_on_its_caller(genome, tmp_path, monkeypatch):
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
+    done = subprocess.run([sys.executable, "-c", HOST], cwd=tmp_path, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+    before, after = json.loads(done.stdout)
+    assert after == before
+
+
+def test_two_builds_in_threads_leave_beam_logging_and_random_alone(genome, tmp_path, monkeypatch):
+    """The first to start ends while the second is still writing."""
+    first_writes, second_writes, first_ended = (threading.Event() for _ in range(3))
+    write_shard = tasks.write_shard
+
+    def held(ticket, index):
+        is_first = ticket.output.folder.endswith("first")
+        (first_writes if is_first else second_writes).set()
+        assert (second_writes if is_first else first_ended).wait(60)
+        return write_shard(ticket, index)
+
+    monkeypatch.setattr(tasks, "write_shard", held)
+    monkeypatch.setattr(logging.root, "handlers", [])
+    before, generator = beam_state(), random.getstate()
+    with ThreadPoolExecutor() as threads:
+        first = threads.submit(build, fasta=genome, out=tmp_path / "first", length=100)
+        assert first_writes.wait(60)
+        second = threads.submit(build, fasta=genome, out=tmp_path / "second", length=100)
+        first.result()
+        first_ended.set()
+        second.result()
+
+    assert shard_bytes(tmp_path / "first") == shard_bytes(tmp_path / "second")
+    assert beam_state() == before
+    assert (before["handlers"], before["modules"]) == ({"apache_beam"}, ["grpc", "random"])
+    assert (before["filters"], logging.root.handlers) == ([], [])
+    assert random.getstate() == generator
+
+
+def test_an_unknown_beam_gets_the_stock_runner_and_a_notice(genome, tmp_path, cli, monkeypatch):
+    build(fasta=genome, out=tmp_path / "adapted", length=100)
+    version = metadata.version
+    monkeypatch.setattr(
+        metadata, "version", lambda name: "2.999.0" if name == "apache-beam" else version(name)
+    )
+    monkeypatch.setitem(sys.modules, "genobeam.pipeline.runners.engine", None)
+    monkeypatch.setattr(subprocess, "Popen", None)  # neither a worker nor Prism
+
+    out = tmp_path / "stock"
+    result = cli("build", "--fasta", genome, "--out", out, "--length", 100, "--workers", 2)
+
+    assert result.status == 0, result.err
+    assert "Note: Beam 2.999.0 has not been tested with this genobeam" in result.err
+    assert shard_bytes(out) == shard_bytes(tmp_path / "adapted")
+
+
+@pytest.mark.parametrize(
+    ("flag", "meant"),
+    [("--tracks", "--targets"), ("--threads", "--workers"), ("--flinky_thing", None)],
+)
+def test_beams_flags_are_suggested_only_for_a_near_miss(cli, flag, meant):
+    hint = f" Did you mean {meant}?" if meant else ""
+    error = f"Error: Neither genobeam nor Beam has a flag '{flag}'.{hint}\n"
+    assert cli("build", flag, "x") == (2, "", error)
