@@ -70,7 +70,7 @@ class _Scanner:
         self._line = 1
         self._axis = -1
         self._uracils = self._comments = 0
-        self._stretches = self._unknown_run = 0
+        self._stretches = self._unknown_run = self._held = 0
 
     def run(self) -> Scan:
         offset = 0
@@ -83,9 +83,12 @@ class _Scanner:
                 self._line += 1
             elif not self._scan.entries:
                 self._check_preamble(part)
+            elif self._copy is not None and self._hold_gap(part):
+                continue
             elif self._copy is not None or not self._take_plain(part):
                 self._take(part)
         self._check_content()
+        self._write(b"")
         for entry in self._scan.entries:
             entry.width = entry.width or entry.length
         return self._scan
@@ -137,7 +140,7 @@ class _Scanner:
                 f"{quote(name)}. A name is the header's first word; rename or remove one."
             )
         if self._copy is not None:
-            self._copy.write((b"\n>" if self._scan.entries else b">") + name.encode() + b"\n")
+            self._write((b"\n>" if self._scan.entries else b">") + name.encode() + b"\n")
             offset = self._copy.tell()
         self._axis += 1
         self._scan.entries.append(Entry(name, self._line, offset))
@@ -177,20 +180,40 @@ class _Scanner:
             bases = self._check_letters(part)
             known = _is_known(np.frombuffer(bases, np.uint8))
         if not known.all():
-            self._take_unknown(known)
+            edges = np.flatnonzero(np.diff(known, prepend=True, append=True))
+            self._take_unknown(edges, len(bases))
         elif bases:
             self._unknown_run = 0
-        if self._copy is not None:
-            self._copy.write(bases)
+        self._write(bases)
         self._count(len(bases), newlines)
 
-    def _take_unknown(self, known: Bools) -> None:
-        edges = np.flatnonzero(np.diff(known, prepend=True, append=True))
-        self._scan.edges.append((self._axis, edges.astype(np.min_scalar_type(len(known)))))
+    def _hold_gap(self, part: bytes) -> bool:
+        """Takes a stretch of N alone. It is copied later, so that a refusal fills no disk."""
+        if b"N" not in part[:2]:
+            return False
+        letters = np.frombuffer(part, np.uint8)
+        gap = int(np.count_nonzero(letters == ord("N")))
+        if gap + np.count_nonzero(letters == _NEWLINE) != len(part):
+            return False
+        self._held += gap
+        self._take_unknown(np.array([0, gap]), gap)
+        self._count(gap, len(part) - gap)
+        return True
+
+    def _write(self, content: bytes) -> None:
+        if self._copy is None:
+            return
+        while self._held:
+            self._held -= self._copy.write(b"N" * min(self._held, 1 << 20))
+        self._copy.write(content)
+
+    def _take_unknown(self, edges: Ints, bases: int) -> None:
+        """Takes the start, end, start, end... of the unknown stretches in the next bases."""
+        self._scan.edges.append((self._axis, edges.astype(np.min_scalar_type(bases))))
         self._stretches += len(edges) // 2
-        if known.any():
+        if edges[1] - edges[0] < bases:
             self._unknown_run = 0
-        if not known[-1]:
+        if edges[-1] == bases:
             self._unknown_run += int(edges[-1] - edges[-2])
         self._check_limit(self._unknown_run, limits.UNKNOWN_RUN, "unknown bases in a row")
         self._check_limit(self._stretches, limits.UNKNOWN_STRETCHES, "stretches of unknown bases")
