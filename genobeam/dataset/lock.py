@@ -18,7 +18,7 @@ from pydantic import BaseModel
 
 from genobeam import storage
 from genobeam.dataset.output import LOCKS, Output
-from genobeam.errors import GenobeamError, OutputBusyError
+from genobeam.errors import GenobeamError, OutputBusyError, StoreError
 from genobeam.storage.locks import locked
 
 
@@ -94,7 +94,7 @@ class Lease:
 
     def _renew_if_due(self) -> None:
         if self._stored_terms().expires - time.time() < self.seconds * 0.8:
-            with suppress(OSError):  # many workers may renew at once, and one success is enough
+            with suppress(OSError, StoreError):  # many workers renew, and one success is enough
                 self.renew()
 
     def _end_at(self, moment: float) -> None:

@@ -65,6 +65,16 @@ def test_over_20_million_rows_are_refused(fasta, tmp_path):
     assert "limit of 20,000,000" in refusal("--fasta", fasta, "--intervals", rows, "--length", 8)
 
 
+def test_over_20_million_variants_are_refused(fasta, tmp_path):
+    vcf = repeated(tmp_path / "v.vcf", b"#CHROM\n", b"1\t1\t.\tA\tC\n" * 100_000, 210)
+    assert "limit of 20,000,000" in refusal("--fasta", fasta, "--variants", vcf, "--length", 8)
+
+
+def test_gigabytes_of_alternating_unknown_bases_are_refused(tmp_path):
+    path = repeated(tmp_path / "g.fa", b">a\n", b"AN" * MIB, 1000)
+    assert "limit of 50,000,000 stretches" in refusal("--fasta", path)
+
+
 def test_a_record_over_1_gib_is_refused(fasta, tmp_path):
     write_bigwig(tmp_path / "a.bw", {"1": 21_000_000}, [("1", 0, 9, 1)])
     table = write_targets(tmp_path / "t.txt", [{"file": "a.bw", "sum_stat": "sum"}] * 31)
