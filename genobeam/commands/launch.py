@@ -1,19 +1,20 @@
 """Takes a job's output, and stages its plan there for the workers."""
 
+import heapq
 import os
-import shutil
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from genobeam import storage
 from genobeam.commands.planner import Planner
+from genobeam.core import room
+from genobeam.core.threads import in_threads
 from genobeam.dataset import lock, versions
 from genobeam.dataset.manifest import Manifest, read_manifest
 from genobeam.dataset.output import Output, damage, strays
-from genobeam.errors import GenobeamError, InputError, ValidationError, sized
-from genobeam.inputs.files import changes_blamed
+from genobeam.errors import GenobeamError, InputError, ValidationError
+from genobeam.inputs.files import InputFile, changes_blamed
 from genobeam.jobs import job
 from genobeam.jobs.plan import Plan
 from genobeam.storage import cache
@@ -61,8 +62,7 @@ class Launch:
     ) -> job.Ticket:
         """Claims the output. Only then is it known what is left to do, and what room is free."""
         output = self.output
-        for file in plan.inputs:
-            file.check_unchanged()
+        list(in_threads(InputFile.check_unchanged, plan.inputs))
         replacing = job.claim(plan, output, self._config.overwrite)
         if (store := plan.source.store) is not None:
             if on_cluster and self._config.scratch is None:
@@ -71,7 +71,7 @@ class Launch:
             storage.remove_tree(store.drafts)
             store.schedule(workers)
         try:
-            _check_space(plan, output)
+            room.check(_needs(plan, output, 0 if on_cluster else workers))
         except GenobeamError:
             output.tidy()
             raise
@@ -113,23 +113,21 @@ class Launch:
         return Finished(manifest, just_now)
 
 
-def _check_space(plan: Plan, output: Output) -> None:
-    done, store = output.receipts(), plan.source.store
-    needs = {output.folder: plan.estimated_bytes(s for s in plan.shards if s.file not in done)}
-    if store is not None:
-        needs[store.root] = store.bytes_to_write()
-    by_disk: Counter[int] = Counter()
-    for folder, size in needs.items():
-        if not storage.is_remote(folder):
-            existing = folder
-            while not os.path.exists(existing):
-                existing = os.path.dirname(existing)
-            disk, free = os.stat(existing).st_dev, shutil.disk_usage(existing).free
-            by_disk[disk] += size
-            if by_disk[disk] > free:
-                other = "--out" if folder == output.folder else "--scratch"
-                raise GenobeamError(
-                    f"Too little disk space: the job needs about {sized(by_disk[disk])} on the "
-                    f"disk of {folder}, which has {sized(free)} free. "
-                    f"Make room, or choose another {other}."
-                )
+def _needs(plan: Plan, output: Output, workers_here: int) -> Iterator[tuple[room.Room, int]]:
+    """The bytes that this machine's folders must hold. A file for a store is first made here."""
+    done, store, uploads = output.receipts(), plan.source.store, []
+    shards = [shard for shard in plan.shards if shard.file not in done]
+    if storage.is_remote(output.folder):
+        uploads += [plan.estimated_bytes([shard]) for shard in shards]
+    else:
+        yield room.output(output.folder), plan.estimated_bytes(shards)
+    if store is not None and store.tasks:
+        size, tasks = store.bytes_to_write(), len(store.tasks)
+        if storage.is_remote(store.root):
+            uploads += [size // tasks] * tasks
+        elif store.root == cache.path("tracks"):
+            yield room.cache(cache.root()), size
+        else:
+            yield room.scratch(store.root), size
+    if uploads:
+        yield room.temporary(), sum(heapq.nlargest(workers_here, uploads))

@@ -4,9 +4,11 @@ import asyncio
 import gzip
 import random
 import re
+import shutil
 import ssl
 import subprocess
 import sys
+import tempfile
 
 import pytest
 from cluster.relay import Relay
@@ -153,3 +155,15 @@ def test_a_genome_that_is_served_with_gzip_encoding_gives_the_same_records(
     result = cli(*place.build("--fasta", path, "--workers", "1"))
     assert result.status == 0, result.err
     assert place.files()["tfrecords/train-0.tfr"] == expected["tfrecords/train-0.tfr"]
+
+
+def test_room_in_the_temporary_folder_is_checked_before_any_work(s3, cli, monkeypatch):
+    usage, temporary = shutil.disk_usage, tempfile.gettempdir()
+
+    def nearly_full(folder):
+        return usage(folder)._replace(free=1000) if folder == temporary else usage(folder)
+
+    monkeypatch.setattr(shutil, "disk_usage", nearly_full)
+    result = cli(*s3.build("--workers", "1"))
+    assert result.status == 1 and f"{temporary}, which has 1 kB free" in result.err
+    assert "TMPDIR" in result.err and s3.names() == []
