@@ -9,8 +9,8 @@ import json
 import subprocess
 from typing import Any
 
+from airflow.exceptions import AirflowFailException, AirflowSkipException
 from airflow.sdk import Variable, dag, task
-from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 BAD_INPUT, BUSY = 2, 75
 
