@@ -9,6 +9,7 @@ from typing import Any, Literal
 from genobeam import storage
 from genobeam.commands.launch import Finished, Launch
 from genobeam.commands.planner import Planner
+from genobeam.core import room
 from genobeam.dataset import layout, lock
 from genobeam.dataset.manifest import Manifest, read_manifest
 from genobeam.errors import GenobeamError, InputError, from_os_error
@@ -17,6 +18,7 @@ from genobeam.jobs.plan import Plan
 from genobeam.pipeline.runners.choice import choose
 from genobeam.pipeline.runners.host import root_logger_kept
 from genobeam.pipeline.runners.runner import Runner
+from genobeam.storage import cache
 
 Status = Literal["built", "resumed", "unchanged", "submitted", "prepared"]
 
@@ -29,6 +31,8 @@ class Outcome:
     seconds: dict[str, float] = field(default_factory=dict)
     """From the start of each stage to the start of the next."""
     counters: dict[str, int] = field(default_factory=dict)
+    job_id: str | None = None
+    """The runner's own, for a job that was left running."""
 
 
 class Watcher:
@@ -48,7 +52,11 @@ def run(
     if planner.config.out is None:
         raise InputError("--out is required. It names the folder for the dataset.")
     try:
-        with root_logger_kept, closing(choose(planner.config, flags)) as runner:
+        with (
+            root_logger_kept,
+            room.cache(cache.root()).named_if_full(),
+            closing(choose(planner.config, flags)) as runner,
+        ):
             outcome = _Run(planner, runner, watcher or Watcher(), started).outcome()
     except OSError as error:
         raise from_os_error(error) from error
@@ -69,7 +77,7 @@ class _Run:
     def outcome(self) -> Outcome:
         with self._launch.begin(self._runner.on_cluster) as begun:
             if isinstance(begun, Finished):
-                status: Status = "resumed" if begun.just_now else "unchanged"
+                status = "resumed" if begun.just_now else "unchanged"
                 return Outcome(status, self._output.folder, begun.manifest)
             return self._execute(begun)
 
@@ -87,7 +95,8 @@ class _Run:
         finally:
             hold.handed_over = runner.job_is_live
         if counters is None:
-            return Outcome(runner.left_as, output.folder, plan.manifest, self._seconds())
+            status: Status = runner.left_as
+            return Outcome(status, output.folder, plan.manifest, self._seconds(), {}, runner.job_id)
         found = read_manifest(output.folder)
         if (
             found is None

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from genobeam.errors import InputError, quote, suggest
 from genobeam.options.job import JobOptions
+from genobeam.pipeline.runners.cluster_flags import add_job_server_flags, refuse_cluster_flags
 from genobeam.pipeline.runners.local import LocalRunner
 from genobeam.pipeline.runners.runner import Runner, usable_cores
 
@@ -24,7 +25,7 @@ _OTHER_WORDS = {
     "--threads": "--workers",
     "--jobs": "--workers",
 }
-_STORE_FLAGS = ("--s3_", "--azure_", "--blob_service_", "--hdfs_")
+_STORE_FLAGS = ("--s3_", "--aws_", "--azure_", "--blob_service_", "--hdfs_")
 _S3_VARIABLES = {
     "--s3_access_key_id": "AWS_ACCESS_KEY_ID",
     "--s3_secret_access_key": "AWS_SECRET_ACCESS_KEY",
@@ -51,6 +52,7 @@ def _beam_parser() -> argparse.ArgumentParser:
     parser = Parser(add_help=False, allow_abbrev=False, conflict_handler="resolve")
     for options in PipelineOptions.__subclasses__():
         options._add_argparse_args(parser)
+    add_job_server_flags(parser)
     return parser
 
 
@@ -61,9 +63,8 @@ def takes_value(flag: str, own_flags: Iterable[str] = ()) -> bool:
         near = _near(flag, list(own_flags), actions)
         raise InputError(f"Neither genobeam nor Beam has a flag {quote(flag)}.{near}")
     if flag.startswith(_STORE_FLAGS):  # Beam would also copy it into logs and the job request
-        way_out = (
-            f" Set {_S3_VARIABLES[flag]} here and on the workers." if flag in _S3_VARIABLES else ""
-        )
+        variable = _S3_VARIABLES.get(flag.replace("--aws_", "--s3_"))
+        way_out = f" Set {variable} here and on the workers." if variable else ""
         raise InputError(
             f"{flag} has no effect: genobeam does not use Beam's file systems.{way_out}"
         )
@@ -94,6 +95,8 @@ def choose(config: JobOptions, flags: Sequence[str]) -> Runner:
                 "--dry_run and --template_location are for DataflowRunner. "
                 "'genobeam plan' checks a build without running it."
             )
+        if known.runner is None:
+            refuse_cluster_flags(flags)
         if name not in _LOCAL:
             from genobeam.pipeline.runners.cluster import ClusterRunner
 

@@ -3,6 +3,7 @@
 import logging
 import tempfile
 import threading
+import time
 from argparse import Namespace
 from concurrent.futures import Future, wait
 from contextlib import suppress
@@ -17,6 +18,7 @@ from genobeam.options.job import JobOptions
 from genobeam.pipeline.runners import staging
 from genobeam.pipeline.runners.cluster_flags import Cluster
 from genobeam.pipeline.runners.cluster_progress import Progress
+from genobeam.pipeline.runners.flink import FlinkJob
 from genobeam.pipeline.runners.runner import Advance, Runner
 from genobeam.storage.object_store import without_secrets
 
@@ -33,6 +35,7 @@ class ClusterRunner(Runner):
         self.left_as = "submitted" if cluster.submits else "prepared"
         self._paths = [path for path in (config.out, config.scratch) if path]
         self._template_lease: Lease | None = None
+        self._flink: FlinkJob | None = None
         if not config.wait and not self.on_cluster:
             raise InputError("--no-wait needs a cluster: these workers end with the command.")
 
@@ -45,6 +48,7 @@ class ClusterRunner(Runner):
                 "Use gs:// or s3:// paths, or add --shared-paths if every worker has these "
                 "files at the same paths."
             )
+        self.notice = self._cluster.unshared_settings(self._paths)
 
     def run(self, ticket: job.Ticket, plan: Plan, advance: Advance) -> dict[str, int] | None:
         progress = Progress(ticket.output, plan, advance)
@@ -54,13 +58,16 @@ class ClusterRunner(Runner):
         self.job_is_live = True
         if not self._cluster.submits:
             self._template_lease = ticket.lease
-        if not (self._cluster.submits and self._config.wait):
             return None
         try:
+            self.job_id = self._accepted_as(result)
+            if self.job_id and not self._config.wait:
+                return None
             self._follow(result, progress)
         except KeyboardInterrupt:
             self.job_is_live = False  # should the cancel fail, the job stops for want of its lease
-            wait([_in_background(result.cancel)], _CANCEL_SECONDS)
+            for holder in filter(None, (self._flink, result)):
+                wait([_in_background(holder.cancel)], _CANCEL_SECONDS)
             raise
         return _counters(result)
 
@@ -76,8 +83,13 @@ class ClusterRunner(Runner):
 
         store, cluster = plan.source.store, self._cluster
         tasks = max(len(plan.shards), len(store.tasks) if store else 0)
+        name, slots = cluster.job_name(ticket.fingerprint), 0
+        if cluster.flink_master:
+            self._flink = FlinkJob(cluster.flink_master, name)
+            with suppress(OSError):
+                slots = self._flink.slots()
         with tempfile.TemporaryDirectory(prefix="genobeam-") as folder:
-            flags = cluster.defaults(ticket.fingerprint, tasks)
+            flags = [f"--job_name={name}", *cluster.defaults(tasks, slots)]
             if cluster.has_stock_image:
                 flags += staging.stage(folder, self._paths)
             try:
@@ -88,6 +100,21 @@ class ClusterRunner(Runner):
             except Exception as error:
                 raise _failure("The job could not be submitted", error) from None
 
+    def _accepted_as(self, result: Any) -> str | None:
+        """The job's id, once the job can go on without this process. None if it never could.
+
+        Flink's job server answers before it has submitted anything, and may end when we do.
+        """
+        if self._flink is None:
+            if hasattr(result, "job_id"):  # Dataflow
+                return str(result.job_id())
+            return str(getattr(result, "_job_id", "unknown"))
+        with suppress(OSError):
+            while not (found := self._flink.find()) and _is_running(result):
+                time.sleep(_POLL_SECONDS[0])
+            return found
+        return None
+
     def _follow(self, result: Any, progress: Progress) -> None:
         end, pause = _in_background(result.wait_until_finish), _POLL_SECONDS[0]
         while not end.done():
@@ -95,7 +122,7 @@ class ClusterRunner(Runner):
             wait([end], pause)
             pause = min(pause * 1.1, _POLL_SECONDS[1])
         error = end.exception()
-        if error is not None and not _has_ended(result):
+        if error is not None and _is_running(result) is not False:
             raise _failure("Contact with the job was lost. It may still finish", error)
         self.job_is_live = False
         if error is not None:
@@ -119,10 +146,11 @@ def _in_background(action: Any) -> Future[Any]:
     return future
 
 
-def _has_ended(result: Any) -> bool:
+def _is_running(result: Any) -> bool | None:
+    """None where the runner does not answer."""
     with suppress(Exception):
-        return result.state in ("DONE", "FAILED", "CANCELLED", "UPDATED", "DRAINED")
-    return False
+        return result.state not in ("DONE", "FAILED", "CANCELLED", "UPDATED", "DRAINED")
+    return None
 
 
 def _counters(result: Any) -> dict[str, int]:

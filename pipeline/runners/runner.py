@@ -24,6 +24,8 @@ class Runner(ABC):
     """A submitted job may still be running."""
     left_as: Literal["submitted", "prepared"] = "submitted"
     """What became of a job that `run` did not see to its end."""
+    job_id: str | None = None
+    """The runner's own name for a job that was submitted."""
     notice: str | None = None
     """What the user should hear before the job starts."""
 

@@ -102,7 +102,7 @@ def test_the_flex_template_stages_what_a_clean_worker_needs(gs, dataflow, expect
 def test_a_submitted_job_keeps_the_output_and_carries_no_credentials(gs, s3, dataflow, cli):
     words = s3.build(*flags(gs), *dataflow.flags, "--no-wait", "--workers", "8", "--verbose")
     result = cli(*words, "--json")
-    assert result.json["status"] == "submitted"
+    assert (result.json["status"], result.json["job_id"]) == ("submitted", "job-1")
     assert cli(*words).status == 75
     (request,) = dataflow.requests
     (pool,) = json.loads(request)["environment"]["workerPools"]
