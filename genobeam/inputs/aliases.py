@@ -27,10 +27,9 @@ class _Row(NamedTuple):
 
 def with_aliases(contigs: Contigs, path: str, encoding: str | None, notes: Notes) -> Contigs:
     """The same contigs, which now answer to the names in the file too."""
-    rows = _rows(TextFile(path, encoding, notes))
+    rows = _without_remarks(path, _rows(TextFile(path, encoding, notes)), contigs, notes)
     if not rows:
         raise InputError(f"{path} has no line with two names. {_FORMS}")
-    _check_repeats(path, rows)
     groups = _groups(rows)
     listed = {name for group in groups for name in group}
     aliases: dict[str, int | None] = {}
@@ -51,6 +50,7 @@ def with_aliases(contigs: Contigs, path: str, encoding: str | None, notes: Notes
         )
     aliased = replace(contigs, aliases=aliases)
     _warn_of_lengths(path, rows, aliased, notes)
+    _warn_of_crossings(path, aliased, notes)
     return aliased
 
 
@@ -92,19 +92,26 @@ def _row(line: int, cells: tuple[str, ...]) -> _Row:
     return _Row(line, names, length)
 
 
-def _check_repeats(path: str, rows: list[_Row]) -> None:
-    """Pairs may share a name. Longer rows that do would join different sequences."""
+def _without_remarks(path: str, rows: list[_Row], contigs: Contigs, notes: Notes) -> list[_Row]:
+    """Pairs may share a name. What longer rows share is a remark, such as "primary"."""
     seen: dict[str, _Row] = {}
-    for row in rows:
-        if len(row.names) == 2:
-            continue
+    remarks: set[str] = set()
+    for row in (row for row in rows if len(row.names) != 2):
         for name in row.names:
             earlier = seen.setdefault(name, row)
-            if earlier.names != row.names:
+            if earlier.names == row.names:
+                continue
+            if contigs.find(name) is not None:
                 raise InputError(
                     f"{path}, lines {earlier.line} and {row.line}: {quote(name)} is given as a "
                     f"name of two contigs. {_FORMS}"
                 )
+            remarks.add(name)
+    if remarks:
+        shown = some([quote(name) for name in sorted(remarks)])
+        notes.tell(f"{path}: passed over {shown}, which several contigs have in their rows.")
+    kept = [row._replace(names=[n for n in row.names if n not in remarks]) for row in rows]
+    return [row for row in kept if row.names]
 
 
 def _groups(rows: list[_Row]) -> list[set[str]]:
@@ -146,3 +153,15 @@ def _warn_of_lengths(path: str, rows: list[_Row], contigs: Contigs, notes: Notes
             f"{contigs.lengths[index]:,} in the FASTA ({counted(len(differing), 'such contig')}). "
             "The report may be for another assembly."
         )
+
+
+def _warn_of_crossings(path: str, contigs: Contigs, notes: Notes) -> None:
+    """A column of row numbers, or one that was sorted by itself, makes `2` a name of `chr1`."""
+    for name, index in contigs.aliases.items():
+        other = contigs.aliases.get(f"chr{name}", index)
+        if index is not None and other is not None and other != index:
+            notes.warn(
+                f"{path} makes {quote(name)} a name of {contigs.names[index]}, but chr{name} a "
+                f"name of {contigs.names[other]}. Check that each of its columns holds names."
+            )
+            return
