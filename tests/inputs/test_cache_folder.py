@@ -2,6 +2,7 @@ import gzip
 import os
 
 import pytest
+import xxhash
 from helpers import NO_SPLITS, build, fasta_text, random_bases, write_bigwig, write_targets
 
 from genobeam.core import limits
@@ -81,6 +82,16 @@ def test_large_tracks_with_equal_size_ends_and_age_are_told_apart(job, tmp_path,
     with pytest.raises(InputError, match="the content of track 0"):
         target(out=tmp_path / "out")
     assert target(out=tmp_path / "other") == [[192]]
+
+
+def test_a_large_track_keeps_the_hash_that_the_first_release_gave_it(tmp_path, cache):
+    path = tmp_path / "a.bw"
+    path.write_bytes(b"x")
+    os.truncate(path, 33 << 20)
+    ends = b"34603008:x" + bytes((2 << 20) - 1)
+    found = files.identify(str(path), ends_suffice=True)
+    assert found.ends == f"ends-xxh128:{xxhash.xxh3_128_hexdigest(ends)}"
+    assert found.digest == f"xxh128:{xxhash.xxh3_128_hexdigest(path.read_bytes())}"
 
 
 @pytest.mark.parametrize(
