@@ -50,12 +50,20 @@ def sizes() -> dict[str, int]:
 
 def clear() -> None:
     """Deletes the files that genobeam wrote, and the folders that this leaves empty."""
+    for folder in Path(path("tracks", "drafts")).glob("*"):
+        if re.fullmatch(_KEY, folder.name):
+            _remove_while_empty(folder)
     for part in PARTS:
         for file in list(_own_files(part)):
             file.unlink(missing_ok=True)
-            with suppress(OSError):  # a folder that holds anything else stays
-                for folder in file.relative_to(root()).parents[:-1]:
-                    Path(root(), folder).rmdir()
+            _remove_while_empty(file.parent)
+
+
+def _remove_while_empty(folder: Path) -> None:
+    with suppress(OSError):  # a folder that holds anything stays, and so do those above it
+        while folder != Path(root()):
+            folder.rmdir()
+            folder = folder.parent
 
 
 def _own_files(part: str) -> Iterator[Path]:
