@@ -1,53 +1,89 @@
-"""Works out which column of a BED-like table is which."""
+"""Works out which column of a BED-like table is which: by --columns, the header, or BED's order."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from genobeam.core.notes import Notes
 from genobeam.errors import InputError, quote, some, suggest
-from genobeam.inputs import numbers, summits
-from genobeam.inputs.contigs import Contigs
-from genobeam.inputs.numbers import looks_numeric
+from genobeam.inputs import summits
+from genobeam.inputs.columns import NONE, ROLES, as_ranges, column_number, expand_range
+from genobeam.inputs.headers import FROM_ONE, NAMES, IsContig
+from genobeam.inputs.numbers import looks_numeric, whole_or_none
+from genobeam.inputs.summits import Summits
 from genobeam.inputs.table import Chunk, Table, normal_name
 
 STRANDS = {"+": False, ".": False, "*": False, "-": True, "\u2212": True}
 """Whether each way of writing a strand means the minus strand."""
 NUMBERED_STRANDS = {"1": False, "+1": False, "-1": True}
-"""As Ensembl writes them. Only a header can show that such a column is the strand."""
+"""As Ensembl writes them. Only a header or --columns can show that such a column is the strand."""
 INDEX_NAMES = ("", "index", "idx", "unnamed:_0")
 """What R and pandas call a column of row names."""
 
-_FROM_ONE = ("seqnames", "chromosome_name", "chromosome/scaffold_name")
-_CHROM = ("chrom", "chr", "chromosome", "seqname", "seqid", "contig", "genoname", *_FROM_ONE)
-_START = ["start", "chromstart", "chrom_start", "begin", "start_position"]
-_START += ["txstart", "genostart", "gene_start_(bp)"]
-_END = ["end", "chromend", "chrom_end", "stop", "end_position", "txend", "genoend", "gene_end_(bp)"]
+_ENDINGS = {"start": r"from|.+[_.]start", "end": r"to|.+[_.](end|stop)"}
 _NOT_AN_END = re.compile(r"len(gth)?|width|size|score|signal|label|count|summit|(p_?)?val(ue)?|p")
+_ONE_BASE = " For single positions from 1, give one column as start and end, with --one-based."
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLITS |= dict.fromkeys(("valid", "val", "validation"), "valid")
-_JUDGED = 200
 
 
 @dataclass(frozen=True)
+class Wishes:
+    """What the options say about a table."""
+
+    columns: Mapping[str, str]
+    labels: Sequence[str] = ()
+    stranded: bool = False
+    one_based: bool = False
+    is_mask: bool = False
+    """Only its coordinates matter, and no option describes it."""
+
+    @classmethod
+    def of(
+        cls,
+        columns: Sequence[str],
+        labels: Sequence[str],
+        stranded: bool = False,
+        one_based: bool = False,
+    ) -> "Wishes":
+        return cls(dict(item.split("=", 1) for item in columns), labels, stranded, one_based)
+
+    @property
+    def way_out(self) -> str:
+        if self.is_mask:
+            return "Name them chrom, start and end in a header."
+        return (
+            "Name them chrom, start and end in a header, or give their numbers, as in "
+            "--columns chrom=2,start=3,end=4."
+        )
+
+
+@dataclass
 class Layout:
     """0-based column indexes."""
 
     chrom: int
     start: int
     end: int
-    name: int | None
-    strand: int | None
-    split: int | None
-    """A column that its header calls the split. Without one, `name` may hold splits."""
-    summit: int | None
-    summit_is_position: bool
-    """It counts along the contig, as the start does, and not from the row's start."""
-    labels: dict[str, int]
     width: int
     """How many cells a row should have at the most."""
     one_based: bool
+    labels: dict[str, int]
+    name: int | None = None
+    strand: int | None = None
+    split: int | None = None
+    name_may_be_split: bool = False
+    summits: Summits = field(default_factory=Summits)
+
+    def reading(self) -> dict[str, str]:
+        """In words, for the plan and the manifest."""
+        indexes = {role: getattr(self, role) for role in ROLES[:6]}
+        columns = [f"{role}={at + 1}" for role, at in indexes.items() if at is not None]
+        found = {"columns": ",".join(columns), "starts": f"from {int(self.one_based)}"}
+        if self.labels:
+            found["label columns"] = ",".join(as_ranges(list(self.labels.values())))
+        return found
 
 
 def split_name(cell: str) -> str:
@@ -57,258 +93,238 @@ def split_name(cell: str) -> str:
     return _SPLITS.get(cell.lower(), "")
 
 
-def open_table(path: str, contigs: Contigs) -> Table:
-    def is_header(cells: list[str]) -> bool:
-        names = {normal_name(cell) for cell in cells[:1000]}
-        if all(names.intersection(known) for known in (_CHROM, _START, _END)):
-            return True
-        counted = cells[1:] if cells[:1] == [""] else cells  # pandas numbers unnamed columns
-        is_counted = len(counted) > 2 and all(cell == str(n) for n, cell in enumerate(counted))
-        return is_counted and (len(counted) < len(cells) or contigs.find("0") is None)
-
-    def is_row(cells: list[str]) -> bool:
-        if cells and contigs.find(cells[0]) is not None and len(cells) > 1:
-            return len(cells) > 2 or looks_numeric(cells[1])
-        pairs = (cells[at : at + 2] for at in (1, 2))
-        return any(len(pair) == 2 and all(map(looks_numeric, pair)) for pair in pairs)
-
-    def may_be_row(line: str) -> bool:
-        """A title is prose: it neither starts with a place nor has numbers in cells of its own."""
-        first, *words = re.split(r'[\s,;|:"]+', line.strip(' \t,;"'), maxsplit=3)
-        values = [word[:1].isdigit() or word.lower() in numbers.BLANKS for word in words[:2]]
-        if contigs.find(first) is not None and (not values or any(values)):
-            return True
-        cells = [cell.strip(' "') for cell in re.split(r"[\t;]|,(?! )", line, maxsplit=3)[1:3]]
-        filled = (c and (looks_numeric(c) or c.lower() in numbers.BLANKS) for c in cells)
-        return any(filled) or values == [True, True]
-
-    return Table(path, is_row, is_header, may_be_row)
+def mostly(test: Callable[[str], object], cells: Sequence[str]) -> bool:
+    return 2 * sum(bool(test(cell)) for cell in cells) > len(cells)
 
 
-def find_layout(
-    table: Table, first: Chunk, contigs: Contigs, labels: Sequence[str], notes: Notes
-) -> Layout:
-    """The layout, from the header where there is one and from the first rows."""
-    width = max(Counter(first.widths).items(), key=lambda item: item[::-1])[0]
-    if table.header is None:
-        _adopt_title_as_header(table, width, notes)
-    shift = _unnamed_row_names(table, first, contigs)
+class LayoutFinder:
+    """Judges by a table's header and its first rows."""
 
-    def named(*names: str) -> int | None:
-        index = table.position(*names)
-        return None if index is None else index + shift
+    def __init__(
+        self, table: Table, first: Chunk, is_contig: IsContig, wishes: Wishes, notes: Notes
+    ) -> None:
+        self._table, self._first, self._is_contig = table, first, is_contig
+        self._wishes, self._notes, self._path = wishes, notes, table.path
+        self._width = max(Counter(first.widths).items(), key=lambda item: item[::-1])[0]
+        if table.header is None and table.titles:
+            self._adopt_title_as_header()
+        self._header = table.header or []
+        self._shift = 0
+        """1 where R has put row names before the columns without naming them in the header."""
+        if self._header and max(first.widths) == len(self._header) + 1:
+            chrom = self._find("chrom") or 0
+            self._shift = int(self._known(chrom + 1) >= max(self._known(chrom), 1))
 
-    chrom, start, end = _place_columns(table, first, contigs, named, shift)
-    in_bed_order = (start, end) == (chrom + 1, chrom + 2)
-    label_columns = {label: _label_index(table, label, named(label), first) for label in labels}
-    size, split = named("width", "length"), _split_column(first, named, label_columns)
-    name, strand = named("name"), named("strand")
-    if name is None and in_bed_order and chrom + 3 not in (strand, size, split):
-        name = chrom + 3 if len(first.columns) > chrom + 3 else None
-    if strand is None and in_bed_order and _mostly(STRANDS.__contains__, first.column(chrom + 5)):
-        strand = chrom + 5
-    _check_labels_are_not_strands(table, first, label_columns, strand, notes)
-    for label in (label for label, at in label_columns.items() if at in (start, end)):
-        raise InputError(
-            f"--label-column {label} is a coordinate of {table.path}. Numbers count all its "
-            "columns from 1, whatever the header calls them."
+    def layout(self) -> Layout:
+        chrom, start, end = self._coordinates()
+        width = max(self._width, self._table.header_width + self._shift)
+        layout = Layout(chrom, start, end, width, self._wishes.one_based, self._labels())
+        layout.one_based = layout.one_based or self._counts_from_one(layout)
+        if self._wishes.is_mask:
+            return layout
+        in_bed_order = (start, end) == (chrom + 1, chrom + 2)
+        layout.strand = self._strand(chrom + 5 if in_bed_order else None)
+        layout.split = self._split(layout)
+        layout.summits = self._summits(layout)
+        layout.name, given = self._find("name"), self._wishes.columns
+        taken = (layout.strand, layout.split, layout.summits.column, self._find("width"))
+        fourth_is_free = chrom + 3 < len(self._first.columns) and chrom + 3 not in taken
+        if layout.name is None and "name" not in given and in_bed_order and fourth_is_free:
+            layout.name = chrom + 3
+        layout.name_may_be_split = layout.split is None and not given.keys() & {"name", "split"}
+        self._check_labels(layout)
+        if layout.split is None and "split" not in given:
+            self._warn_of_unused_splits(layout)
+        return layout
+
+    def _adopt_title_as_header(self) -> None:
+        """Column names that genobeam does not know, such as R's V1, V2, V3, still name columns."""
+        table = self._table
+        line, title = table.titles[-1]
+        cells = table.split(title)
+        is_prose = table.delimiter == " " and len(cells) > self._width
+        if len(cells) >= max(3, self._width - 1) and not is_prose:
+            table.header, table.header_width = cells, len(cells)
+            table.titles.pop()
+            self._notes.tell(f"{self._path}, line {line}: took {quote(title)} for a header.")
+
+    def _known(self, column: int) -> int:
+        return sum(map(self._is_contig, self._first.sample(column)))
+
+    def _named(self, *names: str) -> int | None:
+        index = self._table.position(*names)
+        return None if index is None else index + self._shift
+
+    def _find(self, role: str) -> int | None:
+        """The column that --columns gives for a role, or else the one that the header does."""
+        if (given := self._wishes.columns.get(role)) is not None:
+            return None if given == NONE else self._index(given, f"--columns {role}={given}")
+        try:
+            return self._named(*NAMES.get(role, [role]))
+        except InputError as error:
+            hint = "" if self._wishes.is_mask else f" Or choose one with --columns {role}=NUMBER."
+            raise InputError(f"{error}{hint}") from None
+
+    def _index(self, column: str, option: str) -> int:
+        if (index := column_number(column)) is None and (index := self._named(column)) is None:
+            known = self._header
+            listed = f"It has {some(known, 12)}." if known else "It has no header; give a number."
+            raise InputError(
+                f"{option}: {self._path} has no column named {quote(column)}."
+                f"{suggest(column, known)} {listed}"
+            )
+        if not 0 <= index < (count := max(len(self._first.columns), len(self._header))):
+            raise InputError(f"{option}: {self._path} has {count:,} columns, counted from 1.")
+        return index
+
+    def _coordinates(self) -> tuple[int, int, int]:
+        """By --columns, by name, or else as in BED, after any column of row numbers."""
+        found = {role: self._find(role) for role in ROLES[:3]}
+        for role, ending in _ENDINGS.items():
+            names = [name for name in self._header if re.fullmatch(ending, normal_name(name))]
+            if found[role] is None and len(names) == 1:
+                found[role] = self._named(names[0])
+        first = found["chrom"] if "chrom" in self._wishes.columns else None
+        if first is None and None in found.values():
+            first = self._first_of_bed(found["start"])
+        chrom, start, end = (
+            (first or 0) + n if at is None else at for n, at in enumerate(found.values())
         )
+        name_of_end = normal_name("".join(self._header[end - self._shift :][:1]))
+        is_chosen = "end" in self._wishes.columns
+        is_one_base = is_chosen and self._wishes.one_based and chrom != start == end
+        is_odd = not is_chosen and _NOT_AN_END.fullmatch(name_of_end)
+        if is_odd or (len({chrom, start, end}) < 3 and not is_one_base):
+            header = f" Its header is {some(self._header, 12)}." if self._header else ""
+            one_base = "" if self._wishes.is_mask else _ONE_BASE
+            raise InputError(
+                f"{self._path}: it is not clear which three columns are the contig, the start and "
+                f"the end.{header} {self._wishes.way_out}{one_base}"
+            )
+        return chrom, start, end
 
-    one_based = size is not None and _is_one_based(first, start, end, size)
-    if one_based:
-        notes.tell(f"{table.path}: its widths show that starts count from 1; read as such.")
-    elif size is None and _may_count_from_one(table, chrom - shift):
-        notes.tell(f"{table.path}: read its starts as counting from 0, as BED's do.")
-    summit = named("abs_summit", "summit", "summit_offset")
-    if summit is None and strand == chrom + 5 and width >= chrom + 10:
-        summit = _narrow_peak_summit(table, first, chrom, named, width, notes)
-    cells, starts, ends = (first.column(at)[:_JUDGED] for at in (summit or 0, start, end))
-    if summit in label_columns.values() or not summits.are_offsets(
-        cells, starts, ends, is_declared=True
-    ):
-        summit = None
-    name = None if name == summit else name
-    if split is None:
-        _warn_of_unused_splits(table, first, name, label_columns, notes)
-    width = max(width, table.header_width + shift)
-    return Layout(
-        *(chrom, start, end, name, strand, split, summit),
-        summit_is_position=summit is not None and summits.are_positions(cells, starts, ends),
-        labels=label_columns,
-        width=width,
-        one_based=one_based,
-    )
-
-
-def _adopt_title_as_header(table: Table, width: int, notes: Notes) -> None:
-    """Column names that genobeam does not know, such as R's V1, V2, V3, still name columns."""
-    if not table.titles:
-        return
-    line, title = table.titles[-1]
-    cells = table.split(title)
-    is_prose = table.delimiter == " " and len(cells) > width
-    if len(cells) >= max(3, width - 1) and not is_prose:
-        table.header, table.header_width = cells, len(cells)
-        table.titles.pop()
-        notes.tell(
-            f"{table.path}, line {line}: took {quote(title)} for a header, over columns in "
-            "BED's order."
-        )
-
-
-def _known(contigs: Contigs, cells: Sequence[str]) -> int:
-    return sum(contigs.find(cell) is not None for cell in cells[:_JUDGED])
-
-
-def _unnamed_row_names(table: Table, first: Chunk, contigs: Contigs) -> int:
-    """1 where R has put row names before the columns without naming them in the header."""
-    if table.header is None or max(first.widths) != len(table.header) + 1:
+    def _first_of_bed(self, start: int | None) -> int:
+        """The contig's column, where nothing names it."""
+        if self._shift or (self._header and normal_name(self._header[0]) in INDEX_NAMES):
+            return 1
+        if start and not self._known(0) and self._known(start - 1):
+            return start - 1
+        cells, plain, shifted = self._first.sample(0), self._known(0), self._known(1)
+        if not (all(map(str.isdecimal, cells)) and mostly(looks_numeric, self._first.sample(3))):
+            return 0
+        if shifted > plain or (shifted and not mostly(looks_numeric, self._first.sample(1))):
+            return 1
+        counts_up = {int(cell[:18]) - n for n, cell in enumerate(cells)} in ({0}, {1})
+        if counts_up and 1 < shifted == len(cells) and not self._header:
+            raise InputError(
+                f"{self._path}: column 1 may hold contigs or row numbers, so it is not clear "
+                f"which columns are the coordinates. {self._wishes.way_out}"
+            )
         return 0
-    chrom = table.position(*_CHROM) or 0
-    as_named, shifted = (_known(contigs, first.column(chrom + n)) for n in (0, 1))
-    return int(shifted >= max(as_named, 1))
 
-
-def _place_columns(
-    table: Table, first: Chunk, contigs: Contigs, named: Callable[..., int | None], shift: int
-) -> tuple[int, int, int]:
-    """Contig, start and end: by name, or else as in BED, after any column of row numbers."""
-    shift_of_header = shift
-    if not shift and table.header and normal_name(table.header[0]) in INDEX_NAMES:
-        shift = 1
-    elif not shift and all(cell.isdecimal() for cell in first.column(0)[:_JUDGED]):
-        plain, shifted = (_known(contigs, first.column(n)) for n in (0, 1))
-        fits = shifted > plain or (shifted and not _mostly(looks_numeric, first.column(1)))
-        shift = int(bool(fits) and _mostly(looks_numeric, first.column(3)))
-        counts_up = [int(cell[:18]) - n for n, cell in enumerate(first.column(0)[:_JUDGED])]
-        is_either = not shift and 1 < shifted == len(counts_up) and set(counts_up) in ({0}, {1})
-        if is_either and table.header is None and _mostly(looks_numeric, first.column(3)):
-            raise InputError(
-                f"{table.path}: column 1 may hold contigs or row numbers. Add a header that names "
-                "chrom, start and end."
-            )
-    found = [named(*names) for names in (_CHROM, _START, _END)]
-    for side, ending in ((1, r"from|.+[_.]start"), (2, r"to|.+[_.](end|stop)")):
-        names = [name for name in table.header or () if re.fullmatch(ending, normal_name(name))]
-        found[side] = named(names[0]) if found[side] is None and len(names) == 1 else found[side]
-    chrom, start, end = (shift + n if at is None else at for n, at in enumerate(found))
-    name_of_end = normal_name("".join((table.header or [])[end - shift_of_header :][:1]))
-    if len({chrom, start, end}) < 3 or _NOT_AN_END.fullmatch(name_of_end):
-        raise InputError(
-            f"{table.path}: the header, {some(table.header or [], 12)}, does not show which "
-            "columns are the contig, the start and the end. Name them chrom, start and end."
-        )
-    return chrom, start, end
-
-
-def _split_column(
-    first: Chunk, named: Callable[..., int | None], labels: dict[str, int]
-) -> int | None:
-    """`fold` and `set` have other meanings too, so their cells must bear the name out."""
-    if (split := named("split")) is not None:
-        return split
-    for name in ("fold", "set", "subset", "partition"):
-        if (at := named(name)) is not None and at not in labels.values():
-            cells = first.column(at)
-            numbered = name == "fold" and all(_whole(cell) is not None for cell in cells if cell)
-            if _mostly(split_name, cells) or (numbered and any(cells)):
-                return at
-    return None
-
-
-def _label_index(table: Table, label: str, named: int | None, first: Chunk) -> int:
-    index = int(label) - 1 if label.isascii() and label.isdigit() and len(label) < 9 else named
-    if index is None:
-        known = table.header or []
-        listed = f"It has {some(known, 12)}." if known else "It has no header; give a number."
-        raise InputError(
-            f"{table.path} has no column named {quote(label)}.{suggest(label, known)} {listed}"
-        )
-    if not 0 <= index < max(len(first.columns), len(table.header or ())):
-        raise InputError(
-            f"--label-column {label}: {table.path} has {len(first.columns)} columns, "
-            "counted from 1."
-        )
-    return index
-
-
-def _check_labels_are_not_strands(
-    table: Table, first: Chunk, labels: dict[str, int], strand: int | None, notes: Notes
-) -> None:
-    for index in labels.values():
-        if index == strand:
-            raise InputError(
-                f"{table.path}: column {index + 1} is the strand, not a label. "
-                "Use --stranded to reverse-complement rows on -, and another --label-column."
-            )
-        if table.header is None and _mostly(("+", "-").__contains__, first.column(index)):
-            notes.warn(f"{table.path}: the labels in column {index + 1} look like strands.")
-
-
-def _mostly(test: Callable[[str], object], cells: Sequence[str]) -> bool:
-    return 2 * sum(bool(test(cell)) for cell in cells[:_JUDGED]) > len(cells[:_JUDGED])
-
-
-def _whole(cell: str) -> int | None:
-    try:
-        return numbers.whole_number(cell)
-    except ValueError:
-        return None
-
-
-def _narrow_peak_summit(
-    table: Table,
-    first: Chunk,
-    chrom: int,
-    named: Callable[..., int | None],
-    width: int,
-    notes: Notes,
-) -> int | None:
-    """The tenth column, if the first ten are a narrowPeak's. Many other tables have as many."""
-    start, end, *_, signal, p, q, summit = (first.column(chrom + n)[:_JUDGED] for n in range(1, 10))
-    is_named = chrom + 9 == named("peak")
-    if table.header is not None and not is_named and chrom + 9 != named("9", "v10", "x10"):
-        return None
-    is_bed9 = signal == start or all(summits.are_positions(c, start, end) for c in (signal, p))
-    if is_bed9 or not all(_mostly(looks_numeric, cells) for cells in (signal, p, q)):
-        return None
-    if is_named or ".narrowpeak" in table.path.rpartition("/")[2].lower():
-        return chrom + 9
-    if not summits.are_offsets(summit, start, end, is_declared=False):
-        return None
-    if width > chrom + 10:
-        notes.warn(
-            f"{table.path}: took column {chrom + 10} for a narrowPeak's summits. If it is not, "
-            "give the file a header."
-        )
-    return chrom + 9
-
-
-def _warn_of_unused_splits(
-    table: Table, first: Chunk, name: int | None, labels: dict[str, int], notes: Notes
-) -> None:
-    for at, cells in enumerate(first.columns[:50]):
-        is_used = at in labels.values() or (at == name and _mostly(split_name, cells))
-        if not is_used and 4 * sum(map(bool, map(split_name, cells[:_JUDGED]))) > len(
-            cells[:_JUDGED]
-        ):
-            notes.warn(
-                f"{table.path}: column {at + 1} has split names, but does not give the splits. For "
-                "that it must be column 4 or be named split, with train, valid, test or foldN only."
-            )
-
-
-def _may_count_from_one(table: Table, chrom: int) -> bool:
-    """Whether the header is Bioconductor's or Ensembl's, or has an identifier first, as HOMER's."""
-    if not table.header or table.position("chromstart", "txstart", "genostart") is not None:
+    def _counts_from_one(self, layout: Layout) -> bool:
+        """Whether a column of widths proves that both ends are included, as in a GRanges export."""
+        if (size := self._find("width")) is not None:
+            rows = summits.whole_rows(self._first, layout.start, layout.end, size)
+            if is_proved := 2 * sum(b - a + 1 == n for a, b, n in rows) > len(rows):
+                self._notes.tell(f"{self._path}: its widths show that starts count from 1.")
+            return is_proved
+        if self._header and self._named("chromstart", "txstart", "genostart") is None:
+            is_id = layout.chrom > self._shift and normal_name(self._header[0]) not in INDEX_NAMES
+            if is_id or self._named(*FROM_ONE) is not None:  # as in HOMER's and BioMart's tables
+                hint = "" if self._wishes.is_mask else " If they count from 1, add --one-based."
+                self._notes.tell(f"{self._path}: read its starts as counting from 0.{hint}")
         return False
-    if table.position(*_FROM_ONE) is not None:
-        return True
-    return chrom > 0 and normal_name(table.header[0]) not in INDEX_NAMES
+
+    def _strand(self, sixth: int | None) -> int | None:
+        strand, first, wishes = self._find("strand"), self._first, self._wishes
+        is_open = strand is None and "strand" not in wishes.columns
+        if is_open and sixth is not None and mostly(STRANDS.__contains__, first.sample(sixth)):
+            strand = sixth
+        if not wishes.stranded:
+            return strand
+        signed = [at for at in range(min(len(first.columns), 50)) if _are_signs(first.sample(at))]
+        if is_open and strand is None and len(signed) == 1:
+            return signed[0]
+        if strand is None:
+            raise InputError(
+                f"--stranded: {self._path} has no strand in column 6, or in one named strand. "
+                "Give its column with --columns strand=NUMBER."
+            )
+        if is_open and signed and strand not in signed:
+            self._notes.warn(
+                f"{self._path}: the strands are read from column {strand + 1}, though column "
+                f"{signed[0] + 1} looks more like them. Choose with --columns strand=NUMBER."
+            )
+        return strand
+
+    def _split(self, layout: Layout) -> int | None:
+        """`fold` and `set` have other meanings too, so their cells must bear the name out."""
+        if (split := self._find("split")) is not None or "split" in self._wishes.columns:
+            return split
+        for name in ("fold", "set", "subset", "partition"):
+            if (at := self._named(name)) is not None and at not in layout.labels.values():
+                cells = list(filter(None, self._first.column(at)))
+                numbered = name == "fold" and cells and None not in map(whole_or_none, cells)
+                if numbered or mostly(split_name, self._first.sample(at)):
+                    return at
+        return None
+
+    def _summits(self, layout: Layout) -> Summits:
+        first, given, tenth = self._first, self._wishes.columns.keys(), layout.chrom + 9
+        roles = ("abs_summit", "summit")
+        for role in given & roles or roles:
+            column = self._find(role)
+            if column is not None and (role in given or column not in layout.labels.values()):
+                absolute = role == "abs_summit"
+                return summits.in_column(first, column, layout.start, layout.end, absolute)
+            if role in given or column is not None:
+                return Summits()
+        is_named = tenth == self._named("peak")
+        if self._header and not is_named and tenth != self._named("9", "v10", "x10"):
+            return Summits()
+        is_taken = tenth in (*layout.labels.values(), layout.split, self._find("name"))
+        if layout.strand != layout.chrom + 5 or self._width <= tenth or is_taken:
+            return Summits()
+        return summits.in_tenth_column(self._path, first, layout.chrom, is_named, self._notes)
+
+    def _labels(self) -> dict[str, int]:
+        labels = {}
+        for given in self._wishes.labels:
+            is_name = column_number(given) is None and self._named(given) is not None
+            for label in [given] if is_name else expand_range(given):
+                labels[label] = self._index(label, f"--label-column {given}")
+        return labels
+
+    def _check_labels(self, layout: Layout) -> None:
+        for label, index in layout.labels.items():
+            if index in (layout.start, layout.end):
+                raise InputError(
+                    f"--label-column {label} is a coordinate of {self._path}. Numbers count all "
+                    "its columns from 1, whatever the header calls them."
+                )
+            if index == layout.strand:
+                raise InputError(
+                    f"{self._path}: column {index + 1} is the strand, not a label. Use --stranded "
+                    "to reverse-complement rows on -, or say --columns strand=none."
+                )
+            if not self._header and mostly(("+", "-").__contains__, self._first.sample(index)):
+                self._notes.warn(
+                    f"{self._path}: the labels in column {index + 1} look like strands."
+                )
+
+    def _warn_of_unused_splits(self, layout: Layout) -> None:
+        for at in set(range(min(len(self._first.columns), 50))).difference(layout.labels.values()):
+            cells = self._first.sample(at)
+            share = sum(bool(split_name(cell)) for cell in cells) / len(cells)
+            if share > 0.25 and not (
+                at == layout.name and layout.name_may_be_split and share > 0.5
+            ):
+                self._notes.warn(
+                    f"{self._path}: column {at + 1} has split names, but does not give the "
+                    f"splits. Say --columns split={at + 1} or --columns split=none."
+                )
 
 
-def _is_one_based(first: Chunk, start: int, end: int, size: int) -> bool:
-    """Whether a column of widths proves that both ends are included, as in a GRanges export."""
-    rows = zip(*(map(_whole, first.column(at)[:_JUDGED]) for at in (start, end, size)), strict=True)
-    proofs = [b - a + 1 == n for a, b, n in rows if not (a is None or b is None or n is None)]
-    return 2 * sum(proofs) > len(proofs)
+def _are_signs(cells: Sequence[str]) -> bool:
+    return set(cells) <= STRANDS.keys() and not set(cells) <= {".", "*"}

@@ -5,6 +5,8 @@ import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -14,11 +16,14 @@ from genobeam.errors import InputError, quote, some
 from genobeam.inputs import numbers
 from genobeam.inputs.bed import BedRows
 
+LabelType: TypeAlias = Literal["auto", "number", "float", "class"]
+
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _NOT_FINITE = frozenset({"inf", "+inf", "-inf", "infinity", "-infinity"})
 _FEW_CLASSES = 30
-_BATCH = 100_000
-_PLAIN_DIGITS = re.compile(r"[-+.0-9eE]*")
+_ACCEPT = "To accept the rounding, say --label-type float."
+_PLAIN_DIGITS = re.compile(r"[-+.0-9eE\n]*")
+_OUTLINE_NUMBER = re.compile(r"[1-9]\d*\.[1-9]\d*")
 
 
 @dataclass(frozen=True)
@@ -29,45 +34,32 @@ class Labels:
     """For each column of words, the words in the order of their class numbers."""
 
 
-def read_labels(rows: BedRows, notes: Notes) -> Labels | None:
-    columns, classes = [], {}
-    for key, cells in rows.text.items():
-        if not key.startswith("label:"):
-            continue
-        name = key.removeprefix("label:")
-        if (values := _plain_numbers(cells)) is None:
-            column = _Column(rows.path, name, cells, rows.line)
-            if column.holds_words(notes):
-                classes[name], values = column.distinct, column.codes
-            else:
-                values = column.numbers(notes)[column.codes]
-        if len(lost := np.flatnonzero((values != 0) & (values.astype(np.float32) == 0))):
-            notes.warn(
-                f"{rows.path}, line {rows.line[lost[0]]}: the label {quote(cells[lost[0]])} is too "
-                f"small for float32, and is stored as 0 ({len(lost):,} in all). Take logarithms."
-            )
-        columns.append(values)
-    if not columns:
+def read_labels(rows: BedRows, notes: Notes, kind: LabelType = "auto") -> Labels | None:
+    """The labels as --label-type says. This uses up the text in `rows.labels`, to save memory."""
+    if not rows.labels:
         return None
-    dtype = np.float32 if any(column.dtype.kind == "f" for column in columns) else np.int64
-    values = np.stack([column.astype(dtype) for column in columns], axis=1)
+    columns, classes, is_float = [], {}, kind == "float"
+    refusal = None
+    for name in list(rows.labels):
+        column = _Column(rows.path, name, "\n".join(rows.labels.pop(name)), rows.line, notes)
+        values = None if kind == "class" else column.plain_numbers()
+        if values is None and (kind == "class" or (kind == "auto" and column.holds_words())):
+            classes[name], values = column.distinct, column.codes
+        else:
+            values = column.numbers() if values is None else values
+            if kind == "auto":
+                column.check_spellings(values)
+        if values.dtype.kind == "f":
+            is_float = True
+            columns.append(column.as_float32(values, is_wanted=kind == "float"))
+        else:
+            refusal = refusal or column.refusal_to_round(values)
+            columns.append(values.astype(np.int8) if abs(values).max() < 128 else values)
+    if is_float and refusal and kind != "float":
+        raise refusal
+    values = np.stack(columns, axis=1, dtype=np.float32 if is_float else np.int64, casting="unsafe")
+    notes.record(rows.path, **{"label type": values.dtype.name})
     return Labels(values[:, 0] if len(columns) == 1 else values, classes)
-
-
-def _plain_numbers(cells: Array) -> Array | None:
-    """The usual case, read quickly: nothing but digits, of a size that needs no care."""
-    values = np.empty(len(cells))
-    for at in range(0, len(cells), _BATCH):
-        texts: list[str] = cells[at : at + _BATCH].tolist()
-        if not _PLAIN_DIGITS.fullmatch("".join(texts)):
-            return None
-        try:
-            values[at : at + _BATCH] = list(map(float, texts))
-        except ValueError:
-            return None
-    if np.abs(values).max(initial=0) >= 2**53:
-        return None
-    return values.astype(np.int64) if (values == np.rint(values)).all() else values
 
 
 def _letters(word: str) -> str:
@@ -76,16 +68,79 @@ def _letters(word: str) -> str:
 
 
 class _Column:
-    def __init__(self, path: str, name: str, cells: Array, lines: Ints) -> None:
-        self.name, self._path, self._lines = name, path, lines
-        texts: list[str] = cells.tolist()
-        composed = {text: unicodedata.normalize("NFC", text) for text in set(texts)}
-        self.distinct = sorted(set(composed.values()))
-        code_of = {text: code for code, text in enumerate(self.distinct)}
-        code_of = {text: code_of[same] for text, same in composed.items()}
-        self.codes = np.array([code_of[text] for text in texts], np.int64)
+    def __init__(self, path: str, name: str, text: str, lines: Ints, notes: Notes) -> None:
+        self.name, self._path, self._lines, self._notes = name, path, lines, notes
+        self._text, self._cells = text, text.split("\n")
 
-    def holds_words(self, notes: Notes) -> bool:
+    @cached_property
+    def distinct(self) -> list[str]:
+        return sorted({unicodedata.normalize("NFC", cell) for cell in set(self._cells)})
+
+    @cached_property
+    def codes(self) -> Ints:
+        """Each cell's place in `distinct`."""
+        place = {text: code for code, text in enumerate(self.distinct)}
+        code_of = {cell: place[unicodedata.normalize("NFC", cell)] for cell in set(self._cells)}
+        return np.array([code_of[cell] for cell in self._cells], np.int64)
+
+    def plain_numbers(self) -> Array | None:
+        """The usual case, read quickly: nothing but digits, of a size that needs no care."""
+        if not _PLAIN_DIGITS.fullmatch(self._text):
+            return None
+        try:
+            values = np.fromiter(map(float, self._cells), np.float64, len(self._cells))
+        except ValueError:
+            return None
+        if np.abs(values).max() >= 2**53:
+            return None
+        return values.astype(np.int64) if (values == np.rint(values)).all() else values
+
+    def check_spellings(self, values: Array) -> None:
+        """Cells that differ only in their zeros, such as 1.1 and 1.10, may be names."""
+        if "." not in self._text and not re.search(r"(?m)^0\d", self._text):
+            return
+        spellings = set(self._cells)
+        if len(spellings) == len(np.unique(values)):
+            return
+        seen: dict[float, str] = {}
+        for cell, value in zip(self._cells, values.tolist(), strict=True):
+            other = seen.setdefault(value, cell)
+            if cell.removesuffix(".0") != other.removesuffix(".0"):
+                problem = (
+                    f"{quote(cell)} is the same number as {quote(other)}. If they are names, say "
+                    "--label-type class; if they are numbers, --label-type number."
+                )
+                message = self._about(self._cells.index(cell), problem)
+                if all(map(_OUTLINE_NUMBER.fullmatch, spellings)):
+                    raise InputError(message)
+                self._notes.warn(message)
+                return
+
+    def as_float32(self, values: Array, is_wanted: bool) -> Array:
+        """Warns of what loses more than its last decimals."""
+        stored = values.astype(np.float32)
+        if len(lost := np.flatnonzero((values != 0) & (stored == 0))):
+            problem = f"is too small for float32, and is stored as 0 ({len(lost):,} in all)"
+            cell = quote(self._cells[lost[0]])
+            self._notes.warn(self._about(lost[0], f"{cell} {problem}. Take logarithms."))
+        if not is_wanted and len(lost := np.flatnonzero(np.abs(values - stored) >= 1)):
+            problem = f"is stored in float32 as {stored[lost[0]]:.0f} ({len(lost):,} are rounded)"
+            cell = quote(self._cells[lost[0]])
+            self._notes.warn(self._about(lost[0], f"{cell} {problem}. {_ACCEPT}"))
+        return stored
+
+    def refusal_to_round(self, values: Ints) -> InputError | None:
+        """The error to raise if another column makes these whole numbers float32."""
+        for row in np.flatnonzero(np.abs(values) > 2**24).tolist():
+            if (stored := int(np.float32(values[row]))) != int(values[row]):
+                problem = (
+                    f"{quote(self._cells[row])} would become {stored}, since another column has "
+                    f"fractions and all are stored as float32. Leave one of the two out. {_ACCEPT}"
+                )
+                return InputError(self._about(row, problem))
+        return None
+
+    def holds_words(self) -> bool:
         """Whether these are classes. A stray word among measurements is an error, not a class."""
         numeric = np.array([numbers.looks_numeric(text) for text in self.distinct])
         if numeric.all():
@@ -101,24 +156,24 @@ class _Column:
             )
             if stray or _NOT_FINITE.intersection(map(str.lower, words)):
                 raise self._error(words[0], f"{quote(words[0])} is not a number like the others")
-            notes.warn(
+            self._notes.warn(
                 f"{self._path}: column {self.name} mixes numbers and words, "
                 f"so each value is a class: {some(self.distinct)}."
             )
         spellings = Counter(map(_letters, words))
         if alike := sorted((w for w in words if spellings[_letters(w)] > 1), key=_letters):
-            notes.warn(
+            self._notes.warn(
                 f"{self._path}: column {self.name} has classes that differ only in letter case "
                 f"or spacing: {some(list(map(quote, alike)), 8)}."
             )
         return True
 
-    def numbers(self, notes: Notes) -> Array:
-        """The value of each distinct cell."""
+    def numbers(self) -> Array:
+        """The value of each cell, however it is written."""
         decimal_comma = any(map(numbers.has_decimal_comma, self.distinct))
         if decimal_comma:
             shown = quote(next(filter(numbers.has_decimal_comma, self.distinct)))
-            notes.warn(
+            self._notes.warn(
                 f"{self._path}: column {self.name} is read with a decimal comma, as in {shown}. "
                 "If these are lists, give each label a column of its own."
             )
@@ -131,14 +186,16 @@ class _Column:
         whole = all(value == value.to_integral_value() for value in values)
         largest = max(range(len(values)), key=lambda code: abs(values[code]))
         if whole and abs(values[largest]) < 2**63:
-            return np.array(list(map(int, values)), np.int64)
+            return np.array(list(map(int, values)), np.int64)[self.codes]
         if abs(values[largest]) > _FLOAT32_MAX:
             text = self.distinct[largest]
             raise self._error(text, f"{quote(text)} is too large for float32")
-        return np.array(list(map(float, values)))
+        return np.array(list(map(float, values)))[self.codes]
 
     def _error(self, text: str, problem: str) -> InputError:
-        line = self._lines[np.argmax(self.codes == self.distinct.index(text))]
-        return InputError(
-            f"{self._path}, line {line}, column {self.name}: the label {problem}. Correct it."
-        )
+        row = int(np.argmax(self.codes == self.distinct.index(text)))
+        way_out = "Correct it, or make each value a class with --label-type class."
+        return InputError(self._about(row, f"{problem}. {way_out}"))
+
+    def _about(self, row: int, problem: str) -> str:
+        return f"{self._path}, line {self._lines[row]}, column {self.name}: the label {problem}"

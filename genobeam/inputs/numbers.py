@@ -69,3 +69,10 @@ def may_be_rounded(text: str) -> bool:
     if written is None or len(written[1]) >= int(written[3]):
         return False
     return written[2] == "E" or int(written[3]) < len(text)  # R's form is exact, and the shorter
+
+
+def whole_or_none(text: str) -> int | None:
+    try:
+        return whole_number(text)
+    except ValueError:
+        return None

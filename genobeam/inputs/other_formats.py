@@ -12,7 +12,8 @@ _FORMATS = {
         "a VCF. Give it to --variants"
     ),
     rf"##gff-version|{_CELL}[^\t\d]{_CELL}[^\t\d]{_CELL}\d+\t\d+\t{_CELL}[-+.?]\t[012.]\t": (
-        "GFF or GTF, which counts from 1. Make a BED of columns 1, 4 (less one) and 5"
+        "GFF or GTF, which counts from 1. Make a BED of it or, for --intervals, say "
+        "--columns chrom=1,start=4,end=5,strand=7 --one-based"
     ),
     r"@(HD\tVN|SQ\tSN):": ("SAM or a Picard interval list, which count from 1. Convert it to BED"),
     r"(fixed|variable)Step\s": "a wiggle track. Convert it to bigWig, and list it in --targets",
@@ -21,15 +22,16 @@ _FORMATS = {
 }
 
 
-def check_is_bed(path: str, notes: Notes, values_unused: bool) -> None:
+def check_is_bed(file: TextFile, notes: Notes, values_unused: bool) -> None:
     """Judges by the first lines.
 
     Args:
-        path: The file.
+        file: The table.
         notes: Hears of a bedGraph, which is a BED but is seldom meant as one.
         values_unused: The rows are to become records, with no label.
     """
-    _, lines = next(TextFile(path).lines(), (1, []))
+    path = file.path
+    _, lines = next(file.lines(), (1, []))
     for number, line in enumerate(lines[:20], 1):
         for pattern, kind in _FORMATS.items():
             if re.match(pattern, line[:10_000]):

@@ -1,43 +1,107 @@
-"""Decides whether a column holds the summits of peaks. A wrong guess would move every window."""
+"""Finds the column of summits. A wrong choice would move every window, so each is said aloud."""
 
+import re
 import statistics
-from collections.abc import Sequence
+from dataclasses import dataclass
 
-from genobeam.inputs import numbers
-
-Cells = Sequence[str]
+from genobeam.core.notes import Notes
+from genobeam.inputs.numbers import BLANKS, looks_numeric, whole_or_none
+from genobeam.inputs.table import Chunk
 
 _LEAST_DEPTH = 0.05
 """Summits lie well inside their peaks. Flags and counts, read as offsets, hug the start."""
 
 
-def are_offsets(cells: Cells, starts: Cells, ends: Cells, is_declared: bool) -> bool:
-    """Whether they count from each row's start, with -1 for none.
+@dataclass(frozen=True)
+class Summits:
+    column: int | None = None
+    are_positions: bool = False
+    """They count along the contig, as the start does, and not from the row's start."""
+    are_plain: bool = True
+    """The first release read them in the same way, whatever the file's name."""
+
+    def __str__(self) -> str:
+        if self.column is None:
+            return "the midpoint"
+        counted = "along the contig" if self.are_positions else "from the row's start"
+        return f"the summit in column {self.column + 1}, counted {counted}"
+
+
+def in_column(first: Chunk, column: int, start: int, end: int, absolute: bool) -> Summits:
+    """The summits in a column that a header or the user has named."""
+    cells = first.sample(column)
+    if all(cell.lower() in BLANKS for cell in first.column(column)):
+        return Summits()
+    look_absolute = _are_positions(first, column, start, end)
+    are_whole = 2 * len(whole_rows(first, column, start, end)) > len(cells)
+    return Summits(column, absolute or look_absolute, are_whole and look_absolute >= absolute)
+
+
+def in_tenth_column(path: str, first: Chunk, chrom: int, is_named: bool, notes: Notes) -> Summits:
+    """A narrowPeak's summits, if a table that begins as BED6 is one. Many have ten columns.
 
     Args:
-        cells: The column's first rows.
-        starts: Those rows' starts.
-        ends: Their ends.
-        is_declared: A header or the file's name says that these are summits.
+        path: The file.
+        first: Its first rows.
+        chrom: The index of the contig's column.
+        is_named: The header calls the tenth column `peak`.
+        notes: Hears of doubts.
     """
-    rows = _whole_rows(cells, starts, ends)
-    if 2 * len(rows) <= len(cells):
-        return False
-    depths = [summit / max(end - start, 1) for summit, start, end in rows if summit != -1]
-    return is_declared or not depths or statistics.median(depths) >= _LEAST_DEPTH
+    start, end, signal, p, q, tenth = (chrom + n for n in (1, 2, 6, 7, 8, 9))
+    scores = [cell for at in (signal, p, q) for cell in first.sample(at)]
+    is_bed9 = first.sample(signal) == first.sample(start) or all(
+        _are_positions(first, at, start, end) for at in (signal, p)
+    )
+    found = in_column(first, tenth, start, end, absolute=False)
+    were_taken = (
+        found.are_plain and not is_bed9 and all(_mostly_numbers(first, at) for at in (signal, p, q))
+    )
+    rows = whole_rows(first, tenth, start, end)
+    depths = [summit / max(b - a, 1) for summit, a, b in rows if summit != -1]
+    are_deep = not depths or statistics.median(depths) >= _LEAST_DEPTH
+    if is_named or ".narrowpeak" in path.rpartition("/")[2].lower():
+        return Summits(found.column, found.are_positions, were_taken and (is_named or are_deep))
+
+    midpoints = Summits(are_plain=not were_taken)
+    are_scores = were_taken or all(looks_numeric(cell) or cell == "." for cell in scores)
+    are_whole = found.column is not None and found.are_plain
+    if is_bed9 or not (are_scores and are_whole) or _count_blocks(first, tenth):
+        return midpoints
+    # A narrowPeak has exactly ten columns, and scores that are more than counts.
+    has_ten = len(first.columns) == tenth + 1
+    is_taken = are_deep or (has_ten and not all(map(str.isdecimal, scores)))
+    if has_ten != are_deep:
+        notes.warn(
+            f"{path}: column {tenth + 1} was {'taken' if is_taken else 'not taken'} for a "
+            f"narrowPeak's summits, which is doubtful. Say --columns summit={tenth + 1} or "
+            "--columns summit=none."
+        )
+    if not is_taken:
+        return midpoints
+    return Summits(tenth, found.are_positions, were_taken and are_deep)
 
 
-def are_positions(cells: Cells, starts: Cells, ends: Cells) -> bool:
-    """Whether they count along the contig: they lie in their rows, and offsets could not."""
-    rows = _whole_rows(cells, starts, ends)
-    return 2 * sum(start <= at <= end and at > end - start for at, start, end in rows) > len(cells)
+def _count_blocks(first: Chunk, column: int) -> bool:
+    """Whether a column counts the items of the next two, as in BED12 and gappedPeak."""
+    counts = first.sample(column)
+    return all(
+        [str(len(re.findall(r"\d+", cell))) for cell in first.sample(at)] == list(counts)
+        for at in (column + 1, column + 2)
+    )
 
 
-def _whole_rows(*columns: Cells) -> list[tuple[int, ...]]:
-    rows = []
-    for row in zip(*columns, strict=True):
-        try:
-            rows.append(tuple(map(numbers.whole_number, row)))
-        except ValueError:
-            continue
-    return rows
+def _mostly_numbers(first: Chunk, column: int) -> bool:
+    cells = first.sample(column)
+    return 2 * sum(map(looks_numeric, cells)) > len(cells)
+
+
+def _are_positions(first: Chunk, column: int, start: int, end: int) -> bool:
+    """Whether cells count along the contig: they lie in their rows, and offsets could not."""
+    inside = [a <= at <= b and at > b - a for at, a, b in whole_rows(first, column, start, end)]
+    return 2 * sum(inside) > len(first.sample(column))
+
+
+def whole_rows(first: Chunk, *columns: int) -> list[tuple[int, ...]]:
+    """Of the first rows, these columns' values, where all are whole numbers."""
+    rows = zip(*(map(whole_or_none, first.sample(at)) for at in columns), strict=True)
+    return [row for row in rows if None not in row]

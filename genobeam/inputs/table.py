@@ -4,29 +4,23 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice, zip_longest
 
 from genobeam.core import limits
 from genobeam.core.notes import Notes
 from genobeam.errors import InputError, counted, quote
-from genobeam.inputs.cells import (
-    QUOTED_LINES,
-    is_blank,
-    is_comment,
-    is_open,
-    regular_columns,
-    split,
-)
+from genobeam.inputs.cells import is_blank, is_comment, is_open, regular_columns, split
 from genobeam.inputs.text import TextFile
 
 Test = Callable[[list[str]], bool]
 Line = tuple[int, str]
 
-_DELIMITERS = ("\t", ";", ",", "|", " ")
+DELIMITERS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 _UCSC_TABLE = re.compile(r"^\w+\d\.\w+\.(?=(chrom|strand|(chrom|tx)(start|end))$)")
 """The prefix in `hg38.knownGene.chrom`."""
 _SAMPLE = 200
-_CHUNK = 20_000
+_QUOTED_LINES = 1000
 
 
 @dataclass(frozen=True)
@@ -38,6 +32,10 @@ class Chunk:
 
     def column(self, index: int) -> Sequence[str]:
         return self.columns[index] if index < len(self.columns) else ("",) * len(self.lines)
+
+    def sample(self, index: int) -> Sequence[str]:
+        """Enough of a column's cells to judge it by."""
+        return self.column(index)[:_SAMPLE]
 
 
 class Table:
@@ -51,6 +49,8 @@ class Table:
         is_row: Whether cells look like data.
         is_header: Whether cells are column names.
         may_be_row: Whether a line could be a damaged row, and so must not be taken for a title.
+        encoding: What --text-encoding says.
+        notes: Is told of the file's encoding.
     """
 
     def __init__(
@@ -59,6 +59,8 @@ class Table:
         is_row: Test,
         is_header: Test,
         may_be_row: Callable[[str], bool] = lambda line: False,
+        encoding: str | None = None,
+        notes: Notes | None = None,
     ) -> None:
         self.path = path
         self.header: list[str] | None = None
@@ -66,24 +68,25 @@ class Table:
         """Counts unnamed columns at the header's end, too."""
         self.titles: list[Line] = []
         self._is_row, self._is_header, self._may_be_row = is_row, is_header, may_be_row
-        self._commented_rows = 0
-        self._batches = TextFile(path).lines()
-        self._pending: deque[Line] = deque()
-        sample = self._first_lines()
-        self.delimiter = self._find_delimiter(sample)
-        self._widest = max((len(split(line, self.delimiter)) for _, line in sample), default=0)
+        self.delimiter = ""
+        for _ in range(2):  # quoted cells can be followed only once the delimiter is known
+            self._batches = _batches(TextFile(path, encoding, notes))
+            self._pending: deque[Line] = deque()
+            self._commented_rows = 0
+            sample = self._first_lines()
+            self.delimiter = self.delimiter or self._find_delimiter(sample)
+            widths = (len(split(line, self.delimiter)) for _, line in sample)
+            self._widest: int = max(widths, default=0)
         self._pending.extendleft(reversed(sample[self._read_preamble(sample) :]))
-        self.first_line = self._pending[0][0] if self._pending else 1
-        """No row stands above this line."""
 
     def position(self, *names: str) -> int | None:
         """The index of the column with the first of these names, in any letter case."""
-        header = [normal_name(cell) for cell in self.header or ()]
         for name in map(normal_name, names):
-            if header.count(name) > 1:
+            found = self._positions.get(name, ())
+            if len(found) > 1:
                 raise InputError(f"{self.path} has two columns named {quote(name)}. Rename one.")
-            if name in header:
-                return header.index(name)
+            if found:
+                return found[0]
         return None
 
     def split(self, line: str) -> list[str]:
@@ -97,7 +100,7 @@ class Table:
 
     def chunks(self) -> Iterator[Chunk]:
         while True:
-            while rows := list(islice(self._pending_rows(), _CHUNK)):
+            while rows := list(islice(self._pending_rows(), 20_000)):
                 yield self._chunk_of(rows)
             if (batch := next(self._batches, None)) is None:
                 return
@@ -107,7 +110,7 @@ class Table:
                 numbers = list(range(first, first + len(lines)))
                 yield Chunk(numbers, columns, [len(columns)] * len(lines))
             else:
-                self._queue(first, lines)
+                self._pending.extend(enumerate(lines, first))
 
     def tell_of_omissions(self, notes: Notes) -> None:
         """Once all is read, names what was passed over though it might have been data."""
@@ -119,6 +122,13 @@ class Table:
             rows = counted(self._commented_rows, "row")
             notes.tell(f"{self.path}: passed over {rows} commented out with #.")
 
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for index, cell in enumerate(self.header or ()):
+            positions.setdefault(normal_name(cell), []).append(index)
+        return positions
+
     def _chunk_of(self, rows: list[tuple[int, list[str]]]) -> Chunk:
         lines, cells = zip(*rows, strict=True)
         widths = list(map(len, cells))
@@ -127,26 +137,25 @@ class Table:
             raise InputError(f"{self.path}, line {line}: far more columns than other lines.")
         return Chunk(list(lines), list(zip_longest(*cells, fillvalue="")), widths)
 
-    def _queue(self, first: int, lines: list[str]) -> None:
-        self._pending.extend(item for item in enumerate(lines, first) if not is_blank(item[1]))
-
     def _next_line(self) -> Line | None:
-        while not self._pending:
-            if (batch := next(self._batches, None)) is None:
-                return None
-            self._queue(*batch)
-        return self._pending.popleft()
+        if not self._pending and (batch := next(self._batches, None)):
+            self._pending.extend(enumerate(batch[1], batch[0]))
+        return self._pending.popleft() if self._pending else None
 
     def _first_lines(self) -> list[Line]:
         """Enough lines to judge by. Of the comments, only those that may be a header."""
         sample: list[Line] = []
         size = 0
         for number, line in iter(self._next_line, None):
+            if is_blank(line):
+                continue
             if is_comment(line):
-                cells = (split(_uncommented(line[:10_000]), d) for d in _DELIMITERS)
+                cells = (split(line[:10_000].lstrip("#"), d) for d in DELIMITERS)
                 if not line.startswith(("#", '"#')) or not any(map(self._is_header, cells)):
                     self._pass_comment(line)
                     continue
+            elif self.delimiter and is_open(line, self.delimiter):
+                line = self._closed(line) or line
             sample.append((number, line))
             size += len(line)
             if len(sample) == _SAMPLE or size > 4 * limits.LINE_BYTES:
@@ -154,7 +163,7 @@ class Table:
         return sample
 
     def _pass_comment(self, line: str) -> None:
-        cells = (split(_uncommented(line[:10_000]), d) for d in "\t;,")
+        cells = (split(line[:10_000].lstrip("#"), d) for d in "\t;,")
         self._commented_rows += any(len(row) > 1 and self._is_row(row) for row in cells)
 
     def _pending_rows(self) -> Iterator[tuple[int, list[str]]]:
@@ -162,37 +171,44 @@ class Table:
             number, line = self._pending.popleft()
             if is_comment(line):
                 self._pass_comment(line)
-                continue
-            if '"' in line and is_open(line, self.delimiter):
-                line = self._close_quote(number, line)
-            if (cells := self.split(line)) != self.header:
-                yield number, cells
+            elif not is_blank(line):
+                whole = self._closed(line) if is_open(line, self.delimiter) else line
+                if whole is None:
+                    raise InputError(
+                        f'{self.path}, line {number}: a quote (") is not closed. Remove it.'
+                    )
+                if (cells := self.split(whole)) != self.header:
+                    yield number, cells
 
-    def _close_quote(self, number: int, line: str) -> str:
-        """Joins the lines of a quoted cell. Swallowing a row by mistake would lose it."""
-        usual = max(2, line.count(self.delimiter))
-        for _, more in islice(iter(self._next_line, None), QUOTED_LINES):
-            quoted = more.partition('"')[0]
-            as_wide = self.delimiter != " " and quoted.count(self.delimiter) >= usual
-            if as_wide or self._is_row(split(more, self.delimiter)):
+    def _closed(self, line: str) -> str | None:
+        """The line, joined to those that its quoted cell runs over, unless one could be a row."""
+        taken = []
+        for number, more in islice(iter(self._next_line, None), _QUOTED_LINES):
+            taken.append((number, more))
+            quoted = split(more.partition('"')[0], self.delimiter)
+            as_wide = self.delimiter != " " and len(quoted) >= max(3, self._widest)
+            closes = more.count('"') % 2 == 1  # if so, the rest of it belongs to this row
+            cells = quoted if closes else split(more, self.delimiter)
+            if as_wide or self._is_row(cells) or len(line) > limits.LINE_BYTES:
                 break
-            line += " " + more
-            if not is_open(line, self.delimiter):
+            line += f" {more}" if more.strip() else ""
+            if closes and not is_open(line, self.delimiter):
                 return line
-        raise InputError(f'{self.path}, line {number}: a quote (") is not closed. Remove it.')
+        self._pending.extendleft(reversed(taken))
+        return None
 
     def _find_delimiter(self, sample: list[Line]) -> str:
-        scores = []
-        for delimiter in _DELIMITERS:
+        scores = {}
+        for delimiter in DELIMITERS:
             rows = [split(line, delimiter) for _, line in sample if not is_comment(line)]
-            scores.append(sum(map(self._is_row, rows)))
+            scores[delimiter] = sum(map(self._is_row, rows))
             if delimiter != " " and any(map(self._is_header, rows)) and len(rows[-1]) > 1:
                 return delimiter
-        if not any(scores):  # only a header is left to go by
-            for delimiter in _DELIMITERS:
-                if any(self._is_header(split(_uncommented(line), delimiter)) for _, line in sample):
+        if not (best := max(scores.values())):  # only a header is left to go by
+            for delimiter in DELIMITERS:
+                if any(self._is_header(split(line.lstrip("#"), delimiter)) for _, line in sample):
                     return delimiter
-        return next(d for d, s in zip(_DELIMITERS, scores, strict=True) if 2 * s >= max(scores))
+        return next(delimiter for delimiter, score in scores.items() if 2 * score >= best)
 
     def _read_preamble(self, sample: list[Line]) -> int:
         """Finds the header and the titles. Returns the place in `sample` where the rows start."""
@@ -213,7 +229,7 @@ class Table:
         return start or 0
 
     def _take_header(self, line: str, row: str) -> bool:
-        text = _uncommented(line)
+        text = line.lstrip("#")
         cells = split(text, self.delimiter)
         if len(cells) == 1 and not is_comment(line):
             cells = split(text, " ")
@@ -229,5 +245,13 @@ def normal_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", _UCSC_TABLE.sub("", name.strip("# ").lower()))
 
 
-def _uncommented(line: str) -> str:
-    return line.lstrip("#")
+def _batches(file: TextFile) -> Iterator[tuple[int, list[str]]]:
+    """The file's lines, with enough in each batch that a wide table's columns are not tiny."""
+    first, batch = 1, []
+    for _, lines in file.lines():
+        batch += lines
+        if len(batch) >= _SAMPLE or sum(map(len, batch)) > limits.LINE_BYTES:
+            yield first, batch
+            first, batch = first + len(batch), []
+    if batch:
+        yield first, batch

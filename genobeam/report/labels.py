@@ -8,6 +8,7 @@ import numpy as np
 
 from genobeam.core.arrays import Array
 from genobeam.dataset.manifest import Manifest
+from genobeam.inputs.columns import expand_range
 
 _MOST_VALUES = 20
 """A column of whole numbers with no more distinct values than this is shown as classes."""
@@ -68,6 +69,8 @@ def columns(manifest: Manifest) -> list[Column]:
     if len(manifest.classes) == count:
         return [Column(name, classes) for name, classes in manifest.classes.items()]
     names = [str(name) for name in manifest.options.get("label_column") or ()]
+    if len(names) != count:
+        names = list(dict.fromkeys(name for given in names for name in expand_range(given)))
     if len(names) != count:
         names = [f"label[{at}]" for at in range(count)] if feature.shape else ["label"]
     return [Column(name, manifest.classes.get(name, [])) for name in names]

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from genobeam.core import limits
-from genobeam.core.arrays import Array, Columns
+from genobeam.core.arrays import Array, Columns, Ints
 from genobeam.core.notes import Notes
 from genobeam.errors import InputError, counted, quote
 from genobeam.inputs.bed import BedRows
@@ -18,20 +18,39 @@ from genobeam.windows.windows import Drops, Origin, Windows
 Edge: TypeAlias = Literal["pad", "shift", "drop", "error"]
 
 
-def from_rows(rows: BedRows, contigs: Contigs, length: int | None, labels: Array | None) -> Windows:
+def from_rows(
+    rows: BedRows, contigs: Contigs, length: int | None, labels: Array | None, mirror: bool = False
+) -> Windows:
     """A window of `length` centred on each row or, with no length, each row as it is."""
     drops = Drops(contigs, Origin(rows.contig, rows.start, rows.end, rows.line), rows.bad)
-    split_column = "split" if "split" in rows.text else "name"
-    splits = _given_splits(rows, split_column) if split_column in rows.text else None
     features: Columns = {}
-    if "name" in rows.text and not (splits and split_column == "name"):
+    if "name" in rows.text:
         features["name"] = rows.text["name"]
     if labels is not None:
         features["label"] = labels
-    start = rows.start if length is None else rows.centre - length // 2
+    start = rows.start if length is None else _starts(rows, length, mirror)
     end = rows.end if length is None else start + length
     windows = replace(Windows.of(drops, start, end, features), minus=rows.minus)
-    return replace(windows, split_names=splits[0], split=splits[1]) if splits else windows
+    if "split" not in rows.text:
+        return windows
+    names, split = _given_splits(rows)
+    return replace(windows, split_names=names, split=split)
+
+
+def recommend_mirroring(rows: BedRows, length: int, notes: Notes) -> None:
+    if moved := np.count_nonzero(_starts(rows, length, True) != _starts(rows, length, False)):
+        notes.tell(
+            f"{rows.path}: in {counted(int(moved), 'row')} on -, the centre lands one base from "
+            "where it would on +. Add --mirror-strands to give both strands the same index."
+        )
+
+
+def _starts(rows: BedRows, length: int, mirror: bool) -> Ints:
+    """Where a window cannot be centred exactly, it leans one way along the contig or its strand."""
+    forward = rows.centre - length // 2
+    if not mirror:
+        return forward
+    return np.where(rows.minus, (rows.twice_centre - 1) // 2 - (length - 1) // 2, forward)
 
 
 def whole_contigs(contigs: Contigs) -> Windows:
@@ -99,20 +118,18 @@ def _describe(windows: Windows, index: int, path: str) -> str:
     return f"{path}{line}: {name}:{origin.start[row]}-{origin.end[row]}"
 
 
-def _given_splits(rows: BedRows, column: str) -> tuple[tuple[str, ...], Array] | None:
-    """The split names and each row's number among them, if the column holds splits."""
-    sample = rows.text[column][:: max(1, len(rows.line) // 1000)].tolist()
-    if column == "name" and 2 * sum(bool(split_name(cell)) for cell in sample) <= len(sample):
-        return None
-    cells: list[str] = rows.text[column].tolist()
+def _given_splits(rows: BedRows) -> tuple[tuple[str, ...], Array]:
+    """The split names, and each row's number among them."""
+    cells: list[str] = rows.text["split"].tolist()
     bare = {cell: cell.removesuffix(".0") for cell in set(cells)}  # pandas may write folds so
-    prefix = "fold" * (column == "split" and all(map(str.isdigit, bare.values())))
+    prefix = "fold" if all(map(str.isdigit, bare.values())) else ""
     name_of = {cell: split_name(prefix + name) for cell, name in bare.items()}
     if not all(name_of.values()):
         at = next(at for at, cell in enumerate(cells) if not name_of[cell])
         raise InputError(
             f"{rows.path}, line {rows.line[at]}: {quote(cells[at])} is not a split. "
-            "Every row must say train, valid, test or foldN."
+            "Every row must say train, valid, test or foldN. If the column does not give "
+            "splits, say --columns split=none."
         )
     names = tuple(sorted(set(name_of.values()), key=split_order))
     code_of = {cell: names.index(name) for cell, name in name_of.items()}

@@ -15,6 +15,7 @@ from genobeam.windows.leakage import Leak
 Lines = list[tuple[str, str]]
 
 _SHOWN_BASES = 60
+_SHOWN_ITEMS = 6
 
 
 def facts(manifest: Manifest) -> dict[str, Any]:
@@ -33,6 +34,7 @@ def facts(manifest: Manifest) -> dict[str, Any]:
         "compression": manifest.compression,
         "dropped": manifest.dropped,
         "leakage": [leak.model_dump() for leak in manifest.leakage],
+        "readings": manifest.readings,
         "warnings": manifest.warnings,
     }
 
@@ -51,14 +53,27 @@ def overview(manifest: Manifest) -> Lines:
         lines.append(("Bins", f"{_bins(schema):,} of {schema.bin:,} bp{tracks}{transform}"))
     shares = [f"{name} {count:,} ({count / total:.1%})" for name, count in manifest.splits.items()]
     lines.append(("Records", f"{total:,}: {some(shares, 12)}"))
-    for column, classes in manifest.classes.items():
-        lines.append((f"Classes ({column})", some([f"{n} {c}" for n, c in enumerate(classes)], 10)))
+    for column, classes in list(manifest.classes.items())[:_SHOWN_ITEMS]:
+        numbered = [f"{number} = {name}" for number, name in enumerate(classes)]
+        lines.append(("Label classes", f"{some(numbered, 10)} (from column {column})"))
+    if (more := len(manifest.classes) - _SHOWN_ITEMS) > 0:
+        lines.append(("", f"and those of {counted(more, 'more column')}"))
     if manifest.dropped:
         lines.append(
             ("Dropped", ", ".join(f"{n:,} ({why})" for why, n in manifest.dropped.items()))
         )
     if len(manifest.splits) > 1 and manifest.format:
         lines += _leakage(manifest.leakage)
+    return lines + _readings(manifest.readings)
+
+
+def _readings(readings: dict[str, dict[str, str]]) -> Lines:
+    lines = []
+    for path, decided in list(readings.items())[:_SHOWN_ITEMS]:
+        lines.append(("Read", short(path)))
+        lines += [("", f"  {subject}: {value}") for subject, value in decided.items()]
+    if (more := len(readings) - _SHOWN_ITEMS) > 0:
+        lines.append(("", f"and {counted(more, 'more file')}, which --json lists"))
     return lines
 
 

@@ -6,6 +6,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 from pydantic import BeforeValidator, model_validator
 
 from genobeam.errors import InputError, quote
+from genobeam.inputs.columns import parse_columns
+from genobeam.inputs.labels import LabelType
 from genobeam.options import job_file
 from genobeam.options.groups import PYTHON_ONLY, ROWS, SPLITS, START, STORAGE, TRACKS, WINDOWS
 from genobeam.options.kinds import (
@@ -63,9 +65,28 @@ class BuildConfig(TrackOptions):
         le=1,
     )
     label_column: Names = option(
-        (), (ROWS, "N|NAME"), "The label's columns: numbers from 1, or header names."
+        (),
+        (ROWS, "N|NAME"),
+        "The label's columns: numbers from 1, ranges such as 4-1003, or header names.",
+    )
+    label_type: Annotated[LabelType, AnyCase] = option(
+        "auto", (ROWS, "KIND"), "Whether labels are numbers, float32 even if rounded, or classes."
+    )
+    columns: Annotated[tuple[str, ...], BeforeValidator(parse_columns)] = option(
+        (),
+        (ROWS, "ROLE=N|NAME"),
+        "Which column is which, as in chrom=2,start=3,end=4,strand=5,summit=none. The other "
+        "roles are name, split, abs_summit and width.",
+    )
+    one_based: bool = option(
+        False, (ROWS, ""), "The rows count from 1 and include their ends, unlike BED's."
     )
     stranded: bool = option(False, (ROWS, ""), "Reverse-complement rows on -, with their targets.")
+    mirror_strands: bool = option(
+        False,
+        (ROWS, ""),
+        "Put a row's centre at the same index on both strands. Recommended with --stranded.",
+    )
     edge: Annotated[Edge, AnyCase] = option(
         "pad", (ROWS, "ACTION"), "For a row whose window leaves its contig."
     )
@@ -132,7 +153,10 @@ class BuildConfig(TrackOptions):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self._need("intervals", "label_column", "stranded")
+        self._need("intervals", "label_column", "stranded", "columns", "one_based")
+        self._need("label_column", "label_type")
+        self._need("stranded", "mirror_strands")
+        self._exclude("variable_length", "mirror_strands")
         self._need("unmappable", "unmappable_max", "store_unmappable")
         self._exclude("intervals", "stride", "variants")
         self._exclude("variants", "stride", "targets")

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from genobeam.commands.build import features
+from genobeam.commands.build import decisions, features
 from genobeam.commands.build.config import BuildConfig
 from genobeam.commands.build.source import GenomeSource
 from genobeam.commands.build.windows import WindowPlanner
@@ -40,7 +40,7 @@ class BuildPlanner(Planner[BuildConfig]):
         return super()._identify_inputs() | of_tracks | features.inputs(self._features)
 
     def _decide(self) -> dict[str, Decision]:
-        return features.decisions(self._features)
+        return features.decisions(self._features) | decisions.of_intervals(self.config, self.plan)
 
     def plan(self) -> Plan:
         config, notes, fasta, tracks = self.config, self.notes, self.inputs["fasta"], self._tracks

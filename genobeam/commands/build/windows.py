@@ -36,7 +36,14 @@ class WindowPlanner:
         config, contigs = self._config, self._genome.contigs
         chosen, gaps = self._chosen_contigs(contigs), Spans.union()
         if config.gaps:
-            gaps = bed.read_spans(config.gaps, contigs, self._notes, config.skip_bad_rows)
+            gaps = bed.read_spans(
+                config.gaps,
+                contigs,
+                self._notes,
+                config.skip_bad_rows,
+                encoding=config.text_encoding,
+                must_share=False,
+            )
         if config.tiles:
             stride = config.stride or config.span
             windows = tiling.tile(
@@ -65,13 +72,7 @@ class WindowPlanner:
         config, contigs, notes = self._config, self._genome.contigs, self._notes
         path = config.intervals or config.variants or config.fasta
         if config.intervals:
-            found = bed.read_rows(
-                path, contigs, notes, config.label_column, config.stranded, config.skip_bad_rows
-            )
-            labels = read_labels(found, notes)
-            self.classes = labels.classes if labels else {}
-            length = None if config.variable_length else config.length
-            windows = rows.from_rows(found, contigs, length, labels.values if labels else None)
+            windows = self._from_intervals(path)
         elif config.variants:
             variants = read_variants(path, reader(self._fasta), notes, config.skip_bad_rows)
             windows = from_variants(variants, contigs, config.length)
@@ -83,6 +84,27 @@ class WindowPlanner:
         if config.variable_length:
             windows = rows.check_lengths(windows, path)
         return rows.fit_to_contigs(windows, config.edge, path, notes)
+
+    def _from_intervals(self, path: str) -> Windows:
+        config, contigs, notes = self._config, self._genome.contigs, self._notes
+        found = bed.read_rows(
+            path,
+            contigs,
+            notes,
+            labels=config.label_column,
+            stranded=config.stranded,
+            skip_bad=config.skip_bad_rows,
+            columns=config.columns,
+            one_based=config.one_based,
+            encoding=config.text_encoding,
+        )
+        labels = read_labels(found, notes, config.label_type)
+        self.classes = labels.classes if labels else {}
+        length = None if config.variable_length else config.length
+        if length and not config.mirror_strands:
+            rows.recommend_mirroring(found, length, notes)
+        values = labels.values if labels else None
+        return rows.from_rows(found, contigs, length, values, config.mirror_strands)
 
     def _filtered(self, windows: Windows) -> Windows:
         config = self._config
@@ -109,7 +131,7 @@ class WindowPlanner:
             if config.valid or config.test or config.folds:
                 self._notes.warn(
                     f"{config.intervals} gives the splits, so --valid, --test and --folds have no "
-                    "effect. Remove that column to have splits made."
+                    "effect. To have splits made, say --columns split=none."
                 )
             for name, count in windows.counts().items():
                 if not count:

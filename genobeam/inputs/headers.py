@@ -1,0 +1,70 @@
+"""Tells the rows of a BED-like table from its header and its titles."""
+
+import re
+from collections.abc import Callable, Mapping
+
+from genobeam.core.notes import Notes
+from genobeam.inputs.columns import NONE, ROLES, column_number
+from genobeam.inputs.numbers import BLANKS, looks_numeric
+from genobeam.inputs.table import Table, normal_name
+
+IsContig = Callable[[str], bool]
+
+FROM_ONE = ("seqnames", "chromosome_name", "chromosome/scaffold_name")
+"""Bioconductor's and Ensembl's names for the contig."""
+NAMES = {
+    "chrom": ("chrom", "chr", "chromosome", "seqname", "seqid", "contig", "genoname", *FROM_ONE),
+    "start": (
+        *("start", "chromstart", "chrom_start", "begin", "start_position"),
+        *("txstart", "genostart", "gene_start_(bp)"),
+    ),
+    "end": (
+        *("end", "chromend", "chrom_end", "stop", "end_position"),
+        *("txend", "genoend", "gene_end_(bp)"),
+    ),
+    "summit": ("summit", "summit_offset"),
+    "width": ("width", "length"),
+}
+"""What headers call each role, where that is more than the role's own name."""
+
+
+def open_table(
+    path: str, is_contig: IsContig, given: Mapping[str, str], encoding: str | None, notes: Notes
+) -> Table:
+    """Opens a table, of whose columns `given` holds what --columns says."""
+    numbered = {role: column_number(column) for role, column in given.items()}
+    named = {normal_name(given[role]) for role in given if numbered[role] is None} - {NONE}
+    start, end = numbered.get("start"), numbered.get("end")
+    pairs = [(1, 2), (2, 3)] if start is None or end is None else [(start, end)]
+
+    def is_header(cells: list[str]) -> bool:
+        names = {normal_name(cell) for cell in cells[:1000]}
+        known = [role for role in ROLES[:3] if names.intersection(NAMES[role])]
+        if len(known) == 3 or (named and named <= names and len(cells) > 1):
+            return not (given and is_row(cells))
+        counted = cells[1:] if cells[:1] == [""] else cells  # pandas numbers unnamed columns
+        is_counted = len(counted) > 2 and all(cell == str(n) for n, cell in enumerate(counted))
+        return is_counted and (len(counted) < len(cells) or not is_contig("0"))
+
+    def is_row(cells: list[str]) -> bool:
+        if len(cells) > 1 and is_contig(cells[0]):
+            return len(cells) > 2 or looks_numeric(cells[1])
+        return any(
+            max(pair) < len(cells) and all(looks_numeric(cells[at]) for at in pair)
+            for pair in pairs
+        )
+
+    def may_be_row(line: str) -> bool:
+        """A title is prose: it neither starts with a place nor has numbers in cells of its own."""
+        first, *words = re.split(r'[\s,;|:"]+', line.strip(' \t,;"'), maxsplit=3)
+        values = [word[:1].isdigit() or word.lower() in BLANKS for word in words[:2]]
+        if is_contig(first) and (not values or any(values)):
+            return True
+        cells = [cell.strip(' "') for cell in re.split(r"[\t;]|,(?! )", line)]
+        places = [cells[at] for at in pairs[0] if at < len(cells) and cells[at]]
+        return any(looks_numeric(c) or c.lower() in BLANKS for c in places) or values == [
+            True,
+            True,
+        ]
+
+    return Table(path, is_row, is_header, may_be_row, encoding, notes)

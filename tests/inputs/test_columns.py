@@ -1,0 +1,217 @@
+"""--columns and --one-based, summits, mirrored strands, and how a reading is recorded."""
+
+import json
+
+import numpy as np
+import pytest
+from helpers import NO_SPLITS, build, manifest, random_bases, write_fasta, write_rows
+
+from genobeam import BuildConfig, InputError
+from genobeam.commands.build.planner import BuildPlanner
+from genobeam.core.notes import Notes
+from genobeam.inputs import bed
+from genobeam.inputs.contigs import Contigs
+from genobeam.windows.rows import from_rows, recommend_mirroring
+
+CONTIGS = Contigs(("chr1", "chr2"), np.full(2, 9000))
+BED6 = ("chr1", 1000, 1400, "p", 0, "+")
+HEADER = ("chrom", "start", "end")
+
+
+@pytest.fixture
+def notes():
+    return Notes()
+
+
+@pytest.fixture
+def read(tmp_path, notes):
+    def read(rows, columns=(), file="rows.bed", **options):
+        path = str(write_rows(tmp_path / file, rows))
+        columns = BuildConfig(fasta="g.fa", intervals=path, columns=columns).columns
+        return bed.read_rows(path, CONTIGS, notes, columns=columns, **options)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "rows, columns, one_based",
+    [
+        ([("id", "region", "start", "end", "strand"), ("a", "chr2", 10, 20, "-")], "", False),
+        (
+            [("x", "y", "Left", "Right", "s"), ("a", "chr2", 10, 20, "-")],
+            "chrom=y,start=left,end=4,strand=s",
+            False,
+        ),
+        (
+            [("u", "v", "w", "x", "y", "z"), ("-", "a", "b", 20, 10, "chr2")],
+            "chrom=6,start=5,end=4",
+            False,
+        ),
+        ([("-", "a", "b", 20, 10, "chr2")], {"chrom": 6, "start": 5, "end": 4}, False),
+        ([("chr2", 10, 20, "-")], "", False),
+        ([("chr2", 10, 20, "a", -1, "+")], "strand=5", False),
+        ([("chr2", 11, 20, "-")], "", True),
+        ([(*HEADER, "width", "strand"), ("chr2", 10, 20, 11, "-")], "width=none", False),
+        (
+            [["##gff-version 3"], ("chr2", "x", "gene", 11, 20, ".", "-", ".", "ID=g")],
+            "start=4,end=5,strand=7",
+            True,
+        ),
+        ([("chr2", 10, 20, "a", 0, "-", 0, 0, 0, 2, "1,1", "0,9", 4.5, -1, -1)], "", False),
+    ],
+)
+def test_each_layout_gives_the_same_row(read, rows, columns, one_based):
+    found = read(rows, columns, one_based=one_based, stranded=True)
+    values = (found.contig, found.start, found.end, found.centre, found.minus)
+    assert [value.tolist() for value in values] == [[1], [10], [20], [15], [True]]
+
+
+def test_one_column_of_positions_gives_rows_of_one_base(read):
+    found = read([("chr", "pos", "score"), ("chr1", 5, 100)], "start=pos,end=pos", one_based=True)
+    assert (found.start.tolist(), found.end.tolist()) == ([4], [5])
+
+
+def test_the_name_and_the_split_are_as_the_user_says(read):
+    rows = [("chr1", 1, 5, "train", "test")]
+
+    def text(columns):
+        return {role: cells.tolist() for role, cells in read(rows, columns).text.items()}
+
+    assert text("") == {"split": ["train"]}
+    assert text("split=none") == text("name=4") == {"name": ["train"]}
+    assert text("split=5") == {"name": ["train"], "split": ["test"]}
+    assert text("split=5,name=none") == {"split": ["test"]}
+
+
+@pytest.mark.parametrize(
+    "rows, options, words",
+    [
+        ([BED6], {"columns": "chrm=1"}, "Did you mean chrom"),
+        ([BED6], {"columns": "start=2,start=3"}, "start is given twice"),
+        ([BED6], {"columns": "end=none"}, "end cannot be none"),
+        ([BED6], {"columns": "strand=9"}, "--columns strand=9: .* has 6 columns"),
+        ([HEADER, BED6[:3]], {"columns": "name=gene"}, "no column named 'gene'"),
+        ([BED6], {"columns": "start=3,end=3"}, "--one-based"),
+        ([("chr1", 0, 5)], {"one_based": True}, "--one-based says"),
+        ([BED6[:4]], {"stranded": True}, "--columns strand=NUMBER"),
+        ([("a", "b", "chr1", 1, 5)], {}, "correct it with --columns"),
+        ([(*HEADER, "name", "name"), BED6[:5]], {}, "--columns name=NUMBER"),
+        ([(*HEADER, "summit"), (*BED6[:3], 100.5)], {}, "--columns summit=none"),
+    ],
+)
+def test_a_refusal_names_the_flag_that_settles_it(read, rows, options, words):
+    with pytest.raises(InputError, match=words):
+        read(rows, **options)
+
+
+@pytest.mark.parametrize(
+    "rows, columns, file, centre, warns",
+    [
+        ([(*BED6, ".", ".", ".", 300)], "", "p.narrowPeak", 1300, False),
+        ([(*BED6, "NA", "NA", "NA", 300)], "", "p.narrowPeak", 1300, False),
+        ([(*BED6, ".", ".", ".", 300)], "", "p.bed", 1300, False),
+        ([(*BED6, 3.5, 2.5, -1, 300)], "", "p.bed", 1300, False),
+        ([(*BED6, 3.5, 2.5, -1, 2)], "", "p.bed", 1002, True),
+        ([(*BED6, 1, 0, 1, 1)], "", "flags.bed", 1200, True),
+        ([(*BED6, 1, 0, 1, 1)], "summit=10", "flags.bed", 1001, False),
+        ([(*BED6, 3.5, 2.5, -1, 300)], "summit=none", "p.narrowPeak", 1200, False),
+        ([(*HEADER, "summit"), (*BED6[:3], "NA")], "", "p.tsv", 1200, False),
+        ([(*HEADER, "abs_summit"), ("chr1", 10, 500, 200)], "", "p.tsv", 200, False),
+        ([("chr1", 10, 500, 200)], "abs_summit=4", "p.tsv", 200, False),
+    ],
+)
+def test_a_summit_is_found_or_the_doubt_is_said(read, notes, rows, columns, file, centre, warns):
+    assert read(rows, columns, file).centre.tolist() == [centre]
+    assert ["--columns summit=" in warning for warning in notes.warnings] == (
+        [True] if warns else []
+    )
+
+
+@pytest.mark.parametrize(
+    "cell, name",
+    [
+        ('"a\n"', "a"),
+        ('"a\n\n#1, b, c\nd"', "a #1, b, c d"),
+        ('"' + "a\n" * 50 + 'b"', "a " * 50 + "b"),
+    ],
+)
+def test_quoted_cells_may_span_lines_in_the_header_and_in_any_column(read, cell, name):
+    text = f'name,"a\nnote",chrom,start,end\n{cell},x,chr1,1,5\nz,x,chr2,6,9'
+    found = read([[text]])
+    assert (found.text["name"].tolist(), found.start.tolist()) == ([name, "z"], [1, 6])
+    assert found.line.tolist() == [3, 4 + cell.count("\n")]
+
+
+@pytest.mark.parametrize("length", [8, 9])
+@pytest.mark.parametrize("size", [1, 2, 3, 4])
+def test_mirrored_rows_cover_the_same_indexes_on_both_strands(read, notes, size, length):
+    found = read([("chr1", 100, 100 + size, "p", 0, sign) for sign in "+-"], stranded=True)
+
+    def indexes(mirror):
+        plus, minus = from_rows(found, CONTIGS, length, None, mirror).start.tolist()
+        strands = (range(plus, plus + length), range(minus, minus + length)[::-1])
+        return [[n for n, at in enumerate(bases) if 100 <= at < 100 + size] for bases in strands]
+
+    (plus, minus), (plain_plus, plain_minus) = indexes(True), indexes(False)
+    assert plus == minus == plain_plus
+    recommend_mirroring(found, length, notes)
+    assert any("--mirror-strands" in text for text in notes.notices) == (plain_minus != plus)
+
+
+def test_a_mirrored_summit_is_at_the_middle_index(read):
+    found = read([(*BED6[:5], "-", 3.5, 2.5, -1, 100)], stranded=True)
+    (end,) = from_rows(found, CONTIGS, 10, None, mirror=True).end
+    assert end - 1 - 1100 == 5
+
+
+def test_a_mask_with_no_row_on_the_genome_gets_a_warning(tmp_path, notes):
+    path = str(write_rows(tmp_path / "blacklist.bed", [("chr7", 1, 5)]))
+    assert not len(bed.read_spans(path, CONTIGS, notes, must_share=False).starts)
+    assert "shares no contig" in notes.warnings[0]
+    with pytest.raises(InputError, match="shares no contig"):
+        bed.read_spans(path, CONTIGS, notes)
+
+
+@pytest.fixture
+def job(tmp_path):
+    fasta = write_fasta(tmp_path / "g.fa", {"chr1": random_bases(2000)})
+    return {"fasta": fasta, "length": 100, "out": tmp_path / "out", **NO_SPLITS}
+
+
+def test_the_plan_says_how_it_read_a_table(cli, job, tmp_path):
+    path = write_rows(tmp_path / "r.tsv", [("a", "chr1", 11, 20, 1, 0, 1)])
+    flags = ["plan", "--fasta", job["fasta"], "--intervals", path, "--length", 8, "--one-based"]
+    flags += ["--columns", "chrom=2,start=3", "--columns", "end=4,name=1", "--label-column", "5-7"]
+    flags += ["--valid", 0, "--test", 0]
+    assert "columns: chrom=2,start=3,end=4,name=1" in cli(*flags).out
+    reading = cli(*flags, "--json").json["readings"][str(path)]
+    assert (reading["starts"], reading["label columns"]) == ("from 1", "5-7")
+
+
+def pretend_first_release(folder, fingerprint):
+    """Leaves a dataset's records as they are, under the manifest of another job."""
+    content = manifest(folder) | {"fingerprint": fingerprint}
+    content.pop("decisions", None)
+    (folder / "manifest.json").write_text(json.dumps(content))
+
+
+def test_a_suffix_that_moves_the_windows_is_in_the_fingerprint(job, tmp_path):
+    rows = [(*BED6, 1, 1, 1, 0)]
+    as_bed, as_peaks = (write_rows(tmp_path / name, rows) for name in ("p.bed", "p.narrowPeak"))
+    build(**job, intervals=as_bed)
+    assert manifest(job["out"])["readings"][str(as_bed)]["centre"] == "the midpoint"
+    for _ in ("as written today", "as the first release wrote it"):
+        build(**job, intervals=as_bed)
+        with pytest.raises(InputError, match="the centre of each row is now the summit"):
+            build(**job, intervals=as_peaks)
+        planner = BuildPlanner(BuildConfig(**job, intervals=as_bed), Notes())
+        pretend_first_release(job["out"], planner.first_fingerprint)
+
+
+def test_an_older_dataset_with_rounded_labels_is_not_up_to_date(job, tmp_path):
+    path = write_rows(tmp_path / "r.bed", [(*BED6[:3], 123456789, 0.5)])
+    job |= {"intervals": path, "label_column": "4,5"}
+    build(**job, label_type="float")
+    pretend_first_release(job["out"], BuildPlanner(BuildConfig(**job), Notes()).first_fingerprint)
+    with pytest.raises(InputError, match="would become 123456792"):
+        build(**job)
