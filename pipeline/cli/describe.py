@@ -100,7 +100,10 @@ def outcome(
     if result.status == "prepared":
         return content, f"The job was prepared, and not submitted.\n{table(overview(manifest))}"
     if result.status == "submitted":
-        title = f"Submitted. {folder} is finished once it has a manifest.json."
+        content["job_id"] = result.job_id
+        title = (
+            f"Submitted as job {result.job_id}. {folder} is finished once it has a manifest.json."
+        )
         return content, f"{title}\n{table(overview(manifest))}"
     title = {
         "built": f"Built and validated {folder} in {result.seconds['total']:.1f} s.",
