@@ -30,9 +30,11 @@ class Variants:
     left_out: list[BadRow]
 
 
-def read_variants(path: str, genome: GenomeReader, notes: Notes, skip_bad: bool) -> Variants:
-    """Reads a VCF or BCF."""
-    text, contigs, bad = TextFile(path, None, notes), genome.genome.contigs, BadRows(path, skip_bad)
+def read_variants(
+    text: TextFile, genome: GenomeReader, contigs: Contigs, notes: Notes, skip_bad: bool
+) -> Variants:
+    """Reads a VCF or BCF. `contigs` are the genome's, with any aliases."""
+    path, bad = text.path, BadRows(text.path, skip_bad)
     found: dict[str, int] = {}
     parts: list[Columns] = []
     unusable: list[BadRow] = []

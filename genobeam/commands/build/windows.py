@@ -15,6 +15,7 @@ from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
 from genobeam.inputs.genome import Genome, reader
 from genobeam.inputs.labels import read_labels
+from genobeam.inputs.text import TextFile
 from genobeam.inputs.vcf import read_variants
 from genobeam.tracks.grid import Grid
 from genobeam.windows import rows, splits, tiling
@@ -74,7 +75,8 @@ class WindowPlanner:
         if config.intervals:
             windows = self._from_intervals(path)
         elif config.variants:
-            variants = read_variants(path, reader(self._fasta), notes, config.skip_bad_rows)
+            vcf = TextFile(path, config.text_encoding, notes)
+            variants = read_variants(vcf, reader(self._fasta), contigs, notes, config.skip_bad_rows)
             windows = from_variants(variants, contigs, config.length)
         else:
             windows = rows.whole_contigs(contigs)
