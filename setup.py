@@ -38,6 +38,7 @@ setup(
         "apache-beam>=2.69,<3",
         "charset-normalizer>=3.4,<4",
         "filelock>=4,<5",
+        "cloudpickle>=3,<4",
         "fsspec>=2025.3.2",
         "google-crc32c>=1.7,<2",
         "h5py>=3.11,<4",

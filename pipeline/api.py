@@ -5,11 +5,10 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from genobeam import storage
 from genobeam.commands.build.config import BuildConfig
 from genobeam.commands.build.planner import BuildPlanner
 from genobeam.core.notes import Notes
-from genobeam.options import job_file
+from genobeam.options.configure import configured
 from genobeam.pipeline import driver
 from genobeam.reading.dataset import Dataset
 
@@ -36,11 +35,7 @@ def build(
         OutputBusyError: If another run holds the output.
         GenobeamError: If the run or its validation fails.
     """
-    if isinstance(config, BuildConfig):
-        config = config.changed(**options)
-    else:
-        from_file = {} if config is None else job_file.read(storage.absolute(config), BuildConfig)
-        config = BuildConfig(**from_file | options)
+    config = configured(BuildConfig, config, options)
     notes = Notes()
     outcome = driver.run(BuildPlanner(config.changed(wait=True), notes), beam_flags)
     for message in notes.notices:

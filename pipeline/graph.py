@@ -4,8 +4,8 @@ from typing import Any
 
 from genobeam.jobs.job import Ticket
 from genobeam.jobs.plan import Plan
-from genobeam.transforms.shards import run_job
+from genobeam.transforms.build import BuildDataset
 
 
 def add_job(pipeline: Any, ticket: Ticket, plan: Plan) -> None:
-    run_job(pipeline, ticket)
+    pipeline | BuildDataset(ticket)

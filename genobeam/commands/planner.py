@@ -8,14 +8,16 @@ from typing import Any, Generic, TypeVar
 
 from genobeam.core.arrays import Columns
 from genobeam.core.notes import Notes
-from genobeam.dataset import layout
+from genobeam.dataset import layout, plan_file
 from genobeam.dataset.manifest import Identity, InputInfo, Manifest, library_versions
+from genobeam.dataset.plan_file import KeptPlan
 from genobeam.inputs.files import InputFile, identify
 from genobeam.jobs.plan import Plan, Sharding, check_record_size, sequences_bed, stored_share
 from genobeam.jobs.source import Source
 from genobeam.options.job import JobOptions
 from genobeam.options.tracks import TrackOptions
 from genobeam.records.schema import Schema
+from genobeam.windows.windows import dropped_columns
 
 C = TypeVar("C", bound=JobOptions)
 SideFiles = dict[str, Callable[[], Iterable[bytes]]]
@@ -90,6 +92,13 @@ class Planner(ABC, Generic[C]):
     def plan(self) -> Plan:
         """Checks all inputs against each other, and decides every record and shard."""
 
+    def source_of(self, manifest: Manifest, rows: Columns) -> Source:
+        """What can derive the records of this job's finished dataset again.
+
+        A command that reads a user's table takes `rows` as they are, and does not read it again.
+        """
+        return self.plan().source
+
     def _identify_inputs(self) -> dict[str, InputFile]:
         paths = {name: getattr(self.config, name) for name in self.config.named("input")}
         found = [self._identify(name, path) for name, path in paths.items() if path is not None]
@@ -110,6 +119,7 @@ class Planner(ABC, Generic[C]):
         source: Source,
         side_files: SideFiles,
         samples: list[tuple[float, list[bytes]]],
+        dropped_places: Columns | None = None,
         **facts: Any,
     ) -> Plan:
         """Assembles a plan.
@@ -120,6 +130,7 @@ class Planner(ABC, Generic[C]):
             source: Of the other features.
             side_files: Besides sequences.bed.
             samples: Of each part of a record, weighted by its size, to estimate compression.
+            dropped_places: What was left out, as `Drops.columns` gives it.
             facts: For the manifest.
         """
         config = self.config
@@ -132,6 +143,8 @@ class Planner(ABC, Generic[C]):
             versions=library_versions(),
             **{"compression": config.compression} | facts,
         )
+        kept = KeptPlan(rows, dropped_columns([]) if dropped_places is None else dropped_places)
+        side_files[plan_file.NAME] = kept.dump
         if "chrom" in rows:
             side_files[layout.SEQUENCES] = lambda: sequences_bed(rows, manifest.splits, schema.crop)
         return Plan(

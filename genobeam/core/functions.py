@@ -48,11 +48,11 @@ class _Walk:
 
     def digest(self, value: Any) -> str:
         if value is None or isinstance(value, str | bytes | int | float | complex):
-            return xxhash.xxh3_128_hexdigest(ascii(value))
+            return xxhash.xxh3_128_hexdigest(ascii(value).encode())
         if id(value) not in self._seen:
             self._seen[id(value)] = (value, "itself")  # which a cycle finds
             parts = [type(value).__name__, *map(self.digest, self._parts(value))]
-            self._seen[id(value)] = (value, xxhash.xxh3_128_hexdigest(" ".join(parts)))
+            self._seen[id(value)] = (value, xxhash.xxh3_128_hexdigest(" ".join(parts).encode()))
         return self._seen[id(value)][1]
 
     def _parts(self, value: Any) -> list[Any]:

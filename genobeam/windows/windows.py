@@ -1,9 +1,10 @@
 """A set of windows, and the account of those left out."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from genobeam.inputs.bad_rows import BadRow
 from genobeam.inputs.contigs import Contigs
 
 DROPPED_HEADER = b"chrom\tstart\tend\tline\treason\n"
+_DROPPED_COLUMNS = {"chrom": TEXT, "start": int, "end": int, "line": int, "reason": TEXT}
 _BATCH = 100_000
 
 
@@ -45,6 +47,23 @@ class Drops:
             counts[reason] += len(origins)
         return dict(counts)
 
+    def columns(self) -> Columns:
+        """`chrom`, `start`, `end`, `line` (0 for a tile) and `reason` of each that has a place."""
+        bad = [(row.chrom, row.start, row.end, row.line, row.reason) for row in self.bad_rows]
+        parts, origin, names = [dropped_columns(bad)], self.origin, self.contigs.names
+        for reason, origins in self._groups:
+            line = np.zeros(len(origins), np.int64) if origin.line is None else origin.line[origins]
+            parts.append(
+                {
+                    "chrom": np.array(names, TEXT)[origin.contig[origins]],
+                    "start": origin.start[origins],
+                    "end": origin.end[origins],
+                    "line": line,
+                    "reason": np.full(len(origins), reason, TEXT),
+                }
+            )
+        return {name: np.concatenate([part[name] for part in parts]) for name in _DROPPED_COLUMNS}
+
     def table(self) -> Iterator[bytes]:
         """The content of dropped.tsv."""
         yield DROPPED_HEADER
@@ -62,6 +81,19 @@ class Drops:
                     f"{names[contig]}\t{start}\t{end}\t{line}\t{reason}\n"
                     for contig, start, end, line in zip(*spans, lines, strict=True)
                 ).encode()
+
+
+def dropped_columns(rows: Iterable[Sequence[Any]]) -> Columns:
+    """Of rows as dropped.tsv has them, leaving out those that name no place."""
+    placed = []
+    for chrom, start, end, line, reason in rows:
+        with suppress(ValueError, OverflowError):
+            numbers = np.array([int(start), int(end), int(line or 0)], np.int64)
+            placed.append((chrom, *numbers.tolist(), reason))
+    return {
+        name: np.array([row[at] for row in placed], dtype)
+        for at, (name, dtype) in enumerate(_DROPPED_COLUMNS.items())
+    }
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,20 @@
 
 import argparse
 import re
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain
 from typing import Any
 
 from genobeam import storage
 from genobeam.commands.planner import Planner
 from genobeam.commands.planners import INPUTS, PLANNERS
+from genobeam.commands.validate import Validation, failure
 from genobeam.dataset.stored import StoredDataset
-from genobeam.errors import InputError, ValidationError, counted, quote, sized
+from genobeam.errors import InputError, counted, quote, sized
 from genobeam.inputs.files import changes_blamed
 from genobeam.options import job_file
-from genobeam.pipeline import driver, revalidate
+from genobeam.pipeline import driver
 from genobeam.pipeline.cli import describe, model
 from genobeam.pipeline.cli.terminal import Terminal
 from genobeam.pipeline.runners.choice import choose
@@ -87,20 +91,21 @@ def validate(arguments: Arguments, terminal: Terminal) -> None:
     moved = {name: path for name in INPUTS if (path := getattr(arguments, name))}
     if moved and not arguments.deep:
         raise InputError(f"--{next(iter(moved))} has no effect without --deep.")
-    planned = revalidate.plan_again(dataset, moved) if arguments.deep else None
+    validation = Validation(dataset, arguments.deep, moved)
     records, shards = sum(manifest.splits.values()), len(manifest.shards)
     terminal.expect("validate", records)
-    problems = revalidate.find_problems(
-        dataset, planned, usable_cores(), lambda done: terminal.advance("validate", done)
-    )
+    check = partial(validation.shard_problems, advance=partial(terminal.advance, "validate"))
+    pool = ThreadPoolExecutor(usable_cores())
+    try:
+        problems = [*validation.file_problems, *chain(*pool.map(check, range(shards)))]
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
     if problems:
-        title = (
-            f"{describe.short(dataset.folder)} is not valid: {counted(len(problems), 'problem')}."
-        )
-        raise ValidationError("\n  ".join([title, *problems]))
+        raise failure(describe.short(dataset.folder), problems)
     content = {"status": "valid", "out": dataset.folder, "deep": arguments.deep, "shards": shards}
     text = f"{describe.short(dataset.folder)} is valid: {counted(records, 'record')} in "
-    text += counted(shards, "shard") + ", each re-derived from the inputs" * arguments.deep + "."
+    text += counted(shards, "shard")
+    text += ", each re-derived from the inputs." if arguments.deep else "."
     terminal.result(content | describe.facts(manifest), text)
 
 

@@ -9,7 +9,7 @@ from genobeam import storage
 from genobeam.dataset.manifest import Manifest
 from genobeam.errors import counted, sized, some
 from genobeam.pipeline.driver import Outcome
-from genobeam.records.schema import Record, Schema
+from genobeam.records.schema import Record, StoredFeature
 from genobeam.windows.leakage import Leak
 
 Lines = list[tuple[str, str]]
@@ -28,7 +28,7 @@ def facts(manifest: Manifest) -> dict[str, Any]:
         "crop": schema.crop,
         "labelled_span": schema.length and schema.length - 2 * schema.crop,
         "bin": schema.bin,
-        "bins": _bins(schema),
+        "bins": schema.bins,
         "tracks": len(manifest.tracks),
         "encoding": schema.encoding,
         "compression": manifest.compression,
@@ -44,13 +44,16 @@ def overview(manifest: Manifest) -> Lines:
     lines = [("Stored length", f"{schema.length:,} bp" if schema.length else "each record's own")]
     if schema.length and (schema.crop or schema.bin):
         span = f"{schema.length - 2 * schema.crop:,} bp"
-        lines.append(
-            ("Labelled span", span + f", after {schema.crop:,} a side" * bool(schema.crop))
-        )
+        if schema.crop:
+            span += f", after a crop of {schema.crop:,} bp at each end"
+        lines.append(("Labelled span", span))
     if schema.bin:
-        tracks = f", for {counted(len(manifest.tracks), 'track')}" * bool(manifest.tracks)
-        transform = f" ({manifest.transform} transform)" * bool(manifest.transform)
-        lines.append(("Bins", f"{_bins(schema):,} of {schema.bin:,} bp{tracks}{transform}"))
+        bins = f"{schema.bins:,} of {schema.bin:,} bp"
+        if manifest.tracks:
+            bins += f", for {counted(len(manifest.tracks), 'track')}"
+        if manifest.transform:
+            bins += f" ({manifest.transform} transform)"
+        lines.append(("Bins", bins))
     shares = [f"{name} {count:,} ({count / total:.1%})" for name, count in manifest.splits.items()]
     lines.append(("Records", f"{total:,}: {some(shares, 12)}"))
     for column, classes in list(manifest.classes.items())[:_SHOWN_ITEMS]:
@@ -79,7 +82,7 @@ def _readings(readings: dict[str, dict[str, str]]) -> Lines:
 
 def storage_line(manifest: Manifest, shards: int, size: str) -> tuple[str, str]:
     schema = manifest.record_schema
-    encoding = f"{schema.encoding} sequence, " * bool(schema.sequences)
+    encoding = f"{schema.encoding} sequence, " if schema.sequences else ""
     compression = "uncompressed" if manifest.compression == "none" else manifest.compression
     return "Size", f"{size} in {counted(shards, 'shard')} ({encoding}{compression})"
 
@@ -124,10 +127,7 @@ def outcome(
 
 def inspection(manifest: Manifest) -> str:
     schema = manifest.record_schema
-    features = [
-        (name, f"{feature.type} list, {feature.dtype} {feature.shape or ''}".rstrip())
-        for name, feature in schema.features.items()
-    ]
+    features = [(name, _declaration(feature)) for name, feature in schema.features.items()]
     options = [
         f"{name}={','.join(map(str, value)) if isinstance(value, list) else value}"
         for name, value in manifest.options.items()
@@ -142,8 +142,7 @@ def inspection(manifest: Manifest) -> str:
             ("Command", f"genobeam {manifest.command}, format {manifest.format}"),
             ("Fingerprint", manifest.fingerprint),
             ("Options", " ".join(options)),
-            *inputs[:12],
-            *[("", f"and {len(inputs) - 12:,} more")] * (len(inputs) > 12),
+            *_first_few(inputs),
             ("Versions", ", ".join(f"{name} {v}" for name, v in manifest.versions.items())),
         ]
     parts = [table(finished(manifest)), f"\nFeatures of each {schema.record}", table(features)]
@@ -158,7 +157,7 @@ def record(values: Record, manifest: Manifest) -> tuple[dict[str, Any], str]:
             length = schema.length or int(values["length"])
             content[name] = letters = schema.codec.letters(value, length).decode()
             gc, unknown = letters.count("G") + letters.count("C"), letters.count("N")
-            more = "..." * (length > _SHOWN_BASES)
+            more = "..." if length > _SHOWN_BASES else ""
             shown = f"{letters[:_SHOWN_BASES]}{more} ({length:,} bp, "
             shown += f"{gc / max(length - unknown, 1):.1%} GC, {unknown:,} unknown)"
         elif name in schema.features and schema.features[name].is_array:
@@ -169,9 +168,9 @@ def record(values: Record, manifest: Manifest) -> tuple[dict[str, Any], str]:
         else:
             content[name] = np.asarray(value).tolist()
             shown = str(value)
-            if name == "label" and not np.ndim(value) and manifest.classes:
+            if name == schema.label and not np.ndim(value) and manifest.classes:
                 shown += f" ({next(iter(manifest.classes.values()))[value]})"
-            elif name == "position":
+            elif name == "position" and len(schema.sequences) != 1:
                 shown += f" (POS {value + 1} in the VCF)"
         lines.append((name, shown))
     return content, table(lines)
@@ -187,17 +186,26 @@ def short(path: str) -> str:
     return path if storage.is_remote(path) else path.removeprefix(os.getcwd() + os.sep)
 
 
-def _bins(schema: Schema) -> int | None:
-    return (schema.length - 2 * schema.crop) // schema.bin if schema.length and schema.bin else None
+def _declaration(feature: StoredFeature) -> str:
+    text = f"{feature.type} list, {feature.dtype} {feature.shape or ''}".rstrip()
+    if feature.per != "record":
+        text += f", per {feature.per}"
+    if feature.channels:
+        text += f", with channels of {feature.channels}"
+    return text
 
 
 def _leakage(leaks: list[Leak]) -> Lines:
     texts = [
         f"{leak.split} windows that overlap {leak.other}: {leak.target_target:,} target with "
         f"target, {leak.target_input:,} target with input, {leak.input_input:,} input with input"
-        for leak in leaks[:12]
+        for leak in leaks
     ]
-    texts += [f"and {len(leaks) - 12} more; see --json"] * (len(leaks) > 12)
-    return [
-        ("Leakage" * (not n), text) for n, text in enumerate(texts or ["no base is in two splits"])
-    ]
+    first, *others = texts or ["no base is in two splits"]
+    return _first_few([("Leakage", first), *(("", text) for text in others)])
+
+
+def _first_few(lines: Lines) -> Lines:
+    if len(lines) <= _SHOWN_ITEMS:
+        return lines
+    return [*lines[:_SHOWN_ITEMS], ("", f"and {len(lines) - _SHOWN_ITEMS:,} more; see --json")]

@@ -10,14 +10,16 @@ from genobeam.commands.build.source import GenomeSource
 from genobeam.commands.build.windows import WindowPlanner
 from genobeam.commands.planner import Decision, Planner, SideFiles
 from genobeam.commands.track_planner import TrackPlanner, make_grid, sample_targets, spread
-from genobeam.core.arrays import Columns
+from genobeam.core.arrays import Columns, Ints
 from genobeam.dataset import layout
+from genobeam.dataset.manifest import Manifest
 from genobeam.errors import InputError, quote
 from genobeam.inputs import genome
 from genobeam.inputs.files import InputFile
 from genobeam.jobs.plan import Plan, check_record_size
 from genobeam.records.feature import Feature, declare
 from genobeam.records.schema import Schema, StoredFeature
+from genobeam.tracks.grid import Grid
 from genobeam.windows import leakage
 
 _SAMPLED_BASES = 1 << 20
@@ -45,10 +47,7 @@ class BuildPlanner(Planner[BuildConfig]):
     def plan(self) -> Plan:
         config, notes, fasta, tracks = self.config, self.notes, self.inputs["fasta"], self._tracks
         check_record_size(sum(feature.size for feature in self._arrays().values()))
-        prepared = genome.open_genome(fasta, notes, self.inputs.get("aliases"))
-        grid = None
-        if config.has_bins:
-            grid = make_grid(config, prepared.contigs, config.span // config.bin, config.bin, notes)
+        prepared, grid = self._genome, self._grid
         chooser = WindowPlanner(config, fasta, prepared, grid, notes)
         windows, leaks = leakage.enforce(chooser.windows(), config.crop, config.leakage, notes)
         rows = windows.columns()
@@ -56,12 +55,11 @@ class BuildPlanner(Planner[BuildConfig]):
             rows["length"] = windows.end - windows.start
         schema = self._schema(rows)
 
-        source = GenomeSource(fasta, schema, makers=features.packed(self._features))
-        source.umap = grid if config.store_unmappable else None
+        source = self._source(schema, windows.contig, windows.start)
+        source.makers = features.packed(self._features)
         side_files: SideFiles = {layout.DROPPED: windows.drops.table}
         samples = [sample_sequence(fasta, rows, schema)]
-        if tracks and grid:
-            source.store = tracks.store(grid, windows.contig, windows.start + config.crop)
+        if tracks and source.store:
             side_files[layout.TARGETS] = lambda: [tracks.table.text()]
             samples.append(sample_targets(source.store))
         return self._finish(
@@ -70,6 +68,7 @@ class BuildPlanner(Planner[BuildConfig]):
             source,
             side_files,
             samples,
+            windows.drops.columns(),
             splits=windows.counts(),
             classes=chooser.classes,
             tracks=list(tracks.table.tracks) if tracks else [],
@@ -78,6 +77,29 @@ class BuildPlanner(Planner[BuildConfig]):
             dropped=windows.drops.counts(),
             leakage=leaks,
         )
+
+    def source_of(self, manifest: Manifest, rows: Columns) -> GenomeSource:
+        contig = np.array([self._genome.contigs.find(name) for name in rows["chrom"].tolist()])
+        return self._source(manifest.record_schema, contig, rows["start"])
+
+    @cached_property
+    def _genome(self) -> genome.Genome:
+        return genome.open_genome(self.inputs["fasta"], self.notes, self.inputs.get("aliases"))
+
+    @cached_property
+    def _grid(self) -> Grid | None:
+        config, bins = self.config, self.config.span // self.config.bin
+        if not config.has_bins:
+            return None
+        return make_grid(config, self._genome.contigs, bins, config.bin, self.notes)
+
+    def _source(self, schema: Schema, contig: Ints, start: Ints) -> GenomeSource:
+        source, grid = GenomeSource(self.inputs["fasta"], schema), self._grid
+        if self.config.store_unmappable:
+            source.umap = grid
+        if self._tracks and grid:
+            source.store = self._tracks.store(grid, contig, start + schema.crop)
+        return source
 
     def _arrays(self) -> dict[str, StoredFeature]:
         config = self.config

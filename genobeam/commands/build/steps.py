@@ -8,6 +8,7 @@ from genobeam.records.encodings import Encoding, reverse_complement
 from genobeam.records.feature import conform, place_of
 from genobeam.records.schema import Record, StoredFeature
 
+SEQUENCES = ("sequence", "alt_sequence")
 Makers = Mapping[str, Callable[[Record], object]]
 
 
@@ -44,7 +45,7 @@ def make_features(window: Record, makers: Makers, declared: Mapping[str, StoredF
 def encode_letters(window: Mapping[str, bytes | str], codec: Encoding) -> Record:
     """The stored form of a window's sequences."""
     encoded = {}
-    for name in window.keys() & {"sequence", "alt_sequence"}:
+    for name in window.keys() & SEQUENCES:
         bases = window[name]
         encoded[name] = codec.encode(
             bases.encode("ascii", "replace") if isinstance(bases, str) else bases

@@ -79,9 +79,9 @@ class DatasetPlanner(Planner[C]):
         return rows
 
     def _carried(self, rows: Columns) -> dict[str, StoredFeature]:
-        """The features that are not arrays."""
+        """The features that do not run along the window."""
         features = self.dataset.schema.features
-        carried = {name: feature for name, feature in features.items() if not feature.is_array}
+        carried = {name: feature for name, feature in features.items() if feature.per == "record"}
         return carried | {name: StoredFeature.of_column(column) for name, column in rows.items()}
 
     def _splits(self, numbers: Ints) -> dict[str, int]:

@@ -10,7 +10,7 @@ from genobeam.commands.predict.config import PredictConfig
 from genobeam.commands.predict.saved_model import SavedModel, Tensor
 from genobeam.commands.predict.source import PredictSource
 from genobeam.core.arrays import Array, Ints
-from genobeam.dataset import layout
+from genobeam.dataset import layout, plan_file
 from genobeam.errors import InputError, quote, some, suggest
 from genobeam.inputs.files import InputFile
 from genobeam.jobs.plan import Plan
@@ -70,6 +70,7 @@ class PredictPlanner(DatasetPlanner[PredictConfig]):
             source,
             {layout.DROPPED: lambda: [self._dropped()]},
             [(len(piece), [piece]) for piece in pieces],
+            plan_file.of(dataset).dropped,
             splits=(splits := self._splits(numbers)),
             classes=old.classes,
             contigs=old.contigs,

@@ -1,0 +1,112 @@
+"""Validates a finished dataset again, against the plan that it keeps."""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from itertools import accumulate
+from typing import Any
+
+from genobeam.commands.planner import Planner
+from genobeam.commands.planners import PLANNERS
+from genobeam.core.notes import Notes
+from genobeam.dataset import plan_file
+from genobeam.dataset.manifest import Manifest
+from genobeam.dataset.output import damage, strays
+from genobeam.dataset.stored import StoredDataset
+from genobeam.errors import InputError, ValidationError, counted, some
+from genobeam.jobs.job import rows_of
+from genobeam.jobs.source import Shard, Source
+from genobeam.tracks.store import TrackStore
+from genobeam.validation.shards import validate_shard
+
+
+class Validation:
+    """Finds all that is wrong with a dataset. Its shards can be checked in any order, or at once.
+
+    Args:
+        dataset: Whoever wrote it.
+        deep: Also derive every record again from the inputs that the manifest names.
+        moved: The new paths of inputs, by option name.
+    """
+
+    def __init__(self, dataset: StoredDataset, deep: bool, moved: Mapping[str, str] = {}) -> None:
+        self._dataset, manifest = dataset, dataset.manifest
+        planner = _planner(dataset, moved) if deep else None
+        self.file_problems = [
+            f"{dataset.path(info.file)} {problem}."
+            for info in manifest.files
+            if (problem := damage(dataset.path(info.file), info))
+        ]
+        self._rows = {} if self.file_problems else plan_file.of(dataset).rows
+        self._source: Source | None = None
+        if planner is not None and not self.file_problems:
+            self._source = planner.source_of(manifest, self._rows)
+            if self._source.store is not None:
+                _use_recorded_rules(self._source.store, manifest)
+        if not dataset.is_basenji:
+            self.file_problems += strays(dataset.folder, manifest)
+        for split, count in manifest.splits.items():
+            if count != (held := sum(s.records for s in manifest.shards if s.split == split)):
+                self.file_problems.append(
+                    f"The manifest's shards hold {held:,} of {split}'s {count:,} records."
+                )
+        self._firsts = [0, *accumulate(shard.records for shard in manifest.shards)]
+
+    def shard_problems(self, number: int, advance: Callable[[int], None]) -> list[str]:
+        manifest = self._dataset.manifest
+        info = manifest.shards[number]
+        shard = Shard(info.split, number, self._firsts[number], info.records)
+        path, rows = self._dataset.path(info.file), rows_of(self._rows, shard)
+        try:
+            with ExitStack() as stack:
+                check = None
+                if self._source is not None:
+                    check = stack.enter_context(self._source.checker(shard, rows, deep=True))
+                validate_shard(path, info, manifest, rows, check=check, deep=True, advance=advance)
+        except ValidationError as error:
+            return [str(error)]
+        return []
+
+
+def failure(folder: str, problems: list[str]) -> ValidationError:
+    title = f"{folder} is not valid: {counted(len(problems), 'problem')}."
+    return ValidationError("\n  ".join([title, *problems]))
+
+
+def _planner(dataset: StoredDataset, moved: Mapping[str, str]) -> Planner[Any]:
+    """The planner of the dataset's command, once its inputs are shown to be as they were."""
+    manifest = dataset.manifest
+    if manifest.command not in PLANNERS:
+        raise InputError(f"--deep needs the inputs, which {dataset.folder} does not record.")
+    model, planner_type = PLANNERS[manifest.command]
+    names = [name for name in model.named("input") if name in manifest.inputs]
+    if unused := sorted(moved.keys() - names):
+        raise InputError(f"{dataset.folder} was made without --{unused[0]}.")
+    paths = {name: moved.get(name) or manifest.inputs[name].path for name in names}
+    planner = planner_type(model(**manifest.options | paths), Notes())
+    try:
+        files = planner.inputs
+    except InputError as error:
+        raise InputError(
+            f"--deep needs the inputs. {error} If one has moved, give its flag."
+        ) from None
+    changed = [
+        f"the content of {role} ({file.path}) changed"
+        for role, file in files.items()
+        if role not in manifest.inputs or manifest.inputs[role].hash not in (file.digest, file.ends)
+    ]
+    if changed:
+        raise InputError(f"--deep needs the inputs as they were: {some(changed, 8)}.")
+    return planner
+
+
+def _use_recorded_rules(store: TrackStore, manifest: Manifest) -> None:
+    """The table says where the tracks are now. How they were read is the manifest's to say."""
+    recorded = manifest.tracks[-len(store.tracks) :]
+    store.tracks = [
+        track._replace(
+            spec=spec.model_copy(
+                update={"file": track.spec.file, "strand_pair": track.spec.strand_pair}
+            )
+        )
+        for track, spec in zip(store.tracks, recorded, strict=True)
+    ]

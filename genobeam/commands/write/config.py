@@ -1,0 +1,42 @@
+"""The options of `WriteDataset`, and what it learns from the steps before it."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, ClassVar
+
+from genobeam.inputs.files import InputFile
+from genobeam.options.groups import SPLITS, TRACKS, WINDOWS
+from genobeam.options.job import JobOptions
+from genobeam.options.kinds import WINDOW_SIZE, AnyCase, Whole, option
+from genobeam.records.schema import StoredFeature
+from genobeam.tracks.transforms import TrackSpec
+from genobeam.windows.leakage import Policy
+
+
+class WriteConfig(JobOptions):
+    command: ClassVar[str] = "WriteDataset"
+
+    crop: Whole = option(0, (WINDOWS, "BP"), "Unlabelled bases at each end of a window.", ge=0)
+    bin: Whole | None = option(None, (TRACKS, "BP"), "Bin width in base pairs.", **WINDOW_SIZE)
+    seed: Whole = option(0, (SPLITS, "N"), "Decides the order of the records.")
+    leakage: Annotated[Policy, AnyCase] = option(
+        "warn", (SPLITS, "ACTION"), "What to do where splits share bases."
+    )
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What is true of every window in a collection, and is not written in the windows."""
+
+    fasta: InputFile | None = None
+    aliases: InputFile | None = None
+    contigs: dict[str, int] = field(default_factory=dict)
+    encoding: str = "uint8"
+    crop: int | None = None
+    bin: int | None = None
+    tracks: list[TrackSpec] = field(default_factory=list)
+    transform: str | None = None
+    targets_text: bytes | None = None
+    inputs: dict[str, InputFile] = field(default_factory=dict)
+    """The files that the targets come from."""
+    features: dict[str, StoredFeature] = field(default_factory=dict)
+    classes: dict[str, list[str]] = field(default_factory=dict)

@@ -1,0 +1,107 @@
+"""Plans the dataset of `WriteDataset`, on a worker, once all its records wait in parts."""
+
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+import xxhash
+
+from genobeam.commands.planner import Decision, Planner, SideFiles
+from genobeam.commands.write import parts
+from genobeam.commands.write.config import Facts, WriteConfig
+from genobeam.commands.write.elements import check_alike
+from genobeam.commands.write.source import PartsSource
+from genobeam.core.arrays import Columns
+from genobeam.core.notes import Notes
+from genobeam.dataset import coordinates, layout
+from genobeam.errors import InputError
+from genobeam.inputs.files import InputFile
+from genobeam.jobs.plan import Plan
+from genobeam.records.schema import Schema, StoredFeature
+from genobeam.storage import cache
+from genobeam.windows import leakage
+
+
+class WritePlanner(Planner[WriteConfig]):
+    def __init__(self, config: WriteConfig, facts: Facts, waiting: list[parts.Part]) -> None:
+        super().__init__(config, Notes())
+        if not waiting:
+            raise InputError(f"WriteDataset was given no records for {config.out}.")
+        for part in waiting:
+            check_alike(waiting[0].features, part.features)
+        self._facts, self._parts = facts, waiting
+
+    @cached_property
+    def _index(self) -> Columns:
+        indexes = [cast(Columns, part.index.load()) for part in self._parts]
+        for number, index in enumerate(indexes):
+            index["part"] = np.full(len(index["size"]), number)
+        return coordinates.concatenate(indexes)
+
+    def _identify_inputs(self) -> dict[str, InputFile]:
+        fasta = self._facts.fasta
+        return ({"fasta": fasta} if fasta else {}) | self._facts.inputs
+
+    def _decide(self) -> dict[str, Decision]:
+        """The user's steps cannot be fingerprinted, so what they gave is."""
+        index = self._index
+        order = np.lexsort([index["split"], index["digest"]])
+        records = xxhash.xxh3_128_hexdigest(index["digest"][order].tobytes())
+        declared = {name: f.model_dump() for name, f in self._parts[0].features.items()}
+        content = cache.key(records, index["split"][order].tolist(), declared)
+        return {"the hash of the records": Decision(content[:16])}
+
+    def plan(self) -> Plan:
+        config, facts, index = self.config, self._facts, self._index
+        windows = parts.ordered(index, facts.contigs, config.seed)
+        windows, leaks = leakage.enforce(windows, config.crop, config.leakage, self.notes)
+        rows, lengths = windows.columns(), windows.end - windows.start
+        length = int(lengths[0]) if (lengths == lengths[0]).all() else None
+        if length is None:
+            rows["length"] = lengths
+        schema = self._schema(length)
+        source = PartsSource(
+            [part.index.path for part in self._parts],
+            schema.model_copy(update={"record": "Example", "features": self._parts[0].features}),
+            {name: index[name][windows.origin] for name in ("part", "offset", "size", "digest")},
+        )
+        side_files: SideFiles = {layout.DROPPED: windows.drops.table}
+        if schema.target and (text := facts.targets_text):
+            side_files[layout.TARGETS] = lambda: [text]
+        return self._finish(
+            schema,
+            rows,
+            source,
+            side_files,
+            [(1, [bytes(1 << 16)])],  # the parts are no smaller, and have found room
+            windows.drops.columns(),
+            splits=windows.counts(),
+            classes=facts.classes if schema.label else {},
+            tracks=facts.tracks if schema.target else [],
+            transform=facts.transform if schema.target else None,
+            contigs=windows.contig_lengths() if facts.contigs else {},
+            dropped=windows.drops.counts(),
+            leakage=leaks,
+        )
+
+    def _schema(self, length: int | None) -> Schema:
+        config, encoding, given = self.config, self._facts.encoding, self._parts[0].features
+        if length is None and (config.crop or config.bin or "alt_sequence" in given):
+            raise InputError("Windows of different lengths cannot have a crop, bins or variants.")
+        features = {}
+        for name in sorted(given, key=lambda name: (name != "sequence", name)):
+            features[name] = feature = given[name]
+            if feature.role == "sequence":
+                features[name] = StoredFeature.of_sequence(encoding, length)
+            elif feature.per == "base":
+                features[name] = feature.model_copy(update={"shape": (length, *feature.shape[1:])})
+        if length is None:
+            features["length"] = StoredFeature(type="int64", dtype="int64")
+        return Schema(
+            record="Example" if length else "SequenceExample",
+            length=length,
+            crop=config.crop,
+            bin=config.bin,
+            encoding=encoding,
+            features=features,
+        )
