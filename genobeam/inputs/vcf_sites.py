@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from genobeam.inputs.text import TextFile
 from genobeam.inputs.unpacking import Unpacked
 
 _POS = re.compile(r"[0-9]{1,18}")
-_TYPES = (np.int64, TEXT, np.int64, TEXT, TEXT, TEXT)
+_TYPES: tuple[Any, ...] = (np.int64, TEXT, np.int64, TEXT, TEXT, TEXT)
 _BCF_BATCH = 10_000
 
 
