@@ -39,6 +39,12 @@ def _private_cache(tmp_path_factory):
 
 
 @pytest.fixture
+def tmp_path(tmp_path_factory):
+    """pytest's own is named for the test, so a message with a path would hold the test's words."""
+    return tmp_path_factory.mktemp("t")
+
+
+@pytest.fixture
 def cache(tmp_path, monkeypatch):
     """An empty cache for this test alone."""
     monkeypatch.setenv("GENOBEAM_CACHE", str(tmp_path / "cache"))

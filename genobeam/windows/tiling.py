@@ -54,7 +54,8 @@ def _nothing_fits(
     else:
         found = f"The longest contig, {contigs.names[longest]}, has {contigs.lengths[longest]:,} bp"
     fits = f"--length {1 << longest_region.bit_length() - 1}" if longest_region else "fewer gaps"
-    fits += " --crop 0" * bool(crop and longest_region)
+    if crop and longest_region:
+        fits += " --crop 0"
     return InputError(
         f"No window fits. {found}, and a window's labelled span needs {span:,}. Try {fits}."
     )

@@ -75,7 +75,7 @@ def main(words: Sequence[str]) -> int:
             summary = f"{type(error).__name__}: {str(error)[-2000:]}"
             error = GenobeamError(f"Unexpected {summary}\n--verbose shows where it arose.")
         resumes = terminal.resumable and not isinstance(error, InputError | ValidationError)
-        hint = f"\n{_RESUME}" * (resumes and "again" not in str(error))
+        hint = f"\n{_RESUME}" if resumes and "again" not in str(error) else ""
         return _fail(terminal, f"Error: {error}{hint}", error.exit_status)
 
 

@@ -65,7 +65,7 @@ def test_shares_are_met_within_three_points(genome, geometry, wanted):
         for name, share in list(wanted.items())[1:]:
             assert windows.counts()[name] / len(windows) == pytest.approx(share, abs=0.03)
         assert len(windows) > 0.8 * len(candidates)
-    assert_no_base_is_shared(windows)
+        assert_no_base_is_shared(windows)
 
 
 @given(

@@ -79,7 +79,7 @@ def corrupt_inside(path):
 
 DAMAGE = {
     "empty": (lambda path: path.write_bytes(b""), "has 0 records, not 5"),
-    "cut in half": (lambda path: path.write_bytes(path.read_bytes()[:200]), "records"),
+    "cut in half": (lambda path: path.write_bytes(path.read_bytes()[:200]), "cannot be read at"),
     "bit-flipped": (corrupt_inside, "cannot be read at record 1 "),
     "swapped": (swap, "as planned"),
     "short of a record": (lambda path: rewrite(path, lambda r: r[:-1]), "has 4 records, not 5"),
@@ -90,7 +90,7 @@ DAMAGE = {
         "record 3: its sequence is not a legal",
     ),
     "a short sequence": (with_feature("sequence", lambda s: s[4:]), "cannot be read at record 3 "),
-    "a missing feature": (with_feature("strand", None), "strand"),
+    "a missing feature": (with_feature("strand", None), "Feature: strand"),
 }
 
 
