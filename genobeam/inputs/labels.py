@@ -22,7 +22,6 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _NOT_FINITE = frozenset({"inf", "+inf", "-inf", "infinity", "-infinity"})
 _FEW_CLASSES = 30
 _ACCEPT = "To accept the rounding, say --label-type float."
-_PLAIN_DIGITS = re.compile(r"[-+.0-9eE\n]*")
 _OUTLINE_NUMBER = re.compile(r"[1-9]\d*\.[1-9]\d*")
 
 
@@ -70,7 +69,11 @@ def _letters(word: str) -> str:
 class _Column:
     def __init__(self, path: str, name: str, text: str, lines: Ints, notes: Notes) -> None:
         self.name, self._path, self._lines, self._notes = name, path, lines, notes
-        self._text, self._cells = text, text.split("\n")
+        self._text = text
+
+    @cached_property
+    def _cells(self) -> list[str]:
+        return self._text.split("\n")
 
     @cached_property
     def distinct(self) -> list[str]:
@@ -85,19 +88,20 @@ class _Column:
 
     def plain_numbers(self) -> Array | None:
         """The usual case, read quickly: nothing but digits, of a size that needs no care."""
-        if not _PLAIN_DIGITS.fullmatch(self._text):
-            return None
+        dtype = np.float64 if any(mark in self._text for mark in ".eE") else np.int64
         try:
-            values = np.fromiter(map(float, self._cells), np.float64, len(self._cells))
+            line = self._text.replace("\n", ";")
+            values = np.loadtxt([line], dtype, comments=None, delimiter=";", ndmin=1)
         except ValueError:
             return None
-        if np.abs(values).max() >= 2**53:
+        if len(values) != len(self._lines) or not -(2**53) < values.min() <= values.max() < 2**53:
             return None
         return values.astype(np.int64) if (values == np.rint(values)).all() else values
 
     def check_spellings(self, values: Array) -> None:
         """Cells that differ only in their zeros, such as 1.1 and 1.10, may be names."""
-        if "." not in self._text and not re.search(r"(?m)^0\d", self._text):
+        is_bare = len(self._text) == 2 * len(values) - 1  # each cell is one digit
+        if is_bare or ("." not in self._text and not re.search(r"\n0\d", "\n" + self._text)):
             return
         spellings = set(self._cells)
         if len(spellings) == len(np.unique(values)):
