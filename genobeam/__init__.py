@@ -12,7 +12,7 @@ from genobeam.version import __version__ as __version__
 if TYPE_CHECKING:
     from genobeam.commands.build.config import BuildConfig
     from genobeam.pipeline.api import build
-    from genobeam.reading.dataset import Dataset, count, open_dataset
+    from genobeam.reading.dataset import Dataset, combine, count, open_dataset, torch_loader
     from genobeam.records.feature import Feature
     from genobeam.records.one_hot import one_hot_decode, one_hot_encode
 
@@ -25,10 +25,12 @@ __all__ = [
     "OutputBusyError",
     "ValidationError",
     "build",
+    "combine",
     "count",
     "one_hot_decode",
     "one_hot_encode",
     "open_dataset",
+    "torch_loader",
 ]
 
 _MODULES = {
@@ -36,10 +38,12 @@ _MODULES = {
     "Dataset": "reading.dataset",
     "Feature": "records.feature",
     "build": "pipeline.api",
+    "combine": "reading.dataset",
     "count": "reading.dataset",
     "one_hot_decode": "records.one_hot",
     "one_hot_encode": "records.one_hot",
     "open_dataset": "reading.dataset",
+    "torch_loader": "reading.dataset",
 }
 
 

@@ -3,8 +3,9 @@
 import glob
 import os
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import closing
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any
 
@@ -14,9 +15,12 @@ import numpy.typing as npt
 from genobeam import storage
 from genobeam.core.arrays import Array
 from genobeam.dataset.stored import StoredDataset
-from genobeam.errors import InputError, some
+from genobeam.errors import InputError, quote, some
+from genobeam.reading.native import native_dataset
 from genobeam.reading.options import ReadOptions, whole_number
 from genobeam.reading.reader import Reader
+from genobeam.reading.sources import AnySource, Mixture, Source
+from genobeam.reading.splits import SplitNames, Splits
 from genobeam.reading.tensorflow_reader import TensorFlowReader
 from genobeam.records import tfrecord
 from genobeam.tracks.table import track_positions
@@ -25,19 +29,55 @@ from genobeam.tracks.transforms import TRANSFORMS
 StrPath = str | os.PathLike[str]
 
 
-class Dataset:
+class _Readers(ABC):
+    """The three streaming readers. `split` is a split's name, or a list of them."""
+
+    def numpy(self, split: SplitNames, **options: Any) -> Reader:
+        """An iterable of dicts of NumPy arrays."""
+        return Reader(self._source(split, options))
+
+    def tensorflow(self, split: SplitNames, *, native: bool = False, **options: Any) -> Any:
+        """A `tf.data.Dataset` of dicts of tensors.
+
+        With `native`, it is made of TensorFlow's own operations alone, so it can be checkpointed,
+        or sent to other machines.
+        """
+        source = self._source(split, options)
+        return native_dataset(source) if native else TensorFlowReader(source).dataset()
+
+    def torch(self, split: SplitNames, **options: Any) -> Any:
+        """A `torch.utils.data.IterableDataset` of dicts of tensors."""
+        with _torch_extra():
+            from genobeam.reading.torch_reader import TorchReader
+        return TorchReader(self._source(split, options))
+
+    @abstractmethod
+    def _source(self, split: SplitNames, options: Mapping[str, Any]) -> AnySource: ...
+
+
+class Dataset(_Readers):
     """A finished dataset.
 
     Its three readers take the same options and yield the same dicts, keyed by feature name, with
     `sequence` as float32 (length, 4) whatever was stored.
     """
 
-    def __init__(self, path: StrPath) -> None:
+    def __init__(
+        self,
+        path: StrPath,
+        *,
+        test: SplitNames | None = None,
+        valid: SplitNames | None = None,
+        fold: int | None = None,
+    ) -> None:
         self._stored = StoredDataset.open(storage.absolute(path))
+        self._splits = Splits(self._stored, test, valid, fold)
         manifest, schema = self._stored.manifest, self._stored.schema
         self.path = self._stored.folder
-        self.splits = dict(manifest.splits)
+        self.splits = dict(self._splits.counts)
         """The number of records in each split."""
+        self.folds = {name: list(parts) for name, parts in self._splits.folds.items()}
+        """The stored splits that make up train, valid and test, where those are made of folds."""
         self.length = schema.length
         """Stored bases a record; None where that varies."""
         self.crop = schema.crop
@@ -56,30 +96,11 @@ class Dataset:
         """The manifest."""
         return self._stored.manifest.model_dump(mode="json", by_alias=True)
 
-    def count(self, split: str | None = None, stop_at: int | None = None) -> int:
-        """The records of a split, or of all, up to `stop_at`."""
-        total = sum(self.splits.values()) if split is None else len(self._stored.numbers(split))
-        return min(total, _limit(stop_at))
-
-    def numpy(self, split: str, **options: Any) -> Reader:
-        """An iterable of dicts of NumPy arrays."""
-        return Reader(self._stored, split, ReadOptions.of(options))
-
-    def tensorflow(self, split: str, **options: Any) -> Any:
-        """A `tf.data.Dataset` of dicts of tensors."""
-        return TensorFlowReader(self._stored, split, ReadOptions.of(options)).dataset()
-
-    def torch(self, split: str, **options: Any) -> Any:
-        """A `torch.utils.data.IterableDataset` of dicts of tensors."""
-        try:
-            from genobeam.reading.torch_reader import TorchReader
-        except ModuleNotFoundError as error:
-            if error.name != "torch":
-                raise
-            raise InputError(
-                "This needs the 'torch' extra. In genobeam's checkout, run: pip install '.[torch]'"
-            ) from None
-        return TorchReader(self._stored, split, ReadOptions.of(options))
+    def count(self, split: SplitNames | None = None, stop_at: int | None = None) -> int:
+        """The records of a split, of several or of all, up to `stop_at`."""
+        if split is None:
+            return min(sum(self.splits.values()), _limit(stop_at))
+        return min(sum(map(len, self._splits.ranges(split))), _limit(stop_at))
 
     def inverse_transform(
         self,
@@ -109,10 +130,83 @@ class Dataset:
         columns = [rules.inverse(values[..., at], spec) for at, spec in enumerate(specs)]
         return np.stack(columns, axis=-1).astype(np.float32)
 
+    def _source(self, split: SplitNames, options: Mapping[str, Any]) -> Source:
+        return Source(self._stored, self._splits.ranges(split), ReadOptions.of(options))
 
-def open_dataset(path: StrPath) -> Dataset:
-    """Opens a dataset that genobeam, Basenji or baskerville wrote, following a `latest` pointer."""
-    return Dataset(path)
+
+class Combined(_Readers):
+    """Several datasets, read as one stream."""
+
+    def __init__(self, datasets: Mapping[str, Dataset]) -> None:
+        self.datasets = dict(datasets)
+
+    def __repr__(self) -> str:
+        return f"combine({self.datasets})"
+
+    def count(self, split: SplitNames | None = None, stop_at: int | None = None) -> int:
+        """The records of all the datasets together."""
+        return min(sum(dataset.count(split) for dataset in self.datasets.values()), _limit(stop_at))
+
+    def _source(self, split: SplitNames, options: Mapping[str, Any]) -> Mixture:
+        tracks, sources = options.get("tracks"), {}
+        if not isinstance(tracks, Mapping):
+            tracks = dict.fromkeys(self.datasets, tracks)
+        if unknown := [name for name in tracks if name not in self.datasets]:
+            raise InputError(
+                f"tracks names {quote(unknown[0])}, but the datasets are {some([*self.datasets])}."
+            )
+        for name, dataset in self.datasets.items():
+            try:
+                sources[name] = dataset._source(split, {**options, "tracks": tracks.get(name)})
+            except InputError as error:
+                raise InputError(f"{name}: {error}") from None
+        return Mixture(sources)
+
+
+def open_dataset(
+    path: StrPath,
+    *,
+    test: SplitNames | None = None,
+    valid: SplitNames | None = None,
+    fold: int | None = None,
+) -> Dataset:
+    """Opens a dataset that genobeam, Basenji or baskerville wrote, following a `latest` pointer.
+
+    Args:
+        path: Its folder.
+        test: The fold, or folds, to offer as the split `test`. All that is neither this nor
+            `valid` is then `train`.
+        valid: Likewise, for the split `valid`.
+        fold: The number of the test fold. As in baskerville, the fold after it is `valid`.
+    """
+    return Dataset(path, test=test, valid=valid, fold=fold)
+
+
+def combine(datasets: Mapping[str, Dataset | StrPath]) -> Combined:
+    """Several datasets as one stream, whose batches each come from one and name it in `dataset`.
+
+    For example, `combine({"human": human, "mouse": mouse}).torch("train", batch_size=2)`.
+    """
+    if not isinstance(datasets, Mapping) or not datasets:
+        raise InputError('combine takes datasets by name, such as {"human": ..., "mouse": ...}.')
+    return Combined(
+        {
+            str(name): dataset if isinstance(dataset, Dataset) else Dataset(dataset)
+            for name, dataset in datasets.items()
+        }
+    )
+
+
+def torch_loader(source: Any, **options: Any) -> Any:
+    """A PyTorch `DataLoader` that keeps count of the epochs, and can resume in the middle of one.
+
+    Args:
+        source: What `Dataset.torch` or `Dataset.records` returned.
+        **options: Those of `DataLoader`.
+    """
+    with _torch_extra():
+        from genobeam.reading.torch_loader import Loader
+    return Loader(source, **options)
 
 
 def count(files: StrPath | Iterable[StrPath], stop_at: int | None = None) -> int:
@@ -128,6 +222,19 @@ def count(files: StrPath | Iterable[StrPath], stop_at: int | None = None) -> int
         with closing(tfrecord.read(path)) as records:
             total += sum(1 for _ in islice(records, most - total))
     return total
+
+
+@contextmanager
+def _torch_extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name not in ("torch", "torchdata"):
+            raise
+        raise InputError(
+            "This needs the 'torch' extra. In genobeam's checkout, run: pip install '.[torch]'. "
+            "With the readers alone, run: pip install torch torchdata"
+        ) from None
 
 
 def _limit(stop_at: int | None) -> int:

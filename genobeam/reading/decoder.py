@@ -4,7 +4,7 @@ Each array is treated as its feature declares, whatever its name.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,8 +14,11 @@ from genobeam.reading.buffers import Buffers
 from genobeam.reading.options import CODE_TYPES, RecordOptions
 from genobeam.reading.view import View
 from genobeam.records.encodings import ENCODINGS
-from genobeam.records.schema import Record, widen
+from genobeam.records.schema import widen
 from genobeam.windows.order import salted_hash
+
+Parsed: TypeAlias = Mapping[str, Sequence[Any] | Array]
+"""Records in their stored form: for each feature, one value for each record."""
 
 UNKNOWN_CODE = 4
 COMPLEMENT_CODES = np.array([3, 2, 1, 0, UNKNOWN_CODE], np.uint8)
@@ -43,16 +46,18 @@ class Decoder:
         }
 
     def batch(
-        self, records: Sequence[Record], numbers: Ints, epoch: int, buffers: Mapping[str, Buffers]
+        self, records: Parsed, numbers: Ints, epoch: int, buffers: Mapping[str, Buffers]
     ) -> Columns:
         """The records as one array for each feature. Shorter ones are padded at their end."""
-        draws = self._draws(numbers, epoch)
+        draws, minus = self._draws(numbers, epoch), np.zeros(len(numbers), bool)
+        if "strand" in records:
+            minus = np.array(records["strand"], object) == "-"
         firsts = {
-            "base": self._crop_starts(records) + draws.shifts + draws.steps * self._view.step,
+            "base": self._crop_starts(minus) + draws.shifts + draws.steps * self._view.step,
             "bin": self._view.cut_bins + draws.steps,
-            "record": np.zeros(len(records), np.int64),
+            "record": np.zeros(len(numbers), np.int64),
         }
-        moved = self._coordinates(records, firsts["base"], draws.flips)
+        moved = self._coordinates(records, minus, firsts["base"], draws.flips)
         batch: Columns = {}
         for name, (dtype, _) in self.specs.items():
             feature = self._view.stored[name]
@@ -62,8 +67,7 @@ class Decoder:
                 starts = firsts[feature.per]
                 batch[name] = self._arrays(name, records, starts, draws.flips, buffers[name])
             else:
-                values = [record[name] for record in records]
-                batch[name] = np.array(values, object if dtype == "string" else dtype)
+                batch[name] = np.array(records[name], object if dtype == "string" else dtype)
         return batch
 
     def _draws(self, numbers: Ints, epoch: int) -> Draws:
@@ -80,51 +84,51 @@ class Decoder:
             steps = _random(f"jitter:{options.seed}:{epoch}", numbers) % (2 * most + 1) - most
         return Draws(shifts, steps, flips)
 
-    def _crop_starts(self, records: Sequence[Record]) -> Ints:
+    def _crop_starts(self, minus: Bools) -> Ints:
         """Where the centre crop starts: at the bases that a build of that length would store."""
         size, length = self._schema.length, self._options.length
         if not (size and length):
-            return np.zeros(len(records), np.int64)
+            return np.zeros(len(minus), np.int64)
         left = size // 2 - length // 2
-        return np.where(_on_minus(records), size - length - left, left)
+        return np.where(minus, size - length - left, left)
 
-    def _coordinates(self, records: Sequence[Record], firsts: Ints, flips: Bools) -> Columns:
+    def _coordinates(self, records: Parsed, minus: Bools, firsts: Ints, flips: Bools) -> Columns:
         """The coordinates of the bases given, where those are not the ones stored."""
         if not (self._options.length or firsts.any() or flips.any()):
             return {}
-        minus = _on_minus(records)
         moved: Columns = {"strand": np.where(minus ^ flips, "-", "+").astype(object)}
         if {"start", "end"} <= self._view.stored.keys():
-            start = np.array([record["start"] for record in records], np.int64)
-            end = np.array([record["end"] for record in records], np.int64)
+            start, end = np.array(records["start"], np.int64), np.array(records["end"], np.int64)
             length = self._view.length or end - start
             moved["start"] = np.where(minus, end - firsts - length, start + firsts)
             moved["end"] = moved["start"] + length
         return moved
 
     def _arrays(
-        self, name: str, records: Sequence[Record], firsts: Ints, flips: Bools, buffers: Buffers
+        self, name: str, records: Parsed, firsts: Ints, flips: Bools, buffers: Buffers
     ) -> Array:
         feature, (dtype, shape) = self._view.stored[name], self.specs[name]
-        is_sequence = feature.role == "sequence"
-        if is_sequence:  # an encoding may hold two bases in a byte
-            sizes = [self._schema.length or int(record["length"]) for record in records]
-        else:
-            sizes = [len(record[name]) for record in records]
+        column, is_sequence = records[name], feature.role == "sequence"
+        if not is_sequence:
+            sizes = [len(values) for values in column]
+        elif self._schema.length:
+            sizes = [self._schema.length] * len(column)
+        else:  # an encoding may hold two bases in a byte
+            sizes = [int(size) for size in records["length"]]
         longest = max(sizes)
-        batch = buffers.empty((len(records), *(longest if n is None else n for n in shape)), dtype)
+        batch = buffers.empty((len(column), *(longest if n is None else n for n in shape)), dtype)
         rows = np.moveaxis(batch, -1, 1) if self._view.is_transposed(feature) else batch
         is_padded = None in shape
-        for out, record, size, first, flip in zip(
-            rows, records, sizes, firsts.tolist(), flips.tolist(), strict=True
+        for out, values, size, first, flip in zip(
+            rows, column, sizes, firsts.tolist(), flips.tolist(), strict=True
         ):
             if is_padded:
                 out[size:] = UNKNOWN_CODE if is_sequence and dtype in CODE_TYPES else 0
                 out = out[:size]
             if is_sequence:
-                self._place_sequence(record[name], size, out, first, flip)
+                self._place_sequence(values, size, out, first, flip)
                 continue
-            values, channels = record[name], self._channels[name][flip]
+            channels = self._channels[name][flip]
             if feature.per != "record":
                 values = _window(values, first, len(out), flip)
             _copy(values if channels is None else values.take(channels, axis=-1), out)
@@ -153,10 +157,6 @@ class Decoder:
 
 def _random(salt: str, numbers: Ints) -> Ints:
     return (salted_hash(salt, numbers) >> np.uint64(1)).astype(np.int64)
-
-
-def _on_minus(records: Sequence[Record]) -> Bools:
-    return np.array([record.get("strand") == "-" for record in records])
 
 
 def _window(values: Array, first: int, count: int, flip: bool, missing: int = 0) -> Array:

@@ -1,108 +1,207 @@
 """The NumPy reader. The other two wrap it, which is why all three give the same values."""
 
 import itertools
-from collections import defaultdict
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from genobeam.core.arrays import Columns
-from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError
-from genobeam.reading import order
-from genobeam.reading.buffers import Buffers
-from genobeam.reading.decoder import Decoder
-from genobeam.reading.options import ReadOptions, whole_number
+from genobeam.reading.options import whole_number
+from genobeam.reading.shuffle import Logs
+from genobeam.reading.sources import AnySource, Turn
 from genobeam.records.schema import Record
 
-_Numbered = tuple[int, Record]
+State = dict[str, Any]
 
-_BATCHES_SORTED = 32
-_GROUP_BYTES = 1 << 20
+_ORDER_OPTIONS = {
+    "batch_size",
+    "bucket",
+    "drop_remainder",
+    "even_ranks",
+    "repeat",
+    "seed",
+    "shuffle",
+    "shuffle_buffer",
+    "world_size",
+}
+
+
+@dataclass
+class Position:
+    """How far one of `workers` consumers is in the pass that starts with `epoch`."""
+
+    epoch: int
+    given: int = 0
+    workers: int = 1
+    logs: Logs = field(default_factory=dict)
+    has_ended: bool = False
 
 
 class Reader:
     """Iterable any number of times. Each pass starts the epoch after the last one's."""
 
-    def __init__(self, dataset: StoredDataset, split: str, options: ReadOptions) -> None:
-        self._dataset, self._options = dataset, options
-        self._numbers = dataset.numbers(split)
-        self._decoder = Decoder(dataset, options)
-        self._epoch = options.epoch
-        if options.bucket and dataset.schema.length is not None:
-            raise InputError("bucket applies to variable-length records only.")
+    def __init__(self, source: AnySource) -> None:
+        self._source, self._options = source, source.options
+        self._next: Any = np.array([[self._options.epoch, 0, 1]])
+        """For each worker, the Position that its next pass starts at."""
+        self._current: Position | None = None
+        self._loaded: Position | None = None
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that the next pass starts with."""
+        return self._next_position().epoch
+
+    @property
+    def epochs_in_pass(self) -> int:
+        """How far each pass moves `epoch` on."""
+        return self._options.epochs or 1
 
     def set_epoch(self, epoch: int) -> None:
-        """Sets the epoch that the next pass starts with."""
-        self._epoch = whole_number("epoch", epoch, 0)
+        """Sets the epoch that the next pass starts with.
+
+        A place within that same epoch, from `load_state_dict`, is kept.
+        """
+        epoch = whole_number("epoch", epoch, 0)
+        self._next[self._next[:, 0] != epoch, 1] = 0
+        self._next[:, 0] = epoch
+        self._current = None
+
+    def state_dict(self) -> State:
+        """The place after the last element given, as a few plain values."""
+        position = self._current
+        if position is None or position.has_ended:
+            position = self._next_position()
+        return self._state(position)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next pass go on from where `state_dict` was called."""
+        self._loaded = self._position(state)
+        self._set_next(self._loaded)
+        self._current = None
 
     def __len__(self) -> int:
         """The records, or the batches, of one pass on this rank."""
         if self._options.epochs is None:
             raise TypeError("A reader that repeats without end has no length.")
-        return self._per_epoch * self._options.epochs
+        return self._source.count(Turn(0)) * self._options.epochs
 
     def __iter__(self) -> Iterator[Record]:
-        return self._elements(self._take_epoch())
+        return Pass(self, self._begin())
 
-    @property
-    def _per_epoch(self) -> int:
-        count = sum(map(len, order.share(self._numbers, self._options)))
-        whole, rest = divmod(count, self._options.batch_size or 1)
-        return whole + bool(rest and not self._options.drop_remainder)
+    def _worker(self) -> tuple[int, int]:
+        """This consumer's number, and how many divide the rank's records."""
+        return 0, 1
 
-    def _take_epoch(self) -> int:
-        self._epoch += self._options.epochs or 1
-        return self._epoch - (self._options.epochs or 1)
+    def _convert(self, element: Record) -> Record:
+        return element
 
-    def _elements(self, epoch: int, worker: int = 0, workers: int = 1) -> Iterator[Record]:
-        with closing(self._batches(epoch, worker, workers)) as batches:
-            for batch in batches:
-                if self._options.batch_size:
-                    yield batch
-                else:
-                    for values in zip(*batch.values(), strict=True):
-                        yield dict(zip(batch, values, strict=True))
+    def _next_position(self) -> Position:
+        epoch, given, workers = self._next[self._worker()[0]].tolist()
+        loaded = self._loaded
+        is_loaded = loaded and (loaded.epoch, loaded.given) == (epoch, given)
+        return Position(epoch, given, workers, _copied(loaded.logs) if loaded and is_loaded else {})
 
-    @property
-    def _group_size(self) -> int:
-        """The batch size. Without one, small records are still decoded many at a time."""
-        schema = self._dataset.schema
-        if self._options.batch_size or schema.length is None:
-            return self._options.batch_size or 1
-        size = 16 * schema.length + 2 * sum(feature.size for feature in schema.features.values())
-        return max(1, _GROUP_BYTES // size)
+    def _set_next(self, position: Position) -> None:
+        worker, workers = self._worker()
+        for column, value in enumerate((position.epoch, position.given, position.workers)):
+            self._next[worker::workers, column] = value
 
-    def _batches(
-        self, first: int, worker: int = 0, workers: int = 1
-    ) -> Generator[Columns, None, None]:
-        options, buffers = self._options, defaultdict[str, Buffers](Buffers)
-        if not self._per_epoch:
+    def _begin(self, position: Position | None = None) -> Position:
+        """Starts a pass at this position, or else at the next."""
+        position, workers = position or self._next_position(), self._worker()[1]
+        if position.given and position.workers != workers:
+            raise InputError(
+                f"The state was saved in mid-epoch with {position.workers} workers, and cannot be "
+                f"resumed with {workers}. Use the same number, or start an epoch with epoch=."
+            )
+        self._current = replace(position, workers=workers)
+        self._set_next(Position(position.epoch + self.epochs_in_pass))
+        return self._current
+
+    def _settings(self) -> State:
+        """What decides the order. The rank is left out: Lightning gives one rank's state to all."""
+        return self._options.model_dump(include=_ORDER_OPTIONS) | {"records": self._source.identity}
+
+    def _state(self, position: Position) -> State:
+        place = {"epoch": position.epoch, "given": position.given, "workers": position.workers}
+        return (
+            place | self._settings() | {"rank": self._options.rank, "logs": _copied(position.logs)}
+        )
+
+    def _position(self, state: Mapping[str, Any]) -> Position:
+        if not isinstance(state, Mapping) or not {"epoch", "given", "workers"} <= state.keys():
+            raise InputError("That is not what a reader's state_dict() returns.")
+        epoch, given, workers = (
+            whole_number(k, state[k], 0) for k in ("epoch", "given", "workers")
+        )
+        changes = [
+            f"{name} was {state.get(name)!r} and is {value!r}"
+            for name, value in self._settings().items()
+            if state.get(name) != value
+        ]
+        if given and changes:
+            raise InputError(
+                f"The state was saved in mid-epoch by a different reader: {', '.join(changes)}. "
+                f"Make the same reader, or start the epoch again with epoch={epoch}."
+            )
+        is_own = state.get("rank") == self._options.rank
+        return Position(epoch, given, workers, _copied(state.get("logs", {})) if is_own else {})
+
+    def _turns(self, first: int) -> Iterator[Turn]:
+        worker, workers = self._worker()
+        if not self._source.count(Turn(first)):
             return
-        for turn in itertools.islice(itertools.count(), options.epochs):
+        for number in itertools.islice(itertools.count(), self._options.epochs):
             # A DataLoader takes from its workers in turn. Were one always to have the smallest
             # share, those records would come round more often than the others.
-            place, epoch = (worker + turn) % workers, first + turn
-            parts = order.share(self._numbers, options, place, workers)
-            seed = [options.seed, epoch, options.rank, place]
-            for_records, for_batches = np.random.default_rng(seed).spawn(2)
-            with closing(order.items(self._dataset, parts, options, for_records)) as items:
-                parsed = ((number, self._dataset.parse(data, number)) for number, data in items)
-                for group in self._groups(parsed, for_batches):
-                    numbers, records = zip(*group, strict=True)
-                    yield self._decoder.batch(records, np.array(numbers), epoch, buffers)
+            yield Turn(first + number, (worker + number) % workers, workers)
 
-    def _groups(
-        self, records: Iterator[_Numbered], random: np.random.Generator
-    ) -> Iterator[list[_Numbered]]:
-        options, size = self._options, self._group_size
-        pool_size = size * (_BATCHES_SORTED if options.bucket else 1)
-        while pool := list(itertools.islice(records, pool_size)):
-            if options.drop_remainder:
-                del pool[len(pool) - len(pool) % size :]
-            if options.bucket:
-                pool.sort(key=lambda numbered: numbered[1]["length"])
-            starts = np.arange(0, len(pool), size)
-            for at in random.permutation(starts) if options.bucket and options.shuffle else starts:
-                yield pool[at : at + size]
+    def _elements(self, position: Position) -> Generator[Record, None, None]:
+        """The rest of a pass. It keeps `position` up to date."""
+        skip = position.given
+        for turn in self._turns(position.epoch):
+            if skip and skip >= (count := self._source.count(turn)):
+                skip -= count
+                continue
+            if not skip:
+                position.logs = {}
+            with closing(self._source.elements(turn, skip, position.logs)) as elements:
+                for element in elements:
+                    position.given += 1
+                    yield self._convert(element)
+            skip = 0
+        position.has_ended = True
+
+
+def _copied(logs: Logs) -> Logs:
+    return {name: list(log) for name, log in logs.items()}
+
+
+class Pass(Iterator[Record]):
+    """One pass over a reader.
+
+    It has a state of its own for `StatefulDataLoader`, which restores a worker's iterator even
+    if that had ended. The reader's state has by then moved on to the next epoch.
+    """
+
+    def __init__(self, reader: Reader, position: Position) -> None:
+        self._reader, self._position = reader, position
+        self._elements = reader._elements(position)
+
+    def __next__(self) -> Record:
+        return next(self._elements)
+
+    def close(self) -> None:
+        self._elements.close()
+
+    def state_dict(self) -> State:
+        return self._reader._state(self._position)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.close()
+        self._position = self._reader._begin(self._reader._position(state))
+        self._elements = self._reader._elements(self._position)

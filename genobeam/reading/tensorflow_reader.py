@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from genobeam.core.arrays import Columns
+from genobeam.errors import InputError
 from genobeam.reading.reader import Reader
+from genobeam.reading.sources import ORIGIN, AnySource, Source, Turn
 from genobeam.records.tensorflow_setup import tensorflow
 
 _QUIET_SECONDS = 0.25
@@ -49,22 +51,55 @@ atexit.register(_EXIT.wait)
 
 class TensorFlowReader(Reader):
     def dataset(self) -> Any:
-        tf, options = tensorflow(), self._options
-        is_grouped = bool(options.batch_size) or self._group_size > 1
-        leading = [options.batch_size if options.drop_remainder else None] * is_grouped
-        signature = {
-            name: tf.TensorSpec([*leading, *shape], dtype)
-            for name, (dtype, shape) in self._decoder.specs.items()
-        }
+        tf, source, options = tensorflow(), self._source, self._options
+        # Single records cross into TensorFlow in groups, which is faster.
+        unbatches = isinstance(source, Source) and not options.batch_size and source.group_size > 1
 
         def generate() -> Iterator[Columns]:
-            epoch = self._take_epoch()
-            yield from _EXIT.guard(self._batches(epoch) if is_grouped else self._elements(epoch))
+            position = self._begin()
+            if unbatches and isinstance(source, Source):
+                for turn in self._turns(position.epoch):
+                    yield from _EXIT.guard(source.groups(turn, 0, {}))
+            else:
+                yield from _EXIT.guard(self._elements(position))
 
-        dataset = tf.data.Dataset.from_generator(generate, output_signature=signature)
-        if is_grouped and not options.batch_size:
-            dataset = dataset.prefetch(2).unbatch()
-        endless = tf.data.INFINITE_CARDINALITY if self._per_epoch else 0
-        count = endless if options.epochs is None else len(self)
-        # Unless a prefetch comes last, tf.data adds one of its own, which may grow much larger.
-        return dataset.apply(tf.data.experimental.assert_cardinality(count)).prefetch(2)
+        spec = signature(source, is_batched=unbatches or bool(options.batch_size))
+        dataset = tf.data.Dataset.from_generator(generate, output_signature=spec)
+        return finish(dataset.prefetch(2).unbatch() if unbatches else dataset, source)
+
+
+def signature(source: AnySource, is_batched: bool) -> dict[str, Any]:
+    """The `tf.TensorSpec` of each feature. A size that differs between datasets is left open."""
+    tf, options = tensorflow(), source.options
+    if isinstance(source, Source):
+        leading = [options.batch_size if options.drop_remainder else None] if is_batched else []
+        return {
+            name: tf.TensorSpec([*leading, *shape], dtype)
+            for name, (dtype, shape) in source.specs.items()
+        }
+    parts = [signature(part, is_batched) for part in source.sources.values()]
+    common = {}
+    for name in dict.fromkeys(name for part in parts for name in part):
+        first, *others = (part[name] for part in parts if name in part)
+        common[name] = first.most_specific_common_supertype(others)
+        if len(others) < len(parts) - 1 or common[name] is None:
+            raise InputError(
+                f"TensorFlow needs the same features from each dataset, but {name} is missing from "
+                "one or has another type. Leave it out with features=."
+            )
+    return common | {ORIGIN: tf.TensorSpec([], tf.string)}
+
+
+def finish(dataset: Any, source: AnySource) -> Any:
+    """Tells tf.data how long the dataset is, and tf.distribute how to divide it."""
+    tf, options, count = tensorflow(), source.options, source.count(Turn(0))
+    if count:
+        count = tf.data.INFINITE_CARDINALITY if options.epochs is None else count * options.epochs
+    settings, policies = tf.data.Options(), tf.data.experimental.AutoShardPolicy
+    is_divided = options.world_size > 1
+    settings.experimental_distribute.auto_shard_policy = (
+        policies.OFF if is_divided else policies.DATA
+    )
+    dataset = dataset.apply(tf.data.experimental.assert_cardinality(count)).with_options(settings)
+    # Unless a prefetch comes last, tf.data adds one of its own, which may grow much larger.
+    return dataset.prefetch(2)

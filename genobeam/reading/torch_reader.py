@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from genobeam.dataset.stored import StoredDataset
-from genobeam.reading.options import ReadOptions, whole_number
-from genobeam.reading.reader import Reader
+from genobeam.errors import InputError
+from genobeam.reading.reader import Reader, State
+from genobeam.reading.sources import AnySource
 from genobeam.records.schema import Record
 
 _MOST_WORKERS = 1024
@@ -17,21 +17,34 @@ _MOST_WORKERS = 1024
 class TorchReader(Reader, torch.utils.data.IterableDataset):  # type: ignore[misc]
     """Divides itself among a DataLoader's workers."""
 
-    def __init__(self, dataset: StoredDataset, split: str, options: ReadOptions) -> None:
-        super().__init__(dataset, split, options)
-        # Workers get copies of this object, so each counts its epochs in shared memory.
-        self._epochs = torch.full((_MOST_WORKERS,), options.epoch).share_memory_()
-
-    def set_epoch(self, epoch: int) -> None:
-        self._epochs[:] = whole_number("epoch", epoch, 0)
+    def __init__(self, source: AnySource) -> None:
+        super().__init__(source)
+        # Workers get copies of this object, so what must outlast them is in shared memory.
+        self._next = torch.from_numpy(self._next).repeat(_MOST_WORKERS, 1).share_memory_()
+        self._read_by_workers = torch.tensor(False).share_memory_()
 
     def __iter__(self) -> Iterator[Record]:
+        self._read_by_workers.fill_(_in_worker())
+        return super().__iter__()
+
+    def state_dict(self) -> State:
+        if self._read_by_workers and not _in_worker():
+            raise InputError(
+                "A DataLoader's workers read ahead, so the reader cannot know which batches were "
+                "used. Use torchdata's StatefulDataLoader, and save its state_dict()."
+            )
+        return super().state_dict()
+
+    def _worker(self) -> tuple[int, int]:
         info = torch.utils.data.get_worker_info()
-        worker, workers = (info.id, info.num_workers) if info else (0, 1)
-        epoch = int(self._epochs[worker])
-        self._epochs[worker::workers] = epoch + (self._options.epochs or 1)
-        elements = self._elements(epoch, worker, workers)
-        return ({name: _tensor(value) for name, value in each.items()} for each in elements)
+        return (info.id, info.num_workers) if info else (0, 1)
+
+    def _convert(self, element: Record) -> Record:
+        return {name: _tensor(value) for name, value in element.items()}
+
+
+def _in_worker() -> bool:
+    return torch.utils.data.get_worker_info() is not None
 
 
 def _tensor(value: Any) -> Any:

@@ -89,3 +89,20 @@ def toy(tmp_path_factory):
         for n, start in enumerate(starts)
     ]
     return SimpleNamespace(dataset=make("plain"), make=make, records=records, bases=bases)
+
+
+@pytest.fixture(scope="session")
+def uneven(tmp_path_factory):
+    """75 labelled records of 5 to 41 bases, which is more than one pool of sorted pairs."""
+    folder = tmp_path_factory.mktemp("uneven")
+    rows = [("c", 50 * n, 50 * n + 5 + n * 11 % 37, "train", n, "+-"[n % 2]) for n in range(75)]
+    return build(
+        fasta=write_fasta(folder / "genome.fa", {"c": random_bases(4000, letters="ACGTACGTN")}),
+        intervals=write_rows(folder / "rows.bed", rows),
+        variable_length=True,
+        stranded=True,
+        label_column=5,
+        encoding="bits",
+        records_per_shard=12,
+        out=folder / "out",
+    )

@@ -27,7 +27,8 @@ def decoded(features, records, stored_length=8, **options):
     )
     manifest = Manifest.model_construct(command="build", record_schema=schema, tracks=TRACKS)
     decoder = Decoder(StoredDataset("", manifest), ReadOptions.of(options))
-    batch = decoder.batch(records, np.arange(len(records)), 0, defaultdict(Buffers))
+    columns = {name: [record[name] for record in records] for name in features}
+    batch = decoder.batch(columns, np.arange(len(records)), 0, defaultdict(Buffers))
     for name, (dtype, shape) in decoder.specs.items():
         assert batch[name].dtype == dtype
         assert all(n in (None, m) for n, m in zip(shape, batch[name].shape[1:], strict=True))

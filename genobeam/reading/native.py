@@ -1,0 +1,150 @@
+"""A tf.data pipeline of TensorFlow's own operations, with no Python in it.
+
+It has the options and the values of the other readers, but draws its order and augmentation from
+TensorFlow's generators.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from genobeam.dataset.output import damage
+from genobeam.errors import ValidationError
+from genobeam.reading import order
+from genobeam.reading.native_decoder import NativeDecoder
+from genobeam.reading.shuffle import BUFFER_BYTES, ITEM_BYTES
+from genobeam.reading.sources import BATCHES_SORTED, ORIGIN, AnySource, Mixture, Source, Turn
+from genobeam.reading.tensorflow_reader import finish, signature
+from genobeam.records.tensorflow_setup import tensorflow
+
+_COMPRESSIONS = {"none": "", "zlib": "ZLIB", "gzip": "GZIP"}
+
+
+def native_dataset(source: AnySource) -> Any:
+    tf, options = tensorflow(), source.options
+    epochs = _Epochs(source) if isinstance(source, Source) else _MixedEpochs(source)
+    count = (options.epochs or -1) if source.count(Turn(0)) else 0
+    # Each epoch has a key that seeds all else. Each pass over the dataset draws new keys.
+    keys = tf.data.Dataset.random(options.seed + 1, rerandomize_each_iteration=True)
+    return finish(keys.skip(options.epoch).take(count).flat_map(untraced(epochs.dataset)), source)
+
+
+def untraced(function: Any) -> Any:
+    """Keeps AutoGraph from rewriting a function, which is slow and which nothing here needs."""
+    return tensorflow().autograph.experimental.do_not_convert(function)
+
+
+def _shuffled(dataset: Any, buffer: int, seed: Any) -> Any:
+    """`Dataset.shuffle` makes a resource, which cannot be checkpointed from within a function."""
+    tf = tensorflow()
+    specs = tf.nest.flatten(dataset.element_spec)
+    shuffled = tf.raw_ops.ShuffleDataset(
+        input_dataset=tf.data.experimental.to_variant(dataset),
+        buffer_size=buffer,
+        seed=seed,
+        seed2=1,
+        reshuffle_each_iteration=False,
+        output_types=[spec.dtype for spec in specs],
+        output_shapes=[spec.shape for spec in specs],
+    )
+    return tf.data.experimental.from_variant(shuffled, dataset.element_spec)
+
+
+class _Epochs:
+    def __init__(self, source: Source) -> None:
+        self._source, self._options, dataset = source, source.options, source.dataset
+        parts = order.share(source.ranges, source.options)
+        self._segments = [segment for part in parts for segment in dataset.segments(part)]
+        for segment in self._segments:
+            path = dataset.path(segment.shard.file)
+            if problem := damage(path, segment.shard, thorough=False):
+                raise ValidationError(f"{path} {problem}.")
+        self._decoder = NativeDecoder(dataset, source.options)
+        self._batch_size = source.options.batch_size or 1
+
+    def dataset(self, key: Any) -> Any:
+        """The elements of the epoch with this key."""
+        options = self._options
+        records = self._serialized(key + options.rank)
+        if options.bucket:
+            pools = records.batch(self._batch_size * BATCHES_SORTED)
+            return pools.flat_map(untraced(lambda numbers, pool: self._sorted(numbers, pool, key)))
+        return self._decoded(records, key)
+
+    def _decoded(self, records: Any, key: Any) -> Any:
+        tf, options = tensorflow(), self._options
+        decode = untraced(lambda number, data: self._decoder.record(data, number, key))
+        records = records.map(decode, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
+        if not options.batch_size:
+            return records
+        if not any(None in spec.shape for spec in self._source.specs.values()):
+            return records.batch(options.batch_size, options.drop_remainder)
+        padding = self._decoder.padding()
+        return records.padded_batch(options.batch_size, None, padding, options.drop_remainder)
+
+    def _sorted(self, numbers: Any, pool: Any, key: Any) -> Any:
+        """The batches of a pool of records, each of records of similar length."""
+        tf, options, size = tensorflow(), self._options, self._batch_size
+        if options.drop_remainder:
+            pool = pool[: tf.size(pool) // size * size]
+        lengths = tf.io.parse_example(pool, {"length": tf.io.FixedLenFeature([], tf.int64)})
+        places = tf.argsort(lengths["length"], stable=True)
+        records = (tf.gather(numbers, places), tf.gather(pool, places))
+        batches = self._decoded(tf.data.Dataset.from_tensor_slices(records), key)
+        if not options.shuffle:
+            return batches
+        return _shuffled(batches, BATCHES_SORTED, key + numbers[0])
+
+    def _serialized(self, seed: Any) -> Any:
+        tf, options, dataset = tensorflow(), self._options, self._source.dataset
+        paths = [dataset.path(segment.shard.file) for segment in self._segments]
+        places = [
+            (first, start, stop, shard.records) for shard, first, start, stop in self._segments
+        ]
+        segments = tf.data.Dataset.from_tensor_slices(
+            (tf.constant(paths, tf.string), np.array(places, np.int64).reshape(-1, 4))
+        )
+        compression = _COMPRESSIONS[dataset.manifest.compression]
+
+        def read(path: Any, place: Any) -> Any:
+            # With tf.unstack here, tf.data's optimizer crashes the process.
+            first, start, stop, count = place[0], place[1], place[2], place[3]
+            records = tf.data.TFRecordDataset(path, compression)
+            # TensorFlow takes some shards that are cut short for whole ones.
+            records = records.apply(tf.data.experimental.assert_cardinality(count))
+            return records.take(tf.where(stop < count, stop, -1)).enumerate(first).skip(start)
+
+        if not options.shuffle:
+            return segments.flat_map(untraced(read))
+        segments = _shuffled(segments, max(len(paths), 1), seed)
+        records = segments.interleave(untraced(read), cycle_length=order.SHARDS_MIXED)
+        buffer = options.shuffle_buffer or self._records_in_buffer()
+        return _shuffled(records, buffer, seed + 1)
+
+    def _records_in_buffer(self) -> int:
+        """tf.data counts a buffer in records. Where sizes vary, one shard stands for all."""
+        dataset = self._source.dataset
+        size = float(dataset.schema.fixed_bytes)
+        if dataset.schema.length is None and self._segments:
+            size = float(np.mean([len(data) for data in dataset.serialized(self._segments[0])]))
+        return max(int(BUFFER_BYTES // (size + ITEM_BYTES)), 1)
+
+
+class _MixedEpochs:
+    def __init__(self, mixture: Mixture) -> None:
+        self._shuffle = mixture.options.shuffle
+        signature(mixture, is_batched=False)  # refuses datasets whose features differ
+        self._parts = {name: _Epochs(source) for name, source in mixture.sources.items()}
+        self._counts = [source.count(Turn(0)) for source in mixture.sources.values()]
+
+    def dataset(self, key: Any) -> Any:
+        tf = tensorflow()
+        choices = tf.repeat(tf.range(len(self._parts), dtype=tf.int64), self._counts)
+        if self._shuffle:
+            choices = tf.random.experimental.stateless_shuffle(choices, [key, 0])
+        parts = [self._named(part.dataset(key), name) for name, part in self._parts.items()]
+        chosen = tf.data.Dataset.from_tensor_slices(choices)
+        return tf.data.Dataset.choose_from_datasets(parts, chosen)
+
+    def _named(self, elements: Any, name: str) -> Any:
+        return elements.map(untraced(lambda element: element | {ORIGIN: name}))

@@ -1,0 +1,99 @@
+import json
+from itertools import islice
+
+import numpy as np
+import pytest
+
+import genobeam
+from genobeam import InputError
+from genobeam.reading import shuffle
+
+OPTIONS = [
+    {},
+    {"shuffle": True, "shift": 2, "reverse_complement": True},
+    {"shuffle": True, "shuffle_buffer": 4, "batch_size": 3, "repeat": 2, "epoch": 5},
+    {"shuffle": True, "batch_size": 2, "drop_remainder": True, "rank": 1, "world_size": 2},
+    {"shuffle": True, "rank": 0, "world_size": 2, "even_ranks": True},
+]
+
+
+@pytest.fixture(autouse=True)
+def small_buffer(monkeypatch):
+    """About six of the toy's records, so that their sizes decide the order."""
+    monkeypatch.setattr(shuffle, "BUFFER_BYTES", 3400)
+
+
+def check_every_place(make, plain, step=1):
+    unbroken = make()
+    expected = [plain(unbroken), plain(unbroken)]
+    for stop in range(0, len(expected[0]) + 1, step):
+        stopped, resumed = make(), make()
+        before = plain(islice(stopped, stop))
+        resumed.load_state_dict(json.loads(json.dumps(stopped.state_dict())))
+        assert [before + plain(resumed), plain(resumed)] == expected
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+def test_a_resumed_reader_gives_what_it_would_have_given(toy, plain, options):
+    check_every_place(lambda: toy.dataset.numpy("train", **options), plain, step=2)
+
+
+def test_sorted_batches_are_resumed_too(toy, plain, uneven):
+    options = {"batch_size": 2, "bucket": True, "shuffle": True}
+    check_every_place(lambda: uneven.numpy("train", **options), plain, step=9)
+
+
+def test_the_state_of_one_rank_resumes_another(plain, uneven):
+    """The records' sizes differ, so each rank's buffer fills in its own way."""
+    first, second, resumed = (
+        uneven.numpy("train", shuffle=True, rank=rank, world_size=2) for rank in (0, 1, 1)
+    )
+    list(islice(first, 20))
+    resumed.load_state_dict(first.state_dict())
+    assert plain(resumed) == plain(second)[20:]
+
+
+def test_several_datasets_are_resumed_too(toy, plain):
+    both = genobeam.combine({"a": toy.dataset, "b": toy.dataset})
+    check_every_place(lambda: both.numpy("train", shuffle=True, batch_size=4), plain, step=3)
+
+
+def test_a_state_saved_after_a_pass_starts_the_next_epoch(toy, plain):
+    first, second = (toy.dataset.numpy("train", shuffle=True) for _ in range(2))
+    list(first)
+    second.load_state_dict(first.state_dict())
+    assert plain(second) == plain(toy.dataset.numpy("train", shuffle=True, epoch=1))
+
+
+def test_set_epoch_keeps_a_place_only_in_the_same_epoch(toy):
+    reader = toy.dataset.numpy("train", epoch=3)
+    list(islice(reader, 20))
+    state = reader.state_dict()
+    for epoch, rest in [(3, 3), (4, 23)]:
+        reader.load_state_dict(state)
+        reader.set_epoch(epoch)
+        assert sum(1 for _ in reader) == rest
+
+
+def test_the_state_of_another_reader_is_refused(toy):
+    reader = toy.dataset.numpy("train", batch_size=2, shuffle=True)
+    next(iter(reader))
+    other = toy.dataset.numpy("train", batch_size=4, shuffle=True)
+    with pytest.raises(InputError, match="different reader: batch_size was 2 and is 4"):
+        other.load_state_dict(reader.state_dict())
+    with pytest.raises(InputError, match="not what a reader's state_dict"):
+        other.load_state_dict({"step": 3})
+    reader.load_state_dict(reader.state_dict() | {"workers": 2})
+    with pytest.raises(InputError, match="with 2 workers, and cannot be resumed with 1"):
+        iter(reader)
+
+
+def test_the_order_for_a_seed_is_that_of_the_first_release(toy):
+    def order_of(**options):
+        reader = toy.dataset.numpy("train", shuffle=True, seed=7, batch_size=23, **options)
+        return np.concatenate([batch["label"] for batch in reader]).tolist()
+
+    whole = [9, 19, 2, 1, 18, 11, 12, 3, 0, 10, 13, 14, 6, 20, 16, 7, 17, 5, 22, 15, 4, 8, 21]
+    share = [19, 11, 12, 20, 18, 13, 21, 22, 16, 17, 15, 14]
+    assert order_of() == whole
+    assert order_of(shuffle_buffer=3, rank=1, world_size=2, even_ranks=True, epoch=2) == share
