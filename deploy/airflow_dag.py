@@ -9,8 +9,12 @@ import json
 import subprocess
 from typing import Any
 
-from airflow.exceptions import AirflowFailException, AirflowSkipException
 from airflow.sdk import Variable, dag, task
+
+try:
+    from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+except ImportError:  # Airflow 3.0 and 3.1; later versions deprecate this place
+    from airflow.exceptions import AirflowFailException, AirflowSkipException
 
 BAD_INPUT, BUSY = 2, 75
 
