@@ -6,20 +6,19 @@ import threading
 import time
 from argparse import Namespace
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
-from genobeam import storage
 from genobeam.dataset.lock import Lease
-from genobeam.errors import GenobeamError, InputError, some
+from genobeam.errors import GenobeamError, InputError
 from genobeam.jobs import events, job
 from genobeam.jobs.plan import Plan
 from genobeam.options.job import JobOptions
-from genobeam.pipeline.runners import staging
+from genobeam.pipeline.runners import host, staging
 from genobeam.pipeline.runners.cluster_flags import Cluster
 from genobeam.pipeline.runners.cluster_progress import Progress
 from genobeam.pipeline.runners.flink import FlinkJob
-from genobeam.pipeline.runners.runner import Advance, Runner
+from genobeam.pipeline.runners.runner import Advance, Runner, counters, refuse_local_paths
 from genobeam.storage.object_store import without_secrets
 
 _POLL_SECONDS = (0.2, 10.0)
@@ -35,23 +34,20 @@ class ClusterRunner(Runner):
         self.left_as = "submitted" if cluster.submits else "prepared"
         self._paths = [path for path in (config.out, config.scratch) if path]
         self._template_lease: Lease | None = None
+        self._stops = ExitStack()
         self._flink: FlinkJob | None = None
         if not config.wait and not self.on_cluster:
             raise InputError("--no-wait needs a cluster: these workers end with the command.")
 
     def check_paths(self, inputs: list[str]) -> None:
         self._paths += inputs
-        local = [path for path in dict.fromkeys(self._paths) if not storage.is_remote(path)]
-        if local and self.on_cluster and not self._config.shared_paths:
-            raise InputError(
-                f"A cluster's workers do not see this machine's files: {some(local, 3)}. "
-                "Use gs:// or s3:// paths, or add --shared-paths if every worker has these "
-                "files at the same paths."
-            )
+        if self.on_cluster and not self._config.shared_paths:
+            refuse_local_paths(self._paths)
         self.notice = self._cluster.unshared_settings(self._paths)
 
     def run(self, ticket: job.Ticket, plan: Plan, advance: Advance) -> dict[str, int] | None:
         progress = Progress(ticket.output, plan, advance)
+        self._stops.enter_context(host.beam_kept)
         result = self._submit(ticket, plan)
         if self._cluster.is_dry_run:
             return None
@@ -72,6 +68,7 @@ class ClusterRunner(Runner):
         return _counters(result)
 
     def close(self) -> None:
+        self._stops.close()
         if self._template_lease is not None:
             self._template_lease.suspend()
 
@@ -80,6 +77,7 @@ class ClusterRunner(Runner):
         from apache_beam.options.pipeline_options import PipelineOptions
 
         from genobeam.pipeline.graph import add_job
+        from genobeam.pipeline.runners.job_server import tether
 
         store, cluster = plan.source.store, self._cluster
         tasks = max(len(plan.shards), len(store.tasks) if store else 0)
@@ -95,6 +93,7 @@ class ClusterRunner(Runner):
             try:
                 # The user's flags come last, so that they win.
                 pipeline = beam.Pipeline(options=PipelineOptions([*flags, *self._flags]))
+                tether(pipeline.runner, self._stops)
                 add_job(pipeline, ticket, plan)
                 return pipeline.run()
             except Exception as error:
@@ -154,15 +153,11 @@ def _is_running(result: Any) -> bool | None:
 
 
 def _counters(result: Any) -> dict[str, int]:
-    totals: dict[str, int] = {}
     try:
-        for counter in result.metrics().query()["counters"]:
-            if (metric := counter.key.metric).namespace == "genobeam":
-                # Beam gives None for a count of zero where a runner reports no attempts.
-                totals[metric.name] = totals.get(metric.name, 0) + int(counter.result or 0)
+        return counters(result)
     except Exception as error:  # the dataset is finished, with or without them
         _log.warning("The runner gave no counters: %s", without_secrets(str(error)))
-    return totals
+        return {}
 
 
 def _failure(what: str, error: BaseException) -> Exception:

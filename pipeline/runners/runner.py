@@ -3,11 +3,13 @@
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
+from genobeam import storage
+from genobeam.errors import InputError, some
 from genobeam.jobs.events import Stage
 from genobeam.jobs.job import Ticket
 from genobeam.jobs.plan import Plan
@@ -28,6 +30,8 @@ class Runner(ABC):
     """The runner's own name for a job that was submitted."""
     notice: str | None = None
     """What the user should hear before the job starts."""
+    tell: Callable[[str], None]
+    """Passes on news of the cluster. The driver sets it."""
 
     def check_paths(self, inputs: list[str]) -> None:  # noqa: B027
         """Refuses inputs or an output that the workers could not reach."""
@@ -41,6 +45,16 @@ class Runner(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Stops all that this runner started on this machine."""
+
+
+def refuse_local_paths(paths: Iterable[str | None]) -> None:
+    local = [path for path in dict.fromkeys(paths) if path and not storage.is_remote(path)]
+    if local:
+        raise InputError(
+            f"A cluster's workers do not see this machine's files: {some(local, 3)}. "
+            "Use gs:// or s3:// paths, or add --shared-paths if every worker has these "
+            "files at the same paths."
+        )
 
 
 def counters(result: Any) -> dict[str, int]:
