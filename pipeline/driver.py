@@ -1,5 +1,6 @@
 """Takes a job from its options to a finished dataset."""
 
+import logging
 import time
 from collections.abc import Sequence
 from contextlib import closing
@@ -22,6 +23,8 @@ from genobeam.storage import cache
 
 Status = Literal["built", "resumed", "unchanged", "submitted", "prepared"]
 
+_log = logging.getLogger("genobeam")
+
 
 @dataclass
 class Outcome:
@@ -36,13 +39,17 @@ class Outcome:
 
 
 class Watcher:
-    """Follows a run. This one ignores it."""
+    """Follows a run. This one only logs news of a cluster."""
 
     def planned(self, plan: Plan) -> None:
         """The work is about to start, and from now on can be resumed."""
 
     def advance(self, stage: Stage, done: int) -> None:
         pass
+
+    def tell(self, news: str) -> None:
+        """A sentence about the cluster, such as how many jobs are waiting."""
+        _log.info("%s", news)
 
 
 def run(
@@ -69,6 +76,7 @@ class _Run:
         self, planner: Planner[Any], runner: Runner, watcher: Watcher, started: float
     ) -> None:
         self._planner, self._runner, self._watcher = planner, runner, watcher
+        runner.tell = watcher.tell
         self._stage_starts = {"plan": started}
         runner.check_paths([file.path for file in planner.inputs.values()])
         self._launch = Launch(planner)

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from genobeam import storage
 from genobeam.options import job_file
+from genobeam.options.job import pairs
 from genobeam.options.kinds import Options
 
 M = TypeVar("M", bound=Options)
@@ -16,4 +17,9 @@ def configured(
     if isinstance(given, Options):
         return given.changed(**overrides)
     from_file = {} if given is None else job_file.read(storage.absolute(given), model)
-    return model(**from_file | overrides)
+    values = from_file | overrides
+    if "cluster_option" in from_file.keys() & overrides.keys():  # these add to the file's
+        values["cluster_option"] = pairs(from_file["cluster_option"]) + pairs(
+            overrides["cluster_option"]
+        )
+    return model(**values)

@@ -1,14 +1,33 @@
 """The options of every command that writes a dataset."""
 
-from typing import Annotated, Any, Self
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from genobeam.core import limits
-from genobeam.errors import InputError
+from genobeam.errors import InputError, quote
 from genobeam.options.groups import RUNNING, START, STORAGE
 from genobeam.options.kinds import AnyCase, Options, Path, Whole, flag, option
 from genobeam.records.compression import Compression
+
+
+def pairs(value: object) -> list[Any]:
+    """KEY=VALUE texts, from one, a list, or a mapping whose values may be lists."""
+    if isinstance(value, Mapping):
+        lists = {key: item if isinstance(item, list) else [item] for key, item in value.items()}
+        value = [f"{key}={item}" for key, items in lists.items() for item in items]
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _pair(text: str) -> str:
+    if not re.fullmatch(r"[^=\n\r]+=[^\n\r]+", text):
+        raise ValueError(f"{quote(text)} is not KEY=VALUE on one line, as in queue=cpu")
+    return text
+
+
+Pairs = Annotated[tuple[Annotated[str, AfterValidator(_pair)], ...], BeforeValidator(pairs)]
 
 
 class JobOptions(Options):
@@ -32,10 +51,20 @@ class JobOptions(Options):
     workers: Whole | None = option(
         None,
         (RUNNING, "N"),
-        "By default, the cores that this process may use.",
+        "How many tasks run at once. By default, the cores that this process may use; on a "
+        "cluster, 32.",
         "run",
         ge=1,
         le=4096,
+    )
+    cluster: Annotated[Literal["slurm", "lsf", "sge", "pbs"], AnyCase] | None = option(
+        None, (RUNNING, "KIND"), "Run the workers as jobs of this batch scheduler.", "run"
+    )
+    cluster_option: Pairs = option(
+        (),
+        (RUNNING, "KEY=VALUE"),
+        "An option for the jobs, such as queue=cpu or walltime=04:00:00. Repeat it for more.",
+        "run",
     )
     scratch: Path | None = option(
         None, (RUNNING, "DIR"), "Where binned tracks are kept; by default, in the cache.", "run"
@@ -68,6 +97,11 @@ class JobOptions(Options):
         for name in names:
             if self.is_set(name) and self.is_set(given):
                 raise InputError(f"{flag(name)} does not go with {flag(given)}. Leave one out.")
+
+    @model_validator(mode="after")
+    def _check_cluster(self) -> Self:
+        self._need("cluster", "cluster_option")
+        return self
 
     @model_validator(mode="after")
     def _check_compression(self) -> Self:

@@ -64,10 +64,18 @@ def parse(text: str, origin: str, model: type[Options]) -> dict[str, Any]:
             )
         if name in values:
             raise InputError(f"{where}: {name} is given twice. Remove one.")
-        values[name] = _value(node, f"{where}: {name}")
+        if name == "cluster_option" and isinstance(node, yaml.MappingNode):
+            values[name] = _mapping(node, f"{where}: {name}")
+        else:
+            values[name] = _value(node, f"{where}: {name}")
         if values[name] is not None and (fault := model.fault_in(name, values[name])):
             raise InputError(f"{where}: {fault}")
     return {name: value for name, value in values.items() if value is not None}
+
+
+def _mapping(node: yaml.MappingNode, where: str) -> dict[str, str | list[str]]:
+    values = {str(_value(key, where)): _value(item, where) for key, item in node.value}
+    return {key: value for key, value in values.items() if value is not None}
 
 
 def _value(node: yaml.Node, where: str) -> str | list[str] | None:

@@ -14,7 +14,7 @@ from genobeam.commands.validate import Validation, failure
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, counted, quote, sized
 from genobeam.inputs.files import changes_blamed
-from genobeam.options import job_file
+from genobeam.options.configure import configured
 from genobeam.pipeline import driver
 from genobeam.pipeline.cli import describe, model
 from genobeam.pipeline.cli.terminal import Terminal
@@ -139,10 +139,9 @@ def show_cache(arguments: Arguments, terminal: Terminal) -> None:
 
 def _planner(command: str, arguments: Arguments, terminal: Terminal) -> Planner[Any]:
     kind, planner = PLANNERS[command]
-    job = getattr(arguments, "job", None)
-    options = job_file.read(storage.absolute(job), kind) if job else {}
-    options |= {name: value for name, value in vars(arguments).items() if name in kind.model_fields}
-    return planner(kind(**options), terminal.notes)
+    given = {name: value for name, value in vars(arguments).items() if name in kind.model_fields}
+    config = configured(kind, getattr(arguments, "job", None) or None, given)
+    return planner(config, terminal.notes)
 
 
 def _open(arguments: Arguments, terminal: Terminal) -> StoredDataset:

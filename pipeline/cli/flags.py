@@ -79,6 +79,8 @@ def add_options(parser: Parser, model: type[Options]) -> None:
         elif metavar:
             is_list, is_input = metavar.endswith(("NAMES", "|NAME")), name in model.named("input")
             action: Any = _Joined if is_list else _Once if is_input else "store"
+            if metavar == "KEY=VALUE":
+                action = "append"
             add(flag(name), action=action, metavar=metavar, help=text, **common)
         else:  # the form that restates the default is there to override a job file
             shown = {not model.model_fields[name].default: text}

@@ -95,6 +95,9 @@ class Terminal(Watcher):
             self._line_at = time.monotonic()
             self.say(f"{_TITLES[stage]}: {now / total:.0%} ({now:,} of {total:,})")
 
+    def tell(self, news: str) -> None:
+        self.say(news)
+
     def stop_progress(self) -> None:
         if self._bars is not None:
             self._bars.stop()

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from genobeam.errors import InputError, quote, suggest
 from genobeam.options.job import JobOptions
+from genobeam.pipeline.runners import dask_cluster
 from genobeam.pipeline.runners.cluster_flags import add_job_server_flags, refuse_cluster_flags
 from genobeam.pipeline.runners.local import LocalRunner
 from genobeam.pipeline.runners.runner import Runner, usable_cores
@@ -51,7 +52,10 @@ def _beam_parser() -> argparse.ArgumentParser:
 
     parser = Parser(add_help=False, allow_abbrev=False, conflict_handler="resolve")
     for options in PipelineOptions.__subclasses__():
-        options._add_argparse_args(parser)
+        if options.__name__ != "DaskOptions":  # known only where something has imported Dask
+            options._add_argparse_args(parser)
+    for flag, kind in dask_cluster.FLAGS.items():
+        parser.add_argument(flag, type=kind)
     add_job_server_flags(parser)
     return parser
 
@@ -59,6 +63,8 @@ def _beam_parser() -> argparse.ArgumentParser:
 def takes_value(flag: str, own_flags: Iterable[str] = ()) -> bool:
     """Whether Beam's flag is followed by a value. Refuses a flag that Beam does not know."""
     actions = _beam_parser()._option_string_actions
+    if flag in ("--dask_partition_size", "--dask_npartitions"):
+        raise InputError(f"{flag} has no effect: each of genobeam's tasks is one task for Dask.")
     if flag not in actions:
         near = _near(flag, list(own_flags), actions)
         raise InputError(f"Neither genobeam nor Beam has a flag {quote(flag)}.{near}")
@@ -80,6 +86,8 @@ def _near(flag: str, own_flags: list[str], beam_flags: Iterable[str]) -> str:
 
 def choose(config: JobOptions, flags: Sequence[str]) -> Runner:
     flags, workers, mode = list(flags), config.workers, None
+    if config.cluster:
+        return _batch_cluster(config, config.cluster, flags)
     if flags:
         for flag in flags:
             if flag.startswith("--"):
@@ -97,6 +105,9 @@ def choose(config: JobOptions, flags: Sequence[str]) -> Runner:
             )
         if known.runner is None:
             refuse_cluster_flags(flags)
+        dask_cluster.check_flags(flags, is_chosen=name == "dask")
+        if name == "dask":
+            return dask_cluster.ExistingCluster(config, known)
         if name not in _LOCAL:
             from genobeam.pipeline.runners.cluster import ClusterRunner
 
@@ -109,3 +120,12 @@ def choose(config: JobOptions, flags: Sequence[str]) -> Runner:
         raise InputError("--no-wait needs a cluster: a local job ends with its command.")
     workers = workers or usable_cores()
     return LocalRunner(workers, mode != "multi_processing" if mode else workers == 1, flags)
+
+
+def _batch_cluster(config: JobOptions, kind: str, flags: list[str]) -> Runner:
+    if flags:
+        raise InputError(f"--cluster does not go with {flags[0].partition('=')[0]}. Leave one out.")
+    dask_cluster.require_dask("--cluster")
+    from genobeam.pipeline.runners.batch import BatchCluster
+
+    return BatchCluster(config, kind)

@@ -21,7 +21,7 @@ from genobeam.jobs.events import Event
 
 _THREADS_A_TENSORFLOW = 8
 _DEATH_SECONDS = 1
-_ENVIRONMENT = {
+ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     "GRPC_VERBOSITY": "NONE",
     "no_grpc_proxy": "127.0.0.1",
@@ -90,7 +90,7 @@ class Pool:
                 stdin=subprocess.PIPE,  # a worker exits when this closes, so none is orphaned
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                env=os.environ | _ENVIRONMENT,
+                env=os.environ | ENVIRONMENT,
             )
             threading.Thread(target=self._watch, args=(process,), daemon=True).start()
         return self._processes[kind, number]

@@ -1,4 +1,4 @@
-"""A local worker process: Beam SDK harnesses, one for each line that arrives on standard input."""
+"""A worker process. A local one runs a Beam SDK harness for each line on its standard input."""
 
 import gc
 import json
@@ -43,6 +43,17 @@ def main(kind: str) -> None:
     with events.listening("", tell_driver):
         while True:
             threading.Thread(target=serve, args=requests.get(), daemon=True).start()
+
+
+def dask_setup(worker: Any) -> None:
+    """Dask calls this before a batch job's worker connects, so no task waits for an import."""
+    with _quick_imports():
+        from genobeam.records.tensorflow_setup import tensorflow
+
+        tensorflow()
+        import apache_beam.runners.dask.transform_evaluator  # noqa: F401
+
+        import genobeam.transforms.shards  # noqa: F401
 
 
 @contextmanager

@@ -68,7 +68,8 @@ def test_a_build_on_worker_processes_leaves_no_mark_on_its_caller(genome, tmp_pa
     (tmp_path / "temporary").mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
-    done = subprocess.run([sys.executable, "-c", HOST], cwd=tmp_path, capture_output=True)
+    command = [sys.executable, "-W", "ignore::FutureWarning", "-c", HOST]  # of an old Beam's gRPC
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
     before, after = json.loads(done.stdout)
     assert after == before

@@ -1,0 +1,81 @@
+"""Shows that Dask's scheduler holds a large job: the real graph, with tasks that do nothing.
+
+    python benchmarks/dask_tasks.py [TASKS]
+
+Half of the tasks stand for writing and half for validating. The scheduler, the client and 256
+worker threads all share this process, on loopback, so its time and memory cover all three.
+"""
+
+import resource
+import sys
+import time
+from collections import Counter
+from unittest import mock
+
+import dask
+import distributed
+
+from genobeam.dataset.manifest import ShardInfo
+from genobeam.jobs import tasks
+from genobeam.jobs.job import Ticket
+from genobeam.jobs.results import Validated
+from genobeam.pipeline.runners import dask_graph
+from genobeam.transforms import shards
+
+TASKS = int(sys.argv[1]) if len(sys.argv) > 1 else 100_000
+SHARDS = TASKS // 2
+
+
+class Follower:
+    def __init__(self):
+        self.done = Counter()
+
+    def step_starts(self, label):
+        self.step = label
+        print(f"{label} starts at {time.process_time():.0f} CPU s", flush=True)
+
+    def task_ends(self, element, result):
+        self.done[self.step] += 1
+
+    def waiting(self):
+        pass
+
+
+def write(ticket, index):
+    name = f"tfrecords/train-{index}.tfr"
+    info = ShardInfo(file=name, size=1, sha256=f"{index:064x}", split="train", records=1)
+    return tasks.Written(index, info, kept=False)
+
+
+def validate(ticket, written):
+    return Validated(written.index, 1, written.info.sha256)
+
+
+def commit(ticket, validated):
+    assert sorted(shard.number for shard in validated) == list(range(SHARDS))
+    return "done"
+
+
+def main():
+    sizes = {"bin_tasks": 0, "shards": SHARDS, "needs_tensorflow": False}
+    ticket = Ticket(None, None, "", None, None, "", **sizes)
+    where = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    follower = Follower()
+    with (
+        mock.patch.multiple(shards, _write=write, _validate=validate, _commit=commit),
+        dask.config.set({"distributed.worker.profile.enabled": False}),
+        distributed.LocalCluster(
+            n_workers=2, threads_per_worker=128, processes=False, memory_limit=0, **where
+        ) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        started = time.process_time()
+        dask_graph.run(client, lambda start: shards.run_job(start, ticket), follower)
+        seconds = time.process_time() - started
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    print(dict(follower.done))
+    print(f"{seconds:.0f} CPU s, {seconds / TASKS * 1000:.1f} ms a task; peak memory {peak:.1f} GB")
+
+
+if __name__ == "__main__":
+    main()

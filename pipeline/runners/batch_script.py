@@ -1,0 +1,164 @@
+"""The job scripts for Slurm, LSF, SGE and PBS, made by dask-jobqueue from `--cluster-option`."""
+
+import getpass
+import inspect
+import math
+import os
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import dask
+import yaml
+from dask.utils import parse_bytes
+from dask_jobqueue import core, lsf, pbs, sge, slurm
+
+from genobeam.errors import InputError, quote, suggest
+from genobeam.jobs.plan import Plan
+from genobeam.pipeline.runners.pool import ENVIRONMENT
+
+
+@dataclass(frozen=True)
+class Scheduler:
+    title: str
+    job: Any
+    """dask-jobqueue's class."""
+    job_id: str
+    """Finds the id in the answer to a submission, and not a number in a site's banner."""
+    listing: str
+    """Prints a line for each of the user's jobs that has not ended, starting with its id."""
+    directives: list[str] = field(default_factory=lambda: ["-o /dev/null"])
+    """The script keeps its own log, since a directive cannot take every path."""
+    most_cores: int = 8
+    """In a job, by default. Small jobs start sooner."""
+
+
+SCHEDULERS = {
+    "slurm": Scheduler(
+        "Slurm", slurm.SLURMJob, r"Submitted batch job (\d+)", "squeue -a -h -o %i -u {user}"
+    ),
+    "lsf": Scheduler("LSF", lsf.LSFJob, r"Job <(\d+)>", "bjobs"),
+    # SGE gives several cores only through a parallel environment, which each site names.
+    "sge": Scheduler("SGE", sge.SGEJob, r"Your job (\d+)", "qstat -u {user}", most_cores=1),
+    "pbs": Scheduler(
+        "PBS", pbs.PBSJob, r"(?m)^(\d+(?:\.\S+)?)$", "qstat -u {user}", ["-o /dev/null", "-j oe"]
+    ),
+}
+_LISTS = ("job_extra_directives", "job_directives_skip", "job_script_prologue", "worker_extra_args")
+_COUNTS = ("cores", "processes", "job_cpu", "ncpus", "mem", "death_timeout")
+_NOT_FOR_JOBS = ("dashboard_address", "scheduler_options", "shared_temp_directory", "log_directory")
+_WITHHELD = (  # genobeam sets them, or dask-jobqueue has renamed them
+    *("self", "scheduler", "name", "security", "protocol", "worker_command", "use_stdin", "nanny"),
+    *("base_class_kwargs", "extra", "job_extra", "env_extra", "header_skip"),
+)
+_PASSED_ON = ("GENOBEAM_CACHE", "LD_LIBRARY_PATH")
+_DASK_SETTINGS = {
+    "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]",  # a worker always listens, but serves nothing
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+}
+_WORKER_FLAGS = [
+    "--no-dashboard --dashboard-address 127.0.0.1:0",
+    "--memory-limit 0",  # Dask would count the mapped genome, and pause the worker for ever
+    "--preload genobeam.pipeline.runners.worker",
+]
+_START_SECONDS = 300
+
+
+def parse(kind: str, pairs: Sequence[str]) -> dict[str, Any]:
+    """The values of `--cluster-option`. A list grows with each mention; otherwise the last wins."""
+    names = {*_NOT_FOR_JOBS}
+    for job in (core.Job, SCHEDULERS[kind].job):
+        names.update(inspect.signature(job.__init__).parameters.keys() - _WITHHELD)
+    options: dict[str, Any] = {}
+    for pair in pairs:
+        name, _, text = pair.partition("=")
+        name = name.strip().replace("-", "_")
+        if name not in names:
+            near = suggest({"partition": "queue", "time": "walltime"}.get(name, name), names)
+            near = near or f" Use one of {', '.join(sorted(names))}."
+            raise InputError(f"--cluster {kind} has no option {quote(name)}.{near}")
+        if name in _LISTS:
+            options.setdefault(name, []).append(text)
+        else:
+            options[name] = _value(name, text.strip())
+    return options
+
+
+def _value(name: str, text: str) -> Any:
+    refusal = f"--cluster-option {name} cannot be {quote(text)}"
+    if name in _COUNTS:
+        if not (text.isdecimal() and int(text) > 0):
+            raise InputError(f"{refusal}: it takes a whole number above 0.")
+        return int(text)
+    if name == "memory" and not re.fullmatch(r"[1-9]\d*(\.\d+)? ?[MGT](i?B)?", text, re.IGNORECASE):
+        raise InputError(f"{refusal}: it takes a size with its unit, such as 16GB.")
+    if name == "scheduler_options":
+        try:
+            return dict(yaml.safe_load(text))
+        except (yaml.YAMLError, TypeError, ValueError):
+            raise InputError(f"{refusal}: it takes a mapping, such as {{port: 8786}}.") from None
+    return text
+
+
+class Script:
+    """What each of a run's jobs asks for and does."""
+
+    def __init__(self, kind: str, options: dict[str, Any], plan: Plan, workers: int) -> None:
+        self.scheduler = scheduler = SCHEDULERS[kind]
+        self._given = {name: value for name, value in options.items() if name not in _NOT_FOR_JOBS}
+        even_share = math.ceil(workers / math.ceil(workers / scheduler.most_cores))
+        self.cores: int = options.get("cores", options.get("processes", even_share))
+        self.memory: str = options.get("memory", f"{self.cores * _gibibytes_a_core(plan)}GiB")
+        self.jobs = math.ceil(workers / self.cores)
+        self.listing = shlex.split(scheduler.listing.format(user=shlex.quote(getpass.getuser())))
+        if options.get("processes", 1) > self.cores:
+            raise InputError("--cluster-option processes cannot be more than cores.")
+
+    def text(self, address: str, name: str, keys: tuple[str, str], log: str) -> str:
+        """The script of one job. `keys` are the files of the certificate and the private key."""
+        options = {
+            "cores": self.cores,
+            "processes": self.cores,  # writing holds the interpreter lock
+            "memory": self.memory,
+            "job_name": "genobeam",
+            "death_timeout": _START_SECONDS,
+        } | self._given
+        options["nanny"] = options["processes"] > 1
+        for word in ("interface", "local_directory", "python"):  # they reach the shell unquoted
+            if value := self.setting(word):
+                options[word] = shlex.quote(value) if word in self._given else value
+        options.setdefault("python", shlex.quote(sys.executable))
+        if self.scheduler.job is sge.SGEJob and not self.setting("resource_spec"):
+            options["resource_spec"] = f"mem_free={parse_bytes(self.memory) >> 20}M"
+        certificate, key = map(shlex.quote, keys)
+        tls = f"--tls-ca-file {certificate} --tls-cert {certificate} --tls-key {key}"
+        ours = {
+            "job_extra_directives": self.scheduler.directives,
+            "job_script_prologue": [f"exec >>{shlex.quote(log)} 2>&1 || exit", *self._exports()],
+            "worker_extra_args": [*_WORKER_FLAGS, tls],
+        }
+        for word, first in ours.items():
+            options[word] = [*first, *self.setting(word)]
+        return str(self.scheduler.job(shlex.quote(address), name, **options).job_script()) + "\n"
+
+    def setting(self, name: str) -> Any:
+        """An option, from the user or else from dask-jobqueue's configuration files."""
+        section = self._given.get("config_name", self.scheduler.job.config_name)
+        return self._given.get(name) or dask.config.get(f"jobqueue.{section}.{name}", None)
+
+    def _exports(self) -> list[str]:
+        """SGE and PBS pass on no environment. Credentials are never written into a script."""
+        variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+        variables |= ENVIRONMENT | _DASK_SETTINGS
+        if not self.setting("python"):
+            variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+        return [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+
+
+def _gibibytes_a_core(plan: Plan) -> int:
+    """Room for Beam and TensorFlow, and for the records that validation holds at once."""
+    libraries = 3 if plan.source.needs_tensorflow else 1.5
+    return math.ceil(libraries + 12 * int(plan.record_bytes.max()) / 2**30)
