@@ -1,10 +1,14 @@
 """Plans the binning of tracks, for any command that adds them."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from genobeam.commands.planner import Decision
 from genobeam.core.arrays import Ints
 from genobeam.core.notes import Notes
 from genobeam.core.spans import Spans
+from genobeam.dataset.manifest import Manifest
 from genobeam.inputs import bed
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
@@ -14,19 +18,32 @@ from genobeam.tracks.binning import Binner, Rules
 from genobeam.tracks.formats import open_track
 from genobeam.tracks.grid import BLACKLIST_MARGIN, Grid
 from genobeam.tracks.store import TrackStore
-from genobeam.tracks.survey import identify_tracks, survey
-from genobeam.tracks.table import read_targets
+from genobeam.tracks.survey import check_whole, identify_tracks, recognise_tracks, survey
+from genobeam.tracks.table import TargetsTable, read_targets
+from genobeam.tracks.transforms import TRANSFORMS, TrackSpec
 
 _SAMPLED_TRACKS = 8
 _SAMPLED_BASES = 1 << 18
 
 
 class TrackPlanner:
-    def __init__(self, config: TrackOptions, table: str, transform: str, notes: Notes) -> None:
-        self.table = read_targets(table, notes, transform)
-        self._tracks = identify_tracks(self.table.tracks)
-        self._config, self._notes = config, notes
-        self._rules = Rules(
+    def __init__(
+        self,
+        config: TrackOptions,
+        table: str,
+        transform: str,
+        notes: Notes,
+        clip: str | None = None,
+    ) -> None:
+        """Reads the table, and completes each row's spec. `clip` stands in for a missing --clip."""
+        self._config, self._notes, self._transform = config, notes, TRANSFORMS[transform]
+        self._written = read_targets(table, notes, transform, config.text_encoding)
+        self._written.warn_of_formulas(notes)
+        settled = with_clip_rule(self._written, transform, config.clip or clip, notes)
+        specs = [self._transform.with_sign_first(spec) for spec in settled.tracks]
+        self.tracks = recognise_tracks(identify_tracks(specs, config.text_encoding), notes)
+        self.table = replace(settled, tracks=tuple(track.spec for track in self.tracks))
+        self.rules = Rules(
             transform,
             config.bit_compatible,
             config.interpolate,
@@ -35,20 +52,74 @@ class TrackPlanner:
         )
 
     def inputs(self) -> dict[str, InputFile]:
-        return {f"track {number}": track.file for number, track in enumerate(self._tracks)}
+        return {f"track {number}": track.file for number, track in enumerate(self.tracks)}
+
+    def decisions(self) -> dict[str, Decision]:
+        """Where the rule for a track's values is not the one that the first release followed."""
+        specs, found = self.table.tracks, {}
+        if any(
+            spec.clip != row.clip for spec, row in zip(specs, self._written.tracks, strict=True)
+        ):
+            found["the clip of the targets"] = Decision("soft")
+        if turned := [spec for spec in specs if spec.sign_first]:
+            is_same = not any(map(self._order_matters, turned))
+            found["the sign of a negative scale"] = Decision("applied first", lambda _: is_same)
+        if any(spec.w5_scale != 1 for spec in specs):
+            scales = [spec.w5_scale for spec in specs if spec.w5_scale != 1]
+            found["the w5_scale of the tracks"] = Decision(f"applied ({cache.key(scales)[:8]})")
+        found["the tracks"] = Decision(None, self._were_read_rightly)
+        return found
+
+    def _order_matters(self, spec: TrackSpec) -> bool:
+        """Whether turning a track over last gives other values than doing so first."""
+        transform = self._transform
+        if spec.sum_stat not in ("sum", "mean", "avg", "median") or spec.clip_soft is not None:
+            return True
+        if spec.clip is not None and transform.clips_at_zero:
+            return True
+        is_lopsided = transform.blacklist_replaces or self._config.bit_compatible
+        return is_lopsided and self._config.blacklist is not None
+
+    def _were_read_rightly(self, _: Manifest) -> bool:
+        check_whole(self.tracks)
+        return True
 
     def store(self, grid: Grid, contig: Ints, start: Ints) -> TrackStore:
         """Checks every track, for windows given in record order by their labelled spans."""
-        survey(self._tracks, grid.contigs, contig, self._notes)
+        survey(self.tracks, grid.contigs, contig, self._notes)
         root = self._config.scratch or cache.path("tracks")
-        return TrackStore(grid, self._rules, self._tracks, contig, start, root)
+        return TrackStore(grid, self.rules, self.tracks, contig, start, root)
+
+
+def with_clip_rule(
+    table: TargetsTable, transform: str, rule: str | None, notes: Notes
+) -> TargetsTable:
+    """The table, with each `clip` moved to `clip_soft` if it is a soft one."""
+    if rule is not None:
+        return table.softened() if rule == "soft" else table
+    if not TRANSFORMS[transform].clip_was_soft or table.has_column("clip_soft"):
+        return table
+    if any(spec.clip is not None for spec in table.tracks):
+        notes.tell(
+            "The targets table has no clip_soft column, so clip is a soft threshold, as it was "
+            "for the published Basenji2 and Enformer targets. For a hard limit, give --clip hard."
+        )
+    return table.softened()
 
 
 def make_grid(config: TrackOptions, contigs: Contigs, bins: int, width: int, notes: Notes) -> Grid:
     def regions(path: str | None, widen: int = 0) -> Spans:
         if path is None:
             return Spans.union()
-        return bed.read_spans(path, contigs, notes, config.skip_bad_rows, widen)
+        return bed.read_spans(
+            path,
+            contigs,
+            notes,
+            config.skip_bad_rows,
+            widen,
+            config.text_encoding,
+            must_share=False,
+        )
 
     blacklist = regions(config.blacklist, BLACKLIST_MARGIN)
     return Grid(contigs, bins, width, blacklist, regions(config.unmappable))
@@ -61,7 +132,7 @@ def sample_targets(store: TrackStore) -> tuple[float, list[bytes]]:
     columns = []
     for number in spread(len(store.tracks), _SAMPLED_TRACKS).tolist():
         track = store.tracks[number]
-        with open_track(track.file, store.grid.contigs) as file:
+        with open_track(track, store.grid.contigs) as file:
             columns.append(binner.bin(file, track.spec)[0])
     return 2 * store.grid.bins * len(store.tracks), [np.stack(columns, axis=-1).tobytes()]
 

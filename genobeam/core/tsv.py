@@ -9,8 +9,11 @@ def cell(value: object) -> str:
     """Text that neither breaks a table nor runs as a formula."""
     text = str(value)
     text = text if text.isprintable() else text.encode("unicode_escape").decode()
-    is_formula = text.startswith(("=", "+", "-", "@", '"')) and not _NUMBER.fullmatch(text)
-    return "'" + text if is_formula else text
+    return "'" + text if is_formula(text) or text.startswith('"') else text
+
+
+def is_formula(text: str) -> bool:
+    return text.startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
 
 
 def line(*values: object) -> bytes:

@@ -9,11 +9,13 @@ from genobeam.errors import quote
 from genobeam.jobs.source import Shard
 from genobeam.tracks.formats import open_track
 from genobeam.tracks.store import TrackStore
+from genobeam.tracks.track import Track
 from genobeam.validation import plain_targets
 from genobeam.validation.checks import Mismatch
 from genobeam.windows.order import salted_hash
 
 _BATCH_BYTES = 32 << 20
+_BOUNDS_BYTES = 128 << 20
 _SAMPLED_TRACKS = 3
 
 
@@ -34,20 +36,51 @@ class ShardTargets:
             yield from store.read(shard.first + at, min(step, shard.count - at))
 
 
-def check(store: TrackStore, row: int, target: Array, strand: str, deep: bool) -> None:
-    """Compares the (bins, tracks) of the dataset's record number `row` with per-base values."""
-    grid, contig, start = store.grid, int(store.contig[row]), int(store.start[row])
-    columns = np.argsort(salted_hash(str(row), np.arange(len(store.tracks))))
-    for column in columns[: None if deep else _SAMPLED_TRACKS].tolist():
-        stored, track = target[:, column], store.tracks[column]
-        if strand == "-":
-            stored, track = stored[::-1], store.tracks[track.spec.strand_pair]
-        with open_track(track.file, grid.contigs) as file:
-            low, high = plain_targets.bounds(file, track.spec, grid, store.rules, contig, start)
-        if (wrong := ~((low <= stored) & (stored <= high))).any():
-            at = int(wrong.argmax())
-            raise Mismatch(
-                f"track {quote(track.spec.identifier)} is {stored[at]} at "
-                f"{grid.contigs.names[contig]}:{start + at * grid.width}, where its "
-                f"file gives {low[at]}. If this recurs, run 'genobeam cache --clear'"
-            )
+class TargetsChecker:
+    """Compares a shard's targets with per-base values. Records must come in their order."""
+
+    def __init__(self, store: TrackStore, shard: Shard, deep: bool) -> None:
+        self._store, self._shard, self._deep = store, shard, deep
+        self._rows = range(0)
+        self._bounds: dict[int, Array] = {}
+        """For each track that is checked, (rows, 2, bins): the least and the greatest values."""
+
+    def check(self, index: int, target: Array, strand: str) -> None:
+        """Takes the (bins, tracks) of the record at this place in the shard."""
+        store, row = self._store, self._shard.first + index
+        if row not in self._rows:
+            self._derive_from(row)
+        for number, bounds in self._bounds.items():
+            spec = store.tracks[number].spec
+            stored = target[::-1, spec.strand_pair] if strand == "-" else target[:, number]
+            low, high = bounds[row - self._rows.start]
+            if (wrong := ~((low <= stored) & (stored <= high))).any():
+                at = int(wrong.argmax())
+                name = store.grid.contigs.names[store.contig[row]]
+                raise Mismatch(
+                    f"track {quote(spec.identifier)} is {stored[at]} at "
+                    f"{name}:{store.start[row] + at * store.grid.width}, where its "
+                    f"file gives {low[at]}. If this recurs, run 'genobeam cache --clear'"
+                )
+
+    def _derive_from(self, row: int) -> None:
+        """A deep check works ahead, track by track, so that it opens each for many records."""
+        store = self._store
+        numbers = np.argsort(salted_hash(str(row), np.arange(len(store.tracks))))
+        if self._deep:
+            step = max(1, _BOUNDS_BYTES // (4 * store.grid.bins * len(store.tracks)))
+            self._rows = range(row, min(row + step, self._shard.first + self._shard.count))
+        else:
+            self._rows, numbers = range(row, row + 1), numbers[:_SAMPLED_TRACKS]
+        self._bounds.clear()
+        for number in sorted(numbers.tolist()):
+            self._bounds[number] = self._derive(store.tracks[number])
+
+    def _derive(self, track: Track) -> Array:
+        store, grid = self._store, self._store.grid
+        bounds = np.empty((len(self._rows), 2, grid.bins), np.float16)
+        with open_track(track, grid.contigs) as file:
+            for at, row in enumerate(self._rows):
+                window = int(store.contig[row]), int(store.start[row])
+                bounds[at] = plain_targets.bounds(file, track.spec, grid, store.rules, *window)
+        return bounds

@@ -7,6 +7,7 @@ from pydantic import model_validator
 from genobeam.options.groups import ROWS, SPLITS, START, TRACKS
 from genobeam.options.job import JobOptions
 from genobeam.options.kinds import AnyCase, Path, Real, TextEncoding, Whole, option
+from genobeam.tracks.transforms import ClipRule
 from genobeam.windows.leakage import Policy
 
 
@@ -15,6 +16,12 @@ class TrackOptions(JobOptions):
 
     targets: Path | None = option(
         None, (START, "TABLE"), "A Basenji targets.txt, listing the tracks to predict.", "input"
+    )
+    clip: Annotated[ClipRule, AnyCase] | None = option(
+        None,
+        (TRACKS, "RULE"),
+        "What the table's clip column is. By default it is hard, except under the basenji2 "
+        "transform in a table with no clip_soft column.",
     )
     blacklist: Path | None = option(
         None, (TRACKS, "BED"), "Regions where coverage is held to the window's baseline.", "input"
@@ -53,6 +60,6 @@ class TrackOptions(JobOptions):
     @model_validator(mode="after")
     def _check_tracks(self) -> Self:
         self._need("targets", "blacklist", "unmappable_clip", "decimals", "interpolate")
-        self._need("targets", "bit_compatible")
+        self._need("targets", "bit_compatible", "clip")
         self._need("unmappable", "unmappable_clip")
         return self

@@ -38,7 +38,14 @@ def fault(track: Track, table: TrackTable) -> str:
         return "not finite"
     if track.is_empty:
         return "all zero"
+    if _is_negative(track, table):
+        return "never positive"
     return "mostly clipped" if _is_mostly_clipped(track, table) else ""
+
+
+def _is_negative(track: Track, table: TrackTable) -> bool:
+    """Coverage should not be, though a model's output may."""
+    return bool(table.signal.specs) and track.maximum <= 0 and not track.is_empty
 
 
 def _is_mostly_clipped(track: Track, table: TrackTable) -> bool:
@@ -54,6 +61,11 @@ def _tracks(table: TrackTable) -> Iterator[str]:
     if empty := [track.name for track in table.tracks if track.is_empty]:
         advice = " Check the files, their contig names and the scale." * bool(table.signal.specs)
         yield f"{_are(len(empty))} zero in every bin of every record: {some(empty)}.{advice}"
+    if negative := [track.name for track in table.tracks if _is_negative(track, table)]:
+        yield (
+            f"{_are(len(negative))} negative or zero in every bin: {some(negative)}. To turn over "
+            "a minus strand that is stored as negatives, change the sign of its scale."
+        )
     clipped = [
         f"{track.name} ({(track.clipped or 0) / (1 - track.zero):.0%})"
         for track in table.tracks

@@ -1,5 +1,6 @@
 """Pools a track into the bins of many windows, and transforms it."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,8 +8,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from genobeam.core.arrays import Array, Ints
 from genobeam.errors import InputError, quote
-from genobeam.tracks.formats import TrackFile
+from genobeam.tracks.formats.base import TrackFile
 from genobeam.tracks.grid import Grid
+from genobeam.tracks.passes import Pass, Stretch, plan_passes
 from genobeam.tracks.transforms import TRANSFORMS, TrackSpec
 
 FLOAT16_MAX = 65504.0
@@ -18,7 +20,6 @@ BASELINE_BINS = 8
 """With fewer bins than this a window's baseline is 0."""
 
 _FLOAT16_TINY = 2.0**-14
-_STRETCH_BASES = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -36,18 +37,8 @@ class Rules:
         if not self.bit_compatible:
             return track
         numbers = {name: getattr(track, name) for name in ("scale", "clip", "clip_soft")}
-        return track.model_copy(update={n: v and (round(v, 6) or v) for n, v in numbers.items()})
-
-
-@dataclass
-class _Stretch:
-    """Bases that are read in one call: one window, or overlapping ones whose bins line up."""
-
-    contig: int
-    start: int
-    end: int
-    blacklisted: list[tuple[int, int]] | None = None
-    """Set for a window whose values depend on its own extent."""
+        rounded = {name: round(value, 6) for name, value in numbers.items() if value is not None}
+        return track.model_copy(update={name: value for name, value in rounded.items() if value})
 
 
 class Binner:
@@ -58,70 +49,82 @@ class Binner:
         self._contig, self._start = contig, start
         self._keeps_float16 = rules.bit_compatible and self._transform.pools_float16
         alone = rules.interpolate or self._keeps_float16
-        self._stretches, self._first_bins = _stretches(grid, contig, start, alone)
-        self._extents = np.array([(s.contig, s.start, s.end) for s in self._stretches]).T
+        self._passes, self._first_bins = plan_passes(grid, contig, start, alone)
         self._unmappable = None
         if rules.unmappable_clip < 1:
             self._unmappable = grid.unmappable_bins(contig, start)
 
     def bin(self, file: TrackFile, track: TrackSpec) -> tuple[Array, int]:
         """The float16 (windows, bins) targets, and how many of them saturated."""
-        track = self._rules.effective(track)
-        file.expect(*self._extents)
-        if self._rules.bit_compatible:
-            parts = [self._pooled_as_upstream(file, track, part) for part in self._stretches]
-            values = np.concatenate([self._transform.forward(part, track) for part in parts])
-        else:
-            values = self._transform.forward(self._pooled(file, track), track)
-        saturated = 0
-        if not -FLOAT16_MAX <= values.min() <= values.max() <= FLOAT16_MAX:
-            self._check_defined(values, track)
-            saturated = int(self._windows(np.abs(values) > FLOAT16_MAX).sum())
-            values = values.clip(-FLOAT16_MAX, FLOAT16_MAX)
-        targets = self._windows(values.astype(np.float16))
-        self._clip_unmappable(targets)
-        if self._rules.decimals is not None:
-            rounded = np.around(targets.astype(np.float32), self._rules.decimals)
-            targets = rounded.astype(np.float16)
-        return targets, saturated
+        return next(self.bin_each(file, [track]))
+
+    def bin_each(self, file: TrackFile, tracks: Sequence[TrackSpec]) -> Iterator[tuple[Array, int]]:
+        """What `bin` gives for each of several tracks, from one reading of their file."""
+        tracks = [self._rules.effective(track) for track in tracks]
+        shape = len(tracks), self._passes[-1].bins.stop
+        stored, beyond = np.empty(shape, np.float16), np.zeros(shape, bool)
+        held = file.match.holds(np.array([each.contig for each in self._passes]))
+        for each, is_held in zip(self._passes, held.tolist(), strict=True):
+            pooled: dict[tuple[str, bool], Array] = {}
+            for row, track in enumerate(tracks):
+                if is_held:
+                    values = self._values(file, track, each, pooled)
+                else:
+                    values = self._transform.forward(np.zeros(1), track)
+                if not -FLOAT16_MAX <= values.min() <= values.max() <= FLOAT16_MAX:
+                    beyond[row, each.bins] = ~(np.abs(values) <= FLOAT16_MAX)
+                    values = values.clip(-FLOAT16_MAX, FLOAT16_MAX)
+                stored[row, each.bins] = values
+        for row, track in enumerate(tracks):
+            saturated = 0
+            if beyond[row].any():
+                self._check_defined(stored[row], track)
+                saturated = int(self._windows(beyond[row]).sum())
+            yield self._finished(self._windows(stored[row])), saturated
 
     def _windows(self, values: Array) -> Array:
         return np.asarray(sliding_window_view(values, self._grid.bins)[self._first_bins])
 
-    def _pooled(self, file: TrackFile, track: TrackSpec) -> Array:
-        """The bins of all the stretches, in float64."""
+    def _finished(self, targets: Array) -> Array:
+        self._clip_unmappable(targets)
+        if self._rules.decimals is None:
+            return targets
+        return np.around(targets.astype(np.float32), self._rules.decimals).astype(np.float16)
+
+    def _values(
+        self, file: TrackFile, track: TrackSpec, each: Pass, pooled: dict[tuple[str, bool], Array]
+    ) -> Array:
+        """The bins of one pass, transformed. `pooled` keeps what other tracks can use too."""
+        if self._rules.bit_compatible:
+            parts = [self._pooled_as_upstream(file, track, stretch) for stretch in each.stretches]
+            return np.concatenate([self._transform.forward(part, track) for part in parts])
         pool: str = self._transform.statistics[track.sum_stat].pool
         scale = track.scale if self._transform.scales_first else 1.0
         if pool == "mean":
             pool, scale = "sum", scale / self._grid.width
         elif pool == "max" and scale < 0:
             pool = "min"
-        parts = [self._exact(file, stretch, pool) for stretch in self._stretches]
-        pooled = np.concatenate(parts)
-        # The reader's bins pass on a stored NaN or infinity, and its maxima pass over a NaN.
-        least = -INFINITY if pool == "sum" else 0
-        if not (least <= pooled.min() and pooled.max() < INFINITY):
-            for part, stretch in zip(parts, self._stretches, strict=True):
-                if not (least <= part.min() and part.max() < INFINITY):
-                    rows = self._bases(file, stretch).reshape(-1, self._grid.width)
-                    part[:] = _pool(rows, pool, np.float64)
-            pooled = np.concatenate(parts)
-        pooled *= scale
-        pooled += 0.0  # the sign of a zero would tell how the stretch was read
-        return pooled
+        key = pool, track.sign_first
+        if key not in pooled:
+            pooled[key] = self._pooled(file, each, *key)
+        values = pooled[key] * scale
+        values += 0.0  # the sign of a zero would tell how the stretch was read
+        return self._transform.forward(values, track)
 
-    def _exact(self, file: TrackFile, stretch: _Stretch, pool: str) -> Array:
-        """A stretch's bins straight from the file, or NaN where they must come from its bases."""
-        count, bins = (stretch.end - stretch.start) // self._grid.width, None
-        if stretch.contig not in file.names:
-            return np.zeros(count)
-        if stretch.blacklisted is None and pool in ("sum", "max"):
-            bins = file.bins(stretch.contig, stretch.start, stretch.end, count, pool)
-        return np.full(count, np.nan) if bins is None else bins
+    def _pooled(self, file: TrackFile, each: Pass, pool: str, turned: bool) -> Array:
+        """The bins of one pass, in float64."""
+        if not each.needs_bases and (pool == "sum" or not turned):
+            bins = file.bins(each.contig, each.starts, each.ends, self._grid.width, pool)
+            # A stored NaN or infinity needs the care that bases get.
+            if bins is not None and -INFINITY < bins.min() <= bins.max() < INFINITY:
+                return -bins if turned else bins
+        parts = (self._bases(file, stretch, turned) for stretch in each.stretches)
+        rows = (bases.reshape(-1, self._grid.width) for bases in parts)
+        return np.concatenate([_pool(bases, pool, np.float64) for bases in rows])
 
-    def _pooled_as_upstream(self, file: TrackFile, track: TrackSpec, stretch: _Stretch) -> Array:
+    def _pooled_as_upstream(self, file: TrackFile, track: TrackSpec, stretch: Stretch) -> Array:
         """A stretch's bins, in the precision that baskerville has them in."""
-        bases = self._bases(file, stretch)
+        bases = self._bases(file, stretch, track.sign_first)
         if self._transform.scales_first:
             bases = track.scale * bases
         elif bases.dtype == np.float16 and not _FLOAT16_TINY <= abs(track.scale) <= FLOAT16_MAX:
@@ -129,13 +132,15 @@ class Binner:
         pool = self._transform.statistics[track.sum_stat].pool
         return _pool(bases.reshape(-1, self._grid.width), pool, np.float32)
 
-    def _bases(self, file: TrackFile, stretch: _Stretch) -> Array:
+    def _bases(self, file: TrackFile, stretch: Stretch, turned: bool) -> Array:
         """A number for each base, after interpolation and the blacklist."""
         contig, start, end = stretch.contig, stretch.start, stretch.end
         first, last = max(start, 0), min(end, int(self._grid.contigs.lengths[contig]))
-        if contig not in file.names or first >= last:
+        if first >= last:
             return np.zeros(end - start)
         values = file.bases(contig, first, last)
+        if turned:
+            values = 0 - values
         values.clip(-INFINITY, INFINITY, out=values)
         if (first, last) != (start, end):
             values = np.pad(values, (first - start, end - last))
@@ -177,38 +182,8 @@ class Binner:
             raise InputError(
                 f"Track {quote(track.identifier)} ({track.file}): {track.sum_stat} is undefined "
                 f"for its negative values, as at {name}:{position}. Use sum or mean; or, for a "
-                "minus strand stored as negatives, a negative scale with --transform baskerville."
+                "minus strand stored as negatives, a negative scale."
             )
-
-
-def _stretches(grid: Grid, contig: Ints, start: Ints, alone: bool) -> tuple[list[_Stretch], Ints]:
-    """What to read, and where each window's bins start among those of all the stretches."""
-    lows, highs = grid.on_axis(contig, start)
-    special = alone | (highs - lows < grid.span) | grid.blacklist.overlaps(lows, highs)
-    stretches: list[_Stretch] = []
-    first_bins, total = np.zeros(len(start), np.int64), 0
-    for at in np.lexsort((start, start % grid.width, contig, special)).tolist():
-        here = _Stretch(int(contig[at]), int(start[at]), int(start[at]) + grid.span)
-        if special[at]:
-            padding = max(-here.start, 0)
-            inside = grid.blacklist.within(lows[at], highs[at])
-            here.blacklisted = [(low + padding, high + padding) for low, high in inside]
-        elif stretches and _continues(stretches[-1], here, grid.width):
-            total -= (stretches[-1].end - stretches[-1].start) // grid.width
-            here.start = stretches.pop().start
-        stretches.append(here)
-        total += (here.end - here.start) // grid.width
-        first_bins[at] = total - grid.bins
-    return stretches, first_bins
-
-
-def _continues(last: _Stretch, window: _Stretch, width: int) -> bool:
-    return (
-        last.contig == window.contig
-        and last.start <= window.start <= last.end
-        and (window.start - last.start) % width == 0
-        and window.end - last.start <= _STRETCH_BASES
-    )
 
 
 def _pool(rows: Array, pool: str, precision: type) -> Array:

@@ -1,59 +1,48 @@
 """The cache of binned tracks.
 
 Tracks are grouped into blocks, and windows into parts that are contiguous along the genome. One
-task bins one part of one block into one file. A file's rows are in record order, so a shard
-reads a single range of it. Each row is (bins, tracks) float16; a last row counts each track's
-saturated bins. Every row ends in a CRC32C that covers its place too.
+task bins one part of one block into one file, and opens each of the block's track files once.
+Rows are in the genome's order, so the same windows in any order or split share their files.
 """
 
 import json
 import math
-import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
-import google_crc32c
 import numpy as np
 import xxhash
 
 from genobeam import storage
 from genobeam.core.arrays import Array, Ints
-from genobeam.errors import GenobeamError
-from genobeam.inputs.files import InputFile
+from genobeam.core.threads import in_threads
 from genobeam.storage import cache
 from genobeam.tracks.binning import Binner, Rules
 from genobeam.tracks.formats import open_track
 from genobeam.tracks.grid import Grid
-from genobeam.tracks.transforms import TrackSpec
+from genobeam.tracks.part_file import PartFile
+from genobeam.tracks.track import Track
 from genobeam.version import __version__
 
-_CACHE_VERSION = 3
+_CACHE_VERSION = 4
 _BLOCK_TRACKS = 64
-_BATCH_BYTES = 32 << 20
-_BATCH_BINS = 1 << 20
+_PART_BYTES = 384 << 20
+"""A task holds its part in memory."""
+_PART_BINS = 12 << 20
 _TASKS_A_WORKER = 4
 
 
-class Track(NamedTuple):
-    spec: TrackSpec
-    file: InputFile
-
-    @property
-    def key(self) -> str:
-        spec, file = self
-        stamp = "" if file.is_hashed_whole else file.modified  # an edit may spare both ends
-        return cache.key(file.digest, stamp, spec.sum_stat, spec.scale, spec.clip, spec.clip_soft)
-
-
-class Block(NamedTuple):
+@dataclass(frozen=True)
+class Block:
     keys: tuple[str, ...]
     parts: int
 
-    @property
+    @cached_property
     def name(self) -> str:
-        return cache.key(*self)
+        return cache.key(self.keys, self.parts)
 
 
 class _Use(NamedTuple):
@@ -76,36 +65,38 @@ class TrackStore:
     root: str
     drafts: str | None = None
     """Where this run's unfinished files go, so that the next run can clear them."""
+    stored_share: float = 1.0
+    """How small compression is expected to make the bins."""
     uses: list[_Use] = field(default_factory=list)
     tasks: list[tuple[Block, int]] = field(default_factory=list)
     """The files that are still to be made."""
-    _slots: dict[int, Ints] = field(default_factory=dict)
+    _files: dict[tuple[str, int], PartFile] = field(default_factory=dict)
 
     @cached_property
     def folder(self) -> str:
-        grid = self.grid
-        masks = (grid.blacklist, grid.unmappable)[: 1 + (self.rules.unmappable_clip < 1)]
-        arrays = [self.contig, self.start, grid.contigs.lengths]
+        grid, order = self.grid, self._genome_order
+        masks = [grid.blacklist]
+        if self.rules.unmappable_clip < 1:
+            masks.append(grid.unmappable)
+        arrays = [self.contig[order], self.start[order], grid.contigs.lengths]
         arrays += [edges for mask in masks for edges in (mask.starts, mask.ends)]
         digests = [xxhash.xxh3_128_hexdigest(array.astype(np.int64).tobytes()) for array in arrays]
-        options = (grid.contigs.names, grid.bins, grid.width, astuple(self.rules))
+        names = grid.contigs.names, sorted(grid.contigs.aliases.items())
+        options = (names, grid.bins, grid.width, astuple(self.rules))
         return storage.join(self.root, cache.key(_CACHE_VERSION, __version__, digests, options))
 
     def schedule(self, workers: int) -> None:
         """Finds what the cache holds, and divides the rest into even tasks. Writes nothing."""
         files = storage.listing(self.folder)
-        wanted, blocks = dict.fromkeys(self._keys), []
-        for block in self._cached_blocks(files):
-            missing = self._missing_parts(block, files)
-            if (all if missing else any)(key in wanted for key in block.keys):
+        wanted, blocks, self.tasks = set(self._keys), [], []
+        for block, missing in self._cached_blocks(files):
+            if wanted.issuperset(block.keys) if missing else wanted.intersection(block.keys):
                 blocks.append(block)
-                wanted = {key: None for key in wanted if key not in block.keys}
-        if new := list(wanted):
-            count = math.ceil(len(new) / _BLOCK_TRACKS)
-            parts = min(_even_parts(count, workers), len(self.start))
-            edges = [len(new) * k // count for k in range(count + 1)]
-            blocks += [Block(tuple(new[edges[k] : edges[k + 1]]), parts) for k in range(count)]
-        self.tasks = [(b, part) for b in blocks for part in self._missing_parts(b, files)]
+                self.tasks += [(block, part) for part in missing]
+                wanted.difference_update(block.keys)
+        for block in self._new_blocks(wanted, workers):
+            blocks.append(block)
+            self.tasks += [(block, part) for part in range(block.parts)]
         self.uses = self._uses(blocks)
 
     def task_size(self, task: int) -> int:
@@ -114,62 +105,50 @@ class TrackStore:
         return len(block.keys) * len(self._part(block, part))
 
     def bytes_to_write(self) -> int:
-        return sum(map(self.task_size, range(len(self.tasks)))) * self.grid.bins * 2
+        bins = sum(map(self.task_size, range(len(self.tasks)))) * self.grid.bins
+        return math.ceil(2 * bins * self.stored_share)
 
     def run(self, task: int, advance: Callable[[int], None]) -> None:
         block, part = self.tasks[task]
         if task == 0 or self.tasks[task - 1][0] != block:
             listed = storage.join(self.folder, f"{block.name}.json")
-            storage.write(listed, json.dumps(block).encode())
-        tracks = [self._by_key[key] for key in block.keys]
-        ranks, row_size = self._part(block, part), self._row_size(block)
-        windows, slots = self._genome_order[ranks.start : ranks.stop], self._slots_of(block)
-        step = max(1, min(_BATCH_BYTES // row_size, _BATCH_BINS // self.grid.bins))
-        saturated = np.zeros(len(tracks), "<i8")
-        path = self._path(block, part)
-        with storage.publish(path, self.drafts) as file:
-            for at in range(0, len(windows), step):
-                batch = windows[at : at + step]
-                binner = Binner(self.grid, self.rules, self.contig[batch], self.start[batch])
-                values = np.empty((len(batch), len(tracks), self.grid.bins), np.float16)
-                for column, track in enumerate(tracks):
-                    with open_track(track.file, self.grid.contigs) as opened:
-                        values[:, column], count = binner.bin(opened, track.spec)
-                    saturated[column] += count
-                    advance(len(batch))
-                for slot, row in zip(slots[batch].tolist(), values, strict=True):
-                    data, offset = row.T.tobytes(), (slot - ranks.start) * row_size
-                    file.seek(offset)
-                    file.write(data + _seal(data, path, offset))
-            data, offset = saturated.tobytes(), len(windows) * row_size
-            file.seek(offset)
-            file.write(data + _seal(data, path, offset))
-            for track in tracks:
-                track.file.check_unchanged()
+            storage.write(listed, json.dumps(astuple(block)).encode())
+        tracks, ranks = [self._by_key[key] for key in block.keys], self._part(block, part)
+        windows = self._genome_order[ranks.start : ranks.stop]
+        binner = Binner(self.grid, self.rules, self.contig[windows], self.start[windows])
+        values = np.empty((len(windows), len(tracks), self.grid.bins), np.float16)
+        saturated = np.zeros(len(tracks), np.int64)
+        for columns in _sharing_a_file(tracks):
+            with open_track(tracks[columns[0]], self.grid.contigs) as opened:
+                binned = binner.bin_each(opened, [tracks[column].spec for column in columns])
+                for column in columns:
+                    values[:, column], saturated[column] = next(binned)
+                    advance(len(windows))
+        for track in tracks:
+            track.file.check_unchanged()
+        self._file(block, part).write(values, saturated, self.drafts)
 
     def read(self, first: int, count: int) -> Array:
         """The (count, bins, tracks) targets of consecutive records, on the forward strand."""
         targets = np.empty((count, self.grid.bins, len(self.tracks)), np.float16)
+        records = np.argsort(self._ranks[first : first + count])
+        ranks = self._ranks[first + records]
         for block, source, target in self.uses:
-            slots, size = self._slots_of(block)[first : first + count], self._row_size(block)
-            parts = ((slots + 1) * block.parts - 1) // len(self.start)
+            parts = ((ranks + 1) * block.parts - 1) // len(self.start)
             for part in np.unique(parts).tolist():
-                rows, path = np.flatnonzero(parts == part), self._path(block, part)
-                offset = (int(slots[rows[0]]) - self._part(block, part).start) * size
-                found = _read_rows(path, offset, size, len(rows))
-                for row, data in zip(rows.tolist(), found, strict=True):
-                    values = np.frombuffer(data, np.float16).reshape(self.grid.bins, -1)
-                    targets[row][:, target] = values[:, source]
+                here = parts == part
+                rows = self._file(block, part).rows(ranks[here] - self._part(block, part).start)
+                for record, row in zip(records[here].tolist(), rows, strict=True):
+                    targets[record][:, target] = row[source].T
         return targets
 
     def saturated(self) -> list[int]:
         """For each track, how many bins were beyond float16's range."""
         counts = np.zeros(len(self.tracks), np.int64)
         for block, source, target in self.uses:
-            for part in range(block.parts):
-                offset = len(self._part(block, part)) * self._row_size(block)
-                [data] = _read_rows(self._path(block, part), offset, 8 * len(block.keys) + 4, 1)
-                counts[target] += np.frombuffer(data, "<i8")[source]
+            files = [self._file(block, part) for part in range(block.parts)]
+            for head in in_threads(PartFile.head, files):
+                counts[target] += head.saturated[source]
         return list(counts.tolist())
 
     @cached_property
@@ -184,36 +163,25 @@ class TrackStore:
     def _genome_order(self) -> Ints:
         return np.lexsort((self.start, self.contig))
 
-    def _slots_of(self, block: Block) -> Ints:
-        """Each record's row, were the block's files laid end to end."""
-        if block.parts not in self._slots:
-            count = len(self.start)
-            part = np.empty(count, np.int64)
-            part[self._genome_order] = ((np.arange(count) + 1) * block.parts - 1) // count
-            self._slots[block.parts] = np.argsort(np.argsort(part, kind="stable"))
-        return self._slots[block.parts]
+    @cached_property
+    def _ranks(self) -> Ints:
+        """Each record's place along the genome."""
+        return np.argsort(self._genome_order)
 
     def _part(self, block: Block, part: int) -> range:
         count = len(self.start)
         return range(count * part // block.parts, count * (part + 1) // block.parts)
 
-    def _row_size(self, block: Block) -> int:
-        return self.grid.bins * len(block.keys) * 2 + 4
+    def _file(self, block: Block, part: int) -> PartFile:
+        """The same object each time, since it keeps the file's head."""
+        if (block.name, part) not in self._files:
+            path = storage.join(self.folder, f"{block.name}-{part}.f16")
+            file = PartFile(path, len(self._part(block, part)), len(block.keys))
+            self._files[block.name, part] = file
+        return self._files[block.name, part]
 
-    def _path(self, block: Block, part: int) -> str:
-        return storage.join(self.folder, f"{block.name}-{part}.f16")
-
-    def _missing_parts(self, block: Block, files: dict[str, int]) -> list[int]:
-        name, row_size = block.name, self._row_size(block)
-        return [
-            part
-            for part in range(block.parts)
-            if files.get(f"{name}-{part}.f16")
-            != len(self._part(block, part)) * row_size + 8 * len(block.keys) + 4
-        ]
-
-    def _cached_blocks(self, files: dict[str, int]) -> list[Block]:
-        """The most nearly complete first."""
+    def _cached_blocks(self, files: dict[str, int]) -> list[tuple[Block, list[int]]]:
+        """Those with a wanted track, with their missing parts. The most nearly complete first."""
         blocks = []
         for name in sorted(name for name in files if name.endswith(".json")):
             try:
@@ -221,8 +189,28 @@ class TrackStore:
                 block = Block(tuple(keys), int(parts))
             except (OSError, ValueError, TypeError):
                 continue
-            blocks += [block] * (name == f"{block.name}.json")
-        return sorted(blocks, key=lambda b: len(self._missing_parts(b, files)) / b.parts)
+            if name == f"{block.name}.json" and any(key in self._by_key for key in block.keys):
+                blocks.append((block, self._missing_parts(block, files)))
+        return sorted(blocks, key=lambda found: len(found[1]) / found[0].parts)
+
+    def _missing_parts(self, block: Block, files: dict[str, int]) -> list[int]:
+        parts = [self._file(block, part) for part in range(block.parts)]
+        whole = in_threads(lambda file: file.is_whole(files.get(file.path.split("/")[-1])), parts)
+        return [part for part, is_whole in enumerate(whole) if not is_whole]
+
+    def _new_blocks(self, wanted: set[str], workers: int) -> list[Block]:
+        keys = [key for key in self._by_key if key in wanted]
+        if not keys:
+            return []
+        groups = _sharing_a_file([self._by_key[key] for key in keys])
+        if len(keys) > _BLOCK_TRACKS:  # so that the rows of one file fall in one block
+            keys = [keys[at] for group in groups for at in group]
+        count = math.ceil(len(keys) / _BLOCK_TRACKS)
+        bins = min(_PART_BINS, _PART_BYTES // (2 * math.ceil(len(keys) / count)))
+        fewest = math.ceil(len(self.start) / max(1, bins // self.grid.bins))
+        parts = min(_even_parts(count, workers, fewest), len(self.start))
+        edges = [len(keys) * k // count for k in range(count + 1)]
+        return [Block(tuple(keys[edges[k] : edges[k + 1]]), parts) for k in range(count)]
 
     def _uses(self, blocks: list[Block]) -> list[_Use]:
         places = {key: (b, at) for b in reversed(blocks) for at, key in enumerate(b.keys)}
@@ -233,36 +221,22 @@ class TrackStore:
         return [_Use(block, *map(_as_slice, np.array(pairs).T)) for block, pairs in columns.items()]
 
 
+def _sharing_a_file(tracks: Sequence[Track]) -> list[list[int]]:
+    """The tracks' positions, in groups that one reading serves."""
+    groups = defaultdict(list)
+    for at, track in enumerate(tracks):
+        groups[track.reading].append(at)
+    return list(groups.values())
+
+
 def _as_slice(indexes: Array) -> Array | slice:
     """A slice where that selects the same, since it copies several times faster."""
     return slice(indexes[0], indexes[-1] + 1) if (np.diff(indexes) == 1).all() else indexes
 
 
-def _even_parts(blocks: int, workers: int) -> int:
+def _even_parts(blocks: int, workers: int, fewest: int) -> int:
     """Parts a block, so that each worker gets a few tasks and as near the same number as can be."""
-    least = math.ceil(_TASKS_A_WORKER * workers / blocks)
-    if blocks >= 8 * _TASKS_A_WORKER * workers:
+    least = max(math.ceil(_TASKS_A_WORKER * workers / blocks), fewest)
+    if blocks * fewest >= 8 * _TASKS_A_WORKER * workers:
         return least
     return min(range(least, 2 * least + 1), key=lambda parts: -blocks * parts % workers / parts)
-
-
-def _seal(data: bytes, path: str, offset: int) -> bytes:
-    return struct.pack("<I", google_crc32c.extend((_seed(path) + offset) % 2**32, data))
-
-
-@lru_cache(maxsize=16)
-def _seed(path: str) -> int:
-    return xxhash.xxh32_intdigest("/".join(path.split("/")[-2:]).encode())
-
-
-def _read_rows(path: str, offset: int, size: int, count: int) -> Iterator[bytes]:
-    try:
-        data = storage.read(path, offset, size * count)
-    except FileNotFoundError:
-        raise GenobeamError(f"{path} has left the cache. Run the command again.") from None
-    for at in range(0, size * count, size):
-        row = data[at : at + size - 4]
-        if _seal(row, path, offset + at) != data[at + size - 4 : at + size]:
-            storage.remove(path)
-            raise GenobeamError(f"{path} was damaged, and is now removed. Run the command again.")
-        yield row

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
@@ -11,75 +11,104 @@ import numpy as np
 from genobeam import storage
 from genobeam.core.arrays import Ints
 from genobeam.core.notes import Notes
+from genobeam.core.threads import in_threads
 from genobeam.errors import InputError, counted, some
 from genobeam.inputs.contigs import Contigs
-from genobeam.inputs.files import InputFile, identify
-from genobeam.tracks.formats import open_track
-from genobeam.tracks.store import Track
+from genobeam.inputs.files import identify
+from genobeam.storage import cache
+from genobeam.tracks import formats
+from genobeam.tracks.track import Track
 from genobeam.tracks.transforms import TrackSpec
 
 T = TypeVar("T")
 
 _SHOWN = 10
-_REMOTE_THREADS = 16
 
 
-def identify_tracks(specs: Sequence[TrackSpec]) -> list[Track]:
+def identify_tracks(specs: Sequence[TrackSpec], encoding: str | None = None) -> list[Track]:
     """Hashes each file once, however many rows or links name it."""
     real = [s.file if storage.is_remote(s.file) else os.path.realpath(s.file) for s in specs]
     paths = dict(zip(reversed(real), (spec.file for spec in reversed(specs)), strict=True))
-    files = _for_each(lambda path: identify(path, ends_suffice=True), list(paths.values()))
+    files = in_threads(lambda path: identify(path, ends_suffice=True), list(paths.values()))
     known = dict(zip(paths, files, strict=True))
     return [
-        Track(spec, replace(known[name], path=spec.file))
+        Track(spec, replace(known[name], path=spec.file, encoding=encoding))
         for spec, name in zip(specs, real, strict=True)
     ]
+
+
+def recognise_tracks(tracks: Sequence[Track], notes: Notes) -> list[Track]:
+    """Settles each track's format, and reports every file that has none in a single error."""
+    outcomes, problems = _try_each(lambda track: formats.recognise(track, notes), tracks)
+    _refuse(problems)
+    return outcomes
 
 
 def survey(tracks: Sequence[Track], contigs: Contigs, window_contigs: Ints, notes: Notes) -> None:
     """Opens each distinct file, and reports every unusable one in a single error."""
     windows = np.bincount(window_contigs, minlength=len(contigs.names))
-    used = np.flatnonzero(windows).tolist()
-    files: dict[str, InputFile] = {}
+    used = np.flatnonzero(windows)
+    distinct: dict[tuple[str, str], Track] = {}
     for track in tracks:
-        files.setdefault(track.file.digest, track.file)
-    by_path = {file.path: file for file in files.values()}
+        distinct.setdefault((track.file.digest, track.spec.format), track)
 
-    def look(path: str) -> tuple[list[int], Notes] | InputError:
-        found = Notes()
-        try:
-            with open_track(by_path[path], contigs, found) as opened:
-                return [n for n in used if n not in opened.names], found
-        except InputError as error:
-            return error
-
-    problems, lacking = [], []
-    for path, outcome in zip(by_path, _for_each(look, list(by_path)), strict=True):
-        if isinstance(outcome, InputError):
-            problems.append(str(outcome))
-            continue
-        absent, found = outcome
-        notes.extend(found)
-        if absent:
-            lacking.append(
+    def look(track: Track) -> tuple[Notes, list[str]]:
+        path, doubts = track.file.path, []
+        with formats.open_track(track, contigs) as opened:
+            match = opened.match
+        if len(absent := used[~match.holds(used)]):
+            doubts.append(
                 f"{path} lacks {some([contigs.names[n] for n in absent], 3)}, so it is 0 "
                 f"in {counted(int(windows[absent].sum()), 'window')}."
             )
-    if problems:
-        more = [f"And {len(problems) - _SHOWN:,} more tracks."] * (len(problems) > _SHOWN)
-        raise InputError("\n".join(problems[:_SHOWN] + more))
-    for message in lacking[:_SHOWN]:
+        if match.conflicts:
+            doubts.append(
+                f"{path} may be for another assembly, though no window lies on the "
+                f"{counted(len(match.conflicts), 'contig')} where it differs: "
+                f"{next(iter(match.conflicts.values()))}."
+            )
+        return match.notes, doubts
+
+    outcomes, problems = _try_each(look, list(distinct.values()))
+    _refuse(problems)
+    for found, _ in outcomes:
+        notes.extend(found)
+    doubts = [doubt for _, found in outcomes for doubt in found]
+    for message in doubts[:_SHOWN]:
         notes.warn(message)
-    if len(lacking) > _SHOWN:
-        notes.warn(f"{len(lacking) - _SHOWN:,} more tracks lack contigs that have windows.")
+    if len(doubts) > _SHOWN:
+        notes.warn(f"{len(doubts) - _SHOWN:,} more tracks lack contigs, or differ in some.")
 
 
-def _for_each(action: Callable[[str], T], paths: list[str]) -> list[T]:
-    """Results in order. Remote files are looked at several at a time, since waiting is the cost."""
-    if not any(map(storage.is_remote, paths)):
-        return [action(path) for path in paths]
-    pool = ThreadPoolExecutor(_REMOTE_THREADS)
-    try:
-        return list(pool.map(action, paths))
-    finally:
-        pool.shutdown(cancel_futures=True)
+def check_whole(tracks: Sequence[Track]) -> None:
+    """Refuses tracks that the first release read wrongly. A sound file is read only once."""
+    for track in tracks:
+        file = track.file
+        memo = cache.path("hashes", cache.key("sound track", file.digest))
+        if not storage.exists(memo):
+            formats.check_whole(track)
+            with suppress(OSError):
+                storage.write(memo, file.digest.encode())
+
+
+def _try_each(action: Callable[[Track], T], tracks: Sequence[Track]) -> tuple[list[T], list[str]]:
+    """The results in order, and the refusals. Remote files are looked at several at a time."""
+
+    def attempt(track: Track) -> T | InputError:
+        try:
+            return action(track)
+        except InputError as error:
+            return error
+
+    is_remote = any(storage.is_remote(track.file.path) for track in tracks)
+    outcomes = list(in_threads(attempt, tracks) if is_remote else map(attempt, tracks))
+    results = [outcome for outcome in outcomes if not isinstance(outcome, InputError)]
+    return results, [str(outcome) for outcome in outcomes if isinstance(outcome, InputError)]
+
+
+def _refuse(problems: list[str]) -> None:
+    problems = list(dict.fromkeys(problems))
+    if len(problems) > _SHOWN:
+        problems[_SHOWN:] = [f"And {len(problems) - _SHOWN:,} more tracks."]
+    if problems:
+        raise InputError("\n".join(problems))

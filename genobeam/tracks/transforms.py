@@ -11,11 +11,12 @@ from genobeam.core.arrays import Array
 
 TransformName: TypeAlias = Literal["baskerville", "borzoi", "basenji2"]
 DEFAULT_TRANSFORM: TransformName = "baskerville"
+ClipRule: TypeAlias = Literal["soft", "hard"]
 Pool: TypeAlias = Literal["sum", "mean", "max", "median"]
 
 
 class TrackSpec(BaseModel):
-    """A row of a targets table."""
+    """A row of a targets table. With the transform, it is the whole rule for a track's values."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -28,6 +29,25 @@ class TrackSpec(BaseModel):
     clip_soft: float | None = None
     strand_pair: int
     """The position of the track for the opposite strand; its own if it has none."""
+
+    # The first release's manifests lack the fields below. The defaults are what it did.
+    format: str = ""
+    """A key of `formats.FORMATS`."""
+    sign_first: bool = False
+    """The bases are turned over before anything else, and only the size of `scale` is left."""
+    w5_scale: float = 1.0
+    """The file's values are divided by this."""
+
+    @property
+    def factor(self) -> float:
+        """What is left of `scale` once `sign_first` has been applied."""
+        return -self.scale if self.sign_first else self.scale
+
+    def softened(self) -> "TrackSpec":
+        """With its `clip` as a soft threshold."""
+        if self.clip is None:
+            return self
+        return self.model_copy(update={"clip": None, "clip_soft": self.clip})
 
 
 class Statistic(NamedTuple):
@@ -42,16 +62,24 @@ class Transform:
     scales_first: bool
     soft_offset: int
     clips_at_zero: bool = False
+    clip_was_soft: bool = False
+    """Its tables had no `clip_soft` column, and their `clip` was the soft threshold."""
     baseline_percentile: int = 50
     blacklist_replaces: bool = False
     """Blacklisted bases become the baseline, instead of being held within it."""
     pools_float16: bool = False
     """Its own script never widened the bases, which matters where that is matched."""
 
+    def with_sign_first(self, track: TrackSpec) -> TrackSpec:
+        """A negative scale turns a track over, so its sign goes first even if its size is last."""
+        if track.scale > 0 or self.scales_first:
+            return track
+        return track.model_copy(update={"sign_first": True})
+
     def forward(self, pooled: Array, track: TrackSpec) -> Array:
         """Targets from pooled values, in their precision. NaN where that is undefined.
 
-        If `scales_first`, the bases must have been scaled before pooling.
+        The bases must have been scaled if `scales_first`, and turned over if `sign_first`.
         """
         with np.errstate(invalid="ignore", over="ignore"):
             values = self.statistics[track.sum_stat].squash(pooled)
@@ -60,16 +88,18 @@ class Transform:
                 values[over] = soft - offset + np.sqrt(values[over] - soft + offset)
             if track.clip is not None:
                 values = values.clip(0 if self.clips_at_zero else -track.clip, track.clip)
-            return values if self.scales_first else track.scale * values
+            return values if self.scales_first else track.factor * values
 
     def inverse(self, targets: Array, track: TrackSpec) -> Array:
         """Pooled coverage from targets. What `clip` cut off cannot be recovered."""
-        values = targets if self.scales_first else targets / track.scale
+        values = targets if self.scales_first else targets / track.factor
         if (soft := track.clip_soft) is not None:
             offset = self.soft_offset
             values = np.where(values > soft, soft - offset + (values - soft + offset) ** 2, values)
         values = self.statistics[track.sum_stat].unsquash(values)
-        return values / track.scale if self.scales_first else values
+        if self.scales_first:
+            return values / track.scale
+        return -values if track.sign_first else values
 
     def ceiling(self, track: TrackSpec) -> float | None:
         """The target value of a bin that was clipped."""
@@ -123,6 +153,7 @@ TRANSFORMS: dict[str, Transform] = {
         scales_first=False,
         soft_offset=0,
         clips_at_zero=True,
+        clip_was_soft=True,
         baseline_percentile=10,
         blacklist_replaces=True,
         pools_float16=True,

@@ -5,6 +5,7 @@ It is slow on purpose: it shares no reading or encoding code with the route that
 
 import struct
 
+from genobeam.errors import quote
 from genobeam.inputs.genome import Genome
 from genobeam.records.schema import Record
 from genobeam.validation.checks import Mismatch
@@ -29,9 +30,16 @@ def check(genome: Genome, record: Record, encoding: str) -> None:
             raise Mismatch(f"its {name} differs from the FASTA at {chrom}:{start}-{end}")
 
 
+def contig_number(genome: Genome, chrom: str) -> int:
+    contig = genome.contigs.find(chrom)
+    if contig is None or genome.contigs.names[contig] != chrom:
+        raise Mismatch(f"its chrom, {quote(chrom)}, is not in the FASTA")
+    return contig
+
+
 def _read(genome: Genome, chrom: str, start: int, end: int) -> str:
     """Upper-case letters, with N outside the contig."""
-    contig = genome.contigs.names.index(chrom)
+    contig = contig_number(genome, chrom)
     offset, width = int(genome.byte_offsets[contig]), int(genome.line_widths[contig])
     inside = range(max(start, 0), min(end, int(genome.contigs.lengths[contig])))
     if not inside:

@@ -10,7 +10,7 @@ import numpy as np
 from genobeam.core.arrays import Array, Bools
 from genobeam.core.spans import Spans
 from genobeam.tracks.binning import FLOAT16_MAX, INFINITY, Rules
-from genobeam.tracks.formats import TrackFile
+from genobeam.tracks.formats.base import TrackFile
 from genobeam.tracks.grid import Grid
 from genobeam.tracks.transforms import TrackSpec
 
@@ -20,21 +20,18 @@ def bounds(
 ) -> tuple[Array, Array]:
     """The least and the greatest float16 that each bin of a forward window may hold."""
     track = rules.effective(track)
-    rows = _bases(file, grid, rules, contig, start).reshape(grid.bins, grid.width)
+    rows = _bases(file, track, grid, rules, contig, start).reshape(grid.bins, grid.width)
     if rules.transform == "baskerville":
         rows = rows * track.scale
     pool = track.sum_stat.split("_")[0].replace("avg", "mean").replace("peak", "mean")
     pooled = getattr(np, pool)(rows, axis=1)
-    precision = (
-        1e-11 if not rules.bit_compatible else 4e-3 if rules.transform == "basenji2" else 4e-6
-    )
+    precision = 1e-11
+    if rules.bit_compatible:
+        precision = 4e-3 if rules.transform == "basenji2" else 4e-6
     slack = precision * (np.sum if pool == "sum" else np.max)(np.abs(rows), axis=1)
     ends = np.sort([_transformed(pooled + side * slack, track, rules) for side in (-1, 1)], axis=0)
-    ends += (
-        np.array([[-1], [1]])
-        * (np.abs(ends) + (track.sum_stat[-4:] in ("sqrt", "xp75")))
-        * precision
-    )
+    shift = 1 if track.sum_stat.endswith(("sqrt", "exp75")) else 0  # these add 1 and take it off
+    ends += np.array([[-1], [1]]) * (np.abs(ends) + shift) * precision
     marked = unmappable_bins(grid, contig, start)
     low, high = (_stored(end, marked, rules, side) for end, side in zip(ends, (-1, 1), strict=True))
     return low, high
@@ -56,14 +53,14 @@ def _overlaps(grid: Grid, regions: Spans, contig: int, start: int) -> list[tuple
     return [(begins[at] - start, ends[at] - start) for at in np.flatnonzero(begins < ends)]
 
 
-def _bases(file: TrackFile, grid: Grid, rules: Rules, contig: int, start: int) -> Array:
+def _bases(
+    file: TrackFile, track: TrackSpec, grid: Grid, rules: Rules, contig: int, start: int
+) -> Array:
     values = np.zeros(grid.span)
     first, last = max(start, 0), min(start + grid.span, int(grid.contigs.lengths[contig]))
-    if contig in file.names and first < last:
-        values[first - start : last - start] = np.nan
-        for begin, end, value in file.runs(contig, first, last):
-            values[begin - start : end - start] = value
-    values = np.clip(values, -INFINITY, INFINITY)
+    if file.match.holds(np.array([contig]))[0] and first < last:
+        values[first - start : last - start] = file.plain_bases(contig, first, last)
+    values = np.clip(-values if track.sign_first else values, -INFINITY, INFINITY)
     if rules.bit_compatible:
         small = np.abs(values) <= FLOAT16_MAX
         values[small] = values[small].astype("f2" if file.upstream_reads_float16 else "f4")
@@ -97,7 +94,9 @@ def _transformed(x: Array, track: TrackSpec, rules: Rules) -> Array:
         x = np.minimum(x, track.clip_soft) + ((excess + 1) ** 0.5 - 1 if current else excess**0.5)
     if track.clip is not None:
         x = np.clip(x, 0 if rules.transform == "basenji2" else -track.clip, track.clip)
-    return x if current else x * track.scale
+    if current:
+        return x
+    return x * (abs(track.scale) if track.sign_first else track.scale)
 
 
 def _stored(x: Array, marked: Bools, rules: Rules, side: int) -> Array:

@@ -3,8 +3,17 @@
 from genobeam.commands.build.config import BuildConfig
 from genobeam.commands.build.planner import BuildPlanner
 from genobeam.core.notes import Notes
+from genobeam.inputs.files import identify
 from genobeam.tracks.formats import open_track
+from genobeam.tracks.track import Track
+from genobeam.tracks.transforms import TrackSpec
 from genobeam.validation.plain_targets import bounds
+
+
+def opened(path, contigs):
+    """Opens a file as a track with no settings."""
+    spec = TrackSpec(identifier="t", file=str(path), sum_stat="sum", strand_pair=0)
+    return open_track(Track(spec, identify(str(path))), contigs)
 
 
 def binned_targets(notes=None, **options):
@@ -17,7 +26,7 @@ def binned_targets(notes=None, **options):
     for row, targets in enumerate(store.read(0, len(store.start))):
         contig, start = int(store.contig[row]), int(store.start[row])
         for track, values in zip(store.tracks, targets.T, strict=True):
-            with open_track(track.file, store.grid.contigs) as file:
+            with open_track(track, store.grid.contigs) as file:
                 low, high = bounds(file, track.spec, store.grid, store.rules, contig, start)
             assert ((low <= values) & (values <= high)).all()
         found[store.grid.contigs.names[contig], start] = targets

@@ -21,6 +21,7 @@ from genobeam.inputs.files import InputFile
 from genobeam.tracks.binning import Binner, Rules
 from genobeam.tracks.formats import open_track
 from genobeam.tracks.grid import Grid
+from genobeam.tracks.track import Track
 from genobeam.tracks.transforms import TrackSpec
 
 
@@ -57,8 +58,8 @@ def main(source, trials):
     def read(name, data):
         path.write_bytes(data)
         file = InputFile(str(path), len(data), name, storage.stat(str(path)).stamp)
-        with open_track(file, contigs) as track:
-            return binner.bin(track, spec)[0], len(track.names)
+        with open_track(Track(spec, file), contigs) as track:
+            return binner.bin(track, spec)[0], track.match.held.sum()
 
     right, held = read("sound", source.read_bytes())
     assert right.any()

@@ -42,6 +42,8 @@ def unmappable(regions, start, bins, width):
 
 def expected(values, start, bins, width, track, transform="baskerville", **options):
     """One track's bins over the labelled span that begins at `start`, before any decimals."""
+    if (scale := track.get("scale") or 1) < 0:
+        values, track = -values, track | {"scale": -scale}
     positions = np.arange(start, start + bins * width)
     inside = (positions >= 0) & (positions < len(values))
     bases = np.where(inside, values[positions.clip(0, len(values) - 1)], 0)

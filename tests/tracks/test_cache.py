@@ -18,7 +18,8 @@ from genobeam.inputs import files
 from genobeam.inputs.contigs import Contigs
 from genobeam.tracks.binning import Binner, Rules
 from genobeam.tracks.grid import Grid
-from genobeam.tracks.store import Track, TrackStore
+from genobeam.tracks.store import TrackStore
+from genobeam.tracks.track import Track
 from genobeam.tracks.transforms import TrackSpec
 
 LENGTHS = {"a": 1024, "b": 1024}
@@ -47,15 +48,15 @@ def job(tmp_path, cache):
 @pytest.fixture
 def binned(monkeypatch):
     """The identifiers of the tracks that tasks bin."""
-    seen, run, bin_track = set(), TrackStore.run, Binner.bin
+    seen, run, bin_track = set(), TrackStore.run, Binner.bin_each
 
-    def listen(self, file, track):
-        seen.add(track.identifier)
-        return bin_track(self, file, track)
+    def listen(self, file, tracks):
+        seen.update(track.identifier for track in tracks)
+        return bin_track(self, file, tracks)
 
     def watched(*arguments):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Binner, "bin", listen)
+            patch.setattr(Binner, "bin_each", listen)
             run(*arguments)
 
     monkeypatch.setattr(TrackStore, "run", watched)
@@ -85,6 +86,16 @@ def test_dropping_a_track_or_changing_the_storage_bins_nothing(job, binned):
     found = binned_targets(**job, encoding="index", records_per_shard=1)
     assert binned == set()
     _assert_as_if_uncached(job, found)
+
+
+def test_another_order_or_split_of_the_same_windows_bins_nothing(job, binned):
+    first = binned_targets(**job)
+    binned.clear()
+    shuffled = binned_targets(**job, seed=5)
+    split = binned_targets(**job | {"valid": "b"})
+    assert binned == set()
+    assert list(first) != list(shuffled)
+    np.testing.assert_equal([shuffled, split], [first, first])
 
 
 def _table(**cells):
@@ -128,7 +139,7 @@ CHANGES = {
     "bin": _option(bin=32),
     "length and bin": _option(length=512, bin=32),
     "crop": _option(crop=16),
-    "seed": _option(seed=5),
+    "soft clip": lambda job: (_table(clip=5, clip_soft="")(job), job.update(clip="soft")),
     "blacklist": _rows("blacklist", [("a", 40, 190)]),
     "unmappable": _rows("unmappable", [("b", 140, 220)]),
     "windows": _rows("intervals", [(n, s, s + 256) for n in LENGTHS for s in (0, 301)]),
@@ -169,8 +180,8 @@ def _flip(path, at):
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda paths: _flip(paths[0], 3),
         lambda paths: _flip(paths[0], -12),
+        lambda paths: _flip(paths[0], 9),
         lambda paths: shutil.copy(paths[1], paths[0]),
     ],
     ids=["a value", "a count", "another part"],
@@ -223,8 +234,9 @@ def test_a_shard_opens_one_file_for_each_block_of_tracks(tmp_path, monkeypatch):
     store.schedule(1)
     for task in range(len(store.tasks)):
         store.run(task, lambda done: None)
-    opened, read = [], storage.read
-    monkeypatch.setattr(storage, "read", lambda path, *at: opened.append(path) or read(path, *at))
+    store.saturated()  # reads each file's head, which is kept
+    opened, open_read = [], storage.open_read
+    monkeypatch.setattr(storage, "open_read", lambda path: opened.append(path) or open_read(path))
     found = store.read(1, 4)
     assert len(opened) == 10
     for row, start in enumerate(store.start[1:]):

@@ -1,6 +1,7 @@
 """Track files: each format, each writer's habits, and damage."""
 
 import gzip
+import os
 import struct
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import pybigtools
 import pyBigWig
 import pytest
 from helpers import write_bigwig, write_rows
-from tracks.binned import binned_targets
+from tracks.binned import binned_targets, opened
 from tracks.per_base import (
     assert_rounds_to,
     coverage,
@@ -22,11 +23,8 @@ from tracks.per_base import (
     write_bases,
 )
 
-from genobeam import storage
 from genobeam.core.notes import Notes
 from genobeam.inputs.contigs import Contigs
-from genobeam.inputs.files import identify
-from genobeam.tracks.formats import open_track
 from genobeam.tracks.survey import identify_tracks, survey
 from genobeam.tracks.transforms import TrackSpec
 
@@ -143,7 +141,10 @@ REFUSED = {
     "block.bw": (_spoil_data, "damaged"),
     "page.bw": (lambda p: p.write_text("<html>Not found</html>"), "is not a bigWig"),
     "empty.bw": (lambda p: p.write_text(""), "is not a bigWig"),
-    "t.bedGraph": (lambda p: p.write_text("chr1\t0\t9\t2.5\n"), "convert it to bigWig"),
+    "t.bedGraph": (
+        lambda p: p.write_text("chr1\t0\t9\t2.5\n"),
+        "is a bedGraph",
+    ),
     "long.w5": (lambda p: _write_hdf5(p, {"chr1": np.ones(513)}), "is for another assembly"),
     "table.h5": (lambda p: _write_hdf5(p, {"chr1": np.ones((512, 2))}), "one 1-D array"),
     "half.w5": (lambda p: _cut(_write_hdf5(p, _values()), 0.5), "cannot be read"),
@@ -233,22 +234,22 @@ WRITERS = {
 def test_no_writers_sound_file_is_refused(tmp_path, writer):
     values = WRITERS[writer](tmp_path / "t.bw")
     contigs = Contigs(tuple(values), np.array([len(each) for each in values.values()]))
-    with open_track(identify(str(tmp_path / "t.bw")), contigs) as file:
+    with opened(tmp_path / "t.bw", contigs) as file:
         for contig, each in enumerate(values.values()):
-            edges = np.arange(len(each))
-            file.expect(np.full(len(each), contig), edges, edges + 1)
             np.testing.assert_array_equal(file.bases(contig, 0, len(each)), each)
+            np.testing.assert_array_equal(file.plain_bases(contig, 0, len(each)), each)
+            edges = np.arange(len(each))
+            single = file.bins(contig, edges, edges + 1, 1, "sum")
+            np.testing.assert_array_equal(single, np.nan_to_num(each))
 
 
 def test_planning_reads_little_of_a_large_bigwig(tmp_path, monkeypatch):
     values = WRITERS["three levels"](tmp_path / "t.bw")
     spec = TrackSpec(identifier="t", file=str(tmp_path / "t.bw"), sum_stat="sum", strand_pair=0)
-    tracks, sizes, read = identify_tracks([spec] * 5), [], storage.read
-    monkeypatch.setattr(
-        storage, "read", lambda p, at, size: sizes.append(size) or read(p, at, size)
-    )
+    tracks, sizes, read = identify_tracks([spec] * 5), [], os.pread
+    monkeypatch.setattr(os, "pread", lambda fd, size, at: sizes.append(size) or read(fd, size, at))
     survey(tracks, Contigs(("a",), np.array([len(values["a"])])), np.array([0]), Notes())
-    assert len(sizes) <= 3
+    assert 0 < len(sizes) <= 3
     assert sum(sizes) < 40_000 < tracks[0].file.size / 5
 
 

@@ -10,15 +10,14 @@ from helpers import build, manifest, raw_records, write_bigwig, write_rows
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tracks import per_base
+from tracks.binned import opened
 from tracks.per_base import assert_rounds_to, built_targets, coverage, expected, inputs, write_bases
 
 import genobeam
 from genobeam.core.spans import Spans
 from genobeam.errors import InputError, ValidationError
 from genobeam.inputs.contigs import Contigs
-from genobeam.inputs.files import identify
 from genobeam.tracks import binning, store
-from genobeam.tracks.formats import open_track
 from genobeam.tracks.grid import Grid
 from genobeam.tracks.transforms import TRANSFORMS, TrackSpec
 from genobeam.validation import plain_targets
@@ -41,7 +40,7 @@ def _regions(draw, most):
 def worlds(draw, transform, stat):
     pick = lambda *values: draw(st.sampled_from(values))  # noqa: E731
     takes_negatives = stat in ("sum", "mean", "avg", "max", "median")
-    sign = pick(1, 1, -1)
+    sign = pick(1, 1, -1)  # -1 is a minus strand stored as negatives
     track = {
         "sum_stat": stat,
         "scale": sign * pick(1, 0.3, 2.5, 1e-3, 1e-7, 1e5),
@@ -50,9 +49,8 @@ def worlds(draw, transform, stat):
     }
     shape = {"gaps": pick(0, 0.2, 0.9), "size": pick(10, 0.01, 1e3, 1e6), "run": pick(12, 1, 90)}
     shape["signed"] = takes_negatives and pick(False, True)
-    flip = sign if transform == "baskerville" else 1  # a minus strand stored as negatives
     seed = draw(st.integers(0, 1000))
-    values = {n: flip * coverage(size, seed + size, **shape) for n, size in LENGTHS.items()}
+    values = {n: sign * coverage(size, seed + size, **shape) for n, size in LENGTHS.items()}
     values["a"][5] = 0  # pyBigWig cannot read back a file with no value at all
     bins, width = pick(8, 12, 3, 1), pick(16, 32, 25, 1)
     windows = set()
@@ -106,13 +104,14 @@ def test_bins_equal_per_base_arithmetic_and_pass_validation(
     world = data.draw(worlds(transform, stat))
     path = write_bases(tmp_path_factory.mktemp("track") / "t.bw", world.values)
     spec = TrackSpec(identifier="t", file=str(path), strand_pair=0, **world.track)
+    spec = TRANSFORMS[transform].with_sign_first(spec)
     grid = _grid(world)
     contig, start = np.array([(grid.contigs.find(name), at) for name, at in world.windows]).T
     for exact in (False, True):
         rules = binning.Rules(
             transform, exact, world.interpolate, world.decimals, world.unmappable_clip
         )
-        with open_track(identify(str(path)), grid.contigs) as file:
+        with opened(path, grid.contigs) as file:
             targets, _ = binning.Binner(grid, rules, contig, start).bin(file, spec)
             for at, stored in enumerate(targets):
                 if not exact:
@@ -150,7 +149,7 @@ def test_a_stranded_build_equals_per_base_arithmetic(tmp_path_factory, data, cro
         ).all()
     }
     options |= {"length": span + 2 * crop, "crop": crop, "bin": world.width, "stranded": True}
-    options |= {"store_unmappable": True, "unmappable_max": 1}
+    options |= {"store_unmappable": True, "unmappable_max": 1, "clip": "hard"}
     if not kept:
         with pytest.raises(InputError):
             build(**options)
@@ -195,7 +194,7 @@ def test_other_tools_bigwigs_equal_per_base_arithmetic(reference, name):
     binner = binning.Binner(grid, binning.Rules("baskerville"), contig, start)
     for stat, scale in [("sum", 1), ("mean", 0.001), ("max", 1), ("median", 1), ("sum_sqrt", 0.3)]:
         track = {"sum_stat": stat, "scale": scale}
-        with open_track(identify(path), contigs) as file:
+        with opened(path, contigs) as file:
             found, _ = binner.bin(
                 file, TrackSpec(identifier="t", file=path, strand_pair=0, **track)
             )
@@ -211,12 +210,14 @@ def job(tmp_path, cache):
 
 
 def _plant(patch, fault):
-    read, effective = store.TrackStore.read, binning.Binner.bin
+    read, effective = store.TrackStore.read, binning.Binner.bin_each
     if fault == "scale":
         patch.setattr(
             binning.Binner,
-            "bin",
-            lambda self, file, t: effective(self, file, t.model_copy(update={"scale": 0.505})),
+            "bin_each",
+            lambda self, file, tracks: effective(
+                self, file, [track.model_copy(update={"scale": 0.505}) for track in tracks]
+            ),
         )
         return
     change = {

@@ -42,7 +42,9 @@ class BuildPlanner(Planner[BuildConfig]):
         return super()._identify_inputs() | of_tracks | features.inputs(self._features)
 
     def _decide(self) -> dict[str, Decision]:
-        return features.decisions(self._features) | decisions.of_intervals(self.config, self.plan)
+        of_tracks = self._tracks.decisions() if self._tracks else {}
+        of_intervals = decisions.of_intervals(self.config, self.plan)
+        return features.decisions(self._features) | of_intervals | of_tracks
 
     def plan(self) -> Plan:
         config, notes, fasta, tracks = self.config, self.notes, self.inputs["fasta"], self._tracks

@@ -52,14 +52,14 @@ class GenomeSource(Source):
     @contextmanager
     def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:
         prepared = genome.reader(self.fasta).genome
+        binned = targets.TargetsChecker(self.store, shard, deep) if self.store else None
 
         def check(index: int, record: Record) -> None:
             plain_sequence.check(prepared, record, self.schema.encoding)
-            if self.store is not None:
-                row = shard.first + index
-                targets.check(self.store, row, record["target"], record["strand"], deep)
+            if binned is not None:
+                binned.check(index, record["target"], record["strand"])
             if self.umap is not None:
-                contig = prepared.contigs.names.index(record["chrom"])
+                contig = plain_sequence.contig_number(prepared, record["chrom"])
                 marked = plain_targets.unmappable_bins(
                     self.umap, contig, record["start"] + self.schema.crop
                 )

@@ -11,7 +11,7 @@ from genobeam.commands.convert.config import ConvertConfig
 from genobeam.commands.convert.source import ConvertSource
 from genobeam.commands.convert.tracks import ConvertedTracks
 from genobeam.commands.derived.planner import DatasetPlanner
-from genobeam.commands.planner import SideFiles
+from genobeam.commands.planner import Decision, SideFiles
 from genobeam.commands.track_planner import make_grid, sample_targets
 from genobeam.core.arrays import Columns
 from genobeam.dataset import layout
@@ -37,6 +37,10 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
     def _identify_inputs(self) -> dict[str, InputFile]:
         added = self._tracks.added
         return super()._identify_inputs() | (added.inputs() if added else {})
+
+    def _decide(self) -> dict[str, Decision]:
+        added = self._tracks.added
+        return super()._decide() | (added.decisions() if added else {})
 
     def plan(self) -> Plan:
         self._check_source()

@@ -66,6 +66,7 @@ class ConvertSource(DatasetSource):
     def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:
         schema, target = self.schema, self.schema.target or ""
         unchanged = [] if self._widens else schema.sequences
+        binned = targets.TargetsChecker(self.store, shard, deep) if self.store else None
 
         def check(index: int, record: Record) -> None:
             original = find(index)
@@ -79,9 +80,8 @@ class ConvertSource(DatasetSource):
             for new, old in enumerate(self.columns):
                 if record[target][:, new].tobytes() != original[target][:, old].tobytes():
                     raise Mismatch(f"its track {new} differs from its original's track {old}")
-            if self.store is not None:
-                added = record[target][:, len(self.columns) :]
-                targets.check(self.store, shard.first + index, added, record["strand"], deep)
+            if binned is not None:
+                binned.check(index, record[target][:, len(self.columns) :], record["strand"])
 
         with self.original_finder(shard) as find:
             yield check

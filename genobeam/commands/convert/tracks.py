@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from genobeam.commands.convert.config import ConvertConfig
-from genobeam.commands.track_planner import TrackPlanner
+from genobeam.commands.track_planner import TrackPlanner, with_clip_rule
 from genobeam.core.notes import Notes
 from genobeam.dataset import layout
 from genobeam.dataset.manifest import Manifest
@@ -32,7 +32,8 @@ class ConvertedTracks:
         self.added = None
         if config.targets:
             self.transform = self.transform or self.settings.get("transform", DEFAULT_TRANSFORM)
-            self.added = TrackPlanner(config, config.targets, str(self.transform), notes)
+            clip = self.settings.get("clip")
+            self.added = TrackPlanner(config, config.targets, str(self.transform), notes, clip)
         elif not old.tracks:
             self.transform = None
         self.kept = [*range(len(old.tracks))]
@@ -45,6 +46,7 @@ class ConvertedTracks:
             return table
         if table is None:
             self.settings |= _values_of(self._config.resolved(), bool(self._config.blacklist))
+            self.settings["clip"] = self._config.clip
             return self.added.table
         self._warn_of_differences(self.added.table)
         return table.joined(self.added.table)
@@ -53,13 +55,18 @@ class ConvertedTracks:
         old, path = self._dataset.manifest.tracks, self._dataset.path(layout.TARGETS)
         is_whole = self.kept == [*range(len(old))]
         original = self._dataset.side_file(layout.TARGETS)
-        if is_whole and self.added is None and original is not None:
-            return TargetsTable(tuple(old), (), original=original)
         if not all(track.sum_stat for track in old):
+            if is_whole and self.added is None and original is not None:
+                return TargetsTable(tuple(old), (), original=original)
             raise InputError(
                 f"Tracks cannot be chosen or added while {path} is missing or faulty. "
                 "genobeam inspect says what is wrong with it."
             )
+        table = replace(read_targets(path, Notes()), tracks=tuple(old))
+        if self.transform and not self._dataset.manifest.transform:
+            table = with_clip_rule(table, self.transform, self._config.clip, self._notes)
+        if is_whole and self.added is None:
+            return table
         if len(set(self.kept)) < len(self.kept):
             raise InputError("--tracks names one track twice.")
         if alone := [
@@ -70,7 +77,7 @@ class ConvertedTracks:
                 "augmentation would give wrong targets. Keep both strands."
             )
         self._notes.tell(f"Keeping the tracks {some([old[at].identifier for at in self.kept])}.")
-        return replace(read_targets(path, Notes()), tracks=tuple(old)).take(self.kept)
+        return table.take(self.kept)
 
     def _warn_of_differences(self, added: TargetsTable) -> None:
         old, config = self._dataset.manifest, self._config
@@ -93,9 +100,14 @@ class ConvertedTracks:
 
 
 def _settings(manifest: Manifest) -> dict[str, Any]:
+    # The first release, which recorded no decisions, had only hard clips.
+    had_hard_clips = manifest.decisions is None and manifest.transform is not None
+    settings = {"clip": "hard"} if had_hard_clips else {}
     if manifest.command != "build":
-        return dict(manifest.track_settings)
-    settings = {name: manifest.options[name] for name in ("bin", "transform")}
+        return settings | manifest.track_settings
+    settings |= {
+        n: manifest.options[n] for n in ("bin", "transform", "clip") if n in manifest.options
+    }
     return settings | _values_of(manifest.options, "blacklist" in manifest.inputs)
 
 

@@ -15,8 +15,8 @@ from genobeam.records.schema import Record
 from genobeam.tracks.binning import Binner, Rules
 from genobeam.tracks.formats import open_track
 from genobeam.tracks.grid import Grid
-from genobeam.tracks.store import Track
 from genobeam.tracks.survey import survey
+from genobeam.tracks.track import Track
 
 _log = logging.getLogger("genobeam")
 

@@ -1,0 +1,116 @@
+"""Track files. To add a format, subclass `TrackFile` or `RunsFile`, and list it in `FORMATS`."""
+
+import errno
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from genobeam import storage
+from genobeam.core.notes import Notes
+from genobeam.errors import GenobeamError, InputError, quote
+from genobeam.inputs.contigs import Contigs
+from genobeam.inputs.files import InputFile
+from genobeam.tracks.formats import unsupported
+from genobeam.tracks.formats.base import TrackFile
+from genobeam.tracks.formats.bigwig import BigWig
+from genobeam.tracks.formats.hdf5 import Hdf5
+from genobeam.tracks.formats.peaks import Peaks
+from genobeam.tracks.track import Track
+
+FORMATS: dict[str, type[TrackFile]] = {
+    "bigwig": BigWig,
+    "hdf5": Hdf5,
+    "peaks": Peaks,
+}
+"""By the name that the targets table and the manifest use. The first that accepts a file has it."""
+
+_HEAD_BYTES = 512
+_OUR_SIDE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE)
+"""Failures that are no fault of the track."""
+
+
+def recognise(track: Track, notes: Notes) -> Track:
+    """The track, with what its file decides in its spec: the format, and that format's settings.
+
+    Args:
+        track: Its `format` is still a cell of the targets table.
+        notes: Hears of a cell that names no format.
+    """
+    path, stated = track.file.path, _format_named(track, notes)
+    with _blaming(track.file):
+        head = storage.read(path, 0, _HEAD_BYTES)
+        found = _accepting(path, head)
+        if not stated and not found:
+            raise unsupported.refusal(path, head)
+        if not stated:
+            FORMATS[found].check_is_meant(path)
+        elif stated != found and any(FORMATS[n].is_known_by_content for n in (stated, found) if n):
+            raise InputError(
+                f"{path} is not in the format {track.spec.format}, as the targets table says it "
+                "is. Correct that cell, or leave it blank."
+            )
+        name = stated or found
+        update = {"format": name} | FORMATS[name].settings(path)
+    return Track(track.spec.model_copy(update=update), track.file)
+
+
+def check_whole(track: Track) -> None:
+    """Refuses a recognised track that the first release would have read wrongly."""
+    with _blaming(track.file):
+        FORMATS[track.spec.format].check_whole(track)
+
+
+@contextmanager
+def open_track(track: Track, contigs: Contigs) -> Iterator[TrackFile]:
+    """Opens a track. Any failure to read it, there or inside the block, names the file."""
+    path = track.file.path
+    with _blaming(track.file), ExitStack() as stack:
+        # The first release's manifests record no format.
+        name = track.spec.format or _accepting(path, storage.read(path, 0, _HEAD_BYTES))
+        if name not in FORMATS:
+            raise InputError(f"{path} has a format that this version of genobeam cannot read.")
+        yield FORMATS[name](track, contigs, stack)
+
+
+def _format_named(track: Track, notes: Notes) -> str:
+    cell = track.spec.format
+    word = re.sub(r"^bed\s+|^\.", "", cell.lower())  # ENCODE writes "bed narrowPeak"
+    for name, kind in FORMATS.items():
+        if word == name or word in kind.other_names:
+            return name
+    if word in unsupported.ADVICE:
+        raise InputError(
+            f"{track.file.path}: the format {cell} cannot be a track. {unsupported.ADVICE[word]}"
+        )
+    if word:  # older tables may have a column of this name for a purpose of their own
+        notes.warn(
+            f"The format {quote(cell)} in the targets table has no effect, since it is not one "
+            f"of {', '.join(FORMATS)}."
+        )
+    return ""
+
+
+def _accepting(path: str, head: bytes) -> str:
+    return next((name for name, kind in FORMATS.items() if kind.accepts(path, head)), "")
+
+
+@contextmanager
+def _blaming(file: InputFile) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        file.check_unchanged()
+        raise
+    except BaseException as error:
+        is_panic = type(error).__name__ == "PanicException"  # Rust's, which is no Exception
+        if isinstance(error, GenobeamError | MemoryError):
+            raise
+        if getattr(error, "errno", None) in _OUR_SIDE:
+            raise
+        if not (is_panic or isinstance(error, Exception)):
+            raise
+        file.check_unchanged()
+        raise InputError(
+            f"The track {file.path} cannot be read: {quote(error, 200)}. "
+            "It may be damaged; download or make it again."
+        ) from error

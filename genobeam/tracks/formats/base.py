@@ -1,0 +1,90 @@
+"""What a track format supplies."""
+
+from abc import ABC, abstractmethod
+from contextlib import ExitStack
+from typing import ClassVar
+
+import numpy as np
+
+from genobeam.core.arrays import Array, Ints
+from genobeam.inputs.contigs import Contigs
+from genobeam.tracks.formats.matching import Match
+from genobeam.tracks.runs import Runs
+from genobeam.tracks.track import Track
+
+
+class TrackFile(ABC):
+    """An open track. Contigs are given by their number in the FASTA.
+
+    Stretches lie inside a contig that the track holds, and are mostly asked for from left to right.
+    """
+
+    other_names: ClassVar[tuple[str, ...]] = ()
+    """What else the table's `format` column may call it, in lower case."""
+    is_known_by_content: ClassVar[bool] = True
+    """`accepts` is never wrong, so the table cannot overrule it."""
+
+    match: Match
+    upstream_reads_float16 = False
+    """baskerville holds this file's bases as float16."""
+
+    @abstractmethod
+    def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
+        """Opens the file, with whatever must be closed put on `stack`.
+
+        Validation opens a track again and again, so slow work belongs in `memo.remembered`.
+        """
+
+    @staticmethod
+    @abstractmethod
+    def accepts(path: str, head: bytes) -> bool:
+        """Whether a file with this name and these first bytes has this format."""
+
+    @staticmethod
+    def check_is_meant(path: str) -> None:
+        """Refuses a file that was accepted but looks like another kind, unless the table says."""
+        return
+
+    @staticmethod
+    def check_whole(track: Track) -> None:
+        """Refuses a file with a fault that the first release let through. It may read all of it."""
+        return
+
+    @staticmethod
+    def settings(path: str) -> dict[str, object]:
+        """The fields of a `TrackSpec` that the file itself states."""
+        return {}
+
+    @abstractmethod
+    def bases(self, contig: int, start: int, end: int) -> Array:
+        """A float64 for each base of a stretch; NaN where it is not covered."""
+
+    @abstractmethod
+    def plain_bases(self, contig: int, start: int, end: int) -> Array:
+        """The same for validation, by a route that shares as little as it can with the others."""
+
+    def bins(self, contig: int, starts: Ints, ends: Ints, width: int, pool: str) -> Array | None:
+        """The bins of several stretches, with uncovered bases as 0, if there is a fast way."""
+        return None
+
+
+class RunsFile(TrackFile):
+    """A track that is made of runs of bases with one value."""
+
+    @abstractmethod
+    def runs(self, contig: int, starts: Ints, ends: Ints) -> Runs:
+        """All the runs that touch these stretches, and perhaps more of the contig's."""
+
+    def bases(self, contig: int, start: int, end: int) -> Array:
+        starts, ends = np.array([start]), np.array([end])
+        return self.runs(contig, starts, ends).within(starts, ends).bases(end - start)
+
+    def bins(self, contig: int, starts: Ints, ends: Ints, width: int, pool: str) -> Array | None:
+        if pool not in ("sum", "max"):
+            return None
+        runs = self.runs(contig, starts, ends).within(starts, ends)
+        count = int((ends - starts).sum()) // width
+        if pool == "sum":
+            with np.errstate(invalid="ignore"):  # infinities of both signs
+                return runs.sums(count, width)
+        return runs.maxima(count, width) if (runs.values >= 0).all() else None

@@ -1,0 +1,75 @@
+"""HDF5 tracks, as Basenji's w5 files are: one array of bases for each contig."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+
+from genobeam import storage
+from genobeam.core.arrays import Array
+from genobeam.errors import InputError, quote
+from genobeam.inputs.contigs import Contigs
+from genobeam.tracks.formats.base import TrackFile
+from genobeam.tracks.formats.matching import Match, match_lengths
+from genobeam.tracks.formats.memo import remembered
+from genobeam.tracks.track import Track
+
+
+class Hdf5(TrackFile):
+    other_names = ("w5", "h5", "wdf5")
+
+    def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
+        self._file = stack.enter_context(_opened(track.file.path))
+        self._scale = track.spec.w5_scale
+        self._current: tuple[int, Any] = (-1, None)
+        self.match, self.upstream_reads_float16 = remembered(
+            contigs, ("hdf5", track.file), lambda: self._list_arrays(track.file.path, contigs)
+        )
+
+    @staticmethod
+    def accepts(path: str, head: bytes) -> bool:
+        return head.startswith(b"\x89HDF")
+
+    @staticmethod
+    def settings(path: str) -> dict[str, object]:
+        with _opened(path) as file:
+            stated = np.ravel(file.attrs.get("w5_scale", 1))
+        if len(stated) != 1 or stated.dtype.kind not in "iuf" or not 0 < stated[0] < np.inf:
+            shown = quote(", ".join(map(str, stated[:5])))
+            raise InputError(f"{path}: its attribute w5_scale, {shown}, is not a positive number.")
+        return {"w5_scale": float(stated[0])}
+
+    def bases(self, contig: int, start: int, end: int) -> Array:
+        if self._current[0] != contig:  # an open array keeps its last chunks unpacked
+            self._current = contig, self._file[self.match.name(contig)]
+        values, found = np.zeros(end - start), self._current[1][start:end]
+        values[: len(found)] = found
+        if self._scale != 1:
+            values /= self._scale
+        return values
+
+    def plain_bases(self, contig: int, start: int, end: int) -> Array:
+        found = self._file[self.match.name(contig)][start:end].astype(np.float64) / self._scale
+        return np.concatenate([found, np.zeros(end - start - len(found))])
+
+    def _list_arrays(self, path: str, contigs: Contigs) -> tuple[Match, bool]:
+        """The match of their names and lengths, and whether all are float16."""
+        import h5py
+
+        lengths, all_float16 = {}, True
+        for name, item in self._file.items():
+            if isinstance(item, h5py.Dataset) and item.ndim == 1 and item.dtype.kind in "biuf":
+                lengths[name] = len(item)
+                all_float16 &= item.dtype == np.float16
+        if not lengths:
+            raise InputError(f"{path} should hold one 1-D array of numbers for each contig.")
+        return match_lengths(path, lengths, contigs, may_be_short=True), all_float16
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[Any]:
+    import h5py
+
+    with storage.open_read(path) as handle, h5py.File(handle, "r") as file:
+        yield file

@@ -1,0 +1,77 @@
+"""Peak calls as a track: 1 inside any interval, else 0."""
+
+import re
+from contextlib import ExitStack
+from dataclasses import replace
+
+import numpy as np
+
+from genobeam.core.arrays import Array, Ints
+from genobeam.core.notes import Notes
+from genobeam.core.spans import Spans
+from genobeam.errors import InputError
+from genobeam.inputs import bed
+from genobeam.inputs.bad_rows import OR_SKIP
+from genobeam.inputs.contigs import Contigs
+from genobeam.inputs.files import InputFile
+from genobeam.tracks.formats import unsupported
+from genobeam.tracks.formats.base import RunsFile
+from genobeam.tracks.formats.matching import Match
+from genobeam.tracks.formats.memo import remembered
+from genobeam.tracks.runs import Runs
+from genobeam.tracks.track import Track
+
+_ROOM = 1 << 36
+"""The peaks' axis has this much for each contig, so that a peak past a contig's end is seen."""
+
+
+class Peaks(RunsFile):
+    other_names = ("peak", "bed", "narrowpeak", "broadpeak", "gappedpeak")
+    is_known_by_content = False
+
+    def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
+        self._spans, self.match = remembered(
+            contigs, ("peaks", track.file), lambda: _read(track.file, contigs)
+        )
+
+    @staticmethod
+    def accepts(path: str, head: bytes) -> bool:
+        return (
+            re.search(r"\.(bed|(narrow|broad|gapped)peak)(\.\w{2,3})?$", path.lower()) is not None
+        )
+
+    @staticmethod
+    def check_is_meant(path: str) -> None:
+        unsupported.check_not_coverage(path)
+
+    def runs(self, contig: int, starts: Ints, ends: Ints) -> Runs:
+        origin, spans = contig * _ROOM, self._spans
+        first = spans.ends.searchsorted(origin + starts.min(), "right")
+        near = slice(first, spans.starts.searchsorted(origin + ends.max()))
+        found = spans.starts[near] - origin
+        return Runs(found, spans.ends[near] - origin, np.ones(len(found)))
+
+    def bases(self, contig: int, start: int, end: int) -> Array:
+        return np.nan_to_num(super().bases(contig, start, end), copy=False)
+
+    def plain_bases(self, contig: int, start: int, end: int) -> Array:
+        values, origin = np.zeros(end - start), contig * _ROOM
+        for first, last in self._spans.within(origin + start, origin + end):
+            values[first:last] = 1
+        return values
+
+
+def _read(file: InputFile, contigs: Contigs) -> tuple[Spans, Match]:
+    notes, count = Notes(), len(contigs.names)
+    roomy = replace(contigs, lengths=np.full(count, _ROOM - 1))
+    try:
+        spans = bed.read_spans(file.path, roomy, notes, encoding=file.encoding)
+    except InputError as error:  # a track's rows are never skipped
+        raise InputError(str(error).replace(OR_SKIP, "")) from None
+    contig, start = np.divmod(spans.starts, _ROOM)
+    past = start >= contigs.lengths[contig]
+    conflicts = {
+        number: f"it has a peak at {contigs.names[number]}:{at}, past that contig's end"
+        for number, at in zip(contig[past].tolist(), start[past].tolist(), strict=True)
+    }
+    return spans, Match(file.path, np.ones(count, bool), np.zeros(0, "S1"), conflicts, notes)
