@@ -186,7 +186,7 @@ class LayoutFinder:
                 found[role] = self._named(names[0])
         first = found["chrom"] if "chrom" in self._wishes.columns else None
         if first is None and None in found.values():
-            first = self._first_of_bed(found["start"])
+            first = self._first_of_bed(found["start"], found["end"])
         chrom, start, end = (
             (first or 0) + n if at is None else at for n, at in enumerate(found.values())
         )
@@ -203,12 +203,15 @@ class LayoutFinder:
             )
         return chrom, start, end
 
-    def _first_of_bed(self, start: int | None) -> int:
+    def _first_of_bed(self, start: int | None, end: int | None) -> int:
         """The contig's column, where nothing names it."""
         if self._shift or (self._header and normal_name(self._header[0]) in INDEX_NAMES):
             return 1
-        if start and not self._known(0) and self._known(start - 1):
-            return start - 1
+        if start is not None and end is not None and not self._known(0):
+            others = (at for at in range(min(self._width, 50)) if at not in (start, end))
+            holding = [at for at in others if mostly(self._is_contig, self._first.sample(at))]
+            if len(holding) == 1:
+                return holding[0]
         cells, plain, shifted = self._first.sample(0), self._known(0), self._known(1)
         if not (all(map(str.isdecimal, cells)) and mostly(looks_numeric, self._first.sample(3))):
             return 0

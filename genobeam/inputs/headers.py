@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from itertools import pairwise
 
 from genobeam.core.notes import Notes
 from genobeam.inputs.columns import NONE, ROLES, column_number
@@ -49,9 +50,10 @@ def open_table(
     def is_row(cells: list[str]) -> bool:
         if len(cells) > 1 and is_contig(cells[0]):
             return len(cells) > 2 or looks_numeric(cells[1])
+        names_a_contig = any(is_contig(cell) and not cell.isdigit() for cell in cells[:50])
         return any(
             max(pair) < len(cells) and all(looks_numeric(cells[at]) for at in pair)
-            for pair in pairs
+            for pair in ([*pairs, *pairwise(range(50))] if names_a_contig else pairs)
         )
 
     def may_be_row(line: str) -> bool:

@@ -49,6 +49,7 @@ def read(tmp_path, notes):
         ),
         ([("-", "a", "b", 20, 10, "chr2")], {"chrom": 6, "start": 5, "end": 4}, False),
         ([("chr2", 10, 20, "-")], "", False),
+        ([("strand", "id", "x", "end", "start", "on"), ("-", "a", "b", 20, 10, "chr2")], "", False),
         ([("chr2", 10, 20, "a", -1, "+")], "strand=5", False),
         ([("chr2", 11, 20, "-")], "", True),
         ([(*HEADER, "width", "strand"), ("chr2", 10, 20, 11, "-")], "width=none", False),
