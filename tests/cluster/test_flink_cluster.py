@@ -1,5 +1,6 @@
 """A real Flink, from deploy/local_flink.py, without Beam's job server. flink_jobs.py needs that."""
 
+import json
 import signal
 import subprocess
 import threading
@@ -9,6 +10,8 @@ import apache_beam as beam
 import psutil
 from cluster import flink, servers
 from cluster.rig import wait_until
+
+from genobeam.pipeline.cli.main import main
 
 
 def test_the_script_starts_two_task_managers_on_loopback_and_stops_them():
@@ -42,7 +45,8 @@ class JobServer:
 
     def run(self, pipeline):
         self.options.append(options := pipeline.options.get_all_options())
-        self.clients.append(subprocess.Popen([*self._command, options["job_name"]]))
+        command = [*self._command, options["job_name"]]
+        self.clients.append(subprocess.Popen(command, stdout=subprocess.DEVNULL))
         return self
 
     def wait_until_finish(self):
@@ -53,7 +57,9 @@ class JobServer:
         pass
 
 
-def test_a_job_gets_the_free_slots_and_ctrl_c_cancels_it_alone(cli, inputs, tmp_path, monkeypatch):
+def test_a_job_gets_the_free_slots_and_ctrl_c_cancels_it_alone(
+    inputs, tmp_path, monkeypatch, capfd
+):
     def states():
         return {job["jid"]: job["state"] for job in cluster.get("jobs/overview")["jobs"]}
 
@@ -61,16 +67,17 @@ def test_a_job_gets_the_free_slots_and_ctrl_c_cancels_it_alone(cli, inputs, tmp_
     with flink.cluster() as cluster:
         server = JobServer(cluster, tmp_path / "empty")
         monkeypatch.setattr(beam.Pipeline, "run", lambda pipeline: server.run(pipeline))
-        words = ["build", inputs / "job.yaml", "--shared-paths", "--job_name=nightly", "--json"]
+        words = ["build", f"{inputs}/job.yaml", "--shared-paths", "--job_name=nightly", "--json"]
         words += [flag for flag in cluster.flags if not flag.startswith("--parallelism")]
 
-        left = cli(*words, "--out", tmp_path / "left", "--no-wait").json["job_id"]
+        assert main([*words, f"--out={tmp_path}/left", "--no-wait"]) == 0
+        left = json.loads(capfd.readouterr().out)["job_id"]
         assert list(states()) == [left]
         wait_until(lambda: cluster.get("overview")["slots-available"] == 1)
 
         before = signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
-            assert cli(*words, "--out", tmp_path / "stopped").status == 130
+            assert main([*words, f"--out={tmp_path}/stopped"]) == 130
         finally:
             signal.signal(signal.SIGINT, before)
         wait_until(lambda: "CANCELED" in states().values())
