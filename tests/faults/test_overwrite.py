@@ -287,7 +287,10 @@ def test_an_overwrite_replaces_the_old_datasets_report(job, out, tmp_path):
 
 @pytest.mark.parametrize(
     ("step", "published"),
-    [((GenomeSource, "records"), []), ((reporting, "stage"), ["train-0.tfr", "train-1.tfr"])],
+    [
+        ((GenomeSource, "records"), []),
+        ((reporting.Report, "stage"), ["train-0.tfr", "train-1.tfr"]),
+    ],
     ids=["while writing", "at the commit"],
 )
 def test_a_run_that_loses_its_lease_publishes_nothing_more(job, out, monkeypatch, step, published):
@@ -316,7 +319,7 @@ def test_a_shard_lost_after_validation_stops_the_commit(job, out, monkeypatch, l
     def lose_the_last(ticket, validated):
         if loss == "file":
             (out / "tfrecords/train-1.tfr").unlink()
-        commit(ticket, [v for v in validated if loss == "file" or v.written.index == 0])
+        commit(ticket, [v for v in validated if loss == "file" or v.number == 0])
 
     monkeypatch.setattr(tasks, "commit", lose_the_last)
     with pytest.raises(GenobeamError, match=words):
