@@ -10,15 +10,19 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from unittest import mock
 
 import dask
 import yaml
 from dask.utils import parse_bytes
-from dask_jobqueue import core, lsf, pbs, sge, slurm
 
 from genobeam.errors import InputError, quote, suggest
 from genobeam.jobs.plan import Plan
 from genobeam.pipeline.runners.pool import ENVIRONMENT
+
+# This import would make Ctrl-C exit with status 0, and would fail outside the main thread.
+with mock.patch("signal.signal"):
+    from dask_jobqueue import core, lsf, pbs, sge, slurm
 
 
 @dataclass(frozen=True)
