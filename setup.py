@@ -42,6 +42,7 @@ setup(
         "fsspec>=2025.3.2",
         "google-crc32c>=1.7,<2",
         "h5py>=3.11,<4",
+        "indexed-gzip>=1.8,<2",
         "isal>=1.7,<2",
         "jinja2>=3.1,<4",
         "leather>=0.4,<0.5",
@@ -57,6 +58,7 @@ setup(
         "tensorflow>=2.20,<3",
         "xopen>=2.1,<3",
         "xxhash>=3.4,<5",
+        "zlib-ng>=0.5,<2",
     ],
     extras_require={
         "aws": ["s3fs>=2025.3.2"],

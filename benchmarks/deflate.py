@@ -23,7 +23,7 @@ parser.add_argument("--fasta", type=Path, required=True)
 bases = b"".join(contigs_of(parser.parse_args().fasta).values()).replace(b"N", b"")
 starts = np.linspace(0, len(bases) - LENGTH, WINDOWS, dtype=int)
 windows = [genobeam.one_hot_encode(bases[at : at + LENGTH], dtype=np.uint8) for at in starts]
-pieces = list(tfrecord.frame([window.tobytes()] for window in windows))
+pieces = [piece for window in windows for piece in tfrecord.framed([window.tobytes()])]
 whole = b"".join(pieces)
 
 

@@ -52,8 +52,12 @@ def read_tracks():
 
 
 def deflating(shard):
-    values = (example.values(record).values() for record in tfrecord.read(shard))
-    pieces = [bytes(part) for record in values for parts in record for part in parts]
+    pieces = [
+        record[span]
+        for record in tfrecord.read(shard)
+        for spans in example.spans(record).values()
+        for span in spans
+    ]
     return cpu(lambda: sum(map(len, compress(pieces, "zlib"))))
 
 

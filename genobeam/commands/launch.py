@@ -96,7 +96,7 @@ class Launch:
                 f"{output.folder} holds a dataset that differs: {identity.changes_since(found)}. "
                 f"{way_out}, or choose another --out."
             )
-        for info in (*found.shards, *found.files):
+        for info in found.all_files:
             if problem := damage(output.path(info.file), info, thorough=overwrite):
                 if overwrite:
                     return None

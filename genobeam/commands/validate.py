@@ -55,13 +55,15 @@ class Validation:
         manifest = self._dataset.manifest
         info = manifest.shards[number]
         shard = Shard(info.split, number, self._firsts[number], info.records)
-        path, rows = self._dataset.path(info.file), rows_of(self._rows, shard)
+        locate, rows = self._dataset.path, rows_of(self._rows, shard)
         try:
-            with ExitStack() as stack:
+            with self._dataset.files.unchanged(), ExitStack() as stack:
                 check = None
                 if self._source is not None:
                     check = stack.enter_context(self._source.checker(shard, rows, deep=True))
-                validate_shard(path, info, manifest, rows, check=check, deep=True, advance=advance)
+                validate_shard(
+                    locate, info, manifest, rows, check=check, deep=True, advance=advance
+                )
         except ValidationError as error:
             return [str(error)]
         return []

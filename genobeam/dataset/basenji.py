@@ -185,7 +185,8 @@ def _feature_sizes(path: str) -> dict[str, int]:
         if (data := next(records, None)) is None:
             raise ValidationError(f"{path} has no records.")
     try:
-        return {name: sum(map(len, parts)) for name, parts in example.values(data).items()}
+        spans = example.spans(data).items()
+        return {name: sum(span.stop - span.start for span in each) for name, each in spans}
     except ValueError as error:
         raise ValidationError(f"{path}, record 0: {error}.") from None
 

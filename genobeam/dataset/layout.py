@@ -12,6 +12,7 @@ TARGETS = "targets.txt"
 DROPPED = "dropped.tsv"
 REPORT = "report.html"
 SHARDS = "tfrecords"
+INDEXES = "index"
 WORK = ".genobeam"
 LATEST = "latest"
 
@@ -22,6 +23,10 @@ SHARD_NAME = re.compile(r"(\w+)-(?:[0-9]+-)?([0-9]+)\.tfr", re.ASCII)
 
 def shard_file(split: str, number: int) -> str:
     return f"{SHARDS}/{split}-{number}.tfr"
+
+
+def index_file(split: str, number: int) -> str:
+    return f"{INDEXES}/{split}-{number}.idx"
 
 
 def is_foreign_report(path: str) -> bool:

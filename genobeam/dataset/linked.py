@@ -40,7 +40,8 @@ def describe(
             raise ValidationError(
                 f"{path} does not lead to a shard of {origin}. Run setup_folds.py again."
             )
-        shards.append(original.model_copy(update={"file": link.file, "split": link.split}))
+        renamed = {"file": link.file, "split": link.split, "parts": []}  # its index is not here
+        shards.append(original.model_copy(update=renamed))
         splits[link.split] += original.records
     for split, count in claimed.items():
         if count != splits.get(split, 0):

@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 from importlib import metadata
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, field_validator
@@ -19,7 +19,16 @@ from genobeam.version import __version__
 from genobeam.windows.leakage import Leak
 
 FORMAT = 1
-_LIBRARIES = ("apache-beam", "h5py", "isal", "numpy", "pybigtools", "pyfaidx", "tensorflow")
+_LIBRARIES = (
+    "apache-beam",
+    "h5py",
+    "isal",
+    "numpy",
+    "pybigtools",
+    "pyfaidx",
+    "tensorflow",
+    "zlib-ng",
+)
 _FIRST_BEHAVIOURS = {
     "sequence": {"per": "base", "channels": "bases", "role": "sequence"},
     "alt_sequence": {"per": "base", "channels": "bases", "role": "sequence"},
@@ -28,7 +37,7 @@ _FIRST_BEHAVIOURS = {
     "label": {"role": "label"},
 }
 
-FileName = Annotated[str, Field(pattern=r"^(tfrecords/)?\w[\w.-]*$")]
+FileName = Annotated[str, Field(pattern=r"^(tfrecords/|index/|examples/(\w[\w.-]*/)+)?\w[\w.-]*$")]
 """A name that cannot lead out of the dataset's folder."""
 
 
@@ -42,6 +51,12 @@ class FileInfo(BaseModel):
 class ShardInfo(FileInfo):
     split: str
     records: NonNegativeInt
+    parts: list[FileInfo] = []
+    """Its other files: a TFRecord shard's index, or a Zarr shard's other arrays."""
+
+    @property
+    def all_files(self) -> list[FileInfo]:
+        return [self, *self.parts]
 
 
 class InputInfo(BaseModel):
@@ -111,6 +126,7 @@ class Manifest(Identity):
 
     format: int = FORMAT
     record_schema: Schema = Field(alias="schema")
+    container: Literal["tfrecord", "zarr"] = "tfrecord"
     compression: Compression
     splits: dict[str, NonNegativeInt]
     """Records in each split, in the order of sequences.bed."""
@@ -162,9 +178,12 @@ class Manifest(Identity):
         }
         return json.dumps(content, indent=4).encode() + b"\n"
 
+    @property
+    def all_files(self) -> list[FileInfo]:
+        return [*(info for shard in self.shards for info in shard.all_files), *self.files]
+
     def file_names(self) -> set[str]:
-        listed = {info.file for info in (*self.shards, *self.files)}
-        return listed | {layout.MANIFEST, layout.REPORT}
+        return {info.file for info in self.all_files} | {layout.MANIFEST, layout.REPORT}
 
 
 def read_manifest(folder: str) -> Manifest | None:

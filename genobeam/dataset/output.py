@@ -17,9 +17,13 @@ or the manifest) before its file appears, and stays recorded until that file is 
 
 import hashlib
 import os
+import posixpath
 from collections.abc import Iterable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import TypeVar
+from urllib.parse import quote, unquote
 
 import pydantic
 from pydantic import BaseModel
@@ -82,20 +86,29 @@ class Output:
 
     def put(self, path: str, pieces: Iterable[bytes]) -> tuple[int, str]:
         """Publishes a file, and returns its size and SHA-256."""
-        digest, size = hashlib.sha256(), 0
-        with storage.publish(path, self.drafts) as file:
-            for piece in pieces:
-                file.write(piece)
-                digest.update(piece)
-                size += len(piece)
-        return size, digest.hexdigest()
+        return self.put_all([path], ((0, piece) for piece in pieces))[0]
+
+    def put_all(
+        self, paths: list[str], pieces: Iterable[tuple[int, bytes]]
+    ) -> list[tuple[int, str]]:
+        """The same for files that are written side by side. Each piece has its file's position."""
+        digests = [hashlib.sha256() for _ in paths]
+        with ExitStack() as stack:
+            files = [stack.enter_context(storage.publish(p, self.drafts)) for p in paths]
+            for position, piece in pieces:
+                files[position].write(piece)
+                digests[position].update(piece)
+            sizes = [file.tell() for file in files]
+        return [(size, digest.hexdigest()) for size, digest in zip(sizes, digests, strict=True)]
 
     def stage(self, name: str, pieces: Iterable[bytes]) -> FileInfo:
         """Writes a file that is to appear at the commit."""
         size, sha256 = self.put(self.waiting(name), pieces)
         return FileInfo(file=name, size=size, sha256=sha256)
 
-    def claim(self, identity: Identity, plan: str, names: set[str], overwrite: bool) -> bool:
+    def claim(
+        self, identity: Identity, plan: str, shards: set[str], others: set[str], overwrite: bool
+    ) -> bool:
         """Takes the folder for a run, keeping an earlier run's work if it had the same plan.
 
         Returns:
@@ -111,16 +124,14 @@ class Output:
             )
         claimed, replacing = earlier.in_place if earlier else [], old is not None
         owned = _names(old) | set(claimed)
-        self._refuse_foreign_files(names, owned)
+        self._refuse_foreign_files(shards | others, owned)
         self._refuse_to_replace_inputs(identity, owned)
         if not (earlier and (earlier.plan, earlier.replacing) == (plan, replacing)):
             self._remove(sorted(owned - _names(old)))
             self.clear_work()
         storage.remove_tree(self.drafts)
-        shards = sorted(name for name in names if name.startswith(f"{layout.SHARDS}/"))
-        self._write(
-            _CLAIM, _Claim(identity=identity, plan=plan, shards=shards, replacing=replacing)
-        )
+        claim = _Claim(identity=identity, plan=plan, shards=sorted(shards), replacing=replacing)
+        self._write(_CLAIM, claim)
         return replacing
 
     def has_work(self) -> bool:
@@ -130,13 +141,13 @@ class Output:
     def tidy(self) -> None:
         """Clears the work folder, unless a run has shards to come back to."""
         claim = self._read(_CLAIM, _Claim)
-        if not (claim and (self.receipts() or self.shards().intersection(claim.in_place))):
+        if not (claim and (self.receipts() or self._present(set(claim.in_place)))):
             self.clear_work()
 
     def receipts(self) -> set[str]:
         """The shards that have a receipt."""
-        names = storage.listing(self.work("receipts"))
-        return {f"{layout.SHARDS}/{name.removesuffix('.json')}" for name in names}
+        names = (unquote(n.removesuffix(".json")) for n in storage.listing(self.work("receipts")))
+        return {name if "/" in name else f"{layout.SHARDS}/{name}" for name in names}
 
     def receipt(self, shard_file: str) -> ShardInfo | None:
         return self._read(_receipt_name(shard_file), ShardInfo)
@@ -153,7 +164,7 @@ class Output:
         self._refuse_foreign_files(
             _names(manifest), _names(old).union(claim.in_place if claim else ())
         )
-        infos = {info.file: info for info in (*manifest.shards, *manifest.files)}
+        infos = {info.file: info for info in manifest.all_files}
         # `genobeam report` rewrites the report, so a checksum of it would soon be untrue.
         lasting = [info for info in manifest.files if info.file != layout.REPORT]
         content = manifest.model_copy(update={"files": lasting}).dump()
@@ -204,6 +215,21 @@ class Output:
     def _remove(self, names: Iterable[str]) -> None:
         for name in names:
             storage.remove(self.path(name))
+            if not storage.is_remote(self.folder):  # an empty x.zarr would pass for a split
+                with suppress(OSError):
+                    for folder in PurePosixPath(name).parents[:-1]:
+                        os.rmdir(self.path(str(folder)))
+
+    def _present(self, names: set[str]) -> set[str]:
+        """Those of the names that are taken, and any file that has the name of one's folder."""
+        folders = {storage.parent(name) for name in names}
+        found = {
+            posixpath.join(folder, name)
+            for folder in folders
+            for name in storage.listing(self.path(folder))
+        }
+        tops = {folder.partition("/")[0] for folder in folders if folder}
+        return (names & found) | {top for top in tops if storage.exists(self.path(top))}
 
     def shards(self) -> set[str]:
         names = storage.listing(self.path(layout.SHARDS))
@@ -214,8 +240,7 @@ class Output:
         return storage.exists(path) and not layout.is_foreign_report(path)
 
     def _refuse_foreign_files(self, names: set[str], owned: set[str]) -> None:
-        in_the_way = self.shards() | names.intersection(storage.listing(self.folder))
-        in_the_way |= {layout.SHARDS} if storage.exists(self.path(layout.SHARDS)) else set()
+        in_the_way = self.shards() | self._present(names)
         if foreign := sorted(in_the_way - owned):
             raise InputError(
                 f"{self.folder} holds files that genobeam did not write, and will not replace: "
@@ -277,4 +302,5 @@ def _names(manifest: Manifest | None) -> set[str]:
 
 
 def _receipt_name(shard_file: str) -> str:
-    return f"receipts/{shard_file.rpartition('/')[2]}.json"
+    name = shard_file.removeprefix(f"{layout.SHARDS}/")
+    return f"receipts/{quote(name, safe='')}.json"

@@ -1,22 +1,27 @@
 """A finished dataset, whoever wrote it: where its records are, and how to read them."""
 
-from collections.abc import Generator
+from bisect import bisect_right
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
-from typing import NamedTuple, Self
+from itertools import accumulate, chain, islice
+from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from genobeam import storage
-from genobeam.core.arrays import Columns
+from genobeam.core.arrays import Columns, Ints
+from genobeam.core.threads import in_threads
 from genobeam.dataset import basenji, coordinates, layout
+from genobeam.dataset.containers import Container, container_of
 from genobeam.dataset.files import Files
 from genobeam.dataset.manifest import Manifest, ShardInfo, read_manifest
-from genobeam.dataset.output import damage
 from genobeam.errors import InputError, ValidationError, quote, some, suggest
-from genobeam.records import example, tfrecord
-from genobeam.records.compression import inflate
+from genobeam.records.parser import Batch, Parser, rows
 from genobeam.records.schema import Record, Schema
+
+_BATCH_BYTES = 2 << 20
 
 
 class Segment(NamedTuple):
@@ -91,10 +96,10 @@ class StoredDataset:
             spans, splits = coordinates.read_spans(self.folder), self.manifest.splits
         if spans is None:
             return {}
-        if {split: len(rows["start"]) for split, rows in spans.items()} != splits:
+        if {split: len(each["start"]) for split, each in spans.items()} != splits:
             raise ValidationError(f"{self.path(layout.SEQUENCES)} does not list every record.")
-        rows = coordinates.concatenate([spans[split] for split in splits])
-        return coordinates.as_stored(rows, self.schema.length)
+        joined = coordinates.concatenate([spans[split] for split in splits])
+        return coordinates.as_stored(joined, self.schema.length)
 
     def numbers(self, split: str) -> range:
         first = 0
@@ -119,38 +124,80 @@ class StoredDataset:
 
     def serialized(self, segment: Segment) -> Generator[bytes, None, None]:
         """Raises a ValidationError that names the shard, if it is damaged or short."""
-        shard, _, start, stop = segment
-        path, count = self.path(shard.file), 0
+        return self._container.stream(self.files, segment.shard, segment.start, segment.stop)
+
+    def fetch(self, numbers: Sequence[int] | Ints) -> list[bytes]:
+        """The serialized records of these numbers, which may be in any order and repeat."""
+        asked = np.asarray(numbers).tolist()
+        places: dict[int, list[int]] = {}
+        wanted = sorted(set(asked))
+        for number in wanted:
+            shard = bisect_right(self._firsts, number) - 1
+            places.setdefault(shard, []).append(number - self._firsts[shard])
+
+        def read(shard: int) -> list[bytes]:
+            return self._container.fetch(self.files, self.manifest.shards[shard], places[shard])
+
         with self.files.unchanged():
-            if problem := damage(path, shard, thorough=False):
-                raise ValidationError(f"{path} {problem}.")
+            each = in_threads if storage.is_remote(self.folder) else map
+            found = dict(zip(wanted, chain.from_iterable(each(read, list(places))), strict=True))
+        return [found[number] for number in asked]
+
+    def columns(self, records: Sequence[bytes], numbers: Sequence[int] | Ints) -> Batch:
+        """Parses records into their stored form, with coordinates wherever those are kept."""
+        if not storage.is_remote(self.folder):  # where it costs nothing, what was read ahead stops
+            self.check_unchanged()
         try:
-            chunks = inflate(self.files.chunks(shard.file), self.manifest.compression)
-            records = tfrecord.unframe(chunks)
-            for count, data in enumerate(islice(records, stop), 1):
-                if count > start:
-                    yield data
-            if count < stop:
-                raise ValidationError(f"{path} has {count:,} records, not {shard.records:,}.")
-            if stop == shard.records and next(records, None) is not None:
-                raise ValidationError(f"{path} has more than its {shard.records:,} records.")
-        except ValueError as error:
-            raise tfrecord.unreadable(path, count, error) from None
+            batch = self._parser.parse(records)
+        except ValueError:
+            for data, number in zip(records, numbers, strict=True):
+                self._check_parses(data, int(number))
+            raise
+        if self.is_basenji and "chrom" not in batch and self.coordinates:
+            batch |= {
+                name: column[np.asarray(numbers)] for name, column in self.coordinates.items()
+            }
+            batch["chrom"] = batch["chrom"].astype(object)
+            batch["strand"] = np.full(len(records), "+", object)
+        return batch
 
     def parse(self, data: bytes, number: int) -> Record:
-        """A record in its stored form, with its coordinates wherever those are kept."""
+        return next(rows(self.columns([data], [number])))
+
+    def batches(self, numbers: range) -> Generator[Batch, None, None]:
+        """These records in order, two megabytes at a time. Those of varying length come alone."""
+        size = 1 if self.schema.length is None else max(1, _BATCH_BYTES // self.schema.fixed_bytes)
+        for segment in self.segments(numbers):
+            first = segment.first + segment.start
+            with closing(self.serialized(segment)) as serialized:
+                while records := list(islice(serialized, size)):
+                    yield self.columns(records, range(first, first + len(records)))
+                    first += len(records)
+
+    def records(self, numbers: range) -> Generator[Record, None, None]:
+        with closing(self.batches(numbers)) as batches:
+            for batch in batches:
+                yield from rows(batch)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leaves behind what has been loaded, which another process may have no use for."""
+        return type(self), (self.files, self.manifest)
+
+    @cached_property
+    def _container(self) -> Container:
+        return container_of(self.manifest)
+
+    @cached_property
+    def _parser(self) -> Parser:
+        return Parser(self.schema)
+
+    @cached_property
+    def _firsts(self) -> list[int]:
+        return [0, *accumulate(shard.records for shard in self.manifest.shards)]
+
+    def _check_parses(self, data: bytes, number: int) -> None:
         try:
-            record = example.parse(data, self.schema)
+            self._parser.parse([data])
         except ValueError as error:
             ((shard, _, place, _),) = self.segments(range(number, number + 1))
             raise ValidationError(f"{self.path(shard.file)}, record {place}: {error}.") from None
-        if self.is_basenji and "chrom" not in record and self.coordinates:
-            record |= {name: column[number] for name, column in self.coordinates.items()}
-            record["strand"] = "+"
-        return record
-
-    def records(self, numbers: range) -> Generator[Record, None, None]:
-        for segment in self.segments(numbers):
-            with closing(self.serialized(segment)) as serialized:
-                for number, data in enumerate(serialized, segment.first + segment.start):
-                    yield self.parse(data, number)

@@ -75,8 +75,14 @@ class Job:
     compression_level: int | None
     replacing: bool
 
+    def locate(self, name: str) -> str:
+        """Where a file of the new dataset is until the commit."""
+        if self.replacing or any(info.file == name for info in self.manifest.files):
+            return self.output.waiting(name)
+        return self.output.path(name)
+
     def shard_path(self, shard: Shard) -> str:
-        return self.output.waiting(shard.file) if self.replacing else self.output.path(shard.file)
+        return self.locate(shard.file)
 
     def shard_rows(self, index: int) -> Columns:
         rows = self.rows[index].load()
@@ -87,11 +93,11 @@ class Job:
 def claim(plan: Plan, output: Output, overwrite: bool) -> bool:
     """Takes the output for this plan. Returns whether it replaces a finished dataset."""
     manifest = plan.manifest
-    names = {shard.file for shard in plan.shards} | {*plan.side_files, *plan.source.later_files}
-    names |= {layout.MANIFEST, layout.STATISTICS}
+    shards = {name for shard in plan.shards for name in shard.files}
+    others = {*plan.side_files, *plan.source.later_files, layout.MANIFEST, layout.STATISTICS}
     cuts = [(shard.file, shard.count) for shard in plan.shards]
     key = cache.key(manifest.fingerprint, manifest.versions, cuts)
-    return output.claim(manifest, key, names, overwrite)
+    return output.claim(manifest, key, shards, others, overwrite)
 
 
 def stage(

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
 
 from genobeam.core import limits
 from genobeam.core.arrays import Array, Columns
+from genobeam.dataset.containers import container_of
 from genobeam.dataset.manifest import Manifest
 from genobeam.errors import InputError, sized
 from genobeam.inputs.files import InputFile
@@ -49,7 +50,11 @@ class Plan:
     def __post_init__(self) -> None:
         schema, count = self.manifest.record_schema, sum(self.manifest.splits.values())
         self.record_bytes = schema.record_bytes(self.rows.get("length", np.zeros(count, np.int64)))
-        self.shards = list(_cut(self.manifest.splits, self.record_bytes, self.sharding))
+        container = container_of(self.manifest)
+        self.shards = [
+            replace(shard, files=container.shard_files(shard.split, shard.number))
+            for shard in _cut(self.manifest.splits, self.record_bytes, self.sharding)
+        ]
 
     def estimated_bytes(self, shards: Iterable[Shard] | None = None) -> int:
         spans = ((s.first, s.first + s.count) for s in (self.shards if shards is None else shards))

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from genobeam.core.arrays import Columns
-from genobeam.dataset import layout
 from genobeam.dataset.output import Output
 from genobeam.inputs.files import InputFile
 from genobeam.records.schema import Record
@@ -22,10 +21,13 @@ class Shard:
     first: int
     """The place of its first record in the whole dataset."""
     count: int
+    files: tuple[str, ...] = ()
+    """Their names, where the shard is to be written."""
 
     @property
     def file(self) -> str:
-        return layout.shard_file(self.split, self.number)
+        """The file that stands for the shard."""
+        return self.files[0]
 
 
 def each_row(shard: Shard, rows: Columns) -> Iterator[Record]:

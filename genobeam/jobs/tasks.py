@@ -9,7 +9,8 @@ from genobeam import storage
 from genobeam.core import room
 from genobeam.core.threads import in_threads
 from genobeam.dataset import layout
-from genobeam.dataset.manifest import Manifest, ShardInfo, read_manifest
+from genobeam.dataset.containers import container_of
+from genobeam.dataset.manifest import FileInfo, Manifest, ShardInfo, read_manifest
 from genobeam.dataset.output import damage
 from genobeam.errors import GenobeamError, OutputBusyError, ValidationError, some
 from genobeam.inputs.files import InputFile
@@ -18,8 +19,7 @@ from genobeam.jobs.job import Job, Ticket, load
 from genobeam.jobs.results import Result
 from genobeam.jobs.results import Validated as Validated
 from genobeam.jobs.source import Shard
-from genobeam.records import example, tfrecord
-from genobeam.records.compression import compress
+from genobeam.records.schema import Record
 from genobeam.storage import cache
 from genobeam.validation import shards
 
@@ -44,16 +44,18 @@ def write_shard(ticket: Ticket, index: int) -> Written:
     """Streams one shard to its place and leaves a receipt, unless a sound one is there."""
     with _task(ticket, "write") as (job, advance):
         shard = job.shards[index]
-        path, receipt = job.shard_path(shard), job.output.receipt(shard.file)
-        if receipt is not None and damage(path, receipt) is None:
+        receipt = job.output.receipt(shard.file)
+        if receipt and not any(damage(job.locate(info.file), info) for info in receipt.all_files):
             advance(shard.count)
             return Written(index, receipt, kept=True)
-        pieces = tfrecord.frame(_serialized(ticket, index, advance))
-        compressed = compress(pieces, job.manifest.compression, job.compression_level)
-        size, sha256 = job.output.put(path, compressed)
-        info = ShardInfo(
-            file=shard.file, size=size, sha256=sha256, split=shard.split, records=shard.count
+        records = _records(ticket, index, advance)
+        pieces = container_of(job.manifest).write(records, job.compression_level)
+        written = job.output.put_all([job.locate(name) for name in shard.files], pieces)
+        main, *parts = (
+            FileInfo(file=name, size=size, sha256=sha256)
+            for name, (size, sha256) in zip(shard.files, written, strict=True)
         )
+        info = ShardInfo(**dict(main), split=shard.split, records=shard.count, parts=parts)
         job.output.write_receipt(info)
         return Written(index, info, kept=False)
 
@@ -66,7 +68,7 @@ def validate_shard(ticket: Ticket, written: Written) -> Validated:
         try:
             with job.source.checker(shard, rows, deep=False) as check:
                 shards.validate_shard(
-                    job.shard_path(shard),
+                    job.locate,
                     written.info,
                     job.manifest,
                     rows,
@@ -129,17 +131,17 @@ def _commit(ticket: Ticket, job: Job, validated: list[Validated]) -> None:
     manifest = manifest.model_copy(update={"files": files})
     manifest = report.stage(manifest)
     ticket.check_lease()
-    waiting = [*infos, *manifest.files] if job.replacing else manifest.files
+    waiting = manifest.all_files if job.replacing else manifest.files
     output.commit(manifest, [info.file for info in waiting])
 
 
 def _check_present(job: Job, infos: list[ShardInfo]) -> None:
-    def check(index: int) -> None:
-        path = job.shard_path(job.shards[index])
-        if problem := damage(path, infos[index], thorough=False):
+    def check(info: FileInfo) -> None:
+        path = job.locate(info.file)
+        if problem := damage(path, info, thorough=False):
             raise ValidationError(f"{path} {problem}. Run the command again.")
 
-    list(in_threads(check, range(len(infos))))
+    list(in_threads(check, [info for shard in infos for info in shard.all_files]))
 
 
 def _with_saturation(manifest: Manifest, added: list[int]) -> Manifest:
@@ -151,13 +153,10 @@ def _with_saturation(manifest: Manifest, added: list[int]) -> Manifest:
     return manifest.model_copy(update={"saturated": counts, "warnings": warnings})
 
 
-def _serialized(
-    ticket: Ticket, index: int, advance: Callable[[int], None]
-) -> Iterator[list[bytes]]:
+def _records(ticket: Ticket, index: int, advance: Callable[[int], None]) -> Iterator[Record]:
     job = load(ticket)
-    rows, schema = job.shard_rows(index), job.manifest.record_schema
-    for record in job.source.records(job.shards[index], rows):
-        yield example.serialize(record, schema.features, schema.record == "SequenceExample")
+    for record in job.source.records(job.shards[index], job.shard_rows(index)):
+        yield record
         advance(1)
     for file in job.source.files():
         file.check_unchanged()
@@ -177,7 +176,8 @@ def _discard(job: Job, shard: Shard, reason: str) -> str:
     with suppress(OSError):
         storage.write(note, reason.encode(errors="backslashreplace"), job.output.drafts)
     job.output.revoke_receipt(shard.file)
-    storage.remove(path)
+    for name in shard.files:
+        storage.remove(job.locate(name))
     return reason
 
 

@@ -101,6 +101,17 @@ def compress(binary: Array) -> bytes:
     return block[:whole].tobytes() + tail.to_bytes((width + 7) // 8, "little") + b"\0\0\xff\xff"
 
 
+def restarted(data: bytes, spare_bits: int) -> bytes:
+    """A deflate stream that starts `spare_bits` into its first byte, made one that starts at 0.
+
+    Python's inflaters cannot skip bits. So empty blocks go in front, as many as end at that bit.
+    """
+    empty = _join((_HEADER, _HEADER_WIDTH), _LITERALS[_END])  # its width is odd
+    copies = next(count for count in range(8) if count * empty[1] % 8 == spare_bits)
+    value, width = _join(*[empty] * copies, (data[0] >> spare_bits, 8 - spare_bits))
+    return value.to_bytes(width // 8, "little") + data[1:]
+
+
 def _tokens(words: Array) -> tuple[Array, Array]:
     """Each word's bits: a match where it has occurred in the window, else sixteen literals."""
     # Sorted by word and then place, neighbours differ by their distance, or else by far more.

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from genobeam.records.schema import Record, Schema, StoredFeature
+from genobeam.records.schema import Record, StoredFeature
 
 CHUNK_BYTES = 1 << 18
 """A `SequenceExample` holds its encoded bases in chunks of this size."""
@@ -46,39 +46,25 @@ def serialize(
     return pieces
 
 
-def parse(data: bytes, schema: Schema) -> Record:
-    """The schema's features of a serialized record. Arrays are read-only views of `data`.
+def spans(data: bytes | memoryview) -> dict[str, list[slice]]:
+    """Where the raw values of every feature and feature list lie.
 
     Raises:
-        ValueError: If `data` is not such a record.
+        ValueError: If `data` is not an Example or a SequenceExample.
     """
-    found, record = values(data), {}
-    for name, feature in schema.features.items():
-        if name not in found:
-            raise ValueError(f"it has no feature {name!r}")
-        parts = found[name]
-        try:
-            record[name] = _value(parts[0] if len(parts) == 1 else b"".join(parts), feature)
-        except (ValueError, IndexError):
-            raise ValueError(f"its {name!r} is not {feature.dtype} {feature.shape}") from None
-    return record
-
-
-def values(data: bytes) -> dict[str, list[memoryview]]:
-    """The raw values of every feature and feature list."""
-    found: dict[str, list[memoryview]] = {}
+    found: dict[str, list[slice]] = {}
     try:
-        for part, entries in _fields(memoryview(data)):
-            for _, entry in _fields(entries):
-                fields = dict(_fields(entry))
-                features = [fields[2]] if part == 1 else [f for _, f in _fields(fields[2])]
-                found[str(fields[1], "utf-8")] = [
+        for part, entries in _fields(data, slice(0, len(data))):
+            for _, entry in _fields(data, entries):
+                fields = dict(_fields(data, entry))
+                features = [fields[2]] if part == 1 else [f for _, f in _fields(data, fields[2])]
+                found[str(data[fields[1]], "utf-8")] = [
                     value
                     for feature in features
-                    for _, listed in _fields(feature)
-                    for _, value in _fields(listed)
+                    for _, listed in _fields(data, feature)
+                    for _, value in _fields(data, listed)
                 ]
-    except (IndexError, KeyError):
+    except (IndexError, KeyError, UnicodeError):
         raise ValueError("it is not a tf.train.Example") from None
     return found
 
@@ -92,21 +78,6 @@ def _payload(value: object, feature: StoredFeature) -> bytes:
     if feature.type == "int64":
         return b"".join([_varint(number & _UINT64) for number in numbers.ravel().tolist()])
     return numbers.tobytes()
-
-
-def _value(raw: bytes | memoryview, feature: StoredFeature) -> object:
-    if feature.dtype == "string":
-        return str(raw, "utf-8")
-    if feature.type != "int64":
-        return feature.view(raw)[()]
-    numbers, at = [], 0
-    while at < len(raw):
-        number, at = _read_varint(raw, at)
-        numbers.append(number - ((number >> 63) << 64))
-    if not feature.shape:
-        (number,) = numbers
-        return np.int64(number)
-    return feature.view(np.array(numbers, np.int64).data)
 
 
 @lru_cache(maxsize=4096)
@@ -147,16 +118,13 @@ def _read_varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
     raise IndexError
 
 
-def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
+def _fields(data: bytes | memoryview, message: slice) -> Iterator[tuple[int, slice]]:
     """The fields of a message. In these formats every one is length-delimited."""
-    at, end = 0, len(message)
+    at, end = message.start, message.stop
     while at < end:
-        tag, size = message[at], message[at + 1]
-        if size < 0x80:
-            at += 2
-        else:
-            size, at = _read_varint(message, at + 1)
+        tag = data[at]
+        size, at = _read_varint(data, at + 1)
         if tag & 0x87 != 2 or at + size > end:
             raise IndexError
-        yield tag >> 3, message[at : at + size]
+        yield tag >> 3, slice(at, at + size)
         at += size

@@ -1,7 +1,7 @@
 """TFRecord framing: length, its checksum, data, its checksum."""
 
 import struct
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from functools import lru_cache, partial
 
 import google_crc32c
@@ -11,31 +11,23 @@ from genobeam.core import limits
 from genobeam.errors import ValidationError
 from genobeam.records.compression import Compression, inflate
 
+FRAME_BYTES = 16
+
 _SMALL = 1 << 14
 _CHUNK = 1 << 18
 
 
-def frame(records: Iterable[list[bytes]]) -> Iterator[bytes]:
-    """The pieces of a TFRecord stream, from the pieces of each record."""
-    for pieces in records:
-        size = sum(map(len, pieces))
-        if size < _SMALL:
-            pieces = [b"".join(pieces)]
-        length = struct.pack("<Q", size)
-        yield length + _checksum(length)
-        yield from pieces
-        yield _checksum(*pieces)
-
-
-def unframe(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """The records of a TFRecord stream. Raises ValueError at the first one that is damaged."""
-    stream = Stream(chunks)
-    while (data := stream.record()) is not None:
-        yield data
+def framed(pieces: list[bytes]) -> list[bytes]:
+    """The pieces of a record in a TFRecord stream, from those of the record itself."""
+    size = sum(map(len, pieces))
+    if size < _SMALL:
+        data = b"".join(pieces)
+        return [_head(size) + data + _checksum(data)]
+    return [_head(size), *pieces, _checksum(*pieces)]
 
 
 class Stream:
-    """Takes records from the chunks of a TFRecord stream, wherever those are cut."""
+    """Takes records from the chunks of a TFRecord stream. Raises ValueError at a damaged one."""
 
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks, self._chunk, self._at = chunks, b"", 0
@@ -84,7 +76,7 @@ def read(path: str, compression: Compression | None = None) -> Generator[bytes, 
     try:
         with storage.open_read(path) as file:
             chunks = iter(partial(file.read, _CHUNK), b"")
-            for data in unframe(inflate(chunks, compression or sniff(path))):
+            for data in iter(Stream(inflate(chunks, compression or sniff(path))).record, None):
                 yield data
                 count += 1
     except FileNotFoundError:
@@ -102,6 +94,12 @@ def sniff(path: str) -> Compression:
     if not head or _checksum(head[:8]) == head[8:]:
         return "none"
     return "gzip" if head.startswith(b"\x1f\x8b") else "zlib"
+
+
+@lru_cache(maxsize=1024)
+def _head(size: int) -> bytes:
+    length = struct.pack("<Q", size)
+    return length + _checksum(length)
 
 
 @lru_cache(maxsize=1024)

@@ -3,20 +3,18 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from itertools import accumulate, islice
+from itertools import accumulate
 from threading import Event
 
 import numpy as np
 
 from genobeam import storage
-from genobeam.core.arrays import Columns
+from genobeam.core.arrays import TEXT, Array, Columns
 from genobeam.dataset import layout
 from genobeam.dataset.stored import StoredDataset
 from genobeam.report.gather import Design, Gatherer, ShardTally
 from genobeam.report.places import Places
 from genobeam.report.summary import Summary
-
-_BATCH_BYTES = 2 << 20
 
 
 def survey(dataset: StoredDataset, threads: int, advance: Callable[[int], None]) -> Summary:
@@ -48,10 +46,11 @@ def survey(dataset: StoredDataset, threads: int, advance: Callable[[int], None])
 
 
 def _batches(dataset: StoredDataset, numbers: range) -> Iterator[Columns]:
-    schema = dataset.schema
-    size = 1
-    if schema.length is not None:
-        size = max(1, _BATCH_BYTES // schema.fixed_bytes)
-    with closing(dataset.records(numbers)) as records:
-        while batch := list(islice(records, size)):
-            yield {name: np.array([record[name] for record in batch]) for name in batch[0]}
+    with closing(dataset.batches(numbers)) as batches:
+        for batch in batches:
+            yield {name: _stacked(column) for name, column in batch.items()}
+
+
+def _stacked(column: Array | list[Array]) -> Array:
+    array = np.asarray(column)
+    return array.astype(TEXT) if array.dtype == object else array

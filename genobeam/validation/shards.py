@@ -1,23 +1,23 @@
 """Reads every record of a shard back through tf.data, and checks it."""
 
 from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import closing
 from itertools import chain
 
 import numpy as np
 
-from genobeam import storage
 from genobeam.core.arrays import Array, Columns
 from genobeam.dataset.manifest import Manifest, ShardInfo
-from genobeam.dataset.output import damage
 from genobeam.errors import ValidationError, quote
 from genobeam.records.schema import Schema
 from genobeam.validation import tf_reading
 from genobeam.validation.checks import Check, Mismatch, Observer
+from genobeam.validation.read_back import READERS, Locate
 from genobeam.windows.order import salted_hash
 
 
 def validate_shard(
-    path: str,
+    locate: Locate,
     info: ShardInfo,
     manifest: Manifest,
     rows: Columns,
@@ -30,8 +30,8 @@ def validate_shard(
     """Raises a ValidationError that names the shard and the record, if anything is wrong.
 
     Args:
-        path: The shard.
-        info: Its size, checksum and count.
+        locate: Gives the path of each of the dataset's files.
+        info: The shard's size, checksum and count.
         manifest: Its dataset.
         rows: What its records' features are known to be.
         check: Re-derives a seeded sample of the records.
@@ -40,12 +40,9 @@ def validate_shard(
         advance: Hears how many more records have passed.
     """
     sample = range(info.records) if deep else _sample(info, rows, manifest)
-    faults = []
+    path, faults = locate(info.file), list[str]()
     try:
-        with storage.local_copy(path) as local:
-            if problem := damage(local, info):  # it is read all the same, to find the record
-                faults.append(f"{path} {problem}.")
-            batches = tf_reading.batches(local, manifest.compression, manifest.record_schema)
+        with closing(READERS[manifest.container](locate, info, manifest, faults)) as batches:
             for count, batch in _checked(batches, path, info, manifest, rows, check, sample):
                 for observer in observers:
                     observer.add(batch)
@@ -53,10 +50,9 @@ def validate_shard(
     except FileNotFoundError:
         faults = [f"{path} is missing."]
     except ValidationError as error:
-        if storage.exists(path) or not faults:
-            faults.append(str(error))
+        faults.append(str(error))
     if faults:
-        raise ValidationError(" ".join(faults))
+        raise ValidationError(" ".join(dict.fromkeys(faults)))
 
 
 def _checked(

@@ -8,12 +8,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from genobeam import ValidationError
-from genobeam.records import example, tfrecord
+from genobeam.records import blocks, example, tfrecord
 from genobeam.records.compression import compress
+from genobeam.records.parser import Parser, rows
 from genobeam.records.schema import Schema, StoredFeature
 
 INFLATE = {"zlib": zlib.decompress, "gzip": gzip.decompress, "none": bytes}
 int64s = st.integers(-(2**63), 2**63 - 1)
+
+
+def shard(records, kind):
+    return b"".join(data for _, data in blocks.compress(map(tfrecord.framed, records), kind, None))
 
 
 def noise(size, seed, below):
@@ -91,7 +96,7 @@ def test_tensorflow_parses_whatever_is_serialized(text, number, whole, real, siz
     assert values == record | {"näme": text.encode(), "sequence": bases.tobytes()}
 
     schema = Schema(record="Example", length=None, encoding="index", features=features)
-    back = example.parse(rewritten, schema)
+    (back,) = rows(Parser(schema).parse([rewritten]))
     assert {name: np.array(value, object).tolist() for name, value in back.items()} == record | {
         "sequence": bases.tolist()
     }
@@ -102,7 +107,7 @@ def test_files_are_those_of_tensorflows_reader_and_writer(kind, tmp_path):
     records = [b"", b"x", one_hot_noise(200_000, 1), noise(50_000, 2, 256)]
     ours, theirs = tmp_path / "ours", tmp_path / "theirs"
     option = "" if kind == "none" else kind.upper()
-    ours.write_bytes(b"".join(compress(tfrecord.frame([r[:1], r[1:]] for r in records), kind)))
+    ours.write_bytes(shard([[r[:1], r[1:]] for r in records], kind))
     with tf.io.TFRecordWriter(str(theirs), option) as writer:
         for record in records:
             writer.write(record)
@@ -113,8 +118,53 @@ def test_files_are_those_of_tensorflows_reader_and_writer(kind, tmp_path):
 
 @pytest.mark.parametrize("kind", ["zlib", "gzip"])
 def test_a_compressed_file_cut_at_any_byte_is_an_error(kind, tmp_path):
-    whole = b"".join(compress(tfrecord.frame([[b"first"], [b"second" * 60]]), kind))
+    whole = shard([[b"first"], [b"second" * 60]], kind)
     for size in range(len(whole)):
-        (tmp_path / "cut").write_bytes(whole[:size])
-        with pytest.raises(ValidationError, match="cut"):
-            list(tfrecord.read(str(tmp_path / "cut"), kind))
+        (tmp_path / "shard").write_bytes(whole[:size])
+        with pytest.raises(ValidationError, match="cut short"):
+            list(tfrecord.read(str(tmp_path / "shard"), kind))
+
+
+MIXED = {
+    "name": StoredFeature(type="bytes", dtype="string"),
+    "other": StoredFeature(type="bytes", dtype="string"),
+    "pair": StoredFeature(type="int64", dtype="int64", shape=(2,)),
+    "bases": StoredFeature.array("uint8", 2),
+}
+
+
+def tensorflows(name, other, pair, bases):
+    made = tf.train.Example()
+    features = made.features.feature
+    features["name"].bytes_list.value.append(name.encode())
+    features["other"].bytes_list.value.append(other.encode())
+    features["pair"].int64_list.value.extend(pair)
+    features["bases"].bytes_list.value.append(bytes(bases))
+    features["ignored"].float_list.value.append(len(name))
+    return made.SerializeToString()
+
+
+def mixed_parser():
+    return Parser(Schema(record="Example", length=2, encoding="index", features=MIXED))
+
+
+def pairs_of(values):
+    return st.lists(values, min_size=2, max_size=2)
+
+
+texts = st.text("a\0é", max_size=3)
+
+
+@given(st.lists(st.tuples(texts, texts, pairs_of(int64s), pairs_of(st.integers(0, 4))), min_size=1))
+def test_a_batch_of_many_layouts_is_parsed_as_tensorflow_wrote_it(records):
+    batch = mixed_parser().parse([tensorflows(*record) for record in records])
+    assert list(zip(*(column.tolist() for column in batch.values()), strict=True)) == records
+
+
+def test_records_whose_sizes_are_wrong_only_one_by_one_are_refused():
+    for name, wrong in (
+        ("pair", [([1], [0, 0]), ([1, 2, 3], [0, 0])]),
+        ("bases", [([1, 2], [0]), ([1, 2], [0, 0, 0])]),
+    ):
+        with pytest.raises(ValueError, match=f"its '{name}' is not"):
+            mixed_parser().parse([tensorflows("", "", *values) for values in wrong])

@@ -12,7 +12,7 @@ from genobeam.commands.write import parts
 from genobeam.core.arrays import Columns
 from genobeam.inputs.files import InputFile
 from genobeam.jobs.source import Shard, Source, each_row
-from genobeam.records import example
+from genobeam.records import parser
 from genobeam.records.schema import Record, Schema
 from genobeam.validation.checks import Check, Mismatch
 
@@ -35,10 +35,11 @@ class PartsSource(Source):
         for number in np.unique(part).tolist():
             first, last = offset[part == number].min(), (offset + size)[part == number].max()
             ranges[number] = first, storage.read(self.paths[number], int(first), int(last - first))
+        parse = parser.Parser(self.schema).parse
         for at, row in enumerate(each_row(shard, rows)):
             first, content = ranges[part[at]]
             packed = content[offset[at] - first : offset[at] - first + size[at]]
-            yield row | example.parse(isal_zlib.decompress(packed), self.schema)
+            yield row | next(parser.rows(parse([isal_zlib.decompress(packed)])))
 
     @contextmanager
     def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:

@@ -1,0 +1,11 @@
+"""The ways to store records. To add one, subclass `Container` and list it in `CONTAINERS`."""
+
+from genobeam.dataset.containers.base import Container as Container
+from genobeam.dataset.containers.tfrecords import TFRecords
+from genobeam.dataset.manifest import Manifest
+
+CONTAINERS: dict[str, type[Container]] = {kind.name: kind for kind in (TFRecords,)}
+
+
+def container_of(manifest: Manifest) -> Container:
+    return CONTAINERS[manifest.container](manifest)

@@ -1,0 +1,77 @@
+"""Where each block of a TFRecord shard starts."""
+
+import hashlib
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from genobeam import storage
+from genobeam.core.arrays import Ints
+from genobeam.dataset.manifest import FileInfo
+from genobeam.errors import ValidationError
+from genobeam.records import binary_deflate
+
+
+class Block(NamedTuple):
+    """Bytes `start..start + size` of a shard, which hold whole records from number `first` on.
+
+    The other fields serve shards that were not written in blocks.
+    """
+
+    first: int
+    start: int
+    size: int
+    skip: int = 0
+    """Inflated bytes before the first record."""
+    spare_bits: int = 0
+    """Bits of the first byte that belong to what came before."""
+    window: bytes = b""
+    """The 32 KiB that came before, compressed."""
+
+    def history(self) -> bytes:
+        return zlib.decompress(self.window) if self.window else b""
+
+    def aligned(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        """The chunks from `start` on, as a stream that an inflater can begin with."""
+        if not self.spare_bits:
+            return chunks
+        return chain([binary_deflate.restarted(next(chunks, b"\0"), self.spare_bits)], chunks)
+
+
+@dataclass(frozen=True)
+class Index:
+    table: Ints
+    """A row for each block, which begins with its `first`, `start` and `size`."""
+
+    @staticmethod
+    def dump(parts: list[tuple[int, int]]) -> bytes:
+        """An index file, from the records and bytes of a shard's head, blocks and tail."""
+        return np.cumsum(parts[:-1], axis=0).astype("<i8").tobytes()
+
+    @classmethod
+    def load(cls, path: str, info: FileInfo) -> Self:
+        try:
+            content = storage.read(path)
+        except FileNotFoundError:
+            raise ValidationError(f"{path} is missing.") from None
+        if hashlib.sha256(content).hexdigest() != info.sha256:
+            raise ValidationError(f"{path} fails its checksum.")
+        firsts, starts = np.frombuffer(content, "<i8").reshape(-1, 2).T
+        return cls(np.asfortranarray(np.stack([firsts[:-1], starts[:-1], np.diff(starts)], axis=1)))
+
+    def blocks(self, places: Sequence[int]) -> list[tuple[Block, list[int]]]:
+        """The blocks that hold these records, each with those that it holds."""
+        numbers = self.table[:, 0].searchsorted(places, side="right") - 1
+        within: dict[int, list[int]] = {}
+        for number, place in zip(numbers.tolist(), places, strict=True):
+            within.setdefault(number, []).append(place)
+        blocks = map(self._block, self.table[list(within)].tolist())
+        return list(zip(blocks, within.values(), strict=True))
+
+    def _block(self, row: list[int]) -> Block:
+        first, start, size = row
+        return Block(first, start, size)
