@@ -13,12 +13,14 @@ DROPPED = "dropped.tsv"
 REPORT = "report.html"
 SHARDS = "tfrecords"
 INDEXES = "index"
+GROUPS = "examples"
 WORK = ".genobeam"
 LATEST = "latest"
 
 REPORT_MARK = '<meta name="generator" content="genobeam report">'
 SHARD_NAME = re.compile(r"(\w+)-(?:[0-9]+-)?([0-9]+)\.tfr", re.ASCII)
 """Split and number. Basenji's datasets of several species put the species' number between."""
+GROUP_NAME = re.compile(r"(\w+)\.zarr", re.ASCII)
 
 
 def shard_file(split: str, number: int) -> str:
@@ -27,6 +29,14 @@ def shard_file(split: str, number: int) -> str:
 
 def index_file(split: str, number: int) -> str:
     return f"{INDEXES}/{split}-{number}.idx"
+
+
+def group_folder(split: str) -> str:
+    return f"{GROUPS}/{split}.zarr"
+
+
+def array_folder(split: str, feature: str) -> str:
+    return f"{group_folder(split)}/{feature}"
 
 
 def is_foreign_report(path: str) -> bool:

@@ -127,9 +127,13 @@ class Manifest(Identity):
     format: int = FORMAT
     record_schema: Schema = Field(alias="schema")
     container: Literal["tfrecord", "zarr"] = "tfrecord"
-    compression: Compression
+    compression: Compression | Literal["zstd"]
+    shard_records: int | None = None
+    """In a container that needs one size, the records of every shard but a split's last."""
     splits: dict[str, NonNegativeInt]
     """Records in each split, in the order of sequences.bed."""
+    folds: dict[str, list[str]] = {}
+    """Where folds were held out, the splits that make up each of train, valid and test."""
     classes: dict[str, list[str]] = {}
     tracks: list[TrackSpec] = []
     transform: TransformName | None = None
@@ -177,6 +181,13 @@ class Manifest(Identity):
             **{f"{split}_seqs": count for split, count in self.splits.items()},
         }
         return json.dumps(content, indent=4).encode() + b"\n"
+
+    @property
+    def shard_bytes(self) -> int | None:
+        """The size of the records on disk. Nothing lists the files of baskerville's Zarr groups."""
+        if self.container == "zarr" and self.shard_records is None:
+            return None
+        return sum(info.size for shard in self.shards for info in shard.all_files)
 
     @property
     def all_files(self) -> list[FileInfo]:

@@ -17,8 +17,9 @@ from genobeam.core.arrays import Array
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, quote, some
 from genobeam.reading.native import native_dataset
-from genobeam.reading.options import ReadOptions, whole_number
+from genobeam.reading.options import ReadOptions, RecordOptions, whole_number
 from genobeam.reading.reader import Reader
+from genobeam.reading.records import Records
 from genobeam.reading.sources import AnySource, Mixture, Source
 from genobeam.reading.splits import SplitNames, Splits
 from genobeam.reading.tensorflow_reader import TensorFlowReader
@@ -101,6 +102,13 @@ class Dataset(_Readers):
         if split is None:
             return min(sum(self.splits.values()), _limit(stop_at))
         return min(sum(map(len, self._splits.ranges(split))), _limit(stop_at))
+
+    def records(self, split: SplitNames, **options: Any) -> Records:
+        """A sequence of dicts of NumPy arrays, for a `DataLoader` with any sampler, or for Grain.
+
+        It takes those of the readers' options that decide the values of one record.
+        """
+        return Records(self._stored, self._splits.ranges(split), RecordOptions.of(options))
 
     def inverse_transform(
         self,
