@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: install demo test lint test-cluster test-flink clean
+.PHONY: install demo test lint test-trainers test-cluster test-flink clean
 
 install: .venv/.installed
 
@@ -18,6 +18,10 @@ lint: .venv/.tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+test-trainers: .venv/.tools
+	bash -c 'source .ci/torch && $(INSTALL) -r tests/trainers/requirements.txt \
+	    && $(BIN)/python -m pytest -q tests/trainers'
 
 test-cluster: .venv/.tools
 	tests/cluster/run $(BIN)/python

@@ -7,6 +7,7 @@ from typing import Any
 
 from genobeam.commands.build.config import BuildConfig
 from genobeam.commands.build.planner import BuildPlanner
+from genobeam.core import installed
 from genobeam.core.notes import Notes
 from genobeam.options.configure import configured
 from genobeam.pipeline import driver
@@ -35,6 +36,7 @@ def build(
         OutputBusyError: If another run holds the output.
         GenobeamError: If the run or its validation fails.
     """
+    installed.require_pipeline()
     config = configured(BuildConfig, config, options)
     notes = Notes()
     outcome = driver.run(BuildPlanner(config.changed(wait=True), notes), beam_flags)

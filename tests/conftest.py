@@ -10,6 +10,8 @@ from genobeam.pipeline.cli.main import main
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
+collect_ignore = ["trainers"]  # make test-trainers
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -4,6 +4,8 @@ It has the options and the values of the other readers, but draws its order and 
 TensorFlow's generators.
 """
 
+from contextlib import closing
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from genobeam.reading.tensorflow_reader import finish, signature
 from genobeam.records.tensorflow_setup import tensorflow
 
 _COMPRESSIONS = {"none": "", "zlib": "ZLIB", "gzip": "GZIP"}
+_RECORDS_SAMPLED = 64
 
 
 def native_dataset(source: AnySource) -> Any:
@@ -122,11 +125,12 @@ class _Epochs:
         return _shuffled(records, buffer, seed + 1)
 
     def _records_in_buffer(self) -> int:
-        """tf.data counts a buffer in records. Where sizes vary, one shard stands for all."""
+        """tf.data counts a buffer in records. Where sizes vary, the first few stand for all."""
         dataset = self._source.dataset
         size = float(dataset.schema.fixed_bytes)
         if dataset.schema.length is None and self._segments:
-            size = float(np.mean([len(data) for data in dataset.serialized(self._segments[0])]))
+            with closing(dataset.serialized(self._segments[0])) as records:
+                size = float(np.mean([len(data) for data in islice(records, _RECORDS_SAMPLED)]))
         return max(int(BUFFER_BYTES // (size + ITEM_BYTES)), 1)
 
 

@@ -4,6 +4,7 @@ import atexit
 import threading
 import time
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from genobeam.core.arrays import Columns
@@ -58,8 +59,8 @@ class TensorFlowReader(Reader):
         def generate() -> Iterator[Columns]:
             position = self._begin()
             if unbatches and isinstance(source, Source):
-                for turn in self._turns(position.epoch):
-                    yield from _EXIT.guard(source.groups(turn, 0, {}))
+                epochs = (source.groups(turn, 0, {}) for turn in self._turns(position.epoch))
+                yield from _EXIT.guard(chain.from_iterable(epochs))
             else:
                 yield from _EXIT.guard(self._elements(position))
 

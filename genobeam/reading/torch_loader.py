@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,9 +12,9 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 class Loader(StatefulDataLoader):  # type: ignore[misc]
     """Tells its dataset and its sampler each epoch, and keeps the epoch in its state.
 
-    Lightning saves and loads that state by itself. It makes a resumed run's first iterator before
-    it sets any epoch, and never takes an iterator to its end. So with a plain loader it repeats
-    the first epoch, and with a plain `StatefulDataLoader` it may resume into an empty one.
+    Lightning saves that state by itself, but loads it only in mid-epoch. It tells the epoch to a
+    sampler alone, and does so after it has made a resumed run's first iterator. So a pass starts
+    only when its first batch is wanted, and follows an epoch that the sampler was told meanwhile.
     """
 
     def __init__(self, dataset: Any, **options: Any) -> None:
@@ -23,17 +24,24 @@ class Loader(StatefulDataLoader):  # type: ignore[misc]
         self._seed = self.generator.initial_seed()
         self._epoch, self._given = dataset.epoch, 0
         self._is_under_way = False
+        if not hasattr(self.sampler, "set_epoch"):
+            self.sampler.set_epoch = partial(setattr, self.sampler, "epoch")
+        self._told = getattr(self.sampler, "epoch", None)
 
     def __iter__(self) -> Iterator[Any]:
-        if self._is_under_way:  # the last pass was left unfinished
+        if self._is_under_way:  # the last pass was not taken to its end
             self._end_pass()
-        self._is_under_way = True
-        self.dataset.set_epoch(self._epoch)
-        for sampler in (self.sampler, getattr(self.batch_sampler, "sampler", None)):
-            if hasattr(sampler, "set_epoch"):
-                sampler.set_epoch(self._epoch)  # type: ignore[union-attr]
+        if (told := getattr(self.sampler, "epoch", None)) not in (None, self._told):
+            self.set_epoch(told * self._epochs_in_pass)
+        self._is_under_way, self._told = True, self._epoch
+        for listener in (self.dataset, self.sampler, getattr(self.batch_sampler, "sampler", None)):
+            if listener is not None and hasattr(listener, "set_epoch"):
+                listener.set_epoch(self._epoch)
         self.generator.manual_seed((self._seed + self._epoch) % (1 << 64))
-        return self._counted(super().__iter__())
+        for batch in super().__iter__():
+            self._given += 1
+            yield batch
+        self._end_pass()
 
     def set_epoch(self, epoch: int) -> None:
         """Sets the epoch of the next pass. A loaded place within that same epoch is kept."""
@@ -61,9 +69,3 @@ class Loader(StatefulDataLoader):  # type: ignore[misc]
 
     def _end_pass(self) -> None:
         self.load_state_dict({"epoch": self._epoch + self._epochs_in_pass, "given": 0})
-
-    def _counted(self, batches: Iterator[Any]) -> Iterator[Any]:
-        for batch in batches:
-            self._given += 1
-            yield batch
-        self._end_pass()

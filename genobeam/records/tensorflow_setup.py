@@ -6,12 +6,15 @@ import random
 from functools import cache
 from typing import Any
 
+from genobeam.core import installed
+
 _LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 
 
 @cache
 def tensorflow() -> Any:
     """Quietly, unless the caller has chosen a level. TensorFlow reads it once, as it loads."""
+    installed.require("tensorflow")
     state = random.getstate()
     importlib.import_module("rich.style")  # Keras imports it, and it draws a random number
     random.setstate(state)

@@ -16,6 +16,7 @@ from genobeam.commands.build.config import BuildConfig
 from genobeam.commands.convert.config import ConvertConfig
 from genobeam.commands.planners import INPUTS
 from genobeam.commands.predict.config import PredictConfig
+from genobeam.core import installed
 from genobeam.errors import GenobeamError, InputError, ValidationError, from_os_error
 from genobeam.pipeline.cli import commands, flags, report
 from genobeam.pipeline.cli.terminal import Terminal
@@ -55,6 +56,8 @@ def main(words: Sequence[str]) -> int:
     try:
         with nullcontext() if verbose else terminal.libraries_silenced():
             arguments = _parse(list(words))
+            if arguments.command in ("build", "convert", "demo", "predict"):
+                installed.require_pipeline()
             arguments.handler(arguments, terminal)
         return 0
     except SystemExit as stop:  # --help and --version

@@ -19,6 +19,7 @@ from genobeam.inputs.text import TextFile
 from genobeam.inputs.vcf import read_variants
 from genobeam.tracks.grid import Grid
 from genobeam.windows import rows, splits, tiling
+from genobeam.windows.folds import hold_out
 from genobeam.windows.order import in_record_order
 from genobeam.windows.variants import from_variants
 from genobeam.windows.windows import Windows
@@ -31,6 +32,7 @@ class WindowPlanner:
         self._config, self._genome, self._grid, self._notes = config, genome, grid, notes
         self._fasta = fasta
         self.classes: dict[str, list[str]] = {}
+        self.folds: dict[str, list[str]] = {}
 
     def windows(self) -> Windows:
         """In record order."""
@@ -130,10 +132,19 @@ class WindowPlanner:
     def _split(self, windows: Windows) -> Windows:
         config = self._config
         if windows.split_names:
-            if config.valid or config.test or config.folds:
+            valid, test = (c if isinstance(c, tuple) else () for c in (config.valid, config.test))
+            if not set(windows.split_names).isdisjoint(valid + test):
+                self.folds = hold_out(windows.split_names, valid, test)
+                if any(isinstance(share, float) and share for share in (config.valid, config.test)):
+                    raise InputError(
+                        f"{config.intervals} gives the splits, so --valid and --test take the "
+                        "names of its folds, and not a fraction."
+                    )
+            elif config.valid or config.test or config.folds:
                 self._notes.warn(
                     f"{config.intervals} gives the splits, so --valid, --test and --folds have no "
-                    "effect. To have splits made, say --columns split=none."
+                    "effect, unless they name its folds. To have splits made, say "
+                    "--columns split=none."
                 )
             for name, count in windows.counts().items():
                 if not count:
