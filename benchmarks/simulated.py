@@ -6,9 +6,11 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pybigtools
+import pyBigWig
 
 _PIECE = 60 * 5000
 _CONTIG_PIECES = 430
+_READ = 50
 
 
 def contigs_of(fasta: Path) -> dict[str, bytes]:
@@ -58,10 +60,43 @@ def write_w5(path: Path, bigwig: Path) -> None:
             file.create_dataset(name, data=values, compression="gzip", shuffle=True)
 
 
-def write_table(path: Path, files: list[Path], distinct: bool = False) -> None:
-    """A targets table. With `distinct`, no two rows have one scale, so none can share work."""
+def write_table(path: Path, files: list[Path], scale_step: float = 0) -> None:
+    """A targets table, whose scales start at 1 and rise by a step in each row."""
     lines = ["\tidentifier\tfile\tclip\tclip_soft\tscale\tsum_stat\tstrand_pair"]
     for n, file in enumerate(files):
-        scale, statistic = 1 + distinct * n / 10_000, ("mean", "sum", "sum_sqrt")[n % 3]
+        scale, statistic = 1 + n * scale_step, ("mean", "sum", "sum_sqrt")[n % 3]
         lines.append(f"{n}\ttrack{n}\t{file.absolute()}\t384\t64\t{scale}\t{statistic}\t{n}")
     path.write_text("\n".join(lines) + "\n")
+
+
+def write_pileup(path: Path, lengths: dict[str, int], seed: int, intervals: int) -> None:
+    """The depth of 50 bp reads, with about this many intervals in a million bases."""
+    random, reads = np.random.default_rng(seed), float(intervals)
+    for _ in range(8):  # reads that start together, or touch, make fewer intervals
+        reads *= intervals / (len(_pile_up(random, 4_000_000, reads)[0]) / 4)
+    with pyBigWig.open(str(path), "w") as file:
+        file.addHeader(list(lengths.items()), maxZooms=0)
+        for name, length in lengths.items():
+            starts, ends, depths = _pile_up(random, length, reads)
+            values = depths * random.uniform(0.02, 0.2)  # as if normalized to reads per million
+            for at in range(0, len(starts), 1 << 20):
+                part = slice(at, at + (1 << 20))
+                names = [name] * len(starts[part])
+                found = {"ends": ends[part].tolist(), "values": values[part].tolist()}
+                file.addEntries(names, starts[part].tolist(), **found)
+
+
+def _pile_up(random: np.random.Generator, length: int, reads: float) -> tuple[np.ndarray, ...]:
+    """The starts, ends and depths of covered runs. A fifth of the reads lie in peaks."""
+    count = int(reads * length / 1e6)
+    summits = random.integers(length, size=max(1, length // 50_000))
+    heights = random.exponential(size=len(summits))
+    peaked = random.choice(summits, count // 5, p=heights / heights.sum())
+    peaked += random.normal(0, 150, len(peaked)).astype(np.int64)
+    starts = np.concatenate([random.integers(length, size=count - len(peaked)), peaked])
+    starts = np.sort(starts.clip(0, length - _READ))
+    edges = np.unique(np.concatenate([starts, starts + _READ]))
+    depths = starts.searchsorted(edges, "right") - starts.searchsorted(edges - _READ, "right")
+    changes = np.diff(depths, prepend=0) != 0
+    edges, depths = edges[changes], depths[changes][:-1]
+    return edges[:-1][depths > 0], edges[1:][depths > 0], depths[depths > 0]

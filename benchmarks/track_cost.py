@@ -1,7 +1,8 @@
 """What one more track costs for each window, by preset and by how finely the track is stored.
 
 Two builds differ only in their number of tracks, so start-up and the sequence cancel out. Each row
-of the table has its own scale, so each is read and binned. The labelled spans do not overlap.
+of the table has its own link and scale, so each is read and binned. The labelled spans do not
+overlap.
 """
 
 import argparse
@@ -31,7 +32,11 @@ write_w5(work / "1.w5", work / "1.bw")
 
 
 def cpu_seconds(file: str, tracks: int, preset: str) -> float:
-    write_table(work / "targets.txt", [work / file] * tracks, distinct=True)
+    links = [work / f"link{n}-{file}" for n in range(tracks)]
+    for link in links:
+        link.unlink(missing_ok=True)
+        link.symlink_to(file)
+    write_table(work / "targets.txt", links, scale_step=1e-4)
     inputs = ["--fasta", work / "genome.fa", "--intervals", work / "rows.bed"]
     options = ["--targets", work / "targets.txt", "--preset", preset, "--transform", "baskerville"]
     return build(work, *inputs, *options).cpu_seconds

@@ -48,7 +48,7 @@ print_header(
     "Stages, s",
 )
 for tracks, windows in cases:
-    write_table(work / "targets.txt", links[:tracks], distinct=True)
+    write_table(work / "targets.txt", links[:tracks], scale_step=1e-4)
     (work / "rows.bed").write_text("".join(rows[:windows]))
     inputs = ["--fasta", work / "genome.fa", "--targets", work / "targets.txt"]
     options = [
