@@ -17,6 +17,7 @@ from genobeam.storage import cache
 from genobeam.tracks.binning import Binner, Rules
 from genobeam.tracks.formats import open_track
 from genobeam.tracks.grid import BLACKLIST_MARGIN, Grid
+from genobeam.tracks.part_file import stored_share
 from genobeam.tracks.store import TrackStore
 from genobeam.tracks.survey import check_whole, identify_tracks, recognise_tracks, survey
 from genobeam.tracks.table import TargetsTable, read_targets
@@ -126,7 +127,10 @@ def make_grid(config: TrackOptions, contigs: Contigs, bins: int, width: int, not
 
 
 def sample_targets(store: TrackStore) -> tuple[float, list[bytes]]:
-    """A few tracks of a few windows, weighted by the bytes of one record's targets."""
+    """A few tracks of a few windows, weighted by the bytes of one record's targets.
+
+    The store also learns from them how well its files will compress.
+    """
     windows = spread(len(store.start), max(2, min(50, _SAMPLED_BASES // store.grid.span)))
     binner = Binner(store.grid, store.rules, store.contig[windows], store.start[windows])
     columns = []
@@ -134,6 +138,7 @@ def sample_targets(store: TrackStore) -> tuple[float, list[bytes]]:
         track = store.tracks[number]
         with open_track(track, store.grid.contigs) as file:
             columns.append(binner.bin(file, track.spec)[0])
+    store.stored_share = stored_share(np.stack(columns, axis=1), len(store.tracks))
     return 2 * store.grid.bins * len(store.tracks), [np.stack(columns, axis=-1).tobytes()]
 
 

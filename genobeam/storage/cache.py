@@ -20,7 +20,10 @@ _DRAFT = rf"\.{_KEY}\.draft"
 _OWN_FILES = {
     "hashes": rf"{_KEY}|{_DRAFT}",
     "genomes": rf"{_KEY}\.lock|{_KEY}/(genome\.(fa|fai|npz)|{_DRAFT})",
-    "tracks": rf"{_KEY}/({_KEY}\.json|{_KEY}-\d+\.f16|{_DRAFT})|drafts/{_KEY}/{_DRAFT}",
+    "tracks": (
+        rf"{_KEY}/({_KEY}\.(json|lock)|{_KEY}-\d+\.f16|{_DRAFT})"
+        rf"|{_KEY}\.lock|drafts/{_KEY}/{_DRAFT}"
+    ),
     "models": rf"{_KEY}/(saved_model\.pb|(variables|assets)/[^/]+|{_DRAFT})",
     "indexes": rf"{_KEY}\.(index|lock)|{_DRAFT}",
 }
@@ -45,7 +48,7 @@ def key(*values: object) -> str:
 
 def sizes() -> dict[str, int]:
     """The bytes that `clear` would free in each part."""
-    return {part: sum(file.stat().st_size for file in _own_files(part)) for part in PARTS}
+    return {part: sum(file.stat().st_size for file in own_files(part)) for part in PARTS}
 
 
 def clear() -> None:
@@ -54,9 +57,14 @@ def clear() -> None:
         if re.fullmatch(_KEY, folder.name):
             _remove_while_empty(folder)
     for part in PARTS:
-        for file in list(_own_files(part)):
-            file.unlink(missing_ok=True)
-            _remove_while_empty(file.parent)
+        remove(list(own_files(part)))
+
+
+def remove(files: list[Path]) -> None:
+    """Deletes files of the cache, and the folders that this leaves empty."""
+    for file in files:
+        file.unlink(missing_ok=True)
+        _remove_while_empty(file.parent)
 
 
 def _remove_while_empty(folder: Path) -> None:
@@ -66,7 +74,8 @@ def _remove_while_empty(folder: Path) -> None:
             folder = folder.parent
 
 
-def _own_files(part: str) -> Iterator[Path]:
+def own_files(part: str) -> Iterator[Path]:
+    """The files that genobeam wrote in a part of the cache."""
     top = Path(path(part))
     for folder, subfolders, names in os.walk(top):
         if Path(folder) == top:  # a user's folders may be vast, and are not entered

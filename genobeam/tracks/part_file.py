@@ -28,6 +28,12 @@ class Head(NamedTuple):
     saturated: Array
 
 
+def stored_share(sample: Array, tracks: int) -> float:
+    """About how small the files make bins like these, which are (windows, some tracks, bins)."""
+    packed = sum(len(zstandard.compress(row.data, 1)) for row in sample) / sample.nbytes
+    return float(packed + (4 + _SEAL_BYTES) / (2 * sample.shape[2] * tracks))
+
+
 class PartFile:
     def __init__(self, path: str, windows: int, tracks: int) -> None:
         self.path, self._windows, self._tracks = path, windows, tracks

@@ -4,7 +4,12 @@ import itertools
 import os
 import resource
 import shutil
+import time
+from collections import Counter
+from dataclasses import replace
+from unittest.mock import Mock
 
+import deflate
 import numpy as np
 import pytest
 from helpers import build, shard_bytes, write_rows, write_targets
@@ -12,10 +17,14 @@ from tracks.binned import binned_targets
 from tracks.per_base import assert_rounds_to, built_targets, coverage, expected, inputs, write_bases
 
 from genobeam import storage
+from genobeam.commands.build.config import BuildConfig
+from genobeam.commands.build.planner import BuildPlanner
+from genobeam.core.notes import Notes
 from genobeam.core.spans import Spans
 from genobeam.errors import GenobeamError
 from genobeam.inputs import files
 from genobeam.inputs.contigs import Contigs
+from genobeam.tracks import trimming
 from genobeam.tracks.binning import Binner, Rules
 from genobeam.tracks.grid import Grid
 from genobeam.tracks.store import TrackStore
@@ -256,3 +265,59 @@ def test_300_tracks_build_with_few_files_open(job, tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert np.array_equal([*found.values()], np.broadcast_to(np.arange(1, 301), (4, 16, 300)))
+
+
+def test_a_task_opens_each_file_once_and_inflates_each_block_once(tmp_path, monkeypatch):
+    values = {"a": coverage(60_000, run=2)}
+    file = write_bases(tmp_path / "t.bw", values)
+    tracks = [{"file": file, "sum_stat": stat} for stat in ("sum", "max", "mean_sqrt")]
+    options = inputs(tmp_path, {"a": 60_000}, tracks) | {"length": 4096, "bin": 32, "stride": 1001}
+    store = BuildPlanner(BuildConfig(**options), Notes()).plan().source.store
+    monkeypatch.setattr("genobeam.tracks.store._TASKS_A_WORKER", 1)
+    store.schedule(1)
+    inflate, open_read = Mock(wraps=deflate.zlib_decompress), Mock(wraps=storage.open_read)
+    monkeypatch.setattr(deflate, "zlib_decompress", inflate)
+    monkeypatch.setattr(storage, "open_read", open_read)
+    store.run(0, lambda done: None)
+    blocks = Counter(bytes(call.args[0]) for call in inflate.call_args_list)
+    # The first block is also read when the index is checked.
+    assert (len(store.tasks), open_read.call_count) == (1, 1)
+    assert len(blocks) > 5
+    assert sorted(blocks.values()) == [1] * (len(blocks) - 1) + [2]
+
+
+def test_a_borzoi_sized_build_opens_each_track_once_for_hundreds_of_windows(tmp_path):
+    store = _store(write_bases(tmp_path / "t.bw", _values(0)), 7611, 55_497, tmp_path)
+    store.grid = replace(store.grid, bins=6144, width=32)
+    store.schedule(128)
+    assert sum(len(block.keys) for block, _ in store.tasks) < 1_000_000
+    assert max(map(store.task_size, range(len(store.tasks)))) * 6144 * 2 <= 384 << 20
+
+
+def _entry(cache, name, age):
+    """A folder of the cache with 1,000 bytes of bins, last used `age` seconds ago."""
+    folder = cache / "tracks" / (name * 32)
+    folder.mkdir(parents=True)
+    (folder / f"{'0' * 32}-0.f16").write_bytes(bytes(1000))
+    (folder / "mine.txt").write_text("not genobeam's")
+    os.utime(folder, (time.time() - age,) * 2)
+    return folder
+
+
+def test_the_least_recently_used_bins_are_trimmed_but_never_a_running_builds(cache, monkeypatch):
+    oldest, old, newer, newest = (_entry(cache, n, 400 - 100 * at) for at, n in enumerate("abcd"))
+
+    def kept():
+        return [any(folder.glob("*.f16")) for folder in (oldest, old, newer, newest)]
+
+    monkeypatch.setenv("GENOBEAM_CACHE_GB", "3.5e-6")
+    with trimming.in_use(str(oldest), more_bytes=0):
+        assert kept() == [True, False, True, True]
+        with trimming.in_use(str(newest), more_bytes=3500):
+            assert kept() == [True, False, False, True]
+    monkeypatch.setenv("GENOBEAM_CACHE_GB", "1e-6")
+    os.utime(newest, (0, 0))
+    with trimming.in_use(str(newest), more_bytes=0):
+        pass
+    assert kept() == [False, False, False, True]
+    assert (old / "mine.txt").exists()

@@ -1,0 +1,76 @@
+"""Keeps the binned tracks in the cache to a size, least recently used first.
+
+A build holds a lock file in the folder that it uses, and such a folder is never trimmed.
+"""
+
+import os
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from genobeam.errors import InputError, quote
+from genobeam.storage import cache
+from genobeam.storage.locks import locked
+
+_VARIABLE = "GENOBEAM_CACHE_GB"
+_DEFAULT_GB = 50
+
+
+@contextmanager
+def in_use(folder: str, more_bytes: int) -> Iterator[None]:
+    """Protects a folder of the cache for the block, and trims the cache before and after it.
+
+    Args:
+        folder: A build's binned tracks.
+        more_bytes: What the build is about to add.
+    """
+    limit = _limit()
+    with ExitStack() as stack:
+        # Where the cache cannot be written or locked, nobody can trim it either.
+        with suppress(OSError), _one_at_a_time():
+            os.makedirs(folder, exist_ok=True)
+            stack.enter_context(locked(os.path.join(folder, f"{uuid.uuid4().hex}.lock"), wait=True))
+            _trim(limit - more_bytes)
+        yield
+    with suppress(OSError), _one_at_a_time():  # a failed build keeps its bins, to resume from
+        _trim(limit)
+
+
+def _limit() -> float:
+    stated = os.environ.get(_VARIABLE) or str(_DEFAULT_GB)
+    with suppress(ValueError):
+        if float(stated) >= 0:
+            return float(stated) * 1e9
+    raise InputError(f"{_VARIABLE} is {quote(stated)}. Give a number of gigabytes, such as 200.")
+
+
+@contextmanager
+def _one_at_a_time() -> Iterator[None]:
+    """So that no build starts to use a folder between its check and its removal."""
+    with locked(cache.path("tracks", f"{cache.key('trimming')}.lock"), wait=True):
+        yield
+
+
+def _trim(limit: float) -> None:
+    top = Path(cache.path("tracks"))
+    folders: dict[Path, dict[Path, int]] = defaultdict(dict)
+    for file in cache.own_files("tracks"):
+        if file.parent.parent == top:
+            with suppress(FileNotFoundError):  # a running build's files come and go
+                folders[file.parent][file] = file.stat().st_size
+    total = sum(sum(sizes.values()) for sizes in folders.values())
+    # Each build adds and removes its lock file, which sets the folder's time.
+    for folder in sorted(folders, key=lambda folder: folder.stat().st_mtime_ns):
+        if total > limit and not any(map(_is_held, folder.glob("*.lock"))):
+            total -= sum(folders[folder].values())
+            cache.remove(list(folders[folder]))
+
+
+def _is_held(lock: Path) -> bool:
+    try:
+        with locked(str(lock), wait=False):
+            return False
+    except TimeoutError:
+        return True
