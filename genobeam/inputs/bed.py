@@ -78,7 +78,7 @@ def read_rows(
             f"{path}: windows are centred on the summits in column {layout.summits.column + 1}. "
             "For midpoints, say --columns summit=none."
         )
-    text = {name: found.pop(name) for name in ("name", "split") if name in found}
+    text: Columns = {name: found.pop(name) for name in ("name", "split") if name in found}
     rows = BedRows(path, **found, text=text, labels=reader.labels, bad=reader.bad.rows)
     _warn_of_overruns(rows, contigs, notes)
     return rows
