@@ -20,6 +20,7 @@ from genobeam.pipeline.runners.batch_jobs import Jobs
 from genobeam.pipeline.runners.dask_cluster import DaskCluster
 
 _DEATHS_A_TASK = 5
+_PREFIX = "genobeam-cluster-"
 
 
 class BatchCluster(DaskCluster):
@@ -74,9 +75,9 @@ class BatchCluster(DaskCluster):
         """For the keys and the logs. Only its owner can enter it, and every node must see it."""
         shared = "~" if storage.is_remote(ticket.output.folder) else ticket.output.work()
         parent = Path(self._options.get("shared_temp_directory", shared)).expanduser().absolute()
-        return tempfile.TemporaryDirectory(
-            prefix="genobeam-cluster-", dir=parent, ignore_cleanup_errors=True
-        )
+        for stale in Path(ticket.output.work()).glob(f"{_PREFIX}*"):  # of a run that was killed
+            shutil.rmtree(stale, ignore_errors=True)
+        return tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent, ignore_cleanup_errors=True)
 
     def _log_folder(self) -> Path | None:
         if "log_directory" not in self._options:

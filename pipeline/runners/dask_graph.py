@@ -146,6 +146,11 @@ def _failure(error: Exception) -> Exception:
             f"{error.allowed_failures + 1} workers in turn died during one task, most likely for "
             "want of memory or time. Give each job more of them."
         )
+    if isinstance(error, ImportError) or "during deserialization" in str(error):
+        return GenobeamError(
+            "Dask's scheduler and workers need the same versions of Python, Dask, Beam and "
+            f"genobeam as this machine. Dask says: {error}"
+        )
     if isinstance(error, CancelledError):
         return GenobeamError("Dask cancelled the job, or its scheduler was lost.")
     return unpack_failure(str(error)) or error

@@ -14,7 +14,9 @@ import pytest
 from cluster.isolated.slurm_cluster import NODES
 from cluster.rig import local_files
 from faults.processes import BIN, RESUME, VALIDATE, WRITE, Run, wait_for
-from helpers import COMMAND
+from helpers import COMMAND, shard_bytes
+
+from genobeam.pipeline.cli.main import main
 
 
 def words(inputs, out, *options, workers=2):
@@ -162,6 +164,18 @@ def test_ctrl_c_cancels_our_jobs_and_the_same_command_resumes(
     assert again.wait() == 0, again.err
     assert json.loads(again.out)["counters"]["windows_kept"] > 0
     assert local_files(tmp_path / "out") == expected
+
+
+def test_convert_runs_in_a_job_of_two_worker_processes(slurm, local, start, tmp_path):
+    convert = ["convert", str(local), "--encoding", "index", "--records-per-shard", "8", "--out"]
+    assert main([*convert, str(tmp_path / "here"), "--workers", "1"]) == 0
+    flags = words(tmp_path, "", "cores=2", "job_cpu=1")[4:]
+    run = start(*convert, tmp_path / "there", *flags, write=nth(WRITE, 1))
+
+    assert len({slurm_says(pid, "SLURM_JOB_ID") for pid in run.reach("write", 2)}) == 1
+    run.open("write")
+    assert run.wait() == 0, run.err
+    assert shard_bytes(tmp_path / "there") == shard_bytes(tmp_path / "here")
 
 
 def test_a_refused_submission_shows_slurms_message(slurm, inputs, start, tmp_path):
