@@ -1,0 +1,189 @@
+"""Measures the search for near-copies: against minimap2, on planted copies, and its cost.
+
+    python benchmarks/homology.py real --fasta genome.fa --work scratch
+    python benchmarks/homology.py planted --fasta genome.fa --work scratch
+    python benchmarks/homology.py cost --fasta genome.fa --work scratch
+"""
+
+import argparse
+import os
+import resource
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import mappy
+import numpy as np
+from simulated import assemble, contigs_of
+
+from genobeam.commands.build.config import BuildConfig
+from genobeam.commands.build.planner import BuildPlanner
+from genobeam.core.notes import Notes
+from genobeam.core.spans import Spans
+from genobeam.inputs import genome
+from genobeam.inputs.files import identify
+from genobeam.windows import splits, tiling
+from genobeam.windows.homology.audit import Audit
+from genobeam.windows.homology.search import Thresholds
+from genobeam.windows.windows import Windows
+
+SHARES = {"train": 0.8, "valid": 0.1, "test": 0.1}
+LETTERS = np.frombuffer(b"ACGT", np.uint8)
+
+
+def tiles(fasta: Path, length: int) -> tuple[genome.Genome, Windows]:
+    prepared = genome.prepare(identify(str(fasta)))
+    chosen = np.ones(len(prepared.contigs.names), bool)
+    windows = tiling.tile(prepared.contigs, chosen, Spans.union(), length, 0, length, Notes())
+    is_known = prepared.unknown.covered(*windows.on_axis()) <= 0.1 * length
+    return prepared, windows.take(is_known)
+
+
+def minimap2(sequences: list[str], work: Path, length: int) -> np.ndarray:
+    """Each alignment of two sequences over half of `length`: both numbers, length and identity."""
+    path = work / "windows.fa"
+    path.write_text("".join(f">{number}\n{bases}\n" for number, bases in enumerate(sequences)))
+    # Flag 0x800000 keeps every chain. Otherwise a window's match with itself hides the others.
+    # Flag 1 skips that match, and flag 2 the second of each pair's two directions.
+    options = {"preset": "asm20", "min_chain_score": length // 20} if length > 1000 else {"k": 13}
+    aligner = mappy.Aligner(str(path), n_threads=1, extra_flags=0x800003, **options)
+    found = []
+    for number, bases in enumerate(sequences):
+        for hit in aligner.map(bases, name=str(number)):
+            shared = min(hit.q_en - hit.q_st, hit.r_en - hit.r_st)
+            if int(hit.ctg) != number and shared >= length / 2:
+                # As in minimap2's own divergence, a gap is one difference whatever its length.
+                gaps = sum(1 for _, kind in hit.cigar if kind)
+                columns = sum(size for size, kind in hit.cigar if not kind) + gaps
+                found.append((*sorted((number, int(hit.ctg))), shared, hit.mlen / columns))
+    return np.array(found).reshape(-1, 4)
+
+
+def pairs_at(alignments: np.ndarray, length: float, identity: float) -> set[tuple[int, int]]:
+    good = alignments[(alignments[:, 2] >= length) & (alignments[:, 3] >= identity)]
+    return {(int(one), int(other)) for one, other in good[:, :2]}
+
+
+def found_by_genobeam(prepared: genome.Genome, windows: Windows) -> set[tuple[int, int]]:
+    """With each window in a split of its own, so that every pair counts."""
+    alone = replace(windows, split=np.arange(len(windows)) % 30_000)
+    one, other = Audit(prepared, alone, Thresholds(), "group").links(windows)
+    return set(zip(other.tolist(), one.tolist(), strict=True))
+
+
+def share(part: set, whole: set) -> str:
+    return f"{len(part & whole)} of {len(whole)}"
+
+
+def real(arguments: argparse.Namespace) -> None:
+    """All pairs of windows, whatever their splits; then what --homology group leaves."""
+    fasta, length = arguments.fasta, arguments.length
+    prepared, windows = tiles(fasta, length)
+    reader, names = genome.reader(identify(str(fasta))), prepared.contigs.names
+    places = [(names[c], s) for c, s in zip(windows.contig, windows.start.tolist(), strict=True)]
+    needed = min(length // 2, 10_000)
+    kept = arguments.work / f"{fasta.name}-{length}.npy"
+    if not kept.exists():
+        sequences = [reader.fetch(name, start, start + length).decode() for name, start in places]
+        np.save(kept, minimap2(sequences, arguments.work, needed))
+    alignments, ours = np.load(kept), found_by_genobeam(prepared, windows)
+    truth, near = pairs_at(alignments, needed, 0.9), pairs_at(alignments, 0.9 * needed, 0.88)
+    print(f"{len(windows)} windows. Pairs: recall {share(ours, truth)},", end=" ")
+    print(f"precision {share(truth, ours)}; {share(near, ours)} at 0.9 of the length and 88%.")
+    ours, theirs = ({window for pair in pairs for window in pair} for pairs in (ours, truth))
+    print(f"Windows: recall {share(ours, theirs)}, precision {share(theirs, ours)}.")
+    for policy in ("off", "group"):
+        left = []
+        for seed in range(arguments.seeds):
+            config = BuildConfig(fasta=fasta, length=length, homology=policy, seed=seed)
+            plan = BuildPlanner(config, Notes()).plan()
+            counts, rows = plan.manifest.splits, plan.rows
+            where = zip(rows["chrom"].tolist(), rows["start"].tolist(), strict=True)
+            split = dict(zip(where, np.repeat(list(counts), list(counts.values())), strict=True))
+            sides = [(split.get(places[one]), split.get(places[other])) for one, other in truth]
+            left.append(sum(None not in pair and pair[0] != pair[1] for pair in sides))
+        print(f"--homology {policy}: minimap2's pairs across splits, by seed: {left}; {counts}")
+
+
+def mutated(bases: np.ndarray, identity: float, random: np.random.Generator) -> np.ndarray:
+    """A tenth of the differences are insertions or deletions."""
+    bases, codes = bases.copy(), np.searchsorted(LETTERS, bases)
+    places = random.choice(len(bases), round((1 - identity) * len(bases)), replace=False)
+    bases[places] = LETTERS[(codes[places] + random.integers(1, 4, len(places))) % 4]
+    copies = np.ones(len(bases), int)
+    indels = places[: len(places) // 10]
+    copies[indels] = random.choice([0, 2], len(indels))
+    return np.repeat(bases, copies)
+
+
+def planted(arguments: argparse.Namespace) -> None:
+    """Copies pieces of real windows into others, half of them reverse-complemented."""
+    length, count, random = arguments.length, 100, np.random.default_rng(0)
+    needed = min(length // 2, 10_000)
+    source = b"".join(contigs_of(arguments.fasta).values()).upper()
+    source = np.frombuffer(source.translate(None, b"NRYKMSWBDHV"), np.uint8)
+    print("| Length | Identity | Found, of 100 |\n|--:|--:|--:|")
+    for factor, identity in [(1, 0.9), (1, 0.95), (1.2, 0.9), (2, 0.9), (2, 1), (0.8, 1), (2, 0.85)]:
+        size = int(needed * factor)
+        chosen = random.choice(len(source) // length, 2 * count, replace=False)
+        rows = source[: len(source) // length * length].reshape(-1, length)[chosen]
+        for number in range(count):
+            start = random.integers(length - size + 1)
+            copy = mutated(rows[number, start : start + size], identity, random)[:length]
+            if number % 2:
+                copy = LETTERS[3 - np.searchsorted(LETTERS, copy)][::-1]
+            start = random.integers(length - len(copy) + 1)
+            rows[count + number, start : start + len(copy)] = copy
+        path = arguments.work / "planted.fa"
+        path.write_bytes(b"".join(b">%d\n%s\n" % (n, row.tobytes()) for n, row in enumerate(rows)))
+        ours = found_by_genobeam(*tiles(path, length))
+        found = sum((number, count + number) in ours for number in range(count))
+        print(f"| {size:,} | {identity:.0%} | {found} |", flush=True)
+
+
+def cost(arguments: argparse.Namespace) -> None:
+    """The CPU time and memory that --homology warn adds, with an empty cache and a full one."""
+    fasta = arguments.fasta
+    if arguments.size:
+        fasta = arguments.work / "genome.fa"
+        assemble(arguments.fasta, fasta, arguments.size)
+    prepared, windows = tiles(fasta, arguments.length)
+    if arguments.rows:
+        random = np.random.default_rng(0)
+        windows = windows.take(random.integers(len(windows), size=arguments.rows))
+        shift = random.integers(arguments.length, size=arguments.rows)
+        windows = replace(windows, start=windows.start + shift, end=windows.end + shift)
+    windows = splits.assign(windows, dict(SHARES), 0, bool(arguments.rows), Notes())
+    for sketch in Path(prepared.index_path).parent.glob("sketch-*"):
+        sketch.unlink()
+    for state in ("empty", "full"):
+        if os.fork():  # a new process starts a new record of peak memory
+            os.wait()
+            continue
+        before, began = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
+        audit = Audit(prepared, windows, Thresholds(), "warn")
+        summary = audit.summary(windows, audit.crossing(windows))
+        added = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1e3
+        print(f"Cache {state}: {time.process_time() - began:.1f} CPU s, {added:.0f} MB more.")
+        print(f"  {summary.finding}; repeats {summary.repeats:.1%}; {summary.limits}", flush=True)
+        os._exit(0)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["real", "planted", "cost"])
+    parser.add_argument("--fasta", type=Path, required=True)
+    parser.add_argument("--work", type=Path, required=True, help="A folder for temporary files.")
+    parser.add_argument("--length", type=int, default=131072, help="Of the windows.")
+    parser.add_argument("--seeds", type=int, default=3, help="real: how many splits to try.")
+    parser.add_argument("--size", type=int, help="cost: assemble a genome of this many bases.")
+    parser.add_argument("--rows", type=int, help="cost: this many random rows, and not tiles.")
+    arguments = parser.parse_args()
+    arguments.fasta, arguments.work = arguments.fasta.absolute(), arguments.work.absolute()
+    arguments.work.mkdir(parents=True, exist_ok=True)
+    os.environ["GENOBEAM_CACHE"] = str(arguments.work / "cache")
+    {"real": real, "planted": planted, "cost": cost}[arguments.what](arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""Applies --homology to a build's windows."""
+
+from functools import partial
+
+from genobeam.commands.build.config import BuildConfig
+from genobeam.commands.planner import SideFiles
+from genobeam.core.arrays import Ints
+from genobeam.core.notes import Notes
+from genobeam.dataset import layout
+from genobeam.errors import InputError
+from genobeam.inputs.genome import Genome
+from genobeam.windows.homology import audit
+from genobeam.windows.homology.search import Thresholds
+from genobeam.windows.windows import Windows
+
+
+class HomologyPlanner:
+    """Searches the genome at most once, for the first windows that it is asked about."""
+
+    def __init__(self, config: BuildConfig, genome: Genome, notes: Notes) -> None:
+        self._config, self._genome, self._notes = config, genome, notes
+        self._searched: audit.Audit | None = None
+        self.summary: audit.NearCopies | None = None
+        self.side_files: SideFiles = {}
+
+    def links(self, windows: Windows) -> tuple[Ints, Ints] | None:
+        """The pairs of windows that the splits should keep together."""
+        return self._audit(windows).links(windows) if self._config.homology == "group" else None
+
+    def enforce(self, windows: Windows, can_group: bool) -> Windows:
+        """The windows that stay. What is found among them is then in `summary`."""
+        policy = self._config.homology
+        if policy == "off" or len(windows.split_names) < 2:
+            return windows
+        search = self._audit(windows)
+        if policy in ("group", "drop"):
+            windows = search.without_training_side(windows)
+        pairs = search.crossing(windows)
+        self.summary = found = search.summary(windows, pairs)
+        self.side_files[layout.HOMOLOGY] = partial(audit.table, windows, pairs)
+        finding = f"Near-copies: {found.finding} ({found.meaning})."
+        remedy = "--homology drop removes the training side."
+        if can_group:
+            remedy = "--homology group keeps them in one split."
+        if found.pairs and policy == "error":
+            raise InputError(f"{finding} {remedy} --homology warn keeps them, and lists them.")
+        if found.pairs:
+            self._notes.warn(
+                f"{finding} Scores on them may be too high. The dataset's {layout.HOMOLOGY} lists "
+                f"the pairs. {remedy}"
+            )
+        return windows
+
+    def _audit(self, windows: Windows) -> audit.Audit:
+        if self._searched is None:
+            config = self._config
+            thresholds = Thresholds(config.homology_length, config.homology_identity)
+            self._searched = audit.Audit(self._genome, windows, thresholds, config.homology)
+        return self._searched

@@ -1,0 +1,138 @@
+"""Counts the differences along chains, tile by tile, and keeps the stretches that are alike."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+
+from genobeam.core.arrays import Array, Bools, Ints
+from genobeam.windows.groups import expand, run_starts
+from genobeam.windows.homology.bases import UNKNOWN, Bases
+from genobeam.windows.homology.chains import Chains
+
+_LANES = 1 << 14
+_COMPLEMENT = bytes([3, 2, 1, 0]).ljust(256, bytes([UNKNOWN]))
+
+
+@dataclass(frozen=True)
+class Matches:
+    """Stretches that are alike. Positions within one are matched in proportion."""
+
+    a_start: Ints
+    a_end: Ints
+    b_start: Ints
+    b_end: Ints
+    reverse: Bools
+    tiles: Ints
+    errors: Array
+    """The differences in each tile, match after match, in the order of `a`."""
+
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        nothing = np.zeros(0, np.uint8)
+        columns = ([getattr(part, field.name) for part in parts] for field in fields(cls))
+        return cls(*(np.concatenate(column or [nothing]) for column in columns))
+
+
+def compare(chains: Chains, bases: Bases, tile: int, reach: int, break_even: float) -> Matches:
+    """Compares the two sides of each chain.
+
+    Args:
+        chains: At least one.
+        bases: What they were found in.
+        tile: How many bases are aligned at a time; at most 64.
+        reach: How far past its outermost hits a chain is followed.
+        break_even: A match ends where a larger share of the bases than this differs.
+    """
+    low, high = chains.extent(chains.a)
+    ours, theirs = bases.contig_at(low), bases.contig_at(chains.b[chains.firsts])
+    offsets, lengths = bases.contigs.offsets[ours], bases.contigs.lengths[ours]
+    starts, ends = np.maximum(low - reach, offsets), np.minimum(high + reach, offsets + lengths)
+    chain, step = expand(np.zeros(len(chains), np.int64), -((starts - ends) // tile))
+    a = np.minimum(starts[chain] + step * tile, ends[chain] - tile)
+    reverse = chains.reverse[chains.firsts][chain]
+
+    # An insertion may lie on either side of a tile, so it is tried in line with both neighbours.
+    bits, owner = bases.position_bits + 1, np.repeat(np.arange(len(chains)), chains.sizes)
+    after = np.searchsorted((owner << bits) + chains.a, (chain << bits) + a + tile // 2)
+    first, last = chains.firsts[chain], (chains.firsts + chains.sizes - 1)[chain]
+    b, other_b = (
+        chains.b[hit] + np.where(reverse, chains.a[hit] - a - tile, a - chains.a[hit])
+        for hit in ((after - 1).clip(first, last), after.clip(first, last))
+    )
+
+    def differences(which: Ints, places: Ints) -> Array:
+        errors = np.zeros(len(which), np.uint8)
+        for at in range(0, len(which), _LANES):
+            part, margin = which[at : at + _LANES], tile // 4
+            pattern = bases.codes(ours[chain[part]], a[part], tile)
+            text = bases.codes(theirs[chain[part]], places[part] - margin, tile + 2 * margin)
+            opposite = text[reverse[part], ::-1].tobytes().translate(_COMPLEMENT)
+            text[reverse[part]] = np.frombuffer(opposite, np.uint8).reshape(-1, text.shape[1])
+            errors[at : at + _LANES] = _differences(pattern, text, margin)
+        return errors
+
+    errors = differences(np.arange(len(a)), b)
+    doubtful = np.flatnonzero((errors > tile // 10) & (other_b != b))
+    again = differences(doubtful, other_b)
+    better = doubtful[again < errors[doubtful]]
+    errors[doubtful], b[better] = np.minimum(again, errors[doubtful]), other_b[better]
+
+    kept = np.flatnonzero(_in_good_stretch(round(100 * break_even * tile), errors, chain))
+    firsts = run_starts(kept - np.arange(len(kept)), chain[kept])
+    a, b = a[kept], b[kept]
+    return Matches(
+        a[firsts],
+        np.maximum.reduceat(a, firsts) + tile,
+        np.minimum.reduceat(b, firsts),
+        np.maximum.reduceat(b, firsts) + tile,
+        reverse[kept][firsts],
+        np.diff(firsts, append=len(kept)),
+        errors[kept],
+    )
+
+
+def _in_good_stretch(allowance: int, errors: Array, chain: Ints) -> Bools:
+    """The tiles where a running score, which never falls below 0, is positive from both ends."""
+    scores = allowance - 100 * errors.astype(np.int64)
+    is_good = np.ones(len(scores), bool)
+    for way in (slice(None), slice(None, None, -1)):
+        own, firsts = scores[way], run_starts(chain[way])
+        steps = own.copy()
+        steps[firsts[1:]] -= np.add.reduceat(np.abs(own), firsts)[:-1]  # forgets the chain before
+        totals = np.cumsum(steps)
+        is_good[way] &= totals > np.minimum.accumulate(totals - own)
+    return is_good
+
+
+def _differences(pattern: Array, text: Array, margin: int) -> Array:
+    """For each row, the fewest edits that turn the pattern into some part of the text."""
+    in_line = text[:, margin : margin + pattern.shape[1]]
+    errors = ((pattern != in_line) | (pattern == UNKNOWN)).sum(axis=1, dtype=np.uint8)
+    if len(unlike := np.flatnonzero(errors > 1)):
+        errors[unlike] = edit_distances(pattern[unlike], text[unlike])
+    return np.asarray(errors)
+
+
+def edit_distances(pattern: Array, text: Array) -> Array:
+    """Myers's bit-vector algorithm (1999), on all rows at once. Unknown bases match nothing."""
+    count, length = pattern.shape
+    word = np.min_scalar_type((1 << length) - 1)
+    padded = np.full((count, 8 * word.itemsize), UNKNOWN, np.uint8)
+    padded[:, :length] = pattern
+    places = np.zeros((UNKNOWN + 1, count), word)
+    for code in range(UNKNOWN):
+        places[code] = np.packbits(padded == code, bitorder="little").view(word)
+    up, down = ~np.zeros(count, word), np.zeros(count, word)
+    score, best = np.full((2, count), length, word)
+    lanes = np.arange(count)
+    for column in np.ascontiguousarray(text.T):
+        equal = places.take(column.astype(np.intp) * count + lanes)
+        level = (((equal & up) + up) ^ up) | equal | down
+        rises, falls = down | ~(level | up), up & level
+        score += rises >> length - 1 & 1
+        score -= falls >> length - 1 & 1
+        np.minimum(best, score, out=best)
+        rises += rises
+        up, down = (falls + falls) | ~(level | rises), rises & level
+    return np.asarray(best)

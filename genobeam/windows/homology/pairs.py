@@ -1,0 +1,136 @@
+"""Finds the pairs of windows that hold enough of the two sides of a match."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from genobeam.core.arrays import Array, Bools, Ints
+from genobeam.windows.groups import expand, run_starts
+from genobeam.windows.homology.search import Found, Thresholds
+from genobeam.windows.leakage import Intervals
+
+# A copy that just meets the thresholds is measured a little above or below them.
+_IDENTITY_SLACK = 0.005
+_LENGTH_SLACK = 0.02
+_EDGE_ERRORS = 0.25
+"""The share of one tile that may differ because the end tiles overhang the copy."""
+
+
+class Pairs(NamedTuple):
+    """Pairs of windows, each with the longest stretch that it shares."""
+
+    one: Ints
+    other: Ints
+    shared: Ints
+    identity: Array
+    reverse: Bools
+    one_start: Ints
+    """Of the shared stretch, on the common axis."""
+    other_start: Ints
+
+    def take(self, which: Array) -> Self:
+        return type(self)(*(column[which] for column in self))
+
+    def turned(self, which: Bools) -> Self:
+        """With the two windows of these pairs exchanged."""
+        return self._replace(
+            one=np.where(which, self.other, self.one),
+            other=np.where(which, self.one, self.other),
+            one_start=np.where(which, self.other_start, self.one_start),
+            other_start=np.where(which, self.one_start, self.other_start),
+        )
+
+
+class _Shelf(NamedTuple):
+    """Windows of one split and of similar lengths, in order of their starts."""
+
+    members: Ints
+    starts: Ints
+    reach: Ints
+    """The furthest end so far."""
+    furthest: Ints
+    """The window that has it."""
+
+
+def find_pairs(found: Found, spans: Intervals, split: Array, thresholds: Thresholds) -> Pairs:
+    """Each pair once, with the higher-numbered window as `one`. Both may be in one split.
+
+    Where many windows of a split overlap a copy, only those that hold most of it are paired with
+    it. So the pairs grow with the windows, and not with their square.
+    """
+    matches, (starts, ends) = found.matches, spans
+    needed = thresholds.needed(ends - starts)
+    needed = needed - np.maximum(needed * _LENGTH_SLACK, found.tile).astype(np.int64)
+    long = np.flatnonzero(matches.a_end - matches.a_start >= needed.min())
+    if not len(long):
+        none = np.zeros(0, np.int64)
+        return Pairs(none, none, none, np.zeros(0), np.zeros(0, bool), none, none)
+    # Each match is taken from both sides: first from `a`, then from `b`.
+    low = np.append(matches.a_start[long], matches.b_start[long])
+    high = np.append(matches.a_end[long], matches.b_end[long])
+    shelves, totals = list(_shelves(spans, split)), np.append(0, np.cumsum(matches.errors))
+    first_tiles = np.cumsum(matches.tiles) - matches.tiles
+
+    side, one = map(np.concatenate, zip(*(_holding(s, low, high) for s in shelves), strict=True))
+    begin, end = np.maximum(starts[one], low[side]), np.minimum(ends[one], high[side])
+    is_enough = end - begin >= needed.min()
+    side, one, begin, end = side[is_enough], one[is_enough], begin[is_enough], end[is_enough]
+
+    def across(side: Ints, begin: Ints, end: Ints) -> tuple[Ints, Ints, Ints]:
+        """The other side of each match, and the part of it that these parts match."""
+        facing, size = (side + len(long)) % len(low), high[side] - low[side]
+        scale = (high[facing] - low[facing]) / size
+        before = np.where(matches.reverse[long[side % len(long)]], high[side] - end, begin - low[side])
+        start = low[facing] + np.rint(before * scale).astype(np.int64)
+        return facing, start, start + np.rint((end - begin) * scale).astype(np.int64)
+
+    facing, image_start, image_end = across(side, begin, end)
+    parts = []
+    for other in (partner for shelf in shelves for partner in _partners(shelf, image_start)):
+        there = np.maximum(starts[other], image_start), np.minimum(ends[other], image_end)
+        least = np.minimum(needed[one], needed[other])
+        at = np.flatnonzero((there[1] - there[0] >= least) & (one != other))
+        there = there[0][at], there[1][at]
+        _, *here = across(facing[at], *there)
+        shared = np.minimum(here[1] - here[0], there[1] - there[0])
+
+        number = side[at] % len(long)
+        match, on_a = long[number], np.where(side[at] < len(long), here, there)
+        shares = (on_a - low[number]) / (high[number] - low[number])
+        first, last = np.rint(shares.clip(0, 1) * matches.tiles[match]).astype(np.int64)
+        errors = totals[first_tiles[match] + last] - totals[first_tiles[match] + first]
+        identity = 1 - errors / (np.maximum(last - first, 1) * found.tile)
+        reverse = matches.reverse[match].astype(bool)
+        pairs = Pairs(one[at], other[at], shared, identity, reverse, here[0], there[0])
+        slack = _IDENTITY_SLACK + _EDGE_ERRORS * found.tile / np.maximum(shared, 1)
+        is_alike = identity >= thresholds.identity - slack
+        parts.append(pairs.take(is_alike & (shared >= least[at])))
+    pairs = Pairs(*map(np.concatenate, zip(*parts, strict=True)))
+    pairs = pairs.turned(pairs.one < pairs.other)
+    pairs = pairs.take(np.lexsort((-pairs.shared, pairs.one * len(starts) + pairs.other)))
+    return pairs.take(run_starts(pairs.one, pairs.other))
+
+
+def _shelves(spans: Intervals, split: Array) -> Iterator[_Shelf]:
+    """One long window among short ones would make every stretch seem near all of them."""
+    starts, ends = spans
+    kind = split.astype(np.int64) * 32 + np.frexp(ends - starts)[1] // 2
+    order = np.argsort(kind << int(ends.max()).bit_length() | starts, kind="stable")
+    for members in np.split(order, run_starts(kind[order])[1:]):
+        reach = np.maximum.accumulate(ends[members])
+        holder = np.where(ends[members] == reach, np.arange(len(members)), 0)
+        yield _Shelf(members, starts[members], reach, members[np.maximum.accumulate(holder)])
+
+
+def _holding(shelf: _Shelf, low: Ints, high: Ints) -> tuple[Ints, Ints]:
+    """Each stretch, with each window that may overlap it."""
+    first = np.searchsorted(shelf.reach, low, "right")
+    stretch, place = expand(first, np.maximum(np.searchsorted(shelf.starts, high) - first, 0))
+    return stretch, shelf.members[place]
+
+
+def _partners(shelf: _Shelf, starts: Ints) -> tuple[Ints, Ints]:
+    """For each stretch, the window that reaches furthest into it from before, and the next."""
+    after = np.searchsorted(shelf.starts, starts, "right")
+    return shelf.furthest[np.maximum(after - 1, 0)], shelf.members.take(after, mode="clip")

@@ -1,0 +1,119 @@
+"""Samples the k-mers of a genome, so that copies on either strand give the same sample.
+
+A k-mer is a seed if its middle has purines on the left and pyrimidines on the right. That
+pattern is its own reverse complement, and is as frequent in an AT-rich genome as in any other.
+
+A sketch is a sorted array with one uint64 for each seed: from the top, a hash that both strands
+share, the position of the seed's middle, and one bit for its strand.
+"""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+import xxhash
+
+from genobeam import storage
+from genobeam.core.arrays import Array, Ints
+from genobeam.core.spans import Spans
+from genobeam.windows.groups import expand, run_starts
+from genobeam.windows.homology.bases import Bases
+
+_VERSION = 1
+_BATCH = 1 << 19
+_MOST_THREADS = 4
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_DIGEST_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Seeding:
+    k: int
+    """Even, and at most 24."""
+    spacing: int
+    """The mean distance between seeds, a power of two."""
+
+
+def sketch(bases: Bases, spans: Spans, seeding: Seeding) -> Array:
+    """The seeds that lie wholly in these spans."""
+    owner, step = expand(np.zeros(len(spans), np.int64), -((spans.starts - spans.ends) // _BATCH))
+    starts = spans.starts[owner] + step * _BATCH
+    ends = np.minimum(starts + _BATCH + seeding.k - 1, spans.ends[owner])
+    batches = run_starts((np.cumsum(ends - starts) - (ends - starts)) // _BATCH)
+
+    def of_batch(edges: tuple[int, int]) -> Array:
+        return _seeds(bases, starts[slice(*edges)], ends[slice(*edges)], seeding)
+
+    content = bytearray()  # grows in place, where joining arrays would need twice the memory
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        for part in pool.map(of_batch, pairwise([*batches.tolist(), len(starts)])):
+            content += part.data
+    seeds = np.frombuffer(content, np.uint64)
+    seeds.sort()
+    return seeds
+
+
+def cached_sketch(bases: Bases, seeding: Seeding, folder: str) -> Array:
+    """The sketch of a whole genome, kept in its folder of the cache."""
+    path = storage.join(folder, f"sketch-{_VERSION}-{seeding.k}-{seeding.spacing}.seeds")
+    with suppress(OSError):
+        content = memoryview(storage.read(path))
+        if xxhash.xxh3_64_digest(content[_DIGEST_BYTES:]) == content[:_DIGEST_BYTES]:
+            return np.frombuffer(content[_DIGEST_BYTES:], np.uint64)
+    seeds = sketch(bases, bases.whole, seeding)
+    with suppress(OSError), storage.publish(path) as file:  # a full cache only costs time
+        file.write(xxhash.xxh3_64_digest(seeds.data))
+        file.write(seeds.data)
+    return seeds
+
+
+def _seeds(bases: Bases, starts: Ints, ends: Ints, seeding: Seeding) -> Array:
+    k, half = seeding.k, seeding.k // 2
+    letters = np.frombuffer(bases.letters(starts, ends), np.uint8)
+    if len(letters) < k:
+        return np.zeros(0, np.uint64)
+    # In ASCII of either case, bit 1 is set in C and G, and bit 2 in G and T.
+    strong, keto = (np.packbits(letters & bit, bitorder="little") for bit in (2, 4))
+    is_pyrimidine = np.unpackbits(strong ^ keto, count=len(letters), bitorder="little").view(bool)
+    at = _anchors(is_pyrimidine, seeding)
+
+    piece_ends = np.cumsum(ends - starts)
+    counts = np.diff(np.searchsorted(at, piece_ends), prepend=0)
+    is_whole = at + k <= np.repeat(piece_ends, counts)
+    middles = (at + np.repeat(ends - piece_ends + half, counts)).view(np.uint64)
+
+    strong, keto = _words(strong, at), _words(keto, at)
+    mask, mirrored = np.uint32((1 << half) - 1), _mirrored(half)
+    # The left half is reverse-complemented, so that on the other strand the halves trade places.
+    left = mirrored.take(strong & mask) << half | mirrored.take(~keto & mask)
+    right = (strong >> half & mask) << half | keto >> half & mask
+    kmers = np.minimum(left, right).astype(np.uint64) << k | np.maximum(left, right)
+    shift = bases.position_bits + 1
+    seeds = kmers * _ODD >> shift << shift | middles << 1 | (left > right)
+    return np.asarray(seeds[is_whole])
+
+
+def _anchors(is_pyrimidine: Array, seeding: Seeding) -> Ints:
+    """Where seeds start. Each condition on the bases around the middle halves their number."""
+    half, count = seeding.k // 2, len(is_pyrimidine) - seeding.k + 1
+    conditions, is_seed = seeding.spacing.bit_length() - 1, np.ones(count, bool)
+    for step in range((conditions + 1) // 2):
+        left, right = is_pyrimidine[half - 1 - step :][:count], is_pyrimidine[half + step :][:count]
+        is_seed &= left < right if step < conditions // 2 else left != right
+    return np.flatnonzero(is_seed)
+
+
+def _words(bits: Array, at: Ints) -> Array:
+    """At least 25 bits from each of these places on."""
+    padded = np.append(bits, np.zeros(3, np.uint8))
+    words: Array = np.ndarray(len(bits), "<u4", padded.data, strides=(1,))
+    return np.asarray(words.take(at >> 3) >> (at & 7).astype(np.uint32))
+
+
+@cache
+def _mirrored(bits: int) -> Array:
+    return np.array([int(f"{n:0{bits}b}"[::-1], 2) for n in range(1 << bits)], np.uint32)
