@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from genobeam.dataset import layout
 from genobeam.errors import counted, sized
-from genobeam.report import bases, charts, distance, findings, genome_map, provenance
+from genobeam.report import bases, charts, copies, distance, findings, genome_map, provenance
 from genobeam.report.signals import Track
 from genobeam.report.summary import Comparison, Summary, TrackTable
 
@@ -56,7 +56,8 @@ def _map(summary: Summary) -> list[genome_map.Row]:
     dropped = {
         why: s for why, s in summary.dropped.spans.items() if why in summary.manifest.dropped
     }
-    return genome_map.rows(summary.places.contigs, [summary.places.labelled(), dropped])
+    copied = {"near-copy": summary.copies.spans} if summary.copies else {}
+    return genome_map.rows(summary.places.contigs, [summary.places.labelled(), dropped, copied])
 
 
 def _histograms(
@@ -132,6 +133,8 @@ def _template() -> jinja2.Template:
         "MOST_LINES": _MOST_LINES,
         "FEWEST_WINDOWS": distance.FEWEST_WINDOWS,
         "COLUMNS": genome_map.COLUMNS,
+        "ARCS_WIDTH": copies.WIDTH,
+        "ARCS_HEIGHT": copies.HEIGHT,
         "STEPS": genome_map.STEPS,
     }
     return environment.get_template("report.html")

@@ -16,6 +16,7 @@ Lines = list[tuple[str, str]]
 
 _SHOWN_BASES = 60
 _SHOWN_ITEMS = 6
+_MANY_REPEATS = 0.2
 
 
 def facts(manifest: Manifest) -> dict[str, Any]:
@@ -34,6 +35,7 @@ def facts(manifest: Manifest) -> dict[str, Any]:
         "compression": manifest.compression,
         "dropped": manifest.dropped,
         "leakage": [leak.model_dump() for leak in manifest.leakage],
+        "homology": manifest.homology and manifest.homology.model_dump(),
         "readings": manifest.readings,
         "warnings": manifest.warnings,
     }
@@ -67,6 +69,12 @@ def overview(manifest: Manifest) -> Lines:
         )
     if len(manifest.splits) > 1 and manifest.format:
         lines += _leakage(manifest.leakage)
+    if found := manifest.homology:
+        lines += [("Near-copies", found.finding), ("", f"({found.meaning})")]
+        if found.repeats >= _MANY_REPEATS:
+            lines.append(("", f"{found.repeats:.0%} of the sequence was passed over as repeats"))
+        if found.limits:
+            lines.append(("", f"the search was bounded: {'; '.join(found.limits)}"))
     return lines + _readings(manifest.readings)
 
 

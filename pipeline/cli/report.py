@@ -3,16 +3,20 @@
 import argparse
 import os
 import time
+from dataclasses import replace
 from typing import Any
 
 from genobeam import storage
+from genobeam.commands.build.config import BuildConfig
+from genobeam.options.kinds import flag
+from genobeam.windows.homology.search import Thresholds
 from genobeam.dataset import layout
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, counted
 from genobeam.pipeline.cli import describe
 from genobeam.pipeline.cli.terminal import Terminal
 from genobeam.pipeline.runners.runner import usable_cores
-from genobeam.report import findings
+from genobeam.report import across, findings
 from genobeam.report.distance import Distance
 from genobeam.report.summary import Comparison, Summary
 from genobeam.report.survey import survey
@@ -24,12 +28,19 @@ _SPLITS_SHOWN = 12
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dataset", metavar="DIR")
     parser.add_argument("--against", metavar="OTHER", help="Compare it with another dataset.")
+    parser.add_argument(
+        "--homology-length", metavar="BP", help="With --against: the shortest near-copy."
+    )
+    parser.add_argument(
+        "--homology-identity", metavar="F", help="With --against: its lowest identity."
+    )
     parser.add_argument("--out", metavar="FILE", help="Default: report.html in the dataset.")
 
 
 def run(arguments: argparse.Namespace, terminal: Terminal) -> None:
     from genobeam.report import page
 
+    thresholds = _thresholds(arguments)
     dataset = StoredDataset.open(storage.absolute(arguments.dataset))
     other = None
     if arguments.against is not None:
@@ -37,9 +48,13 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> None:
     out = dataset.path(layout.REPORT) if arguments.out is None else storage.absolute(arguments.out)
     _check_writable(out)
     summary, against = _survey(dataset, terminal), None
+    warnings = findings.warnings(summary)
     if other is not None:
         against = Comparison.of(summary, _survey(other, terminal), os.path.basename(other.folder))
-    warnings = findings.warnings(summary)
+        if dataset.schema.sequences and other.schema.sequences:
+            terminal.say("Looking for near-copies between the two")
+            copies = across.audit(dataset, other, against.name, thresholds)
+            against, warnings = replace(against, copies=copies), warnings + copies.warnings
     for warning in warnings:
         terminal.notes.warn(warning)
     _check_writable(out)
@@ -55,8 +70,17 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> None:
     )
 
 
-def _check_writable(out: str) -> None:
+def _thresholds(arguments: argparse.Namespace) -> Thresholds:
+    """They are read and checked as those of `build` are."""
+    values = {name: getattr(arguments, name) for name in ("homology_length", "homology_identity")}
+    given = {name: value for name, value in values.items() if value is not None}
+    if given and arguments.against is None:
+        raise InputError(f"{flag(min(given))} has no effect without --against.")
+    config = BuildConfig(fasta=arguments.dataset, variable_length=True, **given)
+    return Thresholds(config.homology_length, config.homology_identity)
 
+
+def _check_writable(out: str) -> None:
     if layout.is_foreign_report(out):
         raise InputError(
             f"{out} is not a report that genobeam wrote, so it will not be replaced. "
@@ -92,12 +116,15 @@ def _survey(dataset: StoredDataset, terminal: Terminal) -> Summary:
 
 def _facts(summary: Summary, against: Comparison | None) -> dict[str, Any]:
     leaks = summary.leakage
-    facts = {
+    facts: dict[str, Any] = {
         "splits": summary.manifest.splits,
         "leakage": None if leaks is None else [leak.model_dump() for leak in leaks],
         "reference": summary.reference,
         "distances": {split: d and d._asdict() for split, d in summary.distances.items()},
     }
+    facts["homology"] = summary.manifest.homology and summary.manifest.homology.model_dump()
+    if against is not None and against.copies is not None:
+        facts["homology_against"] = [shared._asdict() for shared in against.copies.splits]
     if against is not None:
         facts["against"] = {p.split: p.distance and p.distance._asdict() for p in against.pairs}
     return facts
@@ -113,6 +140,13 @@ def _lines(summary: Summary, against: Comparison | None) -> describe.Lines:
             (f"{split} from {theirs} of {against.name}", _worded(found, split))
             for split, theirs, found in against.pairs[:_SPLITS_SHOWN]
         ]
+    if against and against.copies:
+        texts = [
+            f"{counted(windows, split + ' window')} with {other:,} of {theirs} of {against.name}"
+            for split, theirs, windows, other in against.copies.splits[:_SPLITS_SHOWN]
+        ]
+        first, *more = texts or [f"none in {against.name}, for any held-out window"]
+        lines += [("Near-copies", first), *(("", text) for text in more)]
     return lines
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BeforeValidator, model_validator
 
+from genobeam.core import limits
 from genobeam.errors import InputError, quote
 from genobeam.inputs.columns import parse_columns
 from genobeam.inputs.labels import LabelType
@@ -18,12 +19,16 @@ from genobeam.options.kinds import (
     Path,
     Real,
     Whole,
+    flag,
     option,
 )
 from genobeam.options.tracks import TrackOptions
 from genobeam.records.encodings import EncodingName
 from genobeam.records.feature import check_names
 from genobeam.tracks.transforms import DEFAULT_TRANSFORM, TransformName
+from genobeam.windows.borrowed import AlignedAs
+from genobeam.windows.homology.audit import Policy
+from genobeam.windows.homology.search import DEFAULT_IDENTITY, LOWEST_IDENTITY, SHORTEST
 from genobeam.windows.rows import Edge
 
 DEFAULT_SHARE = 0.1
@@ -52,8 +57,8 @@ class BuildConfig(TrackOptions):
         ge=1,
         le=2**40,
     )
-    contigs: Names = option((), (WINDOWS, "NAMES"), "Use only these contigs.")
-    exclude_contigs: Names = option((), (WINDOWS, "NAMES"), "Leave these contigs out.")
+    contigs: Names = option((), (WINDOWS, "NAMES"), "Use only these contigs, or those that match.")
+    exclude_contigs: Names = option((), (WINDOWS, "NAMES"), "Leave these contigs out. Patterns such as '*_alt' work too.")
     gaps: Path | None = option(
         None, (WINDOWS, "BED"), "Regions that no labelled span enters.", "input"
     )
@@ -103,6 +108,42 @@ class BuildConfig(TrackOptions):
     folds: Whole | None = option(
         None, (SPLITS, "N"), "Make N equal folds, instead of train, valid and test.", ge=2, le=1000
     )
+    splits_from: Path | None = option(
+        None,
+        (SPLITS, "BED|DIR|JSON"),
+        "Give each window the split of the region that it lies in: from a BED with splits, a "
+        "dataset, or ChromBPNet's lists of chromosomes. Windows in no region are dropped.",
+        "input",
+    )
+    alignment: Path | None = option(
+        None,
+        (SPLITS, "FILE"),
+        "A UCSC chain or net, or PAF, that aligns this genome with that of --splits-from.",
+        "input",
+    )
+    aligned_as: Annotated[AlignedAs, AnyCase] | None = option(
+        None, (SPLITS, "SIDE"), "Which side of --alignment this genome is, if its contigs fit both."
+    )
+    homology: Annotated[Policy, AnyCase] = option(
+        "warn",
+        (SPLITS, "ACTION"),
+        "Where splits hold near-copies of each other's sequence: list them, make splits that keep "
+        "them together, drop the training side, stop, or do not look.",
+    )
+    homology_length: Whole | None = option(
+        None,
+        (SPLITS, "BP"),
+        "The shortest near-copy; by default, 10,000 bp or half the window, whichever is less.",
+        ge=SHORTEST,
+        le=limits.WINDOW_LENGTH,
+    )
+    homology_identity: Real = option(
+        DEFAULT_IDENTITY,
+        (SPLITS, "F"),
+        "The lowest identity of a near-copy, from 0.8 to 1.",
+        ge=LOWEST_IDENTITY,
+        le=1,
+    )
     seed: Whole = option(0, (SPLITS, "N"), "Decides the splits and the order of records.")
     bin: Whole = option(128, (TRACKS, "BP"), "Bases a bin.", **WINDOW_SIZE)
     transform: Annotated[TransformName, AnyCase] = option(
@@ -130,6 +171,12 @@ class BuildConfig(TrackOptions):
         return not (self.intervals or self.variants or self.variable_length)
 
     @property
+    def splits_by_shares(self) -> bool:
+        """Whether no option says where a split lies."""
+        by_contig = isinstance(self.valid, tuple) or isinstance(self.test, tuple)
+        return not (by_contig or self.splits_from)
+
+    @property
     def has_bins(self) -> bool:
         per_bin = any(feature.per == "bin" for feature in (self.features or {}).values())
         return bool(self.targets or self.unmappable or per_bin)
@@ -139,8 +186,12 @@ class BuildConfig(TrackOptions):
         if self.tiles:
             options["stride"] = self.stride or self.span
             options["max_n"] = 0.1 if self.max_n is None else self.max_n
-        if self.tiles and not self.folds:
+        if self.tiles and not (self.folds or self.splits_from):
             options |= {name: DEFAULT_SHARE for name in ("valid", "test") if options[name] is None}
+        if self.homology in ("warn", "off"):  # neither can change a record
+            del options["homology_length"], options["homology_identity"]
+        if self.homology == "off":
+            del options["homology"]
         return options
 
     @model_validator(mode="before")
@@ -150,6 +201,26 @@ class BuildConfig(TrackOptions):
             return values
         text = resources.files("genobeam.configs").joinpath(f"{name}.yaml").read_text()
         return job_file.parse(text, name, cls) | values
+
+    @model_validator(mode="after")
+    def _check_homology(self) -> Self:
+        self._need("splits_from", "alignment")
+        self._need("alignment", "aligned_as")
+        self._exclude("splits_from", "valid", "test", "folds")
+        if self.homology == "group" and not self.splits_by_shares:
+            raise InputError(
+                "--homology group makes the splits, so it does not go with --splits-from or with "
+                "contigs in --valid or --test. For splits that you give, use --homology drop."
+            )
+        for name in ("homology_length", "homology_identity"):
+            if self.homology == "off" and self.is_set(name):
+                raise InputError(f"{flag(name)} has no effect with --homology off.")
+        if not self.variable_length and (self.homology_length or 0) > self.length:
+            raise InputError(
+                f"--homology-length {self.homology_length} is more than --length {self.length}, "
+                "so no window could hold a near-copy."
+            )
+        return self
 
     @model_validator(mode="after")
     def _check(self) -> Self:

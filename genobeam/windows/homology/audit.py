@@ -1,5 +1,6 @@
 """Applies --homology: finds the near-copies between splits, and says or removes what it found."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal, TypeAlias
 
@@ -51,8 +52,7 @@ class NearCopies(BaseModel):
 
     @property
     def meaning(self) -> str:
-        length = f"{self.length:,} bp" if self.length else "half the shorter window (up to 10 kb)"
-        return f"{length} or more at about {100 * self.identity:g}% identity or more"
+        return meaning(self.length, self.identity)
 
     @property
     def finding(self) -> str:
@@ -108,43 +108,35 @@ class Audit:
         return windows
 
     def summary(self, windows: Windows, pairs: Pairs) -> NearCopies:
-        spans, names = windows.on_axis(), windows.split_names
-        return summarize(self._found, self._thresholds, spans, names, windows.split, pairs)
+        (starts, ends), names, split = windows.on_axis(), windows.split_names, windows.split
+        is_held_out = np.array([name != "train" for name in names])[split]
+        window, partner = np.append(pairs.one, pairs.other), np.append(pairs.other, pairs.one)
+        window, partner = window[is_held_out[window]], partner[is_held_out[window]]
+        window, other = np.divmod(np.unique(window * len(names) + split[partner]), len(names))
+        counts = Counter(zip(split[window].tolist(), other.tolist(), strict=True))
+        return NearCopies(
+            length=self._thresholds.common_length(ends - starts),
+            identity=self._thresholds.identity,
+            held_out=int(is_held_out.sum()),
+            windows=len(np.unique(window)),
+            pairs=len(pairs.one),
+            splits=[
+                Copied(split=names[own], other=names[other], windows=count)
+                for (own, other), count in sorted(counts.items())
+            ],
+            repeats=round(self._found.repeats, 4),
+            limits=self._found.limits,
+        )
 
 
 def shortest_needed(thresholds: Thresholds, spans: Intervals) -> int:
     return int(thresholds.needed(spans[1] - spans[0]).min())
 
 
-def summarize(
-    found: Found,
-    thresholds: Thresholds,
-    spans: Intervals,
-    names: Sequence[str],
-    split: Array,
-    pairs: Pairs,
-) -> NearCopies:
-    is_held_out = np.array([name != "train" for name in names])[split]
-    window, partner = np.append(pairs.one, pairs.other), np.append(pairs.other, pairs.one)
-    window, partner = window[is_held_out[window]], partner[is_held_out[window]]
-    window, other = np.divmod(np.unique(window * len(names) + split[partner]), len(names))
-    kinds, counts = np.unique(split[window].astype(int) * len(names) + other, return_counts=True)
-    needed = thresholds.needed(spans[1] - spans[0])
-    # A window that its contig's end cuts short needs less, which is not worth a mention.
-    is_uniform = np.mean(needed == needed.max()) > 0.9
-    return NearCopies(
-        length=int(needed.max()) if is_uniform else None,
-        identity=thresholds.identity,
-        held_out=int(is_held_out.sum()),
-        windows=len(np.unique(window)),
-        pairs=len(pairs.one),
-        splits=[
-            Copied(split=names[kind // len(names)], other=names[kind % len(names)], windows=count)
-            for kind, count in zip(kinds.tolist(), counts.tolist(), strict=True)
-        ],
-        repeats=round(found.repeats, 4),
-        limits=found.limits,
-    )
+def meaning(length: int | None, identity: float) -> str:
+    """What a near-copy is, in words."""
+    least = f"at least {length:,} bp" if length else "half the shorter window, or 10,000 bp,"
+    return f"{least} at about {100 * identity:g}% identity or more"
 
 
 def table(windows: Windows, pairs: Pairs) -> Iterator[bytes]:

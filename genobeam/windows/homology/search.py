@@ -18,6 +18,7 @@ from genobeam.windows.leakage import Intervals
 
 DEFAULT_LENGTH = 10_000
 DEFAULT_IDENTITY = 0.9
+LOWEST_IDENTITY = 0.8
 SHORTEST = 32
 """No shorter stretch is a near-copy."""
 
@@ -46,6 +47,11 @@ class Thresholds:
         if self.length is not None:
             return np.full(len(window_lengths), self.length)
         return (window_lengths // 2).clip(SHORTEST, DEFAULT_LENGTH)
+
+    def common_length(self, window_lengths: Ints) -> int | None:
+        """What nearly all of them must share. One that its contig's end cuts short needs less."""
+        needed = self.needed(window_lengths)
+        return int(needed.max()) if np.mean(needed == needed.max()) > 0.8 else None
 
 
 class Found(NamedTuple):
