@@ -1,8 +1,8 @@
 """Measures the search for near-copies: against minimap2, on planted copies, and its cost.
 
-    python benchmarks/homology.py real --fasta genome.fa --work scratch
-    python benchmarks/homology.py planted --fasta genome.fa --work scratch
-    python benchmarks/homology.py cost --fasta genome.fa --work scratch
+python benchmarks/homology.py real --fasta genome.fa --work scratch
+python benchmarks/homology.py planted --fasta genome.fa --work scratch
+python benchmarks/homology.py cost --fasta genome.fa --work scratch
 """
 
 import argparse
@@ -123,7 +123,15 @@ def planted(arguments: argparse.Namespace) -> None:
     source = b"".join(contigs_of(arguments.fasta).values()).upper()
     source = np.frombuffer(source.translate(None, b"NRYKMSWBDHV"), np.uint8)
     print("| Length | Identity | Found, of 100 |\n|--:|--:|--:|")
-    for factor, identity in [(1, 0.9), (1, 0.95), (1.2, 0.9), (2, 0.9), (2, 1), (0.8, 1), (2, 0.85)]:
+    for factor, identity in [
+        (1, 0.9),
+        (1, 0.95),
+        (1.2, 0.9),
+        (2, 0.9),
+        (2, 1),
+        (0.8, 1),
+        (2, 0.85),
+    ]:
         size = int(needed * factor)
         chosen = random.choice(len(source) // length, 2 * count, replace=False)
         rows = source[: len(source) // length * length].reshape(-1, length)[chosen]

@@ -88,7 +88,8 @@ class Report:
         places = Places.of(manifest, in_threads(job.shard_rows, range(len(job.shards))))
         has_dropped = any(info.file == layout.DROPPED for info in manifest.files)
         dropped = job.output.waiting(layout.DROPPED) if has_dropped else None
-        return Summary.of(manifest, self._tallies, places, dropped)
+        copies = job.output.waiting(layout.HOMOLOGY) if manifest.homology else None
+        return Summary.of(manifest, self._tallies, places, dropped, copies)
 
 
 def _reason(error: Exception) -> str:

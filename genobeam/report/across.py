@@ -44,7 +44,9 @@ class Across(NamedTuple):
 def audit(ours: StoredDataset, theirs: StoredDataset, name: str, thresholds: Thresholds) -> Across:
     """Both must hold sequence. The two training splits are not compared with each other."""
     rows = [_rows(ours), _rows(theirs)]
-    chrom, start, end = (np.concatenate([r[key] for r in rows]) for key in ("chrom", "start", "end"))
+    chrom, start, end = (
+        np.concatenate([r[key] for r in rows]) for key in ("chrom", "start", "end")
+    )
     names = [*ours.manifest.splits, *theirs.manifest.splits]
     counts = [*ours.manifest.splits.values(), *theirs.manifest.splits.values()]
     split, first_other = np.repeat(np.arange(len(names)), counts), len(rows[0]["start"])
@@ -96,7 +98,10 @@ def audit(ours: StoredDataset, theirs: StoredDataset, name: str, thresholds: Thr
     ]
     worded = meaning(thresholds.common_length(end - start), thresholds.identity)
     warnings = []
-    sides = (leaks.one, ~is_theirs, "this dataset", name), (leaks.other, is_theirs, name, "this one")
+    sides = (
+        (leaks.one, ~is_theirs, "this dataset", name),
+        (leaks.other, is_theirs, name, "this one"),
+    )
     for side, is_own, owner, other in sides:
         if count := int(is_held_out[np.unique(side)].sum()):
             total = counted(int((is_held_out & is_own).sum()), "held-out window")
@@ -127,5 +132,7 @@ def _write(dataset: StoredDataset, places: Ints, file: IO[bytes]) -> None:
             length = schema.length or int(record["length"])
             letters = schema.codec.letters(record[schema.sequences[0]], length)
             file.seek(place)
-            file.write(letters.translate(_COMPLEMENT)[::-1] if record.get("strand") == "-" else letters)
+            file.write(
+                letters.translate(_COMPLEMENT)[::-1] if record.get("strand") == "-" else letters
+            )
     file.flush()

@@ -12,6 +12,8 @@ import numpy as np
 from genobeam.core.arrays import Array
 from genobeam.dataset.manifest import Manifest
 from genobeam.report import bases, distance, labels, signals
+from genobeam.report.across import Across
+from genobeam.report.copies import Copies
 from genobeam.report.gather import Design, Example, ShardTally, reference_split
 from genobeam.report.places import Dropped, Places
 from genobeam.windows.leakage import Leak
@@ -53,6 +55,7 @@ class Summary:
     examples: list[Example]
     places: Places | None
     dropped: Dropped
+    copies: Copies | None = None
 
     @classmethod
     def of(
@@ -61,6 +64,7 @@ class Summary:
         shards: Iterable[ShardTally],
         places: Places | None,
         dropped_file: str | None,
+        copies_file: str | None = None,
     ) -> Self:
         """Joins the tallies of the manifest's shards, given in order."""
         design, examples = Design(manifest, len(manifest.shards)), []
@@ -88,6 +92,7 @@ class Summary:
             examples,
             places,
             places.dropped(dropped_file) if places and dropped_file else Dropped({}, False),
+            Copies.read(copies_file, places.contigs) if places and copies_file else None,
         )
 
     @property
@@ -130,6 +135,7 @@ class Comparison:
     name: str
     other: Summary
     pairs: list[Pair]
+    copies: Across | None = None
 
     @classmethod
     def of(cls, summary: Summary, other: Summary, name: str) -> Self:

@@ -8,11 +8,10 @@ from typing import Any
 
 from genobeam import storage
 from genobeam.commands.build.config import BuildConfig
-from genobeam.options.kinds import flag
-from genobeam.windows.homology.search import Thresholds
 from genobeam.dataset import layout
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, counted
+from genobeam.options.kinds import flag
 from genobeam.pipeline.cli import describe
 from genobeam.pipeline.cli.terminal import Terminal
 from genobeam.pipeline.runners.runner import usable_cores
@@ -20,6 +19,7 @@ from genobeam.report import across, findings
 from genobeam.report.distance import Distance
 from genobeam.report.summary import Comparison, Summary
 from genobeam.report.survey import survey
+from genobeam.windows.homology.search import Thresholds
 
 _LINE_SECONDS = 10
 _SPLITS_SHOWN = 12

@@ -58,7 +58,9 @@ class BuildConfig(TrackOptions):
         le=2**40,
     )
     contigs: Names = option((), (WINDOWS, "NAMES"), "Use only these contigs, or those that match.")
-    exclude_contigs: Names = option((), (WINDOWS, "NAMES"), "Leave these contigs out. Patterns such as '*_alt' work too.")
+    exclude_contigs: Names = option(
+        (), (WINDOWS, "NAMES"), "Leave these contigs out. Patterns such as '*_alt' work too."
+    )
     gaps: Path | None = option(
         None, (WINDOWS, "BED"), "Regions that no labelled span enters.", "input"
     )

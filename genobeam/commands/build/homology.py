@@ -20,24 +20,26 @@ class HomologyPlanner:
     def __init__(self, config: BuildConfig, genome: Genome, notes: Notes) -> None:
         self._config, self._genome, self._notes = config, genome, notes
         self._searched: audit.Audit | None = None
-        self.summary: audit.NearCopies | None = None
-        self.side_files: SideFiles = {}
 
     def links(self, windows: Windows) -> tuple[Ints, Ints] | None:
         """The pairs of windows that the splits should keep together."""
         return self._audit(windows).links(windows) if self._config.homology == "group" else None
 
-    def enforce(self, windows: Windows, can_group: bool) -> Windows:
-        """The windows that stay. What is found among them is then in `summary`."""
+    def thinned(self, windows: Windows) -> Windows:
+        """Under `group` too, where a copy may lie in more overlapping windows than were linked."""
+        if self._config.homology not in ("group", "drop") or len(windows.split_names) < 2:
+            return windows
+        return self._audit(windows).without_training_side(windows)
+
+    def report(
+        self, windows: Windows, can_group: bool
+    ) -> tuple[audit.NearCopies | None, SideFiles]:
+        """Warns or stops. Returns what the manifest says of these windows, and their table."""
         policy = self._config.homology
         if policy == "off" or len(windows.split_names) < 2:
-            return windows
-        search = self._audit(windows)
-        if policy in ("group", "drop"):
-            windows = search.without_training_side(windows)
-        pairs = search.crossing(windows)
-        self.summary = found = search.summary(windows, pairs)
-        self.side_files[layout.HOMOLOGY] = partial(audit.table, windows, pairs)
+            return None, {}
+        pairs = self._audit(windows).crossing(windows)
+        found = self._audit(windows).summary(windows, pairs)
         finding = f"Near-copies: {found.finding} ({found.meaning})."
         remedy = "--homology drop removes the training side."
         if can_group:
@@ -49,7 +51,7 @@ class HomologyPlanner:
                 f"{finding} Scores on them may be too high. The dataset's {layout.HOMOLOGY} lists "
                 f"the pairs. {remedy}"
             )
-        return windows
+        return found, {layout.HOMOLOGY: partial(audit.table, windows, pairs)}
 
     def _audit(self, windows: Windows) -> audit.Audit:
         if self._searched is None:

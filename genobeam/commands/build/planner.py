@@ -4,11 +4,12 @@ from functools import cached_property
 
 import numpy as np
 
-from genobeam.commands.build import decisions, features
+from genobeam.commands.build import decisions, features, splits_from
 from genobeam.commands.build.config import BuildConfig
+from genobeam.commands.build.homology import HomologyPlanner
 from genobeam.commands.build.source import GenomeSource
 from genobeam.commands.build.windows import WindowPlanner
-from genobeam.commands.planner import Decision, Planner, SideFiles
+from genobeam.commands.planner import Decision, Planner
 from genobeam.commands.track_planner import TrackPlanner, make_grid, sample_targets, spread
 from genobeam.core.arrays import Columns, Ints
 from genobeam.dataset import layout
@@ -41,17 +42,25 @@ class BuildPlanner(Planner[BuildConfig]):
         of_tracks = self._tracks.inputs() if self._tracks else {}
         return super()._identify_inputs() | of_tracks | features.inputs(self._features)
 
+    def _identify(self, name: str, path: str) -> dict[str, InputFile]:
+        file = splits_from.input_file(path) if name == "splits_from" else path
+        return super()._identify(name, file)
+
     def _decide(self) -> dict[str, Decision]:
         of_tracks = self._tracks.decisions() if self._tracks else {}
         of_intervals = decisions.of_intervals(self.config, self.plan)
-        return features.decisions(self._features) | of_intervals | of_tracks
+        of_splits = splits_from.decisions(self.config)
+        return features.decisions(self._features) | of_intervals | of_tracks | of_splits
 
     def plan(self) -> Plan:
         config, notes, fasta, tracks = self.config, self.notes, self.inputs["fasta"], self._tracks
         check_record_size(sum(feature.size for feature in self._arrays().values()))
         prepared, grid = self._genome, self._grid
         chooser = WindowPlanner(config, fasta, prepared, grid, notes)
-        windows, leaks = leakage.enforce(chooser.windows(), config.crop, config.leakage, notes)
+        homology = HomologyPlanner(config, prepared, notes)
+        windows = homology.thinned(chooser.windows(homology.links))
+        windows, leaks = leakage.enforce(windows, config.crop, config.leakage, notes)
+        near_copies, side_files = homology.report(windows, can_group=chooser.dealt_by_shares)
         rows = windows.columns()
         if config.variable_length:
             rows["length"] = windows.end - windows.start
@@ -59,7 +68,7 @@ class BuildPlanner(Planner[BuildConfig]):
 
         source = self._source(schema, windows.contig, windows.start)
         source.makers = features.packed(self._features)
-        side_files: SideFiles = {layout.DROPPED: windows.drops.table}
+        side_files[layout.DROPPED] = windows.drops.table
         samples = [sample_sequence(fasta, rows, schema)]
         if tracks and source.store:
             side_files[layout.TARGETS] = lambda: [tracks.table.text()]
@@ -78,6 +87,7 @@ class BuildPlanner(Planner[BuildConfig]):
             contigs=windows.contig_lengths(),
             dropped=windows.drops.counts(),
             leakage=leaks,
+            homology=near_copies,
         )
 
     def source_of(self, manifest: Manifest, rows: Columns) -> GenomeSource:

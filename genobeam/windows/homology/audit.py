@@ -15,7 +15,7 @@ from genobeam.errors import InputError, counted
 from genobeam.inputs.genome import Genome
 from genobeam.windows.homology.bases import Bases
 from genobeam.windows.homology.pairs import Pairs, find_pairs
-from genobeam.windows.homology.search import Found, Thresholds, Wanted, search
+from genobeam.windows.homology.search import Thresholds, Wanted, search
 from genobeam.windows.leakage import Intervals
 from genobeam.windows.windows import Windows
 
@@ -56,7 +56,9 @@ class NearCopies(BaseModel):
 
     @property
     def finding(self) -> str:
-        count = f"at least {self.windows:,}" if self.limits and self.windows else f"{self.windows:,}"
+        count = (
+            f"at least {self.windows:,}" if self.limits and self.windows else f"{self.windows:,}"
+        )
         return (
             f"{count} of {counted(self.held_out, 'held-out window')} "
             f"{'has' if self.windows == 1 else 'have'} a near-copy in another split"

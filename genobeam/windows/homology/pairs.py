@@ -81,7 +81,9 @@ def find_pairs(found: Found, spans: Intervals, split: Array, thresholds: Thresho
         """The other side of each match, and the part of it that these parts match."""
         facing, size = (side + len(long)) % len(low), high[side] - low[side]
         scale = (high[facing] - low[facing]) / size
-        before = np.where(matches.reverse[long[side % len(long)]], high[side] - end, begin - low[side])
+        before = np.where(
+            matches.reverse[long[side % len(long)]], high[side] - end, begin - low[side]
+        )
         start = low[facing] + np.rint(before * scale).astype(np.int64)
         return facing, start, start + np.rint((end - begin) * scale).astype(np.int64)
 
