@@ -16,6 +16,7 @@ from genobeam.records.schema import Schema
 from genobeam.storage import cache
 from genobeam.tracks.transforms import TrackSpec, TransformName
 from genobeam.version import __version__
+from genobeam.windows.homology.audit import NearCopies
 from genobeam.windows.leakage import Leak
 
 FORMAT = 1
@@ -147,6 +148,8 @@ class Manifest(Identity):
     """The lengths of the contigs that have windows, kept or dropped."""
     dropped: dict[str, int] = {}
     leakage: list[Leak] = []
+    homology: NearCopies | None = None
+    """None where the splits were not searched for near-copies."""
     readings: dict[str, dict[str, str]] = {}
     """How each input was read: by its path, what was decided about each subject."""
     warnings: list[str] = []

@@ -95,7 +95,8 @@ class Copies(NamedTuple):
             )
             (left, _), (right, _) = ends
             rise = 10 + (HEIGHT - 14) * ((right - left) / WIDTH) ** 0.5
-            path = f"M{left} {HEIGHT}A{max(right - left, 0.1) / 2:.2f} {rise:.0f} 0 0 1 {right} {HEIGHT}"
+            radius = max(right - left, 0.1) / 2
+            path = f"M{left} {HEIGHT}A{radius:.2f} {rise:.0f} 0 0 1 {right} {HEIGHT}"
             arcs.append(Arc(copy, path, ends))
         return arcs
 

@@ -40,9 +40,10 @@ def survey(dataset: StoredDataset, threads: int, advance: Callable[[int], None])
     finally:
         stopped.set()
         pool.shutdown(cancel_futures=True)
-    dropped = dataset.path(layout.DROPPED)
+    paths = dataset.path(layout.DROPPED), dataset.path(layout.HOMOLOGY)
     with dataset.files.unchanged():
-        return Summary.of(manifest, tallies, places, dropped if storage.exists(dropped) else None)
+        dropped, copies = (path if storage.exists(path) else None for path in paths)
+        return Summary.of(manifest, tallies, places, dropped, copies)
 
 
 def _batches(dataset: StoredDataset, numbers: range) -> Iterator[Columns]:
