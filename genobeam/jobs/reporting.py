@@ -15,6 +15,7 @@ from genobeam.report.gather import Design, Gatherer, ShardTally
 from genobeam.report.places import Places
 from genobeam.report.summary import Summary
 from genobeam.validation.checks import Observer
+from genobeam.windows.homology import audit
 
 _log = logging.getLogger("genobeam")
 
@@ -88,7 +89,7 @@ class Report:
         places = Places.of(manifest, in_threads(job.shard_rows, range(len(job.shards))))
         has_dropped = any(info.file == layout.DROPPED for info in manifest.files)
         dropped = job.output.waiting(layout.DROPPED) if has_dropped else None
-        copies = job.output.waiting(layout.HOMOLOGY) if manifest.homology else None
+        copies = job.output.waiting(audit.TABLE) if manifest.homology else None
         return Summary.of(manifest, self._tallies, places, dropped, copies)
 
 

@@ -15,6 +15,7 @@ from genobeam.dataset.stored import StoredDataset
 from genobeam.report.gather import Design, Gatherer, ShardTally
 from genobeam.report.places import Places
 from genobeam.report.summary import Summary
+from genobeam.windows.homology import audit
 
 
 def survey(dataset: StoredDataset, threads: int, advance: Callable[[int], None]) -> Summary:
@@ -40,7 +41,7 @@ def survey(dataset: StoredDataset, threads: int, advance: Callable[[int], None])
     finally:
         stopped.set()
         pool.shutdown(cancel_futures=True)
-    paths = dataset.path(layout.DROPPED), dataset.path(layout.HOMOLOGY)
+    paths = dataset.path(layout.DROPPED), dataset.path(audit.TABLE)
     with dataset.files.unchanged():
         dropped, copies = (path if storage.exists(path) else None for path in paths)
         return Summary.of(manifest, tallies, places, dropped, copies)

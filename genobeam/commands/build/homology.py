@@ -6,7 +6,6 @@ from genobeam.commands.build.config import BuildConfig
 from genobeam.commands.planner import SideFiles
 from genobeam.core.arrays import Ints
 from genobeam.core.notes import Notes
-from genobeam.dataset import layout
 from genobeam.errors import InputError
 from genobeam.inputs.genome import Genome
 from genobeam.windows.homology import audit
@@ -48,10 +47,10 @@ class HomologyPlanner:
             raise InputError(f"{finding} {remedy} --homology warn keeps them, and lists them.")
         if found.pairs:
             self._notes.warn(
-                f"{finding} Scores on them may be too high. The dataset's {layout.HOMOLOGY} lists "
+                f"{finding} Scores on them may be too high. The dataset's {audit.TABLE} lists "
                 f"the pairs. {remedy}"
             )
-        return found, {layout.HOMOLOGY: partial(audit.table, windows, pairs)}
+        return found, {audit.TABLE: partial(audit.table, windows, pairs)}
 
     def _audit(self, windows: Windows) -> audit.Audit:
         if self._searched is None:

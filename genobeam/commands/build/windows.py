@@ -1,12 +1,14 @@
 """Chooses a build's windows, their splits and their order."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
+from genobeam.commands.build import splits_from
 from genobeam.commands.build.config import DEFAULT_SHARE, BuildConfig
 from genobeam.core import limits
-from genobeam.core.arrays import Bools
+from genobeam.core.arrays import Bools, Ints
 from genobeam.core.notes import Notes
 from genobeam.core.spans import Spans
 from genobeam.errors import InputError, counted, quote
@@ -18,11 +20,13 @@ from genobeam.inputs.labels import read_labels
 from genobeam.inputs.text import TextFile
 from genobeam.inputs.vcf import read_variants
 from genobeam.tracks.grid import Grid
-from genobeam.windows import rows, splits, tiling
+from genobeam.windows import contig_choice, rows, splits, tiling
 from genobeam.windows.folds import hold_out
 from genobeam.windows.order import in_record_order
 from genobeam.windows.variants import from_variants
 from genobeam.windows.windows import Windows
+
+Links = Callable[[Windows], tuple[Ints, Ints] | None]
 
 
 class WindowPlanner:
@@ -33,9 +37,10 @@ class WindowPlanner:
         self._fasta = fasta
         self.classes: dict[str, list[str]] = {}
         self.folds: dict[str, list[str]] = {}
+        self.dealt_by_shares = False
 
-    def windows(self) -> Windows:
-        """In record order."""
+    def windows(self, links: Links) -> Windows:
+        """In record order. `links` gives the pairs of windows to keep in one split, if any."""
         config, contigs = self._config, self._genome.contigs
         chosen, gaps = self._chosen_contigs(contigs), Spans.union()
         if config.gaps:
@@ -59,16 +64,17 @@ class WindowPlanner:
         if config.variants and (config.valid, config.test, config.folds) == (None, None, None):
             windows = replace(windows, split_names=("test",))
         keeps_order = bool(windows.split_names)
-        windows = self._split(windows)
+        windows = self._split(windows, links)
         if config.intervals:
             rows.warn_of_repeats(windows, config.intervals, self._notes)
         return in_record_order(windows, config.seed, shuffle=not keeps_order)
 
     def _chosen_contigs(self, contigs: Contigs) -> Bools:
         config = self._config
-        chosen = np.full(len(contigs.names), not config.contigs)
-        chosen[contigs.select(config.contigs, "--contigs", self._notes)] = True
-        chosen[contigs.select(config.exclude_contigs, "--exclude-contigs", self._notes)] = False
+        names = config.contigs, config.exclude_contigs
+        chosen = contig_choice.choose(contigs, *names, self._notes)
+        if config.tiles:
+            contig_choice.warn_of_alternates(contigs, chosen, *names, self._notes)
         return chosen
 
     def _given(self, chosen: Bools) -> Windows:
@@ -129,9 +135,18 @@ class WindowPlanner:
             )
         return windows
 
-    def _split(self, windows: Windows) -> Windows:
+    def _split(self, windows: Windows, links: Links) -> Windows:
         config = self._config
+        if config.splits_from:
+            if config.intervals and windows.split_names:
+                self._notes.tell(f"--splits-from replaces the splits of {config.intervals}.")
+            return splits_from.assign(windows, config.splits_from, config, self._notes)
         if windows.split_names:
+            if config.homology == "group" and len(windows.split_names) > 1:
+                raise InputError(
+                    f"{config.intervals} gives the splits, so --homology group cannot make them. "
+                    "Use --homology drop to keep them, or --columns split=none to have them made."
+                )
             valid, test = (c if isinstance(c, tuple) else () for c in (config.valid, config.test))
             if not set(windows.split_names).isdisjoint(valid + test):
                 self.folds = hold_out(windows.split_names, valid, test)
@@ -153,7 +168,9 @@ class WindowPlanner:
                         f"({', '.join(windows.drops.counts())}). Loosen that option."
                     )
             return windows
-        return splits.assign(windows, self._wanted(), config.seed, not config.tiles, self._notes)
+        wanted, self.dealt_by_shares = self._wanted(), config.splits_by_shares
+        linked = links(windows) if len(wanted) > 1 else None
+        return splits.assign(windows, wanted, config.seed, not config.tiles, self._notes, linked)
 
     def _wanted(self) -> dict[str, float | list[int]]:
         config, contigs = self._config, self._genome.contigs

@@ -21,6 +21,7 @@ from genobeam.windows.windows import Windows
 
 Policy: TypeAlias = Literal["warn", "group", "drop", "error", "off"]
 
+TABLE = "homology.tsv"
 _SIDE = ("split", "chrom", "start", "end", "copy_start")
 HEADER = (*_SIDE, *(f"other_{name}" for name in _SIDE), "strand", "shared_length", "identity")
 _BATCH = 100_000
