@@ -19,7 +19,7 @@ _KEY = "[0-9a-f]{32}"
 _DRAFT = rf"\.{_KEY}\.draft"
 _OWN_FILES = {
     "hashes": rf"{_KEY}|{_DRAFT}",
-    "genomes": rf"{_KEY}\.lock|{_KEY}/(genome\.(fa|fai|npz)|{_DRAFT})",
+    "genomes": rf"{_KEY}\.lock|{_KEY}/(genome\.(fa|fai|npz)|sketch(-\d+)+\.seeds|{_DRAFT})",
     "tracks": (
         rf"{_KEY}/({_KEY}\.(json|lock)|{_KEY}-\d+\.f16|{_DRAFT})"
         rf"|{_KEY}\.lock|drafts/{_KEY}/{_DRAFT}"
