@@ -36,7 +36,7 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 14) else "genobeam needs Python 3.11, 3.12 or 3.13, for which its dependencies have wheels. This is " + sys.version.split()[0] + ". Name another: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 
-.venv/.installed: setup.py constraints.txt | $(BIN)/python
+.venv/.installed: setup.py requirements-light.txt constraints.txt | $(BIN)/python
 	@echo "Installing genobeam in .venv. The first time, this takes a few minutes."
 	$(INSTALL) -e .
 	touch $@

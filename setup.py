@@ -18,6 +18,11 @@ def packages() -> list[str]:
     return sorted(names)
 
 
+def light_requirements() -> list[str]:
+    lines = (HERE / "requirements-light.txt").read_text().splitlines()
+    return [line for line in lines if line and not line.startswith("#")]
+
+
 setup(
     name="genobeam",
     version=re.findall(r'"(.+)"', (HERE / "genobeam/version.py").read_text())[-1],
@@ -36,35 +41,14 @@ setup(
     entry_points={"console_scripts": ["genobeam = genobeam.pipeline.cli.main:run"]},
     install_requires=[
         "apache-beam>=2.69,<3",
-        "charset-normalizer>=3.4,<4",
-        "filelock>=4,<5",
-        "cloudpickle>=3,<4",
-        "fsspec>=2025.3.2",
-        "google-crc32c>=1.7,<2",
-        "h5py>=3.11,<4",
-        "indexed-gzip>=1.8,<2",
-        "isal>=1.7,<2",
-        "jinja2>=3.1,<4",
-        "leather>=0.4,<0.5",
-        "markupsafe>=2.1",
-        "numpy>=2.1,<3",
-        "packaging>=23",
-        "platformdirs>=4,<5",
-        "pybigtools>=0.3,<0.4",
-        "pydantic>=2.9,<3",
-        "pyfaidx>=0.9,<0.10",
-        "pyyaml>=6,<7",
-        "rich>=13,<16",
         "tensorflow>=2.20,<3",
-        "xopen>=2.1,<3",
-        "xxhash>=3.4,<5",
-        "zlib-ng>=0.5,<2",
+        *light_requirements(),
     ],
     extras_require={
         "aws": ["s3fs>=2025.3.2"],
         "dask": ["dask-jobqueue>=0.9,<1", "distributed>=2025.1"],
         "gcp": ["apache-beam[gcp]", "gcsfs>=2025.3.2"],
-        "torch": ["torch>=2.4"],
+        "torch": ["torch>=2.4", "torchdata>=0.11"],
         "vcf": ["pysam>=0.22,<1"],
         "zarr": ["zarr>=3.1,<4"],
         "test": [

@@ -7,7 +7,7 @@ FROM apache/beam_python3.11_sdk:${BEAM} AS beam
 FROM python:3.11-slim
 ARG BEAM
 COPY --from=beam /opt/apache/beam /opt/apache/beam
-COPY setup.py pyproject.toml README.md LICENSE /source/
+COPY setup.py requirements-light.txt pyproject.toml README.md LICENSE /source/
 COPY genobeam /source/genobeam
 COPY pipeline /source/pipeline
 COPY transforms /source/transforms

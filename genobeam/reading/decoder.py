@@ -3,8 +3,8 @@
 Each array is treated as its feature declares, whatever its name.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,11 +14,9 @@ from genobeam.reading.buffers import Buffers
 from genobeam.reading.options import CODE_TYPES, RecordOptions
 from genobeam.reading.view import View
 from genobeam.records.encodings import ENCODINGS
+from genobeam.records.parser import Batch
 from genobeam.records.schema import widen
 from genobeam.windows.order import salted_hash
-
-Parsed: TypeAlias = Mapping[str, Sequence[Any] | Array]
-"""Records in their stored form: for each feature, one value for each record."""
 
 UNKNOWN_CODE = 4
 COMPLEMENT_CODES = np.array([3, 2, 1, 0, UNKNOWN_CODE], np.uint8)
@@ -46,7 +44,7 @@ class Decoder:
         }
 
     def batch(
-        self, records: Parsed, numbers: Ints, epoch: int, buffers: Mapping[str, Buffers]
+        self, records: Batch, numbers: Ints, epoch: int, buffers: Mapping[str, Buffers]
     ) -> Columns:
         """The records as one array for each feature. Shorter ones are padded at their end."""
         draws, minus = self._draws(numbers, epoch), np.zeros(len(numbers), bool)
@@ -92,7 +90,7 @@ class Decoder:
         left = size // 2 - length // 2
         return np.where(minus, size - length - left, left)
 
-    def _coordinates(self, records: Parsed, minus: Bools, firsts: Ints, flips: Bools) -> Columns:
+    def _coordinates(self, records: Batch, minus: Bools, firsts: Ints, flips: Bools) -> Columns:
         """The coordinates of the bases given, where those are not the ones stored."""
         if not (self._options.length or firsts.any() or flips.any()):
             return {}
@@ -105,7 +103,7 @@ class Decoder:
         return moved
 
     def _arrays(
-        self, name: str, records: Parsed, firsts: Ints, flips: Bools, buffers: Buffers
+        self, name: str, records: Batch, firsts: Ints, flips: Bools, buffers: Buffers
     ) -> Array:
         feature, (dtype, shape) = self._view.stored[name], self.specs[name]
         column, is_sequence = records[name], feature.role == "sequence"

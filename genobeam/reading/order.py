@@ -74,16 +74,8 @@ def items(
             mixer.start_reading()
         deque(islice(stream, skip), maxlen=0)
         mixer.start_reading()
-        buffer.fill_in(partial(_fetch, dataset))
+        buffer.fill_in(dataset.fetch)
         yield from stream
-
-
-def _fetch(dataset: StoredDataset, numbers: Sequence[int]) -> list[bytes]:
-    wanted, found = set(numbers), {}
-    for segment in dataset.segments(range(min(wanted), max(wanted) + 1)):
-        numbered = enumerate(dataset.serialized(segment), segment.first + segment.start)
-        found |= {number: data for number, data in numbered if number in wanted}
-    return [found[number] for number in numbers]
 
 
 @dataclass

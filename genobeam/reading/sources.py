@@ -16,9 +16,10 @@ from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError
 from genobeam.reading import order
 from genobeam.reading.buffers import Buffers
-from genobeam.reading.decoder import Decoder, Parsed
+from genobeam.reading.decoder import Decoder
 from genobeam.reading.options import ReadOptions
 from genobeam.reading.shuffle import Item, Logs, ShuffleBuffer
+from genobeam.records.parser import Batch, rows
 from genobeam.records.schema import Record
 
 ORIGIN = "dataset"
@@ -75,8 +76,7 @@ class Source:
                 if self.options.batch_size:
                     yield group
                 else:
-                    for values in zip(*group.values(), strict=True):
-                        yield dict(zip(group, values, strict=True))
+                    yield from rows(group)
 
     def groups(
         self, turn: Turn, skip: int, logs: Logs, name: str = "records"
@@ -112,10 +112,9 @@ class Source:
             for at in starts:
                 yield pool[at : at + size]
 
-    def _parse(self, items: list[Item]) -> tuple[Parsed, Ints]:
+    def _parse(self, items: list[Item]) -> tuple[Batch, Ints]:
         numbers, records = zip(*items, strict=True)
-        parsed = list(map(self.dataset.parse, records, numbers))
-        return {name: [record[name] for record in parsed] for name in parsed[0]}, np.array(numbers)
+        return self.dataset.columns(records, numbers), np.array(numbers)
 
 
 class Mixture:

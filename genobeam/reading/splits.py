@@ -33,7 +33,7 @@ class Splits:
             if test is not None or valid is not None:
                 raise InputError("fold does not go with test or valid. Leave one out.")
             test, valid = self._held_out_by(whole_number("fold", fold, 0))
-        self.folds: dict[str, list[str]] = {}
+        self.folds = dataset.manifest.folds
         if test is not None or valid is not None:
             self.folds = hold_out(list(stored), _listed(valid), _listed(test))
         made = {name: sum(stored[part] for part in parts) for name, parts in self.folds.items()}

@@ -81,6 +81,11 @@ def test_either_layout_is_read_in_order_with_coordinates(tmp_path, reader, plain
         assert plain(getattr(dataset, reader)(split)) == plain(map(record, numbers))
 
 
+def test_the_native_pipeline_has_the_coordinates_too(tmp_path, plain):
+    dataset = genobeam.open_dataset(write_dataset(tmp_path))
+    assert plain(dataset.tensorflow("valid", native=True)) == plain(map(record, SPLITS["valid"]))
+
+
 def test_coordinates_and_strand_pairs_follow_a_shuffled_rank(tmp_path, plain):
     dataset = genobeam.open_dataset(write_dataset(tmp_path))
     options = {"rank": 1, "world_size": 2, "shuffle": True, "reverse_complement": "always"}

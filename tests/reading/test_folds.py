@@ -1,13 +1,15 @@
 """Lists of splits, folds held out, and several datasets as one stream."""
 
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import build, random_bases, write_fasta, write_rows
+from helpers import build, manifest, random_bases, write_fasta, write_rows
 
 import genobeam
 from genobeam import InputError
+from genobeam.windows.folds import hold_out
 
 ROWS = 22
 
@@ -87,9 +89,22 @@ def test_a_bad_choice_of_splits_is_refused(folds, choice, split, message):
         genobeam.open_dataset(folds.path, **choice).numpy(split)
 
 
-def test_a_stored_test_split_never_becomes_training_data():
-    from genobeam.windows.folds import hold_out
+def test_build_records_the_folds_that_it_holds_out(make, cli, tmp_path):
+    dataset = make("held", test="fold3", valid="fold0")
+    chosen = {"train": ["fold1", "fold2"], "valid": ["fold0"], "test": ["fold3"]}
+    assert manifest(Path(dataset.path))["folds"] == dataset.folds == chosen
+    assert not any("no effect" in warning for warning in dataset.metadata["warnings"])
+    assert labels(dataset.numpy("train")) == in_folds(1, 2)
+    assert labels(genobeam.open_dataset(dataset.path, fold=1).numpy("train")) == in_folds(0, 3)
+    assert cli("convert", dataset.path, "--out", tmp_path / "converted").status == 0
+    assert genobeam.open_dataset(tmp_path / "converted").folds == chosen
+    with pytest.raises(InputError, match="no fold 'fold9' to hold out"):
+        make("unknown", test="fold3", valid="fold9")
+    with pytest.raises(InputError, match="names of its folds, and not a fraction"):
+        make("fraction", test="fold3", valid=0.1)
 
+
+def test_a_stored_test_split_never_becomes_training_data():
     stored = ["test", "fold0", "fold1"]
     assert hold_out(stored, ["fold1"], [])["train"] == ["fold0"]
     with pytest.raises(InputError, match="already a split called test"):

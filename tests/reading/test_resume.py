@@ -6,6 +6,7 @@ import pytest
 
 import genobeam
 from genobeam import InputError
+from genobeam.dataset.stored import StoredDataset
 from genobeam.reading import shuffle
 
 OPTIONS = [
@@ -36,6 +37,27 @@ def check_every_place(make, plain, step=1):
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 def test_a_resumed_reader_gives_what_it_would_have_given(toy, plain, options):
     check_every_place(lambda: toy.dataset.numpy("train", **options), plain, step=2)
+
+
+@pytest.mark.parametrize("options", [{}, {"shuffle": True}, {"shuffle": True, "shuffle_buffer": 4}])
+def test_what_came_before_is_not_read(toy, options, monkeypatch):
+    stopped, resumed = (toy.dataset.numpy("train", batch_size=2, **options) for _ in range(2))
+    before = {label for batch in islice(stopped, 7) for label in batch["label"].tolist()}
+    resumed.load_state_dict(stopped.state_dict())
+    read, fetch, serialized = [], StoredDataset.fetch, StoredDataset.serialized
+
+    def fetching(dataset, numbers):
+        read.extend(numbers)
+        return fetch(dataset, numbers)
+
+    def streaming(dataset, segment):
+        read.extend(range(segment.first + segment.start, segment.first + segment.stop))
+        return serialized(dataset, segment)
+
+    monkeypatch.setattr(StoredDataset, "fetch", fetching)
+    monkeypatch.setattr(StoredDataset, "serialized", streaming)
+    list(resumed)
+    assert sorted(read) == sorted(set(range(23)) - before)
 
 
 def test_sorted_batches_are_resumed_too(toy, plain, uneven):

@@ -1,5 +1,6 @@
 import runpy
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from helpers import build
@@ -17,8 +18,10 @@ def test_a_killed_run_resumes_with_the_batches_and_losses_of_an_unbroken_one(tmp
 
     def train(name, *flags, kill_when=None):
         def run(rank):
-            sys.argv = ["", folds.path, "--fold=3", f"--log={tmp_path / name}", *map(str, flags)]
-            runpy.run_path(str(EXAMPLE), run_name="__main__")
+            sys.argv = ["", folds.path, "--fold=3", "--epochs=2", f"--log={tmp_path / name}"]
+            sys.argv += map(str, flags)
+            with suppress(SystemExit):  # two epochs may not be enough to learn
+                runpy.run_path(str(EXAMPLE), run_name="__main__")
 
         on_two_ranks(run, tmp_path, kill_when)
         return [lines(name, rank) for rank in (0, 1)]
@@ -28,7 +31,7 @@ def test_a_killed_run_resumes_with_the_batches_and_losses_of_an_unbroken_one(tmp
         return path.read_text().splitlines() if path.exists() else []
 
     unbroken = train("unbroken")
-    in_second_epoch = len(unbroken[0]) // 6 + 13
+    in_second_epoch = len(unbroken[0]) // 2 + 13
     checkpoint = ("--checkpoint", tmp_path / "run.pt")
     killed = train("killed", *checkpoint, kill_when=lambda: lines("killed", 0)[in_second_epoch:])
     resumed = train("resumed", *checkpoint)

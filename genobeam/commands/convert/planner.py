@@ -82,6 +82,7 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
             samples,
             compression=compression,
             splits=self._splits(numbers),
+            folds=self._folds(numbers),
             classes=old.classes,
             tracks=list(table.tracks) if table else [],
             transform=tracks.transform,

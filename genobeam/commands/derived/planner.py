@@ -89,6 +89,12 @@ class DatasetPlanner(Planner[C]):
         edges = {split: np.searchsorted(numbers, [s.start, s.stop]) for split, s in spans.items()}
         return {split: int(last - first) for split, (first, last) in edges.items() if last > first}
 
+    def _folds(self, numbers: Ints) -> dict[str, list[str]]:
+        """The source's choice of folds, among those that are kept."""
+        kept, folds = self._splits(numbers), self.dataset.manifest.folds
+        left = {name: [part for part in parts if part in kept] for name, parts in folds.items()}
+        return {name: parts for name, parts in left.items() if parts}
+
     def _sharding(self, schema: Schema, source: Source) -> Sharding:
         """The originals' shards, since one can only be read from its start, unless they swell."""
         assert isinstance(source, DatasetSource)

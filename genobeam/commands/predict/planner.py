@@ -72,6 +72,7 @@ class PredictPlanner(DatasetPlanner[PredictConfig]):
             [(len(piece), [piece]) for piece in pieces],
             plan_file.of(dataset).dropped,
             splits=(splits := self._splits(numbers)),
+            folds=self._folds(numbers),
             classes=old.classes,
             contigs=old.contigs,
             dropped=old.dropped,
