@@ -81,6 +81,7 @@ class BuildPlanner(Planner[BuildConfig]):
             samples,
             windows.drops.columns(),
             splits=windows.counts(),
+            folds=chooser.folds,
             classes=chooser.classes,
             tracks=list(tracks.table.tracks) if tracks else [],
             transform=config.transform if tracks else None,
