@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: install demo test lint test-trainers test-cluster test-flink clean
+.PHONY: install demo test lint test-trainers test-cluster test-prism test-flink clean
 
 install: .venv/.installed
 
@@ -23,8 +23,12 @@ test-trainers: .venv/.tools
 	bash -c 'source .ci/torch && $(INSTALL) -r tests/trainers/requirements.txt \
 	    && $(BIN)/python -m pytest -q tests/trainers'
 
-test-cluster: .venv/.tools
+test-cluster: .venv/.dask
 	tests/cluster/run $(BIN)/python
+	tests/cluster/isolated/run $(BIN)/python
+
+test-prism: .venv/.dask .cluster/prism
+	tests/cluster/isolated/run $(BIN)/python -k test_prism
 
 test-flink: .venv/.tools
 	tests/cluster/run --flink $(BIN)/python
@@ -44,3 +48,11 @@ $(BIN)/python:
 .venv/.tools: .venv/.installed
 	$(INSTALL) -e '.[test,lint]'
 	touch $@
+
+.venv/.dask: .venv/.tools
+	$(INSTALL) -e '.[dask]'
+	touch $@
+
+.cluster/prism:
+	GOBIN="$(CURDIR)/.cluster" nice go install \
+		github.com/apache/beam/sdks/v2/go/cmd/prism@v$$(sed -n 's/^apache-beam==//p' constraints.txt)
