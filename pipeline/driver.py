@@ -7,12 +7,13 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from genobeam import storage
 from genobeam.commands.launch import Finished, Launch
 from genobeam.commands.planner import Planner
 from genobeam.core import room
-from genobeam.dataset import layout, lock
-from genobeam.dataset.manifest import Manifest, read_manifest
+from genobeam.core.threads import in_threads
+from genobeam.dataset import lock
+from genobeam.dataset.manifest import Manifest, ShardInfo, read_manifest
+from genobeam.dataset.output import damage
 from genobeam.errors import GenobeamError, InputError, from_os_error
 from genobeam.jobs.events import Stage
 from genobeam.jobs.plan import Plan
@@ -119,8 +120,10 @@ class _Run:
         return Outcome(status, output.folder, found, self._seconds(), counters)
 
     def _finished_whole(self, manifest: Manifest) -> bool:
-        sizes = storage.listing(self._output.path(layout.SHARDS))
-        return all(sizes.get(s.file.rpartition("/")[2]) == s.size for s in manifest.shards)
+        def problem(shard: ShardInfo) -> str | None:
+            return damage(self._output.path(shard.file), shard, thorough=False)
+
+        return not any(in_threads(problem, manifest.shards))
 
     def _advance(self, stage: Stage, done: int) -> None:
         self._stage_starts.setdefault(stage, time.monotonic())

@@ -9,11 +9,13 @@ from typing import Any, Generic, TypeVar
 from genobeam.core.arrays import Columns
 from genobeam.core.notes import Notes
 from genobeam.dataset import layout, plan_file
+from genobeam.dataset.containers import CONTAINERS
 from genobeam.dataset.manifest import Identity, InputInfo, Manifest, library_versions
 from genobeam.dataset.plan_file import KeptPlan
 from genobeam.inputs.files import InputFile, identify
 from genobeam.jobs.plan import Plan, Sharding, check_record_size, sequences_bed, stored_share
 from genobeam.jobs.source import Source
+from genobeam.options.format import FormatOptions
 from genobeam.options.job import JobOptions
 from genobeam.options.tracks import TrackOptions
 from genobeam.records.schema import Schema
@@ -135,13 +137,19 @@ class Planner(ABC, Generic[C]):
         """
         config = self.config
         check_record_size(sum(feature.size for feature in schema.features.values()))
+        container = CONTAINERS[config.format if isinstance(config, FormatOptions) else "tfrecord"]
+        compression = facts.pop("compression", config.compression)
+        if compression not in container.compressions:
+            compression = container.compressions[0]
         manifest = Manifest(
             **dict(self.identity),
             record_schema=schema,
             readings=self.notes.readings,
             warnings=list(self.notes.warnings),
             versions=library_versions(),
-            **{"compression": config.compression} | facts,
+            container=container.name,
+            compression=compression,
+            **facts,
         )
         kept = KeptPlan(rows, dropped_columns([]) if dropped_places is None else dropped_places)
         side_files[plan_file.NAME] = kept.dump

@@ -1,15 +1,17 @@
 """Describes a dataset that Basenji or baskerville wrote, which has no manifest."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import pairwise
+from typing import Literal
 
-from pydantic import BaseModel, PositiveInt
+from pydantic import BaseModel, NonNegativeInt, PositiveInt
 
 from genobeam import storage
 from genobeam.core.notes import Notes
-from genobeam.dataset import coordinates, layout, linked
+from genobeam.dataset import baskerville, coordinates, layout, linked
 from genobeam.dataset.manifest import Manifest, ShardInfo
 from genobeam.errors import InputError, ValidationError
 from genobeam.records import example, tfrecord
@@ -25,9 +27,10 @@ _EMPTY_BYTES = 32  # no compressed stream this short holds a record
 
 class _Statistics(BaseModel, extra="allow"):
     seq_length: PositiveInt
-    target_length: PositiveInt
-    num_targets: PositiveInt
-    pool_width: PositiveInt
+    target_length: NonNegativeInt = 0
+    num_targets: NonNegativeInt = 0
+    pool_width: PositiveInt | None = None
+    crop_bp: NonNegativeInt = 0
     seq_1hot: bool = False
 
     @property
@@ -47,17 +50,27 @@ def marks(folder: str) -> list[str]:
 def describe(folder: str) -> Manifest:
     """A manifest with the true counts. Its warnings say what the dataset states wrongly."""
     stated, notes = _statistics(folder), Notes()
-    files = _shard_files(folder, notes)
-    if origin := linked.origin(folder):
-        manifest = linked.describe(folder, origin, files, stated.counts)
-        return manifest.model_copy(update={"command": COMMAND, "format": 0})
-    first = storage.join(folder, next(iter(files.values()))[0].file)
-    compression, sizes = tfrecord.sniff(first), _feature_sizes(first)
-    if {"chrom", "strand"} & sizes.keys():  # only genobeam stores coordinates
-        raise lost_manifest(folder)
-    schema = _schema(first, sizes, stated, notes)
-    shards = list(_counted(folder, files, stated.counts, compression))
-    splits = {split: sum(s.records for s in shards if s.split == split) for split in files}
+    container: Literal["tfrecord", "zarr"]
+    compression: Compression | Literal["zstd"]
+    if groups := baskerville.splits(folder):
+        if {"chrom", "strand"} & baskerville.array_names(folder, groups[0]):
+            raise lost_manifest(folder)
+        container, compression, schema = "zarr", "zstd", _schema(stated, "index", has_mask=False)
+        shards = list(baskerville.shards(folder, schema, notes))
+    else:
+        if not (stated.num_targets and stated.target_length and stated.pool_width):
+            raise _not_basenjis(folder)
+        files = _shard_files(folder, notes)
+        if origin := linked.origin(folder):
+            manifest = linked.describe(folder, origin, files, stated.counts)
+            return manifest.model_copy(update={"command": COMMAND, "format": 0})
+        first = storage.join(folder, next(iter(files.values()))[0].file)
+        container, compression = "tfrecord", tfrecord.sniff(first)
+        schema = _schema_of_records(folder, first, stated, notes)
+        shards = list(_counted(folder, files, stated.counts, compression))
+    splits = Counter[str]()
+    for shard in shards:
+        splits[shard.split] += shard.records
     for split, claimed in stated.counts.items():
         if claimed != (count := splits.get(split, 0)):
             notes.warn(
@@ -70,8 +83,9 @@ def describe(folder: str) -> Manifest:
         options={},
         inputs={},
         record_schema=schema,
+        container=container,
         compression=compression,
-        splits=splits,
+        splits=dict(splits),
         random_n=schema.encoding != "index",
         shards=shards,
         tracks=_tracks(folder, stated.num_targets, notes),
@@ -91,10 +105,14 @@ def _statistics(folder: str) -> _Statistics:
     try:
         return _Statistics.model_validate(json.loads(content))
     except ValueError:
-        raise InputError(
-            f"{folder} is not a finished dataset: it has no {layout.MANIFEST}, and "
-            f"{layout.STATISTICS} does not describe a Basenji dataset with targets."
-        ) from None
+        raise _not_basenjis(folder) from None
+
+
+def _not_basenjis(folder: str) -> InputError:
+    return InputError(
+        f"{folder} is not a finished dataset: it has no {layout.MANIFEST}, and "
+        f"{layout.STATISTICS} does not describe a Basenji dataset with targets."
+    )
 
 
 def _shard_files(folder: str, notes: Notes) -> dict[str, list[ShardInfo]]:
@@ -191,25 +209,33 @@ def _feature_sizes(path: str) -> dict[str, int]:
         raise ValidationError(f"{path}, record 0: {error}.") from None
 
 
-def _schema(path: str, sizes: dict[str, int], stated: _Statistics, notes: Notes) -> Schema:
-    length, bins = stated.seq_length, stated.target_length
-    encoding = "index" if sizes.get("sequence") == length else "uint8"
+def _schema_of_records(folder: str, path: str, stated: _Statistics, notes: Notes) -> Schema:
+    """What a shard's first record holds, which must be what is stated."""
+    sizes = _feature_sizes(path)
+    if {"chrom", "strand"} & sizes.keys():  # only genobeam stores coordinates
+        raise lost_manifest(folder)
+    encoding = "index" if sizes.get("sequence") == stated.seq_length else "uint8"
     if stated.seq_1hot != (encoding == "index"):
         notes.warn(f"{layout.STATISTICS} has the wrong seq_1hot for its {encoding} records.")
-    features = {
-        "sequence": StoredFeature.of_sequence(encoding, length),
-        "target": StoredFeature.of_tracks(bins, stated.num_targets),
-    }
-    if "umap" in sizes:
-        features["umap"] = StoredFeature.of_mask(bins)
-    for name, feature in features.items():
+    schema = _schema(stated, encoding, has_mask="umap" in sizes)
+    for name, feature in schema.features.items():
         if sizes.get(name) != feature.size:
             hint = " A track may have failed when it was built." if name == "target" else ""
             raise ValidationError(
                 f"{path}: {name} has {sizes.get(name, 0):,} bytes, but {layout.STATISTICS} calls "
                 f"for {feature.dtype} {feature.shape}.{hint}"
             )
-    crop = max(length - bins * stated.pool_width, 0) // 2
+    return schema
+
+
+def _schema(stated: _Statistics, encoding: str, has_mask: bool) -> Schema:
+    length, bins, crop = stated.seq_length, stated.target_length, stated.crop_bp
+    features = {"sequence": StoredFeature.of_sequence(encoding, length)}
+    if stated.num_targets:
+        features["target"] = StoredFeature.of_tracks(bins, stated.num_targets)
+        crop = max(length - bins * (stated.pool_width or 1), 0) // 2
+    if has_mask:
+        features["umap"] = StoredFeature.of_mask(bins)
     return Schema(
         record="Example",
         length=length,

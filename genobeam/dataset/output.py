@@ -232,15 +232,20 @@ class Output:
         return (names & found) | {top for top in tops if storage.exists(self.path(top))}
 
     def shards(self) -> set[str]:
-        names = storage.listing(self.path(layout.SHARDS))
-        return {f"{layout.SHARDS}/{name}" for name in names if name.endswith(".tfr")}
+        """What other programs' globs would take for records: shards, and Zarr groups."""
+        return {
+            f"{folder}/{name}"
+            for folder, suffix in ((layout.SHARDS, ".tfr"), (layout.GROUPS, ".zarr"))
+            for name in storage.listing(self.path(folder))
+            if name.endswith(suffix)
+        }
 
     def _has_report(self) -> bool:
         path = self.path(layout.REPORT)
         return storage.exists(path) and not layout.is_foreign_report(path)
 
     def _refuse_foreign_files(self, names: set[str], owned: set[str]) -> None:
-        in_the_way = self.shards() | self._present(names)
+        in_the_way = (self.shards() - _tops(owned)) | self._present(names)
         if foreign := sorted(in_the_way - owned):
             raise InputError(
                 f"{self.folder} holds files that genobeam did not write, and will not replace: "
@@ -293,8 +298,13 @@ def strays(folder: str, manifest: Manifest) -> list[str]:
     output, listed = Output(folder), manifest.file_names()
     return [
         f"{output.path(name)} is not in the manifest, yet a glob would find it."
-        for name in sorted(output.shards() - listed)
+        for name in sorted(output.shards() - _tops(listed))
     ]
+
+
+def _tops(names: set[str]) -> set[str]:
+    """The names, with each of a Zarr group's files standing for the group."""
+    return {"/".join(name.split("/")[:2]) for name in names}
 
 
 def _names(manifest: Manifest | None) -> set[str]:

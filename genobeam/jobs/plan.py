@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -51,6 +52,12 @@ class Plan:
         schema, count = self.manifest.record_schema, sum(self.manifest.splits.values())
         self.record_bytes = schema.record_bytes(self.rows.get("length", np.zeros(count, np.int64)))
         container = container_of(self.manifest)
+        container.check()
+        fitting = max(int(_budget(self.record_bytes) // self.record_bytes.max()), 1)
+        if fixed := container.shard_records(self.sharding.records, fitting):
+            self.manifest.shard_records, self.sharding = fixed, Sharding(fixed)
+        for name, content in container.side_files().items():
+            self.side_files[name] = partial(iter, [content])
         self.shards = [
             replace(shard, files=container.shard_files(shard.split, shard.number))
             for shard in _cut(self.manifest.splits, self.record_bytes, self.sharding)
@@ -73,8 +80,9 @@ def stored_share(
     samples: list[tuple[float, list[bytes]]], manifest: Manifest, level: int | None
 ) -> float:
     """How well records will compress, from (weight, sample pieces) for each of their parts."""
+    kind = "zlib" if manifest.compression == "zstd" else manifest.compression  # much the same size
     shares = [
-        sum(map(len, compress(pieces, manifest.compression, level))) / sum(map(len, pieces))
+        sum(map(len, compress(pieces, kind, level))) / sum(map(len, pieces))
         for _, pieces in samples
     ]
     return float(np.average(shares, weights=[weight for weight, _ in samples]))
@@ -94,9 +102,14 @@ def sequences_bed(rows: Columns, splits: dict[str, int], crop: int) -> Iterator[
         first += count
 
 
+def _budget(sizes: Array) -> float:
+    """The bytes of a shard before compression."""
+    return float(np.clip(sizes.sum() / _SHARDS_WANTED, *_SHARD_BYTES))
+
+
 def _cut(splits: dict[str, int], sizes: Array, sharding: Sharding) -> Iterator[Shard]:
     """By default, of about equal size and small enough to keep all cores busy on a modest job."""
-    budget, first = np.clip(sizes.sum() / _SHARDS_WANTED, *_SHARD_BYTES), 0
+    budget, first = _budget(sizes), 0
     for split, count in splits.items():
         edges = {0, *(cut - first for cut in sharding.cuts if first < cut < first + count)}
         if sharding.records is not None:

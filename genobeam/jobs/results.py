@@ -9,12 +9,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from genobeam import storage
+from genobeam.core.arrays import Array, Columns
 from genobeam.core.threads import in_threads
+from genobeam.dataset.containers import Container
 from genobeam.dataset.manifest import ShardInfo
 from genobeam.dataset.output import Output
 from genobeam.jobs.job import Stored
 from genobeam.report.gather import ShardTally
+from genobeam.validation.checks import Observer
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,19 @@ class Result:
     """What the source's observer saw."""
     tally: ShardTally | str
     """What the report needs, or why that could not be gathered."""
+    totals: Array
+    """What the container needs."""
+
+
+class Totals(Observer):
+    def __init__(self, container: Container) -> None:
+        self._container, self._sum = container, np.zeros(())
+
+    def add(self, batch: Columns) -> None:
+        self._sum = self._sum + self._container.totals(batch)
+
+    def result(self) -> Array:
+        return self._sum
 
 
 class Validated(NamedTuple):

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
+import numpy as np
+
 from genobeam import storage
 from genobeam.core import room
 from genobeam.core.threads import in_threads
@@ -65,6 +67,7 @@ def validate_shard(ticket: Ticket, written: Written) -> Validated:
         shard = job.shards[written.index]
         rows, observer = job.shard_rows(written.index), job.source.observer(shard, job.output)
         gatherer = reporting.ReportObserver(job, written.index)
+        totals = results.Totals(container_of(job.manifest))
         try:
             with job.source.checker(shard, rows, deep=False) as check:
                 shards.validate_shard(
@@ -73,7 +76,7 @@ def validate_shard(ticket: Ticket, written: Written) -> Validated:
                     job.manifest,
                     rows,
                     check=check,
-                    observers=[gatherer, observer] if observer else [gatherer],
+                    observers=[gatherer, totals, observer] if observer else [gatherer, totals],
                     advance=advance,
                 )
         except ValidationError as error:
@@ -81,7 +84,8 @@ def validate_shard(ticket: Ticket, written: Written) -> Validated:
             raise ValidationError(
                 f"Validation failed, so the dataset is not finished.\n{reason}"
             ) from None
-        result = Result(written.info, observer and observer.result(), gatherer.result())
+        observed = observer and observer.result()
+        result = Result(written.info, observed, gatherer.result(), totals.result())
         return results.keep(job.output, written.index, result)
 
 
@@ -116,10 +120,11 @@ def _commit(ticket: Ticket, job: Job, validated: list[Validated]) -> None:
             "Run the command again."
         )
     list(in_threads(InputFile.check_unchanged, job.inputs))
-    infos, observed, report = [], [], reporting.Report(job)
+    infos, observed, totals, report = [], [], np.zeros(()), reporting.Report(job)
     for result in results.read(job.output, validated):
         infos.append(result.info)
         observed.append(result.observed)
+        totals = totals + result.totals
         report.add(result.tally)
     _check_present(job, infos)
     output, manifest = job.output, job.manifest.model_copy(update={"shards": infos})
@@ -127,7 +132,10 @@ def _commit(ticket: Ticket, job: Job, validated: list[Validated]) -> None:
         manifest = _with_saturation(manifest, job.source.store.saturated())
     later = job.source.conclude(observed)
     later[layout.STATISTICS] = iter([manifest.statistics()])
-    files = [*manifest.files, *(output.stage(name, content) for name, content in later.items())]
+    for name, content in container_of(manifest).side_files(totals).items():
+        later[name] = iter([content])
+    files = [info for info in manifest.files if info.file not in later]
+    files += [output.stage(name, pieces) for name, pieces in later.items()]
     manifest = manifest.model_copy(update={"files": files})
     manifest = report.stage(manifest)
     ticket.check_lease()

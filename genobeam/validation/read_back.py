@@ -3,11 +3,13 @@
 import struct
 import zlib
 from collections.abc import Callable, Generator
+from typing import cast
 
 from genobeam import storage
 from genobeam.core.arrays import Columns
 from genobeam.dataset.manifest import Manifest, ShardInfo
 from genobeam.dataset.output import damage
+from genobeam.records.compression import Compression
 from genobeam.validation import tf_reading
 
 Locate = Callable[[str], str]
@@ -25,12 +27,13 @@ def _tfrecord(
             faults.append(f"{path} {problem}.")
         if not storage.exists(local):
             raise FileNotFoundError(path)
-        yield from tf_reading.batches(local, manifest.compression, manifest.record_schema)
+        compression = cast(Compression, manifest.compression)
+        yield from tf_reading.batches(local, compression, manifest.record_schema)
         for part in info.parts:
             index = locate(part.file)
             if problem := damage(index, part):
                 faults.append(f"{index} {problem}.")
-            elif not faults and not _index_fits(index, local, info, manifest.compression != "none"):
+            elif not faults and not _index_fits(index, local, info, compression != "none"):
                 faults.append(f"{index} does not give the blocks of {path}.")
 
 
@@ -53,7 +56,18 @@ def _index_fits(index: str, shard: str, info: ShardInfo, is_compressed: bool) ->
     return (entries[0][0], entries[-1][0]) == (0, info.records)
 
 
-READERS = {"tfrecord": _tfrecord}
+def _zarr(
+    locate: Locate, info: ShardInfo, manifest: Manifest, faults: list[str]
+) -> Generator[Columns, None, None]:
+    from genobeam.dataset.containers.zarr_reader import SplitReader
+
+    for part in info.all_files:
+        if problem := damage(locate(part.file), part):
+            faults.append(f"{locate(part.file)} {problem}.")
+    yield from SplitReader(locate, manifest, info.split).batches(info, 0, info.records)
+
+
+READERS = {"tfrecord": _tfrecord, "zarr": _zarr}
 """Each gives a shard's records in batches, and adds what is wrong with its files to `faults`.
 
 A file with a wrong checksum is read all the same, to find the record.

@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Self
 from pydantic import model_validator
 
 from genobeam.commands.derived.config import FromDatasetOptions
+from genobeam.options.format import FormatOptions
 from genobeam.options.groups import START, STORAGE, TRACKS
 from genobeam.options.kinds import WINDOW_SIZE, AnyCase, Names, Path, Whole, option
 from genobeam.options.tracks import TrackOptions
@@ -13,8 +14,8 @@ from genobeam.records.encodings import EncodingName
 from genobeam.tracks.transforms import TransformName
 
 
-class ConvertConfig(FromDatasetOptions, TrackOptions):
-    """What is not given stays as it is in the source."""
+class ConvertConfig(FromDatasetOptions, TrackOptions, FormatOptions):
+    """What is not given stays as it is in the source, except the format."""
 
     command: ClassVar[str] = "convert"
 

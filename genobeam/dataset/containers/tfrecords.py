@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from itertools import islice
+from typing import cast, get_args
 
 from genobeam import storage
 from genobeam.core.threads import in_threads
@@ -14,16 +15,17 @@ from genobeam.dataset.manifest import Manifest, ShardInfo
 from genobeam.dataset.output import damage
 from genobeam.errors import ValidationError
 from genobeam.records import blocks, example, tfrecord
-from genobeam.records.compression import inflate, inflate_block
+from genobeam.records.compression import Compression, inflate, inflate_block
 from genobeam.records.schema import Record
 
 
 class TFRecords(Container):
     name = "tfrecord"
+    compressions = get_args(Compression)
 
     def __init__(self, manifest: Manifest) -> None:
         super().__init__(manifest)
-        self._compression = manifest.compression
+        self._compression = cast(Compression, manifest.compression)
         self._indexes: dict[str, Index] = {}
 
     def shard_files(self, split: str, number: int) -> tuple[str, ...]:
