@@ -133,7 +133,7 @@ def test_convert_goes_both_ways(job, built, cli, tmp_path):
 
 def test_a_users_features_survive_both_ways(job, cli, tmp_path):
     features = {
-        "place": Feature("int32", per="base", make=lambda w: np.arange(w["start"], w["end"])),
+        "place": Feature("int64", per="base", make=lambda w: np.arange(w["start"], w["end"])),
         "is_a": Feature("bool", make=lambda w: w["sequence"].startswith(b"A")),
         "note": Feature("string", make=lambda w: f"é{w['start']}"),
     }
