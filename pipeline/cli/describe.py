@@ -32,6 +32,7 @@ def facts(manifest: Manifest) -> dict[str, Any]:
         "bins": schema.bins,
         "tracks": len(manifest.tracks),
         "encoding": schema.encoding,
+        "container": manifest.container,
         "compression": manifest.compression,
         "dropped": manifest.dropped,
         "leakage": [leak.model_dump() for leak in manifest.leakage],
@@ -96,7 +97,7 @@ def storage_line(manifest: Manifest, shards: int, size: str) -> tuple[str, str]:
 
 
 def finished(manifest: Manifest) -> Lines:
-    size = sized(sum(shard.size for shard in manifest.shards))
+    size = "unknown," if manifest.shard_bytes is None else sized(manifest.shard_bytes)
     return [*overview(manifest), storage_line(manifest, len(manifest.shards), size)]
 
 
@@ -105,7 +106,7 @@ def outcome(
 ) -> tuple[dict[str, Any], str]:
     manifest, folder = result.manifest, short(result.folder)
     content = {"status": result.status, "out": result.folder, **facts(manifest), **more_facts}
-    content |= {"shards": len(manifest.shards), "bytes": sum(s.size for s in manifest.shards)}
+    content |= {"shards": len(manifest.shards), "bytes": manifest.shard_bytes}
     content["seconds"] = {stage: round(taken, 2) for stage, taken in result.seconds.items()}
     content["counters"] = result.counters
     if result.status == "prepared":

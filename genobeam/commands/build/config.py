@@ -10,6 +10,7 @@ from genobeam.errors import InputError, quote
 from genobeam.inputs.columns import parse_columns
 from genobeam.inputs.labels import LabelType
 from genobeam.options import job_file
+from genobeam.options.format import FormatOptions, with_encoding
 from genobeam.options.groups import PYTHON_ONLY, ROWS, SPLITS, START, STORAGE, TRACKS, WINDOWS
 from genobeam.options.kinds import (
     WINDOW_SIZE,
@@ -36,7 +37,7 @@ DEFAULT_SHARE = 0.1
 Preset = Literal["basenji2", "enformer", "borzoi"]
 
 
-class BuildConfig(TrackOptions):
+class BuildConfig(TrackOptions, FormatOptions):
     """The options of `build`, named as its flags are, with underscores."""
 
     command: ClassVar[str] = "build"
@@ -202,7 +203,7 @@ class BuildConfig(TrackOptions):
         if (name := str(values.get("preset")).strip().lower()) not in get_args(Preset):
             return values
         text = resources.files("genobeam.configs").joinpath(f"{name}.yaml").read_text()
-        return job_file.parse(text, name, cls) | values
+        return job_file.parse(text, name, cls) | with_encoding(values)
 
     @model_validator(mode="after")
     def _check_homology(self) -> Self:
