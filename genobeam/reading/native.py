@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from genobeam.dataset.output import damage
-from genobeam.errors import ValidationError
+from genobeam.errors import InputError, ValidationError
 from genobeam.reading import order
 from genobeam.reading.native_decoder import NativeDecoder
 from genobeam.reading.shuffle import BUFFER_BYTES, ITEM_BYTES
@@ -56,6 +56,12 @@ def _shuffled(dataset: Any, buffer: int, seed: Any) -> Any:
 class _Epochs:
     def __init__(self, source: Source) -> None:
         self._source, self._options, dataset = source, source.options, source.dataset
+        if dataset.manifest.container != "tfrecord":
+            raise InputError(
+                f"native=True reads TFRecord files, and {dataset.folder} has none. Leave it out, "
+                "or convert the dataset to that format."
+            )
+        dataset.check_unchanged()
         parts = order.share(source.ranges, source.options)
         self._segments = [segment for part in parts for segment in dataset.segments(part)]
         for segment in self._segments:
