@@ -3,7 +3,7 @@
 import heapq
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 from genobeam import storage
@@ -18,6 +18,7 @@ from genobeam.inputs.files import InputFile, changes_blamed
 from genobeam.jobs import job
 from genobeam.jobs.plan import Plan
 from genobeam.storage import cache
+from genobeam.tracks import trimming
 
 
 class Finished(NamedTuple):
@@ -40,6 +41,8 @@ class Launch:
         if not storage.is_remote(folder) and os.path.isfile(folder):
             raise InputError(f"--out {folder} is a file. Name a folder.")
         self.output = Output(folder)
+        self._held = ExitStack()
+        """What `stage` takes, until the block of `begin` ends."""
 
     @contextmanager
     def begin(self, on_cluster: bool) -> Iterator[Finished | lock.Hold]:
@@ -54,7 +57,7 @@ class Launch:
                 output.tidy()
                 yield self._announce(found, just_now=swapped)
             else:
-                with changes_blamed(self._planner.inputs.values()):
+                with changes_blamed(self._planner.inputs.values()), self._held:
                     yield hold
 
     def stage(
@@ -69,7 +72,12 @@ class Launch:
                 store.root = output.work("tracks")
             store.drafts = storage.join(store.root, "drafts", cache.key(output.folder))
             storage.remove_tree(store.drafts)
+            is_in_cache = store.root == cache.path("tracks") and not storage.is_remote(store.root)
+            if is_in_cache:
+                self._held.enter_context(trimming.in_use(store.folder))
             store.schedule(workers)
+            if is_in_cache:
+                trimming.trim(room_for=store.bytes_to_write())
         try:
             room.check(_needs(plan, output, 0 if on_cluster else workers))
         except GenobeamError:

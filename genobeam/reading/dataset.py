@@ -135,6 +135,9 @@ class Dataset(_Readers):
             raise InputError(f"Give the transform that made the targets: {some([*TRANSFORMS])}.")
         if unknown := [spec.identifier for spec in specs if spec.sum_stat not in rules.statistics]:
             raise InputError(f"That transform has no sum_stat for {some(unknown)}.")
+        has_soft_clips = any(spec.clip_soft is not None for spec in manifest.tracks)
+        if manifest.transform is None and rules.clip_was_soft and not has_soft_clips:
+            specs = [spec.softened() for spec in specs]  # as in Basenji2's published datasets
         columns = [rules.inverse(values[..., at], spec) for at, spec in enumerate(specs)]
         return np.stack(columns, axis=-1).astype(np.float32)
 

@@ -19,22 +19,21 @@ _DEFAULT_GB = 50
 
 
 @contextmanager
-def in_use(folder: str, more_bytes: int) -> Iterator[None]:
-    """Protects a folder of the cache for the block, and trims the cache before and after it.
-
-    Args:
-        folder: A build's binned tracks.
-        more_bytes: What the build is about to add.
-    """
-    limit = _limit()
+def in_use(folder: str) -> Iterator[None]:
+    """Protects a build's folder for the block. If that ends well, the cache is then trimmed."""
     with ExitStack() as stack:
         # Where the cache cannot be written or locked, nobody can trim it either.
         with suppress(OSError), _one_at_a_time():
             os.makedirs(folder, exist_ok=True)
             stack.enter_context(locked(os.path.join(folder, f"{uuid.uuid4().hex}.lock"), wait=True))
-            _trim(limit - more_bytes)
         yield
-    with suppress(OSError), _one_at_a_time():  # a failed build keeps its bins, to resume from
+    trim()
+
+
+def trim(room_for: int = 0) -> None:
+    """Deletes binned tracks until this many more bytes would fit, or only those in use are left."""
+    limit = _limit() - room_for
+    with suppress(OSError), _one_at_a_time():
         _trim(limit)
 
 

@@ -311,13 +311,24 @@ def test_the_least_recently_used_bins_are_trimmed_but_never_a_running_builds(cac
         return [any(folder.glob("*.f16")) for folder in (oldest, old, newer, newest)]
 
     monkeypatch.setenv("GENOBEAM_CACHE_GB", "3.5e-6")
-    with trimming.in_use(str(oldest), more_bytes=0):
+    with trimming.in_use(str(oldest)):
+        trimming.trim()
         assert kept() == [True, False, True, True]
-        with trimming.in_use(str(newest), more_bytes=3500):
+        with trimming.in_use(str(newest)):
+            trimming.trim(room_for=3500)
             assert kept() == [True, False, False, True]
     monkeypatch.setenv("GENOBEAM_CACHE_GB", "1e-6")
     os.utime(newest, (0, 0))
-    with trimming.in_use(str(newest), more_bytes=0):
+    with trimming.in_use(str(newest)):
         pass
     assert kept() == [False, False, False, True]
     assert (old / "mine.txt").exists()
+
+
+def test_a_build_larger_than_the_limit_finishes_and_is_then_trimmed(job, cache, monkeypatch):
+    monkeypatch.setenv("GENOBEAM_CACHE_GB", "0")
+    assert len(built_targets(**job)) == 4
+    assert not list(cache.rglob("*.f16"))
+    monkeypatch.setenv("GENOBEAM_CACHE_GB", "lots")
+    with pytest.raises(GenobeamError, match="GENOBEAM_CACHE_GB is 'lots'"):
+        build(**job, seed=1)

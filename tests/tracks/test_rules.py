@@ -88,6 +88,17 @@ def test_a_dataset_states_its_rule_and_inverts_by_it(job, tmp_path, cli):
         assert (np.isnan(row["clip"]), row["clip_soft"], row["description"]) == (True, 384, "t.bw")
 
 
+def test_the_clip_of_a_dataset_from_basenji2_is_undone_as_a_soft_one(job):
+    options = job([3, 10], clip=384) | {"transform": "basenji2"}
+    build(**options)
+    stated = manifest(options["out"]) | {"transform": None}  # all that Basenji's own folder says
+    stated["tracks"][0] |= {"clip": 384, "clip_soft": None}
+    (options["out"] / "manifest.json").write_text(json.dumps(stated))
+    dataset = genobeam.open_dataset(options["out"])
+    coverage = dataset.inverse_transform([[300], [394]], transform="basenji2")
+    assert coverage.ravel().tolist() == [300, 484]
+
+
 @pytest.mark.parametrize("bit_compatible", [False, True])
 @pytest.mark.parametrize(
     ("transform", "cells", "expected"),
