@@ -2,10 +2,11 @@
 
     python benchmarks/dask_tasks.py [TASKS]
 
-Half of the tasks stand for writing and half for validating. The scheduler, the client and 256
+Half of the tasks stand for writing and half for validating. The scheduler, the client and 16
 worker threads all share this process, on loopback, so its time and memory cover all three.
 """
 
+import gc
 import resource
 import sys
 import time
@@ -36,6 +37,10 @@ class Follower:
 
     def task_ends(self, element, result):
         self.done[self.step] += 1
+        if self.done.total() % 5000 == 0:
+            print(
+                f"{self.done.total():,} tasks done at {time.process_time():.0f} CPU s", flush=True
+            )
 
     def waiting(self):
         pass
@@ -60,12 +65,13 @@ def main():
     sizes = {"bin_tasks": 0, "shards": SHARDS, "needs_tensorflow": False}
     ticket = Ticket(None, None, "", None, None, "", **sizes)
     where = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    gc.set_threshold(100_000)  # as the genobeam command does
     follower = Follower()
     with (
         mock.patch.multiple(shards, _write=write, _validate=validate, _commit=commit),
         dask.config.set({"distributed.worker.profile.enabled": False}),
         distributed.LocalCluster(
-            n_workers=2, threads_per_worker=128, processes=False, memory_limit=0, **where
+            n_workers=2, threads_per_worker=8, processes=False, memory_limit=0, **where
         ) as cluster,
         distributed.Client(cluster) as client,
     ):
