@@ -5,7 +5,7 @@ import time
 from itertools import accumulate
 from pathlib import Path
 
-from genobeam.dataset import layout
+from genobeam.dataset import plan_file
 from genobeam.dataset.stored import StoredDataset
 from genobeam.report import findings
 from genobeam.report.gather import Design, Gatherer
@@ -39,8 +39,7 @@ def write(tallies):
     from genobeam.report import page
 
     places = Places.of(manifest, [dataset.coordinates])
-    dropped = dataset.path(layout.DROPPED)
-    summary = Summary.of(manifest, tallies, places, dropped if Path(dropped).exists() else None)
+    summary = Summary.of(manifest, tallies, places, plan_file.of(dataset).dropped)
     return page.render(summary, findings.warnings(summary))
 
 

@@ -5,10 +5,12 @@ A failure here becomes a warning. It never costs the dataset.
 
 import logging
 
+from genobeam import storage
 from genobeam.core.arrays import Columns
 from genobeam.core.threads import in_threads
-from genobeam.dataset import layout
+from genobeam.dataset import layout, plan_file
 from genobeam.dataset.manifest import Manifest
+from genobeam.dataset.plan_file import KeptPlan
 from genobeam.jobs.job import Job
 from genobeam.report import findings
 from genobeam.report.gather import Design, Gatherer, ShardTally
@@ -87,8 +89,7 @@ class Report:
     def _summary(self, manifest: Manifest) -> Summary:
         job = self._job
         places = Places.of(manifest, in_threads(job.shard_rows, range(len(job.shards))))
-        has_dropped = any(info.file == layout.DROPPED for info in manifest.files)
-        dropped = job.output.waiting(layout.DROPPED) if has_dropped else None
+        dropped = KeptPlan.load(storage.read(job.output.waiting(plan_file.NAME))).dropped
         copies = job.output.waiting(audit.TABLE) if manifest.homology else None
         return Summary.of(manifest, self._tallies, places, dropped, copies)
 

@@ -9,13 +9,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from genobeam.core.arrays import Array
+from genobeam.core.arrays import Array, Columns
 from genobeam.dataset.manifest import Manifest
 from genobeam.report import bases, distance, labels, signals
 from genobeam.report.across import Across
 from genobeam.report.copies import Copies
+from genobeam.report.dropped import Dropped
 from genobeam.report.gather import Design, Example, ShardTally, reference_split
-from genobeam.report.places import Dropped, Places
+from genobeam.report.places import Places
 from genobeam.windows.leakage import Leak
 
 _AUDITED = ("build", "convert")
@@ -63,7 +64,7 @@ class Summary:
         manifest: Manifest,
         shards: Iterable[ShardTally],
         places: Places | None,
-        dropped_file: str | None,
+        dropped: Columns | None,
         copies_file: str | None = None,
     ) -> Self:
         """Joins the tallies of the manifest's shards, given in order."""
@@ -91,7 +92,7 @@ class Summary:
             balances,
             examples,
             places,
-            places.dropped(dropped_file) if places and dropped_file else Dropped({}, False),
+            Dropped.of(dropped, places.contigs) if places and dropped else Dropped({}, False),
             Copies.read(copies_file, places.contigs) if places and copies_file else None,
         )
 

@@ -8,9 +8,8 @@ from threading import Event
 
 import numpy as np
 
-from genobeam import storage
 from genobeam.core.arrays import TEXT, Array, Columns
-from genobeam.dataset import layout
+from genobeam.dataset import plan_file
 from genobeam.dataset.stored import StoredDataset
 from genobeam.report.gather import Design, Gatherer, ShardTally
 from genobeam.report.places import Places
@@ -41,9 +40,9 @@ def survey(dataset: StoredDataset, threads: int, advance: Callable[[int], None])
     finally:
         stopped.set()
         pool.shutdown(cancel_futures=True)
-    paths = dataset.path(layout.DROPPED), dataset.path(audit.TABLE)
+    dropped = plan_file.of(dataset).dropped
     with dataset.files.unchanged():
-        dropped, copies = (path if storage.exists(path) else None for path in paths)
+        copies = dataset.path(audit.TABLE) if manifest.homology else None
         return Summary.of(manifest, tallies, places, dropped, copies)
 
 

@@ -109,6 +109,10 @@ def test_rows_tracks_gaps_and_options_all_take_aliases(job, cli, tmp_path):
     assert cli("convert", tmp_path / "bare", "--out", tmp_path / "converted", *flags).status == 0
     assert records(genobeam.open_dataset(tmp_path / "converted")) == right
 
+    job["aliases"].write_text("chr1\t2\tCM_1\tNC_01.1\nchr2\t1\tNC_02.1\n")
+    swapped = [("NC_01.1", 0, 200), ("NC_02.1", 0, 100)]
+    assert records(build(**job, targets=table, bin=100, out=tmp_path / "swapped")) == swapped
+
 
 def test_a_vcf_takes_aliases_and_an_encoding(job, tmp_path):
     ref = BASES["NC_02.1"][99]
@@ -118,12 +122,14 @@ def test_a_vcf_takes_aliases_and_an_encoding(job, tmp_path):
     assert (str(record["chrom"]), str(record["name"])) == ("NC_02.1", "Łódź")
 
 
-@pytest.mark.parametrize("flag", ["--intervals", "--variants", "--contigs"])
+@pytest.mark.parametrize("flag", ["--intervals", "--variants", "--contigs", "--targets"])
 def test_names_that_do_not_match_suggest_the_flag(job, flag, cli, tmp_path):
+    write_bigwig(tmp_path / "a.bw", {"chr1": 400}, [("chr1", 0, 400, 1)])
     value = {
         "--intervals": write_rows(tmp_path / "r.bed", [("chr1", 0, 100)]),
         "--variants": write_rows(tmp_path / "v.vcf", [("chr1", 5, ".", "A", "C")]),
         "--contigs": "chr1",
+        "--targets": write_targets(tmp_path / "t.txt", [{"file": "a.bw", "sum_stat": "sum"}]),
     }[flag]
     result = cli("plan", "--fasta", job["fasta"], "--length", 128, flag, value)
     assert result.status == 2 and "--aliases" in result.err

@@ -14,7 +14,8 @@ from genobeam.commands.derived.planner import DatasetPlanner
 from genobeam.commands.planner import Decision, SideFiles
 from genobeam.commands.track_planner import make_grid, sample_targets
 from genobeam.core.arrays import Columns
-from genobeam.dataset import layout
+from genobeam.dataset import layout, plan_file
+from genobeam.dataset.coordinates import concatenate
 from genobeam.errors import InputError, quote, some
 from genobeam.inputs import genome
 from genobeam.inputs.aliases import with_aliases
@@ -55,6 +56,7 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
         side_files[layout.DROPPED] = lambda: [self._dropped()]
         leaks: list[leakage.Leak] = []
         dropped, windows = Counter(old.dropped), None
+        dropped_places = plan_file.of(dataset).dropped
         if dataset.coordinates:
             windows = self._windows(geometry.crop - dataset.schema.crop)
             windows, leaks = leakage.enforce(windows, geometry.crop, config.leakage, self.notes)
@@ -62,6 +64,7 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
             placed = windows.columns()
             rows = self._rows(numbers) | {name: placed[name] for name in ("chrom", "start", "end")}
             dropped.update(drops.counts())
+            dropped_places = concatenate([dropped_places, drops.columns()])
             side_files[layout.DROPPED] = lambda: chain(
                 [self._dropped()], islice(drops.table(), 1, None)
             )
@@ -80,6 +83,7 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
             source,
             side_files,
             samples,
+            dropped_places,
             compression=compression,
             splits=self._splits(numbers),
             folds=self._folds(numbers),
