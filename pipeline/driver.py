@@ -86,7 +86,7 @@ class _Run:
     def outcome(self) -> Outcome:
         with self._launch.begin(self._runner.on_cluster) as begun:
             if isinstance(begun, Finished):
-                status = "resumed" if begun.just_now else "unchanged"
+                status: Status = "resumed" if begun.just_now else "unchanged"
                 return Outcome(status, self._output.folder, begun.manifest)
             return self._execute(begun)
 
@@ -104,8 +104,8 @@ class _Run:
         finally:
             hold.handed_over = runner.job_is_live
         if counters is None:
-            status: Status = runner.left_as
-            return Outcome(status, output.folder, plan.manifest, self._seconds(), {}, runner.job_id)
+            seconds = self._seconds()
+            return Outcome(runner.left_as, output.folder, plan.manifest, seconds, {}, runner.job_id)
         found = read_manifest(output.folder)
         if (
             found is None

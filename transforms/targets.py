@@ -19,8 +19,19 @@ from genobeam.records.schema import StoredFeature
 from genobeam.transforms.facts import Informative, Window, facts_of
 from genobeam.transforms.shards import count
 
-_OPTIONS = ("fasta", "aliases", "text_encoding", "transform", "clip", "decimals", "interpolate")
-_OPTIONS += ("bit_compatible", "blacklist", "unmappable", "unmappable_clip")
+_OPTIONS = (
+    "fasta",
+    "aliases",
+    "text_encoding",
+    "transform",
+    "clip",
+    "decimals",
+    "interpolate",
+    "bit_compatible",
+    "blacklist",
+    "unmappable",
+    "unmappable_clip",
+)
 _BATCH_WINDOWS = 64
 _log = logging.getLogger("genobeam")
 
@@ -47,7 +58,7 @@ class AddTargets(Informative):
         super().__init__()
         if unknown := sorted(options.keys() - _OPTIONS):
             raise InputError(f"AddTargets takes {some(_OPTIONS, 20)}, not {quote(unknown[0])}.")
-        self._options = {"targets": targets, "bin": bin, "crop": crop} | options
+        self._options: dict[str, Any] = {"targets": targets, "bin": bin, "crop": crop} | options
 
     def expand(self, windows: Any) -> Any:
         config, notes = self._config(windows), Notes()

@@ -14,8 +14,16 @@ import numpy as np
 import xxhash
 
 _CODE_PARTS = ("co_code", "co_consts", "co_names", "co_varnames", "co_freevars", "co_argcount")
-_BOOKKEEPING = ("__dict__", "__weakref__", "__doc__", "__firstlineno__", "__slotnames__")
-_BOOKKEEPING += ("_abc_impl", "__dataclass_fields__", "__annotations__")
+_BOOKKEEPING = {
+    "__dict__",
+    "__weakref__",
+    "__doc__",
+    "__firstlineno__",
+    "__slotnames__",
+    "_abc_impl",
+    "__dataclass_fields__",
+    "__annotations__",
+}
 
 
 def digest(function: object) -> str:

@@ -14,7 +14,13 @@ from genobeam.inputs.bad_rows import BadRow
 from genobeam.inputs.contigs import Contigs
 
 DROPPED_HEADER = b"chrom\tstart\tend\tline\treason\n"
-_DROPPED_COLUMNS = {"chrom": TEXT, "start": int, "end": int, "line": int, "reason": TEXT}
+_DROPPED_COLUMNS: dict[str, Any] = {
+    "chrom": TEXT,
+    "start": int,
+    "end": int,
+    "line": int,
+    "reason": TEXT,
+}
 _BATCH = 100_000
 
 

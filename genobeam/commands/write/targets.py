@@ -35,7 +35,7 @@ class WindowBinner:
         by_bins = defaultdict(list)
         for at, window in enumerate(windows):
             by_bins[self._bins(window)].append(at)
-        found = {}
+        found: dict[int, Array] = {}
         for bins, places in by_bins.items():
             found.update(
                 zip(places, self._binned([windows[at] for at in places], bins), strict=True)
