@@ -32,7 +32,7 @@ class ArrayWriter:
     def __init__(self, feature: StoredFeature, shard_rows: int) -> None:
         self._feature, self._shard_rows = feature, shard_rows
         self._is_text = feature.dtype == "string"
-        shape = [size or 0 for size in feature.shape]
+        self._shape = shape = [size or 0 for size in feature.shape]
         self._row_shape = shape[::-1] if is_transposed(feature) else shape
         item = _TEXT_BYTES if self._is_text else np.dtype(feature.dtype).itemsize
         most = max(_CHUNK_BYTES // (item * math.prod(shape)), 1)
@@ -68,7 +68,7 @@ class ArrayWriter:
         if self._is_text:
             self._rows.append(str(value))
         else:
-            row = np.asarray(value, self._feature.dtype).reshape(self._feature.shape)
+            row = np.asarray(value, self._feature.dtype).reshape(self._shape)
             self._rows.append((row.T if is_transposed(self._feature) else row).tobytes())
         return self._chunk() if len(self._rows) == self._chunk_rows else b""
 
