@@ -96,7 +96,7 @@ def _record_offsets(path: str, local: str, shard: ShardInfo) -> Ints:
 
 def _write(file: BinaryIO, local: str, offsets: Ints, compression: Compression) -> None:
     if compression == "none":
-        points, windows = _plain_points(offsets), {}
+        points, windows = _plain_points(offsets), dict[int, memoryview]()
     elif compression == "gzip":
         points, windows = _gzip_points(local, offsets)
     else:
