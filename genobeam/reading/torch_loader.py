@@ -5,8 +5,28 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torchdata.stateful_dataloader import StatefulDataLoader
+
+from genobeam.errors import InputError
+
+
+class _Shuffled(torch.utils.data.RandomSampler):  # type: ignore[misc]
+    """An order that the seed and the epoch alone decide, so that a resumed run has it again.
+
+    Lightning knows a RandomSampler, and on several ranks puts a DistributedSampler in its place.
+    """
+
+    def __init__(self, records: Any, seed: int) -> None:
+        super().__init__(records)
+        self._seed, self.epoch = seed, 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(np.random.default_rng([self._seed, self.epoch]).permutation(len(self)).tolist())
 
 
 class Loader(StatefulDataLoader):  # type: ignore[misc]
@@ -18,10 +38,13 @@ class Loader(StatefulDataLoader):  # type: ignore[misc]
     """
 
     def __init__(self, dataset: Any, **options: Any) -> None:
-        if options.get("generator") is None:
-            options["generator"] = torch.Generator().manual_seed(0)
+        if options.get("shuffle") and options.get("sampler") is None:
+            if isinstance(dataset, torch.utils.data.IterableDataset):
+                raise InputError("Give shuffle=True to the reader, and not to its loader.")
+            generator = options.get("generator")
+            seed = 0 if generator is None else generator.initial_seed()
+            options |= {"shuffle": False, "sampler": _Shuffled(dataset, seed)}
         super().__init__(dataset, **options)
-        self._seed = self.generator.initial_seed()
         self._epoch, self._given = dataset.epoch, 0
         self._is_under_way = False
         if not hasattr(self.sampler, "set_epoch"):
@@ -37,7 +60,6 @@ class Loader(StatefulDataLoader):  # type: ignore[misc]
         for listener in (self.dataset, self.sampler, getattr(self.batch_sampler, "sampler", None)):
             if listener is not None and hasattr(listener, "set_epoch"):
                 listener.set_epoch(self._epoch)
-        self.generator.manual_seed((self._seed + self._epoch) % (1 << 64))
         for batch in super().__iter__():
             self._given += 1
             yield batch
