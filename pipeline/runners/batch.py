@@ -87,7 +87,7 @@ class BatchCluster(DaskCluster):
         return Path(tempfile.mkdtemp(prefix="genobeam-", dir=parent))
 
     def _scheduler(self, security: Any, interface: str | None) -> Any:
-        options = {"allowed_failures": _DEATHS_A_TASK - 1}
+        options: dict[str, Any] = {"allowed_failures": _DEATHS_A_TASK - 1}
         options |= self._options.get("scheduler_options", {})
         if "host" not in options:
             options.setdefault("interface", interface)

@@ -123,7 +123,7 @@ class Script:
 
     def text(self, address: str, name: str, keys: tuple[str, str], log: str) -> str:
         """The script of one job. `keys` are the files of the certificate and the private key."""
-        options = {
+        options: dict[str, Any] = {
             "cores": self.cores,
             "processes": self.cores,  # writing holds the interpreter lock
             "memory": self.memory,
