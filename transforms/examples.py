@@ -56,7 +56,8 @@ class _Serialize(beam.DoFn):
         self._seen: Features = {}
 
     def process(self, record: Any) -> Iterator[Any]:
-        values, features = dict(record), {}
+        values = dict(record)
+        features: Features = {}
         for name, value in record.items():
             if feature := self._features.get(name):
                 size = len(value) if feature.per != "record" else None

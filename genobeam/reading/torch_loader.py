@@ -26,7 +26,9 @@ class _Shuffled(torch.utils.data.RandomSampler):  # type: ignore[misc]
         self.epoch = epoch
 
     def __iter__(self) -> Iterator[int]:
-        return iter(np.random.default_rng([self._seed, self.epoch]).permutation(len(self)).tolist())
+        generator = np.random.default_rng([self._seed, self.epoch])
+        order: list[int] = generator.permutation(len(self)).tolist()
+        return iter(order)
 
 
 class Loader(StatefulDataLoader):  # type: ignore[misc]

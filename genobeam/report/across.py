@@ -63,7 +63,7 @@ def audit(ours: StoredDataset, theirs: StoredDataset, name: str, thresholds: Thr
     held_out = Spans.union(spans[0][is_held_out], spans[1][is_held_out])
 
     def wanted(one: Intervals, other: Intervals) -> Bools:
-        is_across = (one[0] < border) & (other[1] > border)
+        is_across: Bools = (one[0] < border) & (other[1] > border)
         return is_across & (held_out.overlaps(*one) | held_out.overlaps(*other))
 
     with tempfile.NamedTemporaryFile(prefix="genobeam-") as file:

@@ -108,5 +108,8 @@ class Copies(NamedTuple):
 def _parse(cells: list[str]) -> Copy:
     if len(cells) != len(HEADER):
         raise ValueError
-    one, other = (End(*cells[at : at + 2], *map(int, cells[at + 2 : at + 5])) for at in (0, 5))
-    return Copy(one, other, cells[10], int(cells[11]), float(cells[12]))
+    return Copy(_end(*cells[:5]), _end(*cells[5:10]), cells[10], int(cells[11]), float(cells[12]))
+
+
+def _end(split: str, chrom: str, start: str, end: str, copy_start: str) -> End:
+    return End(split, chrom, int(start), int(end), int(copy_start))

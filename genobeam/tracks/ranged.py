@@ -47,7 +47,7 @@ def _read(
     lows, highs, groups = starts.tolist(), ends.tolist(), list(pairwise(cuts))
     fetched = fetch([(lows[first], highs[last - 1] - lows[first]) for first, last in groups])
     pieces = []
-    for (first, last), data in zip(groups, map(memoryview, fetched), strict=True):
-        origin = lows[first]
+    for (first, last), content in zip(groups, fetched, strict=True):
+        data, origin = memoryview(content), lows[first]
         pieces += [data[lows[at] - origin : highs[at] - origin] for at in range(first, last)]
     return pieces

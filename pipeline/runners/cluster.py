@@ -76,8 +76,8 @@ class ClusterRunner(Runner):
         import apache_beam as beam
         from apache_beam.options.pipeline_options import PipelineOptions
 
-        from genobeam.pipeline.graph import add_job
         from genobeam.pipeline.runners.job_server import tether
+        from genobeam.transforms.build import BuildDataset
 
         store, cluster = plan.source.store, self._cluster
         tasks = max(len(plan.shards), len(store.tasks) if store else 0)
@@ -94,7 +94,7 @@ class ClusterRunner(Runner):
                 # The user's flags come last, so that they win.
                 pipeline = beam.Pipeline(options=PipelineOptions([*flags, *self._flags]))
                 tether(pipeline.runner, self._stops)
-                add_job(pipeline, ticket, plan)
+                pipeline | BuildDataset(ticket)
                 return pipeline.run()
             except Exception as error:
                 raise _failure("The job could not be submitted", error) from None

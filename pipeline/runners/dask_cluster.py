@@ -64,8 +64,8 @@ class DaskCluster(Runner):
 
     def run(self, ticket: job.Ticket, plan: Plan, advance: Advance) -> dict[str, int]:
         with host.beam_kept, self._client(ticket, plan) as client:
-            from genobeam.pipeline.graph import add_job
             from genobeam.pipeline.runners import dask_graph
+            from genobeam.transforms.build import BuildDataset
 
             progress = _Progress(self, ticket, plan, advance)
             with _marked(ticket, plan) as paths:
@@ -76,7 +76,7 @@ class DaskCluster(Runner):
                     f"A worker cannot find {some(missing, 3)}. The inputs, --out and --scratch "
                     "must be on a file system that all workers share, at the same paths."
                 )
-            dask_graph.run(client, lambda start: add_job(start, ticket, plan), progress)
+            dask_graph.run(client, lambda start: start | BuildDataset(ticket), progress)
             return dict(progress.counters)
 
     @abstractmethod

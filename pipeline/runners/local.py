@@ -43,7 +43,7 @@ class LocalRunner(Runner):
 
     def run(self, ticket: Ticket, plan: Plan, advance: Advance) -> dict[str, int]:
         thread = threading.Thread(
-            target=self._work, args=(ticket, plan), name="genobeam-engine", daemon=True
+            target=self._work, args=(ticket,), name="genobeam-engine", daemon=True
         )
         try:
             thread.start()
@@ -59,21 +59,21 @@ class LocalRunner(Runner):
         if self._pool is not None:
             self._pool.close()
 
-    def _work(self, ticket: Ticket, plan: Plan) -> None:
+    def _work(self, ticket: Ticket) -> None:
         """Imports Beam too, which in the main thread Ctrl-C could leave half imported."""
         try:
             with events.listening(ticket.output.folder, self._hear), host.beam_kept:
-                totals = {} if self._stopping else self._run_graph(ticket, plan)
+                totals = {} if self._stopping else self._run_graph(ticket)
             self._events.put({"counters": totals})
         except BaseException as error:
             self._events.put({"error": error})
 
-    def _run_graph(self, ticket: Ticket, plan: Plan) -> dict[str, int]:
+    def _run_graph(self, ticket: Ticket) -> dict[str, int]:
         import apache_beam as beam
         from apache_beam.options.pipeline_options import PipelineOptions
         from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-        from genobeam.pipeline.graph import add_job
+        from genobeam.transforms.build import BuildDataset
 
         if self._adapted:
             from genobeam.pipeline.runners.engine import AdaptedRunner
@@ -85,7 +85,7 @@ class LocalRunner(Runner):
         options = PipelineOptions(self._flags, direct_num_workers=workers, direct_running_mode=mode)
         pipeline = beam.Pipeline(runner, options)
         shutil.rmtree(pipeline.local_tempdir)  # only `Pipeline.run` would, and it pickles twice
-        add_job(pipeline, ticket, plan)
+        pipeline | BuildDataset(ticket)
         return counters(runner.run_pipeline(pipeline, options))
 
     def _hear(self, event: events.Event) -> None:

@@ -101,8 +101,10 @@ class Recorder:
         declared = {}
         for name in [name for name in facts.features if name in window]:
             feature = facts.features[name]
-            first = {"base": [None], "bin": [bins], "record": feature.shape[:1]}[feature.per]
-            declared[name] = feature.model_copy(update={"shape": (*first, *feature.shape[1:])})
+            if feature.per != "record":
+                first = bins if feature.per == "bin" else None
+                feature = feature.model_copy(update={"shape": (first, *feature.shape[1:])})
+            declared[name] = feature
         sequence = StoredFeature.of_sequence(facts.encoding, None)
         declared |= {name: sequence for name in steps.SEQUENCES if name in window}
         return declared | declare(self.features, None, bins)

@@ -22,7 +22,7 @@ Locate = Callable[[str], str]
 _BATCH_BYTES = 4 << 20
 
 
-class _Store(Store):  # type: ignore[misc]
+class _Store(Store):
     """An array's files through `storage`. To Zarr's own stores, a lost file is a row of zeros."""
 
     supports_writes = supports_deletes = supports_listing = supports_partial_writes = False

@@ -30,7 +30,8 @@ class Pairs(NamedTuple):
     other_start: Ints
 
     def take(self, which: Array) -> Self:
-        return type(self)(*(column[which] for column in self))
+        columns: list[Array] = [column[which] for column in self]
+        return type(self)(*columns)
 
     def turned(self, which: Bools) -> Self:
         """With the two windows of these pairs exchanged."""
