@@ -1,4 +1,4 @@
-"""Rewrites the tables of options in docs/options.md from the config models."""
+"""Rewrites the tables of options in docs/reference/options.md from the config models."""
 
 from itertools import groupby
 from pathlib import Path
@@ -9,7 +9,7 @@ from genobeam.commands.predict.config import PredictConfig
 from genobeam.options.kinds import flag
 from genobeam.pipeline.cli.flags import described
 
-PAGE = Path(__file__).with_name("options.md")
+PAGE = Path(__file__).parent / "reference/options.md"
 FIRST_MADE = "## `build` and `plan`"
 
 

@@ -15,13 +15,13 @@ import pytest
 from genobeam.pipeline.cli.main import parsers
 
 ROOT = Path(__file__).parent.parent
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^(genobeam [^|<>$\n]*)$", re.MULTILINE)
 
 
 def named(pages):
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 @named([page for page in PAGES if BLOCK.search(page.read_text())])
@@ -72,9 +72,9 @@ def test_links_tests_and_flags_that_a_page_names_exist(page):
 
 def test_the_option_reference_is_that_of_the_config_models():
     page = runpy.run_path(str(ROOT / "docs/make_options.py"))["page"]()
-    assert (ROOT / "docs/options.md").read_text() == page
+    assert (ROOT / "docs/reference/options.md").read_text() == page
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\(docs/([\w-]+\.md)", (ROOT / "README.md").read_text()))
-    assert listed == {page.name for page in ROOT.glob("docs/*.md")}
+    listed = set(re.findall(r"\(docs/([\w/-]+\.md)", (ROOT / "README.md").read_text()))
+    assert listed == {str(page.relative_to(ROOT / "docs")) for page in ROOT.glob("docs/**/*.md")}

@@ -1,4 +1,4 @@
-"""Sizes past which genobeam refuses at once. docs/inputs.md states them."""
+"""Sizes past which genobeam refuses at once. docs/reference/inputs.md states them."""
 
 WINDOW_LENGTH = 16_777_216
 WINDOWS = 20_000_000

@@ -3,7 +3,7 @@
 Sixteen such bytes are four bases, and nearly every four-base word has occurred within deflate's
 32 kB window. So each word becomes one match to its last occurrence, under a fixed Huffman code,
 and the whole block is a few array operations. Any inflater reads the result (RFC 1951).
-docs/performance.md compares it with general-purpose deflate.
+docs/explanation/performance.md compares it with general-purpose deflate.
 """
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""Beam jobs on Flink, for `make test-flink`. They have never been run: see docs/clusters.md."""
+"""Beam jobs on Flink, for `make test-flink`. They have never been run (docs/how-to/clusters.md)."""
 
 import os
 import signal

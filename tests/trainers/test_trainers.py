@@ -139,7 +139,7 @@ class Model(torch.nn.Module):
 
 
 class SetEpoch(transformers.TrainerCallback):
-    """As docs/training.md gives it."""
+    """As docs/how-to/training.md gives it."""
 
     def __init__(self, records):
         self.records = records
