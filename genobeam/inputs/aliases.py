@@ -109,7 +109,7 @@ def _without_remarks(path: str, rows: list[_Row], contigs: Contigs, notes: Notes
             remarks.add(name)
     if remarks:
         shown = some([quote(name) for name in sorted(remarks)])
-        notes.tell(f"{path}: passed over {shown}, which several contigs have in their rows.")
+        notes.tell(f"{path}: skipped {shown}, which several contigs have in their rows.")
     kept = [row._replace(names=[n for n in row.names if n not in remarks]) for row in rows]
     return [row for row in kept if row.names]
 

@@ -115,12 +115,12 @@ class Table:
     def tell_of_omissions(self, notes: Notes) -> None:
         """Once all is read, names what was passed over though it might have been data."""
         for line, title in self.titles[:3]:
-            notes.tell(f"{self.path}, line {line}: passed over {quote(title)} as a title.")
+            notes.tell(f"{self.path}, line {line}: skipped {quote(title)} as a title.")
         if len(self.titles) > 3:
-            notes.tell(f"{self.path}: passed over {counted(len(self.titles), 'title line')}.")
+            notes.tell(f"{self.path}: skipped {counted(len(self.titles), 'title line')}.")
         if self._commented_rows:
             rows = counted(self._commented_rows, "row")
-            notes.tell(f"{self.path}: passed over {rows} commented out with #.")
+            notes.tell(f"{self.path}: skipped {rows} commented out with #.")
 
     @cached_property
     def _positions(self) -> dict[str, list[int]]:

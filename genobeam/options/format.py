@@ -20,7 +20,9 @@ class FormatOptions(JobOptions):
     """For a command that also has `encoding`."""
 
     format: Annotated[ContainerName, AnyCase] = option(
-        "tfrecord", (STORAGE, "NAME"), "TFRecord shards, or the Zarr groups that baskerville reads."
+        "tfrecord",
+        (STORAGE, "NAME"),
+        "Write TFRecord shards, or Zarr groups for baskerville's PyTorch code.",
     )
 
     @model_validator(mode="before")

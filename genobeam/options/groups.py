@@ -1,6 +1,6 @@
 """The headings that options are listed under, in their order."""
 
-START, WINDOWS, ROWS, SPLITS = "Start here", "Windows", "Given rows", "Splits"
+START, WINDOWS, ROWS, SPLITS = "Common options", "Windows", "Rows of your own", "Splits"
 TRACKS, STORAGE, RUNNING = "Tracks", "Storage", "Running"
 MODEL = "Model"
 GROUPS = (START, MODEL, WINDOWS, ROWS, SPLITS, TRACKS, STORAGE, RUNNING)

@@ -34,25 +34,36 @@ class JobOptions(Options):
     """What every command that writes a dataset takes."""
 
     out: Path | None = option(
-        None, (START, "DIR"), "The dataset's folder. It may hold {date} and {fingerprint}.", "run"
+        None,
+        (START, "DIR"),
+        "The folder to write. Its name may contain {date} and {fingerprint}.",
+        "run",
     )
     compression: Annotated[Compression, AnyCase] = option(
         "zlib", (STORAGE, "KIND"), "How shards are compressed."
     )
     compression_level: Whole | None = option(
-        None, (STORAGE, "N"), "zlib's level, 1 to 9, in place of the fast default.", ge=1, le=9
+        None,
+        (STORAGE, "N"),
+        "Compress with zlib at this level, from 1 to 9, instead of the fast default.",
+        ge=1,
+        le=9,
     )
     records_per_shard: Whole | None = option(
-        None, (STORAGE, "N"), "By default, shards are sized by bytes.", ge=1, le=limits.WINDOWS
+        None,
+        (STORAGE, "N"),
+        "How many records go in each file. By default, this follows from their size.",
+        ge=1,
+        le=limits.WINDOWS,
     )
     overwrite: bool = option(
-        False, (RUNNING, ""), "Replace a dataset made from other inputs or options.", "run"
+        False, (RUNNING, ""), "Replace a dataset that was made from other inputs or options.", "run"
     )
     workers: Whole | None = option(
         None,
         (RUNNING, "N"),
-        "How many tasks run at once. By default, the cores that this process may use; on a "
-        "cluster, 32.",
+        "How many tasks run at once. The default is the number of usable cores, or 32 on a "
+        "cluster.",
         "run",
         ge=1,
         le=4096,
@@ -63,11 +74,12 @@ class JobOptions(Options):
     cluster_option: Pairs = option(
         (),
         (RUNNING, "KEY=VALUE"),
-        "An option for the jobs, such as queue=cpu or walltime=04:00:00. Repeat it for more.",
+        "An option for the scheduler's jobs, such as queue=cpu or walltime=04:00:00. Repeat the "
+        "flag to give several.",
         "run",
     )
     scratch: Path | None = option(
-        None, (RUNNING, "DIR"), "Where binned tracks are kept; by default, in the cache.", "run"
+        None, (RUNNING, "DIR"), "The folder for binned tracks. The default is the cache.", "run"
     )
     shared_paths: bool = option(
         False, (RUNNING, ""), "Declare that a cluster's workers see the same local paths.", "run"
@@ -78,7 +90,8 @@ class JobOptions(Options):
     lease_seconds: Whole = option(
         900,
         (RUNNING, "N"),
-        "How long a silent run keeps the output, on a cluster or an object store.",
+        "On a cluster or an object store, how long a run may be silent before another can take "
+        "over its output.",
         "run",
         ge=1,
         le=10**7,

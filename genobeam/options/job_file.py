@@ -26,7 +26,9 @@ def read(path: str, model: type[Options]) -> dict[str, Any]:
         if lines[0].startswith(">"):
             raise InputError(f"{path} looks like a genome, not a job file. Put --fasta before it.")
         if sum(map(len, lines)) + len(lines) > limits.LINE_BYTES:
-            raise InputError(f"{path} is over 1 MiB, so it is no job file. Did you mean --fasta?")
+            raise InputError(
+                f"{path} is over 1 MiB, so it is not a job file. Did you mean --fasta?"
+            )
     values = parse("\n".join(lines), path, model)
     for name, value in values.items():
         if model.about(name).is_path and isinstance(value, str):

@@ -15,32 +15,53 @@ class TrackOptions(JobOptions):
     """What every command that can bin tracks takes."""
 
     targets: Path | None = option(
-        None, (START, "TABLE"), "A Basenji targets.txt, listing the tracks to predict.", "input"
+        None,
+        (START, "TABLE"),
+        "The tracks to predict, listed in a table like Basenji's targets.txt.",
+        "input",
     )
     clip: Annotated[ClipRule, AnyCase] | None = option(
         None,
         (TRACKS, "RULE"),
-        "What the table's clip column is. By default it is hard, except under the basenji2 "
-        "transform in a table with no clip_soft column.",
+        "Whether the table's clip column is a soft or a hard limit. It is hard by default, except "
+        "under the basenji2 transform in a table with no clip_soft column.",
     )
     blacklist: Path | None = option(
-        None, (TRACKS, "BED"), "Regions where coverage is held to the window's baseline.", "input"
+        None,
+        (TRACKS, "BED"),
+        "Regions of artefacts. Coverage in them is limited to the window's baseline.",
+        "input",
     )
-    unmappable: Path | None = option(None, (TRACKS, "BED"), "Unmappable regions.", "input")
+    unmappable: Path | None = option(
+        None, (TRACKS, "BED"), "Regions where reads cannot be mapped.", "input"
+    )
     unmappable_clip: Real = option(
-        1.0, (TRACKS, "F"), "Hold unmappable bins to this quantile of their window.", ge=0, le=1
+        1.0,
+        (TRACKS, "F"),
+        "Limit unmappable bins to this quantile of their window's bins.",
+        ge=0,
+        le=1,
     )
     decimals: Whole | None = option(
-        None, (TRACKS, "N"), "Round targets, which then compress better.", ge=0, le=10
+        None,
+        (TRACKS, "N"),
+        "Round targets to this many decimal places, so that they compress better.",
+        ge=0,
+        le=10,
     )
-    interpolate: bool = option(False, (TRACKS, ""), "Fill uncovered bases linearly, not with 0.")
+    interpolate: bool = option(
+        False,
+        (TRACKS, ""),
+        "Fill bases that a track does not cover by linear interpolation, instead of with 0.",
+    )
     bit_compatible: bool = option(
         False, (TRACKS, ""), "Round as baskerville does, to match its values exactly."
     )
     aliases: Path | None = option(
         None,
         (ROWS, "FILE"),
-        "Other names of the contigs: UCSC's chromAlias, an NCBI assembly report, or two columns.",
+        "A file of other names for the contigs: UCSC's chromAlias, an NCBI assembly report, or "
+        "two columns of names.",
         "input",
     )
     text_encoding: TextEncoding | None = option(
@@ -54,7 +75,7 @@ class TrackOptions(JobOptions):
     leakage: Annotated[Policy, AnyCase] = option(
         "warn",
         (SPLITS, "ACTION"),
-        "Where splits share bases: keep, drop the training side, or stop.",
+        "What to do when two splits share bases: warn, drop the training side, or stop.",
     )
 
     @model_validator(mode="after")

@@ -132,7 +132,7 @@ class View:
                 "genobeam convert --length widens a dataset."
             )
         if options.reverse_complement and any(not track.sum_stat for track in self._tracks):
-            raise InputError("reverse_complement needs a sound targets.txt, for the strand pairs.")
+            raise InputError("reverse_complement needs a valid targets.txt, for the strand pairs.")
 
     def _check_jitter(self) -> None:
         jitter, length, reach = self._options.jitter, self.length or 0, self.steps * self.step

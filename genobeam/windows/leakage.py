@@ -33,6 +33,14 @@ class Leak(BaseModel):
     """Its target with the other's input."""
     input_input: int
 
+    @property
+    def kinds(self) -> str:
+        """How deeply the windows overlap, in words."""
+        return (
+            f"the labelled span overlaps a window in {self.target_input:,}, "
+            f"and another labelled span in {self.target_target:,}"
+        )
+
 
 def audit(windows: Windows, crop: int) -> list[Leak]:
     """One entry for each ordered pair of splits that share any base.
@@ -83,8 +91,7 @@ def describe(leaks: list[Leak]) -> str:
     """The worst pairs of an audit, each from its held-out side."""
     held_out = sorted(leaks[::2], key=lambda leak: -leak.input_input)
     parts = [
-        f"{counted(leak.input_input, leak.split + ' window')} with {leak.other} "
-        f"({leak.target_target:,} target with target, {leak.target_input:,} target with input)"
+        f"{counted(leak.input_input, leak.split + ' window')} with {leak.other} ({leak.kinds})"
         for leak in held_out[:_PAIRS_DESCRIBED]
     ]
     if (more := len(held_out) - _PAIRS_DESCRIBED) > 0:

@@ -224,7 +224,7 @@ def _check(
         if tell_shares and not isinstance(share, list) and abs(got - share) > TOLERANCE:
             notes.warn(
                 f"{name} has {got:.1%} of the windows, not {share:.1%}: "
-                f"{counted(len(windows), 'window')} divide no more finely."
+                f"{counted(len(windows), 'window')} cannot be divided more finely."
             )
     if given and len(windows) < before:
         notes.warn(

@@ -63,9 +63,9 @@ def plan(arguments: Arguments, terminal: Terminal) -> None:
     if (store := planned.source.store) is not None:
         store.schedule(planner.config.workers or usable_cores())
         content["scratch_bytes"] = scratch = store.bytes_to_write()
-        lines.append(("Scratch", f"{sized(scratch)} more in {store.root}"))
+        lines.append(("Scratch", f"{sized(scratch)} of binned tracks to write in {store.root}"))
     terminal.result(
-        content, f"The inputs are sound. The dataset would be:\n{describe.table(lines)}"
+        content, f"The inputs passed every check. The dataset would be:\n{describe.table(lines)}"
     )
 
 
@@ -105,7 +105,7 @@ def validate(arguments: Arguments, terminal: Terminal) -> None:
     content = {"status": "valid", "out": dataset.folder, "deep": arguments.deep, "shards": shards}
     text = f"{describe.short(dataset.folder)} is valid: {counted(records, 'record')} in "
     text += counted(shards, "shard")
-    text += ", each re-derived from the inputs." if arguments.deep else "."
+    text += ", each computed again from the inputs." if arguments.deep else "."
     terminal.result(content | describe.facts(manifest), text)
 
 

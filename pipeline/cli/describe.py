@@ -44,7 +44,7 @@ def facts(manifest: Manifest) -> dict[str, Any]:
 
 def overview(manifest: Manifest) -> Lines:
     schema, total = manifest.record_schema, sum(manifest.splits.values())
-    lines = [("Stored length", f"{schema.length:,} bp" if schema.length else "each record's own")]
+    lines = [("Window length", f"{schema.length:,} bp" if schema.length else "varies by record")]
     if schema.length and (schema.crop or schema.bin):
         span = f"{schema.length - 2 * schema.crop:,} bp"
         if schema.crop:
@@ -73,7 +73,7 @@ def overview(manifest: Manifest) -> Lines:
     if found := manifest.homology:
         lines += [("Near-copies", found.finding), ("", f"({found.meaning})")]
         if found.repeats >= _MANY_REPEATS:
-            lines.append(("", f"{found.repeats:.0%} of the sequence was passed over as repeats"))
+            lines.append(("", f"{found.repeats:.0%} of the sequence was skipped as repeats"))
         if found.limits:
             lines.append(("", f"the search was bounded: {'; '.join(found.limits)}"))
     return lines + _readings(manifest.readings)
@@ -206,8 +206,7 @@ def _declaration(feature: StoredFeature) -> str:
 
 def _leakage(leaks: list[Leak]) -> Lines:
     texts = [
-        f"{leak.split} windows that overlap {leak.other}: {leak.target_target:,} target with "
-        f"target, {leak.target_input:,} target with input, {leak.input_input:,} input with input"
+        f"{leak.split} windows that overlap {leak.other}: {leak.input_input:,} ({leak.kinds})"
         for leak in leaks
     ]
     first, *others = texts or ["no base is in two splits"]

@@ -9,7 +9,7 @@ from genobeam.errors import InputError, suggest
 from genobeam.options.groups import GROUPS, PYTHON_ONLY
 from genobeam.options.kinds import Options, flag
 
-_FIRST = ("source", "fasta", "model", "out", "preset", "targets", "intervals")
+_FIRST = ("source", "fasta", "model", "out", "preset", "targets", "intervals", "length")
 
 
 class Parser(argparse.ArgumentParser):

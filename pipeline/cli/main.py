@@ -23,11 +23,29 @@ from genobeam.pipeline.cli.terminal import Terminal
 from genobeam.version import __version__
 
 _ABOUT = """\
-Turns a genome into validated TFRecord training data.
+genobeam turns a genome into checked training data for sequence models.
 
   genobeam demo
-  genobeam build --fasta genome.fa.gz --out dataset"""
-_BEAM = "Beam's own flags, such as --runner and --flink_master, pass through."
+  genobeam build --fasta genome.fa.gz --out dataset
+
+'genobeam COMMAND --help' describes each command."""
+_BUILD_EXAMPLES = """
+
+Tile a genome into train, valid and test windows:
+  genobeam build --fasta hg38.fa.gz --out tiles
+
+Add coverage targets, in the shapes that Enformer takes:
+  genobeam build --fasta hg38.fa.gz --targets targets.txt \\
+      --preset enformer --out coverage
+
+Centre a window on each peak, labelled by column 5, and test on chr8:
+  genobeam build --fasta hg38.fa.gz --intervals peaks.bed --label-column 5 \\
+      --length 1000 --test chr8 --out peaks
+
+Most jobs need only the common options. To check a job without building it,
+write 'plan' in place of 'build'."""
+_BEAM = "Beam's own flags, such as --runner and --flink_master, are passed on to Beam."
+_DATASET = "The dataset's folder."
 _RESUME = "Run the same command again to resume."
 
 
@@ -99,33 +117,45 @@ def parsers() -> tuple[flags.Parser, dict[str, flags.Parser]]:
     demo = add(
         "demo", commands.demo, "Simulate a small genome with tracks, and build it.", "[--out DIR]"
     )
-    demo.add_argument("--out", metavar="DIR", default="genobeam-demo", help="Default: %(default)s.")
-    demo.add_argument("--workers", metavar="N", help="By default, all usable cores.")
+    demo.add_argument(
+        "--out",
+        metavar="DIR",
+        default="genobeam-demo",
+        help="The folder to write. Default: %(default)s.",
+    )
+    demo.add_argument("--workers", metavar="N", help="How many cores to use. The default is all.")
     for name, handler, summary, usage in (
         ("plan", commands.plan, "Check a build's inputs, and say what it would make.", ""),
         ("build", commands.write, "Build a dataset and validate it.", " --out DIR"),
     ):
         parser = add(name, handler, summary, f"[JOB.yaml] --fasta FASTA{usage} [flags]")
         parser.add_argument(
-            "job", nargs="?", metavar="JOB.yaml", help="Options; flags override them."
+            "job", nargs="?", metavar="JOB.yaml", help="A file of options. Flags override it."
         )
         flags.add_options(parser, BuildConfig)
         parser.epilog = _BEAM
+        if name == "build":
+            parser.description = summary + _BUILD_EXAMPLES
 
     validate = add(
-        "validate", commands.validate, "Read every record, and check it.", "DIR [--deep]"
+        "validate",
+        commands.validate,
+        "Read every record of a dataset, and check it.",
+        "DIR [--deep]",
     )
-    validate.add_argument("dataset", metavar="DIR")
+    validate.add_argument("dataset", metavar="DIR", help=_DATASET)
     validate.add_argument(
-        "--deep", action="store_true", help="Re-derive every record from the inputs."
+        "--deep", action="store_true", help="Also compute every record again from the inputs."
     )
-    moved = validate.add_argument_group("With --deep, where an input has moved")
+    moved = validate.add_argument_group("With --deep, the new path of an input that has moved")
     for name in INPUTS:
         moved.add_argument(f"--{name}", metavar="PATH")
-    inspect = add("inspect", commands.inspect, "Show schema, counts and provenance.", "DIR [flags]")
-    inspect.add_argument("dataset", metavar="DIR")
-    inspect.add_argument("--record", metavar="SPLIT:N", help="Show one record, as train:17.")
-    report.add_arguments(add("report", report.run, "Write report.html.", "DIR [flags]"))
+    inspect = add(
+        "inspect", commands.inspect, "Show what a dataset holds and how it was made.", "DIR [flags]"
+    )
+    inspect.add_argument("dataset", metavar="DIR", help=_DATASET)
+    inspect.add_argument("--record", metavar="SPLIT:N", help="Show one record, such as train:17.")
+    report.add_arguments(add("report", report.run, "Write a dataset's report.html.", "DIR [flags]"))
     convert = add(
         "convert",
         commands.write,
@@ -133,7 +163,7 @@ def parsers() -> tuple[flags.Parser, dict[str, flags.Parser]]:
         "DATASET --out DIR [flags]",
     )
     flags.add_options(convert, ConvertConfig)
-    convert.epilog = f"What no flag changes stays as it is. {_BEAM}"
+    convert.epilog = f"Whatever no flag changes is kept as it is.\n{_BEAM}"
     predict = add(
         "predict",
         commands.predict,
@@ -145,12 +175,14 @@ def parsers() -> tuple[flags.Parser, dict[str, flags.Parser]]:
         nargs="?",
         const="",
         metavar="PATTERN",
-        help="Only list the model's signatures, and its variables that match.",
+        help="Only list the model's signatures, and the variables whose names match PATTERN.",
     )
     flags.add_options(predict, PredictConfig)
     predict.epilog = _BEAM
     cache = add("cache", commands.show_cache, "Show where the cache is, and its size.", "[--clear]")
-    cache.add_argument("--clear", action="store_true", help="Empty it. No dataset needs it.")
+    cache.add_argument(
+        "--clear", action="store_true", help="Empty the cache. Finished datasets do not need it."
+    )
 
     for parser in chooser.choices.values():
         output = parser.add_argument_group("Output")

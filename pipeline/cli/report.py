@@ -26,15 +26,23 @@ _SPLITS_SHOWN = 12
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("dataset", metavar="DIR")
+    parser.add_argument("dataset", metavar="DIR", help="The dataset's folder.")
     parser.add_argument("--against", metavar="OTHER", help="Compare it with another dataset.")
     parser.add_argument(
-        "--homology-length", metavar="BP", help="With --against: the shortest near-copy."
+        "--homology-length",
+        metavar="BP",
+        help="With --against, the length of the shortest near-copy to look for.",
     )
     parser.add_argument(
-        "--homology-identity", metavar="F", help="With --against: its lowest identity."
+        "--homology-identity",
+        metavar="F",
+        help="With --against, the lowest identity that counts as a near-copy.",
     )
-    parser.add_argument("--out", metavar="FILE", help="Default: report.html in the dataset.")
+    parser.add_argument(
+        "--out",
+        metavar="FILE",
+        help="The page to write. The default is report.html in the dataset.",
+    )
 
 
 def run(arguments: argparse.Namespace, terminal: Terminal) -> None:
@@ -154,5 +162,5 @@ def _worded(found: Distance | None, halved: str) -> str:
     if found is None:
         return "too few windows for a distance"
     return (
-        f"Fréchet distance {found.distance:.3g}; between halves of {halved}, {found.baseline:.3g}"
+        f"Fréchet distance {found.distance:.3g} (halves of {halved} differ by {found.baseline:.3g})"
     )

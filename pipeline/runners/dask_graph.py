@@ -143,8 +143,8 @@ def _process(step: bytes, element: Any) -> list[Any]:
 def _failure(error: Exception) -> Exception:
     if isinstance(error, KilledWorker):
         return GenobeamError(
-            f"{error.allowed_failures + 1} workers in turn died during one task, most likely for "
-            "want of memory or time. Give each job more of them."
+            f"{error.allowed_failures + 1} workers died on the same task. They probably ran out "
+            "of memory or time. Give each job more of both."
         )
     if isinstance(error, ImportError) or "during deserialization" in str(error):
         return GenobeamError(

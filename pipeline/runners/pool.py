@@ -116,7 +116,7 @@ class Pool:
 
 def _death(pid: int, status: int, last_words: list[str]) -> GenobeamError:
     if status == -signal.SIGKILL:
-        how = "was killed, most likely for want of memory. Fewer --workers need less."
+        how = "was killed, probably for using too much memory. Fewer --workers need less."
     elif status < 0:
         how = f"died of signal {-status} ({signal.strsignal(-status)})."
     else:

@@ -78,7 +78,7 @@ def test_a_killed_worker_ends_the_job_with_a_clear_message(job, unbroken, out, s
 
     assert run.wait() == 1  # though the other workers still stand at their gates
     assert run.message == (
-        f"Error: A worker (process {worker}) was killed, most likely for want of memory. "
+        f"Error: A worker (process {worker}) was killed, probably for using too much memory. "
         f"Fewer --workers need less.\n{RESUME}\n"
     )
     assert run.family() == []

@@ -209,7 +209,7 @@ def test_another_format_is_refused_by_name(content, read):
         ("track type=bedGraph\nchr1\t0\t5\t0.5\n", "is a bedGraph"),
         ("chr1\t1.23E+05\t1.24E+05\n", "line 1: '1.23E+05' may have lost digits"),
         ("chr1\t0\t5\nchr1\t10\t9000000\n", "line 2: the row's centre is outside"),
-        ("My peaks\n" + CLEAN, "line 1: passed over 'My peaks' as a title"),
+        ("My peaks\n" + CLEAN, "line 1: skipped 'My peaks' as a title"),
         ("a\tb\tc\nchr1\t1\t5\n", "for a header"),
         (CLEAN + "#chr1\t1\t5\n", "1 row commented out"),
         ("PeakID\tChr\tStart\tEnd\np\tchr1\t1\t5\n", "counting from 0"),

@@ -120,7 +120,7 @@ def test_records_are_read_without_the_other_files(tmp_path, plain):
     kept = [record(number) for number in range(23) if number != 7]
     expected = [{name: each[name] for name in ("sequence", "target")} for each in kept]
     assert plain(dataset.numpy("train")) == plain(expected)
-    with pytest.raises(InputError, match=r"needs a sound targets\.txt"):
+    with pytest.raises(InputError, match=r"needs a valid targets\.txt"):
         dataset.numpy("train", reverse_complement=True)
 
 

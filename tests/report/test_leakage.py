@@ -82,7 +82,7 @@ def test_drop_removes_just_the_windows_that_touch_a_kept_one_of_a_later_split(ca
 
 def test_only_the_worst_pairs_are_described():
     rows = [(0, 0, 5, 0), (0, 1, 6, 1), (0, 2, 7, 2), (0, 3, 8, 3), (0, 3, 8, 3)]
-    same = "(2 target with target, 2 target with input)"
+    same = "(the labelled span overlaps a window in 2, and another labelled span in 2)"
     assert leakage.describe(leakage.audit(as_windows(NAMES[2][:4], rows), 0)) == (
         f"Leakage: splits share bases. 2 fold3 windows with fold0 {same}; 2 fold3 windows with "
         f"fold1 {same}; 2 fold3 windows with fold2 {same}; and 3 more pairs of splits."
@@ -97,7 +97,7 @@ LEAKS = [
 ]
 WORDS = (
     "Leakage: splits share bases. 3 test windows with train "
-    "(1 target with target, 2 target with input)."
+    "(the labelled span overlaps a window in 2, and another labelled span in 1)."
 )
 
 

@@ -259,7 +259,7 @@ def test_a_basenji_dataset_is_audited_from_its_sequences_bed(tmp_path, cli):
     )
     assert cli("report", folder, "--json").json["warnings"] == [
         "Leakage: splits share bases. 2 fold1 windows with fold0 "
-        "(0 target with target, 1 target with input)."
+        "(the labelled span overlaps a window in 1, and another labelled span in 0)."
     ]
     assert Page(folder / "report.html").tables["leakage"] == [
         ["fold1", "fold0", "0", "1", "2", "66.7%"],
@@ -288,7 +288,7 @@ def test_variable_length_records_with_numeric_labels_are_reported(tmp_path, cli)
         ["test", "1", "33.3%", "1", "0%", "0%", "too few windows to tell"],
     ]
     assert page.tables["labels"] == [
-        ["5", "mean least to most", "1.5 0.5 to 2.5", "-1 -1 to -1"],
+        ["5", "mean lowest to highest", "1.5 0.5 to 2.5", "-1 -1 to -1"],
         ["6", "0", "1 50.0%", "0 0%"],
         ["", "1", "1 50.0%", "1 100%"],
     ]

@@ -195,7 +195,7 @@ def test_plan_prints_a_presets_length_span_and_bins(
     result = cli("plan", *flags(options), "--preset", preset)
     assert result.status == 0, result.err
     text = " ".join(result.out.split())
-    assert f"Stored length {length:,} bp" in text
+    assert f"Window length {length:,} bp" in text
     assert f"Labelled span {span:,} bp" in text
     assert f"Bins {bins:,} of {width} bp, for 1 track ({transform} transform)" in text
     assert f"{encoding} sequence" in text

@@ -42,86 +42,133 @@ class BuildConfig(TrackOptions, FormatOptions):
 
     command: ClassVar[str] = "build"
 
-    fasta: Path = option(..., (START, "FASTA"), "The genome, plain or gzipped.", "input")
+    fasta: Path = option(
+        ..., (START, "FASTA"), "The genome, as a FASTA file. It may be compressed.", "input"
+    )
     preset: Annotated[Preset, AnyCase] | None = option(
-        None, (START, "NAME"), "A model's length, crop, bin, encoding and transform.", "run"
+        None,
+        (START, "NAME"),
+        "Use a published model's window length, crop, bin width, encoding and transform.",
+        "run",
     )
     intervals: Path | None = option(
-        None, (START, "BED"), "Centre a window on each row, instead of tiling.", "input"
+        None,
+        (START, "BED"),
+        "Centre a window on each row of this file. Without it, the genome is tiled.",
+        "input",
     )
-    length: Whole = option(131072, (WINDOWS, "BP"), "Stored bases a record.", **WINDOW_SIZE)
-    crop: Whole = option(0, (WINDOWS, "BP"), "Unlabelled bases on each side.", ge=0)
+    length: Whole = option(
+        131072, (START, "BP"), "Length of each window in base pairs.", **WINDOW_SIZE
+    )
+    crop: Whole = option(
+        0,
+        (WINDOWS, "BP"),
+        "Base pairs at each end of a window that have sequence but no targets.",
+        ge=0,
+    )
     stride: Whole | None = option(
         None,
         (WINDOWS, "BP"),
-        "The step between tiles; by default, length - 2 x crop.",
+        "Distance between tiles in base pairs. The default is length - 2 x crop.",
         ge=1,
         le=2**40,
     )
-    contigs: Names = option((), (WINDOWS, "NAMES"), "Use only these contigs, or those that match.")
+    contigs: Names = option(
+        (), (WINDOWS, "NAMES"), "Use only these contigs. Patterns such as 'chr?' work too."
+    )
     exclude_contigs: Names = option(
         (), (WINDOWS, "NAMES"), "Leave these contigs out. Patterns such as '*_alt' work too."
     )
     gaps: Path | None = option(
-        None, (WINDOWS, "BED"), "Regions that no labelled span enters.", "input"
+        None,
+        (WINDOWS, "BED"),
+        "Regions to leave out, such as assembly gaps. Only cropped ends may enter them.",
+        "input",
     )
     max_n: Real | None = option(
         None,
         (WINDOWS, "F"),
-        "Drop windows with a larger share of unknown bases; 0.1 for tiles, off for given rows.",
+        "Drop a window if more than this fraction of its bases is unknown. The default is 0.1 for "
+        "tiles, and no limit for rows of your own.",
         ge=0,
         le=1,
     )
     label_column: Names = option(
         (),
         (ROWS, "N|NAME"),
-        "The label's columns: numbers from 1, ranges such as 4-1003, or header names.",
+        "The columns that hold labels: numbers from 1, ranges such as 4-1003, or header names.",
     )
     label_type: Annotated[LabelType, AnyCase] = option(
-        "auto", (ROWS, "KIND"), "Whether labels are numbers, float32 even if rounded, or classes."
+        "auto",
+        (ROWS, "KIND"),
+        "Read the labels as numbers, as float32 even if that rounds them, or as classes.",
     )
     columns: Annotated[tuple[str, ...], BeforeValidator(parse_columns)] = option(
         (),
         (ROWS, "ROLE=N|NAME"),
-        "Which column is which, as in chrom=2,start=3,end=4,strand=5,summit=none. The other "
+        "Say which column is which, as in chrom=2,start=3,end=4,strand=5,summit=none. The other "
         "roles are name, split, abs_summit and width.",
     )
     one_based: bool = option(
-        False, (ROWS, ""), "The rows count from 1 and include their ends, unlike BED's."
+        False,
+        (ROWS, ""),
+        "The rows' coordinates count from 1 and include their ends, unlike BED's.",
     )
-    stranded: bool = option(False, (ROWS, ""), "Reverse-complement rows on -, with their targets.")
+    stranded: bool = option(
+        False,
+        (ROWS, ""),
+        "Reverse-complement the windows of rows on the minus strand, with their targets.",
+    )
     mirror_strands: bool = option(
         False,
         (ROWS, ""),
         "Put a row's centre at the same index on both strands. Recommended with --stranded.",
     )
     edge: Annotated[Edge, AnyCase] = option(
-        "pad", (ROWS, "ACTION"), "For a row whose window leaves its contig."
+        "pad",
+        (ROWS, "ACTION"),
+        "What to do with a row whose window runs past the end of its contig.",
     )
     variable_length: bool = option(
-        False, (ROWS, ""), "Store each row, or else each FASTA record, at its own length."
+        False,
+        (ROWS, ""),
+        "Store each row at its own length. Without --intervals, store each FASTA record.",
     )
     variants: Path | None = option(
-        None, (ROWS, "VCF"), "Make a record, with both sequences, of each ALT allele.", "input"
+        None,
+        (ROWS, "VCF"),
+        "Make a record for each ALT allele, with the reference and the changed sequence.",
+        "input",
     )
     valid: HeldOut | None = option(
-        None, (SPLITS, "F|NAMES"), "A fraction of the windows, or contig names; by default, 0.1."
+        None,
+        (SPLITS, "F|NAMES"),
+        "The validation split, as a fraction of the windows or as contig names. The default is "
+        "0.1.",
     )
-    test: HeldOut | None = option(None, (SPLITS, "F|NAMES"), "As --valid, for the test split.")
+    test: HeldOut | None = option(
+        None, (SPLITS, "F|NAMES"), "The test split, given in the same way. The default is 0.1."
+    )
     folds: Whole | None = option(
-        None, (SPLITS, "N"), "Make N equal folds, instead of train, valid and test.", ge=2, le=1000
+        None,
+        (SPLITS, "N"),
+        "Make N folds of equal size, instead of train, valid and test.",
+        ge=2,
+        le=1000,
     )
     splits_from: Path | None = option(
         None,
         (SPLITS, "BED|DIR|JSON"),
-        "Give each window the split of the region that it lies in: from a BED with splits, a "
-        "dataset, or ChromBPNet's lists of chromosomes. Windows in no region are dropped.",
+        "Give each window the split of the region that it lies in. The regions come from a BED "
+        "with splits, a dataset, or ChromBPNet's lists of chromosomes. Windows in no region are "
+        "dropped.",
         "input",
     )
     alignment: Path | None = option(
         None,
         (SPLITS, "FILE"),
-        "A UCSC chain or net, or PAF, that aligns this genome with that of --splits-from.",
+        "A UCSC chain or net file, or a PAF file, that aligns this genome with the genome of "
+        "--splits-from.",
         "input",
     )
     aligned_as: Annotated[AlignedAs, AnyCase] | None = option(
@@ -130,34 +177,45 @@ class BuildConfig(TrackOptions, FormatOptions):
     homology: Annotated[Policy, AnyCase] = option(
         "warn",
         (SPLITS, "ACTION"),
-        "Where splits hold near-copies of each other's sequence: list them, make splits that keep "
-        "them together, drop the training side, stop, or do not look.",
+        "What to do when two splits hold nearly identical sequence: warn, make splits that keep "
+        "the copies together, drop the training side, stop, or do not look.",
     )
     homology_length: Whole | None = option(
         None,
         (SPLITS, "BP"),
-        "The shortest near-copy; by default, 10,000 bp or half the window, whichever is less.",
+        "Length of the shortest near-copy to look for. The default is 10,000 bp or half the "
+        "window, whichever is less.",
         ge=SHORTEST,
         le=limits.WINDOW_LENGTH,
     )
     homology_identity: Real = option(
         DEFAULT_IDENTITY,
         (SPLITS, "F"),
-        "The lowest identity of a near-copy, from 0.8 to 1.",
+        "The lowest identity that counts as a near-copy, from 0.8 to 1.",
         ge=LOWEST_IDENTITY,
         le=1,
     )
-    seed: Whole = option(0, (SPLITS, "N"), "Decides the splits and the order of records.")
-    bin: Whole = option(128, (TRACKS, "BP"), "Bases a bin.", **WINDOW_SIZE)
+    seed: Whole = option(
+        0, (SPLITS, "N"), "The random seed, which decides the splits and the order of records."
+    )
+    bin: Whole = option(128, (TRACKS, "BP"), "Bin width in base pairs.", **WINDOW_SIZE)
     transform: Annotated[TransformName, AnyCase] = option(
-        DEFAULT_TRANSFORM, (TRACKS, "NAME"), "Whose arithmetic turns coverage into targets."
+        DEFAULT_TRANSFORM,
+        (TRACKS, "NAME"),
+        "Turn coverage into targets by the formulas of this tool or model.",
     )
     unmappable_max: Real = option(
-        0.5, (TRACKS, "F"), "Drop windows with at least this share of unmappable bins.", gt=0, le=1
+        0.5,
+        (TRACKS, "F"),
+        "Drop a window if at least this fraction of its bins is unmappable.",
+        gt=0,
+        le=1,
     )
-    store_unmappable: bool = option(False, (TRACKS, ""), "Store each window's unmappable bins.")
+    store_unmappable: bool = option(
+        False, (TRACKS, ""), "Store which of each window's bins are unmappable."
+    )
     encoding: Annotated[EncodingName, AnyCase] = option(
-        "uint8", (STORAGE, "NAME"), "How sequence is stored."
+        "uint8", (STORAGE, "NAME"), "How the sequence is stored."
     )
 
     features: Annotated[dict[str, Any], BeforeValidator(check_names)] | None = option(

@@ -20,20 +20,32 @@ class ConvertConfig(FromDatasetOptions, TrackOptions, FormatOptions):
     command: ClassVar[str] = "convert"
 
     fasta: Path | None = option(
-        None, (START, "FASTA"), "The genome, which the stored bases must match.", "input"
+        None, (START, "FASTA"), "The genome. The dataset's stored bases must match it.", "input"
     )
     length: Whole | None = option(
-        None, (START, "BP"), "Widen each record to this, with --fasta. Targets stay.", **WINDOW_SIZE
+        None,
+        (START, "BP"),
+        "Widen each window to this many base pairs, taken from --fasta. Targets do not change.",
+        **WINDOW_SIZE,
     )
-    tracks: Names = option((), (TRACKS, "NAMES"), "Keep these: identifiers, or positions from 0.")
+    tracks: Names = option(
+        (),
+        (TRACKS, "NAMES"),
+        "Keep only these tracks, given as identifiers or as positions from 0.",
+    )
     bin: Whole | None = option(
-        None, (TRACKS, "BP"), "Bases a bin, for a dataset that has none yet.", **WINDOW_SIZE
+        None,
+        (TRACKS, "BP"),
+        "Bin width in base pairs, for a dataset that has no bins yet.",
+        **WINDOW_SIZE,
     )
     transform: Annotated[TransformName, AnyCase] | None = option(
-        None, (TRACKS, "NAME"), "The tracks' arithmetic, for a dataset that does not record it."
+        None,
+        (TRACKS, "NAME"),
+        "The formulas that made the targets, for a dataset that does not record them.",
     )
     encoding: Annotated[EncodingName, AnyCase] | None = option(
-        None, (STORAGE, "NAME"), "How sequence is stored."
+        None, (STORAGE, "NAME"), "How the sequence is stored."
     )
     compression: Annotated[Compression, AnyCase] | None = option(  # type: ignore[assignment]
         None, (STORAGE, "KIND"), "How shards are compressed."

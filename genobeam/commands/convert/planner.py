@@ -130,7 +130,7 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
             raise InputError(f"The dataset has bins of {old.bin} bp. Leave --bin out.")
         width = old.bin or config.bin or self._tracks.settings.get("bin", 128)
         if config.targets and (span := (old.length or 0) - 2 * old.crop) % width:
-            raise InputError(f"The labelled span, {span:,} bp, is no multiple of --bin {width}.")
+            raise InputError(f"The labelled span, {span:,} bp, is not a multiple of --bin {width}.")
         changes = {"length": config.length or old.length, "crop": old.crop + growth // 2}
         changes["bin"] = width if config.targets else old.bin
         return old.model_copy(update={**changes, "encoding": config.encoding or old.encoding})

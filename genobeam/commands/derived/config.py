@@ -6,4 +6,6 @@ from genobeam.options.kinds import Path, option
 
 
 class FromDatasetOptions(JobOptions):
-    source: Path = option(..., (START, "DATASET"), "A dataset of genobeam's or Basenji's.", "input")
+    source: Path = option(
+        ..., (START, "DATASET"), "A dataset that genobeam, Basenji or baskerville wrote.", "input"
+    )

@@ -123,7 +123,7 @@ def search(
     if seeding.spacing > 1 and length * survival / seeding.spacing < _HITS_NEEDED:
         limits.append(f"one {seeding.k}-mer in {seeding.spacing} was looked up")
     if hits.copies < MOST_COPIES:
-        limits.append(f"sequence with more than {hits.copies} copies was passed over")
+        limits.append(f"sequence with more than {hits.copies} copies was skipped")
     if affordable < len(chains):
         limits.append(f"the best {affordable:,} of {len(chains):,} candidates were compared")
     return Found(Matches.joined(parts), tile, hits.skipped, limits)
