@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from genobeam.core.arrays import Columns
 from genobeam.core.notes import Notes
-from genobeam.dataset import layout, plan_file
+from genobeam.dataset import layout
 from genobeam.dataset.containers import CONTAINERS
 from genobeam.dataset.manifest import Identity, InputInfo, Manifest, library_versions
 from genobeam.dataset.plan_file import KeptPlan
@@ -152,7 +152,7 @@ class Planner(ABC, Generic[C]):
             **facts,
         )
         kept = KeptPlan(rows, dropped_columns([]) if dropped_places is None else dropped_places)
-        side_files[plan_file.NAME] = kept.dump
+        side_files[layout.PLAN] = kept.dump
         if "chrom" in rows:
             side_files[layout.SEQUENCES] = lambda: sequences_bed(rows, manifest.splits, schema.crop)
         return Plan(

@@ -170,7 +170,9 @@ class Output:
         content = manifest.model_copy(update={"files": lasting}).dump()
         infos[layout.MANIFEST] = self.stage(layout.MANIFEST, [content])
         moves = [*(name for name in waiting if name not in _MARKS), *reversed(_MARKS)]
-        stale = sorted(_names(old) - _names(manifest)) + [layout.REPORT] * self._has_report()
+        stale = sorted(_names(old) - _names(manifest))
+        if self._has_report():
+            stale.append(layout.REPORT)
         self._write(_SWAP, _Swap(remove=[*_MARKS, *stale], move=[infos[name] for name in moves]))
         if not self.finish_swap():
             raise ValidationError(

@@ -19,7 +19,6 @@ from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import ValidationError
 from genobeam.windows.windows import dropped_columns
 
-NAME = "plan.npz.gz"
 _TEXT_SUFFIX = ".json"
 
 
@@ -52,11 +51,11 @@ class KeptPlan(NamedTuple):
 def of(dataset: StoredDataset) -> KeptPlan:
     """A dataset's plan. Of one that keeps none, as much as its other files tell."""
     for info in dataset.manifest.files:
-        if info.file == NAME:
-            if problem := damage(dataset.path(NAME), info):
+        if info.file == layout.PLAN:
+            if problem := damage(dataset.path(layout.PLAN), info):
                 dataset.check_unchanged()
-                raise ValidationError(f"{dataset.path(NAME)} {problem}.")
-            return KeptPlan.load(dataset.files.read(NAME))
+                raise ValidationError(f"{dataset.path(layout.PLAN)} {problem}.")
+            return KeptPlan.load(dataset.files.read(layout.PLAN))
     return KeptPlan(dataset.coordinates, _dropped_in(dataset.side_file(layout.DROPPED) or b""))
 
 

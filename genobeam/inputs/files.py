@@ -30,10 +30,6 @@ class InputFile:
     """For a bulky file, the hash of its size and two ends, by which the first release knew it."""
 
     @property
-    def is_hashed_whole(self) -> bool:
-        return self.digest.startswith("xxh128")
-
-    @property
     def modified(self) -> str:
         """The part of the stamp that a new link or mode leaves alone."""
         return self.stamp.split(":")[0]

@@ -5,6 +5,7 @@ import pickle
 import uuid
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import BinaryIO, Self
 
 from genobeam import storage
 from genobeam.core.arrays import Columns
@@ -29,6 +30,13 @@ class Stored:
     offset: int
     size: int
     sha256: str
+
+    @classmethod
+    def append(cls, value: object, file: BinaryIO, path: str) -> Self:
+        """Writes a value at the end of a file that will be published at `path`."""
+        data, offset = pickle.dumps(value, pickle.HIGHEST_PROTOCOL), file.tell()
+        file.write(data)
+        return cls(path, offset, len(data), hashlib.sha256(data).hexdigest())
 
     def load(self) -> object:
         try:
@@ -108,13 +116,7 @@ def stage(
     storage.remove_tree(output.work("jobs"))
     path = output.work("jobs", uuid.uuid4().hex)
     with storage.publish(path, output.drafts) as file:
-
-        def keep(value: object) -> Stored:
-            data, offset = pickle.dumps(value, pickle.HIGHEST_PROTOCOL), file.tell()
-            file.write(data)
-            return Stored(path, offset, len(data), hashlib.sha256(data).hexdigest())
-
-        rows = [keep(rows_of(plan.rows, shard)) for shard in plan.shards]
+        rows = [Stored.append(rows_of(plan.rows, shard), file, path) for shard in plan.shards]
         job = Job(
             output,
             manifest,
@@ -126,7 +128,7 @@ def stage(
             replacing,
         )
         return Ticket(
-            keep(job),
+            Stored.append(job, file, path),
             output,
             manifest.fingerprint,
             lease,

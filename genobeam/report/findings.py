@@ -59,7 +59,7 @@ def _tracks(table: TrackTable) -> Iterator[str]:
     if broken := [track.name for track in table.tracks if not math.isfinite(track.maximum)]:
         yield f"{_are(len(broken))} NaN or infinite in some bins: {some(broken)}."
     if empty := [track.name for track in table.tracks if track.is_empty]:
-        advice = " Check the files, their contig names and the scale." * bool(table.signal.specs)
+        advice = " Check the files, their contig names and the scale." if table.signal.specs else ""
         yield f"{_are(len(empty))} zero in every bin of every record: {some(empty)}.{advice}"
     if negative := [track.name for track in table.tracks if _is_negative(track, table)]:
         yield (
@@ -72,7 +72,7 @@ def _tracks(table: TrackTable) -> Iterator[str]:
         if _is_mostly_clipped(track, table)
     ]
     if clipped:
-        sample = f", in a sample of {table.sampled_bins:,} bins" * table.is_sampled
+        sample = f", in a sample of {table.sampled_bins:,} bins" if table.is_sampled else ""
         yield (
             f"{_are(len(clipped))} clipped in most bins that are not zero{sample}: "
             f"{some(clipped)}. Raise clip, or lower scale."
@@ -86,14 +86,16 @@ def _are(tracks: int) -> str:
 def _classes(summary: Summary) -> Iterator[str]:
     missing = []
     for label in summary.labels:
-        column = f" of column {label.name}" * (len(summary.labels) > 1)
+        column = f" of column {label.name}" if len(summary.labels) > 1 else ""
         for name, counts in label.classes.items():
             if splits := [split for split, count in counts.items() if not count]:
                 missing.append(f"{name}{column} from {some(splits, 3)}")
     if missing:
-        more = [f"and {len(missing) - _NAMED:,} more"] * (len(missing) > _NAMED)
+        named = missing[:_NAMED]
+        if len(missing) > _NAMED:
+            named.append(f"and {len(missing) - _NAMED:,} more")
         subject = "A class is" if len(missing) == 1 else f"{len(missing):,} classes are"
-        yield f"{subject} missing from a split: {'; '.join(missing[:_NAMED] + more)}."
+        yield f"{subject} missing from a split: {'; '.join(named)}."
 
 
 def _unknown(summary: Summary) -> Iterator[str]:
@@ -101,12 +103,13 @@ def _unknown(summary: Summary) -> Iterator[str]:
     for split, sample in summary.samples.items():
         share, blank = sample.unknown.mean(), np.mean(sample.unknown > 0.5)
         if share > _MANY_UNKNOWN or blank > _MANY_BLANK:
-            mostly = f" (and most of {blank:.0%} of its windows)" * bool(blank)
+            mostly = f" (and most of {blank:.0%} of its windows)" if blank else ""
             found.append(f"{share:.0%} of {split}{mostly}")
             is_sampled |= summary.is_sampled(split)
     if found:
+        basis = ", judging by a sample" if is_sampled else ""
         yield (
-            f"Many bases are unknown (N){', judging by a sample' * is_sampled}: {some(found)}. "
+            f"Many bases are unknown (N){basis}: {some(found)}. "
             "Padding past a contig's end counts too; see build's --max-n and --edge."
         )
 

@@ -1,29 +1,16 @@
-"""Where a dataset's windows lie, and where those that were left out would have."""
+"""Where a dataset's windows lie."""
 
-from array import array
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
-from genobeam import storage
-from genobeam.core import tsv
 from genobeam.core.arrays import Columns, Ints
 from genobeam.core.spans import Spans
 from genobeam.dataset.manifest import Manifest
 from genobeam.inputs.contigs import Contigs
 from genobeam.windows import leakage
-
-_FAR = 1 << 62
-
-
-class Dropped(NamedTuple):
-    spans: dict[str, Spans]
-    """By reason."""
-    has_rows: bool
-    """Whether any is a line of the user's file, and not a tile."""
 
 
 @dataclass(frozen=True)
@@ -66,27 +53,6 @@ class Places:
         split = np.repeat(np.arange(len(splits), dtype=np.int16), list(splits.values()))
         inputs = self.contigs.on_axis(self.contig, self.start, self.end)
         return leakage.count(list(splits), split, inputs, self._targets())
-
-    def dropped(self, path: str) -> Dropped:
-        """From a dropped.tsv. A row that names no real place has no span."""
-        numbers = {tsv.cell(name): n for n, name in enumerate(self.contigs.names)}
-        rows: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
-        has_rows = False
-        with storage.open_read(path) as file:
-            for text in file:
-                try:
-                    chrom, start, end, line, reason = text.decode().rstrip("\r\n").split("\t")
-                    has_rows |= line.isdigit()
-                    row = (numbers[chrom], int(start), int(end))
-                except (KeyError, ValueError):
-                    continue
-                if abs(row[1]) < _FAR and abs(row[2]) < _FAR:
-                    rows[reason].extend(row)
-        spans = {
-            reason: Spans.union(*self.contigs.on_axis(*np.array(found).reshape(-1, 3).T))
-            for reason, found in rows.items()
-        }
-        return Dropped(spans, has_rows)
 
     def _targets(self) -> leakage.Intervals:
         crop = self.manifest.record_schema.crop

@@ -46,7 +46,9 @@ def results(folder: str, manifest: Manifest) -> tuple[dict[str, Any], Lines]:
     tables = [
         kind.file for kind in (Correlations, TopClasses, VariantEffects) if kind.file in files
     ]
-    lines = [("Stored", ", ".join(shapes)), *[("Tables", ", ".join(tables))] * bool(tables)]
+    lines = [("Stored", ", ".join(shapes))]
+    if tables:
+        lines.append(("Tables", ", ".join(tables)))
     groups: dict[tuple[str, str], list[tuple[str, float]]] = {}
     if Correlations.file in files:
         for row in storage.read(storage.join(folder, Correlations.file)).decode().splitlines()[1:]:
@@ -56,13 +58,10 @@ def results(folder: str, manifest: Manifest) -> tuple[dict[str, Any], Lines]:
     for (split, output), tracks in groups.items():
         defined = [r for _, r in tracks if not math.isnan(r)]
         each = ", ".join(f"{name} {r:.3f}" for name, r in tracks[:_TRACKS_SHOWN])
+        if len(tracks) > _TRACKS_SHOWN:
+            each += ", ..."
         mean = f"mean {np.mean(defined):.3f}" if defined else "undefined"
-        lines.append(
-            (
-                f"Pearson, {split}",
-                f"{output}: {mean} ({each}{', ...' * (len(tracks) > _TRACKS_SHOWN)})",
-            )
-        )
+        lines.append((f"Pearson, {split}", f"{output}: {mean} ({each})"))
         correlations.setdefault(split, {})[output] = [
             None if math.isnan(r) else r for _, r in tracks
         ]

@@ -3,8 +3,6 @@
 A part's records are in the order that they will have, so a shard reads one range of each part.
 """
 
-import hashlib
-import pickle
 import re
 import uuid
 from collections.abc import Mapping
@@ -83,9 +81,7 @@ class PartWriter:
         path = storage.join(self._folder, uuid.uuid4().hex)
         with storage.publish(path) as file:
             file.writelines(pieces)
-            data, offset = pickle.dumps(index), file.tell()
-            file.write(data)
-        stored = Stored(path, offset, len(data), hashlib.sha256(data).hexdigest())
+            stored = Stored.append(index, file, path)
         return [Part(stored, self._features)]
 
 
