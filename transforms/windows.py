@@ -81,9 +81,9 @@ def _read(window: Any, fasta: InputFile, contigs: Contigs) -> Window:
         raise InputError(f"{chrom}:{start}-{end} on strand {quote(strand)} is not in {fasta.path}.")
     where = {"chrom": chrom, "start": start, "end": end, "strand": "-" if strand == "-" else "+"}
     count("windows_read")
-    return {**window, **where, **steps.read_letters(genome.reader(fasta), where)}
+    return {**window, **where, **steps.read_one(genome.reader(fasta), where)}
 
 
 def _encode(window: Any, encoding: str) -> Window:
     count("windows_encoded")
-    return {**window, **steps.encode_letters(window, ENCODINGS[encoding])}
+    return {**window, **steps.encode_one(window, ENCODINGS[encoding])}

@@ -1,7 +1,10 @@
 """Prepares a FASTA once, in the cache, and reads windows from it through pyfaidx."""
 
 import io
+import os
 import warnings
+from collections.abc import Sequence
+from itertools import repeat
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -23,6 +26,7 @@ from genobeam.storage import cache
 from genobeam.storage.locks import locked
 
 _CACHE_VERSION = 1
+_SHORT = 4096
 _PYFAIDX_UNPACKS = (".gz", ".bgz", ".bz2", ".zip")
 
 
@@ -88,13 +92,7 @@ class GenomeReader:
         self.genome = genome = prepare(fasta)
         self.index_stat = storage.stat(genome.index_path)
         self._fasta = fasta
-        contigs = genome.contigs
-        self._records = {
-            name: (str(index), length)
-            for index, (name, length) in enumerate(
-                zip(contigs.names, contigs.lengths.tolist(), strict=True)
-            )
-        }
+        self._numbers = {name: number for number, name in enumerate(genome.contigs.names)}
         with warnings.catch_warnings():  # pyfaidx judges an index by its age; ours is by content
             warnings.simplefilter("ignore", RuntimeWarning)
             self._index = pyfaidx.Faidx(
@@ -103,7 +101,8 @@ class GenomeReader:
 
     def fetch(self, chrom: str, start: int, end: int) -> bytes:
         """The letters of `start..end`, with N wherever that is outside the contig."""
-        key, length = self._records[chrom]
+        number = self._numbers[chrom]
+        key, length = str(number), int(self.genome.contigs.lengths[number])
         first, last = max(start, 0), min(end, length)
         if first >= last:
             return b"N" * (end - start)
@@ -118,6 +117,21 @@ class GenomeReader:
                 "Run 'genobeam cache --clear', then the command again."
             )
         return b"N" * (first - start) + bases + b"N" * (end - last)
+
+    def fetch_all(self, chroms: Sequence[str], starts: Ints, ends: Ints) -> list[bytes]:
+        """The same for many windows. Short ones cost less to read than to ask pyfaidx for."""
+        genome, sizes = self.genome, ends - starts
+        contig = np.fromiter(map(self._numbers.__getitem__, chroms), np.int64, len(chroms))
+        is_inside = (starts >= 0) & (ends <= genome.contigs.lengths[contig]) & (sizes > 0)
+        spans = np.stack([starts, ends]) * (is_inside & (sizes <= _SHORT))
+        widths = np.maximum(genome.line_widths[contig], 1)
+        firsts, lasts = genome.byte_offsets[contig] + spans + spans // widths
+        file = repeat(self._index.file.fileno())
+        lines = map(os.pread, file, (lasts - firsts).tolist(), firsts.tolist())
+        found = [each.replace(b"\n", b"") for each in lines]
+        for at in np.flatnonzero(np.fromiter(map(len, found), np.int64) != sizes).tolist():
+            found[at] = self.fetch(chroms[at], int(starts[at]), int(ends[at]))
+        return found
 
 
 def reader(fasta: InputFile) -> GenomeReader:

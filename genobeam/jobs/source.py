@@ -6,10 +6,14 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from genobeam.core.arrays import Columns
 from genobeam.dataset.output import Output
 from genobeam.inputs.files import InputFile
-from genobeam.records.schema import Record
+from genobeam.records import batches
+from genobeam.records.batches import Batch
+from genobeam.records.schema import Schema
 from genobeam.tracks.store import TrackStore
 from genobeam.validation.checks import Check, Observer
 
@@ -30,11 +34,10 @@ class Shard:
         return self.files[0]
 
 
-def each_row(shard: Shard, rows: Columns) -> Iterator[Record]:
-    """Each record's planned features. There may be none."""
-    columns = (column.tolist() for column in rows.values())
-    for _, *values in zip(range(shard.count), *columns, strict=True):
-        yield dict(zip(rows, values, strict=True))
+def each_batch(shard: Shard, rows: Columns, schema: Schema) -> Iterator[tuple[slice, Batch]]:
+    """The places of each batch in the shard, and its planned features. There may be none."""
+    for part in batches.cut(schema.record_bytes(rows.get("length", np.zeros(shard.count, int)))):
+        yield part, {name: column[part] for name, column in rows.items()}
 
 
 class Source(ABC):
@@ -51,11 +54,11 @@ class Source(ABC):
 
     @abstractmethod
     def files(self) -> list[InputFile]:
-        """What `records` reads, and which therefore must not change meanwhile."""
+        """What `batches` reads, and which therefore must not change meanwhile."""
 
     @abstractmethod
-    def records(self, shard: Shard, rows: Columns) -> Iterator[Record]:
-        """Each record whole, with the features of its planned row."""
+    def batches(self, shard: Shard, rows: Columns) -> Iterator[Batch]:
+        """The records, whole and in order, with the features of their planned rows."""
 
     @abstractmethod
     def checker(self, shard: Shard, rows: Columns, deep: bool) -> AbstractContextManager[Check]:

@@ -8,9 +8,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from genobeam.records.compression import Compression, Deflater
-
-Pieces = list[bytes]
-"""One framed record."""
+from genobeam.records.example import Pieces
 
 _SAMPLE_BYTES = 1 << 19
 _FAST_SIZES = [1 << power for power in range(13, 18)]

@@ -1,6 +1,7 @@
 """The stored forms of a sequence. To add one, subclass `Encoding` and list it in `ENCODINGS`."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -40,6 +41,24 @@ class Encoding(ABC):
         out = np.empty((length, 4), np.float32)
         self.decode_into(stored, out)
         return out
+
+    def encode_all(self, sequences: Sequence[bytes]) -> Array | list[Array]:
+        """One stored array for each. They are stacked if they can be encoded as one."""
+        length = len(sequences[0])
+        if set(map(len, sequences)) != {length} or not self._abuts(length):
+            return [self.encode(bases) for bases in sequences]
+        return self.encode(b"".join(sequences)).reshape(len(sequences), *self.shape(length))
+
+    def letters_of_all(self, stored: Array | list[Array], lengths: Sequence[int]) -> list[bytes]:
+        length = lengths[0]
+        if isinstance(stored, list) or not self._abuts(length):
+            return [self.letters(*each) for each in zip(stored, lengths, strict=True)]
+        letters = self.letters(stored.reshape(-1, *stored.shape[2:]), len(stored) * length)
+        return [letters[at : at + length] for at in range(0, len(letters), length)]
+
+    def _abuts(self, length: int) -> bool:
+        """Whether sequences of this length are stored with no padding after them."""
+        return length > 0 and self.shape(2 * length)[0] == 2 * self.shape(length)[0]
 
     def size(self, length: int) -> int:
         return int(np.prod(self.shape(length))) * np.dtype(self.dtype).itemsize

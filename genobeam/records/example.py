@@ -4,12 +4,20 @@ Written out by hand because TensorFlow's classes cost each worker a four-second 
 because a record's large arrays can then pass through as they are, without being copied.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from operator import add
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from genobeam.core.arrays import Array
+from genobeam.records import batches
+from genobeam.records.batches import Batch
 from genobeam.records.schema import Record, StoredFeature
+
+Pieces: TypeAlias = Sequence[bytes]
+"""One record."""
 
 CHUNK_BYTES = 1 << 18
 """A `SequenceExample` holds its encoded bases in chunks of this size."""
@@ -19,31 +27,35 @@ _UINT64 = (1 << 64) - 1
 
 
 def serialize(
-    record: Record, features: dict[str, StoredFeature], chunked: bool = False
-) -> list[bytes]:
-    """The serialized record, in pieces to be joined. Each array is a piece of its own.
+    batch: Batch, features: dict[str, StoredFeature], chunked: bool = False
+) -> list[Pieces]:
+    """The serialized records, each in pieces to be joined. Each array is a piece of its own.
 
     Args:
-        record: The values.
+        batch: The values.
         features: Their types. They are written in order of name.
-        chunked: Make a `SequenceExample`, with `sequence` as its feature list.
+        chunked: Make `SequenceExample`s, with `sequence` as their feature list.
     """
-    pieces: list[bytes] = []
+    columns: list[list[bytes]] = []
+    totals = [0] * batches.count(batch)
     for name in sorted(features):
         if not (chunked and name == "sequence"):
-            feature = features[name]
-            payload = _payload(record[name], feature)
-            pieces += (_entry_head(name, feature.type, len(payload)), payload)
-    pieces = _field(1, pieces)
+            payloads = _payloads(batch[name], features[name])
+            sizes = list(map(len, payloads))
+            heads = {size: _entry_head(name, features[name].type, size) for size in set(sizes)}
+            whole = {size: size + len(head) for size, head in heads.items()}
+            columns += [list(map(heads.__getitem__, sizes)), payloads]
+            totals = list(map(add, totals, map(whole.__getitem__, sizes)))
+    tags = {total: _tag(1, total) for total in set(totals)}
+    records: list[Pieces] = list(zip(map(tags.__getitem__, totals), *columns, strict=True))
     if chunked:
-        bases = record["sequence"].tobytes()
-        chunks = [
-            piece
-            for at in range(0, len(bases), CHUNK_BYTES)
-            for piece in _field(1, _field(1, _field(1, [bases[at : at + CHUNK_BYTES]])))
-        ]
-        pieces += _field(2, _field(1, _field(1, [b"sequence"]) + _field(2, chunks)))
-    return pieces
+        lists = (_feature_list(bases.tobytes()) for bases in batch["sequence"])
+        return [[*context, *more] for context, more in zip(records, lists, strict=True)]
+    return records
+
+
+def serialize_one(record: Record, features: dict[str, StoredFeature]) -> bytes:
+    return b"".join(serialize(batches.of([record]), features)[0])
 
 
 def spans(data: bytes | memoryview) -> dict[str, list[slice]]:
@@ -67,6 +79,36 @@ def spans(data: bytes | memoryview) -> dict[str, list[slice]]:
     except (IndexError, KeyError, UnicodeError):
         raise ValueError("it is not a tf.train.Example") from None
     return found
+
+
+def _feature_list(bases: bytes) -> list[bytes]:
+    chunks = [
+        piece
+        for at in range(0, len(bases), CHUNK_BYTES)
+        for piece in _field(1, _field(1, _field(1, [bases[at : at + CHUNK_BYTES]])))
+    ]
+    return _field(2, _field(1, _field(1, [b"sequence"]) + _field(2, chunks)))
+
+
+def _payloads(column: Array | list[Any], feature: StoredFeature) -> list[bytes]:
+    if not isinstance(column, np.ndarray) or not column.size:
+        return [_payload(value, feature) for value in column]
+    if feature.dtype == "string":
+        return list(map(str.encode, column.tolist()))
+    numbers = np.ascontiguousarray(column, feature.dtype).reshape(len(column), -1)
+    if feature.type == "int64":
+        return _varints(numbers.astype(np.uint64))
+    return list(numbers.view(f"V{numbers[0].nbytes}").ravel().tolist())
+
+
+def _varints(numbers: Array) -> list[bytes]:
+    """Each row as a packed list."""
+    widest = len(_varint(int(numbers.max())))
+    rests = numbers[..., None] >> np.arange(0, 7 * widest, 7, dtype=np.uint64)
+    encoded = rests.astype(np.uint8) | (rests > 0x7F).view(np.uint8) << 7
+    is_written = rests > 0
+    is_written[..., 0] = True
+    return batches.split(encoded[is_written].tobytes(), is_written.sum(axis=(1, 2)))
 
 
 def _payload(value: object, feature: StoredFeature) -> bytes:

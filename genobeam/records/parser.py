@@ -5,7 +5,7 @@ a layout is walked field by field once. A later record whose framing bytes are t
 the same places, and each feature is then converted for the whole batch at once.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from operator import itemgetter
 from typing import Any, TypeAlias
@@ -14,13 +14,9 @@ import numpy as np
 
 from genobeam.core.arrays import Array, Ints
 from genobeam.records import example
-from genobeam.records.schema import Record, Schema, StoredFeature
-
-Batch: TypeAlias = dict[str, Any]
-"""One value a record, for each feature: an array with a row for each, with text as objects.
-
-Arrays that are large or differ in shape are not copied into one. They come as a list of views.
-"""
+from genobeam.records.batches import Batch as Batch
+from genobeam.records.batches import rows as rows
+from genobeam.records.schema import Schema, StoredFeature
 
 _Raw: TypeAlias = bytes | memoryview
 
@@ -80,12 +76,6 @@ class Parser:
         layout = _Layout(data, list(self._features))
         self._layouts[size] = [layout, *self._layouts.get(size, [])[:63]]
         return layout.values(data)
-
-
-def rows(batch: Batch) -> Iterator[Record]:
-    """Each record of a batch."""
-    for values in zip(*batch.values(), strict=True):
-        yield dict(zip(batch, values, strict=True))
 
 
 def _column(values: Sequence[_Raw], feature: StoredFeature) -> Array | list[Array]:

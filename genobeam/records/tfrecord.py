@@ -1,29 +1,34 @@
 """TFRecord framing: length, its checksum, data, its checksum."""
 
 import struct
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from functools import lru_cache, partial
 
 import google_crc32c
+import numpy as np
 
 from genobeam import storage
 from genobeam.core import limits
+from genobeam.core.arrays import Array
+from genobeam.records.example import Pieces
 from genobeam.errors import ValidationError
 from genobeam.records.compression import Compression, inflate
 
 FRAME_BYTES = 16
 
+_MASK = 0xA282EAD8
 _SMALL = 1 << 14
 _CHUNK = 1 << 18
 
 
-def framed(pieces: list[bytes]) -> list[bytes]:
-    """The pieces of a record in a TFRecord stream, from those of the record itself."""
-    size = sum(map(len, pieces))
-    if size < _SMALL:
-        data = b"".join(pieces)
-        return [_head(size) + data + _checksum(data)]
-    return [_head(size), *pieces, _checksum(*pieces)]
+def framed(records: Sequence[Pieces]) -> list[Pieces]:
+    """The pieces of some records in a TFRecord stream, from those of the records themselves."""
+    if sum(map(len, records[0])) >= _SMALL:
+        return [[_head(sum(map(len, each))), *each, _checksum(*each)] for each in records]
+    joined = list(map(b"".join, records))
+    checksums = _checksums(joined).view("V4").tolist()
+    whole = zip(map(_head, map(len, joined)), joined, checksums, strict=True)
+    return list(zip(map(b"".join, whole)))
 
 
 class Stream:
@@ -120,5 +125,10 @@ def _checksum(*pieces: bytes) -> bytes:
     return _masked(crc)
 
 
+def _checksums(records: Sequence[bytes]) -> Array:
+    crcs = np.fromiter(map(google_crc32c.value, records), "<u4", len(records))
+    return (crcs >> 15 | crcs << 17) + _MASK
+
+
 def _masked(crc: int) -> bytes:
-    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + _MASK) & 0xFFFFFFFF)

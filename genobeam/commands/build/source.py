@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from genobeam.commands.build import steps
-from genobeam.core.arrays import Columns
+from genobeam.core.arrays import Array, Columns
 from genobeam.inputs import genome
 from genobeam.inputs.files import InputFile
 from genobeam.jobs import targets
-from genobeam.jobs.source import Shard, Source, each_row
+from genobeam.jobs.source import Shard, Source, each_batch
+from genobeam.records import batches
+from genobeam.records.batches import Batch
 from genobeam.records.schema import Record, Schema
 from genobeam.tracks.grid import Grid
 from genobeam.tracks.store import TrackStore
@@ -29,25 +31,33 @@ class GenomeSource(Source):
     """Given where records are to hold their unmappable bins."""
 
     makers: dict[str, bytes] = field(default_factory=dict)
-    """The pickled function of each of the user's features. Only `records` unpickles them."""
+    """The pickled function of each of the user's features. Only `batches` unpickles them."""
 
     def files(self) -> list[InputFile]:
         return [self.fasta]
 
-    def records(self, shard: Shard, rows: Columns) -> Iterator[Record]:
+    def batches(self, shard: Shard, rows: Columns) -> Iterator[Batch]:
         reader, schema = genome.reader(self.fasta), self.schema
         binned = targets.ShardTargets(self.store, shard) if self.store else None
         makers = {name: pickle.loads(packed) for name, packed in self.makers.items()}
-        for window in each_row(shard, rows):
-            window |= steps.read_letters(reader, window)
+        for _, windows in each_batch(shard, rows, schema):
+            more: Batch = steps.read_letters(reader, windows)
             if binned is not None:
-                window["target"] = binned.take(window["strand"])
+                more["target"] = [binned.take(strand) for strand in windows["strand"].tolist()]
             if self.umap is not None:
-                place = [[self.umap.contigs.find(window["chrom"])], [window["start"] + schema.crop]]
-                marked = self.umap.unmappable_bins(*np.array(place))[0]
-                window["umap"] = marked[::-1] if window["strand"] == "-" else marked
-            window |= steps.make_features(window, makers, schema.features)
-            yield window | steps.encode_letters(window, schema.codec)
+                more["umap"] = self._unmappable(self.umap, windows)
+            if makers:
+                plain = {name: column.tolist() for name, column in windows.items()} | more
+                more |= batches.of(
+                    steps.make_features(window, makers, schema.features)
+                    for window in batches.rows(plain)
+                )
+            yield windows | more | steps.encode_letters(more, schema.codec)
+
+    def _unmappable(self, grid: Grid, windows: Batch) -> Array:
+        contig = np.array([grid.contigs.find(name) for name in windows["chrom"].tolist()])
+        marked = grid.unmappable_bins(contig, windows["start"] + self.schema.crop)
+        return np.where((windows["strand"] == "-")[:, None], marked[:, ::-1], marked)
 
     @contextmanager
     def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:

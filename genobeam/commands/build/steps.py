@@ -1,7 +1,12 @@
-"""What is done to each window. Shard tasks call these in a loop, and each transform wraps one."""
+"""What is done to windows. Shard tasks call these in a loop, and each transform wraps one."""
 
 from collections.abc import Callable, Mapping
+from operator import add
 
+import numpy as np
+
+from genobeam.records import batches
+from genobeam.records.batches import Batch
 from genobeam.errors import InputError, quote
 from genobeam.inputs.genome import GenomeReader
 from genobeam.records.encodings import Encoding, reverse_complement
@@ -12,17 +17,23 @@ SEQUENCES = ("sequence", "alt_sequence")
 Makers = Mapping[str, Callable[[Record], object]]
 
 
-def read_letters(reader: GenomeReader, window: Record) -> dict[str, bytes]:
-    """A window's `sequence` on its strand and, for a variant, its `alt_sequence`."""
-    chrom, start, end = window["chrom"], int(window["start"]), int(window["end"])
-    bases = reader.fetch(chrom, start, end)
-    if "alt" not in window or "position" not in window:
-        return {"sequence": reverse_complement(bases) if window["strand"] == "-" else bases}
-    position = int(window["position"])
-    left = (bases[: position - start] + window["alt"].encode())[: end - start]
-    after_ref = position + len(window["ref"])
-    right = reader.fetch(chrom, after_ref, after_ref + end - start - len(left))
-    return {"sequence": bases, "alt_sequence": left + right}
+def read_letters(reader: GenomeReader, windows: Batch) -> dict[str, list[bytes]]:
+    """Each window's `sequence` on its strand and, for variants, its `alt_sequence`."""
+    chroms = np.asarray(windows["chrom"], object).tolist()
+    starts, ends = (np.asarray(windows[name], np.int64) for name in ("start", "end"))
+    bases = reader.fetch_all(chroms, starts, ends)
+    if "alt" not in windows or "position" not in windows:
+        for at in np.flatnonzero(np.asarray(windows["strand"]) == "-").tolist():
+            bases[at] = reverse_complement(bases[at])
+        return {"sequence": bases}
+    positions, sizes = np.asarray(windows["position"], np.int64), ends - starts
+    lefts = [
+        (letters[:before] + alt.encode())[: len(letters)]
+        for letters, before, alt in zip(bases, positions - starts, windows["alt"], strict=True)
+    ]
+    after_refs = positions + [len(ref) for ref in windows["ref"]]
+    rights = reader.fetch_all(chroms, after_refs, after_refs + sizes - [len(x) for x in lefts])
+    return {"sequence": bases, "alt_sequence": list(map(add, lefts, rights))}
 
 
 def make_features(window: Record, makers: Makers, declared: Mapping[str, StoredFeature]) -> Record:
@@ -42,12 +53,19 @@ def make_features(window: Record, makers: Makers, declared: Mapping[str, StoredF
     return made
 
 
-def encode_letters(window: Mapping[str, bytes | str], codec: Encoding) -> Record:
-    """The stored form of a window's sequences."""
+def encode_letters(windows: Batch, codec: Encoding) -> Batch:
+    """The stored form of the windows' sequences."""
     encoded = {}
-    for name in window.keys() & SEQUENCES:
-        bases = window[name]
-        encoded[name] = codec.encode(
-            bases.encode("ascii", "replace") if isinstance(bases, str) else bases
+    for name in windows.keys() & SEQUENCES:
+        encoded[name] = codec.encode_all(
+            [b.encode("ascii", "replace") if isinstance(b, str) else b for b in windows[name]]
         )
     return encoded
+
+
+def read_one(reader: GenomeReader, window: Record) -> Record:
+    return batches.row(read_letters(reader, batches.of([window])))
+
+
+def encode_one(window: Record, codec: Encoding) -> Record:
+    return batches.row(encode_letters(batches.of([window]), codec))

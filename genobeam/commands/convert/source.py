@@ -8,13 +8,14 @@ import numpy as np
 
 from genobeam.commands.build.steps import read_letters
 from genobeam.commands.derived.source import DatasetSource, check_carried
-from genobeam.core.arrays import Array, Columns
+from genobeam.core.arrays import Array, Columns, Ints
 from genobeam.errors import InputError
 from genobeam.inputs import genome
 from genobeam.inputs.files import InputFile
 from genobeam.jobs import targets
-from genobeam.jobs.source import Shard, each_row
+from genobeam.jobs.source import Shard
 from genobeam.records.encodings import ENCODINGS
+from genobeam.records.batches import Batch
 from genobeam.records.schema import Record, Schema
 from genobeam.tracks.store import TrackStore
 from genobeam.validation import plain_sequence
@@ -38,29 +39,36 @@ class ConvertSource(DatasetSource):
     def _widens(self) -> bool:
         return self.schema.length != self.dataset.schema.length
 
-    def records(self, shard: Shard, rows: Columns) -> Iterator[Record]:
+    def batches(self, shard: Shard, rows: Columns) -> Iterator[Batch]:
         added = targets.ShardTargets(self.store, shard) if self.store else None
-        planned, target = each_row(shard, rows), self.schema.target or ""
-        for row, (number, original) in zip(planned, self.originals(shard), strict=True):
-            record = original | row
-            record |= self.sequences(number, record)
-            parts = [self._kept_tracks(original[target])] if self.columns else []
-            parts += [added.take(record["strand"])] if added else []
+        done, target = 0, self.schema.target or ""
+        for numbers, originals in self.original_batches(shard):
+            batch = originals | {name: rows[name][done : done + len(numbers)] for name in rows}
+            batch |= self._sequences(numbers, batch)
+            parts = [list(map(self._kept_tracks, originals[target]))] if self.columns else []
+            if added:
+                parts.append([added.take(strand) for strand in batch["strand"]])
             if parts:
-                record[target] = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
-            yield record
+                batch[target] = parts[0] if len(parts) == 1 else list(map(np.hstack, zip(*parts, strict=True)))
+            done += len(numbers)
+            yield batch
 
-    def sequences(self, number: int, record: Record) -> Record:
-        """The new sequences, for an original that already has its new coordinates."""
-        names, codec = self.schema.sequences, self.schema.codec
+    def _sequences(self, numbers: Ints, batch: Batch) -> Batch:
+        """The new sequences, for originals that already have their new coordinates."""
+        names, codec, old = self.schema.sequences, self.schema.codec, self.dataset.schema.codec
         if self.fasta is not None:
-            fetched = read_letters(genome.reader(self.fasta), record)
-            self._check_centre(number, self.letters(record, "sequence"), fetched["sequence"])
+            fetched = read_letters(genome.reader(self.fasta), batch)
+            stored = old.letters_of_all(batch["sequence"], self.lengths(batch))
+            for each in zip(numbers.tolist(), stored, fetched["sequence"], strict=True):
+                self._check_centre(*each)
             if self._widens:
-                return {name: codec.encode(fetched[name]) for name in names}
-        if self.schema.encoding == self.dataset.schema.encoding:
-            return {name: record[name] for name in names}
-        return {name: codec.encode(self.letters(record, name)) for name in names}
+                return {name: codec.encode_all(fetched[name]) for name in names}
+        if codec is old:
+            return {}
+        return {
+            name: codec.encode_all(old.letters_of_all(batch[name], self.lengths(batch)))
+            for name in names
+        }
 
     @contextmanager
     def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:
@@ -83,7 +91,7 @@ class ConvertSource(DatasetSource):
             if binned is not None:
                 binned.check(index, record[target][:, len(self.columns) :], record["strand"])
 
-        with self.original_finder(shard) as find:
+        with self.original_finder(shard, deep) as find:
             yield check
 
     def _kept_tracks(self, target: Array) -> Array:
@@ -91,7 +99,9 @@ class ConvertSource(DatasetSource):
 
     def _check_centre(self, number: int, old: bytes, new: bytes) -> None:
         margin = (len(new) - len(old)) // 2
-        stored, fetched = _INDEX.encode(old), _INDEX.encode(new[margin : margin + len(old)])
+        if (centre := new[margin : margin + len(old)].upper()) == old:
+            return
+        stored, fetched = _INDEX.encode(old), _INDEX.encode(centre)
         differs = stored != fetched
         if self.dataset.manifest.random_n and _UNKNOWN not in stored:
             unknown = fetched == _UNKNOWN

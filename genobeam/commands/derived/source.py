@@ -11,6 +11,8 @@ from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import ValidationError
 from genobeam.inputs.files import InputFile
 from genobeam.jobs.source import Shard, Source
+from genobeam.records import batches
+from genobeam.records.batches import Batch
 from genobeam.records.schema import Record
 from genobeam.validation import plain_sequence
 from genobeam.validation.checks import Mismatch
@@ -26,22 +28,45 @@ class DatasetSource(Source):
     def files(self) -> list[InputFile]:
         return self.inputs
 
+    def original_batches(self, shard: Shard) -> Generator[tuple[Ints, Batch], None, None]:
+        """The shard's originals with their numbers, checked against sequences.bed."""
+        wanted = self.numbers[shard.first : shard.first + shard.count]
+        first = int(wanted[0])
+        with closing(self.dataset.batches(range(first, int(wanted[-1]) + 1))) as stored:
+            for batch in stored:
+                count = batches.count(batch)
+                numbers = wanted[slice(*wanted.searchsorted([first, first + count]))]
+                if len(numbers):
+                    kept = batch if len(numbers) == count else batches.take(batch, numbers - first)
+                    self._check_originals(numbers, kept)
+                    yield numbers, kept
+                first += count
+
     def originals(self, shard: Shard) -> Generator[tuple[int, Record], None, None]:
-        """The shard's originals, each with its number, checked against sequences.bed."""
-        wanted = self.numbers[shard.first : shard.first + shard.count].tolist()
-        numbers, kept = range(wanted[0], wanted[-1] + 1), set(wanted)
-        with closing(self.dataset.records(numbers)) as records:
-            for number, record in zip(numbers, records, strict=True):
-                if number in kept:
-                    self._check_original(number, record)
-                    yield number, record
+        """The same, one at a time."""
+        with closing(self.original_batches(shard)) as found:
+            for numbers, batch in found:
+                yield from zip(numbers.tolist(), batches.rows(batch), strict=True)
 
     @contextmanager
-    def original_finder(self, shard: Shard) -> Iterator[Callable[[int], Record]]:
+    def original_finder(self, shard: Shard, deep: bool) -> Iterator[Callable[[int], Record]]:
         """Finds originals by their place in the shard, asked for in order."""
+
+        def fetch(index: int) -> Record:
+            number = int(self.numbers[shard.first + index])
+            return self.dataset.parse(self.dataset.fetch([number])[0], number)
+
+        if not deep and all(each.parts for each in self.dataset.manifest.shards):
+            yield fetch  # the index leads straight to the few that are sampled
+            return
         with closing(self.originals(shard)) as originals:
             placed = enumerate(originals)
             yield lambda index: next(record for at, (_, record) in placed if at == index)
+
+    def lengths(self, originals: Batch) -> list[int]:
+        if length := self.dataset.schema.length:
+            return [length] * batches.count(originals)
+        return [int(length) for length in originals["length"]]
 
     def letters(self, original: Record, name: str) -> bytes:
         schema = self.dataset.schema
@@ -62,16 +87,20 @@ class DatasetSource(Source):
             return name
         return f"{name} ({known['chrom'][number]}:{known['start'][number]}-{known['end'][number]})"
 
-    def _check_original(self, number: int, record: Record) -> None:
+    def _check_originals(self, numbers: Ints, batch: Batch) -> None:
         schema, known = self.dataset.schema, self.dataset.coordinates
-        length = schema.length or int(record["length"])
-        if any(record[name] != column[number] for name, column in known.items()):
-            problem = "is not where sequences.bed says"
-        elif not all(schema.codec.is_legal(record[name], length) for name in schema.sequences):
-            problem = f"is not a legal {schema.encoding} encoding"
-        else:
-            return
-        raise ValidationError(f"{self.dataset.folder}: {self.describe(number)} {problem}.")
+        for name, column in known.items():
+            if (differs := column[numbers] != np.asarray(batch[name], column.dtype)).any():
+                raise self._faulty(numbers[differs.argmax()], "is not where sequences.bed says")
+        for name in schema.sequences:
+            stored, lengths = batch[name], self.lengths(batch)
+            if isinstance(stored, list) or not schema.codec.is_legal(stored, lengths[0]):
+                if False in (legal := list(map(schema.codec.is_legal, stored, lengths))):
+                    problem = f"is not a legal {schema.encoding} encoding"
+                    raise self._faulty(numbers[legal.index(False)], problem)
+
+    def _faulty(self, number: int, problem: str) -> ValidationError:
+        return ValidationError(f"{self.dataset.folder}: {self.describe(int(number))} {problem}.")
 
 
 def check_carried(record: Record, original: Record, changed: Columns | set[str]) -> None:

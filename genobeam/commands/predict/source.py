@@ -15,6 +15,8 @@ from genobeam.core.arrays import Array, Columns
 from genobeam.dataset.output import Output
 from genobeam.errors import GenobeamError, InputError, quote
 from genobeam.jobs.source import Shard
+from genobeam.records import batches
+from genobeam.records.batches import Batch
 from genobeam.records.schema import Record, StoredFeature
 from genobeam.records.tensorflow_setup import tensorflow
 from genobeam.validation import plain_sequence
@@ -55,7 +57,7 @@ class PredictSource(DatasetSource):
     def _ranked(self, shape: tuple[int, ...]) -> int:
         return min(self.top_k, shape[0]) if len(shape) == 1 else 0
 
-    def records(self, shard: Shard, rows: Columns) -> Iterator[Record]:
+    def batches(self, shard: Shard, rows: Columns) -> Iterator[Batch]:
         with closing(self.originals(shard)) as originals:
             while batch := list(islice(originals, self.batch_size)):
                 records = [original for _, original in batch]
@@ -64,7 +66,8 @@ class PredictSource(DatasetSource):
                 }
                 for at, (number, original) in enumerate(batch):
                     self._check_variant_is_seen(number, original)
-                    yield original | self._predictions(outputs, at, number)
+                    records[at] = original | self._predictions(outputs, at, number)
+                yield batches.of(records)
 
     def infer(self, originals: list[Record], name: str) -> dict[str, Array]:
         """Every output of the model for one sequence feature of these records."""
@@ -92,7 +95,7 @@ class PredictSource(DatasetSource):
                             "model for inference, with no dropout or batch statistics"
                         )
 
-        with self.original_finder(shard) as find:
+        with self.original_finder(shard, deep) as find:
             yield check
 
     @property

@@ -71,7 +71,7 @@ class Recorder:
         if absent := sorted(declared.keys() - window.keys()):
             raise InputError(f"The feature {quote(absent[0])} is not in {place_of(window)}.")
         if isinstance(window["sequence"], bytes | str):
-            window |= steps.encode_letters(window, ENCODINGS[self.facts.encoding])
+            window |= steps.encode_one(window, ENCODINGS[self.facts.encoding])
         features, record = {}, {}
         for name, value in window.items():
             feature = declared.get(name) or self._undeclared(name, value, window)
@@ -124,7 +124,7 @@ class Recorder:
         if isinstance(stored, bytes | str):
             return {}
         if self.facts.fasta is not None:
-            letters = steps.read_letters(genome.reader(self.facts.fasta), window)["sequence"]
+            letters = steps.read_one(genome.reader(self.facts.fasta), window)["sequence"]
             if np.array_equal(codec.encode(letters), stored):
                 return {"sequence": letters}
         return {"sequence": codec.letters(stored, window["end"] - window["start"])}

@@ -11,8 +11,9 @@ from genobeam import storage
 from genobeam.commands.write import parts
 from genobeam.core.arrays import Columns
 from genobeam.inputs.files import InputFile
-from genobeam.jobs.source import Shard, Source, each_row
+from genobeam.jobs.source import Shard, Source, each_batch
 from genobeam.records import parser
+from genobeam.records.batches import Batch
 from genobeam.records.schema import Record, Schema
 from genobeam.validation.checks import Check, Mismatch
 
@@ -28,7 +29,7 @@ class PartsSource(Source):
     def files(self) -> list[InputFile]:
         return []
 
-    def records(self, shard: Shard, rows: Columns) -> Iterator[Record]:
+    def batches(self, shard: Shard, rows: Columns) -> Iterator[Batch]:
         own = slice(shard.first, shard.first + shard.count)
         part, offset, size = (self.places[name][own] for name in ("part", "offset", "size"))
         ranges = {}
@@ -36,10 +37,13 @@ class PartsSource(Source):
             first, last = offset[part == number].min(), (offset + size)[part == number].max()
             ranges[number] = first, storage.read(self.paths[number], int(first), int(last - first))
         parse = parser.Parser(self.schema).parse
-        for at, row in enumerate(each_row(shard, rows)):
-            first, content = ranges[part[at]]
-            packed = content[offset[at] - first : offset[at] - first + size[at]]
-            yield row | next(parser.rows(parse([isal_zlib.decompress(packed)])))
+        for places, planned in each_batch(shard, rows, self.schema):
+            records = []
+            for at in range(places.start, places.stop):
+                first, content = ranges[part[at]]
+                packed = content[offset[at] - first : offset[at] - first + size[at]]
+                records.append(isal_zlib.decompress(packed))
+            yield planned | parse(records)
 
     @contextmanager
     def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:
