@@ -21,7 +21,7 @@ from genobeam.jobs.job import Job, Ticket, load
 from genobeam.jobs.results import Result
 from genobeam.jobs.results import Validated as Validated
 from genobeam.jobs.source import Shard
-from genobeam.records.schema import Record
+from genobeam.records.batches import Batch, count
 from genobeam.storage import cache
 from genobeam.validation import shards
 
@@ -50,7 +50,7 @@ def write_shard(ticket: Ticket, index: int) -> Written:
         if receipt and not any(damage(job.locate(info.file), info) for info in receipt.all_files):
             advance(shard.count)
             return Written(index, receipt, kept=True)
-        records = _records(ticket, index, advance)
+        records = _batches(ticket, index, advance)
         pieces = container_of(job.manifest).write(records, job.compression_level)
         written = job.output.put_all([job.locate(name) for name in shard.files], pieces)
         main, *parts = (
@@ -161,11 +161,11 @@ def _with_saturation(manifest: Manifest, added: list[int]) -> Manifest:
     return manifest.model_copy(update={"saturated": counts, "warnings": warnings})
 
 
-def _records(ticket: Ticket, index: int, advance: Callable[[int], None]) -> Iterator[Record]:
+def _batches(ticket: Ticket, index: int, advance: Callable[[int], None]) -> Iterator[Batch]:
     job = load(ticket)
-    for record in job.source.records(job.shards[index], job.shard_rows(index)):
-        yield record
-        advance(1)
+    for batch in job.source.batches(job.shards[index], job.shard_rows(index)):
+        yield batch
+        advance(count(batch))
     for file in job.source.files():
         file.check_unchanged()
     ticket.check_lease()

@@ -26,7 +26,7 @@ _LIST_FIELD = {"bytes": 1, "float": 2, "int64": 3}
 _UINT64 = (1 << 64) - 1
 
 
-def serialize(
+def serialize_all(
     batch: Batch, features: dict[str, StoredFeature], chunked: bool = False
 ) -> list[Pieces]:
     """The serialized records, each in pieces to be joined. Each array is a piece of its own.
@@ -54,8 +54,8 @@ def serialize(
     return records
 
 
-def serialize_one(record: Record, features: dict[str, StoredFeature]) -> bytes:
-    return b"".join(serialize(batches.of([record]), features)[0])
+def serialize(record: Record, features: dict[str, StoredFeature], chunked: bool = False) -> Pieces:
+    return serialize_all(batches.of([record]), features, chunked)[0]
 
 
 def spans(data: bytes | memoryview) -> dict[str, list[slice]]:

@@ -21,10 +21,15 @@ _SMALL = 1 << 14
 _CHUNK = 1 << 18
 
 
-def framed(records: Sequence[Pieces]) -> list[Pieces]:
-    """The pieces of some records in a TFRecord stream, from those of the records themselves."""
+def framed(pieces: Pieces) -> Pieces:
+    """The pieces of a record in a TFRecord stream, from those of the record itself."""
+    return [_head(sum(map(len, pieces))), *pieces, _checksum(*pieces)]
+
+
+def framed_all(records: Sequence[Pieces]) -> list[Pieces]:
+    """The same for a batch. Small records become one piece each."""
     if sum(map(len, records[0])) >= _SMALL:
-        return [[_head(sum(map(len, each))), *each, _checksum(*each)] for each in records]
+        return list(map(framed, records))
     joined = list(map(b"".join, records))
     checksums = _checksums(joined).view("V4").tolist()
     whole = zip(map(_head, map(len, joined)), joined, checksums, strict=True)

@@ -13,6 +13,7 @@ from genobeam.dataset.containers import container_of, found_index
 from genobeam.dataset.files import Files
 from genobeam.dataset.manifest import FileInfo, Manifest, ShardInfo
 from genobeam.dataset.stored import Segment, StoredDataset
+from genobeam.records import batches
 from genobeam.records.compression import compress
 from genobeam.records.schema import Schema, StoredFeature
 
@@ -41,7 +42,7 @@ def stored(folder, records, kind="zlib", level=None, recompress=None):
         compression=kind,
         splits={"train": len(records)},
     )
-    pieces = list(container_of(manifest).write(records, level))
+    pieces = list(container_of(manifest).write([batches.of(records)], level))
     contents = [b"".join(data for part, data in pieces if part == n) for n in (0, 1)]
     if recompress:
         contents = [recompress(INFLATE[kind](contents[0]))]

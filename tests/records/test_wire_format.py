@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from genobeam import ValidationError
+from genobeam.core.arrays import TEXT
 from genobeam.records import blocks, example, tfrecord
 from genobeam.records.compression import compress
 from genobeam.records.parser import Parser, rows
@@ -168,3 +169,23 @@ def test_records_whose_sizes_are_wrong_only_one_by_one_are_refused():
     ):
         with pytest.raises(ValueError, match=f"its '{name}' is not"):
             mixed_parser().parse([tensorflows("", "", *values) for values in wrong])
+
+
+@given(st.lists(st.tuples(st.text(max_size=200), int64s, int64s), min_size=1, max_size=9))
+def test_a_batch_of_arrays_is_written_as_tensorflow_writes_its_records(tmp_path_factory, given):
+    names, pairs = [name for name, *_ in given], [pair for _, *pair in given]
+    bases = np.array(pairs).astype(np.uint8)
+    texts = {"name": np.array(names, TEXT), "other": np.array(names[::-1], object)}
+    serialized = example.serialize_all(texts | {"pair": np.array(pairs), "bases": bases}, MIXED)
+
+    path = tmp_path_factory.mktemp("batch") / "theirs"
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for at, pair in enumerate(pairs):
+            record = tf.train.Example()
+            feature = record.features.feature
+            feature["name"].bytes_list.value.append(names[at].encode())
+            feature["other"].bytes_list.value.append(names[-1 - at].encode())
+            feature["pair"].int64_list.value.extend(pair)
+            feature["bases"].bytes_list.value.append(bases[at].tobytes())
+            writer.write(record.SerializeToString(deterministic=True))
+    assert b"".join(map(b"".join, tfrecord.framed_all(serialized))) == path.read_bytes()

@@ -53,8 +53,8 @@ class DatasetSource(Source):
         """Finds originals by their place in the shard, asked for in order."""
 
         def fetch(index: int) -> Record:
-            number = int(self.numbers[shard.first + index])
-            return self.dataset.parse(self.dataset.fetch([number])[0], number)
+            numbers = [int(self.numbers[shard.first + index])]
+            return batches.row(self.dataset.columns(self.dataset.fetch(numbers), numbers))
 
         if not deep and all(each.parts for each in self.dataset.manifest.shards):
             yield fetch  # the index leads straight to the few that are sampled

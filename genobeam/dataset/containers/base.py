@@ -9,7 +9,7 @@ import numpy as np
 from genobeam.core.arrays import Array, Columns
 from genobeam.dataset.files import Files
 from genobeam.dataset.manifest import Manifest, ShardInfo
-from genobeam.records.schema import Record
+from genobeam.records.batches import Batch
 
 
 class Container(ABC):
@@ -52,7 +52,7 @@ class Container(ABC):
         """The names of a shard's files. The first stands for the shard."""
 
     @abstractmethod
-    def write(self, records: Iterable[Record], level: int | None) -> Iterator[tuple[int, bytes]]:
+    def write(self, batches: Iterable[Batch], level: int | None) -> Iterator[tuple[int, bytes]]:
         """A shard's content in pieces, each with the position of its file in `shard_files`."""
 
     @abstractmethod

@@ -1,7 +1,7 @@
 """Shards as TFRecord files, each with an index of its blocks."""
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import cast, get_args
 
 from genobeam import storage
@@ -16,7 +16,7 @@ from genobeam.dataset.output import damage
 from genobeam.errors import ValidationError
 from genobeam.records import blocks, example, tfrecord
 from genobeam.records.compression import Compression, inflate, inflate_block
-from genobeam.records.schema import Record
+from genobeam.records.batches import Batch
 
 
 class TFRecords(Container):
@@ -31,10 +31,11 @@ class TFRecords(Container):
     def shard_files(self, split: str, number: int) -> tuple[str, ...]:
         return layout.shard_file(split, number), layout.index_file(split, number)
 
-    def write(self, records: Iterable[Record], level: int | None) -> Iterator[tuple[int, bytes]]:
+    def write(self, batches: Iterable[Batch], level: int | None) -> Iterator[tuple[int, bytes]]:
         schema = self.manifest.record_schema
         chunked = schema.record == "SequenceExample"
-        framed = (tfrecord.framed(example.serialize(r, schema.features, chunked)) for r in records)
+        serialized = (example.serialize_all(batch, schema.features, chunked) for batch in batches)
+        framed = chain.from_iterable(map(tfrecord.framed_all, serialized))
         parts = []
         for count, data in blocks.compress(framed, self._compression, level):
             parts.append((count, len(data)))

@@ -9,6 +9,7 @@ import json
 import math
 import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +20,8 @@ from genobeam.dataset.containers.base import Container
 from genobeam.dataset.files import Files
 from genobeam.dataset.manifest import Manifest, ShardInfo
 from genobeam.errors import InputError, quote
-from genobeam.records import example, parser
+from genobeam.records import example
+from genobeam.records.batches import Batch, rows
 from genobeam.records.schema import Record, StoredFeature, widen
 from genobeam.storage.object_store import missing_extra
 
@@ -100,9 +102,9 @@ class ZarrGroups(Container):
             return super().totals(batch)
         return np.asarray(widen(batch[target]).sum(axis=(0, 1), dtype=np.float64))
 
-    def write(self, records: Iterable[Record], level: int | None) -> Iterator[tuple[int, bytes]]:
+    def write(self, batches: Iterable[Batch], level: int | None) -> Iterator[tuple[int, bytes]]:
         writers = {name: self._writer(feature) for name, feature in self._features.items()}
-        for record in records:
+        for record in chain.from_iterable(map(rows, batches)):
             for position, (name, writer) in enumerate(writers.items()):
                 if chunk := writer.add(record[name]):
                     yield position, chunk
@@ -124,7 +126,7 @@ class ZarrGroups(Container):
         return self._serialized(self._reader(files, shard).take(shard, places))
 
     def _serialized(self, batch: Columns) -> list[bytes]:
-        return [b"".join(example.serialize(row, self._features)) for row in parser.rows(batch)]
+        return list(map(b"".join, example.serialize_all(batch, self._features)))
 
     def _writer(self, feature: StoredFeature) -> Any:
         from genobeam.dataset.containers.zarr_writer import ArrayWriter
