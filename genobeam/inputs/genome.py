@@ -4,10 +4,10 @@ import io
 import os
 import warnings
 from collections.abc import Sequence
-from itertools import repeat
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import repeat
 
 import numpy as np
 import pyfaidx

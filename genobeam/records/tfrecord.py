@@ -10,9 +10,9 @@ import numpy as np
 from genobeam import storage
 from genobeam.core import limits
 from genobeam.core.arrays import Array
-from genobeam.records.example import Pieces
 from genobeam.errors import ValidationError
 from genobeam.records.compression import Compression, inflate
+from genobeam.records.example import Pieces
 
 FRAME_BYTES = 16
 

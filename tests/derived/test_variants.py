@@ -176,7 +176,9 @@ def test_torch_reads_both_sequences(fasta, tmp_path):
 
 def test_validation_finds_a_fault_that_only_deletions_show(fasta, tmp_path, monkeypatch):
     real = steps.read_letters
-    monkeypatch.setattr(steps, "read_letters", lambda r, w: real(r, w | {"ref": [x[0] for x in w["ref"]]}))
+    monkeypatch.setattr(
+        steps, "read_letters", lambda r, w: real(r, w | {"ref": [x[0] for x in w["ref"]]})
+    )
     vcf = write_vcf(tmp_path / "v", [*map(snv, range(1, 200)), site(300, 4, CHR1[299])])
     with pytest.raises(ValidationError, match="record 199: its alt_sequence differs"):
         build(fasta=fasta, variants=vcf, out=tmp_path / "out", length=30)

@@ -5,10 +5,10 @@ from operator import add
 
 import numpy as np
 
-from genobeam.records import batches
-from genobeam.records.batches import Batch
 from genobeam.errors import InputError, quote
 from genobeam.inputs.genome import GenomeReader
+from genobeam.records import batches
+from genobeam.records.batches import Batch
 from genobeam.records.encodings import Encoding, reverse_complement
 from genobeam.records.feature import conform, place_of
 from genobeam.records.schema import Record, StoredFeature

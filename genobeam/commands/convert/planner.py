@@ -23,6 +23,7 @@ from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
 from genobeam.jobs.plan import Plan
 from genobeam.jobs.source import Shard
+from genobeam.records import batches
 from genobeam.records.schema import Schema, StoredFeature
 from genobeam.windows import leakage
 from genobeam.windows.windows import Drops, Origin, Windows
@@ -185,7 +186,7 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
         """Converts the first records: that shows a wrong FASTA now, and how well they compress."""
         shard = Shard("", 0, 0, min(_TRIED, len(source.numbers)))
         first = {name: column[: shard.count] for name, column in rows.items()}
-        records = list(islice(source.records(shard, first), _TRIED))
+        records = list(chain.from_iterable(map(batches.rows, source.batches(shard, first))))
         arrays = [name for name, feature in source.schema.features.items() if feature.is_array]
         pieces = [[r[name].tobytes() for r in records] for name in arrays if name in records[0]]
         return [(len(sample[0]), sample) for sample in pieces]

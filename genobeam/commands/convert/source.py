@@ -14,8 +14,8 @@ from genobeam.inputs import genome
 from genobeam.inputs.files import InputFile
 from genobeam.jobs import targets
 from genobeam.jobs.source import Shard
-from genobeam.records.encodings import ENCODINGS
 from genobeam.records.batches import Batch
+from genobeam.records.encodings import ENCODINGS
 from genobeam.records.schema import Record, Schema
 from genobeam.tracks.store import TrackStore
 from genobeam.validation import plain_sequence
@@ -49,7 +49,9 @@ class ConvertSource(DatasetSource):
             if added:
                 parts.append([added.take(strand) for strand in batch["strand"]])
             if parts:
-                batch[target] = parts[0] if len(parts) == 1 else list(map(np.hstack, zip(*parts, strict=True)))
+                batch[target] = (
+                    parts[0] if len(parts) == 1 else list(map(np.hstack, zip(*parts, strict=True)))
+                )
             done += len(numbers)
             yield batch
 

@@ -15,8 +15,8 @@ from genobeam.dataset.manifest import Manifest, ShardInfo
 from genobeam.dataset.output import damage
 from genobeam.errors import ValidationError
 from genobeam.records import blocks, example, tfrecord
-from genobeam.records.compression import Compression, inflate, inflate_block
 from genobeam.records.batches import Batch
+from genobeam.records.compression import Compression, inflate, inflate_block
 
 
 class TFRecords(Container):

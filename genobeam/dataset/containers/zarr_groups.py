@@ -22,7 +22,7 @@ from genobeam.dataset.manifest import Manifest, ShardInfo
 from genobeam.errors import InputError, quote
 from genobeam.records import example
 from genobeam.records.batches import Batch, rows
-from genobeam.records.schema import Record, StoredFeature, widen
+from genobeam.records.schema import StoredFeature, widen
 from genobeam.storage.object_store import missing_extra
 
 if TYPE_CHECKING:
