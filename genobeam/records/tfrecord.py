@@ -132,7 +132,7 @@ def _checksum(*pieces: bytes) -> bytes:
 
 def _checksums(records: Sequence[bytes]) -> Array:
     crcs = np.fromiter(map(google_crc32c.value, records), "<u4", len(records))
-    return (crcs >> 15 | crcs << 17) + _MASK
+    return np.asarray((crcs >> 15 | crcs << 17) + _MASK)
 
 
 def _masked(crc: int) -> bytes:

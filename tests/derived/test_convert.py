@@ -323,9 +323,9 @@ def test_a_faulty_table_is_carried_as_it_is_and_never_rewritten(cli, convert, tm
 
 
 def test_a_carried_feature_that_changes_fails_validation(cli, source, tmp_path, monkeypatch):
-    sequences = ConvertSource.sequences
+    sequences = ConvertSource._sequences
     monkeypatch.setattr(
-        ConvertSource, "sequences", lambda *a: sequences(*a) | {"label": a[2]["label"] + 1}
+        ConvertSource, "_sequences", lambda *a: sequences(*a) | {"label": a[2]["label"] + 1}
     )
     result = cli("convert", source, "--out", tmp_path / "new")
     assert result.status == 1 and "its label differs from its original's" in result.err

@@ -32,7 +32,8 @@ def read_letters(reader: GenomeReader, windows: Batch) -> dict[str, list[bytes]]
         for letters, before, alt in zip(bases, positions - starts, windows["alt"], strict=True)
     ]
     after_refs = positions + [len(ref) for ref in windows["ref"]]
-    rights = reader.fetch_all(chroms, after_refs, after_refs + sizes - [len(x) for x in lefts])
+    missing = sizes - np.array([len(left) for left in lefts], np.int64)
+    rights = reader.fetch_all(chroms, after_refs, after_refs + missing)
     return {"sequence": bases, "alt_sequence": list(map(add, lefts, rights))}
 
 

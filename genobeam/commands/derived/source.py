@@ -94,10 +94,11 @@ class DatasetSource(Source):
                 raise self._faulty(numbers[differs.argmax()], "is not where sequences.bed says")
         for name in schema.sequences:
             stored, lengths = batch[name], self.lengths(batch)
-            if isinstance(stored, list) or not schema.codec.is_legal(stored, lengths[0]):
-                if False in (legal := list(map(schema.codec.is_legal, stored, lengths))):
-                    problem = f"is not a legal {schema.encoding} encoding"
-                    raise self._faulty(numbers[legal.index(False)], problem)
+            if isinstance(stored, np.ndarray) and schema.codec.is_legal(stored, lengths[0]):
+                continue
+            if False in (legal := list(map(schema.codec.is_legal, stored, lengths))):
+                problem = f"is not a legal {schema.encoding} encoding"
+                raise self._faulty(numbers[legal.index(False)], problem)
 
     def _faulty(self, number: int, problem: str) -> ValidationError:
         return ValidationError(f"{self.dataset.folder}: {self.describe(int(number))} {problem}.")
