@@ -11,7 +11,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-from measure import build, folder_bytes, measure, median, print_header, print_row, stages
+from measure import Run, build, folder_bytes, measure, median, print_header, print_row, stages
 from simulated import contigs_of, write_pileup, write_table
 
 import genobeam
@@ -29,6 +29,7 @@ parser.add_argument("--fasta", type=Path, required=True)
 parser.add_argument("--work", type=Path, required=True)
 parser.add_argument("--python", type=Path, help="One that has baskerville.")
 parser.add_argument("--scripts", type=Path, help="The folder of hound_data.py.")
+parser.add_argument("--runs", type=int, default=3, help="Of genobeam.")
 arguments = parser.parse_args()
 work = arguments.work.resolve()
 work.mkdir(parents=True, exist_ok=True)
@@ -52,33 +53,40 @@ write_table(work / "targets.txt", files, scale_step=1 / 16)
 if not (arguments.python and arguments.scripts):
     raise SystemExit
 
-shutil.rmtree(work / "hound", ignore_errors=True)
-folders = [arguments.python.parent, arguments.scripts, os.environ["PATH"]]
-hound = measure(
-    [
-        *(arguments.python, arguments.scripts / "hound_data.py", "--local", "-p", "2", "-w", BIN),
-        *("-o", work / "hound", fasta, work / "targets.txt"),
-    ],
-    os.environ | {"PATH": os.pathsep.join(map(str, folders))},
-)
-flags = ["--fasta", fasta, "--targets", work / "targets.txt", "--encoding", "index", "--bin", BIN]
-runs = [build(work, *flags, "--intervals", work / "hound/sequences.bed") for _ in range(3)]
-ours = median(runs)
 
-theirs, mine = (genobeam.open_dataset(work / name) for name in ("hound", "dataset"))
-title = f"{mine.count():,} windows, {len(files)} tracks"
-print_header(title, "Seconds", "CPU s", "Peak GB", "Shards, MB")
-for name, folder, run in (("hound_data.py", "hound", hound), ("genobeam", "dataset", ours)):
+def hound(*flags: str) -> Run:
+    shutil.rmtree(work / "hound", ignore_errors=True)
+    folders = [arguments.python.parent, arguments.scripts, os.environ["PATH"]]
+    command = [arguments.python, arguments.scripts / "hound_data.py", "--local", "-p", 2, "-w", BIN]
+    command += [*flags, "-o", work / "hound", fasta, work / "targets.txt"]
+    return measure(command, os.environ | {"PATH": os.pathsep.join(map(str, folders))})
+
+
+def report(name: str, run: Run, folder: str) -> None:
     size = folder_bytes(work / folder / "tfrecords") / 1e6
     print_row(
         name, f"{run.seconds:.1f}", f"{run.cpu_seconds:.1f}", f"{run.peak_gb:.2f}", f"{size:.0f}"
     )
-print(f"\n{hound.seconds / ours.seconds:.1f}x as fast.")
-print(f"Runs: {', '.join(f'{run.seconds:.1f}' for run in runs)} s. Stages: {stages(ours)}.")
+
+
+hound("--split_test")  # only chooses the windows, from a fixed seed
+windows = shutil.copy(work / "hound/sequences.bed", work)
+flags = ["--fasta", fasta, "--targets", work / "targets.txt", "--encoding", "index", "--bin", BIN]
+runs = [build(work, *flags, "--intervals", windows) for _ in range(arguments.runs)]
+ours, mine = median(runs), genobeam.open_dataset(work / "dataset")
 scratch = sum(path.stat().st_size for path in (work / "cache").rglob("*.f16"))
 raw = 2 * mine.count() * 131072 // BIN * len(files)
-print(f"Scratch: {scratch / 1e6:.0f} MB, {raw / scratch:.1f} times smaller than its float16 bins.")
+print(f"Runs: {', '.join(f'{run.seconds:.1f}' for run in runs)} s. Stages: {stages(ours)}.")
+print(f"Scratch: {scratch / 1e6:.0f} MB, {raw / scratch:.2f} times smaller than its float16 bins.")
 
+title = f"{mine.count():,} windows, {len(files)} tracks"
+print_header(title, "Seconds", "CPU s", "Peak GB", "Shards, MB")
+report("genobeam", ours, "dataset")
+peer = hound()
+report("hound_data.py", peer, "hound")
+print(f"\n{peer.seconds / ours.seconds:.1f}x as fast.", flush=True)
+
+theirs = genobeam.open_dataset(work / "hound")
 # Its exit status says nothing of its workers, so make sure that it did the same work.
 for one, other in zip(theirs.numpy("test"), mine.numpy("test"), strict=True):
     np.testing.assert_array_equal(one["sequence"], other["sequence"])

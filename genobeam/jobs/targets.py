@@ -82,5 +82,6 @@ class TargetsChecker:
         with open_track(track, grid.contigs) as file:
             for at, row in enumerate(self._rows):
                 window = int(store.contig[row]), int(store.start[row])
-                bounds[at] = plain_targets.bounds(file, track.spec, grid, store.rules, *window)
+                low, high = plain_targets.bounds(file, track.spec, grid, store.rules, *window)
+                bounds[at, 0], bounds[at, 1] = low, high
         return bounds

@@ -7,7 +7,8 @@ import numpy as np
 from genobeam.core.arrays import Ints
 from genobeam.tracks.grid import Grid
 
-_PASS_BASES = 1 << 20
+_PASS_BASES = 1 << 21
+_JOINED_BASES = 1 << 17
 _PASS_STRETCHES = 512
 
 
@@ -97,5 +98,5 @@ def _joins(group: list[Stretch], stretch: Stretch, bases: int) -> bool:
         and group[0].blacklisted is None
         and stretch.blacklisted is None
         and len(group) < _PASS_STRETCHES
-        and bases <= _PASS_BASES // 8
+        and bases <= _JOINED_BASES
     )

@@ -27,12 +27,12 @@ from genobeam.tracks.part_file import PartFile
 from genobeam.tracks.track import Track
 from genobeam.version import __version__
 
-_CACHE_VERSION = 4
+_CACHE_VERSION = 5
 _BLOCK_TRACKS = 64
 _PART_BYTES = 384 << 20
 """A task holds its part in memory."""
 _PART_BINS = 12 << 20
-_TASKS_A_WORKER = 4
+_TASKS_A_WORKER = 2
 
 
 @dataclass(frozen=True)

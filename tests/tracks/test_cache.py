@@ -190,7 +190,7 @@ def _flip(path, at):
     "damage",
     [
         lambda paths: _flip(paths[0], -12),
-        lambda paths: _flip(paths[0], 9),
+        lambda paths: _flip(paths[0], 13),
         lambda paths: shutil.copy(paths[1], paths[0]),
     ],
     ids=["a value", "a count", "another part"],
