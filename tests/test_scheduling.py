@@ -58,7 +58,7 @@ def test_a_version_is_named_by_date_and_fingerprint_and_described_in_json(nightl
     out = Path(said["out"])
     assert out.name in {f"{day}-{manifest(out)['fingerprint']}" for day in days | {today()}}
     assert latest(tmp_path) == str(out)
-    size = sum(path.stat().st_size for path in (out / "tfrecords").iterdir())
+    size = sum(path.stat().st_size for path in [*out.glob("*/*.tfr"), *out.glob("*/*.idx")])
     facts = [said[key] for key in ("status", "splits", "shards", "bytes")]
     assert facts == ["built", {"train": 8}, 2, size]
     counters = {"windows_written": 8, "windows_validated": 8, "bytes": size, "dropped": 1}

@@ -101,7 +101,7 @@ def _bin(ticket: Ticket, index: int) -> int:
 def _write(ticket: Ticket, index: int) -> tasks.Written:
     written = tasks.write_shard(ticket, index)
     count("windows_kept" if written.kept else "windows_written", written.info.records)
-    count("bytes", written.info.size)
+    count("bytes", sum(file.size for file in written.info.all_files))
     if index == 0:
         count("dropped", sum(load(ticket).manifest.dropped.values()))
     return written

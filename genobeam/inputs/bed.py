@@ -67,7 +67,7 @@ def read_rows(
         raise InputError(f"{path} has no rows. Each needs a contig, a start and an end.")
     found = reader.columns
     if len(found["line"]) > limits.WINDOWS:
-        raise InputError(f"{path} has more rows than the limit of {limits.WINDOWS:,} windows.")
+        raise TextFile(path).too_many_rows()
     if layout.name_may_be_split and "name" in found:
         sample = found["name"][:: max(1, len(found["name"]) // 1000)].tolist()
         if mostly(split_name, sample):
@@ -145,7 +145,7 @@ class _Reader:
     ) -> None:
         self._contigs, self._notes, self._wishes = contigs, notes, wishes
         file = TextFile(path, encoding)
-        file.check_size(None if wishes.is_mask else limits.WINDOWS + _TITLE_LINES)
+        self._rows = file.check_size(None if wishes.is_mask else limits.WINDOWS + _TITLE_LINES)
         if "start" not in wishes.columns:
             check_is_bed(file, notes, values_unused=not (wishes.is_mask or wishes.labels))
         self._table = open_table(path, self._is_contig, wishes.columns, encoding, notes)
@@ -160,6 +160,9 @@ class _Reader:
         table, notes, chunks = self._table, self._notes, self._table.chunks()
         if (first := next(chunks, None)) is None:
             return None
+        lines_above = first.lines[0] - 1
+        if self._rows - lines_above > limits.WINDOWS and not self._wishes.is_mask:
+            raise TextFile(table.path).too_many_rows()
         layout = LayoutFinder(table, first, self._is_contig, self._wishes, notes).layout()
         parser = ChunkParser(table.delimiter, layout, self._wishes, self._contigs, self.bad, notes)
         parts, total = [], 0

@@ -70,8 +70,11 @@ class TextFile:
         if rest := rest.rstrip(b"\x1a"):
             yield number, _split(rest)
 
-    def check_size(self, most_rows: int | None = None) -> None:
-        """Refuses too many lines, or too many besides empty ones and comments, before parsing."""
+    def check_size(self, most_rows: int | None = None) -> int:
+        """Refuses too many lines, or too many rows, before parsing. Returns the number of rows.
+
+        Every line that is neither empty nor a comment counts as a row.
+        """
         lines, rows, line_is_new = 0, 0, True
         for block in self.blocks():
             letters = np.frombuffer(block, np.uint8)
@@ -82,10 +85,14 @@ class TextFile:
             if lines > limits.LINES:
                 raise self.over_limit(f"{limits.LINES:,} lines")
             if most_rows is not None and rows > most_rows:
-                raise InputError(
-                    f"{self.path} has more rows than the limit of {limits.WINDOWS:,} windows in "
-                    "one dataset. Divide it, and build a dataset from each part."
-                )
+                raise self.too_many_rows()
+        return rows
+
+    def too_many_rows(self) -> InputError:
+        return InputError(
+            f"{self.path} has more rows than the limit of {limits.WINDOWS:,} windows in one "
+            "dataset. Divide it, and build a dataset from each part."
+        )
 
     def line_too_long(self, number: int) -> InputError:
         return InputError(

@@ -69,7 +69,8 @@ def test_the_manifest_and_statistics_describe_the_files(fasta, out):
     build(fasta=fasta, out=out, length=60, crop=5, records_per_shard=10, compression_level=9)
     stated = manifest(out)
     on_disk = {str(path.relative_to(out)) for path in out.rglob("*") if path.is_file()}
-    listed = stated["shards"] + stated["files"]
+    indexes = [part for shard in stated["shards"] for part in shard["parts"]]
+    listed = stated["shards"] + indexes + stated["files"]
     assert on_disk == {info["file"] for info in listed} | {"manifest.json", "report.html"}
     for info in listed:
         content = (out / info["file"]).read_bytes()

@@ -9,7 +9,7 @@ import tensorflow as tf
 from helpers import NO_SPLITS, build, fasta_text, manifest, write_rows
 
 from genobeam import ValidationError
-from genobeam.commands.build import source as genome_source
+from genobeam.commands.build import steps
 from genobeam.inputs import genome
 from genobeam.records import encodings
 from genobeam.tracks.grid import Grid
@@ -173,7 +173,7 @@ def test_deep_validation_takes_a_moved_input_but_not_a_changed_one(cli, bases, o
             "one_hot_encode",
             lambda real: lambda s, dtype: real(s, neutral_value=1, dtype=dtype),
         ),
-        (genome_source, "reverse_complement", lambda real: lambda s: s[::-1]),
+        (steps, "reverse_complement", lambda real: lambda s: s[::-1]),
     ],
     ids=["swapped bases", "off by one", "N as ones", "reversed but not complemented"],
 )

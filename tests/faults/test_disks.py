@@ -55,9 +55,10 @@ def test_a_worker_whose_write_is_cut_short_publishes_nothing(job, unbroken, out,
     assert run.wait() == 1
     assert re.fullmatch(f"Error: {out}/\\S+tfr: File too large. {ADVICE}\n{RESUME}\n", run.message)
     assert run.family() == []
-    shards = {name: data for name, data in tree(out).items() if not name.startswith(".")}
+    published = {name: data for name, data in tree(out).items() if not name.startswith(".")}
+    shards = [name for name in published if name.endswith(".tfr")]
     assert len(shards) in (5, 6)  # three a worker, if it was not stopped first
-    assert shards.items() < unbroken.items()
+    assert published.items() < unbroken.items()
     assert job.build(out) == unbroken
 
 

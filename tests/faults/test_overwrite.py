@@ -197,12 +197,12 @@ def test_a_failed_build_returns_only_once_its_other_threads_have_stopped(job, ou
     assert outlived == [False]
 
 
-def test_no_shard_is_kept_once_a_large_track_was_written_to(own_job, out, cli, monkeypatch):
+def test_a_run_resumes_after_a_large_track_was_only_touched(own_job, out, cli, monkeypatch):
     monkeypatch.setattr(input_files, "_SMALL", 100)
     monkeypatch.setattr(input_files, "_END", 50)
     break_at(own_job, out, "swap.json", **NEW)
     os.utime(own_job.track, (1e9, 1e9))
-    assert cli(*own_job.words(out, **NEW), "--json").json["status"] == "built"
+    assert cli(*own_job.words(out, **NEW), "--json").json["status"] == "resumed"
 
 
 def test_changed_options_and_inputs_are_refused_by_name(own_job, out, cli):
@@ -288,8 +288,8 @@ def test_an_overwrite_replaces_the_old_datasets_report(job, out, tmp_path):
 @pytest.mark.parametrize(
     ("step", "published"),
     [
-        ((GenomeSource, "records"), []),
-        ((reporting.Report, "stage"), ["train-0.tfr", "train-1.tfr"]),
+        ((GenomeSource, "batches"), []),
+        ((reporting.Report, "stage"), ["train-0", "train-1"]),
     ],
     ids=["while writing", "at the commit"],
 )
@@ -307,7 +307,8 @@ def test_a_run_that_loses_its_lease_publishes_nothing_more(job, out, monkeypatch
     monkeypatch.setattr(owner, name, overtaken)
     with pytest.raises(OutputBusyError, match="lost its lease"):
         job.build(out, **NEW)
-    assert sorted(visible(out)) == [f"tfrecords/{name}" for name in published]
+    indexes = [f"index/{name}.idx" for name in published]
+    assert sorted(visible(out)) == indexes + [f"tfrecords/{name}.tfr" for name in published]
 
 
 @pytest.mark.parametrize(

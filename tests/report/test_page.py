@@ -376,6 +376,7 @@ def test_in_a_browser_the_page_draws_and_its_tracks_sort_and_filter(built, tmp_p
     (tmp_path / "page.html").write_bytes((built / "report.html").read_bytes() + DRIVER.encode())
     flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
     flags += ["--disable-background-networking", "--disable-component-update"]
+    flags += ["--host-resolver-rules=MAP * ~NOTFOUND"]  # it would look up its maker's hosts
     flags += [f"--user-data-dir={tmp_path / 'profile'}", *["--no-sandbox"] * (os.geteuid() == 0)]
     command = [browser, *flags, "--dump-dom", (tmp_path / "page.html").as_uri()]
     result = subprocess.run(command, capture_output=True, text=True, check=True, timeout=300)

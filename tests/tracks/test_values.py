@@ -244,7 +244,7 @@ def test_a_build_catches_a_planted_fault(job, monkeypatch, fault, bit_compatible
 def test_deep_validation_catches_a_fault_that_the_build_let_through(job, cli, fault):
     with pytest.MonkeyPatch.context() as patch:
         _plant(patch, fault)
-        patch.setattr(plain_targets, "bounds", lambda *_: (-np.inf, np.inf))
+        patch.setattr(plain_targets, "bounds", lambda *_: np.repeat([[-np.inf], [np.inf]], 16, 1))
         build(**job)
     result = cli("validate", job["out"], "--deep")
     assert result.status == 1
