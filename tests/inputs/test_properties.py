@@ -79,7 +79,10 @@ def test_any_bytes_give_tracks_that_survive_writing_or_an_input_error(path, cont
     except InputError:
         return
     path.write_bytes(table.text())
-    assert read_targets(str(path), Notes(), transform).tracks == table.tracks
+    expected = table.tracks
+    if not table.has_column("description"):
+        expected = tuple(t.model_copy(update={"description": t.identifier}) for t in expected)
+    assert read_targets(str(path), Notes(), transform).tracks == expected
 
 
 @given(damaged(JOB))

@@ -190,10 +190,10 @@ def _flip(path, at):
     "damage",
     [
         lambda paths: _flip(paths[0], -12),
-        lambda paths: _flip(paths[0], 13),
+        lambda paths: _flip(paths[0], 5),
         lambda paths: shutil.copy(paths[1], paths[0]),
     ],
-    ids=["a value", "a count", "another part"],
+    ids=["a value", "the head", "another part"],
 )
 def test_a_damaged_cache_file_stops_one_run_and_is_remade_by_the_next(job, cache, damage):
     build(**job)
