@@ -1,7 +1,8 @@
 # Each target sets up what it needs, in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+PIP_INSTALL ?= $(BIN)/python -m pip install --disable-pip-version-check
+INSTALL := $(PIP_INSTALL) --quiet -c constraints.txt
 
 .PHONY: install demo test lint test-trainers test-cluster test-prism test-flink clean
 
