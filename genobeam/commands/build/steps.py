@@ -31,7 +31,7 @@ def read_letters(reader: GenomeReader, windows: Batch) -> dict[str, list[bytes]]
         (letters[:before] + alt.encode())[: len(letters)]
         for letters, before, alt in zip(bases, positions - starts, windows["alt"], strict=True)
     ]
-    after_refs = positions + [len(ref) for ref in windows["ref"]]
+    after_refs = positions + np.array([len(ref) for ref in windows["ref"]], np.int64)
     missing = sizes - np.array([len(left) for left in lefts], np.int64)
     rights = reader.fetch_all(chroms, after_refs, after_refs + missing)
     return {"sequence": bases, "alt_sequence": list(map(add, lefts, rights))}
