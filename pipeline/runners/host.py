@@ -12,7 +12,7 @@ from packaging.specifiers import SpecifierSet
 
 from genobeam.jobs.events import unpack_failure
 
-KNOWN_BEAMS = ">=2.69,<2.79"
+KNOWN_BEAMS = ">=2.69,<2.80"
 """The versions of Beam whose internals this module and `engine` were tested with."""
 
 

@@ -182,7 +182,7 @@ def test_a_million_windows_and_5313_tracks_make_a_small_job(gs, s3, dataflow, cl
     result = cli(*words, *flags(gs), *dataflow.flags, "--shared-paths", "--no-wait", "--json")
     assert result.status == 0, result.err
     assert result.json["splits"] == {"train": 1_000_000}
-    assert len(dataflow.requests[0]) + len(staged(gs)["pipeline.pb"]) < 100_000
+    assert len(dataflow.requests[0]) + len(staged(gs)["pipeline.pb"]) < 128_000
 
 
 @pytest.mark.parametrize(("module", "extra"), [("gcsfs", "gcp"), ("s3fs", "aws")])

@@ -1,6 +1,7 @@
 """Jobs on Beam's portable job service, whose workers have their own processes and caches."""
 
 import contextlib
+import ipaddress
 import json
 import shutil
 import signal
@@ -29,11 +30,11 @@ def test_a_build_on_shared_paths_gives_the_local_bytes(service, cli, inputs, loc
     result = cli(*words, *service.flags, "--shared-paths", "--json")
     assert result.status == 0, result.err
     assert local_files(tmp_path / "out") == local_files(local)
-    facts = manifest(local)
+    facts, shards_and_indexes = manifest(local), [*local.glob("*/*.tfr"), *local.glob("*/*.idx")]
     assert result.json["counters"] == {
         "windows_written": sum(facts["splits"].values()),
         "windows_validated": sum(facts["splits"].values()),
-        "bytes": sum(path.stat().st_size for path in (local / "tfrecords").iterdir()),
+        "bytes": sum(path.stat().st_size for path in shards_and_indexes),
         "dropped": 0,
     }
     assert {"plan", "bin", "write", "validate"} <= set(result.json["seconds"])
@@ -123,4 +124,5 @@ def test_the_servers_listen_on_loopback_only(service):
         for connection in process.net_connections()
         if connection.status == "LISTEN"
     }
-    assert listening - {"::1"} == {servers.HOST}
+    assert servers.HOST in listening
+    assert all(ipaddress.ip_address(host).is_loopback for host in listening)

@@ -157,7 +157,8 @@ def test_a_run_that_loses_its_lease_stops_and_leaves_the_new_one_alone(place, cl
     with place.relay.rule(SHARD_UPLOAD, lambda: place.fs.pipe_file(rival, terms) and None, 0, 1):
         result = cli(*place.build())
     assert result.status == 75 and "lost its lease" in result.err
-    assert [name for name in place.names() if not name.startswith(".")] == ["tfrecords/train-0.tfr"]
+    published = [name for name in place.names() if not name.startswith(".")]
+    assert published == ["index/train-0.idx", "tfrecords/train-0.tfr"]
     assert place.fs.cat_file(rival) == terms
 
 
