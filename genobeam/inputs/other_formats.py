@@ -1,17 +1,24 @@
 """Recognises files given for a BED by mistake. Some would parse, with the wrong coordinates."""
 
 import re
+from itertools import islice
 
 from genobeam.core.notes import Notes
 from genobeam.errors import InputError
 from genobeam.inputs.text import TextFile
 
+_MOST_COMMENTS = 100_000
 _CELL = r"[^\t]*\t"
+_WORD = r"(?=[^\t]*[^\t\d.eE+ -])[^\t]*\t"
+_NUMBER = r" *\d[\d.e+]* *\t"
+_ANNOTATION = (
+    rf'##gff-version|(?!#){_CELL}{_CELL}{_WORD}{_NUMBER}{_NUMBER}{_CELL}"?[-+.?*]"?\t"?[012.]"?\t'
+)
 _FORMATS = {
     rf"##fileformat=VCF|#CHROM\tPOS\tID\tREF|{_CELL}\d+\t(\.|rs\d+)\t[ACGTN]+\t": (
         "a VCF. Give it to --variants"
     ),
-    rf"##gff-version|{_CELL}[^\t\d]{_CELL}[^\t\d]{_CELL}\d+\t\d+\t{_CELL}[-+.?]\t[012.]\t": (
+    _ANNOTATION: (
         "GFF or GTF, which counts from 1. Make a BED of it or, for --intervals, say "
         "--columns chrom=1,start=4,end=5,strand=7 --one-based"
     ),
@@ -20,6 +27,13 @@ _FORMATS = {
     r">[^\t,;]*$": "a FASTA. A genome goes after --fasta",
     r"(?i:\s*<(!doctype|html|\?xml))": "a web page (HTML). Download the file itself",
 }
+
+
+def is_annotation(file: TextFile) -> bool:
+    """Whether a file is GTF or GFF3, by its first lines that are not comments."""
+    lines = (line[:10_000] for _, batch in file.lines() for line in batch)
+    rows = (line for line in islice(lines, _MOST_COMMENTS) if not re.match(r"#(?!#gff-v)|$", line))
+    return any(re.match(_ANNOTATION, line) for line in islice(rows, 20))
 
 
 def check_is_bed(file: TextFile, notes: Notes, values_unused: bool) -> None:
