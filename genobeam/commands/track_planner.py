@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from genobeam import storage
 from genobeam.commands.planner import Decision
 from genobeam.core.arrays import Ints
 from genobeam.core.notes import Notes
@@ -11,10 +12,11 @@ from genobeam.core.spans import Spans
 from genobeam.dataset.manifest import Manifest
 from genobeam.inputs import bed
 from genobeam.inputs.contigs import Contigs
-from genobeam.inputs.files import InputFile
+from genobeam.inputs.files import InputFile, identify
 from genobeam.options.tracks import TrackOptions
 from genobeam.storage import cache
 from genobeam.tracks.binning import Binner, Rules
+from genobeam.tracks.counting_cells import with_countings
 from genobeam.tracks.formats import open_track
 from genobeam.tracks.grid import BLACKLIST_MARGIN, Grid
 from genobeam.tracks.part_file import stored_share
@@ -42,7 +44,9 @@ class TrackPlanner:
         self._written.warn_of_formulas(notes)
         settled = with_clip_rule(self._written, transform, config.clip or clip, notes)
         specs = [self._transform.with_sign_first(spec) for spec in settled.tracks]
-        self.tracks = recognise_tracks(identify_tracks(specs, config.text_encoding), notes)
+        tracks = recognise_tracks(identify_tracks(specs, config.text_encoding), notes)
+        flags = {"count": config.count, "shift": config.cut_shift, "min_mapq": config.min_mapq}
+        self.tracks = with_countings(tracks, settled.cells, flags, storage.parent(table), notes)
         self.table = replace(settled, tracks=tuple(track.spec for track in self.tracks))
         self.rules = Rules(
             transform,
@@ -53,7 +57,11 @@ class TrackPlanner:
         )
 
     def inputs(self) -> dict[str, InputFile]:
-        return {f"track {number}": track.file for number, track in enumerate(self.tracks)}
+        files = {f"track {number}": track.file for number, track in enumerate(self.tracks)}
+        for number, (spec, _) in enumerate(self.tracks):
+            if spec.reads and spec.reads.barcodes:
+                files[f"barcodes {number}"] = identify(spec.reads.barcodes)
+        return files
 
     def decisions(self) -> dict[str, Decision]:
         """Where the rule for a track's values is not the one that the first release followed."""

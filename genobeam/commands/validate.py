@@ -104,11 +104,8 @@ def _planner(dataset: StoredDataset, moved: Mapping[str, str]) -> Planner[Any]:
 def _use_recorded_rules(store: TrackStore, manifest: Manifest) -> None:
     """The table says where the tracks are now. How they were read is the manifest's to say."""
     recorded = manifest.tracks[-len(store.tracks) :]
+    placed = ("file", "strand_pair", "reads")  # `reads` holds the path of a list of barcodes
     store.tracks = [
-        track._replace(
-            spec=spec.model_copy(
-                update={"file": track.spec.file, "strand_pair": track.spec.strand_pair}
-            )
-        )
+        track._replace(spec=spec.model_copy(update={n: getattr(track.spec, n) for n in placed}))
         for track, spec in zip(store.tracks, recorded, strict=True)
     ]

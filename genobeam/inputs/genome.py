@@ -22,6 +22,7 @@ from genobeam.inputs.aliases import with_aliases
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile, identify
 from genobeam.inputs.text import TextFile
+from genobeam.inputs.two_bit import TwoBitFile, is_two_bit
 from genobeam.storage import cache
 from genobeam.storage.locks import locked
 
@@ -150,12 +151,13 @@ def _reader(fasta: InputFile, cache_root: str) -> GenomeReader:
 
 def _store(fasta: InputFile, folder: str, must_copy: bool) -> None:
     scan, files = None, ["genome.fai"]
+    text_file = TwoBitFile if is_two_bit(fasta.path) else TextFile
     if not must_copy:
         with suppress(fasta_scan.NeedsCopy):
-            scan = fasta_scan.scan(TextFile(fasta.path, fasta.encoding))
+            scan = fasta_scan.scan(text_file(fasta.path, fasta.encoding))
     if scan is None:
         with storage.publish(storage.join(folder, "genome.fa")) as copy:
-            scan = fasta_scan.scan(TextFile(fasta.path, fasta.encoding), copy)
+            scan = fasta_scan.scan(text_file(fasta.path, fasta.encoding), copy)
         files.append("genome.fa")
     fasta.check_unchanged()
     layout = [(e.length, e.offset, e.width) for e in scan.entries]

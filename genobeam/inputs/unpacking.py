@@ -15,9 +15,9 @@ BLOCK = 60 << 10
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or an Excel workbook. Unpack it, or save the sheet as text",
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as text",
-    b"\x43\x27\x41\x1a": "a 2bit genome. Convert it with twoBitToFa",
+    b"\x43\x27\x41\x1a": "a 2bit genome. Give it to --fasta, uncompressed",
     b"\xeb\xf2\x89\x87": "a bigBed file. Convert it with bigBedToBed",
-    b"\x26\xfc\x8f\x88": "a bigWig file. List it in a --targets table",
+    b"\x26\xfc\x8f\x88": "a bigWig file. Give it to --targets",
     b"version https://git-lfs": "a Git LFS pointer. Fetch the file with git lfs pull",
 }
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")

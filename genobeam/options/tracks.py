@@ -2,11 +2,12 @@
 
 from typing import Annotated, Self
 
-from pydantic import model_validator
+from pydantic import BeforeValidator, model_validator
 
 from genobeam.options.groups import ROWS, SPLITS, START, TRACKS
 from genobeam.options.job import JobOptions
 from genobeam.options.kinds import AnyCase, Path, Real, TextEncoding, Whole, option
+from genobeam.tracks.counting import Count, read_shift
 from genobeam.tracks.transforms import ClipRule
 from genobeam.windows.leakage import Policy
 
@@ -25,6 +26,20 @@ class TrackOptions(JobOptions):
         (TRACKS, "RULE"),
         "Whether the table's clip column is a soft or a hard limit. It is hard by default, except "
         "under the basenji2 transform in a table with no clip_soft column.",
+    )
+    count: Annotated[Count, AnyCase] | None = option(
+        None,
+        (TRACKS, "WHAT"),
+        "What to count in files of reads or fragments, unless the table says.",
+    )
+    cut_shift: Annotated[tuple[int, int], BeforeValidator(read_shift)] | None = option(
+        None,
+        (TRACKS, "F/R"),
+        "Count cut sites, moving the 5' ends of forward and reverse reads by this much. Give +4/-4 "
+        "for ATAC-seq reads, or 0/+1 for 10x fragments, to equal ChromBPNet.",
+    )
+    min_mapq: Whole | None = option(
+        None, (TRACKS, "N"), "Count only reads with at least this mapping quality.", ge=0, le=255
     )
     blacklist: Path | None = option(
         None,
@@ -81,6 +96,6 @@ class TrackOptions(JobOptions):
     @model_validator(mode="after")
     def _check_tracks(self) -> Self:
         self._need("targets", "blacklist", "unmappable_clip", "decimals", "interpolate")
-        self._need("targets", "bit_compatible", "clip")
+        self._need("targets", "bit_compatible", "clip", "count", "cut_shift", "min_mapq")
         self._need("unmappable", "unmappable_clip")
         return self

@@ -22,6 +22,7 @@ def flags(manifest: Manifest) -> list[str]:
         if value is True:
             words.append(flag)
         elif value is not None and value is not False and value != []:
-            text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+            between = "/" if name == "cut_shift" else ","
+            text = between.join(map(str, value)) if isinstance(value, list) else str(value)
             words.append(f"{flag}{'=' if text.startswith('-') else ' '}{shlex.quote(text)}")
     return words

@@ -64,11 +64,12 @@ class Binner:
         shape = len(tracks), self._passes[-1].bins.stop
         stored, beyond = np.empty(shape, np.float16), np.zeros(shape, bool)
         held = file.match.holds(np.array([each.contig for each in self._passes]))
+        views = file.for_tracks(tracks)
         for each, is_held in zip(self._passes, held.tolist(), strict=True):
-            pooled: dict[tuple[str, bool], Array] = {}
-            for row, track in enumerate(tracks):
+            pooled: dict[TrackFile, dict[tuple[str, bool], Array]] = {view: {} for view in views}
+            for row, (track, view) in enumerate(zip(tracks, views, strict=True)):
                 if is_held:
-                    values = self._values(file, track, each, pooled)
+                    values = self._values(view, track, each, pooled[view])
                 else:
                     values = self._transform.forward(np.zeros(1), track)
                 if not -FLOAT16_MAX <= values.min() <= values.max() <= FLOAT16_MAX:

@@ -48,14 +48,15 @@ def survey(tracks: Sequence[Track], contigs: Contigs, window_contigs: Ints, note
     """Opens each distinct file, and reports every unusable one in a single error."""
     windows = np.bincount(window_contigs, minlength=len(contigs.names))
     used = np.flatnonzero(windows)
-    distinct: dict[tuple[str, str], Track] = {}
+    distinct: dict[tuple[object, ...], Track] = {}
     for track in tracks:
-        distinct.setdefault((track.file.digest, track.spec.format), track)
+        distinct.setdefault((track.file.digest, track.spec.format, track.spec.reads), track)
 
     def look(track: Track) -> tuple[Notes, list[str]]:
         path, doubts = track.file.path, []
         with formats.open_track(track, contigs) as opened:
             match = opened.match
+            opened.check(match.notes)
         if len(absent := used[~match.holds(used)]):
             doubts.append(
                 f"{path} lacks {some([contigs.names[n] for n in absent], 3)}, so it is 0 "

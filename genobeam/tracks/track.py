@@ -1,12 +1,13 @@
 """A row of the targets table, together with the file that it names."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from genobeam.inputs.files import InputFile
 from genobeam.storage import cache
 from genobeam.tracks.transforms import TrackSpec
 
-_LABELS = {"identifier", "description", "file", "strand_pair"}
+_LABELS: dict[str, Any] = dict.fromkeys(["identifier", "description", "file", "strand_pair"], True)
+_LABELS["reads"] = {"barcodes"}
 """The fields of a spec that have no effect on its track's values."""
 
 
@@ -21,5 +22,5 @@ class Track(NamedTuple):
 
     @property
     def reading(self) -> tuple[object, ...]:
-        """The same for tracks whose bases are the same, which can share an open file."""
+        """The same for tracks that can share an open file."""
         return self.file, self.spec.format, self.spec.w5_scale

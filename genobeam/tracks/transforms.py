@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from genobeam.core.arrays import Array
+from genobeam.tracks.counting import Counting
 
 TransformName: TypeAlias = Literal["baskerville", "borzoi", "basenji2"]
 DEFAULT_TRANSFORM: TransformName = "baskerville"
@@ -37,6 +38,8 @@ class TrackSpec(BaseModel):
     """The bases are turned over before anything else, and only the size of `scale` is left."""
     w5_scale: float = 1.0
     """The file's values are divided by this."""
+    reads: Counting | None = None
+    """For a file of reads, how they are counted."""
 
     @property
     def factor(self) -> float:

@@ -67,7 +67,7 @@ REFUSED = {
     "empty": (b"", ["is empty"]),
     "only headers": (b">a\n>b\n", ["no bases"]),
     "BED": (b"chr1\t0\t10\n", ["line 1", "not FASTA"]),
-    "2bit": (b"\x43\x27\x41\x1a" + bytes(20), ["twoBitToFa"]),
+    "2bit": (b"\x43\x27\x41\x1a" + bytes(20), ["2bit"]),
     "joined without a newline": (CLEAN[:-1] + b">chr3\nAC\n", ["line 10", "mid-line"]),
     "a digit": (CLEAN + b"AC7T\n", ["line 11", "'7'"]),
     "zeros from a broken copy": (CLEAN + bytes(50), ["line 11", "\\x00"]),

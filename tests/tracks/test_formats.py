@@ -141,10 +141,7 @@ REFUSED = {
     "block.bw": (_spoil_data, "damaged"),
     "page.bw": (lambda p: p.write_text("<html>Not found</html>"), "is not a bigWig"),
     "empty.bw": (lambda p: p.write_text(""), "is not a bigWig"),
-    "t.bedGraph": (
-        lambda p: p.write_text("chr1\t0\t9\t2.5\n"),
-        "is a bedGraph",
-    ),
+    "t.wig": (lambda p: p.write_text("fixedStep chrom=chr1 start=1\n2\n"), "is a wiggle file"),
     "long.w5": (lambda p: _write_hdf5(p, {"chr1": np.ones(513)}), "is for another assembly"),
     "table.h5": (lambda p: _write_hdf5(p, {"chr1": np.ones((512, 2))}), "one 1-D array"),
     "half.w5": (lambda p: _cut(_write_hdf5(p, _values()), 0.5), "cannot be read"),

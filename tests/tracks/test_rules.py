@@ -7,7 +7,6 @@ import h5py
 import numpy as np
 import pandas as pd
 import pyBigWig
-import pysam
 import pytest
 from helpers import build, manifest, write_bigwig, write_rows
 from tracks.binned import binned_targets
@@ -214,16 +213,18 @@ def _rows(*more):
 
 
 LOOKALIKES = {
-    "track line": ([["track type=bedGraph"], *_rows([1], [1])], "a bedGraph"),
-    "decimals": (_rows([7.5], [0]), "a bedGraph"),
-    "counts": (_rows([1], [2]), "a bedGraph"),
-    "header": ([("chrom", "start", "end", "value"), *_rows([-2], ["nan"])], "a bedGraph"),
+    "decimals": (_rows([7.5], [0]), "looks like a bedGraph.*format column"),
+    "counts": (_rows([1], [2]), "looks like a bedGraph.*format column"),
+    "header": (
+        [("chrom", "start", "end", "value"), *_rows([-2], ["nan"])],
+        "looks like a bedGraph.*format column",
+    ),
     "10x": (
         [["# id=pbmc"], *_rows(["AAACGAAAGACGTCAG-1", 2], ["TTTGTGTTCGTACCTA-1", 1])],
-        "a frag",
+        "holds reads",
     ),
-    "prefixed": (_rows(["s1#AAACGAAAGACGTCAG"], ["s2#TTTGTGTTCGTACCTA"]), "a fragments file"),
-    "tagAlign": (_rows(["N", 1000, "+"], ["N", 1000, "-"]), "a tagAlign file"),
+    "prefixed": (_rows(["s1#AAACGAAAGACGTCAG"], ["s2#TTTGTGTTCGTACCTA"]), "holds reads"),
+    "tagAlign": (_rows(["N", 1000, "+"], ["N", 1000, "-"]), "holds reads"),
 }
 
 
@@ -233,7 +234,7 @@ def test_coverage_that_is_named_as_peaks_is_refused_unless_the_table_says(job, t
     plain = write_rows(tmp_path / "t.bed", rows)
     (tmp_path / "t.bed.gz").write_bytes(gzip.compress(plain.read_bytes()))
     for name in ("t.bed", "t.bed.gz"):
-        with pytest.raises(InputError, match=f"looks like {kind}.*format column"):
+        with pytest.raises(InputError, match=kind):
             bins(job(file=name))
     assert bins(job(file="t.bed", format="peaks")) == [50, 50, 0, 0]
 
@@ -256,7 +257,7 @@ def test_peaks_are_not_taken_for_coverage(job, tmp_path, more):
 
 def test_the_format_column_reads_peaks_of_any_name_and_is_recorded(job, tmp_path):
     write_rows(tmp_path / "calls.txt", _rows([], []))
-    with pytest.raises(InputError, match="write peaks in a format column"):
+    with pytest.raises(InputError, match="or peaks in a format column"):
         bins(job(file="calls.txt"))
     options = job(file="calls.txt", format="narrowPeak")
     assert built_targets(**options)["a", 1000].ravel().tolist() == [50, 50, 0, 0]
@@ -264,7 +265,7 @@ def test_the_format_column_reads_peaks_of_any_name_and_is_recorded(job, tmp_path
 
 
 def test_a_format_that_is_wrong_is_refused_and_one_that_is_unknown_is_warned_of(job):
-    for cell, words in [("hdf5", "not in the format"), ("bed", "not in the"), ("BAM", "cannot be")]:
+    for cell, words in [("hdf5", "not in the format"), ("bed", "not in the"), ("SAM", "cannot be")]:
         with pytest.raises(InputError, match=words):
             bins(job([1], format=cell))
     notes = Notes()
@@ -273,13 +274,11 @@ def test_a_format_that_is_wrong_is_refused_and_one_that_is_unknown_is_warned_of(
 
 
 def test_a_file_that_is_no_track_is_called_what_it_is(job, tmp_path):
-    with pysam.AlignmentFile(tmp_path / "r.bam", "wb", header={"SQ": [{"SN": "a", "LN": SIZE}]}):
-        pass
-    write_rows(tmp_path / "c.bedGraph", _rows([2.5]))
+    write_rows(tmp_path / "r.sam", [["@HD", "VN:1.6"]])
     write_rows(tmp_path / "c.wig", [["fixedStep chrom=a start=1 step=1"], [1]])
     packed = write_bigwig(tmp_path / "t.bw", {"a": SIZE}, [("a", 0, 1, 1)]).read_bytes()
     (tmp_path / "t.bw.gz").write_bytes(gzip.compress(packed))
-    kinds = {"r.bam": "a BAM file", "c.bedGraph": "a bedGraph", "c.wig": "a wiggle file"}
+    kinds = {"r.sam": "a SAM file", "c.wig": "a wiggle file"}
     for name, kind in (kinds | {"t.bw.gz": "a gzipped bigWig"}).items():
         with pytest.raises(InputError, match=f"{name} is {kind}") as refusal:
             bins(job(file=name))

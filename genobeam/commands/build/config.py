@@ -43,7 +43,10 @@ class BuildConfig(TrackOptions, FormatOptions):
     command: ClassVar[str] = "build"
 
     fasta: Path = option(
-        ..., (START, "FASTA"), "The genome, as a FASTA file. It may be compressed.", "input"
+        ...,
+        (START, "FASTA"),
+        "The genome, as a FASTA file, compressed or not, or a 2bit file.",
+        "input",
     )
     preset: Annotated[Preset, AnyCase] | None = option(
         None,

@@ -11,15 +11,26 @@ from genobeam.errors import GenobeamError, InputError, quote
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
 from genobeam.tracks.formats import unsupported
+from genobeam.tracks.formats.alignments import Bam, Cram
 from genobeam.tracks.formats.base import TrackFile
+from genobeam.tracks.formats.bedgraph import BedGraph
+from genobeam.tracks.formats.bigbed import BigBed
 from genobeam.tracks.formats.bigwig import BigWig
+from genobeam.tracks.formats.fragments import Fragments
 from genobeam.tracks.formats.hdf5 import Hdf5
 from genobeam.tracks.formats.peaks import Peaks
+from genobeam.tracks.formats.tag_align import TagAlign
 from genobeam.tracks.track import Track
 
 FORMATS: dict[str, type[TrackFile]] = {
     "bigwig": BigWig,
+    "bigbed": BigBed,
     "hdf5": Hdf5,
+    "bam": Bam,
+    "cram": Cram,
+    "bedgraph": BedGraph,
+    "fragments": Fragments,
+    "tagalign": TagAlign,
     "peaks": Peaks,
 }
 """By the name that the targets table and the manifest use. The first that accepts a file has it."""
@@ -75,6 +86,7 @@ def open_track(track: Track, contigs: Contigs) -> Iterator[TrackFile]:
 def _format_named(track: Track, notes: Notes) -> str:
     cell = track.spec.format
     word = re.sub(r"^bed\s+|^\.", "", cell.lower())  # ENCODE writes "bed narrowPeak"
+    word = "bigbed" if word.startswith("bigbed") else word
     for name, kind in FORMATS.items():
         if word == name or word in kind.other_names:
             return name

@@ -1,16 +1,19 @@
 """What a track format supplies."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import ClassVar
 
 import numpy as np
 
 from genobeam.core.arrays import Array, Ints
+from genobeam.core.notes import Notes
 from genobeam.inputs.contigs import Contigs
 from genobeam.tracks.formats.matching import Match
 from genobeam.tracks.runs import Runs
 from genobeam.tracks.track import Track
+from genobeam.tracks.transforms import TrackSpec
 
 
 class TrackFile(ABC):
@@ -23,6 +26,8 @@ class TrackFile(ABC):
     """What else the table's `format` column may call it, in lower case."""
     is_known_by_content: ClassVar[bool] = True
     """`accepts` is never wrong, so the table cannot overrule it."""
+    read_columns: ClassVar[tuple[str, ...]] = ()
+    """For a file of reads, the columns of the table that say how they are counted."""
 
     match: Match
     upstream_reads_float16 = False
@@ -54,6 +59,14 @@ class TrackFile(ABC):
     def settings(path: str) -> dict[str, object]:
         """The fields of a `TrackSpec` that the file itself states."""
         return {}
+
+    def check(self, notes: Notes) -> None:
+        """When planning, refuses or warns of a row of the table that does not suit the file."""
+        return
+
+    def for_tracks(self, tracks: Sequence[TrackSpec]) -> list["TrackFile"]:
+        """For each of several rows that name this file, what gives that row's bases."""
+        return [self] * len(tracks)
 
     @abstractmethod
     def bases(self, contig: int, start: int, end: int) -> Array:

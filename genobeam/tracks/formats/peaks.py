@@ -1,6 +1,5 @@
 """Peak calls as a track: 1 inside any interval, else 0."""
 
-import re
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -14,7 +13,7 @@ from genobeam.inputs import bed
 from genobeam.inputs.bad_rows import OR_SKIP
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
-from genobeam.tracks.formats import unsupported
+from genobeam.tracks.formats import text_kinds
 from genobeam.tracks.formats.base import RunsFile
 from genobeam.tracks.formats.matching import Match
 from genobeam.tracks.formats.memo import remembered
@@ -36,13 +35,11 @@ class Peaks(RunsFile):
 
     @staticmethod
     def accepts(path: str, head: bytes) -> bool:
-        return (
-            re.search(r"\.(bed|(narrow|broad|gapped)peak)(\.\w{2,3})?$", path.lower()) is not None
-        )
+        return text_kinds.kind_of_text(path) == "peaks"
 
     @staticmethod
     def check_is_meant(path: str) -> None:
-        unsupported.check_not_coverage(path)
+        text_kinds.check_not_coverage(path)
 
     def runs(self, contig: int, starts: Ints, ends: Ints) -> Runs:
         origin, spans = contig * _ROOM, self._spans

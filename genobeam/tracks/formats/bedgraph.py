@@ -1,0 +1,79 @@
+"""bedGraph tracks. Values are rounded to float32, so a file equals the bigWig made from it."""
+
+import math
+from contextlib import ExitStack
+
+import numpy as np
+
+from genobeam.core.arrays import Array, Ints
+from genobeam.core.spans import Spans
+from genobeam.errors import InputError
+from genobeam.inputs import numbers
+from genobeam.inputs.contigs import Contigs
+from genobeam.tracks.formats.base import RunsFile
+from genobeam.tracks.formats.row_store import Rows, RowStore
+from genobeam.tracks.formats.text_kinds import kind_of_text
+from genobeam.tracks.formats.text_rows import Layout
+from genobeam.tracks.runs import Runs
+from genobeam.tracks.track import Track
+
+_NEAR = 1 << 15
+
+
+def _value(cell: str) -> float:
+    if not cell:
+        raise ValueError("the row has no value")
+    if cell.lower() in numbers.BLANKS:
+        return math.nan
+    try:
+        return float(cell)
+    except ValueError:
+        return float(numbers.number(cell))
+
+
+class BedGraph(RunsFile):
+    other_names = ("bg", "bdg")
+    is_known_by_content = False
+    upstream_reads_float16 = True
+
+    def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
+        self._path = track.file.path
+        self._store = RowStore(track.file, Layout("a bedGraph", 3, "<f4", _value), contigs, stack)
+        self.match = self._store.match
+
+    @staticmethod
+    def accepts(path: str, head: bytes) -> bool:
+        return kind_of_text(path) == "bedgraph"
+
+    def runs(self, contig: int, starts: Ints, ends: Ints) -> Runs:
+        regions = Spans.union(starts, ends + _NEAR)
+        parts = [Rows(starts[:0], ends[:0], np.zeros(0, np.float32))]
+        for start, end in zip(
+            regions.starts.tolist(), (regions.ends - _NEAR).tolist(), strict=True
+        ):
+            for firsts, lasts, values in self._store.rows(contig, start, end):
+                parts.append(Rows(firsts.clip(start, end), lasts.clip(start, end), values))
+        firsts, lasts, values = map(np.concatenate, zip(*parts, strict=True))
+        filled = np.flatnonzero(firsts < lasts)
+        order = filled[np.argsort(firsts[filled], kind="stable")]
+        runs = Runs(firsts[order], lasts[order], values[order])
+        if len(shared := np.flatnonzero(runs.starts[1:] < runs.ends[:-1])):
+            raise self._overlap(contig, int(runs.starts[shared[0] + 1]))
+        return runs
+
+    def plain_bases(self, contig: int, start: int, end: int) -> Array:
+        values, covered = np.full(end - start, np.nan, np.float32), np.zeros(end - start, bool)
+        for first, last, cell in self._store.plain_rows(contig, start, end):
+            inside = slice(max(first - start, 0), last - start)
+            if covered[inside].any():
+                raise self._overlap(contig, max(first, start))
+            with np.errstate(over="ignore"):
+                values[inside], covered[inside] = _value(cell), True
+        return values.astype(np.float64)
+
+    def _overlap(self, contig: int, position: int) -> InputError:
+        return InputError(
+            f"The bedGraph {self._path} has rows that overlap, as at "
+            f"{self.match.name(contig)}:{position}, so some bases have two values. If it holds "
+            "peaks, write peaks in a format column of the targets table."
+        )

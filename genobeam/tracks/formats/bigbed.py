@@ -1,0 +1,50 @@
+"""The peaks of a bigBed file as a track: 1 inside any interval, else 0."""
+
+from contextlib import ExitStack
+
+import numpy as np
+
+from genobeam import storage
+from genobeam.core.arrays import Array, Ints
+from genobeam.core.spans import Spans
+from genobeam.inputs.contigs import Contigs
+from genobeam.tracks.formats.base import RunsFile
+from genobeam.tracks.formats.matching import match_lengths
+from genobeam.tracks.formats.memo import remembered
+from genobeam.tracks.runs import Runs
+from genobeam.tracks.track import Track
+
+
+class BigBed(RunsFile):
+    other_names = ("bb",)
+
+    def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
+        import pybigtools
+
+        path = track.file.path
+        self._library = pybigtools.open(stack.enter_context(storage.open_read(path)))
+        stack.callback(self._library.close)
+        self.match = remembered(
+            contigs,
+            ("bigbed", track.file),
+            lambda: match_lengths(path, self._library.chroms(), contigs),
+        )
+
+    @staticmethod
+    def accepts(path: str, head: bytes) -> bool:
+        return head[:4] in (b"\xeb\xf2\x89\x87", b"\x87\x89\xf2\xeb")
+
+    def runs(self, contig: int, starts: Ints, ends: Ints) -> Runs:
+        rows = self._library.records(self.match.name(contig), int(starts.min()), int(ends.max()))
+        edges = np.array([row[:2] for row in rows], np.int64).reshape(-1, 2)
+        peaks = Spans.union(edges[:, 0], edges[:, 1])
+        return Runs(peaks.starts, peaks.ends, np.ones(len(peaks)))
+
+    def bases(self, contig: int, start: int, end: int) -> Array:
+        return np.nan_to_num(super().bases(contig, start, end), copy=False)
+
+    def plain_bases(self, contig: int, start: int, end: int) -> Array:
+        values = np.zeros(end - start)
+        for first, last, *_ in self._library.records(self.match.name(contig), start, end):
+            values[max(first - start, 0) : max(last - start, 0)] = 1
+        return values

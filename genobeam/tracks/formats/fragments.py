@@ -1,0 +1,77 @@
+"""Fragments files as tracks, as 10x's are: a contig, a start, an end and a cell's barcode.
+
+A fragment counts as a forward read and a reverse one. Its number of duplicates is not read.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+import numpy as np
+
+from genobeam.core.notes import Notes
+from genobeam.errors import InputError
+from genobeam.inputs.contigs import Contigs
+from genobeam.tracks.counting import REVERSE, shift_text
+from genobeam.tracks.formats import barcodes, text_rows
+from genobeam.tracks.formats.plain_reads import PlainRead
+from genobeam.tracks.formats.reads import Reads, ReadsFile
+from genobeam.tracks.formats.row_store import RowStore
+from genobeam.tracks.formats.text_kinds import kind_of_text
+from genobeam.tracks.formats.text_rows import Layout
+from genobeam.tracks.track import Track
+
+_LAYOUT = Layout("a fragments file", 3, "<u8", barcodes.code)
+
+
+class Fragments(ReadsFile):
+    other_names = ("fragment",)
+    is_known_by_content = False
+    read_columns = ("count", "shift", "strand", "barcodes")
+
+    def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
+        super().__init__(track, contigs, stack)
+        self._store = RowStore(track.file, _LAYOUT, contigs, stack)
+        self.match = self._store.match
+
+    @staticmethod
+    def accepts(path: str, head: bytes) -> bool:
+        return kind_of_text(path) == "fragments"
+
+    def check(self, notes: Notes) -> None:
+        counting, path, held = self._counting, self._file.path, self._store.distinct
+        if counting.count == "coverage" and counting.strand:
+            raise InputError(f"A fragment covers both strands, so leave strand blank for {path}.")
+        if counting.shift in ((4, -4), (4, -5)):
+            notes.warn(
+                f"{path} is shifted by {shift_text(counting.shift)}, but 10x's fragments come "
+                "shifted by +4/-5. For those, a shift of 0/+1 gives ChromBPNet's counts."
+            )
+        if counting.barcodes and len(held):
+            listed = sorted(self._listed(counting))
+            places = barcodes.places(barcodes.codes(listed), held)
+            absent = [name for name, place in zip(listed, places, strict=True) if place < 0]
+            if len(absent) == len(listed):
+                raise InputError(
+                    barcodes.mismatch(counting, listed[0], path, self._first_barcode())
+                )
+            barcodes.warn_of_absent(counting, absent, len(listed), path, notes)
+
+    def _reads(self, contig: int, start: int, end: int) -> Iterator[Reads]:
+        for starts, ends, codes in self._store.rows(contig, start, end):
+            count = len(starts)
+            yield Reads(
+                np.tile(starts, 2),
+                np.tile(ends, 2),
+                np.repeat(np.array([0, REVERSE], np.uint8), count),
+                cells=np.tile(self._cells.numbers(codes), 2) if self._cells else None,
+                blocks=(np.arange(count), starts, ends),
+            )
+
+    def _plain_reads(self, contig: int, start: int, end: int) -> Iterator[PlainRead]:
+        for first, last, barcode in self._store.plain_rows(contig, start, end):
+            yield PlainRead(first, last, False, [(first, last)], barcode)
+            yield PlainRead(first, last, True, [], barcode)
+
+    def _first_barcode(self) -> str:
+        first = next(text_rows.chunks(self._file)).text.partition(b"\n")[0]
+        return text_rows.read_row(first.decode(), _LAYOUT)[3]

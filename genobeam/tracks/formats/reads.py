@@ -1,0 +1,151 @@
+"""What all files of reads share: filtering, counting, and serving several rows of the table."""
+
+import copy
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from genobeam.core.arrays import Array, Bools, Ints
+from genobeam.core.spans import Spans
+from genobeam.inputs.contigs import Contigs
+from genobeam.tracks.counting import LARGEST_SHIFT, REVERSE, SECOND, Counting
+from genobeam.tracks.depth import Depth
+from genobeam.tracks.formats import plain_reads
+from genobeam.tracks.formats.barcodes import Cells, read_barcodes
+from genobeam.tracks.formats.base import RunsFile, TrackFile
+from genobeam.tracks.formats.memo import remembered
+from genobeam.tracks.formats.plain_reads import PlainRead
+from genobeam.tracks.runs import Runs
+from genobeam.tracks.track import Track
+from genobeam.tracks.transforms import TrackSpec
+
+_NEAR = 1 << 15
+"""Stretches this close are read together, since an index leads no closer to either."""
+_KEPT_BASES = 1 << 18
+
+_Counted: TypeAlias = dict[tuple[int, bytes, bytes], dict[Counting, Runs]]
+"""Each row's depth, by the contig, starts and ends that were asked for."""
+
+
+class Reads(NamedTuple):
+    """A batch of reads. What no row of the table needs may be None."""
+
+    starts: Array
+    ends: Array
+    flags: Array
+    """As in SAM."""
+    mapq: Array | None = None
+    cells: Array | None = None
+    """Each read's barcode, as `Cells` numbers it."""
+    blocks: tuple[Array, Array, Array] | None = None
+    """The read, start and end of each gapless piece of alignment. If None, each read is one."""
+
+
+class ReadsFile(RunsFile):
+    """A track that is counted from reads. A base with no read is 0, and is never uncovered."""
+
+    def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
+        assert track.spec.reads is not None
+        self._file, self._contigs, self._counting = track.file, contigs, track.spec.reads
+        self._countings = [self._counting]
+        """Those that each reading of the file serves."""
+        self._counted: _Counted = {}
+        """The latest results, for the other rows that will ask for them."""
+
+    @abstractmethod
+    def _reads(self, contig: int, start: int, end: int) -> Iterator[Reads]:
+        """The reads that touch a stretch, and perhaps others, in batches of a bounded size."""
+
+    @abstractmethod
+    def _plain_reads(self, contig: int, start: int, end: int) -> Iterator[PlainRead]:
+        """The same, one by one, for validation."""
+
+    def for_tracks(self, tracks: Sequence[TrackSpec]) -> list[TrackFile]:
+        """It is for a file that has not been read yet. The views share what is counted."""
+        countings = [track.reads or self._counting for track in tracks]
+        self._countings = list(dict.fromkeys(countings))
+        views: dict[Counting, TrackFile] = {}
+        for counting in self._countings:
+            views[counting] = view = copy.copy(self)
+            view._counting = counting
+        return [views[counting] for counting in countings]
+
+    def runs(self, contig: int, starts: Ints, ends: Ints) -> Runs:
+        request = contig, starts.tobytes(), ends.tobytes()
+        if request not in self._counted:
+            if len(self._counted) * (ends - starts).sum() > _KEPT_BASES:
+                self._counted.clear()
+            self._counted[request] = self._count(contig, starts, ends)
+        return self._counted[request][self._counting]
+
+    def bases(self, contig: int, start: int, end: int) -> Array:
+        return np.nan_to_num(super().bases(contig, start, end), copy=False)
+
+    def plain_bases(self, contig: int, start: int, end: int) -> Array:
+        reads = self._plain_reads(contig, max(start - LARGEST_SHIFT, 0), end + LARGEST_SHIFT)
+        return plain_reads.count(reads, self._counting, self._listed(self._counting), start, end)
+
+    def _listed(self, counting: Counting) -> frozenset[str]:
+        """The barcodes that a row asks for, if any."""
+        if not counting.barcodes:
+            return frozenset()
+        key = "barcodes", counting.barcodes_hash
+        return remembered(self._contigs, key, lambda: read_barcodes(counting, self._file.encoding))
+
+    @cached_property
+    def _cells(self) -> Cells | None:
+        """None where no row that this reading serves has a list."""
+        lists = {each: self._listed(each) for each in self._countings if each.barcodes}
+        return Cells(lists) if lists else None
+
+    def _count(self, contig: int, starts: Ints, ends: Ints) -> dict[Counting, Runs]:
+        """Only the stretches themselves are counted, so that what is kept stays small."""
+        members = self._cells.members if self._cells else {}
+        wanted, regions = Spans.union(starts, ends), Spans.union(starts, ends + _NEAR)
+        margin = max(abs(bases) for counting in self._countings for bases in counting.shift)
+        depths = {counting: Depth() for counting in self._countings}
+        for start, end in zip(
+            regions.starts.tolist(), (regions.ends - _NEAR).tolist(), strict=True
+        ):
+            for reads in self._reads(contig, max(start - margin, 0), end + margin):
+                for counting, depth in depths.items():
+                    firsts, lasts = _intervals(reads, counting, members.get(counting))
+                    # A read may touch two regions, and each takes its own part of it.
+                    firsts, lasts = firsts.clip(start, end), lasts.clip(start, end)
+                    inside = wanted.overlaps(firsts, lasts) if len(wanted) > 1 else firsts < lasts
+                    depth.add(firsts[inside], lasts[inside])
+        return {counting: depth.runs() for counting, depth in depths.items()}
+
+
+def _intervals(reads: Reads, counting: Counting, members: Bools | None) -> tuple[Array, Array]:
+    """The intervals that the reads each add 1 to."""
+    kept = _passing(reads, counting, members)
+    if counting.count == "coverage" and reads.blocks is not None:
+        owners, starts, ends = reads.blocks
+        return starts[kept[owners]], ends[kept[owners]]
+    places = np.flatnonzero(kept)
+    starts, ends = reads.starts[places], reads.ends[places]
+    if counting.count == "coverage":
+        return starts, ends
+    forward, reverse = counting.shift
+    sites = np.where(reads.flags[places] & REVERSE, ends + (reverse - 1), starts + forward)
+    return sites, sites + 1
+
+
+def _passing(reads: Reads, counting: Counting, members: Bools | None) -> Bools:
+    flags, required = reads.flags, counting.require_flags
+    kept: Bools = flags & (counting.exclude_flags | required) == required
+    if counting.min_mapq and reads.mapq is not None:
+        kept &= reads.mapq >= counting.min_mapq
+    if members is not None:
+        kept &= members.take(reads.cells)
+    if counting.strand:
+        is_minus = flags & REVERSE != 0
+        if counting.library:
+            is_minus ^= (flags & SECOND != 0) ^ (counting.library == "reverse")
+        kept &= is_minus == (counting.strand == "-")
+    return kept
