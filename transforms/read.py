@@ -26,7 +26,8 @@ class ReadDataset(Informative):
 
     Args:
         path: The dataset's folder.
-        split: One split or several. By default, all.
+        split: One split or several; `train`, `valid` or `test` too, where the dataset holds folds
+            out. By default, every stored split.
 
     Example:
         >>> pipeline | ReadDataset("dataset", "test") | beam.Map(lambda record: record["start"])
@@ -42,7 +43,8 @@ class ReadDataset(Informative):
         self._shards = [
             (name, range(segment.first + segment.start, segment.first + segment.stop))
             for name in dict.fromkeys(splits)
-            for segment in dataset.segments(dataset.numbers(name))
+            for part in manifest.folds.get(name, [name])
+            for segment in dataset.segments(dataset.numbers(part))
         ]
         self.facts = {
             "contigs": manifest.contigs,
@@ -54,6 +56,7 @@ class ReadDataset(Informative):
             "targets_text": dataset.side_file(layout.TARGETS),
             "features": schema.features,
             "classes": manifest.classes,
+            "folds": manifest.folds,
         }
 
     def expand(self, start: Any) -> Any:

@@ -45,7 +45,7 @@ class AddTargets(Informative):
     """Adds `target`, the float16 (bins, tracks) that `genobeam build` would store.
 
     Args:
-        targets: The targets table.
+        targets: A targets table, a folder of tracks, a pattern or one track.
         bin: Bin width in base pairs.
         crop: The unlabelled bases at each end of a window.
         options: Those of `build` that bear on values, such as `transform` and `blacklist`. `fasta`
@@ -67,7 +67,7 @@ class AddTargets(Informative):
         config, notes = self._config(windows), Notes()
         aliases = identify(config.aliases) if config.aliases else None
         contigs = genome.open_genome(identify(config.fasta), notes, aliases).contigs
-        tracks = TrackPlanner(config, str(config.targets), config.transform, notes)
+        tracks = TrackPlanner(config, config.transform, notes)
         grid = make_grid(config, contigs, 1, config.bin, notes)
         for warning in notes.warnings:
             _log.warning("%s", warning)
@@ -77,7 +77,7 @@ class AddTargets(Informative):
             "tracks": list(tracks.table.tracks),
             "transform": config.transform,
             "targets_text": tracks.table.text(),
-            "inputs": {"targets": identify(str(config.targets))} | tracks.inputs(),
+            "inputs": tracks.inputs(),
             "features": facts_of(windows).features
             | {"target": StoredFeature.of_tracks(1, len(tracks.tracks))},
         }

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import apache_beam as beam
+import numpy as np
 from apache_beam.typehints import with_input_types, with_output_types
 
 from genobeam import storage
@@ -15,7 +16,8 @@ from genobeam.inputs import genome
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile, identify
 from genobeam.records.encodings import ENCODINGS
-from genobeam.transforms.facts import Informative, Window
+from genobeam.records.feature import place_of
+from genobeam.transforms.facts import Informative, Window, facts_of
 from genobeam.transforms.shards import count
 
 
@@ -68,7 +70,7 @@ class OneHotEncode(Informative):
         self.facts = {"encoding": encoding}
 
     def expand(self, windows: Any) -> Any:
-        return windows | beam.Map(_encode, self.facts["encoding"])
+        return windows | beam.Map(_encode, self.facts["encoding"], facts_of(windows).encoding)
 
 
 def _read(window: Any, fasta: InputFile, contigs: Contigs) -> Window:
@@ -84,6 +86,16 @@ def _read(window: Any, fasta: InputFile, contigs: Contigs) -> Window:
     return {**window, **where, **steps.read_one(genome.reader(fasta), where)}
 
 
-def _encode(window: Any, encoding: str) -> Window:
+def _encode(window: Any, encoding: str, earlier: str) -> Window:
+    """A sequence that is an array, and not letters, is in the earlier encoding."""
     count("windows_encoded")
-    return {**window, **steps.encode_one(window, ENCODINGS[encoding])}
+    letters = {name: window[name] for name in steps.SEQUENCES if name in window}
+    for name, stored in letters.items():
+        if not isinstance(stored, bytes | str):
+            length, codec = int(window["end"] - window["start"]), ENCODINGS[earlier]
+            if np.shape(stored) != codec.shape(length):
+                raise InputError(
+                    f"The {name} of {place_of(window)} is neither letters nor {earlier}."
+                )
+            letters[name] = codec.letters(stored, length)
+    return {**window, **steps.encode_one(letters, ENCODINGS[encoding])}

@@ -102,9 +102,14 @@ class Planner(ABC, Generic[C]):
         return self.plan().source
 
     def _identify_inputs(self) -> dict[str, InputFile]:
-        paths = {name: getattr(self.config, name) for name in self.config.named("input")}
+        """A command's `TrackPlanner` adds what --targets names."""
+        names = [name for name in self.config.named("input") if not self._is_tracks(name)]
+        paths = {name: getattr(self.config, name) for name in names}
         found = [self._identify(name, path) for name, path in paths.items() if path is not None]
         return {role: file for files in found for role, file in files.items()}
+
+    def _is_tracks(self, name: str) -> bool:
+        return name == "targets" and isinstance(self.config, TrackOptions)
 
     def _identify(self, name: str, path: str) -> dict[str, InputFile]:
         """The files that an option names. The first has the option's name as its role."""

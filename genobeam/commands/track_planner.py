@@ -15,6 +15,7 @@ from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile, identify
 from genobeam.options.tracks import TrackOptions
 from genobeam.storage import cache
+from genobeam.tracks import listing, made_table
 from genobeam.tracks.binning import Binner, Rules
 from genobeam.tracks.counting_cells import with_countings
 from genobeam.tracks.formats import open_track
@@ -33,20 +34,25 @@ class TrackPlanner:
     def __init__(
         self,
         config: TrackOptions,
-        table: str,
         transform: str,
         notes: Notes,
         clip: str | None = None,
     ) -> None:
         """Reads the table, and completes each row's spec. `clip` stands in for a missing --clip."""
         self._config, self._notes, self._transform = config, notes, TRANSFORMS[transform]
-        self._written = read_targets(table, notes, transform, config.text_encoding)
+        given, encoding = config.target_paths, config.text_encoding
+        self._path = given[0] if listing.is_table(given) else None
+        if self._path:
+            self._written = read_targets(self._path, notes, transform, encoding)
+        else:
+            listed = made_table.listed_tracks(given, encoding, notes)
+            self._written = made_table.table_of([track.spec for track in listed], notes)
         self._written.warn_of_formulas(notes)
         settled = with_clip_rule(self._written, transform, config.clip or clip, notes)
         specs = [self._transform.with_sign_first(spec) for spec in settled.tracks]
         tracks = recognise_tracks(identify_tracks(specs, config.text_encoding), notes)
         flags = {"count": config.count, "shift": config.cut_shift, "min_mapq": config.min_mapq}
-        self.tracks = with_countings(tracks, settled.cells, flags, storage.parent(table), notes)
+        self.tracks = with_countings(tracks, settled.cells, flags, storage.parent(given[0]), notes)
         self.table = replace(settled, tracks=tuple(track.spec for track in self.tracks))
         self.rules = Rules(
             transform,
@@ -57,7 +63,10 @@ class TrackPlanner:
         )
 
     def inputs(self) -> dict[str, InputFile]:
-        files = {f"track {number}": track.file for number, track in enumerate(self.tracks)}
+        files = {}
+        if self._path:
+            files["targets"] = replace(identify(self._path), encoding=self._config.text_encoding)
+        files |= {f"track {number}": track.file for number, track in enumerate(self.tracks)}
         for number, (spec, _) in enumerate(self.tracks):
             if spec.reads and spec.reads.barcodes:
                 files[f"barcodes {number}"] = identify(spec.reads.barcodes)
@@ -76,6 +85,12 @@ class TrackPlanner:
         if any(spec.w5_scale != 1 for spec in specs):
             scales = [spec.w5_scale for spec in specs if spec.w5_scale != 1]
             found["the w5_scale of the tracks"] = Decision(f"applied ({cache.key(scales)[:8]})")
+        if self._path is None:
+            rows = [(spec.identifier, spec.strand_pair, spec.scale, spec.format) for spec in specs]
+            found["the table of tracks"] = Decision(f"made from names ({cache.key(rows)[:8]})")
+        elif values := [at for at, spec in enumerate(specs) if spec.format == "bedgraph"]:
+            # The first release took one that is named .bed for peaks.
+            found["each bedGraph"] = Decision(f"read for its values ({cache.key(values)[:8]})")
         found["the tracks"] = Decision(None, self._were_read_rightly)
         return found
 

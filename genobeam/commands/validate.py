@@ -15,6 +15,7 @@ from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, ValidationError, counted, some
 from genobeam.jobs.job import rows_of
 from genobeam.jobs.source import Shard, Source
+from genobeam.options.kinds import flag
 from genobeam.tracks.store import TrackStore
 from genobeam.validation.shards import validate_shard
 
@@ -81,10 +82,12 @@ def _planner(dataset: StoredDataset, moved: Mapping[str, str]) -> Planner[Any]:
         raise InputError(f"--deep needs the inputs, which {dataset.folder} does not record.")
     model, planner_type = PLANNERS[manifest.command]
     names = [name for name in model.named("input") if name in manifest.inputs]
-    if unused := sorted(moved.keys() - names):
-        raise InputError(f"{dataset.folder} was made without --{unused[0]}.")
-    paths = {name: moved.get(name) or manifest.inputs[name].path for name in names}
-    planner = planner_type(model(**manifest.options | paths), Notes())
+    paths: dict[str, object] = {name: manifest.inputs[name].path for name in names}
+    if tracks := [info.path for role, info in manifest.inputs.items() if role.startswith("track ")]:
+        paths.setdefault("targets", tracks)  # they were given without a table
+    if unused := sorted(moved.keys() - paths.keys()):
+        raise InputError(f"{dataset.folder} was made without {flag(unused[0])}.")
+    planner = planner_type(model(**manifest.options | paths | dict(moved)), Notes())
     try:
         files = planner.inputs
     except InputError as error:

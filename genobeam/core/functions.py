@@ -1,12 +1,13 @@
 """Users' functions: sending one to a worker, and telling whether it has changed."""
 
+import copyreg
 import pickle
 import site
 import sys
 import sysconfig
 from collections.abc import Iterator
-from contextlib import ExitStack
-from types import CodeType, FunctionType, ModuleType
+from contextlib import ExitStack, suppress
+from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -68,7 +69,7 @@ class _Walk:
             return sorted(map(self.digest, value))
         if type(value) in (list, tuple):
             return list(value)
-        if type(value) is dict:
+        if type(value) in (dict, MappingProxyType):
             return list(value.items())
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
             return [str(value.dtype), value.shape, xxhash.xxh3_128_hexdigest(value.tobytes())]
@@ -93,10 +94,12 @@ class _Walk:
         module = function.__globals__.get("__name__", "__main__")
         if not self._is_users(module):
             wrapped = [cell for cell in cells if callable(cell)]
-            return [module, function.__qualname__, function.__code__, wrapped]
+            registered = getattr(function, "registry", None)  # as singledispatch has
+            return [module, function.__qualname__, function.__code__, wrapped, registered]
         names = sorted(set(_names(function.__code__)) & function.__globals__.keys())
         used = {name: function.__globals__[name] for name in names}
-        return [function.__code__, function.__defaults__, function.__kwdefaults__, cells, used]
+        defaults = function.__defaults__, function.__kwdefaults__
+        return [function.__code__, defaults, cells, used, vars(function)]
 
     def _members(self, holder: object) -> list[Any]:
         members = vars(holder).items()
@@ -107,8 +110,11 @@ class _Walk:
     def _state(self, value: object) -> list[Any]:
         """What pickling keeps of any other object. `pack` refuses one that it cannot keep."""
         try:
-            reduced = value.__reduce_ex__(4)
+            reducer = copyreg.dispatch_table.get(type(value))  # as patterns and ufuncs have
+            reduced = reducer(value) if reducer else value.__reduce_ex__(4)
         except (TypeError, pickle.PicklingError):
+            with suppress(TypeError, pickle.PicklingError):
+                return [cloudpickle.dumps(value)]
             return []
         if isinstance(reduced, str):
             return [reduced]

@@ -14,4 +14,5 @@ UNKNOWN_RUN = 1_000_000_000
 ONLY_UNKNOWN = 1_000_000
 """Bases in a FASTA that has no known one."""
 UNKNOWN_STRETCHES = 50_000_000
-FASTA_COMMENTS = 1_000_000
+COMMENTS = 1_000_000
+"""Lines of a FASTA or an alignment."""

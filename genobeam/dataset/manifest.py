@@ -136,6 +136,8 @@ class Manifest(Identity):
     folds: dict[str, list[str]] = {}
     """Where folds were held out, the splits that make up each of train, valid and test."""
     classes: dict[str, list[str]] = {}
+    label_names: list[str] = []
+    """The label columns, in the order of the label's values."""
     tracks: list[TrackSpec] = []
     transform: TransformName | None = None
     saturated: list[int] = []

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from genobeam.core import limits
 from genobeam.core.arrays import Bools, Ints
 from genobeam.errors import InputError, quote
 from genobeam.inputs.text import TextFile
@@ -92,6 +93,7 @@ class _Lines:
     def _read(self, file: TextFile) -> Iterator[str]:
         # TextFile.lines limits a line to 1 MiB, and a chromosome's CIGAR string is longer.
         pending: list[bytes] = []
+        comments = 0
         for block in chain(file.blocks(), [b"\n"]):
             whole, newline, rest = block.rpartition(b"\n")
             if newline:
@@ -100,6 +102,8 @@ class _Lines:
                     if line.strip() and not line.startswith("#"):
                         self.text = line
                         yield line
+                    elif line.strip() and (comments := comments + 1) > limits.COMMENTS:
+                        raise file.over_limit(f"{limits.COMMENTS:,} comment lines")
                 pending = []
             pending.append(rest)
             if sum(map(len, pending)) > 1 << 28:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
@@ -43,6 +43,7 @@ class BedRows:
     labels: dict[str, list[str]]
     """Each label column as written, in pieces. To save memory, a piece has one cell a line."""
     bad: list[BadRow]
+    has_summits: bool = False
 
     @property
     def centre(self) -> Ints:
@@ -59,9 +60,14 @@ def read_rows(
     columns: Sequence[str] = (),
     one_based: bool = False,
     encoding: str | None = None,
+    strand_needed_by: str = "--stranded",
 ) -> BedRows:
-    """Reads rows that are to become records. The arguments are the options of `build`."""
+    """Reads rows that are to become records. The arguments are the options of `build`.
+
+    With `stranded` and no flag in `strand_needed_by`, a file with no strands is all on +.
+    """
     wishes = Wishes.of(columns, labels, stranded, one_based)
+    wishes = replace(wishes, strand_needed_by=strand_needed_by)
     reader = _Reader(path, contigs, notes, wishes, skip_bad, encoding)
     if (layout := reader.read()) is None:
         raise InputError(f"{path} has no rows. Each needs a contig, a start and an end.")
@@ -79,7 +85,14 @@ def read_rows(
             "For midpoints, say --columns summit=none."
         )
     text: Columns = {name: found.pop(name) for name in ("name", "split") if name in found}
-    rows = BedRows(path, **found, text=text, labels=reader.labels, bad=reader.bad.rows)
+    rows = BedRows(
+        path,
+        **found,
+        text=text,
+        labels=reader.labels,
+        bad=reader.bad.rows,
+        has_summits=layout.summits.column is not None,
+    )
     _warn_of_overruns(rows, contigs, notes)
     return rows
 

@@ -38,6 +38,7 @@ class Wishes:
     one_based: bool = False
     is_mask: bool = False
     """Only its coordinates matter, and no option describes it."""
+    strand_needed_by: str = "--stranded"
 
     @classmethod
     def of(
@@ -249,10 +250,12 @@ class LayoutFinder:
         signed = [at for at in range(min(len(first.columns), 50)) if _are_signs(first.sample(at))]
         if is_open and strand is None and len(signed) == 1:
             return signed[0]
+        if strand is None and not wishes.strand_needed_by:
+            return None
         if strand is None:
             raise InputError(
-                f"--stranded: {self._path} has no strand in column 6, or in one named strand. "
-                "Give its column with --columns strand=NUMBER."
+                f"{wishes.strand_needed_by}: {self._path} has no strand in column 6, or in one "
+                "named strand. Give its column with --columns strand=NUMBER."
             )
         if is_open and signed and strand not in signed:
             self._notes.warn(

@@ -120,7 +120,7 @@ class _Scanner:
     def _start_record(self, line: bytes, offset: int) -> None:
         if line.startswith(b";"):
             self._comments += 1
-            self._check_limit(self._comments, limits.FASTA_COMMENTS, "comment lines")
+            self._check_limit(self._comments, limits.COMMENTS, "comment lines")
             if self._scan.entries:
                 self._scan.entries[-1].size += len(line) + 1  # no base after it is where expected
             return

@@ -1,20 +1,24 @@
 """Turns label columns into numbers: int64, float32, or class numbers for words."""
 
+import math
 import re
 import unicodedata
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
+from itertools import compress
 from typing import Literal, TypeAlias
 
 import numpy as np
 
-from genobeam.core.arrays import Array, Ints
+from genobeam.core.arrays import Array, Columns, Ints
 from genobeam.core.notes import Notes
 from genobeam.errors import InputError, quote, some
 from genobeam.inputs import numbers
 from genobeam.inputs.bed import BedRows
+from genobeam.inputs.label_table import Joined, are_present
 
 LabelType: TypeAlias = Literal["auto", "number", "float", "class"]
 
@@ -31,16 +35,56 @@ class Labels:
     """(rows,) for one column, else (rows, columns)."""
     classes: dict[str, list[str]]
     """For each column of words, the words in the order of their class numbers."""
+    names: list[str]
+    mask: Array | None = None
+    """Of the shape of `values`: 0 where a label is missing, else 1."""
 
 
-def read_labels(rows: BedRows, notes: Notes, kind: LabelType = "auto") -> Labels | None:
+def read_labels(rows: BedRows | Joined, notes: Notes, kind: LabelType = "auto") -> Labels | None:
     """The labels as --label-type says. This uses up the text in `rows.labels`, to save memory."""
     if not rows.labels:
         return None
-    columns, classes, is_float = [], {}, kind == "float"
+    columns = (
+        _Column(rows.path, name, "\n".join(rows.labels.pop(name)), rows.line, notes)
+        for name in list(rows.labels)
+    )
+    return _stacked(*_typed(columns, kind), rows.path, notes)
+
+
+def read_labels_with_gaps(joined: Joined, notes: Notes, kind: LabelType) -> Labels:
+    """The same for all rows, matched or not, with 0 and a mask where a label is missing."""
+    names, matched = list(joined.labels), np.flatnonzero(joined.is_matched)
+    mask = np.zeros((len(joined.is_matched), len(names)), np.int8)
+
+    def present() -> Iterator[_Column]:
+        for at, name in enumerate(names):
+            cells = "\n".join(joined.labels.pop(name)).split("\n")
+            if not (is_there := are_present(cells)).any():
+                raise InputError(
+                    f"{joined.path}: column {name} has no value for any row. Leave it out, with "
+                    "--label-column."
+                )
+            mask[matched[is_there], at] = 1
+            text = "\n".join(compress(cells, is_there))
+            yield _Column(joined.path, name, text, joined.line[is_there], notes)
+
+    columns, classes, is_float = _typed(present(), kind)
+    for at, name in enumerate(names):
+        values, columns[name] = columns[name], np.zeros(len(mask), columns[name].dtype)
+        columns[name][mask[:, at] == 1] = values
+    notes.record(joined.path, missing=f"{mask.size - np.count_nonzero(mask):,} of {mask.size:,}")
+    labels = _stacked(columns, classes, is_float, joined.path, notes)
+    return replace(labels, mask=mask.astype(np.int64).reshape(labels.values.shape))
+
+
+def _typed(
+    given: Iterable["_Column"], kind: LabelType
+) -> tuple[Columns, dict[str, list[str]], bool]:
+    """Each column's numbers, the classes of those that are words, and whether all become floats."""
+    columns, classes, is_float = {}, {}, kind == "float"
     refusal = None
-    for name in list(rows.labels):
-        column = _Column(rows.path, name, "\n".join(rows.labels.pop(name)), rows.line, notes)
+    for column in given:
+        name = column.name
         values = None if kind == "class" else column.plain_numbers()
         if values is None and (kind == "class" or (kind == "auto" and column.holds_words())):
             classes[name], values = column.distinct, column.codes
@@ -50,15 +94,22 @@ def read_labels(rows: BedRows, notes: Notes, kind: LabelType = "auto") -> Labels
                 column.check_spellings(values)
         if values.dtype.kind == "f":
             is_float = True
-            columns.append(column.as_float32(values, is_wanted=kind == "float"))
+            columns[name] = column.as_float32(values, is_wanted=kind == "float")
         else:
             refusal = refusal or column.refusal_to_round(values)
-            columns.append(values.astype(np.int8) if abs(values).max() < 128 else values)
+            columns[name] = values.astype(np.int8) if abs(values).max() < 128 else values
     if is_float and refusal and kind != "float":
         raise refusal
-    values = np.stack(columns, axis=1, dtype=np.float32 if is_float else np.int64, casting="unsafe")
-    notes.record(rows.path, **{"label type": values.dtype.name})
-    return Labels(values[:, 0] if len(columns) == 1 else values, classes)
+    return columns, classes, is_float
+
+
+def _stacked(
+    columns: Columns, classes: dict[str, list[str]], is_float: bool, path: str, notes: Notes
+) -> Labels:
+    dtype = np.float32 if is_float else np.int64
+    values = np.stack(list(columns.values()), axis=1, dtype=dtype, casting="unsafe")
+    notes.record(path, **{"label type": values.dtype.name})
+    return Labels(values[:, 0] if len(columns) == 1 else values, classes, list(columns))
 
 
 def _letters(word: str) -> str:
@@ -88,7 +139,10 @@ class _Column:
 
     def plain_numbers(self) -> Array | None:
         """The usual case, read quickly: nothing but digits, of a size that needs no care."""
-        dtype = np.float64 if any(mark in self._text for mark in ".eE") else np.int64
+        has_exponent = "e" in self._text or "E" in self._text
+        if has_exponent and re.search(r"[eE]-\d{3}", self._text):  # float64 may make it 0
+            return None
+        dtype = np.float64 if has_exponent or "." in self._text else np.int64
         try:
             line = self._text.replace("\n", ";")
             values = np.loadtxt([line], dtype, comments=None, delimiter=";", ndmin=1)
@@ -101,7 +155,7 @@ class _Column:
     def check_spellings(self, values: Array) -> None:
         """Cells that differ only in their zeros, such as 1.1 and 1.10, may be names."""
         is_bare = len(self._text) == 2 * len(values) - 1  # each cell is one digit
-        if is_bare or ("." not in self._text and not re.search(r"\n0\d", "\n" + self._text)):
+        if is_bare or not re.search(r"[.eE]|\n0\d", "\n" + self._text):
             return
         spellings = set(self._cells)
         if len(spellings) == len(np.unique(values)):
@@ -194,7 +248,12 @@ class _Column:
         if abs(values[largest]) > _FLOAT32_MAX:
             text = self.distinct[largest]
             raise self._error(text, f"{quote(text)} is too large for float32")
-        return np.array(list(map(float, values)))[self.codes]
+        if whole and self.distinct[largest].lstrip("+-").isdecimal():
+            text = self.distinct[largest]
+            raise self._error(text, f"{quote(text)} is too large for int64")
+        # What is too small even for float64 stays above 0, so that its loss is warned of.
+        floats = [float(value) or math.ulp(0) * bool(value) for value in values]
+        return np.array(floats)[self.codes]
 
     def _error(self, text: str, problem: str) -> InputError:
         row = int(np.argmax(self.codes == self.distinct.index(text)))

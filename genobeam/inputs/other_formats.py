@@ -19,8 +19,7 @@ _FORMATS = {
         "a VCF. Give it to --variants"
     ),
     _ANNOTATION: (
-        "GFF or GTF, which counts from 1. Make a BED of it or, for --intervals, say "
-        "--columns chrom=1,start=4,end=5,strand=7 --one-based"
+        "GFF or GTF, which counts from 1. Only --intervals takes one, so make a BED of it"
     ),
     r"@(HD\tVN|SQ\tSN):": ("SAM or a Picard interval list, which count from 1. Convert it to BED"),
     r"(fixed|variable)Step\s": "a wiggle track. Convert it to bigWig, and list it in --targets",
@@ -53,5 +52,5 @@ def check_is_bed(file: TextFile, notes: Notes, values_unused: bool) -> None:
         if values_unused and line.startswith("track") and "type=bedgraph" in line.lower():
             notes.warn(
                 f"{path} is a bedGraph, and each of its runs becomes a record. To predict its "
-                "values, list it as a bigWig in --targets, or give --label-column 4."
+                "values, give it to --targets, or give --label-column 4."
             )

@@ -9,15 +9,17 @@ from typing import Self
 import numpy as np
 
 from genobeam.core.arrays import TEXT, Array, Ints
+from genobeam.core.notes import Notes
 from genobeam.errors import InputError, quote
 from genobeam.inputs import numbers
 from genobeam.inputs.bed_layout import split_name
+from genobeam.inputs.headers import NAMES
+from genobeam.inputs.table import normal_name
 from genobeam.inputs.text import TextFile
 
 WHOLE_CONTIG = 1 << 40
 """The end of a region that is all of its contig."""
 _SPLITS = "train, valid, test or foldN"
-_CELL = re.compile(r'[^\s,;"]+')
 
 
 @dataclass(frozen=True)
@@ -43,38 +45,60 @@ class Regions:
         )
 
 
-def read_regions(file: TextFile) -> Regions:
+def read_regions(file: TextFile, notes: Notes) -> Regions:
     file.check_size()
     if next(file.blocks(), b"").lstrip().startswith((b"{", b"[")):
         return Regions.of(file.path, _listed_contigs(file))
-    return Regions.of(file.path, _rows(file))
+    return Regions.of(file.path, _rows(file, notes))
 
 
-def _rows(file: TextFile) -> Iterator[tuple[str, int, int, str]]:
-    column, may_be_header = None, True
+def _rows(file: TextFile, notes: Notes) -> Iterator[tuple[str, int, int, str]]:
+    places, column, may_be_header = [0, 1, 2], None, True
     for first, lines in file.lines():
         for number, line in enumerate(lines, first):
-            cells = line.replace('"', "").split("\t") if "\t" in line else _CELL.findall(line)
-            cells = [cell.strip() for cell in cells]
+            cells = _cells(line)
+            if may_be_header and (named := _named_columns(cells)):
+                places, column, may_be_header = list(named[:3]), named[3], False
+                continue
             if not any(cells) or cells[0].startswith("#") or re.match(r"(track|browser) ", line):
                 continue
             where = f"{file.path}, line {number}"
             is_first, may_be_header = may_be_header, False
             try:
-                start, end = numbers.whole_number(cells[1]), numbers.whole_number(cells[2])
+                start, end = (numbers.whole_number(cells[at]) for at in places[1:])
             except (IndexError, ValueError):
                 if is_first and not any(cell[:1].isdigit() for cell in cells[1:3]):
                     continue
                 raise InputError(
-                    f"{where}: {quote(line)} is not a contig, a start, an end and a split."
+                    f"{where}: {quote(line)} is not a contig, a start, an end and a split. If its "
+                    "columns are in another order, name them chrom, start, end and split in a "
+                    "header."
                 ) from None
             if not -WHOLE_CONTIG < start <= end < WHOLE_CONTIG:
                 raise InputError(f"{where}: {start} to {end} is not a region.")
             if column is None:
-                column = next((n for n in range(3, len(cells)) if split_name(cells[n])), 3)
+                column = next((n for n, cell in enumerate(cells) if n and split_name(cell)), 3)
             if not (split := split_name("".join(cells[column : column + 1]))):
                 raise InputError(f"{where}: column {column + 1} should be a split: {_SPLITS}.")
-            yield cells[0], start, end, split
+            yield cells[places[0]], start, end, split
+    if column is not None:
+        roles = zip(("chrom", "start", "end", "split"), (*places, column), strict=True)
+        notes.record(file.path, columns=",".join(f"{role}={at + 1}" for role, at in roles))
+
+
+def _cells(line: str) -> list[str]:
+    delimiter = next((mark for mark in "\t;," if mark in line), None)
+    return [cell.strip(' "') for cell in line.split(delimiter)]
+
+
+def _named_columns(cells: list[str]) -> tuple[int, int, int, int | None] | None:
+    """Where a header has the contig, the start and the end, and the split if it names one."""
+    names = [normal_name(cell) for cell in cells]
+    chrom, start, end, split = (
+        next((names.index(name) for name in wanted if name in names), None)
+        for wanted in (NAMES["chrom"], NAMES["start"], NAMES["end"], ["split"])
+    )
+    return None if chrom is None or start is None or end is None else (chrom, start, end, split)
 
 
 def _listed_contigs(file: TextFile) -> Iterator[tuple[str, int, int, str]]:

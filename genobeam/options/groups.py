@@ -2,7 +2,7 @@
 
 START, WINDOWS, ROWS, SPLITS = "Common options", "Windows", "Rows of your own", "Splits"
 TRACKS, STORAGE, RUNNING = "Tracks", "Storage", "Running"
-MODEL = "Model"
-GROUPS = (START, MODEL, WINDOWS, ROWS, SPLITS, TRACKS, STORAGE, RUNNING)
+MODEL, SCORES, LABELS = "Model", "Variant scores", "Labels"
+GROUPS = (START, MODEL, SCORES, WINDOWS, ROWS, LABELS, SPLITS, TRACKS, STORAGE, RUNNING)
 PYTHON_ONLY = "Python only"
 """An option that has no flag."""

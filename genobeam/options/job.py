@@ -23,7 +23,7 @@ def pairs(value: object) -> list[Any]:
 
 def _pair(text: str) -> str:
     if not re.fullmatch(r"[^=\n\r]+=[^\n\r]+", text):
-        raise ValueError(f"{quote(text)} is not KEY=VALUE on one line, as in queue=cpu")
+        raise ValueError(f"{quote(text)} is not KEY=VALUE on one line")
     return text
 
 

@@ -33,6 +33,8 @@ def read(path: str, model: type[Options]) -> dict[str, Any]:
     for name, value in values.items():
         if model.about(name).is_path and isinstance(value, str):
             values[name] = storage.absolute(value, storage.parent(path))
+        elif model.about(name).is_path:
+            values[name] = [storage.absolute(item, storage.parent(path)) for item in value]
     return values
 
 

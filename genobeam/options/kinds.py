@@ -1,7 +1,7 @@
 """The kinds of value that options take, and the base of every command's options."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -51,6 +51,15 @@ def _path(value: object) -> object:
     return path
 
 
+def _paths(value: object) -> object:
+    """One path stays a single text."""
+    if not isinstance(value, Iterable) or isinstance(value, str):
+        return _path(value)
+    if not (paths := tuple(map(_path, value))):
+        raise ValueError("the list of files is empty")
+    return paths if len(paths) > 1 else paths[0]
+
+
 def _whole(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError(f"{value} is not a number")
@@ -93,6 +102,7 @@ def _word(value: object) -> object:
 
 
 Path = Annotated[str, BeforeValidator(_path)]
+Paths = Annotated[str | tuple[str, ...], BeforeValidator(_paths)]
 Whole = Annotated[int, BeforeValidator(_whole)]
 Real = Annotated[float, BeforeValidator(_real)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]

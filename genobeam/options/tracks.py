@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, model_validator
 
 from genobeam.options.groups import ROWS, SPLITS, START, TRACKS
 from genobeam.options.job import JobOptions
-from genobeam.options.kinds import AnyCase, Path, Real, TextEncoding, Whole, option
+from genobeam.options.kinds import AnyCase, Path, Paths, Real, TextEncoding, Whole, option
 from genobeam.tracks.counting import Count, read_shift
 from genobeam.tracks.transforms import ClipRule
 from genobeam.windows.leakage import Policy
@@ -15,10 +15,11 @@ from genobeam.windows.leakage import Policy
 class TrackOptions(JobOptions):
     """What every command that can bin tracks takes."""
 
-    targets: Path | None = option(
+    targets: Paths | None = option(
         None,
-        (START, "TABLE"),
-        "The tracks to predict, listed in a table like Basenji's targets.txt.",
+        (START, "TRACKS"),
+        "The tracks to predict: a table like Basenji's targets.txt, a folder, a pattern such as "
+        "'*.bw', or track files.",
         "input",
     )
     clip: Annotated[ClipRule, AnyCase] | None = option(
@@ -93,9 +94,19 @@ class TrackOptions(JobOptions):
         "What to do when two splits share bases: warn, drop the training side, or stop.",
     )
 
+    @property
+    def target_paths(self) -> tuple[str, ...]:
+        return (self.targets,) if isinstance(self.targets, str) else self.targets or ()
+
+    @property
+    def uses_blacklist(self) -> bool:
+        return bool(self.targets)
+
     @model_validator(mode="after")
     def _check_tracks(self) -> Self:
-        self._need("targets", "blacklist", "unmappable_clip", "decimals", "interpolate")
+        if not self.uses_blacklist:
+            self._need("targets", "blacklist")
+        self._need("targets", "unmappable_clip", "decimals", "interpolate")
         self._need("targets", "bit_compatible", "clip", "count", "cut_shift", "min_mapq")
         self._need("unmappable", "unmappable_clip")
         return self

@@ -42,6 +42,8 @@ def _switch(value: object, info: ValidationInfo) -> bool:
 def _several(value: object) -> tuple[Any, ...] | None:
     if value is None:
         return None
+    if isinstance(value, set | frozenset):  # its order differs from one process to the next
+        return tuple(sorted(value, key=str))
     return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
 
 

@@ -31,6 +31,21 @@ class _Shuffled(torch.utils.data.RandomSampler):  # type: ignore[misc]
         return iter(order)
 
 
+class _Listed(list[int]):
+    """Positions in a fixed order. Unlike a plain list, it can be given `set_epoch`."""
+
+
+def _sources(dataset: Any) -> list[Any]:
+    """genobeam's readers or records, within any Subset or ConcatDataset."""
+    if isinstance(dataset, torch.utils.data.Subset):
+        return _sources(dataset.dataset)
+    if isinstance(dataset, torch.utils.data.ConcatDataset):
+        return [source for part in dataset.datasets for source in _sources(part)]
+    if not hasattr(dataset, "epoch"):
+        raise InputError("torch_loader takes dataset.records(...) or dataset.torch(...).")
+    return [dataset]
+
+
 class Loader(StatefulDataLoader):  # type: ignore[misc]
     """Tells its dataset and its sampler each epoch, and keeps the epoch in its state.
 
@@ -46,20 +61,33 @@ class Loader(StatefulDataLoader):  # type: ignore[misc]
             generator = options.get("generator")
             seed = 0 if generator is None else generator.initial_seed()
             options |= {"shuffle": False, "sampler": _Shuffled(dataset, seed)}
+        if type(options.get("sampler")) in (list, tuple, range):
+            options["sampler"] = _Listed(options["sampler"])
         super().__init__(dataset, **options)
-        self._epoch, self._given = dataset.epoch, 0
+        self._sources = _sources(dataset)
+        self._epoch, self._given = self._sources[0].epoch, 0
+        self._source_epoch = self._epoch
+        """As the loader last left it. Another one was set by the user."""
         self._is_under_way = False
         if not hasattr(self.sampler, "set_epoch"):
             self.sampler.set_epoch = partial(setattr, self.sampler, "epoch")
         self._told = getattr(self.sampler, "epoch", None)
 
     def __iter__(self) -> Iterator[Any]:
+        asked, left = self._sources[0].epoch, self._source_epoch
         if self._is_under_way:  # the last pass was not taken to its end
             self._end_pass()
+        if asked != left:
+            self.set_epoch(asked)
         if (told := getattr(self.sampler, "epoch", None)) not in (None, self._told):
             self.set_epoch(told * self._epochs_in_pass)
         self._is_under_way, self._told = True, self._epoch
-        for listener in (self.dataset, self.sampler, getattr(self.batch_sampler, "sampler", None)):
+        self._source_epoch = self._epoch
+        for listener in (
+            *self._sources,
+            self.sampler,
+            getattr(self.batch_sampler, "sampler", None),
+        ):
             if listener is not None and hasattr(listener, "set_epoch"):
                 listener.set_epoch(self._epoch)
         for batch in super().__iter__():
@@ -78,14 +106,28 @@ class Loader(StatefulDataLoader):  # type: ignore[misc]
                 return {"epoch": self._epoch + self._epochs_in_pass, "given": 0}
         state = {"epoch": self._epoch, "given": self._given}
         if self._given:
+            state["source"] = self._source
             state["loader"] = super().state_dict() if self._is_under_way else self.next_iter_state
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state.get("source", self._source) != self._source:
+            raise InputError(
+                f"This state was saved in mid-epoch from {state['source']}, and cannot resume "
+                f"{self._source}."
+            )
         self._epoch, self._given, self._is_under_way = state["epoch"], state["given"], False
+        self._source_epoch = self._sources[0].epoch
         self.next_iter_state = None
         if self._given:
             super().load_state_dict(state["loader"])
+
+    @property
+    def _source(self) -> str:
+        """What a place within an epoch depends on. A streaming reader checks its own state."""
+        if isinstance(self.dataset, torch.utils.data.IterableDataset):
+            return "a streaming reader"
+        return f"{', '.join(map(repr, self._sources))} in batches of {self.batch_size}"
 
     @property
     def _epochs_in_pass(self) -> int:

@@ -39,8 +39,9 @@ class StoredFeature(BaseModel):
     `bases` are A, C, G and T. `strands` are pairs, each a plus and a minus channel. `tracks` are
     the dataset's tracks, which change places with their `strand_pair`.
     """
-    role: Literal["sequence", "label"] | None = None
-    """A sequence is stored in the dataset's encoding. A label has the manifest's `classes`."""
+    role: Literal["sequence", "label", "label_mask", "is_peak"] | None = None
+    """A sequence is stored in the dataset's encoding. A label has the manifest's `classes`, and
+    its mask is 0 where it is missing. `is_peak` is 1 for a row and 0 for a matched negative."""
 
     @classmethod
     def array(cls, dtype: str, *shape: int | None, **behaviour: Any) -> Self:
@@ -116,7 +117,10 @@ class Schema(BaseModel):
 
     @property
     def label(self) -> str | None:
-        return next((name for name, f in self.features.items() if f.role == "label"), None)
+        return self.with_role("label")
+
+    def with_role(self, role: str) -> str | None:
+        return next((name for name, f in self.features.items() if f.role == role), None)
 
     @property
     def target(self) -> str | None:

@@ -9,6 +9,7 @@ from genobeam.dataset.manifest import Manifest
 from genobeam.errors import counted, some
 from genobeam.report.signals import Track
 from genobeam.report.summary import Summary, TrackTable
+from genobeam.tracks.strands import strands_of
 from genobeam.windows import leakage
 
 _MANY_UNKNOWN = 0.1
@@ -24,6 +25,7 @@ def warnings(summary: Summary) -> list[str]:
     found = [
         *summary.manifest.warnings,
         *(warning for table in summary.tables for warning in _tracks(table)),
+        *(warning for table in summary.tables for warning in _likeness(table, summary.manifest)),
         *_classes(summary),
         *_unknown(summary),
         *_leakage(summary),
@@ -33,13 +35,20 @@ def warnings(summary: Summary) -> list[str]:
 
 
 def fault(track: Track, table: TrackTable) -> str:
-    """What is wrong with a track, in two words; nothing where it is sound."""
+    """What is wrong with a track, in a few words; nothing where it is sound."""
     if not math.isfinite(track.maximum):
         return "not finite"
     if track.is_empty:
         return "all zero"
     if _is_negative(track, table):
         return "never positive"
+    if track.number in table.likeness.duplicates:
+        return f"copy of #{table.likeness.duplicates[track.number]}"
+    swapped = table.likeness.swapped
+    if swapped and (
+        track.number in swapped or table.signal.specs[track.number].strand_pair in swapped
+    ):
+        return "strands swapped?"
     return "mostly clipped" if _is_mostly_clipped(track, table) else ""
 
 
@@ -77,6 +86,35 @@ def _tracks(table: TrackTable) -> Iterator[str]:
             f"{_are(len(clipped))} clipped in most bins that are not zero{sample}: "
             f"{some(clipped)}. Raise clip, or lower scale."
         )
+
+
+def _likeness(table: TrackTable, manifest: Manifest) -> Iterator[str]:
+    tracks, specs, likeness = table.tracks, table.signal.specs, table.likeness
+    copies = sorted(likeness.duplicates.items())
+    if named := [f"{tracks[one].name} of {tracks[other].name}" for one, other in copies]:
+        yield (
+            f"{_are(len(named))} a copy of another, apart from scale, in a sample of "
+            f"{likeness.bins:,} bins: {some(named)}. Check for a file that is listed twice."
+        )
+    plus = [at for at, strand in enumerate(strands_of(specs)) if strand == "+"]
+
+    def pairs(chosen: list[int]) -> str:
+        return some(
+            [f"{tracks[at].name} and {tracks[specs[at].strand_pair].name}" for at in chosen]
+        )
+
+    if likeness.swapped:
+        yield (
+            f"The strands may be swapped in {pairs(likeness.swapped)}: the other pairs of tracks "
+            "have their signal on the opposite strand. Check the files, or the type of library."
+        )
+    elif manifest.options.get("stranded") and manifest.options.get("anchor") == "tss":
+        means = [abs(track.mean) for track in tracks]
+        if antisense := [at for at in plus if means[specs[at].strand_pair] > 2 * means[at]]:
+            yield (
+                f"The strands may be swapped in {pairs(antisense)}: most of the signal is on the "
+                "strand opposite to the genes. Check the files, or the type of library."
+            )
 
 
 def _are(tracks: int) -> str:

@@ -37,6 +37,8 @@ class Example(NamedTuple):
 class ShardTally:
     split: str
     compositions: list[bases.Composition] = field(default_factory=list)
+    are_peaks: list[bool] = field(default_factory=list)
+    """For each composition, where the dataset has negatives."""
     tracks: dict[str, signals.Tally] = field(default_factory=dict)
     columns: list[labels.Tally] = field(default_factory=list)
     examples: list[Example] = field(default_factory=list)
@@ -80,6 +82,7 @@ class Gatherer:
         self._examples = design.examples(split)
         self._tally = ShardTally(split)
         self._labels: list[Array] = []
+        self._masks: list[Array] = []
         self._excerpts: list[bases.Excerpt] = []
 
     def add(self, batch: Columns) -> None:
@@ -89,6 +92,8 @@ class Gatherer:
             stored = batch[schema.sequences[0]][place - first]
             length = schema.length or int(batch["length"][place - first])
             self._excerpts.append(bases.excerpt(stored, length, schema.codec))
+            if is_peak := schema.with_role("is_peak"):
+                tally.are_peaks.append(bool(batch[is_peak][place - first]))
         for place in self._examples[first : first + count]:
             record = {name: column[place - first] for name, column in batch.items()}
             tally.examples.append(_example(design, tally.split, place, record))
@@ -97,6 +102,8 @@ class Gatherer:
             tally.tracks[signal.name] = tally.tracks[signal.name] + found if self._seen else found
         if schema.label:
             self._labels.append(batch[schema.label].reshape(count, -1).copy())
+        if mask := schema.with_role("label_mask"):
+            self._masks.append(batch[mask].reshape(count, -1) > 0)
         self._seen += count
 
     def result(self) -> ShardTally:
@@ -104,7 +111,10 @@ class Gatherer:
         codec = self._design.schema.codec
         self._tally.compositions = [bases.measure(excerpt, codec) for excerpt in self._excerpts]
         if self._labels:
-            by_column = zip(np.concatenate(self._labels).T, self._design.labels, strict=True)
+            columns = list(np.concatenate(self._labels).T)
+            if self._masks:
+                columns = list(map(np.compress, np.concatenate(self._masks).T, columns))
+            by_column = zip(columns, self._design.labels, strict=True)
             self._tally.columns = [labels.Tally.of(*pair) for pair in by_column]
         return self._tally
 

@@ -1,5 +1,6 @@
 """The balance of each label column."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -33,6 +34,8 @@ class Tally:
 
     @classmethod
     def of(cls, values: Array, column: Column) -> Self:
+        if not len(values):  # all are masked as missing
+            return cls(0, 0, math.inf, -math.inf, Counter())
         distinct, counts = np.unique(values, return_counts=True)
         is_few = len(distinct) <= _MOST_VALUES and not (distinct % 1).any()
         found = None
@@ -47,7 +50,7 @@ class Tally:
             self.total + other.total,
             min(self.least, other.least),
             max(self.most, other.most),
-            self.counts + other.counts if self.counts and other.counts else None,
+            None if self.counts is None or other.counts is None else self.counts + other.counts,
         )
 
 
@@ -68,7 +71,7 @@ def columns(manifest: Manifest) -> list[Column]:
     count = (feature.shape or (1,))[0] or 1
     if len(manifest.classes) == count:
         return [Column(name, classes) for name, classes in manifest.classes.items()]
-    names = [str(name) for name in manifest.options.get("label_column") or ()]
+    names = manifest.label_names or list(map(str, manifest.options.get("label_column") or ()))
     if len(names) != count:
         names = list(dict.fromkeys(name for given in names for name in expand_range(given)))
     if len(names) != count:
@@ -77,7 +80,7 @@ def columns(manifest: Manifest) -> list[Column]:
 
 
 def balance(column: Column, splits: dict[str, Tally]) -> Balance:
-    counts = {split: tally.counts for split, tally in splits.items() if tally.counts}
+    counts = {split: tally.counts for split, tally in splits.items() if tally.counts is not None}
     names = dict(enumerate(column.classes))
     if not names and len(counts) == len(splits):
         values = sorted(set().union(*counts.values()))

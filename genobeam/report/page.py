@@ -1,5 +1,6 @@
 """report.html. The same dataset gives the same bytes: the page holds no time and no folder."""
 
+import math
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
@@ -19,6 +20,8 @@ _SPLIT_COLOURS = (
 )  # fmt: skip
 _DROP_COLOURS = ("#222222", "#cc3311", "#aa4499", "#8c6d31", "#777777", "#ee8866")
 _MOST_LINES = len(_SPLIT_COLOURS)
+_KIND_COLOURS = {"peaks": "#d55e00", "negatives": "#555555"}
+_BARS = "·▁▂▃▄▅▆▇█"
 
 
 def render(summary: Summary, warnings: list[str], against: Comparison | None = None) -> bytes:
@@ -36,6 +39,10 @@ def render(summary: Summary, warnings: list[str], against: Comparison | None = N
         drop_colours=_colours(manifest.dropped, _DROP_COLOURS),
         map=_map(summary),
         histograms=_histograms(summary, colours, against),
+        negatives_chart=charts.histogram(
+            [charts.Series(gc, _KIND_COLOURS[kind]) for kind, gc in summary.gc_by_kind.items()],
+            "GC content of peaks and negatives",
+        ),
         curves=_curves(summary, colours),
         flags=provenance.flags(manifest),
     )
@@ -99,6 +106,18 @@ def _with_faults(table: TrackTable) -> list[tuple[Track, str]]:
     return sorted(rows, key=lambda row: not row[1])
 
 
+def _bars(counts: list[int]) -> str:
+    """A histogram as text, which stays light where there are thousands."""
+    top = math.log1p(max(*counts, 1))
+    return "".join(_BARS[math.ceil(math.log1p(n) / top * (len(_BARS) - 1))] for n in counts)
+
+
+def _heat(r: float) -> str:
+    if math.isnan(r):
+        return "#ddd"
+    return f"{'#e69f00' if r < 0 else '#3d9bd6'}{round(min(abs(r), 1) * 255):02x}"
+
+
 def _percent(share: float) -> str:
     """Never 0% or 100% unless it is just that."""
     if share in (0, 1):
@@ -124,10 +143,11 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     filters: dict[str, Any] = {"n": "{:,}".format, "percent": _percent, "figure": _figure}
-    filters |= {"bases": _bases, "counted": counted, "sized": sized}
+    filters |= {"bases": _bases, "counted": counted, "sized": sized, "bars": _bars, "heat": _heat}
     environment.filters |= filters | {"file_name": provenance.file_name}
     environment.globals |= {
         "with_faults": _with_faults,
+        "KIND_COLOURS": _KIND_COLOURS,
         "K": bases.K,
         "MOST_BASES": bases.MOST_BASES,
         "MOST_LINES": _MOST_LINES,

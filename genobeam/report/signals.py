@@ -18,6 +18,10 @@ _FEWEST_SAMPLED_BINS = 1 << 16
 _SAMPLED_SHARDS = 64
 _SUMS_KEPT = 1 << 16
 _FOLDED_WIDTH = 1024
+_KEPT_VALUES = 1 << 24
+_KEPT_BINS = (1 << 11, 1 << 14)
+"""The fewest and the most bins whose values are kept, for histograms and correlations."""
+_HISTOGRAM_STEPS = 12
 
 
 class Track(NamedTuple):
@@ -30,6 +34,8 @@ class Track(NamedTuple):
     clipped: float | None
     """None where the track has no clip."""
     is_empty: bool
+    minimum: float
+    histogram: list[int]
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,8 @@ class Sums:
     total: Array
     zeros: Array
     clipped: Array
+    kept: Array
+    """The values of a smaller sample, as (bins, tracks)."""
 
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(
@@ -47,6 +55,7 @@ class Sums:
             self.total + other.total,
             self.zeros + other.zeros,
             self.clipped + other.clipped,
+            np.concatenate([self.kept, other.kept]) if len(other.kept) else self.kept,
         )
 
 
@@ -54,6 +63,7 @@ class Sums:
 class Tally:
     """Of some records. Few shards have sums, so that thousands of tracks stay small."""
 
+    minimum: Array
     maximum: Array
     filled: Array
     """Packed bits: whether each track is anywhere other than zero."""
@@ -61,11 +71,12 @@ class Tally:
 
     def __add__(self, other: "Tally") -> "Tally":
         sums = self.sums + other.sums if self.sums and other.sums else self.sums or other.sums
-        return Tally(np.maximum(self.maximum, other.maximum), self.filled | other.filled, sums)
+        extremes = np.minimum(self.minimum, other.minimum), np.maximum(self.maximum, other.maximum)
+        return Tally(*extremes, self.filled | other.filled, sums)
 
 
 class Signal:
-    """A feature, seen as (bins, tracks). Maxima cover every bin; sums cover a sample."""
+    """A feature, seen as (bins, tracks). Extremes cover every bin; sums cover a sample."""
 
     def __init__(self, name: str, manifest: Manifest, shards: int) -> None:
         feature = manifest.record_schema.features[name]
@@ -79,10 +90,15 @@ class Signal:
         self.all_bins = self.bins * sum(manifest.splits.values())
         self._ceilings = _ceilings(self.specs, manifest)
         self._shard_step = math.ceil(shards / max(_SAMPLED_SHARDS, _SUMS_KEPT // self.width))
-        wanted = max(_FEWEST_SAMPLED_BINS, _SAMPLED_VALUES // self.width)
-        self._bin_step = max(math.ceil(self.all_bins / self._shard_step / wanted), 1)
-        while math.gcd(self._bin_step, self.bins) > 1:  # so that every place in a window is seen
-            self._bin_step += 1
+        self._bin_step = self._step(max(_FEWEST_SAMPLED_BINS, _SAMPLED_VALUES // self.width))
+        self._kept_step = self._step(int(np.clip(_KEPT_VALUES // self.width, *_KEPT_BINS)))
+
+    def _step(self, wanted: int) -> int:
+        """Between sampled bins, so as to give about this many."""
+        step = max(math.ceil(self.all_bins / self._shard_step / wanted), 1)
+        while math.gcd(step, self.bins) > 1:  # so that every place in a window is seen
+            step += 1
+        return step
 
     @classmethod
     def all_of(cls, manifest: Manifest, shards: int) -> list["Signal"]:
@@ -96,15 +112,16 @@ class Signal:
     def tally(self, batch: Array, shard: int, first: int) -> Tally:
         """Of the records from place `first` in a shard."""
         values = batch.reshape(-1, self.width)
-        maximum, filled = _extremes(values)
+        minimum, maximum, filled = _extremes(values)
         sums = None
         if shard % self._shard_step == 0:
             sample = widen(values[-first * self.bins % self._bin_step :: self._bin_step])
             across = np.ascontiguousarray(sample.T) if self.width < 32 else sample.T
             clipped = [_count(np.abs(across) >= level[:, None]) for level in self._ceilings]
             total = across.sum(axis=1, dtype=np.float64)
-            sums = Sums(len(sample), total, _count(across == 0), np.array(clipped, np.uint32))
-        return Tally(maximum, np.packbits(filled), sums)
+            kept = values[-first * self.bins % self._kept_step :: self._kept_step].copy()
+            sums = Sums(len(sample), total, _count(across == 0), np.array(clipped, np.uint32), kept)
+        return Tally(minimum, maximum, np.packbits(filled), sums)
 
     def tracks(self, tally: Tally) -> list[Track]:
         assert tally.sums is not None
@@ -118,18 +135,29 @@ class Signal:
             clipped = [None if spec.clip is None else share for spec, share in shares]
         names = [(spec.identifier, spec.description) for spec in self.specs]
         names = names or [(f"{self.name}[{at}]", "") for at in range(self.width)]
-        return [
-            Track(at, *names[at], means[at], maxima[at], zeros[at], clipped[at], not filled[at])
-            for at in range(self.width)
-        ]
+        minima, histograms = tally.minimum.astype(float).tolist(), _histograms(tally, sums.kept)
+        empty = [not is_filled for is_filled in filled]
+        figures = zip(means, maxima, zeros, clipped, empty, minima, histograms, strict=False)
+        return [Track(at, *names[at], *row) for at, row in enumerate(figures)]
+
+
+def _histograms(tally: Tally, kept: Array) -> list[list[int]]:
+    """For each track, how many kept bins lie in each equal step from its minimum to its maximum."""
+    low, high = widen(tally.minimum), widen(tally.maximum)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        shares = np.nan_to_num((widen(kept) - low) / (high - low), copy=False)
+    steps = (shares.clip(0, 1) * _HISTOGRAM_STEPS).astype(np.int32).clip(max=_HISTOGRAM_STEPS - 1)
+    steps += np.arange(len(low), dtype=np.int32) * _HISTOGRAM_STEPS
+    counts = np.bincount(steps.ravel(), minlength=len(low) * _HISTOGRAM_STEPS)
+    return list(counts.reshape(len(low), -1).tolist())
 
 
 def _count(found: Bools) -> Array:
     return np.asarray(found.sum(axis=1, dtype=np.uint32))
 
 
-def _extremes(values: Array) -> tuple[Array, Bools]:
-    """Each column's maximum, and whether it is anywhere other than zero.
+def _extremes(values: Array) -> tuple[Array, Array, Bools]:
+    """Each column's minimum and maximum, and whether it is anywhere other than zero.
 
     NumPy is slow with float16 and with short rows. So rows are laid side by side, and values
     are compared by their bits, which are in the same order where none is negative.
@@ -139,10 +167,12 @@ def _extremes(values: Array) -> tuple[Array, Bools]:
     folded = values.reshape(-1, fold * width)
     bits = folded.view(np.uint16).max(axis=0).reshape(fold, width).max(axis=0)
     if bits.max() < 0x8000:
-        return bits.view(np.float16), bits > 0
+        least = folded.view(np.uint16).min(axis=0).reshape(fold, width).min(axis=0)
+        return least.view(np.float16), bits.view(np.float16), bits > 0
     wide = widen(folded)
     maximum = wide.max(axis=0).reshape(fold, width).max(axis=0)
-    return maximum.astype(np.float16), (bits > 0x8000) | (maximum > 0)
+    minimum = wide.min(axis=0).reshape(fold, width).min(axis=0)
+    return minimum.astype(np.float16), maximum.astype(np.float16), (bits > 0x8000) | (maximum > 0)
 
 
 def _ceilings(specs: list[TrackSpec], manifest: Manifest) -> Array:

@@ -3,7 +3,7 @@
 import operator
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import NamedTuple, Self
 
@@ -16,6 +16,7 @@ from genobeam.report.across import Across
 from genobeam.report.copies import Copies
 from genobeam.report.dropped import Dropped
 from genobeam.report.gather import Design, Example, ShardTally, reference_split
+from genobeam.report.likeness import Likeness
 from genobeam.report.places import Places
 from genobeam.windows.leakage import Leak
 
@@ -40,6 +41,7 @@ class TrackTable(NamedTuple):
     signal: signals.Signal
     tracks: list[signals.Track]
     sampled_bins: int
+    likeness: Likeness
 
     @property
     def is_sampled(self) -> bool:
@@ -57,6 +59,8 @@ class Summary:
     places: Places | None
     dropped: Dropped
     copies: Copies | None = None
+    gc_by_kind: dict[str, Array] = field(default_factory=dict)
+    """Where there are negatives, the GC of the sampled `peaks` and `negatives`."""
 
     @classmethod
     def of(
@@ -70,12 +74,15 @@ class Summary:
         """Joins the tallies of the manifest's shards, given in order."""
         design, examples = Design(manifest, len(manifest.shards)), []
         windows: defaultdict[str, list[bases.Composition]] = defaultdict(list)
-        counts = defaultdict(list)
+        counts, gc_by_kind = defaultdict(list), defaultdict(list)
         totals: dict[str, signals.Tally] = {}
         for shard in shards:
             examples += shard.examples
             windows[shard.split] += shard.compositions
             counts[shard.split].append(shard.columns)
+            for is_peak, window in zip(shard.are_peaks, shard.compositions, strict=False):
+                if not np.isnan(window.gc):
+                    gc_by_kind["peaks" if is_peak else "negatives"].append(window.gc)
             for name, tally in shard.tracks.items():
                 totals[name] = totals[name] + tally if name in totals else tally
         balances = [
@@ -94,6 +101,7 @@ class Summary:
             places,
             Dropped.of(dropped, places.contigs) if places and dropped else Dropped({}, False),
             Copies.read(copies_file, places.contigs) if places and copies_file else None,
+            {kind: np.array(gc) for kind, gc in sorted(gc_by_kind.items(), reverse=True)},
         )
 
     @property
@@ -152,4 +160,5 @@ class Comparison:
 
 def _table(signal: signals.Signal, tally: signals.Tally) -> TrackTable:
     assert tally.sums is not None
-    return TrackTable(signal, signal.tracks(tally), tally.sums.bins)
+    likeness = Likeness.of(tally.sums.kept, signal.specs)
+    return TrackTable(signal, signal.tracks(tally), tally.sums.bins, likeness)

@@ -12,7 +12,10 @@ from genobeam.core.notes import Notes
 from genobeam.errors import counted, quote, some
 from genobeam.inputs.contigs import Contigs
 
-_ALTERNATES = ("*_alt", "*_fix", "*_hap*", "*decoy*", "hs37d5", "hs38d1*", "HLA-*", "CHR_H*")
+_ALTERNATES = (
+    *("*_alt", "*_fix", "*_hap*", "*decoy*", "hs37d5", "hs38d1*", "HLA-*"),
+    *("CHR_H*", "HSCHR*", "HG*_PATCH"),
+)
 """As UCSC, the 1000 Genomes Project and Ensembl name them."""
 
 

@@ -127,10 +127,9 @@ def _take(spans: Intervals, which: Array) -> Intervals:
 
 
 def _training_side(windows: Windows) -> Bools:
-    """Train gives way to valid, valid to test, and a fold to those numbered above it."""
     names, spans = windows.split_names, windows.on_axis()
     index, leaking = _Index(windows.split, len(names), spans), np.zeros(len(windows), bool)
-    for number in sorted(range(len(names)), key=lambda n: (names[n] in ("valid", "test"), n))[::-1]:
+    for number in np.argsort(windows.ranks(), kind="stable")[::-1].tolist():
         members = index.members[number]
         kept = members[~leaking[members]]
         if len(members) and not len(kept):

@@ -18,16 +18,12 @@ from genobeam.windows.windows import Drops, Origin, Windows
 Edge: TypeAlias = Literal["pad", "shift", "drop", "error"]
 
 
-def from_rows(
-    rows: BedRows, contigs: Contigs, length: int | None, labels: Array | None, mirror: bool = False
-) -> Windows:
+def from_rows(rows: BedRows, contigs: Contigs, length: int | None, mirror: bool = False) -> Windows:
     """A window of `length` centred on each row or, with no length, each row as it is."""
     drops = Drops(contigs, Origin(rows.contig, rows.start, rows.end, rows.line), rows.bad)
     features: Columns = {}
     if "name" in rows.text:
         features["name"] = rows.text["name"]
-    if labels is not None:
-        features["label"] = labels
     start = rows.start if length is None else _starts(rows, length, mirror)
     end = rows.end if length is None else start + length
     windows = replace(Windows.of(drops, start, end, features), minus=rows.minus)

@@ -117,6 +117,8 @@ class Windows:
     """Further features, such as `name` and `label`."""
     drops: Drops
     split_names: tuple[str, ...] = ()
+    folds: dict[str, list[str]] = field(default_factory=dict)
+    """Where folds are held out, the splits that make up each of train, valid and test."""
 
     @classmethod
     def of(cls, drops: Drops, start: Ints, end: Ints, features: Columns | None = None) -> Self:
@@ -151,6 +153,18 @@ class Windows:
     def counts(self) -> dict[str, int]:
         counts = np.bincount(self.split, minlength=len(self.split_names))
         return dict(zip(self.split_names, counts.tolist(), strict=True))
+
+    def ranks(self) -> Ints:
+        """Where two splits clash, the one of lower rank gives way.
+
+        Train gives way to valid, valid to test, and a fold to those numbered above it. Folds that
+        make up one of the three share its rank.
+        """
+        if self.folds:
+            rank = {name: at for at, names in enumerate(self.folds.values()) for name in names}
+            return np.array([rank[name] for name in self.split_names])
+        is_late = [name in ("valid", "test") for name in self.split_names]
+        return np.argsort(np.argsort(is_late, kind="stable"))
 
     def contig_lengths(self) -> dict[str, int]:
         """Of the contigs that have windows, kept or dropped."""

@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any
 
 from genobeam import storage
+from genobeam.commands.build import features
 from genobeam.commands.planner import Planner
 from genobeam.commands.planners import INPUTS, PLANNERS
 from genobeam.commands.validate import Validation, failure
@@ -15,6 +16,7 @@ from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, counted, quote, sized
 from genobeam.inputs.files import changes_blamed
 from genobeam.options.configure import configured
+from genobeam.options.kinds import flag
 from genobeam.pipeline import driver
 from genobeam.pipeline.cli import describe, model
 from genobeam.pipeline.cli.terminal import Terminal
@@ -90,7 +92,7 @@ def validate(arguments: Arguments, terminal: Terminal) -> None:
     manifest = dataset.manifest
     moved = {name: path for name in INPUTS if (path := getattr(arguments, name))}
     if moved and not arguments.deep:
-        raise InputError(f"--{next(iter(moved))} has no effect without --deep.")
+        raise InputError(f"{flag(next(iter(moved)))} has no effect without --deep.")
     validation = Validation(dataset, arguments.deep, moved)
     records, shards = sum(manifest.splits.values()), len(manifest.shards)
     terminal.expect("validate", records)
@@ -106,6 +108,8 @@ def validate(arguments: Arguments, terminal: Terminal) -> None:
     text = f"{describe.short(dataset.folder)} is valid: {counted(records, 'record')} in "
     text += counted(shards, "shard")
     text += ", each computed again from the inputs." if arguments.deep else "."
+    if arguments.deep and features.were_made(manifest):
+        text += " Your own features were checked, but not made again."
     terminal.result(content | describe.facts(manifest), text)
 
 

@@ -25,6 +25,7 @@ def facts(manifest: Manifest) -> dict[str, Any]:
         "fingerprint": manifest.fingerprint,
         "records": sum(manifest.splits.values()),
         "splits": manifest.splits,
+        "folds": manifest.folds,
         "length": schema.length,
         "crop": schema.crop,
         "labelled_span": schema.length and schema.length - 2 * schema.crop,
@@ -59,6 +60,9 @@ def overview(manifest: Manifest) -> Lines:
         lines.append(("Bins", bins))
     shares = [f"{name} {count:,} ({count / total:.1%})" for name, count in manifest.splits.items()]
     lines.append(("Records", f"{total:,}: {some(shares, 12)}"))
+    if manifest.folds:
+        held = [f"{name} is {some(parts, 8)}" for name, parts in manifest.folds.items()]
+        lines.append(("Folds", "; ".join(held)))
     for column, classes in list(manifest.classes.items())[:_SHOWN_ITEMS]:
         numbered = [f"{number} = {name}" for number, name in enumerate(classes)]
         lines.append(("Label classes", f"{some(numbered, 10)} (from column {column})"))
@@ -122,7 +126,7 @@ def outcome(
         "resumed": f"Resumed and validated {folder} in {result.seconds['total']:.1f} s.",
         "unchanged": f"{folder} is up to date.",
     }[result.status]
-    reader = f"dataset.tensorflow({next(iter(manifest.splits))!r}, batch_size=4)"
+    reader = f"dataset.tensorflow({next(iter(manifest.folds or manifest.splits))!r}, batch_size=4)"
     feature = next(iter(manifest.record_schema.features))
     usage = [
         "import genobeam",

@@ -8,6 +8,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from genobeam.errors import InputError, suggest
 from genobeam.options.groups import GROUPS, PYTHON_ONLY
 from genobeam.options.kinds import Options, flag
+from genobeam.tracks.listing import is_named_as_track
 
 _FIRST = ("source", "fasta", "model", "out", "preset", "targets", "intervals", "length")
 
@@ -79,7 +80,7 @@ def add_options(parser: Parser, model: type[Options]) -> None:
         elif metavar:
             is_list, is_input = metavar.endswith(("NAMES", "|NAME")), name in model.named("input")
             action: Any = _Joined if is_list else _Once if is_input else "store"
-            if metavar == "KEY=VALUE":
+            if metavar in ("KEY=VALUE", "TRACKS"):
                 action = "append"
             add(flag(name), action=action, metavar=metavar, help=text, **common)
         else:  # the form that restates the default is there to override a job file
@@ -95,7 +96,7 @@ def divide(parser: Parser, words: list[str]) -> tuple[list[str], list[str]]:
 
     own: list[str] = []
     beam: list[str] = []
-    rest = iter(words)
+    rest = iter(_one_track_a_flag(words))
     for word in rest:
         name, equals, _ = word.partition("=")
         if not word.startswith("--") or name in parser.flags or word == "--":
@@ -107,6 +108,17 @@ def divide(parser: Parser, words: list[str]) -> tuple[list[str], list[str]]:
         else:
             beam.append(word)
     return own, beam
+
+
+def _one_track_a_flag(words: list[str]) -> Iterator[str]:
+    """A shell turns `--targets *.bw` into many words. A job file or a dataset may follow them."""
+    is_listing = False
+    for before, word in zip(["", *words], words, strict=False):
+        is_track = is_named_as_track(word) and not word.startswith("--")
+        if is_listing and is_track:
+            yield "--targets"
+        is_listing = is_track and (is_listing or before == "--targets")
+        yield word
 
 
 def _choices(annotation: Any) -> list[str]:

@@ -18,7 +18,8 @@ from genobeam.commands.planners import INPUTS
 from genobeam.commands.predict.config import PredictConfig
 from genobeam.core import installed
 from genobeam.errors import GenobeamError, InputError, ValidationError, from_os_error
-from genobeam.pipeline.cli import commands, flags, report
+from genobeam.options.kinds import flag
+from genobeam.pipeline.cli import commands, flags, report, targets
 from genobeam.pipeline.cli.terminal import Terminal
 from genobeam.version import __version__
 
@@ -137,6 +138,8 @@ def parsers() -> tuple[flags.Parser, dict[str, flags.Parser]]:
         if name == "build":
             parser.description = summary + _BUILD_EXAMPLES
 
+    summary = "Write a targets table for some track files, with proposed numbers."
+    targets.add_arguments(add("targets", targets.run, summary, "FILES... --out TABLE [flags]"))
     validate = add(
         "validate",
         commands.validate,
@@ -149,7 +152,7 @@ def parsers() -> tuple[flags.Parser, dict[str, flags.Parser]]:
     )
     moved = validate.add_argument_group("With --deep, the new path of an input that has moved")
     for name in INPUTS:
-        moved.add_argument(f"--{name}", metavar="PATH")
+        moved.add_argument(flag(name), metavar="PATH")
     inspect = add(
         "inspect", commands.inspect, "Show what a dataset holds and how it was made.", "DIR [flags]"
     )

@@ -156,7 +156,7 @@ class _Progress:
             self.counters["windows_kept" if result.kept else "windows_written"] += (
                 result.info.records
             )
-            self.counters["bytes"] += result.info.size
+            self.counters["bytes"] += sum(file.size for file in result.info.all_files)
         elif self._stage == "validate":
             self._advance("validate", element.info.records)
             self.counters["windows_validated"] += element.info.records

@@ -1,6 +1,6 @@
 """Beam's FnApiRunner, with genobeam's worker processes and with its servers on loopback only.
 
-This is the one module that leans on the runner's internals, so it is loaded only for the versions
+It leans on the runner's internals, so it is loaded only for the versions
 in `host.KNOWN_BEAMS`. Importing it changes nothing in Beam.
 """
 

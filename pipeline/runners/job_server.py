@@ -36,7 +36,7 @@ def tether(runner: Any, stops: ExitStack) -> None:
 
     def tethered(options: Any) -> Any:
         chosen = choose(options)
-        if not isinstance(chosen, StopOnExitJobServer):
+        if not (isinstance(chosen, StopOnExitJobServer) and hasattr(chosen, "_job_server")):
             return chosen
         # Without the wrapper, which also takes over SIGINT and so works only in the main thread.
         server = _Tethered(chosen._job_server)

@@ -206,3 +206,16 @@ def test_a_module_beside_the_script_reaches_workers_and_is_up_to_date(inputs, tm
     for _ in range(2):  # each process orders sets in its own way
         done = subprocess.run(command, capture_output=True, text=True, cwd="/")
         assert done.stdout == "{3}\n", done.stderr
+
+
+@pytest.mark.parametrize(
+    ("program", "old", "new"),
+    [
+        ("import re; m = re.compile('CG'); make = lambda w: m.findall(w)", "CG", "TA"),
+        ("import numpy; op = numpy.log1p; make = lambda w: op(w)", "log1p", "sqrt"),
+        ("import types; m = types.MappingProxyType({1: 2}); make = lambda w: m[w]", "2", "3"),
+        ("make = lambda w: make.k; make.k = 2", "2", "3"),
+    ],
+)
+def test_a_function_changes_with_objects_that_do_not_pickle_themselves(program, old, new):
+    assert digest_of(program) == digest_of(program) != digest_of(program.replace(old, new))

@@ -8,7 +8,7 @@ import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.testing.util import assert_that, equal_to
-from helpers import build, manifest, one_hot, opposite, raw_records, shard_bytes
+from helpers import build, manifest, one_hot, opposite, raw_records, shard_bytes, write_rows
 
 import genobeam
 from genobeam import Feature, InputError
@@ -195,3 +195,34 @@ def test_type_hints_refuse_a_wrong_input_before_the_run(inputs):
     numbers = beam.Pipeline(FnApiRunner()) | beam.Create([1, 2])
     with pytest.raises(beam.typehints.TypeCheckError):
         numbers | ReadWindows(inputs["fasta"])
+
+
+def test_an_encoded_sequence_is_encoded_anew_from_its_bases(inputs, windows, bases, out):
+    write(windows, inputs, "First" >> OneHotEncode("index"), OneHotEncode(), WriteDataset(out))
+    for record in genobeam.open_dataset(out).numpy("test"):
+        letters = bases["chr2"][record["start"] : record["end"]]
+        expected = opposite(letters) if record["strand"] == "-" else letters
+        np.testing.assert_array_equal(record["sequence"], one_hot(expected))
+
+
+@pytest.mark.parametrize(
+    ("more", "words"),
+    [({"p": 1e-60}, "float64"), ({"at": 123456789.0}, "float64"), ({"length": 7}, "its own")],
+)
+def test_a_value_that_would_be_lost_is_refused(inputs, windows, out, more, words):
+    with pytest.raises(Exception, match=words):
+        write([window | more for window in windows], inputs, WriteDataset(out))
+
+
+def test_held_out_folds_can_be_read_by_their_role_and_are_carried_on(inputs, tmp_path, out):
+    rows = [("chr1", 50 * n, 50 * n + 40, f"fold{n % 3}") for n in range(6)]
+    bed = write_rows(tmp_path / "folds.bed", rows)
+    build(fasta=inputs["fasta"], intervals=bed, length=40, test="fold0", out=tmp_path / "a")
+
+    def graph(pipeline):
+        train = pipeline | "Train" >> ReadDataset(tmp_path / "a", "train")
+        assert_that(train | beam.Map(lambda record: record["start"]), equal_to([50, 100, 200, 250]))
+        pipeline | ReadDataset(tmp_path / "a") | WriteDataset(out)
+
+    run(graph)
+    assert genobeam.open_dataset(out).splits == {"train": 4, "test": 2}

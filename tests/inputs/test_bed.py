@@ -158,7 +158,7 @@ def as_written(rows):
 
 
 def windows_of(rows):
-    return from_rows(rows, Contigs(("chr1", "chr2"), np.full(2, 250_000)), 10, None)
+    return from_rows(rows, Contigs(("chr1", "chr2"), np.full(2, 250_000)), 10)
 
 
 @pytest.mark.parametrize("form", FORMS)

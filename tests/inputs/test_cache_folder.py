@@ -101,7 +101,7 @@ def test_a_large_track_keeps_the_hash_that_the_first_release_gave_it(tmp_path, c
         ("ONLY_UNKNOWN", ">a\n" + "N" * 101, "has no A, C, G or T"),
         ("UNKNOWN_STRETCHES", ">a\n" + "AN" * 101, "100 stretches"),
         ("BASES", ">a\n" + "A" * 101, "100 bases"),
-        ("FASTA_COMMENTS", ">a\nA\n" + ";\n" * 101, "100 comment lines"),
+        ("COMMENTS", ">a\nA\n" + ";\n" * 101, "100 comment lines"),
         ("WINDOWS", "".join(f">{n}\nA\n" for n in range(101)), "100 records"),
         ("BLANK_BYTES", "\n" * 101, "blank lines"),
     ],

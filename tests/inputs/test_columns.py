@@ -149,7 +149,7 @@ def test_mirrored_rows_cover_the_same_indexes_on_both_strands(read, notes, size,
     found = read([("chr1", 100, 100 + size, "p", 0, sign) for sign in "+-"], stranded=True)
 
     def indexes(mirror):
-        plus, minus = from_rows(found, CONTIGS, length, None, mirror).start.tolist()
+        plus, minus = from_rows(found, CONTIGS, length, mirror).start.tolist()
         strands = (range(plus, plus + length), range(minus, minus + length)[::-1])
         return [[n for n, at in enumerate(bases) if 100 <= at < 100 + size] for bases in strands]
 
@@ -161,7 +161,7 @@ def test_mirrored_rows_cover_the_same_indexes_on_both_strands(read, notes, size,
 
 def test_a_mirrored_summit_is_at_the_middle_index(read):
     found = read([(*BED6[:5], "-", 3.5, 2.5, -1, 100)], stranded=True)
-    (end,) = from_rows(found, CONTIGS, 10, None, mirror=True).end
+    (end,) = from_rows(found, CONTIGS, 10, mirror=True).end
     assert end - 1 - 1100 == 5
 
 

@@ -86,3 +86,12 @@ def test_a_wide_table_of_many_chunks_keeps_each_label_in_its_place(read):
     values = np.random.default_rng(0).integers(-300, 300, (700, 200))
     labels = read(["\t".join(map(str, row)) for row in values], columns="4-203")
     np.testing.assert_array_equal(labels.values, values)
+
+
+def test_labels_that_floats_would_merge_or_lose_are_never_changed_in_silence(read, notes):
+    with pytest.raises(InputError, match="too large for int64"):
+        read([2**63 + 1, 2**63 + 3])
+    read(["1E5", "10E4"])
+    read(["1e-400", "1"])
+    assert "'10E4' is the same number as '1E5'" in notes.warnings[0]
+    assert "'1e-400' is too small for float32" in notes.warnings[1]

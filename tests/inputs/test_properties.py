@@ -68,7 +68,7 @@ def test_any_bytes_give_rows_or_an_input_error(path, content, labels, flag):
         rows = bed.read_rows(str(path), CONTIGS, Notes(), labels, not flag, flag)
         found = read_labels(rows, Notes())
         assert found is None or np.isfinite(found.values).all()
-        assert len(from_rows(rows, CONTIGS, 8, None)) == len(rows.line) > 0
+        assert len(from_rows(rows, CONTIGS, 8)) == len(rows.line) > 0
 
 
 @given(damaged(TARGETS, TARGETS.replace("\t", ",")), st.sampled_from([None, None, "borzoi"]))

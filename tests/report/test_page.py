@@ -110,11 +110,13 @@ def test_the_tables_hold_what_the_inputs_give(page, inputs):
         ["5", MARKUP, "16 80.0%", "8 80.0%", "0 0%"],
         ["", "a", "4 20.0%", "2 20.0%", "10 100%"],
     ]
-    assert page.tables["tracks"][:3] == [
-        ["0", MARKUP, "</script>empty", "0", "0", "100%", "0%", "all zero"],
-        ["1", "high", "</script>high", "1.25", "5", "75.0%", "25.0%", "mostly clipped"],
-        ["2", "fine0", "</script>fine", "0.25", "2", "87.5%", "0%", ""],
+    rows = page.tables["tracks"]
+    assert [row[:8] + row[-1:] for row in rows[:2]] == [
+        ["0", MARKUP, "</script>empty", "0", "0", "0", "100%", "0%", "all zero"],
+        ["1", "high", "</script>high", "1.25", "0", "5", "75.0%", "25.0%", "mostly clipped"],
     ]
+    assert rows[-1][2:8] == ["</script>fine", "0.25", "0", "2", "87.5%", "0%"]
+    assert rows[1][8] == "█··········▇"
     assert f"test:0 {MARKUP}:0..100 (+) label 1 (a) {other[20:80]}" in page.text["examples"]
 
 

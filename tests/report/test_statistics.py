@@ -128,7 +128,8 @@ def test_track_statistics_are_those_of_all_the_values(targets):
     (table,) = summarised(targets, shards=2, clip=4).tables
     columns = targets.astype(float).reshape(-1, targets.shape[2]).T
     assert not table.is_sampled
-    assert [track[3:] for track in table.tracks] == [
+    assert [track.minimum for track in table.tracks] == columns.min(axis=1).tolist()
+    assert [track[3:8] for track in table.tracks] == [
         (pytest.approx(c.mean()), c.max(), np.mean(c == 0), np.mean(abs(c) == 4), not c.any())
         for c in columns
     ]
@@ -168,13 +169,13 @@ def test_peak_calls_at_their_clip_are_no_fault_but_a_nan_is():
     ]
 
 
-def test_most_shards_of_a_huge_dataset_send_about_two_bytes_a_track():
+def test_most_shards_of_a_huge_dataset_send_about_four_bytes_a_track():
     design, sizes = Design(manifest_of((2, 5313), 1300, 1, clip=4), 1300), []
     for index in range(1300):
         gatherer = Gatherer(design, index, "train", index)
         gatherer.add({"target": np.zeros((1, 2, 5313), np.float16)})
         sizes.append(len(pickle.dumps(gatherer.result())))
-    assert np.median(sizes) < 2.3 * 5313
+    assert np.median(sizes) < 4.3 * 5313
     assert sum(sizes) < 21e6
 
 

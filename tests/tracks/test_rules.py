@@ -213,8 +213,8 @@ def _rows(*more):
 
 
 LOOKALIKES = {
-    "decimals": (_rows([7.5], [0]), "looks like a bedGraph.*format column"),
-    "counts": (_rows([1], [2]), "looks like a bedGraph.*format column"),
+    "decimals": (_rows([7.5], [0]), "like a bedGraph"),
+    "counts": (_rows([1], [2]), "like a bedGraph"),
     "header": (
         [("chrom", "start", "end", "value"), *_rows([-2], ["nan"])],
         "looks like a bedGraph.*format column",

@@ -187,3 +187,30 @@ def test_the_hugging_face_trainer(folder, tmp_path, kind):
     check_epochs([unbroken for unbroken, *_ in ranks])
     for unbroken, *resumed in ranks:
         assert resumed == [unbroken[5:], unbroken[8:]]
+
+
+@pytest.mark.parametrize("kind", ["stream", "records", "subset"])
+def test_a_loader_follows_an_epoch_that_was_set_on_its_source(folder, kind):
+    def first_pass(source_epoch, epoch):
+        dataset = genobeam.open_dataset(folder, fold=0)
+        if kind == "stream":
+            source = dataset.torch("train", batch_size=6, epoch=epoch, **AUGMENTED)
+            loader = genobeam.torch_loader(source, batch_size=None)
+        else:
+            source = dataset.records("train", epoch=epoch, **AUGMENTED)
+            given = torch.utils.data.Subset(source, range(12)) if kind == "subset" else source
+            loader = genobeam.torch_loader(given, batch_size=6, sampler=range(12))
+        if source_epoch:
+            source.set_epoch(source_epoch)
+        return list(map(pairs, loader))
+
+    assert first_pass(1, 0) == first_pass(0, 1) != first_pass(0, 0)
+
+
+def test_a_place_in_other_records_is_refused(folder):
+    dataset = genobeam.open_dataset(folder, fold=0)
+    loader = genobeam.torch_loader(dataset.records("train", **AUGMENTED), batch_size=5)
+    next(iter(loader))
+    other = genobeam.torch_loader(dataset.records("test", **AUGMENTED), batch_size=5)
+    with pytest.raises(genobeam.InputError, match="cannot resume"):
+        other.load_state_dict(loader.state_dict())

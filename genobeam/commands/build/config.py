@@ -5,13 +5,12 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BeforeValidator, model_validator
 
+from genobeam.commands.build.row_options import RowOptions
 from genobeam.core import limits
 from genobeam.errors import InputError, quote
-from genobeam.inputs.columns import parse_columns
-from genobeam.inputs.labels import LabelType
 from genobeam.options import job_file
 from genobeam.options.format import FormatOptions, with_encoding
-from genobeam.options.groups import PYTHON_ONLY, ROWS, SPLITS, START, STORAGE, TRACKS, WINDOWS
+from genobeam.options.groups import PYTHON_ONLY, SPLITS, START, STORAGE, TRACKS, WINDOWS
 from genobeam.options.kinds import (
     WINDOW_SIZE,
     AnyCase,
@@ -23,21 +22,19 @@ from genobeam.options.kinds import (
     flag,
     option,
 )
-from genobeam.options.tracks import TrackOptions
 from genobeam.records.encodings import EncodingName
 from genobeam.records.feature import check_names
 from genobeam.tracks.transforms import DEFAULT_TRANSFORM, TransformName
 from genobeam.windows.borrowed import AlignedAs
 from genobeam.windows.homology.audit import Policy
 from genobeam.windows.homology.search import DEFAULT_IDENTITY, LOWEST_IDENTITY, SHORTEST
-from genobeam.windows.rows import Edge
 
 DEFAULT_SHARE = 0.1
 """Of the windows, for each of valid and test."""
-Preset = Literal["basenji2", "enformer", "borzoi"]
+Preset = Literal["basenji2", "enformer", "borzoi", "chrombpnet"]
 
 
-class BuildConfig(TrackOptions, FormatOptions):
+class BuildConfig(RowOptions, FormatOptions):
     """The options of `build`, named as its flags are, with underscores."""
 
     command: ClassVar[str] = "build"
@@ -53,12 +50,6 @@ class BuildConfig(TrackOptions, FormatOptions):
         (START, "NAME"),
         "Use a published model's window length, crop, bin width, encoding and transform.",
         "run",
-    )
-    intervals: Path | None = option(
-        None,
-        (START, "BED"),
-        "Centre a window on each row of this file. Without it, the genome is tiled.",
-        "input",
     )
     length: Whole = option(
         131072, (START, "BP"), "Length of each window in base pairs.", **WINDOW_SIZE
@@ -95,53 +86,6 @@ class BuildConfig(TrackOptions, FormatOptions):
         "tiles, and no limit for rows of your own.",
         ge=0,
         le=1,
-    )
-    label_column: Names = option(
-        (),
-        (ROWS, "N|NAME"),
-        "The columns that hold labels: numbers from 1, ranges such as 4-1003, or header names.",
-    )
-    label_type: Annotated[LabelType, AnyCase] = option(
-        "auto",
-        (ROWS, "KIND"),
-        "Read the labels as numbers, as float32 even if that rounds them, or as classes.",
-    )
-    columns: Annotated[tuple[str, ...], BeforeValidator(parse_columns)] = option(
-        (),
-        (ROWS, "ROLE=N|NAME"),
-        "Say which column is which, as in chrom=2,start=3,end=4,strand=5,summit=none. The other "
-        "roles are name, split, abs_summit and width.",
-    )
-    one_based: bool = option(
-        False,
-        (ROWS, ""),
-        "The rows' coordinates count from 1 and include their ends, unlike BED's.",
-    )
-    stranded: bool = option(
-        False,
-        (ROWS, ""),
-        "Reverse-complement the windows of rows on the minus strand, with their targets.",
-    )
-    mirror_strands: bool = option(
-        False,
-        (ROWS, ""),
-        "Put a row's centre at the same index on both strands. Recommended with --stranded.",
-    )
-    edge: Annotated[Edge, AnyCase] = option(
-        "pad",
-        (ROWS, "ACTION"),
-        "What to do with a row whose window runs past the end of its contig.",
-    )
-    variable_length: bool = option(
-        False,
-        (ROWS, ""),
-        "Store each row at its own length. Without --intervals, store each FASTA record.",
-    )
-    variants: Path | None = option(
-        None,
-        (ROWS, "VCF"),
-        "Make a record for each ALT allele, with the reference and the changed sequence.",
-        "input",
     )
     valid: HeldOut | None = option(
         None,
@@ -270,7 +214,12 @@ class BuildConfig(TrackOptions, FormatOptions):
     def _check_homology(self) -> Self:
         self._need("splits_from", "alignment")
         self._need("alignment", "aligned_as")
-        self._exclude("splits_from", "valid", "test", "folds")
+        self._exclude("splits_from", "folds")
+        for name in ("valid", "test"):
+            if self.splits_from and isinstance(getattr(self, name), float):
+                raise InputError(
+                    f"{flag(name)} does not go with --splits-from, unless it names a fold."
+                )
         if self.homology == "group" and not self.splits_by_shares:
             raise InputError(
                 "--homology group makes the splits, so it does not go with --splits-from or with "
@@ -288,10 +237,6 @@ class BuildConfig(TrackOptions, FormatOptions):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self._need("intervals", "label_column", "stranded", "columns", "one_based")
-        self._need("label_column", "label_type")
-        self._need("stranded", "mirror_strands")
-        self._exclude("variable_length", "mirror_strands")
         self._need("unmappable", "unmappable_max", "store_unmappable")
         self._exclude("intervals", "stride", "variants")
         self._exclude("variants", "stride", "targets")
@@ -305,6 +250,8 @@ class BuildConfig(TrackOptions, FormatOptions):
             raise InputError("A feature per bin does not go with --variable-length.")
         if self.tiles and self.is_set("edge"):
             raise InputError("--edge has no effect without --intervals or --variants.")
+        if (self.variant_index or 0) >= self.length:
+            raise InputError(f"--variant-index must be less than --length {self.length}.")
         if self.span < 1:
             raise InputError(
                 f"--crop {self.crop} on each side leaves none of --length {self.length}."

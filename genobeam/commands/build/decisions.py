@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable
 
+from genobeam.commands.build import intervals
 from genobeam.commands.build.config import BuildConfig
 from genobeam.commands.planner import Decision
 from genobeam.dataset import layout
@@ -26,10 +27,10 @@ def of_intervals(config: BuildConfig, plan: Callable[[], Plan]) -> dict[str, Dec
         return True
 
     decisions = {}
-    if config.intervals and not config.variable_length:
-        summits = bed.find_summits(
-            config.intervals, config.label_column, config.columns, config.text_encoding
-        )
+    if config.intervals and not (config.variable_length or intervals.has_genes(config)):
+        labels = () if config.label_table else config.label_column
+        columns = intervals.bed_columns(config)
+        summits = bed.find_summits(config.intervals, labels, columns, config.text_encoding)
         if not summits.are_plain:
             decisions["the centre of each row"] = Decision(str(summits), has_the_same_windows)
     if config.label_column:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from genobeam.commands.planner import Decision
 from genobeam.core import functions
+from genobeam.dataset.manifest import Manifest
 from genobeam.errors import InputError, quote
 from genobeam.inputs.files import InputFile, identify
 from genobeam.records.feature import Feature
@@ -27,6 +28,10 @@ def decisions(features: Mapping[str, Feature]) -> dict[str, Decision]:
             f"the hash {functions.digest(feature.make)[:16]}"
         )
     return found
+
+
+def were_made(manifest: Manifest) -> bool:
+    return any(subject.startswith("the feature ") for subject in manifest.decisions or ())
 
 
 def packed(features: Mapping[str, Feature]) -> dict[str, bytes]:

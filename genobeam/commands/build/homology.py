@@ -6,6 +6,7 @@ from genobeam.commands.build.config import BuildConfig
 from genobeam.commands.planner import SideFiles
 from genobeam.core.arrays import Ints
 from genobeam.core.notes import Notes
+from genobeam.dataset.manifest import Manifest
 from genobeam.errors import InputError
 from genobeam.inputs.genome import Genome
 from genobeam.windows.homology import audit
@@ -46,10 +47,7 @@ class HomologyPlanner:
         if found.pairs and policy == "error":
             raise InputError(f"{finding} {remedy} --homology warn keeps them, and lists them.")
         if found.pairs:
-            self._notes.warn(
-                f"{finding} Scores on them may be too high. The dataset's {audit.TABLE} lists "
-                f"the pairs. {remedy}"
-            )
+            self._notes.warn(f"{found.warning} {remedy}")
         return found, {audit.TABLE: partial(audit.table, windows, pairs)}
 
     def _audit(self, windows: Windows) -> audit.Audit:
@@ -58,3 +56,17 @@ class HomologyPlanner:
             thresholds = Thresholds(config.homology_length, config.homology_identity)
             self._searched = audit.Audit(self._genome, windows, thresholds, config.homology)
         return self._searched
+
+
+def tell_of_other_search(config: BuildConfig, finished: Manifest, notes: Notes) -> None:
+    """Under `warn` the thresholds change no record, so a finished dataset is up to date."""
+    searched, length = finished.homology, config.homology_length
+    if searched and searched.identity == config.homology_identity:
+        is_other = length not in (None, searched.length)
+    else:
+        is_other = bool(searched or length or config.is_set("homology_identity"))
+    if is_other and config.homology == "warn":
+        notes.tell(
+            "The dataset is finished, so it was not searched for near-copies at these thresholds. "
+            "To search it, write plan in place of build."
+        )

@@ -6,7 +6,7 @@ import numpy as np
 
 from genobeam.commands.build import decisions, features, splits_from
 from genobeam.commands.build.config import BuildConfig
-from genobeam.commands.build.homology import HomologyPlanner
+from genobeam.commands.build.homology import HomologyPlanner, tell_of_other_search
 from genobeam.commands.build.source import GenomeSource
 from genobeam.commands.build.windows import WindowPlanner
 from genobeam.commands.planner import Decision, Planner
@@ -32,7 +32,7 @@ class BuildPlanner(Planner[BuildConfig]):
         config = self.config
         if config.targets is None:
             return None
-        return TrackPlanner(config, config.targets, config.transform, self.notes)
+        return TrackPlanner(config, config.transform, self.notes)
 
     @property
     def _features(self) -> dict[str, Feature]:
@@ -52,13 +52,21 @@ class BuildPlanner(Planner[BuildConfig]):
         of_splits = splits_from.decisions(self.config)
         return features.decisions(self._features) | of_intervals | of_tracks | of_splits
 
+    def recognizes(self, found: Manifest) -> bool:
+        if is_same := super().recognizes(found):
+            tell_of_other_search(self.config, found, self.notes)
+        return is_same
+
     def plan(self) -> Plan:
         config, notes, fasta, tracks = self.config, self.notes, self.inputs["fasta"], self._tracks
         check_record_size(sum(feature.size for feature in self._arrays().values()))
         prepared, grid = self._genome, self._grid
         chooser = WindowPlanner(config, fasta, prepared, grid, notes)
         homology = HomologyPlanner(config, prepared, notes)
-        windows = homology.thinned(chooser.windows(homology.links))
+        windows = chooser.windows(homology.links)
+        if config.negatives:  # any search so far has seen only the rows
+            homology = HomologyPlanner(config, prepared, notes)
+        windows = homology.thinned(windows)
         windows, leaks = leakage.enforce(windows, config.crop, config.leakage, notes)
         near_copies, side_files = homology.report(windows, can_group=chooser.dealt_by_shares)
         rows = windows.columns()
@@ -81,8 +89,9 @@ class BuildPlanner(Planner[BuildConfig]):
             samples,
             windows.drops.columns(),
             splits=windows.counts(),
-            folds=chooser.folds,
-            classes=chooser.classes,
+            folds=windows.folds,
+            classes=chooser.labels.classes if chooser.labels else {},
+            label_names=chooser.labels.names if chooser.labels else [],
             tracks=list(tracks.table.tracks) if tracks else [],
             transform=config.transform if tracks else None,
             contigs=windows.contig_lengths(),
@@ -129,8 +138,8 @@ class BuildPlanner(Planner[BuildConfig]):
     def _schema(self, rows: Columns) -> Schema:
         config = self.config
         columns = {name: StoredFeature.of_column(column) for name, column in rows.items()}
-        if "label" in rows:
-            columns["label"] = StoredFeature.of_column(rows["label"], role="label")
+        for name in rows.keys() & {"label", "label_mask", "is_peak"}:
+            columns[name] = StoredFeature.of_column(rows[name], role=name)
         return Schema(
             record="SequenceExample" if config.variable_length else "Example",
             length=None if config.variable_length else config.length,

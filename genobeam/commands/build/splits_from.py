@@ -40,7 +40,7 @@ def assign(windows: Windows, path: str, config: BuildConfig, notes: Notes) -> Wi
         places = rows["chrom"], rows["start"], rows["end"]
         regions = Regions(path, *places, split, dataset.manifest.contigs)
     else:
-        regions = read_regions(TextFile(path, config.text_encoding, notes))
+        regions = read_regions(TextFile(path, config.text_encoding, notes), notes)
     if config.alignment is None:
         return borrowed.by_position(windows, regions, notes)
     alignment = read_alignment(TextFile(config.alignment, config.text_encoding, notes))

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
-from genobeam.commands.build import splits_from
+from genobeam.commands.build import intervals, splits_from
 from genobeam.commands.build.config import DEFAULT_SHARE, BuildConfig
+from genobeam.commands.build.negatives import NegativePlanner
 from genobeam.core import limits
 from genobeam.core.arrays import Bools, Ints
 from genobeam.core.notes import Notes
@@ -16,7 +18,7 @@ from genobeam.inputs import bed
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
 from genobeam.inputs.genome import Genome, reader
-from genobeam.inputs.labels import read_labels
+from genobeam.inputs.labels import Labels
 from genobeam.inputs.text import TextFile
 from genobeam.inputs.vcf import read_variants
 from genobeam.tracks.grid import Grid
@@ -35,8 +37,7 @@ class WindowPlanner:
     ) -> None:
         self._config, self._genome, self._grid, self._notes = config, genome, grid, notes
         self._fasta = fasta
-        self.classes: dict[str, list[str]] = {}
-        self.folds: dict[str, list[str]] = {}
+        self.labels: Labels | None = None
         self.dealt_by_shares = False
 
     def windows(self, links: Links) -> Windows:
@@ -67,6 +68,9 @@ class WindowPlanner:
         windows = self._split(windows, links)
         if config.intervals:
             rows.warn_of_repeats(windows, config.intervals, self._notes)
+        if config.negatives:
+            planner = NegativePlanner(config, self._genome, self._grid, self._notes)
+            return planner.added_to(windows, chosen, gaps, self.labels)
         return in_record_order(windows, config.seed, shuffle=not keeps_order)
 
     def _chosen_contigs(self, contigs: Contigs) -> Bools:
@@ -81,11 +85,11 @@ class WindowPlanner:
         config, contigs, notes = self._config, self._genome.contigs, self._notes
         path = config.intervals or config.variants or config.fasta
         if config.intervals:
-            windows = self._from_intervals(path)
+            windows, self.labels = intervals.read_windows(config, contigs, notes)
         elif config.variants:
             vcf = TextFile(path, config.text_encoding, notes)
             variants = read_variants(vcf, reader(self._fasta), contigs, notes, config.skip_bad_rows)
-            windows = from_variants(variants, contigs, config.length)
+            windows = from_variants(variants, contigs, config.length, config.variant_index)
         else:
             windows = rows.whole_contigs(contigs)
         if len(windows) > limits.WINDOWS:
@@ -94,27 +98,6 @@ class WindowPlanner:
         if config.variable_length:
             windows = rows.check_lengths(windows, path)
         return rows.fit_to_contigs(windows, config.edge, path, notes)
-
-    def _from_intervals(self, path: str) -> Windows:
-        config, contigs, notes = self._config, self._genome.contigs, self._notes
-        found = bed.read_rows(
-            path,
-            contigs,
-            notes,
-            labels=config.label_column,
-            stranded=config.stranded,
-            skip_bad=config.skip_bad_rows,
-            columns=config.columns,
-            one_based=config.one_based,
-            encoding=config.text_encoding,
-        )
-        labels = read_labels(found, notes, config.label_type)
-        self.classes = labels.classes if labels else {}
-        length = None if config.variable_length else config.length
-        if length and not config.mirror_strands:
-            rows.recommend_mirroring(found, length, notes)
-        values = labels.values if labels else None
-        return rows.from_rows(found, contigs, length, values, config.mirror_strands)
 
     def _filtered(self, windows: Windows) -> Windows:
         config = self._config
@@ -140,21 +123,16 @@ class WindowPlanner:
         if config.splits_from:
             if config.intervals and windows.split_names:
                 self._notes.tell(f"--splits-from replaces the splits of {config.intervals}.")
-            return splits_from.assign(windows, config.splits_from, config, self._notes)
+            windows = splits_from.assign(windows, config.splits_from, config, self._notes)
+            return self._held_out(windows, config.splits_from) if any(self._named) else windows
         if windows.split_names:
             if config.homology == "group" and len(windows.split_names) > 1:
                 raise InputError(
                     f"{config.intervals} gives the splits, so --homology group cannot make them. "
                     "Use --homology drop to keep them, or --columns split=none to have them made."
                 )
-            valid, test = (c if isinstance(c, tuple) else () for c in (config.valid, config.test))
-            if not set(windows.split_names).isdisjoint(valid + test):
-                self.folds = hold_out(windows.split_names, valid, test)
-                if any(isinstance(share, float) and share for share in (config.valid, config.test)):
-                    raise InputError(
-                        f"{config.intervals} gives the splits, so --valid and --test take the "
-                        "names of its folds, and not a fraction."
-                    )
+            if not set(windows.split_names).isdisjoint(chain(*self._named)):
+                windows = self._held_out(windows, str(config.intervals))
             elif config.valid or config.test or config.folds:
                 self._notes.warn(
                     f"{config.intervals} gives the splits, so --valid, --test and --folds have no "
@@ -171,6 +149,20 @@ class WindowPlanner:
         wanted, self.dealt_by_shares = self._wanted(), config.splits_by_shares
         linked = links(windows) if len(wanted) > 1 else None
         return splits.assign(windows, wanted, config.seed, not config.tiles, self._notes, linked)
+
+    @property
+    def _named(self) -> list[tuple[str, ...]]:
+        """The names in --valid, and those in --test."""
+        return [c if isinstance(c, tuple) else () for c in (self._config.valid, self._config.test)]
+
+    def _held_out(self, windows: Windows, path: str) -> Windows:
+        folds, choices = hold_out(windows.split_names, *self._named), self._config
+        if any(isinstance(share, float) and share for share in (choices.valid, choices.test)):
+            raise InputError(
+                f"{path} gives the splits, so --valid and --test take the names of its folds, "
+                "and not a fraction."
+            )
+        return replace(windows, folds=folds)
 
     def _wanted(self) -> dict[str, float | list[int]]:
         config, contigs = self._config, self._genome.contigs

@@ -26,6 +26,7 @@ from genobeam.jobs.source import Shard
 from genobeam.records import batches
 from genobeam.records.schema import Schema, StoredFeature
 from genobeam.windows import leakage
+from genobeam.windows.homology import audit
 from genobeam.windows.windows import Drops, Origin, Windows
 
 _TRIED = 3
@@ -78,6 +79,7 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
             grid = make_grid(config, windows.contigs, schema.bins or 0, schema.bin, self.notes)
             source.store = tracks.added.store(grid, windows.contig, windows.start + schema.crop)
             samples.append(sample_targets(source.store))
+        near_copies = self._near_copies(len(numbers), schema, side_files)
         return self._finish(
             schema,
             rows,
@@ -89,6 +91,7 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
             splits=self._splits(numbers),
             folds=self._folds(numbers),
             classes=old.classes,
+            label_names=old.label_names,
             tracks=list(table.tracks) if table else [],
             transform=tracks.transform,
             track_settings=tracks.settings,
@@ -97,7 +100,30 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
             contigs=windows.contig_lengths() if windows and config.fasta else old.contigs,
             dropped=dict(dropped),
             leakage=leaks,
+            homology=near_copies,
         )
+
+    def _near_copies(
+        self, records: int, schema: Schema, side_files: SideFiles
+    ) -> audit.NearCopies | None:
+        """The source's finding and its table, which hold while the windows are the same."""
+        dataset, found = self.dataset, self.dataset.manifest.homology
+        if found is None:
+            return None
+        if (records, schema.length) != (
+            sum(dataset.manifest.splits.values()),
+            dataset.schema.length,
+        ):
+            if found.pairs:
+                self.notes.warn(
+                    f"Near-copies: in {dataset.folder}, {found.finding}. The new windows were not "
+                    "searched."
+                )
+            return None
+        side_files[audit.TABLE] = lambda: [dataset.side_file(audit.TABLE) or b""]
+        if found.pairs:
+            self.notes.warn(found.warning)
+        return found
 
     def _geometry(self) -> Schema:
         """The old schema, with the new length, crop, bin and encoding."""

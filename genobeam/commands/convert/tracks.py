@@ -33,7 +33,7 @@ class ConvertedTracks:
         if config.targets:
             self.transform = self.transform or self.settings.get("transform", DEFAULT_TRANSFORM)
             clip = self.settings.get("clip")
-            self.added = TrackPlanner(config, config.targets, str(self.transform), notes, clip)
+            self.added = TrackPlanner(config, str(self.transform), notes, clip)
         elif not old.tracks:
             self.transform = None
         self.kept = [*range(len(old.tracks))]

@@ -74,6 +74,7 @@ class PredictPlanner(DatasetPlanner[PredictConfig]):
             splits=(splits := self._splits(numbers)),
             folds=self._folds(numbers),
             classes=old.classes,
+            label_names=old.label_names,
             contigs=old.contigs,
             dropped=old.dropped,
             leakage=[leak for leak in old.leakage if {leak.split, leak.other} <= splits.keys()],

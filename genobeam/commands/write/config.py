@@ -40,3 +40,4 @@ class Facts:
     """The files that the targets come from."""
     features: dict[str, StoredFeature] = field(default_factory=dict)
     classes: dict[str, list[str]] = field(default_factory=dict)
+    folds: dict[str, list[str]] = field(default_factory=dict)

@@ -28,7 +28,7 @@ def infer(name: str, value: object) -> StoredFeature:
         return _listed(name, "string", ())
     numbers = np.asarray(value)
     if numbers.dtype.kind not in "biuf":
-        raise InputError(f"The feature {quote(name)} is not text, bytes, numbers or an array.")
+        raise InputError(f"The feature {quote(name)} is not text, numbers or an array.")
     return _listed(name, "float32" if numbers.dtype.kind == "f" else "int64", numbers.shape)
 
 
@@ -38,6 +38,13 @@ def _listed(name: str, dtype: str, shape: tuple[int, ...]) -> StoredFeature:
     return StoredFeature.model_validate(
         {"type": _LISTS[dtype], "dtype": dtype, "shape": shape, "role": role}
     )
+
+
+def _is_lost_in_float32(value: float) -> bool:
+    """Whether more than its last decimals would go."""
+    with np.errstate(over="ignore"):
+        stored = float(np.float32(value))
+    return abs(stored - value) >= 1 or (value != 0 and stored == 0)
 
 
 def check_alike(one: Features, other: Features) -> None:
@@ -85,6 +92,8 @@ class Recorder:
         if not isinstance(element, Mapping) or not element.keys() >= set(_NEEDED):
             raise InputError(f"WriteDataset takes dicts with {some(_NEEDED)}, as from ReadWindows.")
         window = {name: value for name, value in element.items() if name not in _NOT_STORED}
+        if element.get("length", own := window["end"] - window["start"]) != own:
+            raise InputError(f"The length of {place_of(window)} must be its own. Rename yours.")
         if window.setdefault("strand", "+") not in ("+", "-"):
             raise InputError(f"The strand of {place_of(window)} is neither + nor -.")
         return window
@@ -115,6 +124,11 @@ class Recorder:
                 f"{quote(name)} in {place_of(window)} is not declared, so the readers could not "
                 f"tell how to crop or flip it. Add features={{{name!r}: genobeam.Feature(...)}}, "
                 "or remove it."
+            )
+        if name != "label" and isinstance(value, float) and _is_lost_in_float32(value):
+            raise InputError(
+                f"{quote(name)} in {place_of(window)} is {value}, which float32 cannot hold. "
+                f"Add features={{{name!r}: genobeam.Feature('float64')}}."
             )
         return infer(name, value)
 

@@ -1,6 +1,7 @@
 """Plans the dataset of `WriteDataset`, on a worker, once all its records wait in parts."""
 
 from functools import cached_property
+from itertools import chain
 from typing import cast
 
 import numpy as np
@@ -76,6 +77,9 @@ class WritePlanner(Planner[WriteConfig]):
             [(1, [bytes(1 << 16)])],  # the parts are no smaller, and have found room
             windows.drops.columns(),
             splits=windows.counts(),
+            folds=facts.folds
+            if set(windows.split_names) == set(chain(*facts.folds.values()))
+            else {},
             classes=facts.classes if schema.label else {},
             tracks=facts.tracks if schema.target else [],
             transform=facts.transform if schema.target else None,

@@ -53,6 +53,11 @@ class ZarrGroups(Container):
             raise InputError(
                 "--format zarr needs records with a sequence of one length. Use --format tfrecord."
             )
+        if "target" in self._features and self.manifest.record_schema.target != "target":
+            raise InputError(
+                "In --format zarr, baskerville takes 'target' for the tracks of a targets table, "
+                "and would pass yours over. Rename your feature, or use --format tfrecord."
+            )
         for name, feature in self._features.items():
             if not all(feature.shape):
                 raise InputError(

@@ -4,7 +4,7 @@ for (const section of document.querySelectorAll(".tracks")) {
   const headings = [...section.querySelectorAll("th")];
   const rows = [...body.rows].map((row) => {
     const cells = [...row.cells].map((cell) => cell.textContent.trim());
-    return { row, cells, words: [cells[1], cells[2], cells[7]].join(" ").toLowerCase() };
+    return { row, cells, words: [cells[1], cells[2], cells.at(-1)].join(" ").toLowerCase() };
   });
   const tools = section.querySelector(".tools");
   const collator = new Intl.Collator("en", { numeric: true });

@@ -71,6 +71,16 @@ def check_whole(track: Track) -> None:
         FORMATS[track.spec.format].check_whole(track)
 
 
+def own_lengths(track: Track) -> dict[str, int]:
+    with _blaming(track.file):
+        return FORMATS[track.spec.format].own_lengths(track)
+
+
+def is_binary_track(path: str) -> bool:
+    head = storage.read(path, 0, _HEAD_BYTES)
+    return any(kind.is_known_by_content and kind.accepts(path, head) for kind in FORMATS.values())
+
+
 @contextmanager
 def open_track(track: Track, contigs: Contigs) -> Iterator[TrackFile]:
     """Opens a track. Any failure to read it, there or inside the block, names the file."""

@@ -60,6 +60,11 @@ class TrackFile(ABC):
         """The fields of a `TrackSpec` that the file itself states."""
         return {}
 
+    @staticmethod
+    def own_lengths(track: Track) -> dict[str, int]:
+        """Its contigs, for sampling its values with no genome. Reads and peaks give none."""
+        return {}
+
     def check(self, notes: Notes) -> None:
         """When planning, refuses or warns of a row of the table that does not suit the file."""
         return

@@ -11,7 +11,7 @@ from genobeam.errors import InputError
 from genobeam.inputs import numbers
 from genobeam.inputs.contigs import Contigs
 from genobeam.tracks.formats.base import RunsFile
-from genobeam.tracks.formats.row_store import Rows, RowStore
+from genobeam.tracks.formats.row_store import Rows, RowStore, reaches
 from genobeam.tracks.formats.text_kinds import kind_of_text
 from genobeam.tracks.formats.text_rows import Layout
 from genobeam.tracks.runs import Runs
@@ -31,6 +31,9 @@ def _value(cell: str) -> float:
         return float(numbers.number(cell))
 
 
+_LAYOUT = Layout("a bedGraph", 3, "<f4", _value)
+
+
 class BedGraph(RunsFile):
     other_names = ("bg", "bdg")
     is_known_by_content = False
@@ -38,12 +41,16 @@ class BedGraph(RunsFile):
 
     def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
         self._path = track.file.path
-        self._store = RowStore(track.file, Layout("a bedGraph", 3, "<f4", _value), contigs, stack)
+        self._store = RowStore(track.file, _LAYOUT, contigs, stack)
         self.match = self._store.match
 
     @staticmethod
     def accepts(path: str, head: bytes) -> bool:
         return kind_of_text(path) == "bedgraph"
+
+    @staticmethod
+    def own_lengths(track: Track) -> dict[str, int]:
+        return reaches(track.file, _LAYOUT)
 
     def runs(self, contig: int, starts: Ints, ends: Ints) -> Runs:
         regions = Spans.union(starts, ends + _NEAR)

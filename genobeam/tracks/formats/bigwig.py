@@ -56,12 +56,16 @@ class BigWig(RunsFile):
         return head[:4] in bigwig_index.BYTE_ORDERS
 
     @staticmethod
+    def own_lengths(track: Track) -> dict[str, int]:
+        with open_ranges(track.file.path) as read:
+            return {name: size for name, _, size in bigwig_index.read_header(track.file, read)[1]}
+
+    @staticmethod
     def check_whole(track: Track) -> None:
+        listed = BigWig.own_lengths(track)
+        lengths = np.array([min(length, _LONGEST_CONTIG) for length in listed.values()])
         with ExitStack() as stack:
-            read = stack.enter_context(open_ranges(track.file.path))
-            _, listed = bigwig_index.read_header(track.file, read)
-            lengths = np.array([min(length, _LONGEST_CONTIG) for _, _, length in listed])
-            contigs = Contigs(tuple(name for name, _, _ in listed), lengths)
+            contigs = Contigs(tuple(listed), lengths)
             file = BigWig(track, contigs, stack)
             for contig in np.flatnonzero(file.match.held).tolist():
                 for start in range(0, lengths[contig], _SCANNED_BASES):

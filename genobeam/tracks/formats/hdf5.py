@@ -40,6 +40,11 @@ class Hdf5(TrackFile):
             raise InputError(f"{path}: its attribute w5_scale, {shown}, is not a positive number.")
         return {"w5_scale": float(stated[0])}
 
+    @staticmethod
+    def own_lengths(track: Track) -> dict[str, int]:
+        with _opened(track.file.path) as file:
+            return {name: len(array) for name, array in _arrays(file)}
+
     def bases(self, contig: int, start: int, end: int) -> Array:
         if self._current[0] != contig:  # an open array keeps its last chunks unpacked
             self._current = contig, self._file[self.match.name(contig)]
@@ -55,16 +60,21 @@ class Hdf5(TrackFile):
 
     def _list_arrays(self, path: str, contigs: Contigs) -> tuple[Match, bool]:
         """The match of their names and lengths, and whether all are float16."""
-        import h5py
-
         lengths, all_float16 = {}, True
-        for name, item in self._file.items():
-            if isinstance(item, h5py.Dataset) and item.ndim == 1 and item.dtype.kind in "biuf":
-                lengths[name] = len(item)
-                all_float16 &= item.dtype == np.float16
+        for name, array in _arrays(self._file):
+            lengths[name] = len(array)
+            all_float16 &= array.dtype == np.float16
         if not lengths:
             raise InputError(f"{path} should hold one 1-D array of numbers for each contig.")
         return match_lengths(path, lengths, contigs, may_be_short=True), all_float16
+
+
+def _arrays(file: Any) -> Iterator[tuple[str, Any]]:
+    import h5py
+
+    for name, item in file.items():
+        if isinstance(item, h5py.Dataset) and item.ndim == 1 and item.dtype.kind in "biuf":
+            yield name, item
 
 
 @contextmanager

@@ -88,7 +88,7 @@ def _make_index(file: InputFile, path: str, index: str) -> None:
 
 def _check_sorted(file: InputFile, path: str) -> None:
     with open_reads(path) as reads:
-        contig, start, seen = None, 0, set()
+        contig, start, seen = -2, 0, set()  # no contig has that number
         for read in reads.fetch(until_eof=True):
             if read.reference_id == contig:
                 is_in_order = contig < 0 or read.reference_start >= start

@@ -141,7 +141,7 @@ def _passing(reads: Reads, counting: Counting, members: Bools | None) -> Bools:
     kept: Bools = flags & (counting.exclude_flags | required) == required
     if counting.min_mapq and reads.mapq is not None:
         kept &= reads.mapq >= counting.min_mapq
-    if members is not None:
+    if members is not None and reads.cells is not None:
         kept &= members.take(reads.cells)
     if counting.strand:
         is_minus = flags & REVERSE != 0

@@ -1,7 +1,7 @@
 """Applies --homology: finds the near-copies between splits, and says or removes what it found."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -15,7 +15,8 @@ from genobeam.errors import InputError, counted
 from genobeam.inputs.genome import Genome
 from genobeam.windows.homology.bases import Bases
 from genobeam.windows.homology.pairs import Pairs, find_pairs
-from genobeam.windows.homology.search import Thresholds, Wanted, search
+from genobeam.windows.homology.search import SHORTEST, Thresholds, Wanted, search
+from genobeam.windows.homology.twins import find_twins
 from genobeam.windows.leakage import Intervals
 from genobeam.windows.windows import Windows
 
@@ -56,6 +57,13 @@ class NearCopies(BaseModel):
         return meaning(self.length, self.identity)
 
     @property
+    def warning(self) -> str:
+        return (
+            f"Near-copies: {self.finding} ({self.meaning}). Scores on them may be too high. "
+            f"The dataset's {TABLE} lists the pairs."
+        )
+
+    @property
     def finding(self) -> str:
         count = (
             f"at least {self.windows:,}" if self.limits and self.windows else f"{self.windows:,}"
@@ -73,8 +81,9 @@ class Audit:
         self, genome: Genome, windows: Windows, thresholds: Thresholds, policy: Policy
     ) -> None:
         spans, self._thresholds = windows.on_axis(), thresholds
+        self._bases = Bases.of(genome)
         self._found = search(
-            Bases.of(genome),
+            self._bases,
             Spans.union(*spans),
             shortest_needed(thresholds, spans),
             thresholds.identity,
@@ -85,20 +94,20 @@ class Audit:
 
     def links(self, windows: Windows) -> tuple[Ints, Ints]:
         """The pairs of near-copies, whatever their splits."""
-        pairs = find_pairs(self._found, windows.on_axis(), windows.split, self._thresholds)
+        pairs = self._pairs(windows)
         return pairs.one, pairs.other
 
     def crossing(self, windows: Windows) -> Pairs:
         """The pairs in different splits, longest first. `other` is the training side."""
-        pairs = find_pairs(self._found, windows.on_axis(), windows.split, self._thresholds)
-        rank = _ranks(windows.split_names)[windows.split]
+        pairs = self._pairs(windows)
+        rank = windows.ranks()[windows.split]
         pairs = pairs.take(rank[pairs.one] != rank[pairs.other])
         pairs = pairs.turned(rank[pairs.one] < rank[pairs.other])
         return pairs.take(np.argsort(-pairs.shared, kind="stable"))
 
     def without_training_side(self, windows: Windows) -> Windows:
         while len((pairs := self.crossing(windows)).one):
-            rank = _ranks(windows.split_names)[windows.split[pairs.one]]
+            rank = windows.ranks()[windows.split[pairs.one]]
             lost = np.zeros(len(windows), bool)
             for level in np.unique(rank)[::-1]:
                 lost[pairs.other[(rank == level) & ~lost[pairs.one]]] = True
@@ -112,7 +121,7 @@ class Audit:
 
     def summary(self, windows: Windows, pairs: Pairs) -> NearCopies:
         (starts, ends), names, split = windows.on_axis(), windows.split_names, windows.split
-        is_held_out = np.array([name != "train" for name in names])[split]
+        is_held_out = ~np.isin(names, windows.folds.get("train", ["train"]))[split]
         window, partner = np.append(pairs.one, pairs.other), np.append(pairs.other, pairs.one)
         window, partner = window[is_held_out[window]], partner[is_held_out[window]]
         window, other = np.divmod(np.unique(window * len(names) + split[partner]), len(names))
@@ -131,9 +140,18 @@ class Audit:
             limits=self._found.limits,
         )
 
+    def _pairs(self, windows: Windows) -> Pairs:
+        place = windows.on_axis(), windows.split, self._thresholds
+        pairs = find_pairs(self._found, *place)
+        if not (twins := find_twins(self._bases, self._found, *place)):
+            return pairs
+        pairs = Pairs(*map(np.concatenate, zip(pairs, *twins, strict=True)))
+        _, firsts = np.unique(pairs.one * len(windows) + pairs.other, return_index=True)
+        return pairs.take(np.sort(firsts))
+
 
 def shortest_needed(thresholds: Thresholds, spans: Intervals) -> int:
-    return int(thresholds.needed(spans[1] - spans[0]).min())
+    return max(int(thresholds.needed(spans[1] - spans[0]).min()), SHORTEST)
 
 
 def meaning(length: int | None, identity: float) -> str:
@@ -165,12 +183,6 @@ def table(windows: Windows, pairs: Pairs) -> Iterator[bytes]:
             f"{one}\t{other}\t{'-' if reverse else '+'}\t{shared}\t{identity:.3f}\n"
             for one, other, reverse, shared, identity in zip(*sides, *figures, strict=True)
         ).encode()
-
-
-def _ranks(names: Sequence[str]) -> Ints:
-    """Train gives way to valid, valid to test, and a fold to those numbered above it."""
-    is_late = [name in ("valid", "test") for name in names]
-    return np.argsort(np.argsort(is_late, kind="stable"))
 
 
 def _between_splits(spans: Intervals, split: Array) -> Wanted:

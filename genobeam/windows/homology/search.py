@@ -20,7 +20,7 @@ DEFAULT_LENGTH = 10_000
 DEFAULT_IDENTITY = 0.9
 LOWEST_IDENTITY = 0.8
 SHORTEST = 32
-"""No shorter stretch is a near-copy."""
+"""No shorter stretch is a near-copy, unless it is a whole window."""
 
 _HITS_WANTED, _HITS_NEEDED = 16, 4
 """How many hits a copy at the thresholds should give on average, and with how few most are seen."""
@@ -46,7 +46,8 @@ class Thresholds:
         """How many bases a window of each length must share."""
         if self.length is not None:
             return np.full(len(window_lengths), self.length)
-        return (window_lengths // 2).clip(SHORTEST, DEFAULT_LENGTH)
+        half = (window_lengths // 2).clip(SHORTEST, DEFAULT_LENGTH)
+        return np.asarray(np.minimum(half, window_lengths))
 
     def common_length(self, window_lengths: Ints) -> int | None:
         """What nearly all of them must share. One that its contig's end cuts short needs less."""
@@ -62,6 +63,10 @@ class Found(NamedTuple):
     """The share of the seeds that were passed over as too frequent."""
     limits: list[str]
     """How the budget cut the search short, in words for the user."""
+    repeat_seeds: Array
+    """The positions of the seeds that were too frequent, in order."""
+    spacing: int
+    """The mean distance between seeds."""
 
 
 def search(
@@ -126,7 +131,7 @@ def search(
         limits.append(f"sequence with more than {hits.copies} copies was skipped")
     if affordable < len(chains):
         limits.append(f"the best {affordable:,} of {len(chains):,} candidates were compared")
-    return Found(Matches.joined(parts), tile, hits.skipped, limits)
+    return Found(Matches.joined(parts), tile, hits.skipped, limits, hits.repeats, seeding.spacing)
 
 
 def _seeding(size: int, length: int, identity: float, most_seeds: int) -> seeds.Seeding:

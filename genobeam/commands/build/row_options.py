@@ -1,0 +1,132 @@
+"""The options of `build` that concern the user's own rows: intervals, genes and variants."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, model_validator
+
+from genobeam.inputs.columns import parse_columns
+from genobeam.inputs.labels import LabelType
+from genobeam.options.groups import LABELS, ROWS, START
+from genobeam.options.job import Pairs
+from genobeam.options.kinds import AnyCase, Names, Path, Real, Whole, option
+from genobeam.options.tracks import TrackOptions
+from genobeam.windows.anchors import Anchor
+from genobeam.windows.rows import Edge
+
+
+def _spelled(value: object) -> object:
+    return "centre" if value == "center" else value
+
+
+class RowOptions(TrackOptions):
+    intervals: Path | None = option(
+        None,
+        (START, "FILE"),
+        "Centre a window on each row of a BED file, or on each gene of a GTF or GFF3 file. Without "
+        "it, the genome is tiled.",
+        "input",
+    )
+    anchor: Annotated[Anchor, BeforeValidator(_spelled), AnyCase] | None = option(
+        None,
+        (ROWS, "PLACE"),
+        "What each window is centred on. The ends follow the row's strand. The default is the "
+        "summit where there is one, or else the centre.",
+    )
+    level: Annotated[Literal["gene", "transcript"], AnyCase] = option(
+        "gene", (ROWS, "KIND"), "What each row of a GTF or GFF3 file stands for."
+    )
+    where: Pairs = option(
+        (),
+        (ROWS, "KEY=VALUE"),
+        "Keep only the genes with this attribute, as in gene_type=protein_coding. Commas part "
+        "several values, and != excludes them. Repeat the flag to give several conditions.",
+    )
+    negatives: Real | None = option(
+        None,
+        (ROWS, "R"),
+        "Add this many background windows for each row, matched in GC content within its split.",
+        gt=0,
+        le=1000,
+    )
+    label_table: Path | None = option(
+        None,
+        (LABELS, "TABLE"),
+        "Take the labels from this table, joined to the rows by name. Every column of numbers is "
+        "a label, unless --label-column chooses.",
+        "input",
+    )
+    keep_missing: bool = option(
+        False,
+        (LABELS, ""),
+        "Keep the rows and cells that --label-table lacks, as 0, and store a label_mask.",
+    )
+    label_column: Names = option(
+        (),
+        (LABELS, "N|NAME"),
+        "The columns that hold labels: numbers from 1, ranges such as 4-1003, or header names.",
+    )
+    label_type: Annotated[LabelType, AnyCase] = option(
+        "auto",
+        (LABELS, "KIND"),
+        "Read the labels as numbers, as float32 even if that rounds them, or as classes.",
+    )
+    columns: Annotated[tuple[str, ...], BeforeValidator(parse_columns)] = option(
+        (),
+        (ROWS, "ROLE=N|NAME"),
+        "Say which column is which, as in chrom=2,start=3,end=4,strand=5,summit=none. The other "
+        "roles are name, split, abs_summit and width.",
+    )
+    one_based: bool = option(
+        False,
+        (ROWS, ""),
+        "The rows' coordinates count from 1 and include their ends, unlike BED's.",
+    )
+    stranded: bool = option(
+        False,
+        (ROWS, ""),
+        "Reverse-complement the windows of rows on the minus strand, with their targets.",
+    )
+    mirror_strands: bool = option(
+        False,
+        (ROWS, ""),
+        "Put a row's centre at the same index on both strands. Recommended with --stranded.",
+    )
+    edge: Annotated[Edge, AnyCase] = option(
+        "pad",
+        (ROWS, "ACTION"),
+        "What to do with a row whose window runs past the end of its contig.",
+    )
+    variable_length: bool = option(
+        False,
+        (ROWS, ""),
+        "Store each row at its own length. Without --intervals, store each FASTA record.",
+    )
+    variants: Path | None = option(
+        None,
+        (ROWS, "VCF"),
+        "Make a record for each ALT allele, with the reference and the changed sequence.",
+        "input",
+    )
+    variant_index: Whole | None = option(
+        None,
+        (ROWS, "N"),
+        "The index of REF's first base in its window, from 0. The default is length // 2, and "
+        "baskerville's is one less.",
+        ge=0,
+    )
+
+    @property
+    def uses_blacklist(self) -> bool:
+        return bool(self.targets or self.negatives)
+
+    @model_validator(mode="after")
+    def _check_rows(self) -> Self:
+        self._need("intervals", "label_column", "stranded", "columns", "one_based")
+        self._need("intervals", "anchor", "level", "where", "negatives", "label_table")
+        if not self.label_table:
+            self._need("label_column", "label_type")
+        self._need("label_table", "keep_missing")
+        self._need("stranded", "mirror_strands")
+        self._need("variants", "variant_index")
+        self._exclude("variable_length", "mirror_strands", "anchor", "negatives")
+        return self

@@ -1,0 +1,1 @@
+"""`targets`: a table of tracks, with numbers proposed from their assays and values."""

@@ -1,0 +1,92 @@
+"""Finds the tracks that a folder, a pattern or a list of files stands for."""
+
+import fnmatch
+import glob
+import os
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from natsort import natsorted, ns
+
+from genobeam import storage
+from genobeam.core.notes import Notes
+from genobeam.errors import InputError, counted, some
+from genobeam.tracks import formats
+from genobeam.tracks.formats.text_kinds import PACKED
+
+_SUFFIX = re.compile(
+    r"(\.(bw|bigwig|w5|h5|hdf5|wdf5|bb|bigbed|bam|cram|bg|bdg|bedgraph|tagalign|bed"
+    rf"|(narrow|broad|gapped)peak)|(?<=fragments)\.tsv){PACKED}",
+    re.IGNORECASE,
+)
+_INDEX = re.compile(r"\.(bai|csi|crai|tbi)$")
+
+
+def is_named_as_track(path: str) -> bool:
+    return _SUFFIX.search(path) is not None
+
+
+def is_table(given: Sequence[str]) -> bool:
+    """Whether --targets names a targets table, and not the tracks themselves."""
+    if len(given) > 1 or _is_track(given[0]):
+        return False
+    return storage.exists(given[0]) or not (_is_pattern(given[0]) or _is_folder(given[0]))
+
+
+def find_tracks(given: Sequence[str], notes: Notes) -> list[str]:
+    """The files, in natural order, so that `rep2` comes before `rep10`."""
+    found = []
+    for path in given:
+        if storage.exists(path) or not (_is_pattern(path) or _is_folder(path)):
+            if len(given) > 1 and not _is_track(path) and storage.exists(path):
+                raise InputError(
+                    f"{path} is not named as a track. Give either one targets table or tracks."
+                )
+            found.append(path)
+        else:
+            found += _tracks_among(path, notes)
+    return natsorted(sorted(set(found)), alg=ns.IGNORECASE)
+
+
+def names_of(paths: Sequence[str]) -> list[str]:
+    """Each file's name without its suffix. Where that is not enough, it has more of its path."""
+    stems = [_SUFFIX.sub("", posixpath.basename(path)) for path in paths]
+    counts, folder = Counter(stems), posixpath.commonpath([storage.parent(p) for p in paths])
+    return [
+        stem if stem and counts[stem] == 1 else posixpath.relpath(path, folder)
+        for path, stem in zip(paths, stems, strict=True)
+    ]
+
+
+def _tracks_among(given: str, notes: Notes) -> list[str]:
+    folder, pattern = (given, "*") if _is_folder(given) else posixpath.split(given)
+    if _is_folder(folder):
+        names = fnmatch.filter(storage.listing(folder), pattern)
+        paths = [storage.join(folder, name) for name in names if not name.startswith(".")]
+    else:
+        paths = glob.glob(given, recursive=True)
+    paths = [path for path in paths if not _INDEX.search(path)]
+    tracks = [path for path in paths if _is_track(path) and not _is_folder(path)]
+    others = sorted(map(posixpath.basename, set(paths).difference(tracks)))
+    if not tracks:
+        holds = f" It has {some(others)}." if others else ""
+        raise InputError(f"{given} has no tracks, such as bigWig, BAM or bedGraph files.{holds}")
+    if others:
+        notes.tell(f"{given}: left out {counted(len(others), 'name')} of no track: {some(others)}.")
+    return tracks
+
+
+def _is_track(path: str) -> bool:
+    return is_named_as_track(path) or (storage.exists(path) and formats.is_binary_track(path))
+
+
+def _is_pattern(path: str) -> bool:
+    return re.search(r"[*?\[]", path) is not None
+
+
+def _is_folder(path: str) -> bool:
+    if storage.is_remote(path):
+        return not storage.exists(path) and bool(storage.listing(path))
+    return os.path.isdir(path)

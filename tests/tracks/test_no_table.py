@@ -1,0 +1,139 @@
+"""Tracks that are given without a table, and the table that `genobeam targets` writes."""
+
+import csv
+
+import numpy as np
+import pytest
+from helpers import build, manifest, random_bases, write_bigwig, write_fasta, write_rows
+from planting import plan
+from tracks.made_reads import Read, write_reads
+
+import genobeam
+from genobeam import InputError
+from genobeam.tracks.strands import joint_name, pair_by_name
+
+SIZE = 4096
+VALUES = {"rep10": 1, "rep2": 2, "rna_minus": -3, "rna_plus": 4}
+SHAPE = ["--length", 1024, "--bin", 256, "--valid", 0, "--test", 0]
+
+
+def flat(path, value):
+    return write_bigwig(path, {"c": SIZE}, [("c", 0, SIZE, value)])
+
+
+@pytest.fixture
+def fasta(tmp_path):
+    return write_fasta(tmp_path / "g.fa", {"c": random_bases(SIZE)})
+
+
+@pytest.fixture
+def folder(tmp_path):
+    folder = tmp_path / "my [tracks]"
+    folder.mkdir()
+    for name, value in VALUES.items():
+        flat(folder / f"{name}.bigWig", value)
+    for name in ("README.txt", "._rep2.bigWig", "rep2.bam.bai"):
+        (folder / name).write_text("not a track")
+    return folder
+
+
+def rows_of(path):
+    with open(path) as file:
+        return list(csv.DictReader(file, delimiter="\t"))
+
+
+def test_a_folder_gives_named_paired_and_upright_tracks(cli, fasta, folder, tmp_path):
+    words = ["build", "--fasta", fasta, *SHAPE, "--out", (out := tmp_path / "out")]
+    result = cli(*words, "--targets", folder)
+    assert result.status == 0, result.err
+    for told in (
+        "rep2, rep10, rna_minus",
+        "rna_plus with rna_minus",
+        "negatives: rna_minus",
+        "READ",
+    ):
+        assert told in result.err
+    record = genobeam.open_dataset(out).records("train")[0]
+    np.testing.assert_array_equal(record["target"], np.tile([512, 256, 768, 1024], (4, 1)))
+    saved = rows_of(out / "targets.txt")
+    assert [row["strand_pair"] for row in saved] == ["0", "1", "3", "2"]
+    assert cli("validate", out, "--deep").status == 0
+    for same in ([folder / "*.bigWig"], sorted(folder.glob("r*.bigWig"))):
+        assert "is up to date" in cli(*words, "--targets", *same).out
+    options = {"length": 1024, "bin": 256, "valid": 0, "test": 0, "out": tmp_path / "again"}
+    again = build(fasta=fasta, targets=out / "targets.txt", **options)
+    np.testing.assert_array_equal(again.records("train")[0]["target"], record["target"])
+    (folder / "rep10.bigWig").rename(folder / "rep3.bigWig")
+    assert "table of tracks" in cli(*words, "--targets", folder).err
+
+
+def test_a_job_file_may_list_tracks_or_follow_them(cli, fasta, folder, tmp_path):
+    job = tmp_path / "job.yaml"
+    job.write_text(f"fasta: g.fa\ntargets:\n- {folder.name}/rep2.bigWig\n- {folder.name}/rna*\n")
+    assert cli("plan", job, *SHAPE, "--json").json["tracks"] == 3
+    result = cli("plan", "--targets", *folder.glob("rep*.bigWig"), job, *SHAPE, "--json")
+    assert result.json["tracks"] == 2
+
+
+def test_what_is_no_list_of_tracks_is_refused(fasta, folder, tmp_path):
+    for targets, words in [
+        (folder / "*.bw", "has no tracks"),
+        ([folder / "README.txt", folder / "rep2.bigWig"], "either one targets table or tracks"),
+        (tmp_path / "absent.bw", "does not exist"),
+    ]:
+        with pytest.raises(InputError, match=words):
+            plan(fasta=fasta, targets=targets, length=1024)
+
+
+@pytest.mark.parametrize(
+    ("plus", "minus", "joint"),
+    [
+        ("k562.plus", "k562.minus", "k562"),
+        ("cage-1+", "cage-1-", "cage-1"),
+        ("a_fwd_rep1", "a_rev_rep1", "a_rep1"),
+        ("HelaPlusRawRep1", "HelaMinusRawRep1", "HelaRawRep1"),
+    ],
+)
+def test_strands_are_paired_by_one_word(plus, minus, joint):
+    assert pair_by_name([minus, "other_minus", plus, "surplus"]) == [2, 1, 0, 3]
+    assert joint_name(plus, minus) == joint
+
+
+METADATA = [
+    ("File accession", "Output type", "Experiment accession", "Assay", "Biosample term name"),
+    ("ENCFF001AAA", "read-depth normalized signal", "ENCSR1", "DNase-seq", "K562"),
+    ("ENCFF002AAA", "minus strand signal of unique reads", "ENCSR2", "total RNA-seq", "liver"),
+    ("ENCFF003AAA", "signal p-value", "ENCSR3", "Histone ChIP-seq", "K562"),
+    ("ENCFF004AAA", "plus strand signal of unique reads", "ENCSR2", "total RNA-seq", "liver"),
+]
+
+
+def test_the_published_rule_of_each_assay_is_proposed_and_fitted(cli, fasta, tmp_path):
+    files = [flat(tmp_path / f"ENCFF00{n}AAA.bw", v) for n, v in enumerate([5, -9, 3200, 7], 1)]
+    table, metadata = tmp_path / "targets.txt", write_rows(tmp_path / "metadata.tsv", METADATA)
+    words = ["targets", *files, "--out", table, "--preset", "borzoi", "--metadata", metadata]
+    result = cli(*words)
+    assert result.status == 0, result.err
+    assert "Borzoi's rule for DNASE" in result.out and "would be clipped" in result.out
+    columns = ("identifier", "sum_stat", "scale", "clip_soft", "clip", "strand_pair", "description")
+    assert [[row[name] for name in columns] for row in rows_of(table)] == [
+        ["ENCFF001AAA", "mean", "2.0", "32", "128", "0", "DNASE:K562"],
+        ["ENCFF002AAA-", "sum_sqrt", "-0.3", "384", "768", "3", "RNA:liver"],
+        ["ENCFF003AAA", "mean", "0.02", "3200.0", "13000.0", "2", "CHIP:K562"],
+        ["ENCFF004AAA+", "sum_sqrt", "0.3", "384", "768", "1", "RNA:liver"],
+    ]
+    assert "--overwrite" in cli(*words).err
+    options = {"length": 1024, "crop": 0, "valid": 0, "test": 0, "out": tmp_path / "out"}
+    dataset = build(fasta=fasta, targets=table, preset="borzoi", **options)
+    expected = [10, 0.3 * 288**0.75, 64, 0.3 * 224**0.75]
+    np.testing.assert_allclose(dataset.records("train")[0]["target"][0], expected, rtol=1e-3)
+    assert manifest(tmp_path / "out")["warnings"] == []
+
+
+def test_how_reads_are_counted_is_left_to_the_user(cli, fasta, tmp_path):
+    bam = write_reads(tmp_path / "r.bam", [Read("c", 5)], {"c": SIZE})
+    assert cli("targets", bam, "--out", tmp_path / "t.txt").status == 0
+    (row,) = rows_of(tmp_path / "t.txt")
+    assert (row["file"], row["count"], row["shift"]) == ("r.bam", "", "")
+    with pytest.raises(InputError, match="say what to count"):
+        plan(fasta=fasta, targets=tmp_path / "t.txt", length=1024)
