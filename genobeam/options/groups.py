@@ -2,7 +2,7 @@
 
 START, WINDOWS, ROWS, SPLITS = "Common options", "Windows", "Rows of your own", "Splits"
 TRACKS, STORAGE, RUNNING = "Tracks", "Storage", "Running"
-MODEL, SCORES, LABELS = "Model", "Variant scores", "Labels"
-GROUPS = (START, MODEL, SCORES, WINDOWS, ROWS, LABELS, SPLITS, TRACKS, STORAGE, RUNNING)
+MODEL, SCORING, LABELS = "Model", "Variant scores", "Labels"
+GROUPS = (START, MODEL, SCORING, WINDOWS, ROWS, LABELS, SPLITS, TRACKS, STORAGE, RUNNING)
 PYTHON_ONLY = "Python only"
 """An option that has no flag."""

@@ -72,7 +72,7 @@ def _real(value: object) -> object:
     return float(numbers.number(value.strip().removesuffix("%"))) / (100 if "%" in value else 1)
 
 
-def _names(value: object) -> object:
+def names_of(value: object) -> tuple[str, ...]:
     if isinstance(value, str):
         value = value.split(",")
     if not isinstance(value, list | tuple | range):
@@ -91,10 +91,10 @@ def _held_out(value: object) -> object:
     try:
         share = _real(str(value))
     except ValueError:
-        return _names(value)
+        return names_of(value)
     # "0,1" is a list, for all that it reads as a decimal in some languages.
     is_share = isinstance(share, float) and 0 <= share < 1 and "," not in str(value)
-    return share if is_share else _names(value)
+    return share if is_share else names_of(value)
 
 
 def _word(value: object) -> object:
@@ -105,7 +105,7 @@ Path = Annotated[str, BeforeValidator(_path)]
 Paths = Annotated[str | tuple[str, ...], BeforeValidator(_paths)]
 Whole = Annotated[int, BeforeValidator(_whole)]
 Real = Annotated[float, BeforeValidator(_real)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+Names = Annotated[tuple[str, ...], BeforeValidator(names_of)]
 HeldOut = Annotated[float | tuple[str, ...], BeforeValidator(_held_out)]
 TextEncoding = Annotated[str, AfterValidator(encodings.normal_name)]
 AnyCase = BeforeValidator(_word)

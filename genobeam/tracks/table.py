@@ -32,6 +32,8 @@ class TargetsTable:
     """Each row as written, with any extra columns."""
     original: bytes | None = None
     """The file itself, where Basenji's tools could read it as it is."""
+    labels: tuple[str, ...] = ()
+    """Its index column, as it was read."""
 
     def text(self) -> bytes:
         """The content of a dataset's targets.txt."""
@@ -95,7 +97,11 @@ class TargetsTable:
 
 
 def read_targets(
-    path: str, notes: Notes, transform: str | None = None, encoding: str | None = None
+    path: str,
+    notes: Notes,
+    transform: str | None = None,
+    encoding: str | None = None,
+    needs_files: bool = True,
 ) -> TargetsTable:
     """Reads a table, and reports all its faults in one error.
 
@@ -105,8 +111,9 @@ def read_targets(
         transform: Given where the tracks are about to be read: each `sum_stat` must then suit
             it, only a blank cell is a default, and each file is found and given its full path.
         encoding: What --text-encoding says.
+        needs_files: Whether it must have a column `file`. That of a model need not.
     """
-    rows = read_rows(path, notes, encoding)
+    rows = read_rows(path, notes, encoding, needs_files)
     is_strict = transform is not None
     numeric = [row.cells.get(name, "") for row in rows for name in NUMBERS]
     decimal_comma = any(map(numbers.has_decimal_comma, numeric))
@@ -127,8 +134,9 @@ def read_targets(
             lines.append(f"  and {len(problems) - _SHOWN:,} more")
         raise InputError("\n".join(lines))
     content, cells = storage.read(path), [row.cells for row in rows]
-    is_standard = _is_standard(content, cells, [row.label for row in rows], tracks)
-    return TargetsTable(tuple(tracks), tuple(cells), content if is_standard else None)
+    labels = [row.label for row in rows]
+    original = content if _is_standard(content, cells, labels, tracks) else None
+    return TargetsTable(tuple(tracks), tuple(cells), original, tuple(labels))
 
 
 def _is_standard(
@@ -176,9 +184,9 @@ def _numbers(row: Row, decimal_comma: bool, is_strict: bool) -> dict[str, float]
 
 def _track(cells: dict[str, str], pair: int, values: dict[str, Any]) -> TrackSpec:
     return TrackSpec(
-        identifier=cells.get("identifier") or os.path.basename(cells["file"]),
+        identifier=cells.get("identifier") or os.path.basename(cells.get("file", "")),
         description=cells.get("description", ""),
-        file=cells["file"],
+        file=cells.get("file", ""),
         sum_stat=cells["sum_stat"].lower(),
         strand_pair=pair,
         **values,
@@ -187,7 +195,7 @@ def _track(cells: dict[str, str], pair: int, values: dict[str, Any]) -> TrackSpe
 
 def _check_sum_stat(row: Row, transform: str | None) -> None:
     stated = row.cells["sum_stat"].lower()
-    if not stated and not row.cells["file"]:
+    if not stated and not row.cells.get("file"):
         row.faults.append("the row has neither a file nor a sum_stat")
         return
     if transform is None or stated in TRANSFORMS[transform].statistics:

@@ -43,7 +43,7 @@ class Row:
         return [f"{fault} ({fewer})" if fault in moved else fault for fault in self.faults]
 
 
-def read_rows(path: str, notes: Notes, encoding: str | None) -> list[Row]:
+def read_rows(path: str, notes: Notes, encoding: str | None, needs_files: bool) -> list[Row]:
     TextFile(path, encoding).check_size()
     table = Table(
         path,
@@ -52,7 +52,7 @@ def read_rows(path: str, notes: Notes, encoding: str | None) -> list[Row]:
         encoding=encoding,
         notes=notes,
     )
-    names = _column_names(table, notes)
+    names = _column_names(table, notes, needs_files)
     lines: list[int] = []
     cells: list[list[str]] = []
     for chunk in table.chunks():
@@ -90,14 +90,15 @@ def _is_header(cells: list[str]) -> bool:
     return names.issuperset(_REQUIRED) or (len(names) > 1 and 2 * len(names) >= len(cells))
 
 
-def _column_names(table: Table, notes: Notes) -> list[str]:
+def _column_names(table: Table, notes: Notes, needs_files: bool) -> list[str]:
     path = table.path
     if table.header is None:
         raise InputError(f"{path} needs a header row with at least the columns file and sum_stat.")
     for name in _KNOWN:
         table.position(name)  # refuses a repeated column
     names = [normal_name(n) if normal_name(n) in _KNOWN else n for n in table.header]
-    if lacking := [name for name in _REQUIRED if name not in names]:
+    required = _REQUIRED if needs_files or "identifier" not in names else ("sum_stat",)
+    if lacking := [name for name in required if name not in names]:
         use = {
             "file": "names each track's file",
             "sum_stat": "says how each track's bases are pooled, such as sum or mean",

@@ -99,7 +99,9 @@ def divide(parser: Parser, words: list[str]) -> tuple[list[str], list[str]]:
     rest = iter(_one_track_a_flag(words))
     for word in rest:
         name, equals, _ = word.partition("=")
-        if not word.startswith("--") or name in parser.flags or word == "--":
+        if word == "--shifts" and word in parser.flags:  # argparse would take -1,0,1 for a flag
+            own.append(f"{word}={next(rest, '')}")
+        elif not word.startswith("--") or name in parser.flags or word == "--":
             own.append(word)
         elif (meant := name.replace("_", "-")) in parser.flags:
             own.append(meant + word[len(name) :])

@@ -170,8 +170,8 @@ def parsers() -> tuple[flags.Parser, dict[str, flags.Parser]]:
     predict = add(
         "predict",
         commands.predict,
-        "Run a SavedModel over a dataset.",
-        "DATASET --model DIR --out DIR [flags]",
+        "Run a model over a dataset, or score its variants.",
+        "DATASET --model MODEL --out DIR [flags]",
     )
     predict.add_argument(
         "--describe",

@@ -1,12 +1,14 @@
 """`predict --describe`, and what `predict` adds to its summary."""
 
+import fnmatch
 import math
 from typing import Any
 
 import numpy as np
 
 from genobeam import storage
-from genobeam.commands.predict.saved_model import SavedModel
+from genobeam.commands.predict.models import find_model
+from genobeam.commands.predict.scores.files import GENE_PARQUET, HDF5, PARQUET
 from genobeam.commands.predict.tables import Correlations, TopClasses, VariantEffects
 from genobeam.dataset.manifest import Manifest
 from genobeam.errors import counted
@@ -16,9 +18,9 @@ _TRACKS_SHOWN = 6
 
 
 def description(path: str, pattern: str) -> tuple[dict[str, Any], str]:
-    model = SavedModel.find(path)
+    model = find_model(path).loaded
     signatures, text = {}, []
-    for name, function in model.functions().items():
+    for name, function in model.functions.items():
         sides = {"inputs": function.inputs, "outputs": function.outputs}
         signatures[name] = {
             side: {key: spec._asdict() for key, spec in specs.items()}
@@ -28,7 +30,11 @@ def description(path: str, pattern: str) -> tuple[dict[str, Any], str]:
             (f"{side[:-1]} {k}", str(v)) for side, specs in sides.items() for k, v in specs.items()
         ]
         text += [f"Signature {name}", table(lines)]
-    found = [(name, shape, math.prod(shape)) for name, shape in model.variables(pattern)]
+    found = [
+        (name, shape, math.prod(shape))
+        for name, shape in model.variables()
+        if pattern in name or fnmatch.fnmatchcase(name, pattern)
+    ]
     total = sum(count for _, _, count in found)
     text.append(f"{counted(len(found), 'variable')}, with {counted(total, 'value')}")
     text += (
@@ -43,9 +49,8 @@ def results(folder: str, manifest: Manifest) -> tuple[dict[str, Any], Lines]:
     features = manifest.record_schema.features
     shapes = [f"{name} {feature.shape}" for name, feature in features.items() if feature.is_array]
     files = {info.file for info in manifest.files}
-    tables = [
-        kind.file for kind in (Correlations, TopClasses, VariantEffects) if kind.file in files
-    ]
+    known = Correlations.file, TopClasses.file, VariantEffects.file, HDF5, PARQUET, GENE_PARQUET
+    tables = [name for name in known if name in files]
     lines = [("Stored", ", ".join(shapes))]
     if tables:
         lines.append(("Tables", ", ".join(tables)))

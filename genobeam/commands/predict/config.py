@@ -1,17 +1,51 @@
 """The options of `predict`."""
 
-from typing import ClassVar
+import re
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from genobeam.commands.derived.config import FromDatasetOptions
-from genobeam.options.groups import MODEL, START
-from genobeam.options.kinds import Names, Path, Whole, option
+from genobeam.commands.predict.models.pytorch_function import names_a_function
+from genobeam.commands.predict.scores.formulas import SCORES
+from genobeam.errors import InputError, quote, suggest
+from genobeam.inputs import numbers
+from genobeam.options.groups import MODEL, SCORING, START
+from genobeam.options.kinds import WINDOW_SIZE, AnyCase, Names, Path, Whole, names_of, option
+from genobeam.tracks.transforms import TransformName
+
+
+def _scores(given: tuple[str, ...]) -> tuple[str, ...]:
+    known = {name.lower(): name for name in SCORES}
+    for name in given:
+        if name.lower() not in known:
+            raise ValueError(
+                f"there is no score {quote(name)}.{suggest(name, SCORES)} The scores are "
+                f"{', '.join(SCORES)}"
+            )
+    return tuple(dict.fromkeys(known[name.lower()] for name in given))
+
+
+def _shifts(value: object) -> tuple[int, ...]:
+    return tuple(dict.fromkeys(map(numbers.whole_number, names_of(value))))
+
+
+def _device(name: str) -> str:
+    if not re.fullmatch(r"cpu|mps|(gpu|cuda)(:\d{1,4})?", name):
+        raise ValueError(f"{quote(name)} is not cpu, gpu, mps, or a GPU's number, as in gpu:1")
+    return name
 
 
 class PredictConfig(FromDatasetOptions):
     command: ClassVar[str] = "predict"
 
     model: Path = option(
-        ..., (START, "DIR"), "A SavedModel. It is code: use only one that you trust.", "input"
+        ...,
+        (START, "MODEL"),
+        "A SavedModel, a .keras file, a PyTorch export (.pt2), a TorchScript file, or "
+        "module:function for a function that returns a torch.nn.Module. A model is code: use only "
+        "one that you trust.",
+        "input",
     )
     signature: str | None = option(
         None,
@@ -19,8 +53,27 @@ class PredictConfig(FromDatasetOptions):
         "The SavedModel function to call. The default is serving_default, or else "
         "predict_on_batch.",
     )
+    channels: Annotated[Literal["first", "last"], AnyCase] | None = option(
+        None,
+        (MODEL, "ORDER"),
+        "Whether the model takes (batch, 4, length) or (batch, length, 4). By default this is "
+        "found from the model.",
+    )
     outputs: Names = option(
         (), (MODEL, "NAMES"), "The model's outputs to use. The default is all of them."
+    )
+    targets: Path | None = option(
+        None,
+        (MODEL, "TABLE"),
+        "The model's own targets table, which names its tracks, pairs their strands, and says how "
+        "they were transformed.",
+        "input",
+    )
+    rc: bool = option(False, (MODEL, ""), "Average the predictions for both strands.")
+    shifts: Annotated[tuple[int, ...], BeforeValidator(_shifts)] = option(
+        (),
+        (MODEL, "BP,..."),
+        "Average over these shifts of the sequence, such as 0,1,-1. The default is 0.",
     )
     splits: Names = option(
         (), (MODEL, "NAMES"), "The splits to predict. The default is all of them."
@@ -42,3 +95,58 @@ class PredictConfig(FromDatasetOptions):
         ge=1,
         le=65536,
     )
+    device: Annotated[str, AfterValidator(_device), AnyCase] | None = option(
+        None,
+        (MODEL, "NAME"),
+        "Where the model runs: cpu, gpu, or gpu:N. By default TensorFlow takes a GPU if it finds "
+        "one, and PyTorch takes the CPU.",
+        "run",
+    )
+    scores: Annotated[Names, AfterValidator(_scores)] = option(
+        (),
+        (SCORING, "NAMES"),
+        f"Score each variant, instead of storing its predictions. Any of {', '.join(SCORES)}.",
+    )
+    transform: Annotated[TransformName, AnyCase] | None = option(
+        None,
+        (SCORING, "NAME"),
+        "The arithmetic that made the model's targets, which is undone before scoring. The default "
+        "is that of the dataset's preset, or else baskerville.",
+    )
+    tracks: Names = option(
+        (),
+        (SCORING, "NAMES"),
+        "Score only these tracks, given by identifier or by position from 0.",
+    )
+    genes: Path | None = option(
+        None,
+        (SCORING, "GTF"),
+        "Also score each gene of this GTF or GFF3 file, over its exons and on its strand.",
+        "input",
+    )
+    bin: Whole | None = option(
+        None,
+        (SCORING, "BP"),
+        "Width of the model's bins in base pairs. By default, they divide the labelled span.",
+        **WINDOW_SIZE,
+    )
+    indels: Annotated[Literal["stitch", "average"], AnyCase] = option(
+        "stitch",
+        (SCORING, "HOW"),
+        "An indel is predicted twice, with each flank in its place. Join the two predictions at "
+        "the variant, or average their scores as baskerville does by default.",
+    )
+    keep_predictions: bool = option(False, (SCORING, ""), "Store the predictions as well.")
+
+    def resolved(self) -> dict[str, Any]:
+        """No file's content says which function is meant."""
+        return super().resolved() | ({"model": self.model} if names_a_function(self.model) else {})
+
+    @model_validator(mode="after")
+    def _check_scores(self) -> Self:
+        self._need("scores", "transform", "tracks", "genes", "bin", "indels", "keep_predictions")
+        self._need("targets", "transform")
+        self._exclude("scores", "top_k")
+        if self.targets and not (self.scores or self.rc):
+            raise InputError("--targets has no effect without --scores or --rc.")
+        return self

@@ -3,14 +3,18 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import Any
 
 import numpy as np
 
 from genobeam.commands.derived.source import DatasetSource, check_carried
-from genobeam.commands.predict.saved_model import SavedModel
+from genobeam.commands.predict import plain_predictions
+from genobeam.commands.predict.calling import Caller, Outputs
+from genobeam.commands.predict.scores import plain
+from genobeam.commands.predict.scores.scorer import Alleles, Scorer
 from genobeam.commands.predict.tables import Collector, Table
+from genobeam.commands.predict.views import BY_RIGHT, Predicted, Views
 from genobeam.core.arrays import Array, Columns
 from genobeam.dataset.output import Output
 from genobeam.errors import GenobeamError, InputError, quote
@@ -18,31 +22,27 @@ from genobeam.jobs.source import Shard
 from genobeam.records import batches
 from genobeam.records.batches import Batch
 from genobeam.records.schema import Record, StoredFeature
-from genobeam.records.tensorflow_setup import tensorflow
-from genobeam.validation import plain_sequence
-from genobeam.validation.checks import Check, Mismatch, Observer
+from genobeam.validation.checks import Check, Observer
 
 PREFIXES = {"sequence": "prediction/", "alt_sequence": "alt_prediction/"}
 EFFECT, RANKING = "effect/", "top_k/"
 
 _FLOAT16_LIMIT = 65520  # from here on a value rounds to infinity
-_TOLERANCE = 0.02
-"""Of an output's largest value. Batches of another size, and GPUs, sum in another order."""
 
 
 @dataclass
 class PredictSource(DatasetSource):
-    model: SavedModel
-    signature: str
-    batch_size: int
+    caller: Caller
+    shifts: tuple[int, ...]
     top_k: int
-    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    shapes: dict[str, tuple[int, ...]]
     """One record's shape, for each output that is stored."""
+    scorer: Scorer | None = None
     tables: list[Table] = field(default_factory=list)
     needs_tensorflow = True
 
     def features(self) -> dict[str, StoredFeature]:
-        features = {}
+        features = self.scorer.features() if self.scorer else {}
         for output, shape in self.shapes.items():
             for sequence in self.dataset.schema.sequences:
                 features[PREFIXES[sequence] + output] = StoredFeature.array("float16", *shape)
@@ -58,49 +58,43 @@ class PredictSource(DatasetSource):
         return min(self.top_k, shape[0]) if len(shape) == 1 else 0
 
     def batches(self, shard: Shard, rows: Columns) -> Iterator[Batch]:
+        views = Views(self.caller, self.dataset.schema, self.shifts, bool(self.scorer))
         with closing(self.originals(shard)) as originals:
-            while batch := list(islice(originals, self.batch_size)):
-                records = [original for _, original in batch]
-                outputs = {
-                    name: self.infer(records, name) for name in self.dataset.schema.sequences
-                }
-                for at, (number, original) in enumerate(batch):
+            while batch := list(islice(originals, self.caller.batch_size)):
+                records = []
+                found = views.predict([original for _, original in batch])
+                for (number, original), predicted in zip(batch, found, strict=True):
                     self._check_variant_is_seen(number, original)
-                    records[at] = original | self._predictions(outputs, at, number)
+                    records.append(original | self._predictions(predicted, number))
+                    if self.scorer:
+                        records[-1] |= self._scores(self.scorer, original, predicted, number)
                 yield batches.of(records)
-
-    def infer(self, originals: list[Record], name: str) -> dict[str, Array]:
-        """Every output of the model for one sequence feature of these records."""
-        schema = self.dataset.schema
-        one_hots = [
-            schema.codec.decode(record[name], schema.length or int(record["length"]))
-            for record in originals
-        ]
-        return self._call(one_hots)
 
     @contextmanager
     def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:
         def check(index: int, record: Record) -> None:
-            original = find(index)
+            original, alone = find(index), plain_predictions.Alone(self.caller)
             check_carried(record, original, set())
-            for name in self.dataset.schema.sequences:
-                encoded = plain_sequence.encode(self.proven_letters(original, name), "float32")
-                alone = self._call([np.frombuffer(encoded, np.float32).reshape(-1, 4)])
-                for output in self.shapes:
-                    expected, stored = alone[output][0], record[PREFIXES[name] + output]
-                    slack = _TOLERANCE * np.abs(expected).max() + 1e-6
-                    if not np.abs(stored.astype(np.float32) - expected).max() <= slack:
-                        raise Mismatch(
-                            f"the model gives another {quote(output)} for it alone. Export the "
-                            "model for inference, with no dropout or batch statistics"
-                        )
+            letters = {n: self.proven_letters(original, n) for n in self.dataset.schema.sequences}
+            for name in letters if self.shapes else ():
+                stored = {output: record[PREFIXES[name] + output] for output in self.shapes}
+                alone.check(letters[name], self.shifts, stored)
+            if scorer := self.scorer:
+                plain.check(
+                    scorer,
+                    record,
+                    letters["sequence"],
+                    letters["alt_sequence"],
+                    self.shifts,
+                    lambda bases, shift: alone.predict(bases, shift)[scorer.output],
+                )
 
         with self.original_finder(shard, deep) as find:
             yield check
 
     @property
     def later_files(self) -> tuple[str, ...]:
-        return tuple(table.file for table in self.tables)
+        return tuple(name for table in self.tables for name in table.files)
 
     def observer(self, shard: Shard, output: Output) -> Observer | None:
         if not self.tables:
@@ -108,61 +102,60 @@ class PredictSource(DatasetSource):
         return Collector(self.tables, shard, self.originals(shard), output)
 
     def conclude(self, observed: list[Any]) -> dict[str, Iterator[bytes]]:
-        return {
-            table.file: table.text([each[table.file] for each in observed]) for table in self.tables
-        }
+        files: dict[str, Iterator[bytes]] = {}
+        for table in self.tables:
+            files |= table.contents([each[table.file] for each in observed])
+        return files
 
     def _check_variant_is_seen(self, number: int, original: Record) -> None:
-        (spec,) = self.model.functions()[self.signature].inputs.values()
-        if "position" in original and (length := (spec.shape or (None, None))[1]):
-            middle = (original["start"] + original["end"]) // 2
-            if not 0 <= original["position"] - middle + length // 2 < length:
+        if "position" in original and (length := self.caller.length):
+            offset = self.caller.offset(int(original["end"] - original["start"]))
+            if not 0 <= original["position"] - original["start"] + offset < length:
                 raise InputError(
                     f"--fit crops away the variant of {self.describe(number)}, whose window was "
-                    "shifted. Build the variants with --edge pad."
+                    "shifted. Build the variants with --edge pad, and near the middle."
                 )
 
-    def _call(self, one_hots: list[Array]) -> dict[str, Array]:
-        function = self.model.functions()[self.signature]
-        (spec,) = function.inputs.values()
-        size, length, _ = spec.shape or (None, None, 4)
-        batch = np.zeros((size or len(one_hots), length or len(one_hots[0]), 4), np.float32)
-        for row, one_hot in zip(batch, one_hots, strict=False):
-            half, rest = min(len(row), len(one_hot)) // 2, (min(len(row), len(one_hot)) + 1) // 2
-            to, source = len(row) // 2, len(one_hot) // 2
-            row[to - half : to + rest] = one_hot[source - half : source + rest]
-        try:
-            return function(batch)
-        except tensorflow().errors.ResourceExhaustedError as error:
-            raise GenobeamError(
-                "The model ran out of memory. Lower --batch-size or --workers."
-            ) from error
-        except tensorflow().errors.OpError as error:
-            lines = [
-                line for line in error.message.splitlines() if line.strip() and "[[" not in line
-            ]
-            raise InputError(
-                f"{self.model.folder} fails on a batch of shape {batch.shape}: "
-                f"{quote(''.join(lines[-1:]), 300)}."
-            ) from error
+    def _scores(self, scorer: Scorer, variant: Record, predicted: Predicted, number: int) -> Record:
+        ready = {
+            name: [scorer.prepared(outputs[scorer.output]) for outputs in by_shift]
+            for name, by_shift in predicted.items()
+        }
+        by_shift = zip_longest(ready["sequence"], ready["alt_sequence"], ready.get(BY_RIGHT, ()))
+        found = scorer.score(variant, [Alleles(*each) for each in by_shift])
+        for name, values in found.items():
+            if not np.isfinite(values).all():
+                raise GenobeamError(
+                    f"The {name} of {self.describe(number)} is NaN or infinite. The model predicts "
+                    "that or, under a logarithm, -1 or less. Choose other --scores or --tracks."
+                )
+        return found
 
-    def _predictions(self, outputs: dict[str, dict[str, Array]], at: int, number: int) -> Record:
+    def _predictions(self, predicted: Predicted, number: int) -> Record:
         record: Record = {}
         for output, shape in self.shapes.items():
-            values = {name: found[output][at].astype(np.float32) for name, found in outputs.items()}
-            for name, value in values.items():
-                if problem := _problem(value, shape, outputs[name][output].dtype.kind in "iu"):
+            values = {}
+            for name in self.dataset.schema.sequences:
+                given = _mean(predicted[name], output)
+                values[name] = given.astype(np.float32)
+                if problem := _problem(values[name], shape, given.dtype.kind in "iu"):
                     raise GenobeamError(
                         f"The model's output {quote(output)} {problem} for the {name} of "
                         f"{self.describe(number)}. Mend the model, or choose other --outputs."
                     )
-                record[PREFIXES[name] + output] = value.astype(np.float16)
+                record[PREFIXES[name] + output] = values[name].astype(np.float16)
             if count := self._ranked(shape):  # before rounding, which could make ties
                 record[RANKING + output] = np.argsort(-values["sequence"], kind="stable")[:count]
             if "alt_sequence" in values:  # before rounding, which could swamp a small effect
                 change = values["alt_sequence"].astype(np.float64) - values["sequence"]
                 record[EFFECT + output] = change.reshape(-1, *(shape[-1:] or (1,))).sum(axis=0)
         return record
+
+
+def _mean(by_shift: list[Outputs], output: str) -> Array:
+    if len(by_shift) == 1:
+        return by_shift[0][output]
+    return np.asarray(np.mean([each[output] for each in by_shift], axis=0, dtype=np.float32))
 
 
 def _problem(value: Array, shape: tuple[int, ...], is_whole: bool) -> str | None:

@@ -22,12 +22,25 @@ Part = tuple[str, str]
 class Table(ABC):
     file: str
 
-    @abstractmethod
-    def header(self) -> Iterable[str]: ...
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (self.file,)
 
     @abstractmethod
     def add(self, part: bytearray, batch: Columns, originals: Iterator[Record], split: str) -> None:
         """Adds a batch of stored predictions to a shard's part."""
+
+    @abstractmethod
+    def contents(self, parts: list[Part]) -> dict[str, Iterator[bytes]]:
+        """Of each of its files."""
+
+
+class TextTable(Table):
+    @abstractmethod
+    def header(self) -> Iterable[str]: ...
+
+    def contents(self, parts: list[Part]) -> dict[str, Iterator[bytes]]:
+        return {self.file: self.text(parts)}
 
     def text(self, parts: list[Part]) -> Iterator[bytes]:
         yield line(*self.header())
@@ -36,7 +49,7 @@ class Table(ABC):
 
 
 @dataclass
-class TopClasses(Table):
+class TopClasses(TextTable):
     classes: dict[str, list[str]]
     """The class names of each output that is a vector."""
     file = "top_k.tsv"
@@ -54,7 +67,7 @@ class TopClasses(Table):
 
 
 @dataclass
-class VariantEffects(Table):
+class VariantEffects(TextTable):
     tracks: dict[str, int]
     """How many tracks each output has."""
     file = "variant_effects.tsv"
@@ -71,7 +84,7 @@ class VariantEffects(Table):
 
 
 @dataclass
-class Correlations(Table):
+class Correlations(TextTable):
     """Pearson's r of each track with its target, over all bins of a split."""
 
     outputs: list[str]

@@ -1,0 +1,101 @@
+"""Runs one function of a model, whatever its kind and its order of axes."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from genobeam.commands.predict.models.base import CallFailed, Model
+from genobeam.core.arrays import Array, Ints
+from genobeam.errors import GenobeamError, InputError, quote
+
+Outputs = dict[str, Array]
+"""One sequence's outputs by name, with tracks on the last axis."""
+
+
+@dataclass
+class Caller:
+    """It is pickled, and sent to workers."""
+
+    model: Model
+    signature: str
+    channels_first: bool
+    length: int | None
+    """The bases that the model takes; None for any number."""
+    fixed_batch: int | None
+    batch_size: int = 1
+    turned: set[str] = field(default_factory=set)
+    """The outputs that the model gives as (tracks, bins)."""
+    kept: dict[str, Ints | None] | None = None
+    """The outputs that are wanted, each with its chosen tracks if not all. None for all."""
+    partners: dict[str, Ints] | None = None
+    """With --rc, for each output that has strand pairs, each track's opposite."""
+    weights: str | None = None
+    """Their hash when the job was planned."""
+
+    def offset(self, stored_length: int) -> int:
+        """Where the first stored base lies in the model's input, which has the same centre."""
+        return (self.length or stored_length) // 2 - stored_length // 2
+
+    def placed(self, one_hot: Array, shift: int = 0) -> Array:
+        """The model's input: the sequence moved to the right by `shift`, cropped or padded."""
+        row = np.zeros((self.length or len(one_hot), 4), np.float32)
+        first = self.offset(len(one_hot)) + shift
+        low, high = max(first, 0), min(first + len(one_hot), len(row))
+        if low < high:
+            row[low:high] = one_hot[low - first : high - first]
+        return row
+
+    def predict(self, rows: list[Array]) -> list[Outputs]:
+        """With --rc, each is the mean of both strands."""
+        forward = self.call(rows)
+        if self.partners is None:
+            return forward
+        for outputs, other in zip(forward, self.call([r[::-1, ::-1] for r in rows]), strict=True):
+            for name, values in other.items():
+                values = values[::-1] if values.ndim > 1 else values
+                if name in self.partners:
+                    values = values.take(self.partners[name], axis=-1)
+                outputs[name] = np.add(outputs[name], values, dtype=np.float32)
+                outputs[name] *= 0.5
+        return forward
+
+    def call(self, rows: list[Array]) -> list[Outputs]:
+        """The model's own outputs for each row."""
+        found = []
+        for at in range(0, len(rows), self.batch_size):
+            some = rows[at : at + self.batch_size]
+            outputs = self._call_batch(some)
+            found += [{n: v[row] for n, v in outputs.items()} for row in range(len(some))]
+        return found
+
+    def _call_batch(self, rows: list[Array]) -> Outputs:
+        loaded = self.model.loaded
+        if self.weights not in (None, loaded.weights):
+            raise GenobeamError(
+                f"{self.model.path} gives other weights in a worker than when the job was planned. "
+                "Load them from a file that every worker reads."
+            )
+        function, count = loaded.functions[self.signature], self.fixed_batch or len(rows)
+        batch = np.zeros((count, *rows[0].shape), np.float32)
+        batch[: len(rows)] = rows
+        batch = np.ascontiguousarray(batch.swapaxes(1, 2)) if self.channels_first else batch
+        try:
+            results = function.call(batch)
+        except CallFailed as error:
+            raise InputError(
+                f"{self.model.path} fails on a batch of shape {batch.shape}: {quote(error, 300)}."
+            ) from error
+        outputs = {}
+        for name, values in results.items():
+            stated = function.outputs[name].shape if name in function.outputs else None
+            if stated is None and count == 1 and values.shape[:1] != (1,):
+                values = values[None]  # a squeeze has taken the batch axis too
+            has_rows = stated is None or stated[:1] in ((None,), (self.fixed_batch,))
+            if has_rows and values.shape[:1] == (count,) and name in (self.kept or results):
+                outputs[name] = self._arranged(name, values)
+        return outputs
+
+    def _arranged(self, name: str, values: Array) -> Array:
+        values = values.swapaxes(1, 2) if name in self.turned else values
+        tracks = self.kept[name] if self.kept else None
+        return values if tracks is None else values.take(tracks, axis=-1)

@@ -1,0 +1,54 @@
+"""A second, plain route from letters to a prediction, for validation to compare with."""
+
+import numpy as np
+
+from genobeam.commands.predict.calling import Caller, Outputs
+from genobeam.errors import quote
+from genobeam.validation import plain_sequence
+from genobeam.validation.checks import Mismatch
+
+_TOLERANCE = 0.02
+"""Of an output's largest value. Batches of another size, and GPUs, sum in another order."""
+_OPPOSITE = str.maketrans("ACGT", "TGCA")
+
+
+class Alone:
+    """Runs the model on one sequence at a time, and on none twice."""
+
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+        self._known: dict[tuple[str, int], Outputs] = {}
+
+    def check(self, letters: str, shifts: tuple[int, ...], stored: Outputs) -> None:
+        for output, values in stored.items():
+            each = [self.predict(letters, shift)[output].astype(np.float64) for shift in shifts]
+            expected = np.mean(each, axis=0)
+            slack = _TOLERANCE * np.abs(expected).max() + 1e-6
+            if not np.abs(values.astype(np.float32) - expected).max() <= slack:
+                raise Mismatch(
+                    f"the model gives another {quote(output)} for it alone. Export the "
+                    "model for inference, with no dropout or batch statistics"
+                )
+
+    def predict(self, letters: str, shift: int) -> Outputs:
+        if (letters, shift) not in self._known:
+            length = self._caller.length or len(letters)
+            margin = "N" * (length + abs(shift))
+            first = len(margin) + len(letters) // 2 - length // 2 - shift
+            seen = (margin + letters + margin)[first : first + length]
+            self._known[letters, shift] = self._both_strands(seen)
+        return self._known[letters, shift]
+
+    def _both_strands(self, letters: str) -> Outputs:
+        forward, partners = self._call(letters), self._caller.partners
+        if partners is None:
+            return forward
+        for name, values in self._call(letters.translate(_OPPOSITE)[::-1]).items():
+            values = np.flip(values, axis=0) if values.ndim > 1 else values
+            values = values[..., partners[name]] if name in partners else values
+            forward[name] = (forward[name].astype(np.float64) + values) / 2
+        return forward
+
+    def _call(self, letters: str) -> Outputs:
+        encoded = plain_sequence.encode(letters, "float32")
+        return self._caller.call([np.frombuffer(encoded, np.float32).reshape(-1, 4)])[0]

@@ -1,0 +1,1 @@
+"""Variant scores: their formulas, their genes, their independent check, and their files."""
