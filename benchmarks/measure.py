@@ -1,6 +1,7 @@
 """Times a whole process, and finds the peak memory of it and all its children together."""
 
 import contextlib
+import gzip
 import json
 import os
 import platform
@@ -74,6 +75,14 @@ def median(runs: list[Run]) -> Run:
 def stages(run: Run) -> str:
     seconds = run.result["seconds"]
     return ", ".join(f"{stage} {taken:.1f}" for stage, taken in seconds.items() if stage != "total")
+
+
+def unpacked(fasta: Path, work: Path) -> Path:
+    """A plain copy of a FASTA, in `work`."""
+    work.mkdir(parents=True, exist_ok=True)
+    with (gzip.open if fasta.suffix == ".gz" else open)(fasta, "rb") as file:
+        (work / "genome.fa").write_bytes(file.read())
+    return work / "genome.fa"
 
 
 def folder_bytes(folder: Path) -> int:

@@ -1,4 +1,7 @@
-"""The usual way to make such records, as the baseline: FASTA WINDOWS.bed OUT_FOLDER."""
+"""The usual way to make such records, as the baseline: FASTA WINDOWS.bed OUT_FOLDER.
+
+A fifth column of the BED is stored as a label.
+"""
 
 import gzip
 import shutil
@@ -25,10 +28,14 @@ paths = []
 for first in range(0, len(rows), 256):
     paths.append(str(out / "tfrecords" / f"{first // 256}.tfr"))
     with tf.io.TFRecordWriter(paths[-1], "ZLIB") as writer:
-        for chrom, start, end, _ in rows[first : first + 256]:
+        for chrom, start, end, _, *label in rows[first : first + 256]:
             codes = np.frombuffer(genome[chrom][int(start) : int(end)].seq.encode(), np.uint8)
             value = tf.train.Feature(bytes_list=tf.train.BytesList(value=[table[codes].tobytes()]))
-            example = tf.train.Example(features=tf.train.Features(feature={"sequence": value}))
+            features = {"sequence": value}
+            if label:
+                numbers = tf.train.FloatList(value=[float(label[0])])
+                features["label"] = tf.train.Feature(float_list=numbers)
+            example = tf.train.Example(features=tf.train.Features(feature=features))
             writer.write(example.SerializeToString())
 
 

@@ -5,13 +5,22 @@ Without --python and --scripts, only the tracks are made, for a later run to use
 """
 
 import argparse
-import gzip
 import os
 import shutil
 from pathlib import Path
 
 import numpy as np
-from measure import Run, build, folder_bytes, measure, median, print_header, print_row, stages
+from measure import (
+    Run,
+    build,
+    folder_bytes,
+    measure,
+    median,
+    print_header,
+    print_row,
+    stages,
+    unpacked,
+)
 from simulated import contigs_of, write_pileup, write_table
 
 import genobeam
@@ -32,11 +41,7 @@ parser.add_argument("--scripts", type=Path, help="The folder of hound_data.py.")
 parser.add_argument("--runs", type=int, default=3, help="Of genobeam.")
 arguments = parser.parse_args()
 work = arguments.work.resolve()
-work.mkdir(parents=True, exist_ok=True)
-
-fasta = work / "genome.fa"  # hound_data.py cannot read a compressed one
-with (gzip.open if arguments.fasta.suffix == ".gz" else open)(arguments.fasta, "rb") as file:
-    fasta.write_bytes(file.read())
+fasta = unpacked(arguments.fasta, work)  # hound_data.py cannot read a compressed one
 lengths = {name: len(bases) for name, bases in contigs_of(fasta).items()}
 files = []
 for intervals, (tracks, simulated) in DENSITIES.items():

@@ -93,8 +93,8 @@ def _likeness(table: TrackTable, manifest: Manifest) -> Iterator[str]:
     copies = sorted(likeness.duplicates.items())
     if named := [f"{tracks[one].name} of {tracks[other].name}" for one, other in copies]:
         yield (
-            f"{_are(len(named))} a copy of another, apart from scale, in a sample of "
-            f"{likeness.bins:,} bins: {some(named)}. Check for a file that is listed twice."
+            f"{_are(len(named))} a copy of another, apart from scale: {some(named)}. "
+            "Check for a file that is listed twice."
         )
     plus = [at for at, strand in enumerate(strands_of(specs)) if strand == "+"]
 

@@ -52,6 +52,8 @@ WARNINGS = [
     f"1 track is zero in every bin of every record: {MARKUP}. "
     "Check the files, their contig names and the scale.",
     "1 track is clipped in most bins that are not zero: high (100%). Raise clip, or lower scale.",
+    "11 tracks are a copy of another, apart from scale: fine1 of fine0, fine2 of fine0, fine3 of "
+    "fine0, fine4 of fine0, fine5 of fine0 and 6 more. Check for a file that is listed twice.",
     f"A class is missing from a split: {MARKUP} from test.",
     "Many bases are unknown (N): 60% of valid (and most of 100% of its windows). "
     "Padding past a contig's end counts too; see build's --max-n and --edge.",
@@ -84,10 +86,10 @@ def copy(built, tmp_path):
 def test_the_verdict_comes_first_with_every_warning(page, built):
     assert helpers.manifest(built)["warnings"] == WARNINGS
     assert [name for name in page.text if name] == [
-        *("verdict", "map", "splits", "labels", "tracks", "examples", "provenance")
+        *("verdict", "map", "splits", "labels", "tracks", "correlation", "examples", "provenance")
     ]
     assert page.text["verdict"].startswith(
-        f"5 warnings to read before you train {' '.join(WARNINGS)} No base is in two splits."
+        f"6 warnings to read before you train {' '.join(WARNINGS)} No base is in two splits."
     )
 
 
@@ -345,8 +347,11 @@ def test_predictions_are_tabled_like_tracks(built, tmp_path, cli):
         "prediction/size[0]",
         "",
         "85",
+        "40",
         "100",
         "0%",
+        "\N{EN DASH}",
+        "▆··········█",
         "\N{EN DASH}",
         "",
     ]
@@ -383,7 +388,7 @@ def test_in_a_browser_the_page_draws_and_its_tracks_sort_and_filter(built, tmp_p
     command = [browser, *flags, "--dump-dom", (tmp_path / "page.html").as_uri()]
     result = subprocess.run(command, capture_output=True, text=True, check=True, timeout=300)
     assert json.loads(Page(result.stdout).text["seen"]) == {
-        "sorted": ["high", *(f"fine{n}" for n in range(12)), MARKUP],
+        "sorted": ["high", *(f"fine{n}" for n in [*range(1, 12), 0]), MARKUP],
         "filtered": ["fine1", "fine10", "fine11"],
         "filterShown": True,
         "requests": 0,

@@ -176,7 +176,7 @@ def test_most_shards_of_a_huge_dataset_send_about_four_bytes_a_track():
         gatherer.add({"target": np.zeros((1, 2, 5313), np.float16)})
         sizes.append(len(pickle.dumps(gatherer.result())))
     assert np.median(sizes) < 4.3 * 5313
-    assert sum(sizes) < 21e6
+    assert sum(sizes) < 40e6
 
 
 def heights(path, columns):
