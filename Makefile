@@ -4,7 +4,7 @@ BIN := .venv/bin
 PIP_INSTALL ?= $(BIN)/python -m pip install --disable-pip-version-check
 INSTALL := $(PIP_INSTALL) --quiet -c constraints.txt
 
-.PHONY: install demo test lint test-trainers test-cluster test-prism test-flink clean
+.PHONY: install demo test lint docs test-trainers test-cluster test-prism test-flink clean
 
 install: .venv/.installed
 
@@ -20,8 +20,13 @@ lint: .venv/.tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/.tools
+	$(BIN)/mkdocs build --strict
+
+# enformer-pytorch pins an old transformers, of which it uses only the base class.
 test-trainers: .venv/.tools
 	bash -c 'source .ci/torch && $(INSTALL) -r tests/trainers/requirements.txt \
+	    && $(INSTALL) --no-deps enformer-pytorch==0.8.12 \
 	    && $(BIN)/python -m pytest -q tests/trainers'
 
 test-cluster: .venv/.dask
@@ -35,7 +40,7 @@ test-flink: .venv/.tools
 	tests/cluster/run --flink $(BIN)/python
 
 clean:
-	rm -rf .venv .cluster build dist *.egg-info
+	rm -rf .venv .cluster build dist site *.egg-info
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 14) else "genobeam needs Python 3.11, 3.12 or 3.13, for which its dependencies have wheels. This is " + sys.version.split()[0] + ". Name another: make PYTHON=python3.12")'

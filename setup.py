@@ -66,6 +66,6 @@ setup(
             "zarr",
         ],
         "benchmarks": ["mappy", "psutil", "tfrecord"],
-        "lint": ["build", "import-linter", "mypy", "ruff", "types-PyYAML"],
+        "lint": ["build", "import-linter", "mkdocs>=1.6,<2", "mypy", "ruff", "types-PyYAML"],
     },
 )

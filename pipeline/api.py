@@ -35,6 +35,9 @@ def build(
         InputError: If an input or an option is wrong.
         OutputBusyError: If another run holds the output.
         GenobeamError: If the run or its validation fails.
+
+    Example:
+        >>> tiles = genobeam.build(fasta="genobeam-demo/inputs/genome.fa", out="tiles", workers=1)
     """
     installed.require_pipeline()
     config = configured(BuildConfig, config, options)

@@ -1,5 +1,6 @@
 """Runs the manual: each page's `sh` and `python` blocks, in order, beside the demo dataset."""
 
+import doctest
 import importlib.util
 import os
 import re
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+import genobeam
 from genobeam.pipeline.cli.main import parsers
 
 ROOT = Path(__file__).parent.parent
@@ -34,6 +36,8 @@ def test_the_pages_commands_and_snippets_run(page, cli, demo, tmp_path, monkeypa
     for language, code in BLOCK.findall(page.read_text()):
         if language == "python" and "torch" in code and not importlib.util.find_spec("torch"):
             unrun += 1
+            if page.parent.name == "tutorials":  # its later steps need the model
+                pytest.skip("the training needs torch")
         elif language == "python":
             exec(compile(code, str(page), "exec"), names)
         else:
@@ -70,11 +74,24 @@ def test_links_tests_and_flags_that_a_page_names_exist(page):
             )
 
 
-def test_the_option_reference_is_that_of_the_config_models():
-    page = runpy.run_path(str(ROOT / "docs/make_options.py"))["page"]()
-    assert (ROOT / "docs/reference/options.md").read_text() == page
+def test_the_generated_pages_are_current():
+    for page, make in runpy.run_path(str(ROOT / "docs/make_reference.py"))["PAGES"].items():
+        assert page.read_text() == make()
 
 
-def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\(docs/([\w/-]+\.md)", (ROOT / "README.md").read_text()))
-    assert listed == {str(page.relative_to(ROOT / "docs")) for page in ROOT.glob("docs/**/*.md")}
+def test_the_examples_of_the_python_reference_run(demo, tmp_path, monkeypatch):
+    """Those of the transforms are parts of pipelines, which how-to/beam.md runs whole."""
+    pytest.importorskip("torchdata")
+    shutil.copytree(demo, tmp_path / "genobeam-demo")
+    monkeypatch.chdir(tmp_path)
+    text = (ROOT / "docs/reference/python.md").read_text().partition("## The Beam")[0]
+    names = {"genobeam": genobeam, "dataset": genobeam.open_dataset("genobeam-demo")}
+    examples = doctest.DocTestParser().get_doctest(text.replace("```", ""), names, "", None, 0)
+    failed, attempted = doctest.DocTestRunner().run(examples)
+    assert failed == 0 and attempted > 15
+
+
+def test_the_manuals_index_lists_every_page():
+    listed = set(re.findall(r"\(([\w/-]+\.md)", (ROOT / "docs/README.md").read_text()))
+    pages = {str(page.relative_to(ROOT / "docs")) for page in ROOT.glob("docs/**/*.md")}
+    assert listed == pages - {"README.md"}

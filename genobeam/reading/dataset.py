@@ -34,20 +34,42 @@ class _Readers(ABC):
     """The three streaming readers. `split` is a split's name, or a list of them."""
 
     def numpy(self, split: SplitNames, **options: Any) -> Reader:
-        """An iterable of dicts of NumPy arrays."""
+        """An iterable of dicts of NumPy arrays.
+
+        Args:
+            split: A split's name, or a list of them.
+            options: The readers' options, such as `batch_size`, `shuffle` and `shift`.
+
+        Example:
+            >>> batch = next(iter(dataset.numpy("train", batch_size=8, shuffle=True)))
+        """
         return Reader(self._source(split, options))
 
     def tensorflow(self, split: SplitNames, *, native: bool = False, **options: Any) -> Any:
         """A `tf.data.Dataset` of dicts of tensors.
 
-        With `native`, it is made of TensorFlow's own operations alone, so it can be checkpointed,
-        or sent to other machines.
+        Args:
+            split: A split's name, or a list of them.
+            native: Use TensorFlow's own operations alone, so that the pipeline can be checkpointed
+                or sent to other machines.
+            options: The readers' options.
+
+        Example:
+            >>> batches = dataset.tensorflow("train", batch_size=8, shuffle=True)
         """
         source = self._source(split, options)
         return native_dataset(source) if native else TensorFlowReader(source).dataset()
 
     def torch(self, split: SplitNames, **options: Any) -> Any:
-        """A `torch.utils.data.IterableDataset` of dicts of tensors."""
+        """A `torch.utils.data.IterableDataset` of dicts of tensors.
+
+        Args:
+            split: A split's name, or a list of them.
+            options: The readers' options.
+
+        Example:
+            >>> batches = dataset.torch("train", batch_size=8, channels_first=True)
+        """
         with _torch_extra():
             from genobeam.reading.torch_reader import TorchReader
         return TorchReader(self._source(split, options))
@@ -60,7 +82,14 @@ class Dataset(_Readers):
     """A finished dataset.
 
     Its three readers take the same options and yield the same dicts, keyed by feature name, with
-    `sequence` as float32 (length, 4) whatever was stored.
+    `sequence` as float32 (length, 4) whatever was stored. It has the attributes `path`, `splits`,
+    `folds`, `length`, `crop`, `bin`, `encoding`, `classes`, `tracks` and `metadata`, which is the
+    manifest. The arguments are those of `open_dataset`.
+
+    Example:
+        >>> dataset = genobeam.Dataset("genobeam-demo")
+        >>> dataset.splits
+        {'train': 3200, 'valid': 400, 'test': 400}
     """
 
     def __init__(
@@ -98,7 +127,16 @@ class Dataset(_Readers):
         return self._stored.manifest.model_dump(mode="json", by_alias=True)
 
     def count(self, split: SplitNames | None = None, stop_at: int | None = None) -> int:
-        """The records of a split, of several or of all, up to `stop_at`."""
+        """The number of records.
+
+        Args:
+            split: A split's name, or a list of them. By default, all.
+            stop_at: The most to count.
+
+        Example:
+            >>> dataset.count(["valid", "test"])
+            800
+        """
         if split is None:
             return min(sum(self.splits.values()), _limit(stop_at))
         return min(sum(map(len, self._splits.ranges(split))), _limit(stop_at))
@@ -106,7 +144,13 @@ class Dataset(_Readers):
     def records(self, split: SplitNames, **options: Any) -> Records:
         """A sequence of dicts of NumPy arrays, for a `DataLoader` with any sampler, or for Grain.
 
-        It takes those of the readers' options that decide the values of one record.
+        Args:
+            split: A split's name, or a list of them.
+            options: Those of the readers' options that decide the values of one record.
+
+        Example:
+            >>> dataset.records("train", shift=3)[0]["sequence"].shape
+            (1024, 4)
         """
         return Records(self._stored, self._splits.ranges(split), RecordOptions.of(options))
 
@@ -124,6 +168,9 @@ class Dataset(_Readers):
             targets: Shaped (..., tracks).
             tracks: Which tracks the last axis holds, if not all.
             transform: The arithmetic that made a Basenji dataset, which does not record it.
+
+        Example:
+            >>> coverage = dataset.inverse_transform(dataset.records("test")[0]["target"])
         """
         manifest, values = self._stored.manifest, np.asarray(targets, np.float64)
         specs = manifest.tracks
@@ -189,6 +236,9 @@ def open_dataset(
             `valid` is then `train`.
         valid: Likewise, for the split `valid`.
         fold: The number of the test fold. As in baskerville, the fold after it is `valid`.
+
+    Example:
+        >>> dataset = genobeam.open_dataset("genobeam-demo")
     """
     return Dataset(path, test=test, valid=valid, fold=fold)
 
@@ -196,7 +246,12 @@ def open_dataset(
 def combine(datasets: Mapping[str, Dataset | StrPath]) -> Combined:
     """Several datasets as one stream, whose batches each come from one and name it in `dataset`.
 
-    For example, `combine({"human": human, "mouse": mouse}).torch("train", batch_size=2)`.
+    Args:
+        datasets: Each open dataset, or its folder, by a name of your choice.
+
+    Example:
+        >>> both = genobeam.combine({"human": dataset, "mouse": "genobeam-demo"})
+        >>> batch = next(iter(both.numpy("train", batch_size=2)))
     """
     if not isinstance(datasets, Mapping) or not datasets:
         raise InputError('combine takes datasets by name, such as {"human": ..., "mouse": ...}.')
@@ -213,7 +268,10 @@ def torch_loader(source: Any, **options: Any) -> Any:
 
     Args:
         source: What `Dataset.torch` or `Dataset.records` returned.
-        **options: Those of `DataLoader`.
+        options: Those of `DataLoader`.
+
+    Example:
+        >>> loader = genobeam.torch_loader(dataset.records("train"), batch_size=8, shuffle=True)
     """
     with _torch_extra():
         from genobeam.reading.torch_loader import Loader
@@ -226,6 +284,10 @@ def count(files: StrPath | Iterable[StrPath], stop_at: int | None = None) -> int
     Args:
         files: Paths or local glob patterns. Each file's compression is found from its content.
         stop_at: The most to count.
+
+    Example:
+        >>> genobeam.count("genobeam-demo/tfrecords/test-*.tfr")
+        400
     """
     patterns = [files] if isinstance(files, str | os.PathLike) else files
     total, most = 0, _limit(stop_at)

@@ -36,7 +36,7 @@ class Feature:
     Example:
         >>> def soft_masked(window):
         ...     return np.frombuffer(window["sequence"], np.uint8) >= ord("a")
-        >>> repeats = Feature("bool", per="base", make=soft_masked)
+        >>> repeats = genobeam.Feature("bool", per="base", make=soft_masked)
     """
 
     def __init__(

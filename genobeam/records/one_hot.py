@@ -25,6 +25,10 @@ def one_hot_encode(
         neutral_alphabet: The letters whose row is `neutral_value` throughout.
         neutral_value: For example 0.25, to spread an unknown base over the four columns.
         dtype: The result's type, which must be able to hold `neutral_value`.
+
+    Example:
+        >>> genobeam.one_hot_encode("Cn", neutral_value=0.25).tolist()
+        [[0.0, 1.0, 0.0, 0.0], [0.25, 0.25, 0.25, 0.25]]
     """
     if isinstance(sequence, str):
         sequence = sequence.encode("ascii", "replace")
@@ -33,7 +37,17 @@ def one_hot_encode(
 
 
 def one_hot_decode(one_hot: npt.ArrayLike, alphabet: str = "ACGT", neutral: str = "N") -> str:
-    """The inverse of `one_hot_encode`. A row that is not a single 1 gives `neutral`."""
+    """The inverse of `one_hot_encode`.
+
+    Args:
+        one_hot: An array of shape (length, len(alphabet)).
+        alphabet: The letter of each column.
+        neutral: The letter for a row that is not a single 1.
+
+    Example:
+        >>> genobeam.one_hot_decode([[0, 1, 0, 0], [0, 0, 0, 0]])
+        'CN'
+    """
     rows = np.asarray(one_hot)
     if rows.ndim != 2 or rows.shape[1] != len(alphabet):
         raise InputError(f"Expected an array of shape (length, {len(alphabet)}), not {rows.shape}.")

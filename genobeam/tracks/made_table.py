@@ -33,9 +33,9 @@ def table_of(specs: Sequence[TrackSpec], notes: Notes) -> TargetsTable:
     """Also says all that was decided."""
     names = [spec.identifier for spec in specs]
     notes.tell(
-        f"There is no targets table, so each bin is the sum of its bases, with no clip. The "
-        f"{counted(len(names), 'track')}, in order: {some(names, _SHOWN)}. The dataset's "
-        "targets.txt lists them, and 'genobeam targets' writes a table to edit."
+        f"There is no targets table, so each bin is the sum of its bases, with no clip. "
+        f"Found {counted(len(names), 'track')}: {some(names, _SHOWN)}. The table is saved as the "
+        "dataset's targets.txt, and 'genobeam targets' writes one to edit."
     )
     tell_of_strands(specs, notes)
     columns = dict.fromkeys(["identifier", "file", "clip", "scale", "sum_stat", "strand_pair"], "")

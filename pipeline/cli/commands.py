@@ -72,7 +72,7 @@ def plan(arguments: Arguments, terminal: Terminal) -> None:
 
 
 def demo(arguments: Arguments, terminal: Terminal) -> None:
-    from genobeam.commands.simulate import simulate
+    from genobeam.commands.demo.simulate import simulate
 
     folder = storage.join(storage.absolute(arguments.out), "inputs")
     terminal.say(f"Simulating a genome, labels and tracks in {describe.short(folder)}")

@@ -35,9 +35,9 @@ _BUILD_EXAMPLES = """
 Tile a genome into train, valid and test windows:
   genobeam build --fasta hg38.fa.gz --out tiles
 
-Add coverage targets, in the shapes that Enformer takes:
-  genobeam build --fasta hg38.fa.gz --targets targets.txt \\
-      --preset enformer --out coverage
+Add a folder of bigWigs as targets, in the shapes that Borzoi takes:
+  genobeam build --fasta hg38.fa.gz --targets bigwigs/ \\
+      --preset borzoi --out coverage
 
 Centre a window on each peak, labelled by column 5, and test on chr8:
   genobeam build --fasta hg38.fa.gz --intervals peaks.bed --label-column 5 \\

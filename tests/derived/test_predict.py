@@ -8,7 +8,7 @@ import tensorflow as tf
 from helpers import build, one_hot, shard_bytes, write_rows
 
 import genobeam
-from genobeam.commands.simulate import MOTIFS
+from genobeam.commands.demo.simulate import MOTIFS
 
 LENGTH = 1024
 SPEC = tf.TensorSpec((None, LENGTH, 4), tf.float32, "bases")

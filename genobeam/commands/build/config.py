@@ -35,7 +35,15 @@ Preset = Literal["basenji2", "enformer", "borzoi", "chrombpnet"]
 
 
 class BuildConfig(RowOptions, FormatOptions):
-    """The options of `build`, named as its flags are, with underscores."""
+    """The options of `build`, which are checked at once and cannot be changed afterwards.
+
+    Args:
+        values: Named as the flags are, with underscores.
+
+    Example:
+        >>> genobeam.BuildConfig(fasta="genome.fa", out="dataset", preset="enformer").length
+        196608
+    """
 
     command: ClassVar[str] = "build"
 

@@ -1,12 +1,12 @@
 """A seeded toy genome whose labels, tracks and variants all follow two planted motifs."""
 
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pybigtools
 
+from genobeam.commands.demo.raw_files import Site, raw_files
 from genobeam.core.arrays import Array
 from genobeam.records.encodings import reverse_complement
 
@@ -35,20 +35,11 @@ bin: 32
 """
 
 
-@dataclass(frozen=True)
-class _Site:
-    contig: str
-    row_start: int
-    kind: str
-    position: int
-    minus: bool
-
-
 def simulate(seed: int = 0) -> dict[str, bytes]:
     """The content of each input file of the demo, by name."""
     random = np.random.default_rng(seed)
     sites = [
-        _Site(
+        Site(
             contig,
             start,
             str(random.choice(["background", *MOTIFS])),
@@ -76,10 +67,11 @@ def simulate(seed: int = 0) -> dict[str, bytes]:
         "variants.vcf": _vcf(promoters[:_VARIANTS], genome),
         "job.yaml": _JOB.encode(),
         **{name: _bigwig(genome, found, random) for name, found in peaks.items()},
+        **raw_files(sites, {contig: len(bases) for contig, bases in genome.items()}, seed),
     }
 
 
-def _bases(contig: str, sites: list[_Site], random: np.random.Generator) -> bytes:
+def _bases(contig: str, sites: list[Site], random: np.random.Generator) -> bytes:
     letters = np.frombuffer(b"ACGT", np.uint8)
     size = _GAP + _CONTIGS[contig] * _SPACING
     bases = bytearray(random.choice(letters, size, p=[0.29, 0.21, 0.21, 0.29]).tobytes())
@@ -96,7 +88,7 @@ def _fasta_record(name: str, bases: bytes) -> bytes:
     return b"\n".join(lines) + b"\n"
 
 
-def _bigwig(genome: dict[str, bytes], sites: list[_Site], random: np.random.Generator) -> bytes:
+def _bigwig(genome: dict[str, bytes], sites: list[Site], random: np.random.Generator) -> bytes:
     runs = []
     for contig, bases in genome.items():
         counts = random.poisson(_rates(len(bases), [s for s in sites if s.contig == contig]))
@@ -111,14 +103,14 @@ def _bigwig(genome: dict[str, bytes], sites: list[_Site], random: np.random.Gene
         return path.read_bytes()
 
 
-def _rates(length: int, sites: list[_Site]) -> Array:
+def _rates(length: int, sites: list[Site]) -> Array:
     impulses = np.bincount(
         [(site.position + 5) // _STEP for site in sites], minlength=length // _STEP
     )
     return 0.05 + np.convolve(impulses, [1, 4, 9, 12, 9, 4, 1], "same")
 
 
-def _vcf(sites: list[_Site], genome: dict[str, bytes]) -> bytes:
+def _vcf(sites: list[Site], genome: dict[str, bytes]) -> bytes:
     """For each site, one variant inside its motif and one well beside it."""
     lines = ["##fileformat=VCFv4.2"]
     lines += [f"##contig=<ID={name},length={len(bases)}>" for name, bases in genome.items()]

@@ -1,0 +1,94 @@
+"""Rewrites the pages of options and of the Python API, from the models and the docstrings."""
+
+import inspect
+import re
+import textwrap
+from itertools import groupby
+from pathlib import Path
+
+import genobeam.transforms
+from genobeam.commands.build.config import BuildConfig
+from genobeam.commands.convert.config import ConvertConfig
+from genobeam.commands.predict.config import PredictConfig
+from genobeam.options.kinds import flag
+from genobeam.pipeline.cli.flags import described
+
+OPTIONS = Path(__file__).parent / "reference/options.md"
+FIRST_MADE = "## `build` and `plan`"
+PYTHON_HEAD = """\
+# Python reference
+
+This page is made from the docstrings. In the examples, `dataset` is the open demo dataset.
+[Reading](../how-to/reading.md) lists the readers' options, and
+[Options](options.md) those of `build`.
+
+## `genobeam`
+"""
+TRANSFORMS_HEAD = """\
+## The Beam transforms
+
+These are in `genobeam.transforms`. [Your own features](../how-to/beam.md) shows whole pipelines.
+"""
+
+
+def rows(entries, model):
+    yield "\n| Flag | Meaning |\n|---|---|"
+    for _, name, metavar, text in entries:
+        spelling = flag("no_" + name if model.model_fields[name].default is True else name)
+        yield f"| `{f'{spelling} {metavar}'.strip()}` | {text} |".replace("|NAME", r"\|NAME")
+
+
+def options_page():
+    lines = [OPTIONS.read_text().partition(FIRST_MADE)[0] + FIRST_MADE]
+    for group, entries in groupby(described(BuildConfig), key=lambda entry: entry[0]):
+        lines += [f"\n### {group}", *rows(entries, BuildConfig)]
+    of_build = {entry[1:] for entry in described(BuildConfig)}
+    for model in (ConvertConfig, PredictConfig):
+        entries = [entry for entry in described(model) if entry[1] != "source"]
+        lines += [
+            f"\n## `{model.command}`",
+            *rows([e for e in entries if e[1:] not in of_build], model),
+        ]
+        shared = [f"`{flag(entry[1])}`" for entry in entries if entry[1:] in of_build]
+        lines.append(f"\nAs in `build`: {', '.join(shared).replace('--wait', '--no-wait')}.")
+    return "\n".join(lines) + "\n"
+
+
+def entry(name, value):
+    """A heading, the signature, and the docstring with its sections as Markdown."""
+    text, *sections = re.split(r"(?m)^(Args|Raises|Example):\n", inspect.getdoc(value))
+    lines = [f"### `{name}`", ""]
+    if isinstance(value, type) and issubclass(value, Exception):
+        return [*lines, f"{text} The command then exits with status {value.exit_status}.", ""]
+    parameters = inspect.signature(value.__init__ if isinstance(value, type) else value).parameters
+    bare = [p.replace(annotation=p.empty) for p in parameters.values() if p.name != "self"]
+    lines += ["```text", f"{name}{inspect.Signature(bare)}", "```", "", text.strip(), ""]
+    for title, body in zip(sections[::2], map(textwrap.dedent, sections[1::2]), strict=True):
+        if title == "Example":
+            lines += ["```pycon", body.strip(), "```", ""]
+        else:
+            items = re.findall(r"(?m)^(\w+): (.*(?:\n .*)*)", body)
+            lines += [f"| {'Argument' if title == 'Args' else title} | Meaning |", "|---|---|"]
+            lines += [*(f"| `{key}` | {' '.join(words.split())} |" for key, words in items), ""]
+    return lines
+
+
+def python_page():
+    values = {name: getattr(genobeam, name) for name in genobeam.__all__}
+    lines = [PYTHON_HEAD]
+    for name in sorted(values, key=lambda name: (name.endswith("Error"), name[0].isupper())):
+        lines += entry(name, values[name])
+        if name == "Dataset":
+            for method, function in inspect.getmembers(genobeam.Dataset, inspect.isfunction):
+                lines += [] if method.startswith("_") else entry(f"Dataset.{method}", function)
+    lines.append(TRANSFORMS_HEAD)
+    for name in genobeam.transforms.__all__:
+        lines += entry(name, getattr(genobeam.transforms, name))
+    return "\n".join(lines)
+
+
+PAGES = {OPTIONS: options_page, OPTIONS.with_name("python.md"): python_page}
+
+if __name__ == "__main__":
+    for page, make in PAGES.items():
+        page.write_text(make())

@@ -1,0 +1,1 @@
+"""The inputs that `genobeam demo` simulates."""

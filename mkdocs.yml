@@ -1,0 +1,33 @@
+site_name: genobeam
+theme:
+  name: readthedocs
+  highlightjs: false
+exclude_docs: "*.py"
+validation:
+  omitted_files: warn
+  anchors: warn
+nav:
+  - README.md
+  - Tutorials: [tutorials/bigwigs.md, tutorials/peaks.md, tutorials/variants.md]
+  - How-to guides:
+      - how-to/reading.md
+      - how-to/training.md
+      - how-to/variants-and-models.md
+      - how-to/convert.md
+      - how-to/beam.md
+      - how-to/clusters.md
+      - how-to/scheduling.md
+      - how-to/sizing.md
+      - how-to/hound_data.md
+  - Reference:
+      - reference/glossary.md
+      - reference/options.md
+      - reference/python.md
+      - reference/inputs.md
+      - reference/windows.md
+      - reference/splits.md
+      - reference/targets.md
+      - reference/reads.md
+      - reference/report.md
+      - reference/format.md
+  - Explanation: [explanation/guarantees.md, explanation/performance.md, architecture.md]
