@@ -67,7 +67,7 @@ def pairs_at(alignments: np.ndarray, length: float, identity: float) -> set[tupl
 def found_by_genobeam(prepared: genome.Genome, windows: Windows) -> set[tuple[int, int]]:
     """With each window in a split of its own, so that every pair counts."""
     alone = replace(windows, split=np.arange(len(windows)) % 30_000)
-    one, other = Audit(prepared, alone, Thresholds(), "group").links(windows)
+    one, other, *_ = Audit(prepared, alone, Thresholds(), "group").pairs(windows, Thresholds())
     return set(zip(other.tolist(), one.tolist(), strict=True))
 
 

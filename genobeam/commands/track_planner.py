@@ -17,7 +17,7 @@ from genobeam.options.tracks import TrackOptions
 from genobeam.storage import cache
 from genobeam.tracks import listing, made_table
 from genobeam.tracks.binning import Binner, Rules
-from genobeam.tracks.counting_cells import with_countings
+from genobeam.tracks.counting_cells import settled_cells, with_countings
 from genobeam.tracks.formats import open_track
 from genobeam.tracks.grid import BLACKLIST_MARGIN, Grid
 from genobeam.tracks.part_file import stored_share
@@ -54,6 +54,10 @@ class TrackPlanner:
         flags = {"count": config.count, "shift": config.cut_shift, "min_mapq": config.min_mapq}
         self.tracks = with_countings(tracks, settled.cells, flags, storage.parent(given[0]), notes)
         self.table = replace(settled, tracks=tuple(track.spec for track in self.tracks))
+        if any(flag is not None for flag in flags.values()):
+            rows = zip(settled.cells, self.table.tracks, strict=True)
+            cells = tuple(row | settled_cells(spec) for row, spec in rows)
+            self.table = replace(self.table, cells=cells, original=None)
         self.rules = Rules(
             transform,
             config.bit_compatible,

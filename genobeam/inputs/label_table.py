@@ -21,6 +21,9 @@ _VERSION = re.compile(r"\.\d+(_\d+)?(?=(_PAR_Y)?$)")
 _VERSIONED = re.compile(r"ENS[A-Z]*\d{11}|[NX][MRP]_\d+")
 """Ids whose last number is a version. In others, such as AT1G01010.2, it may tell two apart."""
 _SAMPLED_CELLS = 1000
+_KEY_NAMES = ("", "id", "name", "gene", "genes", "gene_id", "geneid", "transcript", "transcript_id")
+_PLACES = re.compile(r"chr(om)?|start|end|strand|(eff(ective)?_?)?length")
+"""Numbers that featureCounts, Salmon, kallisto and RSEM put beside their counts."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,7 @@ def _read(
     def is_header(cells: list[str]) -> bool:
         if len(cells) < 2 or is_named(cells):
             return False
-        return not cells[0] or not all(map(_is_number_or_blank, cells[1:]))
+        return normal_name(cells[0]) in _KEY_NAMES or not all(map(_is_number_or_blank, cells[1:]))
 
     def is_row(cells: list[str]) -> bool:
         """The second line of a GCT file, which has two counts, is none."""
@@ -182,6 +185,11 @@ def _chosen(path: str, headings: list[str], wanted: Sequence[str]) -> list[int]:
         for name in [given] if given in places else expand_range(given):
             at = column_number(name)
             at = places.get(name, places.get(normal_name(name))) if at is None else at
+            if at is not None and places.get(name, at) != at:
+                raise InputError(
+                    f"--label-column {name} is unclear, since {path} has a column with that "
+                    f"heading, which is not column {name}. Rename the headings, as in t{name}."
+                )
             if at is None or not 0 <= at < len(headings):
                 raise InputError(
                     f"--label-column: {path} has no column {quote(name)}."
@@ -198,7 +206,8 @@ def _numeric(
     after, numeric = range(key + 1, len(columns)), []
     for at in after:
         cells = columns[at][0].split("\n", _SAMPLED_CELLS)[:_SAMPLED_CELLS]
-        if 2 * sum(map(_is_number_or_blank, cells)) > len(cells):
+        is_place = _PLACES.fullmatch(normal_name(headings[at]))
+        if 2 * sum(map(_is_number_or_blank, cells)) > len(cells) and not is_place:
             numeric.append(at)
     chosen = numeric or list(after)
     if not chosen:

@@ -166,8 +166,6 @@ def _dropped(manifest: Manifest, tiled: bool) -> Iterator[str]:
     if any(words in text for text in manifest.warnings for words in told):
         return
     if count > (_MANY_TILES * total if tiled else 0):
+        kind = "window" if tiled or manifest.options.get("negatives") else "row"
         reasons = ", ".join(f"{n:,} ({why})" for why, n in manifest.dropped.items())
-        yield (
-            f"Dropped {count:,} of {counted(total, 'window' if tiled else 'row')}: {reasons}. "
-            "dropped.tsv lists each."
-        )
+        yield (f"Dropped {count:,} of {counted(total, kind)}: {reasons}. dropped.tsv lists each.")

@@ -14,6 +14,7 @@ from genobeam.inputs.table import normal_name
 from genobeam.tracks.counting import UNMAPPED, USUALLY_EXCLUDED, Counting, read_shift
 from genobeam.tracks.formats import FORMATS
 from genobeam.tracks.track import Track
+from genobeam.tracks.transforms import TrackSpec
 
 _FLAGS = {"count": "--count", "shift": "--cut-shift", "min_mapq": "--min-mapq"}
 _SHIFTS = (
@@ -51,6 +52,11 @@ def with_countings(
                 track = track._replace(spec=track.spec.model_copy(update={"reads": counting}))
             except ValueError as error:
                 problems.append(f"Track {quote(track.spec.identifier)}: {error}")
+        elif idle := [name for name in ("shift", "barcodes", "min_mapq") if row.get(name)]:
+            notes.warn(
+                f"The column {idle[0]} of the targets table has no effect on {track.spec.format} "
+                "tracks, which hold no reads."
+            )
         settled.append(track)
     if len(problems) > _SHOWN:
         problems[_SHOWN:] = [f"And {len(problems) - _SHOWN:,} more tracks."]
@@ -62,6 +68,16 @@ def with_countings(
         )
     _tell(settled, notes)
     return settled
+
+
+def settled_cells(spec: TrackSpec) -> dict[str, str]:
+    """The cells that flags may have filled in, so that a saved table needs no flag."""
+    if (reads := spec.reads) is None:
+        return {}
+    cells: dict[str, str] = {"count": reads.count}
+    if reads.count == "cuts":
+        cells["shift"] = "/".join(map(str, reads.shift))
+    return cells | ({"min_mapq": str(reads.min_mapq)} if reads.min_mapq else {})
 
 
 def _one_of(*words: str, **others: str) -> Callable[[str], str]:

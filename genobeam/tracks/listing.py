@@ -18,10 +18,10 @@ from genobeam.tracks.formats.text_kinds import PACKED
 
 _SUFFIX = re.compile(
     r"(\.(bw|bigwig|w5|h5|hdf5|wdf5|bb|bigbed|bam|cram|bg|bdg|bedgraph|tagalign|bed"
-    rf"|(narrow|broad|gapped)peak)|(?<=fragments)\.tsv){PACKED}",
+    rf"|(narrow|broad|gapped)peak)|\.(wig|sam)|(?:(?<=fragments)|(?<=frags))(\.sorted)?\.tsv){PACKED}",
     re.IGNORECASE,
 )
-_INDEX = re.compile(r"\.(bai|csi|crai|tbi)$")
+_INDEX = re.compile(r"\.(bai|csi|crai|tbi|fai)$")
 
 
 def is_named_as_track(path: str) -> bool:
@@ -79,7 +79,7 @@ def _tracks_among(given: str, notes: Notes) -> list[str]:
 
 
 def _is_track(path: str) -> bool:
-    return is_named_as_track(path) or (storage.exists(path) and formats.is_binary_track(path))
+    return is_named_as_track(path) or (storage.exists(path) and formats.is_track(path))
 
 
 def _is_pattern(path: str) -> bool:

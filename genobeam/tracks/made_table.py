@@ -42,7 +42,10 @@ def table_of(specs: Sequence[TrackSpec], notes: Notes) -> TargetsTable:
     return TargetsTable(tuple(specs), tuple(columns | {"file": spec.file} for spec in specs))
 
 
-def tell_of_strands(specs: Sequence[TrackSpec], notes: Notes) -> None:
+def tell_of_strands(
+    specs: Sequence[TrackSpec], notes: Notes, stranded: Sequence[bool] = ()
+) -> None:
+    """`stranded` says which tracks are known to be one strand."""
     sides = list(zip(specs, strands.strands_of(specs), strict=True))
     pairs = [
         f"{spec.identifier} with {specs[spec.strand_pair].identifier}"
@@ -55,8 +58,8 @@ def tell_of_strands(specs: Sequence[TrackSpec], notes: Notes) -> None:
         notes.tell(f"Turned over, since stored as negatives: {some(turned, _SHOWN)}.")
     alone = [
         spec.identifier
-        for spec, side in sides
-        if side == "." and (spec.scale < 0 or strands.names_a_strand(spec.identifier))
+        for (spec, side), is_one in zip(sides, stranded or [False] * len(specs), strict=True)
+        if side == "." and (is_one or spec.scale < 0 or strands.names_a_strand(spec.identifier))
     ]
     if alone:
         notes.warn(

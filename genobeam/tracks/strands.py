@@ -6,7 +6,10 @@ from collections.abc import Iterator, Sequence
 from genobeam.tracks.transforms import TrackSpec
 
 _WORDS = (("plus", "minus"), ("forward", "reverse"), ("fwd", "rev"), ("+", "-"))
-_STRAND_WORD = re.compile(r"(?i)(?<![a-z])(plus|minus|forward|reverse|fwd|rev)(?![a-z])")
+_STRAND_WORD = re.compile(
+    r"(?i)(?<![a-z])(plus|minus|forward|reverse|fwd|rev|pos|neg|pl|mn|str[12])(?![a-z])"
+)
+"""The last few may mean something else, or either strand, so they pair nothing."""
 
 
 def pair_by_name(names: Sequence[str]) -> list[int]:

@@ -109,7 +109,7 @@ def _column_names(table: Table, notes: Notes, needs_files: bool) -> list[str]:
         )
     for name in names:
         near = suggest(normal_name(name), {*NUMBERS, "strand_pair"}.difference(names))
-        if name not in _KNOWN and near:
+        if name not in _KNOWN and near and normal_name(name) != "strand":  # that of reads
             notes.warn(f"{path}: the column {quote(name)} has no effect.{near}")
     return names
 

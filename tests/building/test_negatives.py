@@ -61,6 +61,7 @@ def test_negatives_match_in_gc_within_each_split_and_keep_clear(job, tmp_path, s
     sizes = Counter(window[:2] for window in found)
     assert all(sizes[split, 0] == 2 * sizes[split, 1] for split in made.manifest.splits)
     taken = {(c, at) for c, a, b, *_ in [*ROWS, *barred.values()] for at in range(a, b)}
+    taken |= {(c, s + n) for _, is_peak, c, s in found if is_peak for n in range(LENGTH)}
     owners = {}
     for split, is_peak, contig, start in found:
         bases = [(contig, at) for at in range(start, start + LENGTH)]
@@ -119,6 +120,7 @@ def test_a_bam_peaks_and_a_fold_json_give_a_chrombpnet_set(tmp_path, cli):
     )
     assert result.status == 0, result.err
     dataset, cuts = genobeam.open_dataset(tmp_path / "out"), counts(reads, (4, -4), lengths)
+    assert "\tcuts\t4/-4" in (tmp_path / "out/targets.txt").read_text()
     (peak,) = [r for r in dataset.numpy("test", length=2114, bins=1000) if r["is_peak"]]
     assert (peak["start"], peak["end"]) == (4923 - 1057, 4923 + 1057)
     np.testing.assert_array_equal(peak["target"][:, 0], cuts["chr1"][4423:5423])

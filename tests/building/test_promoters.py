@@ -132,3 +132,12 @@ def test_a_gtf_and_an_expression_table_give_a_promoter_set(job, tmp_path, cli):
     liver = Page(tmp_path / "out/report.html").tables["labels"][0]
     assert (liver[0], liver[2]) == ("liver", "8.5 8.5 to 8.5")
     assert cli("validate", tmp_path / "out", "--deep").status == 0
+
+
+def test_coordinates_are_no_labels_and_a_number_must_name_one_column(job, tmp_path):
+    (tmp_path / "t").write_text("Geneid\tChr\tStart\tLength\ta.bam\nG1\t1\t301\t600\t7\n")
+    assert by_name(plan(**job, label_table=tmp_path / "t"), "label") == {"G1.4": 7}
+    (tmp_path / "t").write_text("gene,0,2,4\nG1,5,6,7\n")
+    assert plan(**job, label_table=tmp_path / "t").manifest.label_names == ["0", "2", "4"]
+    with pytest.raises(InputError, match="--label-column 2 is unclear"):
+        plan(**job, label_table=tmp_path / "t", label_column=2)

@@ -171,3 +171,13 @@ def test_the_report_draws_copies_within_a_dataset_and_finds_them_in_another(tmp_
         for chrom, split in (("a", "train"), ("b", "test"))
         for start in (0, 20_000, 40_000)
     }
+
+
+@pytest.mark.parametrize("strand", "+-")
+def test_a_copy_counts_though_it_runs_on_into_sequence_that_is_less_alike(tmp_path, strand):
+    copy = diverged(A[2000:15_000], 0.17) + diverged(A[15_000:25_200], 0.04)
+    made = plan(fasta=with_copy(tmp_path, opposite(copy) if strand == "-" else copy), **HELD_OUT)
+    (pair,) = table(made, "homology.tsv")
+    starts = [int(pair[name]) for name in ("copy_start", "other_copy_start")]
+    assert starts == pytest.approx([46_000 if strand == "+" else 33_000, 15_000], abs=300)
+    assert float(pair["identity"]) == pytest.approx(0.96, abs=0.01)

@@ -75,6 +75,19 @@ def test_a_job_file_may_list_tracks_or_follow_them(cli, fasta, folder, tmp_path)
     assert result.json["tracks"] == 2
 
 
+def test_a_track_of_text_is_known_by_its_rows_and_a_lone_strand_is_warned_of(fasta, tmp_path):
+    track = write_rows(tmp_path / "cov.pos.txt", [("c", 0, 9, 2.5), ("c", 9, 20, 1.5)])
+    made = plan(fasta=fasta, targets=track, length=1024, valid=0, test=0).manifest
+    assert [spec.format for spec in made.tracks] == ["bedgraph"]
+    assert "no opposite strand for cov.pos.txt" in made.warnings[0]
+
+
+def test_a_pair_is_fitted_to_its_higher_strand(cli, tmp_path):
+    files = flat(tmp_path / "a_minus.bw", 0.001), flat(tmp_path / "a_plus.bw", 30)
+    cli("targets", *files, "--out", tmp_path / "t.txt")
+    assert [row["scale"] for row in rows_of(tmp_path / "t.txt")] == ["0.1", "0.1"]
+
+
 def test_what_is_no_list_of_tracks_is_refused(fasta, folder, tmp_path):
     for targets, words in [
         (folder / "*.bw", "has no tracks"),

@@ -57,11 +57,11 @@ class NegativePlanner:
         return in_record_order(joined, config.seed, shuffle=True)
 
     def _free(self, rows: Windows, chosen: Bools, gaps: Spans) -> Spans:
-        """What no row covers, even a dropped one, and is known, in no gap and not blacklisted."""
+        """What is known, in no gap, not blacklisted, and in no row or row's labelled span."""
         config, contigs, origin = self._config, rows.contigs, rows.drops.origin
         ends = np.maximum(origin.end, origin.start + 1)
         barred = [Spans.union(*contigs.on_axis(origin.contig, origin.start, ends)), gaps]
-        barred.append(self._genome.unknown)
+        barred += [Spans.union(*rows.on_axis(config.crop)), self._genome.unknown]
         if config.blacklist:
             barred.append(
                 bed.read_spans(
@@ -121,7 +121,7 @@ class NegativePlanner:
         if wanted.sum() and not len(found):
             raise InputError(
                 f"--negatives found no stretch of {self._config.length:,} bp that is clear of "
-                "rows, gaps, blacklisted and unknown bases, on a contig that has rows. Use a "
+                "rows' windows, gaps, blacklisted and unknown bases, on a contig that has rows. Use a "
                 "shorter --length, or fewer rows."
             )
         if not len(found):

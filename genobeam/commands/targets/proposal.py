@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from genobeam.core.arrays import Array
 from genobeam.tracks import sampling
 from genobeam.tracks.formats import FORMATS
 from genobeam.tracks.track import Track
@@ -33,19 +34,21 @@ _FITS = (1 / 1000, 2)
 """How the highest bins may compare with the soft clip before the numbers are changed."""
 
 
-def propose(track: Track, assay: str, transform: str, width: int) -> tuple[Rule, str]:
-    """The rule, whose scale is positive, and the reasons for it."""
+def propose(strands: list[Track], assay: str, transform: str, width: int) -> tuple[Rule, str]:
+    """The rule for a track or a pair, whose scale is positive, and the reasons for it."""
+    track = strands[0]
     if FORMATS[track.spec.format].read_columns:
         return Rule("sum", 1, None, None), "It holds reads. Fill in count or shift."
     if track.spec.format in ("peaks", "bigbed"):
         return Rule("max", 1, None, None), "It holds peaks, so a bin is 1 if a peak touches it."
     rule, reason = _published(assay, transform)
-    pooled = _pooled(track, width, is_mean=rule.sum_stat == "mean")
-    if not len(pooled):
+    samples = [_pooled(each, width, is_mean=rule.sum_stat == "mean") for each in strands]
+    if not any(map(len, samples)):
         return rule, f"{reason} Its sample is all zero, so check the file."
-    high = float(np.percentile(pooled, _HIGH))
+    high = max(float(np.percentile(pooled, _HIGH)) for pooled in samples if len(pooled))
     pool = "mean" if rule.sum_stat == "mean" else "sum"
-    reason += f" In a sample, {_HIGH}% of the bins that are not zero have a {pool} up to {high:.3g}"
+    where = "a sample" if len(strands) == 1 else "a sample of the pair's higher strand"
+    reason += f" In {where}, {_HIGH}% of the bins that are not zero have a {pool} up to {high:.3g}"
     ratio = high / _pooled_at_clip(rule, transform)
     if _FITS[0] <= ratio <= _FITS[1]:
         return rule, f"{reason}, which suits that."
@@ -61,7 +64,7 @@ def _published(assay: str, transform: str) -> tuple[Rule, str]:
     return table[_FOR_COUNTS], f"{lacking}, so it starts from {model}'s rule for counts."
 
 
-def _pooled(track: Track, width: int, is_mean: bool) -> np.typing.NDArray[np.float64]:
+def _pooled(track: Track, width: int, is_mean: bool) -> Array:
     """The sizes of the sampled bins that are not zero."""
     sums = [np.add.reduceat(b, np.arange(0, len(b), width)) for b in sampling.sample(track)]
     pooled = np.abs(np.concatenate([np.zeros(0), *sums])) / (width if is_mean else 1)

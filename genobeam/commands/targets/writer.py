@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from genobeam import storage
 from genobeam.commands.build.config import BuildConfig
 from genobeam.commands.targets import metadata
-from genobeam.commands.targets.proposal import propose
+from genobeam.commands.targets.proposal import Rule, propose
 from genobeam.core.notes import Notes
 from genobeam.errors import InputError
 from genobeam.tracks import made_table
@@ -33,19 +33,15 @@ def write_table(
     if metadata_file:
         abouts = metadata.read_metadata(metadata_file, specs, notes)
         specs = metadata.described(specs, abouts)
-    made_table.tell_of_strands(specs, notes)
-    proposals = [
-        propose(track, about.assay, build.transform, build.bin)
-        for track, about in zip(tracks, abouts, strict=True)
-    ]
+    made_table.tell_of_strands(specs, notes, [bool(about.strand) for about in abouts])
     rows, cells = [], []
+    proposals: dict[int, tuple[Rule, str]] = {}
     for at, spec in enumerate(specs):
+        if at not in proposals:
+            pair = sorted({at, spec.strand_pair})
+            found = propose([tracks[n] for n in pair], abouts[at].assay, build.transform, build.bin)
+            proposals |= dict.fromkeys(pair, found)
         rule, reason = proposals[at]
-        if spec.strand_pair < at and rule != proposals[spec.strand_pair][0]:
-            rule = proposals[spec.strand_pair][0]
-            reason = (
-                f"It has the numbers of its other strand, {specs[spec.strand_pair].identifier}."
-            )
         rows.append(spec.model_copy(update=rule._asdict() | {"scale": rule.scale * spec.scale}))
         cells.append(dict.fromkeys(_COLUMNS, "") | {"file": _from_table(spec.file, out)})
         if FORMATS[spec.format].read_columns:

@@ -76,9 +76,8 @@ def own_lengths(track: Track) -> dict[str, int]:
         return FORMATS[track.spec.format].own_lengths(track)
 
 
-def is_binary_track(path: str) -> bool:
-    head = storage.read(path, 0, _HEAD_BYTES)
-    return any(kind.is_known_by_content and kind.accepts(path, head) for kind in FORMATS.values())
+def is_track(path: str) -> bool:
+    return bool(_accepting(path, storage.read(path, 0, _HEAD_BYTES)))
 
 
 @contextmanager

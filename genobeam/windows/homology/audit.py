@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -26,6 +27,7 @@ TABLE = "homology.tsv"
 _SIDE = ("split", "chrom", "start", "end", "copy_start")
 HEADER = (*_SIDE, *(f"other_{name}" for name in _SIDE), "strand", "shared_length", "identity")
 _BATCH = 100_000
+_GROUP_MARGIN = 0.05
 
 
 class Copied(BaseModel):
@@ -93,13 +95,15 @@ class Audit:
         )
 
     def links(self, windows: Windows) -> tuple[Ints, Ints]:
-        """The pairs of near-copies, whatever their splits."""
-        pairs = self._pairs(windows)
+        """The pairs to keep in one split. An aligner that counts a gap once finds a higher
+        identity than is measured here, so those that fall a little short are among them."""
+        looser = replace(self._thresholds, identity=self._thresholds.identity - _GROUP_MARGIN)
+        pairs = self.pairs(windows, looser)
         return pairs.one, pairs.other
 
     def crossing(self, windows: Windows) -> Pairs:
         """The pairs in different splits, longest first. `other` is the training side."""
-        pairs = self._pairs(windows)
+        pairs = self.pairs(windows, self._thresholds)
         rank = windows.ranks()[windows.split]
         pairs = pairs.take(rank[pairs.one] != rank[pairs.other])
         pairs = pairs.turned(rank[pairs.one] < rank[pairs.other])
@@ -140,8 +144,9 @@ class Audit:
             limits=self._found.limits,
         )
 
-    def _pairs(self, windows: Windows) -> Pairs:
-        place = windows.on_axis(), windows.split, self._thresholds
+    def pairs(self, windows: Windows, thresholds: Thresholds) -> Pairs:
+        """Whatever their splits."""
+        place = windows.on_axis(), windows.split, thresholds
         pairs = find_pairs(self._found, *place)
         if not (twins := find_twins(self._bases, self._found, *place)):
             return pairs

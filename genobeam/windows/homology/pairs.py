@@ -15,6 +15,8 @@ _IDENTITY_SLACK = 0.005
 _LENGTH_SLACK = 0.02
 _EDGE_ERRORS = 0.25
 """The share of one tile that may differ because the end tiles overhang the copy."""
+_BEST_OF_MANY = 0.02
+"""How much the best part of a long match may gain in identity by chance."""
 
 
 class Pairs(NamedTuple):
@@ -61,8 +63,8 @@ def find_pairs(found: Found, spans: Intervals, split: Array, thresholds: Thresho
     it. So the pairs grow with the windows, and not with their square.
     """
     matches, (starts, ends) = found.matches, spans
-    needed = thresholds.needed(ends - starts)
-    needed = needed - np.maximum(needed * _LENGTH_SLACK, found.tile).astype(np.int64)
+    full = thresholds.needed(ends - starts)
+    needed = full - np.maximum(full * _LENGTH_SLACK, found.tile).astype(np.int64)
     long = np.flatnonzero(matches.a_end - matches.a_start >= needed.min())
     if not len(long):
         none = np.zeros(0, np.int64)
@@ -109,10 +111,38 @@ def find_pairs(found: Found, spans: Intervals, split: Array, thresholds: Thresho
         slack = _IDENTITY_SLACK + _EDGE_ERRORS * found.tile / np.maximum(shared, 1)
         is_alike = identity >= thresholds.identity - slack
         parts.append(pairs.take(is_alike & (shared >= least[at])))
+
+        # A copy may run on into sequence that is less alike, which lowers the whole's identity.
+        tiles = -(-np.minimum(full[one], full[other])[at] // found.tile)
+        weak = np.flatnonzero(~is_alike & (last - first > tiles))
+        begins, stops = (first_tiles[match] + first)[weak], (first_tiles[match] + last)[weak]
+        skipped, fewest = _best_stretch(totals, begins, stops, tiles[weak])
+        size, is_on_a = tiles[weak] * found.tile, side[at][weak] < len(long)
+        cores = _part_of(pairs.take(weak), skipped * found.tile, size, is_on_a)
+        cores = cores._replace(identity=1 - fewest / size)
+        parts.append(cores.take(cores.identity >= thresholds.identity + _BEST_OF_MANY))
     pairs = Pairs(*map(np.concatenate, zip(*parts, strict=True)))
     pairs = pairs.turned(pairs.one < pairs.other)
     pairs = pairs.take(np.lexsort((-pairs.shared, pairs.one * len(starts) + pairs.other)))
     return pairs.take(run_starts(pairs.one, pairs.other))
+
+
+def _best_stretch(totals: Ints, begins: Ints, stops: Ints, tiles: Ints) -> tuple[Ints, Ints]:
+    """Within each run of tiles, where so many in a row have the fewest errors, and those errors."""
+    owner, first = expand(begins, stops - begins - tiles + 1)
+    errors = totals[first + tiles[owner]] - totals[first]
+    best = np.lexsort((errors, owner))[run_starts(owner)]
+    return first[best] - begins, errors[best]
+
+
+def _part_of(pairs: Pairs, skipped: Ints, size: Ints, is_on_a: Bools) -> Pairs:
+    """`skipped` counts along side `a` of the match, which is that of `one` where `is_on_a`."""
+    on_b = np.where(pairs.reverse, np.maximum(pairs.shared - size - skipped, 0), skipped)
+    return pairs._replace(
+        shared=size,
+        one_start=pairs.one_start + np.where(is_on_a, skipped, on_b),
+        other_start=pairs.other_start + np.where(is_on_a, on_b, skipped),
+    )
 
 
 def _shelves(spans: Intervals, split: Array) -> Iterator[_Shelf]:
