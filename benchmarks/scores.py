@@ -37,7 +37,7 @@ for names in (("logSUM",), SCORES):
     seconds = []
     for _ in range(7):
         started = time.perf_counter()
-        scorer.score({}, [Alleles(scorer.prepared(ref), scorer.prepared(alt), None)])
+        scorer.score({}, [Alleles(0, scorer.prepared(ref), scorer.prepared(alt), None)])
         seconds.append(time.perf_counter() - started)
     taken = float(np.median(seconds))
     share = taken / (taken + 2 * forward)

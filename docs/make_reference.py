@@ -35,7 +35,8 @@ def rows(entries, model):
     yield "\n| Flag | Meaning |\n|---|---|"
     for _, name, metavar, text in entries:
         spelling = flag("no_" + name if model.model_fields[name].default is True else name)
-        yield f"| `{f'{spelling} {metavar}'.strip()}` | {text} |".replace("|NAME", r"\|NAME")
+        usage = f"{spelling} {metavar}".strip().replace("|", r"\|")
+        yield f"| `{usage}` | {text} |"
 
 
 def options_page():

@@ -27,6 +27,11 @@ _SYNONYMS = (("gene_type", "gene_biotype"), ("transcript_type", "transcript_biot
 _SAMPLED = 2000
 
 
+class NoSharedContig(InputError):
+    contigs = ""
+    """Some of those that the annotation has."""
+
+
 @dataclass(frozen=True, slots=True)
 class Gene:
     """A gene or a transcript. Its coordinates count from 0, and its end is excluded."""
@@ -166,10 +171,12 @@ def _on_genome(
     numbers = {name: contigs.find(name) for name in dict.fromkeys(m.chrom for m in models)}
     known = {name: number for name, number in numbers.items() if number is not None}
     if not known:
-        raise InputError(
+        error = NoSharedContig(
             f"{bad.path} shares no contig with the FASTA: it has {some(list(numbers))}. "
             f"{contigs.hint()}"
         )
+        error.contigs = some(list(numbers))
+        raise error
     contigs.tell_of_spellings(bad.path, known, notes)
     genes, ignored, lengths = [], 0, contigs.lengths.tolist()
     for model in models:

@@ -38,7 +38,9 @@ class _Readers(ABC):
 
         Args:
             split: A split's name, or a list of them.
-            options: The readers' options, such as `batch_size`, `shuffle` and `shift`.
+            options: Those of `records`, and those for order and batches: `batch_size`,
+                `drop_remainder`, `bucket`, `shuffle`, `shuffle_buffer`, `repeat`, `rank`,
+                `world_size` and `even_ranks`.
 
         Example:
             >>> batch = next(iter(dataset.numpy("train", batch_size=8, shuffle=True)))
@@ -52,7 +54,7 @@ class _Readers(ABC):
             split: A split's name, or a list of them.
             native: Use TensorFlow's own operations alone, so that the pipeline can be checkpointed
                 or sent to other machines.
-            options: The readers' options.
+            options: As for `numpy`.
 
         Example:
             >>> batches = dataset.tensorflow("train", batch_size=8, shuffle=True)
@@ -65,7 +67,7 @@ class _Readers(ABC):
 
         Args:
             split: A split's name, or a list of them.
-            options: The readers' options.
+            options: As for `numpy`.
 
         Example:
             >>> batches = dataset.torch("train", batch_size=8, channels_first=True)
@@ -146,7 +148,9 @@ class Dataset(_Readers):
 
         Args:
             split: A split's name, or a list of them.
-            options: Those of the readers' options that decide the values of one record.
+            options: Those that decide the values of one record: `tracks`, `length`, `bins`,
+                `shift`, `jitter`, `reverse_complement`, `channels_first`, `dtype`, `features`,
+                `seed` and `epoch`.
 
         Example:
             >>> dataset.records("train", shift=3)[0]["sequence"].shape

@@ -242,7 +242,7 @@ def track_positions(tracks: Sequence[TrackSpec], chosen: Sequence[int | str]) ->
         else:
             raise InputError(
                 f"There is no track {quote(track)}.{suggest(str(track), names)} "
-                f"The dataset has {len(names):,}, numbered from 0."
+                f"There are {len(names):,}, numbered from 0."
             )
     if not positions:
         raise InputError("The choice of tracks is empty.")

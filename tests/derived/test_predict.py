@@ -251,7 +251,7 @@ def test_a_model_whose_output_depends_on_the_batch_fails_validation(predict, dat
         tmp_path / "model", lambda x: {"y": x[:, :9, 0] - tf.reduce_mean(x[:, :9, 0], 0)}
     )
     result = predict(dataset, model)
-    assert result.status == 1 and "for it alone" in result.err
+    assert result.status == 1 and "is run alone" in result.err
 
 
 def test_the_model_is_loaded_once_and_workers_agree(
@@ -282,7 +282,7 @@ def test_classes_are_ranked_before_rounding_and_odd_outputs_are_handled(predict,
         return {"scores": scores, "squeezed": tf.squeeze(x[:, :1, :1]), "heat": tf.constant([1.5])}
 
     result = predict(dataset, export(tmp_path / "model", heads), "--top-k", "1")
-    assert "no numbers for each record: heat" in result.err
+    assert "not numbers for each record: heat" in result.err
     assert {row["class"] for row in table(tmp_path / "out/top_k.tsv")} == {"enhancer"}
     first_is_a = whole(dataset, "train")["sequence"][:, 0, 0]
     np.testing.assert_array_equal(

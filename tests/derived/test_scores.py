@@ -141,6 +141,22 @@ def test_genes_are_scored_over_their_exons_and_on_their_strand(run, out, tmp_pat
         assert file["covgene/SUM"][3].tolist() == [0, 2]
 
 
+def test_exons_and_the_stitch_move_with_a_shift(run, out, tmp_path):
+    """The model counts within bins, so a shift by a whole bin changes none of these scores."""
+    exon = ("c", ".", "exon", 13, 16, ".", "-", ".", 'gene_id "g"; transcript_id "t";')
+    unnamed = [TABLE[0], TABLE[1], (1, "x", *TABLE[2][2:]), (2, "y", *TABLE[3][2:])]
+    flags = ["--genes", write_rows(tmp_path / "g.gtf", [exon]), "--tracks", "y", "--shifts", "4"]
+    run("--scores", "D2", *flags, table=write_rows(tmp_path / "t.txt", unnamed))
+    assert scores_in(out, ["D2"]).ravel().tolist() == [1, 2, 3]
+    assert scores_in(out, ["covgene/D2"]).ravel().tolist() == [0, 2, 0]
+
+
+def test_a_table_in_another_order_goes_by_its_first_column(run, out, tmp_path):
+    rows = [TABLE[0][:3], (2, "c", "sum"), (0, "a", "sum"), (1, "g", "sum")]
+    run("--scores", "SUM", table=write_rows(tmp_path / "t.txt", rows))
+    assert scores_in(out, ["SUM"])[0].ravel().tolist() == [0, -1, 1]
+
+
 def test_the_variant_can_lie_where_baskerville_puts_it(run, out, tmp_path):
     """One base further left, the SNV is in a bin that already has two G."""
     run("--scores", "logSUM", dataset=build_variants(tmp_path, variant_index=7))

@@ -121,8 +121,8 @@ class NegativePlanner:
         if wanted.sum() and not len(found):
             raise InputError(
                 f"--negatives found no stretch of {self._config.length:,} bp that is clear of "
-                "rows' windows, gaps, blacklisted and unknown bases, on a contig that has rows. Use a "
-                "shorter --length, or fewer rows."
+                "rows' windows, gaps, blacklisted and unknown bases, on a contig that has rows. "
+                "Use a shorter --length, or fewer rows."
             )
         if not len(found):
             raise InputError(f"--negatives {self._ratio:g} gives no window for so few rows.")

@@ -38,8 +38,8 @@ class RowOptions(TrackOptions):
     where: Pairs = option(
         (),
         (ROWS, "KEY=VALUE"),
-        "Keep only the genes with this attribute, as in gene_type=protein_coding. Commas part "
-        "several values, and != excludes them. Repeat the flag to give several conditions.",
+        "Keep only the genes with this attribute, as in gene_type=protein_coding. Separate "
+        "several values with commas, or exclude them with !=. Repeat the flag for more conditions.",
     )
     negatives: Real | None = option(
         None,

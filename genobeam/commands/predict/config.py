@@ -12,7 +12,7 @@ from genobeam.errors import InputError, quote, suggest
 from genobeam.inputs import numbers
 from genobeam.options.groups import MODEL, SCORING, START
 from genobeam.options.kinds import WINDOW_SIZE, AnyCase, Names, Path, Whole, names_of, option
-from genobeam.tracks.transforms import TransformName
+from genobeam.tracks.transforms import ClipRule, TransformName
 
 
 def _scores(given: tuple[str, ...]) -> tuple[str, ...]:
@@ -113,6 +113,11 @@ class PredictConfig(FromDatasetOptions):
         "The arithmetic that made the model's targets, which is undone before scoring. The default "
         "is that of the dataset's preset, or else baskerville.",
     )
+    clip: Annotated[ClipRule, AnyCase] | None = option(
+        None,
+        (SCORING, "RULE"),
+        "Whether the table's clip column was a soft or a hard limit. The default is as in build.",
+    )
     tracks: Names = option(
         (),
         (SCORING, "NAMES"),
@@ -127,7 +132,8 @@ class PredictConfig(FromDatasetOptions):
     bin: Whole | None = option(
         None,
         (SCORING, "BP"),
-        "Width of the model's bins in base pairs. By default, they divide the labelled span.",
+        "Width of the model's bins in base pairs. The default is the dataset's labelled span "
+        "divided by the number of bins.",
         **WINDOW_SIZE,
     )
     indels: Annotated[Literal["stitch", "average"], AnyCase] = option(
@@ -145,7 +151,8 @@ class PredictConfig(FromDatasetOptions):
     @model_validator(mode="after")
     def _check_scores(self) -> Self:
         self._need("scores", "transform", "tracks", "genes", "bin", "indels", "keep_predictions")
-        self._need("targets", "transform")
+        self._need("scores", "clip")
+        self._need("targets", "transform", "clip")
         self._exclude("scores", "top_k")
         if self.targets and not (self.scores or self.rc):
             raise InputError("--targets has no effect without --scores or --rc.")

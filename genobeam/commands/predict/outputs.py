@@ -10,6 +10,7 @@ from genobeam.dataset.manifest import Manifest
 from genobeam.errors import InputError, counted, quote, some, suggest
 from genobeam.tracks.table import TargetsTable
 
+BINS_NEED_AN_AXIS = "If it is a profile, have the model give it an axis of one track as well."
 _REPEATABLE = 1e-5
 
 
@@ -26,18 +27,31 @@ def choose_outputs(
     outputs = _usable(first, caller, config, notes)
     _check_repeatable(outputs, again)
     specs = list(table.tracks if table else dataset.tracks)
+    rows = _positions(table)
     for name, values in outputs.items():
-        fits = [size == len(specs) for size in values.shape]
-        is_settled = table is not None and len(set(fits)) == 2
-        if values.ndim == 2 and (fits[0] if is_settled else caller.channels_first):
+        if values.ndim == 2 and _has_tracks_first(values, caller, table, rows):
             caller.turned.add(name)
             outputs[name] = values.T
-    tracks = {n: specs for n, values in outputs.items() if values.shape[-1:] == (len(specs),)}
+        if values.ndim == 2 and (name in caller.turned) != caller.channels_first:
+            side = "first" if name in caller.turned else "last"
+            notes.tell(f"{name} is taken to have its tracks {side}, since the table fits so.")
+    widths = {name: values.shape[-1] for name, values in outputs.items() if values.ndim}
+    tracks = {name: specs for name, width in widths.items() if width == len(specs)}
     caller.kept = dict.fromkeys(outputs)
+    for name in [name for name in widths if name in tracks or len(widths) == 1]:
+        if rows is not None and rows.max() < widths[name]:
+            notes.tell(
+                f"The first column of {config.targets} is taken to give each track's position "
+                f"among the model's {widths[name]:,}."
+            )
+            caller.kept[name], tracks[name] = rows, specs
+            outputs[name] = outputs[name].take(rows, axis=-1)
     if table and not tracks:
-        name, rows = _subset(outputs, table, config, notes)
-        caller.kept[name], tracks[name] = rows, specs
-        outputs[name] = outputs[name].take(rows, axis=-1)
+        shapes = [f"{name} {values.shape}" for name, values in outputs.items()]
+        raise InputError(
+            f"{config.targets} lists {counted(len(specs), 'track')}, and no output has as many: "
+            f"the model gives {some(shapes)}. Give its whole table, and choose with --tracks."
+        )
     if config.scores:
         outputs = _only_one(outputs, list(tracks if table else outputs), notes)
         caller.kept = {name: caller.kept[name] for name in outputs}
@@ -48,6 +62,8 @@ def choose_outputs(
                 f"--rc takes every track of {some(unpaired)} to be unstranded. If some are pairs "
                 "of strands, give the model's table with --targets."
             )
+        if flat := [name for name in unpaired if outputs[name].ndim == 1]:
+            notes.warn(f"--rc does not reverse {some(flat)}, with one axis. {BINS_NEED_AN_AXIS}")
     return outputs
 
 
@@ -64,7 +80,7 @@ def _usable(outputs: Outputs, caller: Caller, config: PredictConfig, notes: Note
             )
     offered = caller.model.loaded.functions[signature].outputs
     if not config.outputs and (others := sorted(offered.keys() - usable.keys())):
-        notes.tell(f"Not stored, as they are no numbers for each record: {some(others)}.")
+        notes.tell(f"Not stored, since they are not numbers for each record: {some(others)}.")
     return {name: usable[name] for name in config.outputs or usable}
 
 
@@ -75,30 +91,28 @@ def _check_repeatable(first: Outputs, again: Outputs) -> None:
         with np.errstate(invalid="ignore"):
             if np.abs(one - other).max() > _REPEATABLE * np.abs(one).max():
                 raise InputError(
-                    f"The model gives another {quote(name)} each time that it is run. Export "
+                    f"The model's output {quote(name)} differs each time that it is run. Export "
                     "it for inference, with no dropout or random shifts."
                 )
 
 
-def _subset(
-    outputs: Outputs, table: TargetsTable, config: PredictConfig, notes: Notes
-) -> tuple[str, Array]:
-    """A table of some of an output's tracks gives their positions in its index column."""
-    (name, values), labels = next(iter(outputs.items())), table.labels
-    rows = np.array([int(label[:9]) if label.isdecimal() else -1 for label in labels])
-    is_index = values.ndim and 0 <= rows.min() <= rows.max() < values.shape[-1]
-    # A table that is numbered from 0 is more likely to be another model's.
-    if len(outputs) == 1 and is_index and rows.tolist() != list(range(len(rows))):
-        notes.tell(
-            f"{config.targets} has {len(rows):,} of the model's {values.shape[-1]:,} tracks. Its "
-            "first column is taken to give their positions."
-        )
-        return name, rows
-    shapes = [f"{name} {values.shape}" for name, values in outputs.items()]
-    raise InputError(
-        f"{config.targets} lists {counted(len(rows), 'track')}, and no output has as many: the "
-        f"model gives {some(shapes)}. Give the model's whole table, and choose with --tracks."
-    )
+def _positions(table: TargetsTable | None) -> Array | None:
+    """A table's index column, unless it only counts the rows from 0 or from 1."""
+    if table is None or not all(label.isdecimal() for label in table.labels):
+        return None
+    rows = np.array([int(label[:9]) for label in table.labels])
+    only_counts = rows[0] <= 1 and (np.diff(rows) == 1).all()
+    return None if only_counts or len(set(rows.tolist())) < len(rows) else rows
+
+
+def _has_tracks_first(
+    values: Array, caller: Caller, table: TargetsTable | None, rows: Array | None
+) -> bool:
+    """An output has the order of the input, unless the table fits only the other."""
+    usual, other = values.shape if caller.channels_first else values.shape[::-1]
+    if table is None or len(table.tracks) == usual or (rows is not None and rows.max() < usual):
+        return caller.channels_first
+    return caller.channels_first != (len(table.tracks) == other)
 
 
 def _only_one(outputs: Outputs, names: list[str], notes: Notes) -> Outputs:

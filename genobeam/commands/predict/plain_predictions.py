@@ -26,8 +26,8 @@ class Alone:
             slack = _TOLERANCE * np.abs(expected).max() + 1e-6
             if not np.abs(values.astype(np.float32) - expected).max() <= slack:
                 raise Mismatch(
-                    f"the model gives another {quote(output)} for it alone. Export the "
-                    "model for inference, with no dropout or batch statistics"
+                    f"the model's output {quote(output)} differs when the record is run alone. "
+                    "Export the model for inference, with no dropout or batch statistics"
                 )
 
     def predict(self, letters: str, shift: int) -> Outputs:

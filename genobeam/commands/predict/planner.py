@@ -93,8 +93,8 @@ class PredictPlanner(DatasetPlanner[PredictConfig]):
             if (kept := (caller.kept or {}).get(name)) is not None:
                 shapes[name] = (*values.shape[:-1], len(kept))
             source.shapes = shapes if config.keep_predictions else {}
-        if source.shapes:
-            source.tables += self._tables(source.shapes, caller.length)
+        else:
+            source.tables = self._tables(shapes, caller.length)
         return source, list(outputs.values())
 
     def _first_sequence(self, number: int) -> Array:

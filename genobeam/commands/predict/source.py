@@ -121,7 +121,9 @@ class PredictSource(DatasetSource):
             name: [scorer.prepared(outputs[scorer.output]) for outputs in by_shift]
             for name, by_shift in predicted.items()
         }
-        by_shift = zip_longest(ready["sequence"], ready["alt_sequence"], ready.get(BY_RIGHT, ()))
+        by_shift = zip_longest(
+            self.shifts, ready["sequence"], ready["alt_sequence"], ready.get(BY_RIGHT, ())
+        )
         found = scorer.score(variant, [Alleles(*each) for each in by_shift])
         for name, values in found.items():
             if not np.isfinite(values).all():

@@ -15,7 +15,7 @@ _IDENTITY_SLACK = 0.005
 _LENGTH_SLACK = 0.02
 _EDGE_ERRORS = 0.25
 """The share of one tile that may differ because the end tiles overhang the copy."""
-_BEST_OF_MANY = 0.02
+_BEST_OF_MANY = 0.04
 """How much the best part of a long match may gain in identity by chance."""
 
 

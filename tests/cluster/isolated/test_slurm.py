@@ -13,6 +13,7 @@ import psutil
 import pytest
 from cluster.isolated.slurm_cluster import NODES
 from cluster.rig import local_files
+from derived import linear
 from faults.processes import BIN, RESUME, VALIDATE, WRITE, Run, wait_for
 from helpers import COMMAND, shard_bytes
 
@@ -206,3 +207,20 @@ def test_a_folder_that_the_nodes_do_not_share_is_refused_before_any_work(
     assert f"A worker cannot find {scratch}" in run.err
     assert not list(tmp_path.rglob("*.tfr"))
     wait_for(lambda: list(slurm.queue()) == [other_job])
+
+
+def test_variants_are_scored_on_slurm_by_a_model_from_a_function(slurm, start, tmp_path):
+    pytest.importorskip("torch")
+    variants = linear.build_variants(tmp_path, records_per_shard=2)
+    model = tmp_path / "my_model.py"
+    model.write_text(
+        "import torch\n"
+        "def count_a():\n"
+        "    model = torch.nn.Conv1d(4, 1, 4, stride=4, bias=False)\n"
+        "    model.weight.data[:] = torch.tensor([[1], [0], [0], [0]])\n"
+        "    return model\n"
+    )
+    on_slurm = words(tmp_path, tmp_path / "out", workers=1)[2:]
+    run = start("predict", variants, "--model", f"{model}:count_a", "--scores", "SUM", *on_slurm)
+    assert run.wait() == 0, run.err
+    assert linear.scores_in(tmp_path / "out", ["SUM"]).ravel().tolist() == [-1, 0, 0]

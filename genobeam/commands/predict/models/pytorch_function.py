@@ -17,7 +17,7 @@ from genobeam.commands.predict.models.base import Loaded, Model
 from genobeam.errors import InputError, quote
 from genobeam.inputs.files import InputFile, identify
 
-_NAME = re.compile(r"(?P<folder>.*)/(?P<module>\w+(\.\w+)*?)(\.py)?:(?P<function>\w+)")
+_NAME = re.compile(r"(?P<folder>.*)/(?P<module>[\w-]+(\.\w+)*?)(\.py)?:(?P<function>\w+)")
 """As an absolute path has it. The folder is searched for the module first."""
 
 

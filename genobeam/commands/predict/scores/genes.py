@@ -5,9 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from genobeam.core.arrays import TEXT, Array, Bools, Ints
+from genobeam.core.arrays import TEXT, Array, Ints
 from genobeam.core.notes import Notes
 from genobeam.core.spans import Spans
+from genobeam.errors import InputError, some
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.text import TextFile
 
@@ -31,10 +32,16 @@ class Genes:
     @classmethod
     def read(cls, path: str, lengths: dict[str, int], notes: Notes) -> Self:
         """Only those on the contigs that have variants."""
-        from genobeam.inputs.genes import read_genes
+        from genobeam.inputs.genes import NoSharedContig, read_genes
 
         contigs, own = Contigs(tuple(lengths), np.array(list(lengths.values()))), Notes()
-        genes = read_genes(TextFile(path, notes=notes), contigs, own, ignore_unknown=True).genes
+        try:
+            genes = read_genes(TextFile(path, notes=notes), contigs, own, ignore_unknown=True).genes
+        except NoSharedContig as error:
+            raise InputError(
+                f"{path} has no gene on a contig that has variants. It has {error.contigs}, and "
+                f"the variants are on {some(contigs.names)}."
+            ) from None
         notes.extend(Notes(warnings=own.warnings, readings=own.readings))
         exons = []
         for gene in genes:
@@ -59,19 +66,22 @@ class Genes:
         own = slice(self.first_exons[gene], self.first_exons[gene + 1])
         return Spans(self.exon_starts[own], self.exon_ends[own])
 
-    def in_bins(self, chrom: str, edges: Ints) -> list[tuple[int, Bools, float]]:
-        """Each gene that has an exon between these edges of bins: its number, the bins that touch
-        one, and the share of its exons' bases that lie there."""
-        contig = np.array(self.contigs.find(chrom))
-        starts, ends = self.contigs.on_axis(contig, edges[:-1], edges[1:])
+    def covered(self, gene: int, chrom: str, edges: Ints) -> Ints:
+        """The bases of a gene's exons in each bin."""
+        return self.exons(gene).covered(*self._bins(chrom, edges))
+
+    def in_bins(self, chrom: str, edges: Ints) -> list[tuple[int, float]]:
+        """Each gene that has an exon in these bins, with the share of its exons' bases there."""
+        starts, ends = self._bins(chrom, edges[[0, -1]])
         found = []
-        for gene in range(self.reach.searchsorted(starts[0]), self.starts.searchsorted(ends[-1])):
-            if self.ends[gene] > starts[0]:
-                exons = self.exons(gene)
-                if (covered := exons.covered(starts, ends)).any():
-                    share = covered.sum() / (exons.ends - exons.starts).sum()
-                    found.append((gene, covered > 0, float(share)))
+        for gene in range(self.reach.searchsorted(starts[0]), self.starts.searchsorted(ends[0])):
+            exons = self.exons(gene)
+            if self.ends[gene] > starts[0] and (covered := exons.covered(starts, ends)[0]):
+                found.append((gene, float(covered / (exons.ends - exons.starts).sum())))
         return found
+
+    def _bins(self, chrom: str, edges: Ints) -> tuple[Ints, Ints]:
+        return self.contigs.on_axis(np.array(self.contigs.find(chrom)), edges[:-1], edges[1:])
 
     def most_within(self, chroms: Array, starts: Ints, ends: Ints) -> int:
         """No one of these stretches touches more genes."""

@@ -25,8 +25,11 @@ def check(
     scorer: Scorer, record: Record, ref: str, alt: str, shifts: tuple[int, ...], predict: Predict
 ) -> None:
     """Raises Mismatch unless the record's scores are those of these two sequences."""
-    pairs, edges = [], scorer.edges(record).tolist()
+    pairs, edges_of_pairs = [], list[list[int]]()
     for shift in shifts:
+        edges = [edge - shift for edge in scorer.edges(record).tolist()]
+        is_twice = len(record["ref"]) != len(record["alt"]) and not scorer.stitches
+        edges_of_pairs += [edges, edges] if is_twice else [edges]
         before, after = (_coverage(scorer, predict(letters, shift)) for letters in (ref, alt))
         if len(record["ref"]) == len(record["alt"]):
             pairs.append((before, after))
@@ -46,8 +49,8 @@ def check(
         _compare(scorer, name, record[SCORE + name], pairs, ".")
     for slot, gene in enumerate(record[GENE].tolist() if scorer.genes else ()):
         if scorer.genes and gene >= 0:
-            bins = _exon_bins(scorer, gene, record["chrom"], edges)
-            within = [(before[bins], after[bins]) for before, after in pairs]
+            bins = [_exon_bins(scorer, gene, record["chrom"], each) for each in edges_of_pairs]
+            within = [(a[own], b[own]) for (a, b), own in zip(pairs, bins, strict=True)]
             for name in scorer.names:
                 strand = scorer.genes.strands[gene]
                 _compare(scorer, name, record[GENE_SCORE + name][slot], within, strand)
@@ -80,7 +83,7 @@ def _compare(
     scorer: Scorer, name: str, stored: Array, pairs: list[tuple[Array, Array]], strand: str
 ) -> None:
     by_track = np.mean([_score(name, before, after) for before, after in pairs], axis=0)
-    size = np.abs(pairs[0][0]) + np.abs(pairs[0][1])
+    size = np.abs(max(pairs, key=lambda pair: len(pair[0]))).sum(axis=0)
     noise = _NOISE * _score(name, 0 * size, size) + 1e-9
     for column, found in zip(scorer.columns, stored.tolist(), strict=True):
         tracks = {"+": [column.plus], "-": [column.minus]}.get(strand) or [*{*column[2:]}]
@@ -89,7 +92,7 @@ def _compare(
         if not abs(found - expected) <= _TOLERANCE * np.abs(parts).sum() + noise[tracks].sum():
             raise Mismatch(
                 f"its {name} for {column.name} is {found:.6g}, where the model gives "
-                f"{expected:.6g} for it alone"
+                f"{expected:.6g} when the record is run alone"
             )
 
 

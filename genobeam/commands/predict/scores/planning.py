@@ -1,11 +1,13 @@
 """Settles what is scored: the tracks, the bins and the genes."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
 from genobeam.commands.predict.calling import Caller
 from genobeam.commands.predict.config import PredictConfig
+from genobeam.commands.predict.outputs import BINS_NEED_AN_AXIS
 from genobeam.commands.predict.scores.formulas import Untransform
 from genobeam.commands.predict.scores.genes import Genes
 from genobeam.commands.predict.scores.scorer import Column, Scorer
@@ -13,7 +15,7 @@ from genobeam.commands.track_planner import with_clip_rule
 from genobeam.core.arrays import Array, Columns
 from genobeam.core.notes import Notes
 from genobeam.dataset.manifest import Manifest
-from genobeam.errors import InputError, counted, quote
+from genobeam.errors import InputError, quote
 from genobeam.tracks.strands import joint_name, strands_of
 from genobeam.tracks.table import TargetsTable, track_positions
 from genobeam.tracks.transforms import DEFAULT_TRANSFORM, TRANSFORMS, TrackSpec
@@ -36,9 +38,11 @@ def make_scorer(
         notes.tell("With no --targets, the predictions are scored as they are, and by number.")
         table = _numbered(output, count)
     else:
-        table = _checked(table, transform, str(config.targets), notes)
+        table = _checked(table, transform, config, notes)
     if config.tracks and predicted.ndim:
         table = _narrowed(table, config.tracks, caller, output)
+    if predicted.ndim == 1 and not config.targets:
+        notes.tell(f"{output} has one axis, which is taken as tracks. {BINS_NEED_AN_AXIS}")
     bins, length = predicted.size // count, caller.length or stored
     scorer = Scorer(
         config.scores,
@@ -71,15 +75,18 @@ def _numbered(output: str, count: int) -> TargetsTable:
     return TargetsTable(tuple(specs), ({},) * count)
 
 
-def _checked(table: TargetsTable, transform: str, path: str, notes: Notes) -> TargetsTable:
+def _checked(
+    table: TargetsTable, transform: str, config: PredictConfig, notes: Notes
+) -> TargetsTable:
     for track in table.tracks:
         if track.sum_stat not in TRANSFORMS[transform].statistics:
             raise InputError(
-                f"{path}: the sum_stat of {quote(track.identifier)} is {quote(track.sum_stat)}, "
-                f"which the {transform} transform lacks. Correct it, or give --transform."
+                f"{config.targets}: the sum_stat of {quote(track.identifier)} is "
+                f"{quote(track.sum_stat)}, which the {transform} transform lacks. Correct it, or "
+                "give --transform."
             )
     notes.tell(f"Undoing the {transform} transform of the model's tracks; see --transform.")
-    return with_clip_rule(table, transform, None, notes)
+    return with_clip_rule(table, transform, config.clip, notes)
 
 
 def _narrowed(
@@ -90,7 +97,8 @@ def _narrowed(
     known = {track.identifier for track in table.tracks}
     named: list[int | str] = [name if name in known else joint.get(name, name) for name in chosen]
     asked = track_positions(table.tracks, named)
-    places = list(dict.fromkeys(n for at in asked for n in (at, table.tracks[at].strand_pair)))
+    pairs = (sorted((at, table.tracks[at].strand_pair)) for at in asked)  # order may tell strands
+    places = list(dict.fromkeys(chain.from_iterable(pairs)))
     table = table.take(places)
     assert caller.kept is not None
     earlier = caller.kept[output]
@@ -123,9 +131,9 @@ def _settle_width(
         )
     if config.bin or (span % bins == 0 and span <= scorer.length):
         scorer.width = config.bin or span // bins
-        if config.genes or not config.bin:
+        if bins > 1 and not config.bin:
             notes.tell(
-                f"The model's {counted(bins, 'bin')} are taken to be of {scorer.width:,} bp, in "
+                f"The model's {bins:,} bins are taken to be of {scorer.width:,} bp, in "
                 "the middle of its input. If they are narrower, give --bin."
             )
         scorer.is_width_known = True

@@ -1,5 +1,6 @@
 """Scores one variant, from the predictions for its alleles."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from genobeam.errors import InputError
 from genobeam.records.schema import Record, StoredFeature
 
 SCORE, GENE_SCORE, GENE, EXON_SHARE = "score/", "gene_score/", "gene", "exon_share"
+_LEAST_SHARE = 0.25
+"""Bins of unknown width are taken to cover at least this much of the model's input."""
 
 
 class Column(NamedTuple):
@@ -27,6 +30,7 @@ class Column(NamedTuple):
 class Alleles(NamedTuple):
     """The predictions at one shift."""
 
+    shift: int
     ref: Array
     alt: Array
     alt_by_right: Array | None
@@ -68,15 +72,17 @@ class Scorer:
         cropped = (self.length - round(self.bins * self.width)) // 2
         return np.asarray(start - self.offset + cropped)
 
-    def edges(self, variant: Record) -> Ints:
+    def edges(self, variant: Record, shift: int = 0) -> Ints:
+        """Of the bins, on the contig."""
         steps = np.rint(np.arange(self.bins + 1) * self.width).astype(np.int64)
-        return self.first_bin(np.array(variant["start"])) + steps
+        return np.asarray(self.first_bin(np.array(variant["start"])) - shift + steps)
 
     def check_can_stitch(self, variants: Record) -> None:
         """Of one variant or many. Without the bins' width, only their middle can be found."""
         from_middle = variants["position"] - (variants["start"] + variants["end"]) // 2
-        is_indel = np.strings.str_len(variants["ref"]) != np.strings.str_len(variants["alt"])
-        if self.stitches and not self.is_width_known and (is_indel & (abs(from_middle) > 1)).any():
+        ref, alt = (np.strings.str_len(variants[name]) for name in ("ref", "alt"))
+        may_leave_bin = (abs(from_middle) > 1) | (np.maximum(ref, alt) > self.width * _LEAST_SHARE)
+        if self.stitches and not self.is_width_known and ((ref != alt) & may_leave_bin).any():
             raise self.unknown_width()
 
     def unknown_width(self) -> InputError:
@@ -92,15 +98,16 @@ class Scorer:
 
     def score(self, variant: Record, shifts: list[Alleles]) -> Record:
         """Takes prepared predictions."""
-        pairs = [(each.ref, alt) for each in shifts for alt in self._alts(variant, each)]
-        found = self._merged(self._mean(pairs, slice(None)), ".")
+        pairs = [each._replace(alt=alt) for each in shifts for alt in self._alts(variant, each)]
+        found = self._merged(self._mean(pairs, [slice(None)] * len(pairs)), ".")
         record: Record = {SCORE + name: row for name, row in zip(self.names, found, strict=True)}
         if self.genes is None:
             return record
         by_gene = np.zeros((len(self.names), self.gene_slots, len(self.columns)), np.float32)
         numbers, shares = np.full(self.gene_slots, -1, np.int32), np.zeros(self.gene_slots, "f4")
-        near = self.genes.in_bins(variant["chrom"], self.edges(variant))
-        for slot, (gene, bins, share) in enumerate(near):
+        chrom, edges = variant["chrom"], self.edges(variant)
+        for slot, (gene, share) in enumerate(self.genes.in_bins(chrom, edges)):
+            bins = [self.genes.covered(gene, chrom, edges - each.shift) > 0 for each in pairs]
             by_gene[:, slot] = self._merged(self._mean(pairs, bins), self.genes.strands[gene])
             numbers[slot], shares[slot] = gene, share
         record |= {GENE_SCORE + name: rows for name, rows in zip(self.names, by_gene, strict=True)}
@@ -114,11 +121,14 @@ class Scorer:
             return [alleles.alt, alleles.alt_by_right]
         self.check_can_stitch(variant)
         end = variant["position"] + max(len(variant["ref"]), len(variant["alt"]))
-        cut = int(self.edges(variant).searchsorted(end))
+        cut = int(self.edges(variant, alleles.shift).searchsorted(end))
         return [np.concatenate([alleles.alt[:cut], alleles.alt_by_right[cut:]])]
 
-    def _mean(self, pairs: list[tuple[Array, Array]], bins: slice | Array) -> Array:
-        each = [formulas.scores(ref[bins], alt[bins], self.names) for ref, alt in pairs]
+    def _mean(self, pairs: list[Alleles], bins: Sequence[slice | Array]) -> Array:
+        each = [
+            formulas.scores(pair.ref[own], pair.alt[own], self.names)
+            for pair, own in zip(pairs, bins, strict=True)
+        ]
         return np.asarray(np.mean(each, axis=0))
 
     def _merged(self, scores: Array, strand: str) -> Array:
