@@ -112,7 +112,7 @@ def _has_tracks_first(
     usual, other = values.shape if caller.channels_first else values.shape[::-1]
     if table is None or len(table.tracks) == usual or (rows is not None and rows.max() < usual):
         return caller.channels_first
-    return caller.channels_first != (len(table.tracks) == other)
+    return caller.channels_first != bool(len(table.tracks) == other)
 
 
 def _only_one(outputs: Outputs, names: list[str], notes: Notes) -> Outputs:
