@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from helpers import fasta_text, write_bigwig, write_targets
 
@@ -43,7 +44,8 @@ def repeated(path, start, piece, times):
 @pytest.fixture(scope="module")
 def fasta(tmp_path_factory):
     path = tmp_path_factory.mktemp("limits") / "g.fa"
-    path.write_text(fasta_text({"1": "ACGT" * 5_250_000}, 4000))
+    bases = np.random.default_rng(0).choice(np.frombuffer(b"ACGT", np.uint8), 21_000_000)
+    path.write_text(fasta_text({"1": bases.tobytes().decode()}, 4000))
     yield path
     path.unlink()
 

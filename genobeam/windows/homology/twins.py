@@ -64,13 +64,12 @@ def _alike(codes: Array, split: Array, least: float) -> tuple[Ints, Ints, Array,
     size = max(min(SHORTEST, width // 2), 1)
     places = np.unique(np.linspace(0, width - size, _PROBES).astype(int)).tolist()
     probes = [strands, *(strands[:, at : at + size] for at in places)]
-    links = np.concatenate([_links(probe, split.repeat(2)) for probe in probes], axis=1)
-    later, earlier = links.max(axis=0), links.min(axis=0)
-    # A pair is found on both strands. It is kept with the earlier row on its own strand.
-    later, earlier = later ^ (earlier & 1), earlier & ~1
-    one, other = np.divmod(np.unique(later * len(strands) + earlier), len(strands))
-    is_pair = one // 2 != other // 2
-    one, other = one[is_pair], other[is_pair]
+    links = np.zeros(0, np.int64)
+    for probe in probes:
+        links = np.concatenate([links, *map(_links, _partners(probe, split.repeat(2)))])
+        links.sort()
+        links = links[run_starts(links)]
+    one, other = np.divmod(links, len(strands))
     identity, step = np.zeros(len(one)), max(_BATCH_BASES // width, 1)
     for at in range(0, len(one), step):
         ours, theirs = strands[one[at : at + step]], strands[other[at : at + step]]
@@ -79,8 +78,17 @@ def _alike(codes: Array, split: Array, least: float) -> tuple[Ints, Ints, Array,
     return one[kept] // 2, other[kept] // 2, one[kept] % 2 == 1, identity[kept]
 
 
-def _links(rows: Array, split: Array) -> Ints:
-    """Joins each row to the first that equals it, and to the first such in another split."""
+def _links(partners: Ints) -> Ints:
+    """The pairs of a row and its partner in another window, each as one number."""
+    own = np.arange(len(partners))
+    later, earlier = np.maximum(own, partners), np.minimum(own, partners)
+    # A pair is found on both strands. It is kept with the earlier row on its own strand.
+    links = (later ^ (earlier & 1)) * len(partners) + (earlier & ~1)
+    return links[later // 2 != earlier // 2]
+
+
+def _partners(rows: Array, split: Array) -> tuple[Ints, Ints]:
+    """For each row, the first that equals it, and the first such in another split."""
     keys = np.ascontiguousarray(rows).view(f"V{rows.shape[1]}").ravel()
     _, firsts, kind = np.unique(keys, return_index=True, return_inverse=True)
     elsewhere = np.flatnonzero(split != split[firsts[kind]])
@@ -89,5 +97,4 @@ def _links(rows: Array, split: Array) -> Ints:
     if len(elsewhere):
         leaders = elsewhere[run_starts(kind[elsewhere])]
         seconds[kind[leaders]] = leaders
-    own = np.arange(len(rows))
-    return np.stack([np.tile(own, 2), np.append(firsts[kind], seconds[kind])])
+    return firsts[kind], seconds[kind]
