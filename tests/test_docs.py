@@ -33,8 +33,9 @@ def test_the_pages_commands_and_snippets_run(page, cli, demo, tmp_path, monkeypa
     monkeypatch.setenv("GENOBEAM_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     names, unrun = {}, 0
+    has_torch = all(map(importlib.util.find_spec, ("torch", "torchdata")))
     for language, code in BLOCK.findall(page.read_text()):
-        if language == "python" and "torch" in code and not importlib.util.find_spec("torch"):
+        if language == "python" and "torch" in code and not has_torch:
             unrun += 1
             if page.parent.name == "tutorials":  # its later steps need the model
                 pytest.skip("the training needs torch")

@@ -167,7 +167,7 @@ def test_any_tfrecord_files_can_be_counted(tmp_path):
         ({"reverse_complement": "yes"}, "reverse_complement must be"),
         ({"drop_remainder": True}, "needs a batch_size"),
         ({"batch_size": 2, "bucket": True}, "variable-length records only"),
-        ({"tracks": [3]}, "no track '3'.* The dataset has 3"),
+        ({"tracks": [3]}, "no track '3'. There are 3"),
         ({"tracks": []}, "choice of tracks is empty"),
         ({"length": 65}, "more than the 64 bases stored"),
         ({"bins": 3}, "3 bins cannot be centred"),
