@@ -59,11 +59,11 @@ if not (arguments.python and arguments.scripts):
     raise SystemExit
 
 
-def hound(*flags: str) -> Run:
+def hound() -> Run:
     shutil.rmtree(work / "hound", ignore_errors=True)
     folders = [arguments.python.parent, arguments.scripts, os.environ["PATH"]]
     command = [arguments.python, arguments.scripts / "hound_data.py", "--local", "-p", 2, "-w", BIN]
-    command += [*flags, "-o", work / "hound", fasta, work / "targets.txt"]
+    command += ["-o", work / "hound", fasta, work / "targets.txt"]
     return measure(command, os.environ | {"PATH": os.pathsep.join(map(str, folders))})
 
 
@@ -74,7 +74,7 @@ def report(name: str, run: Run, folder: str) -> None:
     )
 
 
-hound("--split_test")  # only chooses the windows, from a fixed seed
+peer = hound()
 windows = shutil.copy(work / "hound/sequences.bed", work)
 flags = ["--fasta", fasta, "--targets", work / "targets.txt", "--encoding", "index", "--bin", BIN]
 runs = [build(work, *flags, "--intervals", windows) for _ in range(arguments.runs)]
@@ -87,7 +87,6 @@ print(f"Scratch: {scratch / 1e6:.0f} MB, {raw / scratch:.2f} times smaller than 
 title = f"{mine.count():,} windows, {len(files)} tracks"
 print_header(title, "Seconds", "CPU s", "Peak GB", "Shards, MB")
 report("genobeam", ours, "dataset")
-peer = hound()
 report("hound_data.py", peer, "hound")
 print(f"\n{peer.seconds / ours.seconds:.1f}x as fast.", flush=True)
 
