@@ -83,8 +83,8 @@ def _links(partners: Ints) -> Ints:
     own = np.arange(len(partners))
     later, earlier = np.maximum(own, partners), np.minimum(own, partners)
     # A pair is found on both strands. It is kept with the earlier row on its own strand.
-    links = (later ^ (earlier & 1)) * len(partners) + (earlier & ~1)
-    return links[later // 2 != earlier // 2]
+    links: Ints = (later ^ (earlier & 1)) * len(partners) + (earlier & ~1)
+    return links[np.flatnonzero(later // 2 != earlier // 2)]
 
 
 def _partners(rows: Array, split: Array) -> tuple[Ints, Ints]:
