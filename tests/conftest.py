@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -9,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from genobeam.pipeline.cli.main import main
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+gc.set_threshold(100_000)  # as the genobeam command does
 
 collect_ignore = ["trainers"]  # make test-trainers
 
