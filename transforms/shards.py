@@ -7,11 +7,9 @@ import apache_beam as beam
 from apache_beam.metrics import Metrics
 from apache_beam.pvalue import AsList
 
-from genobeam.jobs import events, tasks
+from genobeam.jobs import dispatch, events, tasks
 from genobeam.jobs.job import Ticket, load
 
-NEEDS_TENSORFLOW = "genobeam_needs_tensorflow"
-"""Annotates a step that imports TensorFlow, so that a runner can keep it out of other workers."""
 LANES = 1024
 """The most elements that a stage starts from, so that the graph does not grow with the job."""
 
@@ -24,16 +22,16 @@ def run_job(start: Any, ticket: Ticket) -> Any:
         done = numbers | "BinTracks" >> Step(_bin, ticket)
         binned = AsList(done | "Wait" >> beam.combiners.Count.Globally())
     numbers = start | "NumberShards" >> Deal(ticket.shards, after=binned)
-    return finish_shards(numbers, ticket, ticket.needs_tensorflow)
+    return finish_shards(numbers, ticket)
 
 
-def finish_shards(numbers: Any, ticket: Any, needs_tensorflow: bool = False) -> Any:
+def finish_shards(numbers: Any, ticket: Any) -> Any:
     """Writes and validates the numbered shards, then commits. `ticket` may be a side input."""
     return (
         numbers
-        | "WriteShards" >> Step(_write, ticket, needs_tensorflow)  # a Written for each shard
+        | "WriteShards" >> Step(_write, ticket)  # a Written for each shard
         | "Spread" >> beam.Reshuffle()
-        | "ValidateShards" >> Step(_validate, ticket, needs_tensorflow=True)  # a Validated each
+        | "ValidateShards" >> Step(_validate, ticket)  # a Validated for each
         | "Gather" >> beam.combiners.ToList()
         | "Commit" >> Step(_commit, ticket)
     )
@@ -64,14 +62,8 @@ def in_lane(lane: int, count: int, _after: object = None) -> Iterable[int]:
 class Step(beam.ParDo):
     """Runs a task on each element, and reports a failure in a form that survives any runner."""
 
-    def __init__(
-        self, task: Callable[[Ticket, Any], Any], ticket: Any, needs_tensorflow: bool = False
-    ) -> None:
+    def __init__(self, task: Callable[[Ticket, Any], Any], ticket: Any) -> None:
         super().__init__(_RunTask(task), ticket)
-        self._needs_tensorflow = needs_tensorflow
-
-    def annotations(self) -> dict[str, Any]:
-        return {NEEDS_TENSORFLOW: b""} if self._needs_tensorflow else {}
 
 
 class _RunTask(beam.DoFn):
@@ -94,12 +86,12 @@ def count(name: str, amount: int = 1) -> None:
 
 
 def _bin(ticket: Ticket, index: int) -> int:
-    tasks.bin_tracks(ticket, index)
+    dispatch.run(tasks.bin_tracks, ticket, index)
     return index
 
 
 def _write(ticket: Ticket, index: int) -> tasks.Written:
-    written = tasks.write_shard(ticket, index)
+    written = dispatch.run(tasks.write_shard, ticket, index, ticket.needs_tensorflow)
     count("windows_kept" if written.kept else "windows_written", written.info.records)
     count("bytes", sum(file.size for file in written.info.all_files))
     if index == 0:
@@ -108,11 +100,11 @@ def _write(ticket: Ticket, index: int) -> tasks.Written:
 
 
 def _validate(ticket: Ticket, written: tasks.Written) -> tasks.Validated:
-    validated = tasks.validate_shard(ticket, written)
+    validated = dispatch.run(tasks.validate_shard, ticket, written, needs_tensorflow=True)
     count("windows_validated", written.info.records)
     return validated
 
 
 def _commit(ticket: Ticket, validated: list[tasks.Validated]) -> str:
-    tasks.commit(ticket, validated)
+    dispatch.run(tasks.commit, ticket, validated)
     return ticket.output.folder

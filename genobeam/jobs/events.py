@@ -19,6 +19,10 @@ _UNEXPECTED = "Unexpected"
 _FAILURE = re.compile(r"genobeam-failure:(\w+):([A-Za-z0-9+/=]*):")
 
 
+class PackedFailure(RuntimeError):
+    """Its text came from `pack_failure` in another process."""
+
+
 @contextmanager
 def listening(folder: str, listener: Callable[[Event], None]) -> Iterator[None]:
     """Hears this process's tasks for one output, or for all if `folder` is empty.
@@ -40,6 +44,8 @@ def emit(folder: str, event: Event) -> None:
 
 def pack_failure(error: Exception) -> str:
     """Text from which the error can be recovered, whatever a runner wraps around it."""
+    if isinstance(error, PackedFailure):
+        return str(error)
     if isinstance(error, OSError):
         error = errors.from_os_error(error)
     elif isinstance(error, MemoryError):

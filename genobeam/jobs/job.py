@@ -66,6 +66,8 @@ class Ticket:
     shards: int
     needs_tensorflow: bool
     """Whether writing does, as well as validation."""
+    executor: str | None = None
+    """Names the local runner that takes this job's tasks from Beam; see `dispatch`."""
 
     def check_lease(self) -> None:
         if self.lease is not None:

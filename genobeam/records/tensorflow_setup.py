@@ -6,7 +6,7 @@ import random
 from functools import cache
 from typing import Any
 
-from genobeam.core import installed
+from genobeam.core import imports, installed
 
 _LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 
@@ -21,7 +21,8 @@ def tensorflow() -> Any:
     chosen = _LOG_LEVEL in os.environ
     os.environ.setdefault(_LOG_LEVEL, "2")
     try:
-        import tensorflow as tf
+        with imports.without(imports.TENSORFLOW_EXTRAS):
+            import tensorflow as tf
     finally:
         if not chosen:
             os.environ.pop(_LOG_LEVEL, None)

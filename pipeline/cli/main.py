@@ -16,7 +16,7 @@ from genobeam.commands.build.config import BuildConfig
 from genobeam.commands.convert.config import ConvertConfig
 from genobeam.commands.planners import INPUTS
 from genobeam.commands.predict.config import PredictConfig
-from genobeam.core import installed
+from genobeam.core import imports, installed
 from genobeam.errors import GenobeamError, InputError, ValidationError, from_os_error
 from genobeam.options.kinds import flag
 from genobeam.pipeline.cli import commands, flags, report, targets
@@ -62,6 +62,7 @@ def run() -> NoReturn:
             signal.signal(number, _interrupt)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)  # imports and parsing make many objects, and few cycles
+    imports.own_process()
     status = main(sys.argv[1:])
     with suppress(OSError):
         sys.stdout.flush()

@@ -13,7 +13,8 @@ from packaging.specifiers import SpecifierSet
 from genobeam.jobs.events import unpack_failure
 
 KNOWN_BEAMS = ">=2.69,<2.80"
-"""The versions of Beam whose internals this module and `engine` were tested with."""
+"""The versions of Beam whose internals this module was tested with."""
+_LOGS = ("apache_beam.runners.common", "apache_beam.runners.portability.fn_api_runner.fn_runner")
 
 
 def beam_is_known() -> bool:
@@ -80,9 +81,9 @@ def beam_kept() -> Iterator[None]:
                 undo.callback(setattr, owner, name, getattr(owner, name))
             undo.callback(_end_idle_threads)
             opcounters.random = util.random = random.Random()
-        task_log = logging.getLogger("apache_beam.runners.common")
-        task_log.addFilter(_is_news)
-        undo.callback(task_log.removeFilter, _is_news)
+        for log in map(logging.getLogger, _LOGS):
+            log.addFilter(_is_news)
+            undo.callback(log.removeFilter, _is_news)
         yield
 
 
@@ -96,8 +97,9 @@ def _end_idle_threads() -> None:
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """A task's failure is raised to the caller, so Beam need not log it too."""
-    return unpack_failure(str(record.msg)) is None
+    """Neither a failure that the caller is given, nor advice to use Beam's own workers."""
+    text = str(record.msg)
+    return unpack_failure(text) is None and not text.startswith("If direct_num_workers")
 
 
 def _is_not_import_noise(record: logging.LogRecord) -> bool:

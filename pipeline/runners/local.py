@@ -4,42 +4,37 @@ import queue
 import shutil
 import threading
 from contextlib import suppress
-from importlib import metadata
 
-from genobeam.errors import GenobeamError
-from genobeam.jobs import events
+from genobeam.core import imports
+from genobeam.jobs import dispatch, events
 from genobeam.jobs.job import Ticket
 from genobeam.jobs.plan import Plan
 from genobeam.pipeline.runners import host
-from genobeam.pipeline.runners.pool import Pool
+from genobeam.pipeline.runners.pool import Pool, Threads
 from genobeam.pipeline.runners.runner import Advance, Runner, counters
 
 _STOP_SECONDS = 3
 _POLL_SECONDS = 0.2
+_BUNDLES_A_WORKER = 2
+"""Beam deals out work once. With more bundles than workers, one that ends early finds more."""
 
 
 class LocalRunner(Runner):
-    """Beam's FnApiRunner, which is DirectRunner's engine when it does not download Prism."""
+    """Beam's FnApiRunner runs the graph in memory, and each task is sent to a worker.
+
+    Beam's own worker processes would each import Beam, listen on every interface, and hang the
+    job if one of them died.
+    """
 
     def __init__(self, workers: int, in_process: bool, flags: list[str]) -> None:
-        self._adapted = host.beam_is_known()
-        if not self._adapted:
-            # Beam's own worker processes listen on every interface, and hang the job if one dies.
-            # Its threads go on writing after another has failed.
-            workers, in_process = 1, True
-            self.notice = (
-                f"Beam {metadata.version('apache-beam')} has not been tested with this genobeam, "
-                "so the job runs on Beam's stock runner, with one worker. To use every core, "
-                f"upgrade genobeam, or run: pip install 'apache-beam{host.KNOWN_BEAMS}'"
-            )
         self.workers, self._flags = workers, flags
         self._events: queue.SimpleQueue[events.Event] = queue.SimpleQueue()
-        self._pool = None if in_process else Pool(self._events.put)
+        self._pool = Threads() if in_process else Pool(workers, self._events.put)
+        self._bundles = workers if in_process else _BUNDLES_A_WORKER * workers
         self._stopping = False
 
     def warm_up(self) -> None:
-        if self._pool is not None:
-            self._pool.warm_up(self.workers)
+        self._pool.warm_up()
 
     def run(self, ticket: Ticket, plan: Plan, advance: Advance) -> dict[str, int]:
         thread = threading.Thread(
@@ -50,20 +45,25 @@ class LocalRunner(Runner):
             return self._watch(advance)
         finally:
             self.close()
-            # The output's lock must outlast every task. A pool's tasks have died with it.
             if thread.is_alive():
-                thread.join(_STOP_SECONDS if self._pool else None)
+                thread.join(_STOP_SECONDS)
 
     def close(self) -> None:
+        """Returns once no task runs, since the output's lock must outlast them all."""
         self._stopping = True
-        if self._pool is not None:
-            self._pool.close()
+        self._pool.close()
 
     def _work(self, ticket: Ticket) -> None:
         """Imports Beam too, which in the main thread Ctrl-C could leave half imported."""
         try:
-            with events.listening(ticket.output.folder, self._hear), host.beam_kept:
-                totals = {} if self._stopping else self._run_graph(ticket)
+            with imports.without(imports.BEAM_EXTRAS):
+                import genobeam.transforms.build  # noqa: F401
+            with (
+                events.listening(ticket.output.folder, self._hear),
+                dispatch.sent_to(self._pool.execute, ticket) as sent,
+                host.beam_kept,
+            ):
+                totals = {} if self._stopping else self._run_graph(sent)
             self._events.put({"counters": totals})
         except BaseException as error:
             self._events.put({"error": error})
@@ -75,14 +75,11 @@ class LocalRunner(Runner):
 
         from genobeam.transforms.build import BuildDataset
 
-        if self._adapted:
-            from genobeam.pipeline.runners.engine import AdaptedRunner
-
-            runner, mode = AdaptedRunner(self._pool), "multi_threading"
-        else:
-            runner, mode = FnApiRunner(), "in_memory"
-        workers = min(self.workers, max(ticket.shards, ticket.bin_tasks))
-        options = PipelineOptions(self._flags, direct_num_workers=workers, direct_running_mode=mode)
+        bundles = min(self._bundles, max(ticket.shards, ticket.bin_tasks))
+        options = PipelineOptions(
+            self._flags, direct_num_workers=bundles, direct_running_mode="in_memory"
+        )
+        runner = FnApiRunner()
         pipeline = beam.Pipeline(runner, options)
         shutil.rmtree(pipeline.local_tempdir)  # only `Pipeline.run` would, and it pickles twice
         pipeline | BuildDataset(ticket)
@@ -90,7 +87,7 @@ class LocalRunner(Runner):
 
     def _hear(self, event: events.Event) -> None:
         if self._stopping and "failure" not in event:
-            raise GenobeamError("The job was stopped.")
+            raise dispatch.Stopped
         self._events.put(event)
 
     def _watch(self, advance: Advance) -> dict[str, int]:
@@ -104,9 +101,8 @@ class LocalRunner(Runner):
                     raise events.unpack_failure(text) or RuntimeError(text)
                 case {"death": error}:
                     raise error
-                case {"error": error}:  # a broken connection can be heard of before its cause
-                    cause = events.unpack_failure(str(error))
-                    raise cause or (self._pool and self._pool.death()) or error
+                case {"error": error}:
+                    raise events.unpack_failure(str(error)) or error
 
     def _next_event(self) -> events.Event:
         while True:  # a signal that another thread receives does not end an endless wait

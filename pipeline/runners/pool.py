@@ -1,4 +1,4 @@
-"""The worker processes of a local job.
+"""The workers of a local job.
 
 Writing is mostly Python, so each of its workers has a process. Validation is mostly TensorFlow,
 which releases the interpreter lock and costs seconds and 600 MB to import, so its workers are
@@ -6,6 +6,7 @@ threads that share one. That process imports TensorFlow while the others write.
 """
 
 import json
+import multiprocessing
 import os
 import queue
 import signal
@@ -14,104 +15,131 @@ import sys
 import threading
 from collections import Counter, deque
 from collections.abc import Callable
-from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
 
 from genobeam.errors import GenobeamError
-from genobeam.jobs.events import Event
+from genobeam.jobs.dispatch import Call, Stopped
+from genobeam.jobs.events import Event, PackedFailure
 
 _THREADS_A_TENSORFLOW = 8
-_DEATH_SECONDS = 1
 ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     "GRPC_VERBOSITY": "NONE",
-    "no_grpc_proxy": "127.0.0.1",
     # glibc would hand each record's buffers back to the kernel, and fault them in again.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
 }
 _BOOT = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[2]); "
-    "from genobeam.pipeline.runners.worker import main; main(sys.argv[1])"
+    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
+    "from genobeam.pipeline.runners.worker import main; main(*sys.argv[2:])"
 )
 
 
 class Pool:
-    def __init__(self, listener: Callable[[Event], None]) -> None:
-        self._listener = listener
-        self._processes: dict[tuple[str, int], subprocess.Popen[bytes]] = {}
-        self._connected: Counter[str] = Counter()
-        self._aborts: list[Callable[[Exception], None]] = []
-        self._deaths: queue.SimpleQueue[GenobeamError] = queue.SimpleQueue()
+    """Runs up to `workers` tasks at once. Each has a connection to a thread of some process."""
+
+    def __init__(self, workers: int, listener: Callable[[Event], None]) -> None:
+        self._workers, self._listener = workers, listener
+        self._processes: list[subprocess.Popen[bytes]] = []
+        self._idle = {kind: queue.SimpleQueue[Connection]() for kind in ("plain", "tensorflow")}
+        self._started: Counter[str] = Counter()
         self._lock = threading.Lock()
-        self._closed = False
+        self._closed = threading.Event()
 
-    def warm_up(self, workers: int) -> None:
+    def warm_up(self) -> None:
         with self._lock:
-            self._process("tensorflow", 0)
-            for number in range(min(workers, 2)):
-                self._process("plain", number)
+            self._start("tensorflow")
+            for _ in range(min(self._workers, 2)):
+                self._start("plain")
 
-    def connect(
-        self, kind: str, address: str, name: str, abort: Callable[[Exception], None]
-    ) -> None:
-        """Has one more worker of a kind report to Beam. `abort` is called if the pool closes."""
+    def execute(self, call: Call) -> Any:
+        kind = "tensorflow" if call.needs_tensorflow else "plain"
         with self._lock:
-            if self._closed:
-                raise GenobeamError("The job was stopped.")
-            share = _THREADS_A_TENSORFLOW if kind == "tensorflow" else 1
-            process = self._process(kind, self._connected[kind] // share)
-            self._connected[kind] += 1
-            self._aborts.append(abort)
-            assert process.stdin is not None
-            with suppress(BrokenPipeError, ValueError):  # its watcher reports the death
-                process.stdin.write(json.dumps([address, name]).encode() + b"\n")
-
-    def death(self) -> GenobeamError | None:
-        """How a worker died, if one has or does so within a moment."""
-        with suppress(queue.Empty):
-            return self._deaths.get(timeout=_DEATH_SECONDS)
-        return None
+            if self._closed.is_set():
+                raise Stopped
+            if self._idle[kind].empty() and self._started[kind] < self._workers:
+                self._start(kind)
+        connection = self._idle[kind].get()
+        try:
+            connection.send(call)
+            while "stage" in (reply := connection.recv()):
+                self._listener(reply)
+        except (EOFError, OSError):
+            self._closed.wait()  # the process's watcher says how it died
+            raise Stopped from None
+        finally:
+            self._idle[kind].put(connection)
+        if "failure" in reply:
+            raise PackedFailure(reply["failure"])
+        return reply["result"]
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
-            for process in self._processes.values():
+            self._closed.set()
+            for process in self._processes:
                 process.kill()
-            for process in self._processes.values():
+            for process in self._processes:
                 process.wait()
-            while self._aborts:
-                self._aborts.pop()(GenobeamError("The job was stopped."))
 
-    def _process(self, kind: str, number: int) -> subprocess.Popen[bytes]:
-        if (kind, number) not in self._processes:
-            self._processes[kind, number] = process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOT, kind, json.dumps(list(map(str, sys.path)))],
-                bufsize=0,
-                stdin=subprocess.PIPE,  # a worker exits when this closes, so none is orphaned
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                env=os.environ | ENVIRONMENT,
-            )
-            threading.Thread(target=self._watch, args=(process,), daemon=True).start()
-        return self._processes[kind, number]
+    def _start(self, kind: str) -> None:
+        threads = _THREADS_A_TENSORFLOW if kind == "tensorflow" else 1
+        threads = min(threads, self._workers - self._started[kind])
+        ours, theirs = zip(*(multiprocessing.Pipe() for _ in range(threads)), strict=True)
+        descriptors = [connection.fileno() for connection in theirs]
+        path = json.dumps(list(map(str, sys.path)))
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _BOOT, path, kind, *map(str, descriptors)],
+            stdin=subprocess.PIPE,  # a worker exits when this closes, so none is orphaned
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            pass_fds=descriptors,
+            env=os.environ | ENVIRONMENT,
+        )
+        self._processes.append(process)
+        self._started[kind] += threads
+        for our_end, their_end in zip(ours, theirs, strict=True):
+            their_end.close()
+            self._idle[kind].put(our_end)
+        threading.Thread(target=self._watch, args=(process,), daemon=True).start()
 
     def _watch(self, process: subprocess.Popen[bytes]) -> None:
         assert process.stdout is not None and process.stdin is not None
-        last_words: deque[str] = deque(maxlen=40)
-        with process.stdin, open(process.stdout.fileno(), "rb", closefd=False) as lines:
-            for line in lines:
-                noise, mark, event = line.partition(b"\x1e")
-                if mark:
-                    with suppress(ValueError):
-                        self._listener(json.loads(event))
-                if noise.strip():
-                    last_words.append(noise.decode(errors="replace").rstrip())
-        process.stdout.close()
-        status = process.wait()
-        if not self._closed:
-            error = _death(process.pid, status, list(last_words))
-            self._deaths.put(error)
-            self._listener({"death": error})
+        with process.stdin, process.stdout:
+            lines = deque(filter(bytes.strip, process.stdout), maxlen=40)
+            status = process.wait()
+        if not self._closed.is_set():
+            last_words = [line.decode(errors="replace").rstrip() for line in lines]
+            self._listener({"death": _death(process.pid, status, last_words)})
+
+
+class Threads:
+    """Runs tasks in Beam's own threads, in this process."""
+
+    def __init__(self) -> None:
+        self._running, self._is_closed = 0, False
+        self._changed = threading.Condition()
+
+    def warm_up(self) -> None:
+        pass
+
+    def execute(self, call: Call) -> Any:
+        with self._changed:
+            if self._is_closed:
+                raise Stopped
+            self._running += 1
+        try:
+            return call.run()
+        finally:
+            with self._changed:
+                self._running -= 1
+                self._changed.notify_all()
+
+    def close(self) -> None:
+        """Waits for the tasks in hand, which Beam leaves running when another fails."""
+        with self._changed:
+            self._is_closed = True
+            self._changed.wait_for(lambda: not self._running)
 
 
 def _death(pid: int, status: int, last_words: list[str]) -> GenobeamError:

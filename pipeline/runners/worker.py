@@ -1,76 +1,68 @@
-"""A worker process. A local one runs a Beam SDK harness for each line on its standard input."""
+"""A worker process. A local one runs the tasks that come over its connections, without Beam."""
 
-import gc
-import json
 import os
-import queue
 import signal
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
+from multiprocessing.connection import Connection
 from typing import Any
 
-_UNUSED = ("keras.src.optimizers", "pandas", "pyarrow", "bson", "apache_beam.io.gcp.bigquery")
-"""Beam and TensorFlow load these if they can, which takes a second. No task needs them."""
+from genobeam.core import imports
+
+_task = threading.local()
 
 
-def main(kind: str) -> None:
+def main(kind: str, *descriptors: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the driver decides what Ctrl-C means
-    requests: queue.SimpleQueue[list[str]] = queue.SimpleQueue()
-    threading.Thread(target=_follow_driver, args=(requests,), daemon=True).start()
     threading.excepthook = _die
-    with _quick_imports():
-        if kind == "tensorflow":
-            from genobeam.records.tensorflow_setup import tensorflow
+    threading.Thread(target=_follow_driver, daemon=True).start()
+    _import(with_tensorflow=kind == "tensorflow")
+    from genobeam.jobs import events
 
-            tensorflow()
-        from apache_beam.runners.worker.sdk_worker import SdkHarness
-
-        import genobeam.transforms.shards  # noqa: F401
-        from genobeam.jobs import events
-    lock = threading.Lock()
-
-    def tell_driver(event: events.Event) -> None:
-        with lock:
-            sys.stdout.buffer.write(b"\x1e" + json.dumps(event).encode() + b"\n")
-            sys.stdout.buffer.flush()
-
-    def serve(address: str, name: str) -> None:
-        SdkHarness(address, worker_id=name).run()
-
-    with events.listening("", tell_driver):
-        while True:
-            threading.Thread(target=serve, args=requests.get(), daemon=True).start()
+    with events.listening("", lambda event: _task.connection.send(event)):
+        for descriptor in descriptors:
+            os.set_inheritable(int(descriptor), False)  # or a task's child would hide our death
+            threading.Thread(target=_serve, args=[Connection(int(descriptor))], daemon=True).start()
+        threading.Event().wait()
 
 
 def dask_setup(worker: Any) -> None:
     """Dask calls this before a batch job's worker connects, so no task waits for an import."""
-    with _quick_imports():
-        from genobeam.records.tensorflow_setup import tensorflow
-
-        tensorflow()
+    _import(with_tensorflow=True)
+    with imports.without(imports.BEAM_EXTRAS):
         import apache_beam.runners.dask.transform_evaluator  # noqa: F401
 
         import genobeam.transforms.shards  # noqa: F401
 
 
-@contextmanager
-def _quick_imports() -> Iterator[None]:
-    gc.disable()  # imports make a million lasting objects, and collecting among them is wasted
-    hidden: dict[str, Any] = dict.fromkeys(name for name in _UNUSED if name not in sys.modules)
-    sys.modules.update(hidden)
-    yield
-    for name in hidden:
-        del sys.modules[name]
-    gc.freeze()
-    gc.enable()
+def _import(with_tensorflow: bool) -> None:
+    imports.own_process()
+    with imports.without(()):
+        import genobeam.commands.build.source
+        import genobeam.jobs.tasks  # noqa: F401
+        from genobeam.records.tensorflow_setup import tensorflow
+    if with_tensorflow:
+        tensorflow()
 
 
-def _follow_driver(requests: queue.SimpleQueue[list[str]]) -> None:
-    for line in sys.stdin:
-        requests.put(json.loads(line))
+def _serve(connection: Connection) -> None:
+    from genobeam.jobs import events
+
+    _task.connection = connection
+    with suppress(EOFError, ConnectionError):
+        while True:
+            call = connection.recv()
+            try:
+                reply = {"result": call.run()}
+            except Exception as error:
+                reply = {"failure": events.pack_failure(error)}
+            connection.send(reply)
+
+
+def _follow_driver() -> None:
+    sys.stdin.read()
     os._exit(0)
 
 

@@ -49,16 +49,11 @@ def genome(tmp_path):
 
 def beam_state():
     from apache_beam.io.filesystems import FileSystems
-    from apache_beam.runners.portability.fn_api_runner import fn_runner, worker_handlers
     from apache_beam.runners.worker import opcounters
     from apache_beam.transforms import util
 
-    handlers = worker_handlers.WorkerHandler._registered_environments.values()
     return {
-        "handlers": {handler.__module__.partition(".")[0] for handler, _ in handlers},
-        "modules": [getattr(m, "__name__", m) for m in (worker_handlers.grpc, opcounters.random)],
-        "reshuffle": util.random,
-        "manager": fn_runner.WorkerHandlerManager,
+        "generators": [opcounters.random, util.random],
         "options": FileSystems._pipeline_options,
         "filters": list(logging.getLogger("apache_beam.runners.common").filters),
     }
@@ -99,26 +94,19 @@ def test_two_builds_in_threads_leave_beam_logging_and_random_alone(genome, tmp_p
 
     assert shard_bytes(tmp_path / "first") == shard_bytes(tmp_path / "second")
     assert beam_state() == before
-    assert (before["handlers"], before["modules"]) == ({"apache_beam"}, ["grpc", "random"])
+    assert before["generators"] == [random, random]
     assert (before["filters"], logging.root.handlers) == ([], [])
     assert random.getstate() == generator
 
 
-def test_an_unknown_beam_gets_the_stock_runner_and_a_notice(genome, tmp_path, cli, monkeypatch):
-    build(fasta=genome, out=tmp_path / "adapted", length=100)
+def test_an_unknown_beam_gives_the_same_shards(genome, tmp_path, monkeypatch):
+    build(fasta=genome, out=tmp_path / "known", length=100)
     version = metadata.version
     monkeypatch.setattr(
         metadata, "version", lambda name: "2.999.0" if name == "apache-beam" else version(name)
     )
-    monkeypatch.setitem(sys.modules, "genobeam.pipeline.runners.engine", None)
-    monkeypatch.setattr(subprocess, "Popen", None)  # neither a worker nor Prism
-
-    out = tmp_path / "stock"
-    result = cli("build", "--fasta", genome, "--out", out, "--length", 100, "--workers", 2)
-
-    assert result.status == 0, result.err
-    assert "Note: Beam 2.999.0 has not been tested with this genobeam" in result.err
-    assert shard_bytes(out) == shard_bytes(tmp_path / "adapted")
+    build(fasta=genome, out=tmp_path / "unknown", length=100)
+    assert shard_bytes(tmp_path / "unknown") == shard_bytes(tmp_path / "known")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """What a local build does to its machine and shows on its terminal, when nothing goes wrong."""
 
-import ipaddress
 import os
 import pty
 import re
@@ -25,11 +24,6 @@ def sockets(run):
         with suppress(psutil.Error):
             found |= {(s.status, s.laddr, s.raddr) for s in process.net_connections("inet")}
     return found
-
-
-def is_loopback(host):
-    address = ipaddress.ip_address(host)
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 @pytest.fixture(scope="module")
@@ -70,10 +64,15 @@ def test_shards_are_the_same_at_one_and_two_workers_and_across_runs(observed, jo
     assert job.build(out) == unbroken
 
 
-def test_the_shards_are_spread_evenly_over_the_workers(observed):
+def test_the_shards_are_shared_among_the_workers(observed):
     writers = [pid for pid, text in observed.run.logged("os.rename") if text.endswith(".tfr")]
-    assert [writers.count(pid) for pid in set(writers)] == [6, 6]
+    assert (len(writers), len(set(writers))) == (12, 2)
     assert observed.run.process.pid not in writers
+
+
+def test_no_worker_imports_beam(observed):
+    importers = {pid for pid, module in observed.run.logged("import") if module == "apache_beam"}
+    assert importers == {observed.run.process.pid}
 
 
 def test_an_interpreter_path_with_a_space_works(observed):
@@ -81,17 +80,8 @@ def test_an_interpreter_path_with_a_space_works(observed):
     assert observed.left == []
 
 
-def test_a_local_build_listens_on_loopback_only(observed):
-    hosts = [local.ip for status, local, _ in observed.sockets if status == psutil.CONN_LISTEN]
-    assert hosts
-    assert [host for host in hosts if not is_loopback(host)] == []
-
-
-def test_a_local_build_connects_to_nothing_but_itself(observed):
-    ends = {end for _, local, remote in observed.sockets for end in (local, remote) if end}
-    ports = {local.port for status, local, _ in observed.sockets if status == psutil.CONN_LISTEN}
-    assert all(is_loopback(end.ip) for end in ends)
-    assert all({local.port, far.port} & ports for _, local, far in observed.sockets if far)
+def test_a_local_build_opens_no_port_and_connects_to_nothing(observed):
+    assert observed.sockets == set()
     assert not observed.proxied
     for event in ("socket.connect", "socket.getaddrinfo", "socket.sendto"):
         assert observed.run.logged(event) == []
