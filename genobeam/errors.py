@@ -5,23 +5,55 @@ from collections.abc import Iterable, Sequence
 
 
 class GenobeamError(Exception):
-    """An expected failure. Its text says what went wrong and how to get past it."""
+    """An expected failure. Its text says what went wrong and how to get past it.
+
+    It is the base of genobeam's other errors, so catching it catches them all.
+
+    Example:
+        >>> try:
+        ...     genobeam.build(fasta="missing.fa", out="dataset")
+        ... except genobeam.GenobeamError as error:
+        ...     print(type(error).__name__, error.exit_status)
+        InputError 2
+    """
 
     exit_status = 1
 
 
 class InputError(GenobeamError, ValueError):
-    """An input file or an option is wrong."""
+    """An input file or an option is wrong. It is also a `ValueError`.
+
+    Example:
+        >>> try:
+        ...     dataset.numpy("train", batch_size=0)
+        ... except genobeam.InputError as error:
+        ...     print(error)
+        batch_size must be a whole number from 1, not 0.
+    """
 
     exit_status = 2
 
 
 class ValidationError(GenobeamError):
-    """A dataset is damaged, or is not what was planned."""
+    """A dataset is damaged, or is not what was planned.
+
+    Example:
+        >>> try:
+        ...     records = list(dataset.numpy("test"))
+        ... except genobeam.ValidationError as error:
+        ...     print("Copy the dataset again.", error)
+    """
 
 
 class OutputBusyError(GenobeamError):
-    """Another run holds the output."""
+    """Another run holds the output. The same call will work once that run has ended.
+
+    Example:
+        >>> try:
+        ...     tiles = genobeam.build(fasta="genobeam-demo/inputs/genome.fa", out="tiles")
+        ... except genobeam.OutputBusyError:
+        ...     print("Another run is building it. Try again later.")
+    """
 
     exit_status = 75
 

@@ -52,7 +52,8 @@ class JobOptions(Options):
     records_per_shard: Whole | None = option(
         None,
         (STORAGE, "N"),
-        "How many records go in each file. By default, this follows from their size.",
+        "How many records go in each shard file. By default, this is chosen from the size of a "
+        "record.",
         ge=1,
         le=limits.WINDOWS,
     )
@@ -79,10 +80,18 @@ class JobOptions(Options):
         "run",
     )
     scratch: Path | None = option(
-        None, (RUNNING, "DIR"), "The folder for binned tracks. The default is the cache.", "run"
+        None,
+        (RUNNING, "DIR"),
+        "The folder in which to keep tracks once they are binned, for this and later builds. The "
+        "default is the cache, or on a cluster a temporary folder in the output.",
+        "run",
     )
     shared_paths: bool = option(
-        False, (RUNNING, ""), "Declare that a cluster's workers see the same local paths.", "run"
+        False,
+        (RUNNING, ""),
+        "Allow local paths on a cluster, because every worker sees the same files at the same "
+        "paths.",
+        "run",
     )
     wait: bool = option(
         True, (RUNNING, ""), "Exit as soon as a cluster has accepted the job.", "run"
@@ -90,8 +99,8 @@ class JobOptions(Options):
     lease_seconds: Whole = option(
         900,
         (RUNNING, "N"),
-        "On a cluster or an object store, how long a run may be silent before another can take "
-        "over its output.",
+        "On a cluster or an object store, how many seconds a run may give no sign of life before "
+        "another run can take over its output.",
         "run",
         ge=1,
         le=10**7,

@@ -25,13 +25,15 @@ class TrackOptions(JobOptions):
     clip: Annotated[ClipRule, AnyCase] | None = option(
         None,
         (TRACKS, "RULE"),
-        "Whether the table's clip column is a soft or a hard limit. It is hard by default, except "
-        "under the basenji2 transform in a table with no clip_soft column.",
+        "Whether the targets table's clip column is a hard limit, or a soft one above which "
+        "values grow as a square root. It is hard by default, except under the basenji2 transform "
+        "in a table with no clip_soft column.",
     )
     count: Annotated[Count, AnyCase] | None = option(
         None,
         (TRACKS, "WHAT"),
-        "What to count in files of reads or fragments, unless the table says.",
+        "What to count in files of reads or fragments: shifted cut sites, unshifted 5' ends, or "
+        "every aligned base. The targets table can override this.",
     )
     cut_shift: Annotated[tuple[int, int], BeforeValidator(read_shift)] | None = option(
         None,
@@ -45,16 +47,21 @@ class TrackOptions(JobOptions):
     blacklist: Path | None = option(
         None,
         (TRACKS, "BED"),
-        "Regions of artefacts. Coverage in them is limited to the window's baseline.",
+        "Regions of artefacts. Coverage in them is limited to the window's baseline, which is its "
+        "median under the default transform.",
         "input",
     )
     unmappable: Path | None = option(
-        None, (TRACKS, "BED"), "Regions where reads cannot be mapped.", "input"
+        None,
+        (TRACKS, "BED"),
+        "Regions where reads cannot be mapped. The bins that they overlap are marked as "
+        "unmappable.",
+        "input",
     )
     unmappable_clip: Real = option(
         1.0,
         (TRACKS, "F"),
-        "Limit unmappable bins to this quantile of their window's bins.",
+        "Limit the value of each unmappable bin to this quantile of all the bins in its window.",
         ge=0,
         le=1,
     )
@@ -86,12 +93,15 @@ class TrackOptions(JobOptions):
         "The encoding of text inputs that are not UTF-8, such as cp1250 or shift-jis.",
     )
     skip_bad_rows: bool = option(
-        False, (ROWS, ""), "List unusable rows in dropped.tsv, and go on without them."
+        False,
+        (ROWS, ""),
+        "Leave out input rows that cannot be used, and list them in dropped.tsv, instead of "
+        "stopping.",
     )
     leakage: Annotated[Policy, AnyCase] = option(
         "warn",
         (SPLITS, "ACTION"),
-        "What to do when two splits share bases: warn, drop the training side, or stop.",
+        "What to do when windows of two splits overlap. drop removes the training windows.",
     )
 
     @property

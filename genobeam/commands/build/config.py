@@ -84,25 +84,28 @@ class BuildConfig(RowOptions, FormatOptions):
     gaps: Path | None = option(
         None,
         (WINDOWS, "BED"),
-        "Regions to leave out, such as assembly gaps. Only cropped ends may enter them.",
+        "Regions to leave out, such as assembly gaps. Only the cropped ends of a window may "
+        "overlap them.",
         "input",
     )
     max_n: Real | None = option(
         None,
         (WINDOWS, "F"),
-        "Drop a window if more than this fraction of its bases is unknown. The default is 0.1 for "
-        "tiles, and no limit for rows of your own.",
+        "Drop a window if more than this fraction of its bases is unknown (N). The default is 0.1 "
+        "when the genome is tiled, and no limit for windows from your own file.",
         ge=0,
         le=1,
     )
     valid: HeldOut | None = option(
         None,
         (SPLITS, "F|NAMES"),
-        "The validation split, as a fraction of the windows or as contig names. The default is "
-        "0.1.",
+        "The validation split: a fraction of the windows, contig names, or a fold if your splits "
+        "are folds. The default is 0.1.",
     )
     test: HeldOut | None = option(
-        None, (SPLITS, "F|NAMES"), "The test split, given in the same way. The default is 0.1."
+        None,
+        (SPLITS, "F|NAMES"),
+        "The test split, given in the same way as --valid. The default is 0.1.",
     )
     folds: Whole | None = option(
         None,
@@ -127,26 +130,29 @@ class BuildConfig(RowOptions, FormatOptions):
         "input",
     )
     aligned_as: Annotated[AlignedAs, AnyCase] | None = option(
-        None, (SPLITS, "SIDE"), "Which side of --alignment this genome is, if its contigs fit both."
+        None,
+        (SPLITS, "SIDE"),
+        "Whether this genome is the target or the query of --alignment. It is needed only if the "
+        "contigs fit both.",
     )
     homology: Annotated[Policy, AnyCase] = option(
         "warn",
         (SPLITS, "ACTION"),
-        "What to do when two splits hold nearly identical sequence: warn, make splits that keep "
-        "the copies together, drop the training side, stop, or do not look.",
+        "What to do when two splits hold nearly identical sequence. group makes splits that keep "
+        "the copies together, drop removes the training windows, and off skips the search.",
     )
     homology_length: Whole | None = option(
         None,
         (SPLITS, "BP"),
-        "Length of the shortest near-copy to look for. The default is 10,000 bp or half the "
-        "window, whichever is less.",
+        "Length of the shortest stretch of nearly identical sequence to look for. The default is "
+        "10,000 bp or half the window, whichever is less.",
         ge=SHORTEST,
         le=limits.WINDOW_LENGTH,
     )
     homology_identity: Real = option(
         DEFAULT_IDENTITY,
         (SPLITS, "F"),
-        "The lowest identity that counts as a near-copy, from 0.8 to 1.",
+        "The lowest sequence identity that counts as nearly identical, from 0.8 to 1.",
         ge=LOWEST_IDENTITY,
         le=1,
     )
@@ -157,7 +163,7 @@ class BuildConfig(RowOptions, FormatOptions):
     transform: Annotated[TransformName, AnyCase] = option(
         DEFAULT_TRANSFORM,
         (TRACKS, "NAME"),
-        "Turn coverage into targets by the formulas of this tool or model.",
+        "Whose formulas to use for pooling, scaling and clipping coverage into targets.",
     )
     unmappable_max: Real = option(
         0.5,
@@ -170,7 +176,10 @@ class BuildConfig(RowOptions, FormatOptions):
         False, (TRACKS, ""), "Store which of each window's bins are unmappable."
     )
     encoding: Annotated[EncodingName, AnyCase] = option(
-        "uint8", (STORAGE, "NAME"), "How the sequence is stored."
+        "uint8",
+        (STORAGE, "NAME"),
+        "How the sequence is stored: one-hot as uint8, float32, float16 or packed bits, or as an "
+        "index from 0 to 4 for each base.",
     )
 
     features: Annotated[dict[str, Any], BeforeValidator(check_names)] | None = option(

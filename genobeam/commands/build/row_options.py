@@ -29,11 +29,14 @@ class RowOptions(TrackOptions):
     anchor: Annotated[Anchor, BeforeValidator(_spelled), AnyCase] | None = option(
         None,
         (ROWS, "PLACE"),
-        "What each window is centred on. The ends follow the row's strand. The default is the "
-        "summit where there is one, or else the centre.",
+        "The point of each row that its window is centred on. On the minus strand, start and tss "
+        "are the rightmost base. The default is the summit where there is one, or else the "
+        "centre.",
     )
     level: Annotated[Literal["gene", "transcript"], AnyCase] = option(
-        "gene", (ROWS, "KIND"), "What each row of a GTF or GFF3 file stands for."
+        "gene",
+        (ROWS, "KIND"),
+        "Whether a GTF or GFF3 file gives a window for each gene or for each transcript.",
     )
     where: Pairs = option(
         (),
@@ -44,7 +47,8 @@ class RowOptions(TrackOptions):
     negatives: Real | None = option(
         None,
         (ROWS, "R"),
-        "Add this many background windows for each row, matched in GC content within its split.",
+        "Add this many background windows for each row of --intervals, matched in GC content "
+        "within each split. It may be a fraction.",
         gt=0,
         le=1000,
     )
@@ -58,7 +62,8 @@ class RowOptions(TrackOptions):
     keep_missing: bool = option(
         False,
         (LABELS, ""),
-        "Keep the rows and cells that --label-table lacks, as 0, and store a label_mask.",
+        "Keep rows whose labels are missing from --label-table. Those labels are stored as 0, and "
+        "the feature label_mask marks them.",
     )
     label_column: Names = option(
         (),
@@ -68,7 +73,8 @@ class RowOptions(TrackOptions):
     label_type: Annotated[LabelType, AnyCase] = option(
         "auto",
         (LABELS, "KIND"),
-        "Read the labels as numbers, as float32 even if that rounds them, or as classes.",
+        "How to read the labels. number reads them as numbers, float as float32 even if that "
+        "rounds them, and class as classes even if they look like numbers.",
     )
     columns: Annotated[tuple[str, ...], BeforeValidator(parse_columns)] = option(
         (),
@@ -89,7 +95,8 @@ class RowOptions(TrackOptions):
     mirror_strands: bool = option(
         False,
         (ROWS, ""),
-        "Put a row's centre at the same index on both strands. Recommended with --stranded.",
+        "Put a row's centre at the same index of the window on both strands, where it could "
+        "otherwise differ by one base. Recommended with --stranded.",
     )
     edge: Annotated[Edge, AnyCase] = option(
         "pad",
@@ -99,7 +106,8 @@ class RowOptions(TrackOptions):
     variable_length: bool = option(
         False,
         (ROWS, ""),
-        "Store each row at its own length. Without --intervals, store each FASTA record.",
+        "Store each row of --intervals at its own length, instead of in a fixed window. Without "
+        "--intervals, store each whole FASTA record.",
     )
     variants: Path | None = option(
         None,

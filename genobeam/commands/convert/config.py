@@ -45,7 +45,10 @@ class ConvertConfig(FromDatasetOptions, TrackOptions, FormatOptions):
         "The formulas that made the targets, for a dataset that does not record them.",
     )
     encoding: Annotated[EncodingName, AnyCase] | None = option(
-        None, (STORAGE, "NAME"), "How the sequence is stored."
+        None,
+        (STORAGE, "NAME"),
+        "How the sequence is stored: one-hot as uint8, float32, float16 or packed bits, or as an "
+        "index from 0 to 4 for each base.",
     )
     compression: Annotated[Compression, AnyCase] | None = option(  # type: ignore[assignment]
         None, (STORAGE, "KIND"), "How shards are compressed."

@@ -84,7 +84,10 @@ class PredictConfig(FromDatasetOptions):
         "Crop each window around its centre, or pad it with N, to the length that the model takes.",
     )
     top_k: Whole | None = option(
-        None, (MODEL, "K"), "Write a table of each record's K best classes.", ge=1
+        None,
+        (MODEL, "K"),
+        "For a classifier, write a table of the K highest-scoring classes of each record.",
+        ge=1,
     )
     batch_size: Whole | None = option(
         None,
@@ -98,8 +101,8 @@ class PredictConfig(FromDatasetOptions):
     device: Annotated[str, AfterValidator(_device), AnyCase] | None = option(
         None,
         (MODEL, "NAME"),
-        "Where the model runs: cpu, gpu, or gpu:N. By default TensorFlow takes a GPU if it finds "
-        "one, and PyTorch takes the CPU.",
+        "Where the model runs: cpu, gpu, gpu:N, or mps for PyTorch on Apple's GPUs. By default "
+        "TensorFlow takes a GPU if it finds one, and PyTorch takes the CPU.",
         "run",
     )
     scores: Annotated[Names, AfterValidator(_scores)] = option(
@@ -116,7 +119,8 @@ class PredictConfig(FromDatasetOptions):
     clip: Annotated[ClipRule, AnyCase] | None = option(
         None,
         (SCORING, "RULE"),
-        "Whether the table's clip column was a soft or a hard limit. The default is as in build.",
+        "Whether the targets table's clip column was a soft or a hard limit. The default is the "
+        "same as in build.",
     )
     tracks: Names = option(
         (),
@@ -139,10 +143,13 @@ class PredictConfig(FromDatasetOptions):
     indels: Annotated[Literal["stitch", "average"], AnyCase] = option(
         "stitch",
         (SCORING, "HOW"),
-        "An indel is predicted twice, with each flank in its place. Join the two predictions at "
-        "the variant, or average their scores as baskerville does by default.",
+        "How to score an indel, which is predicted once with each flank lined up with the "
+        "reference. stitch joins the two predictions at the variant. average takes the mean of "
+        "their scores, as baskerville does by default.",
     )
-    keep_predictions: bool = option(False, (SCORING, ""), "Store the predictions as well.")
+    keep_predictions: bool = option(
+        False, (SCORING, ""), "Store the predictions as well as the scores."
+    )
 
     def resolved(self) -> dict[str, Any]:
         """No file's content says which function is meant."""
