@@ -10,15 +10,12 @@ nav:
   - README.md
   - Tutorials: [tutorials/bigwigs.md, tutorials/peaks.md, tutorials/variants.md]
   - How-to guides:
-      - how-to/reading.md
       - how-to/training.md
       - how-to/variants-and-models.md
-      - how-to/convert.md
+      - how-to/existing-datasets.md
       - how-to/beam.md
       - how-to/clusters.md
-      - how-to/scheduling.md
       - how-to/sizing.md
-      - how-to/hound_data.md
   - Reference:
       - reference/glossary.md
       - reference/options.md
@@ -27,7 +24,6 @@ nav:
       - reference/windows.md
       - reference/splits.md
       - reference/targets.md
-      - reference/reads.md
       - reference/report.md
       - reference/format.md
   - Explanation: [explanation/guarantees.md, explanation/performance.md, architecture.md]

@@ -18,9 +18,9 @@ FIRST_MADE = "## `build` and `plan`"
 PYTHON_HEAD = """\
 # Python reference
 
-This page is made from the docstrings. In the examples, `dataset` is the open demo dataset.
-[Reading](../how-to/reading.md) lists the readers' options, and
-[Options](options.md) those of `build`.
+This page is made from the docstrings. In the examples, `dataset` is the open demo dataset, and
+`np` is NumPy. [Reading and training](../how-to/training.md#reader-options) lists the options of the
+readers, and [Commands and options](options.md) lists those of `build`.
 
 ## `genobeam`
 """
@@ -51,8 +51,15 @@ def options_page():
             *rows([e for e in entries if e[1:] not in of_build], model),
         ]
         shared = [f"`{flag(entry[1])}`" for entry in entries if entry[1:] in of_build]
-        lines.append(f"\nAs in `build`: {', '.join(shared).replace('--wait', '--no-wait')}.")
+        names = ", ".join(shared).replace("--wait", "--no-wait")
+        lines.append(f"\nThese flags work as in `build`: {names}.")
     return "\n".join(lines) + "\n"
+
+
+def signature(value):
+    parameters = inspect.signature(value.__init__ if isinstance(value, type) else value).parameters
+    bare = [p.replace(annotation=p.empty) for p in parameters.values() if p.name != "self"]
+    return inspect.Signature(bare)
 
 
 def entry(name, value):
@@ -60,10 +67,10 @@ def entry(name, value):
     text, *sections = re.split(r"(?m)^(Args|Raises|Example):\n", inspect.getdoc(value))
     lines = [f"### `{name}`", ""]
     if isinstance(value, type) and issubclass(value, Exception):
-        return [*lines, f"{text} The command then exits with status {value.exit_status}.", ""]
-    parameters = inspect.signature(value.__init__ if isinstance(value, type) else value).parameters
-    bare = [p.replace(annotation=p.empty) for p in parameters.values() if p.name != "self"]
-    lines += ["```text", f"{name}{inspect.Signature(bare)}", "```", "", text.strip(), ""]
+        status = f"Its `exit_status`, with which a command ends, is {value.exit_status}."
+        lines += ["```text", f"{name}(message)", "```", "", text.strip(), status, ""]
+    else:
+        lines += ["```text", f"{name}{signature(value)}", "```", "", text.strip(), ""]
     for title, body in zip(sections[::2], map(textwrap.dedent, sections[1::2]), strict=True):
         if title == "Example":
             lines += ["```pycon", body.strip(), "```", ""]

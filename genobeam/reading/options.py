@@ -1,4 +1,4 @@
-"""What the readers take. docs/how-to/reading.md describes each option."""
+"""What the readers take. docs/how-to/training.md describes each option."""
 
 from collections.abc import Iterable, Mapping
 from numbers import Integral
