@@ -39,7 +39,7 @@ def write(tallies):
     from genobeam.report import page
 
     places = Places.of(manifest, [dataset.coordinates])
-    summary = Summary.of(manifest, tallies, places, plan_file.of(dataset).dropped)
+    summary = Summary.of(manifest, tallies, places, plan_file.dropped_of(dataset))
     return page.render(summary, findings.warnings(summary))
 
 

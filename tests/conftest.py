@@ -1,4 +1,5 @@
 import gc
+import inspect
 import json
 import os
 from pathlib import Path
@@ -39,6 +40,25 @@ class Result(NamedTuple):
 def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GENOBEAM_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _signatures_remembered():
+    """Beam reads the signatures of the same methods 5,000 times, in a third of a small build."""
+    from apache_beam.transforms import core
+
+    read, known = core.get_function_args_defaults, {}
+
+    def remembered(function):
+        if not inspect.ismethod(function):
+            return read(function)
+        if function.__func__ not in known:
+            known[function.__func__] = read(function)
+        return tuple(map(list, known[function.__func__]))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(core, "get_function_args_defaults", remembered)
         yield
 
 

@@ -37,7 +37,7 @@ class Validation:
             for info in manifest.files
             if (problem := damage(dataset.path(info.file), info))
         ]
-        self._rows = {} if self.file_problems else plan_file.of(dataset).rows
+        self._rows = {} if self.file_problems else plan_file.rows_of(dataset)
         self._source: Source | None = None
         if planner is not None and not self.file_problems:
             self._source = planner.source_of(manifest, self._rows)

@@ -7,7 +7,9 @@ from typing import Self
 
 import numpy as np
 
-from genobeam.core.arrays import Bools, Ints
+from genobeam.core.arrays import Bools, Ints, search_sorted
+
+_NOWHERE = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ class Spans:
         return self._below(ends) - self._below(starts)
 
     def overlaps(self, starts: Ints, ends: Ints) -> Bools:
-        return self.covered(starts, ends) > 0
+        following = self._starts_and_nowhere[search_sorted(self.ends, starts, "right")]
+        return np.asarray(np.maximum(following, starts) < ends)
 
     def within(self, start: int, end: int) -> list[tuple[int, int]]:
         """The set's intervals, cut to `start..end` and counted from `start`."""
@@ -56,12 +59,16 @@ class Spans:
         return Spans.union(starts[kept], ends[kept])
 
     @cached_property
+    def _starts_and_nowhere(self) -> Ints:
+        return np.append(self.starts, _NOWHERE)
+
+    @cached_property
     def _totals(self) -> Ints:
         return np.append(0, np.cumsum(self.ends - self.starts))
 
     def _below(self, positions: Ints) -> Ints:
         if not len(self):
             return np.zeros(len(positions), np.int64)
-        begun = np.searchsorted(self.starts, positions)
+        begun = search_sorted(self.starts, positions)
         unreached = np.where(begun > 0, np.maximum(self.ends[begun - 1] - positions, 0), 0)
         return self._totals[begun] - unreached

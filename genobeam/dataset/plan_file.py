@@ -7,7 +7,7 @@ base was read, in record order. `dropped/` has the tiles and rows that were left
 import io
 import json
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from isal import igzip
@@ -37,26 +37,38 @@ class KeptPlan(NamedTuple):
         np.savez(archive := io.BytesIO(), **arrays)  # type: ignore[arg-type]
         yield igzip.compress(archive.getbuffer(), 1, mtime=0)
 
-    @classmethod
-    def load(cls, content: bytes) -> "KeptPlan":
-        tables: dict[str, Columns] = {"rows": {}, "dropped": {}}
-        for key, column in np.load(io.BytesIO(igzip.decompress(content))).items():
-            table, _, name = key.partition("/")
-            if name.endswith(_TEXT_SUFFIX):
-                column = np.array(json.loads(column.tobytes()), TEXT)
-            tables[table][name.removesuffix(_TEXT_SUFFIX)] = column
-        return cls(**tables)
+
+def table_in(content: bytes, table: Literal["rows", "dropped"]) -> Columns:
+    """One table of a plan.npz.gz."""
+    archive, columns = np.load(io.BytesIO(igzip.decompress(content))), {}
+    for key in (key for key in archive if key.startswith(f"{table}/")):
+        name, column = key.partition("/")[2], archive[key]
+        if name.endswith(_TEXT_SUFFIX):
+            column = np.array(json.loads(column.tobytes()), TEXT)
+        columns[name.removesuffix(_TEXT_SUFFIX)] = column
+    return columns
 
 
-def of(dataset: StoredDataset) -> KeptPlan:
-    """A dataset's plan. Of one that keeps none, as much as its other files tell."""
+def rows_of(dataset: StoredDataset) -> Columns:
+    """Of a dataset that keeps no plan, as much as sequences.bed tells."""
+    content = _content(dataset)
+    return table_in(content, "rows") if content else dataset.coordinates
+
+
+def dropped_of(dataset: StoredDataset) -> Columns:
+    if content := _content(dataset):
+        return table_in(content, "dropped")
+    return _dropped_in(dataset.side_file(layout.DROPPED) or b"")
+
+
+def _content(dataset: StoredDataset) -> bytes | None:
     for info in dataset.manifest.files:
         if info.file == layout.PLAN:
             if problem := damage(dataset.path(layout.PLAN), info):
                 dataset.check_unchanged()
                 raise ValidationError(f"{dataset.path(layout.PLAN)} {problem}.")
-            return KeptPlan.load(dataset.files.read(layout.PLAN))
-    return KeptPlan(dataset.coordinates, _dropped_in(dataset.side_file(layout.DROPPED) or b""))
+            return dataset.files.read(layout.PLAN)
+    return None
 
 
 def _dropped_in(table: bytes) -> Columns:

@@ -8,9 +8,8 @@ import logging
 from genobeam import storage
 from genobeam.core.arrays import Columns
 from genobeam.core.threads import in_threads
-from genobeam.dataset import layout
+from genobeam.dataset import layout, plan_file
 from genobeam.dataset.manifest import Manifest
-from genobeam.dataset.plan_file import KeptPlan
 from genobeam.jobs.job import Job
 from genobeam.report import findings
 from genobeam.report.gather import Design, Gatherer, ShardTally
@@ -89,7 +88,7 @@ class Report:
     def _summary(self, manifest: Manifest) -> Summary:
         job = self._job
         places = Places.of(manifest, in_threads(job.shard_rows, range(len(job.shards))))
-        dropped = KeptPlan.load(storage.read(job.output.waiting(layout.PLAN))).dropped
+        dropped = plan_file.table_in(storage.read(job.output.waiting(layout.PLAN)), "dropped")
         copies = job.output.waiting(audit.TABLE) if manifest.homology else None
         return Summary.of(manifest, self._tallies, places, dropped, copies)
 

@@ -117,6 +117,9 @@ class Decoder:
         batch = buffers.empty((len(column), *(longest if n is None else n for n in shape)), dtype)
         rows = np.moveaxis(batch, -1, 1) if self._view.is_transposed(feature) else batch
         is_padded = None in shape
+        if is_sequence and self._is_plain_stack(column, rows, firsts):
+            self._place_stack(column, rows, flips)
+            return batch
         for out, values, size, first, flip in zip(
             rows, column, sizes, firsts.tolist(), flips.tolist(), strict=True
         ):
@@ -131,6 +134,23 @@ class Decoder:
                 values = _window(values, first, len(out), flip)
             _copy(values if channels is None else values.take(channels, axis=-1), out)
         return batch
+
+    def _is_plain_stack(self, column: Array | list[Array], out: Array, firsts: Ints) -> bool:
+        """Whether these are short sequences in one array, with nothing to crop or to shift."""
+        size = self._schema.length
+        is_whole = out.shape[1] == size and not firsts.any()
+        return is_whole and isinstance(column, np.ndarray) and self._schema.codec.abuts(size or 0)
+
+    def _place_stack(self, stored: Array, out: Array, flips: Bools) -> None:
+        """Decodes many sequences as if they were one."""
+        whole = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype)
+        bases = whole.reshape(-1, *out.shape[2:])
+        self._place_sequence(stored.reshape(-1, *stored.shape[2:]), len(bases), bases, 0, False)
+        if flips.any():
+            turned = whole[flips, ::-1]
+            whole[flips] = COMPLEMENT_CODES.take(turned) if out.ndim == 2 else turned[..., ::-1]
+        if whole is not out:
+            out[:] = whole
 
     def _place_sequence(self, stored: Array, size: int, out: Array, first: int, flip: bool) -> None:
         """Fills `out` from base `first` of the `size` that are stored."""

@@ -46,10 +46,11 @@ class Deflater:
         return _HEADERS[self._compression]
 
     def block(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
-        runs = self._counted(_runs(pieces))
         if self._compression == "none":
             yield from pieces
-        elif self._level is not None or self._is_small:
+            return
+        runs = self._counted([b"".join(pieces)] if self._is_small else _runs(pieces))
+        if self._level is not None or self._is_small:
             library: Any = zlib_ng if self._level is None else zlib
             stream = library.compressobj(self._level or _SMALL_LEVEL, wbits=_RAW)
             yield from map(stream.compress, runs)
@@ -65,7 +66,7 @@ class Deflater:
             return _LAST_BLOCK + struct.pack("<II", self._checksum, self._size & 0xFFFFFFFF)
         return b""
 
-    def _counted(self, runs: Iterator[bytes]) -> Iterator[bytes]:
+    def _counted(self, runs: Iterable[bytes]) -> Iterator[bytes]:
         for run in runs:
             self._checksum = self._update(run, self._checksum)
             self._size += len(run)

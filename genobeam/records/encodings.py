@@ -9,8 +9,9 @@ import numpy as np
 from genobeam.core.arrays import Array
 from genobeam.records.one_hot import one_hot_encode
 
-_LETTERS = np.frombuffer(b"ACGTN", np.uint8)
 _CODE_OF_LETTER = bytes("ACGT".find(chr(byte).upper()[0]) % 5 for byte in range(256))
+_LETTER_OF_CODE = b"ACGT".ljust(256, b"N")
+_LETTER_OF_WEIGHT = b"NTGCA".ljust(256, b"N")
 _COMPLEMENT = bytes.maketrans(b"ACGTacgt", b"TGCAtgca")
 
 
@@ -45,18 +46,18 @@ class Encoding(ABC):
     def encode_all(self, sequences: Sequence[bytes]) -> Array | list[Array]:
         """One stored array for each. They are stacked if they can be encoded as one."""
         length = len(sequences[0])
-        if set(map(len, sequences)) != {length} or not self._abuts(length):
+        if set(map(len, sequences)) != {length} or not self.abuts(length):
             return [self.encode(bases) for bases in sequences]
         return self.encode(b"".join(sequences)).reshape(len(sequences), *self.shape(length))
 
     def letters_of_all(self, stored: Array | list[Array], lengths: Sequence[int]) -> list[bytes]:
         length = lengths[0]
-        if isinstance(stored, list) or not self._abuts(length):
+        if isinstance(stored, list) or not self.abuts(length):
             return [self.letters(*each) for each in zip(stored, lengths, strict=True)]
         letters = self.letters(stored.reshape(-1, *stored.shape[2:]), len(stored) * length)
         return [letters[at : at + length] for at in range(0, len(letters), length)]
 
-    def _abuts(self, length: int) -> bool:
+    def abuts(self, length: int) -> bool:
         """Whether sequences of this length are stored with no padding after them."""
         return length > 0 and self.shape(2 * length)[0] == 2 * self.shape(length)[0]
 
@@ -65,9 +66,7 @@ class Encoding(ABC):
 
     def letters(self, stored: Array, length: int) -> bytes:
         """The stored array back to upper-case letters, with N for unknown."""
-        weights = np.array([4, 3, 2, 1], np.float32)
-        codes = 4 - (self.decode(stored, length) @ weights).astype(np.intp)
-        return _LETTERS.take(codes).tobytes()
+        return _letters(self.decode(stored, length).astype(np.uint8))
 
 
 class _OneHot(Encoding):
@@ -84,6 +83,9 @@ class _OneHot(Encoding):
         if self.dtype == "float16":  # NumPy converts float16 slowly
             stored = (stored.view(np.uint16) != 0).view(np.uint8)
         out[:] = stored
+
+    def letters(self, stored: Array, length: int) -> bytes:
+        return _letters(stored) if self.dtype == "uint8" else super().letters(stored, length)
 
     def is_legal(self, stored: Array, length: int) -> bool:
         if self.dtype != "uint8":
@@ -112,6 +114,9 @@ class _Index(Encoding):
         self._PAIRS.take(pairs, axis=0, out=out[:even].reshape(-1, 8), mode="clip")
         out[even:] = self._ROWS[stored[even:]]
 
+    def letters(self, stored: Array, length: int) -> bytes:
+        return stored.tobytes().translate(_LETTER_OF_CODE)
+
     def is_legal(self, stored: Array, length: int) -> bool:
         return bool(stored.max(initial=0) <= 4)
 
@@ -136,6 +141,12 @@ class _Bits(Encoding):
         if length % 2 and low[..., -1].any():
             return False
         return not np.count_nonzero((high & (high - 1)) | (low & (low - 1)))
+
+
+def _letters(one_hot: Array) -> bytes:
+    """A base's four bytes are one word. One product sums them with weights, in its top byte."""
+    words = np.ascontiguousarray(one_hot).view("<u4") * np.uint32(0x04030201)
+    return (words >> 24).astype(np.uint8).tobytes().translate(_LETTER_OF_WEIGHT)
 
 
 ENCODINGS: dict[str, Encoding] = {

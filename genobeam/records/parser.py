@@ -5,8 +5,9 @@ a layout is walked field by field once. A later record whose framing bytes are t
 the same places, and each feature is then converted for the whole batch at once.
 """
 
+import struct
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, repeat
 from operator import itemgetter
 from typing import Any, TypeAlias
 
@@ -33,8 +34,9 @@ class _Layout:
             raise ValueError(f"it has no feature {missing[0]!r}")
         values = sorted((span.start, span.stop) for each in spans.values() for span in each)
         around = pairwise([(0, 0), *values, (len(data), len(data))])
-        self.framing = itemgetter(*(slice(before[1], after[0]) for before, after in around))
-        self.expected = self.framing(bytes(data))
+        gaps = (f"{after[0] - before[1]}s{after[1] - after[0]}x" for before, after in around)
+        self.framing = struct.Struct("".join(gaps)).unpack
+        self.expected = self.framing(data)
         self._spans = [spans[name] for name in names]
         if len(names) > 1 and all(len(each) == 1 for each in self._spans):
             self.values: Any = itemgetter(*(each[0] for each in self._spans))
@@ -80,7 +82,7 @@ class Parser:
 
 def _column(values: Sequence[_Raw], feature: StoredFeature) -> Array | list[Array]:
     if feature.dtype == "string":
-        return np.array([str(value, "utf-8") for value in values], object)
+        return np.fromiter(map(str, values, repeat("utf-8")), object, len(values))
     is_ragged = None in feature.shape
     if feature.type == "int64":
         numbers, counts = _varints(values)

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 
 import google_crc32c
@@ -54,6 +55,12 @@ class Stream:
             raise ValueError("that record fails its checksum")
         return data
 
+    def records(self) -> Iterator[bytes]:
+        """All the rest, checked."""
+        while (data := self.record()) is not None:
+            yield data
+            yield from self._rest_of_chunk()
+
     def skip(self, records: int) -> None:
         for _ in range(records):
             self.read(_size(self.read(12)) + 4)
@@ -71,6 +78,20 @@ class Stream:
             parts.append(memoryview(chunk)[: self._at])
         return b"".join(parts)
 
+    def _rest_of_chunk(self) -> list[bytes]:
+        """Checks them together, and stops before one that is damaged, for `record` to explain."""
+        chunk, at, records, stated = self._chunk, self._at, [], []
+        with suppress(ValueError):
+            while (after := at + FRAME_BYTES + _size(chunk[at : at + 12])) <= len(chunk):
+                records.append(chunk[at + 12 : after - 4])
+                stated.append(chunk[after - 4 : after])
+                at = after
+        is_sound = _checksums(records) == np.frombuffer(b"".join(stated), "<u4")
+        if not is_sound.all():
+            del records[is_sound.argmin() :]
+        self._at += sum(map(len, records)) + FRAME_BYTES * len(records)
+        return records
+
 
 def read(path: str, compression: Compression | None = None) -> Generator[bytes, None, None]:
     """Streams a file's records, checking every checksum.
@@ -86,7 +107,7 @@ def read(path: str, compression: Compression | None = None) -> Generator[bytes, 
     try:
         with storage.open_read(path) as file:
             chunks = iter(partial(file.read, _CHUNK), b"")
-            for data in iter(Stream(inflate(chunks, compression or sniff(path))).record, None):
+            for data in Stream(inflate(chunks, compression or sniff(path))).records():
                 yield data
                 count += 1
     except FileNotFoundError:

@@ -1,6 +1,7 @@
 """Where a dataset's near-copies lie, for the genome map and the diagram of arcs."""
 
 from array import array
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple, Self
 
@@ -63,15 +64,12 @@ class Copies(NamedTuple):
         places, longest = array("q"), list[Copy]()
         with storage.open_read(path) as file:
             for line in islice(file, 1, None):
-                try:
-                    copy = _parse(line.decode().rstrip("\r\n").split("\t"))
-                    for end in (copy.one, copy.other):
-                        row = numbers[end.chrom], end.copy_start, end.copy_start + copy.shared
-                        places.extend(array("q", row))
-                except (KeyError, ValueError, OverflowError):
-                    continue
-                if len(longest) < MOST_ARCS:
-                    longest.append(copy)
+                with suppress(KeyError, ValueError, OverflowError):
+                    cells = line.decode().rstrip("\r\n").split("\t")
+                    stretches = _stretches(cells, numbers)
+                    if len(longest) < MOST_ARCS:
+                        longest.append(_parse(cells))
+                    places.extend(stretches)
         spans = Spans.union(*contigs.on_axis(*np.array(places).reshape(-1, 3).T))
         return cls(contigs, spans, longest)
 
@@ -105,9 +103,16 @@ class Copies(NamedTuple):
         return WIDTH / int(self.contigs.offsets[-1] + self.contigs.lengths[-1])
 
 
-def _parse(cells: list[str]) -> Copy:
+def _stretches(cells: list[str], numbers: dict[str, int]) -> "array[int]":
+    """The contig's number, the start and the end of each side."""
     if len(cells) != len(HEADER):
         raise ValueError
+    one, other, shared = int(cells[4]), int(cells[9]), int(cells[11])
+    row = numbers[cells[1]], one, one + shared, numbers[cells[6]], other, other + shared
+    return array("q", row)
+
+
+def _parse(cells: list[str]) -> Copy:
     return Copy(_end(*cells[:5]), _end(*cells[5:10]), cells[10], int(cells[11]), float(cells[12]))
 
 

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from genobeam.core.arrays import Columns, Ints
+from genobeam.core.arrays import Columns, Ints, numbered
 from genobeam.core.spans import Spans
 from genobeam.dataset.manifest import Manifest
 from genobeam.inputs.contigs import Contigs
@@ -29,8 +29,9 @@ class Places:
         for rows in parts:
             if "chrom" not in rows:
                 return None
-            found = [numbers.setdefault(name, len(numbers)) for name in rows["chrom"].tolist()]
-            columns.append((np.array(found, np.int64), rows["start"], rows["end"]))
+            names, places = numbered(rows["chrom"])
+            found = np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int64)
+            columns.append((found[places], rows["start"], rows["end"]))
         contig, start, end = map(np.concatenate, zip(*columns, strict=True))
         lengths = np.ones(len(numbers), np.int64)
         np.maximum.at(lengths, contig, end)

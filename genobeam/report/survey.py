@@ -40,7 +40,7 @@ def survey(dataset: StoredDataset, threads: int, advance: Callable[[int], None])
     finally:
         stopped.set()
         pool.shutdown(cancel_futures=True)
-    dropped = plan_file.of(dataset).dropped
+    dropped = plan_file.dropped_of(dataset)
     with dataset.files.unchanged():
         copies = dataset.path(audit.TABLE) if manifest.homology else None
         return Summary.of(manifest, tallies, places, dropped, copies)

@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from genobeam.core.arrays import Array, Columns
+from genobeam.core.arrays import Array, Columns, numbered
 from genobeam.dataset.manifest import Manifest, ShardInfo
 from genobeam.errors import ValidationError, quote
 from genobeam.records.schema import Schema
@@ -101,8 +101,9 @@ def _sample(info: ShardInfo, rows: Columns, manifest: Manifest) -> set[int]:
     order = np.argsort(salted_hash(manifest.fingerprint + info.file, np.arange(info.records)))
     kinds = [rows["strand"] == "-"] if "strand" in rows else []
     if "start" in rows:
-        lengths = [manifest.contigs.get(chrom, 0) for chrom in rows["chrom"].tolist()]
-        kinds += [rows["start"] < 0, rows["end"] > np.array(lengths)]
+        names, places = numbered(rows["chrom"])
+        lengths = np.array([manifest.contigs.get(name, 0) for name in names])
+        kinds += [rows["start"] < 0, rows["end"] > lengths[places]]
     if "alt" in rows:
         change = np.strings.str_len(rows["alt"]) - np.strings.str_len(rows["ref"])
         kinds += [change < 0, change > 0]

@@ -102,7 +102,7 @@ def _parse(serialized: Any, schema: Schema) -> dict[str, Any]:
 
 def _column(tensor: Any, feature: StoredFeature) -> Array:
     if feature.dtype == "string":
-        return np.array([value.decode() for value in tensor.numpy().tolist()], TEXT)
+        return np.array(list(map(bytes.decode, tensor.numpy().tolist())), TEXT)
     values = np.asarray(memoryview(tensor))  # .numpy() would copy
     if not feature.is_array:
         return values

@@ -69,7 +69,7 @@ def described(model: type[Options]) -> Iterator[tuple[str, str, str, str]]:
 
 def add_options(parser: Parser, model: type[Options]) -> None:
     """Adds a flag for each option. Flags that are not given are absent from the result."""
-    groups = {}
+    groups, inputs = {}, model.named("input")
     for group, name, metavar, text in described(model):
         if group not in groups:
             groups[group] = parser.add_argument_group(group)
@@ -78,7 +78,7 @@ def add_options(parser: Parser, model: type[Options]) -> None:
         if name == "source":
             add(name, nargs="?", metavar=metavar, help=text, default=argparse.SUPPRESS)
         elif metavar:
-            is_list, is_input = metavar.endswith(("NAMES", "|NAME")), name in model.named("input")
+            is_list, is_input = metavar.endswith(("NAMES", "|NAME")), name in inputs
             action: Any = _Joined if is_list else _Once if is_input else "store"
             if metavar in ("KEY=VALUE", "TRACKS"):
                 action = "append"

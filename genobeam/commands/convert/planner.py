@@ -58,7 +58,7 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
         side_files[layout.DROPPED] = lambda: [self._dropped()]
         leaks: list[leakage.Leak] = []
         dropped, windows = Counter(old.dropped), None
-        dropped_places = plan_file.of(dataset).dropped
+        dropped_places = plan_file.dropped_of(dataset)
         if dataset.coordinates:
             windows = self._windows(geometry.crop - dataset.schema.crop)
             windows, leaks = leakage.enforce(windows, geometry.crop, config.leakage, self.notes)

@@ -54,7 +54,7 @@ class PredictPlanner(DatasetPlanner[PredictConfig]):
             source,
             {layout.DROPPED: lambda: [self._dropped()]},
             [(len(piece), [piece]) for piece in pieces],
-            plan_file.of(dataset).dropped,
+            plan_file.dropped_of(dataset),
             splits=(splits := self._splits(numbers)),
             folds=self._folds(numbers),
             classes=old.classes,
@@ -83,7 +83,7 @@ class PredictPlanner(DatasetPlanner[PredictConfig]):
             dataset, numbers, self._watched(), caller, shifts, config.top_k or 0, shapes
         )
         if config.scores:
-            planned = dataset.coordinates | plan_file.of(dataset).rows
+            planned = dataset.coordinates | plan_file.rows_of(dataset)
             variants = {name: column[numbers] for name, column in planned.items()}
             ((name, values),) = outputs.items()
             scorer = make_scorer(

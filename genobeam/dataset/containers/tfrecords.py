@@ -57,7 +57,7 @@ class TFRecords(Container):
                     self._open(block, files.chunks(shard.file, block.start)),
                     block.first,
                 )
-            records = iter(stream.record, None)
+            records = stream.records()
             for data in islice(records, stop - place):
                 if place >= start:
                     yield data

@@ -87,13 +87,16 @@ class BigWig(RunsFile):
         return self._put_in_order(runs, contig, Spans.union(starts, ends))
 
     def plain_bases(self, contig: int, start: int, end: int) -> Array:
-        values, covered = np.full(end - start, np.nan), np.zeros(end - start, bool)
-        reach = start
-        for first, last, value in self._library.records(self.match.name(contig), start, end):
-            inside = slice(max(first - start, 0), max(last - start, 0))
-            if first < reach and covered[inside].any():
-                raise self._overlap(contig, max(first, start))
-            values[inside], covered[inside], reach = value, True, max(reach, last)
+        listed = sorted(self._library.records(self.match.name(contig), start, end))
+        records, size = np.array(listed).reshape(-1, 3), end - start
+        firsts = (records[:, 0] - start).clip(0, size).astype(np.int64)
+        lasts = (records[:, 1] - start).clip(firsts, size).astype(np.int64)
+        changes = np.bincount(firsts, minlength=size + 1) - np.bincount(lasts, minlength=size + 1)
+        depth = changes.cumsum()[:size]
+        if (depth > 1).any():
+            raise self._overlap(contig, start + int((depth > 1).argmax()))
+        values = np.full(size, np.nan)
+        values[depth == 1] = records[:, 2].repeat(lasts - firsts)
         return values
 
     def _read_header(self) -> tuple[Header, Array, Ints, Match]:

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from genobeam.core.arrays import Array, Bools, Ints
+from genobeam.core.arrays import Array, Bools, Ints, search_sorted
 from genobeam.windows.groups import expand, run_starts
 from genobeam.windows.homology.search import Found, Thresholds
 from genobeam.windows.leakage import Intervals
@@ -158,12 +158,12 @@ def _shelves(spans: Intervals, split: Array) -> Iterator[_Shelf]:
 
 def _holding(shelf: _Shelf, low: Ints, high: Ints) -> tuple[Ints, Ints]:
     """Each stretch, with each window that may overlap it."""
-    first = np.searchsorted(shelf.reach, low, "right")
-    stretch, place = expand(first, np.maximum(np.searchsorted(shelf.starts, high) - first, 0))
+    first = search_sorted(shelf.reach, low, "right")
+    stretch, place = expand(first, np.maximum(search_sorted(shelf.starts, high) - first, 0))
     return stretch, shelf.members[place]
 
 
 def _partners(shelf: _Shelf, starts: Ints) -> tuple[Ints, Ints]:
     """For each stretch, the window that reaches furthest into it from before, and the next."""
-    after = np.searchsorted(shelf.starts, starts, "right")
+    after = search_sorted(shelf.starts, starts, "right")
     return shelf.furthest[np.maximum(after - 1, 0)], shelf.members.take(after, mode="clip")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from genobeam.core.arrays import Array, Bools, Ints
+from genobeam.core.arrays import Array, Bools, Ints, search_sorted
 from genobeam.core.spans import Spans
 from genobeam.windows.groups import run_starts
 from genobeam.windows.homology import seeds
@@ -147,5 +147,5 @@ def _is_repeat(chains: Chains, repeats: Array, margin: int) -> Bools:
     """Two members of a large family share a few rare seeds by chance, among many frequent ones."""
     low, high = chains.extent(chains.a)
     edges = np.stack([low - margin // 2, high + margin // 2]).clip(0, np.iinfo(repeats.dtype).max)
-    before, through = np.searchsorted(repeats, edges.astype(repeats.dtype))
+    before, through = (search_sorted(repeats, side) for side in edges.astype(repeats.dtype))
     return np.asarray(through - before > _REPEAT_SEEDS_A_HIT * chains.sizes)
