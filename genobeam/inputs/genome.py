@@ -1,4 +1,4 @@
-"""Prepares a FASTA once, in the cache, and reads windows from it through pyfaidx."""
+"""Prepares a FASTA once, in the cache, and reads windows from it."""
 
 import io
 import os
@@ -27,7 +27,6 @@ from genobeam.storage import cache
 from genobeam.storage.locks import locked
 
 _CACHE_VERSION = 1
-_SHORT = 4096
 _PYFAIDX_UNPACKS = (".gz", ".bgz", ".bz2", ".zip")
 
 
@@ -120,11 +119,11 @@ class GenomeReader:
         return b"N" * (first - start) + bases + b"N" * (end - last)
 
     def fetch_all(self, chroms: Sequence[str], starts: Ints, ends: Ints) -> list[bytes]:
-        """The same for many windows. Short ones cost less to read than to ask pyfaidx for."""
+        """The same for many windows. Those within their contig cost less to read directly."""
         genome, sizes = self.genome, ends - starts
         contig = np.fromiter(map(self._numbers.__getitem__, chroms), np.int64, len(chroms))
         is_inside = (starts >= 0) & (ends <= genome.contigs.lengths[contig]) & (sizes > 0)
-        spans = np.stack([starts, ends]) * (is_inside & (sizes <= _SHORT))
+        spans = np.stack([starts, ends]) * is_inside
         widths = np.maximum(genome.line_widths[contig], 1)
         firsts, lasts = genome.byte_offsets[contig] + spans + spans // widths
         file = repeat(self._index.file.fileno())

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -77,7 +78,15 @@ class _OneHot(Encoding):
         return (length, 4)
 
     def encode(self, bases: bytes) -> Array:
-        return one_hot_encode(bases, dtype=self.dtype)
+        if len(bases) % 2:
+            return one_hot_encode(bases, dtype=self.dtype)
+        return self._pairs.take(np.frombuffer(bases, "<u2"), axis=0).reshape(-1, 4)
+
+    @cached_property
+    def _pairs(self) -> Array:
+        """A table for two letters at a time, which halves the lookups."""
+        rows = one_hot_encode(bytes(range(256)), dtype=self.dtype)
+        return np.hstack([np.tile(rows, (256, 1)), rows.repeat(256, axis=0)])
 
     def decode_into(self, stored: Array, out: Array) -> None:
         if self.dtype == "float16":  # NumPy converts float16 slowly
@@ -95,7 +104,7 @@ class _OneHot(Encoding):
                 return False
             stored = ones.view(np.uint8)
         bases = stored.reshape(-1).view(np.uint32)
-        return bool(stored.max(initial=0) <= 1 and not np.count_nonzero(bases & (bases - 1)))
+        return bool(stored.max(initial=0) <= 1 and np.bitwise_count(bases).max(initial=0) <= 1)
 
 
 class _Index(Encoding):
@@ -128,7 +137,7 @@ class _Bits(Encoding):
         return ((length + 1) // 2,)
 
     def encode(self, bases: bytes) -> Array:
-        return np.packbits(one_hot_encode(bases, dtype=np.uint8))
+        return np.packbits(ENCODINGS["uint8"].encode(bases))
 
     def decode_into(self, stored: Array, out: Array) -> None:
         pairs = len(out) // 2

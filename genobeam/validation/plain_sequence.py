@@ -1,6 +1,6 @@
 """A second, plain route from the FASTA to a stored sequence, for validation to compare with.
 
-It is slow on purpose: it shares no reading or encoding code with the route that writes records.
+It shares no reading or encoding code with the route that writes records.
 """
 
 import struct
@@ -11,6 +11,7 @@ from genobeam.records.schema import Record
 from genobeam.validation.checks import Mismatch
 
 _OPPOSITE = {"A": "T", "C": "G", "G": "C", "T": "A"}
+_NUMBERS = bytes(b"ACGT".index(byte) if byte in b"ACGT" else 4 for byte in range(256))
 _PACKINGS = {"uint8": "<4B", "float16": "<4e", "float32": "<4f"}
 
 
@@ -57,15 +58,16 @@ def _opposite_strand(letters: str) -> str:
 
 def encode(letters: str, encoding: str) -> bytes:
     """The bytes that a record should hold."""
-    ones = {letter: [int(letter == base) for base in "ACGT"] for letter in set(letters)}
-    if encoding == "bits":
-        digits = {
-            ord(letter): f"{int(''.join(map(str, row)), 2):x}" for letter, row in ones.items()
-        }
-        return bytes.fromhex(letters.translate(digits) + "0" * (len(letters) % 2))
+    numbers = letters.encode("ascii", "replace").translate(_NUMBERS)
     if encoding == "index":
-        codes = {letter: bytes([[*row, 1].index(1)]) for letter, row in ones.items()}
-    else:
-        codes = {letter: struct.pack(_PACKINGS[encoding], *row) for letter, row in ones.items()}
-    table = {ord(letter): code.decode("latin-1") for letter, code in codes.items()}
-    return letters.translate(table).encode("latin-1")
+        return numbers
+    if encoding == "bits":
+        digits = numbers.translate(b"84210".ljust(256)).decode()
+        return bytes.fromhex(digits + "0" * (len(digits) % 2))
+    rows = [[int(number == base) for base in range(4)] for number in range(5)]
+    codes = [struct.pack(_PACKINGS[encoding], *row) for row in rows]
+    width = len(codes[0])
+    stored = bytearray(width * len(numbers))
+    for place in range(width):
+        stored[place::width] = numbers.translate(bytes(code[place] for code in codes).ljust(256))
+    return bytes(stored)

@@ -24,7 +24,8 @@ from genobeam.windows.groups import expand, run_starts
 from genobeam.windows.homology.bases import Bases
 
 _VERSION = 1
-_BATCH = 1 << 19
+_BATCH_SEEDS = 1 << 15
+_FEWEST_BATCH_BASES = 1 << 19
 _MOST_THREADS = 4
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _DIGEST_BYTES = 8
@@ -40,10 +41,11 @@ class Seeding:
 
 def sketch(bases: Bases, spans: Spans, seeding: Seeding) -> Array:
     """The seeds that lie wholly in these spans."""
-    owner, step = expand(np.zeros(len(spans), np.int64), -((spans.starts - spans.ends) // _BATCH))
-    starts = spans.starts[owner] + step * _BATCH
-    ends = np.minimum(starts + _BATCH + seeding.k - 1, spans.ends[owner])
-    batches = run_starts((np.cumsum(ends - starts) - (ends - starts)) // _BATCH)
+    size = max(_BATCH_SEEDS * seeding.spacing, _FEWEST_BATCH_BASES)
+    owner, step = expand(np.zeros(len(spans), np.int64), -((spans.starts - spans.ends) // size))
+    starts = spans.starts[owner] + step * size
+    ends = np.minimum(starts + size + seeding.k - 1, spans.ends[owner])
+    batches = run_starts((np.cumsum(ends - starts) - (ends - starts)) // size)
 
     def of_batch(edges: tuple[int, int]) -> Array:
         return _seeds(bases, starts[slice(*edges)], ends[slice(*edges)], seeding)
@@ -78,8 +80,7 @@ def _seeds(bases: Bases, starts: Ints, ends: Ints, seeding: Seeding) -> Array:
         return np.zeros(0, np.uint64)
     # In ASCII of either case, bit 1 is set in C and G, and bit 2 in G and T.
     strong, keto = (np.packbits(letters & bit, bitorder="little") for bit in (2, 4))
-    is_pyrimidine = np.unpackbits(strong ^ keto, count=len(letters), bitorder="little").view(bool)
-    at = _anchors(is_pyrimidine, seeding)
+    at = _anchors(strong ^ keto, len(letters) - k + 1, seeding)
 
     piece_ends = np.cumsum(ends - starts)
     counts = np.diff(np.searchsorted(at, piece_ends), prepend=0)
@@ -97,14 +98,23 @@ def _seeds(bases: Bases, starts: Ints, ends: Ints, seeding: Seeding) -> Array:
     return np.asarray(seeds[is_whole])
 
 
-def _anchors(is_pyrimidine: Array, seeding: Seeding) -> Ints:
-    """Where seeds start. Each condition on the bases around the middle halves their number."""
-    half, count = seeding.k // 2, len(is_pyrimidine) - seeding.k + 1
-    conditions, is_seed = seeding.spacing.bit_length() - 1, np.ones(count, bool)
+def _anchors(pyrimidines: Array, count: int, seeding: Seeding) -> Ints:
+    """Where seeds start. Each condition on the bases around the middle halves their number.
+
+    `pyrimidines` has a bit for each base, so 64 places are tested at a time.
+    """
+    words = np.append(pyrimidines, np.zeros(16 - len(pyrimidines) % 8, np.uint8)).view("<u8")
+
+    def ahead(bases: int) -> Array:
+        return np.asarray(words[:-1] >> bases | words[1:] << 64 - bases)
+
+    half, conditions = seeding.k // 2, seeding.spacing.bit_length() - 1
+    are_seeds = ~np.zeros(len(words) - 1, "<u8")
     for step in range((conditions + 1) // 2):
-        left, right = is_pyrimidine[half - 1 - step :][:count], is_pyrimidine[half + step :][:count]
-        is_seed &= left < right if step < conditions // 2 else left != right
-    return np.flatnonzero(is_seed)
+        left, right = ahead(half - 1 - step), ahead(half + step)
+        are_seeds &= ~left & right if step < conditions // 2 else left ^ right
+    is_seed = np.unpackbits(are_seeds.view(np.uint8), count=count, bitorder="little")
+    return np.flatnonzero(is_seed.view(bool))
 
 
 def _words(bits: Array, at: Ints) -> Array:
