@@ -155,7 +155,7 @@ class _Bits(Encoding):
 def _letters(one_hot: Array) -> bytes:
     """A base's four bytes are one word. One product sums them with weights, in its top byte."""
     words = np.ascontiguousarray(one_hot).view("<u4") * np.uint32(0x04030201)
-    return (words >> 24).astype(np.uint8).tobytes().translate(_LETTER_OF_WEIGHT)
+    return bytes((words >> 24).astype(np.uint8).data).translate(_LETTER_OF_WEIGHT)
 
 
 ENCODINGS: dict[str, Encoding] = {

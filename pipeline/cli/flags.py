@@ -61,9 +61,10 @@ def described(model: type[Options]) -> Iterator[tuple[str, str, str, str]]:
         field, about = model.model_fields[name], model.about(name)
         text = field.description or ""
         if choices := _choices(field.annotation):
-            text += f" One of {', '.join(choices)}."
+            meaning, marker, default = text.partition(" The default ")
+            text = f"{meaning} The choices are {', '.join(choices)}.{marker}{default}"
         if not field.is_required() and about.metavar and field.default not in (None, ()):
-            text += f" Default: {field.default}."
+            text += f" The default is {field.default}."
         yield about.group, name, about.metavar, text
 
 

@@ -123,7 +123,7 @@ def parsers() -> tuple[flags.Parser, dict[str, flags.Parser]]:
         "--out",
         metavar="DIR",
         default="genobeam-demo",
-        help="The folder to write. Default: %(default)s.",
+        help="The folder to write. The default is %(default)s.",
     )
     demo.add_argument("--workers", metavar="N", help="How many cores to use. The default is all.")
     for name, handler, summary, usage in (
@@ -145,15 +145,16 @@ def parsers() -> tuple[flags.Parser, dict[str, flags.Parser]]:
         "validate",
         commands.validate,
         "Read every record of a dataset, and check it.",
-        "DIR [--deep]",
+        "DIR [flags]",
     )
     validate.add_argument("dataset", metavar="DIR", help=_DATASET)
     validate.add_argument(
         "--deep", action="store_true", help="Also compute every record again from the inputs."
     )
-    moved = validate.add_argument_group("With --deep, the new path of an input that has moved")
+    moved = validate.add_argument_group("With --deep, for inputs that have moved")
     for name in INPUTS:
-        moved.add_argument(flag(name), metavar="PATH")
+        was = "the original dataset" if name == "source" else f"the file given as {flag(name)}"
+        moved.add_argument(flag(name), metavar="PATH", help=f"Where {was} is now.")
     inspect = add(
         "inspect", commands.inspect, "Show what a dataset holds and how it was made.", "DIR [flags]"
     )
