@@ -10,14 +10,26 @@ import sys
 import time
 from pathlib import Path
 
-import pybigtools
+import deflate
+import numpy as np
 import tensorflow as tf
 from measure import print_header, print_row
 
 import genobeam
+from genobeam.inputs.files import identify
 from genobeam.inputs.text import TextFile
-from genobeam.records import example, tfrecord
-from genobeam.records.compression import compress
+from genobeam.records import blocks, example, tfrecord
+from genobeam.tracks.formats import bigwig_index
+from genobeam.tracks.ranged import open_ranges
+
+IMPORT = """
+import os
+from genobeam.core import imports
+imports.own_process()
+with imports.without(imports.{extras}):
+    import {module}
+os._exit(0)
+"""
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("dataset", type=Path)
@@ -31,9 +43,9 @@ def cpu(action):
     return time.process_time() - started
 
 
-def importing(module):
+def importing(module, extras):
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    script = f"import {module}, os; os._exit(0)"
+    script = IMPORT.format(module=module, extras=extras)
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
@@ -43,34 +55,41 @@ def read_fasta():
         pass
 
 
-def read_tracks():
-    for track in dataset.tracks:
-        with pybigtools.open(track["file"]) as file:
-            for name, length in file.chroms().items():
-                bins = length // dataset.bin
-                file.values(name, 0, bins * dataset.bin, bins, "sum", exact=True, fillna=0)
+def inflating_track(track):
+    file = identify(track["file"])
+    with open_ranges(file.path) as read:
+        header, listed = bigwig_index.read_header(file, read)
+        numbers = np.array([number for _, number, _ in listed], np.uint64)
+        found = bigwig_index.Index(file, read, header, numbers).blocks.astype(np.int64)
+        starts = found[:, bigwig_index.OFFSET]
+        stored = read(starts, starts + found[:, bigwig_index.SIZE])
+    size = header.block_bytes
+    return cpu(lambda: sum(len(deflate.zlib_decompress(block, size)) for block in stored))
+
+
+def pieces_of(record):
+    """As the writer has them: a short record whole, and a long one's values apart."""
+    if len(record) < 1 << 14:
+        return [b"".join(tfrecord.framed([record]))]
+    return [record[span] for spans in example.spans(record).values() for span in spans]
 
 
 def deflating(shard):
-    pieces = [
-        record[span]
-        for record in tfrecord.read(shard)
-        for spans in example.spans(record).values()
-        for span in spans
-    ]
-    return cpu(lambda: sum(map(len, compress(pieces, "zlib"))))
+    records = list(map(pieces_of, tfrecord.read(shard)))
+    return cpu(lambda: sum(len(data) for _, data in blocks.compress(iter(records), "zlib", None)))
 
 
 def inflate():
-    for _ in tf.data.TFRecordDataset(shards, "ZLIB", buffer_size=1 << 18).batch(8):
+    batch = max((4 << 20) // len(next(tfrecord.read(shards[0]))), 1)
+    for _ in tf.data.TFRecordDataset(shards, "ZLIB", buffer_size=1 << 18).batch(batch):
         pass
 
 
 print_header("Floor", "CPU seconds")
-print_row("Importing Beam, once", f"{importing('apache_beam'):.1f}")
-print_row("Importing TensorFlow, once", f"{importing('tensorflow'):.1f}")
+print_row("Importing Beam, once", f"{importing('apache_beam', 'BEAM_EXTRAS'):.1f}")
+print_row("Importing TensorFlow, once", f"{importing('tensorflow', 'TENSORFLOW_EXTRAS'):.1f}")
 print_row("Reading the FASTA", f"{cpu(read_fasta):.1f}")
 if dataset.tracks:
-    print_row("Reading every track's exact bins, once", f"{cpu(read_tracks):.1f}")
+    print_row("Inflating the bigWigs", f"{sum(map(inflating_track, dataset.tracks)):.1f}")
 print_row("Deflating", f"{sum(map(deflating, shards)):.1f}")
 print_row("tf.data's inflate and checksums", f"{cpu(inflate):.1f}")

@@ -16,6 +16,8 @@ from pathlib import Path
 
 import psutil
 
+GENOBEAM = [sys.executable, "-P", "-m", "genobeam"]
+
 
 @dataclass
 class Run:
@@ -54,18 +56,25 @@ def measure(command: list, env: dict | None = None, open_files: int | None = Non
         return Run(seconds, sum(after[2:4]) - sum(before[2:4]), peak / 1e9, out.read())
 
 
-def build(work: Path, *flags: object, open_files: int | None = None) -> Run:
+def build(work: Path, *flags: object, **settings) -> Run:
     """`genobeam build` into `work/dataset`, with an empty cache."""
     for name in ("dataset", "cache"):
         shutil.rmtree(work / name, ignore_errors=True)
-    return rerun(work, *flags, open_files=open_files)
+    return rerun(work, *flags, **settings)
 
 
-def rerun(work: Path, *flags: object, open_files: int | None = None) -> Run:
+def rerun(
+    work: Path, *flags: object, open_files: int | None = None, checkout: Path | None = None
+) -> Run:
     """The same, with whatever `work` already holds."""
-    command = [sys.executable, "-m", "genobeam", "build", "--json", "--out", work / "dataset"]
-    environment = os.environ | {"GENOBEAM_CACHE": str(work / "cache")}
-    return measure([*command, *flags], environment, open_files)
+    command = [*GENOBEAM, "build", "--json", "--out", work / "dataset"]
+    return measure([*command, *flags], environment(work, checkout), open_files)
+
+
+def environment(work: Path, checkout: Path | None = None) -> dict:
+    """With the cache in `work`, and with the genobeam of `checkout` in place of this one."""
+    other = {"PYTHONPATH": str(checkout.resolve())} if checkout else {}
+    return os.environ | {"GENOBEAM_CACHE": str(work / "cache")} | other
 
 
 def median(runs: list[Run]) -> Run:

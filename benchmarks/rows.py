@@ -7,13 +7,23 @@ the same dataset, if --earlier names a checkout of one.
 """
 
 import argparse
-import os
 import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
-from measure import build, folder_bytes, measure, median, print_header, print_row, stages, unpacked
+from measure import (
+    GENOBEAM,
+    build,
+    environment,
+    folder_bytes,
+    measure,
+    median,
+    print_header,
+    print_row,
+    stages,
+    unpacked,
+)
 from simulated import contigs_of
 
 LENGTH = 200
@@ -58,18 +68,15 @@ for title, (run, folder) in found.items():
     size = folder_bytes(folder / "tfrecords") / 1e6
     print_row(title, *figures, f"{size:.0f}", f"{run.seconds / ours.seconds:.1f}")
 
-command = [sys.executable, "-P", "-m", "genobeam"]
 jobs = {
-    "report": [*command, "report", dataset, "--out", work / "report.html"],
+    "report": [*GENOBEAM, "report", dataset, "--out", work / "report.html"],
     "NumPy reader": [sys.executable, "-P", "-c", READER, dataset],
-    "convert": [*command, "convert", dataset, "--encoding", "index", "--out", work / "converted"],
+    "convert": [*GENOBEAM, "convert", dataset, "--encoding", "index", "--out", work / "converted"],
 }
 print_header("Job", "CPU seconds", "Earlier", "Ratio")
 for title, job in jobs.items():
     seconds = []
     for checkout in [None, arguments.earlier] if arguments.earlier else [None]:
         shutil.rmtree(work / "converted", ignore_errors=True)
-        environment = os.environ | {"GENOBEAM_CACHE": str(work / "cache")}
-        environment |= {"PYTHONPATH": str(checkout.resolve())} if checkout else {}
-        seconds.append(measure(job, environment).cpu_seconds)
+        seconds.append(measure(job, environment(work, checkout)).cpu_seconds)
     print_row(title, *(f"{each:.1f}" for each in seconds), f"{seconds[-1] / seconds[0]:.1f}")

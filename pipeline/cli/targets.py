@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--preset",
         metavar="NAME",
         help="The preset that you will build with, which decides the bins and the arithmetic. "
-        f"One of {', '.join(get_args(Preset))}.",
+        f"The choices are {', '.join(get_args(Preset))}.",
     )
     parser.add_argument(
         "--metadata",
