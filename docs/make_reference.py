@@ -12,9 +12,11 @@ from genobeam.commands.convert.config import ConvertConfig
 from genobeam.commands.predict.config import PredictConfig
 from genobeam.options.kinds import flag
 from genobeam.pipeline.cli.flags import described
+from genobeam.pipeline.cli.main import parsers
 
 OPTIONS = Path(__file__).parent / "reference/options.md"
 FIRST_MADE = "## `build` and `plan`"
+COLUMNS = {"Args": "Argument", "Attributes": "Attribute", "Raises": "Raises"}
 PYTHON_HEAD = """\
 # Python reference
 
@@ -53,7 +55,17 @@ def options_page():
         shared = [f"`{flag(entry[1])}`" for entry in entries if entry[1:] in of_build]
         names = ", ".join(shared).replace("--wait", "--no-wait")
         lines.append(f"\nThese flags work as in `build`: {names}.")
+    for name, parser in parsers()[1].items():
+        if not parser.epilog:  # those that have one take a job's options, which are above
+            lines += [f"\n## `{name}`", "\n| Flag | Meaning |\n|---|---|", *plain_rows(parser)]
     return "\n".join(lines) + "\n"
+
+
+def plain_rows(parser):
+    for spelling, action in parser.flags.items():
+        if spelling not in ("-h", "--help", "--json", "--verbose"):
+            usage = f"{spelling} {action.metavar or ''}".strip()
+            yield f"| `{usage}` | {action.help % vars(action)} |"
 
 
 def signature(value):
@@ -64,7 +76,7 @@ def signature(value):
 
 def entry(name, value):
     """A heading, the signature, and the docstring with its sections as Markdown."""
-    text, *sections = re.split(r"(?m)^(Args|Raises|Example):\n", inspect.getdoc(value))
+    text, *sections = re.split(r"(?m)^(Args|Attributes|Raises|Example):\n", inspect.getdoc(value))
     lines = [f"### `{name}`", ""]
     if isinstance(value, type) and issubclass(value, Exception):
         status = f"Its `exit_status`, with which a command ends, is {value.exit_status}."
@@ -76,7 +88,7 @@ def entry(name, value):
             lines += ["```pycon", body.strip(), "```", ""]
         else:
             items = re.findall(r"(?m)^(\w+): (.*(?:\n .*)*)", body)
-            lines += [f"| {'Argument' if title == 'Args' else title} | Meaning |", "|---|---|"]
+            lines += [f"| {COLUMNS[title]} | Meaning |", "|---|---|"]
             lines += [*(f"| `{key}` | {' '.join(words.split())} |" for key, words in items), ""]
     return lines
 

@@ -93,9 +93,11 @@ def _encode(window: Any, encoding: str, earlier: str) -> Window:
     for name, stored in letters.items():
         if not isinstance(stored, bytes | str):
             length, codec = int(window["end"] - window["start"]), ENCODINGS[earlier]
-            if np.shape(stored) != codec.shape(length):
+            typed = np.asarray(stored).astype(codec.dtype, order="C")
+            is_same = typed.shape == codec.shape(length) and np.array_equal(typed, stored)
+            if not (is_same and codec.is_legal(typed, length)):
                 raise InputError(
                     f"The {name} of {place_of(window)} is neither letters nor {earlier}."
                 )
-            letters[name] = codec.letters(stored, length)
+            letters[name] = codec.letters(typed, length)
     return {**window, **steps.encode_one(letters, ENCODINGS[encoding])}

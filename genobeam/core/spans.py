@@ -26,8 +26,7 @@ class Spans:
         first, last = first[filled], last[filled]
         if not len(first):
             return cls(first, last)
-        order = np.argsort(first, kind="stable")
-        first, reach = first[order], np.maximum.accumulate(last[order])
+        first, reach = np.sort(first), np.sort(last)  # which end is whose makes no difference
         apart = first[1:] > reach[:-1]
         return cls(first[np.append(True, apart)], reach[np.append(apart, True)])
 

@@ -82,7 +82,7 @@ def read_rows(
     if layout.summits.column is not None and not wishes.columns.keys() & {"summit", "abs_summit"}:
         notes.tell(
             f"{path}: windows are centred on the summits in column {layout.summits.column + 1}. "
-            "For midpoints, say --columns summit=none."
+            "For midpoints, use --columns summit=none."
         )
     text: Columns = {name: found.pop(name) for name in ("name", "split") if name in found}
     rows = BedRows(
@@ -205,7 +205,7 @@ class _Reader:
         elif UNKNOWN in reasons:
             hints.append(self._contigs.hint())
         if "bad summit" in reasons:
-            hints.append("If that column holds no summits, say --columns summit=none.")
+            hints.append("If that column holds no summits, use --columns summit=none.")
         elif 2 * self.bad.count > total and self._wishes.is_mask:
             hints.append("If the columns are in another order, name them in a header.")
         elif 2 * self.bad.count > total:

@@ -312,7 +312,7 @@ class LayoutFinder:
             if index == layout.strand:
                 raise InputError(
                     f"{self._path}: column {index + 1} is the strand, not a label. Use --stranded "
-                    "to reverse-complement rows on -, or say --columns strand=none."
+                    "to reverse-complement rows on -, or use --columns strand=none."
                 )
             if not self._header and mostly(("+", "-").__contains__, self._first.sample(index)):
                 self._notes.warn(
@@ -328,7 +328,7 @@ class LayoutFinder:
             ):
                 self._notes.warn(
                     f"{self._path}: column {at + 1} has split names, but does not give the "
-                    f"splits. Say --columns split={at + 1} or --columns split=none."
+                    f"splits. Use --columns split={at + 1} or --columns split=none."
                 )
 
 

@@ -161,7 +161,7 @@ def _passing(
 def _level_hint(models: Sequence[Model], key: str) -> str:
     transcripts = (one for model in models[:_SAMPLED] for one in model.transcripts)
     if any(set(one.values(key)) - set(one.gene.values(key)) for one in transcripts if one.gene):
-        return f" Transcripts have their own {key}; for these, say --level transcript."
+        return f" Transcripts have their own {key}; for these, use --level transcript."
     return ""
 
 

@@ -25,7 +25,7 @@ LabelType: TypeAlias = Literal["auto", "number", "float", "class"]
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _NOT_FINITE = frozenset({"inf", "+inf", "-inf", "infinity", "-infinity"})
 _FEW_CLASSES = 30
-_ACCEPT = "To accept the rounding, say --label-type float."
+_ACCEPT = "To accept the rounding, use --label-type float."
 _OUTLINE_NUMBER = re.compile(r"[1-9]\d*\.[1-9]\d*")
 
 
@@ -165,7 +165,7 @@ class _Column:
             other = seen.setdefault(value, cell)
             if cell.removesuffix(".0") != other.removesuffix(".0"):
                 problem = (
-                    f"{quote(cell)} is the same number as {quote(other)}. If they are names, say "
+                    f"{quote(cell)} is the same number as {quote(other)}. If they are names, use "
                     "--label-type class; if they are numbers, --label-type number."
                 )
                 message = self._about(self._cells.index(cell), problem)

@@ -73,7 +73,7 @@ def in_tenth_column(path: str, first: Chunk, chrom: int, is_named: bool, notes: 
     if has_ten != are_deep:
         notes.warn(
             f"{path}: column {tenth + 1} was {'taken' if is_taken else 'not taken'} for a "
-            f"narrowPeak's summits, which is doubtful. Say --columns summit={tenth + 1} or "
+            f"narrowPeak's summits, which is doubtful. Use --columns summit={tenth + 1} or "
             "--columns summit=none."
         )
     if not is_taken:

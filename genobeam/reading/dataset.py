@@ -84,9 +84,20 @@ class Dataset(_Readers):
     """A finished dataset.
 
     Its three readers take the same options and yield the same dicts, keyed by feature name, with
-    `sequence` as float32 (length, 4) whatever was stored. It has the attributes `path`, `splits`,
-    `folds`, `length`, `crop`, `bin`, `encoding`, `classes`, `tracks` and `metadata`, which is the
-    manifest. The arguments are those of `open_dataset`.
+    `sequence` as float32 (length, 4) whatever was stored. The arguments are those of
+    `open_dataset`.
+
+    Attributes:
+        path: The folder.
+        splits: The number of records in each split.
+        folds: The stored splits that make up train, valid and test, where those are made of folds.
+        length: The window length in base pairs, or None if records differ in length.
+        crop: The bases at each end of a window that are outside its labelled span.
+        bin: The bin width in base pairs, or None if there are no bins.
+        encoding: How the sequence is stored.
+        classes: For each label column of words, the words in the order of their class numbers.
+        tracks: The rows of the targets table, in the order of the targets' last axis.
+        metadata: The whole manifest, as a dict.
 
     Example:
         >>> dataset = genobeam.Dataset("genobeam-demo")
@@ -107,18 +118,13 @@ class Dataset(_Readers):
         manifest, schema = self._stored.manifest, self._stored.schema
         self.path = self._stored.folder
         self.splits = dict(self._splits.counts)
-        """The number of records in each split."""
         self.folds = {name: list(parts) for name, parts in self._splits.folds.items()}
-        """The stored splits that make up train, valid and test, where those are made of folds."""
         self.length = schema.length
-        """Stored bases a record; None where that varies."""
         self.crop = schema.crop
         self.bin = schema.bin
         self.encoding = schema.encoding
         self.classes = dict(manifest.classes)
-        """For each label column of words, the words in the order of their class numbers."""
         self.tracks = [track.model_dump() for track in manifest.tracks]
-        """The rows of the targets table, in the order of the targets' last axis."""
 
     def __repr__(self) -> str:
         return f"Dataset({self.path!r}, splits={self.splits})"
@@ -248,7 +254,9 @@ def open_dataset(
 
 
 def combine(datasets: Mapping[str, Dataset | StrPath]) -> Combined:
-    """Several datasets as one stream, whose batches each come from one and name it in `dataset`.
+    """Reads several datasets as one stream.
+
+    Each batch comes from one dataset, and its key `dataset` gives that dataset's name.
 
     Args:
         datasets: Each open dataset, or its folder, by a name of your choice.

@@ -136,7 +136,7 @@ class Decoder:
         return batch
 
     def _is_plain_stack(self, column: Array | list[Array], out: Array, firsts: Ints) -> bool:
-        """Whether these are short sequences in one array, with nothing to crop or to shift."""
+        """Whether the sequences are in one array, with nothing to crop or to shift."""
         size = self._schema.length
         is_whole = out.shape[1] == size and not firsts.any()
         return is_whole and isinstance(column, np.ndarray) and self._schema.codec.abuts(size or 0)

@@ -1,5 +1,6 @@
 """A DataLoader that keeps count of the epochs, for trainers that tell a dataset nothing."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -63,7 +64,9 @@ class Loader(StatefulDataLoader):  # type: ignore[misc]
             options |= {"shuffle": False, "sampler": _Shuffled(dataset, seed)}
         if type(options.get("sampler")) in (list, tuple, range):
             options["sampler"] = _Listed(options["sampler"])
-        super().__init__(dataset, **options)
+        with warnings.catch_warnings():  # torchdata calls a function that torch has deprecated
+            warnings.filterwarnings("ignore", "'set_vital' is deprecated")
+            super().__init__(dataset, **options)
         self._sources = _sources(dataset)
         self._epoch, self._given = self._sources[0].epoch, 0
         self._source_epoch = self._epoch

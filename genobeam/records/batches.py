@@ -29,8 +29,8 @@ def rows(batch: Batch) -> Iterator[Record]:
         yield dict(zip(batch, values, strict=True))
 
 
-def row(batch: Batch, place: int = 0) -> Record:
-    return {name: column[place] for name, column in batch.items()}
+def first(batch: Batch) -> Record:
+    return {name: column[0] for name, column in batch.items()}
 
 
 def of(records: Iterable[Mapping[str, Any]]) -> Batch:

@@ -54,8 +54,8 @@ def serialize_all(
     return records
 
 
-def serialize(record: Record, features: dict[str, StoredFeature], chunked: bool = False) -> Pieces:
-    return serialize_all(batches.of([record]), features, chunked)[0]
+def serialize(record: Record, features: dict[str, StoredFeature]) -> Pieces:
+    return serialize_all(batches.of([record]), features)[0]
 
 
 def spans(data: bytes | memoryview) -> dict[str, list[slice]]:

@@ -29,6 +29,7 @@ class Feature:
             span, or `"record"` for one value in all.
         make: Takes a window as `ReadWindows` gives it, and returns the value. The first base or
             bin of the value belongs to the first of the window's `sequence`, on either strand.
+            It runs in a worker process, so what it prints or logs may not be shown.
         channels: What the last axis holds, if the other strand has it in another order:
             `"bases"` for A, C, G and T, or `"strands"` for pairs of a plus and a minus channel.
         files: The files that `make` reads, so that a change to one is noticed.

@@ -93,7 +93,7 @@ class Schema(BaseModel):
 
     record: Literal["Example", "SequenceExample"]
     length: PositiveInt | None
-    """Stored bases a record; None where each has its own `length`."""
+    """The window length in base pairs, or None if each record has its own `length`."""
     crop: NonNegativeInt = 0
     bin: PositiveInt | None = None
     encoding: str

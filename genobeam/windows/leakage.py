@@ -37,8 +37,8 @@ class Leak(BaseModel):
     def kinds(self) -> str:
         """How deeply the windows overlap, in words."""
         return (
-            f"the labelled span overlaps a window in {self.target_input:,}, "
-            f"and another labelled span in {self.target_target:,}"
+            f"{self.target_input:,} within the labelled span, "
+            f"and {self.target_target:,} within both labelled spans"
         )
 
 
@@ -79,11 +79,11 @@ def enforce(
     leaks = audit(windows, crop)
     if leaks and policy == "error":
         raise InputError(
-            f"{describe(leaks)} Use --leakage drop to remove the training side, "
+            f"{describe(leaks)} Use --leakage drop to remove the training windows, "
             "or --leakage warn to keep them."
         )
     if leaks:
-        notes.warn(f"{describe(leaks)} --leakage drop removes the training side.")
+        notes.warn(f"{describe(leaks)} --leakage drop removes the training windows.")
     return windows, leaks
 
 
@@ -91,12 +91,12 @@ def describe(leaks: list[Leak]) -> str:
     """The worst pairs of an audit, each from its held-out side."""
     held_out = sorted(leaks[::2], key=lambda leak: -leak.input_input)
     parts = [
-        f"{counted(leak.input_input, leak.split + ' window')} with {leak.other} ({leak.kinds})"
+        f"{leak.other} overlaps {counted(leak.input_input, leak.split + ' window')} ({leak.kinds})"
         for leak in held_out[:_PAIRS_DESCRIBED]
     ]
     if (more := len(held_out) - _PAIRS_DESCRIBED) > 0:
         parts.append(f"and {counted(more, 'more pair')} of splits")
-    return f"{HEADLINE} {'; '.join(parts)}."
+    return f"{HEADLINE} The split {'; '.join(parts)}."
 
 
 class _Index:

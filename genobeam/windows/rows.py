@@ -125,7 +125,7 @@ def _given_splits(rows: BedRows) -> tuple[tuple[str, ...], Array]:
         raise InputError(
             f"{rows.path}, line {rows.line[at]}: {quote(cells[at])} is not a split. "
             "Every row must say train, valid, test or foldN. If the column does not give "
-            "splits, say --columns split=none."
+            "splits, use --columns split=none."
         )
     names = tuple(sorted(set(name_of.values()), key=split_order))
     code_of = {cell: names.index(name) for cell, name in name_of.items()}

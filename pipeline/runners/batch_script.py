@@ -18,7 +18,7 @@ from dask.utils import parse_bytes
 
 from genobeam.errors import InputError, quote, suggest
 from genobeam.jobs.plan import Plan
-from genobeam.pipeline.runners.pool import ENVIRONMENT
+from genobeam.pipeline.runners.worker import ENVIRONMENT
 
 # This import would make Ctrl-C exit with status 0, and would fail outside the main thread.
 with mock.patch("signal.signal"):

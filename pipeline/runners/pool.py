@@ -16,20 +16,15 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import IO, Any
 
 from genobeam.errors import GenobeamError
 from genobeam.jobs.dispatch import Call, Stopped
 from genobeam.jobs.events import Event, PackedFailure
+from genobeam.pipeline.runners.worker import ENVIRONMENT
 
 _THREADS_A_TENSORFLOW = 8
-ENVIRONMENT = {
-    "OPENBLAS_NUM_THREADS": "1",
-    "GRPC_VERBOSITY": "NONE",
-    # glibc would hand each record's buffers back to the kernel, and fault them in again.
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
-}
+_LAST_WORDS_SECONDS = 1
 _BOOT = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
     "from genobeam.pipeline.runners.worker import main; main(*sys.argv[2:])"
@@ -104,12 +99,16 @@ class Pool:
         threading.Thread(target=self._watch, args=(process,), daemon=True).start()
 
     def _watch(self, process: subprocess.Popen[bytes]) -> None:
+        """Waits for the process itself, since a task's child may hold its output open."""
         assert process.stdout is not None and process.stdin is not None
-        with process.stdin, process.stdout:
-            lines = deque(filter(bytes.strip, process.stdout), maxlen=40)
+        lines: deque[bytes] = deque(maxlen=40)
+        reader = threading.Thread(target=_keep_lines, args=(process.stdout, lines), daemon=True)
+        reader.start()
+        with process.stdin:
             status = process.wait()
+        reader.join(_LAST_WORDS_SECONDS)
         if not self._closed.is_set():
-            last_words = [line.decode(errors="replace").rstrip() for line in lines]
+            last_words = [line.decode(errors="replace").rstrip() for line in lines.copy()]
             self._listener({"death": _death(process.pid, status, last_words)})
 
 
@@ -140,6 +139,12 @@ class Threads:
         with self._changed:
             self._is_closed = True
             self._changed.wait_for(lambda: not self._running)
+
+
+def _keep_lines(output: IO[bytes], lines: deque[bytes]) -> None:
+    with output:
+        for line in filter(bytes.strip, output):
+            lines.append(line)
 
 
 def _death(pid: int, status: int, last_words: list[str]) -> GenobeamError:

@@ -11,6 +11,13 @@ from typing import Any
 
 from genobeam.core import imports
 
+ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "GRPC_VERBOSITY": "NONE",
+    # glibc would hand each record's buffers back to the kernel, and fault them in again.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+}
 _task = threading.local()
 
 
@@ -39,7 +46,7 @@ def dask_setup(worker: Any) -> None:
 
 def _import(with_tensorflow: bool) -> None:
     imports.own_process()
-    with imports.without(()):
+    with imports.without(()):  # hides nothing, but pauses the garbage collector
         import genobeam.commands.build.source
         import genobeam.jobs.tasks  # noqa: F401
         from genobeam.records.tensorflow_setup import tensorflow

@@ -1,12 +1,14 @@
 """Features of the user's own."""
 
 import functools
+import os
 import subprocess
 import sys
 import threading
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from helpers import NO_SPLITS, build, manifest, one_hot, opposite, shard_bytes, window
 
@@ -206,6 +208,24 @@ def test_a_module_beside_the_script_reaches_workers_and_is_up_to_date(inputs, tm
     for _ in range(2):  # each process orders sets in its own way
         done = subprocess.run(command, capture_output=True, text=True, cwd="/")
         assert done.stdout == "{3}\n", done.stderr
+
+
+def test_a_workers_death_is_noticed_while_a_child_of_its_task_lives(inputs, tmp_path):
+    note = str(tmp_path / "children")
+
+    def die(window):
+        with open(note, "a") as file:
+            print(subprocess.Popen(["sleep", "100"]).pid, file=file)
+        os._exit(3)
+
+    features = {"n": genobeam.Feature("int64", make=die)}
+    with pytest.raises(genobeam.GenobeamError, match="exited with status 3"):
+        build(fasta=inputs["fasta"], out=tmp_path / "out", length=50, workers=2, features=features)
+    with open(note) as file:
+        for pid in file:
+            child = psutil.Process(int(pid))
+            assert child.status() != psutil.STATUS_ZOMBIE
+            child.kill()
 
 
 @pytest.mark.parametrize(

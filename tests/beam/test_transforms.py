@@ -24,6 +24,7 @@ from genobeam.transforms import (
     ValidateDataset,
     WriteDataset,
 )
+from genobeam.transforms.windows import _encode
 
 GEOMETRY = {"length": 40, "crop": 4, "bin": 8, "stranded": True, "valid": 0, "test": "chr2"}
 
@@ -203,6 +204,16 @@ def test_an_encoded_sequence_is_encoded_anew_from_its_bases(inputs, windows, bas
         letters = bases["chr2"][record["start"] : record["end"]]
         expected = opposite(letters) if record["strand"] == "-" else letters
         np.testing.assert_array_equal(record["sequence"], one_hot(expected))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "bool"])
+def test_a_users_own_one_hot_may_have_any_type_but_not_any_value(dtype):
+    window = {"chrom": "chr1", "start": 0, "end": 6, "strand": "+"}
+    encoded = _encode(window | {"sequence": one_hot("ACGTNA").astype(dtype)}, "index", "uint8")
+    assert encoded["sequence"].tolist() == [0, 1, 2, 3, 4, 0]
+    for value in (0.25, 1):
+        with pytest.raises(genobeam.InputError, match="neither letters nor uint8"):
+            _encode(window | {"sequence": np.full((6, 4), value)}, "index", "uint8")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from genobeam import ValidationError
 from genobeam.core.arrays import TEXT
-from genobeam.records import blocks, example, tfrecord
+from genobeam.records import batches, blocks, example, tfrecord
 from genobeam.records.compression import compress
 from genobeam.records.parser import Parser, rows
 from genobeam.records.schema import Schema, StoredFeature
@@ -77,7 +77,7 @@ def test_tensorflow_parses_whatever_is_serialized(text, number, whole, real, siz
         "real": StoredFeature(type="float", dtype="float32", shape=(len(real),)),
         "sequence": StoredFeature.array("uint8", None),
     }
-    data = b"".join(example.serialize(record, features, chunked))
+    data = b"".join(example.serialize_all(batches.of([record]), features, chunked)[0])
 
     specs = {
         "näme": tf.io.FixedLenFeature((), tf.string),
@@ -189,3 +189,18 @@ def test_a_batch_of_arrays_is_written_as_tensorflow_writes_its_records(tmp_path_
             feature["bases"].bytes_list.value.append(bases[at].tobytes())
             writer.write(record.SerializeToString(deterministic=True))
     assert b"".join(map(b"".join, tfrecord.framed_all(serialized))) == path.read_bytes()
+
+
+def test_a_flipped_byte_stops_the_reading_at_its_own_record(tmp_path):
+    records, path = [bytes([size]) * size for size in (3, 0, 7, 7, 1)], tmp_path / "plain.tfr"
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for record in records:
+            writer.write(record)
+    content = path.read_bytes()
+    owners = [place for place, record in enumerate(records) for _ in range(16 + len(record))]
+    for at, place in enumerate(owners):
+        path.write_bytes(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :])
+        given = []
+        with pytest.raises(ValidationError, match=f"at record {place}: "):
+            given.extend(tfrecord.read(str(path), "none"))
+        assert given == records[:place]

@@ -82,10 +82,11 @@ def test_drop_removes_just_the_windows_that_touch_a_kept_one_of_a_later_split(ca
 
 def test_only_the_worst_pairs_are_described():
     rows = [(0, 0, 5, 0), (0, 1, 6, 1), (0, 2, 7, 2), (0, 3, 8, 3), (0, 3, 8, 3)]
-    same = "(the labelled span overlaps a window in 2, and another labelled span in 2)"
+    same = "(2 within the labelled span, and 2 within both labelled spans)"
     assert leakage.describe(leakage.audit(as_windows(NAMES[2][:4], rows), 0)) == (
-        f"Leakage: splits share bases. 2 fold3 windows with fold0 {same}; 2 fold3 windows with "
-        f"fold1 {same}; 2 fold3 windows with fold2 {same}; and 3 more pairs of splits."
+        f"Leakage: splits share bases. The split fold0 overlaps 2 fold3 windows {same}; "
+        f"fold1 overlaps 2 fold3 windows {same}; fold2 overlaps 2 fold3 windows {same}; "
+        "and 3 more pairs of splits."
     )
 
 
@@ -96,8 +97,8 @@ LEAKS = [
     for one, other in (("test", "train"), ("train", "test"))
 ]
 WORDS = (
-    "Leakage: splits share bases. 3 test windows with train "
-    "(the labelled span overlaps a window in 2, and another labelled span in 1)."
+    "Leakage: splits share bases. The split train overlaps 3 test windows "
+    "(2 within the labelled span, and 1 within both labelled spans)."
 )
 
 
@@ -114,7 +115,7 @@ def flags(tmp_path):
 def test_given_splits_are_kept_with_one_warning(cli, flags, command):
     result = cli(command, *flags)
     assert (result.json["splits"], result.json["leakage"]) == ({"train": 4, "test": 4}, LEAKS)
-    assert result.json["warnings"] == [f"{WORDS} --leakage drop removes the training side."]
+    assert result.json["warnings"] == [f"{WORDS} --leakage drop removes the training windows."]
     assert result.err.count(WORDS) == 1
 
 
@@ -123,7 +124,8 @@ def test_error_refuses_before_anything_is_written(cli, flags, command, tmp_path)
     result = cli(command, *flags, "--leakage", "error")
     assert (result.status, result.json["error"]) == (
         2,
-        f"{WORDS} Use --leakage drop to remove the training side, or --leakage warn to keep them.",
+        f"{WORDS} Use --leakage drop to remove the training windows, "
+        "or --leakage warn to keep them.",
     )
     assert not list(tmp_path.glob("out/[a-z]*"))
 

@@ -262,8 +262,8 @@ def test_a_basenji_dataset_is_audited_from_its_sequences_bed(tmp_path, cli):
         tmp_path / "old", [*rows, ("b", 516, 526, "fold1"), ("b", 10, 20, "fold1")]
     )
     assert cli("report", folder, "--json").json["warnings"] == [
-        "Leakage: splits share bases. 2 fold1 windows with fold0 "
-        "(the labelled span overlaps a window in 1, and another labelled span in 0)."
+        "Leakage: splits share bases. The split fold0 overlaps 2 fold1 windows "
+        "(1 within the labelled span, and 0 within both labelled spans)."
     ]
     assert Page(folder / "report.html").tables["leakage"] == [
         ["fold1", "fold0", "0", "1", "2", "66.7%"],

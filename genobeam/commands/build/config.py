@@ -138,13 +138,14 @@ class BuildConfig(RowOptions, FormatOptions):
     homology: Annotated[Policy, AnyCase] = option(
         "warn",
         (SPLITS, "ACTION"),
-        "What to do when two splits hold nearly identical sequence. group makes splits that keep "
-        "the copies together, drop removes the training windows, and off skips the search.",
+        "What to do when two splits hold near-copies, which are nearly identical sequence. group "
+        "makes splits that keep the copies together, drop removes the training windows, and off "
+        "skips the search.",
     )
     homology_length: Whole | None = option(
         None,
         (SPLITS, "BP"),
-        "Length of the shortest stretch of nearly identical sequence to look for. The default is "
+        "Length of the shortest near-copy to look for. The default is "
         "10,000 bp or half the window, whichever is less.",
         ge=SHORTEST,
         le=limits.WINDOW_LENGTH,
@@ -152,7 +153,7 @@ class BuildConfig(RowOptions, FormatOptions):
     homology_identity: Real = option(
         DEFAULT_IDENTITY,
         (SPLITS, "F"),
-        "The lowest sequence identity that counts as nearly identical, from 0.8 to 1.",
+        "The lowest sequence identity that counts as a near-copy, from 0.8 to 1.",
         ge=LOWEST_IDENTITY,
         le=1,
     )
@@ -271,7 +272,8 @@ class BuildConfig(RowOptions, FormatOptions):
             raise InputError(f"--variant-index must be less than --length {self.length}.")
         if self.span < 1:
             raise InputError(
-                f"--crop {self.crop} on each side leaves none of --length {self.length}."
+                f"--crop {self.crop} on each side leaves none of --length {self.length}. "
+                "Give a smaller crop, such as --crop 0, which also overrides a preset's."
             )
         if self.has_bins and self.span % self.bin:
             raise InputError(

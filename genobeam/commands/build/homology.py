@@ -41,7 +41,7 @@ class HomologyPlanner:
         pairs = self._audit(windows).crossing(windows)
         found = self._audit(windows).summary(windows, pairs)
         finding = f"Near-copies: {found.finding} ({found.meaning})."
-        remedy = "--homology drop removes the training side."
+        remedy = "--homology drop removes the training windows."
         if can_group:
             remedy = "--homology group keeps them in one split."
         if found.pairs and policy == "error":

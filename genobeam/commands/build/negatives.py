@@ -128,8 +128,8 @@ class NegativePlanner:
             raise InputError(f"--negatives {self._ratio:g} gives no window for so few rows.")
         close = float(np.mean(distances <= _CLOSE))
         quality = (
-            f"{close:.1%} are within {_CLOSE} points of their row's GC, and the mean GC is "
-            f"{found_gc.mean():.1%} against the rows' {rows_gc.mean():.1%}"
+            f"{close:.1%} are within {_CLOSE} percentage points of their row's GC content, and the "
+            f"mean GC is {found_gc.mean():.1%} against the rows' {rows_gc.mean():.1%}"
         )
         self._notes.record(str(self._config.intervals), negatives=f"{len(found):,}; {quality}")
         counts = zip(found.counts().items(), wanted.tolist(), strict=True)

@@ -65,8 +65,8 @@ def encode_letters(windows: Batch, codec: Encoding) -> Batch:
 
 
 def read_one(reader: GenomeReader, window: Record) -> Record:
-    return batches.row(read_letters(reader, batches.of([window])))
+    return batches.first(read_letters(reader, batches.of([window])))
 
 
 def encode_one(window: Record, codec: Encoding) -> Record:
-    return batches.row(encode_letters(batches.of([window]), codec))
+    return batches.first(encode_letters(batches.of([window]), codec))

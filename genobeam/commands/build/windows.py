@@ -136,7 +136,7 @@ class WindowPlanner:
             elif config.valid or config.test or config.folds:
                 self._notes.warn(
                     f"{config.intervals} gives the splits, so --valid, --test and --folds have no "
-                    "effect, unless they name its folds. To have splits made, say "
+                    "effect, unless they name its folds. To have splits made, use "
                     "--columns split=none."
                 )
             for name, count in windows.counts().items():

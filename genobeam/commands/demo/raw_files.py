@@ -25,9 +25,9 @@ class Site(NamedTuple):
     minus: bool
 
 
-def raw_files(sites: list[Site], lengths: dict[str, int], seed: int) -> dict[str, bytes]:
+def raw_files(sites: list[Site], lengths: dict[str, int]) -> dict[str, bytes]:
     """The BAM file is among them only where pysam is installed."""
-    random = np.random.default_rng([seed, 1])
+    random = np.random.default_rng([0, 1])
     enhancers, promoters = ([s for s in sites if s.kind == k] for k in ("enhancer", "promoter"))
     levels = random.gamma(2, 5, (len(promoters), 2)).round(1).tolist()
     expression = [f"gene{n}\t{liver}\t{lung}\n" for n, (liver, lung) in enumerate(levels)]

@@ -35,9 +35,9 @@ bin: 32
 """
 
 
-def simulate(seed: int = 0) -> dict[str, bytes]:
+def simulate() -> dict[str, bytes]:
     """The content of each input file of the demo, by name."""
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(0)
     sites = [
         Site(
             contig,
@@ -67,7 +67,7 @@ def simulate(seed: int = 0) -> dict[str, bytes]:
         "variants.vcf": _vcf(promoters[:_VARIANTS], genome),
         "job.yaml": _JOB.encode(),
         **{name: _bigwig(genome, found, random) for name, found in peaks.items()},
-        **raw_files(sites, {contig: len(bases) for contig, bases in genome.items()}, seed),
+        **raw_files(sites, {contig: len(bases) for contig, bases in genome.items()}),
     }
 
 

@@ -54,7 +54,7 @@ class DatasetSource(Source):
 
         def fetch(index: int) -> Record:
             numbers = [int(self.numbers[shard.first + index])]
-            return batches.row(self.dataset.columns(self.dataset.fetch(numbers), numbers))
+            return batches.first(self.dataset.columns(self.dataset.fetch(numbers), numbers))
 
         if not deep and all(each.parts for each in self.dataset.manifest.shards):
             yield fetch  # the index leads straight to the few that are sampled

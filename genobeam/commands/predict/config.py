@@ -92,8 +92,8 @@ class PredictConfig(FromDatasetOptions):
     batch_size: Whole | None = option(
         None,
         (MODEL, "N"),
-        "How many records go through the model at once. The default is as many as hold 65,536 "
-        "bases.",
+        "How many records go through the model at once. The default makes a batch of about "
+        "65,536 bases.",
         "run",
         ge=1,
         le=65536,

@@ -47,11 +47,11 @@ def propose(strands: list[Track], assay: str, transform: str, width: int) -> tup
         return rule, f"{reason} Its sample is all zero, so check the file."
     high = max(float(np.percentile(pooled, _HIGH)) for pooled in samples if len(pooled))
     pool = "mean" if rule.sum_stat == "mean" else "sum"
-    where = "a sample" if len(strands) == 1 else "a sample of the pair's higher strand"
+    where = "a sample" if len(strands) == 1 else "a sample of the strand with more signal"
     reason += f" In {where}, {_HIGH}% of the bins that are not zero have a {pool} up to {high:.3g}"
     ratio = high / _pooled_at_clip(rule, transform)
     if _FITS[0] <= ratio <= _FITS[1]:
-        return rule, f"{reason}, which suits that."
+        return rule, f"{reason}, so the rule is kept."
     how = "would be clipped" if ratio > 1 else "would be tiny"
     return _fitted(rule, ratio, transform), f"{reason}. These {how}, so they are rescaled."
 

@@ -53,7 +53,7 @@ class ScoreFiles(Table):
         return {name: _written(name, writers[name], parts) for name in self.files}
 
     def _write_hdf5(self, path: str, parts: list[Part]) -> None:
-        """Each score is at the top, as in baskerville's TensorFlow line, and under `cov` too."""
+        """Each score is at the top, as in baskerville's TensorFlow version, and under `cov`."""
         import h5py
 
         scorer = self.scorer
