@@ -1,11 +1,11 @@
 import gc
-import inspect
 import json
 import os
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+import quick_beam
 from hypothesis import HealthCheck, settings
 
 from genobeam.pipeline.cli.main import main
@@ -44,21 +44,10 @@ def _private_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _signatures_remembered():
-    """Beam reads the signatures of the same methods 5,000 times, in a third of a small build."""
-    from apache_beam.transforms import core
-
-    read, known = core.get_function_args_defaults, {}
-
-    def remembered(function):
-        if not inspect.ismethod(function):
-            return read(function)
-        if function.__func__ not in known:
-            known[function.__func__] = read(function)
-        return tuple(map(list, known[function.__func__]))
-
+def _quick_beam():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(core, "get_function_args_defaults", remembered)
+        quick_beam.remember_signatures(patch)
+        quick_beam.remember_views(patch)
         yield
 
 

@@ -1,6 +1,7 @@
 """The `genobeam` command: its parser, its exit statuses, and how it stops."""
 
 import argparse
+import functools
 import gc
 import json
 import os
@@ -102,6 +103,7 @@ def main(words: Sequence[str]) -> int:
         return _fail(terminal, f"Error: {error}{hint}", error.exit_status)
 
 
+@functools.cache
 def parsers() -> tuple[flags.Parser, dict[str, flags.Parser]]:
     """The top parser, and each command's."""
     top = flags.Parser(prog="genobeam", description=_ABOUT)

@@ -2,19 +2,22 @@ import hashlib
 import json
 import shutil
 import zlib
+from functools import partial
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from helpers import NO_SPLITS, build, fasta_text, manifest, write_rows
 
-from genobeam import ValidationError
+from genobeam import ValidationError, one_hot_encode
 from genobeam.commands.build import steps
 from genobeam.inputs import genome
 from genobeam.records import encodings
 from genobeam.tracks.grid import Grid
 
 SHARD = "tfrecords/train-1.tfr"
+
+UINT8 = encodings.ENCODINGS["uint8"]
 
 
 @pytest.fixture(scope="module")
@@ -162,17 +165,9 @@ def test_deep_validation_takes_a_moved_input_but_not_a_changed_one(cli, bases, o
 @pytest.mark.parametrize(
     ("module", "name", "fault"),
     [
-        (encodings, "one_hot_encode", lambda real: lambda s, dtype: real(s, "ACTG", dtype=dtype)),
-        (
-            encodings,
-            "one_hot_encode",
-            lambda real: lambda s, dtype: np.roll(real(s, dtype=dtype), 1, 0),
-        ),
-        (
-            encodings,
-            "one_hot_encode",
-            lambda real: lambda s, dtype: real(s, neutral_value=1, dtype=dtype),
-        ),
+        (UINT8, "encode", lambda real: lambda s: real(s).take([0, 1, 3, 2], axis=1)),
+        (UINT8, "encode", lambda real: lambda s: np.roll(real(s), 1, 0)),
+        (UINT8, "encode", lambda _: partial(one_hot_encode, neutral_value=1, dtype="uint8")),
         (steps, "reverse_complement", lambda real: lambda s: s[::-1]),
     ],
     ids=["swapped bases", "off by one", "N as ones", "reversed but not complemented"],
