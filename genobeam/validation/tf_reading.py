@@ -42,14 +42,14 @@ def _batches(
 ) -> Iterator[Columns]:
     tf = tensorflow()
     with _tracing:
-        function, structure = _pipeline(compression, schema.model_dump_json(), size)
+        parse = _parser(schema.model_dump_json())
     try:
         with tf.device("/CPU:0"):
-            variant = function(os.fsencode(path), skip)
-            iterator = iter(tf.data.experimental.from_variant(variant, structure))
+            iterator = iter(_records(path, compression).skip(skip).batch(size))
         # A plain loop ends with an exception, and TensorFlow can deadlock when two threads raise.
         while (optional := iterator.get_next_as_optional()).has_value():
-            batch = optional.get_value()
+            with tf.device("/CPU:0"):
+                batch = parse(optional.get_value())
             yield {name: _column(batch[name], kind) for name, kind in schema.features.items()}
     except tf.errors.OpError as error:
         raise Unreadable(_reason(error.message)) from None
@@ -57,27 +57,27 @@ def _batches(
         raise Unreadable("a feature has the wrong size or is not text") from None
 
 
-@lru_cache(maxsize=8)
-def _pipeline(compression: Compression, schema_json: str, batch: int) -> tuple[Any, Any]:
-    """A traced function from a path to its dataset, so that a shard costs no tracing."""
-    tf, schema = tensorflow(), Schema.model_validate_json(schema_json)
+def _records(path: str, compression: Compression) -> Any:
+    """Holds no function, since tf.data would trace and optimize one again for each shard."""
+    tf = tensorflow()
     options = tf.data.Options()
     options.autotune.enabled = False
     options.experimental_optimization.apply_default_optimizations = False
     options.experimental_optimization.inject_prefetch = False
-    structure = {}
+    file = tf.raw_ops.TFRecordDataset(
+        filenames=os.fsencode(path),
+        compression_type="" if compression == "none" else compression.upper(),
+        buffer_size=_BUFFER_BYTES,
+    )
+    records = tf.data.experimental.from_variant(file, tf.TensorSpec((), tf.string))
+    return records.with_options(options)
 
-    def dataset(path: Any, skip: Any) -> Any:
-        kind = "" if compression == "none" else compression.upper()
-        records = tf.data.TFRecordDataset(path, kind, buffer_size=_BUFFER_BYTES)
-        parse = tf.autograph.experimental.do_not_convert(lambda raw: _parse(raw, schema))
-        parsed = records.skip(skip).batch(batch).map(parse).with_options(options)
-        structure.update(parsed.element_spec)
-        return tf.data.experimental.to_variant(parsed)
 
-    traced = tf.function(dataset, autograph=False)
-    arguments = tf.TensorSpec((), tf.string), tf.TensorSpec((), tf.int64)
-    return traced.get_concrete_function(*arguments), structure
+@lru_cache(maxsize=8)
+def _parser(schema_json: str) -> Any:
+    tf, schema = tensorflow(), Schema.model_validate_json(schema_json)
+    traced = tf.function(lambda serialized: _parse(serialized, schema), autograph=False)
+    return traced.get_concrete_function(tf.TensorSpec((None,), tf.string))
 
 
 def _parse(serialized: Any, schema: Schema) -> dict[str, Any]:
