@@ -8,7 +8,6 @@ from genobeam.core.arrays import Ints
 from genobeam.tracks.grid import Grid
 
 _PASS_BASES = 1 << 21
-_JOINED_BASES = 1 << 17
 _PASS_STRETCHES = 512
 
 
@@ -92,11 +91,11 @@ def _continues(last: Stretch, window: Stretch, grid: Grid) -> bool:
 
 
 def _joins(group: list[Stretch], stretch: Stretch, bases: int) -> bool:
-    """Small stretches are read together, since each call has a fixed cost."""
+    """Stretches are read together, since each call has a fixed cost."""
     return (
         group[0].contig == stretch.contig
         and group[0].blacklisted is None
         and stretch.blacklisted is None
         and len(group) < _PASS_STRETCHES
-        and bases <= _JOINED_BASES
+        and bases <= _PASS_BASES
     )

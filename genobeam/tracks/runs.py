@@ -10,6 +10,9 @@ import numpy as np
 
 from genobeam.core.arrays import Array, Ints
 
+_WORTH_A_SLICE = 300
+"""With fewer runs than this in each, stretches are cut out sooner all at once."""
+
 
 class Runs(NamedTuple):
     """They are in order, none is empty, and none overlaps another."""
@@ -22,11 +25,15 @@ class Runs(NamedTuple):
         """The runs of some stretches, on an axis along which those lie end to end from 0."""
         firsts = self.ends.searchsorted(starts.astype(self.ends.dtype), "right")
         lasts = self.starts.searchsorted(ends.astype(self.starts.dtype))
-        if len(starts) == 1:
-            return self._slice(slice(firsts[0], lasts[0]), int(starts[0]), int(ends[0]))
-        counts = lasts - firsts
+        counts, shifts = lasts - firsts, np.cumsum(ends - starts) - ends
+        if len(starts) == 1 or counts.sum() > _WORTH_A_SLICE * len(starts):
+            edges = (each.tolist() for each in (firsts, lasts, starts, ends, shifts))
+            parts = list(map(self._slice, *edges))
+            if len(parts) == 1:
+                return parts[0]
+            return Runs(*map(np.concatenate, zip(*parts, strict=True)))
         taken = ranges(firsts, counts)
-        shifts = np.repeat(np.cumsum(ends - starts) - ends, counts)
+        shifts = np.repeat(shifts, counts)
         return Runs(
             np.maximum(self.starts[taken], np.repeat(starts, counts)) + shifts,
             np.minimum(self.ends[taken], np.repeat(ends, counts)) + shifts,
@@ -70,11 +77,13 @@ class Runs(NamedTuple):
         np.maximum.at(maxima, ranges(first, counts), np.repeat(self.values, counts).astype("f8"))
         return maxima
 
-    def _slice(self, taken: slice, start: int, end: int) -> "Runs":
-        starts, ends = self.starts[taken] - start, self.ends[taken] - start
-        if len(starts):
-            starts[0], ends[-1] = max(starts[0], 0), min(ends[-1], end - start)
-        return Runs(starts, ends, self.values[taken])
+    def _slice(self, first: int, last: int, start: int, end: int, shift: int) -> "Runs":
+        """Runs `first..last`, cut to `start..end` and then moved by `shift`."""
+        starts, ends = self.starts[first:last] + shift, self.ends[first:last] + shift
+        if len(starts):  # the ends are cut before the shift, which could take them out of range
+            starts[0] = max(self.starts[first], start) + shift
+            ends[-1] = min(self.ends[last - 1], end) + shift
+        return Runs(starts, ends, self.values[first:last])
 
 
 def ranges(firsts: Array, counts: Array) -> Ints:
