@@ -21,6 +21,7 @@ import pyfaidx
 
 from genobeam.inputs import fasta_scan, genome
 from genobeam.inputs.files import identify
+from genobeam.inputs.text import TextFile
 from genobeam.windows import leakage
 
 _ROW = 200
@@ -53,7 +54,7 @@ def measure_fasta(fasta: Path, work: Path, repeats: int) -> None:
     print(f"| {fasta.name}, {megabytes:,.0f} MB | Seconds | MB/s |\n|---|--:|--:|")
     for step, action in {
         "Plain read, from memory": read,
-        "genobeam's check": lambda: fasta_scan.scan(str(fasta)),
+        "genobeam's check": lambda: fasta_scan.scan(TextFile(str(fasta))),
         "genobeam's hash, check and cache entry": prepare,
         "pyfaidx's indexing": index,
     }.items():
