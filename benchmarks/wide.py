@@ -1,7 +1,7 @@
 """Thousands of tracks, with 256 open files at the most: time and memory against size.
 
 The tracks are links to four files, but each row has its own scale, so each is read and binned.
-The labelled spans do not overlap. The largest case needs 40 GB of disk.
+The labelled spans do not touch.
 """
 
 import argparse
@@ -16,7 +16,7 @@ SPANS = {"enformer": 114688, "borzoi": 196608}
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--fasta", type=Path, required=True)
 parser.add_argument("--work", type=Path, required=True)
-parser.add_argument("--cases", nargs="+", default=["531x300", "5313x300", "5313x3000"])
+parser.add_argument("--cases", nargs="+", default=["531x300", "531x3000", "5313x300"])
 parser.add_argument("--preset", choices=SPANS, default="enformer")
 arguments = parser.parse_args()
 cases, span = [tuple(map(int, c.split("x"))) for c in arguments.cases], SPANS[arguments.preset]
