@@ -74,6 +74,8 @@ class _RunTask(beam.DoFn):
     def process(self, element: Any, ticket: Ticket) -> Iterator[Any]:
         try:
             result = self._task(ticket, element)
+        except dispatch.Stopped:
+            return  # the run has ended, so Beam would log this to a caller who has moved on
         except Exception as error:
             failure = events.pack_failure(error)
             events.emit(ticket.output.folder, {"failure": failure})

@@ -7,7 +7,7 @@ import numpy as np
 from genobeam.core.arrays import Ints
 from genobeam.tracks.grid import Grid
 
-_PASS_BASES = 1 << 21
+PASS_BASES = 1 << 21
 _PASS_STRETCHES = 512
 
 
@@ -81,7 +81,7 @@ def _stretches(grid: Grid, contig: Ints, start: Ints, alone: bool) -> list[Stret
 
 def _continues(last: Stretch, window: Stretch, grid: Grid) -> bool:
     # A cut between overlapping windows pools their common bins twice, so cuts are kept apart.
-    longest = _PASS_BASES if window.start == last.end else max(_PASS_BASES, 8 * grid.span)
+    longest = PASS_BASES if window.start == last.end else max(PASS_BASES, 8 * grid.span)
     return (
         last.contig == window.contig
         and last.start <= window.start <= last.end
@@ -97,5 +97,5 @@ def _joins(group: list[Stretch], stretch: Stretch, bases: int) -> bool:
         and group[0].blacklisted is None
         and stretch.blacklisted is None
         and len(group) < _PASS_STRETCHES
-        and bases <= _PASS_BASES
+        and bases <= PASS_BASES
     )

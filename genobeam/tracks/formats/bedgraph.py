@@ -53,13 +53,15 @@ class BedGraph(RunsFile):
         return reaches(track.file, _LAYOUT)
 
     def runs(self, contig: int, starts: Ints, ends: Ints) -> Runs:
-        regions = Spans.union(starts, ends + _NEAR)
+        wanted, regions = Spans.union(starts, ends), Spans.union(starts, ends + _NEAR)
         parts = [Rows(starts[:0], ends[:0], np.zeros(0, np.float32))]
         for start, end in zip(
             regions.starts.tolist(), (regions.ends - _NEAR).tolist(), strict=True
         ):
             for firsts, lasts, values in self._store.rows(contig, start, end):
-                parts.append(Rows(firsts.clip(start, end), lasts.clip(start, end), values))
+                firsts, lasts = firsts.clip(start, end), lasts.clip(start, end)
+                inside = wanted.overlaps(firsts, lasts)  # the gaps may hold far more rows
+                parts.append(Rows(firsts[inside], lasts[inside], values[inside]))
         firsts, lasts, values = map(np.concatenate, zip(*parts, strict=True))
         filled = np.flatnonzero(firsts < lasts)
         order = filled[np.argsort(firsts[filled], kind="stable")]

@@ -19,13 +19,15 @@ from genobeam.tracks.formats.barcodes import Cells, read_barcodes
 from genobeam.tracks.formats.base import RunsFile, TrackFile
 from genobeam.tracks.formats.memo import remembered
 from genobeam.tracks.formats.plain_reads import PlainRead
+from genobeam.tracks.passes import PASS_BASES
 from genobeam.tracks.runs import Runs
 from genobeam.tracks.track import Track
 from genobeam.tracks.transforms import TrackSpec
 
 _NEAR = 1 << 15
 """Stretches this close are read together, since an index leads no closer to either."""
-_KEPT_BASES = 1 << 18
+_KEPT_BASES = 2 * PASS_BASES
+"""Enough for each row of the table to find a whole pass still counted."""
 
 _Counted: TypeAlias = dict[tuple[int, bytes, bytes], dict[Counting, Runs]]
 """Each row's depth, by the contig, starts and ends that were asked for."""
