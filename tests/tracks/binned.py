@@ -16,10 +16,15 @@ def opened(path, contigs):
     return open_track(Track(spec, identify(str(path))), contigs)
 
 
-def binned_targets(notes=None, **options):
-    """{(contig, start of the labelled span): (bins, tracks)} in record order, validated."""
+def planned_store(notes=None, **options):
     store = BuildPlanner(BuildConfig(**options), notes or Notes()).plan().source.store
     store.schedule(1)
+    return store
+
+
+def binned_targets(notes=None, **options):
+    """{(contig, start of the labelled span): (bins, tracks)} in record order, validated."""
+    store = planned_store(notes, **options)
     for task in range(len(store.tasks)):
         store.run(task, lambda done: None)
     found = {}

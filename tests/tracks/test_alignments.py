@@ -2,13 +2,14 @@
 
 import os
 import shutil
+from unittest.mock import patch
 
 import numpy as np
 import pysam
 import pytest
 from helpers import manifest, write_fasta, write_rows
 from numpy.testing import assert_equal
-from tracks.binned import binned_targets
+from tracks.binned import binned_targets, planned_store
 from tracks.made_reads import (
     BARCODES,
     LENGTHS,
@@ -23,6 +24,7 @@ from tracks.per_base import inputs
 import genobeam
 from genobeam.core.notes import Notes
 from genobeam.errors import InputError
+from genobeam.tracks.formats.alignments import Alignments
 
 READS = random_reads()
 MAPPED = [read for read in READS if not read.flag & 4]
@@ -217,3 +219,16 @@ def test_a_dataset_records_how_its_reads_were_counted(tmp_path, cli):
     write_rows(first / "cells.txt", [BARCODES[1:2]])
     assert "the content of barcodes 0" in cli(*command, "4/-4").err
     assert cli("validate", out, "--deep", "--targets", moved / "targets.txt").status == 0
+
+
+def test_rows_that_need_each_base_share_one_reading_of_a_long_pass(tmp_path, cache):
+    lengths = {"chr1": 2_100_000}
+    rows = [("chr1", at, at + 1) for at in range(9000, 2_000_000, 20_000)]
+    bam = write_reads(tmp_path / "long.bam", [Read("chr1", 9000)], lengths)
+    row = {"file": bam.name, "count": "coverage", "sum_stat": "median"}
+    options = inputs(tmp_path, lengths, [row, row | {"min_mapq": 30}], rows)
+    store = planned_store(**options, length=16_384)
+    with patch.object(Alignments, "_reads", autospec=True, side_effect=Alignments._reads) as read:
+        for task in range(len(store.tasks)):
+            store.run(task, lambda done: None)
+    assert read.call_count == len(rows)
