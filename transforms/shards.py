@@ -1,6 +1,6 @@
 """The stages of a job. Only numbers and receipts pass between them, never records."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import apache_beam as beam
@@ -71,16 +71,15 @@ class _RunTask(beam.DoFn):
         super().__init__()
         self._task = task
 
-    def process(self, element: Any, ticket: Ticket) -> Iterator[Any]:
+    def process(self, element: Any, ticket: Ticket) -> list[Any]:
         try:
-            result = self._task(ticket, element)
+            return [self._task(ticket, element)]
         except dispatch.Stopped:
-            return  # the run has ended, so Beam would log this to a caller who has moved on
+            return []  # the run has ended, so Beam would log this to a caller who has moved on
         except Exception as error:
             failure = events.pack_failure(error)
             events.emit(ticket.output.folder, {"failure": failure})
             raise RuntimeError(failure) from None
-        yield result
 
 
 def count(name: str, amount: int = 1) -> None:
