@@ -72,7 +72,7 @@ def _by_trial(callers: list[Caller], sample: Array) -> Caller:
         raise InputError("\n".join([*failures, "Check the length of window that it takes."]))
     if len(working) > 1:
         raise InputError(
-            f"{callers[0].model.path} runs on both (batch, length, 4) and (batch, 4, length). Use "
+            f"{callers[0].model.path} runs on both (batch, length, 4) and (batch, 4, length). Say "
             "which is right, with --channels last or --channels first."
         )
     return working[0]
