@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from genobeam import storage
-from genobeam.core.arrays import Ints
+from genobeam.core.arrays import Bools, Ints
 from genobeam.core.notes import Notes
 from genobeam.core.threads import in_threads
 from genobeam.errors import InputError, counted, some
@@ -44,6 +44,21 @@ def recognise_tracks(tracks: Sequence[Track], notes: Notes) -> list[Track]:
     return outcomes
 
 
+def measured_contigs(tracks: Sequence[Track], contigs: Contigs) -> Bools:
+    """Says for each contig of the FASTA whether any of these recognised tracks has measured it.
+
+    What is read is remembered, so `survey` does not read it again if it gets the same `contigs`.
+    """
+    measured = np.zeros(len(contigs.names), bool)
+
+    def add(track: Track) -> None:
+        with formats.open_track(track, contigs) as opened:
+            measured[opened.measured()] = True
+
+    _refuse(_try_each(add, list({track.reading: track for track in tracks}.values()))[1])
+    return measured
+
+
 def survey(tracks: Sequence[Track], contigs: Contigs, window_contigs: Ints, notes: Notes) -> None:
     """Opens each distinct file, and reports every unusable one in a single error."""
     windows = np.bincount(window_contigs, minlength=len(contigs.names))
@@ -55,9 +70,10 @@ def survey(tracks: Sequence[Track], contigs: Contigs, window_contigs: Ints, note
     def look(track: Track) -> tuple[Notes, list[str]]:
         path, doubts = track.file.path, []
         with formats.open_track(track, contigs) as opened:
-            match = opened.match
+            match, measured = opened.match, opened.measured()
             opened.check(match.notes)
-        if len(absent := used[~match.holds(used)]):
+        match.holds(used)  # refuses another assembly
+        if len(absent := used[~measured[used]]):
             doubts.append(
                 f"{path} lacks {some([contigs.names[n] for n in absent], 3)}, so it is 0 "
                 f"in {counted(int(windows[absent].sum()), 'window')}."

@@ -113,8 +113,10 @@ class Alignments(ReadsFile):
         with htslib.open_reads(self._path, index) as reads:
             if reads.is_bam:
                 empty = [s.contig.encode() for s in reads.get_index_statistics() if not s.total]
-                match = replace(match, held=match.held & ~np.isin(match.names, empty))
-        return index, match
+            else:  # a CRAM file's index has no counts
+                held = map(match.name, np.flatnonzero(match.held).tolist())
+                empty = [name.encode() for name in held if next(reads.fetch(name), None) is None]
+        return index, replace(match, held=match.held & ~np.isin(match.names, empty))
 
 
 class Bam(Alignments):

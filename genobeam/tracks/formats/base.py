@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from genobeam.core.arrays import Array, Ints
+from genobeam.core.arrays import Array, Bools, Ints
 from genobeam.core.notes import Notes
 from genobeam.inputs.contigs import Contigs
 from genobeam.tracks.formats.matching import Match
@@ -68,6 +68,10 @@ class TrackFile(ABC):
     def check(self, notes: Notes) -> None:
         """When planning, refuses or warns of a row of the table that does not suit the file."""
         return
+
+    def measured(self) -> Bools:
+        """Says for each contig of the FASTA whether the track's zeros there are real ones."""
+        return self.match.held
 
     def for_tracks(self, tracks: Sequence[TrackSpec]) -> list["TrackFile"]:
         """For each of several rows that name this file, what gives that row's bases."""

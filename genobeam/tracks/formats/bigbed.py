@@ -1,16 +1,18 @@
 """The peaks of a bigBed file as a track: 1 inside any interval, else 0."""
 
+import struct
 from contextlib import ExitStack
 
 import numpy as np
 
 from genobeam import storage
-from genobeam.core.arrays import Array, Ints
+from genobeam.core.arrays import Array, Bools, Ints
 from genobeam.core.spans import Spans
 from genobeam.inputs.contigs import Contigs
 from genobeam.tracks.formats.base import RunsFile
 from genobeam.tracks.formats.matching import match_lengths
 from genobeam.tracks.formats.memo import remembered
+from genobeam.tracks.formats.peaks import searched_contigs
 from genobeam.tracks.runs import Runs
 from genobeam.tracks.track import Track
 
@@ -21,7 +23,8 @@ class BigBed(RunsFile):
     def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
         import pybigtools
 
-        path = track.file.path
+        path = self._path = track.file.path
+        self._lengths = contigs.lengths
         self._library = pybigtools.open(stack.enter_context(storage.open_read(path)))
         stack.callback(self._library.close)
         self.match = remembered(
@@ -33,6 +36,13 @@ class BigBed(RunsFile):
     @staticmethod
     def accepts(path: str, head: bytes) -> bool:
         return head[:4] in (b"\xeb\xf2\x89\x87", b"\x87\x89\xf2\xeb")
+
+    def measured(self) -> Bools:
+        # The header lists only contigs with peaks. The data begins with the number of peaks.
+        head = storage.read(self._path, 0, 24)
+        word = struct.Struct("<Q" if head[0] == 0xEB else ">Q")
+        [peaks] = word.unpack(storage.read(self._path, word.unpack_from(head, 16)[0], 8))
+        return searched_contigs(self.match.held, peaks, self._lengths)
 
     def runs(self, contig: int, starts: Ints, ends: Ints) -> Runs:
         rows = self._library.records(self.match.name(contig), int(starts.min()), int(ends.max()))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from genobeam.core.arrays import Array, Ints
+from genobeam.core.arrays import Array, Bools, Ints
 from genobeam.core.notes import Notes
 from genobeam.core.spans import Spans
 from genobeam.errors import InputError
@@ -22,6 +22,8 @@ from genobeam.tracks.track import Track
 
 _ROOM = 1 << 36
 """The peaks' axis has this much for each contig, so that a peak past a contig's end is seen."""
+_MOST_MISSED = 10
+"""By chance alone, a contig that should have this many peaks has none once in 22,000 times."""
 
 
 class Peaks(RunsFile):
@@ -29,6 +31,7 @@ class Peaks(RunsFile):
     is_known_by_content = False
 
     def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
+        self._lengths = contigs.lengths
         self._spans, self.match = remembered(
             contigs, ("peaks", track.file), lambda: _read(track.file, contigs)
         )
@@ -40,6 +43,11 @@ class Peaks(RunsFile):
     @staticmethod
     def check_is_meant(path: str) -> None:
         text_kinds.check_not_coverage(path)
+
+    def measured(self) -> Bools:
+        origins = np.arange(len(self._lengths) + 1) * _ROOM
+        has_peaks = np.diff(self._spans.starts.searchsorted(origins)) > 0
+        return searched_contigs(has_peaks, len(self._spans), self._lengths)
 
     def runs(self, contig: int, starts: Ints, ends: Ints) -> Runs:
         origin, spans = contig * _ROOM, self._spans
@@ -56,6 +64,12 @@ class Peaks(RunsFile):
         for first, last in self._spans.within(origin + start, origin + end):
             values[first:last] = 1
         return values
+
+
+def searched_contigs(has_peaks: Bools, peaks: int, lengths: Ints) -> Bools:
+    """Returns the contigs that have peaks, and those that are short enough to have none."""
+    density = peaks / max(int(lengths[has_peaks].sum()), 1)
+    return has_peaks | (density * lengths < _MOST_MISSED)
 
 
 def _read(file: InputFile, contigs: Contigs) -> tuple[Spans, Match]:
