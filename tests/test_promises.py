@@ -93,13 +93,15 @@ def test_a_format_1_dataset_opens_whole(cli, kind, tmp_path):
                     )
 
 
-def test_the_same_inputs_still_give_the_same_records_and_fingerprint(tmp_path):
+def test_the_same_inputs_give_the_same_records_but_older_rules_are_not_up_to_date(tmp_path):
     frozen = genobeam.open_dataset(FROZEN / "tiled").metadata
-    fasta = shutil.copy(FROZEN / "inputs/genome.fa", tmp_path)
-    again = build(fasta=fasta, out=tmp_path / "out", **frozen["options"])
-    assert again.metadata["fingerprint"] == frozen["fingerprint"]
+    out = shutil.copytree(FROZEN / "tiled", tmp_path / "out")
+    job = {"fasta": FROZEN / "inputs/genome.fa", "out": out, **frozen["options"]}
+    with pytest.raises(genobeam.InputError, match=r"an earlier genobeam.*--overwrite"):
+        build(**job)
+    assert build(**job, overwrite=True).metadata["fingerprint"] != frozen["fingerprint"]
     for split in frozen["splits"]:
-        assert raw_records(tmp_path / "out", split) == raw_records(FROZEN / "tiled", split)
+        assert raw_records(out, split) == raw_records(FROZEN / "tiled", split)
 
 
 def test_a_later_format_is_refused_in_plain_words(tmp_path):

@@ -33,10 +33,7 @@ class Launch:
         if self._config.out is None:
             raise InputError("--out is required. It names the folder for the dataset.")
         folder, self._latest = versions.resolve(
-            self._config.out,
-            planner.identity.fingerprint,
-            planner.first_fingerprint,
-            planner.recognizes,
+            self._config.out, planner.identity.fingerprint, planner.recognizes
         )
         if not storage.is_remote(folder) and os.path.isfile(folder):
             raise InputError(f"--out {folder} is a file. Name a folder.")

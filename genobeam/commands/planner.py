@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
@@ -12,6 +12,7 @@ from genobeam.dataset import layout
 from genobeam.dataset.containers import CONTAINERS
 from genobeam.dataset.manifest import Identity, InputInfo, Manifest, library_versions
 from genobeam.dataset.plan_file import KeptPlan
+from genobeam.dataset.stored import StoredDataset
 from genobeam.inputs.files import InputFile, identify
 from genobeam.jobs.plan import Plan, Sharding, check_record_size, sequences_bed, stored_share
 from genobeam.jobs.source import Source
@@ -25,23 +26,11 @@ C = TypeVar("C", bound=JobOptions)
 SideFiles = dict[str, Callable[[], Iterable[bytes]]]
 
 
-@dataclass(frozen=True)
-class Decision:
-    """Something that shapes the records, and that the options and the inputs' hashes leave out.
-
-    List one only for the jobs that it bears on, so that all others keep their fingerprints.
-    """
-
-    value: str | None
-    """It goes into the fingerprint, and completes "<subject> is now ...". None adds nothing."""
-    held_before: Callable[[Manifest], bool] = lambda manifest: False
-    """Whether a dataset that the first release made of this job has the records that it would
-    get today. It is asked only when such a dataset is found, so it may read an input."""
-
-
 class Planner(ABC, Generic[C]):
     def __init__(self, config: C, notes: Notes) -> None:
         self.config, self.notes = config, notes
+        self.predecessor: StoredDataset | None = None
+        """In a series of versions, the one before. It shapes the plan, and not the fingerprint."""
 
     @cached_property
     def inputs(self) -> dict[str, InputFile]:
@@ -50,45 +39,20 @@ class Planner(ABC, Generic[C]):
 
     @cached_property
     def identity(self) -> Identity:
-        """Cheap: it is all that a rerun on a finished dataset computes."""
-        values = {subject: made.value for subject, made in self.decisions.items() if made.value}
-        return self._identity_with(values, self._input_infos())
-
-    @cached_property
-    def decisions(self) -> dict[str, Decision]:
-        return self._decide()
-
-    @cached_property
-    def first_fingerprint(self) -> str:
-        """The fingerprint that the first release, which recorded no decisions, gave this job."""
+        """The job's fingerprint and all that went into it, found without planning the job."""
         inputs = {
-            role: info.model_copy(update={"hash": info.ends or info.hash})
-            for role, info in self._input_infos().items()
+            role: InputInfo(path=file.path, size=file.size, hash=file.digest)
+            for role, file in self.inputs.items()
         }
-        return self._identity_with({}, inputs).fingerprint
+        return Identity.of(self.config.command, self.config.resolved(), inputs, self._decide())
 
     def recognizes(self, found: Manifest) -> bool:
         """Whether a finished dataset is the one that this job would make."""
-        if found.decisions is not None:
-            return found.fingerprint == self.identity.fingerprint
-        return found.fingerprint == self.first_fingerprint and all(
-            decision.held_before(found) for decision in self.decisions.values()
-        )
+        return found.fingerprint == self.identity.fingerprint
 
-    def _decide(self) -> dict[str, Decision]:
-        """By subject, in words for the user. As part of the identity, it has to be cheap."""
+    def _decide(self) -> dict[str, str]:
+        """What shapes the records besides the options and the inputs' content, by subject."""
         return {}
-
-    def _input_infos(self) -> dict[str, InputInfo]:
-        return {
-            role: InputInfo(path=file.path, size=file.size, hash=file.digest, ends=file.ends)
-            for role, file in self.inputs.items()
-        }
-
-    def _identity_with(self, decisions: dict[str, str], inputs: dict[str, InputInfo]) -> Identity:
-        config = self.config
-        defaults = type(config).model_construct().model_dump(mode="json", warnings=False)
-        return Identity.of(config.command, config.resolved(), defaults, inputs, decisions)
 
     @abstractmethod
     def plan(self) -> Plan:

@@ -1,15 +1,14 @@
 """Plans the binning of tracks, for any command that adds them."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from genobeam import storage
-from genobeam.commands.planner import Decision
 from genobeam.core.arrays import Ints
 from genobeam.core.notes import Notes
 from genobeam.core.spans import Spans
-from genobeam.dataset.manifest import Manifest
 from genobeam.inputs import bed
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile, identify
@@ -22,9 +21,9 @@ from genobeam.tracks.formats import open_track
 from genobeam.tracks.grid import BLACKLIST_MARGIN, Grid
 from genobeam.tracks.part_file import stored_share
 from genobeam.tracks.store import TrackStore
-from genobeam.tracks.survey import check_whole, identify_tracks, recognise_tracks, survey
+from genobeam.tracks.survey import identify_tracks, recognise_tracks, survey
 from genobeam.tracks.table import TargetsTable, read_targets
-from genobeam.tracks.transforms import TRANSFORMS, TrackSpec
+from genobeam.tracks.transforms import TRANSFORMS
 
 _SAMPLED_TRACKS = 8
 _SAMPLED_BASES = 1 << 18
@@ -76,41 +75,11 @@ class TrackPlanner:
                 files[f"barcodes {number}"] = identify(spec.reads.barcodes)
         return files
 
-    def decisions(self) -> dict[str, Decision]:
-        """Where the rule for a track's values is not the one that the first release followed."""
-        specs, found = self.table.tracks, {}
-        if any(
-            spec.clip != row.clip for spec, row in zip(specs, self._written.tracks, strict=True)
-        ):
-            found["the clip of the targets"] = Decision("soft")
-        if turned := [spec for spec in specs if spec.sign_first]:
-            is_same = not any(map(self._order_matters, turned))
-            found["the sign of a negative scale"] = Decision("applied first", lambda _: is_same)
-        if any(spec.w5_scale != 1 for spec in specs):
-            scales = [spec.w5_scale for spec in specs if spec.w5_scale != 1]
-            found["the w5_scale of the tracks"] = Decision(f"applied ({cache.key(scales)[:8]})")
-        if self._path is None:
-            rows = [(spec.identifier, spec.strand_pair, spec.scale, spec.format) for spec in specs]
-            found["the table of tracks"] = Decision(f"made from names ({cache.key(rows)[:8]})")
-        elif values := [at for at, spec in enumerate(specs) if spec.format == "bedgraph"]:
-            # The first release took one that is named .bed for peaks.
-            found["each bedGraph"] = Decision(f"read for its values ({cache.key(values)[:8]})")
-        found["the tracks"] = Decision(None, self._were_read_rightly)
-        return found
-
-    def _order_matters(self, spec: TrackSpec) -> bool:
-        """Whether turning a track over last gives other values than doing so first."""
-        transform = self._transform
-        if spec.sum_stat not in ("sum", "mean", "avg", "median") or spec.clip_soft is not None:
-            return True
-        if spec.clip is not None and transform.clips_at_zero:
-            return True
-        is_lopsided = transform.blacklist_replaces or self._config.bit_compatible
-        return is_lopsided and self._config.blacklist is not None
-
-    def _were_read_rightly(self, _: Manifest) -> bool:
-        check_whole(self.tracks)
-        return True
+    def decisions(self) -> dict[str, str]:
+        """The settled rows of the table, less their paths, for the fingerprint."""
+        paths: Any = {"file": True, "reads": {"barcodes"}}
+        rows = [spec.model_dump(mode="json", exclude=paths) for spec in self.table.tracks]
+        return {"the hash of the tracks' names and rules": cache.key(rows)[:16]}
 
     def store(self, grid: Grid, contig: Ints, start: Ints) -> TrackStore:
         """Checks every track, for windows given in record order by their labelled spans."""

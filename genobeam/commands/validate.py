@@ -97,7 +97,7 @@ def _planner(dataset: StoredDataset, moved: Mapping[str, str]) -> Planner[Any]:
     changed = [
         f"the content of {role} ({file.path}) changed"
         for role, file in files.items()
-        if role not in manifest.inputs or manifest.inputs[role].hash not in (file.digest, file.ends)
+        if role not in manifest.inputs or not file.has_hash(manifest.inputs[role].hash)
     ]
     if changed:
         raise InputError(f"--deep needs the inputs as they were: {some(changed, 8)}.")

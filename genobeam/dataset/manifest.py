@@ -20,6 +20,8 @@ from genobeam.windows.homology.audit import NearCopies
 from genobeam.windows.leakage import Leak
 
 FORMAT = 1
+RULES = 1
+"""The version of the rules that turn a job into records. Raise it when they give other records."""
 _LIBRARIES = (
     "apache-beam",
     "h5py",
@@ -64,8 +66,6 @@ class InputInfo(BaseModel):
     path: str
     size: int
     hash: str
-    ends: str | None = Field(None, exclude=True)
-    """What the first release gave as the hash of a track over 32 MiB."""
 
 
 class Identity(BaseModel):
@@ -76,32 +76,37 @@ class Identity(BaseModel):
     options: dict[str, Any]
     inputs: dict[str, InputInfo]
     decisions: dict[str, str] | None = None
-    """What else shapes the records, such as a file's suffix. The first release recorded none."""
+    """What else shapes the records, such as a file's suffix. The oldest datasets record none."""
+    rules: int | None = None
+    """`RULES`, when the dataset was made. Older datasets record none."""
 
     @classmethod
     def of(
         cls,
         command: str,
         options: dict[str, Any],
-        defaults: dict[str, Any],
         inputs: dict[str, InputInfo],
         decisions: dict[str, str],
     ) -> Self:
-        # Defaults are left out, so that an option added in a later release changes no fingerprint.
-        chosen = {name: value for name, value in options.items() if value != defaults.get(name)}
+        # An option with no value is left out, so that adding one changes no fingerprint.
+        values = {name: value for name, value in options.items() if value is not None}
         hashes = {role: info.hash for role, info in inputs.items()}
-        parts = [chosen, hashes, sorted(decisions.items())] if decisions else [chosen, hashes]
         return cls(
             command=command,
-            fingerprint=cache.key(command, *parts)[:16],
+            fingerprint=cache.key(RULES, command, values, hashes, decisions)[:16],
             options=options,
             inputs=inputs,
             decisions=decisions,
+            rules=RULES,
         )
 
     def changes_since(self, old: "Identity") -> str:
+        """Says how an earlier job differs from this one."""
         if old.command != self.command:
             return f"it came from genobeam {old.command}"
+        if old.rules != self.rules:
+            age = "an earlier" if (old.rules or 0) < RULES else "a later"
+            return f"it was made by {age} genobeam, whose rules may give other records"
         changes = [
             f"--{name.replace('_', '-')} was {_shown(old.options[name])}, is {_shown(value)}"
             for name, value in self.options.items()
@@ -111,7 +116,7 @@ class Identity(BaseModel):
             before, now = old.inputs.get(role), self.inputs.get(role)
             if before is None or now is None:
                 changes.append(f"the input {role} was {'added' if now else 'removed'}")
-            elif before.hash not in (now.hash, now.ends):
+            elif before.hash != now.hash:
                 changes.append(f"the content of {role} ({now.path}) changed")
         then, today = old.decisions or {}, self.decisions or {}
         for subject in then | today:
@@ -162,7 +167,7 @@ class Manifest(Identity):
     @field_validator("record_schema", mode="before")
     @classmethod
     def _declare_features(cls, schema: Any) -> Any:
-        """The first release declared no behaviour, which then went by a feature's name."""
+        """Fills in the behaviour that the oldest datasets leave to a feature's name."""
         with suppress(KeyError, TypeError):  # not JSON, or damaged, which pydantic then reports
             for name, behaviour in _FIRST_BEHAVIOURS.items():
                 if name in schema["features"] and "per" not in schema["features"][name]:

@@ -72,7 +72,7 @@ def _content(dataset: StoredDataset) -> bytes | None:
 
 
 def _dropped_in(table: bytes) -> Columns:
-    """The rows of a dropped.tsv. The first release kept them nowhere else."""
+    """The rows of a dropped.tsv, for a dataset that keeps no plan."""
     lines = [text.rstrip("\r").split("\t") for text in table.decode(errors="replace").split("\n")]
     rows = [cells for cells in lines[1:] if len(cells) == 5]
     return dropped_columns([(chrom.removeprefix("'"), *rest) for chrom, *rest in rows])

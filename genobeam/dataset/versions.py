@@ -41,14 +41,13 @@ def root_of(template: str) -> str:
 
 
 def resolve(
-    template: str, fingerprint: str, first_fingerprint: str, is_wanted: Callable[[Manifest], bool]
+    template: str, fingerprint: str, is_wanted: Callable[[Manifest], bool]
 ) -> tuple[str, Latest | None]:
     """The output folder, and its pointer if the template makes versions.
 
     Args:
         template: The value of `--out`.
         fingerprint: The job's, which names a new version.
-        first_fingerprint: The one by which the first release would have named it.
         is_wanted: Whether a finished version is the job's dataset.
     """
     for word in set(re.findall(r"\{\w+\}", template)) - _PLACEHOLDERS.keys():
@@ -75,11 +74,7 @@ def resolve(
                 "Give the versions a folder of their own."
             )
     today = datetime.datetime.now(datetime.UTC).date().isoformat()
-    dated = template.replace("{date}", today)
-    folder, older = (dated.replace("{fingerprint}", f) for f in (fingerprint, first_fingerprint))
-    if older != folder and (manifest := read_manifest(older)) and is_wanted(manifest):
-        return older, latest
-    return folder, latest
+    return template.replace("{date}", today).replace("{fingerprint}", fingerprint), latest
 
 
 def _check_is_a_version(current: str, template: str, root: str) -> None:

@@ -1,7 +1,6 @@
 """Reads BED3 to BED12, narrowPeak and tables with the same columns."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -18,7 +17,6 @@ from genobeam.inputs.bed_layout import Layout, LayoutFinder, Wishes, mostly, spl
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.headers import open_table
 from genobeam.inputs.other_formats import check_is_bed
-from genobeam.inputs.summits import Summits
 from genobeam.inputs.table import DELIMITERS
 from genobeam.inputs.text import TextFile
 
@@ -128,22 +126,6 @@ def read_spans(
     found = reader.columns
     starts, ends = found["start"] - widen, found["end"] + widen
     return Spans.union(*contigs.on_axis(found["contig"], starts, ends))
-
-
-def find_summits(
-    path: str, labels: Sequence[str], columns: Sequence[str], encoding: str | None
-) -> Summits:
-    """What `read_rows` will centre on, judged from the first rows alone and without a genome."""
-
-    def is_contig(name: str) -> bool:
-        return name.lower().startswith("chr") and not name.lower().startswith("chrom")
-
-    wishes, notes = Wishes.of(columns, labels), Notes()
-    with suppress(InputError):  # it is raised again when the rows are read
-        table = open_table(path, is_contig, wishes.columns, encoding, notes)
-        if first := next(table.chunks(), None):
-            return LayoutFinder(table, first, is_contig, wishes, notes).layout().summits
-    return Summits()
 
 
 class _Reader:

@@ -26,13 +26,19 @@ class InputFile:
     stamp: str
     encoding: str | None = None
     """What --text-encoding says."""
-    ends: str | None = None
-    """For a bulky file, the hash of its size and two ends, by which the first release knew it."""
+    ends_suffice: bool = False
+    """As given to `identify`."""
 
     @property
     def modified(self) -> str:
         """The part of the stamp that a new link or mode leaves alone."""
         return self.stamp.split(":")[0]
+
+    def has_hash(self, recorded: str) -> bool:
+        """Whether a manifest's hash is this file's. The oldest know a large track by its ends."""
+        if recorded.startswith("ends-") and self.size > _SMALL:
+            return recorded == _hash_ends(self.path, self.size)
+        return recorded == self.digest
 
     def check_unchanged(self) -> None:
         now = storage.stat(self.path)
@@ -50,7 +56,7 @@ class InputFile:
         if same_inode and stamp.split(":")[0] != self.modified:
             return False  # no hash shows an edit that was undone
         try:
-            return identify(self.path, self.ends is not None).digest == self.digest
+            return identify(self.path, self.ends_suffice).digest == self.digest
         except InputError:
             return False
 
@@ -85,10 +91,8 @@ def identify(path: str, ends_suffice: bool = False) -> InputFile:
         found = storage.stat(path)
         if found is None:
             raise InputError(_not_a_file(path))
-        ends = None
-        if ends_suffice and found.size > _SMALL:
+        if ends_suffice and found.size > _SMALL and storage.is_remote(path):
             ends = _remembered(path, found, ends_only=True)
-        if ends and storage.is_remote(path):
             digest = f"object-xxh128:{xxhash.xxh3_128_hexdigest((ends + found.stamp).encode())}"
         elif ends_suffice or found.size > _SMALL or storage.is_remote(path):
             digest = _remembered(path, found, ends_only=False)
@@ -96,7 +100,7 @@ def identify(path: str, ends_suffice: bool = False) -> InputFile:
             digest = _compute(path, found, ends_only=False)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or error}.") from None
-    return InputFile(path, found.size, digest, found.stamp, ends=ends)
+    return InputFile(path, found.size, digest, found.stamp, ends_suffice=ends_suffice)
 
 
 def _remembered(path: str, found: storage.Stat, ends_only: bool) -> str:

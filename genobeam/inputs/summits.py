@@ -17,8 +17,6 @@ class Summits:
     column: int | None = None
     are_positions: bool = False
     """They count along the contig, as the start does, and not from the row's start."""
-    are_plain: bool = True
-    """The first release read them in the same way, whatever the file's name."""
 
     def __str__(self) -> str:
         if self.column is None:
@@ -29,12 +27,14 @@ class Summits:
 
 def in_column(first: Chunk, column: int, start: int, end: int, absolute: bool) -> Summits:
     """The summits in a column that a header or the user has named."""
-    cells = first.sample(column)
     if all(cell.lower() in BLANKS for cell in first.column(column)):
         return Summits()
-    look_absolute = _are_positions(first, column, start, end)
-    are_whole = 2 * len(whole_rows(first, column, start, end)) > len(cells)
-    return Summits(column, absolute or look_absolute, are_whole and look_absolute >= absolute)
+    return Summits(column, absolute or _are_positions(first, column, start, end))
+
+
+def is_named_narrow_peak(path: str) -> bool:
+    """Whether a file's name says that its tenth column holds summits."""
+    return ".narrowpeak" in path.rpartition("/")[2].lower()
 
 
 def in_tenth_column(path: str, first: Chunk, chrom: int, is_named: bool, notes: Notes) -> Summits:
@@ -53,20 +53,18 @@ def in_tenth_column(path: str, first: Chunk, chrom: int, is_named: bool, notes: 
         _are_positions(first, at, start, end) for at in (signal, p)
     )
     found = in_column(first, tenth, start, end, absolute=False)
-    were_taken = (
-        found.are_plain and not is_bed9 and all(_mostly_numbers(first, at) for at in (signal, p, q))
-    )
     rows = whole_rows(first, tenth, start, end)
     depths = [summit / max(b - a, 1) for summit, a, b in rows if summit != -1]
     are_deep = not depths or statistics.median(depths) >= _LEAST_DEPTH
-    if is_named or ".narrowpeak" in path.rpartition("/")[2].lower():
-        return Summits(found.column, found.are_positions, were_taken and (is_named or are_deep))
+    if is_named or is_named_narrow_peak(path):
+        return found
 
-    midpoints = Summits(are_plain=not were_taken)
-    are_scores = were_taken or all(looks_numeric(cell) or cell == "." for cell in scores)
-    are_whole = found.column is not None and found.are_plain
+    are_scores = all(_mostly_numbers(first, at) for at in (signal, p, q)) or all(
+        looks_numeric(cell) or cell == "." for cell in scores
+    )
+    are_whole = 2 * len(rows) > len(first.sample(tenth))
     if is_bed9 or not (are_scores and are_whole) or _count_blocks(first, tenth):
-        return midpoints
+        return Summits()
     # A narrowPeak has exactly ten columns, and scores that are more than counts.
     has_ten = len(first.columns) == tenth + 1
     is_taken = are_deep or (has_ten and not all(map(str.isdecimal, scores)))
@@ -76,9 +74,7 @@ def in_tenth_column(path: str, first: Chunk, chrom: int, is_named: bool, notes: 
             f"narrowPeak's summits, which is doubtful. Use --columns summit={tenth + 1} or "
             "--columns summit=none."
         )
-    if not is_taken:
-        return midpoints
-    return Summits(tenth, found.are_positions, were_taken and are_deep)
+    return found if is_taken else Summits()
 
 
 def _count_blocks(first: Chunk, column: int) -> bool:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
@@ -15,7 +14,6 @@ from genobeam.core.threads import in_threads
 from genobeam.errors import InputError, counted, some
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import identify
-from genobeam.storage import cache
 from genobeam.tracks import formats
 from genobeam.tracks.track import Track
 from genobeam.tracks.transforms import TrackSpec
@@ -95,17 +93,6 @@ def survey(tracks: Sequence[Track], contigs: Contigs, window_contigs: Ints, note
         notes.warn(message)
     if len(doubts) > _SHOWN:
         notes.warn(f"{len(doubts) - _SHOWN:,} more tracks lack contigs, or differ in some.")
-
-
-def check_whole(tracks: Sequence[Track]) -> None:
-    """Refuses tracks that the first release read wrongly. A sound file is read only once."""
-    for track in tracks:
-        file = track.file
-        memo = cache.path("hashes", cache.key("sound track", file.digest))
-        if not storage.exists(memo):
-            formats.check_whole(track)
-            with suppress(OSError):
-                storage.write(memo, file.digest.encode())
 
 
 def _try_each(action: Callable[[Track], T], tracks: Sequence[Track]) -> tuple[list[T], list[str]]:

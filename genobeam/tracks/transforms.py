@@ -31,7 +31,7 @@ class TrackSpec(BaseModel):
     strand_pair: int
     """The position of the track for the opposite strand; its own if it has none."""
 
-    # The first release's manifests lack the fields below. The defaults are what it did.
+    # The oldest manifests lack the fields below. The defaults say how those were made.
     format: str = ""
     """A key of `formats.FORMATS`."""
     sign_first: bool = False

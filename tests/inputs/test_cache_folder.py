@@ -70,7 +70,7 @@ def test_large_tracks_with_equal_size_ends_and_age_are_told_apart(job, tmp_path,
         with path.open("ab") as file:
             file.write(bytes(4000 - file.tell()) + path.read_bytes()[:4])
         os.utime(path, (1e9, 1e9))
-        ends.add(files.identify(str(path), ends_suffice=True).ends)
+        ends.add((path.stat().st_size, path.read_bytes()[:4], path.read_bytes()[-4:]))
     assert len(ends) == 1
 
     def target(**options):
@@ -84,13 +84,16 @@ def test_large_tracks_with_equal_size_ends_and_age_are_told_apart(job, tmp_path,
     assert target(out=tmp_path / "other") == [[192]]
 
 
-def test_a_large_track_keeps_the_hash_that_the_first_release_gave_it(tmp_path, cache):
+def test_a_large_track_is_known_by_the_hash_of_its_ends_that_the_oldest_manifests_have(
+    tmp_path, cache
+):
     path = tmp_path / "a.bw"
     path.write_bytes(b"x")
     os.truncate(path, 33 << 20)
     ends = b"34603008:x" + bytes((2 << 20) - 1)
     found = files.identify(str(path), ends_suffice=True)
-    assert found.ends == f"ends-xxh128:{xxhash.xxh3_128_hexdigest(ends)}"
+    assert found.has_hash(f"ends-xxh128:{xxhash.xxh3_128_hexdigest(ends)}")
+    assert not found.has_hash(f"ends-xxh128:{xxhash.xxh3_128_hexdigest(ends[1:])}")
     assert found.digest == f"xxh128:{xxhash.xxh3_128_hexdigest(path.read_bytes())}"
 
 

@@ -1,13 +1,10 @@
 """--columns and --one-based, summits, mirrored strands, and how a reading is recorded."""
 
-import json
-
 import numpy as np
 import pytest
 from helpers import NO_SPLITS, build, manifest, random_bases, write_fasta, write_rows
 
 from genobeam import BuildConfig, InputError
-from genobeam.commands.build.planner import BuildPlanner
 from genobeam.core.notes import Notes
 from genobeam.inputs import bed
 from genobeam.inputs.contigs import Contigs
@@ -189,30 +186,11 @@ def test_the_plan_says_how_it_read_a_table(cli, job, tmp_path):
     assert (reading["starts"], reading["label columns"]) == ("from 1", "5-7")
 
 
-def pretend_first_release(folder, fingerprint):
-    """Leaves a dataset's records as they are, under the manifest of another job."""
-    content = manifest(folder) | {"fingerprint": fingerprint}
-    content.pop("decisions", None)
-    (folder / "manifest.json").write_text(json.dumps(content))
-
-
 def test_a_suffix_that_moves_the_windows_is_in_the_fingerprint(job, tmp_path):
     rows = [(*BED6, 1, 1, 1, 0)]
     as_bed, as_peaks = (write_rows(tmp_path / name, rows) for name in ("p.bed", "p.narrowPeak"))
     build(**job, intervals=as_bed)
     assert manifest(job["out"])["readings"][str(as_bed)]["centre"] == "the midpoint"
-    for _ in ("as written today", "as the first release wrote it"):
-        build(**job, intervals=as_bed)
-        with pytest.raises(InputError, match="the centre of each row is now the summit"):
-            build(**job, intervals=as_peaks)
-        planner = BuildPlanner(BuildConfig(**job, intervals=as_bed), Notes())
-        pretend_first_release(job["out"], planner.first_fingerprint)
-
-
-def test_an_older_dataset_with_rounded_labels_is_not_up_to_date(job, tmp_path):
-    path = write_rows(tmp_path / "r.bed", [(*BED6[:3], 123456789, 0.5)])
-    job |= {"intervals": path, "label_column": "4,5"}
-    build(**job, label_type="float")
-    pretend_first_release(job["out"], BuildPlanner(BuildConfig(**job), Notes()).first_fingerprint)
-    with pytest.raises(InputError, match="would become 123456792"):
-        build(**job)
+    build(**job, intervals=as_bed)
+    with pytest.raises(InputError, match="is now narrowPeak, by its name"):
+        build(**job, intervals=as_peaks)

@@ -13,10 +13,7 @@ from tracks.binned import binned_targets
 from tracks.per_base import built_targets, flags, inputs
 
 import genobeam
-from genobeam.commands.build.config import BuildConfig
-from genobeam.commands.build.planner import BuildPlanner
 from genobeam.core.notes import Notes
-from genobeam.dataset.manifest import Manifest
 from genobeam.errors import InputError
 from genobeam.inputs import bed
 
@@ -166,46 +163,6 @@ def test_overlapping_intervals_are_refused(job, tmp_path, second, blocks, stat):
 def test_an_overlap_outside_every_window_does_no_harm(job, tmp_path):
     _write_unchecked(tmp_path / "t.bw", [(900, 1000, 5.0), (950, 1150, 2.0), (1300, 1301, 7.0)])
     assert bins(job()) == [200, 100, 0, 7]
-
-
-def _as_first_release(options):
-    """The manifest that the first release would have written for this job."""
-    planner = BuildPlanner(BuildConfig(**options), Notes())
-    content = json.loads(planner.plan().manifest.dump())
-    del content["decisions"]
-    return planner, Manifest.model_validate(content | {"fingerprint": planner.first_fingerprint})
-
-
-@pytest.mark.parametrize(
-    ("transform", "cells", "was_right"),
-    [
-        ("basenji2", {"clip": 384}, False),
-        ("basenji2", {"clip": 384, "clip_soft": 32}, True),
-        ("basenji2", {"clip": ""}, True),
-        ("borzoi", {"clip": 384}, True),
-        ("borzoi", {"scale": -1, "clip": 384}, True),
-        ("borzoi", {"scale": -1, "clip_soft": 32}, False),
-        ("borzoi", {"scale": -1, "sum_stat": "max"}, False),
-        ("basenji2", {"scale": -1, "clip": 384, "clip_soft": ""}, False),
-        ("baskerville", {"scale": -1, "clip_soft": 32}, True),
-        ("baskerville", {"file": "plain.w5"}, True),
-        ("baskerville", {"file": "scaled.w5"}, False),
-    ],
-)
-def test_an_old_dataset_is_up_to_date_only_if_it_was_right(
-    job, tmp_path, transform, cells, was_right
-):
-    _write_w5(tmp_path / "plain.w5")
-    _write_w5(tmp_path / "scaled.w5", w5_scale=0.5)
-    planner, old = _as_first_release(job([-1], **cells) | {"transform": transform})
-    assert planner.recognizes(old) == was_right
-
-
-def test_an_old_dataset_of_overlapping_intervals_is_not_up_to_date(job, tmp_path):
-    _write_unchecked(tmp_path / "t.bw", [(2000, 2100, 5.0), (2050, 2150, 2.0)])
-    planner, old = _as_first_release(job())
-    with pytest.raises(InputError, match="intervals that overlap"):
-        planner.recognizes(old)
 
 
 def _rows(*more):

@@ -3,7 +3,6 @@
 import pickle
 from collections.abc import Mapping
 
-from genobeam.commands.planner import Decision
 from genobeam.core import functions
 from genobeam.dataset.manifest import Manifest
 from genobeam.errors import InputError, quote
@@ -19,11 +18,11 @@ def inputs(features: Mapping[str, Feature]) -> dict[str, InputFile]:
     }
 
 
-def decisions(features: Mapping[str, Feature]) -> dict[str, Decision]:
+def decisions(features: Mapping[str, Feature]) -> dict[str, str]:
     found = {}
     for name, feature in features.items():
         channels = f" of {feature.channels}" if feature.channels else ""
-        found[f"the feature {name}"] = Decision(
+        found[f"the feature {name}"] = (
             f"{feature.dtype} {feature.shape}{channels} per {feature.per}, from a function with "
             f"the hash {functions.digest(feature.make)[:16]}"
         )

@@ -4,12 +4,12 @@ from functools import cached_property
 
 import numpy as np
 
-from genobeam.commands.build import decisions, features, splits_from
+from genobeam.commands.build import features, splits_from
 from genobeam.commands.build.config import BuildConfig
 from genobeam.commands.build.homology import HomologyPlanner, tell_of_other_search
 from genobeam.commands.build.source import GenomeSource
 from genobeam.commands.build.windows import WindowPlanner
-from genobeam.commands.planner import Decision, Planner
+from genobeam.commands.planner import Planner
 from genobeam.commands.track_planner import TrackPlanner, make_grid, sample_targets, spread
 from genobeam.core.arrays import Columns, Ints
 from genobeam.dataset import layout
@@ -17,6 +17,7 @@ from genobeam.dataset.manifest import Manifest
 from genobeam.errors import InputError, quote
 from genobeam.inputs import genome
 from genobeam.inputs.files import InputFile
+from genobeam.inputs.summits import is_named_narrow_peak
 from genobeam.jobs.plan import Plan, check_record_size
 from genobeam.records.feature import Feature, declare
 from genobeam.records.schema import Schema, StoredFeature
@@ -46,11 +47,12 @@ class BuildPlanner(Planner[BuildConfig]):
         file = splits_from.input_file(path) if name == "splits_from" else path
         return super()._identify(name, file)
 
-    def _decide(self) -> dict[str, Decision]:
+    def _decide(self) -> dict[str, str]:
         of_tracks = self._tracks.decisions() if self._tracks else {}
-        of_intervals = decisions.of_intervals(self.config, self.plan)
-        of_splits = splits_from.decisions(self.config)
-        return features.decisions(self._features) | of_intervals | of_tracks | of_splits
+        found = features.decisions(self._features) | of_tracks | splits_from.decisions(self.config)
+        if is_named_narrow_peak(self.config.intervals or ""):
+            found["the kind of --intervals"] = "narrowPeak, by its name"
+        return found
 
     def recognizes(self, found: Manifest) -> bool:
         if is_same := super().recognizes(found):

@@ -6,7 +6,6 @@ import numpy as np
 
 from genobeam import storage
 from genobeam.commands.build.config import BuildConfig
-from genobeam.commands.planner import Decision
 from genobeam.core.arrays import TEXT
 from genobeam.core.notes import Notes
 from genobeam.dataset import layout
@@ -25,12 +24,12 @@ def input_file(path: str) -> str:
     return dataset.path(layout.SEQUENCES) if dataset else path
 
 
-def decisions(config: BuildConfig) -> dict[str, Decision]:
+def decisions(config: BuildConfig) -> dict[str, str]:
     """A dataset's sequences.bed leaves out the flanks, which count here."""
     dataset = _dataset(config.splits_from) if config.splits_from else None
     if dataset is None:
         return {}
-    return {"the window length of --splits-from": Decision(str(dataset.schema.length))}
+    return {"the window length of --splits-from": str(dataset.schema.length)}
 
 
 def assign(windows: Windows, path: str, config: BuildConfig, notes: Notes) -> Windows:

@@ -11,7 +11,7 @@ from genobeam.commands.convert.config import ConvertConfig
 from genobeam.commands.convert.source import ConvertSource
 from genobeam.commands.convert.tracks import ConvertedTracks
 from genobeam.commands.derived.planner import DatasetPlanner
-from genobeam.commands.planner import Decision, SideFiles
+from genobeam.commands.planner import SideFiles
 from genobeam.commands.track_planner import make_grid, sample_targets
 from genobeam.core.arrays import Columns
 from genobeam.dataset import layout, plan_file
@@ -41,7 +41,7 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
         added = self._tracks.added
         return super()._identify_inputs() | (added.inputs() if added else {})
 
-    def _decide(self) -> dict[str, Decision]:
+    def _decide(self) -> dict[str, str]:
         added = self._tracks.added
         return super()._decide() | (added.decisions() if added else {})
 

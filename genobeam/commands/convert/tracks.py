@@ -100,7 +100,7 @@ class ConvertedTracks:
 
 
 def _settings(manifest: Manifest) -> dict[str, Any]:
-    # The first release, which recorded no decisions, had only hard clips.
+    # The oldest datasets, which record no decisions, have only hard clips.
     had_hard_clips = manifest.decisions is None and manifest.transform is not None
     settings = {"clip": "hard"} if had_hard_clips else {}
     if manifest.command != "build":

@@ -5,7 +5,6 @@ from functools import cached_property
 import numpy as np
 
 from genobeam.commands.derived.planner import DatasetPlanner
-from genobeam.commands.planner import Decision
 from genobeam.commands.predict import tables
 from genobeam.commands.predict.config import PredictConfig
 from genobeam.commands.predict.fitting import make_caller
@@ -32,10 +31,10 @@ class PredictPlanner(DatasetPlanner[PredictConfig]):
     def _identify(self, name: str, path: str) -> dict[str, InputFile]:
         return self._model.inputs() if name == "model" else super()._identify(name, path)
 
-    def _decide(self) -> dict[str, Decision]:
+    def _decide(self) -> dict[str, str]:
         if not isinstance(self._model, FromFunction):
             return {}
-        return {"the hash of the model's weights": Decision(self._model.loaded.weights)}
+        return {"the hash of the model's weights": self._model.loaded.weights}
 
     def plan(self) -> Plan:
         self._check_source()

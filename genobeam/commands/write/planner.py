@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 import xxhash
 
-from genobeam.commands.planner import Decision, Planner, SideFiles
+from genobeam.commands.planner import Planner, SideFiles
 from genobeam.commands.write import parts
 from genobeam.commands.write.config import Facts, WriteConfig
 from genobeam.commands.write.elements import check_alike
@@ -43,14 +43,14 @@ class WritePlanner(Planner[WriteConfig]):
         fasta = self._facts.fasta
         return ({"fasta": fasta} if fasta else {}) | self._facts.inputs
 
-    def _decide(self) -> dict[str, Decision]:
+    def _decide(self) -> dict[str, str]:
         """The user's steps cannot be fingerprinted, so what they gave is."""
         index = self._index
         order = np.lexsort([index["split"], index["digest"]])
         records = xxhash.xxh3_128_hexdigest(index["digest"][order].tobytes())
         declared = {name: f.model_dump() for name, f in self._parts[0].features.items()}
         content = cache.key(records, index["split"][order].tolist(), declared)
-        return {"the hash of the records": Decision(content[:16])}
+        return {"the hash of the records": content[:16]}
 
     def plan(self) -> Plan:
         config, facts, index = self.config, self._facts, self._index

@@ -65,12 +65,6 @@ def recognise(track: Track, notes: Notes) -> Track:
     return Track(track.spec.model_copy(update=update), track.file)
 
 
-def check_whole(track: Track) -> None:
-    """Refuses a recognised track that the first release would have read wrongly."""
-    with _blaming(track.file):
-        FORMATS[track.spec.format].check_whole(track)
-
-
 def own_lengths(track: Track) -> dict[str, int]:
     with _blaming(track.file):
         return FORMATS[track.spec.format].own_lengths(track)
@@ -85,7 +79,7 @@ def open_track(track: Track, contigs: Contigs) -> Iterator[TrackFile]:
     """Opens a track. Any failure to read it, there or inside the block, names the file."""
     path = track.file.path
     with _blaming(track.file), ExitStack() as stack:
-        # The first release's manifests record no format.
+        # The oldest manifests record no format.
         name = track.spec.format or _accepting(path, storage.read(path, 0, _HEAD_BYTES))
         if name not in FORMATS:
             raise InputError(f"{path} has a format that this version of genobeam cannot read.")

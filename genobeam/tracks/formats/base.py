@@ -51,11 +51,6 @@ class TrackFile(ABC):
         return
 
     @staticmethod
-    def check_whole(track: Track) -> None:
-        """Refuses a file with a fault that the first release let through. It may read all of it."""
-        return
-
-    @staticmethod
     def settings(path: str) -> dict[str, object]:
         """The fields of a `TrackSpec` that the file itself states."""
         return {}

@@ -29,7 +29,6 @@ from genobeam.tracks.track import Track
 
 _LONGEST_CONTIG = 2**31 - 1
 _KEPT = 1 << 13
-_SCANNED_BASES = 1 << 22
 _BEDGRAPH, _VARIABLE_STEP, _FIXED_STEP = 1, 2, 3
 _ITEM_WORDS = {_BEDGRAPH: 3, _VARIABLE_STEP: 2, _FIXED_STEP: 1}
 _BLOCK_HEADERS = {order: struct.Struct(order + "II4xIIBxH") for order in "<>"}
@@ -59,17 +58,6 @@ class BigWig(RunsFile):
     def own_lengths(track: Track) -> dict[str, int]:
         with open_ranges(track.file.path) as read:
             return {name: size for name, _, size in bigwig_index.read_header(track.file, read)[1]}
-
-    @staticmethod
-    def check_whole(track: Track) -> None:
-        listed = BigWig.own_lengths(track)
-        lengths = np.array([min(length, _LONGEST_CONTIG) for length in listed.values()])
-        with ExitStack() as stack:
-            contigs = Contigs(tuple(listed), lengths)
-            file = BigWig(track, contigs, stack)
-            for contig in np.flatnonzero(file.match.held).tolist():
-                for start in range(0, lengths[contig], _SCANNED_BASES):
-                    file.runs(contig, np.array([start]), np.array([start + _SCANNED_BASES]))
 
     def runs(self, contig: int, starts: Ints, ends: Ints) -> Runs:
         number = int(self._numbers[contig])
