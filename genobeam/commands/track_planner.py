@@ -115,7 +115,6 @@ def make_grid(config: TrackOptions, contigs: Contigs, bins: int, width: int, not
             config.skip_bad_rows,
             widen,
             config.text_encoding,
-            must_share=False,
         )
 
     blacklist = regions(config.blacklist, BLACKLIST_MARGIN)

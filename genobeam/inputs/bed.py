@@ -13,10 +13,11 @@ from genobeam.core.spans import Spans
 from genobeam.errors import InputError, counted, some
 from genobeam.inputs.bad_rows import BadRow, BadRows
 from genobeam.inputs.bed_chunk import PAST_END, UNKNOWN, ChunkParser
-from genobeam.inputs.bed_layout import Layout, LayoutFinder, Wishes, mostly, split_name
+from genobeam.inputs.bed_layout import Layout, LayoutFinder, Wishes, mostly
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.headers import open_table
 from genobeam.inputs.other_formats import check_is_bed
+from genobeam.inputs.split_columns import split_name
 from genobeam.inputs.table import DELIMITERS
 from genobeam.inputs.text import TextFile
 
@@ -102,26 +103,17 @@ def read_spans(
     skip_bad: bool = False,
     widen: int = 0,
     encoding: str | None = None,
-    must_share: bool = True,
 ) -> Spans:
     """Reads regions, such as gaps or peaks. Those on contigs that the FASTA lacks are ignored.
 
-    A file with no row on any of its contigs is refused or, without `must_share`, warned of.
+    A file that would have no effect is refused, and so is one that matches only a stray contig.
     """
     reader = _Reader(path, contigs, notes, Wishes({}, is_mask=True), skip_bad, encoding)
     if (layout := reader.read()) is None:
-        notes.warn(f"{path} has no rows.")
-        return Spans.union()
+        raise InputError(f"{path} has no rows, so it would have no effect. Leave it out.")
     notes.record(path, **layout.reading())
-    if max(reader.contig_numbers.values()) < 0:
-        message = (
-            f"{path} shares no contig with the FASTA, and may be for another assembly: it has "
-            f"{some(sorted(reader.contig_numbers))}. {contigs.hint()}"
-        )
-        if must_share:
-            raise InputError(message)
-        notes.warn(f"{message} As it is, the file has no effect.")
-    elif reader.ignored:
+    if reader.ignored:
+        _check_names_match(path, reader, contigs)
         notes.tell(f"{path}: ignored {counted(reader.ignored, 'row')} on contigs the FASTA lacks.")
     found = reader.columns
     starts, ends = found["start"] - widen, found["end"] + widen
@@ -194,6 +186,22 @@ class _Reader:
             columns = layout.reading()["columns"]
             hints.append(f"It was read as {columns}. If that is wrong, correct it with --columns.")
         return " ".join(hints)
+
+
+def _check_names_match(path: str, reader: _Reader, contigs: Contigs) -> None:
+    """Refuses regions that name contigs in another way, where only chrM or chrX may agree."""
+    numbers = reader.contig_numbers
+    shared = sorted({number for number in numbers.values() if number >= 0})
+    # A name that --aliases lists is known to be a contig that this FASTA does not have.
+    unknown = sorted(name for name, at in numbers.items() if at < 0 and name not in contigs.aliases)
+    is_mostly_lost = reader.ignored > len(reader.columns["line"])
+    if unknown and is_mostly_lost and 2 * contigs.lengths[shared].sum() < contigs.lengths.sum():
+        names = f"only {some([contigs.names[at] for at in shared])}" if shared else "no contig"
+        raise InputError(
+            f"{path} shares {names} with the FASTA, and may be for another assembly: it has "
+            f"{some(unknown)}. {contigs.hint()} If the FASTA is a part of that genome, remove the "
+            "other contigs' rows, or leave the file out."
+        )
 
 
 def _warn_of_overruns(rows: BedRows, contigs: Contigs, notes: Notes) -> None:

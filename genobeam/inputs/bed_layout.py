@@ -11,6 +11,7 @@ from genobeam.inputs import summits
 from genobeam.inputs.columns import NONE, ROLES, as_ranges, column_number, expand_range
 from genobeam.inputs.headers import FROM_ONE, NAMES, IsContig
 from genobeam.inputs.numbers import looks_numeric, whole_or_none
+from genobeam.inputs.split_columns import split_name
 from genobeam.inputs.summits import Summits
 from genobeam.inputs.table import Chunk, Table, normal_name
 
@@ -24,8 +25,6 @@ INDEX_NAMES = ("", "index", "idx", "unnamed:_0")
 _ENDINGS = {"start": r"from|.+[_.]start", "end": r"to|.+[_.](end|stop)"}
 _NOT_AN_END = re.compile(r"len(gth)?|width|size|score|signal|label|count|summit|(p_?)?val(ue)?|p")
 _ONE_BASE = " For single positions from 1, give one column as start and end, with --one-based."
-_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-_SPLITS |= dict.fromkeys(("valid", "val", "validation"), "valid")
 
 
 @dataclass(frozen=True)
@@ -85,13 +84,6 @@ class Layout:
         if self.labels:
             found["label columns"] = ",".join(as_ranges(list(self.labels.values())))
         return found
-
-
-def split_name(cell: str) -> str:
-    """The split that a cell names, or nothing."""
-    if fold := re.fullmatch(r"fold[ _]?0*([0-9]{1,3})", cell.lower()):
-        return f"fold{fold[1]}"
-    return _SPLITS.get(cell.lower(), "")
 
 
 def mostly(test: Callable[[str], object], cells: Sequence[str]) -> bool:

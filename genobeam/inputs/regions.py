@@ -12,8 +12,8 @@ from genobeam.core.arrays import TEXT, Array, Ints
 from genobeam.core.notes import Notes
 from genobeam.errors import InputError, quote
 from genobeam.inputs import numbers
-from genobeam.inputs.bed_layout import split_name
 from genobeam.inputs.headers import NAMES
+from genobeam.inputs.split_columns import split_name
 from genobeam.inputs.table import normal_name
 from genobeam.inputs.text import TextFile
 

@@ -10,8 +10,8 @@ from genobeam.core.arrays import Array, Columns, Ints
 from genobeam.core.notes import Notes
 from genobeam.errors import InputError, counted, quote
 from genobeam.inputs.bed import BedRows
-from genobeam.inputs.bed_layout import split_name
 from genobeam.inputs.contigs import Contigs
+from genobeam.inputs.split_columns import split_name
 from genobeam.windows.splits import split_order
 from genobeam.windows.windows import Drops, Origin, Windows
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers import NO_SPLITS, build, manifest, random_bases, write_fasta, write_rows
+from planting import plan
 
 from genobeam import BuildConfig, InputError
 from genobeam.core.notes import Notes
@@ -162,12 +163,27 @@ def test_a_mirrored_summit_is_at_the_middle_index(read):
     assert end - 1 - 1100 == 5
 
 
-def test_a_mask_with_no_row_on_the_genome_gets_a_warning(tmp_path, notes):
-    path = str(write_rows(tmp_path / "blacklist.bed", [("chr7", 1, 5)]))
-    assert not len(bed.read_spans(path, CONTIGS, notes, must_share=False).starts)
-    assert "shares no contig" in notes.warnings[0]
-    with pytest.raises(InputError, match="shares no contig"):
-        bed.read_spans(path, CONTIGS, notes)
+@pytest.mark.parametrize(
+    "names, words",
+    [
+        (["NC_7"], "shares no contig.*--aliases"),
+        (["I", "II", "chrM"], "shares only chrM.*--aliases"),
+        ([], "has no rows"),
+    ],
+)
+def test_regions_that_would_do_little_or_nothing_are_refused(job, tmp_path, names, words):
+    write_fasta(job["fasta"], {"chr1": random_bases(2000), "chrM": random_bases(200, 1)})
+    gaps = write_rows(tmp_path / "gaps.bed", [(name, 1, 5) for name in names])
+    with pytest.raises(InputError, match=words):
+        build(**job, gaps=gaps)
+
+
+def test_regions_of_a_whole_genome_serve_for_a_part_of_it(job, tmp_path):
+    gaps = write_rows(tmp_path / "gaps.bed", [(f"chr{n}", 0, 1000) for n in range(1, 9)])
+    assert plan(**job, gaps=gaps).manifest.splits == {"train": 10}
+    write_rows(gaps, [("chr7", 0, 1000)])
+    aliases = write_rows(tmp_path / "aliases", [("chr1", "NC_1"), ("chr7", "NC_7")])
+    assert plan(**job, gaps=gaps, aliases=aliases).manifest.splits == {"train": 20}
 
 
 @pytest.fixture

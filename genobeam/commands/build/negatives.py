@@ -70,7 +70,6 @@ class NegativePlanner:
                     self._notes,
                     config.skip_bad_rows,
                     encoding=config.text_encoding,
-                    must_share=False,
                 )
             )
         taken = Spans.union(

@@ -51,7 +51,6 @@ class WindowPlanner:
                 self._notes,
                 config.skip_bad_rows,
                 encoding=config.text_encoding,
-                must_share=False,
             )
         if config.tiles:
             stride = config.stride or config.span
