@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import apache_beam as beam
@@ -15,6 +15,7 @@ from genobeam.core.notes import Notes
 from genobeam.errors import InputError, quote, some
 from genobeam.inputs import genome
 from genobeam.inputs.files import identify
+from genobeam.records.feature import place_of
 from genobeam.records.schema import StoredFeature
 from genobeam.transforms.facts import Informative, Window, facts_of
 from genobeam.transforms.shards import count
@@ -28,6 +29,7 @@ _OPTIONS = (
     "count",
     "cut_shift",
     "min_mapq",
+    "target_dtype",
     "decimals",
     "interpolate",
     "bit_compatible",
@@ -35,6 +37,7 @@ _OPTIONS = (
     "unmappable",
     "unmappable_clip",
 )
+_Path = str | os.PathLike[str]
 _BATCH_WINDOWS = 64
 _log = logging.getLogger("genobeam")
 
@@ -42,10 +45,13 @@ _log = logging.getLogger("genobeam")
 @with_input_types(Mapping[str, Any])
 @with_output_types(Window)
 class AddTargets(Informative):
-    """Adds `target`, the float16 (bins, tracks) that `genobeam build` would store.
+    """Adds `target`, the (bins, tracks) that `genobeam build` would store.
+
+    It is float16, or float32 in a window that float16 cannot hold. `WriteDataset` then makes the
+    whole dataset float32. For `ToExample`, which needs one type, give `target_dtype`.
 
     Args:
-        targets: A targets table, a folder of tracks, a pattern or one track.
+        targets: A targets table, a folder of tracks, a pattern, or one or several tracks.
         bin: Bin width in base pairs.
         crop: The unlabelled bases at each end of a window.
         options: Those of `build` that bear on values, such as `transform` and `blacklist`. `fasta`
@@ -56,7 +62,7 @@ class AddTargets(Informative):
     """
 
     def __init__(
-        self, targets: str | os.PathLike[str], bin: int = 128, crop: int = 0, **options: Any
+        self, targets: _Path | Sequence[_Path], bin: int = 128, crop: int = 0, **options: Any
     ) -> None:
         super().__init__()
         if unknown := sorted(options.keys() - _OPTIONS):
@@ -64,6 +70,11 @@ class AddTargets(Informative):
         self._options: dict[str, Any] = {"targets": targets, "bin": bin, "crop": crop} | options
 
     def expand(self, windows: Any) -> Any:
+        if facts_of(windows).tracks:
+            raise InputError(
+                "A second AddTargets would discard the tracks of the first. Give all the tracks "
+                "to one AddTargets, as a list or in one table."
+            )
         config, notes = self._config(windows), Notes()
         aliases = identify(config.aliases) if config.aliases else None
         contigs = genome.open_genome(identify(config.fasta), notes, aliases).contigs
@@ -79,7 +90,7 @@ class AddTargets(Informative):
             "targets_text": tracks.table.text(),
             "inputs": tracks.inputs(),
             "features": facts_of(windows).features
-            | {"target": StoredFeature.of_tracks(1, len(tracks.tracks))},
+            | {"target": StoredFeature.of_tracks(1, len(tracks.tracks), tracks.rules.dtype)},
         }
         binner = WindowBinner(grid, tracks.rules, tracks.tracks, config.crop)
         batches = windows | beam.BatchElements(_BATCH_WINDOWS, _BATCH_WINDOWS)
@@ -96,6 +107,11 @@ class AddTargets(Informative):
 
 
 def _add(windows: list[Any], binner: WindowBinner) -> Iterator[Window]:
+    if taken := [window for window in windows if "target" in window]:
+        raise InputError(
+            f"AddTargets would discard the target that {place_of(taken[0])} already has. Rename "
+            "or remove that first."
+        )
     count("windows_binned", len(windows))
     for window, target in zip(windows, binner.targets(windows), strict=True):
         yield {**window, "target": target}

@@ -63,6 +63,8 @@ class TrackPlanner:
             config.interpolate,
             config.decimals,
             config.unmappable_clip,
+            config.target_dtype or "float16",
+            saturates=config.target_dtype == "float16" or config.bit_compatible,
         )
 
     def inputs(self) -> dict[str, InputFile]:
@@ -134,7 +136,8 @@ def sample_targets(store: TrackStore) -> tuple[float, list[bytes]]:
         with open_track(track, store.grid.contigs) as file:
             columns.append(binner.bin(file, track.spec)[0])
     store.stored_share = stored_share(np.stack(columns, axis=1), len(store.tracks))
-    return 2 * store.grid.bins * len(store.tracks), [np.stack(columns, axis=-1).tobytes()]
+    size = store.itemsize * store.grid.bins * len(store.tracks)
+    return size, [np.stack(columns, axis=-1).tobytes()]
 
 
 def spread(count: int, most: int) -> Ints:

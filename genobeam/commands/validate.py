@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
@@ -107,6 +108,10 @@ def _planner(dataset: StoredDataset, moved: Mapping[str, str]) -> Planner[Any]:
 def _use_recorded_rules(store: TrackStore, manifest: Manifest) -> None:
     """The table says where the tracks are now. How they were read is the manifest's to say."""
     recorded = manifest.tracks[-len(store.tracks) :]
+    if any(manifest.saturated[-len(store.tracks) :]):
+        store.rules = replace(store.rules, saturates=True)
+    elif manifest.record_schema.target_dtype == "float32" and not store.rules.saturates:
+        store.rules = store.rules.widened()
     placed = ("file", "strand_pair", "reads")  # `reads` holds the path of a list of barcodes
     store.tracks = [
         track._replace(spec=spec.model_copy(update={n: getattr(track.spec, n) for n in placed}))

@@ -48,6 +48,25 @@ class InputFile:
                 "Once it is stable, run the command again, with --overwrite if its content is new."
             )
 
+    @contextmanager
+    def held_still(self) -> Iterator[None]:
+        """Fails unless the block can have read only this content, so that its result may be kept.
+
+        A file that is swapped out and back has its hash again, but not its stamp.
+        """
+        before = self._stamps()
+        self.check_unchanged()
+        yield
+        if self._stamps() != before:
+            self.check_unchanged()
+            raise GenobeamError(
+                f"{self.path} was moved or altered while it was read. Run the command again."
+            )
+
+    def _stamps(self) -> tuple[storage.Stat | None, int]:
+        link = os.lstat(self.path).st_ctime_ns if os.path.islink(self.path) else 0
+        return storage.stat(self.path), link
+
     def _is_same(self, stamp: str) -> bool:
         """Another stamp may mean only a new link or mode, or another machine's copy."""
         if stamp == self.stamp:

@@ -1,10 +1,11 @@
 """A plan, laid down in the output's work folder where every worker can reach it."""
 
+import copy
 import hashlib
 import pickle
 import uuid
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import BinaryIO, Self
 
 from genobeam import storage
@@ -18,6 +19,7 @@ from genobeam.errors import GenobeamError
 from genobeam.inputs.files import InputFile
 from genobeam.jobs.plan import Plan
 from genobeam.jobs.source import Shard, Source
+from genobeam.jobs.targets import settle_dtype
 from genobeam.storage import cache
 from genobeam.version import __version__
 
@@ -84,6 +86,15 @@ class Job:
     rows: list[Stored]
     compression_level: int | None
     replacing: bool
+
+    @cached_property
+    def binned(self) -> Self:
+        """The job once its tracks are binned, which settles the dtype of its targets."""
+        if self.source.store is None:
+            return self
+        source = copy.copy(self.source)
+        manifest, source.store = settle_dtype(self.manifest, self.source.store)
+        return replace(self, manifest=manifest, source=source)
 
     def locate(self, name: str) -> str:
         """Where a file of the new dataset is until the commit."""

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from genobeam.core.arrays import Array
-from genobeam.errors import quote
+from genobeam.dataset.manifest import Manifest
+from genobeam.errors import quote, some
+from genobeam.jobs.plan import check_record_size
 from genobeam.jobs.source import Shard
 from genobeam.tracks.formats import open_track
 from genobeam.tracks.store import TrackStore
@@ -17,6 +19,37 @@ from genobeam.windows.order import salted_hash
 _BATCH_BYTES = 32 << 20
 _BOUNDS_BYTES = 128 << 20
 _SAMPLED_TRACKS = 3
+
+
+def settle_dtype(manifest: Manifest, store: TrackStore) -> tuple[Manifest, TrackStore]:
+    """Makes a job's targets float32 if float16 would misstate them. All must have been binned."""
+    peaks, saturated = store.extremes()
+    schema, warnings = manifest.record_schema, list(manifest.warnings)
+    if (unfit := np.flatnonzero(store.rules.needs_float32(peaks))).size:
+        named = [f"{store.tracks[at].spec.identifier} (up to {peaks[at]:,.7g})" for at in unfit]
+        warnings.append(float32_warning(named))
+        store = store.widened()
+    if store.rules.dtype == "float32":
+        schema = schema.widened(schema.target or "")
+        check_record_size(sum(feature.size for feature in schema.features.values()))
+    counts = manifest.saturated + saturated.tolist()  # the tracks that were binned come last
+    if hit := [
+        f"{t.identifier} ({n:,})" for t, n in zip(manifest.tracks, counts, strict=True) if n
+    ]:
+        warnings.append(
+            f"Bins beyond float16's range are stored as 65504: {some(hit)}. To keep their values, "
+            "build without --target-dtype float16 and --bit-compatible."
+        )
+    settled = {"record_schema": schema, "saturated": counts, "warnings": warnings}
+    return manifest.model_copy(update=settled), store
+
+
+def float32_warning(unfit: list[str]) -> str:
+    return (
+        f"The targets are float32, since float16 cannot hold {some(unfit)}. Loaders written for "
+        "Basenji's files expect float16. For those, give the tracks a scale or a clip in a targets "
+        "table, or give --target-dtype float16, which limits bins to 65,504."
+    )
 
 
 class ShardTargets:
@@ -31,7 +64,8 @@ class ShardTargets:
 
     @staticmethod
     def _read(store: TrackStore, shard: Shard) -> Iterator[Array]:
-        step = max(1, _BATCH_BYTES // (2 * store.grid.bins * len(store.tracks)))
+        store.catch_up(shard.number)
+        step = max(1, _BATCH_BYTES // (store.itemsize * store.grid.bins * len(store.tracks)))
         for at in range(0, shard.count, step):
             yield from store.read(shard.first + at, min(step, shard.count - at))
 
@@ -68,7 +102,9 @@ class TargetsChecker:
         store = self._store
         numbers = np.argsort(salted_hash(str(row), np.arange(len(store.tracks))))
         if self._deep:
-            step = max(1, _BOUNDS_BYTES // (4 * store.grid.bins * len(store.tracks)))
+            step = max(
+                1, _BOUNDS_BYTES // (2 * store.itemsize * store.grid.bins * len(store.tracks))
+            )
             self._rows = range(row, min(row + step, self._shard.first + self._shard.count))
         else:
             self._rows, numbers = range(row, row + 1), numbers[:_SAMPLED_TRACKS]
@@ -78,7 +114,7 @@ class TargetsChecker:
 
     def _derive(self, track: Track) -> Array:
         store, grid = self._store, self._store.grid
-        bounds = np.empty((len(self._rows), 2, grid.bins), np.float16)
+        bounds = np.empty((len(self._rows), 2, grid.bins), store.rules.dtype)
         with open_track(track, grid.contigs) as file:
             for at, row in enumerate(self._rows):
                 window = int(store.contig[row]), int(store.start[row])

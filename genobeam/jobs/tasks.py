@@ -12,9 +12,9 @@ from genobeam.core import room
 from genobeam.core.threads import in_threads
 from genobeam.dataset import layout
 from genobeam.dataset.containers import container_of
-from genobeam.dataset.manifest import FileInfo, Manifest, ShardInfo, read_manifest
+from genobeam.dataset.manifest import FileInfo, ShardInfo, read_manifest
 from genobeam.dataset.output import damage
-from genobeam.errors import GenobeamError, OutputBusyError, ValidationError, some
+from genobeam.errors import GenobeamError, OutputBusyError, ValidationError
 from genobeam.inputs.files import InputFile
 from genobeam.jobs import events, reporting, results
 from genobeam.jobs.job import Job, Ticket, load
@@ -128,8 +128,6 @@ def _commit(ticket: Ticket, job: Job, validated: list[Validated]) -> None:
         report.add(result.tally)
     _check_present(job, infos)
     output, manifest = job.output, job.manifest.model_copy(update={"shards": infos})
-    if job.source.store is not None:
-        manifest = _with_saturation(manifest, job.source.store.saturated())
     later = job.source.conclude(observed)
     later[layout.STATISTICS] = iter([manifest.statistics()])
     for name, content in container_of(manifest).side_files(totals).items():
@@ -152,17 +150,8 @@ def _check_present(job: Job, infos: list[ShardInfo]) -> None:
     list(in_threads(check, [info for shard in infos for info in shard.all_files]))
 
 
-def _with_saturation(manifest: Manifest, added: list[int]) -> Manifest:
-    """Adds the counts for the tracks that were binned, which are the last ones."""
-    counts = manifest.saturated + added
-    hit = [f"{t.identifier} ({n:,})" for t, n in zip(manifest.tracks, counts, strict=True) if n]
-    warning = f"Bins beyond float16's range are stored as 65504: {some(hit)}. Lower the scale."
-    warnings = [*manifest.warnings, warning] if hit else manifest.warnings
-    return manifest.model_copy(update={"saturated": counts, "warnings": warnings})
-
-
 def _batches(ticket: Ticket, index: int, advance: Callable[[int], None]) -> Iterator[Batch]:
-    job = load(ticket)
+    job = load(ticket).binned
     for batch in job.source.batches(job.shards[index], job.shard_rows(index)):
         yield batch
         advance(count(batch))
@@ -208,5 +197,5 @@ def _task(ticket: Ticket, stage: events.Stage) -> Iterator[tuple[Job, Callable[[
         stack.enter_context(room.cache(cache.root()).named_if_full())
         if ticket.lease is not None:
             stack.enter_context(ticket.lease.kept_alive())
-        yield job, advance
+        yield job if stage == "bin" else job.binned, advance
         advance(0, at_once=True)

@@ -4,11 +4,12 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, model_validator
 
+from genobeam.errors import InputError
 from genobeam.options.groups import ROWS, SPLITS, START, TRACKS
 from genobeam.options.job import JobOptions
 from genobeam.options.kinds import AnyCase, Path, Paths, Real, TextEncoding, Whole, option
 from genobeam.tracks.counting import Count, read_shift
-from genobeam.tracks.transforms import ClipRule
+from genobeam.tracks.transforms import ClipRule, TargetType
 from genobeam.windows.leakage import Policy
 
 
@@ -65,6 +66,12 @@ class TrackOptions(JobOptions):
         ge=0,
         le=1,
     )
+    target_dtype: Annotated[TargetType, AnyCase] | None = option(
+        None,
+        (TRACKS, "NAME"),
+        "How targets are stored. By default they are float16, or float32 if float16 cannot hold "
+        "them. Asking for float16 limits them to 65,504.",
+    )
     decimals: Whole | None = option(
         None,
         (TRACKS, "N"),
@@ -116,7 +123,9 @@ class TrackOptions(JobOptions):
     def _check_tracks(self) -> Self:
         if not self.uses_blacklist:
             self._need("targets", "blacklist")
-        self._need("targets", "unmappable_clip", "decimals", "interpolate")
+        self._need("targets", "unmappable_clip", "target_dtype", "decimals", "interpolate")
         self._need("targets", "bit_compatible", "clip", "count", "cut_shift", "min_mapq")
         self._need("unmappable", "unmappable_clip")
+        if self.bit_compatible and self.target_dtype == "float32":
+            raise InputError("--bit-compatible stores float16. Leave --target-dtype out.")
         return self

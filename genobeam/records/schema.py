@@ -65,8 +65,8 @@ class StoredFeature(BaseModel):
         return cls.array(codec.dtype, *shape, per="base", channels="bases", role="sequence")
 
     @classmethod
-    def of_tracks(cls, bins: int, tracks: int) -> Self:
-        return cls.array("float16", bins, tracks, per="bin", channels="tracks")
+    def of_tracks(cls, bins: int, tracks: int, dtype: str = "float16") -> Self:
+        return cls.array(dtype, bins, tracks, per="bin", channels="tracks")
 
     @classmethod
     def of_mask(cls, bins: int) -> Self:
@@ -82,6 +82,9 @@ class StoredFeature(BaseModel):
         if not self.is_array:
             return 0
         return math.prod(n or 0 for n in self.shape) * np.dtype(self.dtype).itemsize
+
+    def widened(self) -> Self:
+        return self.model_copy(update={"dtype": "float32"})
 
     def view(self, raw: bytes | memoryview) -> Array:
         """The array in `raw`, not copied. Raises ValueError if it has the wrong size."""
@@ -128,6 +131,10 @@ class Schema(BaseModel):
         return next((name for name, f in self.features.items() if f.channels == "tracks"), None)
 
     @property
+    def target_dtype(self) -> str:
+        return self.features[self.target].dtype if self.target else "float16"
+
+    @property
     def bins(self) -> int | None:
         """The bins of the labelled span."""
         return (self.length - 2 * self.crop) // self.bin if self.length and self.bin else None
@@ -136,6 +143,11 @@ class Schema(BaseModel):
     def fixed_bytes(self) -> int:
         """About how large a serialized record is, without its bases if their number varies."""
         return sum(feature.size + 24 for feature in self.features.values())
+
+    def widened(self, name: str) -> Self:
+        """With this feature as float32."""
+        features = self.features | {name: self.features[name].widened()}
+        return self.model_copy(update={"features": features})
 
     def record_bytes(self, lengths: Array) -> Array:
         """About how large the serialized records of these lengths are."""
@@ -146,6 +158,8 @@ class Schema(BaseModel):
 
 def widen(half: Array, out: Array | None = None) -> Array:
     """float16 to float32 by table lookup, which is several times faster than NumPy's cast."""
+    if half.dtype != np.float16:
+        return np.asarray(np.positive(half, out=out, dtype=np.float32))
     return np.asarray(_widened().take(half.view(np.uint16), out=out, mode="clip"))
 
 

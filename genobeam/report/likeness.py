@@ -36,7 +36,7 @@ class Likeness:
 
     @classmethod
     def of(cls, sample: Array, specs: Sequence[TrackSpec]) -> Self:
-        """`sample` is float16 (bins, tracks). A model's outputs have no `specs`."""
+        """`sample` is (bins, tracks). A model's outputs have no `specs`."""
         values = np.nan_to_num(widen(sample).T, posinf=0, neginf=0)
         units, width = _units(values), len(values)
         varies = np.asarray(units.any(axis=1))

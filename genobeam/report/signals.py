@@ -1,4 +1,4 @@
-"""Statistics of each track of a float16 feature: the targets, or a model's output."""
+"""Statistics of each track of the targets, or of a float16 feature such as a model's output."""
 
 import math
 from dataclasses import dataclass
@@ -106,7 +106,8 @@ class Signal:
         return [
             cls(name, manifest, shards)
             for name, feature in schema.features.items()
-            if feature.dtype == "float16" and feature.size and name not in schema.sequences
+            if feature.dtype == "float16" or name == schema.target
+            if feature.size and name not in schema.sequences
         ]
 
     def tally(self, batch: Array, shard: int, first: int) -> Tally:
@@ -165,14 +166,15 @@ def _extremes(values: Array) -> tuple[Array, Array, Bools]:
     rows, width = values.shape
     fold = math.gcd(rows, 1 << (_FOLDED_WIDTH // width).bit_length())
     folded = values.reshape(-1, fold * width)
-    bits = folded.view(np.uint16).max(axis=0).reshape(fold, width).max(axis=0)
-    if bits.max() < 0x8000:
-        least = folded.view(np.uint16).min(axis=0).reshape(fold, width).min(axis=0)
-        return least.view(np.float16), bits.view(np.float16), bits > 0
+    if values.dtype == np.float16:
+        bits = folded.view(np.uint16).max(axis=0).reshape(fold, width).max(axis=0)
+        if bits.max() < 0x8000:
+            least = folded.view(np.uint16).min(axis=0).reshape(fold, width).min(axis=0)
+            return least.view(np.float16), bits.view(np.float16), bits > 0
     wide = widen(folded)
     maximum = wide.max(axis=0).reshape(fold, width).max(axis=0)
     minimum = wide.min(axis=0).reshape(fold, width).min(axis=0)
-    return minimum.astype(np.float16), maximum.astype(np.float16), (bits > 0x8000) | (maximum > 0)
+    return minimum.astype(values.dtype), maximum.astype(values.dtype), (minimum < 0) | (maximum > 0)
 
 
 def _ceilings(specs: list[TrackSpec], manifest: Manifest) -> Array:
@@ -184,8 +186,9 @@ def _ceilings(specs: list[TrackSpec], manifest: Manifest) -> Array:
         return np.zeros((0, len(specs)), np.float32)
     names = [manifest.transform] if manifest.transform else ["baskerville", "borzoi"]
     levels = [[TRANSFORMS[name].ceiling(spec) or np.inf for spec in specs] for name in names]
+    dtype = manifest.record_schema.target_dtype
     with np.errstate(over="ignore"):
-        stored = np.sort(levels, axis=0).astype(np.float16).astype(np.float32)
+        stored = np.sort(levels, axis=0).astype(dtype).astype(np.float32)
     if (decimals := manifest.options.get("decimals")) is not None:
-        stored = np.around(stored, decimals).astype(np.float16).astype(np.float32)
+        stored = np.around(stored, decimals).astype(dtype).astype(np.float32)
     return np.where(stored > 0, stored, np.float32(np.inf))

@@ -21,7 +21,7 @@ _OWN_FILES = {
     "hashes": rf"{_KEY}|{_DRAFT}",
     "genomes": rf"{_KEY}\.lock|{_KEY}/(genome\.(fa|fai|npz)|sketch(-\d+)+\.seeds|{_DRAFT})",
     "tracks": (
-        rf"{_KEY}/({_KEY}\.(json|lock)|{_KEY}-\d+\.f16|{_DRAFT})"
+        rf"{_KEY}/({_KEY}\.(json|lock)|{_KEY}-\d+\.f(16|32)|{_DRAFT})"
         rf"|{_KEY}\.lock|drafts/{_KEY}/{_DRAFT}"
     ),
     "models": rf"{_KEY}/(saved_model\.pb|(variables|assets)/[^/]+|{_DRAFT})",

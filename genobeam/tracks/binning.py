@@ -1,25 +1,31 @@
 """Pools a track into the bins of many windows, and transforms it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from genobeam.core.arrays import Array, Ints
+from genobeam.core.arrays import Array, Bools, Ints
 from genobeam.errors import InputError, quote
 from genobeam.tracks.formats.base import TrackFile
 from genobeam.tracks.grid import Grid
 from genobeam.tracks.passes import Pass, Stretch, plan_passes
-from genobeam.tracks.transforms import TRANSFORMS, TrackSpec
+from genobeam.tracks.runs import ranges
+from genobeam.tracks.transforms import TRANSFORMS, TargetType, TrackSpec
 
 FLOAT16_MAX = 65504.0
 INFINITY = 1e30
-"""Stands in for an infinite base, so that it saturates and never makes a NaN."""
+"""Stands in for an infinite base, so that it can be clipped and never makes a NaN."""
 BASELINE_BINS = 8
 """With fewer bins than this a window's baseline is 0."""
 
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 _FLOAT16_TINY = 2.0**-14
+"""Below this, float16 has fewer digits, and below 3e-8 it has none."""
+_NEAR_INFINITY = 1e20
+"""An infinite base gives its bin more than this, even by interpolation."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,22 @@ class Rules:
     interpolate: bool = False
     decimals: int | None = None
     unmappable_clip: float = 1.0
+    dtype: TargetType = "float16"
+    saturates: bool = False
+    """The targets stay float16, and those beyond its range are held to it."""
+
+    def widened(self) -> Self:
+        return replace(self, dtype="float32")
+
+    def needs_float32(self, peaks: Array) -> Bools:
+        """For tracks whose largest bins have these sizes, whether float16 would misstate each.
+
+        Small bins beside larger ones do no harm: none is then rounded by more than the largest is.
+        """
+        if self.decimals is not None:
+            peaks = np.around(peaks, self.decimals)
+        is_misstated = (peaks > FLOAT16_MAX) | ((peaks > 0) & (peaks < _FLOAT16_TINY))
+        return is_misstated & (self.dtype == "float16" and not self.saturates)
 
     def effective(self, track: TrackSpec) -> TrackSpec:
         """The track, with its numbers cut to baskerville's six decimals where that is matched."""
@@ -41,12 +63,23 @@ class Rules:
         return track.model_copy(update={name: value for name, value in rounded.items() if value})
 
 
+class Extremes(NamedTuple):
+    """What decides whether a track's bins fit float16."""
+
+    peak: float | Array
+    """The largest size of any before it is rounded: in all the windows, or in each."""
+    saturated: int
+    """How many were held to float16's range."""
+
+
 class Binner:
     """Bins any number of tracks over one batch of windows."""
 
-    def __init__(self, grid: Grid, rules: Rules, contig: Ints, start: Ints) -> None:
+    def __init__(
+        self, grid: Grid, rules: Rules, contig: Ints, start: Ints, peak_of_each: bool = False
+    ) -> None:
         self._grid, self._rules, self._transform = grid, rules, TRANSFORMS[rules.transform]
-        self._contig, self._start = contig, start
+        self._peak_of_each = peak_of_each
         self._keeps_float16 = rules.bit_compatible and self._transform.pools_float16
         alone = rules.interpolate or self._keeps_float16
         self._passes, self._first_bins = plan_passes(grid, contig, start, alone)
@@ -54,15 +87,19 @@ class Binner:
         if rules.unmappable_clip < 1:
             self._unmappable = grid.unmappable_bins(contig, start)
 
-    def bin(self, file: TrackFile, track: TrackSpec) -> tuple[Array, int]:
-        """The float16 (windows, bins) targets, and how many of them saturated."""
+    def bin(self, file: TrackFile, track: TrackSpec) -> tuple[Array, Extremes]:
+        """The (windows, bins) targets, which are right unless their peak `needs_float32`."""
         return next(self.bin_each(file, [track]))
 
-    def bin_each(self, file: TrackFile, tracks: Sequence[TrackSpec]) -> Iterator[tuple[Array, int]]:
+    def bin_each(
+        self, file: TrackFile, tracks: Sequence[TrackSpec]
+    ) -> Iterator[tuple[Array, Extremes]]:
         """What `bin` gives for each of several tracks, from one reading of their file."""
         tracks = [self._rules.effective(track) for track in tracks]
         shape = len(tracks), self._passes[-1].bins.stop
-        stored, beyond = np.empty(shape, np.float16), np.zeros(shape, bool)
+        stored, beyond = np.empty(shape, self._rules.dtype), np.zeros(shape, bool)
+        limit, peaks = float(np.finfo(stored.dtype).max), [0.0] * len(tracks)
+        sizes = np.empty(shape) if self._peak_of_each else None
         held = file.match.holds(np.array([each.contig for each in self._passes]))
         views = file.for_tracks(tracks)
         for each, is_held in zip(self._passes, held.tolist(), strict=True):
@@ -72,16 +109,18 @@ class Binner:
                     values = self._values(view, track, each, pooled[view])
                 else:
                     values = self._transform.forward(np.zeros(1), track)
-                if not -FLOAT16_MAX <= values.min() <= values.max() <= FLOAT16_MAX:
-                    beyond[row, each.bins] = ~(np.abs(values) <= FLOAT16_MAX)
-                    values = values.clip(-FLOAT16_MAX, FLOAT16_MAX)
-                stored[row, each.bins] = values
-        for row, track in enumerate(tracks):
-            saturated = 0
-            if beyond[row].any():
-                self._check_defined(stored[row], track)
-                saturated = int(self._windows(beyond[row]).sum())
-            yield self._finished(self._windows(stored[row])), saturated
+                if sizes is not None:
+                    sizes[row, each.bins] = np.abs(values)
+                if not (peak := _peak(values)) <= limit:
+                    self._check_storable(values, track, each)
+                    beyond[row, each.bins] = np.abs(values) > limit
+                    values = values.clip(-limit, limit)
+                stored[row, each.bins], peaks[row] = values, max(peaks[row], peak)
+        for row, peak in enumerate(peaks):
+            is_saturated = self._rules.saturates and peak > limit
+            saturated = int(self._windows(beyond[row]).sum()) if is_saturated else 0
+            found = peak if sizes is None else self._windows(sizes[row]).max(axis=1)
+            yield self._finished(self._windows(stored[row])), Extremes(found, saturated)
 
     def _windows(self, values: Array) -> Array:
         return np.asarray(sliding_window_view(values, self._grid.bins)[self._first_bins])
@@ -90,7 +129,8 @@ class Binner:
         self._clip_unmappable(targets)
         if self._rules.decimals is None:
             return targets
-        return np.around(targets.astype(np.float32), self._rules.decimals).astype(np.float16)
+        wider = np.float32 if targets.dtype == np.float16 else np.float64
+        return np.around(targets.astype(wider), self._rules.decimals).astype(targets.dtype)
 
     def _values(
         self, file: TrackFile, track: TrackSpec, each: Pass, pooled: dict[tuple[str, bool], Array]
@@ -109,6 +149,8 @@ class Binner:
         if key not in pooled:
             pooled[key] = self._pooled(file, each, *key)
         values = pooled[key] * scale
+        if track.clip is None and not self._rules.saturates and _peak(pooled[key]) > _NEAR_INFINITY:
+            values[np.abs(pooled[key]) > _NEAR_INFINITY] *= np.inf
         values += 0.0  # the sign of a zero would tell how the stretch was read
         return self._transform.forward(values, track)
 
@@ -172,19 +214,33 @@ class Binner:
         affected = self._unmappable.any(axis=1)
         rows = targets[affected]
         exact = rows if self._rules.bit_compatible else rows.astype(np.float64)
-        ceilings = _quantile(exact, self._rules.unmappable_clip).astype(np.float16)[:, None]
+        ceilings = _quantile(exact, self._rules.unmappable_clip).astype(rows.dtype)[:, None]
         targets[affected] = np.where(self._unmappable[affected], np.minimum(rows, ceilings), rows)
 
-    def _check_defined(self, values: Array, track: TrackSpec) -> None:
-        if len(undefined := np.argwhere(self._windows(np.isnan(values)))):
-            window, at = undefined[0]
-            name = self._grid.contigs.names[self._contig[window]]
-            position = self._start[window] + at * self._grid.width
+    def _check_storable(self, values: Array, track: TrackSpec, each: Pass) -> None:
+        def place(bins: Bools) -> str:
+            starts = ranges(each.starts, each.ends - each.starts)[:: self._grid.width]
+            return f"{self._grid.contigs.names[each.contig]}:{starts[bins.argmax()]}"
+
+        name = f"Track {quote(track.identifier)} ({track.file})"
+        if (undefined := np.isnan(values)).any():
             raise InputError(
-                f"Track {quote(track.identifier)} ({track.file}): {track.sum_stat} is undefined "
-                f"for its negative values, as at {name}:{position}. Use sum or mean; or, for a "
-                "minus strand stored as negatives, a negative scale."
+                f"{name}: {track.sum_stat} is undefined for its negative values, as at "
+                f"{place(undefined)}. Use sum or mean; or, for a minus strand stored as negatives, "
+                "a negative scale."
             )
+        if (
+            not self._rules.saturates
+            and (infinite := np.abs(values, dtype=np.float64) > _FLOAT32_MAX).any()
+        ):
+            raise InputError(
+                f"{name} is infinite, or too large to store, as at {place(infinite)}. Give it a "
+                "clip in the targets table."
+            )
+
+
+def _peak(values: Array) -> float:
+    return max(-float(values.min()), float(values.max()))
 
 
 def _pool(rows: Array, pool: str, precision: type) -> Array:

@@ -1,9 +1,10 @@
 """A file of the cache: some tracks' bins for some windows.
 
 It has a head, the palettes, and a row for each window. The head says where each of the others
-starts, and how many of each track's bins saturated. A track's palette is its distinct values, and
-a row gives each bin's rank there: all the low bytes, then all the high ones. Coverage has few
-distinct values, so its ranks compress far better than its float16 bytes do.
+starts, and has each track's extremes. A track's palette is its distinct values, and a row gives
+each bin's rank there: all the low bytes, then all the high ones. Coverage has few distinct values,
+so its ranks compress far better than its float16 bytes do. A file of float32 has no palettes, and
+its rows hold the bins' own bytes in the same way.
 
 Each piece ends in a CRC32C that covers its place too.
 """
@@ -32,18 +33,24 @@ _SETTINGS = zstandard.ZstdCompressionParameters.from_level(1, min_match=7, hash_
 class Head(NamedTuple):
     edges: Array
     """Where the palettes and each row start, and where the last row ends."""
-    saturated: Array
+    extremes: Array
+    """(tracks, 2): the peak of each, and how many of its bins saturated."""
 
 
 def stored_share(sample: Array, tracks: int) -> float:
     """About how small the files make bins like these, which are (windows, some tracks, bins)."""
     _, *rows = _packed(sample.copy())
-    overhead = (4 + _SEAL_BYTES) / (2 * sample.shape[2] * tracks)
+    overhead = (4 + _SEAL_BYTES) / (sample.itemsize * sample.shape[2] * tracks)
     return float(sum(map(len, rows)) / sample.nbytes + overhead)
 
 
 def _packed(values: Array) -> Iterator[bytes]:
-    """The palettes and then each row, compressed. It overwrites `values` with their ranks."""
+    """The palettes and then each row, compressed. It may overwrite `values`."""
+    compress = zstandard.ZstdCompressor(compression_params=_SETTINGS).compress
+    if values.dtype == np.float32:
+        yield b""
+        yield from (compress(row.view(np.uint8).reshape(-1, 4).T.tobytes()) for row in values)
+        return
     bits, palettes, ranks = values.view(np.uint16), [], np.zeros(1 << 16, np.uint16)
     for track in range(bits.shape[1]):
         column = bits[:, track].astype(np.intp)
@@ -52,7 +59,6 @@ def _packed(values: Array) -> Iterator[bytes]:
         palettes.append(np.flatnonzero(seen))
         ranks[palettes[-1]] = np.arange(len(palettes[-1]))
         bits[:, track] = ranks.take(column)
-    compress = zstandard.ZstdCompressor(compression_params=_SETTINGS).compress
     sizes = np.array([len(palette) for palette in palettes], "<u4")
     steps = np.diff(np.concatenate(palettes), prepend=0).astype("<u2")
     yield compress(sizes.tobytes() + steps.tobytes())
@@ -62,10 +68,13 @@ def _packed(values: Array) -> Iterator[bytes]:
 
 def _unpacked(palettes: bytes, rows: list[bytes], tracks: int) -> Array:
     decompress = zstandard.ZstdDecompressor().decompress
+    planes = np.frombuffer(b"".join(map(decompress, rows)), np.uint8)
+    if not palettes:
+        in_order = np.stack(list(planes.reshape(len(rows), 4, tracks, -1).swapaxes(0, 1)), -1)
+        return np.asarray(in_order.view(np.float32)[..., 0])
     listed = decompress(palettes)
     sizes = np.frombuffer(listed, "<u4", tracks)
     values = np.cumsum(np.frombuffer(listed, "<u2", offset=sizes.nbytes), dtype=np.uint16)
-    planes = np.frombuffer(b"".join(map(decompress, rows)), np.uint8)
     low, high = planes.reshape(len(rows), 2, tracks, -1).swapaxes(0, 1)
     ranks = high.astype(np.uint16) << 8 | low
     first = 0
@@ -79,17 +88,17 @@ class PartFile:
     def __init__(self, path: str, windows: int, tracks: int) -> None:
         self.path, self._pieces, self._tracks = path, _FIRST_ROW_PLACE + windows, tracks
         self._seed = xxhash.xxh32_intdigest("/".join(path.split("/")[-2:]).encode())
-        self._head_bytes = 4 * (self._pieces + 1) + 8 * tracks + _SEAL_BYTES
+        self._head_bytes = 4 * (self._pieces + 1) + 16 * tracks + _SEAL_BYTES
         self._head: Head | None = None
 
-    def write(self, values: Array, saturated: Array, drafts: str | None) -> None:
+    def write(self, values: Array, extremes: Array, drafts: str | None) -> None:
         """Takes (windows, tracks, bins), and overwrites them."""
         sizes = [self._head_bytes]
         with storage.publish(self.path, drafts) as file:
             file.seek(self._head_bytes)
             for place, data in enumerate(_packed(values)):
                 sizes.append(file.write(data) + file.write(self._seal(data, place)))
-            head = np.cumsum(sizes).astype("<u4").tobytes() + saturated.astype("<i8").tobytes()
+            head = np.cumsum(sizes).astype("<u4").tobytes() + extremes.astype("<f8").tobytes()
             file.seek(0)
             file.write(head + self._seal(head, _HEAD_PLACE))
 
@@ -106,7 +115,8 @@ class PartFile:
         if self._head is None:
             [data] = self._read([_HEAD_PLACE], np.array([0]), np.array([self._head_bytes]))
             edges = np.frombuffer(data, "<u4", self._pieces + 1)
-            self._head = Head(edges, np.frombuffer(data, "<i8", offset=edges.nbytes))
+            extremes = np.frombuffer(data, "<f8", offset=edges.nbytes).reshape(-1, 2)
+            self._head = Head(edges, extremes)
         return self._head
 
     def rows(self, windows: Ints) -> Array:

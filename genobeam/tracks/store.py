@@ -3,15 +3,18 @@
 Tracks are grouped into blocks, and windows into parts that are contiguous along the genome. One
 task bins one part of one block into one file, and opens each of the block's track files once.
 Rows are in the genome's order, so the same windows in any order or split share their files.
+
+Only when all are binned is it known whether float16 holds them. If not, they are binned again.
 """
 
 import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from itertools import pairwise
+from typing import NamedTuple, Self
 
 import numpy as np
 import xxhash
@@ -27,22 +30,25 @@ from genobeam.tracks.part_file import PartFile
 from genobeam.tracks.track import Track
 from genobeam.version import __version__
 
-_CACHE_VERSION = 5
+_CACHE_VERSION = 6
 _BLOCK_TRACKS = 64
 _PART_BYTES = 384 << 20
 """A task holds its part in memory."""
 _PART_BINS = 12 << 20
 _TASKS_A_WORKER = 2
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+"""Its multiples, less their whole parts, are evenly spread however many there are."""
 
 
 @dataclass(frozen=True)
 class Block:
     keys: tuple[str, ...]
     parts: int
+    dtype: str
 
     @cached_property
     def name(self) -> str:
-        return cache.key(self.keys, self.parts)
+        return cache.key(self.keys, self.parts, self.dtype)
 
 
 class _Use(NamedTuple):
@@ -70,6 +76,8 @@ class TrackStore:
     uses: list[_Use] = field(default_factory=list)
     tasks: list[tuple[Block, int]] = field(default_factory=list)
     """The files that are still to be made."""
+    _is_deferred: bool = False
+    """No runner deals out its tasks, so `catch_up` does them."""
     _files: dict[tuple[str, int], PartFile] = field(default_factory=dict)
 
     @cached_property
@@ -82,8 +90,12 @@ class TrackStore:
         arrays += [edges for mask in masks for edges in (mask.starts, mask.ends)]
         digests = [xxhash.xxh3_128_hexdigest(array.astype(np.int64).tobytes()) for array in arrays]
         names = grid.contigs.names, sorted(grid.contigs.aliases.items())
-        options = (names, grid.bins, grid.width, astuple(self.rules))
+        options = (names, grid.bins, grid.width, astuple(self.rules.widened()))  # for both dtypes
         return storage.join(self.root, cache.key(_CACHE_VERSION, __version__, digests, options))
+
+    @property
+    def itemsize(self) -> int:
+        return np.dtype(self.rules.dtype).itemsize
 
     def schedule(self, workers: int) -> None:
         """Finds what the cache holds, and divides the rest into even tasks. Writes nothing."""
@@ -106,7 +118,7 @@ class TrackStore:
 
     def bytes_to_write(self) -> int:
         bins = sum(map(self.task_size, range(len(self.tasks)))) * self.grid.bins
-        return math.ceil(2 * bins * self.stored_share)
+        return math.ceil(self.itemsize * bins * self.stored_share)
 
     def run(self, task: int, advance: Callable[[int], None]) -> None:
         block, part = self.tasks[task]
@@ -116,21 +128,48 @@ class TrackStore:
         tracks, ranks = [self._by_key[key] for key in block.keys], self._part(block, part)
         windows = self._genome_order[ranks.start : ranks.stop]
         binner = Binner(self.grid, self.rules, self.contig[windows], self.start[windows])
-        values = np.empty((len(windows), len(tracks), self.grid.bins), np.float16)
-        saturated = np.zeros(len(tracks), np.int64)
+        values = np.empty((len(windows), len(tracks), self.grid.bins), self.rules.dtype)
+        extremes = np.zeros((len(tracks), 2))
         for columns in _sharing_a_file(tracks):
-            with open_track(tracks[columns[0]], self.grid.contigs) as opened:
+            first = tracks[columns[0]]
+            with first.file.held_still(), open_track(first, self.grid.contigs) as opened:
                 binned = binner.bin_each(opened, [tracks[column].spec for column in columns])
                 for column in columns:
-                    values[:, column], saturated[column] = next(binned)
+                    values[:, column], extremes[column] = next(binned)
                     advance(len(windows))
-        for track in tracks:
-            track.file.check_unchanged()
-        self._file(block, part).write(values, saturated, self.drafts)
+        self._file(block, part).write(values, extremes, self.drafts)
+
+    def widened(self) -> Self:
+        """The same in float32, for a store whose tracks are binned and do not fit float16."""
+        blocks = [
+            Block(
+                tuple(key for key in block.keys if key in self._by_key),
+                min(2 * block.parts, len(self.start)),
+                "float32",
+            )
+            for block, _, _ in self.uses
+        ]
+        tasks = [(block, part) for block in blocks for part in range(block.parts)]
+        rules, uses = self.rules.widened(), self._uses(blocks)
+        return replace(self, rules=rules, uses=uses, tasks=tasks, _is_deferred=True)
+
+    def catch_up(self, shard: int) -> None:
+        """Makes the files that a widened store lacks.
+
+        Each shard starts at another place and skips what it finds, so that they share the work.
+        """
+        if not self._is_deferred:
+            return
+        first = int(shard * _GOLDEN_RATIO % 1 * len(self.tasks))
+        for task in [*range(first, len(self.tasks)), *range(first)]:
+            file = self._file(*self.tasks[task])
+            if not ((found := storage.stat(file.path)) and file.is_whole(found.size)):
+                self.run(task, lambda done: None)
+        self._is_deferred = False
 
     def read(self, first: int, count: int) -> Array:
         """The (count, bins, tracks) targets of consecutive records, on the forward strand."""
-        targets = np.empty((count, self.grid.bins, len(self.tracks)), np.float16)
+        targets = np.empty((count, self.grid.bins, len(self.tracks)), self.rules.dtype)
         records = np.argsort(self._ranks[first : first + count])
         ranks = self._ranks[first + records]
         for block, source, target in self.uses:
@@ -142,14 +181,14 @@ class TrackStore:
                     targets[record][:, target] = row[source].T
         return targets
 
-    def saturated(self) -> list[int]:
-        """For each track, how many bins were beyond float16's range."""
-        counts = np.zeros(len(self.tracks), np.int64)
+    def extremes(self) -> tuple[Array, Ints]:
+        """Of each track, once all are binned: its peak, and how many of its bins saturated."""
+        peaks, saturated = np.zeros(len(self.tracks)), np.zeros(len(self.tracks), np.int64)
         for block, source, target in self.uses:
             files = [self._file(block, part) for part in range(block.parts)]
-            for head in in_threads(PartFile.head, files):
-                counts[target] += head.saturated[source]
-        return list(counts.tolist())
+            found = np.array([head.extremes[source] for head in in_threads(PartFile.head, files)])
+            peaks[target], saturated[target] = found[..., 0].max(axis=0), found[..., 1].sum(axis=0)
+        return peaks, saturated
 
     @cached_property
     def _keys(self) -> list[str]:
@@ -175,7 +214,7 @@ class TrackStore:
     def _file(self, block: Block, part: int) -> PartFile:
         """The same object each time, since it keeps the file's head."""
         if (block.name, part) not in self._files:
-            path = storage.join(self.folder, f"{block.name}-{part}.f16")
+            path = storage.join(self.folder, f"{block.name}-{part}.f{8 * self.itemsize}")
             file = PartFile(path, len(self._part(block, part)), len(block.keys))
             self._files[block.name, part] = file
         return self._files[block.name, part]
@@ -185,11 +224,12 @@ class TrackStore:
         blocks = []
         for name in sorted(name for name in files if name.endswith(".json")):
             try:
-                keys, parts = json.loads(storage.read(storage.join(self.folder, name)))
-                block = Block(tuple(keys), int(parts))
+                keys, parts, dtype = json.loads(storage.read(storage.join(self.folder, name)))
+                block = Block(tuple(keys), int(parts), dtype)
             except (OSError, ValueError, TypeError):
                 continue
-            if name == f"{block.name}.json" and any(key in self._by_key for key in block.keys):
+            is_usable = name == f"{block.name}.json" and dtype == self.rules.dtype
+            if is_usable and any(key in self._by_key for key in block.keys):
                 blocks.append((block, self._missing_parts(block, files)))
         return sorted(blocks, key=lambda found: len(found[1]) / found[0].parts)
 
@@ -206,11 +246,11 @@ class TrackStore:
         if len(keys) > _BLOCK_TRACKS:  # so that the rows of one file fall in one block
             keys = [keys[at] for group in groups for at in group]
         count = math.ceil(len(keys) / _BLOCK_TRACKS)
-        bins = min(_PART_BINS, _PART_BYTES // (2 * math.ceil(len(keys) / count)))
+        bins = min(_PART_BINS, _PART_BYTES // (self.itemsize * math.ceil(len(keys) / count)))
         fewest = math.ceil(len(self.start) / max(1, bins // self.grid.bins))
         parts = min(_even_parts(count, workers, fewest), len(self.start))
         edges = [len(keys) * k // count for k in range(count + 1)]
-        return [Block(tuple(keys[edges[k] : edges[k + 1]]), parts) for k in range(count)]
+        return [Block(tuple(keys[a:b]), parts, self.rules.dtype) for a, b in pairwise(edges)]
 
     def _uses(self, blocks: list[Block]) -> list[_Use]:
         places = {key: (b, at) for b in reversed(blocks) for at, key in enumerate(b.keys)}

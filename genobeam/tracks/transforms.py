@@ -13,6 +13,7 @@ from genobeam.tracks.counting import Counting
 TransformName: TypeAlias = Literal["baskerville", "borzoi", "basenji2"]
 DEFAULT_TRANSFORM: TransformName = "baskerville"
 ClipRule: TypeAlias = Literal["soft", "hard"]
+TargetType: TypeAlias = Literal["float16", "float32"]
 Pool: TypeAlias = Literal["sum", "mean", "max", "median"]
 
 

@@ -18,7 +18,7 @@ from genobeam.tracks.transforms import TrackSpec
 def bounds(
     file: TrackFile, track: TrackSpec, grid: Grid, rules: Rules, contig: int, start: int
 ) -> tuple[Array, Array]:
-    """The least and the greatest float16 that each bin of a forward window may hold."""
+    """The least and the greatest value that each bin of a forward window may hold."""
     track = rules.effective(track)
     rows = _bases(file, track, grid, rules, contig, start).reshape(grid.bins, grid.width)
     if rules.transform == "baskerville":
@@ -48,8 +48,12 @@ def unmappable_bins(grid: Grid, contig: int, start: int) -> Bools:
 def _overlaps(grid: Grid, regions: Spans, contig: int, start: int) -> list[tuple[int, int]]:
     """The regions on the contig that touch the labelled span, counted from its start."""
     offset, length = grid.contigs.offsets[contig], grid.contigs.lengths[contig]
-    begins = np.maximum(regions.starts - offset, max(start, 0))
-    ends = np.minimum(regions.ends - offset, min(start + grid.span, length))
+    first, last = max(start, 0), min(start + grid.span, length)
+    near = slice(
+        regions.ends.searchsorted(offset + first), regions.starts.searchsorted(offset + last)
+    )
+    begins = np.maximum(regions.starts[near] - offset, first)
+    ends = np.minimum(regions.ends[near] - offset, last)
     return [(begins[at] - start, ends[at] - start) for at in np.flatnonzero(begins < ends)]
 
 
@@ -100,13 +104,16 @@ def _transformed(x: Array, track: TrackSpec, rules: Rules) -> Array:
 
 
 def _stored(x: Array, marked: Bools, rules: Rules, side: int) -> Array:
-    x = np.clip(x, -FLOAT16_MAX, FLOAT16_MAX).astype(np.float16).astype(np.float64)
+    if rules.saturates:
+        x = np.clip(x, -FLOAT16_MAX, FLOAT16_MAX)
+    with np.errstate(over="ignore"):
+        x = x.astype(rules.dtype).astype(np.float64)
     if rules.unmappable_clip < 1 and marked.any():
         pair = [np.quantile(x, rules.unmappable_clip, method=m) for m in ("lower", "higher")]
         slack = (pair[1] - pair[0]) * (1e-3 if rules.bit_compatible else 1e-9)
         ceiling = np.clip(np.quantile(x, rules.unmappable_clip) + side * slack, *pair)
-        x[marked] = np.minimum(x[marked], np.float16(ceiling))
+        x[marked] = np.minimum(x[marked], ceiling.astype(rules.dtype))
     if rules.decimals is not None:
-        factor = np.float32(10**rules.decimals)
-        x = np.rint(x.astype(np.float32) * factor) / factor
-    return x.astype(np.float16)
+        factor = np.array(10**rules.decimals, "f4" if rules.dtype == "float16" else "f8")
+        x = np.rint(x.astype(factor.dtype) * factor) / factor
+    return x.astype(rules.dtype)

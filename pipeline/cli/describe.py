@@ -57,6 +57,8 @@ def overview(manifest: Manifest) -> Lines:
             bins += f", for {counted(len(manifest.tracks), 'track')}"
         if manifest.transform:
             bins += f" ({manifest.transform} transform)"
+        if schema.target_dtype != "float16":
+            bins += f", as {schema.target_dtype}"
         lines.append(("Bins", bins))
     shares = [f"{name} {count:,} ({count / total:.1%})" for name, count in manifest.splits.items()]
     lines.append(("Records", f"{total:,}: {some(shares, 12)}"))

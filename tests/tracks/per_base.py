@@ -2,7 +2,7 @@
 
 import numpy as np
 import pyBigWig
-from helpers import NO_SPLITS, build, random_bases, raw_records, write_fasta, write_rows
+from helpers import NO_SPLITS, build, manifest, random_bases, raw_records, write_fasta, write_rows
 from helpers import write_targets as write_table
 
 
@@ -57,10 +57,13 @@ def expected(values, start, bins, width, track, transform="baskerville", **optio
         hit = inside & (positions >= first - 20) & (positions < last + 20)
         held = bases[hit].clip(-abs(baseline), abs(baseline))
         bases[hit] = baseline if transform == "basenji2" else held
-    y = _transformed(bases.reshape(bins, width), track, transform).clip(-65504, 65504)
+    y = _transformed(bases.reshape(bins, width), track, transform)
+    if options.get("saturates"):
+        y = y.clip(-65504, 65504)
     if (share := options.get("unmappable_clip", 1)) < 1:
         marked = unmappable(options["unmappable"], start, bins, width)
-        y[marked] = np.minimum(y[marked], np.quantile(y.astype("f2").astype("f8"), share))
+        rounded = y.astype("f2").astype("f8") if options.get("saturates") else y
+        y[marked] = np.minimum(y[marked], np.quantile(rounded, share))
     return y
 
 
@@ -96,7 +99,10 @@ def _transformed(rows, track, transform):
 
 def assert_rounds_to(stored, exact, decimals=None):
     """Half a float16 step is 2**-11 of a value; decimals round twice more."""
-    if decimals is None:
+    if stored.dtype == np.float32:
+        margin = 0 if decimals is None else 0.501 * 10**-decimals
+        np.testing.assert_allclose(stored, exact, rtol=2**-22, atol=1e-12 + margin)
+    elif decimals is None:
         np.testing.assert_allclose(stored.astype("f8"), exact, rtol=1.001 * 2**-11, atol=1e-7)
     else:
         np.testing.assert_allclose(stored.astype("f8"), exact, 2**-9, 0.501 * 10**-decimals)
@@ -126,11 +132,12 @@ def flags(options):
 def built_targets(tracks=1, **options):
     """Builds, and gives {(contig, stored start): (bins, tracks)} as TensorFlow reads it."""
     build(**options)
+    dtype = manifest(options["out"])["schema"]["features"]["target"]["dtype"]
     return {
-        (record["chrom"].decode(), record["start"]): targets_of(record, tracks)
+        (record["chrom"].decode(), record["start"]): targets_of(record, tracks, dtype)
         for record in raw_records(options["out"])
     }
 
 
-def targets_of(record, tracks):
-    return np.frombuffer(record["target"], "<f2").reshape(-1, tracks)
+def targets_of(record, tracks, dtype="float16"):
+    return np.frombuffer(record["target"], dtype).reshape(-1, tracks)

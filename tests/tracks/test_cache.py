@@ -243,7 +243,7 @@ def test_a_shard_opens_one_file_for_each_block_of_tracks(tmp_path, monkeypatch):
     store.schedule(1)
     for task in range(len(store.tasks)):
         store.run(task, lambda done: None)
-    store.saturated()  # reads each file's head, which is kept
+    store.extremes()  # reads each file's head, which is kept
     opened, open_read = [], storage.open_read
     monkeypatch.setattr(storage, "open_read", lambda path: opened.append(path) or open_read(path))
     found = store.read(1, 4)

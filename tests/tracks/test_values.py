@@ -70,6 +70,7 @@ def worlds(draw, transform, stat):
         unmappable_clip=pick(1, 0.5, 0.25, 0),
         interpolate=pick(False, False, True),
         decimals=pick(None, None, 2, 0),
+        dtype=pick("float16", "float16", "float32"),
     )
 
 
@@ -81,6 +82,7 @@ def _expected(world, name, start, values=None):
         blacklist=world.blacklist[name],
         unmappable=world.unmappable[name],
         unmappable_clip=world.unmappable_clip,
+        saturates=world.dtype == "float16",
     )
 
 
@@ -107,10 +109,10 @@ def test_bins_equal_per_base_arithmetic_and_pass_validation(
     spec = TRANSFORMS[transform].with_sign_first(spec)
     grid = _grid(world)
     contig, start = np.array([(grid.contigs.find(name), at) for name, at in world.windows]).T
-    for exact in (False, True):
-        rules = binning.Rules(
-            transform, exact, world.interpolate, world.decimals, world.unmappable_clip
-        )
+    is_half = world.dtype == "float16"
+    for exact in {False, is_half}:
+        options = world.interpolate, world.decimals, world.unmappable_clip, world.dtype
+        rules = binning.Rules(transform, exact, *options, saturates=is_half)
         with opened(path, grid.contigs) as file:
             targets, _ = binning.Binner(grid, rules, contig, start).bin(file, spec)
             for at, stored in enumerate(targets):
@@ -150,6 +152,7 @@ def test_a_stranded_build_equals_per_base_arithmetic(tmp_path_factory, data, cro
     }
     options |= {"length": span + 2 * crop, "crop": crop, "bin": world.width, "stranded": True}
     options |= {"store_unmappable": True, "unmappable_max": 1, "clip": "hard"}
+    options["target_dtype"] = world.dtype
     if not kept:
         with pytest.raises(InputError):
             build(**options)
@@ -162,7 +165,8 @@ def test_a_stranded_build_equals_per_base_arithmetic(tmp_path_factory, data, cro
         name, start = record["chrom"].decode(), record["start"] + crop
         step, order = (-1, (1, 0, 0)) if record["strand"] == b"-" else (1, (0, 1, 0))
         columns = [_expected(world, name, start, sources[at])[::step] for at in order]
-        assert_rounds_to(per_base.targets_of(record, 3), np.stack(columns, 1), world.decimals)
+        stored = per_base.targets_of(record, 3, world.dtype)
+        assert_rounds_to(stored, np.stack(columns, 1), world.decimals)
         assert record["umap"] == kept[name, start][::step].tobytes()
 
 
@@ -260,9 +264,9 @@ def test_deep_validation_derives_every_track_of_every_record(job, cli, tmp_path,
     assert derived == [(start, scale) for start in range(0, 2048, 512) for scale in range(1, 6)]
 
 
-@pytest.mark.parametrize("bit_compatible", [False, True])
-def test_extreme_values_are_pooled_first_and_never_stored_as_nan_or_infinity(
-    tmp_path, cli, bit_compatible
+@pytest.mark.parametrize("asked", [{"target_dtype": "float16"}, {"bit_compatible": True}])
+def test_where_float16_is_asked_for_extreme_values_are_pooled_and_then_limited(
+    tmp_path, cli, asked
 ):
     values = [4e5, -4e5, np.nan, np.inf, -np.inf, -3]
     runs = [("a", 8 * at, 8 * at + 2, value) for at, value in enumerate(values)]
@@ -272,7 +276,7 @@ def test_extreme_values_are_pooled_first_and_never_stored_as_nan_or_infinity(
         {"identifier": "small", "file": file, "sum_stat": "mean", "scale": 0.01},
         {"identifier": "large", "file": file, "sum_stat": "max", "scale": 1},
     ]
-    options = inputs(tmp_path, {"a": 64}, tracks) | {"bit_compatible": bit_compatible}
+    options = inputs(tmp_path, {"a": 64}, tracks) | asked
     found = built_targets(2, **options, length=64, bin=8)["a", 0]
 
     top = 65504

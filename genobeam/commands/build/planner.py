@@ -132,7 +132,8 @@ class BuildPlanner(Planner[BuildConfig]):
         if config.variants:
             arrays["alt_sequence"] = arrays["sequence"]
         if self._tracks:
-            arrays["target"] = StoredFeature.of_tracks(bins, len(self._tracks.table.tracks))
+            count, dtype = len(self._tracks.tracks), self._tracks.rules.dtype
+            arrays["target"] = StoredFeature.of_tracks(bins, count, dtype)
         if config.store_unmappable:
             arrays["umap"] = StoredFeature.of_mask(bins)
         return _joined(arrays, declare(self._features, length, bins))

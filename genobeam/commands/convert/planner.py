@@ -168,7 +168,8 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
             features[name] = StoredFeature.of_sequence(geometry.encoding, geometry.length)
         if tracks and geometry.length and geometry.bin:
             bins = (geometry.length - 2 * geometry.crop) // geometry.bin
-            features[geometry.target or "target"] = StoredFeature.of_tracks(bins, tracks)
+            target = StoredFeature.of_tracks(bins, tracks, geometry.target_dtype)
+            features[geometry.target or "target"] = target
         return geometry.model_copy(update={"features": features | self._carried(rows)})
 
     def _windows(self, margin: int) -> Windows:

@@ -88,7 +88,8 @@ class ConvertSource(DatasetSource):
                 if plain_sequence.encode(letters, schema.encoding) != record[name].tobytes():
                     raise Mismatch(f"its {name} differs from its original's")
             for new, old in enumerate(self.columns):
-                if record[target][:, new].tobytes() != original[target][:, old].tobytes():
+                kept = original[target][:, old].astype(record[target].dtype)
+                if record[target][:, new].tobytes() != kept.tobytes():
                     raise Mismatch(f"its track {new} differs from its original's track {old}")
             if binned is not None:
                 binned.check(index, record[target][:, len(self.columns) :], record["strand"])

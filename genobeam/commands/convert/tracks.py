@@ -34,6 +34,14 @@ class ConvertedTracks:
             self.transform = self.transform or self.settings.get("transform", DEFAULT_TRANSFORM)
             clip = self.settings.get("clip")
             self.added = TrackPlanner(config, str(self.transform), notes, clip)
+            if dataset.schema.target_dtype == "float32":
+                if config.target_dtype == "float16":
+                    raise InputError(
+                        "The dataset's targets are float32, and convert never rounds them. Leave "
+                        "--target-dtype out, or build the dataset again with it."
+                    )
+                if not self.added.rules.saturates:
+                    self.added.rules = self.added.rules.widened()
         elif not old.tracks:
             self.transform = None
         self.kept = [*range(len(old.tracks))]

@@ -85,6 +85,8 @@ class Recorder:
             features[name] = feature
             if feature.role == "sequence":
                 feature = StoredFeature.of_sequence(self.facts.encoding, length)
+            if feature.channels == "tracks" and getattr(value, "dtype", None) == np.float32:
+                feature = feature.widened()
             record[name] = conform(name, feature, value, window)
         return record, features
 

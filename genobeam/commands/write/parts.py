@@ -21,7 +21,7 @@ from genobeam.inputs.contigs import Contigs
 from genobeam.jobs.job import Stored
 from genobeam.records import example
 from genobeam.records.feature import place_of
-from genobeam.records.schema import Record
+from genobeam.records.schema import Record, StoredFeature
 from genobeam.windows.order import in_record_order
 from genobeam.windows.splits import split_order
 from genobeam.windows.windows import Drops, Origin, Windows
@@ -54,11 +54,14 @@ class PartWriter:
             raise InputError(
                 f"The split of {place_of(record)} is {quote(split)}. Use letters, digits and _."
             )
+        is_widened = "target" in record and _is_widened(record["target"], features["target"])
+        if is_widened:
+            features = features | {"target": features["target"].widened()}
         packed = isal_zlib.compress(b"".join(example.serialize(record, features)), 1)
         row = record | {"split": split}
         self._rows.append(
             {name: row[name] for name in _COLUMNS}
-            | {"digest": digest(record, features), "packed": packed}
+            | {"digest": digest(record, features), "is_widened": is_widened, "packed": packed}
         )
         self._bytes += len(packed) + 500
 
@@ -71,7 +74,7 @@ class PartWriter:
         rows, self._rows, self._bytes = self._rows, [], 0
         if not rows:
             return []
-        kinds: dict[str, Any] = _COLUMNS | {"digest": np.uint64}
+        kinds: dict[str, Any] = _COLUMNS | {"digest": np.uint64, "is_widened": bool}
         index = {name: np.array([row[name] for row in rows], kind) for name, kind in kinds.items()}
         order = ordered(index, {}, self._recorder.config.seed).origin
         index = {name: column[order] for name, column in index.items()}
@@ -83,6 +86,11 @@ class PartWriter:
             file.writelines(pieces)
             stored = Stored.append(index, file, path)
         return [Part(stored, self._features)]
+
+
+def _is_widened(target: Any, declared: StoredFeature) -> bool:
+    """Whether `AddTargets` gave this window float32, where others may have float16."""
+    return declared.dtype == "float16" and target.dtype == np.float32
 
 
 def digest(record: Record, features: Features) -> int:

@@ -15,9 +15,10 @@ from genobeam.commands.write.source import PartsSource
 from genobeam.core.arrays import Columns
 from genobeam.core.notes import Notes
 from genobeam.dataset import coordinates, layout
-from genobeam.errors import InputError
+from genobeam.errors import InputError, counted
 from genobeam.inputs.files import InputFile
 from genobeam.jobs.plan import Plan
+from genobeam.jobs.targets import float32_warning
 from genobeam.records.schema import Schema, StoredFeature
 from genobeam.storage import cache
 from genobeam.windows import leakage
@@ -61,10 +62,14 @@ class WritePlanner(Planner[WriteConfig]):
         if length is None:
             rows["length"] = lengths
         schema = self._schema(length)
+        places = ("part", "offset", "size", "digest", "is_widened")
+        if count := int(index["is_widened"][windows.origin].sum()):
+            schema = schema.widened("target")
+            self.notes.warn(float32_warning([f"the bins of {counted(count, 'window')}"]))
         source = PartsSource(
             [part.index.path for part in self._parts],
             schema.model_copy(update={"record": "Example", "features": self._parts[0].features}),
-            {name: index[name][windows.origin] for name in ("part", "offset", "size", "digest")},
+            {name: index[name][windows.origin] for name in places},
         )
         side_files: SideFiles = {layout.DROPPED: windows.drops.table}
         if schema.target and (text := facts.targets_text):

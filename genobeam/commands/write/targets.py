@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from genobeam.core.arrays import Array
+from genobeam.core.arrays import Array, Ints
 from genobeam.core.notes import Notes
 from genobeam.errors import InputError
+from genobeam.jobs.targets import float32_warning
 from genobeam.records.feature import place_of
 from genobeam.records.schema import Record
 from genobeam.tracks.binning import Binner, Rules
@@ -31,7 +32,7 @@ class WindowBinner:
     _surveyed: set[int] = field(default_factory=set)
 
     def targets(self, windows: Sequence[Record]) -> list[Array]:
-        """The (bins, tracks) of each window, turned to its strand."""
+        """The (bins, tracks) of each window on its strand, in the dtype that it alone needs."""
         by_bins = defaultdict(list)
         for at, window in enumerate(windows):
             by_bins[self._bins(window)].append(at)
@@ -55,7 +56,7 @@ class WindowBinner:
             )
         return span // self.grid.width
 
-    def _binned(self, windows: list[Record], bins: int) -> Array:
+    def _binned(self, windows: list[Record], bins: int) -> list[Array]:
         contig = np.array([self._contig(window) for window in windows])
         start = np.array([int(window["start"]) + self.crop for window in windows])
         if not self._surveyed.issuperset(contig.tolist()):
@@ -63,15 +64,28 @@ class WindowBinner:
             self._surveyed.update(contig.tolist())
             for warning in notes.warnings:
                 _log.warning("%s", warning)
-        order = np.lexsort([start, contig])
-        binner = Binner(replace(self.grid, bins=bins), self.rules, contig[order], start[order])
-        values = np.empty((len(windows), bins, len(self.tracks)), np.float16)
+        binned, unfit = self._bin(self.rules, bins, contig, start)
+        targets = list(binned)
+        if len(unfit):
+            _log.warning("%s", float32_warning([place_of(windows[unfit[0]])]))
+            wide, _ = self._bin(self.rules.widened(), bins, contig[unfit], start[unfit])
+            for at, target in zip(unfit.tolist(), wide, strict=True):
+                targets[at] = target
+        return targets
+
+    def _bin(self, rules: Rules, bins: int, contig: Ints, start: Ints) -> tuple[Array, Ints]:
+        """The (windows, bins, tracks), and the windows that need float32."""
+        order, grid = np.lexsort([start, contig]), replace(self.grid, bins=bins)
+        binner = Binner(grid, rules, contig[order], start[order], peak_of_each=True)
+        values = np.empty((len(order), bins, len(self.tracks)), rules.dtype)
+        is_unfit = np.zeros(len(order), bool)
         for column, track in enumerate(self.tracks):
-            with open_track(track, self.grid.contigs) as file:
-                values[order, :, column], saturated = binner.bin(file, track.spec)
-            if saturated:
-                _log.warning("%s has bins beyond float16's range.", track.spec.identifier)
-        return values
+            with track.file.held_still(), open_track(track, grid.contigs) as file:
+                values[order, :, column], extremes = binner.bin(file, track.spec)
+            is_unfit[order] |= rules.needs_float32(np.asarray(extremes.peak))
+            if extremes.saturated:
+                _log.warning("%s has bins that are limited to 65,504.", track.spec.identifier)
+        return values, np.flatnonzero(is_unfit)
 
     def _contig(self, window: Record) -> int:
         if (contig := self.grid.contigs.find(str(window["chrom"]))) is None:

@@ -44,7 +44,8 @@ class ArrayWriter:
         """What the array's zarr.json says of all this."""
         compressor = {"name": "zstd", "configuration": _ZSTD}
         if is_transposed(self._feature):
-            compressor = {"name": "blosc", "configuration": _BLOSC}
+            typesize = np.dtype(self._feature.dtype).itemsize
+            compressor = {"name": "blosc", "configuration": _BLOSC | {"typesize": typesize}}
         serializer = {"name": "vlen-utf8", "configuration": {}} if self._is_text else _BYTES
         sharding = {
             "chunk_shape": [self._chunk_rows, *self._row_shape],
