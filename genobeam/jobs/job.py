@@ -4,13 +4,14 @@ import copy
 import hashlib
 import pickle
 import uuid
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import BinaryIO, Self
 
 from genobeam import storage
 from genobeam.core.arrays import Columns
 from genobeam.dataset import layout
+from genobeam.dataset.containers import container_of
 from genobeam.dataset.lock import Lease
 from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.output import Output
@@ -86,6 +87,8 @@ class Job:
     rows: list[Stored]
     compression_level: int | None
     replacing: bool
+    restated: dict[str, str] = field(default_factory=dict)
+    """Where validation finds the container's own files, if they differ from the planned ones."""
 
     @cached_property
     def binned(self) -> Self:
@@ -94,10 +97,17 @@ class Job:
             return self
         source = copy.copy(self.source)
         manifest, source.store = settle_dtype(self.manifest, self.source.store)
-        return replace(self, manifest=manifest, source=source)
+        restated = {}
+        if manifest.record_schema != self.manifest.record_schema:
+            for name, content in container_of(manifest).side_files().items():
+                restated[name] = self.output.work("jobs", "restated", name)
+                self.output.put(restated[name], [content])
+        return replace(self, manifest=manifest, source=source, restated=restated)
 
     def locate(self, name: str) -> str:
         """Where a file of the new dataset is until the commit."""
+        if name in self.restated:
+            return self.restated[name]
         if self.replacing or any(info.file == name for info in self.manifest.files):
             return self.output.waiting(name)
         return self.output.path(name)
