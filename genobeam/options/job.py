@@ -12,6 +12,14 @@ from genobeam.options.groups import RUNNING, START, STORAGE
 from genobeam.options.kinds import AnyCase, Options, Path, Whole, flag, option
 from genobeam.records.compression import Compression
 
+CLUSTER_LISTS = (
+    "job_extra_directives",
+    "job_directives_skip",
+    "job_script_prologue",
+    "worker_extra_args",
+)
+"""The keys of `cluster_option` that may be repeated."""
+
 
 def pairs(value: object) -> list[Any]:
     """KEY=VALUE texts, from one, a list, or a mapping whose values may be lists."""
@@ -19,6 +27,10 @@ def pairs(value: object) -> list[Any]:
         lists = {key: item if isinstance(item, list) else [item] for key, item in value.items()}
         value = [f"{key}={item}" for key, items in lists.items() for item in items]
     return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def key_of(pair: object) -> str:
+    return str(pair).partition("=")[0].strip().replace("-", "_")
 
 
 def _pair(text: str) -> str:
@@ -58,7 +70,11 @@ class JobOptions(Options):
         le=limits.WINDOWS,
     )
     overwrite: bool = option(
-        False, (RUNNING, ""), "Replace a dataset that was made from other inputs or options.", "run"
+        False,
+        (RUNNING, ""),
+        "Replace a dataset that was made from other inputs or options, or by a function of your "
+        "own, which may now give other values.",
+        "run",
     )
     workers: Whole | None = option(
         None,
@@ -106,6 +122,11 @@ class JobOptions(Options):
         le=10**7,
     )
 
+    @property
+    def runs_users_code(self) -> bool:
+        """Whether records come from a function, which may read what no fingerprint covers."""
+        return False
+
     def resolved(self) -> dict[str, Any]:
         """The options that shape the dataset."""
         return self.model_dump(mode="json", include=set(self.named("content")))
@@ -123,6 +144,10 @@ class JobOptions(Options):
     @model_validator(mode="after")
     def _check_cluster(self) -> Self:
         self._need("cluster", "cluster_option")
+        keys = list(map(key_of, self.cluster_option))
+        for key in keys:
+            if keys.count(key) > 1 and key not in CLUSTER_LISTS:
+                raise InputError(f"--cluster-option {key} is given twice, and takes one value.")
         return self
 
     @model_validator(mode="after")

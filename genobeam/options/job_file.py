@@ -78,7 +78,11 @@ def parse(text: str, origin: str, model: type[Options]) -> dict[str, Any]:
 
 
 def _mapping(node: yaml.MappingNode, where: str) -> dict[str, str | list[str]]:
-    values = {str(_value(key, where)): _value(item, where) for key, item in node.value}
+    values: dict[str, str | list[str] | None] = {}
+    for key, item in node.value:
+        if (name := str(_value(key, where))) in values:
+            raise InputError(f"{where}: {name} is given twice. Remove one.")
+        values[name] = _value(item, where)
     return {key: value for key, value in values.items() if value is not None}
 
 

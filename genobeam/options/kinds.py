@@ -1,6 +1,7 @@
 """The kinds of value that options take, and the base of every command's options."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -15,6 +16,8 @@ from genobeam.inputs import encodings, numbers
 
 Role = Literal["content", "input", "run"]
 """An option shapes the dataset, or names a file whose content does, or only says how to run."""
+_WINDOW_UNIT = 4096
+"""Long windows and their crops, such as 196,608 and 40,960, are multiples of it."""
 
 
 @dataclass(frozen=True)
@@ -63,12 +66,30 @@ def _paths(value: object) -> object:
 def _whole(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError(f"{value} is not a number")
-    return numbers.whole_number(value.strip()) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    if not re.search(r"\d[,\s]+\d|\.\d{3}$", text):
+        return numbers.whole_number(text)
+    if not re.fullmatch(r"-?[1-9]\d{0,2}(([,\s])\d{3}(\2\d{3})*|(\.\d{3}){2,})", text):
+        raise ValueError(f"{quote(text)} is not one whole number; give one, with no separator")
+    number = numbers.whole_number(text)
+    # No item of a list starts with 0, and two sizes do not join to make a model's window.
+    if re.fullmatch(r"-?\d+([,\s][1-9]\d\d)+", text) and number % _WINDOW_UNIT:
+        raise ValueError(
+            f"{quote(text)} may be a list, and this takes one number; if you mean {number}, write "
+            "it with no separator"
+        )
+    return number
 
 
 def _real(value: object) -> object:
     if not isinstance(value, str):
         return value
+    if "," in value and not re.fullmatch(r"0,(?!1$)\d+%?", value.strip()):
+        raise ValueError(
+            f"{quote(value)} may be a list; give one number, with a point for decimals"
+        )
     return float(numbers.number(value.strip().removesuffix("%"))) / (100 if "%" in value else 1)
 
 
@@ -91,8 +112,13 @@ def _held_out(value: object) -> object:
     try:
         share = _real(str(value))
     except ValueError:
-        return names_of(value)
-    # "0,1" is a list, for all that it reads as a decimal in some languages.
+        names = names_of(value)
+        if len(names) > 1 and any(re.fullmatch(r"0?\.\d+|[\d.]+%", name) for name in names):
+            raise ValueError(
+                f"{quote(','.join(names))} is neither one fraction nor names"
+            ) from None
+        return names
+    # "0,2" is a list, for all that it reads as a decimal in some languages.
     is_share = isinstance(share, float) and 0 <= share < 1 and "," not in str(value)
     return share if is_share else names_of(value)
 

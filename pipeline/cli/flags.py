@@ -16,6 +16,7 @@ _FIRST = ("source", "fasta", "model", "out", "preset", "targets", "intervals", "
 class Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings, allow_abbrev=False, formatter_class=_Formatter)
+        self.register("action", None, _Once)
 
     def error(self, message: str) -> NoReturn:
         near = ""
@@ -42,12 +43,22 @@ class _Joined(argparse.Action):
 
 
 class _Once(argparse.Action):
-    """A second file would silently take the place of the first."""
+    """Stores a flag's value, and refuses a second, which would take the place of the first."""
 
     def __call__(self, parser: Any, found: Any, value: Any, option_string: Any = None) -> None:
-        if hasattr(found, self.dest):
-            parser.error(f"{option_string} is given twice, and takes one file")
+        seen = vars(found).setdefault("flags_seen", set())
+        if self.dest in seen:
+            parser.error(f"{option_string} is given twice, and takes one value")
+        seen.add(self.dest)
         setattr(found, self.dest, value)
+
+
+class _Switch(argparse.Action):
+    """Stores true or false, and refuses a flag together with its opposite."""
+
+    def __call__(self, parser: Any, found: Any, value: Any, option_string: Any = None) -> None:
+        if vars(found).setdefault(self.dest, self.const) != self.const:
+            parser.error(f"both {flag(self.dest)} and {flag('no_' + self.dest)} are given")
 
 
 def described(model: type[Options]) -> Iterator[tuple[str, str, str, str]]:
@@ -70,7 +81,7 @@ def described(model: type[Options]) -> Iterator[tuple[str, str, str, str]]:
 
 def add_options(parser: Parser, model: type[Options]) -> None:
     """Adds a flag for each option. Flags that are not given are absent from the result."""
-    groups, inputs = {}, model.named("input")
+    groups = {}
     for group, name, metavar, text in described(model):
         if group not in groups:
             groups[group] = parser.add_argument_group(group)
@@ -79,8 +90,7 @@ def add_options(parser: Parser, model: type[Options]) -> None:
         if name == "source":
             add(name, nargs="?", metavar=metavar, help=text, default=argparse.SUPPRESS)
         elif metavar:
-            is_list, is_input = metavar.endswith(("NAMES", "|NAME")), name in inputs
-            action: Any = _Joined if is_list else _Once if is_input else "store"
+            action: Any = _Joined if metavar.endswith(("NAMES", "|NAME", ",...")) else _Once
             if metavar in ("KEY=VALUE", "TRACKS"):
                 action = "append"
             add(flag(name), action=action, metavar=metavar, help=text, **common)
@@ -88,7 +98,7 @@ def add_options(parser: Parser, model: type[Options]) -> None:
             shown = {not model.model_fields[name].default: text}
             for value, spelling in ((True, flag(name)), (False, flag("no_" + name))):
                 help_text = shown.get(value, argparse.SUPPRESS)
-                add(spelling, action="store_const", const=value, help=help_text, **common)
+                add(spelling, action=_Switch, nargs=0, const=value, help=help_text, **common)
 
 
 def divide(parser: Parser, words: list[str]) -> tuple[list[str], list[str]]:

@@ -77,6 +77,10 @@ def takes_value(flag: str, own_flags: Iterable[str] = ()) -> bool:
     return actions[flag].nargs != 0
 
 
+def _takes_a_list(flag: str) -> bool:
+    return not isinstance(_beam_parser()._option_string_actions[flag], argparse._StoreAction)
+
+
 def _near(flag: str, own_flags: list[str], beam_flags: Iterable[str]) -> str:
     """Beam has hundreds of flags, so one of them resembles any word. It must be a near miss."""
     if (meant := _OTHER_WORDS.get(flag, "")) in own_flags:
@@ -89,9 +93,10 @@ def choose(config: JobOptions, flags: Sequence[str]) -> Runner:
     if config.cluster:
         return _batch_cluster(config, config.cluster, flags)
     if flags:
-        for flag in flags:
-            if flag.startswith("--"):
-                takes_value(flag.partition("=")[0])
+        names = [flag.partition("=")[0] for flag in flags if flag.startswith("--")]
+        for flag in names:
+            if takes_value(flag) and names.count(flag) > 1 and not _takes_a_list(flag):
+                raise InputError(f"{flag} is given twice, and takes one value.")
         known, unknown = _beam_parser().parse_known_args(flags)
         if unknown:  # its text is not shown, since it may be a secret that lost its flag
             raise InputError("Among Beam's flags there is a value that follows no flag.")
