@@ -18,6 +18,7 @@ from dask.utils import parse_bytes
 
 from genobeam.errors import InputError, quote, suggest
 from genobeam.jobs.plan import Plan
+from genobeam.options.job import CLUSTER_LISTS, key_of
 from genobeam.pipeline.runners.worker import ENVIRONMENT
 
 # This import would make Ctrl-C exit with status 0, and would fail outside the main thread.
@@ -51,7 +52,16 @@ SCHEDULERS = {
         "PBS", pbs.PBSJob, r"(?m)^(\d+(?:\.\S+)?)$", "qstat -u {user}", ["-o /dev/null", "-j oe"]
     ),
 }
-_LISTS = ("job_extra_directives", "job_directives_skip", "job_script_prologue", "worker_extra_args")
+_WORDS = (  # dask-jobqueue writes them into the script as they are
+    *("queue", "account", "project", "walltime", "job_name", "job_mem", "death_timeout"),
+    *("worker_command", "log_directory"),
+)
+_LINES = (
+    *("resource_spec", "shebang", "job_extra_directives", "worker_extra_args"),
+    *("python", "interface", "local_directory"),
+)
+_WORD = re.compile(r"[\w.,:=@%+/*\[\]-]+")
+_VARIABLE = re.compile(r"(\$\w+|\$\{\w+\})", re.ASCII)
 _COUNTS = ("cores", "processes", "job_cpu", "ncpus", "mem", "death_timeout")
 _NOT_FOR_JOBS = ("dashboard_address", "scheduler_options", "shared_temp_directory", "log_directory")
 _WITHHELD = (  # genobeam sets them, or dask-jobqueue has renamed them
@@ -72,23 +82,61 @@ _START_SECONDS = 300
 
 
 def parse(kind: str, pairs: Sequence[str]) -> dict[str, Any]:
-    """The values of `--cluster-option`. A list grows with each mention; otherwise the last wins."""
+    """Reads `--cluster-option`, and checks that a script can hold it and the site's settings."""
     names = {*_NOT_FOR_JOBS}
     for job in (core.Job, SCHEDULERS[kind].job):
         names.update(inspect.signature(job.__init__).parameters.keys() - _WITHHELD)
     options: dict[str, Any] = {}
     for pair in pairs:
-        name, _, text = pair.partition("=")
-        name = name.strip().replace("-", "_")
+        name, text = key_of(pair), pair.partition("=")[2]
         if name not in names:
             near = suggest({"partition": "queue", "time": "walltime"}.get(name, name), names)
             near = near or f" Use one of {', '.join(sorted(names))}."
             raise InputError(f"--cluster {kind} has no option {quote(name)}.{near}")
-        if name in _LISTS:
-            options.setdefault(name, []).append(text)
+        if name in CLUSTER_LISTS:
+            options.setdefault(name, []).append(_value(name, text))
         else:
             options[name] = _value(name, text.strip())
+    _check_settings(kind, options)
     return options
+
+
+def _setting(kind: str, options: dict[str, Any], name: str) -> Any:
+    """An option, from the user or else from dask-jobqueue's configuration files."""
+    section = options.get("config_name", SCHEDULERS[kind].job.config_name)
+    found = options.get(name) or dask.config.get(f"jobqueue.{section}.{name}", None)
+    return found or os.environ.get("PBS_ACCOUNT") if (kind, name) == ("pbs", "account") else found
+
+
+def _check_settings(kind: str, options: dict[str, Any]) -> None:
+    """Refuses a value that would start a new line of the script, or a new word of a directive."""
+    options = {name: value for name, value in options.items() if name not in _NOT_FOR_JOBS}
+    for name in (*_WORDS, *_LINES):
+        value = _setting(kind, options, name) or []
+        for text in map(str, value if isinstance(value, list) else [value]):
+            origin = "--cluster-option" if name in options else "dask-jobqueue's setting"
+            refusal = f"{origin} {name} cannot be {quote(text)}"
+            is_quoted = (kind, name) == ("lsf", "project")
+            if not text.isprintable():
+                raise InputError(f"{refusal}: it takes one line, with no control character.")
+            if name in _WORDS and not _WORD.fullmatch(text.replace(" ", "") if is_quoted else text):
+                raise InputError(
+                    f"{refusal}: it takes one word, with no space, quote or sign of the shell. "
+                    "Further directives go in job_extra_directives."
+                )
+
+
+def _quoted(text: str) -> str:
+    """One word for the shell. A scheduler would look for directives even inside its quotes."""
+    if "\n" in text or "\r" in text:
+        raise InputError(f"A job script cannot hold {quote(text, 200)}, which has a line break.")
+    return shlex.quote(text)
+
+
+def _quoted_but_variables(text: str) -> str:
+    """One word in which the node fills in variables, as in a site's `$TMPDIR/dask`."""
+    parts = _VARIABLE.split(re.sub(r"^~(?=/|$)", "$HOME", text))
+    return "".join(f'"{p}"' if _VARIABLE.fullmatch(p) else _quoted(p) for p in parts if p)
 
 
 def _value(name: str, text: str) -> Any:
@@ -99,6 +147,13 @@ def _value(name: str, text: str) -> Any:
         return int(text)
     if name == "memory" and not re.fullmatch(r"[1-9]\d*(\.\d+)? ?[MGT](i?B)?", text, re.IGNORECASE):
         raise InputError(f"{refusal}: it takes a size with its unit, such as 16GB.")
+    if name == "worker_extra_args" and text.isprintable():
+        try:
+            return shlex.join(shlex.split(text))
+        except ValueError:
+            raise InputError(f"{refusal}: a quote is not closed.") from None
+    if name == "shebang" and not text.startswith("#!"):
+        raise InputError(f"{refusal}: it starts with #!, as in #!/bin/bash.")
     if name == "scheduler_options":
         try:
             return dict(yaml.safe_load(text))
@@ -111,6 +166,7 @@ class Script:
     """What each of a run's jobs asks for and does."""
 
     def __init__(self, kind: str, options: dict[str, Any], plan: Plan, workers: int) -> None:
+        self._kind = kind
         self.scheduler = scheduler = SCHEDULERS[kind]
         self._given = {name: value for name, value in options.items() if name not in _NOT_FOR_JOBS}
         even_share = math.ceil(workers / math.ceil(workers / scheduler.most_cores))
@@ -132,26 +188,26 @@ class Script:
         } | self._given
         options["nanny"] = options["processes"] > 1
         for word in ("interface", "local_directory", "python"):  # they reach the shell unquoted
-            if value := self.setting(word):
-                options[word] = shlex.quote(value) if word in self._given else value
-        options.setdefault("python", shlex.quote(sys.executable))
+            if value := self._given.get(word):
+                options[word] = _quoted(value)
+            elif value := self.setting(word):  # a site's python may be a container's command
+                options[word] = value if word == "python" else _quoted_but_variables(str(value))
+        options.setdefault("python", _quoted(sys.executable))
         if self.scheduler.job is sge.SGEJob and not self.setting("resource_spec"):
             options["resource_spec"] = f"mem_free={parse_bytes(self.memory) >> 20}M"
-        certificate, key = map(shlex.quote, keys)
+        certificate, key = map(_quoted, keys)
         tls = f"--tls-ca-file {certificate} --tls-cert {certificate} --tls-key {key}"
         ours = {
             "job_extra_directives": self.scheduler.directives,
-            "job_script_prologue": [f"exec >>{shlex.quote(log)} 2>&1 || exit", *self._exports()],
+            "job_script_prologue": [f"exec >>{_quoted(log)} 2>&1 || exit", *self._exports()],
             "worker_extra_args": [*_WORKER_FLAGS, tls],
         }
         for word, first in ours.items():
             options[word] = [*first, *self.setting(word)]
-        return str(self.scheduler.job(shlex.quote(address), name, **options).job_script()) + "\n"
+        return str(self.scheduler.job(_quoted(address), name, **options).job_script()) + "\n"
 
     def setting(self, name: str) -> Any:
-        """An option, from the user or else from dask-jobqueue's configuration files."""
-        section = self._given.get("config_name", self.scheduler.job.config_name)
-        return self._given.get(name) or dask.config.get(f"jobqueue.{section}.{name}", None)
+        return _setting(self._kind, self._given, name)
 
     def _exports(self) -> list[str]:
         """SGE and PBS pass on no environment. Credentials are never written into a script."""
@@ -159,7 +215,7 @@ class Script:
         variables |= ENVIRONMENT | _DASK_SETTINGS
         if not self.setting("python"):
             variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
-        return [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+        return [f"export {name}={_quoted(value)}" for name, value in variables.items()]
 
 
 def _gibibytes_a_core(plan: Plan) -> int:
