@@ -63,7 +63,13 @@ def beam_kept() -> Iterator[None]:
 
     Restoring the generator's state instead would make other threads draw the same numbers twice.
     """
+    from apache_beam import pipeline
+
     with ExitStack() as undo:
+        # In IPython this hook starts Interactive Beam, which loads scripts from other sites.
+        if hook := getattr(pipeline, "alter_label_if_ipython", None):
+            undo.callback(setattr, pipeline, "alter_label_if_ipython", hook)
+            pipeline.alter_label_if_ipython = lambda transform, pvalueish: None
         if beam_is_known():
             from apache_beam.internal import pickler
             from apache_beam.io.filesystems import FileSystems
