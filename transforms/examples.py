@@ -7,7 +7,7 @@ import apache_beam as beam
 import numpy as np
 from apache_beam.typehints import with_input_types, with_output_types
 
-from genobeam.commands.write.elements import Features, check_alike, infer
+from genobeam.commands.write.elements import Features, check_alike, infer, refuse_nulls
 from genobeam.records import example
 from genobeam.records.feature import Feature, conform, declare
 from genobeam.records.schema import StoredFeature
@@ -56,6 +56,7 @@ class _Serialize(beam.DoFn):
         self._seen: Features = {}
 
     def process(self, record: Any) -> Iterator[Any]:
+        refuse_nulls(record)
         values = dict(record)
         features: Features = {}
         for name, value in record.items():

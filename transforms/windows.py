@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import apache_beam as beam
@@ -43,7 +44,9 @@ class ReadWindows(Informative):
         super().__init__()
         self._fasta = identify(storage.absolute(fasta))
         names = identify(storage.absolute(aliases)) if aliases else None
-        self._contigs = contigs = genome.open_genome(self._fasta, Notes(), names).contigs
+        notes = Notes()
+        self._contigs = contigs = genome.open_genome(self._fasta, notes, names).contigs
+        notes.log()
         lengths = dict(zip(contigs.names, contigs.lengths.tolist(), strict=True))
         self.facts = {"fasta": self._fasta, "aliases": names, "contigs": lengths}
 
@@ -74,7 +77,9 @@ class OneHotEncode(Informative):
 
 
 def _read(window: Any, fasta: InputFile, contigs: Contigs) -> Window:
-    start, end = int(window["start"]), int(window["end"])
+    if absent := [name for name in ("chrom", "start", "end") if window.get(name) is None]:
+        raise InputError(f"ReadWindows was given no value for {absent[0]} in {quote(window, 200)}.")
+    start, end = _position(window, "start"), _position(window, "end")
     contig, strand = contigs.find(str(window["chrom"])), window.get("strand", "+")
     if contig is None:
         raise InputError(f"{fasta.path} has no contig {quote(window['chrom'])}.")
@@ -83,7 +88,14 @@ def _read(window: Any, fasta: InputFile, contigs: Contigs) -> Window:
         raise InputError(f"{chrom}:{start}-{end} on strand {quote(strand)} is not in {fasta.path}.")
     where = {"chrom": chrom, "start": start, "end": end, "strand": "-" if strand == "-" else "+"}
     count("windows_read")
-    return {**window, **where, **steps.read_one(genome.reader(fasta), where)}
+    return {**window, **where, "sequence": steps.read_one(genome.reader(fasta), where)}
+
+
+def _position(window: Any, name: str) -> int:
+    with suppress(TypeError, ValueError, OverflowError):
+        if (position := int(window[name])) == float(window[name]):
+            return position
+    raise InputError(f"The {name} of {place_of(window)} is not a whole number.")
 
 
 def _encode(window: Any, encoding: str, earlier: str) -> Window:

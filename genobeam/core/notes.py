@@ -1,6 +1,9 @@
 """What a user should hear about, though it does not stop the run."""
 
+import logging
 from dataclasses import dataclass, field
+
+_log = logging.getLogger("genobeam")
 
 
 @dataclass
@@ -11,6 +14,7 @@ class Notes:
     """What may be a mistake."""
     readings: dict[str, dict[str, str]] = field(default_factory=dict)
     """For the manifest and the plan: by a file's path, what was decided about each subject."""
+    shown: set[str] = field(default_factory=set, compare=False, repr=False)
 
     def tell(self, message: str) -> None:
         if message not in self.notices:
@@ -31,3 +35,15 @@ class Notes:
             self.tell(message)
         for message in other.warnings:
             self.warn(message)
+
+    def take_new(self) -> list[str]:
+        """Returns a line for each notice and warning that has not been shown yet."""
+        lines = [f"Note: {text}" for text in self.notices if text not in self.shown]
+        lines += [f"Warning: {text}" for text in self.warnings if text not in self.shown]
+        self.shown.update(self.notices, self.warnings)
+        return lines
+
+    def log(self) -> None:
+        """Shows what is new to a Python caller, at the lowest level that is seen by default."""
+        for line in self.take_new():
+            _log.warning("%s", line)

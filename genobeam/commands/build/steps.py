@@ -5,6 +5,7 @@ from operator import add
 
 import numpy as np
 
+from genobeam.core.arrays import Ints
 from genobeam.errors import InputError, quote
 from genobeam.inputs.genome import GenomeReader
 from genobeam.records import batches
@@ -17,15 +18,17 @@ SEQUENCES = ("sequence", "alt_sequence")
 Makers = Mapping[str, Callable[[Record], object]]
 
 
+def read_sequences(reader: GenomeReader, windows: Batch) -> list[bytes]:
+    """Reads each window's bases on its strand."""
+    return _on_strands(reader.fetch_all(*_places(windows)), windows)
+
+
 def read_letters(reader: GenomeReader, windows: Batch) -> dict[str, list[bytes]]:
-    """Each window's `sequence` on its strand and, for variants, its `alt_sequence`."""
-    chroms = np.asarray(windows["chrom"], object).tolist()
-    starts, ends = (np.asarray(windows[name], np.int64) for name in ("start", "end"))
+    """Reads each window's `sequence` and, for variants, its `alt_sequence`, on its strand."""
+    if not windows.keys() >= {"position", "ref", "alt"}:
+        return {"sequence": read_sequences(reader, windows)}
+    chroms, starts, ends = _places(windows)
     bases = reader.fetch_all(chroms, starts, ends)
-    if "alt" not in windows or "position" not in windows:
-        for at in np.flatnonzero(np.asarray(windows["strand"]) == "-").tolist():
-            bases[at] = reverse_complement(bases[at])
-        return {"sequence": bases}
     positions, sizes = np.asarray(windows["position"], np.int64), ends - starts
     lefts = [
         (letters[:before] + alt.encode())[: len(letters)]
@@ -33,8 +36,19 @@ def read_letters(reader: GenomeReader, windows: Batch) -> dict[str, list[bytes]]
     ]
     after_refs = positions + np.array([len(ref) for ref in windows["ref"]], np.int64)
     missing = sizes - np.array([len(left) for left in lefts], np.int64)
-    rights = reader.fetch_all(chroms, after_refs, after_refs + missing)
-    return {"sequence": bases, "alt_sequence": list(map(add, lefts, rights))}
+    changed = list(map(add, lefts, reader.fetch_all(chroms, after_refs, after_refs + missing)))
+    return {"sequence": _on_strands(bases, windows), "alt_sequence": _on_strands(changed, windows)}
+
+
+def _places(windows: Batch) -> tuple[list[str], Ints, Ints]:
+    starts, ends = (np.asarray(windows[name], np.int64) for name in ("start", "end"))
+    return np.asarray(windows["chrom"], object).tolist(), starts, ends
+
+
+def _on_strands(sequences: list[bytes], windows: Batch) -> list[bytes]:
+    for at in np.flatnonzero(np.asarray(windows["strand"]) == "-").tolist():
+        sequences[at] = reverse_complement(sequences[at])
+    return sequences
 
 
 def make_features(window: Record, makers: Makers, declared: Mapping[str, StoredFeature]) -> Record:
@@ -64,8 +78,8 @@ def encode_letters(windows: Batch, codec: Encoding) -> Batch:
     return encoded
 
 
-def read_one(reader: GenomeReader, window: Record) -> Record:
-    return batches.first(read_letters(reader, batches.of([window])))
+def read_one(reader: GenomeReader, window: Record) -> bytes:
+    return read_sequences(reader, batches.of([window]))[0]
 
 
 def encode_one(window: Record, codec: Encoding) -> Record:

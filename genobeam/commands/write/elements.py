@@ -22,6 +22,16 @@ _LISTS = {"string": "bytes", "int64": "int64", "float32": "float"}
 Features = dict[str, StoredFeature]
 
 
+def refuse_nulls(element: Mapping[str, Any]) -> None:
+    """Refuses None, which is what a table's null becomes, alone or in a list."""
+    for name, value in element.items():
+        if value is None or (isinstance(value, list | tuple) and any(v is None for v in value)):
+            raise InputError(
+                f"{quote(name)} in {place_of(element)} has a missing value (None), which a record "
+                "cannot hold. Fill it in, or filter out such windows, in an earlier step."
+            )
+
+
 def infer(name: str, value: object) -> StoredFeature:
     """The feature that holds some text, a number, or a list of numbers."""
     if isinstance(value, str):
@@ -93,6 +103,7 @@ class Recorder:
     def _window(self, element: Mapping[str, Any]) -> Record:
         if not isinstance(element, Mapping) or not element.keys() >= set(_NEEDED):
             raise InputError(f"WriteDataset takes dicts with {some(_NEEDED)}, as from ReadWindows.")
+        refuse_nulls(element)
         window = {name: value for name, value in element.items() if name not in _NOT_STORED}
         if element.get("length", own := window["end"] - window["start"]) != own:
             raise InputError(f"The length of {place_of(window)} must be its own. Rename yours.")
@@ -140,7 +151,7 @@ class Recorder:
         if isinstance(stored, bytes | str):
             return {}
         if self.facts.fasta is not None:
-            letters = steps.read_one(genome.reader(self.facts.fasta), window)["sequence"]
+            letters = steps.read_one(genome.reader(self.facts.fasta), window)
             if np.array_equal(codec.encode(letters), stored):
                 return {"sequence": letters}
         return {"sequence": codec.letters(stored, window["end"] - window["start"])}
