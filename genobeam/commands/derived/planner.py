@@ -10,7 +10,7 @@ from genobeam.commands.derived.config import FromDatasetOptions
 from genobeam.commands.derived.source import DatasetSource
 from genobeam.commands.planner import Planner
 from genobeam.core.arrays import TEXT, Columns, Ints
-from genobeam.dataset import layout
+from genobeam.dataset import layout, plan_file
 from genobeam.dataset.output import damage
 from genobeam.dataset.stored import StoredDataset
 from genobeam.dataset.versions import root_of
@@ -71,7 +71,10 @@ class DatasetPlanner(Planner[C]):
 
     def _rows(self, numbers: Ints) -> Columns:
         """What is known of these originals without reading them."""
-        rows = {name: column[numbers] for name, column in self.dataset.coordinates.items()}
+        known = plan_file.rows_of(self.dataset) if self.dataset.coordinates else {}
+        rows = {
+            name: column[numbers] for name, column in (known | self.dataset.coordinates).items()
+        }
         if self.dataset.schema.length is None:
             rows["length"] = rows["end"] - rows["start"]
         if rows and self.dataset.is_basenji and "strand" not in self.dataset.schema.features:
@@ -82,7 +85,7 @@ class DatasetPlanner(Planner[C]):
         """The features that do not run along the window."""
         features = self.dataset.schema.features
         carried = {name: feature for name, feature in features.items() if feature.per == "record"}
-        return carried | {name: StoredFeature.of_column(column) for name, column in rows.items()}
+        return carried | {n: StoredFeature.of_column(rows[n]) for n in rows if n not in carried}
 
     def _splits(self, numbers: Ints) -> dict[str, int]:
         spans = {split: self.dataset.numbers(split) for split in self.dataset.manifest.splits}
