@@ -1,6 +1,5 @@
 """`genobeam.build`."""
 
-import logging
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -8,12 +7,10 @@ from typing import Any
 from genobeam.commands.build.config import BuildConfig
 from genobeam.commands.build.planner import BuildPlanner
 from genobeam.core import installed
-from genobeam.core.notes import Notes
 from genobeam.options.configure import configured
 from genobeam.pipeline import driver
 from genobeam.reading.dataset import Dataset
-
-_log = logging.getLogger("genobeam")
+from genobeam.report import findings
 
 
 def build(
@@ -24,7 +21,8 @@ def build(
 ) -> Dataset:
     """Builds a dataset as `genobeam build` does, and opens it.
 
-    Notices and warnings go to the `genobeam` logger.
+    Notices and warnings go to the `genobeam` logger, which shows them on standard error unless
+    you have set up logging otherwise. So does what was dropped, even if the dataset is up to date.
 
     Args:
         config: The options, or the path of a YAML job file.
@@ -41,10 +39,11 @@ def build(
     """
     installed.require_pipeline()
     config = configured(BuildConfig, config, options)
-    notes = Notes()
-    outcome = driver.run(BuildPlanner(config.changed(wait=True), notes), beam_flags)
-    for message in notes.notices:
-        _log.info("%s", message)
-    for message in outcome.manifest.warnings:
-        _log.warning("%s", message)
+    watcher = driver.Watcher()
+    planner = BuildPlanner(config.changed(wait=True), watcher.notes)
+    try:
+        outcome = driver.run(planner, beam_flags, watcher)
+        findings.tell(outcome.manifest, watcher.notes)
+    finally:
+        watcher.notes.log()
     return Dataset(outcome.folder)

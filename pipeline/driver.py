@@ -10,6 +10,7 @@ from typing import Any, Literal
 from genobeam.commands.launch import Finished, Launch
 from genobeam.commands.planner import Planner
 from genobeam.core import room
+from genobeam.core.notes import Notes
 from genobeam.core.threads import in_threads
 from genobeam.dataset import lock
 from genobeam.dataset.manifest import Manifest, ShardInfo, read_manifest
@@ -40,22 +41,24 @@ class Outcome:
 
 
 class Watcher:
-    """Follows a run. This one only logs news of a cluster."""
+    """Follows a run. This one logs its notes and the news of a cluster, for a Python caller."""
+
+    def __init__(self) -> None:
+        self.notes = Notes()
 
     def planned(self, plan: Plan) -> None:
         """The work is about to start, and from now on can be resumed."""
+        self.notes.log()
 
     def advance(self, stage: Stage, done: int) -> None:
         pass
 
     def tell(self, news: str) -> None:
         """A sentence about the cluster, such as how many jobs are waiting."""
-        _log.info("%s", news)
+        _log.warning("%s", news)
 
 
-def run(
-    planner: Planner[Any], flags: Sequence[str] = (), watcher: Watcher | None = None
-) -> Outcome:
+def run(planner: Planner[Any], flags: Sequence[str], watcher: Watcher) -> Outcome:
     started = time.monotonic()
     if planner.config.out is None:
         raise InputError("--out is required. It names the folder for the dataset.")
@@ -65,9 +68,11 @@ def run(
             room.cache(cache.root()).named_if_full(),
             closing(choose(planner.config, flags)) as runner,
         ):
-            outcome = _Run(planner, runner, watcher or Watcher(), started).outcome()
+            outcome = _Run(planner, runner, watcher, started).outcome()
     except OSError as error:
         raise from_os_error(error) from error
+    for warning in outcome.manifest.warnings:
+        watcher.notes.warn(warning)
     outcome.seconds["total"] = time.monotonic() - started
     return outcome
 

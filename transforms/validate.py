@@ -9,6 +9,7 @@ from apache_beam.typehints import with_output_types
 
 from genobeam import storage
 from genobeam.commands.validate import Validation, failure
+from genobeam.core.notes import Notes
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError
 from genobeam.transforms.shards import count
@@ -73,6 +74,7 @@ class _Validate(beam.DoFn):
 
 def _tasks(path: Any) -> list[tuple[str, int]]:
     dataset = StoredDataset.open(storage.absolute(path))
+    Notes(warnings=dataset.manifest.warnings).log()
     return [(dataset.folder, number) for number in range(len(dataset.manifest.shards))]
 
 

@@ -38,6 +38,7 @@ class Launch:
         if not storage.is_remote(folder) and os.path.isfile(folder):
             raise InputError(f"--out {folder} is a file. Name a folder.")
         self.output = Output(folder)
+        self._afresh = self._config.overwrite and self._config.runs_users_code
         self._held = ExitStack()
         """What `stage` takes, until the block of `begin` ends."""
 
@@ -63,7 +64,7 @@ class Launch:
         """Claims the output. Only then is it known what is left to do, and what room is free."""
         output = self.output
         list(in_threads(InputFile.check_unchanged, plan.inputs))
-        replacing = job.claim(plan, output, self._config.overwrite)
+        replacing = job.claim(plan, output, self._config.overwrite, self._afresh)
         if (store := plan.source.store) is not None:
             if on_cluster and self._config.scratch is None:
                 store.root = output.work("tracks")
@@ -101,6 +102,8 @@ class Launch:
                 f"{output.folder} holds a dataset that differs: {identity.changes_since(found)}. "
                 f"{way_out}, or choose another --out."
             )
+        if self._afresh:
+            return None
         for info in found.all_files:
             if problem := damage(output.path(info.file), info, thorough=overwrite):
                 if overwrite:
@@ -113,6 +116,11 @@ class Launch:
         return found
 
     def _announce(self, manifest: Manifest, just_now: bool) -> Finished:
+        if self._config.runs_users_code and not just_now:
+            self._planner.notes.tell(
+                f"{self.output.folder} is up to date, so your function made no record. If anything "
+                "that it reads has changed, add --overwrite (in Python, overwrite=True)."
+            )
         if self._latest is not None:
             self._latest.move_to(self.output.folder)
         return Finished(manifest, just_now)

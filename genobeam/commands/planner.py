@@ -120,11 +120,11 @@ class Planner(ABC, Generic[C]):
             compression=compression,
             **facts,
         )
-        kept = KeptPlan(rows, dropped_columns([]) if dropped_places is None else dropped_places)
-        side_files[layout.PLAN] = kept.dump
+        dropped = dropped_columns([]) if dropped_places is None else dropped_places
+        side_files[layout.PLAN] = lambda: KeptPlan(rows, dropped).dump(plan.file_names)
         if "chrom" in rows:
             side_files[layout.SEQUENCES] = lambda: sequences_bed(rows, manifest.splits, schema.crop)
-        return Plan(
+        plan = Plan(
             manifest,
             rows,
             source,
@@ -134,3 +134,4 @@ class Planner(ABC, Generic[C]):
             self._sharding(schema, source),
             stored_share(samples, manifest, config.compression_level),
         )
+        return plan

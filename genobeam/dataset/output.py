@@ -96,7 +96,11 @@ class Output:
         with ExitStack() as stack:
             files = [stack.enter_context(storage.publish(p, self.drafts)) for p in paths]
             for position, piece in pieces:
-                files[position].write(piece)
+                try:
+                    files[position].write(piece)
+                except OSError as error:  # or the file that was opened last would be blamed
+                    error.filename = files[position].name
+                    raise
                 digests[position].update(piece)
             sizes = [file.tell() for file in files]
         return [(size, digest.hexdigest()) for size, digest in zip(sizes, digests, strict=True)]
@@ -107,9 +111,17 @@ class Output:
         return FileInfo(file=name, size=size, sha256=sha256)
 
     def claim(
-        self, identity: Identity, plan: str, shards: set[str], others: set[str], overwrite: bool
+        self,
+        identity: Identity,
+        plan: str,
+        shards: set[str],
+        others: set[str],
+        orphans: set[str],
+        overwrite: bool,
     ) -> bool:
         """Takes the folder for a run, keeping an earlier run's work if it had the same plan.
+
+        `orphans` are the files of a dataset that stands there without its manifest.
 
         Returns:
             Whether a finished dataset stands there, which must stay whole until the commit.
@@ -122,12 +134,19 @@ class Output:
                 f"{identity.changes_since(earlier.identity)}. Repeat that run's command to "
                 "finish it, or add --overwrite to discard it."
             )
+        if orphans and not overwrite:
+            raise InputError(
+                f"{self.folder} holds a dataset that has lost its {layout.MANIFEST}. Add "
+                "--overwrite to replace it, or choose another --out."
+            )
         claimed, replacing = earlier.in_place if earlier else [], old is not None
-        owned = _names(old) | set(claimed)
+        owned = _names(old) | set(claimed) | orphans
         self._refuse_foreign_files(shards | others, owned)
         self._refuse_to_replace_inputs(identity, owned)
-        if not (earlier and (earlier.plan, earlier.replacing) == (plan, replacing)):
-            self._remove(sorted(owned - _names(old)))
+        if orphans or not (earlier and (earlier.plan, earlier.replacing) == (plan, replacing)):
+            # The plan is the record of the orphans, so it goes last.
+            left = owned - _names(old)
+            self._remove(sorted(left, key=lambda n: (n not in _MARKS, n == layout.PLAN, n)))
             self.clear_work()
         storage.remove_tree(self.drafts)
         claim = _Claim(identity=identity, plan=plan, shards=sorted(shards), replacing=replacing)

@@ -1,19 +1,24 @@
 """plan.npz.gz: what a run decided, kept so that nothing later has to parse or guess again.
 
-It is a gzipped NumPy archive of two tables. `rows/` has each feature that was known before any
-base was read, in record order. `dropped/` has the tiles and rows that were left out.
+It is a gzipped NumPy archive of three tables. `rows/` has each feature that was known before any
+base was read, in record order. `dropped/` has the tiles and rows that were left out. `files/` names
+the dataset's files, which can thus be told from a user's if the manifest is lost.
 """
 
 import io
 import json
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
+from zipfile import BadZipFile
 
 import numpy as np
-from isal import igzip
+from isal import igzip, isal_zlib
+from pydantic import TypeAdapter
 
+from genobeam import storage
 from genobeam.core.arrays import TEXT, Array, Columns
 from genobeam.dataset import layout
+from genobeam.dataset.manifest import FileName
 from genobeam.dataset.output import damage
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import ValidationError
@@ -26,9 +31,10 @@ class KeptPlan(NamedTuple):
     rows: Columns
     dropped: Columns
 
-    def dump(self) -> Iterator[bytes]:
+    def dump(self, files: set[str]) -> Iterator[bytes]:
+        tables = self._asdict() | {"files": {"name": np.array(sorted(files), TEXT)}}
         arrays: dict[str, Array] = {}
-        for table, columns in self._asdict().items():
+        for table, columns in tables.items():
             for name, column in columns.items():
                 if column.dtype.kind == "T":  # which NumPy could save only as a pickle
                     name += _TEXT_SUFFIX
@@ -38,7 +44,7 @@ class KeptPlan(NamedTuple):
         yield igzip.compress(archive.getbuffer(), 1, mtime=0)
 
 
-def table_in(content: bytes, table: Literal["rows", "dropped"]) -> Columns:
+def table_in(content: bytes, table: Literal["rows", "dropped", "files"]) -> Columns:
     """One table of a plan.npz.gz."""
     archive, columns = np.load(io.BytesIO(igzip.decompress(content))), {}
     for key in (key for key in archive if key.startswith(f"{table}/")):
@@ -47,6 +53,18 @@ def table_in(content: bytes, table: Literal["rows", "dropped"]) -> Columns:
             column = np.array(json.loads(column.tobytes()), TEXT)
         columns[name.removesuffix(_TEXT_SUFFIX)] = column
     return columns
+
+
+def orphans(folder: str) -> set[str]:
+    """Names the files of a dataset whose manifest was deleted, as Snakemake does before a rerun."""
+    plan = storage.join(folder, layout.PLAN)
+    if storage.exists(storage.join(folder, layout.MANIFEST)) or not storage.exists(plan):
+        return set()
+    try:
+        names = table_in(storage.read(plan), "files")["name"].tolist()
+        return TypeAdapter(set[FileName]).validate_python(names)
+    except (OSError, EOFError, ValueError, KeyError, TypeError, BadZipFile, isal_zlib.error):
+        return set()  # it is not genobeam's, or it lists no files
 
 
 def rows_of(dataset: StoredDataset) -> Columns:

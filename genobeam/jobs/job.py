@@ -10,7 +10,7 @@ from typing import BinaryIO, Self
 
 from genobeam import storage
 from genobeam.core.arrays import Columns
-from genobeam.dataset import layout
+from genobeam.dataset import plan_file
 from genobeam.dataset.containers import container_of
 from genobeam.dataset.lock import Lease
 from genobeam.dataset.manifest import Manifest
@@ -71,6 +71,8 @@ class Ticket:
     """Whether writing does, as well as validation."""
     executor: str | None = None
     """Names the local runner that takes this job's tasks from Beam; see `dispatch`."""
+    told: tuple[str, ...] | None = None
+    """Where no command watches the job, what was logged at its start. Its commit logs the rest."""
 
     def check_lease(self) -> None:
         if self.lease is not None:
@@ -121,14 +123,17 @@ class Job:
         return rows
 
 
-def claim(plan: Plan, output: Output, overwrite: bool) -> bool:
-    """Takes the output for this plan. Returns whether it replaces a finished dataset."""
+def claim(plan: Plan, output: Output, overwrite: bool, afresh: bool) -> bool:
+    """Takes the output for this plan. Returns whether it replaces a finished dataset.
+
+    With `afresh`, no shard of an earlier run is kept.
+    """
     manifest = plan.manifest
     shards = {name for shard in plan.shards for name in shard.files}
-    others = {*plan.side_files, *plan.source.later_files, layout.MANIFEST, layout.STATISTICS}
     cuts = [(shard.file, shard.count) for shard in plan.shards]
-    key = cache.key(manifest.fingerprint, manifest.versions, cuts)
-    return output.claim(manifest, key, shards, others, overwrite)
+    key = uuid.uuid4().hex if afresh else cache.key(manifest.fingerprint, manifest.versions, cuts)
+    orphans = plan_file.orphans(output.folder)
+    return output.claim(manifest, key, shards, plan.file_names - shards, orphans, overwrite)
 
 
 def stage(

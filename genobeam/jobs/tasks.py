@@ -9,6 +9,7 @@ import numpy as np
 
 from genobeam import storage
 from genobeam.core import room
+from genobeam.core.notes import Notes
 from genobeam.core.threads import in_threads
 from genobeam.dataset import layout
 from genobeam.dataset.containers import container_of
@@ -22,6 +23,7 @@ from genobeam.jobs.results import Result
 from genobeam.jobs.results import Validated as Validated
 from genobeam.jobs.source import Shard
 from genobeam.records.batches import Batch, count
+from genobeam.report import findings
 from genobeam.storage import cache
 from genobeam.validation import shards
 
@@ -139,6 +141,9 @@ def _commit(ticket: Ticket, job: Job, validated: list[Validated]) -> None:
     ticket.check_lease()
     waiting = manifest.all_files if job.replacing else manifest.files
     output.commit(manifest, [info.file for info in waiting])
+    if ticket.told is not None:
+        findings.tell(manifest, notes := Notes(shown=set(ticket.told)))
+        notes.log()
 
 
 def _check_present(job: Job, infos: list[ShardInfo]) -> None:

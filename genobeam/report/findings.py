@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from genobeam.core.notes import Notes
 from genobeam.dataset.manifest import Manifest
 from genobeam.errors import counted, some
 from genobeam.report.signals import Track
@@ -32,6 +33,21 @@ def warnings(summary: Summary) -> list[str]:
         *_dropped(summary.manifest, tiled=not summary.dropped.has_rows),
     ]
     return list(dict.fromkeys(found))
+
+
+def tell(manifest: Manifest, notes: Notes) -> None:
+    """Notes a dataset's warnings, and what a user who sees no summary of it has to know."""
+    for warning in manifest.warnings:
+        notes.warn(warning)
+    schema = manifest.record_schema
+    wordings = {_drops(manifest, tiled) for tiled in (True, False)}
+    if manifest.dropped and wordings.isdisjoint(manifest.warnings):
+        notes.tell(_drops(manifest, tiled=True))
+    if schema.target and schema.features[schema.target].dtype == "float32":
+        notes.tell("The targets are stored as float32, which takes twice the room of float16.")
+    for column, classes in list(manifest.classes.items())[:_NAMED]:
+        numbered = [f"{number} = {name}" for number, name in enumerate(classes)]
+        notes.tell(f"The label classes of column {column} are {some(numbered, 10)}.")
 
 
 def fault(track: Track, table: TrackTable) -> str:
@@ -153,19 +169,21 @@ def _unknown(summary: Summary) -> Iterator[str]:
 
 
 def _leakage(summary: Summary) -> Iterator[str]:
-    is_told = any(text.startswith(leakage.HEADLINE) for text in summary.manifest.warnings)
-    if summary.leakage and not is_told:
+    """Of a dataset whose own command did not audit it, and so gave no warning."""
+    if summary.leakage and summary.manifest.command not in ("build", "convert", "WriteDataset"):
         yield leakage.describe(summary.leakage)
 
 
 def _dropped(manifest: Manifest, tiled: bool) -> Iterator[str]:
     """Any row that the user gave; tiles only where many went, since some nearly always do."""
     count = sum(manifest.dropped.values())
+    if count > (_MANY_TILES * (count + sum(manifest.splits.values())) if tiled else 0):
+        yield _drops(manifest, tiled)
+
+
+def _drops(manifest: Manifest, tiled: bool) -> str:
+    count = sum(manifest.dropped.values())
     total = count + sum(manifest.splits.values())
-    told = (f"skipped {count:,} bad row", f"Left out {count:,} row")
-    if any(words in text for text in manifest.warnings for words in told):
-        return
-    if count > (_MANY_TILES * total if tiled else 0):
-        kind = "window" if tiled or manifest.options.get("negatives") else "row"
-        reasons = ", ".join(f"{n:,} ({why})" for why, n in manifest.dropped.items())
-        yield (f"Dropped {count:,} of {counted(total, kind)}: {reasons}. dropped.tsv lists each.")
+    kind = "window" if tiled or manifest.options.get("negatives") else "row"
+    reasons = ", ".join(f"{n:,} ({why})" for why, n in manifest.dropped.items())
+    return f"Dropped {count:,} of {counted(total, kind)}: {reasons}. dropped.tsv lists each."

@@ -9,11 +9,12 @@ from typing import Any
 
 from genobeam import storage
 from genobeam.commands.build import features
+from genobeam.commands.launch import Launch
 from genobeam.commands.planner import Planner
 from genobeam.commands.planners import INPUTS, PLANNERS
 from genobeam.commands.validate import Validation, failure
 from genobeam.dataset.stored import StoredDataset
-from genobeam.errors import InputError, counted, quote, sized
+from genobeam.errors import InputError, ValidationError, counted, quote, sized
 from genobeam.inputs.files import changes_blamed
 from genobeam.options.configure import configured
 from genobeam.options.kinds import flag
@@ -33,8 +34,6 @@ def write(arguments: Arguments, terminal: Terminal) -> None:
         raise InputError(f"Name the dataset: genobeam {arguments.command} DATASET --out DIR")
     planner = _planner(arguments.command, arguments, terminal)
     outcome = driver.run(planner, arguments.beam_flags, terminal)
-    for warning in outcome.manifest.warnings:
-        terminal.notes.warn(warning)
     more: tuple[dict[str, Any], describe.Lines] = {}, []
     if arguments.command == "predict" and outcome.status not in ("submitted", "prepared"):
         more = model.results(outcome.folder, outcome.manifest)
@@ -52,10 +51,21 @@ def predict(arguments: Arguments, terminal: Terminal) -> None:
 
 def plan(arguments: Arguments, terminal: Terminal) -> None:
     planner = _planner("build", arguments, terminal)
-    choose(planner.config, arguments.beam_flags)
+    runner = choose(planner.config, arguments.beam_flags)
+    runner.check_paths([file.path for file in planner.inputs.values()])
+    if runner.notice:
+        terminal.notes.tell(runner.notice)
+    if planner.config.out is not None:
+        launch = Launch(planner)
+        try:
+            launch.finished()
+        except (InputError, ValidationError) as error:
+            terminal.notes.warn(f"A build would stop at its output. {error}")
     with changes_blamed(planner.inputs.values()):
         planned = planner.plan()
     manifest, size, shards = planned.manifest, planned.estimated_bytes(), len(planned.shards)
+    for warning in manifest.warnings:
+        terminal.notes.warn(warning)
     content = {"status": "planned", **describe.facts(manifest)}
     content |= {"shards": shards, "estimated_bytes": size}
     lines = [

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from genobeam.core.notes import Notes
 from genobeam.jobs.events import Stage
 from genobeam.jobs.plan import Plan
 from genobeam.pipeline.driver import Watcher
@@ -21,11 +20,10 @@ _LINE_SECONDS = 10
 
 class Terminal(Watcher):
     def __init__(self) -> None:
+        super().__init__()
         self.as_json = False
-        self.notes = Notes()
         self.resumable = False
         self._stream = sys.stderr
-        self._said: set[str] = set()
         self._totals: dict[str, int] = {}
         self._done: dict[str, int] = {}
         self._line_at = 0.0
@@ -57,11 +55,8 @@ class Terminal(Watcher):
 
     def say_notes(self) -> None:
         """Each notice and warning that has not been shown yet."""
-        for kind, messages in (("Note", self.notes.notices), ("Warning", self.notes.warnings)):
-            for message in messages:
-                if message not in self._said:
-                    self._said.add(message)
-                    self.say(f"{kind}: {message}")
+        for line in self.notes.take_new():
+            self.say(line)
 
     def result(self, content: dict[str, Any], text: str) -> None:
         self.stop_progress()

@@ -207,6 +207,10 @@ class BuildConfig(RowOptions, FormatOptions):
         per_bin = any(feature.per == "bin" for feature in (self.features or {}).values())
         return bool(self.targets or self.unmappable or per_bin)
 
+    @property
+    def runs_users_code(self) -> bool:
+        return bool(self.features)
+
     def resolved(self) -> dict[str, Any]:
         options = super().resolved()
         if self.tiles:

@@ -151,6 +151,10 @@ class PredictConfig(FromDatasetOptions):
         False, (SCORING, ""), "Store the predictions as well as the scores."
     )
 
+    @property
+    def runs_users_code(self) -> bool:
+        return names_a_function(self.model)
+
     def resolved(self) -> dict[str, Any]:
         """No file's content says which function is meant."""
         return super().resolved() | ({"model": self.model} if names_a_function(self.model) else {})
