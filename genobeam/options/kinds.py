@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from genobeam import storage
 from genobeam.core import limits
-from genobeam.errors import InputError, quote, suggest
+from genobeam.errors import InputError, quote, some, suggest
 from genobeam.inputs import encodings, numbers
 
 Role = Literal["content", "input", "run"]
@@ -114,9 +114,7 @@ def _held_out(value: object) -> object:
     except ValueError:
         names = names_of(value)
         if len(names) > 1 and any(re.fullmatch(r"0?\.\d+|[\d.]+%", name) for name in names):
-            raise ValueError(
-                f"{quote(','.join(names))} is neither one fraction nor names"
-            ) from None
+            raise ValueError(f"give one fraction, or names, and not {some(names)}") from None
         return names
     # "0,2" is a list, for all that it reads as a decimal in some languages.
     is_share = isinstance(share, float) and 0 <= share < 1 and "," not in str(value)

@@ -39,11 +39,10 @@ def tell(manifest: Manifest, notes: Notes) -> None:
     """Notes a dataset's warnings, and what a user who sees no summary of it has to know."""
     for warning in manifest.warnings:
         notes.warn(warning)
-    schema = manifest.record_schema
     wordings = {_drops(manifest, tiled) for tiled in (True, False)}
     if manifest.dropped and wordings.isdisjoint(manifest.warnings):
         notes.tell(_drops(manifest, tiled=True))
-    if schema.target and schema.features[schema.target].dtype == "float32":
+    if manifest.record_schema.target_dtype == "float32":
         notes.tell("The targets are stored as float32, which takes twice the room of float16.")
     for column, classes in list(manifest.classes.items())[:_NAMED]:
         numbered = [f"{number} = {name}" for number, name in enumerate(classes)]

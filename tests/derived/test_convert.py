@@ -223,7 +223,8 @@ def test_an_assembly_that_differs_by_one_base_is_refused(cli, source, tmp_path):
 )
 def test_refusals(cli, inputs, source, tmp_path, monkeypatch, flags, words):
     monkeypatch.chdir(inputs)
-    result = cli("convert", source, "--out", tmp_path / "new", *flags)
+    out = [] if "--out" in flags else ["--out", tmp_path / "new"]
+    result = cli("convert", source, *out, *flags)
     assert result.status == 2 and words in result.err and not (tmp_path / "new").exists()
 
 
@@ -328,4 +329,4 @@ def test_a_carried_feature_that_changes_fails_validation(cli, source, tmp_path, 
         ConvertSource, "_sequences", lambda *a: sequences(*a) | {"label": a[2]["label"] + 1}
     )
     result = cli("convert", source, "--out", tmp_path / "new")
-    assert result.status == 1 and "its label differs from its original's" in result.err
+    assert result.status == 1 and "its label is '2', not '1' as planned" in result.err

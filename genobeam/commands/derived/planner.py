@@ -71,10 +71,8 @@ class DatasetPlanner(Planner[C]):
 
     def _rows(self, numbers: Ints) -> Columns:
         """What is known of these originals without reading them."""
-        known = plan_file.rows_of(self.dataset) if self.dataset.coordinates else {}
-        rows = {
-            name: column[numbers] for name, column in (known | self.dataset.coordinates).items()
-        }
+        known = plan_file.rows_of(self.dataset) | self.dataset.coordinates
+        rows = {name: column[numbers] for name, column in known.items()}
         if self.dataset.schema.length is None:
             rows["length"] = rows["end"] - rows["start"]
         if rows and self.dataset.is_basenji and "strand" not in self.dataset.schema.features:
