@@ -9,6 +9,7 @@ from tracks.per_base import flags, inputs
 
 import genobeam
 from genobeam import InputError
+from genobeam.transforms import AddTargets, ReadWindows, ToExample, WriteDataset
 
 SIZE, LENGTH, WIDTH = 64_000, 64, 16
 SPIKE = 31_776
@@ -104,26 +105,26 @@ def test_an_infinite_bin_is_refused_unless_it_is_clipped(job, tmp_path):
 def test_convert_keeps_float32_and_widens_for_an_added_track(cli, job, tracks, tmp_path, first):
     build(**job, targets=tracks[first])
     more, copy = tmp_path / "more", tmp_path / "copy"
-    genobeam.convert(job["out"], targets=tracks[1 - first], out=more, workers=1)
+    cli("convert", job["out"], "--targets", tracks[1 - first], "--out", more, "--workers", 1)
     expected = BOTH[..., [first, 1 - first]]
     if first == 0:
         expected[..., 0] = expected[..., 0].astype(np.float16)
-    copied = genobeam.convert(more, format="zarr", out=copy, workers=1)
-    np.testing.assert_array_equal(stored(copied), expected)
+    cli("convert", more, "--format", "zarr", "--out", copy, "--workers", 1)
+    np.testing.assert_array_equal(stored(genobeam.open_dataset(copy)), expected)
     assert cli("validate", more, "--deep").status == 0
 
 
 def windows_of(pipeline, job):
     starts = range(SPIKE // LENGTH * LENGTH - 3 * LENGTH, SPIKE + 3 * LENGTH, LENGTH)
     windows = [{"chrom": "c", "start": at, "end": at + LENGTH, "strand": "+"} for at in starts]
-    return pipeline | beam.Create(windows) | genobeam.ReadWindows(job["fasta"])
+    return pipeline | beam.Create(windows) | ReadWindows(job["fasta"])
 
 
 @pytest.mark.parametrize("asked", [None, "float32"])
 def test_a_pipeline_writes_float32_if_one_window_needs_it(job, tracks, asked):
     with beam.Pipeline(FnApiRunner()) as pipeline:
-        binned = windows_of(pipeline, job) | genobeam.AddTargets(tracks, WIDTH, target_dtype=asked)
-        binned | genobeam.WriteDataset(job["out"])
+        binned = windows_of(pipeline, job) | AddTargets(tracks, WIDTH, target_dtype=asked)
+        binned | WriteDataset(job["out"])
     assert dtype_of(job["out"]) == "float32"
     expected = BOTH[SPIKE // LENGTH - 3 : SPIKE // LENGTH + 4].copy()
     if asked is None:
@@ -133,12 +134,12 @@ def test_a_pipeline_writes_float32_if_one_window_needs_it(job, tracks, asked):
 
 def test_examples_never_mix_two_dtypes(job, tracks):
     pipeline = beam.Pipeline(FnApiRunner())
-    windows_of(pipeline, job) | genobeam.AddTargets(tracks, WIDTH) | genobeam.ToExample()
+    windows_of(pipeline, job) | AddTargets(tracks, WIDTH) | ToExample()
     with pytest.raises(Exception, match="float16 in some records and float32 in others"):
         pipeline.run()
 
 
 def test_a_second_add_targets_is_refused(job, tracks):
-    binned = windows_of(beam.Pipeline(FnApiRunner()), job) | genobeam.AddTargets(tracks[0], WIDTH)
+    binned = windows_of(beam.Pipeline(FnApiRunner()), job) | AddTargets(tracks[0], WIDTH)
     with pytest.raises(InputError, match="would discard the tracks of the first"):
-        binned | "Again" >> genobeam.AddTargets(tracks[1], WIDTH)
+        binned | "Again" >> AddTargets(tracks[1], WIDTH)

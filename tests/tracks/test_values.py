@@ -195,7 +195,7 @@ def test_other_tools_bigwigs_equal_per_base_arithmetic(reference, name):
     grid = Grid(contigs, 16, 128, Spans.union(), Spans.union())
     windows = [(n, at) for n in ends for at in range(runs[n][0][0] - 77, ends[n], 2048)]
     contig, start = np.array([(contigs.find(name), at) for name, at in windows]).T
-    binner = binning.Binner(grid, binning.Rules("baskerville"), contig, start)
+    binner = binning.Binner(grid, binning.Rules("baskerville", dtype="float32"), contig, start)
     for stat, scale in [("sum", 1), ("mean", 0.001), ("max", 1), ("median", 1), ("sum_sqrt", 0.3)]:
         track = {"sum_stat": stat, "scale": scale}
         with opened(path, contigs) as file:
