@@ -79,6 +79,7 @@ class AddTargets(Informative):
         aliases = identify(config.aliases) if config.aliases else None
         contigs = genome.open_genome(identify(config.fasta), notes, aliases).contigs
         tracks = TrackPlanner(config, config.transform, notes)
+        tracks.check(has_minus_rows=False)
         grid = make_grid(config, contigs, 1, config.bin, notes)
         for warning in notes.warnings:
             _log.warning("%s", warning)

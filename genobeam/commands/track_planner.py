@@ -1,5 +1,6 @@
 """Plans the binning of tracks, for any command that adds them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ from genobeam import storage
 from genobeam.core.arrays import Ints
 from genobeam.core.notes import Notes
 from genobeam.core.spans import Spans
+from genobeam.errors import some
 from genobeam.inputs import bed
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile, identify
@@ -21,9 +23,12 @@ from genobeam.tracks.formats import open_track
 from genobeam.tracks.grid import BLACKLIST_MARGIN, Grid
 from genobeam.tracks.part_file import stored_share
 from genobeam.tracks.store import TrackStore
+from genobeam.tracks.strands import check_reversible
 from genobeam.tracks.survey import identify_tracks, recognise_tracks, survey
-from genobeam.tracks.table import TargetsTable, read_targets
-from genobeam.tracks.transforms import TRANSFORMS
+from genobeam.tracks.table import TargetsTable, in_order_of, read_targets
+from genobeam.tracks.table_rows import check_columns
+from genobeam.tracks.track import Track
+from genobeam.tracks.transforms import TRANSFORMS, TrackSpec
 
 _SAMPLED_TRACKS = 8
 _SAMPLED_BASES = 1 << 18
@@ -45,7 +50,7 @@ class TrackPlanner:
             self._written = read_targets(self._path, notes, transform, encoding)
         else:
             listed = made_table.listed_tracks(given, encoding, notes)
-            self._written = made_table.table_of([track.spec for track in listed], notes)
+            self._written = made_table.table_of(made_table.upright(listed), notes)
         self._written.warn_of_formulas(notes)
         settled = with_clip_rule(self._written, transform, config.clip or clip, notes)
         specs = [self._transform.with_sign_first(spec) for spec in settled.tracks]
@@ -83,11 +88,45 @@ class TrackPlanner:
         rows = [spec.model_dump(mode="json", exclude=paths) for spec in self.table.tracks]
         return {"the hash of the tracks' names and rules": cache.key(rows)[:16]}
 
+    def check(self, has_minus_rows: bool) -> None:
+        """Refuses a table that would not do what it says. A stored dataset is not held to this."""
+        specs = self.table.tracks
+        if self._path:
+            check_columns(self._path, self._written.cells, any(spec.reads for spec in specs))
+        if has_minus_rows:
+            check_reversible(specs, "A window on the minus strand")
+        made_table.warn_of_lone_strands(specs, self._notes)
+
+    def follow(self, previous: Sequence[TrackSpec]) -> None:
+        """Puts the tracks in the order of an earlier version's, with any new ones after them."""
+        kept = list(in_order_of(previous, self.table.tracks).values())
+        order = [*kept, *sorted(set(range(len(self.tracks))).difference(kept))]
+        if order != sorted(order):
+            self.table = self.table.take(order)
+            files = [self.tracks[at].file for at in order]
+            self.tracks = list(map(Track, self.table.tracks, files))
+            self._notes.tell(
+                "The tracks keep the order of the previous version, and any new ones follow: "
+                f"{some([spec.identifier for spec in self.table.tracks], 12)}."
+            )
+
     def store(self, grid: Grid, contig: Ints, start: Ints) -> TrackStore:
         """Checks every track, for windows given in record order by their labelled spans."""
         survey(self.tracks, grid.contigs, contig, self._notes)
         root = self._config.scratch or cache.path("tracks")
         return TrackStore(grid, self.rules, self.tracks, contig, start, root)
+
+
+def warn_of_moved_tracks(
+    previous: Sequence[TrackSpec], tracks: Sequence[TrackSpec], notes: Notes
+) -> None:
+    """A version keeps its predecessor's order, but not its channels where a track has gone."""
+    places = in_order_of(previous, tracks)
+    if lost := [spec.identifier for at, spec in enumerate(previous) if places.get(at) != at]:
+        notes.warn(
+            f"These tracks of the previous version are gone, or in other channels: {some(lost)}. "
+            "A model that was trained on that version needs its outputs matched by name."
+        )
 
 
 def with_clip_rule(

@@ -18,6 +18,7 @@ from genobeam.jobs.job import rows_of
 from genobeam.jobs.source import Shard, Source
 from genobeam.options.kinds import flag
 from genobeam.tracks.store import TrackStore
+from genobeam.tracks.table import in_order_of
 from genobeam.validation.shards import validate_shard
 
 
@@ -112,8 +113,12 @@ def _use_recorded_rules(store: TrackStore, manifest: Manifest) -> None:
         store.rules = replace(store.rules, saturates=True)
     elif manifest.record_schema.target_dtype == "float32" and not store.rules.saturates:
         store.rules = store.rules.widened()
-    placed = ("file", "strand_pair", "reads")  # `reads` holds the path of a list of barcodes
-    store.tracks = [
-        track._replace(spec=spec.model_copy(update={n: getattr(track.spec, n) for n in placed}))
-        for track, spec in zip(store.tracks, recorded, strict=True)
-    ]
+    places = in_order_of(recorded, [track.spec for track in store.tracks])
+    unmatched = iter(sorted(set(range(len(recorded))).difference(places.values())))
+    tracks = []
+    for at, spec in enumerate(recorded):
+        track = store.tracks[places[at] if at in places else next(unmatched)]
+        now = {"file": track.spec.file, "reads": track.spec.reads}  # which has its barcodes' path
+        pair = spec.strand_pair - (len(manifest.tracks) - len(recorded))
+        tracks.append(track._replace(spec=spec.model_copy(update=now | {"strand_pair": pair})))
+    store.tracks = tracks

@@ -6,6 +6,7 @@ from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, quote, some, suggest
 from genobeam.reading.options import CODE_TYPES, RecordOptions
 from genobeam.records.schema import StoredFeature
+from genobeam.tracks.strands import check_reversible
 from genobeam.tracks.table import track_positions
 
 _TEXT = StoredFeature(type="bytes", dtype="string")
@@ -52,6 +53,8 @@ class View:
         if options.jitter:
             self._check_jitter()
         self.specs = {name: self._spec(self.stored[name]) for name in self._names()}
+        if options.reverse_complement and self._schema.target in self.specs:
+            check_reversible(self._tracks, "reverse_complement", self._chosen)
 
     def channels(self, feature: StoredFeature, flip: bool) -> list[int] | None:
         """The stored channels to give, in order. None stands for all, as they are stored."""

@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from natsort import natsorted, ns
 
 from genobeam import storage
+from genobeam.core import tsv
 from genobeam.core.notes import Notes
-from genobeam.errors import InputError, counted, some
+from genobeam.errors import InputError, counted, quote, some
 from genobeam.tracks import formats
 from genobeam.tracks.formats.text_kinds import PACKED
 
@@ -22,6 +23,12 @@ _SUFFIX = re.compile(
     re.IGNORECASE,
 )
 _INDEX = re.compile(r"\.(bai|csi|crai|tbi|fai)$")
+_LEFTOVER = re.compile(
+    r"(~|\.(bak\d*|backup|old|orig|save|sw[op]|te?mp|(file)?part|partial|(cr|op)?download"
+    r"|incomplete))$|\.(bak|te?mp)\.|^[.#~]",
+    re.IGNORECASE,
+)
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def is_named_as_track(path: str) -> bool:
@@ -36,7 +43,7 @@ def is_table(given: Sequence[str]) -> bool:
 
 
 def find_tracks(given: Sequence[str], notes: Notes) -> list[str]:
-    """The files, in natural order, so that `rep2` comes before `rep10`."""
+    """The files in the order given. In a folder or a pattern, `rep2` comes before `rep10`."""
     found = []
     for path in given:
         if storage.exists(path) or not (_is_pattern(path) or _is_folder(path)):
@@ -47,15 +54,21 @@ def find_tracks(given: Sequence[str], notes: Notes) -> list[str]:
             found.append(path)
         else:
             found += _tracks_among(path, notes)
-    return natsorted(sorted(set(found)), alg=ns.IGNORECASE)
+    if unprintable := next(filter(_UNPRINTABLE.search, found), None):
+        raise InputError(
+            f"The path {quote(unprintable, 300)} has a line break, a tab or another character "
+            "that targets.txt cannot hold. Rename it."
+        )
+    return list(dict.fromkeys(found))
 
 
 def names_of(paths: Sequence[str]) -> list[str]:
     """Each file's name without its suffix. Where that is not enough, it has more of its path."""
     stems = [_SUFFIX.sub("", posixpath.basename(path)) for path in paths]
-    counts, folder = Counter(stems), posixpath.commonpath([storage.parent(p) for p in paths])
+    counts, folders = Counter(stems), [path.split("/")[:-1] for path in paths]
+    shared = len(os.path.commonprefix(folders))
     return [
-        stem if stem and counts[stem] == 1 else posixpath.relpath(path, folder)
+        stem if stem and counts[stem] == 1 else "/".join(path.split("/")[shared:])
         for path, stem in zip(paths, stems, strict=True)
     ]
 
@@ -68,14 +81,23 @@ def _tracks_among(given: str, notes: Notes) -> list[str]:
     else:
         paths = glob.glob(given, recursive=True)
     paths = [path for path in paths if not _INDEX.search(path)]
-    tracks = [path for path in paths if _is_track(path) and not _is_folder(path)]
-    others = sorted(map(posixpath.basename, set(paths).difference(tracks)))
+    wanted = paths if _is_leftover(pattern) else [path for path in paths if not _is_leftover(path)]
+    tracks = [path for path in wanted if _is_track(path) and not _is_folder(path)]
+    others = sorted(tsv.cell(posixpath.basename(path)) for path in set(paths).difference(tracks))
     if not tracks:
         holds = f" It has {some(others)}." if others else ""
         raise InputError(f"{given} has no tracks, such as bigWig, BAM or bedGraph files.{holds}")
     if others:
         notes.tell(f"{given}: left out {counted(len(others), 'name')} of no track: {some(others)}.")
-    return tracks
+    return natsorted(sorted(tracks), alg=ns.IGNORECASE)
+
+
+def _is_leftover(path: str) -> bool:
+    """Whether it is named as a backup or an unfinished download, or like `a.bw.1`."""
+    name = posixpath.basename(path)
+    stem, ending = posixpath.splitext(name)
+    is_renamed = is_named_as_track(stem) and not is_named_as_track(name)
+    return bool(_LEFTOVER.search(name)) or (is_renamed and ending.lower() not in (".txt", ".tsv"))
 
 
 def _is_track(path: str) -> bool:

@@ -1,6 +1,6 @@
 """The targets table for tracks that were given without one."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from genobeam.core.notes import Notes
 from genobeam.errors import counted, some
@@ -14,19 +14,40 @@ _SHOWN = 12
 
 
 def listed_tracks(given: Sequence[str], encoding: str | None, notes: Notes) -> list[Track]:
-    """Named by file, paired by name and summed. A track of negatives has a scale of -1."""
+    """Named by file, paired by name and summed."""
     paths = listing.find_tracks(given, notes)
     names = listing.names_of(paths)
+    pairs, look_stranded = strands.pair_by_name(names), strands.look_stranded(names)
     specs = [
-        TrackSpec(identifier=name, description=name, file=path, sum_stat="sum", strand_pair=pair)
-        for name, path, pair in zip(names, paths, strands.pair_by_name(names), strict=True)
+        TrackSpec(
+            identifier=names[at],
+            description=names[at],
+            file=path,
+            sum_stat="sum",
+            strand_pair=pairs[at],
+            lone_strand=pairs[at] == at and look_stranded[at],
+        )
+        for at, path in enumerate(paths)
     ]
-    return [
-        track._replace(spec=track.spec.model_copy(update={"scale": -1.0}))
-        if sampling.is_negative(track)
-        else track
-        for track in recognise_tracks(identify_tracks(specs, encoding), notes)
-    ]
+    return recognise_tracks(identify_tracks(specs, encoding), notes)
+
+
+def upright(tracks: Sequence[Track], known_minus: Container[int] = ()) -> list[TrackSpec]:
+    """Their specs, with a scale of -1 for each minus strand that is stored as negatives.
+
+    Args:
+        tracks: As `listed_tracks` gives them.
+        known_minus: The positions of minus strands whose names may not say so.
+    """
+    specs = []
+    for at, track in enumerate(tracks):
+        spec, pair = track.spec, track.spec.strand_pair
+        is_minus = at in known_minus or strands.is_named_minus(spec.identifier)
+        is_turned = is_minus and sampling.is_negative(track)
+        if is_turned and pair != at:  # a plus strand with negative values makes them a ratio
+            is_turned = all(bases.min() >= 0 for bases in sampling.sample(tracks[pair]))
+        specs.append(spec.model_copy(update={"scale": -1.0}) if is_turned else spec)
+    return specs
 
 
 def table_of(specs: Sequence[TrackSpec], notes: Notes) -> TargetsTable:
@@ -42,11 +63,8 @@ def table_of(specs: Sequence[TrackSpec], notes: Notes) -> TargetsTable:
     return TargetsTable(tuple(specs), tuple(columns | {"file": spec.file} for spec in specs))
 
 
-def tell_of_strands(
-    specs: Sequence[TrackSpec], notes: Notes, stranded: Sequence[bool] = ()
-) -> None:
-    """`stranded` says which tracks are known to be one strand."""
-    sides = list(zip(specs, strands.strands_of(specs), strict=True))
+def tell_of_strands(specs: Sequence[TrackSpec], notes: Notes) -> None:
+    sides = zip(specs, strands.strands_of(specs), strict=True)
     pairs = [
         f"{spec.identifier} with {specs[spec.strand_pair].identifier}"
         for spec, side in sides
@@ -56,13 +74,11 @@ def tell_of_strands(
         notes.tell(f"Paired as plus and minus strands: {some(pairs, _SHOWN)}.")
     if turned := [spec.identifier for spec in specs if spec.scale < 0]:
         notes.tell(f"Turned over, since stored as negatives: {some(turned, _SHOWN)}.")
-    alone = [
-        spec.identifier
-        for (spec, side), is_one in zip(sides, stranded or [False] * len(specs), strict=True)
-        if side == "." and (is_one or spec.scale < 0 or strands.names_a_strand(spec.identifier))
-    ]
-    if alone:
+
+
+def warn_of_lone_strands(specs: Sequence[TrackSpec], notes: Notes) -> None:
+    if alone := [spec.identifier for spec in specs if spec.lone_strand]:
         notes.warn(
-            f"Found no opposite strand for {some(alone)}, so reverse-complement augmentation "
-            "would give wrong targets. Give it a strand_pair in a targets table."
+            f"No opposite strand is known for {some(alone)}, so the targets cannot be "
+            f"reverse-complemented. {strands.HOW_TO_PAIR}"
         )

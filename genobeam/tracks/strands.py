@@ -1,31 +1,118 @@
 """What the names of tracks say of their strands."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
+from genobeam.errors import InputError, some
 from genobeam.tracks.transforms import TrackSpec
 
-_WORDS = (("plus", "minus"), ("forward", "reverse"), ("fwd", "rev"), ("+", "-"))
-_STRAND_WORD = re.compile(
-    r"(?i)(?<![a-z])(plus|minus|forward|reverse|fwd|rev|pos|neg|pl|mn|str[12])(?![a-z])"
+HOW_TO_PAIR = (
+    "In a targets table, set a track's strand_pair to the row of its opposite strand, or to its "
+    "own row if it is not stranded."
 )
-"""The last few may mean something else, or either strand, so they pair nothing."""
+
+_PLAIN_WORDS = {"plus": "minus", "forward": "reverse", "fwd": "rev"}
+_OPPOSITES = _PLAIN_WORDS | {"+": "-", "pos": "neg", "positive": "negative", "pl": "mn"}
+_OPPOSITES |= {"str1": "str2", "sense": "antisense", "watson": "crick", "fw": "rv"}
+"""Only the plain words pair tracks. The others may mean something else, or either strand."""
+_PLUS_OF = {minus: plus for plus, minus in _OPPOSITES.items()}
+_TELLING_ALONE = {"+", "-", "pos", "neg", "str1", "str2", "watson", "crick"}
+_WORD = re.compile(
+    r"(?i:(?<![a-z])str[12](?!\d)|(?:plus|minus|forward|reverse|fwd|rev)(?=strand))"
+    r"|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\+|-(?![A-Za-z\d])"
+)
+_OF_FILES = re.compile(
+    r"(?i)strand(ed)?|raw|sig(nal)?|cov(erage)?|counts?|reads|r|rep(licate)?|all|uniq(ue)?|sorted"
+    r"|merged|scaled|norm(ali[sz]ed)?|[crt]pm|[rf]pkm|out|hg|mm|txt|tsv|gz|bw|w|bigwig|bedgraph"
+)
+"""Words that may follow a strand. Any other, as in `plus_serum`, may make it a condition."""
+_CELL_MARKER = re.compile(r"(?i)(?<![a-z])CD\d+[a-z]{0,2}?(\+|-|plus|minus|pos|neg)")
+
+
+class _Side(NamedTuple):
+    """The last word of a name that could stand for a strand."""
+
+    pair: tuple[str, str, str]
+    """The same for both strands: what precedes the word, the word for plus, and what follows."""
+    word: str
+    ends_name: bool
+
+    @property
+    def is_minus(self) -> bool:
+        return self.word in _PLUS_OF
+
+    @property
+    def is_plain(self) -> bool:
+        before, plus, _ = self.pair
+        if plus == "plus" and (not self.ends_name or re.search(r"(?<![a-z])cd\d+[\W_]*$", before)):
+            return False
+        return plus in _PLAIN_WORDS
+
+
+def _side(name: str) -> _Side | None:
+    words = list(_WORD.finditer(_CELL_MARKER.sub(lambda found: "0" * len(found[0]), name)))
+    for at, found in reversed(list(enumerate(words))):
+        if (word := found[0].lower()) in _OPPOSITES or word in _PLUS_OF:
+            pair = (
+                name[: found.start()].lower(),
+                _PLUS_OF.get(word, word),
+                name[found.end() :].lower(),
+            )
+            return _Side(pair, word, all(_OF_FILES.fullmatch(w[0]) for w in words[at + 1 :]))
+    return None
 
 
 def pair_by_name(names: Sequence[str]) -> list[int]:
-    """The position of each name's opposite strand, or its own. The two differ in one word."""
-    places = {name.lower(): at for at, name in enumerate(names)}
-    pairs = list(range(len(names)))
-    for at, name in enumerate(names):
-        for minus, _ in _as_minus(name):
-            other = places.get(minus, at)
-            if pairs[at] == at and pairs[other] == other:
-                pairs[at], pairs[other] = other, at
+    """The position of each name's opposite strand, or its own. The two differ in one plain word."""
+    sides = {at: side for at, side in enumerate(map(_side, names)) if side and side.is_plain}
+    places = {(side.pair, side.is_minus): at for at, side in sides.items()}
+    counts, pairs = Counter(side.pair for side in sides.values()), list(range(len(names)))
+    for at, side in sides.items():
+        if counts[side.pair] == 2:
+            pairs[at] = places.get((side.pair, not side.is_minus), at)
     return pairs
 
 
-def names_a_strand(name: str) -> bool:
-    return _STRAND_WORD.search(name) is not None
+def is_named_minus(name: str) -> bool:
+    return (side := _side(name)) is not None and side.is_plain and side.is_minus
+
+
+def look_stranded(names: Sequence[str]) -> list[bool]:
+    """Whether each may be one strand: by a telling word, or by a name with the opposite word."""
+    sides = list(map(_side, names))
+    present = {(side.pair, side.is_minus) for side in sides if side}
+    return [
+        side is not None
+        and (
+            (side.pair, not side.is_minus) in present
+            or side.pair[1] in _PLAIN_WORDS
+            or (side.ends_name and side.word in _TELLING_ALONE)
+        )
+        for side in sides
+    ]
+
+
+def check_reversible(
+    tracks: Sequence[TrackSpec], what: str, chosen: Iterable[int] | None = None
+) -> None:
+    """Refuses to reverse-complement a track that may be one strand, and has no pair.
+
+    Args:
+        tracks: All those of a dataset or a model.
+        what: The option that would, as the subject of a sentence.
+        chosen: The positions of those that are used, if not all are.
+    """
+    places = range(len(tracks)) if chosen is None else chosen
+    if alone := [tracks[at].identifier for at in places if _is_alone(tracks[at], at)]:
+        raise InputError(f"{what} needs the opposite strand of {some(alone)}. {HOW_TO_PAIR}")
+
+
+def _is_alone(track: TrackSpec, at: int) -> bool:
+    return track.strand_pair == at and bool(
+        track.lone_strand or (track.reads and track.reads.strand)
+    )
 
 
 def strands_of(tracks: Sequence[TrackSpec]) -> list[str]:
@@ -43,8 +130,13 @@ def strands_of(tracks: Sequence[TrackSpec]) -> list[str]:
 
 def joint_name(plus: str, minus: str) -> str:
     """One name for a pair: that of its plus strand, without the strand."""
-    shared = (rest for name, rest in _as_minus(plus) if name == minus.lower())
-    return next(shared, plus.removesuffix("+")) or plus
+    if not _are_named_as_pair(plus, minus):
+        return plus.removesuffix("+") or plus
+    side = _side(plus)
+    assert side is not None
+    before, word, _ = side.pair
+    joint = plus[: len(before)].rstrip("._- ") + plus[len(before) + len(word) :]
+    return joint.strip("._- ") or plus
 
 
 def _is_plus_of(plus: TrackSpec, minus: TrackSpec) -> bool:
@@ -52,13 +144,11 @@ def _is_plus_of(plus: TrackSpec, minus: TrackSpec) -> bool:
         return plus.reads.strand == "+"
     if plus.identifier.endswith("+") and minus.identifier.endswith("-"):
         return True
-    return any(name == minus.identifier.lower() for name, _ in _as_minus(plus.identifier))
+    return _are_named_as_pair(plus.identifier, minus.identifier)
 
 
-def _as_minus(name: str) -> Iterator[tuple[str, str]]:
-    """For each word in it for the plus strand, the last first: the lower-case name that the minus
-    strand would have, and the name without that word."""
-    for plus, minus in _WORDS:
-        for found in reversed(list(re.finditer(re.escape(plus), name, re.IGNORECASE))):
-            before, after = name[: found.start()], name[found.end() :]
-            yield (before + minus + after).lower(), (before.rstrip("._- ") + after).strip("._- ")
+def _are_named_as_pair(plus: str, minus: str) -> bool:
+    one, other = _side(plus), _side(minus)
+    if one is None or other is None or one.pair != other.pair:
+        return False
+    return other.is_minus and not one.is_minus and one.word in (*_PLAIN_WORDS, "+")

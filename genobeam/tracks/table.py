@@ -5,8 +5,10 @@ import io
 import math
 import os
 import re
+from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any, Self
 
 from genobeam import storage
@@ -15,13 +17,21 @@ from genobeam.core.notes import Notes
 from genobeam.core.threads import in_threads
 from genobeam.errors import InputError, counted, quote, some, suggest
 from genobeam.inputs import numbers
-from genobeam.tracks.table_rows import NUMBERS, Row, read_rows, strand_pairs
+from genobeam.tracks.table_rows import (
+    NUMBERS,
+    Row,
+    check_columns,
+    lone_strands,
+    read_rows,
+    strand_pairs,
+)
 from genobeam.tracks.transforms import TRANSFORMS, TrackSpec
 
 _ALWAYS = ("identifier", "description")
 """baskerville's scoring scripts fail without these columns."""
 _FROM_SPEC = ("identifier", *NUMBERS, "sum_stat", "strand_pair", "description")
 _PLAIN = re.compile(r"-?[0-9]+(\.[0-9]*)?(e[-+]?[0-9]+)?|\.[0-9]+")
+_SHIFT = re.compile(r"[-+]?[0-9]+ ?[/,] ?[-+]?[0-9]+")
 _SHOWN = 20
 
 
@@ -50,6 +60,8 @@ class TargetsTable:
             read = {name: getattr(track, name) for name in _FROM_SPEC}
             if "description" not in row:  # pandas would read a blank one as a number
                 read["description"] = track.description or track.identifier
+            if track.lone_strand:  # its own index would say that it is not stranded
+                read["strand_pair"] = ""
             row = row | read
             writer.writerow([index, *(row.get(name) for name in names)])
         return out.getvalue().encode()
@@ -70,20 +82,23 @@ class TargetsTable:
     def warn_of_formulas(self, notes: Notes) -> None:
         """They cannot be escaped, since training programs need the exact text."""
         cells = dict.fromkeys(text for row in self.cells for item in row.items() for text in item)
-        if formulas := [quote(cell) for cell in cells if tsv.is_formula(cell)]:
+        if formulas := [quote(c) for c in cells if tsv.is_formula(c) and not _SHIFT.fullmatch(c)]:
             notes.warn(
                 f"targets.txt keeps {some(formulas, 3)} as written, which a spreadsheet would run "
                 "as a formula. Import the file as text, or change those cells."
             )
 
     def take(self, positions: list[int]) -> Self:
-        """These tracks. One whose strand pair is not among them becomes its own pair."""
+        """These tracks. One whose strand pair is not among them becomes a lone strand."""
         moved = {old: new for new, old in enumerate(positions)}
         tracks = tuple(
-            self.tracks[old].model_copy(
-                update={"strand_pair": moved.get(self.tracks[old].strand_pair, new)}
+            track.model_copy(
+                update={
+                    "strand_pair": moved.get(track.strand_pair, new),
+                    "lone_strand": track.lone_strand or track.strand_pair not in moved,
+                }
             )
-            for new, old in enumerate(positions)
+            for new, track in enumerate(self.tracks[old] for old in positions)
         )
         cells = tuple(self.cells[old] for old in positions)
         return replace(self, tracks=tracks, cells=cells, original=None)
@@ -107,7 +122,7 @@ def read_targets(
 
     Args:
         path: The table.
-        notes: Hears of doubtful columns.
+        notes: Hears how the file was read.
         transform: Given where the tracks are about to be read: each `sum_stat` must then suit
             it, only a blank cell is a default, and each file is found and given its full path.
         encoding: What --text-encoding says.
@@ -118,9 +133,10 @@ def read_targets(
     numeric = [row.cells.get(name, "") for row in rows for name in NUMBERS]
     decimal_comma = any(map(numbers.has_decimal_comma, numeric))
     tracks = []
-    for row, pair in zip(rows, strand_pairs(rows, is_strict), strict=True):
+    pairs = strand_pairs(rows, is_strict)
+    for row, pair, is_lone in zip(rows, pairs, lone_strands(rows, pairs), strict=True):
         values = _numbers(row, decimal_comma, is_strict)
-        tracks.append(_track(row.cells, pair, values))
+        tracks.append(_track(row.cells, pair, values | {"lone_strand": is_lone}))
         _check_sum_stat(row, transform)
     if is_strict:
         files = in_threads(lambda row: _find_file(row, path), rows)
@@ -134,6 +150,8 @@ def read_targets(
             lines.append(f"  and {len(problems) - _SHOWN:,} more")
         raise InputError("\n".join(lines))
     content, cells = storage.read(path), [row.cells for row in rows]
+    if not needs_files:
+        check_columns(path, cells)
     labels = [row.label for row in rows]
     original = content if _is_standard(content, cells, labels, tracks) else None
     return TargetsTable(tuple(tracks), tuple(cells), original, tuple(labels))
@@ -225,6 +243,23 @@ def _find_file(row: Row, table: str) -> str:
     except (InputError, OSError) as error:
         row.faults.append(f"the file cannot be read: {error}")
     return name
+
+
+def in_order_of(previous: Sequence[TrackSpec], tracks: Sequence[TrackSpec]) -> dict[int, int]:
+    """For each position in `previous` whose track is still there, its position in `tracks`.
+
+    A track is known by its name or, failing that, by its file.
+    """
+    found: dict[int, int] = {}
+    for key in (attrgetter("identifier", "file"), attrgetter("identifier"), attrgetter("file")):
+        taken, waiting = set(found.values()), defaultdict[object, deque[int]](deque)
+        for at, track in enumerate(tracks):
+            if at not in taken:
+                waiting[key(track)].append(at)
+        for old, track in enumerate(previous):
+            if old not in found and waiting[key(track)]:
+                found[old] = waiting[key(track)].popleft()
+    return dict(sorted(found.items()))
 
 
 def track_positions(tracks: Sequence[TrackSpec], chosen: Sequence[int | str]) -> list[int]:

@@ -1,19 +1,41 @@
 """The rows of a targets table as text, and how they pair up."""
 
+import posixpath
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from difflib import SequenceMatcher
 
 from genobeam.core.notes import Notes
-from genobeam.errors import InputError, counted, quote, some, suggest
+from genobeam.errors import InputError, counted, quote, some
 from genobeam.inputs import numbers
 from genobeam.inputs.bed_layout import INDEX_NAMES
 from genobeam.inputs.table import DELIMITERS, Table, normal_name
 from genobeam.inputs.text import TextFile
+from genobeam.tracks.strands import look_stranded
 from genobeam.tracks.transforms import TRANSFORMS
 
 NUMBERS = ("scale", "clip", "clip_soft")
 _KNOWN = ("identifier", "file", "format", *NUMBERS, "sum_stat", "strand_pair", "description")
 _REQUIRED = ("file", "sum_stat")
+_OF_READS = (
+    *("count", "shift", "strand", "library"),
+    *("min_mapq", "exclude_flags", "require_flags", "barcodes"),
+)
+_FLAGS = (
+    *("transform", "blacklist", "unmappable", "unmappable_clip"),
+    *("interpolate", "decimals", "bin", "crop", "target_dtype"),
+)
+_NOTES = ("chip", "counts")
+"""Ordinary headings that are one letter away from a column of ours."""
+_OTHER_WORDS = {
+    "clip": ("cliphard", "hardclip", "clipmax", "maxclip", "clipping"),
+    "scale": ("scalefactor", "scalingfactor", "scaling"),
+    "strand_pair": ("strandpartner", "pairedstrand", "oppositestrand"),
+    "shift": ("cutshift",),
+    "min_mapq": ("mapq",),
+}
+_NUMERIC = re.compile(r"(?i)[-+]?[\d.,]+(e[-+]?\d+)?|inf|nan?|none")
 _STATISTICS = TRANSFORMS["baskerville"].statistics
 _MISPLACED = re.compile("is not a number$|is not one of")
 
@@ -52,7 +74,7 @@ def read_rows(path: str, notes: Notes, encoding: str | None, needs_files: bool) 
         encoding=encoding,
         notes=notes,
     )
-    names = _column_names(table, notes, needs_files)
+    names = _column_names(table, needs_files)
     lines: list[int] = []
     cells: list[list[str]] = []
     for chunk in table.chunks():
@@ -90,7 +112,7 @@ def _is_header(cells: list[str]) -> bool:
     return names.issuperset(_REQUIRED) or (len(names) > 1 and 2 * len(names) >= len(cells))
 
 
-def _column_names(table: Table, notes: Notes, needs_files: bool) -> list[str]:
+def _column_names(table: Table, needs_files: bool) -> list[str]:
     path = table.path
     if table.header is None:
         raise InputError(f"{path} needs a header row with at least the columns file and sum_stat.")
@@ -107,11 +129,55 @@ def _column_names(table: Table, notes: Notes, needs_files: bool) -> list[str]:
             f"{path} has no column named {lacking[0]}, which {use[lacking[0]]}. "
             f"Its columns are {some([quote(name) for name in names if name], 10)}."
         )
-    for name in names:
-        near = suggest(normal_name(name), {*NUMBERS, "strand_pair"}.difference(names))
-        if name not in _KNOWN and near and normal_name(name) != "strand":  # that of reads
-            notes.warn(f"{path}: the column {quote(name)} has no effect.{near}")
     return names
+
+
+def check_columns(path: str, rows: Sequence[dict[str, str]], has_reads: bool = False) -> None:
+    """Refuses a filled column that was meant to shape the tracks, and would be passed over."""
+    filled = dict.fromkeys(name for row in rows for name, cell in row.items() if cell)
+    known = [*NUMBERS, "strand_pair", "identifier", *(_OF_READS if has_reads else ())]
+    absent = [name for name in known if name not in map(normal_name, rows[0])]
+    for heading in filled:
+        if (name := normal_name(heading)) in (*_KNOWN, *_OF_READS, *_NOTES):
+            continue
+        is_numeric = all(_NUMERIC.fullmatch(row[heading]) for row in rows if row[heading])
+        meant = [word for word in absent if is_numeric or word not in NUMBERS]
+        if near := next((word for word in meant if _is_near(name, word)), None):
+            way_out = f"Did you mean {near}?"
+        elif name in _FLAGS:
+            way_out = f"--{name.replace('_', '-')} sets that for all tracks."
+        elif is_numeric and re.match(r"clip_|scale_?factor|scaling|multipl", name):
+            way_out = f"The columns for values are {some(NUMBERS)}."
+        else:
+            continue
+        raise InputError(
+            f"{path}: the column {quote(heading)} would have no effect. {way_out} If it is only "
+            f"a note, call it {quote('note_' + name)}."
+        )
+
+
+def _is_near(name: str, known: str) -> bool:
+    """Whether it is another word for a column, or the same letters but for one slip."""
+    ours, theirs = known.replace("_", ""), re.sub(r"[\W_]", "", name)
+    if theirs in _OTHER_WORDS.get(known, ()) or sorted(theirs) == sorted(ours):
+        return True
+    changes = SequenceMatcher(None, ours, theirs).get_opcodes()
+    return sum(max(b - a, d - c) for kind, a, b, c, d in changes if kind != "equal") <= 1
+
+
+def lone_strands(rows: list[Row], pairs: list[int]) -> list[bool]:
+    """Which rows have no pair, though their `strand` or their names say that they need one."""
+    files = [posixpath.splitext(posixpath.basename(row.cells.get("file", "")))[0] for row in rows]
+    names = [row.cells.get("identifier", "") for row in rows]
+    lone = []
+    for at, looks in enumerate(zip(look_stranded(names), look_stranded(files), strict=True)):
+        cells = {normal_name(name): cell.lower() for name, cell in rows[at].cells.items()}
+        is_settled = (
+            cells.get("strand_pair", "") not in numbers.BLANKS or cells.get("strand") == "."
+        )
+        is_stated = cells.get("strand") in ("+", "-", "plus", "minus")
+        lone.append(pairs[at] == at and (is_stated or (any(looks) and not is_settled)))
+    return lone
 
 
 def strand_pairs(rows: list[Row], is_strict: bool) -> list[int]:

@@ -6,7 +6,9 @@ from genobeam.inputs.files import InputFile
 from genobeam.storage import cache
 from genobeam.tracks.transforms import TrackSpec
 
-_LABELS: dict[str, Any] = dict.fromkeys(["identifier", "description", "file", "strand_pair"], True)
+_LABELS: dict[str, Any] = dict.fromkeys(
+    ["identifier", "description", "file", "strand_pair", "lone_strand"], True
+)
 _LABELS["reads"] = {"barcodes"}
 """The fields of a spec that have no effect on its track's values."""
 

@@ -41,6 +41,8 @@ class TrackSpec(BaseModel):
     """The file's values are divided by this."""
     reads: Counting | None = None
     """For a file of reads, how they are counted."""
+    lone_strand: bool = False
+    """It is or may be one strand, and has no pair, so it cannot be reverse-complemented."""
 
     @property
     def factor(self) -> float:

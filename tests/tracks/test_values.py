@@ -137,10 +137,10 @@ def test_a_stranded_build_equals_per_base_arithmetic(tmp_path_factory, data, cro
         (name, at + span // 2, at + span // 2 + 1, "x", 0, "+-"[number % 2])
         for number, (name, at) in enumerate(world.windows)
     ]
-    options = inputs(folder, LENGTHS, tracks, rows)
+    options = inputs(folder, LENGTHS | {"c": 9}, tracks, rows)
     for mask in ("blacklist", "unmappable"):
         regions = [(n, *pair) for n, pairs in getattr(world, mask).items() for pair in pairs]
-        options[mask] = write_rows(folder / f"{mask}.bed", regions)
+        options[mask] = write_rows(folder / f"{mask}.bed", regions or [("c", 0, 1)])
     for name in ("transform", "interpolate", "decimals", "unmappable_clip"):
         options[name] = getattr(world, name)
     kept = {

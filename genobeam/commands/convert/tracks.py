@@ -1,5 +1,6 @@
 """Plans the tracks of a converted dataset: those that are kept, and those that are added."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +12,8 @@ from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, some
 from genobeam.options.kinds import flag
-from genobeam.tracks.table import TargetsTable, read_targets, track_positions
-from genobeam.tracks.transforms import DEFAULT_TRANSFORM
+from genobeam.tracks.table import TargetsTable, in_order_of, read_targets, track_positions
+from genobeam.tracks.transforms import DEFAULT_TRANSFORM, TrackSpec
 
 _VALUE_OPTIONS = ("decimals", "interpolate", "bit_compatible", "unmappable_clip")
 
@@ -48,6 +49,12 @@ class ConvertedTracks:
         if config.tracks:
             self.kept = track_positions(old.tracks, config.tracks)
 
+    def follow(self, previous: Sequence[TrackSpec]) -> None:
+        """Puts the added tracks in the order of an earlier version's."""
+        if self.added is not None:
+            kept = in_order_of(previous, [self._dataset.manifest.tracks[at] for at in self.kept])
+            self.added.follow([spec for at, spec in enumerate(previous) if at not in kept])
+
     def table(self) -> TargetsTable | None:
         table = self._kept_table() if self.kept else None
         if self.added is None:
@@ -81,8 +88,8 @@ class ConvertedTracks:
             old[at].identifier for at in self.kept if old[at].strand_pair not in self.kept
         ]:
             self._notes.warn(
-                f"--tracks leaves {some(alone)} without a strand pair, so reverse-complement "
-                "augmentation would give wrong targets. Keep both strands."
+                f"--tracks leaves {some(alone)} without a strand pair, so the targets cannot be "
+                "reverse-complemented. For that, keep both strands."
             )
         self._notes.tell(f"Keeping the tracks {some([old[at].identifier for at in self.kept])}.")
         return table.take(self.kept)

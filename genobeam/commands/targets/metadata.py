@@ -47,7 +47,7 @@ def read_metadata(path: str, specs: Sequence[TrackSpec], notes: Notes) -> list[A
 
 
 def described(specs: Sequence[TrackSpec], abouts: Sequence[About]) -> list[TrackSpec]:
-    """With descriptions, and with the strands that the metadata pairs named `+` and `-`."""
+    """With descriptions, and with the strands that the metadata knows named `+` and `-`."""
     changes: list[dict[str, object]] = [
         {"description": about.description} if about.description else {} for about in abouts
     ]
@@ -55,11 +55,11 @@ def described(specs: Sequence[TrackSpec], abouts: Sequence[About]) -> list[Track
     for at, about in enumerate(abouts):
         if about.strand and specs[at].strand_pair == at:
             samples[about.sample].append(at)
+            changes[at] |= {"identifier": specs[at].identifier + about.strand, "lone_strand": True}
     for members in samples.values():
         if sorted(abouts[at].strand for at in members) == ["+", "-"]:
             for at, other in (members, members[::-1]):
-                name = specs[at].identifier + abouts[at].strand
-                changes[at] |= {"identifier": name, "strand_pair": other}
+                changes[at] |= {"strand_pair": other, "lone_strand": False}
     return [spec.model_copy(update=change) for spec, change in zip(specs, changes, strict=True)]
 
 

@@ -33,7 +33,10 @@ def write_table(
     if metadata_file:
         abouts = metadata.read_metadata(metadata_file, specs, notes)
         specs = metadata.described(specs, abouts)
-    made_table.tell_of_strands(specs, notes, [bool(about.strand) for about in abouts])
+    tracks = [track._replace(spec=spec) for track, spec in zip(tracks, specs, strict=True)]
+    specs = made_table.upright(tracks, {at for at, one in enumerate(abouts) if one.strand == "-"})
+    made_table.tell_of_strands(specs, notes)
+    made_table.warn_of_lone_strands(specs, notes)
     rows, cells = [], []
     proposals: dict[int, tuple[Rule, str]] = {}
     for at, spec in enumerate(specs):

@@ -16,6 +16,7 @@ from genobeam.records.schema import Record
 from genobeam.tracks.binning import Binner, Rules
 from genobeam.tracks.formats import open_track
 from genobeam.tracks.grid import Grid
+from genobeam.tracks.strands import check_reversible
 from genobeam.tracks.survey import survey
 from genobeam.tracks.track import Track
 
@@ -33,6 +34,8 @@ class WindowBinner:
 
     def targets(self, windows: Sequence[Record]) -> list[Array]:
         """The (bins, tracks) of each window on its strand, in the dtype that it alone needs."""
+        if any(window.get("strand") == "-" for window in windows):
+            check_reversible([track.spec for track in self.tracks], "A window on the minus strand")
         by_bins = defaultdict(list)
         for at, window in enumerate(windows):
             by_bins[self._bins(window)].append(at)
