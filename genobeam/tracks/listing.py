@@ -7,6 +7,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 
 from natsort import natsorted, ns
 
@@ -66,7 +67,7 @@ def names_of(paths: Sequence[str]) -> list[str]:
     """Each file's name without its suffix. Where that is not enough, it has more of its path."""
     stems = [_SUFFIX.sub("", posixpath.basename(path)) for path in paths]
     counts, folders = Counter(stems), [path.split("/")[:-1] for path in paths]
-    shared = len(os.path.commonprefix(folders))
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))))
     return [
         stem if stem and counts[stem] == 1 else "/".join(path.split("/")[shared:])
         for path, stem in zip(paths, stems, strict=True)

@@ -39,10 +39,10 @@ def upright(tracks: Sequence[Track], known_minus: Container[int] = ()) -> list[T
         tracks: As `listed_tracks` gives them.
         known_minus: The positions of minus strands whose names may not say so.
     """
-    specs = []
+    specs, sides = [], strands.strands_of([track.spec for track in tracks])
     for at, track in enumerate(tracks):
         spec, pair = track.spec, track.spec.strand_pair
-        is_minus = at in known_minus or strands.is_named_minus(spec.identifier)
+        is_minus = sides[at] == "-" or at in known_minus or strands.is_named_minus(spec.identifier)
         is_turned = is_minus and sampling.is_negative(track)
         if is_turned and pair != at:  # a plus strand with negative values makes them a ratio
             is_turned = all(bases.min() >= 0 for bases in sampling.sample(tracks[pair]))

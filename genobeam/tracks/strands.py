@@ -23,6 +23,7 @@ _WORD = re.compile(
     r"(?i:(?<![a-z])str[12](?!\d)|(?:plus|minus|forward|reverse|fwd|rev)(?=strand))"
     r"|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\+|-(?![A-Za-z\d])"
 )
+_WORD_ENDING = re.compile(r"(?i)(plus|minus|forward|reverse|fwd|rev)(?=strand|[^a-z]|$)")
 _OF_FILES = re.compile(
     r"(?i)strand(ed)?|raw|sig(nal)?|cov(erage)?|counts?|reads|r|rep(licate)?|all|uniq(ue)?|sorted"
     r"|merged|scaled|norm(ali[sz]ed)?|[crt]pm|[rf]pkm|out|hg|mm|txt|tsv|gz|bw|w|bigwig|bedgraph"
@@ -38,6 +39,8 @@ class _Side(NamedTuple):
     """The same for both strands: what precedes the word, the word for plus, and what follows."""
     word: str
     ends_name: bool
+    stands_alone: bool
+    """It is not the end of a longer word, as in `surplus`."""
 
     @property
     def is_minus(self) -> bool:
@@ -46,22 +49,20 @@ class _Side(NamedTuple):
     @property
     def is_plain(self) -> bool:
         before, plus, _ = self.pair
-        if plus == "plus" and (not self.ends_name or re.search(r"(?<![a-z])cd\d+[\W_]*$", before)):
+        if plus == "plus" and (not self.ends_name or re.search(r"(?<![a-z])cd\d+[._ -]$", before)):
             return False
         return plus in _PLAIN_WORDS
 
 
 def _side(name: str) -> _Side | None:
-    words = list(_WORD.finditer(_CELL_MARKER.sub(lambda found: "0" * len(found[0]), name)))
-    for at, found in reversed(list(enumerate(words))):
-        if (word := found[0].lower()) in _OPPOSITES or word in _PLUS_OF:
-            pair = (
-                name[: found.start()].lower(),
-                _PLUS_OF.get(word, word),
-                name[found.end() :].lower(),
-            )
-            return _Side(pair, word, all(_OF_FILES.fullmatch(w[0]) for w in words[at + 1 :]))
-    return None
+    plain = _CELL_MARKER.sub(lambda found: "0" * len(found[0]), name)
+    words = [word for word in _WORD.finditer(plain) if word[0].lower() in _OPPOSITES | _PLUS_OF]
+    if not (candidates := words or list(_WORD_ENDING.finditer(plain))):
+        return None
+    word, (start, end) = candidates[-1][0].lower(), candidates[-1].span()
+    pair = name[:start].lower(), _PLUS_OF.get(word, word), name[end:].lower()
+    ends_name = all(map(_OF_FILES.fullmatch, _WORD.findall(plain[end:])))
+    return _Side(pair, word, ends_name, stands_alone=bool(words))
 
 
 def pair_by_name(names: Sequence[str]) -> list[int]:
@@ -76,7 +77,8 @@ def pair_by_name(names: Sequence[str]) -> list[int]:
 
 
 def is_named_minus(name: str) -> bool:
-    return (side := _side(name)) is not None and side.is_plain and side.is_minus
+    side = _side(name)
+    return side is not None and side.is_plain and side.is_minus and side.stands_alone
 
 
 def look_stranded(names: Sequence[str]) -> list[bool]:
@@ -87,7 +89,7 @@ def look_stranded(names: Sequence[str]) -> list[bool]:
         side is not None
         and (
             (side.pair, not side.is_minus) in present
-            or side.pair[1] in _PLAIN_WORDS
+            or (side.stands_alone and side.pair[1] in _PLAIN_WORDS)
             or (side.ends_name and side.word in _TELLING_ALONE)
         )
         for side in sides

@@ -10,6 +10,7 @@ from tracks.made_reads import Read, write_reads
 
 import genobeam
 from genobeam import InputError
+from genobeam.tracks.listing import names_of
 from genobeam.tracks.strands import joint_name, pair_by_name
 
 SIZE = 4096
@@ -58,7 +59,8 @@ def test_a_folder_gives_named_paired_and_upright_tracks(cli, fasta, folder, tmp_
     saved = rows_of(out / "targets.txt")
     assert [row["strand_pair"] for row in saved] == ["0", "1", "3", "2"]
     assert cli("validate", out, "--deep").status == 0
-    for same in ([folder / "*.bigWig"], sorted(folder.glob("r*.bigWig"))):
+    names = ["rep2", "rep10", "rna_minus", "rna_plus"]
+    for same in ([folder / "*.bigWig"], [folder / f"{name}.bigWig" for name in names]):
         assert "is up to date" in cli(*words, "--targets", *same).out
     options = {"length": 1024, "bin": 256, "valid": 0, "test": 0, "out": tmp_path / "again"}
     again = build(fasta=fasta, targets=out / "targets.txt", **options)
@@ -79,7 +81,7 @@ def test_a_track_of_text_is_known_by_its_rows_and_a_lone_strand_is_warned_of(fas
     track = write_rows(tmp_path / "cov.pos.txt", [("c", 0, 9, 2.5), ("c", 9, 20, 1.5)])
     made = plan(fasta=fasta, targets=track, length=1024, valid=0, test=0).manifest
     assert [spec.format for spec in made.tracks] == ["bedgraph"]
-    assert "no opposite strand for cov.pos.txt" in made.warnings[0]
+    assert "No opposite strand is known for cov.pos.txt" in made.warnings[0]
 
 
 def test_a_pair_is_fitted_to_its_higher_strand(cli, tmp_path):
@@ -102,7 +104,8 @@ def test_what_is_no_list_of_tracks_is_refused(fasta, folder, tmp_path):
     ("plus", "minus", "joint"),
     [
         ("k562.plus", "k562.minus", "k562"),
-        ("cage-1+", "cage-1-", "cage-1"),
+        ("RNAplus", "RNAminus", "RNA"),
+        ("CD4+_plus", "CD4+_minus", "CD4+"),
         ("a_fwd_rep1", "a_rev_rep1", "a_rep1"),
         ("HelaPlusRawRep1", "HelaMinusRawRep1", "HelaRawRep1"),
     ],
@@ -110,6 +113,57 @@ def test_what_is_no_list_of_tracks_is_refused(fasta, folder, tmp_path):
 def test_strands_are_paired_by_one_word(plus, minus, joint):
     assert pair_by_name([minus, "other_minus", plus, "surplus"]) == [2, 1, 0, 3]
     assert joint_name(plus, minus) == joint
+
+
+def planned(fasta, targets):
+    return plan(fasta=fasta, targets=targets, length=1024, valid=0, test=0).manifest.tracks
+
+
+def test_typed_tracks_keep_their_order_around_a_pattern(fasta, folder):
+    typed = [folder / "rna_plus.bigWig", folder / "rep*", folder / "rna_minus.bigWig"]
+    tracks = planned(fasta, typed)
+    assert [track.identifier for track in tracks] == ["rna_plus", "rep2", "rep10", "rna_minus"]
+    assert [track.strand_pair for track in tracks] == [3, 1, 2, 0]
+
+
+@pytest.mark.parametrize(
+    ("values", "scales"),
+    [
+        ({"log_ratio": -2}, [1]),
+        ({"treated_minus_input": -2}, [1]),
+        ({"GFP+": 1, "GFP-": -2}, [1, 1]),
+        ({"ratio_plus": -1, "ratio_minus": -2}, [1, 1]),
+        ({"pro_plus": 1, "pro_minus": -2}, [1, -1]),
+        ({"pro_minus": -2}, [-1]),
+    ],
+)
+def test_only_a_minus_strand_is_turned_over(fasta, tmp_path, values, scales):
+    files = [flat(tmp_path / f"{name}.bw", value) for name, value in values.items()]
+    assert [track.scale for track in planned(fasta, files)] == scales
+
+
+def test_a_folder_passes_over_backups_and_unfinished_downloads(fasta, tmp_path):
+    (folder := tmp_path / "tracks").mkdir()
+    endings = [".bak", ".part", "~", ".tmp", ".crdownload", ".1", ".6eF5b5da"]
+    for name in ["a.bw", "unnamed", ".b.bw", "b.tmp.bw", "c.part", *(f"a.bw{e}" for e in endings)]:
+        flat(folder / name, 1)
+    for given in (folder, folder / "*"):
+        assert [track.identifier for track in planned(fasta, given)] == ["a", "unnamed"]
+    for asked in ("a.bw.bak", "*.bak"):
+        assert [track.identifier for track in planned(fasta, folder / asked)] == ["a.bw.bak"]
+
+
+@pytest.mark.parametrize("name", ["two\nlines.bw", "a\tb.bw", "back\r.bw"])
+def test_a_name_that_would_break_the_saved_table_is_refused(fasta, folder, name):
+    flat(folder / name, 1)
+    with pytest.raises(InputError, match=r"\\[ntr].*targets.txt cannot hold"):
+        planned(fasta, folder)
+
+
+def test_local_and_remote_tracks_are_named_apart():
+    paths = ["/data/a.bw", "gs://b/c.bw", "gs://b/a.bw"]
+    assert names_of(paths) == ["/data/a.bw", "c", "gs://b/a.bw"]
+    assert names_of(["gs://b/1/a.bw", "gs://b/2/a.bw"]) == ["1/a.bw", "2/a.bw"]
 
 
 METADATA = [
