@@ -37,7 +37,8 @@ class WriteDataset(beam.PTransform):
     Args:
         out: The dataset's folder. Every worker must reach it by this path.
         features: A `genobeam.Feature` for each name. One with `make` is made where it is absent.
-        options: `crop`, `bin`, `seed`, `leakage`, `overwrite` and the storage options of `build`.
+        options: `crop`, `bin`, `seed`, `overwrite`, and the options of `build` for leakage,
+            near-copies and storage.
 
     Example:
         >>> windows | ReadWindows("genome.fa") | OneHotEncode() | WriteDataset("dataset")

@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Generic, TypeVar
 
 from genobeam.core.arrays import Columns
 from genobeam.core.notes import Notes
-from genobeam.dataset import layout
+from genobeam.dataset import layout, versions
 from genobeam.dataset.containers import CONTAINERS
 from genobeam.dataset.manifest import Identity, InputInfo, Manifest, library_versions
 from genobeam.dataset.plan_file import KeptPlan
@@ -20,6 +20,7 @@ from genobeam.options.format import FormatOptions
 from genobeam.options.job import JobOptions
 from genobeam.options.tracks import TrackOptions
 from genobeam.records.schema import Schema
+from genobeam.windows import split_map
 from genobeam.windows.windows import dropped_columns
 
 C = TypeVar("C", bound=JobOptions)
@@ -29,8 +30,12 @@ SideFiles = dict[str, Callable[[], Iterable[bytes]]]
 class Planner(ABC, Generic[C]):
     def __init__(self, config: C, notes: Notes) -> None:
         self.config, self.notes = config, notes
-        self.predecessor: StoredDataset | None = None
-        """In a series of versions, the one before. It shapes the plan, and not the fingerprint."""
+
+    @cached_property
+    def predecessor(self) -> StoredDataset | None:
+        """In a series of versions, the latest. It shapes the plan, and not the fingerprint."""
+        folder = versions.previous(self.config.out) if self.config.out else None
+        return StoredDataset.open(folder) if folder else None
 
     @cached_property
     def inputs(self) -> dict[str, InputFile]:
@@ -91,6 +96,7 @@ class Planner(ABC, Generic[C]):
         side_files: SideFiles,
         samples: list[tuple[float, list[bytes]]],
         dropped_places: Columns | None = None,
+        regions: Columns | None = None,
         **facts: Any,
     ) -> Plan:
         """Assembles a plan.
@@ -102,6 +108,7 @@ class Planner(ABC, Generic[C]):
             side_files: Besides sequences.bed.
             samples: Of each part of a record, weighted by its size, to estimate compression.
             dropped_places: What was left out, as `Drops.columns` gives it.
+            regions: The splits, as `SplitMap.columns` gives them.
             facts: For the manifest.
         """
         config = self.config
@@ -115,13 +122,17 @@ class Planner(ABC, Generic[C]):
             record_schema=schema,
             readings=self.notes.readings,
             warnings=list(self.notes.warnings),
+            predecessor=self.predecessor.manifest.fingerprint if self.predecessor else None,
             versions=library_versions(),
             container=container.name,
             compression=compression,
             **facts,
         )
         dropped = dropped_columns([]) if dropped_places is None else dropped_places
-        side_files[layout.PLAN] = lambda: KeptPlan(rows, dropped).dump(plan.file_names)
+        kept = KeptPlan(rows, dropped, regions or {})
+        side_files[layout.PLAN] = lambda: kept.dump(plan.file_names)
+        if regions:
+            side_files[layout.SPLITS] = partial(split_map.bed, regions)
         if "chrom" in rows:
             side_files[layout.SEQUENCES] = lambda: sequences_bed(rows, manifest.splits, schema.crop)
         plan = Plan(

@@ -8,6 +8,7 @@ from genobeam import storage
 MANIFEST = "manifest.json"
 STATISTICS = "statistics.json"
 SEQUENCES = "sequences.bed"
+SPLITS = "splits.bed"
 TARGETS = "targets.txt"
 DROPPED = "dropped.tsv"
 PLAN = "plan.npz.gz"

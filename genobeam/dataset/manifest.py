@@ -140,6 +140,8 @@ class Manifest(Identity):
     """Records in each split, in the order of sequences.bed."""
     folds: dict[str, list[str]] = {}
     """Where folds were held out, the splits that make up each of train, valid and test."""
+    predecessor: str | None = None
+    """In a series, the fingerprint of the version whose splits and order of tracks it keeps."""
     classes: dict[str, list[str]] = {}
     label_names: list[str] = []
     """The label columns, in the order of the label's values."""

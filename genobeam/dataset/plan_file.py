@@ -1,8 +1,9 @@
 """plan.npz.gz: what a run decided, kept so that nothing later has to parse or guess again.
 
-It is a gzipped NumPy archive of three tables. `rows/` has each feature that was known before any
-base was read, in record order. `dropped/` has the tiles and rows that were left out. `files/` names
-the dataset's files, which can thus be told from a user's if the manifest is lost.
+It is a gzipped NumPy archive of four tables. `rows/` has each feature that was known before any
+base was read, in record order. `dropped/` has the tiles and rows that were left out. `regions/` has
+the splits as regions that cover the genome. `files/` names the dataset's files, which can thus be
+told from a user's if the manifest is lost.
 """
 
 import io
@@ -30,6 +31,7 @@ _TEXT_SUFFIX = ".json"
 class KeptPlan(NamedTuple):
     rows: Columns
     dropped: Columns
+    regions: Columns
 
     def dump(self, files: set[str]) -> Iterator[bytes]:
         tables = self._asdict() | {"files": {"name": np.array(sorted(files), TEXT)}}
@@ -44,7 +46,7 @@ class KeptPlan(NamedTuple):
         yield igzip.compress(archive.getbuffer(), 1, mtime=0)
 
 
-def table_in(content: bytes, table: Literal["rows", "dropped", "files"]) -> Columns:
+def table_in(content: bytes, table: Literal["rows", "dropped", "regions", "files"]) -> Columns:
     """One table of a plan.npz.gz."""
     archive, columns = np.load(io.BytesIO(igzip.decompress(content))), {}
     for key in (key for key in archive if key.startswith(f"{table}/")):
@@ -77,6 +79,12 @@ def dropped_of(dataset: StoredDataset) -> Columns:
     if content := _content(dataset):
         return table_in(content, "dropped")
     return _dropped_in(dataset.side_file(layout.DROPPED) or b"")
+
+
+def regions_of(dataset: StoredDataset) -> Columns:
+    """The regions of a dataset's splits; empty if it records none."""
+    content = _content(dataset)
+    return table_in(content, "regions") if content else {}
 
 
 def _content(dataset: StoredDataset) -> bytes | None:

@@ -77,11 +77,38 @@ def resolve(
     return template.replace("{date}", today).replace("{fingerprint}", fingerprint), latest
 
 
-def _check_is_a_version(current: str, template: str, root: str) -> None:
+def previous(template: str) -> str | None:
+    """The finished version that a new one follows: the latest or, if that is gone, the newest."""
+    root = root_of(template)
+    if root == template:
+        return None
+    if (latest := layout.follow_latest(root)) != root and _finished_at(latest):
+        return latest
+    folders = [root]
+    for part in template.removeprefix(storage.join(root, "")).split("/"):
+        folders = [
+            storage.join(folder, name)
+            for folder in folders
+            for name in storage.listing(folder)
+            if re.fullmatch(_pattern(part), name)
+        ]
+    return max(filter(_finished_at, folders), key=_finished_at, default=None)
+
+
+def _finished_at(folder: str) -> float:
+    found = storage.stat(storage.join(folder, layout.MANIFEST))
+    return found.changed if found else 0
+
+
+def _pattern(template: str) -> str:
     pattern = re.escape(template)
     for mark, meaning in _PLACEHOLDERS.items():
         pattern = pattern.replace(re.escape(mark), meaning)
-    if not re.fullmatch(pattern, current):
+    return pattern
+
+
+def _check_is_a_version(current: str, template: str, root: str) -> None:
+    if not re.fullmatch(_pattern(template), current):
         raise InputError(
             f"{storage.join(root, layout.LATEST)} names {current}, which this --out would not "
             "make. Give each job's versions a folder of their own, or remove that pointer."

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from genobeam.core.arrays import Array, Ints
+from genobeam.core.arrays import Array, Ints, numbered
 from genobeam.core.notes import Notes
 from genobeam.errors import InputError, quote, some, suggest
 
@@ -37,6 +37,12 @@ class Contigs:
             return self.aliases[name]
         spellings = self._by_stem.get(_stem(name), ())
         return next(iter(spellings)) if len(spellings) == 1 else None
+
+    def numbers(self, names: Array) -> Ints:
+        """The contig that `find` gives for each name, or -1."""
+        distinct, which = numbered(names)
+        found = [self.find(name) for name in distinct]
+        return np.array([-1 if number is None else number for number in found], np.int64)[which]
 
     def hint(self) -> str:
         """Ends a message about a name that `find` does not know."""

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from genobeam.core.arrays import TEXT, Array, Ints
+from genobeam.core.arrays import TEXT, Array, Bools, Ints
 from genobeam.core.notes import Notes
 from genobeam.errors import InputError, quote
 from genobeam.inputs import numbers
@@ -33,6 +33,8 @@ class Regions:
     split: Array
     lengths: dict[str, int] = field(default_factory=dict)
     """Of that genome's contigs, as far as they are known."""
+    is_free: Bools | None = None
+    """For a dataset that genobeam made, the regions where it has had no window."""
 
     @classmethod
     def of(cls, path: str, rows: Iterable[tuple[str, int, int, str]]) -> Self:

@@ -131,7 +131,8 @@ def claim(plan: Plan, output: Output, overwrite: bool, afresh: bool) -> bool:
     manifest = plan.manifest
     shards = {name for shard in plan.shards for name in shard.files}
     cuts = [(shard.file, shard.count) for shard in plan.shards]
-    key = uuid.uuid4().hex if afresh else cache.key(manifest.fingerprint, manifest.versions, cuts)
+    same_records = manifest.fingerprint, manifest.predecessor, manifest.versions, cuts
+    key = uuid.uuid4().hex if afresh else cache.key(*same_records)
     orphans = plan_file.orphans(output.folder)
     return output.claim(manifest, key, shards, plan.file_names - shards, orphans, overwrite)
 

@@ -5,12 +5,11 @@ from typing import Annotated, Self
 from pydantic import BeforeValidator, model_validator
 
 from genobeam.errors import InputError
-from genobeam.options.groups import ROWS, SPLITS, START, TRACKS
+from genobeam.options.groups import ROWS, START, TRACKS
 from genobeam.options.job import JobOptions
 from genobeam.options.kinds import AnyCase, Path, Paths, Real, TextEncoding, Whole, option
 from genobeam.tracks.counting import Count, read_shift
 from genobeam.tracks.transforms import ClipRule, TargetType
-from genobeam.windows.leakage import Policy
 
 
 class TrackOptions(JobOptions):
@@ -104,11 +103,6 @@ class TrackOptions(JobOptions):
         (ROWS, ""),
         "Leave out input rows that cannot be used, and list them in dropped.tsv, instead of "
         "stopping.",
-    )
-    leakage: Annotated[Policy, AnyCase] = option(
-        "warn",
-        (SPLITS, "ACTION"),
-        "What to do when windows of two splits overlap. drop removes the training windows.",
     )
 
     @property

@@ -1,20 +1,21 @@
 """Gives windows the splits of other regions: on the same genome, or through an alignment."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
 import numpy as np
 
-from genobeam.core.arrays import Bools, Ints
+from genobeam.core.arrays import TEXT, Bools, Ints, numbered
 from genobeam.core.notes import Notes
 from genobeam.core.spans import Spans
 from genobeam.errors import InputError, counted, some
 from genobeam.inputs.alignment import Alignment, Side
-from genobeam.inputs.contigs import Contigs
+from genobeam.inputs.contigs import Contigs, is_mitochondrion
 from genobeam.inputs.regions import WHOLE_CONTIG, Regions
-from genobeam.windows.groups import expand
-from genobeam.windows.splits import split_order
+from genobeam.windows import leakage
+from genobeam.windows.groups import connected, expand, run_starts
+from genobeam.windows.split_map import SplitMap
 from genobeam.windows.windows import Windows
 
 AlignedAs: TypeAlias = Literal["target", "query"]
@@ -22,29 +23,62 @@ AlignedAs: TypeAlias = Literal["target", "query"]
 _CONFLICT_BASES = 1000
 _CONFLICT_SHARE = 0.1
 """Of a window's aligned bases. Less than both in other splits is an alignment's usual noise."""
+_BOUNDARY = "split boundary"
 _OTHER_GENOME = "If it is for another assembly or species, give an --alignment of the two."
 
 
-def by_position(windows: Windows, regions: Regions, notes: Notes) -> Windows:
-    """A window takes the split that holds its centre, unless it reaches into another."""
-    contigs = windows.contigs
-    if clash := _other_length(regions.lengths, contigs):
+def split_map(regions: Regions, contigs: Contigs, length: int, notes: Notes) -> SplitMap:
+    """The regions on this genome. Those of a dataset that genobeam made then cover all of it."""
+    if clash := other_length(regions.lengths, contigs):
         raise InputError(f"{regions.path} is not of this FASTA: {clash}. {_OTHER_GENOME}")
-    spans = _by_split(regions, contigs, notes)
-    if not any(map(len, spans.values())):
+    contig = contigs.numbers(regions.chrom)
+    if (contig < 0).all():
         raise InputError(
             f"{regions.path} has no region in the FASTA: it has "
-            f"{some(np.unique(regions.chrom).tolist())}. {contigs.hint()} {_OTHER_GENOME}"
+            f"{some(numbered(regions.chrom)[0])}. {contigs.hint()} {_OTHER_GENOME}"
         )
-    stored = windows.on_axis()
-    centre = ((windows.start + windows.end) // 2).clip(0, contigs.lengths[windows.contig] - 1)
-    centre = centre + contigs.offsets[windows.contig]
-    split, touched = np.full(len(windows), -1), np.zeros(len(windows), int)
-    for number, own in enumerate(spans.values()):
-        touched += own.overlaps(*stored)
-        split[own.overlaps(centre, centre + 1)] = number
-    reasons = {"split boundary": touched > 1, "in no region": (touched <= 1) & (split < 0)}
-    return _settled(windows, list(spans), split, reasons, regions.path, notes)
+    if lacking := numbered(regions.chrom[contig < 0])[0]:
+        notes.tell(f"{regions.path}: ignored {some(lacking)}, which the FASTA lacks.")
+    if len(past := np.flatnonzero((contig >= 0) & (regions.start > contigs.lengths[contig]))):
+        raise InputError(
+            f"{regions.path} has {counted(len(past), 'region')} past the end of a contig, such as "
+            f"{regions.chrom[past[0]]}:{regions.start[past[0]]}. {_OTHER_GENOME}"
+        )
+    found = SplitMap.of(regions, contigs)
+    return found if regions.is_free is None else found.covering(length)
+
+
+def by_position(windows: Windows, regions: SplitMap, path: str, notes: Notes) -> Windows:
+    """Gives each window the split of its region, unless it reaches into two splits."""
+    split, touched = regions.place(windows)
+    reasons = {_BOUNDARY: touched > 1, "in no region": (touched <= 1) & (split < 0)}
+    windows = _settled(windows, list(regions.used), split, reasons, path, notes)
+    return _apart(windows) if any(map(len, regions.free.values())) else windows
+
+
+def with_their_copies(
+    windows: Windows, links: tuple[Ints, Ints], may_move: Bools, leads: Bools
+) -> Windows:
+    """Moves windows into the split of the near-copies that they are linked to.
+
+    Args:
+        windows: In their splits.
+        links: Pairs of near-copies.
+        may_move: The windows that nothing ties to their split.
+        leads: The windows whose split a group takes, if it has one of them.
+    """
+    group = connected(len(windows), *links)
+    order = np.lexsort((may_move, ~leads, group))
+    leaders = order[run_starts(group[order])]
+    of_group = np.zeros_like(windows.split)
+    of_group[group[leaders]] = windows.split[leaders]
+    return _apart(replace(windows, split=np.where(may_move, of_group[group], windows.split)))
+
+
+def _apart(windows: Windows) -> Windows:
+    """Drops one of any two windows that share free bases across splits."""
+    ranks = windows.ranks()
+    return windows.drop(leakage.giving_way(windows, ranks), _BOUNDARY)
 
 
 def by_orthologue(
@@ -60,15 +94,16 @@ def by_orthologue(
     notes.record(alignment.path, FASTA=f"the alignment's {side}")
     lengths = [length or WHOLE_CONTIG for length in theirs.lengths.values()]
     their_contigs = Contigs(tuple(theirs.lengths), np.array(lengths))
-    their_spans = _by_split(regions, their_contigs, Notes())
-    clash = _other_length(regions.lengths, their_contigs)
+    their_map = SplitMap.of(regions, their_contigs)
+    their_spans = {name: their_map.all_of(name) for name in their_map.used}
+    clash = other_length(regions.lengths, their_contigs)
     if clash or not any(map(len, their_spans.values())):
         raise InputError(
             f"{regions.path} is not of the other genome in {alignment.path}: "
             f"{clash or 'that has ' + some(their_contigs.names)}."
         )
 
-    contig = _numbers(ours.lengths, windows.contigs)[ours.contig]
+    contig = windows.contigs.numbers(np.array(list(ours.lengths), TEXT))[ours.contig]
     known = contig >= 0
     here = windows.contigs.on_axis(contig[known], ours.start[known], ours.end[known])
     there = their_contigs.on_axis(theirs.contig[known], theirs.start[known], theirs.end[known])
@@ -112,44 +147,22 @@ def _side_of(alignment: Alignment, contigs: Contigs) -> AlignedAs:
 
 
 def _misfit(side: Side, contigs: Contigs) -> str:
-    if (_numbers(side.lengths, contigs) < 0).all():
+    if all(contigs.find(name) is None for name in side.lengths):
         return f"it would have {some(list(side.lengths), 3)}"
-    return _other_length(side.lengths, contigs)
+    return other_length(side.lengths, contigs)
 
 
-def _other_length(lengths: Mapping[str, int | None], contigs: Contigs) -> str:
-    """Words for the first contig that has two lengths, if any does."""
+def other_length(lengths: Mapping[str, int | None], contigs: Contigs) -> str:
+    """Words for the first contig that has two lengths, if any does.
+
+    Mitochondria are passed over, since hg19's is two bases longer than GRCh37's.
+    """
     for name, length in lengths.items():
-        if length and (number := contigs.find(name)) is not None:
+        if length and not is_mitochondrion(name) and (number := contigs.find(name)) is not None:
             ours = int(contigs.lengths[number])
             if ours not in (length, WHOLE_CONTIG):
                 return f"{name} has {length:,} bp in one and {ours:,} bp in the other"
     return ""
-
-
-def _numbers(names: Iterable[str], contigs: Contigs) -> Ints:
-    """Each name's contig, or -1."""
-    found = [contigs.find(name) for name in names]
-    return np.array([-1 if number is None else number for number in found], np.int64)
-
-
-def _by_split(regions: Regions, contigs: Contigs, notes: Notes) -> dict[str, Spans]:
-    names, which = np.unique(regions.chrom, return_inverse=True)
-    numbers = _numbers(names.tolist(), contigs)
-    if lacking := names[numbers < 0].tolist():
-        notes.tell(f"{regions.path}: ignored {some(lacking)}, which the FASTA lacks.")
-    contig = numbers[which]
-    if len(past := np.flatnonzero((contig >= 0) & (regions.start > contigs.lengths[contig]))):
-        notes.warn(
-            f"{regions.path} has {counted(len(past), 'region')} past the end of a contig, such as "
-            f"{regions.chrom[past[0]]}:{regions.start[past[0]]}. {_OTHER_GENOME}"
-        )
-    spans = {}
-    for split in sorted(np.unique(regions.split).tolist(), key=split_order):
-        own = (regions.split == split) & (contig >= 0)
-        edges = contigs.on_axis(contig[own], regions.start[own], regions.end[own])
-        spans[split] = Spans.union(*edges)
-    return spans
 
 
 def _settled(

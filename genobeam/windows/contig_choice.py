@@ -1,9 +1,10 @@
-"""Applies --contigs and --exclude-contigs, and warns of contigs that repeat other sequence."""
+"""Applies --contigs and --exclude-contigs, and finds the contigs that repeat other sequence."""
 
 import fnmatch
 import re
 import shlex
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,37 +14,55 @@ from genobeam.errors import counted, quote, some
 from genobeam.inputs.contigs import Contigs
 
 _ALTERNATES = (
-    *("*_alt", "*_fix", "*_hap*", "*decoy*", "hs37d5", "hs38d1*", "HLA-*"),
-    *("CHR_H*", "HSCHR*", "HG*_PATCH"),
+    *("*_alt", "*_fix", "chr*_*_hap[0-9]", "HLA-*", "CHR_H*", "HSCHR*", "HG*_PATCH"),
+    *("*decoy*", "hs37d5", "hs38d1*", "chrEBV"),
 )
 """As UCSC, the 1000 Genomes Project and Ensembl name them."""
+_is_alternate = re.compile("|".join(map(fnmatch.translate, _ALTERNATES))).match
 
 
-def choose(contigs: Contigs, wanted: Sequence[str], unwanted: Sequence[str], notes: Notes) -> Bools:
-    """An exact name wins: it is never read as a pattern, and no pattern overrules it."""
+class Choice(NamedTuple):
+    chosen: Bools
+    named: Bools
+    """The contigs that --contigs gives by their exact names."""
+
+
+def choose(
+    contigs: Contigs, wanted: Sequence[str], unwanted: Sequence[str], notes: Notes
+) -> Choice:
+    """Applies the two options. An exact name is never a pattern, and no pattern overrules it."""
     named, matched = _select(contigs, wanted, "--contigs", notes)
     barred, barred_by_pattern = _select(contigs, unwanted, "--exclude-contigs", notes)
     if not wanted:
         matched[:] = True
-    return (named | matched & ~barred_by_pattern) & ~barred
+    return Choice((named | matched & ~barred_by_pattern) & ~barred, named)
 
 
-def warn_of_alternates(
-    contigs: Contigs, chosen: Bools, wanted: Sequence[str], unwanted: Sequence[str], notes: Notes
-) -> None:
-    """Those that --contigs names one by one were meant."""
-    is_alternate = re.compile("|".join(map(fnmatch.translate, _ALTERNATES))).match
-    meant = {contigs.find(name) for name in wanted}
-    names = [contigs.names[n] for n in np.flatnonzero(chosen).tolist() if n not in meant]
-    found = list(filter(is_alternate, names))
-    if found and len(found) < chosen.sum():
-        patterns = [pattern for pattern in _ALTERNATES if fnmatch.filter(found, pattern)]
-        notes.warn(
-            f"The FASTA has {counted(len(found), 'alternate, patch, decoy or HLA contig')} "
-            f"({some(found, 3)}). Such contigs repeat other sequence, which can then be in two "
-            f"splits. To leave them out, use --exclude-contigs "
-            f"{shlex.quote(','.join([*unwanted, *patterns]))}."
-        )
+def without_alternates(
+    contigs: Contigs, choice: Choice, wanted: Sequence[str], notes: Notes
+) -> Bools:
+    """The chosen contigs, less the alternate, patch, decoy and HLA ones that the user did not name.
+
+    A pattern names them if it matches nothing else. Where they hold most of the bases, they are
+    the genome, and stay.
+    """
+    unnamed = np.flatnonzero(choice.chosen & ~choice.named).tolist()
+    found = {contigs.names[n]: n for n in unnamed if _is_alternate(contigs.names[n])}
+    for word in wanted if found else ():
+        if all(map(_is_alternate, matches := fnmatch.filter(contigs.names, word))):
+            found = {name: n for name, n in found.items() if name not in matches}
+    numbers = list(found.values())
+    if not found or 2 * contigs.lengths[numbers].sum() > contigs.lengths[choice.chosen].sum():
+        return choice.chosen
+    patterns = [pattern for pattern in _ALTERNATES if fnmatch.filter(found, pattern)]
+    notes.tell(
+        f"Left out {counted(len(found), 'alternate, patch, decoy or HLA contig')} "
+        f"({some([*found], 3)}), since reads are not counted on them as elsewhere. To tile "
+        f"them too, use --contigs {shlex.quote(','.join([*(wanted or ['*']), *patterns]))}."
+    )
+    chosen = choice.chosen.copy()
+    chosen[numbers] = False
+    return chosen
 
 
 def _select(contigs: Contigs, words: Sequence[str], flag: str, notes: Notes) -> tuple[Bools, Bools]:

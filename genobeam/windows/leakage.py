@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from genobeam.core.arrays import Array, Bools, Ints
 from genobeam.core.notes import Notes
 from genobeam.core.spans import Spans
-from genobeam.errors import InputError, counted
+from genobeam.errors import InputError, counted, some
 from genobeam.windows.windows import Windows
 
 Policy: TypeAlias = Literal["warn", "drop", "error"]
@@ -70,21 +70,52 @@ def count(names: Sequence[str], split: Array, inputs: Intervals, targets: Interv
     ]
 
 
-def enforce(
-    windows: Windows, crop: int, policy: Policy, notes: Notes
-) -> tuple[Windows, list[Leak]]:
-    """Applies --leakage, and returns the windows that stay with the leaks that remain."""
+def without_overlaps(windows: Windows, policy: Policy | None, notes: Notes) -> Windows:
+    """Applies --leakage. By default, only a training window gives way, to any held-out one."""
+    if policy in ("warn", "error"):
+        return windows
     if policy == "drop":
-        windows = windows.drop(_training_side(windows), "leakage")
+        ranks = np.argsort(np.argsort(windows.ranks(), kind="stable"))
+    else:
+        ranks = (~windows.training_splits()).astype(np.int64)
+    lost = giving_way(windows, ranks)
+    windows = windows.drop(lost, "leakage")
+    if lost.any():
+        if empty := [name for name, count in windows.counts().items() if not count]:
+            raise InputError(
+                f"Dropping overlaps would leave {empty[0]} empty: each of its windows shares bases "
+                "with another split. Use other splits, or --leakage warn to keep every window."
+            )
+        notes.tell(
+            f"Dropped {counted(int(lost.sum()), 'window')} with bases in a held-out split. To keep "
+            "them, as when reproducing a published set, use --leakage warn."
+        )
+    return windows
+
+
+def report(windows: Windows, crop: int, policy: Policy | None, notes: Notes) -> list[Leak]:
+    """Returns the overlaps between splits, and tells of them or stops, as --leakage says."""
     leaks = audit(windows, crop)
     if leaks and policy == "error":
         raise InputError(
-            f"{describe(leaks)} Use --leakage drop to remove the training windows, "
-            "or --leakage warn to keep them."
+            f"{describe(leaks)} Leave --leakage out to drop the training windows, "
+            "or use --leakage warn to keep them."
         )
-    if leaks:
+    if leaks and policy == "warn":
         notes.warn(f"{describe(leaks)} --leakage drop removes the training windows.")
-    return windows, leaks
+    elif leaks:
+        notes.tell(
+            f"{some([*{leak.split: None for leak in leaks}])} share bases. "
+            f"{harmless(windows)} --leakage drop separates them."
+        )
+    return leaks
+
+
+def harmless(windows: Windows) -> str:
+    """Says why what these splits still share is no leak."""
+    if windows.training_splits().any():
+        return "Nothing in train is shared with a held-out split."
+    return "When you hold folds out, the readers leave the training side out."
 
 
 def describe(leaks: list[Leak]) -> str:
@@ -126,17 +157,15 @@ def _take(spans: Intervals, which: Array) -> Intervals:
     return spans[0][which], spans[1][which]
 
 
-def _training_side(windows: Windows) -> Bools:
-    names, spans = windows.split_names, windows.on_axis()
-    index, leaking = _Index(windows.split, len(names), spans), np.zeros(len(windows), bool)
-    for number in np.argsort(windows.ranks(), kind="stable")[::-1].tolist():
-        members = index.members[number]
-        kept = members[~leaking[members]]
-        if len(members) and not len(kept):
-            raise InputError(
-                f"--leakage drop would leave {names[number]} empty: each of its windows shares "
-                "bases with another split. Use --leakage warn, or other splits."
-            )
-        hit = index.overlapping(Spans.union(*_take(spans, kept)), number)
-        leaking[hit] = True
-    return leaking
+def giving_way(windows: Windows, ranks: Ints) -> Bools:
+    """The windows that share a base with a kept one whose split has a higher rank."""
+    lost, levels = np.zeros(len(windows), bool), int(ranks.max()) + 1
+    if ranks.min() == ranks.max():
+        return lost
+    spans = windows.on_axis()
+    index = _Index(ranks[windows.split], levels, spans)
+    for rank in range(levels - 1, 0, -1):
+        members = index.members[rank]
+        kept = Spans.union(*_take(spans, members[~lost[members]]))
+        lost[index.overlapping(kept, rank)] = True
+    return lost

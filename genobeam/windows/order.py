@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import xxhash
 
-from genobeam.core.arrays import Array
+from genobeam.core.arrays import Array, Ints
+from genobeam.inputs.contigs import Contigs
 from genobeam.windows.windows import Windows
 
 
@@ -22,8 +23,12 @@ def salted_hash(salt: str, *columns: Array) -> Array:
 
 
 def window_hashes(windows: Windows, salt: str) -> Array:
-    names = _hash_text(windows.contigs.names)
-    return salted_hash(salt, names[windows.contig], windows.start, windows.end)
+    return place_hashes(windows.contigs, windows.contig, windows.start, windows.end, salt)
+
+
+def place_hashes(contigs: Contigs, contig: Ints, start: Ints, end: Ints, salt: str) -> Array:
+    """A uint64 for each interval, from its contig's name and its coordinates."""
+    return salted_hash(salt, _hash_text(contigs.names)[contig], start, end)
 
 
 def in_record_order(windows: Windows, seed: int, shuffle: bool) -> Windows:

@@ -166,6 +166,10 @@ class Windows:
         is_late = [name in ("valid", "test") for name in self.split_names]
         return np.argsort(np.argsort(is_late, kind="stable"))
 
+    def training_splits(self) -> Bools:
+        """Whether each split is train, or one of the folds that make it up."""
+        return np.isin(self.split_names, self.folds.get("train", ["train"]))
+
     def contig_lengths(self) -> dict[str, int]:
         """Of the contigs that have windows, kept or dropped."""
         used = np.unique(self.drops.origin.contig).tolist()

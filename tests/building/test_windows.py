@@ -1,6 +1,16 @@
 import numpy as np
 import pytest
-from helpers import NO_SPLITS, build, one_hot, opposite, raw_records, window, write_rows
+from helpers import (
+    NO_SPLITS,
+    build,
+    one_hot,
+    opposite,
+    random_bases,
+    raw_records,
+    window,
+    write_fasta,
+    write_rows,
+)
 
 from genobeam import InputError
 
@@ -131,3 +141,47 @@ def test_made_splits_are_shuffled_by_the_seed(fasta, tmp_path):
     first, again, other = order("a", 1), order("b", 1), order("c", 2)
     assert first == again != other
     assert sorted(first) == sorted(other) == list(range(0, 1000, 20)) != first
+
+
+def _tiled_contigs(dataset):
+    return {str(record["chrom"]) for record in dataset.numpy("train")}
+
+
+@pytest.mark.parametrize(
+    ("contigs", "expected"),
+    [
+        ((), {"chr1", "chr2_hap1"}),
+        ("chr*", {"chr1", "chr2_hap1"}),
+        ("chr1,chr1_KI1v1_alt", {"chr1", "chr1_KI1v1_alt"}),
+        ("*,*decoy*", {"chr1", "chr2_hap1", "chrUn_JT1v1_decoy"}),
+    ],
+)
+def test_tiles_leave_out_alternate_contigs_unless_they_are_named(tmp_path, contigs, expected):
+    names = ["chr2_hap1", "chr1_KI1v1_alt", "chrUn_JT1v1_decoy", "chr6_cox_hap2", "HLA-A*01:01"]
+    genome = {"chr1": random_bases(2000)} | {name: random_bases(100, name) for name in names}
+    job = {"fasta": write_fasta(tmp_path / "g.fa", genome), "length": 100, **NO_SPLITS}
+    assert _tiled_contigs(build(**job, contigs=contigs, out=tmp_path / "out")) == expected
+
+
+def test_a_contig_that_no_track_has_gets_no_windows_unless_it_is_named(tmp_path):
+    genome = {name: random_bases(1000, name) for name in ("chr1", "chr2", "chrY")}
+    tracks = [write_rows(tmp_path / f"{c}.bedGraph", [(c, 0, 1000, 1)]) for c in ("chr1", "chr2")]
+    job = {"fasta": write_fasta(tmp_path / "g.fa", genome), "targets": tracks, "length": 128}
+    assert _tiled_contigs(build(**job, **NO_SPLITS, out=tmp_path / "a")) == {"chr1", "chr2"}
+    named = build(**job, **NO_SPLITS, contigs="chr1,chrY", out=tmp_path / "b")
+    assert _tiled_contigs(named) == {"chr1", "chrY"}
+    rows = write_rows(tmp_path / "r.bed", [("chr1", 200, 300), ("chrY", 200, 300)])
+    of_rows = build(**job, **NO_SPLITS, intervals=rows, out=tmp_path / "c")
+    assert of_rows.metadata["dropped"] == {"contig in no track": 1}
+    with pytest.raises(InputError, match="No track has chrY"):
+        build(**job, test="chrY", out=tmp_path / "d")
+
+
+def test_a_row_with_no_known_base_is_dropped_unless_max_n_keeps_it(tmp_path):
+    fasta = write_fasta(tmp_path / "g.fa", {"chr1": "N" * 500 + random_bases(500)})
+    rows = write_rows(tmp_path / "r.bed", [("chr1", 400, 500), ("chr1", 401, 501)])
+    job = {"fasta": fasta, "intervals": rows, "length": 100, **NO_SPLITS}
+    dataset = build(**job, out=tmp_path / "a")
+    assert [record["start"] for record in dataset.numpy("train")] == [401]
+    assert "chr1\t400\t500\t1\tno known base" in (tmp_path / "a/dropped.tsv").read_text()
+    assert build(**job, max_n=1, out=tmp_path / "b").count("train") == 2

@@ -6,7 +6,6 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 from pydantic import BeforeValidator, model_validator
 
 from genobeam.commands.build.row_options import RowOptions
-from genobeam.core import limits
 from genobeam.errors import InputError, quote
 from genobeam.options import job_file
 from genobeam.options.format import FormatOptions, with_encoding
@@ -22,19 +21,18 @@ from genobeam.options.kinds import (
     flag,
     option,
 )
+from genobeam.options.leakage import LeakageOptions
 from genobeam.records.encodings import EncodingName
 from genobeam.records.feature import check_names
 from genobeam.tracks.transforms import DEFAULT_TRANSFORM, TransformName
 from genobeam.windows.borrowed import AlignedAs
-from genobeam.windows.homology.audit import Policy
-from genobeam.windows.homology.search import DEFAULT_IDENTITY, LOWEST_IDENTITY, SHORTEST
 
 DEFAULT_SHARE = 0.1
 """Of the windows, for each of valid and test."""
 Preset = Literal["basenji2", "enformer", "borzoi", "chrombpnet"]
 
 
-class BuildConfig(RowOptions, FormatOptions):
+class BuildConfig(RowOptions, FormatOptions, LeakageOptions):
     """The options of `build`, which are checked at once and cannot be changed afterwards.
 
     Args:
@@ -76,7 +74,10 @@ class BuildConfig(RowOptions, FormatOptions):
         le=2**40,
     )
     contigs: Names = option(
-        (), (WINDOWS, "NAMES"), "Use only these contigs. Patterns such as 'chr?' work too."
+        (),
+        (WINDOWS, "NAMES"),
+        "Use only these contigs. Patterns such as 'chr?' work too. Tiles leave out alternate and "
+        "decoy contigs, and those that no track has, unless you name them.",
     )
     exclude_contigs: Names = option(
         (), (WINDOWS, "NAMES"), "Leave these contigs out. Patterns such as '*_alt' work too."
@@ -92,7 +93,8 @@ class BuildConfig(RowOptions, FormatOptions):
         None,
         (WINDOWS, "F"),
         "Drop a window if more than this fraction of its bases is unknown (N). The default is 0.1 "
-        "when the genome is tiled, and no limit for windows from your own file.",
+        "when the genome is tiled. A window from your own file is dropped only if it has no known "
+        "base, and 1 keeps even that.",
         ge=0,
         le=1,
     )
@@ -118,8 +120,8 @@ class BuildConfig(RowOptions, FormatOptions):
         None,
         (SPLITS, "BED|DIR|JSON"),
         "Give each window the split of the region that it lies in. The regions come from a BED "
-        "with splits, a dataset, or ChromBPNet's lists of chromosomes. Windows in no region are "
-        "dropped.",
+        "with splits, a dataset, or ChromBPNet's lists of chromosomes. Use it to fine-tune a "
+        "published model on its own folds.",
         "input",
     )
     alignment: Path | None = option(
@@ -134,28 +136,6 @@ class BuildConfig(RowOptions, FormatOptions):
         (SPLITS, "SIDE"),
         "Whether this genome is the target or the query of --alignment. It is needed only if the "
         "contigs fit both.",
-    )
-    homology: Annotated[Policy, AnyCase] = option(
-        "warn",
-        (SPLITS, "ACTION"),
-        "What to do when two splits hold near-copies, which are nearly identical sequence. group "
-        "makes splits that keep the copies together, drop removes the training windows, and off "
-        "skips the search.",
-    )
-    homology_length: Whole | None = option(
-        None,
-        (SPLITS, "BP"),
-        "Length of the shortest near-copy to look for. The default is "
-        "10,000 bp or half the window, whichever is less.",
-        ge=SHORTEST,
-        le=limits.WINDOW_LENGTH,
-    )
-    homology_identity: Real = option(
-        DEFAULT_IDENTITY,
-        (SPLITS, "F"),
-        "The lowest sequence identity that counts as a near-copy, from 0.8 to 1.",
-        ge=LOWEST_IDENTITY,
-        le=1,
     )
     seed: Whole = option(
         0, (SPLITS, "N"), "The random seed, which decides the splits and the order of records."
@@ -197,12 +177,6 @@ class BuildConfig(RowOptions, FormatOptions):
         return not (self.intervals or self.variants or self.variable_length)
 
     @property
-    def splits_by_shares(self) -> bool:
-        """Whether no option says where a split lies."""
-        by_contig = isinstance(self.valid, tuple) or isinstance(self.test, tuple)
-        return not (by_contig or self.splits_from)
-
-    @property
     def has_bins(self) -> bool:
         per_bin = any(feature.per == "bin" for feature in (self.features or {}).values())
         return bool(self.targets or self.unmappable or per_bin)
@@ -218,10 +192,6 @@ class BuildConfig(RowOptions, FormatOptions):
             options["max_n"] = 0.1 if self.max_n is None else self.max_n
         if self.tiles and not (self.folds or self.splits_from):
             options |= {name: DEFAULT_SHARE for name in ("valid", "test") if options[name] is None}
-        if self.homology in ("warn", "off"):  # neither can change a record
-            del options["homology_length"], options["homology_identity"]
-        if self.homology == "off":
-            del options["homology"]
         return options
 
     @model_validator(mode="before")
@@ -233,7 +203,7 @@ class BuildConfig(RowOptions, FormatOptions):
         return job_file.parse(text, name, cls) | with_encoding(values)
 
     @model_validator(mode="after")
-    def _check_homology(self) -> Self:
+    def _check_splits(self) -> Self:
         self._need("splits_from", "alignment")
         self._need("alignment", "aligned_as")
         self._exclude("splits_from", "folds")
@@ -242,14 +212,6 @@ class BuildConfig(RowOptions, FormatOptions):
                 raise InputError(
                     f"{flag(name)} does not go with --splits-from, unless it names a fold."
                 )
-        if self.homology == "group" and not self.splits_by_shares:
-            raise InputError(
-                "--homology group makes the splits, so it does not go with --splits-from or with "
-                "contigs in --valid or --test. For splits that you give, use --homology drop."
-            )
-        for name in ("homology_length", "homology_identity"):
-            if self.homology == "off" and self.is_set(name):
-                raise InputError(f"{flag(name)} has no effect with --homology off.")
         if not self.variable_length and (self.homology_length or 0) > self.length:
             raise InputError(
                 f"--homology-length {self.homology_length} is more than --length {self.length}, "

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from genobeam.commands.build import splits_from
 from genobeam.commands.build.config import BuildConfig
+from genobeam.commands.build.splits import SplitPlanner
 from genobeam.core import limits
 from genobeam.core.arrays import TEXT, Array, Bools, Columns
 from genobeam.core.notes import Notes
 from genobeam.core.spans import Spans
-from genobeam.errors import InputError, counted, some
+from genobeam.errors import InputError, counted, quote, some
 from genobeam.inputs import bed
 from genobeam.inputs.genome import Genome
 from genobeam.inputs.labels import Labels
@@ -33,7 +33,14 @@ class NegativePlanner:
         self._config, self._genome, self._grid, self._notes = config, genome, grid, notes
         self._ratio = config.negatives or 0.0
 
-    def added_to(self, rows: Windows, chosen: Bools, gaps: Spans, labels: Labels | None) -> Windows:
+    def added_to(
+        self,
+        rows: Windows,
+        splitter: SplitPlanner,
+        chosen: Bools,
+        gaps: Spans,
+        labels: Labels | None,
+    ) -> Windows:
         """The rows and their negatives, in record order. `chosen` are the contigs to use."""
         config = self._config
         wanted = np.rint(self._ratio * np.array(list(rows.counts().values()))).astype(np.int64)
@@ -46,7 +53,7 @@ class NegativePlanner:
         if config.unmappable and self._grid is not None:
             shares = self._grid.unmappable_shares(found.contig, found.start + config.crop)
             found = found.take(shares < config.unmappable_max)
-        found = self._in_splits(found, rows)
+        found = _in_splits(found, rows, splitter)
         found = found.take(~negatives.touches_another_split(found, rows))
         gc = gc_shares(self._genome, *map(np.append, rows.on_axis(), found.on_axis()))
         rows_gc, found_gc = gc[: len(rows)], gc[len(rows) :]
@@ -80,20 +87,6 @@ class NegativePlanner:
         offsets = contigs.offsets[used]
         return Spans.union(offsets, offsets + contigs.lengths[used]).without(taken)
 
-    def _in_splits(self, found: Windows, rows: Windows) -> Windows:
-        """Each in the split that --splits-from gives it, or else in that of the nearest row."""
-        config, names = self._config, rows.split_names
-        if config.splits_from and len(found):
-            try:
-                found = splits_from.assign(found, config.splits_from, config, Notes())
-            except InputError:  # it gives none of them a split
-                return replace(found.take(np.zeros(len(found), bool)), split_names=names)
-            numbers = [names.index(name) if name in names else -1 for name in found.split_names]
-            split = np.array(numbers)[found.split]
-        else:
-            split = negatives.nearest_splits(found, rows)
-        return replace(found, split=split.astype(np.int16), split_names=names).take(split >= 0)
-
     def _features(self, rows: Windows, count: int, labels: Labels | None) -> Columns:
         """Those of the negatives. A column of classes gains the class `background`."""
         features = {
@@ -104,6 +97,7 @@ class NegativePlanner:
             features["name"] = np.full(count, BACKGROUND, TEXT)
         if labels is None:
             return features
+        self._check_zero_is_no_class(rows.features["label"].reshape(len(rows), -1), labels)
         values = features["label"].reshape(count, len(labels.names))
         for at, name in enumerate(labels.names):
             if classes := labels.classes.get(name):
@@ -113,6 +107,22 @@ class NegativePlanner:
         masked = ", masked as missing" if "label_mask" in features else ""
         self._notes.tell(f"A negative's label is 0, or the class {BACKGROUND}{masked}.")
         return features
+
+    def _check_zero_is_no_class(self, values: Array, labels: Labels) -> None:
+        """Refuses whole numbers that may name classes, if 0 is among them.
+
+        Several columns of 0 and 1 are tasks, in each of which a negative is rightly 0.
+        """
+        is_tasks = values.shape[1] > 1 and np.isin(values, (0, 1)).all()
+        if self._config.label_type != "auto" or is_tasks:
+            return
+        for name, column in zip(labels.names, values.T, strict=True):
+            if name not in labels.classes and (column == 0).any() and not (column % 1).any():
+                raise InputError(
+                    f"The label {quote(name)} has whole numbers, and 0 is among them. If they name "
+                    "classes, use --label-type class, which gives the negatives a class of their "
+                    "own. If 0 means no signal, use --label-type number."
+                )
 
     def _report(
         self, found: Windows, wanted: Array, distances: Array, rows_gc: Array, found_gc: Array
@@ -142,6 +152,17 @@ class NegativePlanner:
                 f"The free sequence has too few windows with the rows' GC. Of the negatives, "
                 f"{quality}. Fewer --negatives would match better."
             )
+
+
+def _in_splits(found: Windows, rows: Windows, splitter: SplitPlanner) -> Windows:
+    """Puts each candidate in the split of its region, or else in that of the nearest row."""
+    names = rows.split_names
+    if len(found) and (placed := splitter.by_region(found)) is not None:
+        numbers = [names.index(name) if name in names else -1 for name in placed.split_names]
+        found, split = placed, np.array(numbers, np.int64)[placed.split]
+    else:
+        split = negatives.nearest_splits(found, rows)
+    return replace(found, split=split.astype(np.int16), split_names=names).take(split >= 0)
 
 
 def _joined(rows: Windows, found: Windows, features: Columns) -> Windows:

@@ -4,11 +4,12 @@ from functools import cached_property
 
 import numpy as np
 
-from genobeam.commands.build import features, splits_from
+from genobeam.commands.build import features, regions
 from genobeam.commands.build.config import BuildConfig
-from genobeam.commands.build.homology import HomologyPlanner, tell_of_other_search
 from genobeam.commands.build.source import GenomeSource
+from genobeam.commands.build.splits import SplitPlanner
 from genobeam.commands.build.windows import WindowPlanner
+from genobeam.commands.leak_planner import LeakPlanner, tell_of_other_search
 from genobeam.commands.planner import Planner
 from genobeam.commands.track_planner import TrackPlanner, make_grid, sample_targets, spread
 from genobeam.core.arrays import Columns, Ints
@@ -22,7 +23,7 @@ from genobeam.jobs.plan import Plan, check_record_size
 from genobeam.records.feature import Feature, declare
 from genobeam.records.schema import Schema, StoredFeature
 from genobeam.tracks.grid import Grid
-from genobeam.windows import leakage
+from genobeam.tracks.survey import measured_contigs
 
 _SAMPLED_BASES = 1 << 20
 
@@ -44,12 +45,12 @@ class BuildPlanner(Planner[BuildConfig]):
         return super()._identify_inputs() | of_tracks | features.inputs(self._features)
 
     def _identify(self, name: str, path: str) -> dict[str, InputFile]:
-        file = splits_from.input_file(path) if name == "splits_from" else path
+        file = regions.input_file(path) if name == "splits_from" else path
         return super()._identify(name, file)
 
     def _decide(self) -> dict[str, str]:
         of_tracks = self._tracks.decisions() if self._tracks else {}
-        found = features.decisions(self._features) | of_tracks | splits_from.decisions(self.config)
+        found = features.decisions(self._features) | of_tracks | regions.decisions(self.config)
         if is_named_narrow_peak(self.config.intervals or ""):
             found["the kind of --intervals"] = "narrowPeak, by its name"
         return found
@@ -63,14 +64,18 @@ class BuildPlanner(Planner[BuildConfig]):
         config, notes, fasta, tracks = self.config, self.notes, self.inputs["fasta"], self._tracks
         check_record_size(sum(feature.size for feature in self._arrays().values()))
         prepared, grid = self._genome, self._grid
-        chooser = WindowPlanner(config, fasta, prepared, grid, notes)
-        homology = HomologyPlanner(config, prepared, notes)
-        windows = chooser.windows(homology.links)
+        measured = measured_contigs(tracks.tracks, prepared.contigs) if tracks else None
+        chooser = WindowPlanner(config, fasta, prepared, grid, measured, notes)
+        splitter = SplitPlanner(config, fasta, prepared.contigs, self.predecessor, notes)
+        separator = LeakPlanner(config, prepared, notes)
+        windows = chooser.windows(splitter, separator.links)
         if config.negatives:  # any search so far has seen only the rows
-            homology = HomologyPlanner(config, prepared, notes)
-        windows = homology.thinned(windows)
-        windows, leaks = leakage.enforce(windows, config.crop, config.leakage, notes)
-        near_copies, side_files = homology.report(windows, can_group=chooser.dealt_by_shares)
+            separator = LeakPlanner(config, prepared, notes)
+        # A new window gives way to one of the previous version, and a negative to a row.
+        seniority = 2 * splitter.were_stored(windows) + windows.features.get("is_peak", 0)
+        windows, leaks, near_copies, side_files = separator.separate(
+            windows, config.crop, splitter.dealt, seniority
+        )
         rows = windows.columns()
         if config.variable_length:
             rows["length"] = windows.end - windows.start
@@ -90,6 +95,7 @@ class BuildPlanner(Planner[BuildConfig]):
             side_files,
             samples,
             windows.drops.columns(),
+            splitter.regions(windows),
             splits=windows.counts(),
             folds=windows.folds,
             classes=chooser.labels.classes if chooser.labels else {},

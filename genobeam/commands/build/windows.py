@@ -1,19 +1,18 @@
 """Chooses a build's windows, their splits and their order."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from itertools import chain
 
 import numpy as np
 
-from genobeam.commands.build import intervals, splits_from
-from genobeam.commands.build.config import DEFAULT_SHARE, BuildConfig
+from genobeam.commands.build import intervals
+from genobeam.commands.build.config import BuildConfig
 from genobeam.commands.build.negatives import NegativePlanner
+from genobeam.commands.build.splits import Links, SplitPlanner
 from genobeam.core import limits
-from genobeam.core.arrays import Bools, Ints
+from genobeam.core.arrays import Bools
 from genobeam.core.notes import Notes
 from genobeam.core.spans import Spans
-from genobeam.errors import InputError, counted, quote
+from genobeam.errors import InputError, counted, quote, some
 from genobeam.inputs import bed
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
@@ -22,28 +21,32 @@ from genobeam.inputs.labels import Labels
 from genobeam.inputs.text import TextFile
 from genobeam.inputs.vcf import read_variants
 from genobeam.tracks.grid import Grid
-from genobeam.windows import contig_choice, rows, splits, tiling
-from genobeam.windows.folds import hold_out
+from genobeam.windows import contig_choice, rows, tiling
 from genobeam.windows.order import in_record_order
 from genobeam.windows.variants import from_variants
 from genobeam.windows.windows import Windows
 
-Links = Callable[[Windows], tuple[Ints, Ints] | None]
-
 
 class WindowPlanner:
+    """Chooses the windows. `measured` are the contigs that some track has, if there are tracks."""
+
     def __init__(
-        self, config: BuildConfig, fasta: InputFile, genome: Genome, grid: Grid | None, notes: Notes
+        self,
+        config: BuildConfig,
+        fasta: InputFile,
+        genome: Genome,
+        grid: Grid | None,
+        measured: Bools | None,
+        notes: Notes,
     ) -> None:
         self._config, self._genome, self._grid, self._notes = config, genome, grid, notes
-        self._fasta = fasta
+        self._fasta, self._measured = fasta, measured
         self.labels: Labels | None = None
-        self.dealt_by_shares = False
 
-    def windows(self, links: Links) -> Windows:
-        """In record order. `links` gives the pairs of windows to keep in one split, if any."""
+    def windows(self, splitter: SplitPlanner, links: Links) -> Windows:
+        """Returns the windows in their splits, in record order."""
         config, contigs = self._config, self._genome.contigs
-        chosen, gaps = self._chosen_contigs(contigs), Spans.union()
+        (chosen, unmeasured), gaps = self._chosen_contigs(contigs), Spans.union()
         if config.gaps:
             gaps = bed.read_spans(
                 config.gaps,
@@ -55,30 +58,51 @@ class WindowPlanner:
         if config.tiles:
             stride = config.stride or config.span
             windows = tiling.tile(
-                contigs, chosen, gaps, config.length, config.crop, stride, self._notes
+                contigs, chosen & ~unmeasured, gaps, config.length, config.crop, stride, self._notes
             )
         else:
             windows = self._given(chosen)
+            windows = windows.drop(unmeasured[windows.contig], "contig in no track")
             windows = windows.drop(gaps.overlaps(*windows.on_axis(config.crop)), "in a gap")
         windows = self._filtered(windows)
         if config.variants and (config.valid, config.test, config.folds) == (None, None, None):
             windows = replace(windows, split_names=("test",))
         keeps_order = bool(windows.split_names)
-        windows = self._split(windows, links)
+        windows = splitter.assign(windows, links)
         if config.intervals:
             rows.warn_of_repeats(windows, config.intervals, self._notes)
         if config.negatives:
             planner = NegativePlanner(config, self._genome, self._grid, self._notes)
-            return planner.added_to(windows, chosen, gaps, self.labels)
+            return planner.added_to(windows, splitter, chosen, gaps, self.labels)
         return in_record_order(windows, config.seed, shuffle=not keeps_order)
 
-    def _chosen_contigs(self, contigs: Contigs) -> Bools:
-        config = self._config
-        names = config.contigs, config.exclude_contigs
-        chosen = contig_choice.choose(contigs, *names, self._notes)
+    def _chosen_contigs(self, contigs: Contigs) -> tuple[Bools, Bools]:
+        """The contigs to use, and those of them to leave out because no track has them."""
+        config, notes = self._config, self._notes
+        choice = contig_choice.choose(contigs, config.contigs, config.exclude_contigs, notes)
+        chosen, held_out = choice.chosen, np.zeros(len(contigs.names), bool)
+        names = [n for c in (config.valid, config.test) if isinstance(c, tuple) for n in c]
+        held_out[[number for number in map(contigs.find, names) if number is not None]] = True
         if config.tiles:
-            contig_choice.warn_of_alternates(contigs, chosen, *names, self._notes)
-        return chosen
+            meant = choice._replace(named=choice.named | held_out)
+            chosen = contig_choice.without_alternates(contigs, meant, config.contigs, notes)
+        if self._measured is None:
+            return chosen, np.zeros_like(chosen)
+        unmeasured = chosen & ~self._measured & ~choice.named
+        way_out = "To keep them with targets of 0, name every contig to use in --contigs."
+        for which, is_fatal in ((unmeasured & held_out, True), (unmeasured, False)):
+            listed = [contigs.names[number] for number in np.flatnonzero(which).tolist()]
+            if listed and (is_fatal or len(listed) == chosen.sum()):
+                raise InputError(
+                    f"No track has {some(listed)}, so windows there would have false targets. "
+                    f"Check the tracks, or choose other contigs. {way_out}"
+                )
+            if listed and config.tiles:
+                notes.tell(
+                    f"Left out {counted(len(listed), 'contig')} that no track has "
+                    f"({some(listed, 3)}). {way_out}"
+                )
+        return chosen, unmeasured
 
     def _given(self, chosen: Bools) -> Windows:
         config, contigs, notes = self._config, self._genome.contigs, self._notes
@@ -100,10 +124,12 @@ class WindowPlanner:
 
     def _filtered(self, windows: Windows) -> Windows:
         config = self._config
-        if (most := config.resolved()["max_n"]) is not None:
-            # A tile's flanks past its contig are N by design, and are not held against it.
-            starts, ends = windows.on_axis()
-            unknown, sizes = self._genome.unknown.covered(starts, ends), ends - starts
+        # A tile's flanks past its contig are N by design, and are not held against it.
+        starts, ends = windows.on_axis()
+        unknown, sizes = self._genome.unknown.covered(starts, ends), ends - starts
+        if (most := config.resolved()["max_n"]) is None:
+            windows = windows.drop(unknown == sizes, "no known base")
+        else:
             windows = windows.drop(unknown / np.maximum(sizes, 1) > most, "unknown bases")
         if config.unmappable and self._grid is not None:
             shares = self._grid.unmappable_shares(windows.contig, windows.start + config.crop)
@@ -116,69 +142,3 @@ class WindowPlanner:
                 "--max-n, --edge, --contigs, --gaps or --unmappable-max."
             )
         return windows
-
-    def _split(self, windows: Windows, links: Links) -> Windows:
-        config = self._config
-        if config.splits_from:
-            if config.intervals and windows.split_names:
-                self._notes.tell(f"--splits-from replaces the splits of {config.intervals}.")
-            windows = splits_from.assign(windows, config.splits_from, config, self._notes)
-            return self._held_out(windows, config.splits_from) if any(self._named) else windows
-        if windows.split_names:
-            if config.homology == "group" and len(windows.split_names) > 1:
-                raise InputError(
-                    f"{config.intervals} gives the splits, so --homology group cannot make them. "
-                    "Use --homology drop to keep them, or --columns split=none to have them made."
-                )
-            if not set(windows.split_names).isdisjoint(chain(*self._named)):
-                windows = self._held_out(windows, str(config.intervals))
-            elif config.valid or config.test or config.folds:
-                self._notes.warn(
-                    f"{config.intervals} gives the splits, so --valid, --test and --folds have no "
-                    "effect, unless they name its folds. To have splits made, use "
-                    "--columns split=none."
-                )
-            for name, count in windows.counts().items():
-                if not count:
-                    raise InputError(
-                        f"The split {name} would be empty: each of its rows is dropped "
-                        f"({', '.join(windows.drops.counts())}). Loosen that option."
-                    )
-            return windows
-        wanted, self.dealt_by_shares = self._wanted(), config.splits_by_shares
-        linked = links(windows) if len(wanted) > 1 else None
-        return splits.assign(windows, wanted, config.seed, not config.tiles, self._notes, linked)
-
-    @property
-    def _named(self) -> list[tuple[str, ...]]:
-        """The names in --valid, and those in --test."""
-        return [c if isinstance(c, tuple) else () for c in (self._config.valid, self._config.test)]
-
-    def _held_out(self, windows: Windows, path: str) -> Windows:
-        folds, choices = hold_out(windows.split_names, *self._named), self._config
-        if any(isinstance(share, float) and share for share in (choices.valid, choices.test)):
-            raise InputError(
-                f"{path} gives the splits, so --valid and --test take the names of its folds, "
-                "and not a fraction."
-            )
-        return replace(windows, folds=folds)
-
-    def _wanted(self) -> dict[str, float | list[int]]:
-        config, contigs = self._config, self._genome.contigs
-        if config.folds:
-            return {f"fold{number}": 1 / config.folds for number in range(config.folds)}
-        wanted: dict[str, float | list[int]] = {"train": 1.0}
-        for name, choice in (("valid", config.valid), ("test", config.test)):
-            if isinstance(choice, tuple):
-                held: float | list[int] = contigs.select(choice, f"--{name}", self._notes)
-            else:
-                held = DEFAULT_SHARE if choice is None else choice
-            if held:
-                wanted[name] = held
-        named = [set(choice) for choice in wanted.values() if isinstance(choice, list)]
-        if len(named) == 2 and (both := named[0] & named[1]):
-            raise InputError(
-                f"--valid and --test both name {contigs.names[min(both)]} "
-                f"({counted(len(both), 'contig')} in all). Give each contig to one."
-            )
-        return wanted

@@ -8,13 +8,14 @@ from genobeam.commands.derived.config import FromDatasetOptions
 from genobeam.options.format import FormatOptions
 from genobeam.options.groups import START, STORAGE, TRACKS
 from genobeam.options.kinds import WINDOW_SIZE, AnyCase, Names, Path, Whole, option
+from genobeam.options.leakage import LeakageOptions
 from genobeam.options.tracks import TrackOptions
 from genobeam.records.compression import Compression
 from genobeam.records.encodings import EncodingName
 from genobeam.tracks.transforms import TransformName
 
 
-class ConvertConfig(FromDatasetOptions, TrackOptions, FormatOptions):
+class ConvertConfig(FromDatasetOptions, TrackOptions, FormatOptions, LeakageOptions):
     """What is not given stays as it is in the source, except the format."""
 
     command: ClassVar[str] = "convert"

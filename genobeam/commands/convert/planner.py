@@ -11,6 +11,7 @@ from genobeam.commands.convert.config import ConvertConfig
 from genobeam.commands.convert.source import ConvertSource
 from genobeam.commands.convert.tracks import ConvertedTracks
 from genobeam.commands.derived.planner import DatasetPlanner
+from genobeam.commands.leak_planner import LeakPlanner, Separated
 from genobeam.commands.planner import SideFiles
 from genobeam.commands.track_planner import make_grid, sample_targets
 from genobeam.core.arrays import Columns
@@ -57,11 +58,12 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
         side_files: SideFiles = {layout.TARGETS: lambda: [table.text()]} if table else {}
         side_files[layout.DROPPED] = lambda: [self._dropped()]
         leaks: list[leakage.Leak] = []
-        dropped, windows = Counter(old.dropped), None
+        dropped, windows, near_copies = Counter(old.dropped), None, None
         dropped_places = plan_file.dropped_of(dataset)
         if dataset.coordinates:
             windows = self._windows(geometry.crop - dataset.schema.crop)
-            windows, leaks = leakage.enforce(windows, geometry.crop, config.leakage, self.notes)
+            windows, leaks, near_copies, tables = self._separated(windows, geometry)
+            side_files |= tables
             numbers, drops = windows.origin, windows.drops
             placed = windows.columns()
             rows = self._rows(numbers) | {name: placed[name] for name in ("chrom", "start", "end")}
@@ -79,7 +81,6 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
             grid = make_grid(config, windows.contigs, schema.bins or 0, schema.bin, self.notes)
             source.store = tracks.added.store(grid, windows.contig, windows.start + schema.crop)
             samples.append(sample_targets(source.store))
-        near_copies = self._near_copies(len(numbers), schema, side_files)
         return self._finish(
             schema,
             rows,
@@ -87,6 +88,7 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
             side_files,
             samples,
             dropped_places,
+            plan_file.regions_of(dataset),
             compression=compression,
             splits=self._splits(numbers),
             folds=self._folds(numbers),
@@ -103,27 +105,22 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
             homology=near_copies,
         )
 
-    def _near_copies(
-        self, records: int, schema: Schema, side_files: SideFiles
-    ) -> audit.NearCopies | None:
-        """The source's finding and its table, which hold while the windows are the same."""
-        dataset, found = self.dataset, self.dataset.manifest.homology
-        if found is None:
-            return None
-        if (records, schema.length) != (
-            sum(dataset.manifest.splits.values()),
-            dataset.schema.length,
-        ):
-            if found.pairs:
-                self.notes.warn(
-                    f"Near-copies: in {dataset.folder}, {found.finding}. The new windows were not "
-                    "searched."
-                )
-            return None
-        side_files[audit.TABLE] = lambda: [dataset.side_file(audit.TABLE) or b""]
-        if found.pairs:
-            self.notes.warn(found.warning)
-        return found
+    def _separated(self, windows: Windows, geometry: Schema) -> Separated:
+        """Keeps the splits of widened windows apart. Any other conversion keeps every record."""
+        config, dataset = self.config, self.dataset
+        is_wider = geometry.length != dataset.schema.length
+        asks = any(map(config.is_set, ("homology", "homology_length", "homology_identity")))
+        searches = is_wider or (asks and config.homology not in ("warn", "off"))
+        if searches and self._genome is None:
+            raise InputError("--homology needs --fasta, to search it for near-copies.")
+        if not is_wider and config.leakage is None:
+            config = config.changed(leakage="warn")
+        separator = LeakPlanner(config, self._genome if searches else None, self.notes)
+        separated, found = separator.separate(windows, geometry.crop), dataset.manifest.homology
+        if searches or found is None:
+            return separated
+        table: SideFiles = {audit.TABLE: lambda: [dataset.side_file(audit.TABLE) or b""]}
+        return separated._replace(near_copies=found, side_files=table)
 
     def _geometry(self) -> Schema:
         """The old schema, with the new length, crop, bin and encoding."""
@@ -196,12 +193,19 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
         drops = Drops(contigs, Origin(contig, known["start"] + crop, known["end"] - crop))
         windows = Windows.of(drops, known["start"] - margin, known["end"] + margin)
         split = np.repeat(np.arange(len(splits), dtype=np.int16), list(splits.values()))
-        return replace(windows, split=split, split_names=tuple(splits))
+        return replace(
+            windows, split=split, split_names=tuple(splits), folds=dataset.manifest.folds
+        )
+
+    @cached_property
+    def _genome(self) -> genome.Genome | None:
+        fasta = self.inputs.get("fasta")
+        return genome.open_genome(fasta, self.notes, self.inputs.get("aliases")) if fasta else None
 
     def _contigs(self, known: Columns) -> Contigs:
         aliases = self.inputs.get("aliases")
-        if "fasta" in self.inputs:
-            return genome.open_genome(self.inputs["fasta"], self.notes, aliases).contigs
+        if self._genome is not None:
+            return self._genome.contigs
         furthest = dict.fromkeys(known["chrom"].tolist(), int(known["end"].max()))
         lengths = self.dataset.manifest.contigs or furthest
         contigs = Contigs(tuple(lengths), np.array(list(lengths.values())))

@@ -1,26 +1,22 @@
 """The options of `WriteDataset`, and what it learns from the steps before it."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
 from genobeam.inputs.files import InputFile
 from genobeam.options.groups import SPLITS, TRACKS, WINDOWS
-from genobeam.options.job import JobOptions
-from genobeam.options.kinds import WINDOW_SIZE, AnyCase, Whole, option
+from genobeam.options.kinds import WINDOW_SIZE, Whole, option
+from genobeam.options.leakage import LeakageOptions
 from genobeam.records.schema import StoredFeature
 from genobeam.tracks.transforms import TrackSpec
-from genobeam.windows.leakage import Policy
 
 
-class WriteConfig(JobOptions):
+class WriteConfig(LeakageOptions):
     command: ClassVar[str] = "WriteDataset"
 
     crop: Whole = option(0, (WINDOWS, "BP"), "Unlabelled bases at each end of a window.", ge=0)
     bin: Whole | None = option(None, (TRACKS, "BP"), "Bin width in base pairs.", **WINDOW_SIZE)
     seed: Whole = option(0, (SPLITS, "N"), "Decides the order of the records.")
-    leakage: Annotated[Policy, AnyCase] = option(
-        "warn", (SPLITS, "ACTION"), "What to do where splits share bases."
-    )
 
 
 @dataclass(frozen=True)

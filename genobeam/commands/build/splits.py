@@ -1,0 +1,264 @@
+"""Gives a build's windows their splits: the user's, the previous version's, or new ones."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+
+from genobeam.commands.build import regions
+from genobeam.commands.build.config import DEFAULT_SHARE, BuildConfig
+from genobeam.core.arrays import Bools, Columns, Ints
+from genobeam.core.notes import Notes
+from genobeam.core.spans import Spans
+from genobeam.dataset.stored import StoredDataset
+from genobeam.errors import InputError, counted, some
+from genobeam.inputs.alignment import read_alignment
+from genobeam.inputs.contigs import Contigs
+from genobeam.inputs.files import InputFile
+from genobeam.inputs.genome import reader
+from genobeam.inputs.regions import Regions, read_regions
+from genobeam.inputs.text import TextFile
+from genobeam.options.kinds import flag
+from genobeam.windows import borrowed, splits
+from genobeam.windows.folds import hold_out
+from genobeam.windows.split_map import SplitMap
+from genobeam.windows.windows import Windows
+
+Links = Callable[[Windows], tuple[Ints, Ints] | None]
+"""Gives the pairs of windows to keep in one split, if any."""
+
+_NEW_SERIES = "To start a new series, with new splits, give --out another folder."
+
+
+class SplitPlanner:
+    """Decides the splits, and then records them as regions.
+
+    Attributes:
+        wanted: Each split's share or contigs, where the options and not a file give the splits.
+    """
+
+    def __init__(
+        self,
+        config: BuildConfig,
+        fasta: InputFile,
+        contigs: Contigs,
+        predecessor: StoredDataset | None,
+        notes: Notes,
+    ) -> None:
+        self._config, self._fasta, self._contigs, self._notes = config, fasta, contigs, notes
+        self._predecessor = predecessor if predecessor and predecessor.coordinates else None
+        self._inherited: SplitMap | None = None
+        self.wanted: dict[str, float | list[int]] | None = None
+
+    @property
+    def dealt(self) -> bool:
+        """Whether genobeam chose where every split lies."""
+        return bool(self.wanted) and not any(self._named)
+
+    def assign(self, windows: Windows, links: Links) -> Windows:
+        """Puts every window into a split. Those of a table may have theirs already."""
+        config = self._config
+        if config.splits_from:
+            windows = self._from_regions(windows, config.splits_from)
+        elif windows.split_names:
+            windows = self._as_given(windows, str(config.intervals or config.variants))
+        else:
+            windows = self._made(windows, links)
+        for name, count in windows.counts().items():
+            if not count:
+                raise InputError(
+                    f"The split {name} would be empty: each of its rows is dropped "
+                    f"({', '.join(windows.drops.counts())}). Loosen that option."
+                )
+        if self.wanted is None and self._predecessor:
+            self._warn_of_moves(windows, self._predecessor)
+        return windows
+
+    def by_region(self, windows: Windows) -> Windows | None:
+        """Further windows in the splits of their regions, or None if no regions gave the splits."""
+        if not self._config.splits_from and self._inherited is None:
+            return None
+        try:
+            return self._placed(windows, Notes())
+        except InputError:  # none of them lies in a split
+            return windows.take(np.zeros(len(windows), bool))
+
+    def were_stored(self, windows: Windows) -> Bools:
+        """Whether each window shares a base with one of the version whose splits it keeps."""
+        if self._predecessor is None or self.wanted is None or self._inherited is None:
+            return np.zeros(len(windows), bool)
+        return self._stored_before.overlaps(*windows.on_axis())
+
+    def regions(self, windows: Windows) -> Columns:
+        """Regions that cover the genome, for the final windows."""
+        earlier = self._inherited or SplitMap.empty(self._contigs)
+        covered = earlier.with_windows(windows).covering(
+            int(np.mean(windows.end - windows.start)), self.wanted, self._config.seed
+        )
+        return covered.columns()
+
+    def _from_regions(self, windows: Windows, path: str) -> Windows:
+        config, notes = self._config, self._notes
+        if windows.split_names and config.intervals:
+            raise InputError(
+                f"The rows of {config.intervals} have splits, which --splits-from would replace. "
+                "Leave --splits-from out, or ignore theirs with --columns split=none."
+            )
+        if config.alignment is None:
+            self._inherited = borrowed.split_map(self._regions, self._contigs, config.length, notes)
+            if self._source is not None:
+                regions.check_same_genome(self._source, self._contigs, reader(self._fasta))
+        windows = self._placed(windows, notes)
+        return self._held_out(windows, path) if any(self._named) else windows
+
+    def _placed(self, windows: Windows, notes: Notes) -> Windows:
+        config = self._config
+        if self._inherited is not None:
+            path = config.splits_from or "The previous version"
+            return borrowed.by_position(windows, self._inherited, path, notes)
+        alignment = read_alignment(TextFile(str(config.alignment), config.text_encoding, notes))
+        return borrowed.by_orthologue(windows, self._regions, alignment, config.aligned_as, notes)
+
+    @cached_property
+    def _source(self) -> StoredDataset | None:
+        return regions.dataset_at(self._config.splits_from)
+
+    @cached_property
+    def _regions(self) -> Regions:
+        config, notes = self._config, self._notes
+        if self._source is not None:
+            return regions.of_dataset(self._source)
+        return read_regions(TextFile(str(config.splits_from), config.text_encoding, notes), notes)
+
+    def _as_given(self, windows: Windows, path: str) -> Windows:
+        config, names = self._config, windows.split_names
+        if not config.folds and not set(names).isdisjoint(chain(*self._named)):
+            return self._held_out(windows, path)
+        for name in ("valid", "test", "folds"):
+            choice = getattr(config, name)
+            if choice or (choice == 0 and name in names):
+                raise InputError(
+                    f"The rows of {path} have splits ({some(names)}), which would override "
+                    f"{flag(name)}. Leave it out, or ignore theirs with --columns split=none."
+                )
+        return windows
+
+    def _made(self, windows: Windows, links: Links) -> Windows:
+        config = self._config
+        self.wanted = wanted = self._wanted()
+        has_shares = sum(isinstance(each, float) for each in wanted.values()) > 1
+        if config.preset and has_shares:
+            self._notes.warn(
+                "These splits are genobeam's own, so they suit training from scratch. The "
+                f"published {config.preset} model was trained on parts of every one of them. To "
+                "fine-tune it, hold out its own folds with --splits-from."
+            )
+        if self._predecessor is not None:
+            self._check_asks_the_same(self._predecessor, list(wanted))
+            if len(wanted) > 1:
+                return self._as_before(windows, self._predecessor, links)
+        linked = links(windows) if has_shares else None
+        return splits.assign(windows, wanted, config.seed, not config.tiles, self._notes, linked)
+
+    def _as_before(self, windows: Windows, predecessor: StoredDataset, links: Links) -> Windows:
+        """Gives the windows the splits of the previous version's regions."""
+        config, contigs, earlier = self._config, self._contigs, regions.of_dataset(predecessor)
+        if clash := borrowed.other_length(earlier.lengths, contigs):
+            raise InputError(
+                f"The FASTA is another assembly than that of {predecessor.folder}: {clash}. This "
+                f"version cannot keep that one's splits. {_NEW_SERIES}"
+            )
+        self._notes.tell(f"Keeping the splits of the previous version, {predecessor.folder}.")
+        known = SplitMap.of(earlier, contigs)
+        length = int(np.mean(windows.end - windows.start))
+        self._inherited = known.covering(length, self.wanted, config.seed)
+        windows = self._placed(windows, self._notes)
+        if lost := [name for name in self.wanted or () if name not in windows.split_names]:
+            raise InputError(
+                f"No window lies where {predecessor.folder} has {lost[0]}. {_NEW_SERIES}"
+            )
+        if self.dealt and (linked := links(windows)) is not None:
+            is_new = self._inherited.place(windows)[1] == 0
+            windows = borrowed.with_their_copies(windows, linked, is_new, self.were_stored(windows))
+        return windows
+
+    def _check_asks_the_same(self, predecessor: StoredDataset, names: list[str]) -> None:
+        def choice(options: dict[str, object], name: str) -> object:
+            return DEFAULT_SHARE if options.get(name) is None else options[name]
+
+        old, new = predecessor.manifest, self._config.resolved()
+        changed = [flag(n) for n in ("valid", "test") if choice(old.options, n) != choice(new, n)]
+        if changed or set(old.splits) != set(names):
+            raise InputError(
+                f"A new version keeps the splits of {predecessor.folder} ({some([*old.splits])}), "
+                "so that no model is tested on what an earlier one was trained on. It cannot have "
+                f"{'another ' + changed[0] if changed else some(names)}. {_NEW_SERIES}"
+            )
+
+    def _warn_of_moves(self, windows: Windows, predecessor: StoredDataset) -> None:
+        """The user's splits are kept even where they contradict the previous version's."""
+        manifest = predecessor.manifest
+        parts = [name for name in manifest.folds.get("train", ["train"]) if name in manifest.splits]
+        trained = self._bases_of(predecessor, parts)
+        is_training = windows.training_splits()[windows.split]
+        was_trained_on = trained.overlaps(*windows.on_axis()) & ~is_training
+        # An overlap that this version has too is --leakage's to drop or to report.
+        starts, ends = windows.on_axis()
+        was_trained_on &= ~Spans.union(starts[is_training], ends[is_training]).overlaps(
+            starts, ends
+        )
+        if count := int(was_trained_on.sum()):
+            self._notes.warn(
+                f"Your splits hold out {counted(count, 'window')} with bases in the train split of "
+                f"{predecessor.folder}. Do not test a model of that version on this one."
+            )
+
+    @cached_property
+    def _stored_before(self) -> Spans:
+        assert self._predecessor is not None
+        return self._bases_of(self._predecessor, list(self._predecessor.manifest.splits))
+
+    def _bases_of(self, dataset: StoredDataset, names: list[str]) -> Spans:
+        """The bases that some splits of a dataset store."""
+        rows, splits = dataset.coordinates, dataset.manifest.splits
+        contig = self._contigs.numbers(rows["chrom"])
+        own = np.repeat([name in names for name in splits], list(splits.values())) & (contig >= 0)
+        return Spans.union(
+            *self._contigs.on_axis(contig[own], rows["start"][own], rows["end"][own])
+        )
+
+    @property
+    def _named(self) -> list[tuple[str, ...]]:
+        """The names in --valid, and those in --test."""
+        return [c if isinstance(c, tuple) else () for c in (self._config.valid, self._config.test)]
+
+    def _held_out(self, windows: Windows, path: str) -> Windows:
+        folds, choices = hold_out(windows.split_names, *self._named), self._config
+        if any(isinstance(share, float) and share for share in (choices.valid, choices.test)):
+            raise InputError(
+                f"{path} gives the splits, so --valid and --test take the names of its folds, "
+                "and not a fraction."
+            )
+        return replace(windows, folds=folds)
+
+    def _wanted(self) -> dict[str, float | list[int]]:
+        config, contigs = self._config, self._contigs
+        if config.folds:
+            return {f"fold{number}": 1 / config.folds for number in range(config.folds)}
+        wanted: dict[str, float | list[int]] = {"train": 1.0}
+        for name, choice in (("valid", config.valid), ("test", config.test)):
+            if isinstance(choice, tuple):
+                held: float | list[int] = contigs.select(choice, f"--{name}", self._notes)
+            else:
+                held = DEFAULT_SHARE if choice is None else choice
+            if held:
+                wanted[name] = held
+        named = [set(choice) for choice in wanted.values() if isinstance(choice, list)]
+        if len(named) == 2 and (both := named[0] & named[1]):
+            raise InputError(
+                f"--valid and --test both name {contigs.names[min(both)]} "
+                f"({counted(len(both), 'contig')} in all). Give each contig to one."
+            )
+        return wanted
