@@ -82,7 +82,7 @@ def previous(template: str) -> str | None:
     root = root_of(template)
     if root == template:
         return None
-    if (latest := layout.follow_latest(root)) != root and _finished_at(latest):
+    if (latest := layout.follow_latest(root)) != root and _manifest_stat(latest):
         return latest
     folders = [root]
     for part in template.removeprefix(storage.join(root, "")).split("/"):
@@ -92,12 +92,12 @@ def previous(template: str) -> str | None:
             for name in storage.listing(folder)
             if re.fullmatch(_pattern(part), name)
         ]
-    return max(filter(_finished_at, folders), key=_finished_at, default=None)
+    finished = [(found.changed, each) for each in folders if (found := _manifest_stat(each))]
+    return max(finished)[1] if finished else None
 
 
-def _finished_at(folder: str) -> float:
-    found = storage.stat(storage.join(folder, layout.MANIFEST))
-    return found.changed if found else 0
+def _manifest_stat(folder: str) -> storage.Stat | None:
+    return storage.stat(storage.join(folder, layout.MANIFEST))
 
 
 def _pattern(template: str) -> str:

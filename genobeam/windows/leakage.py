@@ -98,8 +98,8 @@ def report(windows: Windows, crop: int, policy: Policy | None, notes: Notes) -> 
     leaks = audit(windows, crop)
     if leaks and policy == "error":
         raise InputError(
-            f"{describe(leaks)} Leave --leakage out to drop the training windows, "
-            "or use --leakage warn to keep them."
+            f"{describe(leaks)} Use --leakage drop to remove the training windows, "
+            "or --leakage warn to keep them."
         )
     if leaks and policy == "warn":
         notes.warn(f"{describe(leaks)} --leakage drop removes the training windows.")
