@@ -25,7 +25,7 @@ _OWN_FILES = {
         rf"|{_KEY}\.lock|drafts/{_KEY}/{_DRAFT}"
     ),
     "models": rf"{_KEY}/(saved_model\.pb|(variables|assets)/[^/]+|{_DRAFT})",
-    "prepared": rf"{_KEY}\.(copy|index|rows|lock)|{_DRAFT}",
+    "prepared": rf"{_KEY}\.(copy|index|rows|sum|lock)|({_KEY}/)?{_DRAFT}",
     "indexes": rf"{_KEY}\.(index|lock)|{_DRAFT}",
 }
 """What genobeam writes in each part. The folders may hold a user's own files too."""

@@ -9,7 +9,7 @@ from genobeam.errors import quote
 
 Count: TypeAlias = Literal["cuts", "5prime", "coverage"]
 
-UNMAPPED, REVERSE, SECOND = 0x4, 0x10, 0x80
+UNMAPPED, REVERSE, FIRST, SECOND = 0x4, 0x10, 0x40, 0x80
 """SAM flags."""
 USUALLY_EXCLUDED = 0xF04
 """Unmapped, secondary, failed, duplicate and supplementary alignments."""

@@ -13,6 +13,7 @@ from genobeam.inputs.files import identify
 from genobeam.inputs.table import normal_name
 from genobeam.tracks.counting import UNMAPPED, USUALLY_EXCLUDED, Counting, read_shift
 from genobeam.tracks.formats import FORMATS
+from genobeam.tracks.formats.text_kinds import check_one_kind_of_read, strands_in
 from genobeam.tracks.track import Track
 from genobeam.tracks.transforms import TrackSpec
 
@@ -42,21 +43,22 @@ def with_countings(
     """
     flags = {column: value for column, value in flags.items() if value is not None}
     settled, problems, used = [], [], set[str]()
+    strands: dict[str, set[str]] = defaultdict(set)
     for track, row in zip(tracks, rows, strict=True):
-        if FORMATS[track.spec.format].read_columns:
-            try:
+        try:
+            if FORMATS[track.spec.format].read_columns:
                 stated = _stated(track, row, notes)
                 filled = _from_flags(track, stated, flags)
                 used.update(filled)
                 counting = _counting(track, stated | filled, folder)
+                is_text = not FORMATS[track.spec.format].is_known_by_content
+                if is_text and counting.count != "coverage" and _is_vague(row.get("format", "")):
+                    check_one_kind_of_read(track.file.path, track.spec.format)
                 track = track._replace(spec=track.spec.model_copy(update={"reads": counting}))
-            except ValueError as error:
-                problems.append(f"Track {quote(track.spec.identifier)}: {error}")
-        elif idle := [name for name in ("shift", "barcodes", "min_mapq") if row.get(name)]:
-            notes.warn(
-                f"The column {idle[0]} of the targets table has no effect on {track.spec.format} "
-                "tracks, which hold no reads."
-            )
+            else:
+                _check_nothing_to_count(track, row, strands[track.file.digest])
+        except ValueError as error:
+            problems.append(f"Track {quote(track.spec.identifier)}: {error}")
         settled.append(track)
     if len(problems) > _SHOWN:
         problems[_SHOWN:] = [f"And {len(problems) - _SHOWN:,} more tracks."]
@@ -131,6 +133,39 @@ def _stated(track: Track, row: dict[str, str], notes: Notes) -> dict[str, Any]:
         except ValueError as error:
             raise ValueError(f"{column} {error}.") from None
     return stated
+
+
+def _is_vague(format_cell: str) -> bool:
+    return not format_cell or format_cell.lower().lstrip(".").startswith("bed")
+
+
+def _check_nothing_to_count(track: Track, row: dict[str, str], strands: set[str]) -> None:
+    """Refuses the cells for reads in the row of another file, unless they only describe it.
+
+    Args:
+        track: It holds no reads.
+        row: Its cells.
+        strands: Those that other rows gave its file. This row's is added.
+    """
+    path, name = track.file.path, track.spec.format
+    for heading, cell in row.items():
+        column = normal_name(heading)
+        if column not in _READERS or cell.lower() in numbers.BLANKS:
+            continue
+        try:
+            value = _READERS[column](cell)
+        except ValueError:  # such as a library's accession, or a count of reads
+            if column in ("count", "library", "strand"):
+                continue
+        if column == "strand":
+            strands |= {str(value), *(strands_in(path) if name == "peaks" else ())}
+            if len(strands) < 2:
+                continue
+        raise ValueError(
+            f"{column} {quote(cell)} would have no effect, since {path} is read as {name}, and "
+            "not as reads. Leave the cell blank or, if the rows are reads, write tagalign or "
+            "fragments in a format column."
+        )
 
 
 def _from_flags(track: Track, stated: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:

@@ -37,7 +37,7 @@ def identify_tracks(specs: Sequence[TrackSpec], encoding: str | None = None) -> 
 
 def recognise_tracks(tracks: Sequence[Track], notes: Notes) -> list[Track]:
     """Settles each track's format, and reports every file that has none in a single error."""
-    outcomes, problems = _try_each(lambda track: formats.recognise(track, notes), tracks)
+    outcomes, problems = _try_each(formats.recognise, tracks)
     _refuse(problems)
     return outcomes
 
@@ -70,7 +70,7 @@ def survey(tracks: Sequence[Track], contigs: Contigs, window_contigs: Ints, note
         with formats.open_track(track, contigs) as opened:
             match, measured = opened.match, opened.measured()
             opened.check(match.notes)
-        match.holds(used)  # refuses another assembly
+        match.check_assembly(used, contigs)
         if len(absent := used[~measured[used]]):
             doubts.append(
                 f"{path} lacks {some([contigs.names[n] for n in absent], 3)}, so it is 0 "

@@ -13,6 +13,7 @@ from pathlib import Path
 from genobeam.errors import InputError, quote
 from genobeam.storage import cache
 from genobeam.storage.locks import locked
+from genobeam.tracks.formats.prepared import clear_drafts
 
 _VARIABLE = "GENOBEAM_CACHE_GB"
 _DEFAULT_GB = 50
@@ -33,6 +34,7 @@ def in_use(folder: str) -> Iterator[None]:
 def trim(room_for: int = 0) -> None:
     """Deletes binned tracks until this many more bytes would fit, or only those in use are left."""
     limit = _limit() - room_for
+    clear_drafts()
     with suppress(OSError), _one_at_a_time():
         _trim(limit)
 

@@ -54,6 +54,11 @@ ROWS = [
         None,
     ),
     (
+        {"count": "5prime", "strand": "-", "library": "reverse", "require_flags": 128},
+        [r for r in USUAL if r.flag == 147],
+        (0, 0),
+    ),
+    (
         {"count": "coverage", "barcodes": "cells.txt"},
         [r for r in USUAL if r.barcode in BARCODES[:2]],
         None,
@@ -82,18 +87,15 @@ def _no_reference_anywhere(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(tmp_path / "none" / "%s"))
 
 
-@pytest.mark.parametrize("kind", ["bam", "indexed", "cram", "cram of mixed slices"])
+@pytest.mark.parametrize("kind", ["bam", "cram", "cram of mixed slices"])
 def test_each_way_of_counting_gives_the_counts_of_its_reads(tmp_path, bam, kind, cache):
     file = bam
-    if kind == "indexed":
-        pysam.index(str(bam))
-    elif kind != "bam":
+    if kind != "bam":
         mixed = b"multi_seq_per_slice=%d" % (kind != "cram")
         file = _write_cram(tmp_path, READS, format_options=[mixed, b"seqs_per_slice=50"])
     (tmp_path / "cells.txt").write_text(f'"x"\r\n"{BARCODES[0]}"\r\n\r\n{BARCODES[1]}')
     found = stored(tmp_path, [{"file": file} | row for row, _, _ in ROWS])
     assert_equal(found, [counts(reads, shift) for _, reads, shift in ROWS])
-    assert (cache / "prepared").exists() == (kind != "indexed")
     assert not list(tmp_path.glob("r.*.c*i"))
 
 
@@ -132,6 +134,27 @@ def test_an_index_of_another_file_is_not_believed(tmp_path, bam, other):
     pysam.index(str(write_reads(tmp_path / "old.bam", other)))
     os.rename(tmp_path / "old.bam.bai", tmp_path / "r.bam.bai")
     assert_equal(stored(tmp_path, [{"file": bam, "count": "coverage"}]), [counts(USUAL)])
+
+
+def test_a_damaged_index_beside_the_file_changes_no_count(tmp_path, bam):
+    pysam.index(str(bam))
+    index = bytearray((tmp_path / "r.bam.bai").read_bytes())
+    index[12] ^= 16  # the number of the first bin
+    (tmp_path / "r.bam.bai").write_bytes(index)
+    assert_equal(stored(tmp_path, [{"file": bam, "count": "coverage"}]), [counts(USUAL)])
+
+
+@pytest.mark.parametrize("kind", ["bam", "cram"])
+@pytest.mark.parametrize("harm", ["cut", "cleared"])
+def test_an_index_in_the_cache_is_made_again_even_during_a_build(tmp_path, bam, cache, kind, harm):
+    file = bam if kind == "bam" else _write_cram(tmp_path, READS)
+    row = {"file": file, "sum_stat": "sum", "count": "coverage"}
+    store = planned_store(**inputs(tmp_path, LENGTHS, [row]), length=128, bin=1)
+    [index] = (cache / "prepared").glob("*.index")
+    _cut(index, 40) if harm == "cut" else shutil.rmtree(cache / "prepared")
+    for task in range(len(store.tasks)):
+        store.run(task, lambda done: None)
+    assert store.read(0, 6).sum(dtype=float) == sum(map(sum, counts(USUAL).values()))
 
 
 def _cut(path, size):
@@ -180,6 +203,7 @@ def test_an_unusable_file_is_refused(tmp_path, bam, words):
         ({"count": "coverage", "shift": "4/-4"}, {}, "only cuts are shifted"),
         ({"count": "coverage"}, {"cut_shift": "4/-4"}, "--cut-shift has no effect"),
         ({"count": "coverage", "strand": "+"}, {}, "has paired reads.*library column"),
+        ({"count": "5prime", "strand": "+", "library": "forward"}, {}, "opposite ends.*require_fl"),
         ({"count": "coverage", "library": "reverse"}, {}, "no effect without a strand"),
         ({"count": "coverage", "min_mapq": "-1"}, {}, "min_mapq '-1' is not from 0 to 255"),
         ({"count": "coverage", "require_flags": 1024}, {}, "1024 is in both"),
@@ -192,12 +216,19 @@ def test_an_unclear_row_is_refused(tmp_path, bam, row, flags, words):
         stored(tmp_path, [{"file": bam} | row], **flags)
 
 
-def test_doubtful_rows_get_warnings(tmp_path, bam):
-    write_rows(tmp_path / "cells.txt", [[BARCODES[0].removesuffix("-1")]])
-    row = {"file": bam, "count": "5prime", "strand": "-", "mapq": 9, "barcodes": "cells.txt"}
-    stored(tmp_path, [row], notes := Notes())
-    for words in ("Did you mean min_mapq?", "no strand_pair for r.bam", "a suffix such as -1"):
-        assert words in " ".join(notes.warnings)
+@pytest.mark.parametrize("barcode", [BARCODES[0].removesuffix("-1"), BARCODES[0][:-1] + "2"])
+def test_a_list_of_barcodes_that_matches_nothing_is_refused(tmp_path, bam, barcode):
+    write_rows(tmp_path / "cells.txt", [[barcode]])
+    with pytest.raises(InputError, match="a suffix such as -1"):
+        stored(tmp_path, [{"file": bam, "count": "5prime", "barcodes": "cells.txt"}])
+
+
+def test_a_rare_cell_is_found_beyond_the_first_reads(tmp_path, monkeypatch):
+    monkeypatch.setattr("genobeam.tracks.formats.alignments._SAMPLED_READS", 1)
+    reads = [Read("chr1", 5, barcode=BARCODES[0]), Read("chr2", 9, barcode=BARCODES[1])]
+    write_rows(tmp_path / "cells.txt", [BARCODES[1:2]])
+    row = {"file": write_reads(tmp_path / "r.bam", reads), "barcodes": "cells.txt"}
+    assert_equal(stored(tmp_path, [row], count="coverage"), [counts(reads[1:])])
 
 
 def test_a_dataset_records_how_its_reads_were_counted(tmp_path, cli):

@@ -73,13 +73,11 @@ def test_bit_compatible_does_not_round_the_bases_of_a_float32_hdf5_track(tmp_pat
     assert found["a", 0].ravel().tolist() == [2, 2]
 
 
-def test_a_short_or_absent_hdf5_array_reads_as_zeros_with_a_warning(tmp_path):
+def test_an_absent_hdf5_array_reads_as_zeros_with_a_warning(tmp_path):
     values = _values()
-    file = _write_hdf5(tmp_path / "t.hdf5", {"chr1": values["chr1"][:200]})
-    values["chr1"][200:] = values["chr2"][:] = 0
-    warnings = _assert_reads_as(tmp_path, file, values)
-    assert "ends early on chr1" in warnings
-    assert "lacks chr2, so it is 0 in 1 window" in warnings
+    file = _write_hdf5(tmp_path / "t.hdf5", {"chr1": values["chr1"]})
+    values["chr2"][:] = 0
+    assert "lacks chr2, so it is 0 in 1 window" in _assert_reads_as(tmp_path, file, values)
 
 
 @pytest.mark.parametrize("name", ["t.bed", "t.narrowPeak", "t.NARROWPEAK.gz", "t.bed.gz"])
@@ -143,6 +141,7 @@ REFUSED = {
     "empty.bw": (lambda p: p.write_text(""), "is not a bigWig"),
     "t.wig": (lambda p: p.write_text("fixedStep chrom=chr1 start=1\n2\n"), "is a wiggle file"),
     "long.w5": (lambda p: _write_hdf5(p, {"chr1": np.ones(513)}), "is for another assembly"),
+    "short.w5": (lambda p: _write_hdf5(p, {"chr1": np.ones(200)}), "is for another assembly"),
     "table.h5": (lambda p: _write_hdf5(p, {"chr1": np.ones((512, 2))}), "one 1-D array"),
     "half.w5": (lambda p: _cut(_write_hdf5(p, _values()), 0.5), "cannot be read"),
     "other.bed": (lambda p: write_rows(p, [("I", 0, 9)]), "contig"),

@@ -6,20 +6,21 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from genobeam import storage
-from genobeam.core.notes import Notes
-from genobeam.errors import GenobeamError, InputError, quote
+from genobeam.errors import GenobeamError, InputError, quote, suggest
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
+from genobeam.storage import cache
 from genobeam.tracks.formats import unsupported
 from genobeam.tracks.formats.alignments import Bam, Cram
 from genobeam.tracks.formats.base import TrackFile
 from genobeam.tracks.formats.bedgraph import BedGraph
 from genobeam.tracks.formats.bigbed import BigBed
 from genobeam.tracks.formats.bigwig import BigWig
-from genobeam.tracks.formats.fragments import Fragments
+from genobeam.tracks.formats.fragments import Fragments, UnshiftedFragments
 from genobeam.tracks.formats.hdf5 import Hdf5
 from genobeam.tracks.formats.peaks import Peaks
 from genobeam.tracks.formats.tag_align import TagAlign
+from genobeam.tracks.formats.text_kinds import kind_of_text
 from genobeam.tracks.track import Track
 
 FORMATS: dict[str, type[TrackFile]] = {
@@ -30,6 +31,7 @@ FORMATS: dict[str, type[TrackFile]] = {
     "cram": Cram,
     "bedgraph": BedGraph,
     "fragments": Fragments,
+    "unshifted-fragments": UnshiftedFragments,
     "tagalign": TagAlign,
     "peaks": Peaks,
 }
@@ -40,14 +42,13 @@ _OUR_SIDE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE)
 """Failures that are no fault of the track."""
 
 
-def recognise(track: Track, notes: Notes) -> Track:
+def recognise(track: Track) -> Track:
     """The track, with what its file decides in its spec: the format, and that format's settings.
 
     Args:
         track: Its `format` is still a cell of the targets table.
-        notes: Hears of a cell that names no format.
     """
-    path, stated = track.file.path, _format_named(track, notes)
+    path, stated = track.file.path, _format_named(track)
     with _blaming(track.file):
         head = storage.read(path, 0, _HEAD_BYTES)
         found = _accepting(path, head)
@@ -86,10 +87,12 @@ def open_track(track: Track, contigs: Contigs) -> Iterator[TrackFile]:
         yield FORMATS[name](track, contigs, stack)
 
 
-def _format_named(track: Track, notes: Notes) -> str:
+def _format_named(track: Track) -> str:
     cell = track.spec.format
-    word = re.sub(r"^bed\s+|^\.", "", cell.lower())  # ENCODE writes "bed narrowPeak"
+    word = re.sub(r"^bed\s+|^\.|\.gz$", "", cell.lower())  # ENCODE writes "bed narrowPeak"
     word = "bigbed" if word.startswith("bigbed") else word
+    if re.fullmatch(r"bed\d*\+?\d*", word):  # which says nothing of what its rows are
+        return "" if kind_of_text(track.file.path) else "peaks"
     for name, kind in FORMATS.items():
         if word == name or word in kind.other_names:
             return name
@@ -97,10 +100,11 @@ def _format_named(track: Track, notes: Notes) -> str:
         raise InputError(
             f"{track.file.path}: the format {cell} cannot be a track. {unsupported.ADVICE[word]}"
         )
-    if word:  # older tables may have a column of this name for a purpose of their own
-        notes.warn(
-            f"The format {quote(cell)} in the targets table has no effect, since it is not one "
-            f"of {', '.join(FORMATS)}."
+    if word:
+        raise InputError(
+            f"The format {quote(cell)} in the targets table is not one of {', '.join(FORMATS)}."
+            f"{suggest(word, FORMATS)} Leave the cell blank, or rename a column that means "
+            "something else."
         )
     return ""
 
@@ -121,6 +125,12 @@ def _blaming(file: InputFile) -> Iterator[None]:
         if isinstance(error, GenobeamError | MemoryError):
             raise
         if getattr(error, "errno", None) in _OUR_SIDE:
+            raise
+        if str(getattr(error, "filename", "")).startswith(cache.path("prepared")):
+            if isinstance(error, FileNotFoundError):
+                raise GenobeamError(
+                    f"{error.filename} was removed from the cache. Run the command again."
+                ) from None
             raise
         if not (is_panic or isinstance(error, Exception)):
             raise

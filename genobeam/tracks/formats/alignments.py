@@ -15,6 +15,7 @@ from genobeam import storage
 from genobeam.core.notes import Notes
 from genobeam.errors import InputError
 from genobeam.inputs.contigs import Contigs
+from genobeam.tracks.counting import FIRST, SECOND
 from genobeam.tracks.formats import barcodes, htslib
 from genobeam.tracks.formats.matching import Match, match_lengths
 from genobeam.tracks.formats.memo import remembered
@@ -35,17 +36,24 @@ class Alignments(ReadsFile):
 
     def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
         super().__init__(track, contigs, stack)
-        self._stack, self._path = stack, htslib.local_path(track.file)
-        self._index, self.match = remembered(contigs, ("alignments", track.file), self._read_header)
+        self._stack = stack
+        self.match = remembered(contigs, ("alignments", track.file), self._read_header)
 
     def check(self, notes: Notes) -> None:
         counting, path = self._counting, self._file.path
-        by_own_strand = counting.strand and counting.count == "coverage" and not counting.library
-        if by_own_strand and any(read.is_paired for read in islice(self._library.fetch(), 1000)):
+        if counting.count == "coverage":
+            if counting.strand and not counting.library and self._has_both_mates():
+                raise InputError(
+                    f"{path} has paired reads, and a pair's two lie on opposite strands. For "
+                    "coverage by strand, write forward or reverse in a library column of the "
+                    "targets table. Libraries made with dUTP, such as TruSeq's, are reverse."
+                )
+        elif counting.library and self._has_both_mates():
             raise InputError(
-                f"{path} has paired reads, and a pair's two lie on opposite strands. For "
-                "coverage by strand, write forward or reverse in a library column of the "
-                "targets table. Libraries made with dUTP, such as TruSeq's, are reverse."
+                f"{path} has paired reads, which begin at opposite ends of the RNA. Say which to "
+                "count in a require_flags column of the targets table: 64 for the first read, or "
+                "128 for the second. The RNA's 5' end is where the first read of a forward "
+                "library begins, or the second of a reverse one."
             )
         if counting.barcodes:
             listed = self._listed(counting)
@@ -55,9 +63,21 @@ class Alignments(ReadsFile):
                     f"The first reads of {path} have no {_BARCODE_TAG} tag, so a list of barcodes "
                     "would match nothing. Leave the barcodes cell blank."
                 )
-            if listed.isdisjoint(held):
-                sampled = f"the first reads of {path}"
-                notes.warn(barcodes.mismatch(counting, min(listed), sampled, min(held)))
+            # The whole file is searched only for barcodes that are written as its own are.
+            if listed.isdisjoint(held) and (
+                barcodes.forms(listed).isdisjoint(barcodes.forms(held))
+                or not self._has_listed_read()
+            ):
+                raise barcodes.mismatch(counting, min(listed), path, min(held))
+
+    def _has_both_mates(self) -> bool:
+        """Whether reads are paired, and the row's flags do not choose one of each pair."""
+        if (self._counting.require_flags | self._counting.exclude_flags) & (FIRST | SECOND):
+            return False
+        reads = islice(self._library.fetch(), _SAMPLED_READS)
+        return remembered(
+            self._contigs, ("paired", self._file), lambda: any(read.is_paired for read in reads)
+        )
 
     def _reads(self, contig: int, start: int, end: int) -> Iterator[Reads]:
         found = self._library.fetch(self.match.name(contig), start, end)
@@ -96,27 +116,26 @@ class Alignments(ReadsFile):
     @cached_property
     def _library(self) -> Any:
         with_tags = any(counting.barcodes for counting in self._countings)
-        return self._stack.enter_context(htslib.open_reads(self._path, self._index, with_tags))
+        return self._stack.enter_context(htslib.open_indexed(self._file, with_tags))
 
     def _first_barcodes(self) -> frozenset[str]:
         return frozenset(map(_barcode, islice(self._library.fetch(), _SAMPLED_READS))) - {""}
 
-    def _read_header(self) -> tuple[str, Match]:
-        """The path of the index, and the contigs that have reads."""
+    def _read_header(self) -> Match:
+        """Matches the contigs that have reads."""
         path = self._file.path
-        with htslib.open_reads(self._path) as reads:
+        with htslib.open_reads(htslib.local_path(self._file)) as reads:
             lengths = dict(zip(reads.references, reads.lengths, strict=True))
         if not lengths:
             raise InputError(f"The reads of {path} are not aligned. Align them to the genome.")
         match = match_lengths(path, lengths, self._contigs)
-        index = htslib.find_index(self._file, self._path)
-        with htslib.open_reads(self._path, index) as reads:
+        with htslib.open_indexed(self._file) as reads:
             if reads.is_bam:
                 empty = [s.contig.encode() for s in reads.get_index_statistics() if not s.total]
             else:  # a CRAM file's index has no counts
                 held = map(match.name, np.flatnonzero(match.held).tolist())
                 empty = [name.encode() for name in held if next(reads.fetch(name), None) is None]
-        return index, replace(match, held=match.held & ~np.isin(match.names, empty))
+        return replace(match, held=match.held & ~np.isin(match.names, empty))
 
 
 class Bam(Alignments):
@@ -132,9 +151,9 @@ class Cram(Alignments):
     def accepts(path: str, head: bytes) -> bool:
         return re.match(rb"CRAM[\x01-\x04]", head) is not None
 
-    def _read_header(self) -> tuple[str, Match]:
+    def _read_header(self) -> Match:
         # htslib only warns of a file that was cut between two containers.
-        if b"\xe0EOF" not in storage.read(self._path, max(self._file.size - 38, 0)):
+        if b"\xe0EOF" not in storage.read(self._file.path, max(self._file.size - 38, 0)):
             raise InputError(f"The track {self._file.path} is cut short. Download it again.")
         return super()._read_header()
 

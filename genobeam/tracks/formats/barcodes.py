@@ -13,21 +13,27 @@ from genobeam.inputs.files import identify
 from genobeam.inputs.text import TextFile
 from genobeam.tracks.counting import Counting
 
+_MOST = 10_000_000
 _HEADINGS = {"x", "0", "barcode", "barcodes", "cell", "cells"}
 """R calls a lone column x, and pandas calls it 0."""
 
 
 def read_barcodes(counting: Counting, encoding: str | None) -> frozenset[str]:
     path, found = counting.barcodes, []
-    for first, lines in TextFile(path, encoding).lines():
+    text = TextFile(path, encoding)
+    if text.check_size() > _MOST:
+        raise text.over_limit(f"{_MOST:,} barcodes")
+    for first, lines in text.lines():
         for number, line in enumerate(lines, first):
             barcode = line.strip().rstrip(",;").strip('"')
-            if re.search(r'[\t,;]|" "', barcode):
+            if barcode.startswith("#"):
+                continue
+            if "\t" in barcode or '"' in barcode:  # a split-pool barcode may have commas
                 raise InputError(
                     f"{path}, line {number}: a list of barcodes has one column, but this line is "
                     f"{quote(line)}. Give each track a file of its own cells' barcodes."
                 )
-            if barcode and not barcode.startswith("#"):
+            if barcode:
                 found.append(barcode)
     if found and found[0].lower() in _HEADINGS:
         del found[0]
@@ -68,11 +74,17 @@ class Cells:
         return places(wanted, self._codes)
 
 
-def mismatch(counting: Counting, listed: str, reads: str, held: str) -> str:
-    """Says that a list matches nothing, with one barcode from each side."""
-    return (
+def forms(barcodes: Iterable[str]) -> set[str]:
+    """Returns the barcodes' prefixes, suffixes and punctuation, without their bases and digits."""
+    return set(re.sub(r"[ACGTN0-9]+", "N", "\n".join(barcodes)).split("\n"))
+
+
+def mismatch(counting: Counting, listed: str, reads: str, held: str) -> InputError:
+    """Returns the refusal of a list that matches nothing, with one barcode from each side."""
+    return InputError(
         f"No barcode of {counting.barcodes} is in {reads}: the list has {quote(listed)}, "
-        f"where the reads have {quote(held)}. Check for a prefix, or a suffix such as -1."
+        f"where the reads have {quote(held)}. A list has one column. Check for a prefix, or a "
+        "suffix such as -1."
     )
 
 

@@ -12,7 +12,7 @@ from genobeam.inputs import numbers
 from genobeam.inputs.contigs import Contigs
 from genobeam.tracks.formats.base import RunsFile
 from genobeam.tracks.formats.row_store import Rows, RowStore, reaches
-from genobeam.tracks.formats.text_kinds import kind_of_text
+from genobeam.tracks.formats.text_kinds import check_plain_bedgraph, kind_of_text
 from genobeam.tracks.formats.text_rows import Layout
 from genobeam.tracks.runs import Runs
 from genobeam.tracks.track import Track
@@ -31,7 +31,7 @@ def _value(cell: str) -> float:
         return float(numbers.number(cell))
 
 
-_LAYOUT = Layout("a bedGraph", 3, "<f4", _value)
+_LAYOUT = Layout("a bedGraph", 3, "<f4", _value, may_be_empty=False)
 
 
 class BedGraph(RunsFile):
@@ -47,6 +47,10 @@ class BedGraph(RunsFile):
     @staticmethod
     def accepts(path: str, head: bytes) -> bool:
         return kind_of_text(path) == "bedgraph"
+
+    @staticmethod
+    def check_is_meant(path: str) -> None:
+        check_plain_bedgraph(path)
 
     @staticmethod
     def own_lengths(track: Track) -> dict[str, int]:

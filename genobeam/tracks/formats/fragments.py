@@ -27,6 +27,7 @@ class Fragments(ReadsFile):
     other_names = ("fragment",)
     is_known_by_content = False
     read_columns = ("count", "shift", "strand", "barcodes")
+    _comes_shifted = True
 
     def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
         super().__init__(track, contigs, stack)
@@ -41,20 +42,23 @@ class Fragments(ReadsFile):
         counting, path, held = self._counting, self._file.path, self._store.distinct
         if counting.count == "coverage" and counting.strand:
             raise InputError(f"A fragment covers both strands, so leave strand blank for {path}.")
-        if counting.shift in ((4, -4), (4, -5)):
-            notes.warn(
-                f"{path} is shifted by {shift_text(counting.shift)}, but 10x's fragments come "
-                "shifted by +4/-5. For those, a shift of 0/+1 gives ChromBPNet's counts."
+        forward, reverse = counting.shift
+        is_tn5 = forward in (4, 5) and reverse in (-4, -5)
+        if is_tn5 and self._comes_shifted and self._first_barcode() not in ("", ".", "N"):
+            raise InputError(
+                f"{path} would be shifted twice, by {shift_text(counting.shift)} after the +4/-5 "
+                "that the fragments of single cells come with. Give 0/+1, in --cut-shift or a "
+                "shift column. If they are not shifted yet, write unshifted-fragments in a format "
+                "column of the targets table."
             )
-        if counting.barcodes and len(held):
+        if counting.barcodes:
             listed = sorted(self._listed(counting))
-            places = barcodes.places(barcodes.codes(listed), held)
-            absent = [name for name, place in zip(listed, places, strict=True) if place < 0]
-            if len(absent) == len(listed):
-                raise InputError(
-                    barcodes.mismatch(counting, listed[0], path, self._first_barcode())
-                )
-            barcodes.warn_of_absent(counting, absent, len(listed), path, notes)
+            places = barcodes.places(barcodes.codes(listed), held) if len(held) else None
+            if not (self._has_listed_read() if places is None else (places >= 0).any()):
+                raise barcodes.mismatch(counting, listed[0], path, self._first_barcode())
+            if places is not None:
+                absent = [listed[at] for at in np.flatnonzero(places < 0).tolist()]
+                barcodes.warn_of_absent(counting, absent, len(listed), path, notes)
 
     def _reads(self, contig: int, start: int, end: int) -> Iterator[Reads]:
         for starts, ends, codes in self._store.rows(contig, start, end):
@@ -75,3 +79,13 @@ class Fragments(ReadsFile):
     def _first_barcode(self) -> str:
         first = next(text_rows.chunks(self._file)).text.partition(b"\n")[0]
         return text_rows.read_row(first.decode(), _LAYOUT)[3]
+
+
+class UnshiftedFragments(Fragments):
+    """Fragments that the targets table says have had no shift."""
+
+    _comes_shifted = False
+
+    @staticmethod
+    def accepts(path: str, head: bytes) -> bool:
+        return False

@@ -66,7 +66,7 @@ class Hdf5(TrackFile):
             all_float16 &= array.dtype == np.float16
         if not lengths:
             raise InputError(f"{path} should hold one 1-D array of numbers for each contig.")
-        return match_lengths(path, lengths, contigs, may_be_short=True), all_float16
+        return match_lengths(path, lengths, contigs), all_float16
 
 
 def _arrays(file: Any) -> Iterator[tuple[str, Any]]:

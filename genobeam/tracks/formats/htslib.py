@@ -1,9 +1,8 @@
-"""Opens a BAM or CRAM file with pysam, together with an index that is known to be its own."""
+"""Opens a BAM or CRAM file with pysam, and with an index that is made from it."""
 
 import os
 import shutil
 import threading
-from contextlib import suppress
 from typing import Any, BinaryIO
 
 from genobeam import storage
@@ -11,8 +10,6 @@ from genobeam.errors import InputError
 from genobeam.inputs.files import InputFile
 from genobeam.tracks.formats.prepared import prepared
 
-_END_BYTES = 28
-"""The size of the empty block that ends a BAM file."""
 _PLACES, _TAGS = 0x3E, 0x800
 """The fields that htslib decodes from a CRAM file: flags, contig, position, MAPQ and CIGAR; and
 tags. Without the bases it never looks for a reference, on the disk or on the network."""
@@ -52,28 +49,29 @@ def open_reads(path: str, index: str | None = None, with_tags: bool = False) -> 
     )
 
 
-def find_index(file: InputFile, path: str) -> str:
-    """The index beside a BAM file if it fits, and otherwise one that is made in the cache."""
-    beside = [f"{path}.bai", f"{os.path.splitext(path)[0]}.bai", f"{path}.csi"]
-    for index in [] if _is_cram(path) else beside:
-        if storage.exists(index) and _fits(path, index):
-            return index
-    return prepared(file, "index", lambda draft: _make_index(file, path, draft.name))
+def open_indexed(file: InputFile, with_tags: bool = False) -> Any:
+    """Opens a file with an index from the cache.
+
+    An index beside the file is never used: only reading all of the file could show that it is
+    sound and up to date, and that is all it takes to make one.
+    """
+    path = local_path(file)
+    index = prepared(file, "index", lambda draft: _make_index(file, path, draft.name))
+    try:
+        return open_reads(path, index, with_tags)
+    except (OSError, ValueError):
+        _check_present(path, index)
+        raise
+
+
+def _check_present(*paths: str) -> None:
+    """Raises an error that names a missing file, which htslib's own do not."""
+    for path in paths:
+        os.stat(path)
 
 
 def _is_cram(path: str) -> bool:
     return storage.read(path, 0, 4) == b"CRAM"
-
-
-def _fits(path: str, index: str) -> bool:
-    """An index knows the very byte at which the placed reads end, and another file's does not."""
-    with suppress(OSError, ValueError), open_reads(path, index) as reads:
-        after = next(reads.fetch("*"), None)
-        if after is not None:
-            return bool(after.reference_id == -1)
-        size = os.path.getsize(path)
-        return bool(size - _END_BYTES <= reads.tell() >> 16 <= size)
-    return False
 
 
 def _make_index(file: InputFile, path: str, index: str) -> None:
@@ -82,6 +80,7 @@ def _make_index(file: InputFile, path: str, index: str) -> None:
         with _one_command:
             pysam.index("-c", "-@", "2", "-o", index, path)
     except pysam.SamtoolsError:
+        _check_present(path, index)
         _check_sorted(file, path)
         raise InputError(f"{file.path} cannot be indexed. Try samtools index on it.") from None
 

@@ -22,38 +22,44 @@ class Match:
     conflicts: dict[int, str]
     """For each contig that cannot be the FASTA's, how it differs."""
     notes: Notes
+    has_lengths: bool = True
+    """Whether the track states its contigs' lengths, which vouch for those that agree."""
 
     def name(self, contig: int) -> str:
         return str(self.names[contig].decode())
 
     def holds(self, contigs: Ints) -> Bools:
-        """Whether the track has each of these contigs, which windows lie on and so must agree."""
-        for contig in contigs.tolist() if self.conflicts else ():
-            if contig in self.conflicts:
-                raise InputError(
-                    f"{self.path} is for another assembly: {self.conflicts[contig]}. Use the FASTA "
-                    "that the track was made with, or leave that contig out (--exclude-contigs)."
-                )
+        """Says whether the track has each of these contigs."""
         return self.held[contigs]
 
+    def check_assembly(self, used: Ints, contigs: Contigs) -> None:
+        """Refuses the track unless it agrees with the FASTA on the contigs that have windows."""
+        nuclear = [n for n in self.conflicts if not is_mitochondrion(contigs.names[n])]
+        way_out = "Use the FASTA that the track was made with"
+        if len(nuclear) > 1 and not self.has_lengths:  # nothing shows that the others agree
+            wrong = nuclear
+        else:
+            wrong = np.intersect1d(used, list(self.conflicts)).astype(int).tolist()
+            way_out += ", or leave that contig out (--exclude-contigs)"
+        if wrong:
+            raise InputError(
+                f"{self.path} is for another assembly: {self.conflicts[wrong[0]]}. {way_out}."
+            )
 
-def match_lengths(
-    path: str, lengths: dict[str, int], contigs: Contigs, may_be_short: bool = False
-) -> Match:
+
+def match_lengths(path: str, lengths: dict[str, int], contigs: Contigs) -> Match:
     """For a track that lists its contigs. An exact name wins over another spelling."""
     candidates: dict[int, list[str]] = {}
     for name in lengths:
         if (contig := contigs.find(name)) is not None:
             candidates.setdefault(contig, []).append(name)
-    names, conflicts, short, notes = {}, {}, [], Notes()
+    names, conflicts, notes = {}, {}, Notes()
     for contig, found in candidates.items():
         own, length = contigs.names[contig], int(contigs.lengths[contig])
         name = own if own in found else found[0]
         if name != own and (len(found) > 1 or (lengths[name] != length and is_mitochondrion(own))):
             continue
-        if lengths[name] < length and may_be_short:
-            short.append(name)
-        elif lengths[name] != length:
+        if lengths[name] != length:
             conflicts[contig] = (
                 f"its {name} has {lengths[name]:,} bp, and the FASTA's {own} has {length:,}"
             )
@@ -63,8 +69,6 @@ def match_lengths(
             f"{path} shares no contig with the FASTA: it has {some(list(lengths))}, and may be "
             f"for another assembly. {contigs.hint()}"
         )
-    if short:
-        notes.warn(f"{path} ends early on {some(short)}; the rest reads as 0. Check its assembly.")
     contigs.tell_of_spellings("Tracks", {name: contig for contig, name in names.items()}, notes)
     spelled = np.array([names.get(contig, "").encode() for contig in range(len(contigs.names))])
     return Match(path, spelled != b"", spelled, conflicts, notes)

@@ -13,7 +13,7 @@ from genobeam.inputs import bed
 from genobeam.inputs.bad_rows import OR_SKIP
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
-from genobeam.tracks.formats import text_kinds
+from genobeam.tracks.formats import text_kinds, text_rows
 from genobeam.tracks.formats.base import RunsFile
 from genobeam.tracks.formats.matching import Match
 from genobeam.tracks.formats.memo import remembered
@@ -27,7 +27,7 @@ _MOST_MISSED = 10
 
 
 class Peaks(RunsFile):
-    other_names = ("peak", "bed", "narrowpeak", "broadpeak", "gappedpeak")
+    other_names = ("peak", "narrowpeak", "broadpeak", "gappedpeak")
     is_known_by_content = False
 
     def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
@@ -73,6 +73,7 @@ def searched_contigs(has_peaks: Bools, peaks: int, lengths: Ints) -> Bools:
 
 
 def _read(file: InputFile, contigs: Contigs) -> tuple[Spans, Match]:
+    text_rows.check_one_track(file)
     notes, count = Notes(), len(contigs.names)
     roomy = replace(contigs, lengths=np.full(count, _ROOM - 1))
     try:
@@ -85,4 +86,5 @@ def _read(file: InputFile, contigs: Contigs) -> tuple[Spans, Match]:
         number: f"it has a peak at {contigs.names[number]}:{at}, past that contig's end"
         for number, at in zip(contig[past].tolist(), start[past].tolist(), strict=True)
     }
-    return spans, Match(file.path, np.ones(count, bool), np.zeros(0, "S1"), conflicts, notes)
+    held, names = np.ones(count, bool), np.zeros(0, "S1")
+    return spans, Match(file.path, held, names, conflicts, notes, has_lengths=False)

@@ -98,6 +98,14 @@ class ReadsFile(RunsFile):
         key = "barcodes", counting.barcodes_hash
         return remembered(self._contigs, key, lambda: read_barcodes(counting, self._file.encoding))
 
+    def _has_listed_read(self) -> bool:
+        """Reads until it finds a read of a listed cell."""
+        return any(
+            reads.cells is not None and (reads.cells >= 0).any()
+            for contig in np.flatnonzero(self.match.held).tolist()
+            for reads in self._reads(contig, 0, int(self._contigs.lengths[contig]))
+        )
+
     @cached_property
     def _cells(self) -> Cells | None:
         """None where no row that this reading serves has a list."""

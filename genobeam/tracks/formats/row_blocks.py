@@ -68,14 +68,13 @@ def _packed_chunks(file: InputFile, layout: Layout) -> Iterator[_Packed]:
 
 
 def _pack(path: str, chunk: Chunk, layout: Layout) -> _Packed:
-    line_edges = np.append(0, np.flatnonzero(np.frombuffer(chunk.text, np.uint8) == 10) + 1)
-    parsed = text_rows.parse(path, chunk, len(line_edges) - 1, layout)
-    order = np.argsort(parsed.contigs.astype(np.int64) << 32 | parsed.starts, kind="stable")
+    parsed = text_rows.parse(path, chunk, layout)
+    order = np.argsort((parsed.contigs.astype(np.int64) << 33) + parsed.starts, kind="stable")
     contigs, starts, ends, values, lines = (column[order] for column in parsed[1:])
-    text, line_edges = _take_lines(chunk.text, line_edges, lines)
+    text, line_edges = _take_lines(chunk.text, chunk.edges, lines)
     cuts = np.union1d(np.flatnonzero(np.diff(contigs)) + 1, np.arange(0, len(order), _BLOCK_ROWS))
     steps = np.diff(starts, prepend=0)
-    steps[cuts] = starts[cuts]
+    steps[cuts] = 0
     columns = steps.astype("<u4"), (ends - starts).astype("<u4"), values
     compress, table, pieces = _compressor().compress, [], []
     for low, high in pairwise([*cuts.tolist(), len(order)]):

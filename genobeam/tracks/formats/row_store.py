@@ -9,6 +9,7 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ import zstandard
 
 from genobeam import storage
 from genobeam.core.arrays import Array
+from genobeam.core.spans import Spans
 from genobeam.errors import GenobeamError, InputError, some
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
@@ -36,6 +38,8 @@ from genobeam.tracks.formats.row_blocks import (
 from genobeam.tracks.formats.text_rows import Layout
 
 _BATCH_BLOCKS = 64
+_OVERHANG = 1000
+"""How far past a contig's end the pile-up of its extended reads may go."""
 
 
 class Rows(NamedTuple):
@@ -49,7 +53,12 @@ class _Stored:
 
     def __init__(self, file: InputFile, layout: Layout, stack: ExitStack) -> None:
         self._path = prepared(
-            file, "rows", lambda draft: write(file, layout, draft), layout.called, file.encoding
+            file,
+            "rows",
+            lambda draft: write(file, layout, draft),
+            layout.called,
+            file.encoding,
+            has_checksums=True,
         )
         self._file = stack.enter_context(storage.open_read(self._path))
         self._unpack = zstandard.ZstdDecompressor().decompress
@@ -97,8 +106,11 @@ class RowStore:
 
     def rows(self, contig: int, start: int, end: int) -> Iterator[Rows]:
         """In batches, the rows that touch a stretch or its ends, and some others."""
-        low, high = self._table[CONTIG].searchsorted([contig, contig + 1])
-        table = self._table[:, low:high]
+        return self._rows(self._table, contig, start, end)
+
+    def _rows(self, table: Array, contig: int, start: int, end: int) -> Iterator[Rows]:
+        low, high = table[CONTIG].searchsorted([contig, contig + 1])
+        table = table[:, low:high]
         blocks = table[:, (table[FIRST] <= end) & (table[REACH] >= start)].T.tolist()
         for at in range(0, len(blocks), _BATCH_BLOCKS):
             parts = [self._arrays(block, start, end) for block in blocks[at : at + _BATCH_BLOCKS]]
@@ -118,7 +130,7 @@ class RowStore:
         data, dtype = self._stored.read(block[OFFSET], block[ARRAYS]), np.dtype(self._layout.dtype)
         count = len(data) // (8 + dtype.itemsize)
         steps, lengths = np.frombuffer(data, "<u4", 2 * count).reshape(2, count)
-        starts = np.cumsum(steps, dtype=np.int64)
+        starts = np.cumsum(steps, dtype=np.int64) + block[FIRST]
         rows = Rows(starts, starts + lengths, np.frombuffer(data, dtype, count, 8 * count))
         if start <= block[FIRST] and block[LAST_START] <= end:
             return rows
@@ -128,22 +140,32 @@ class RowStore:
     def _read_table(self, path: str, contigs: Contigs) -> tuple[Array, Array, Match]:
         """The table comes back as columns, with the contigs numbered and ordered as the FASTA's."""
         names, table, distinct = self._stored.contents()
-        match, numbers = _match(path, _furthest(names, table, LAST_START), contigs)
+        furthest = _furthest(names, table, LAST_START)
+        match, numbers = _match(path, names, contigs)
         table[:, CONTIG] = np.array([numbers.get(name, -1) for name in names])[table[:, CONTIG]]
-        return table[np.argsort(table[:, CONTIG], kind="stable")].T.copy(), distinct, match
+        table = table[np.argsort(table[:, CONTIG], kind="stable")].T.copy()
+        conflicts = {
+            contig: f"it has a row at {name}:{furthest[name]}, past that contig's end"
+            for name, contig in numbers.items()
+            if not self._fits(table, contig, furthest[name], int(contigs.lengths[contig]))
+        }
+        return table, distinct, replace(match, conflicts=conflicts, has_lengths=False)
+
+    def _fits(self, table: Array, contig: int, last_start: int, length: int) -> bool:
+        """Whether any rows that start past a contig's end only carry on from those inside it."""
+        if not length <= last_start < length + _OVERHANG:
+            return last_start < length
+        batches = self._rows(table, contig, length - 1, last_start)
+        starts, ends, _ = map(np.concatenate, zip(*batches, strict=True))
+        return bool((Spans.union(starts, ends).starts < length).all())
 
 
-def _match(path: str, furthest: dict[str, int], contigs: Contigs) -> tuple[Match, dict[str, int]]:
-    """With the FASTA's number for each name. Text states no lengths, but no row may start later."""
-    found = {name: contigs.find(name) for name in furthest}
+def _match(path: str, names: list[str], contigs: Contigs) -> tuple[Match, dict[str, int]]:
+    """Matches contigs by name alone, and gives the FASTA's number for each name too."""
+    found = {name: contigs.find(name) for name in names}
     lengths = {name: 0 if at is None else int(contigs.lengths[at]) for name, at in found.items()}
     match = match_lengths(path, lengths, contigs)
     numbers = {match.name(contig): contig for contig in np.flatnonzero(match.held).tolist()}
-    for name, contig in numbers.items():
-        if furthest[name] >= lengths[name]:
-            match.conflicts[contig] = (
-                f"it has a row at {name}:{furthest[name]}, past that contig's end"
-            )
     if twice := [name for name, at in found.items() if at is not None and name not in numbers]:
         raise InputError(
             f"{path} spells a contig in two ways, of which {some(twice, 1)} is one. Use one name."

@@ -4,8 +4,10 @@ Arrow parses a chunk of regular lines. A chunk with any other line is parsed one
 which can name a faulty one. Validation parses one line at a time too.
 """
 
+import csv
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +21,12 @@ from genobeam.inputs.text import TextFile
 
 _CHUNK_BYTES = 16 << 20
 _LARGEST_POSITION = 2**32 - 1
+_LEAST_POSITION = -(2**20)
+"""A shift or an extension may move a read's start before its contig's first base."""
 _NO_ROW = re.compile(r"\s*(#|(track|browser)\b|[,;\s]*$)")
+_NO_ROW_STARTS = np.isin(np.arange(256), list(b"#,;\t\n"))
+_ROW = re.compile(rb'(?m)^([^#\s,;]+)(?:[ \t,;"]+\d+){2}')
+_TRACK_LINE = re.compile(rb"(?m)^(?:\xef\xbb\xbf|[ \t])*(track\b.*)")
 
 
 class Layout(NamedTuple):
@@ -31,12 +38,16 @@ class Layout(NamedTuple):
     dtype: str
     read_cell: Callable[[str], float]
     """Raises ValueError, saying why, for a cell that it cannot read. A missing cell is blank."""
+    may_be_empty: bool = True
+    """Whether a row may end where it starts."""
 
 
 class Chunk(NamedTuple):
     first_line: int
     text: bytes
     """Whole lines, each with its line end."""
+    edges: Ints
+    """Where each line starts, and where the last ends."""
 
 
 class Parsed(NamedTuple):
@@ -52,24 +63,62 @@ class Parsed(NamedTuple):
 
 def cells_of(line: str) -> list[str]:
     delimiter = next((mark for mark in "\t;," if mark in line), None)
-    return [cell.strip(' "\ufeff') for cell in line.rstrip("\t;, ").split(delimiter)]
+    line = line.rstrip("\t;, ")
+    cells = line.split(delimiter)
+    if delimiter and '"' in line:
+        with suppress(csv.Error):
+            cells = next(csv.reader([line], delimiter=delimiter))
+    return [cell.strip(' "\ufeff') for cell in cells]
 
 
 def chunks(file: InputFile) -> Iterator[Chunk]:
-    """The file from its first row on, without the title, comments and header before that."""
-    text, number, has_begun = TextFile(file.path, file.encoding), 1, False
+    """Yields the file from its first row on, without the title, comments and header before that."""
+    text, number, others, has_begun = TextFile(file.path, file.encoding), 1, 0, False
+    for whole in _of_one_track(text):
+        letters = np.frombuffer(whole, np.uint8)
+        edges = np.append(0, np.flatnonzero(letters == ord("\n")) + 1)
+        lines, skipped = len(edges) - 1, 0
+        others += np.count_nonzero(_NO_ROW_STARTS[letters[edges[:-1]]])
+        is_endless = others > max(limits.COMMENTS, 0.9 * (number + lines))
+        while not (has_begun or is_endless) and skipped < lines:
+            line = whole[edges[skipped] : edges[skipped + 1] - 1].decode()
+            has_begun = not _NO_ROW.match(line) and any(
+                map(numbers.looks_numeric, cells_of(line)[1:3])
+            )
+            skipped += not has_begun
+            is_endless = number + skipped > limits.COMMENTS
+        if is_endless:
+            raise text.over_limit(f"{limits.COMMENTS:,} comments and other lines that are not rows")
+        if skipped < lines:
+            yield Chunk(number + skipped, whole[edges[skipped] :], edges[skipped:] - edges[skipped])
+        number += lines
+
+
+def check_one_track(file: InputFile) -> None:
+    """Refuses a file in which a `track` line begins another track."""
+    for _ in _of_one_track(TextFile(file.path, file.encoding)):
+        pass
+
+
+def _of_one_track(text: TextFile) -> Iterator[bytes]:
+    """Yields whole lines. One track's contigs may have been joined, each with its `track` line."""
+    title, has_rows, first_contigs = None, False, set[bytes]()
     for whole in _whole_lines(text):
-        at = 0
-        while not has_begun and at < len(whole):
-            end = whole.index(b"\n", at) + 1
-            line = whole[at : end - 1].decode()
-            is_heading = not any(map(numbers.looks_numeric, cells_of(line)[1:3]))
-            has_begun = not (is_heading or _NO_ROW.match(line))
-            if not has_begun:
-                at, number = end, number + 1
-        if rows := whole[at:]:
-            yield Chunk(number, rows)
-            number += rows.count(b"\n")
+        for found in _TRACK_LINE.finditer(whole) if b"track" in whole else ():
+            own = found[1].strip(b" \t,;")
+            if title is None and not (has_rows or _ROW.search(whole, 0, found.start())):
+                title = own
+            row = _ROW.search(whole, found.end(), found.end() + 1000)
+            first_contig = row[1] if row else b""
+            if own != title or first_contig in first_contigs:
+                raise InputError(
+                    f"{text.path} holds several tracks, which would be mixed into one: another "
+                    f"begins at {quote(own.decode())}. Save each in a file of its own or, if they "
+                    "are pieces of one track, delete the track lines."
+                )
+            first_contigs.add(first_contig)
+        has_rows = has_rows or bool(_ROW.search(whole))
+        yield whole
 
 
 def _whole_lines(text: TextFile) -> Iterator[bytes]:
@@ -89,9 +138,9 @@ def _whole_lines(text: TextFile) -> Iterator[bytes]:
         yield rest + b"\n"
 
 
-def parse(path: str, chunk: Chunk, line_count: int, layout: Layout) -> Parsed:
+def parse(path: str, chunk: Chunk, layout: Layout) -> Parsed:
     try:
-        return _parse_regular(chunk.text, line_count, layout)
+        return _parse_regular(chunk.text, len(chunk.edges) - 1, layout)
     except (ValueError, KeyError):  # Arrow's errors are among these
         return _parse_each(path, chunk, layout)
 
@@ -102,31 +151,38 @@ def read_row(line: str, layout: Layout) -> tuple[str, int, int, str]:
     if len(cells) < 3:
         raise ValueError(f"{quote(line)} is not a contig, a start and an end")
     start, end = (int(c) if c.isdecimal() else numbers.whole_number(c) for c in cells[1:3])
-    if not 0 <= start <= end <= _LARGEST_POSITION:
+    if not (_LEAST_POSITION <= start <= end and 0 <= end <= _LARGEST_POSITION + min(start, 0)):
         raise ValueError(f"no interval starts at {start:,} and ends at {end:,}")
+    if 0 < start == end and not layout.may_be_empty:
+        raise ValueError(
+            f"the row starts and ends at {start:,}, so it covers no base. If the file counts "
+            "from 1, subtract 1 from every start"
+        )
     return cells[0], start, end, cells[layout.column] if layout.column < len(cells) else ""
 
 
 def _parse_regular(text: bytes, line_count: int, layout: Layout) -> Parsed:
     import pyarrow as pa
-    from pyarrow import csv
+    from pyarrow import csv as arrow
 
     words, other = pa.dictionary(pa.int32(), pa.string()), f"f{layout.column}"
     is_number = np.dtype(layout.dtype).kind == "f"
-    types = {"f0": words, "f1": pa.uint32(), "f2": pa.uint32()}
+    types = {"f0": words, "f1": pa.int64(), "f2": pa.uint32()}
     types[other] = pa.float64() if is_number else words
     first = text[: text.index(b"\n")].decode()
-    table = csv.read_csv(
+    table = arrow.read_csv(
         pa.py_buffer(text),
-        csv.ReadOptions(autogenerate_column_names=True, use_threads=False, block_size=len(text)),
-        csv.ParseOptions(delimiter=next((mark for mark in "\t;," if mark in first), " ")),
-        csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=[]),
+        arrow.ReadOptions(autogenerate_column_names=True, use_threads=False, block_size=len(text)),
+        arrow.ParseOptions(delimiter=next((mark for mark in "\t;," if mark in first), " ")),
+        arrow.ConvertOptions(column_types=types, include_columns=list(types), null_values=[]),
     )
     contigs, starts, ends, cells = (table[name].combine_chunks() for name in types)
     starts, ends = (column.to_numpy().astype(np.int64) for column in (starts, ends))
     names = contigs.dictionary.to_pylist()
     is_odd = any(_NO_ROW.match(name) or cells_of(name) != [name] for name in names)
-    if is_odd or len(table) != line_count or (ends < starts).any():
+    sizes, least = ends - starts, 0 if layout.may_be_empty else 1
+    fits = starts.min() >= _LEAST_POSITION and least <= sizes.min() <= sizes.max() <= 2**31
+    if is_odd or len(table) != line_count or not fits:
         raise ValueError("Not every line is a regular row.")
     if is_number:
         values = _typed(cells.to_numpy(), layout)
