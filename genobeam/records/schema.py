@@ -142,7 +142,9 @@ class Schema(BaseModel):
     @property
     def fixed_bytes(self) -> int:
         """About how large a serialized record is, without its bases if their number varies."""
-        return sum(feature.size + 24 for feature in self.features.values())
+        lists = (f.shape for f in self.features.values() if f.type != "bytes")
+        numbers = sum(math.prod(n or 0 for n in shape) for shape in lists)
+        return sum(feature.size + 24 for feature in self.features.values()) + 4 * numbers
 
     def widened(self, name: str) -> Self:
         """With this feature as float32."""

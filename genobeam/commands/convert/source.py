@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from genobeam.commands.build.steps import read_letters
+from genobeam.commands.build.steps import read_letters, read_sequences
 from genobeam.commands.derived.source import DatasetSource, check_carried
 from genobeam.core.arrays import Array, Columns, Ints
 from genobeam.errors import InputError
@@ -59,7 +59,11 @@ class ConvertSource(DatasetSource):
         """The new sequences, for originals that already have their new coordinates."""
         names, codec, old = self.schema.sequences, self.schema.codec, self.dataset.schema.codec
         if self.fasta is not None:
-            fetched = read_letters(genome.reader(self.fasta), batch)
+            reader = genome.reader(self.fasta)
+            if len(names) > 1:
+                fetched = read_letters(reader, batch)
+            else:  # a user's own `ref`, `alt` and `position` do not make a variant
+                fetched = {"sequence": read_sequences(reader, batch)}
             stored = old.letters_of_all(batch["sequence"], self.lengths(batch))
             for each in zip(numbers.tolist(), stored, fetched["sequence"], strict=True):
                 self._check_centre(*each)
