@@ -10,7 +10,7 @@ from genobeam.tracks.transforms import TrackSpec
 
 HOW_TO_PAIR = (
     "In a targets table, set a track's strand_pair to the row of its opposite strand, or to its "
-    "own row if it is not stranded."
+    "own row, with no lone_strand, if it is not stranded."
 )
 
 _PLAIN_WORDS = {"plus": "minus", "forward": "reverse", "fwd": "rev"}

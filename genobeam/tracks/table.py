@@ -52,6 +52,8 @@ class TargetsTable:
         names = [name for row in self.cells for name in row]
         if any(track.clip_soft is not None for track in self.tracks):
             names.append("clip_soft")
+        if any(track.lone_strand for track in self.tracks):
+            names.append("lone_strand")  # baskerville cannot take a blank strand_pair
         names = list(dict.fromkeys([*names, *_ALWAYS]))
         out = io.StringIO()
         writer = csv.writer(out, delimiter="\t", lineterminator="\n")
@@ -60,8 +62,7 @@ class TargetsTable:
             read = {name: getattr(track, name) for name in _FROM_SPEC}
             if "description" not in row:  # pandas would read a blank one as a number
                 read["description"] = track.description or track.identifier
-            if track.lone_strand:  # its own index would say that it is not stranded
-                read["strand_pair"] = ""
+            read["lone_strand"] = "yes" if track.lone_strand else ""
             row = row | read
             writer.writerow([index, *(row.get(name) for name in names)])
         return out.getvalue().encode()

@@ -176,6 +176,7 @@ def lone_strands(rows: list[Row], pairs: list[int]) -> list[bool]:
             cells.get("strand_pair", "") not in numbers.BLANKS or cells.get("strand") == "."
         )
         is_stated = cells.get("strand") in ("+", "-", "plus", "minus")
+        is_stated |= cells.get("lone_strand") == "yes"
         lone.append(pairs[at] == at and (is_stated or (any(looks) and not is_settled)))
     return lone
 

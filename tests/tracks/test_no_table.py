@@ -66,7 +66,7 @@ def test_a_folder_gives_named_paired_and_upright_tracks(cli, fasta, folder, tmp_
     again = build(fasta=fasta, targets=out / "targets.txt", **options)
     np.testing.assert_array_equal(again.records("train")[0]["target"], record["target"])
     (folder / "rep10.bigWig").rename(folder / "rep3.bigWig")
-    assert "table of tracks" in cli(*words, "--targets", folder).err
+    assert "tracks' names and rules" in cli(*words, "--targets", folder).err
 
 
 def test_a_job_file_may_list_tracks_or_follow_them(cli, fasta, folder, tmp_path):

@@ -89,7 +89,8 @@ def test_the_table_settles_whether_minus_rows_can_have_targets(job, tmp_path, ce
 
 def test_a_lone_strand_is_not_added_to_minus_windows(cli, job, tmp_path):
     rows = write_rows(tmp_path / "r.bed", [("c", 2000, 2001, "x", 0, "-")])
-    build(**job | {"bin": None}, intervals=rows, stranded=True)
+    del job["bin"]
+    build(**job, intervals=rows, stranded=True)
     track = flat(tmp_path / "a_plus.bw")
     result = cli("convert", job["out"], "--targets", track, "--out", tmp_path / "more")
     assert (result.status, LONE in result.err) == (2, True)
