@@ -5,7 +5,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from genobeam import storage
+from genobeam.dataset.manifest import FileInfo
 from genobeam.errors import GenobeamError, ValidationError
+
+_END_BYTES = 1 << 14
 
 
 class Files:
@@ -60,6 +63,22 @@ class Files:
             if len(chunk) < size:
                 return
             start += size
+
+
+def hash_of_ends(path: str, size: int) -> str | None:
+    """Returns the SHA-256 of a file's first and last bytes, or None if those are all it has."""
+    if size <= 2 * _END_BYTES:
+        return None
+    ends = (storage.read(path, start, _END_BYTES) for start in (0, size - _END_BYTES))
+    return hashlib.sha256(b"".join(ends)).hexdigest()
+
+
+def has_other_ends(path: str, info: FileInfo) -> bool:
+    """Returns whether a file of the right size starts or ends unlike the one that was written."""
+    if info.ends:
+        return hash_of_ends(path, info.size) != info.ends
+    is_known = info.sha256 is not None and info.size <= 2 * _END_BYTES
+    return is_known and hashlib.sha256(storage.read(path)).hexdigest() != info.sha256
 
 
 def _chunk_sizes(path: str) -> Iterator[int]:

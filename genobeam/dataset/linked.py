@@ -50,4 +50,4 @@ def describe(
                 f"give {splits.get(split, 0):,}. Run setup_folds.py again."
             )
     changes = {"shards": shards, "splits": splits, "files": [], "warnings": [], "leakage": []}
-    return manifest.model_copy(update=changes)
+    return manifest.model_copy(update=changes | {"folds": {}})

@@ -49,6 +49,8 @@ class FileInfo(BaseModel):
     size: NonNegativeInt
     sha256: str | None
     """None in a dataset that Basenji wrote."""
+    ends: str | None = None
+    """Of a large shard file, the SHA-256 of its two ends, by which readers tell it from others."""
 
 
 class ShardInfo(FileInfo):
@@ -142,6 +144,8 @@ class Manifest(Identity):
     """Where folds were held out, the splits that make up each of train, valid and test."""
     predecessor: str | None = None
     """In a series, the fingerprint of the version whose splits and order of tracks it keeps."""
+    shuffled: bool = False
+    """Whether each split is known to be stored in a random order."""
     classes: dict[str, list[str]] = {}
     label_names: list[str] = []
     """The label columns, in the order of the label's values."""

@@ -75,6 +75,14 @@ class StoredDataset:
     def is_basenji(self) -> bool:
         return self.manifest.command == basenji.COMMAND
 
+    @property
+    def is_shuffled(self) -> bool:
+        """Whether the stored order is known to be random. Older builds of tiles do not say so."""
+        manifest = self.manifest
+        if manifest.command == "build" and manifest.rules is None:
+            return not {"intervals", "variants"} & manifest.inputs.keys()
+        return manifest.shuffled or manifest.command == "write"
+
     def path(self, name: str) -> str:
         return self.files.path(name)
 

@@ -13,6 +13,7 @@ from genobeam.core.notes import Notes
 from genobeam.core.threads import in_threads
 from genobeam.dataset import layout
 from genobeam.dataset.containers import container_of
+from genobeam.dataset.files import hash_of_ends
 from genobeam.dataset.manifest import FileInfo, ShardInfo, read_manifest
 from genobeam.dataset.output import damage
 from genobeam.errors import GenobeamError, OutputBusyError, ValidationError
@@ -56,7 +57,7 @@ def write_shard(ticket: Ticket, index: int) -> Written:
         pieces = container_of(job.manifest).write(records, job.compression_level)
         written = job.output.put_all([job.locate(name) for name in shard.files], pieces)
         main, *parts = (
-            FileInfo(file=name, size=size, sha256=sha256)
+            FileInfo(file=name, size=size, sha256=sha256, ends=hash_of_ends(job.locate(name), size))
             for name, (size, sha256) in zip(shard.files, written, strict=True)
         )
         info = ShardInfo(**dict(main), split=shard.split, records=shard.count, parts=parts)

@@ -98,6 +98,7 @@ class BuildPlanner(Planner[BuildConfig]):
             splitter.regions(windows),
             splits=windows.counts(),
             folds=windows.folds,
+            shuffled=chooser.shuffled,
             classes=chooser.labels.classes if chooser.labels else {},
             label_names=chooser.labels.names if chooser.labels else [],
             tracks=list(tracks.table.tracks) if tracks else [],

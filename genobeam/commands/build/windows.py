@@ -42,6 +42,7 @@ class WindowPlanner:
         self._config, self._genome, self._grid, self._notes = config, genome, grid, notes
         self._fasta, self._measured = fasta, measured
         self.labels: Labels | None = None
+        self.shuffled = False
 
     def windows(self, splitter: SplitPlanner, links: Links) -> Windows:
         """Returns the windows in their splits, in record order."""
@@ -67,14 +68,14 @@ class WindowPlanner:
         windows = self._filtered(windows)
         if config.variants and (config.valid, config.test, config.folds) == (None, None, None):
             windows = replace(windows, split_names=("test",))
-        keeps_order = bool(windows.split_names)
+        self.shuffled = bool(config.negatives) or not windows.split_names
         windows = splitter.assign(windows, links)
         if config.intervals:
             rows.warn_of_repeats(windows, config.intervals, self._notes)
         if config.negatives:
             planner = NegativePlanner(config, self._genome, self._grid, self._notes)
             return planner.added_to(windows, splitter, chosen, gaps, self.labels)
-        return in_record_order(windows, config.seed, shuffle=not keeps_order)
+        return in_record_order(windows, config.seed, shuffle=self.shuffled)
 
     def _chosen_contigs(self, contigs: Contigs) -> tuple[Bools, Bools]:
         """The contigs to use, and those of them to leave out because no track has them."""

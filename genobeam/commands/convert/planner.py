@@ -92,6 +92,7 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
             compression=compression,
             splits=self._splits(numbers),
             folds=self._folds(numbers),
+            shuffled=dataset.is_shuffled,
             classes=old.classes,
             label_names=old.label_names,
             tracks=list(table.tracks) if table else [],
