@@ -46,7 +46,6 @@ setup(
         *light_requirements(),
     ],
     extras_require={
-        "2bit": ["py2bit>=0.3,<2"],
         "aws": ["s3fs>=2025.3.2"],
         "dask": ["dask-jobqueue>=0.9,<1", "distributed>=2025.1"],
         "gcp": ["apache-beam[gcp]", "gcsfs>=2025.3.2"],
@@ -59,7 +58,6 @@ setup(
             "hypothesis",
             "pandas",
             "psutil",
-            "py2bit",
             "pyBigWig",
             "pysam",
             "pytest",

@@ -48,9 +48,8 @@ def with_aliases(contigs: Contigs, path: str, encoding: str | None, notes: Notes
             f"{path} names none of the FASTA's contigs: it has {some(rows[0].names)}, and the "
             f"FASTA has {some(contigs.names)}. It may be for another assembly."
         )
-    aliased = replace(contigs, aliases=aliases)
-    _warn_of_lengths(path, rows, aliased, notes)
-    _warn_of_crossings(path, aliased, notes)
+    aliased = _without_other_lengths(path, rows, replace(contigs, aliases=aliases), notes)
+    _check_crossings(path, rows, aliased, notes)
     return aliased
 
 
@@ -140,28 +139,36 @@ def _contigs_named(group: set[str], contigs: Contigs, listed: set[str]) -> list[
     return exact or [index for index in indexes if contigs.names[index] not in listed]
 
 
-def _warn_of_lengths(path: str, rows: list[_Row], contigs: Contigs, notes: Notes) -> None:
-    differing = []
-    for row in rows:
-        index = contigs.find(row.names[0])
-        if index is not None and row.length not in (None, contigs.lengths[index]):
-            differing.append((row, index))
-    if differing:
-        row, index = differing[0]
-        notes.warn(
-            f"{path}, line {row.line}: {contigs.names[index]} has {row.length:,} bp, but "
-            f"{contigs.lengths[index]:,} in the FASTA ({counted(len(differing), 'such contig')}). "
-            "The report may be for another assembly."
-        )
+def _without_other_lengths(path: str, rows: list[_Row], contigs: Contigs, notes: Notes) -> Contigs:
+    """A sequence of another length is another sequence, as GRCh37's MT is not hg19's chrM."""
+    found = [(row, at) for row in rows if (at := contigs.find(row.names[0])) is not None]
+    differing = [(row, at) for row, at in found if row.length not in (None, contigs.lengths[at])]
+    if not differing:
+        return contigs
+    row, at = differing[0]
+    problem = (
+        f"{path}, line {row.line}: {contigs.names[at]} has {row.length:,} bp, but "
+        f"{contigs.lengths[at]:,} in the FASTA ({counted(len(differing), 'such contig')})."
+    )
+    if 2 * len(differing) >= len(found):
+        raise InputError(f"{problem} Give --aliases the report of the FASTA's own assembly.")
+    notes.warn(f"{problem} The other names in such a line are not taken for that contig.")
+    others = {name: None for row, _ in differing for name in row.names}
+    return replace(contigs, aliases={**contigs.aliases, **others})
 
 
-def _warn_of_crossings(path: str, contigs: Contigs, notes: Notes) -> None:
-    """A column of row numbers, or one that was sorted by itself, makes `2` a name of `chr1`."""
+def _check_crossings(path: str, rows: list[_Row], contigs: Contigs, notes: Notes) -> None:
+    """Refuses row numbers that make `2` a name of `chr1`. A file may also say so on purpose."""
     for name, index in contigs.aliases.items():
         other = contigs.aliases.get(f"chr{name}", index)
         if index is not None and other is not None and other != index:
-            notes.warn(
+            problem = (
                 f"{path} makes {quote(name)} a name of {contigs.names[index]}, but chr{name} a "
-                f"name of {contigs.names[other]}. Check that each of its columns holds names."
+                f"name of {contigs.names[other]}."
             )
+            firsts = [row.names[0] for row in rows if row.names[0].isdecimal()]
+            numbers = list(map(str, range(len(firsts) + 1)))
+            if name in firsts and firsts in (numbers[:-1], numbers[1:]):
+                raise InputError(f"{problem} Its first column counts the rows, so remove it.")
+            notes.warn(f"{problem} Check that each of its columns holds names.")
             return

@@ -13,11 +13,12 @@ from genobeam.core.spans import Spans
 from genobeam.errors import InputError, counted, some
 from genobeam.inputs.bad_rows import BadRow, BadRows
 from genobeam.inputs.bed_chunk import PAST_END, UNKNOWN, ChunkParser
-from genobeam.inputs.bed_layout import Layout, LayoutFinder, Wishes, mostly
+from genobeam.inputs.bed_layout import Layout, LayoutFinder, Wishes
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.headers import open_table
-from genobeam.inputs.other_formats import check_is_bed
-from genobeam.inputs.split_columns import split_name
+from genobeam.inputs.numbers import may_group_with_points
+from genobeam.inputs.other_formats import check_is_bed, is_annotation
+from genobeam.inputs.split_columns import read_splits
 from genobeam.inputs.table import DELIMITERS
 from genobeam.inputs.text import TextFile
 
@@ -38,11 +39,14 @@ class BedRows:
     """The middle of each row, or of its summit's base, in half bases."""
     minus: Bools
     text: Columns
-    """`name` and `split` as written, where the file has them."""
+    """`name` as written, and `split` in genobeam's spelling, where the file has them."""
     labels: dict[str, list[str]]
     """Each label column as written, in pieces. To save memory, a piece has one cell a line."""
     bad: list[BadRow]
     has_summits: bool = False
+    may_group_with_points: bool = False
+    circular: Sequence[int] = ()
+    """The contigs on which a row may run past the end, and on from the start."""
 
     @property
     def centre(self) -> Ints:
@@ -57,26 +61,28 @@ def read_rows(
     stranded: bool = False,
     skip_bad: bool = False,
     columns: Sequence[str] = (),
-    one_based: bool = False,
+    one_based: bool | None = None,
     encoding: str | None = None,
     strand_needed_by: str = "--stranded",
+    every_strand_needed_by: str = "",
 ) -> BedRows:
     """Reads rows that are to become records. The arguments are the options of `build`.
 
-    With `stranded` and no flag in `strand_needed_by`, a file with no strands is all on +.
+    With `stranded` and no flag in `strand_needed_by`, a file with no strands is all on +. With a
+    flag in `every_strand_needed_by`, a row whose strand is `.` is bad.
     """
     wishes = Wishes.of(columns, labels, stranded, one_based)
-    wishes = replace(wishes, strand_needed_by=strand_needed_by)
+    wishes = replace(
+        wishes, strand_needed_by=strand_needed_by, every_strand_needed_by=every_strand_needed_by
+    )
+    if one_based is None and "start" in wishes.columns and is_annotation(TextFile(path, encoding)):
+        wishes = replace(wishes, one_based=True)
     reader = _Reader(path, contigs, notes, wishes, skip_bad, encoding)
     if (layout := reader.read()) is None:
         raise InputError(f"{path} has no rows. Each needs a contig, a start and an end.")
     found = reader.columns
     if len(found["line"]) > limits.WINDOWS:
         raise TextFile(path).too_many_rows()
-    if layout.name_may_be_split and "name" in found:
-        sample = found["name"][:: max(1, len(found["name"]) // 1000)].tolist()
-        if mostly(split_name, sample):
-            found["split"], layout.split, layout.name = found.pop("name"), layout.name, None
     notes.record(path, **layout.reading(), centre=str(layout.summits))
     if layout.summits.column is not None and not wishes.columns.keys() & {"summit", "abs_summit"}:
         notes.tell(
@@ -84,6 +90,8 @@ def read_rows(
             "For midpoints, use --columns summit=none."
         )
     text: Columns = {name: found.pop(name) for name in ("name", "split") if name in found}
+    if "split" in text:
+        text["split"] = read_splits(path, text["split"].tolist(), found["line"])
     rows = BedRows(
         path,
         **found,
@@ -91,6 +99,7 @@ def read_rows(
         labels=reader.labels,
         bad=reader.bad.rows,
         has_summits=layout.summits.column is not None,
+        may_group_with_points=reader.may_group_with_points,
     )
     _warn_of_overruns(rows, contigs, notes)
     return rows
@@ -141,6 +150,7 @@ class _Reader:
         """For each name in the file; -1 where the FASTA lacks it."""
         self.columns: Columns = {}
         self.labels: dict[str, list[str]] = {}
+        self.may_group_with_points = False
 
     def read(self) -> Layout | None:
         """Reads all rows, and returns their layout if there are any."""
@@ -151,7 +161,7 @@ class _Reader:
         if self._rows - lines_above > limits.WINDOWS and not self._wishes.is_mask:
             raise TextFile(table.path).too_many_rows()
         layout = LayoutFinder(table, first, self._is_contig, self._wishes, notes).layout()
-        parser = ChunkParser(table.delimiter, layout, self._wishes, self._contigs, self.bad, notes)
+        parser = ChunkParser(table.delimiter, layout, self._wishes, self._contigs, self.bad)
         parts, total = [], 0
         for chunk in chain([first], chunks):
             total += len(chunk.lines)
@@ -160,6 +170,9 @@ class _Reader:
         for name in list(parts[0]):
             self.columns[name] = np.concatenate([part.pop(name) for part in parts])
         self.labels, self.contig_numbers = parser.labels, parser.contig_numbers
+        if self.labels:
+            texts = chain(map("\n".join, first.columns), *self.labels.values())
+            self.may_group_with_points = may_group_with_points(texts, table.delimiter)
         self.ignored = total - self.bad.count - len(self.columns["line"])
         known = {name: at for name, at in sorted(self.contig_numbers.items()) if at >= 0}
         self._contigs.tell_of_spellings(table.path, known, notes)
@@ -205,7 +218,7 @@ def _check_names_match(path: str, reader: _Reader, contigs: Contigs) -> None:
 
 
 def _warn_of_overruns(rows: BedRows, contigs: Contigs, notes: Notes) -> None:
-    """A row may overhang its contig. One that is mostly outside it gives a window of N."""
+    """A row may overhang its contig, but one that is mostly outside it is surprising."""
     centre, lengths = rows.centre, contigs.lengths[rows.contig]
     if len(outside := np.flatnonzero((centre < 0) | (centre > lengths))):
         notes.warn(

@@ -6,15 +6,16 @@ from itertools import compress, product
 import numpy as np
 
 from genobeam.core.arrays import TEXT, Array, Columns, Ints
-from genobeam.core.notes import Notes
-from genobeam.errors import quote
+from genobeam.errors import InputError, quote
 from genobeam.inputs import numbers
 from genobeam.inputs.bad_rows import BadRow, BadRows
 from genobeam.inputs.bed_layout import NUMBERED_STRANDS, STRANDS, Layout, Wishes
 from genobeam.inputs.contigs import Contigs
+from genobeam.inputs.split_columns import OR_NONE, has_split_names
 from genobeam.inputs.table import Chunk
 
 UNKNOWN, PAST_END = "unknown contig", "past the contig's end"
+NO_STRAND = "no strand"
 _FAR = 1 << 60
 _EVERY_BLANK = frozenset(
     "".join(letters)
@@ -32,10 +33,9 @@ class ChunkParser:
         wishes: Wishes,
         contigs: Contigs,
         bad: BadRows,
-        notes: Notes,
     ) -> None:
         self._delimiter, self._layout, self._wishes = delimiter, layout, wishes
-        self._contigs, self._bad, self._notes = contigs, bad, notes
+        self._contigs, self._bad = contigs, bad
         self.contig_numbers: dict[str, int] = {}
         self.labels: dict[str, list[str]] = {label: [] for label in layout.labels}
 
@@ -56,8 +56,9 @@ class ChunkParser:
             self._note(i, "end before start", f"the end, {end[i]}, is before the start, {start[i]}")
         for i in self._reject((start < 0) & (end <= 0)):
             self._note(i, "before the contig's start", f"the end, {end[i]}, is not positive")
-        for i in self._reject(self._wishes.one_based & (start == -1)):
-            self._note(i, "bad start", "the start is 0, though --one-based says that 1 is first")
+        for i in self._reject(layout.one_based & (start == -1)):
+            why = "--one-based says" if self._wishes.one_based else "the table shows"
+            self._note(i, "bad start", f"the start is 0, though {why} that 1 is first")
         contig = self._contig(start, end)
         columns = {"line": np.array(chunk.lines), "contig": contig, "start": start, "end": end}
         if not self._wishes.is_mask:
@@ -69,6 +70,12 @@ class ChunkParser:
         if may_slip and self._delimiter == " ":
             for i in self._reject(widths < layout.width):
                 self._note(i, "too few columns", f"fewer than {layout.width} columns; use tabs")
+        for at in layout.unused:
+            if has_split_names(chunk.column(at)):
+                raise InputError(
+                    f"{self._bad.path}: column {at + 1} names splits, but not in its first rows. "
+                    f"Every row must say train, valid, test or foldN. {OR_NONE}"
+                )
         if not self._good.all():
             columns = {name: column[self._good] for name, column in columns.items()}
             good = self._good.tolist()
@@ -95,7 +102,6 @@ class ChunkParser:
             return np.fromiter(map(int, cells), np.int64, len(cells)).clip(-_FAR, _FAR)
         except (ValueError, OverflowError):
             values = np.zeros(len(cells), np.int64)
-        rounded = None
         for i in np.flatnonzero(self._good).tolist():
             if (digits := cells[i].removesuffix(".0")).isdecimal() and len(digits) < 18:
                 values[i] = int(digits)
@@ -105,10 +111,6 @@ class ChunkParser:
             except ValueError as error:
                 self._good[i] = False
                 self._note(i, f"bad {what}", f"the {what} {error}")
-            if rounded is None and numbers.may_be_rounded(cells[i]):
-                rounded = f"line {self._chunk.lines[i]}: {quote(cells[i])}"
-        if rounded and not any("lost digits" in text for text in self._notes.warnings):
-            self._notes.warn(f"{self._bad.path}, {rounded} may have lost digits in a spreadsheet.")
         return values.clip(-_FAR, _FAR)
 
     def _contig(self, start: Ints, end: Ints) -> Ints:
@@ -145,6 +147,9 @@ class ChunkParser:
         cells, is_minus = self._chunk.column(self._layout.strand), STRANDS | NUMBERED_STRANDS
         for i in self._reject(np.array([cell not in is_minus for cell in cells])):
             self._note(i, "bad strand", f"the strand {quote(cells[i])} is not +, - or .")
+        if flag := self._wishes.every_strand_needed_by:
+            for i in self._reject(np.array([cell in (".", "*") for cell in cells])):
+                self._note(i, NO_STRAND, f"it has no strand, which {flag} needs")
         return np.array([is_minus.get(cell, False) for cell in cells])
 
     def _label(self, label: str, index: int) -> Sequence[str]:

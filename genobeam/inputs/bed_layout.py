@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from genobeam.core.notes import Notes
-from genobeam.errors import InputError, quote, some, suggest
+from genobeam.errors import InputError, quote, some
 from genobeam.inputs import summits
-from genobeam.inputs.columns import NONE, ROLES, as_ranges, column_number, expand_range
-from genobeam.inputs.headers import FROM_ONE, NAMES, IsContig
-from genobeam.inputs.numbers import looks_numeric, whole_or_none
-from genobeam.inputs.split_columns import split_name
+from genobeam.inputs.columns import NONE, ROLES, Headings, as_ranges
+from genobeam.inputs.headers import NAMES, IsContig, headings_count_from_one
+from genobeam.inputs.numbers import looks_numeric
+from genobeam.inputs.split_columns import OR_NONE, find_split_column
 from genobeam.inputs.summits import Summits
 from genobeam.inputs.table import Chunk, Table, normal_name
 
@@ -22,7 +22,10 @@ NUMBERED_STRANDS = {"1": False, "+1": False, "-1": True}
 INDEX_NAMES = ("", "index", "idx", "unnamed:_0")
 """What R and pandas call a column of row names."""
 
-_ENDINGS = {"start": r"from|.+[_.]start", "end": r"to|.+[_.](end|stop)"}
+_ENDINGS = {
+    "start": r"from|.+[_.]start([\W_]+bp\W*)?",
+    "end": r"to|.+[_.](end|stop)([\W_]+bp\W*)?",
+}
 _NOT_AN_END = re.compile(r"len(gth)?|width|size|score|signal|label|count|summit|(p_?)?val(ue)?|p")
 _ONE_BASE = " For single positions from 1, give one column as start and end, with --one-based."
 
@@ -34,10 +37,12 @@ class Wishes:
     columns: Mapping[str, str]
     labels: Sequence[str] = ()
     stranded: bool = False
-    one_based: bool = False
+    one_based: bool | None = None
     is_mask: bool = False
     """Only its coordinates matter, and no option describes it."""
     strand_needed_by: str = "--stranded"
+    every_strand_needed_by: str = ""
+    """The flag that cannot place a row whose strand is unknown."""
 
     @classmethod
     def of(
@@ -45,7 +50,7 @@ class Wishes:
         columns: Sequence[str],
         labels: Sequence[str],
         stranded: bool = False,
-        one_based: bool = False,
+        one_based: bool | None = None,
     ) -> "Wishes":
         return cls(dict(item.split("=", 1) for item in columns), labels, stranded, one_based)
 
@@ -73,7 +78,8 @@ class Layout:
     name: int | None = None
     strand: int | None = None
     split: int | None = None
-    name_may_be_split: bool = False
+    unused: Sequence[int] = ()
+    """Where no column gives splits, those that might yet do so further down."""
     summits: Summits = field(default_factory=Summits)
 
     def reading(self) -> dict[str, str]:
@@ -107,12 +113,23 @@ class LayoutFinder:
         if self._header and max(first.widths) == len(self._header) + 1:
             chrom = self._find("chrom") or 0
             self._shift = int(self._known(chrom + 1) >= max(self._known(chrom), 1))
+        names = [""] * self._shift + self._header
+        self._names = names + [""] * (len(first.columns) - len(names))
+        is_counted = list(filter(None, names))[:3] == [
+            "0",
+            "1",
+            "2",
+        ]  # as pandas does
+        self._headings = Headings(
+            self._path, [""] * len(self._names) if is_counted else self._names
+        )
 
     def layout(self) -> Layout:
         chrom, start, end = self._coordinates()
         width = max(self._width, self._table.header_width + self._shift)
-        layout = Layout(chrom, start, end, width, self._wishes.one_based, self._labels())
-        layout.one_based = layout.one_based or self._counts_from_one(layout)
+        layout = Layout(chrom, start, end, width, bool(self._wishes.one_based), self._labels())
+        if self._wishes.one_based is None:
+            layout.one_based = self._counts_from_one(layout)
         if self._wishes.is_mask:
             return layout
         in_bed_order = (start, end) == (chrom + 1, chrom + 2)
@@ -122,12 +139,11 @@ class LayoutFinder:
         layout.name, given = self._find("name"), self._wishes.columns
         taken = (layout.strand, layout.split, layout.summits.column, self._find("width"))
         fourth_is_free = chrom + 3 < len(self._first.columns) and chrom + 3 not in taken
+        if layout.name == layout.split and "name" not in given:
+            layout.name = None
         if layout.name is None and "name" not in given and in_bed_order and fourth_is_free:
             layout.name = chrom + 3
-        layout.name_may_be_split = layout.split is None and not given.keys() & {"name", "split"}
         self._check_labels(layout)
-        if layout.split is None and "split" not in given:
-            self._warn_of_unused_splits(layout)
         return layout
 
     def _adopt_title_as_header(self) -> None:
@@ -151,23 +167,17 @@ class LayoutFinder:
     def _find(self, role: str) -> int | None:
         """The column that --columns gives for a role, or else the one that the header does."""
         if (given := self._wishes.columns.get(role)) is not None:
-            return None if given == NONE else self._index(given, f"--columns {role}={given}")
+            return None if given == NONE else self._index(given, f"--columns {role}=")
         try:
             return self._named(*NAMES.get(role, [role]))
         except InputError as error:
             hint = "" if self._wishes.is_mask else f" Or choose one with --columns {role}=NUMBER."
             raise InputError(f"{error}{hint}") from None
 
-    def _index(self, column: str, option: str) -> int:
-        if (index := column_number(column)) is None and (index := self._named(column)) is None:
-            known = self._header
-            listed = f"It has {some(known, 12)}." if known else "It has no header; give a number."
-            raise InputError(
-                f"{option}: {self._path} has no column named {quote(column)}."
-                f"{suggest(column, known)} {listed}"
-            )
-        if not 0 <= index < (count := max(len(self._first.columns), len(self._header))):
-            raise InputError(f"{option}: {self._path} has {count:,} columns, counted from 1.")
+    def _index(self, column: str, flag: str) -> int:
+        index, *others = self._headings.find(column, flag).values()
+        if others:
+            raise InputError(f"{flag}{column} gives several columns. Choose one.")
         return index
 
     def _coordinates(self) -> tuple[int, int, int]:
@@ -219,17 +229,37 @@ class LayoutFinder:
         return 0
 
     def _counts_from_one(self, layout: Layout) -> bool:
-        """Whether a column of widths proves that both ends are included, as in a GRanges export."""
+        """Whether both ends are included, as widths prove or the headings of a known tool show."""
+        first, coordinates = self._first, (layout.start, layout.end)
         if (size := self._find("width")) is not None:
-            rows = summits.whole_rows(self._first, layout.start, layout.end, size)
-            if is_proved := 2 * sum(b - a + 1 == n for a, b, n in rows) > len(rows):
+            rows = summits.whole_rows(first, *coordinates, size)
+            if 2 * sum(b - a + 1 == n for a, b, n in rows) > len(rows):
                 self._notes.tell(f"{self._path}: its widths show that starts count from 1.")
-            return is_proved
-        if self._header and self._named("chromstart", "txstart", "genostart") is None:
-            is_id = layout.chrom > self._shift and normal_name(self._header[0]) not in INDEX_NAMES
-            if is_id or self._named(*FROM_ONE) is not None:  # as in HOMER's and BioMart's tables
-                hint = "" if self._wishes.is_mask else " If they count from 1, add --one-based."
-                self._notes.tell(f"{self._path}: read its starts as counting from 0.{hint}")
+                return True
+            if 2 * sum(b - a == n for a, b, n in rows) > len(rows):
+                return False
+        rows = summits.whole_rows(first, *coordinates)
+        if not rows or any(start == 0 for start, _ in rows):
+            return False
+        from_one = headings_count_from_one(self._names, layout.chrom, layout.start)
+        if from_one:
+            undo = "" if self._wishes.is_mask else " If they count from 0, add --no-one-based."
+            self._notes.tell(f"{self._path}: its headings show that starts count from 1.{undo}")
+            return True
+        if from_one is None or all(start == end for start, end in rows):
+            sign = (
+                "has headings that are"
+                if from_one is None
+                else "has ends equal to its starts, as is"
+            )
+            way_out = "Give --one-based if it does, and --no-one-based if it counts from 0."
+            if self._wishes.is_mask:
+                way_out = "Save it as BED, with no header and with starts from 0."
+            raise InputError(f"{self._path} {sign} usual in tables that count from 1. {way_out}")
+        is_id = layout.chrom > self._shift and normal_name(self._names[0]) not in INDEX_NAMES
+        if is_id and self._named("chromstart", "txstart", "genostart") is None:
+            hint = "" if self._wishes.is_mask else " If they count from 1, add --one-based."
+            self._notes.tell(f"{self._path}: read its starts as counting from 0.{hint}")
         return False
 
     def _strand(self, sixth: int | None) -> int | None:
@@ -249,24 +279,25 @@ class LayoutFinder:
                 f"{wishes.strand_needed_by}: {self._path} has no strand in column 6, or in one "
                 "named strand. Give its column with --columns strand=NUMBER."
             )
-        if is_open and signed and strand not in signed:
-            self._notes.warn(
-                f"{self._path}: the strands are read from column {strand + 1}, though column "
+        if is_open and signed and not {"+", "-"} & set(first.sample(strand)):
+            raise InputError(
+                f"{self._path}: the strands should be in column {strand + 1}, but column "
                 f"{signed[0] + 1} looks more like them. Choose with --columns strand=NUMBER."
             )
         return strand
 
     def _split(self, layout: Layout) -> int | None:
-        """`fold` and `set` have other meanings too, so their cells must bear the name out."""
-        if (split := self._find("split")) is not None or "split" in self._wishes.columns:
+        given = self._wishes.columns
+        if (split := self._find("split")) is not None or "split" in given:
             return split
-        for name in ("fold", "set", "subset", "partition"):
-            if (at := self._named(name)) is not None and at not in layout.labels.values():
-                cells = list(filter(None, self._first.column(at)))
-                numbered = name == "fold" and cells and None not in map(whole_or_none, cells)
-                if numbered or mostly(split_name, self._first.sample(at)):
-                    return at
-        return None
+        taken = {layout.chrom, layout.start, layout.end, layout.strand}
+        taken |= {self._find(role) for role in given}
+        others = [at for at in range(len(self._names)) if at not in taken]
+        columns = ((at, self._names[at], self._first.column(at)) for at in others)
+        split = find_split_column(self._path, columns, "Choose one with --columns split=NUMBER")
+        if split is None:
+            layout.unused = sorted(set(others).difference(layout.labels.values()))
+        return split
 
     def _summits(self, layout: Layout) -> Summits:
         first, given, tenth = self._first, self._wishes.columns.keys(), layout.chrom + 9
@@ -284,14 +315,14 @@ class LayoutFinder:
         is_taken = tenth in (*layout.labels.values(), layout.split, self._find("name"))
         if layout.strand != layout.chrom + 5 or self._width <= tenth or is_taken:
             return Summits()
-        return summits.in_tenth_column(self._path, first, layout.chrom, is_named, self._notes)
+        return summits.in_tenth_column(self._path, first, layout.chrom, is_named)
 
     def _labels(self) -> dict[str, int]:
         labels = {}
         for given in self._wishes.labels:
-            is_name = column_number(given) is None and self._named(given) is not None
-            for label in [given] if is_name else expand_range(given):
-                labels[label] = self._index(label, f"--label-column {given}")
+            for label, at in self._headings.find(given, "--label-column ").items():
+                heading = self._headings.names[at]
+                labels[heading if heading.isdecimal() and label.isdecimal() else label] = at
         return labels
 
     def _check_labels(self, layout: Layout) -> None:
@@ -299,7 +330,12 @@ class LayoutFinder:
             if index in (layout.start, layout.end):
                 raise InputError(
                     f"--label-column {label} is a coordinate of {self._path}. Numbers count all "
-                    "its columns from 1, whatever the header calls them."
+                    "its columns from 1."
+                )
+            if index == layout.split and "split" not in self._wishes.columns:
+                raise InputError(
+                    f"{self._path}: column {index + 1} gives the splits, so leave it out of "
+                    f"--label-column. {OR_NONE}"
                 )
             if index == layout.strand:
                 raise InputError(
@@ -309,18 +345,6 @@ class LayoutFinder:
             if not self._header and mostly(("+", "-").__contains__, self._first.sample(index)):
                 self._notes.warn(
                     f"{self._path}: the labels in column {index + 1} look like strands."
-                )
-
-    def _warn_of_unused_splits(self, layout: Layout) -> None:
-        for at in set(range(min(len(self._first.columns), 50))).difference(layout.labels.values()):
-            cells = self._first.sample(at)
-            share = sum(bool(split_name(cell)) for cell in cells) / len(cells)
-            if share > 0.25 and not (
-                at == layout.name and layout.name_may_be_split and share > 0.5
-            ):
-                self._notes.warn(
-                    f"{self._path}: column {at + 1} has split names, but does not give the "
-                    f"splits. Use --columns split={at + 1} or --columns split=none."
                 )
 
 

@@ -1,9 +1,11 @@
 """What a user says of a table's columns: --columns and --label-column."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from genobeam.errors import quote, suggest
+from genobeam.errors import InputError, quote, some, suggest
+from genobeam.inputs.table import normal_name
 
 ROLES = ("chrom", "start", "end", "name", "strand", "split", "summit", "abs_summit", "width")
 NONE = "none"
@@ -33,6 +35,59 @@ def parse_columns(value: object) -> object:
     if "summit" in given and "abs_summit" in given:
         raise ValueError("give either summit or abs_summit")
     return tuple(f"{role}={given[role]}" for role in ROLES if role in given)
+
+
+class Headings:
+    """Finds a table's columns by their headings or their numbers.
+
+    Args:
+        path: The table.
+        names: Each column's heading, which is empty where it has none.
+    """
+
+    def __init__(self, path: str, names: Sequence[str]) -> None:
+        self._path, self.names = path, names
+        self._places = defaultdict(list)
+        for at, name in enumerate(names):
+            self._places[normal_name(name)].append(at)
+
+    def find(self, given: str, flag: str) -> dict[str, int]:
+        """Returns the index of each column that a heading, a number or a range stands for.
+
+        `heading=4` and `number=4` tell the column headed 4 from the fourth.
+        """
+        kind, _, text = given.partition("=")
+        if kind not in ("heading", "number") or not text:
+            kind, text = "", given
+        is_whole = kind != "number" and normal_name(text) in self._places
+        items = [text] if is_whole else expand_range(text)
+        are_numbers = kind != "heading" and None not in map(column_number, items)
+        numbers = {n: int(n) - 1 for n in items if are_numbers and 0 < int(n) <= len(self.names)}
+        headed = {item: self._headed(item) for item in items if kind != "number"}
+        headings = {item: at for item, at in headed.items() if at is not None}
+        if len(numbers) == len(headings) == len(items) and numbers != headings:
+            raise InputError(
+                f"{flag}{given} is unclear, since {self._path} has numbers as headings. Give "
+                f"{flag}heading={text} to go by them, or {flag}number={text} to count from 1."
+            )
+        for found in (headings, numbers):
+            if len(found) == len(items):
+                return found
+        if are_numbers:
+            problem = f"has {len(self.names):,} columns, counted from 1."
+        else:
+            known = list(filter(None, self.names))
+            listed = f"It has {some(known, 12)}." if known else "It has no header; give a number."
+            lacking = next(item for item in items if item not in headings)
+            problem = f"has no column named {quote(lacking)}.{suggest(lacking, known)} {listed}"
+        raise InputError(f"{flag}{given}: {self._path} {problem}")
+
+    def _headed(self, name: str) -> int | None:
+        alike = self._places.get(normal_name(name), [])
+        found = [at for at in alike if self.names[at] == name] or alike
+        if len(found) > 1:
+            raise InputError(f"{self._path} has two columns named {quote(name)}. Rename one.")
+        return found[0] if found else None
 
 
 def column_number(text: str) -> int | None:

@@ -1,12 +1,15 @@
 """Identifies input files by content, and notices when one changes."""
 
+import gzip
 import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import BinaryIO
 
 import xxhash
+from isal import igzip, isal_zlib
 
 from genobeam import storage
 from genobeam.errors import GenobeamError, InputError
@@ -14,6 +17,10 @@ from genobeam.storage import cache
 
 _SMALL = 32 << 20
 _END = 1 << 20
+_UNPACKED = 4 << 20
+"""A gzip file of up to this size is unpacked to be hashed, which takes some 30 ms."""
+_MOST_UNPACKED = 256 << 20
+_MEMO_VERSION = 2
 _SETTLED_SECONDS = 2  # a file changed more lately may change again within one clock tick
 
 
@@ -22,7 +29,8 @@ class InputFile:
     path: str
     size: int
     digest: str
-    """`xxh128:...` of all of it; for a bulky object, `object-xxh128:...` of its ends and stamp."""
+    """`xxh128:...` of all of it, `gzip-xxh128:...` of what a gzip file holds or, for a bulky
+    object, `object-xxh128:...` of its ends and stamp."""
     stamp: str
     encoding: str | None = None
     """What --text-encoding says."""
@@ -38,6 +46,9 @@ class InputFile:
         """Whether a manifest's hash is this file's. The oldest know a large track by its ends."""
         if recorded.startswith("ends-") and self.size > _SMALL:
             return recorded == _hash_ends(self.path, self.size)
+        if recorded.startswith("xxh128:") and self.digest.startswith("gzip-"):
+            with storage.open_read(self.path) as file:  # older ones, a gzip file by its bytes
+                return recorded == _hash_rest(file)
         return recorded == self.digest
 
     def check_unchanged(self) -> None:
@@ -137,11 +148,11 @@ def _remembered(path: str, found: storage.Stat, ends_only: bool) -> str:
 
 def _memo(path: str, size: int, stamp: str, ends_only: bool) -> str:
     real = path if storage.is_remote(path) else os.path.realpath(path)
-    return cache.path("hashes", cache.key(real, size, stamp, ends_only))
+    return cache.path("hashes", cache.key(_MEMO_VERSION, real, size, stamp, ends_only))
 
 
 def _compute(path: str, found: storage.Stat, ends_only: bool) -> str:
-    digest = _hash_ends(path, found.size) if ends_only else _hash(path)
+    digest = _hash_ends(path, found.size) if ends_only else _hash(path, found.size)
     now = storage.stat(path)
     if now is None or (now.size, now.stamp) != (found.size, found.stamp):
         raise InputError(f"{path} is still being written. Try again once it is complete.")
@@ -156,11 +167,28 @@ def _not_a_file(path: str) -> str:
     return f"{path} does not exist."
 
 
-def _hash(path: str) -> str:
-    digest = xxhash.xxh3_128()
+def _hash(path: str, size: int) -> str:
+    """Leaves out the time stamp and the file name that gzip puts in its header."""
     with storage.open_read(path) as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
+        head = file.read(4096)
+        # bgzip has neither, but an extra field, and its indexes depend on its very bytes.
+        if head[:3] != b"\x1f\x8b\x08" or head[3:4] not in (b"\0", b"\x08"):
+            file.seek(0)
+            return _hash_rest(file)
+        if size <= _UNPACKED:  # then the level of compression makes no difference either
+            file.seek(0)
+            with suppress(EOFError, gzip.BadGzipFile, isal_zlib.error, OverflowError):
+                return "gzip-" + _hash_rest(igzip.open(file), _MOST_UNPACKED)
+        file.seek(max(head.find(b"\0", 10) + 1, 10) if head[3] else 10)
+        return "gzip-" + _hash_rest(file)
+
+
+def _hash_rest(file: BinaryIO, most: float = float("inf")) -> str:
+    digest = xxhash.xxh3_128()
+    while block := file.read(1 << 20):
+        digest.update(block)
+        if (most := most - len(block)) < 0:
+            raise OverflowError
     return f"xxh128:{digest.hexdigest()}"
 
 

@@ -1,6 +1,7 @@
 """Puts the lines of a GTF or GFF3 file together as genes, transcripts and exons."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from urllib.parse import unquote
@@ -73,6 +74,34 @@ class Model:
         if is_own or not self.has_line:
             self.start, self.end = min(self.start, start), max(self.end, end)
             self.line = min(self.line, lines.line)
+
+
+def without_loose_parts(all_lines: list[Lines]) -> tuple[list[Lines], list[BadRow]]:
+    """Separates the CDS and UTR lines of a GFF3 that have no Parent, unless they are its genes.
+
+    They are, as in Prokka's files, where they outnumber its gene lines and lie within none.
+    """
+    parts = [e for e in all_lines if e.kind == Kind.EXON_PART and e.is_gff3 and not e.parent]
+    genes = [lines for lines in all_lines if _is_gene(lines)] if parts else []
+    if len(parts) > len(genes):
+        places = defaultdict(list)
+        for gene in genes:
+            places[gene.chrom, gene.strand].append((min(gene.starts), max(gene.ends)))
+        spans = {key: Spans.union(*zip(*found, strict=True)) for key, found in places.items()}
+        parts = [
+            lines
+            for lines in parts
+            if (held := spans.get((lines.chrom, lines.strand)))
+            and held.within(middle := (lines.starts[0] + lines.ends[0]) // 2, middle + 1)
+        ]
+    loose = [
+        BadRow(
+            lines.line, lines.chrom, str(min(lines.starts)), str(max(lines.ends)), "no Parent", ""
+        )
+        for lines in parts
+    ]
+    left_out = {row.line for row in loose}
+    return [lines for lines in all_lines if lines.line not in left_out], loose
 
 
 def assemble(all_lines: Iterable[Lines], bad: BadRows) -> list[Model]:

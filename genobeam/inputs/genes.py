@@ -1,8 +1,10 @@
 """Reads the genes or the transcripts of a GTF or GFF3 file, and filters them by attribute."""
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Literal, TypeAlias
 
 from genobeam.core.notes import Notes
@@ -12,7 +14,7 @@ from genobeam.inputs import gff
 from genobeam.inputs.bad_rows import BadRow, BadRows
 from genobeam.inputs.bed_chunk import PAST_END, UNKNOWN
 from genobeam.inputs.contigs import Contigs
-from genobeam.inputs.gene_models import Model, assemble
+from genobeam.inputs.gene_models import Model, assemble, without_loose_parts
 from genobeam.inputs.other_formats import is_annotation
 from genobeam.inputs.text import TextFile
 
@@ -51,6 +53,17 @@ class Gene:
         keys = _NAME_KEYS["transcript" if self.model.gene else "gene"]
         return next((value for key in keys for value in self.model.values(key)), self.id)
 
+    @property
+    def has_copies(self) -> bool:
+        """Whether its transcripts lie apart, and no line says that they are one gene.
+
+        UCSC's files have no gene lines, and give all copies of a gene the same id.
+        """
+        transcripts = self.model.transcripts
+        if self.model.has_line or len(transcripts) < 2:
+            return False
+        return len(Spans.union([t.start for t in transcripts], [t.end for t in transcripts])) > 1
+
     def exons(self) -> Spans:
         """Those of all its transcripts, merged, as positions on its contig."""
         return self.model.exons()
@@ -61,6 +74,8 @@ class Annotation:
     genes: list[Gene]
     """In the order of the file."""
     bad: list[BadRow]
+    circular: list[int]
+    """The contigs that the file calls circular. A gene across the origin ends past the contig."""
 
 
 def read_genes(
@@ -71,6 +86,7 @@ def read_genes(
     where: Sequence[str] = (),
     skip_bad: bool = False,
     ignore_unknown: bool = False,
+    fault: Callable[[Gene], tuple[str, str] | None] = lambda gene: None,
 ) -> Annotation:
     """Reads an annotation.
 
@@ -82,12 +98,21 @@ def read_genes(
         where: Conditions such as `gene_type=protein_coding,lncRNA` or `tag!=basic`. All must hold.
         skip_bad: Set unusable lines aside, instead of refusing the file.
         ignore_unknown: A gene on a contig that the genome lacks is passed over, and is not bad.
+        fault: Gives a short reason and a full one if the caller cannot use a gene, which is bad.
     """
     path, bad = file.path, BadRows(file.path, skip_bad)
     if not is_annotation(file):
         raise InputError(f"{path} is not a GTF or GFF3 file, with nine columns and tabs between.")
     file.check_size()
-    models = assemble(gff.read_lines(file, bad), bad)
+    lines = list(gff.read_lines(file, bad))
+    circular = {each.chrom for each in lines if "Is_circular=true" in each.attributes}
+    lines, loose = without_loose_parts(lines)
+    if loose:
+        notes.warn(
+            f"{path}, line {loose[0].line}: left out a CDS or UTR that has no Parent, and so "
+            f"belongs to none of the file's genes ({len(loose):,} in all)."
+        )
+    models = assemble(lines, bad)
     if level == "transcript":
         models = [transcript for gene in models for transcript in gene.transcripts]
         models.sort(key=lambda transcript: transcript.line)
@@ -99,15 +124,23 @@ def read_genes(
             "--columns chrom=1,start=4,end=5,strand=7 --one-based."
         )
     notes.record(path, format="GTF or GFF3, with starts from 1", rows=counted(len(models), level))
-    for condition in where:
-        models = _passing(models, condition, level, path, notes)
+    if where:
+        passes = zip(*(_passing(models, each, level, path, notes) for each in where), strict=True)
+        if not (models := list(compress(models, map(all, passes)))):
+            raise InputError(f"{path}: no {level} passes --where {' and '.join(where)}.")
     total = len(models) + bad.count
-    genes = _on_genome(models, contigs, bad, notes, ignore_unknown)
+    genes = []
+    for gene in _on_genome(models, contigs, bad, notes, ignore_unknown):
+        if problem := fault(gene):
+            bad.add(BadRow(gene.line, gene.model.chrom, str(gene.start), str(gene.end), *problem))
+        else:
+            genes.append(gene)
     is_elsewhere = any(row.reason == PAST_END for row in bad.rows)
     hint = contigs.hint() if any(row.reason == UNKNOWN for row in bad.rows) else ""
     bad.settle(total, notes, "It may be for another assembly." if is_elsewhere else hint)
     _warn_of_shared_ids(genes, level, path, notes)
-    return Annotation(genes, bad.rows)
+    found = (contigs.find(name) for name in sorted(circular))
+    return Annotation(genes, sorted(bad.rows + loose), [at for at in found if at is not None])
 
 
 def attribute_values(models: Sequence[Model], key: str, path: str, notes: Notes) -> list[list[str]]:
@@ -133,29 +166,26 @@ def attribute_values(models: Sequence[Model], key: str, path: str, notes: Notes)
 
 def _passing(
     models: list[Model], condition: str, level: Level, path: str, notes: Notes
-) -> list[Model]:
+) -> list[bool]:
+    """Whether each model meets a condition. A value that none has is taken for a slip."""
     key, _, listed = condition.partition("=")
     key, is_negated = key.removesuffix("!").strip(), key.endswith("!")
     wanted = {value.strip().strip('"') for value in listed.split(",")}
-    found = attribute_values(models, key, path, notes)
-    present = Counter(value for values in found for value in values)
-    kept = [
-        model
-        for model, values in zip(models, found, strict=True)
-        if wanted.isdisjoint(values) == is_negated
+    found = [  # some GTFs list values within one pair of quotes, as in "basic,CCDS"
+        [item for value in values for item in re.split(r",(?! )", value)]
+        for values in attribute_values(models, key, path, notes)
     ]
-    commonest = [value for value, _ in present.most_common()]
-    problems = [] if kept else [f"no {level} passes --where {condition}."]
-    for value in sorted(wanted - present.keys()):
-        near = suggest(value, commonest[:_SAMPLED])
-        problems.append(f"No {level} has {key} {quote(value)}.{near}{_level_hint(models, key)}")
-    if problems:
-        message = f"{path}: {' '.join(problems)} The values are {some(commonest, 8)}."
-        if not kept:
-            raise InputError(message)
-        notes.warn(message)
-    notes.record(path, **{f"with {condition}": counted(len(kept), level)})
-    return kept
+    present = Counter(value for values in found for value in values)
+    if lacking := sorted(wanted - present.keys()):
+        commonest = [value for value, _ in present.most_common()]
+        raise InputError(
+            f"{path}: no {level} has {key} {quote(lacking[0])}, so correct it in --where or leave "
+            f"it out.{suggest(lacking[0], commonest[:_SAMPLED])}{_level_hint(models, key)} "
+            f"The values are {some(commonest, 8)}."
+        )
+    passes = [wanted.isdisjoint(values) == is_negated for values in found]
+    notes.record(path, **{f"with {condition}": counted(sum(passes), level)})
+    return passes
 
 
 def _level_hint(models: Sequence[Model], key: str) -> str:
@@ -203,16 +233,8 @@ def _warn_of_shared_ids(genes: list[Gene], level: Level, path: str, notes: Notes
             f"{path} uses {counted(len(repeated), 'id')} on several contigs or strands "
             f"({some(repeated, 3)}). Each place counts as a {level} of its own."
         )
-    if scattered := [gene.id for gene in genes if _is_scattered(gene.model)]:
+    if scattered := [gene.id for gene in genes if gene.has_copies or gene.model.is_scattered]:
         notes.warn(
             f"{path} has {counted(len(scattered), level)} in pieces that lie apart "
             f"({some(scattered, 3)}). Each is taken to reach from its first piece to its last."
         )
-
-
-def _is_scattered(model: Model) -> bool:
-    """UCSC's files have no gene lines, and give all copies of a gene the same id."""
-    if model.has_line or len(model.transcripts) < 2:
-        return model.is_scattered
-    starts, ends = zip(*((one.start, one.end) for one in model.transcripts), strict=True)
-    return len(Spans.union(starts, ends)) > 1

@@ -27,6 +27,7 @@ from genobeam.storage import cache
 from genobeam.storage.locks import locked
 
 _CACHE_VERSION = 1
+_IF_CUT = "Download or copy it again; or, if you shortened it on purpose, delete the index."
 _PYFAIDX_UNPACKS = (".gz", ".bgz", ".bz2", ".zip")
 
 
@@ -46,7 +47,7 @@ class Genome:
 def open_genome(fasta: InputFile, notes: Notes, aliases: InputFile | None = None) -> Genome:
     """Prepares the FASTA, makes the checks that concern the user, and applies --aliases."""
     genome = prepare(fasta)
-    _check_against_own_index(fasta.path, genome, notes)
+    _check_against_own_index(fasta.path, genome)
     if genome.ambiguous:
         notes.tell(
             f"{fasta.path}: {counted(genome.ambiguous, 'IUPAC code')} other than N "
@@ -194,7 +195,7 @@ def _load(fasta: InputFile, folder: str) -> Genome | None:
     )
 
 
-def _check_against_own_index(path: str, genome: Genome, notes: Notes) -> None:
+def _check_against_own_index(path: str, genome: Genome) -> None:
     """A `.fai` beside the FASTA is never used to read it, but it can show that it was cut."""
     index_path = path + ".fai"
     try:
@@ -215,11 +216,10 @@ def _check_against_own_index(path: str, genome: Genome, notes: Notes) -> None:
     if length < listed_length and (name == listed_name if length else listed_name.startswith(name)):
         raise InputError(
             f"{path} is cut short: it stops after {length:,} bases of {quote(listed_name)}, where "
-            f"{index_path} lists {listed_length:,}. Download or copy it again; or, if you "
-            "shortened it on purpose, delete the index."
+            f"{index_path} lists {listed_length:,}. {_IF_CUT}"
         )
     if found[last] == listed[last]:
-        notes.warn(
+        raise InputError(
             f"{path} ends after {quote(name)}, but {index_path} lists "
-            f"{counted(len(listed) - len(found), 'more record')}. Check that it is complete."
+            f"{counted(len(listed) - len(found), 'more record')}. {_IF_CUT}"
         )

@@ -73,11 +73,11 @@ def read_lines(file: TextFile, bad: BadRows) -> Iterator[Lines]:
 
 
 def values(attributes: str, key: str) -> list[str]:
-    """An attribute's values. GTF repeats a key to give several, and GFF3 puts commas between."""
+    """An attribute's values. GTF repeats a key or its quotes, and GFF3 puts commas between."""
     found = []
     for equals, value in _finder(key).findall(";" + attributes) if key in attributes else ():
-        value = value.strip().strip('"')
-        found += [unquote(item) for item in value.split(",")] if equals else [value]
+        for item in value.split('"')[1::2] if value.startswith('"') else [value.strip(' "')]:
+            found += [unquote(part) for part in item.split(",")] if equals else [item]
     return [value for value in found if value]
 
 
@@ -87,7 +87,7 @@ def keys(attributes: str) -> list[str]:
 
 @cache
 def _finder(key: str) -> re.Pattern[str]:
-    return re.compile(rf';\s*{re.escape(key)}(?:\s*(=)\s*|\s+)("[^"]*"|[^;]*)')
+    return re.compile(rf';\s*{re.escape(key)}(?:\s*(=)\s*|\s+)("[^"]*"(?:[\s,]*"[^"]*")*|[^;]*)')
 
 
 def _batches(file: TextFile) -> Iterator[tuple[list[int], list[str]]]:
@@ -143,8 +143,8 @@ def _checked(table: pa.Table, bad: BadRows) -> pa.Table:
     strands = pc.is_in(table["strand"], pa.array(["+", "-", ".", "?", "*"])).to_numpy()
     good = np.ones(len(table), bool)
     for failing, reason, detail in (
-        (start < 1, "bad start", "the start, {start}, is not a whole number from 1"),
-        (end < 1, "bad end", "the end, {end}, is not a whole number from 1"),
+        (start < 1, "bad start", "the start, {start}, is not a whole number from 1, in full"),
+        (end < 1, "bad end", "the end, {end}, is not a whole number from 1, in full"),
         (end < start, "end before start", "the end, {end}, is before the start, {start}"),
         (~strands, "bad strand", "the strand, {strand}, is not +, - or ."),
     ):

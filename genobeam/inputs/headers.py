@@ -1,7 +1,7 @@
 """Tells the rows of a BED-like table from its header and its titles."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 
 from genobeam.core.notes import Notes
@@ -11,17 +11,19 @@ from genobeam.inputs.table import Table, normal_name
 
 IsContig = Callable[[str], bool]
 
-FROM_ONE = ("seqnames", "chromosome_name", "chromosome/scaffold_name")
-"""Bioconductor's and Ensembl's names for the contig."""
+_BIOMART = ("chromosome_name", "chromosome/scaffold_name", "chromosome.scaffold.name")
 NAMES = {
-    "chrom": ("chrom", "chr", "chromosome", "seqname", "seqid", "contig", "genoname", *FROM_ONE),
+    "chrom": (
+        *("chrom", "chr", "chromosome", "seqname", "seqid", "contig", "genoname"),
+        *("seqnames", *_BIOMART),
+    ),
     "start": (
         *("start", "chromstart", "chrom_start", "begin", "start_position"),
-        *("txstart", "genostart", "gene_start_(bp)"),
+        *("txstart", "genostart", "gene_start_(bp)", "gene.start..bp."),
     ),
     "end": (
         *("end", "chromend", "chrom_end", "stop", "end_position"),
-        *("txend", "genoend", "gene_end_(bp)"),
+        *("txend", "genoend", "gene_end_(bp)", "gene.end..bp."),
     ),
     "summit": ("summit", "summit_offset"),
     "width": ("width", "length"),
@@ -29,12 +31,28 @@ NAMES = {
 """What headers call each role, where that is more than the role's own name."""
 
 
+def headings_count_from_one(headings: Sequence[str], chrom: int, start: int) -> bool | None:
+    """Whether a table's headings show that it counts from 1. None if they only suggest it."""
+    names = [normal_name(name) for name in headings]
+    if names[start] in ("chromstart", "chrom_start", "txstart", "genostart"):
+        return False
+    is_biomart = names[chrom] in _BIOMART or re.search(r"start[\W_]+bp\W*$", names[start])
+    is_maf = names[start] == "start_position" and "hugo_symbol" in names
+    is_homer_or_saf = chrom > 0 and re.match(r"peakid|geneid$", names[chrom - 1])
+    has_their_order = names[chrom : chrom + 4] == ["chr", "start", "end", "strand"]
+    if is_biomart or is_maf or (is_homer_or_saf and has_their_order):
+        return True
+    is_r_or_gff = names[chrom] in ("seqnames", "seqname", "seqid") or names[start] == "loc.start"
+    return None if is_r_or_gff or is_homer_or_saf or names[start] == "start_position" else False
+
+
 def open_table(
     path: str, is_contig: IsContig, given: Mapping[str, str], encoding: str | None, notes: Notes
 ) -> Table:
     """Opens a table, of whose columns `given` holds what --columns says."""
-    numbered = {role: column_number(column) for role, column in given.items()}
-    named = {normal_name(given[role]) for role in given if numbered[role] is None} - {NONE}
+    numbered = {role: column_number(text.removeprefix("number=")) for role, text in given.items()}
+    headings = (given[role].removeprefix("heading=") for role in given if numbered[role] is None)
+    named = set(map(normal_name, headings)) - {NONE}
     start, end = numbered.get("start"), numbered.get("end")
     pairs = [(1, 2), (2, 3)] if start is None or end is None else [(start, end)]
 

@@ -4,14 +4,16 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
-from genobeam.core.arrays import Bools, Ints
+from genobeam.core.arrays import Array, Bools, Ints
 from genobeam.core.notes import Notes
-from genobeam.errors import InputError, counted, quote, some, suggest
+from genobeam.errors import InputError, counted, quote, some
 from genobeam.inputs import numbers
-from genobeam.inputs.columns import column_number, expand_range
+from genobeam.inputs.columns import Headings
+from genobeam.inputs.split_columns import OR_NONE, find_split_column, is_split_heading, read_splits
 from genobeam.inputs.table import DELIMITERS, Table, normal_name
 from genobeam.inputs.text import TextFile
 
@@ -21,9 +23,17 @@ _VERSION = re.compile(r"\.\d+(_\d+)?(?=(_PAR_Y)?$)")
 _VERSIONED = re.compile(r"ENS[A-Z]*\d{11}|[NX][MRP]_\d+")
 """Ids whose last number is a version. In others, such as AT1G01010.2, it may tell two apart."""
 _SAMPLED_CELLS = 1000
-_KEY_NAMES = ("", "id", "name", "gene", "genes", "gene_id", "geneid", "transcript", "transcript_id")
-_PLACES = re.compile(r"chr(om)?|start|end|strand|(eff(ective)?_?)?length")
-"""Numbers that featureCounts, Salmon, kallisto and RSEM put beside their counts."""
+_ROW_NUMBERS = re.compile(r"|\.\.\.1|idx|index|level_0|unnamed:_\d+|row(_?(id|n.*))?|(s.?)?no\.?")
+_IDS = re.compile(
+    r"(.+[_.])?(ids?|name|symbol|accession|barcode)|genes?|transcript|entrez.*|pmid|"
+    r"(gene|tax|peak|seq|tx|transcript|element|region|oligo|sample|u)id|.*\(formerly_entrez.*"
+)
+_PLACES = re.compile(
+    r"chr(om(osome)?)?|seqnames?|contig|strand|width|(eff(ective)?_?|gene_|transcript_)?length|"
+    r"(.+[_.]|chrom|tx|cds)?(start|end|stop|position|coord(inate)?|version)([\W_]+bp\W)?|"
+    r"(tss_)?pos|tss|tes|summit|description|seq(uence)?"
+)
+"""What annotation tools, featureCounts, Salmon, kallisto and RSEM put beside their values."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,9 @@ class Joined:
     """For each row that it has, its line in the table."""
     labels: dict[str, list[str]]
     """Each label column, for those rows, with one cell a line."""
+    splits: Array | None
+    """For those rows, the splits that the table gives."""
+    may_group_with_points: bool
 
     def check_has_no_gaps(self) -> None:
         for name, pieces in self.labels.items():
@@ -52,52 +65,110 @@ def are_present(cells: list[str]) -> Bools:
 
 
 def join_labels(
-    path: str, names: list[str], wanted: Sequence[str], encoding: str | None, notes: Notes
+    path: str,
+    names: list[str],
+    wanted: Sequence[str],
+    encoding: str | None,
+    notes: Notes,
+    with_splits: bool = True,
 ) -> Joined:
-    """`wanted` is --label-column. Without it, every column of numbers is a label."""
+    """`wanted` is --label-column. Without it, every column of measurements is a label."""
     TextFile(path, encoding).check_size()
     bare_names = set(map(_bare, names))
-    headings, lines, columns = _read(path, bare_names, encoding, notes)
-    candidates = [_cells(column) for column in columns[:_KEY_COLUMNS]]
-    hits = [len(bare_names.intersection(map(_bare, cells))) for cells in candidates]
-    key = hits.index(max(hits))
-    places = _places(path, names, candidates[key], lines, notes)
+    table = _read(path, bare_names, encoding, notes)
+    finder = Headings(path, table.headings)
+    chosen = [at for given in wanted for at in finder.find(given, "--label-column ").values()]
+    key = _key_column(table, bare_names, chosen)
+    keys = table.cells(key)
+    places = _places(path, names, keys, table.lines, notes)
     is_matched = places >= 0
     if not is_matched.any():
         raise InputError(
             f"{path} has none of the rows' names in its first columns. The rows are called "
-            f"{some(names, 3)}, and its first column has {some(candidates[0], 3)}."
+            f"{some(names, 3)}, and its column {key + 1} has {some(keys, 3)}."
         )
-    _tell_of_unmatched(path, names, candidates[key], places, notes)
-    chosen = _chosen(path, headings, wanted) or _numeric(path, headings, columns, key, notes)
-    taken, labels = places[is_matched].tolist(), {}
-    for at in chosen:
-        cells, columns[at] = _cells(columns[at]), []
-        labels[headings[at]] = ["\n".join(map(cells.__getitem__, taken))]
-    notes.record(path, names=f"in column {key + 1}", **{"label columns": some(list(labels), 8)})
-    return Joined(path, is_matched, np.array(lines)[taken], labels)
+    _tell_of_unmatched(path, names, keys, places, notes)
+    taken = places[is_matched].tolist()
+    lines, splits = np.array(table.lines)[taken], None
+    notes.record(path, names=f"in column {key + 1}")
+    if (split := _split_column(table, key) if with_splits else None) is not None:
+        if split in chosen:
+            raise InputError(
+                f"{path}: column {split + 1} gives the splits, so leave it out of "
+                f"--label-column. {OR_NONE}"
+            )
+        splits = read_splits(path, list(map(table.cells(split).__getitem__, taken)), lines)
+        notes.record(path, splits=f"in column {split + 1}")
+    may_group = numbers.may_group_with_points(chain(*table.columns), table.delimiter)
+    labels = {}
+    for at in dict.fromkeys(chosen or _measurements(table, key, split, notes)):
+        cells, table.columns[at] = table.cells(at), []
+        labels[table.name(at)] = ["\n".join(map(cells.__getitem__, taken))]
+    notes.record(path, **{"label columns": some(list(labels), 8)})
+    return Joined(path, is_matched, lines, labels, splits, may_group)
+
+
+@dataclass(frozen=True)
+class _LabelTable:
+    path: str
+    delimiter: str
+    headings: list[str]
+    """Empty for a column that has none."""
+    lines: list[int]
+    columns: list[list[str]]
+    """In pieces that have one cell a line."""
+
+    def name(self, at: int) -> str:
+        number = str(at + 1)
+        return self.headings[at] or (f"column {number}" if number in self.headings else number)
+
+    def cells(self, at: int) -> list[str]:
+        return _cells(self.columns[at])
+
+    def sample(self, at: int) -> list[str]:
+        """The first cells that are not blank."""
+        for piece in self.columns[at]:
+            cells = piece.split("\n", _SAMPLED_CELLS)[:_SAMPLED_CELLS]
+            if filled := [cell for cell in cells if cell.lower() not in numbers.BLANKS]:
+                return filled
+        return [cell for cell in self.cells(at) if cell.lower() not in numbers.BLANKS]
+
+    def has_heading(self, at: int, pattern: re.Pattern[str]) -> bool:
+        return bool(pattern.fullmatch(normal_name(self.headings[at])))
+
+    def holds_row_numbers(self, at: int) -> bool:
+        """Whether it has whole numbers under the heading that R or pandas gives an index."""
+        return self.has_heading(at, _ROW_NUMBERS) and all(map(str.isdecimal, self.sample(at)))
 
 
 def _bare(name: str) -> str:
-    return _VERSION.sub("", name)
+    """Without its version. A number has none, though pandas may write 7 as 7.0."""
+    stem = _VERSION.sub("", name)
+    return name.removesuffix(".0") if stem.isdecimal() else stem
+
+
+def _counts_up(cells: Sequence[str]) -> bool:
+    first = int(cells[0] == "1") if cells else 0
+    return len(cells) > 1 and all(cell == str(n) for n, cell in enumerate(cells, first))
 
 
 def _cells(pieces: list[str]) -> list[str]:
     return "\n".join(pieces).split("\n")
 
 
-def _read(
-    path: str, bare_names: set[str], encoding: str | None, notes: Notes
-) -> tuple[list[str], list[int], list[list[str]]]:
-    """The headings, each row's line, and each column in pieces that have one cell a line."""
-
+def _read(path: str, bare_names: set[str], encoding: str | None, notes: Notes) -> _LabelTable:
     def is_named(cells: list[str]) -> bool:
         return any(_bare(cell) in bare_names for cell in cells[:_KEY_COLUMNS])
 
     def is_header(cells: list[str]) -> bool:
-        if len(cells) < 2 or is_named(cells):
+        if len(cells) < 2 or _bare(cells[0]) in bare_names:
             return False
-        return normal_name(cells[0]) in _KEY_NAMES or not all(map(_is_number_or_blank, cells[1:]))
+        first = normal_name(cells[0])
+        if _IDS.fullmatch(first) or (not first and _counts_up(cells[1:])):
+            return True
+        is_numbered = len(cells) > 3 and (_counts_up(cells) or _counts_up(cells[1:]))
+        has_words = not first or not all(map(_is_number_or_blank, cells[1:]))
+        return is_numbered or (has_words and not is_named(cells))
 
     def is_row(cells: list[str]) -> bool:
         """The second line of a GCT file, which has two counts, is none."""
@@ -126,10 +197,51 @@ def _read(
         raise InputError(f"{path} needs a column of names, and at least one of labels.")
     table.tell_of_omissions(notes)
     notes.record(path, delimiter=DELIMITERS[table.delimiter], header="yes" if headings else "no")
-    headings = [name or str(at + 1) for at, name in enumerate(headings or [""] * len(columns))]
-    if twice := [name for name, count in Counter(headings).items() if count > 1]:
+    found = _LabelTable(path, table.delimiter, headings or [""] * len(columns), lines, columns)
+    counts = Counter(filter(None, headings))
+    if twice := [name for name, count in counts.items() if count > 1]:
         raise InputError(f"{path} has two columns named {quote(twice[0])}. Rename one.")
-    return headings, lines, columns
+    return found
+
+
+def _key_column(table: _LabelTable, bare_names: set[str], labels: list[int]) -> int:
+    """Returns the column of names. Names that are numbers may match row numbers or labels too."""
+    ids = [at for at in range(len(table.columns)) if table.has_heading(at, _IDS)]
+    leading = range(min(_KEY_COLUMNS, len(table.columns)))
+    cells = {at: table.cells(at) for at in sorted({*leading, *ids[:_KEY_COLUMNS]})}
+    hits = {at: len(bare_names.intersection(map(_bare, cells[at]))) for at in cells}
+    best = max(hits, key=lambda at: (hits[at], at not in labels))
+    if not all(map(numbers.looks_numeric, table.sample(best))) or not hits[best]:
+        return best
+    matching = [at for at in hits if hits[at] and (at not in labels or at == best)]
+    if headed := [at for at in matching if at in ids]:
+        rivals = [at for at in headed if normal_name(table.headings[at]) == "name"] or headed
+    elif table.holds_row_numbers(first := matching[0]):
+        # Any column of distinct values may be the ids, beside an index that matches by chance.
+        others = [at for at in matching[1:] if len(set(cells[at])) == len(cells[at])]
+        is_last = others == [len(table.columns) - 1] and not labels
+        rivals = [first, *(() if is_last else others), *(ids if _counts_up(cells[first]) else ())]
+    else:
+        rivals = [first]
+    if others := [at for at in rivals[1:] if table.cells(at) != cells[rivals[0]]]:
+        raise InputError(
+            f"{table.path}: the rows' names are numbers, which may stand for column "
+            f"{rivals[0] + 1} or for column {others[0] + 1}. Give the right one the heading name."
+        )
+    return rivals[0]
+
+
+def _split_column(table: _LabelTable, key: int) -> int | None:
+    others = [at for at in range(len(table.columns)) if at != key]
+    if headed := [at for at in others if normal_name(table.headings[at]) == "split"]:
+        return headed[0]
+
+    def cells(at: int) -> list[str]:
+        has_words = any(initial in piece for piece in table.columns[at] for initial in "tTvVfF")
+        return table.cells(at) if has_words else table.sample(at)
+
+    columns = ((at, table.headings[at], cells(at)) for at in others)
+    return find_split_column(table.path, columns, "Give the right one the heading split")
 
 
 def _is_number_or_blank(cell: str) -> bool:
@@ -177,41 +289,32 @@ def _tell_of_unmatched(
         notes.tell(f"{path}: no row has {len(unused):,} of its names: {some(unused, 3)}.")
 
 
-def _chosen(path: str, headings: list[str], wanted: Sequence[str]) -> list[int]:
-    places = {normal_name(name): at for at, name in enumerate(headings)}
-    places |= {name: at for at, name in enumerate(headings)}
-    chosen = []
-    for given in wanted:
-        for name in [given] if given in places else expand_range(given):
-            at = column_number(name)
-            at = places.get(name, places.get(normal_name(name))) if at is None else at
-            if at is not None and places.get(name, at) != at:
-                raise InputError(
-                    f"--label-column {name} is unclear, since {path} has a column with that "
-                    f"heading, which is not column {name}. Rename the headings, as in t{name}."
-                )
-            if at is None or not 0 <= at < len(headings):
-                raise InputError(
-                    f"--label-column: {path} has no column {quote(name)}."
-                    f"{suggest(name, headings)} It has {some(headings, 12)}."
-                )
-            chosen.append(at)
-    return list(dict.fromkeys(chosen))
+def _measurements(table: _LabelTable, key: int, split: int | None, notes: Notes) -> list[int]:
+    """The columns of numbers after the names or, if there is none, those of words.
 
-
-def _numeric(
-    path: str, headings: list[str], columns: list[list[str]], key: int, notes: Notes
-) -> list[int]:
-    """The columns after the names that are mostly numbers; or all of those, if none is."""
-    after, numeric = range(key + 1, len(columns)), []
-    for at in after:
-        cells = columns[at][0].split("\n", _SAMPLED_CELLS)[:_SAMPLED_CELLS]
-        is_place = _PLACES.fullmatch(normal_name(headings[at]))
-        if 2 * sum(map(_is_number_or_blank, cells)) > len(cells) and not is_place:
-            numeric.append(at)
-    chosen = numeric or list(after)
-    if not chosen:
-        raise InputError(f"{path} has no column after its names. Choose with --label-column.")
-    if others := [headings[at] for at in range(len(columns)) if at != key and at not in chosen]:
-        notes.tell(f"{path}: {some(others)} gave no labels. Choose others with --label-column.")
+    Ids, row numbers, coordinates, splits and empty columns are left out.
+    """
+    numeric, words = [], []
+    for at in range(key + 1, len(table.columns)):
+        cells = table.sample(at)
+        if not cells or at == split:
+            continue
+        is_numeric = 2 * sum(map(numbers.looks_numeric, cells)) > len(cells)
+        is_whole = all(cell.lstrip("+-").removesuffix(".0").isdecimal() for cell in cells)
+        describes_row = any(table.has_heading(at, kind) for kind in (_IDS, _PLACES))
+        describes_row |= is_split_heading(table.headings[at])
+        if any(table.headings) and table.holds_row_numbers(at):
+            describes_row |= bool(table.headings[at]) or _counts_up(cells)
+        if not describes_row or (is_numeric and not is_whole):
+            (numeric if is_numeric else words).append(at)
+    if not (chosen := numeric or words):
+        raise InputError(
+            f"{table.path} has no column of labels after its names. Choose with --label-column."
+        )
+    used = {key, split, *chosen}
+    unused = (at for at in range(len(table.columns)) if at not in used)
+    if others := [table.name(at) for at in unused if table.headings[at] or table.sample(at)]:
+        notes.tell(
+            f"{table.path}: {some(others)} gave no labels. Choose others with --label-column."
+        )
     return chosen

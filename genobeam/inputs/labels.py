@@ -3,7 +3,6 @@
 import math
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -24,7 +23,7 @@ LabelType: TypeAlias = Literal["auto", "number", "float", "class"]
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _NOT_FINITE = frozenset({"inf", "+inf", "-inf", "infinity", "-infinity"})
-_FEW_CLASSES = 30
+_MOST_LONE_CLASSES = 100
 _ACCEPT = "To accept the rounding, use --label-type float."
 _OUTLINE_NUMBER = re.compile(r"[1-9]\d*\.[1-9]\d*")
 
@@ -32,7 +31,8 @@ _OUTLINE_NUMBER = re.compile(r"[1-9]\d*\.[1-9]\d*")
 @dataclass(frozen=True)
 class Labels:
     values: Array
-    """(rows,) for one column, else (rows, columns)."""
+    """(rows,) for one column, else (rows, columns). Whole numbers have a type no wider than they
+    need, to save memory, and are stored as int64."""
     classes: dict[str, list[str]]
     """For each column of words, the words in the order of their class numbers."""
     names: list[str]
@@ -45,7 +45,7 @@ def read_labels(rows: BedRows | Joined, notes: Notes, kind: LabelType = "auto") 
     if not rows.labels:
         return None
     columns = (
-        _Column(rows.path, name, "\n".join(rows.labels.pop(name)), rows.line, notes)
+        _Column(rows, name, "\n".join(rows.labels.pop(name)), rows.line, notes)
         for name in list(rows.labels)
     )
     return _stacked(*_typed(columns, kind), rows.path, notes)
@@ -66,7 +66,7 @@ def read_labels_with_gaps(joined: Joined, notes: Notes, kind: LabelType) -> Labe
                 )
             mask[matched[is_there], at] = 1
             text = "\n".join(compress(cells, is_there))
-            yield _Column(joined.path, name, text, joined.line[is_there], notes)
+            yield _Column(joined, name, text, joined.line[is_there], notes)
 
     columns, classes, is_float = _typed(present(), kind)
     for at, name in enumerate(names):
@@ -74,7 +74,7 @@ def read_labels_with_gaps(joined: Joined, notes: Notes, kind: LabelType) -> Labe
         columns[name][mask[:, at] == 1] = values
     notes.record(joined.path, missing=f"{mask.size - np.count_nonzero(mask):,} of {mask.size:,}")
     labels = _stacked(columns, classes, is_float, joined.path, notes)
-    return replace(labels, mask=mask.astype(np.int64).reshape(labels.values.shape))
+    return replace(labels, mask=mask.reshape(labels.values.shape))
 
 
 def _typed(
@@ -85,11 +85,13 @@ def _typed(
     refusal = None
     for column in given:
         name = column.name
+        if kind in ("auto", "number"):
+            column.check_points()
         values = None if kind == "class" else column.plain_numbers()
         if values is None and (kind == "class" or (kind == "auto" and column.holds_words())):
             classes[name], values = column.distinct, column.codes
         else:
-            values = column.numbers() if values is None else values
+            values = column.numbers(may_be_lists=kind == "auto") if values is None else values
             if kind == "auto":
                 column.check_spellings(values)
         if values.dtype.kind == "f":
@@ -97,7 +99,7 @@ def _typed(
             columns[name] = column.as_float32(values, is_wanted=kind == "float")
         else:
             refusal = refusal or column.refusal_to_round(values)
-            columns[name] = values.astype(np.int8) if abs(values).max() < 128 else values
+            columns[name] = _narrowed(values)
     if is_float and refusal and kind != "float":
         raise refusal
     return columns, classes, is_float
@@ -106,10 +108,16 @@ def _typed(
 def _stacked(
     columns: Columns, classes: dict[str, list[str]], is_float: bool, path: str, notes: Notes
 ) -> Labels:
-    dtype = np.float32 if is_float else np.int64
+    dtype = np.float32 if is_float else np.result_type(*{c.dtype for c in columns.values()})
     values = np.stack(list(columns.values()), axis=1, dtype=dtype, casting="unsafe")
-    notes.record(path, **{"label type": values.dtype.name})
+    notes.record(path, **{"label type": "float32" if is_float else "int64"})
     return Labels(values[:, 0] if len(columns) == 1 else values, classes, list(columns))
+
+
+def _narrowed(values: Ints) -> Array:
+    """In the smallest signed type that leaves room for one more class."""
+    largest = min(max(int(values.max()), -int(values.min())) + 2, 2**63)
+    return values.astype(np.min_scalar_type(-largest))
 
 
 def _letters(word: str) -> str:
@@ -117,10 +125,22 @@ def _letters(word: str) -> str:
     return re.sub(r"[\s_]+|\.$", "", unicodedata.normalize("NFKC", word).casefold())
 
 
+def _are_lists(cells: list[str]) -> bool:
+    """Whether cells such as `1,2` and `3` read as sorted lists drawn from one set of classes."""
+    if not all(re.fullmatch(r"\d{1,4}(,[1-9]\d{0,3})?", cell) for cell in cells):
+        return False
+    lists = [[int(item) for item in cell.split(",")] for cell in cells]
+    largest = max(items[0] for items in lists)
+    pairs = [items for items in lists if len(items) == 2]
+    return len(pairs) < len(lists) and all(first < last <= largest + 1 for first, last in pairs)
+
+
 class _Column:
-    def __init__(self, path: str, name: str, text: str, lines: Ints, notes: Notes) -> None:
-        self.name, self._path, self._lines, self._notes = name, path, lines, notes
-        self._text = text
+    def __init__(
+        self, table: BedRows | Joined, name: str, text: str, lines: Ints, notes: Notes
+    ) -> None:
+        self.name, self._path, self._lines, self._notes = name, table.path, lines, notes
+        self._text, self._may_group_with_points = text, table.may_group_with_points
 
     @cached_property
     def _cells(self) -> list[str]:
@@ -152,6 +172,21 @@ class _Column:
             return None
         return values.astype(np.int64) if (values == np.rint(values)).all() else values
 
+    def check_points(self) -> None:
+        """Refuses `1.400` where it may be 1400: beside decimal commas, or beside plain `27`."""
+        text = self._text
+        if "." not in text or numbers.shows_decimal_point(text):
+            return
+        has_whole = re.search(r"^[+-]?[1-9]\d{0,2}$", text, re.MULTILINE)
+        # Whatever writes 27 for 27.000 also writes 1.4 for 1.400.
+        last = r"\d" if self._may_group_with_points else "0" if has_whole else None
+        if last and (cell := re.search(rf"^[+-]?[1-9]\d{{0,2}}\.\d\d{last}$", text, re.MULTILINE)):
+            problem = (
+                f"{quote(cell[0])} may have a decimal point or a thousands mark. Write it with no "
+                "thousands mark or, if the point marks decimals, use --label-type float."
+            )
+            raise InputError(self._about(self._cells.index(cell[0]), problem))
+
     def check_spellings(self, values: Array) -> None:
         """Cells that differ only in their zeros, such as 1.1 and 1.10, may be names."""
         is_bare = len(self._text) == 2 * len(values) - 1  # each cell is one digit
@@ -169,22 +204,26 @@ class _Column:
                     "--label-type class; if they are numbers, --label-type number."
                 )
                 message = self._about(self._cells.index(cell), problem)
-                if all(map(_OUTLINE_NUMBER.fullmatch, spellings)):
+                if (cell + other).isdecimal() or all(map(_OUTLINE_NUMBER.fullmatch, spellings)):
                     raise InputError(message)
                 self._notes.warn(message)
                 return
 
     def as_float32(self, values: Array, is_wanted: bool) -> Array:
-        """Warns of what loses more than its last decimals."""
+        """Refuses what would lose more than its last decimals, unless float32 is wanted."""
         stored = values.astype(np.float32)
+        if is_wanted:
+            return stored
         if len(lost := np.flatnonzero((values != 0) & (stored == 0))):
-            problem = f"is too small for float32, and is stored as 0 ({len(lost):,} in all)"
+            problem = f"is too small for float32, and would become 0 ({len(lost):,} in all)"
             cell = quote(self._cells[lost[0]])
-            self._notes.warn(self._about(lost[0], f"{cell} {problem}. Take logarithms."))
-        if not is_wanted and len(lost := np.flatnonzero(np.abs(values - stored) >= 1)):
-            problem = f"is stored in float32 as {stored[lost[0]]:.0f} ({len(lost):,} are rounded)"
-            cell = quote(self._cells[lost[0]])
-            self._notes.warn(self._about(lost[0], f"{cell} {problem}. {_ACCEPT}"))
+            raise InputError(self._about(lost[0], f"{cell} {problem}. Take logarithms. {_ACCEPT}"))
+        for row in np.flatnonzero(np.abs(values - stored) >= 1).tolist():
+            if float(str(stored[row])) != values[row]:  # 1.5e30 keeps the digits that it has
+                problem = f"would become {stored[row]:.0f} in float32"
+                raise InputError(
+                    self._about(row, f"{quote(self._cells[row])} {problem}. {_ACCEPT}")
+                )
         return stored
 
     def refusal_to_round(self, values: Ints) -> InputError | None:
@@ -206,34 +245,37 @@ class _Column:
         words = [self.distinct[code] for code in np.flatnonzero(~numeric)]
         if numeric.any():
             digits = all(self.distinct[code].isdigit() for code in np.flatnonzero(numeric))
-            counts = np.bincount(self.codes)
-            stray = counts[~numeric].sum() < counts[numeric].sum() and (
-                not digits
-                or numeric.sum() > _FEW_CLASSES
-                or counts[~numeric].sum() <= max(1, 0.01 * len(self.codes))
-            )
-            if stray or _NOT_FINITE.intersection(map(str.lower, words)):
-                raise self._error(words[0], f"{quote(words[0])} is not a number like the others")
+            is_stray = not digits or numeric.sum() >= len(words)
+            if is_stray or _NOT_FINITE.intersection(map(str.lower, words)):
+                raise self._error(words[0], f"{quote(words[0])} is a word among numbers")
             self._notes.warn(
-                f"{self._path}: column {self.name} mixes numbers and words, "
-                f"so each value is a class: {some(self.distinct)}."
+                f"{self._path}: column {self.name} has numbers among its words, "
+                f"and each is a class: {some(self.distinct)}."
             )
-        spellings = Counter(map(_letters, words))
-        if alike := sorted((w for w in words if spellings[_letters(w)] > 1), key=_letters):
-            self._notes.warn(
-                f"{self._path}: column {self.name} has classes that differ only in letter case "
-                f"or spacing: {some(list(map(quote, alike)), 8)}."
+        if len(self.distinct) == len(self.codes) > _MOST_LONE_CLASSES:
+            raise InputError(
+                f"{self._path}: column {self.name} has another word in every row, so it holds "
+                "names, not labels. Choose another --label-column, or use --label-type class."
             )
+        first_spelling: dict[str, str] = {}
+        for word in words:
+            if (other := first_spelling.setdefault(_letters(word), word)) != word:
+                problem = f"{quote(word)} and {quote(other)} differ only in letter case or spacing"
+                raise self._error(word, problem)
         return True
 
-    def numbers(self) -> Array:
+    def numbers(self, may_be_lists: bool) -> Array:
         """The value of each cell, however it is written."""
-        decimal_comma = any(map(numbers.has_decimal_comma, self.distinct))
-        if decimal_comma:
-            shown = quote(next(filter(numbers.has_decimal_comma, self.distinct)))
-            self._notes.warn(
-                f"{self._path}: column {self.name} is read with a decimal comma, as in {shown}. "
-                "If these are lists, give each label a column of its own."
+        commas = list(filter(numbers.has_decimal_comma, self.distinct))
+        if decimal_comma := bool(commas):
+            if may_be_lists and _are_lists(self.distinct):
+                problem = (
+                    f"{quote(commas[0])} may be a list of classes. If so, give each a column of "
+                    "its own; if the comma marks decimals, use --label-type number."
+                )
+                raise InputError(self._about(self._cells.index(commas[0]), problem))
+            self._notes.tell(
+                f"{self._path}: column {self.name} has decimal commas, as in {quote(commas[0])}."
             )
         values: list[Decimal] = []
         for text in self.distinct:
@@ -251,7 +293,7 @@ class _Column:
         if whole and self.distinct[largest].lstrip("+-").isdecimal():
             text = self.distinct[largest]
             raise self._error(text, f"{quote(text)} is too large for int64")
-        # What is too small even for float64 stays above 0, so that its loss is warned of.
+        # What is too small even for float64 stays above 0, so that its loss is noticed.
         floats = [float(value) or math.ulp(0) * bool(value) for value in values]
         return np.array(floats)[self.codes]
 

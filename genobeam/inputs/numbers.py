@@ -1,6 +1,7 @@
 """Numbers as people, R, pandas and spreadsheets write them. What is ambiguous is refused."""
 
 import re
+from collections.abc import Iterable
 from decimal import Decimal
 
 from genobeam.errors import quote
@@ -12,6 +13,8 @@ _PLAIN = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,. _'’\xa0\u202f])\d{3}(\1\d{3})*([.,]\d+)?", re.ASCII)  # noqa: RUF001
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d{1,3})?", re.ASCII)
 _NUMBER_LIKE = re.compile(r"[-+(\u2212$€£]*\s?\d[\d.,_'\s]*([eE][+-]?\d+)?\s?[-%)$€£]?")
+_COMMA_IS_DECIMAL = re.compile(r"^[+-]?(0,\d+|[\d.]*\d,(\d\d?|\d{4,}))$", re.MULTILINE)
+_POINT_IS_DECIMAL = re.compile(r"^[+-]?((0?|\d{4,})\.\d+|\d+\.(\d\d?|\d{4,}))$", re.MULTILINE)
 _LARGEST = 2**63 - 1
 
 
@@ -55,6 +58,8 @@ def whole_number(text: str, decimal_comma: bool = False) -> int:
         raise ValueError(f"{quote(text)} is too large")
     if value != int(value):
         raise ValueError(f"{quote(text)} is not a whole number")
+    if _may_be_rounded(text):
+        raise ValueError(f"{quote(text)} may have lost digits in a spreadsheet; write it in full")
     return int(value)
 
 
@@ -63,7 +68,22 @@ def has_decimal_comma(text: str) -> bool:
     return bool(_DECIMAL_COMMA.fullmatch(text) and not _GROUPED.fullmatch(text))
 
 
-def may_be_rounded(text: str) -> bool:
+def shows_decimal_point(column: str) -> bool:
+    """Whether a column, with one cell a line, has a point that cannot be a thousands mark."""
+    return "." in column and bool(_POINT_IS_DECIMAL.search(column))
+
+
+def may_group_with_points(columns: Iterable[str], delimiter: str) -> bool:
+    """Whether a table was saved where a comma marks decimals, so that `1.400` may be 1400."""
+    by_default = delimiter == ";"
+    for column in columns:
+        if "," in column and _COMMA_IS_DECIMAL.search(column):
+            return True
+        by_default = by_default and not shows_decimal_point(column)
+    return by_default
+
+
+def _may_be_rounded(text: str) -> bool:
     """Whether it reads like `1.23457E+07`, which is what a spreadsheet makes of 12345678."""
     written = re.fullmatch(r"\d[.,](\d{2,})([eE])\+?(\d{1,2})", text)
     if written is None or len(written[1]) >= int(written[3]):

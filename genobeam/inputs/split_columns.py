@@ -1,8 +1,8 @@
 """Finds the column in which a user's table gives splits, and reads its names."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -16,12 +16,11 @@ OR_NONE = "If the column does not give splits, use --columns split=none."
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLITS |= dict.fromkeys(("valid", "val", "validation"), "valid")
 _SPLIT_HEADING = re.compile(r"(.+[_.])?(split|partition)([_.]?(id|name|\d+))?")
-_FOLD_HEADING = re.compile(r"(.*(cv|k|test|val|valid|ion)[_.]?)?fold([_.]?(id|idx|index|n[ou].*))?")
+_FOLD_HEADING = re.compile(r"((cv|k|test|.*val(id\w*)?)[_.]?)?fold([_.]?(idx?|index|n[ou].*))?")
 _MARK_HEADING = re.compile(r"(i[sn][_.]?)?(train(ing)?|test|val(id|idation)?|h[oe]ld.?out)(.set)?")
-_MARKS = {"0", "1", "true", "false", "t", "f", "yes", "no", "y", "n"}
+_MARK = "[01tfynx]|true|false|yes|no"
 
 
-@lru_cache(maxsize=4096)
 def split_name(cell: str) -> str:
     """The split that a cell names, or nothing."""
     if fold := re.fullmatch(r"fold[ _-]?0*([0-9]{1,3})", cell.lower()):
@@ -31,50 +30,48 @@ def split_name(cell: str) -> str:
 
 def has_split_names(cells: Sequence[str]) -> bool:
     """Whether over a quarter of the cells, or of their distinct values, name splits."""
-    filled = [cell for cell in cells if cell.lower() not in BLANKS]
-    return any(
-        4 * sum(map(bool, map(split_name, some))) > len(some) for some in (filled, {*filled})
-    )
-
-
-def gives_splits(heading: str, cells: Sequence[str]) -> bool:
-    """Whether a column is meant to give splits, even if in words that `read_splits` refuses."""
-    heading = normal_name(heading)
-    values = {cell.lower().removesuffix(".0") for cell in set(cells)} - BLANKS
-    if not values:
+    text = "\n" + "\n".join(cells).lower()
+    if not any(f"\n{start}" in text for start in ("train", "test", "val", "fold")):
         return False
-    are_numbered = all(re.fullmatch(r"-?\d{1,3}", value) for value in values)
-    return bool(
-        (any(map(split_name, values)) and has_split_names(cells))
-        or (_SPLIT_HEADING.fullmatch(heading) and (are_numbered or "." not in "".join(values)))
-        or (_FOLD_HEADING.fullmatch(heading) and are_numbered)
-        or _marks_a_split(heading, values)
-    )
+    counts = Counter(cell for cell in cells if cell.lower() not in BLANKS)
+    named = [count for cell, count in counts.items() if split_name(cell)]
+    return 4 * len(named) > len(counts) or 4 * sum(named) > counts.total()
+
+
+def is_split_heading(heading: str) -> bool:
+    return any(kind.fullmatch(normal_name(heading)) for kind in (_SPLIT_HEADING, _FOLD_HEADING))
 
 
 def find_split_column(
-    path: str, headings: Mapping[int, str], cells: Callable[[int], Sequence[str]], way_out: str
+    path: str, columns: Iterable[tuple[int, str, Sequence[str]]], way_out: str
 ) -> int | None:
-    """Returns the one column that gives splits, if any does.
+    """Returns the one column that is meant to give splits, by its cells or by its heading.
 
     Args:
         path: The table.
-        headings: Of each column to consider, by its index. They are empty without a header.
-        cells: Gives the cells of a column.
+        columns: The index, the heading (which may be empty) and the cells of each to consider.
         way_out: How to choose among several.
     """
-    found = [at for at, heading in headings.items() if gives_splits(heading, cells(at))]
-    for at in found:
-        values = {cell.lower().removesuffix(".0") for cell in cells(at)} - BLANKS
-        if _marks_a_split(normal_name(headings[at]), values):
-            raise InputError(
-                f"{path}: column {at + 1}, {quote(headings[at])}, seems to mark a split. Add a "
-                f"column named split that says train, valid or test. {OR_NONE}"
-            )
+    found, marks = [], []
+    for at, heading, cells in columns:
+        name = normal_name(heading)
+        if has_split_names(cells):
+            found.append(at)
+        elif _SPLIT_HEADING.fullmatch(name) and _are_all(r"[^.]+", cells):
+            found.append(at)  # `read_splits` refuses words that it does not know
+        elif _FOLD_HEADING.fullmatch(name) and _are_all(r"-?\d{1,3}", cells):
+            found.append(at)
+        elif _MARK_HEADING.fullmatch(name) and _are_all(_MARK, cells):
+            marks.append(f"column {at + 1}, {quote(heading)},")
     if len(found) > 1:
         raise InputError(
             f"{path}: columns {found[0] + 1} and {found[1] + 1} both seem to give splits. "
             f"{way_out}, or ignore them with --columns split=none."
+        )
+    if marks and not found:
+        raise InputError(
+            f"{path}: {marks[0]} seems to mark a split. Add a column named split that says "
+            f"train, valid or test. {OR_NONE}"
         )
     return found[0] if found else None
 
@@ -93,5 +90,6 @@ def read_splits(path: str, cells: list[str], lines: Ints) -> Array:
     return np.array([name_of[cell] for cell in cells], TEXT)
 
 
-def _marks_a_split(heading: str, values: set[str]) -> bool:
-    return bool(_MARK_HEADING.fullmatch(heading)) and values <= _MARKS
+def _are_all(pattern: str, cells: Sequence[str]) -> bool:
+    values = {cell.lower().removesuffix(".0") for cell in set(cells)} - BLANKS
+    return bool(values) and all(re.fullmatch(pattern, value) for value in values)

@@ -4,7 +4,7 @@ import re
 import statistics
 from dataclasses import dataclass
 
-from genobeam.core.notes import Notes
+from genobeam.errors import InputError
 from genobeam.inputs.numbers import BLANKS, looks_numeric, whole_or_none
 from genobeam.inputs.table import Chunk
 
@@ -37,7 +37,7 @@ def is_named_narrow_peak(path: str) -> bool:
     return ".narrowpeak" in path.rpartition("/")[2].lower()
 
 
-def in_tenth_column(path: str, first: Chunk, chrom: int, is_named: bool, notes: Notes) -> Summits:
+def in_tenth_column(path: str, first: Chunk, chrom: int, is_named: bool) -> Summits:
     """A narrowPeak's summits, if a table that begins as BED6 is one. Many have ten columns.
 
     Args:
@@ -45,7 +45,6 @@ def in_tenth_column(path: str, first: Chunk, chrom: int, is_named: bool, notes: 
         first: Its first rows.
         chrom: The index of the contig's column.
         is_named: The header calls the tenth column `peak`.
-        notes: Hears of doubts.
     """
     start, end, signal, p, q, tenth = (chrom + n for n in (1, 2, 6, 7, 8, 9))
     scores = [cell for at in (signal, p, q) for cell in first.sample(at)]
@@ -65,16 +64,17 @@ def in_tenth_column(path: str, first: Chunk, chrom: int, is_named: bool, notes: 
     are_whole = 2 * len(rows) > len(first.sample(tenth))
     if is_bed9 or not (are_scores and are_whole) or _count_blocks(first, tenth):
         return Summits()
-    # A narrowPeak has exactly ten columns, and scores that are more than counts.
-    has_ten = len(first.columns) == tenth + 1
-    is_taken = are_deep or (has_ten and not all(map(str.isdecimal, scores)))
-    if has_ten != are_deep:
-        notes.warn(
-            f"{path}: column {tenth + 1} was {'taken' if is_taken else 'not taken'} for a "
-            f"narrowPeak's summits, which is doubtful. Use --columns summit={tenth + 1} or "
-            "--columns summit=none."
-        )
-    return found if is_taken else Summits()
+    # A narrowPeak's summits lie deep in its rows, and its scores are placeholders or fractions.
+    has_ten, are_counts = len(first.columns) == tenth + 1, all(map(str.isdecimal, scores))
+    are_constant = all(len(set(first.sample(at))) == 1 for at in (signal, p, q))
+    if are_deep and (not are_counts or (has_ten and are_constant)):
+        return found
+    if not are_deep and (are_counts or not has_ten):
+        return Summits()
+    raise InputError(
+        f"{path}: it is not clear whether column {tenth + 1} holds a narrowPeak's summits. If it "
+        f"does, give --columns summit={tenth + 1}, and if not, --columns summit=none."
+    )
 
 
 def _count_blocks(first: Chunk, column: int) -> bool:

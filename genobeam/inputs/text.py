@@ -52,13 +52,22 @@ class TextFile:
             if block:
                 yield block
 
-    def lines(self) -> Iterator[tuple[int, list[str]]]:
-        """Batches of lines, each with the number of its first."""
-        number, rest = 1, b""
+    def lines(self, cells_needed: int = 0) -> Iterator[tuple[int, list[str]]]:
+        """Batches of lines, each with the number of its first.
+
+        With `cells_needed`, a line that is over the limit is cut after that many tabs.
+        """
+        number, rest, is_cut = 1, b"", False
         for block in self.blocks():
-            block = rest + block
-            if len(block.partition(b"\n")[0]) > limits.LINE_BYTES:
-                raise self.line_too_long(number)
+            if is_cut and b"\n" not in block:
+                continue
+            block, is_cut = rest + (block[block.index(b"\n") :] if is_cut else block), False
+            first, newline, others = block.partition(b"\n")
+            if len(first) > limits.LINE_BYTES:
+                *cells, _ = first[: limits.LINE_BYTES].split(b"\t", cells_needed)
+                if not 0 < cells_needed == len(cells):
+                    raise self.line_too_long(number)
+                block, is_cut = b"\t".join(cells) + newline + others, not newline
             if b"\0" in block:
                 line = number + block.count(b"\n", 0, block.index(b"\0"))
                 raise InputError(f"{self.path}, line {line}: this is binary data, not text.")

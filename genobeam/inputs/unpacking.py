@@ -16,6 +16,7 @@ _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or an Excel workbook. Unpack it, or save the sheet as text",
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as text",
     b"\x43\x27\x41\x1a": "a 2bit genome. Give it to --fasta, uncompressed",
+    b"\x1a\x41\x27\x43": "a 2bit genome. Give it to --fasta, uncompressed",
     b"\xeb\xf2\x89\x87": "a bigBed file. Convert it with bigBedToBed",
     b"\x26\xfc\x8f\x88": "a bigWig file. Give it to --targets",
     b"version https://git-lfs": "a Git LFS pointer. Fetch the file with git lfs pull",

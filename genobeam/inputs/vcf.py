@@ -11,11 +11,13 @@ from genobeam.errors import InputError, counted, quote
 from genobeam.inputs.bad_rows import BadRow, BadRows
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.genome import GenomeReader
+from genobeam.inputs.numbers import BLANKS
 from genobeam.inputs.text import TextFile
 from genobeam.inputs.vcf_sites import Allele, read_alleles
 
 _BASES = re.compile(r"[ACGTN]+")
 _MISMATCH, _SWAPPED, _UNKNOWN = "REF differs", "REF and ALT swapped", "unknown contig"
+_NOT_BASES = "ALT is not bases"
 _IUPAC = {"R": "AGN", "Y": "CTN", "S": "CGN", "W": "ATN", "K": "GTN", "M": "ACN"}
 _IUPAC |= {"B": "CGTN", "D": "AGTN", "H": "ACTN", "V": "ACGN"}
 _MANY = 0.2
@@ -43,8 +45,11 @@ def read_variants(
         for allele in batch:
             line, chrom, position, _, ref, alt = allele
             where = (line, chrom, str(position), str(position + len(ref)))
-            if not _BASES.fullmatch(alt):  # it gives no record, so its contig does not matter
-                unusable.append(BadRow(*where, _kind_of(alt), ""))
+            if kind := _without_sequence(ref, alt):  # it gives no record, whatever its contig
+                unusable.append(BadRow(*where, kind, ""))
+            elif not _BASES.fullmatch(alt):
+                detail = f"its ALT, {quote(alt, 20)} in column 5, is not bases"
+                bad.add(BadRow(*where, _NOT_BASES, detail))
             elif (contig := contigs.find(chrom)) is None:
                 bad.add(BadRow(*where, _UNKNOWN, f"the FASTA has no contig {quote(chrom)}"))
             elif fault := _ref_fault(allele, genome, contig):
@@ -78,12 +83,21 @@ def _columns(alleles: list[Allele], numbers: dict[str, int]) -> Columns:
     }
 
 
-def _kind_of(alt: str) -> str:
-    if alt in ("", ".", "*"):
-        return "spanning deletion (*)" if alt == "*" else "no ALT allele"
+def _without_sequence(ref: str, alt: str) -> str:
+    """The kind of a proper ALT that gives no sequence, or nothing."""
+    if alt in ("A", "C", "G", "T"):
+        return ""
+    # R and pandas write a missing ALT as NA or NaN. As bases, they go only with a REF of N.
+    if alt.lower() in BLANKS and not (ref[:1] == "N" and _BASES.fullmatch(alt)):
+        return "no ALT allele"
+    if alt == "*":
+        return "spanning deletion (*)"
     if alt.startswith("<"):
         return "symbolic allele"
-    return "breakend" if re.search(r"[][.]", alt) else "ALT is not bases"
+    if re.search(r"[][]|^\.[ACGTN]+$|^[ACGTN]+\.$", alt):
+        return "breakend"
+    is_ambiguous = not _BASES.fullmatch(alt) and set(alt) <= {*"ACGTN", *_IUPAC}
+    return "IUPAC code in ALT" if is_ambiguous else ""
 
 
 def _ref_fault(allele: Allele, genome: GenomeReader, contig: int) -> tuple[str, str] | None:
@@ -109,5 +123,7 @@ def _hint(bad: BadRows, total: int, contigs: Contigs) -> str:
         return contigs.hint()
     if reasons and reasons.count(_SWAPPED) > 0.8 * len(reasons):
         return "ALT matches the FASTA instead, so the two may be swapped: see bcftools norm -c s."
+    if reasons and 2 * reasons.count(_NOT_BASES) > len(reasons):
+        return "A VCF's first columns are CHROM, POS, ID, REF and ALT, in that order."
     many = bad.count > max(1, _MANY * total)
     return "With so many mismatches, the VCF may be for another assembly." if many else ""

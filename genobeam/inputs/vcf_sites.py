@@ -10,7 +10,7 @@ import numpy as np
 from genobeam import storage
 from genobeam.core import limits
 from genobeam.core.arrays import TEXT, Array
-from genobeam.errors import InputError, quote
+from genobeam.errors import InputError, quote, some
 from genobeam.inputs.text import TextFile
 from genobeam.inputs.unpacking import Unpacked
 
@@ -58,12 +58,25 @@ def read_alleles(text: TextFile) -> Iterator[list[Allele]]:
 
 def _text_sites(text: TextFile) -> Iterator[list[_Site]]:
     text.check_size(limits.WINDOWS)
-    for first, batch in text.lines():
-        yield [
-            _site(line, text.path, number)
-            for number, line in enumerate(batch, first)
-            if line.strip() and not line.lstrip('"').startswith("#")
-        ]
+    for first, batch in text.lines(cells_needed=5):
+        sites = []
+        for number, line in enumerate(batch, first):
+            if line.lstrip('"').startswith("#"):
+                _check_header(line, text.path, number)
+            elif line.strip():
+                sites.append(_site(line, text.path, number))
+        yield sites
+
+
+def _check_header(line: str, path: str, number: int) -> None:
+    """Refuses a table, such as one of summary statistics, whose alleles are in other columns."""
+    names = [name.strip('#"').upper() for name in line.split(None, 12)[:12]]
+    is_header = names[0].startswith("CHR") and {"REF", "ALT"} <= set(names)
+    if is_header and names[3:5] != ["REF", "ALT"]:
+        raise InputError(
+            f"{path}, line {number}: the header has {some(names[:5])}, but a VCF's first columns "
+            "are CHROM, POS, ID, REF and ALT. Put the columns in that order."
+        )
 
 
 def _site(line: str, path: str, number: int) -> _Site:
@@ -72,7 +85,7 @@ def _site(line: str, path: str, number: int) -> _Site:
     if len(cells) < 5 or not all(cells) or not _POS.fullmatch(cells[1]):
         raise InputError(
             f"{path}, line {number}: {quote(line)} is not a VCF row. "
-            "It needs CHROM, a whole POS, ID, REF and ALT."
+            "Its first columns must be CHROM, a whole POS, ID, REF and ALT."
         )
     chrom, position, name, ref, alts = cells
     return number, chrom, int(position) - 1, name, ref, alts

@@ -12,7 +12,7 @@ import platformdirs
 
 from genobeam import storage
 
-DIGEST = re.compile(rb"(ends-)?xxh128:[0-9a-f]{32}")
+DIGEST = re.compile(rb"(ends-|gzip-)?xxh128:[0-9a-f]{32}")
 """The content of a remembered hash."""
 
 _KEY = "[0-9a-f]{32}"

@@ -9,6 +9,8 @@ from genobeam.core.arrays import Bools, Ints
 Anchor: TypeAlias = Literal["centre", "summit", "start", "end", "tss", "tes"]
 ENDS = ("start", "end", "tss", "tes")
 """The anchors that depend on a row's strand."""
+OF_GENES = ("tss", "tes")
+"""Those of them that mean nothing where the strand is unknown."""
 
 
 def twice_end(anchor: str, start: Ints, end: Ints, minus: Bools) -> Ints:

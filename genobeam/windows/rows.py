@@ -8,17 +8,16 @@ import numpy as np
 from genobeam.core import limits
 from genobeam.core.arrays import Array, Columns, Ints
 from genobeam.core.notes import Notes
-from genobeam.errors import InputError, counted, quote
+from genobeam.errors import InputError, counted
 from genobeam.inputs.bed import BedRows
 from genobeam.inputs.contigs import Contigs
-from genobeam.inputs.split_columns import split_name
 from genobeam.windows.splits import split_order
 from genobeam.windows.windows import Drops, Origin, Windows
 
 Edge: TypeAlias = Literal["pad", "shift", "drop", "error"]
 
 
-def from_rows(rows: BedRows, contigs: Contigs, length: int | None, mirror: bool = False) -> Windows:
+def from_rows(rows: BedRows, contigs: Contigs, length: int | None, mirror: bool = True) -> Windows:
     """A window of `length` centred on each row or, with no length, each row as it is."""
     drops = Drops(contigs, Origin(rows.contig, rows.start, rows.end, rows.line), rows.bad)
     features: Columns = {}
@@ -27,18 +26,16 @@ def from_rows(rows: BedRows, contigs: Contigs, length: int | None, mirror: bool 
     start = rows.start if length is None else _starts(rows, length, mirror)
     end = rows.end if length is None else start + length
     windows = replace(Windows.of(drops, start, end, features), minus=rows.minus)
-    if "split" not in rows.text:
-        return windows
-    names, split = _given_splits(rows)
+    return with_splits(windows, rows.text["split"]) if "split" in rows.text else windows
+
+
+def with_splits(windows: Windows, splits: Array) -> Windows:
+    """Puts each window in the split that is named for it."""
+    cells: list[str] = splits.tolist()
+    names = tuple(sorted(set(cells), key=split_order))
+    numbers = {name: at for at, name in enumerate(names)}
+    split = np.fromiter(map(numbers.__getitem__, cells), np.int16, len(cells))
     return replace(windows, split_names=names, split=split)
-
-
-def recommend_mirroring(rows: BedRows, length: int, notes: Notes) -> None:
-    if moved := np.count_nonzero(_starts(rows, length, True) != _starts(rows, length, False)):
-        notes.tell(
-            f"{rows.path}: in {counted(int(moved), 'row')} on -, the centre lands one base from "
-            "where it would on +. Add --mirror-strands to give both strands the same index."
-        )
 
 
 def _starts(rows: BedRows, length: int, mirror: bool) -> Ints:
@@ -93,18 +90,16 @@ def fit_to_contigs(windows: Windows, edge: Edge, path: str, notes: Notes) -> Win
 
 
 def warn_of_repeats(windows: Windows, path: str, notes: Notes) -> None:
+    """Counts repeats within a split. Those across splits overlap, and are left to --leakage."""
     origin, rows = windows.drops.origin, windows.origin
-    keys = (origin.end[rows], origin.start[rows], windows.start, windows.contig)
-    order = np.lexsort((windows.split, *keys))
+    keys = [windows.minus, windows.split, origin.end[rows], origin.start[rows]]
+    keys += [windows.start, windows.contig]
+    order = np.lexsort(keys)
     repeats = np.logical_and.reduce([key[order][1:] == key[order][:-1] for key in keys])
-    across = repeats & (windows.split[order][1:] != windows.split[order][:-1])
-    repeats &= ~across & (windows.minus[order][1:] == windows.minus[order][:-1])
-    for which, verdict in ((repeats, "; all are kept"), (across, " in another split: leakage")):
-        if which.any():
-            first = _describe(windows, int(order[1:][which].min()), path)
-            notes.warn(
-                f"{first} repeats another row{verdict} ({counted(int(which.sum()), 'repeat')})."
-            )
+    if repeats.any():
+        first = _describe(windows, int(order[1:][repeats].min()), path)
+        count = counted(int(repeats.sum()), "repeat")
+        notes.warn(f"{first} repeats another row of its split, and counts twice ({count}).")
 
 
 def _describe(windows: Windows, index: int, path: str) -> str:
@@ -112,21 +107,3 @@ def _describe(windows: Windows, index: int, path: str) -> str:
     line = "" if origin.line is None else f", line {origin.line[row]}"
     name = windows.contigs.names[origin.contig[row]]
     return f"{path}{line}: {name}:{origin.start[row]}-{origin.end[row]}"
-
-
-def _given_splits(rows: BedRows) -> tuple[tuple[str, ...], Array]:
-    """The split names, and each row's number among them."""
-    cells: list[str] = rows.text["split"].tolist()
-    bare = {cell: cell.removesuffix(".0") for cell in set(cells)}  # pandas may write folds so
-    prefix = "fold" if all(map(str.isdigit, bare.values())) else ""
-    name_of = {cell: split_name(prefix + name) for cell, name in bare.items()}
-    if not all(name_of.values()):
-        at = next(at for at, cell in enumerate(cells) if not name_of[cell])
-        raise InputError(
-            f"{rows.path}, line {rows.line[at]}: {quote(cells[at])} is not a split. "
-            "Every row must say train, valid, test or foldN. If the column does not give "
-            "splits, use --columns split=none."
-        )
-    names = tuple(sorted(set(name_of.values()), key=split_order))
-    code_of = {cell: names.index(name) for cell, name in name_of.items()}
-    return names, np.array([code_of[cell] for cell in cells], np.int16)

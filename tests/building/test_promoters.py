@@ -5,7 +5,7 @@ import gzip
 import numpy as np
 import pytest
 from annotations import FORMS, gencode_gtf
-from helpers import NO_SPLITS, one_hot, opposite, random_bases, write_fasta, write_rows
+from helpers import NO_SPLITS, build, one_hot, opposite, random_bases, write_fasta, write_rows
 from planting import plan, table
 from report.pages import Page
 
@@ -141,3 +141,115 @@ def test_coordinates_are_no_labels_and_a_number_must_name_one_column(job, tmp_pa
     assert plan(**job, label_table=tmp_path / "t").manifest.label_names == ["0", "2", "4"]
     with pytest.raises(InputError, match="--label-column 2 is unclear"):
         plan(**job, label_table=tmp_path / "t", label_column=2)
+
+
+def gff3(path, *lines):
+    """From (start, end, strand, attributes), on chr2. The first line is the contig's own."""
+    kinds = ["region", *["gene"] * (len(lines) - 1)]
+    cells = zip(kinds, lines, strict=True)
+    return write_rows(
+        path, [("chr2", "s", k, a, b, ".", s, ".", text) for k, (a, b, s, text) in cells]
+    )
+
+
+def test_a_gene_across_the_origin_starts_on_the_other_side_of_it(job, tmp_path):
+    genes = [(101, 200, "+", "ID=plain"), (1401, 1800, "-", "ID=across")]
+    job["intervals"] = gff3(tmp_path / "g.gff3", (1, 1500, "+", "ID=c;Is_circular=true"), *genes)
+    assert by_name(plan(**job, anchor="tss"), "start") == {"plain": 100 - 5, "across": 299 - 5}
+    assert by_name(plan(**job), "start")["across"] == 100 - 5
+    gff3(job["intervals"], (1, 1500, "+", "ID=c"), *genes)
+    made = plan(**job, anchor="tss")
+    assert [(row["line"], row["reason"]) for row in table(made, "dropped.tsv")] == [
+        ("3", "past the contig's end")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [
+        ([(301, 400, ".", "ID=x")], "x has no strand, which --anchor tss needs"),
+        ([(1401, 1500, "+", "ID=x"), (1, 90, "+", "ID=x")], "x has several lines"),
+    ],
+)
+def test_a_gene_whose_start_site_is_unknown_is_a_bad_row(job, tmp_path, lines, words):
+    job["intervals"] = gff3(tmp_path / "g", (1, 1500, "+", "ID=c"), (101, 200, "+", "ID=g"), *lines)
+    with pytest.raises(InputError, match=words):
+        plan(**job, anchor="tss")
+    assert by_name(plan(**job, anchor="tss", skip_bad_rows=True), "start") == {"g": 95}
+
+
+def test_copies_that_share_an_id_have_a_start_site_but_no_midpoint(job, tmp_path):
+    exons = [(at + 1, at + 80, f'gene_id "U6"; transcript_id "t{at}";') for at in (100, 2000)]
+    rows = [("chr1", "s", "exon", start, end, ".", "+", ".", text) for start, end, text in exons]
+    job["intervals"] = write_rows(tmp_path / "ucsc.gtf", rows)
+    assert by_name(plan(**job, anchor="tss"), "start") == {"U6": 95}
+    with pytest.raises(InputError, match="lie apart; see --level transcript"):
+        plan(**job)
+
+
+@pytest.fixture
+def numbered(job, tmp_path):
+    """Joins a table to rows that are named 1, 2 and 3."""
+    rows = [("chr1", 100 * n, 100 * n + 10, n) for n in (1, 2, 3)]
+    job["intervals"] = write_rows(tmp_path / "r.bed", rows)
+
+    def run(text):
+        (tmp_path / "labels").write_text(text)
+        return by_name(plan(**job, label_table=tmp_path / "labels"), "label")
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"","id","y"\n"1",2,20\n"2",3,30\n"3",1,10\n',
+        '"id" "y"\n"1" 2 20\n"2" 3 30\n"3" 1 10\n',
+        ",entrez,y\n0,2,20\n1,3,30\n2,1,10\n",
+        ",y\n2,20\n3,30\n1,10\n",
+        "element,y\n2.0,20\n3.0,30\n1.0,10\n",
+        "2,20\n3,30\n1,10\n",
+    ],
+)
+def test_names_that_are_numbers_are_joined_to_ids_and_not_to_row_numbers(numbered, text):
+    assert numbered(text) == {"1": 10, "2": 20, "3": 30}
+
+
+def test_numbers_that_may_be_either_of_two_columns_are_refused(numbered):
+    for text in (",oligo,y\n1,2,20\n2,3,30\n3,1,10\n", ",id,y\n1,x,20\n2,y,30\n3,z,10\n"):
+        with pytest.raises(InputError, match=r"column 1 or for column 2.*the heading name"):
+            numbered(text)
+
+
+def test_a_label_is_not_taken_for_a_name_with_a_version(numbered):
+    assert numbered("element,y\n1,2.5\n2,3.5\n9,1.5\n") == {"1": 2.5, "2": 3.5}
+
+
+@pytest.mark.parametrize(
+    "heading", ["entrez_id", "GeneID", "index", "Unnamed: 0", "gene_start", "pos", "Width", ""]
+)
+def test_ids_row_numbers_places_and_empty_columns_are_no_labels(job, tmp_path, heading):
+    rows = [("gene", heading, "liver", "note", ""), ("G1", 1, 7, "", ""), ("G3", 2, 8, "NA", "")]
+    made = plan(**job, label_table=write_rows(tmp_path / "labels", rows))
+    assert by_name(made, "label") == {"G1.4": 7, "G3.12": 8}
+
+
+def test_a_point_among_semicolons_may_be_a_thousands_mark(job, tmp_path):
+    (tmp_path / "t").write_text("id;reads\nG1;27\nG3;1.234\n")
+    with pytest.raises(InputError, match=r"line 3, column reads.*thousands mark"):
+        plan(**job, label_table=tmp_path / "t")
+
+
+def test_small_whole_labels_take_a_byte_in_the_plan_and_are_served_as_int64(job, tmp_path, cli):
+    rows = [("id", "a", "b"), ("G1", -3, 1), ("G2", 0, "NA"), ("G3", 100, 1)]
+    job |= {"label_table": write_rows(tmp_path / "t", rows), "keep_missing": True}
+    planned = plan(**job).rows
+    assert planned["label"].nbytes == planned["label_mask"].nbytes == 6
+    build(**job, out=tmp_path / "a")
+    assert cli("convert", tmp_path / "a", "--out", tmp_path / "b", "--format", "zarr").status == 0
+    build(**job, out=tmp_path / "c", format="zarr")
+    for name in "abc":
+        records = list(genobeam.open_dataset(tmp_path / name).numpy("train"))
+        assert sorted(r["label"].tolist() for r in records) == [[-3, 1], [0, 0], [100, 1]]
+        assert {r[key].dtype.name for r in records for key in ("label", "label_mask")} == {"int64"}
+        assert cli("validate", tmp_path / name, "--deep").status == 0

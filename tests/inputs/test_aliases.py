@@ -72,16 +72,17 @@ def test_a_file_that_could_mislead_is_refused(aliased, text, said):
         aliased(text)
 
 
-def test_row_numbers_taken_for_names_get_a_warning(aliased):
-    notes = Notes()
-    aliased("n\ta\tb\n0\tchr1\tNC_01.1\n1\tchr2\tNC_02.1\n", notes=notes)
-    assert "makes '1' a name of NC_02.1" in notes.warnings[0]
+def test_row_numbers_are_not_taken_for_names(aliased):
+    with pytest.raises(InputError, match=r"makes '1' a name of NC_02.1.*counts the rows"):
+        aliased("n\ta\tb\n0\tchr1\tNC_01.1\n1\tchr2\tNC_02.1\n")
 
 
-def test_a_report_with_other_lengths_gets_a_warning(aliased):
-    notes = Notes()
-    aliased(NCBI.replace("400\tchr2", "401\tchr2"), notes=notes)
-    assert "NC_02.1 has 401 bp, but 400" in notes.warnings[0]
+def test_a_sequence_of_another_length_is_not_the_fasta_s(aliased):
+    report = NCBI.replace("400\tchr2", "401\tchr2")
+    with pytest.raises(InputError, match=r"NC_02.1 has 401 bp, but 400.*own assembly"):
+        aliased(report)
+    contigs = aliased(report.replace("\t90\t", "\t400\t"), names=(*BASES, "NT_1"))
+    assert [contigs.find(name) for name in ("chr1", "chr2", "NC_02.1", "KI_1")] == [0, None, 1, 2]
 
 
 @pytest.fixture

@@ -107,6 +107,7 @@ BAD_ROWS = {
     "chr1\t1\t5\tx\tNA\t+": "the label in column 5 is empty",
     "chr1\t1.5\t5\tx\t1\t+": "'1.5' is not a whole number",
     "chr1\t1.000\t5000\tx\t1\t+": "decimal mark or a thousands mark",
+    "chr1\t1.23E+05\t124000\tx\t1\t+": "'1.23E+05' may have lost digits",
     "chr1\t1\t5\tx\t1\tup": "the strand 'up'",
     "chrUn\tNA\tNA\tx\t1\t+": "'NA' is not a number",
     "chrUn\t5\t\tx\t1\t+": "the end '' is not a number",
@@ -207,12 +208,11 @@ def test_another_format_is_refused_by_name(content, read):
     "content, phrase",
     [
         ("track type=bedGraph\nchr1\t0\t5\t0.5\n", "is a bedGraph"),
-        ("chr1\t1.23E+05\t1.24E+05\n", "line 1: '1.23E+05' may have lost digits"),
         ("chr1\t0\t5\nchr1\t10\t9000000\n", "line 2: the row's centre is outside"),
         ("My peaks\n" + CLEAN, "line 1: skipped 'My peaks' as a title"),
         ("a\tb\tc\nchr1\t1\t5\n", "for a header"),
         (CLEAN + "#chr1\t1\t5\n", "1 row commented out"),
-        ("PeakID\tChr\tStart\tEnd\np\tchr1\t1\t5\n", "counting from 0"),
+        ("id\tChr\tStart\tEnd\np\tchr1\t1\t5\n", "counting from 0"),
     ],
 )
 def test_what_is_doubtful_is_said(content, phrase, read, notes):
@@ -326,14 +326,11 @@ def test_every_row_becomes_a_record_or_a_line_of_dropped_tsv(tmp_path):
     }
 
 
-@pytest.mark.parametrize("split, phrase", [("train", "all are kept"), ("test", "leakage")])
-def test_repeated_rows_are_kept_with_a_warning(split, phrase, tmp_path, cli):
+def test_repeated_rows_are_kept_with_a_warning(tmp_path, cli):
     fasta = write_fasta(tmp_path / "g.fa", {"chr1": random_bases(100)})
-    (tmp_path / "r.bed").write_text(f"chr1\t10\t20\ttrain\nchr1\t10\t20\t{split}\n")
+    (tmp_path / "r.bed").write_text("chr1\t10\t20\ttrain\n" * 2)
     result = cli(
         "plan", "--fasta", fasta, "--intervals", tmp_path / "r.bed", "--length", 8, "--json"
     )
-    assert sum(result.json["splits"].values()) == 2
-    warning = next(line for line in result.err.splitlines() if "repeats another row" in line)
-    assert "line 2" in warning
-    assert phrase in warning
+    assert result.json["splits"] == {"train": 2}
+    assert "line 2: chr1:10-20 repeats another row" in result.err

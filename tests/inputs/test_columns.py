@@ -9,7 +9,6 @@ from genobeam import BuildConfig, InputError
 from genobeam.core.notes import Notes
 from genobeam.inputs import bed
 from genobeam.inputs.contigs import Contigs
-from genobeam.windows.rows import from_rows, recommend_mirroring
 
 CONTIGS = Contigs(("chr1", "chr2"), np.full(2, 9000))
 BED6 = ("chr1", 1000, 1400, "p", 0, "+")
@@ -76,9 +75,8 @@ def test_the_name_and_the_split_are_as_the_user_says(read):
     def text(columns):
         return {role: cells.tolist() for role, cells in read(rows, columns).text.items()}
 
-    assert text("") == {"split": ["train"]}
-    assert text("split=none") == text("name=4") == {"name": ["train"]}
-    assert text("split=5") == {"name": ["train"], "split": ["test"]}
+    assert text("split=none") == {"name": ["train"]}
+    assert text("split=5") == text("name=4") == {"name": ["train"], "split": ["test"]}
     assert text("split=5,name=none") == {"split": ["test"]}
 
 
@@ -95,6 +93,10 @@ def test_the_name_and_the_split_are_as_the_user_says(read):
         ([BED6[:4]], {"stranded": True}, "--columns strand=NUMBER"),
         ([("a", "b", "chr1", 1, 5)], {}, "correct it with --columns"),
         ([(*HEADER, "name", "name"), BED6[:5]], {}, "--columns name=NUMBER"),
+        ([(*BED6, 3.5, 2.5, -1, 2)], {}, "--columns summit=10"),
+        ([(*BED6, 31, 7, 20, 150), (*BED6, 3, 9, 11, 99)], {}, "--columns summit=10"),
+        ([("seqnames", "start", "end"), BED6[:3]], {}, "--one-based .* --no-one-based"),
+        ([("chr1", 7, 7), ("chr1", 9, 9)], {}, "--one-based .* --no-one-based"),
         ([(*HEADER, "summit"), (*BED6[:3], 100.5)], {}, "--columns summit=none"),
     ],
 )
@@ -104,26 +106,65 @@ def test_a_refusal_names_the_flag_that_settles_it(read, rows, options, words):
 
 
 @pytest.mark.parametrize(
-    "rows, columns, file, centre, warns",
+    "rows, columns, file, centre",
     [
-        ([(*BED6, ".", ".", ".", 300)], "", "p.narrowPeak", 1300, False),
-        ([(*BED6, "NA", "NA", "NA", 300)], "", "p.narrowPeak", 1300, False),
-        ([(*BED6, ".", ".", ".", 300)], "", "p.bed", 1300, False),
-        ([(*BED6, 3.5, 2.5, -1, 300)], "", "p.bed", 1300, False),
-        ([(*BED6, 3.5, 2.5, -1, 2)], "", "p.bed", 1002, True),
-        ([(*BED6, 1, 0, 1, 1)], "", "flags.bed", 1200, True),
-        ([(*BED6, 1, 0, 1, 1)], "summit=10", "flags.bed", 1001, False),
-        ([(*BED6, 3.5, 2.5, -1, 300)], "summit=none", "p.narrowPeak", 1200, False),
-        ([(*HEADER, "summit"), (*BED6[:3], "NA")], "", "p.tsv", 1200, False),
-        ([(*HEADER, "abs_summit"), ("chr1", 10, 500, 200)], "", "p.tsv", 200, False),
-        ([("chr1", 10, 500, 200)], "abs_summit=4", "p.tsv", 200, False),
+        ([(*BED6, ".", ".", ".", 300)], "", "p.narrowPeak", 1300),
+        ([(*BED6, "NA", "NA", "NA", 300)], "", "p.narrowPeak", 1300),
+        ([(*BED6, ".", ".", ".", 300)], "", "p.bed", 1300),
+        ([(*BED6, 3.5, 2.5, -1, 300)], "", "p.bed", 1300),
+        ([(*BED6, 3.5, 2.5, -1, 300, 540, 1.5)], "", "idr.txt", 1300),
+        ([(*BED6, 1, 0, 1, 1)], "", "flags.bed", 1200),
+        ([(*BED6, 1, 0, 1, 1)], "summit=10", "flags.bed", 1001),
+        ([(*BED6, 3.5, 2.5, -1, 300)], "summit=none", "p.narrowPeak", 1200),
+        ([(*HEADER, "summit"), (*BED6[:3], "NA")], "", "p.tsv", 1200),
+        ([(*HEADER, "abs_summit"), ("chr1", 10, 500, 200)], "", "p.tsv", 200),
+        ([("chr1", 10, 500, 200)], "abs_summit=4", "p.tsv", 200),
     ],
 )
-def test_a_summit_is_found_or_the_doubt_is_said(read, notes, rows, columns, file, centre, warns):
-    assert read(rows, columns, file).centre.tolist() == [centre]
-    assert ["--columns summit=" in warning for warning in notes.warnings] == (
-        [True] if warns else []
-    )
+def test_a_summit_is_found_where_there_is_one(read, notes, rows, columns, file, centre):
+    assert (read(rows, columns, file).centre.tolist(), notes.warnings) == ([centre], [])
+
+
+@pytest.mark.parametrize(
+    "header, row",
+    [
+        ("Chromosome/scaffold name,Gene start (bp),Gene end (bp)", "chr1,11,20"),
+        ("Chromosome/scaffold name,Transcript start (bp),Transcript end (bp)", "chr1,11,20"),
+        ("Gene.start..bp.,Gene.end..bp.,Chromosome.scaffold.name", "11,20,chr1"),
+        ("ensembl_gene_id,chromosome_name,start_position,end_position", "g,chr1,11,20"),
+        ("PeakID (cmd=annotatePeaks.pl),Chr,Start,End,Strand", "p,chr1,11,20,+"),
+        ("Geneid,Chr,Start,End,Strand,Length", "g,chr1,11,20,+,4"),
+        ("Hugo_Symbol,Chromosome,Start_Position,End_Position", "g,chr1,11,20"),
+    ],
+)
+def test_the_headings_of_tools_that_count_from_one_are_known(job, tmp_path, header, row):
+    job |= {"intervals": write_rows(tmp_path / "t.csv", [[header], [row]]), "anchor": "start"}
+    assert plan(**job).rows["start"].tolist() == [10 - 50]
+    assert plan(**job, one_based=False).rows["start"].tolist() == [11 - 50]
+
+
+def test_an_annotation_that_is_read_line_by_line_counts_from_one(read):
+    found = read([("chr2", "x", "exon", 11, 20, ".", "-", ".", "ID=e")], "start=4,end=5")
+    assert (found.start.tolist(), found.end.tolist()) == ([10], [20])
+
+
+@pytest.mark.parametrize(
+    "given, values, names",
+    [
+        ("heading=4", 4.5, ["4"]),
+        ("number=4", 0.5, ["0"]),
+        ("0-1", [0.5, 1.5], ["0", "1"]),
+        ("4-6", [0.5, 1.5, 2.5], ["0", "1", "2"]),
+        ("24", 9.5, ["24"]),
+    ],
+)
+def test_headings_that_are_numbers_are_told_from_positions(job, tmp_path, given, values, names):
+    rows = [(*HEADER, 0, 1, 2, 3, 4, 24), (*BED6[:3], 0.5, 1.5, 2.5, 3.5, 4.5, 9.5)]
+    job["intervals"] = write_rows(tmp_path / "clusters.tsv", rows)
+    made = plan(**job, label_column=given)
+    assert (made.rows["label"].tolist(), made.manifest.label_names) == ([values], names)
+    with pytest.raises(InputError, match=r"--label-column heading=4 .* --label-column number=4"):
+        plan(**job, label_column=4)
 
 
 @pytest.mark.parametrize(
@@ -143,24 +184,26 @@ def test_quoted_cells_may_span_lines_in_the_header_and_in_any_column(read, cell,
 
 @pytest.mark.parametrize("length", [8, 9])
 @pytest.mark.parametrize("size", [1, 2, 3, 4])
-def test_mirrored_rows_cover_the_same_indexes_on_both_strands(read, notes, size, length):
-    found = read([("chr1", 100, 100 + size, "p", 0, sign) for sign in "+-"], stranded=True)
+def test_rows_cover_the_same_indexes_on_both_strands(job, tmp_path, size, length):
+    rows = [("chr1", 100, 100 + size, "p", 0, sign) for sign in "+-"]
+    job |= {"intervals": write_rows(tmp_path / "r.bed", rows), "length": length, "stranded": True}
 
-    def indexes(mirror):
-        plus, minus = from_rows(found, CONTIGS, length, mirror).start.tolist()
-        strands = (range(plus, plus + length), range(minus, minus + length)[::-1])
+    def indexes(**options):
+        made = plan(**job, **options).rows
+        starts = dict(zip(made["strand"].tolist(), made["start"].tolist(), strict=True))
+        plus, minus = (range(starts[sign], starts[sign] + length) for sign in "+-")
+        strands = (plus, minus[::-1])
         return [[n for n, at in enumerate(bases) if 100 <= at < 100 + size] for bases in strands]
 
-    (plus, minus), (plain_plus, plain_minus) = indexes(True), indexes(False)
-    assert plus == minus == plain_plus
-    recommend_mirroring(found, length, notes)
-    assert any("--mirror-strands" in text for text in notes.notices) == (plain_minus != plus)
+    plus, minus = indexes()
+    assert [plus, plus] == [plus, minus] == indexes(mirror_strands=True)
+    assert indexes(mirror_strands=False) == [plus, [length - 1 - n for n in plus[::-1]]]
 
 
-def test_a_mirrored_summit_is_at_the_middle_index(read):
-    found = read([(*BED6[:5], "-", 3.5, 2.5, -1, 100)], stranded=True)
-    (end,) = from_rows(found, CONTIGS, 10, mirror=True).end
-    assert end - 1 - 1100 == 5
+def test_a_summit_on_the_minus_strand_is_at_the_middle_index(job, tmp_path):
+    peaks = write_rows(tmp_path / "p.bed", [(*BED6[:5], "-", 3.5, 2.5, -1, 100)])
+    (end,) = plan(**job, intervals=peaks, stranded=True).rows["end"]
+    assert end - 1 - 1100 == 50
 
 
 @pytest.mark.parametrize(

@@ -191,12 +191,12 @@ def test_a_file_that_stops_short_of_its_index_is_refused(kept, fasta, cli):
     assert (result.status, f"{fasta} is cut short" in result.err) == (2, True)
 
 
-def test_a_file_that_stops_between_records_gets_a_warning(fasta, cli):
+def test_a_file_that_stops_between_records_is_refused(fasta, cli):
     fasta.write_bytes(CLEAN)
     pysam.faidx(str(fasta))
     fasta.write_bytes(CLEAN.partition(b">chr2")[0])
     result = cli("plan", "--fasta", fasta, "--length", 8)
-    assert (result.status, "lists 1 more record" in result.err) == (0, True)
+    assert (result.status, "lists 1 more record" in result.err) == (2, True)
 
 
 @pytest.mark.parametrize(

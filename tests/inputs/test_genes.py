@@ -119,7 +119,6 @@ def test_gff3_hierarchies(read):
         "mRNA 201 250 - ID=b;Parent=shared",
         "exon 201 220 - Parent=a,b",
         "transcript 301 390 + ID=t;geneID=from_gffread",
-        "CDS 401 490 + ID=prokka",
         "ncRNA_gene 501 590 ? ID=bare",
     )
     assert [(row[0], *row[5:]) for row in described(read(text))] == [
@@ -127,10 +126,33 @@ def test_gff3_hierarchies(read):
         ("mir", "+", [(100, 190)]),
         ("shared", "-", [(200, 220)]),
         ("from_gffread", "+", [(300, 390)]),
-        ("prokka", "+", [(400, 490)]),
         ("bare", ".", [(500, 590)]),
     ]
     assert ids(read(text, level="transcript")) == ["pre", "mature", "a", "b", "t"]
+
+
+def test_a_cds_with_no_parent_is_a_gene_only_where_the_file_has_few_others(read):
+    gene = ["gene 11 290 + ID=g", "mRNA 11 290 + ID=t;Parent=g", "CDS 21 80 + Parent=t"]
+    within, outside = "CDS 31 80 + ID=old", ["CDS 401 490 + ID=a", "CDS 501 590 - ID=b"]
+    for more, genes, left_out in [
+        ([within], ["g"], [4]),
+        (outside[:1], ["g"], [4]),
+        ([*outside, within], ["g", "a", "b"], [6]),
+    ]:
+        found = read(lines(*gene, *more))
+        assert (ids(found), [row.line for row in found.bad]) == (genes, left_out)
+    assert ids(read(lines(*outside))) == ["a", "b"]
+
+
+@pytest.mark.parametrize("tags", ['"a" "b"', '"a","b"', '"a", "b"', '"a,b"', '"a"; tag "b"', "a,b"])
+def test_each_of_an_attribute_s_values_counts(read, tags):
+    text = lines(
+        f'gene 1 9 + gene_id "x"; tag {tags}; gene_name "P1,2";',
+        'gene 11 19 + gene_id "y"; tag "a"; note "b";',
+        'gene 21 29 + gene_id "z"; tag "b, perhaps";',
+    )
+    assert [gene.name for gene in read(text, where=["tag=b"]).genes] == ["P1,2"]
+    assert ids(read(text, where=["tag!=a"])) == ["z"]
 
 
 def test_copies_that_share_an_id_are_pointed_out(read):
@@ -173,6 +195,9 @@ def test_a_bad_line_is_refused_or_set_aside(read, line, words):
         (annotations.gencode_gtf().replace("chr", "NC_"), {}, "shares no contig.*--aliases"),
         (None, {"where": ["gene_typ=x"]}, "no gene has .*Did you mean gene_type"),
         (None, {"where": ["gene_type=protein-coding"]}, "Did you mean protein_coding"),
+        (None, {"where": ["gene_type=protein_coding,lncRna"]}, "Did you mean lncRNA"),
+        (None, {"where": ["gene_type!=lncRna"]}, "Did you mean lncRNA"),
+        (None, {"where": ["gene_type=lncRNA", "gene_name=MINUS"]}, "no gene passes"),
         (None, {"where": ["tag=basic"]}, "--level transcript"),
     ],
 )

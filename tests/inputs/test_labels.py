@@ -37,8 +37,8 @@ def read(tmp_path, notes):
 )
 def test_labels_are_whole_numbers_floats_or_classes(cells, dtype, values, classes, read, notes):
     labels = read(cells)
-    assert (labels.values.dtype, labels.values.tolist()) == (dtype, values)
-    assert (labels.classes.get("4"), len(notes.warnings)) == (classes, "," in cells[0])
+    assert (labels.values.dtype.kind, labels.values.tolist()) == (dtype[0], values)
+    assert (labels.classes.get("4"), notes.warnings) == (classes, [])
 
 
 @pytest.mark.parametrize("cell", ["#DIV/0!", "inf", "1e99", "1,250", "5%"])
@@ -48,20 +48,44 @@ def test_a_label_that_is_no_clear_number_among_numbers_is_refused(cell, read):
 
 
 @pytest.mark.parametrize(
-    "cells, phrase",
+    "cells, words, kind, values",
     [
-        (["1e-300", "0.5"], "stored as 0"),
-        (["on", "On"], "differ only"),
-        (["on", "on."], "differ only"),
-        (["123456789", "0.5"], "stored in float32 as 123456792"),
-        (["0.5", "0.50"], "--label-type class"),
-        (["007", "7"], "--label-type class"),
-        (["+", "-"], "look like strands"),
+        (["1e-300", "0.5"], "would become 0", "float", [0, 0.5]),
+        (["1e-400", "1"], "would become 0", "float", [0, 1]),
+        (["123456789", "0.5"], "would become 123456792", "float", [123456792, 0.5]),
+        (["on", "On"], "differ only", "class", [1, 0]),
+        (["on", "on."], "differ only", "class", [0, 1]),
+        (["007", "7"], "the same number", "number", [7, 7]),
+        (["0", "1", "ND", "ND"], "a word among numbers", "class", [0, 1, 2, 2]),
+        (["1,2", "3"], "a list of classes", "number", [1.2, 3]),
+        (["27", "1.400"], "a thousands mark", "float", [27, 1.4]),
+        ([f"p{n}" for n in range(200, 400)], "names, not labels", "class", list(range(200))),
     ],
 )
-def test_doubtful_labels_get_a_warning(cells, phrase, read, notes):
-    read(cells)
-    assert [phrase in warning for warning in notes.warnings] == [True]
+def test_doubtful_labels_are_refused_until_their_type_is_given(cells, words, kind, values, read):
+    with pytest.raises(InputError, match=f"{words}.*--label-type {kind}"):
+        read(cells)
+    assert read(cells, kind).values.tolist() == pytest.approx(values)
+
+
+@pytest.mark.parametrize(
+    "cells, values",
+    [
+        (["1.5e30", "0.5"], [1.5e30, 0.5]),
+        (["1.400", "2.125"], [1.4, 2.125]),
+        (["1.400", "27", "0.500"], [1.4, 27, 0.5]),
+        (["1,5", "3"], [1.5, 3]),
+        (["0.5", "0.50"], [0.5, 0.5]),
+    ],
+)
+def test_labels_that_can_mean_only_one_thing_need_no_flag(cells, values, read):
+    assert read(cells).values.tolist() == pytest.approx(values)
+
+
+def test_a_decimal_comma_in_any_column_puts_points_in_doubt(read):
+    with pytest.raises(InputError, match=r"line 2, column 4.*'1.234' may have"):
+        read(["5\t12,5", "1.234\t3"])
+    assert read(["0.5\t12,5", "1.25\t3"], columns="4-5").values.tolist() == [[0.5, 12.5], [1.25, 3]]
 
 
 def test_a_whole_number_is_not_rounded_for_another_column_unless_the_user_agrees(read, notes):
@@ -88,10 +112,6 @@ def test_a_wide_table_of_many_chunks_keeps_each_label_in_its_place(read):
     np.testing.assert_array_equal(labels.values, values)
 
 
-def test_labels_that_floats_would_merge_or_lose_are_never_changed_in_silence(read, notes):
+def test_a_whole_number_past_int64_is_refused(read):
     with pytest.raises(InputError, match="too large for int64"):
         read([2**63 + 1, 2**63 + 3])
-    read(["1E5", "10E4"])
-    read(["1e-400", "1"])
-    assert "'10E4' is the same number as '1E5'" in notes.warnings[0]
-    assert "'1e-400' is too small for float32" in notes.warnings[1]

@@ -50,6 +50,8 @@ def test_a_window_is_centred_on_a_summit_only_where_there_is_one(built, rows, fi
     ("rows", "options", "words"),
     [
         ([(1, 5, 1000, 2000), (2, 5, 1500, 2500)], {}, "contigs or row numbers"),
+        ([(*BED6[:3], "-", 0, ".")], {"stranded": True}, "--columns strand=NUMBER"),
+        ([BED6, (*BED6[:5], ".")], {"anchor": "tss"}, "line 2: it has no strand"),
         ([(*BED6[:3], 1)], {"label_column": 3}, "is a coordinate"),
         ([(*BED6[:3], "liver cell"), ("1 50 60 liver cell",)], {"label_column": 4}, "line 2"),
     ],
@@ -57,19 +59,6 @@ def test_a_window_is_centred_on_a_summit_only_where_there_is_one(built, rows, fi
 def test_what_could_be_misread_is_refused(built, rows, options, words):
     with pytest.raises(InputError, match=words):
         built(rows, **options)
-
-
-@pytest.mark.parametrize(
-    ("cells", "options", "words"),
-    [
-        ([("a", "train"), ("b", "test")], {}, "column 5 has split names"),
-        ([("train",), ("holdout",), ("holdout",)], {}, "column 4 has split names"),
-        ([("1,2",), ("3",)], {"label_column": 4}, "decimal comma"),
-    ],
-)
-def test_what_may_be_meant_otherwise_gets_a_warning(built, cells, options, words):
-    rows = [("1", 500 * n, 500 * n + 200, *more) for n, more in enumerate(cells)]
-    assert any(words in warning for warning in built(rows, **options).metadata["warnings"])
 
 
 def test_folds_that_pandas_wrote_as_floats_are_folds(built):

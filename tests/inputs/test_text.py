@@ -1,8 +1,13 @@
 import bz2
 import gzip
+import io
+import json
 import lzma
 
 import pytest
+import xxhash
+from helpers import NO_SPLITS, build, manifest, random_bases, write_fasta
+from planting import plan
 
 from genobeam.core import limits
 from genobeam.core.notes import Notes
@@ -92,3 +97,33 @@ def test_blank_lines_and_comments_count_towards_the_limit_of_lines(tmp_path, mon
     path.write_bytes(filler * 101)
     with pytest.raises(InputError, match="limit of 100 lines"):
         TextFile(str(path)).check_size()
+
+
+def gzipped(content, name, time, level):
+    with gzip.GzipFile(name, "wb", level, saved := io.BytesIO(), time) as file:
+        file.write(content)
+    return saved.getvalue()
+
+
+@pytest.mark.parametrize("padding, level", [(0, 9), (4_500_000, 0)], ids=["small", "large"])
+def test_a_file_that_is_gzipped_again_is_the_same_input(tmp_path, padding, level):
+    fasta = write_fasta(tmp_path / "g.fa", {"chr1": random_bases(200)})
+    rows = tmp_path / "rows.bed.gz"
+
+    def fingerprint(row, *how):
+        rows.write_bytes(gzipped(row + (b"#" * 999 + b"\n") * (padding // 1000), *how))
+        return plan(fasta=fasta, intervals=rows, length=8, **NO_SPLITS).manifest.fingerprint
+
+    first = fingerprint(b"chr1\t10\t20\n", "", 1, 0)
+    assert fingerprint(b"chr1\t10\t20\n", "tonight.bed", 86_400, level) == first
+    assert fingerprint(b"chr1\t10\t21\n", "", 1, 0) != first
+
+
+def test_a_dataset_that_knows_a_gzip_file_by_its_bytes_validates(tmp_path, cli):
+    fasta, out = tmp_path / "g.fa.gz", tmp_path / "out"
+    fasta.write_bytes(gzip.compress(b">chr1\n" + random_bases(200).encode()))
+    build(fasta=fasta, out=out, length=50, **NO_SPLITS)
+    stored = manifest(out)
+    stored["inputs"]["fasta"]["hash"] = f"xxh128:{xxhash.xxh3_128_hexdigest(fasta.read_bytes())}"
+    (out / "manifest.json").write_text(json.dumps(stored))
+    assert cli("validate", out, "--deep").status == 0

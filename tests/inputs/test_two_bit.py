@@ -14,7 +14,7 @@ CONTIGS = {
 }
 
 
-def record(bases):
+def record(bases, order):
     """As UCSC's description of the format lays it out."""
     parts = [len(bases)]
     for pattern in ("[Nn]+", "[a-z]+"):
@@ -22,20 +22,22 @@ def record(bases):
         parts += [len(blocks), *(a for a, _ in blocks), *(b - a for a, b in blocks)]
     digits = bases.upper().translate(str.maketrans("TCAGN", "01230")) + "0" * (-len(bases) % 4)
     packed = bytes(int(digits[at : at + 4], 4) for at in range(0, len(digits), 4))
-    return struct.pack(f"<{len(parts) + 1}I", *parts, 0) + packed
+    return struct.pack(f"{order}{len(parts) + 1}I", *parts, 0) + packed
 
 
-def two_bit(contigs):
+def two_bit(contigs, order="<", version=0):
     index, records = b"", b""
-    first = 16 + sum(5 + len(name) for name in contigs)
+    first = 16 + sum(5 + 4 * version + len(name) for name in contigs)
     for name, bases in contigs.items():
-        index += bytes([len(name)]) + name.encode() + struct.pack("<I", first + len(records))
-        records += record(bases)
-    return struct.pack("<4I", 0x1A412743, 0, len(contigs), 0) + index + records
+        offset = struct.pack(order + "IQ"[version], first + len(records))
+        index += bytes([len(name)]) + name.encode() + offset
+        records += record(bases, order)
+    return struct.pack(f"{order}4I", 0x1A412743, version, len(contigs), 0) + index + records
 
 
-def test_a_2bit_genome_gives_the_shards_of_its_fasta(tmp_path, cli):
-    (tmp_path / "g.2bit").write_bytes(two_bit(CONTIGS))
+@pytest.mark.parametrize("form", [("<", 0), (">", 0), ("<", 1)])
+def test_a_2bit_genome_gives_the_shards_of_its_fasta(tmp_path, cli, form):
+    (tmp_path / "g.2bit").write_bytes(two_bit(CONTIGS, *form))
     options = {"length": 33, "max_n": 1, **NO_SPLITS}
     build(fasta=tmp_path / "g.2bit", out=tmp_path / "a", **options)
     build(fasta=write_fasta(tmp_path / "g.fa", CONTIGS), out=tmp_path / "b", **options)

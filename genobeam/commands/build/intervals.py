@@ -1,23 +1,31 @@
 """Turns --intervals, which is a BED or a gene annotation, into labelled windows."""
 
 from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from genobeam.commands.build.config import BuildConfig
-from genobeam.core.arrays import TEXT
+from genobeam.core.arrays import TEXT, Array
 from genobeam.core.notes import Notes
-from genobeam.errors import InputError, counted
+from genobeam.errors import InputError, counted, quote
 from genobeam.inputs import bed
 from genobeam.inputs.bed import BedRows
+from genobeam.inputs.bed_chunk import NO_STRAND, PAST_END
 from genobeam.inputs.contigs import Contigs
-from genobeam.inputs.label_table import join_labels
+from genobeam.inputs.label_table import Joined, join_labels
 from genobeam.inputs.labels import Labels, read_labels, read_labels_with_gaps
 from genobeam.inputs.other_formats import is_annotation
 from genobeam.inputs.text import TextFile
 from genobeam.options.kinds import flag
 from genobeam.windows import anchors, rows
 from genobeam.windows.windows import Windows
+
+if TYPE_CHECKING:
+    from genobeam.inputs.genes import Gene
+
+_NO_SPLITS = "split=none"
 
 
 def has_genes(config: BuildConfig) -> bool:
@@ -57,9 +65,14 @@ def read_windows(
 
     length = None if config.variable_length else config.length
     mirror = config.mirror_strands or is_genes or config.anchor is not None
-    if length and not mirror:
-        rows.recommend_mirroring(found, length, notes)
+    sizes = contigs.lengths[found.contig]
+    if found.circular:
+        is_round = np.isin(found.contig, found.circular) & (found.centre >= sizes)
+        found = replace(found, twice_centre=found.twice_centre - 2 * sizes * is_round)
     windows = rows.from_rows(found, contigs, length, mirror)
+    if is_genes and (is_past := found.centre >= sizes if length else found.end > sizes).any():
+        notes.warn(f"{path}: dropped {counted(int(is_past.sum()), config.level)} {PAST_END}.")
+        windows = windows.drop(is_past, PAST_END)
     if config.label_table:
         windows, labels = _joined(windows, config.label_table, config, notes)
     else:
@@ -74,9 +87,8 @@ def _bed_rows(path: str, config: BuildConfig, contigs: Contigs, notes: Notes) ->
     for name in ("level", "where"):
         if config.is_set(name):
             raise InputError(f"{flag(name)} has no effect, since {path} is not read as genes.")
-    strand_use = "--stranded" if config.stranded else ""
-    if config.anchor in ("tss", "tes"):
-        strand_use = strand_use or f"--anchor {config.anchor}"
+    anchor_use = f"--anchor {config.anchor}" if config.anchor in anchors.OF_GENES else ""
+    strand_use = "--stranded" if config.stranded else anchor_use
     return bed.read_rows(
         path,
         contigs,
@@ -88,30 +100,54 @@ def _bed_rows(path: str, config: BuildConfig, contigs: Contigs, notes: Notes) ->
         one_based=config.one_based,
         encoding=config.text_encoding,
         strand_needed_by=strand_use,
+        every_strand_needed_by=anchor_use,
     )
 
 
 def _gene_rows(path: str, config: BuildConfig, contigs: Contigs, notes: Notes) -> BedRows:
     from genobeam.inputs.genes import read_genes
 
-    if config.columns or config.one_based or (config.label_column and not config.label_table):
+    has_columns = set(config.columns) - {_NO_SPLITS}
+    if has_columns or config.one_based or (config.label_column and not config.label_table):
         raise InputError(
             f"{path} is read as genes, so --columns, --one-based and --label-column do not apply "
             "to it. For labels, give --label-table."
         )
     file = TextFile(path, config.text_encoding, notes)
-    found = read_genes(file, contigs, notes, config.level, config.where, config.skip_bad_rows)
+    fault = partial(_unplaceable, config.anchor)
+    found = read_genes(
+        file, contigs, notes, config.level, config.where, config.skip_bad_rows, fault=fault
+    )
     line, contig, start, end = np.array(
         [(gene.line, gene.contig, gene.start, gene.end) for gene in found.genes], np.int64
     ).T
-    strands = np.array([gene.strand for gene in found.genes])
-    if config.anchor in anchors.ENDS and (count := int((strands == ".").sum())):
-        notes.warn(f"{path}: {counted(count, config.level)} with no strand were taken as +.")
+    minus = np.array([gene.strand == "-" for gene in found.genes])
     names = {"name": np.array([gene.id for gene in found.genes], TEXT)}
     notes.record(path, centre="the midpoint")
     return BedRows(
-        path, line, contig, start, end, start + end, strands == "-", names, {}, found.bad
+        path,
+        line,
+        contig,
+        start,
+        end,
+        start + end,
+        minus,
+        names,
+        {},
+        found.bad,
+        circular=found.circular,
     )
+
+
+def _unplaceable(anchor: str | None, gene: "Gene") -> tuple[str, str] | None:
+    """Why the file does not tell where a gene's window lies, if it does not."""
+    if anchor in anchors.OF_GENES and gene.strand == ".":
+        return NO_STRAND, f"{gene.id} has no strand, which --anchor {anchor} needs"
+    if gene.model.is_scattered:
+        return "in pieces", f"{gene.id} has several lines of its own, at different places"
+    if anchor not in anchors.ENDS and gene.has_copies:
+        return "in pieces", f"{gene.id} has transcripts that lie apart; see --level transcript"
+    return None
 
 
 def _joined(
@@ -123,7 +159,14 @@ def _joined(
             "with --columns name=NUMBER."
         )
     names = windows.features["name"].tolist()
-    joined = join_labels(path, names, config.label_column, config.text_encoding, notes)
+    with_splits = _NO_SPLITS not in config.columns
+    joined = join_labels(path, names, config.label_column, config.text_encoding, notes, with_splits)
+    has_own_splits = bool(windows.split_names)
+    if has_own_splits and joined.splits is not None:
+        _check_splits_agree(windows.take(joined.is_matched), joined, joined.splits, config)
+    elif joined.splits is not None:  # a row that the table lacks has no split, so cannot be kept
+        windows = rows.with_splits(windows.drop(~joined.is_matched, "no label"), joined.splits)
+        joined = replace(joined, is_matched=np.ones(len(windows), bool))
     if config.keep_missing:
         return windows, read_labels_with_gaps(joined, notes, config.label_type)
     if not joined.is_matched.all():
@@ -132,3 +175,16 @@ def _joined(
     return windows.drop(~joined.is_matched, "no label"), read_labels(
         joined, notes, config.label_type
     )
+
+
+def _check_splits_agree(
+    matched: Windows, joined: Joined, splits: Array, config: BuildConfig
+) -> None:
+    own = np.array(matched.split_names, TEXT)[matched.split]
+    if len(differing := np.flatnonzero(own != splits)):
+        at = differing[0]
+        raise InputError(
+            f"{joined.path}, line {joined.line[at]}: {quote(matched.features['name'][at])} is in "
+            f"{splits[at]}, but {config.intervals} puts it in {own[at]} "
+            f"({counted(len(differing), 'such row')}). Remove one of the two columns of splits."
+        )

@@ -55,8 +55,8 @@ class RowOptions(TrackOptions):
     label_table: Path | None = option(
         None,
         (LABELS, "TABLE"),
-        "Take the labels from this table, joined to the rows by name. Every column of numbers is "
-        "a label, unless --label-column chooses.",
+        "Take the labels, and any splits, from this table, joined to the rows by name. Every "
+        "column of numbers but ids and coordinates is a label, unless --label-column chooses.",
         "input",
     )
     keep_missing: bool = option(
@@ -68,7 +68,8 @@ class RowOptions(TrackOptions):
     label_column: Names = option(
         (),
         (LABELS, "N|NAME"),
-        "The columns that hold labels: numbers from 1, ranges such as 4-1003, or header names.",
+        "The columns that hold labels: numbers from 1, ranges such as 4-1003, or header names. "
+        "Where the headings are numbers too, write heading=4 or number=4.",
     )
     label_type: Annotated[LabelType, AnyCase] = option(
         "auto",
@@ -82,10 +83,11 @@ class RowOptions(TrackOptions):
         "Say which column is which, as in chrom=2,start=3,end=4,strand=5,summit=none. The other "
         "roles are name, split, abs_summit and width.",
     )
-    one_based: bool = option(
-        False,
+    one_based: bool | None = option(
+        None,
         (ROWS, ""),
-        "The rows' coordinates count from 1 and include their ends, unlike BED's.",
+        "The rows' coordinates count from 1 and include their ends, unlike BED's. By default they "
+        "do so only if the table shows it, and --no-one-based says that they count from 0.",
     )
     stranded: bool = option(
         False,
@@ -93,10 +95,10 @@ class RowOptions(TrackOptions):
         "Reverse-complement the windows of rows on the minus strand, with their targets.",
     )
     mirror_strands: bool = option(
-        False,
+        True,
         (ROWS, ""),
-        "Put a row's centre at the same index of the window on both strands, where it could "
-        "otherwise differ by one base. Recommended with --stranded.",
+        "With --stranded, place windows on both strands alike along the contig, so that a row's "
+        "centre may lie one index earlier on the minus strand. It is for reproducing such a set.",
     )
     edge: Annotated[Edge, AnyCase] = option(
         "pad",
@@ -129,12 +131,13 @@ class RowOptions(TrackOptions):
 
     @model_validator(mode="after")
     def _check_rows(self) -> Self:
-        self._need("intervals", "label_column", "stranded", "columns", "one_based")
+        self._need("intervals", "label_column", "stranded", "columns")
+        if self.one_based:
+            self._need("intervals", "one_based")
         self._need("intervals", "anchor", "level", "where", "negatives", "label_table")
         if not self.label_table:
             self._need("label_column", "label_type")
         self._need("label_table", "keep_missing")
-        self._need("stranded", "mirror_strands")
         self._need("variants", "variant_index")
-        self._exclude("variable_length", "mirror_strands", "anchor", "negatives")
+        self._exclude("variable_length", "anchor", "negatives")
         return self
