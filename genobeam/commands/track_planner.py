@@ -54,7 +54,7 @@ class TrackPlanner:
         self._written.warn_of_formulas(notes)
         settled = with_clip_rule(self._written, transform, config.clip or clip, notes)
         specs = [self._transform.with_sign_first(spec) for spec in settled.tracks]
-        tracks = recognise_tracks(identify_tracks(specs, config.text_encoding), notes)
+        tracks = recognise_tracks(identify_tracks(specs, config.text_encoding))
         flags = {"count": config.count, "shift": config.cut_shift, "min_mapq": config.min_mapq}
         self.tracks = with_countings(tracks, settled.cells, flags, storage.parent(given[0]), notes)
         self.table = replace(settled, tracks=tuple(track.spec for track in self.tracks))

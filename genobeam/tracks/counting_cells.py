@@ -7,7 +7,7 @@ from typing import Any
 
 from genobeam import storage
 from genobeam.core.notes import Notes
-from genobeam.errors import InputError, quote, some, suggest
+from genobeam.errors import InputError, quote, some
 from genobeam.inputs import numbers
 from genobeam.inputs.files import identify
 from genobeam.inputs.table import normal_name
@@ -47,7 +47,7 @@ def with_countings(
     for track, row in zip(tracks, rows, strict=True):
         try:
             if FORMATS[track.spec.format].read_columns:
-                stated = _stated(track, row, notes)
+                stated = _stated(track, row)
                 filled = _from_flags(track, stated, flags)
                 used.update(filled)
                 counting = _counting(track, stated | filled, folder)
@@ -115,16 +115,12 @@ _READERS: dict[str, Callable[[str], object]] = {
 }
 
 
-def _stated(track: Track, row: dict[str, str], notes: Notes) -> dict[str, Any]:
+def _stated(track: Track, row: dict[str, str]) -> dict[str, Any]:
     """The values of the cells that are not blank."""
     stated, name = {}, track.spec.format
     for heading, cell in row.items():
         column = normal_name(heading)
-        if not cell or (column, cell) == ("strand", ".") or column == "strand_pair":
-            continue
-        if column not in _READERS:
-            if near := suggest(column, _READERS):
-                notes.warn(f"The column {quote(heading)} of the targets table has no effect.{near}")
+        if column not in _READERS or not cell or (column, cell) == ("strand", "."):
             continue
         if column not in FORMATS[name].read_columns:
             raise ValueError(f"{column} does not apply to the format {name}. Leave it blank.")
@@ -209,16 +205,9 @@ def _counting(track: Track, values: dict[str, Any], folder: str) -> Counting:
 
 
 def _tell(tracks: list[Track], notes: Notes) -> None:
-    names, unpaired = defaultdict(list), []
-    for at, (spec, _) in enumerate(tracks):
+    names = defaultdict(list)
+    for spec, _ in tracks:
         if spec.reads is not None:
             names[spec.reads.in_words()].append(spec.identifier)
-            if spec.reads.strand and spec.strand_pair == at:
-                unpaired.append(spec.identifier)
     for words, alike in names.items():
         notes.tell(f"{some(alike, 3)}: counting {words}.")
-    if unpaired:
-        notes.warn(
-            f"The targets table gives a strand but no strand_pair for {some(unpaired)}, so "
-            "reverse-complement augmentation would give wrong targets."
-        )

@@ -29,7 +29,7 @@ def listed_tracks(given: Sequence[str], encoding: str | None, notes: Notes) -> l
         )
         for at, path in enumerate(paths)
     ]
-    return recognise_tracks(identify_tracks(specs, encoding), notes)
+    return recognise_tracks(identify_tracks(specs, encoding))
 
 
 def upright(tracks: Sequence[Track], known_minus: Container[int] = ()) -> list[TrackSpec]:

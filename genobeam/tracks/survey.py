@@ -35,7 +35,7 @@ def identify_tracks(specs: Sequence[TrackSpec], encoding: str | None = None) -> 
     ]
 
 
-def recognise_tracks(tracks: Sequence[Track], notes: Notes) -> list[Track]:
+def recognise_tracks(tracks: Sequence[Track]) -> list[Track]:
     """Settles each track's format, and reports every file that has none in a single error."""
     outcomes, problems = _try_each(formats.recognise, tracks)
     _refuse(problems)

@@ -54,9 +54,8 @@ def prepared(
         clear_drafts()
         with locked(f"{stem}.lock", wait=True):
             if not is_sound():
-                with storage.publish(path, drafts=stem) as draft:
+                with storage.publish(path, drafts=stem) as draft, file.held_still():
                     make(draft)
-                    file.check_unchanged()
                 if not has_checksums:
                     storage.write(f"{stem}.sum", digest(), drafts=stem)
                 with suppress(OSError):
