@@ -30,6 +30,8 @@ SideFiles = dict[str, Callable[[], Iterable[bytes]]]
 class Planner(ABC, Generic[C]):
     def __init__(self, config: C, notes: Notes) -> None:
         self.config, self.notes = config, notes
+        self.is_stored = False
+        """The job's dataset exists and is being validated, so no rule for new ones refuses it."""
 
     @cached_property
     def predecessor(self) -> StoredDataset | None:

@@ -145,7 +145,14 @@ def with_clip_rule(
     return table.softened()
 
 
-def make_grid(config: TrackOptions, contigs: Contigs, bins: int, width: int, notes: Notes) -> Grid:
+def make_grid(
+    config: TrackOptions,
+    contigs: Contigs,
+    bins: int,
+    width: int,
+    notes: Notes,
+    is_stored: bool = False,
+) -> Grid:
     def regions(path: str | None, widen: int = 0) -> Spans:
         if path is None:
             return Spans.union()
@@ -156,6 +163,7 @@ def make_grid(config: TrackOptions, contigs: Contigs, bins: int, width: int, not
             config.skip_bad_rows,
             widen,
             config.text_encoding,
+            must_apply=not is_stored,
         )
 
     blacklist = regions(config.blacklist, BLACKLIST_MARGIN)

@@ -90,6 +90,7 @@ def _planner(dataset: StoredDataset, moved: Mapping[str, str]) -> Planner[Any]:
     if unused := sorted(moved.keys() - paths.keys()):
         raise InputError(f"{dataset.folder} was made without {flag(unused[0])}.")
     planner = planner_type(model(**manifest.options | paths | dict(moved)), Notes())
+    planner.is_stored = True
     try:
         files = planner.inputs
     except InputError as error:

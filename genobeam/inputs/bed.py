@@ -112,16 +112,19 @@ def read_spans(
     skip_bad: bool = False,
     widen: int = 0,
     encoding: str | None = None,
+    must_apply: bool = True,
 ) -> Spans:
     """Reads regions, such as gaps or peaks. Those on contigs that the FASTA lacks are ignored.
 
-    A file that would have no effect is refused, and so is one that matches only a stray contig.
+    With `must_apply`, a file that would have no effect, or matches only a stray contig, is refused.
     """
     reader = _Reader(path, contigs, notes, Wishes({}, is_mask=True), skip_bad, encoding)
     if (layout := reader.read()) is None:
-        raise InputError(f"{path} has no rows, so it would have no effect. Leave it out.")
+        if must_apply:
+            raise InputError(f"{path} has no rows, so it would have no effect. Leave it out.")
+        return Spans.union()
     notes.record(path, **layout.reading())
-    if reader.ignored:
+    if reader.ignored and must_apply:
         _check_names_match(path, reader, contigs)
         notes.tell(f"{path}: ignored {counted(reader.ignored, 'row')} on contigs the FASTA lacks.")
     found = reader.columns

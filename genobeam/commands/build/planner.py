@@ -11,7 +11,13 @@ from genobeam.commands.build.splits import SplitPlanner
 from genobeam.commands.build.windows import WindowPlanner
 from genobeam.commands.leak_planner import LeakPlanner, tell_of_other_search
 from genobeam.commands.planner import Planner
-from genobeam.commands.track_planner import TrackPlanner, make_grid, sample_targets, spread
+from genobeam.commands.track_planner import (
+    TrackPlanner,
+    make_grid,
+    sample_targets,
+    spread,
+    warn_of_moved_tracks,
+)
 from genobeam.core.arrays import Columns, Ints
 from genobeam.dataset import layout
 from genobeam.dataset.manifest import Manifest
@@ -81,6 +87,11 @@ class BuildPlanner(Planner[BuildConfig]):
             rows["length"] = windows.end - windows.start
         schema = self._schema(rows)
 
+        if tracks:
+            tracks.check(has_minus_rows=bool((rows["strand"] == "-").any()))
+        if tracks and self.predecessor:
+            tracks.follow(self.predecessor.manifest.tracks)
+            warn_of_moved_tracks(self.predecessor.manifest.tracks, tracks.table.tracks, notes)
         source = self._source(schema, windows.contig, windows.start)
         source.makers = features.packed(self._features)
         side_files[layout.DROPPED] = windows.drops.table
@@ -122,7 +133,7 @@ class BuildPlanner(Planner[BuildConfig]):
         config, bins = self.config, self.config.span // self.config.bin
         if not config.has_bins:
             return None
-        return make_grid(config, self._genome.contigs, bins, config.bin, self.notes)
+        return make_grid(config, self._genome.contigs, bins, config.bin, self.notes, self.is_stored)
 
     def _source(self, schema: Schema, contig: Ints, start: Ints) -> GenomeSource:
         source, grid = GenomeSource(self.inputs["fasta"], schema), self._grid

@@ -13,7 +13,7 @@ from genobeam.commands.convert.tracks import ConvertedTracks
 from genobeam.commands.derived.planner import DatasetPlanner
 from genobeam.commands.leak_planner import LeakPlanner, Separated
 from genobeam.commands.planner import SideFiles
-from genobeam.commands.track_planner import make_grid, sample_targets
+from genobeam.commands.track_planner import make_grid, sample_targets, warn_of_moved_tracks
 from genobeam.core.arrays import Columns
 from genobeam.dataset import layout, plan_file
 from genobeam.dataset.coordinates import concatenate
@@ -50,7 +50,10 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
         self._check_source()
         config, dataset, old = self.config, self.dataset, self.dataset.manifest
         geometry, tracks = self._geometry(), self._tracks
+        previous = self.predecessor.manifest.tracks if self.predecessor else []
+        tracks.follow(previous)
         table, columns = tracks.table(), tracks.kept
+        warn_of_moved_tracks(previous, table.tracks if table else [], self.notes)
         compression = config.compression or old.compression
         if config.compression_level and compression == "none":
             raise InputError("--compression-level needs --compression, as the dataset has none.")
@@ -78,7 +81,10 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
         )
         samples = self._try(source, rows)
         if tracks.added and windows and schema.bin:
-            grid = make_grid(config, windows.contigs, schema.bins or 0, schema.bin, self.notes)
+            if not self.is_stored:
+                tracks.added.check(has_minus_rows=bool((rows["strand"] == "-").any()))
+            shape = schema.bins or 0, schema.bin
+            grid = make_grid(config, windows.contigs, *shape, self.notes, self.is_stored)
             source.store = tracks.added.store(grid, windows.contig, windows.start + schema.crop)
             samples.append(sample_targets(source.store))
         return self._finish(
