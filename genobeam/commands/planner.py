@@ -122,6 +122,7 @@ class Planner(ABC, Generic[C]):
         manifest = Manifest(
             **dict(self.identity),
             record_schema=schema,
+            arguments=config.arguments(),
             readings=self.notes.readings,
             warnings=list(self.notes.warnings),
             predecessor=self.predecessor.manifest.fingerprint if self.predecessor else None,

@@ -160,11 +160,15 @@ class Manifest(Identity):
     contigs: dict[str, int] = {}
     """The lengths of the contigs that have windows, kept or dropped."""
     dropped: dict[str, int] = {}
+    bad_rows: int = 0
+    """How many of the dropped are rows that --skip-bad-rows set aside."""
     leakage: list[Leak] = []
     homology: NearCopies | None = None
     """None where the splits were not searched for near-copies."""
     readings: dict[str, dict[str, str]] = {}
     """How each input was read: by its path, what was decided about each subject."""
+    arguments: list[str] = []
+    """The words after `genobeam` of a command that makes this dataset. Some have no command."""
     warnings: list[str] = []
     versions: dict[str, str] = {}
     shards: list[ShardInfo] = []

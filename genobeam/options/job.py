@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, model_validator
 from genobeam.core import limits
 from genobeam.errors import InputError, quote
 from genobeam.options.groups import RUNNING, START, STORAGE
-from genobeam.options.kinds import AnyCase, Options, Path, Whole, flag, option
+from genobeam.options.kinds import REPEATED, AnyCase, Options, Path, Whole, flag, option
 from genobeam.records.compression import Compression
 
 CLUSTER_LISTS = (
@@ -130,6 +130,24 @@ class JobOptions(Options):
     def resolved(self) -> dict[str, Any]:
         """The options that shape the dataset."""
         return self.model_dump(mode="json", include=set(self.named("content")))
+
+    def arguments(self) -> list[str]:
+        """Gives the words of a command that makes the same dataset, but for its `--out`."""
+        names = [*self.named("input"), *self.named("content")]
+        values, words = self.model_dump(mode="json", include=set(names)), [self.command]
+        for name in filter(self.is_set, names):
+            value, metavar = values[name], self.about(name).metavar
+            if name == "source":
+                words.insert(1, value)
+            elif isinstance(value, bool):
+                words.append(flag(name if value else f"no_{name}"))
+            else:
+                texts = list(map(str, value if isinstance(value, list) else [value]))
+                if metavar not in REPEATED:
+                    texts = [("/" if metavar == "F/R" else ",").join(texts)]
+                for text in texts:
+                    words += [f"{flag(name)}={text}"] if text[:1] == "-" else [flag(name), text]
+        return words
 
     def _need(self, needed: str, *names: str) -> None:
         for name in names:

@@ -16,6 +16,8 @@ from genobeam.inputs import encodings, numbers
 
 Role = Literal["content", "input", "run"]
 """An option shapes the dataset, or names a file whose content does, or only says how to run."""
+REPEATED = ("KEY=VALUE", "TRACKS")
+"""The kinds of value that have a flag for each item, since an item may hold a comma."""
 _WINDOW_UNIT = 4096
 """Long windows and their crops, such as 196,608 and 40,960, are multiples of it."""
 

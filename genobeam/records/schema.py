@@ -142,7 +142,7 @@ class Schema(BaseModel):
     @property
     def fixed_bytes(self) -> int:
         """About how large a serialized record is, without its bases if their number varies."""
-        lists = (f.shape for f in self.features.values() if f.type != "bytes")
+        lists = (f.shape for f in self.features.values() if f.type != "bytes" and f.shape)
         numbers = sum(math.prod(n or 0 for n in shape) for shape in lists)
         return sum(feature.size + 24 for feature in self.features.values()) + 4 * numbers
 

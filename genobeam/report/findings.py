@@ -176,6 +176,8 @@ def _leakage(summary: Summary) -> Iterator[str]:
 def _dropped(manifest: Manifest, tiled: bool) -> Iterator[str]:
     """Any row that the user gave; tiles only where many went, since some nearly always do."""
     count = sum(manifest.dropped.values())
+    if count == manifest.bad_rows:  # which their file's own warning has counted
+        return
     if count > (_MANY_TILES * (count + sum(manifest.splits.values())) if tiled else 0):
         yield _drops(manifest, tiled)
 

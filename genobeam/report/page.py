@@ -44,7 +44,8 @@ def render(summary: Summary, warnings: list[str], against: Comparison | None = N
             "GC content of peaks and negatives",
         ),
         curves=_curves(summary, colours),
-        flags=provenance.flags(manifest),
+        command=provenance.command(manifest),
+        options=provenance.options(manifest),
     )
     return page.encode(errors="backslashreplace")
 

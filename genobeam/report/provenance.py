@@ -11,18 +11,24 @@ def file_name(path: str) -> str:
     return posixpath.basename(path.rstrip("/"))
 
 
-def flags(manifest: Manifest) -> list[str]:
-    """Each option that has a value, quoted for a shell. For `build`, its inputs too."""
-    inputs = {role: file_name(info.path) for role, info in manifest.inputs.items()}
-    named = {role: name for role, name in inputs.items() if role.isidentifier()}
-    options = (named if manifest.command == "build" else {}) | manifest.options
-    words = []
-    for name, value in options.items():
-        flag = "--" + name.replace("_", "-")
-        if value is True:
-            words.append(flag)
-        elif value is not None and value is not False and value != []:
-            between = "/" if name == "cut_shift" else ","
-            text = between.join(map(str, value)) if isinstance(value, list) else str(value)
-            words.append(f"{flag}{'=' if text.startswith('-') else ' '}{shlex.quote(text)}")
-    return words
+def command(manifest: Manifest) -> str:
+    """Gives the command that makes the dataset, for a shell in the folder that its inputs share."""
+    folders = [posixpath.dirname(word) for word in manifest.arguments if word.startswith("/")]
+
+    def relative(word: str) -> str:
+        if not word.startswith("/"):
+            return word
+        path = posixpath.relpath(word, shared)
+        return f"./{path}" if path.startswith(("-", "~")) else path
+
+    shared = posixpath.commonpath(folders) if folders else "/"
+    return shlex.join(["genobeam", *map(relative, manifest.arguments)])
+
+
+def options(manifest: Manifest) -> list[str]:
+    """Lists each option that has a value, for a dataset that no command makes."""
+    return [
+        f"{name}={value}"
+        for name, value in manifest.options.items()
+        if value not in (None, []) and value is not False
+    ]

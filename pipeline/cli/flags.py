@@ -7,7 +7,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from genobeam.errors import InputError, suggest
 from genobeam.options.groups import GROUPS, PYTHON_ONLY
-from genobeam.options.kinds import Options, flag
+from genobeam.options.kinds import REPEATED, Options, flag
 from genobeam.tracks.listing import is_named_as_track
 
 _FIRST = ("source", "fasta", "model", "out", "preset", "targets", "intervals", "length")
@@ -91,7 +91,7 @@ def add_options(parser: Parser, model: type[Options]) -> None:
             add(name, nargs="?", metavar=metavar, help=text, default=argparse.SUPPRESS)
         elif metavar:
             action: Any = _Joined if metavar.endswith(("NAMES", "|NAME", ",...")) else _Once
-            if metavar in ("KEY=VALUE", "TRACKS"):
+            if metavar in REPEATED:
                 action = "append"
             add(flag(name), action=action, metavar=metavar, help=text, **common)
         else:  # the form that restates the default is there to override a job file

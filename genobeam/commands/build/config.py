@@ -185,6 +185,9 @@ class BuildConfig(RowOptions, FormatOptions, LeakageOptions):
     def runs_users_code(self) -> bool:
         return bool(self.features)
 
+    def arguments(self) -> list[str]:
+        return [] if self.features else super().arguments()
+
     def resolved(self) -> dict[str, Any]:
         options = super().resolved()
         if self.tiles:

@@ -116,6 +116,7 @@ class BuildPlanner(Planner[BuildConfig]):
             transform=config.transform if tracks else None,
             contigs=windows.contig_lengths(),
             dropped=windows.drops.counts(),
+            bad_rows=len(windows.drops.bad_rows),
             leakage=leaks,
             homology=near_copies,
         )

@@ -18,6 +18,9 @@ class WriteConfig(LeakageOptions):
     bin: Whole | None = option(None, (TRACKS, "BP"), "Bin width in base pairs.", **WINDOW_SIZE)
     seed: Whole = option(0, (SPLITS, "N"), "Decides the order of the records.")
 
+    def arguments(self) -> list[str]:
+        return []
+
 
 @dataclass(frozen=True)
 class Facts:
