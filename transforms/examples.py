@@ -7,7 +7,7 @@ import apache_beam as beam
 import numpy as np
 from apache_beam.typehints import with_input_types, with_output_types
 
-from genobeam.commands.write.elements import Features, check_alike, infer, refuse_nulls
+from genobeam.commands.write.elements import Features, check_alike, infer, refuse_loss, refuse_nulls
 from genobeam.records import example
 from genobeam.records.feature import Feature, conform, declare
 from genobeam.records.schema import StoredFeature
@@ -69,6 +69,7 @@ class _Serialize(beam.DoFn):
                 values[name], features[name] = np.frombuffer(raw, np.uint8), _RAW
             else:
                 features[name] = infer(name, value)
+                refuse_loss(name, value, record)
         types = {name: _type_of(feature, record[name]) for name, feature in features.items()}
         if not types.items() <= self._seen.items():
             self._seen = _merge_types([self._seen, types])

@@ -239,3 +239,40 @@ def test_a_workers_death_is_noticed_while_a_child_of_its_task_lives(inputs, tmp_
 )
 def test_a_function_changes_with_objects_that_do_not_pickle_themselves(program, old, new):
     assert digest_of(program) == digest_of(program) != digest_of(program.replace(old, new))
+
+
+@pytest.fixture
+def lookup(inputs, tmp_path):
+    """A table, and a build whose feature reads it unknown to genobeam."""
+    table = tmp_path / "table"
+
+    def make(window):
+        return int(table.read_text().split()[window["chrom"] == "chr2"])
+
+    def values(**options):
+        features = {"value": Feature("int64", make=make)}
+        options |= {"fasta": inputs["fasta"], "length": 100, "max_n": 1, "features": features}
+        dataset = build(out=tmp_path / "out", valid=0, test="chr2", **options)
+        return [{int(r["value"]) for r in dataset.numpy(split)} for split in ("train", "test")]
+
+    return table, values
+
+
+def test_overwrite_calls_make_again(lookup, caplog):
+    table, values = lookup
+    table.write_text("1 2")
+    assert values() == [{1}, {2}]
+    table.write_text("3 4")
+    assert values() == [{1}, {2}]
+    assert "your function made no record" in caplog.text
+    assert values(overwrite=True) == [{3}, {4}]
+
+
+def test_overwrite_keeps_no_shard_that_make_filled_in_a_broken_run(lookup, tmp_path):
+    table, values = lookup
+    table.write_text("1 oops")
+    with pytest.raises(InputError, match="oops"):
+        values()
+    assert (tmp_path / "out/tfrecords/train-0.tfr").exists()
+    table.write_text("3 4")
+    assert values(overwrite=True) == [{3}, {4}]

@@ -218,7 +218,17 @@ def test_a_users_own_one_hot_may_have_any_type_but_not_any_value(dtype):
 
 @pytest.mark.parametrize(
     ("more", "words"),
-    [({"p": 1e-60}, "float64"), ({"at": 123456789.0}, "float64"), ({"length": 7}, "its own")],
+    [
+        ({"p": 1e-60}, "float64"),
+        ({"at": 123456789.0}, "float64"),
+        ({"label": [0.5, 1e-60]}, "has 1e-60"),
+        ({"length": 7}, "its own"),
+        ({"score": None}, "'score' in the window .* has a missing value"),
+        ({"label": [1.5, None]}, "'label' in the window .* has a missing value"),
+        ({"split": None}, "'split' in the window .* has a missing value"),
+        ({"start": None}, "no value for start"),
+        ({"end": 390.5}, "The end of the window .* is not a whole number"),
+    ],
 )
 def test_a_value_that_would_be_lost_is_refused(inputs, windows, out, more, words):
     with pytest.raises(Exception, match=words):
@@ -237,3 +247,29 @@ def test_held_out_folds_can_be_read_by_their_role_and_are_carried_on(inputs, tmp
 
     run(graph)
     assert genobeam.open_dataset(out).splits == {"train": 4, "test": 2}
+
+
+@pytest.mark.parametrize(("value", "words"), [(None, "missing value"), (1e-60, "float32 cannot")])
+def test_an_example_holds_no_null_and_no_number_that_would_be_lost(value, words):
+    with pytest.raises(Exception, match=words):
+        run(lambda pipeline: pipeline | beam.Create([{"p": value}]) | ToExample())
+
+
+@pytest.mark.parametrize("more", [{}, {"ref": "A"}], ids=["without ref", "with ref"])
+def test_a_window_with_an_allele_of_its_own_is_read_on_its_strand(
+    inputs, windows, bases, out, cli, more
+):
+    given = [window | {"alt": "T", "position": 1} | more for window in windows]
+    features = {"letters": Feature("string", make=lambda window: window["sequence"].decode())}
+    write(given, inputs, OneHotEncode(), WriteDataset(out, features))
+    wide = out.with_name("wide")
+    flags = ["--length", 44, "--fasta", inputs["fasta"], "--out", wide]
+    assert cli("convert", out, *flags).status == 0
+
+    records = list(genobeam.open_dataset(wide).numpy("train"))
+    assert {record["strand"] for record in records} == {"+", "-"}
+    for record in records:
+        letters = bases["chr1"][record["start"] + 2 : record["end"] - 2]
+        expected = opposite(letters) if record["strand"] == "-" else letters
+        assert record["letters"] == expected
+        np.testing.assert_array_equal(record["sequence"][2:-2], one_hot(expected))

@@ -3,8 +3,9 @@ import subprocess
 import sys
 from importlib import resources
 
+import numpy as np
 import pytest
-from helpers import build, manifest, raw_records, write_rows
+from helpers import build, manifest, random_bases, raw_records, shard_bytes, write_fasta, write_rows
 
 from genobeam import BuildConfig, InputError
 from genobeam.options import job_file
@@ -140,3 +141,104 @@ sys.exit(", ".join({{"tensorflow", "apache_beam", "torch"}} & sys.modules.keys()
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (run.returncode, run.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        *(("bin", text) for text in ("1,128", "32,128", "64,512", "1 128", "1.128", "128,0")),
+        *(("length", text) for text in ("256,512", "1000,000", "1000.000", "100, 200", "1,00")),
+        *(("seed", "1,0"), ("max_n", "0,1"), ("negatives", "1,2"), ("test", "0.1,0.2")),
+    ],
+)
+def test_a_list_is_not_taken_for_one_number(name, text):
+    with pytest.raises(InputError, match=f"^--{name.replace('_', '-')}: "):
+        BuildConfig(fasta="g.fa", **{name: text})
+
+
+@pytest.mark.parametrize("length", [1_000, 1_024, 16_384, 131_072, 196_608, 524_288, 1_048_576])
+def test_a_length_that_cannot_be_a_list_may_have_commas(length):
+    assert BuildConfig(fasta="g.fa", length=f"{length:,}").length == length
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "build --length 100 --length=200",
+        "plan --max-n 0.1 --max_n 0.2",
+        "plan --fasta g --runner DirectRunner --runner=FlinkRunner",
+        "plan --fasta g --cluster sge --cluster-option queue=a --cluster-option queue=b",
+        "convert d --encoding index --encoding bits",
+        "predict d --top-k 1 --top-k 2",
+        "validate d --deep --fasta a --fasta b",
+        "inspect d --record train:0 --record train:1",
+        "report d --against a --against b",
+        "targets a.bw --out a --out b",
+        "demo --out a --out b",
+    ],
+)
+def test_a_flag_of_one_value_is_refused_twice(cli, line, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = cli(*line.split())
+    assert result.status == 2 and "is given twice, and takes one value" in result.err
+
+
+def test_a_flag_is_refused_with_its_opposite(cli):
+    assert "Both --overwrite and --no-overwrite" in cli("plan", "--overwrite", "--no-overwrite").err
+
+
+def test_a_flag_of_a_list_gathers_its_values(cli, fasta, out):
+    flags = ["--fasta", fasta, "--out", out, "--length", 100, "--valid", 0, "--test", 0]
+    assert cli("build", *flags, "--contigs", "chr1", "--contigs", "chr3").status == 0
+    assert {record["chrom"] for record in raw_records(out)} == {b"chr1", b"chr3"}
+    refusal = cli("predict", out, "--model", "m", "--shifts", "x", "--shifts", "1").err
+    assert "--shifts: 'x' is not a number" in refusal
+
+
+def test_plan_checks_the_runner_and_the_output_as_a_build_would(cli, fasta, out):
+    flags = ["plan", "--fasta", fasta, "--length", 100, "--out"]
+    remote = cli(*flags, out, "--runner=FlinkRunner", "--flink_master=127.0.0.1:1")
+    assert remote.status == 2 and "--shared-paths" in remote.err
+    assert cli(*flags, fasta).status == cli(*flags, out / "{fingerprnt}").status == 2
+    build(fasta=fasta, out=out, length=50)
+    taken = cli(*flags, out)
+    assert taken.status == 0 and "--length was 50, is 100" in taken.err
+
+
+@pytest.mark.parametrize("kind", ["floats", "classes", "names"])
+def test_every_planned_column_counts_in_the_estimated_size(cli, fasta, out, tmp_path, kind):
+    random = np.random.default_rng(0)
+    columns = {
+        "floats": lambda: ["a", *random.random(600).round(3)],
+        "classes": lambda: ["a", *random.integers(0, 2, 600)],
+        "names": lambda: [random.bytes(800).hex(), *[0] * 600],
+    }[kind]
+    header = ("chrom", "start", "end", "name", *(f"y{n}" for n in range(600)))
+    rows = [("chr1", at, at + 10, *columns()) for at in range(0, 1000, 10)]
+    flags = ["--fasta", fasta, "--intervals", write_rows(tmp_path / "rows.tsv", [header, *rows])]
+    flags += ["--length", 10, "--label-column", "5-604", "--valid", 0, "--test", 0, "--json"]
+    planned = cli("plan", *flags).json["estimated_bytes"]
+    assert cli("build", *flags, "--out", out).status == 0
+    assert 0.5 < sum(map(len, shard_bytes(out).values())) / planned < 2
+
+
+def test_labels_count_in_the_size_of_shards(cli, fasta, tmp_path):
+    """40 MB of labels, against 32 MiB for a shard."""
+    rows = write_rows(tmp_path / "rows.bed", [("chr1", 0, 10, "a")] * 2000)
+    table = [("id", *(f"y{n}" for n in range(5000))), ("a", *[0.5] * 5000)]
+    flags = ["--intervals", rows, "--label-table", write_rows(tmp_path / "labels.tsv", table)]
+    flags += ["--fasta", fasta, "--length", 10, "--valid", 0, "--test", 0, "--json"]
+    assert cli("plan", *flags).json["shards"] == 2
+
+
+def test_a_contigs_name_cannot_spoil_sequences_bed(cli, out, tmp_path):
+    names = ["chr1", "=2*3", '"one', "#two"]
+    contigs = {name: random_bases(100, seed) for seed, name in enumerate(names)}
+    flags = ["--fasta", write_fasta(tmp_path / "g.fa", contigs), "--length", 100]
+    splits = ["--valid", 0, "--test", 0, "--out", out]
+    refused = cli("build", *flags, *splits)
+    assert refused.status == 2 and """'"one', '#two'. Rename""" in refused.err
+    built = cli("build", *flags, *splits, "--exclude-contigs", '"one,#two')
+    assert "a spreadsheet would run as formulas: '=2*3'" in built.err
+    again = cli("plan", *flags, "--intervals", out / "sequences.bed", "--json")
+    assert again.json["records"] == 2

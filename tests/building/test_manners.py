@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 
 import pytest
-from helpers import build, random_bases, shard_bytes, write_fasta
+from helpers import build, random_bases, shard_bytes, write_fasta, write_rows
 
 from genobeam.jobs import tasks
 
@@ -117,3 +117,63 @@ def test_beams_flags_are_suggested_only_for_a_near_miss(cli, flag, meant):
     hint = f" Did you mean {meant}?" if meant else ""
     error = f"Error: Neither genobeam nor Beam has a flag '{flag}'.{hint}\n"
     assert cli("build", flag, "x") == (2, "", error)
+
+
+@pytest.fixture
+def surprising(tmp_path):
+    """A job with an IUPAC code, a tile to drop, deep coverage, and a track that is all zero."""
+    bases = random_bases(900) + "R" + random_bases(99, 1) + "N" * 100
+    runs = {"deep": 5000, "flat": 0}
+    return {
+        "fasta": str(write_fasta(tmp_path / "g.fa", {"chr1": bases})),
+        "targets": [
+            str(write_rows(tmp_path / f"{name}.bedGraph", [("chr1", 0, 1000, value)]))
+            for name, value in runs.items()
+        ],
+        "out": str(tmp_path / "out"),
+    } | {"length": 100, "bin": 100, "valid": 0, "test": 0}
+
+
+FACTS = ["Dropped 1 of 11 windows", "stored as float32", "zero in every bin of every record: flat"]
+
+
+def run_transform(transform):
+    import apache_beam as beam
+    from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
+    with beam.Pipeline(FnApiRunner()) as pipeline:
+        pipeline | transform
+
+
+@pytest.mark.parametrize("way", ["build", "BuildDataset"])
+def test_python_is_told_once_of_what_is_surprising(surprising, caplog, way):
+    from genobeam.transforms import BuildDataset, ValidateDataset
+
+    for expected in ([*FACTS, "IUPAC"], FACTS):  # the second time, it is up to date
+        caplog.clear()
+        build(**surprising) if way == "build" else run_transform(BuildDataset(**surprising))
+        assert [caplog.text.count(words) for words in expected] == [1] * len(expected)
+    caplog.clear()
+    run_transform(ValidateDataset(surprising["out"]))
+    assert FACTS[-1] in caplog.text
+
+
+def test_a_build_in_a_notebook_shows_its_notes_and_nothing_else(surprising, tmp_path):
+    from jupyter_client import KernelManager
+
+    manager, shown = KernelManager(transport="ipc", ip=str(tmp_path / "k")), []
+    manager.start_kernel()
+    client = manager.client()
+    try:
+        client.start_channels()
+        client.wait_for_ready(120)
+        cell = f"import genobeam; dataset = genobeam.build(**{surprising!r}, workers=2)"
+        reply = client.execute_interactive(cell, output_hook=shown.append, timeout=300)
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+    assert reply["content"]["status"] == "ok"
+    assert {message["msg_type"] for message in shown} == {"status", "execute_input", "stream"}
+    text = "".join(message["content"].get("text", "") for message in shown)
+    assert all(words in text for words in FACTS)
+    assert all(line.startswith(("Note: ", "Warning: ")) for line in text.splitlines())

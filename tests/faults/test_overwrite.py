@@ -338,3 +338,26 @@ def test_a_plan_that_changed_on_disk_is_not_unpickled(job, out):
         pytest.raises(GenobeamError, match="has changed during the run"),
     ):
         job.build(out, **NEW)
+
+
+@pytest.mark.parametrize("lost", [[], ["statistics.json", "sequences.bed"]])
+def test_overwrite_replaces_a_dataset_whose_manifest_was_deleted(job, old, new, out, lost):
+    left = {name: data for name, data in old.items() if name not in ("manifest.json", *lost)}
+    with pytest.raises(InputError, match=r"lost its manifest\.json\. Add --overwrite"):
+        job.build(plant(out, left), **NEW)
+    assert tree(out) == left
+    states = states_of(job, out, **NEW, overwrite=True)
+    assert tree(out) == new
+    clearing = itertools.takewhile(lambda state: "plan.npz.gz" in state, states)
+    for number, state in enumerate(list(clearing)[::3]):
+        assert (
+            job.build(plant(out.with_name(f"died-{number}"), state), **NEW, overwrite=True) == new
+        )
+
+
+@pytest.mark.parametrize("name", ["targets.txt", "tfrecords/train-9.tfr", "plan.npz.gz"])
+def test_a_deleted_manifest_does_not_make_a_users_file_genobeams(job, old, out, name):
+    left = {name: data for name, data in old.items() if name != "manifest.json"} | {name: b"mine"}
+    with pytest.raises(InputError, match="that genobeam did not write"):
+        job.build(plant(out, left), **NEW, overwrite=True)
+    assert tree(out) == left

@@ -50,11 +50,18 @@ def _listed(name: str, dtype: str, shape: tuple[int, ...]) -> StoredFeature:
     )
 
 
-def _is_lost_in_float32(value: float) -> bool:
-    """Whether more than its last decimals would go."""
-    with np.errstate(over="ignore"):
-        stored = float(np.float32(value))
-    return abs(stored - value) >= 1 or (value != 0 and stored == 0)
+def refuse_loss(name: str, value: Any, window: Mapping[str, Any]) -> None:
+    """Refuses undeclared floats of which float32 would lose more than the last decimals."""
+    if isinstance(value, str | int) or (given := np.asarray(value)).dtype != np.float64:
+        return
+    with np.errstate(over="ignore", invalid="ignore"):
+        stored = given.astype(np.float32)
+        lost = (abs(stored - given) >= 1) | ((given != 0) & (stored == 0))
+    if lost.any():
+        raise InputError(
+            f"{quote(name)} in {place_of(window)} has {given[lost][0]}, which float32 cannot hold. "
+            f"Add features={{{name!r}: genobeam.Feature('float64')}}, or 'float32' to round it."
+        )
 
 
 def check_alike(one: Features, other: Features) -> None:
@@ -138,11 +145,7 @@ class Recorder:
                 f"tell how to crop or flip it. Add features={{{name!r}: genobeam.Feature(...)}}, "
                 "or remove it."
             )
-        if name != "label" and isinstance(value, float) and _is_lost_in_float32(value):
-            raise InputError(
-                f"{quote(name)} in {place_of(window)} is {value}, which float32 cannot hold. "
-                f"Add features={{{name!r}: genobeam.Feature('float64')}}."
-            )
+        refuse_loss(name, value, window)
         return infer(name, value)
 
     def _letters(self, window: Record) -> Record:

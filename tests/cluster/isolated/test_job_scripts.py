@@ -5,6 +5,7 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import dask
 import numpy as np
 import pytest
 from faults.processes import wait_for
@@ -152,3 +153,38 @@ def test_flags_add_to_the_options_in_a_job_file(tmp_path):
     }
     with pytest.raises(InputError, match="not KEY=VALUE on one line"):
         config.changed(cluster_option={"queue": "cpu\nrm x"})
+
+
+@pytest.mark.parametrize("kind", ["slurm", "lsf", "sge", "pbs"])
+@pytest.mark.parametrize(
+    "name",
+    ["queue", "project", "walltime", "shebang", "interface", "python", "job_extra_directives"],
+)
+def test_no_value_starts_a_line_of_the_script(kind, name):
+    with pytest.raises(InputError, match=f"--cluster-option {name} cannot be"):
+        script(kind, f"{name}=#!a\necho b")
+    with (
+        dask.config.set({f"jobqueue.{kind}.{name}": "#!a\necho b"}),
+        pytest.raises(InputError, match=f"setting {name} cannot be"),
+    ):
+        script(kind)
+
+
+@pytest.mark.parametrize("option", ["queue=cpu --qos=high", 'project=a"b', "job_name=$(id)"])
+def test_a_value_in_a_directive_is_one_word(option):
+    with pytest.raises(InputError, match="one word"):
+        script("lsf", option)
+
+
+def test_a_path_with_a_line_break_is_refused():
+    with pytest.raises(InputError, match="line break"):
+        text(script("sge"), log="/shared/a\n#$ -q other")
+
+
+def test_the_workers_arguments_are_quoted_and_a_sites_variables_are_kept():
+    with dask.config.set({"jobqueue.slurm.local-directory": "$TMPDIR/my dask; ls"}):
+        last = text(script("slurm", "worker_extra_args=--resources 'A=1 B=2' ; ls")).splitlines()[
+            -1
+        ]
+    assert """--local-directory "$TMPDIR"'/my dask; ls' """ in last
+    assert last.endswith("--resources 'A=1 B=2' ';' ls")
