@@ -12,7 +12,7 @@ import torch
 from enformer_pytorch import Enformer
 
 from genobeam.commands.predict.scores.formulas import SCORES, Untransform
-from genobeam.commands.predict.scores.scorer import Alleles, Column, Scorer
+from genobeam.commands.predict.scores.scorer import Column, Scorer
 from genobeam.tracks.transforms import TrackSpec
 
 LENGTH, BINS, TRACKS = 196_608, 896, 5313
@@ -33,11 +33,12 @@ tracks = [
 ]
 columns = [Column("", "", at, at) for at in range(TRACKS)]
 for names in (("logSUM",), SCORES):
-    scorer = Scorer(names, "", columns, Untransform("borzoi", tracks), LENGTH, 0, BINS, 128, True)
+    undo = Untransform("borzoi", tracks)
+    scorer = Scorer(names, "", columns, undo, LENGTH, BINS, "borzoi", "centre")
     seconds = []
     for _ in range(7):
         started = time.perf_counter()
-        scorer.score({}, [Alleles(0, scorer.prepared(ref), scorer.prepared(alt), None)])
+        scorer.score({}, {"sequence": [ref], "alt_sequence": [alt]})
         seconds.append(time.perf_counter() - started)
     taken = float(np.median(seconds))
     share = taken / (taken + 2 * forward)

@@ -7,10 +7,10 @@ import h5py
 import numpy as np
 from helpers import build, write_fasta, write_rows
 
-WINDOW = "AAAA" + "CCGG" + "ATTT" + "GGGA"
-GENOME = "TTTT" + WINDOW + "CCCC"
+WINDOW = "AAAC" + "CGGA" + "TTTG" + "GGAC"
+GENOME = "TTTTA" + WINDOW + "CCC"
 VARIANTS = {"snv": ("A", "G"), "insertion": ("A", "ACC"), "deletion": ("ATTT", "A")}
-"""Each at the window's ninth base."""
+"""Each at the window's eighth base, where the published scripts put a variant."""
 KERNEL = np.tile(np.eye(4, dtype=np.float32)[:, [0, 2, 1]], (4, 1, 1))
 """(place in the bin, base, track)"""
 TABLE = [

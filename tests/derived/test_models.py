@@ -10,6 +10,8 @@ from derived.linear import TABLE, build_variants, keras_model, scores_in, torch_
 from derived.test_scores import ALL, BY_HAND
 from helpers import write_rows
 
+from genobeam.commands.predict.models import pytorch
+
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
@@ -58,6 +60,15 @@ def test_each_kind_of_model_gives_the_scores_worked_out_by_hand(score, cli, tmp_
     np.testing.assert_allclose(scores_in(tmp_path / "out", ALL), BY_HAND, atol=1e-6)
     assert cli("validate", tmp_path / "out", "--deep").status == 0
     assert cli("predict", "--model", model, "--describe", "--json").json["values"] == 48
+
+
+def test_tensorflow_is_kept_off_the_gpu_of_a_pytorch_model(score, tmp_path, monkeypatch):
+    """There may be no GPU here, so the model runs on the CPU whatever is asked."""
+    model, hidden = scripted(tmp_path / "model"), []
+    monkeypatch.setattr(pytorch, "find_device", lambda name: "cpu")
+    monkeypatch.setattr("tensorflow.config.set_visible_devices", lambda *a: hidden.append(a))
+    assert score(model, "--device", "gpu").status == 0
+    assert hidden == [([], "GPU")]
 
 
 class Trap:

@@ -5,7 +5,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import build, one_hot, shard_bytes, write_rows
+from helpers import build, one_hot, shard_bytes, write_fasta, write_rows
 
 import genobeam
 from genobeam.commands.demo.simulate import MOTIFS
@@ -232,7 +232,7 @@ def test_a_damaged_model_is_refused(predict, dataset, model, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("value", "words"), [(np.nan, "NaN or inf"), (np.inf, "NaN or inf"), (7e4, "float16")]
+    ("value", "words"), [(np.nan, "NaN or inf"), (np.inf, "NaN or inf"), (7e4, "--float32")]
 )
 def test_a_value_that_cannot_be_stored_names_its_record(predict, dataset, tmp_path, value, words):
     source = whole(dataset, "train")
@@ -244,6 +244,9 @@ def test_a_value_that_cannot_be_stored_names_its_record(predict, dataset, tmp_pa
     assert result.status == 1 and words in result.err
     assert f"record train:31 (chr1:{source['start'][31]}-" in result.err
     assert not (tmp_path / "out/manifest.json").exists()
+    if value == 7e4:
+        assert predict(dataset, tmp_path / "model", "--float32", "--overwrite").status == 0
+        assert whole(tmp_path / "out", "train")["prediction/y"][31] == 70_000
 
 
 def test_a_model_whose_output_depends_on_the_batch_fails_validation(predict, dataset, tmp_path):
@@ -290,9 +293,101 @@ def test_classes_are_ranked_before_rounding_and_odd_outputs_are_handled(predict,
     )
 
 
-def test_a_whole_number_that_would_be_rounded_is_an_error(predict, dataset, tmp_path):
-    model = export(tmp_path / "model", lambda x: {"n": tf.cast(x[:, 0, 0] * 0, tf.int64) + 4099})
-    assert "float16 would round" in predict(dataset, model).err
+def test_outputs_that_float16_cannot_hold_are_stored_as_float32(predict, dataset, tmp_path):
+    def heads(x):
+        zero = x[:, 0, 0] * 0
+        return {
+            "whole": tf.cast(zero, tf.int64) + 4099,
+            "large": zero + 128_001,
+            "third": zero + 1 / 3,
+        }
+
+    assert predict(dataset, export(tmp_path / "model", heads)).status == 0
+    stored = whole(tmp_path / "out", "test")
+    found = [stored[f"prediction/{name}"][0] for name in ("whole", "large", "third")]
+    assert found == [4099, 128_001, np.float16(1 / 3)]
+
+
+def test_float32_targets_give_float32_predictions_and_are_correlated(predict, tmp_path):
+    """The first record's predictions are 0, so only the targets show what is needed."""
+    fasta = write_fasta(tmp_path / "g.fa", {"c": "CCCCCCCC" + "AAAACCAA"})
+    runs = [("c", 8, 12, 50_000), ("c", 14, 16, 50_000)]
+    table = [("file", "sum_stat"), (write_rows(tmp_path / "t.bedGraph", runs), "sum")]
+    rows = write_rows(tmp_path / "rows.bed", [("c", 0, 8, "train"), ("c", 8, 16, "test")])
+    inputs = {"fasta": fasta, "intervals": rows, "targets": write_rows(tmp_path / "t.txt", table)}
+    build(**inputs, length=8, bin=4, out=tmp_path / "d")
+
+    def coverage(x):
+        return {"y": 200_000 * tf.nn.avg_pool1d(x[..., :1], 4, 4, "VALID")}
+
+    model = export(tmp_path / "model", coverage, tf.TensorSpec((None, 8, 4)))
+    assert predict(tmp_path / "d", model, "--json").json["pearson"]["test"] == {"y": [1]}
+    assert whole(tmp_path / "out", "test")["prediction/y"].ravel().tolist() == [200_000, 100_000]
+
+
+def test_a_users_feature_called_target_is_not_taken_for_tracks(predict, demo, model, tmp_path):
+    feature = genobeam.Feature("float32", shape=(2,), make=lambda window: [1, 2])
+    rows = write_rows(tmp_path / "b", [("chr1", 9000, 9000 + LENGTH, "test")])
+    inputs = {"fasta": demo / "inputs/genome.fa", "intervals": rows}
+    build(**inputs, length=LENGTH, features={"target": feature}, out=tmp_path / "d")
+    assert predict(tmp_path / "d", model, "--json").json["tables"] == []
+    assert whole(tmp_path / "out", "test")["target"].tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize(("width", "is_compared"), [(32, True), (16, False)])
+def test_fewer_bins_are_correlated_only_if_they_are_as_wide(
+    predict, dataset, tmp_path, width, is_compared
+):
+    def middle(x):
+        cropped = x[:, 512 - 8 * width : 512 + 8 * width, :3]
+        return {"y": tf.nn.avg_pool1d(cropped, width, width, "VALID")}
+
+    result = predict(dataset, export(tmp_path / "model", middle), "--json")
+    assert bool(result.json["pearson"]) == is_compared
+
+
+@pytest.fixture(scope="module")
+def shapes_model(tmp_path_factory):
+    def heads(x):
+        return {
+            "profile": x[:, :, 0],
+            "tracks": x[:, :, :2],
+            "map": x[:, :4, None, :3] * x[:, None, :4, :3],
+            "one_track": x[:, :, :1],
+            "classes": x[:, 0, :3],
+        }
+
+    return export(tmp_path_factory.mktemp("shapes"), heads)
+
+
+@pytest.mark.parametrize("output", ["profile", "tracks", "map", "classes"])
+def test_rc_refuses_what_it_cannot_line_up(predict, dataset, shapes_model, output):
+    """The dataset has three classes, and also three tracks, of which two are a pair."""
+    result = predict(dataset, shapes_model, "--rc", "--outputs", output)
+    assert result.status == 2 and "--rc cannot line up" in result.err
+
+
+def test_rc_refuses_tracks_that_look_stranded_until_they_are_paired(
+    predict, dataset, shapes_model, tmp_path
+):
+    rows = [("identifier", "sum_stat"), ("rna_plus", "sum"), ("dnase", "sum")]
+    flags = ["--rc", "--outputs", "tracks", "--targets", write_rows(tmp_path / "t.txt", rows)]
+    result = predict(dataset, shapes_model, *flags)
+    assert result.status == 2 and "strand_pair" in result.err
+
+
+def test_rc_needs_no_table_for_one_track_or_the_datasets_classes(
+    predict, demo, shapes_model, tmp_path
+):
+    rows = [("chr1", at * 9000, at * 9000 + LENGTH, f"c{at}", "test") for at in (1, 2, 3)]
+    inputs = {"fasta": demo / "inputs/genome.fa", "intervals": write_rows(tmp_path / "b", rows)}
+    build(**inputs, length=LENGTH, label_column=4, out=(dataset := tmp_path / "d"))
+    assert predict(dataset, shapes_model, "--rc", "--outputs", "one_track,classes").status == 0
+    bases, stored = whole(dataset, "test")["sequence"], whole(tmp_path / "out", "test")
+    expected = (bases[..., 0] + bases[..., 3]) / 2
+    np.testing.assert_array_equal(stored["prediction/one_track"][..., 0], expected)
+    expected = (bases[:, 0, :3] + bases[:, -1, :0:-1]) / 2
+    np.testing.assert_array_equal(stored["prediction/classes"], expected)
 
 
 def test_fit_neither_crops_a_variant_away_nor_compares_finer_bins(predict, demo, dataset, tmp_path):

@@ -28,7 +28,7 @@ def test_its_scores_are_those_of_calling_it_directly(cli, tmp_path):
     )
     assert result.status == 0, result.err
 
-    window = slice(1500 - LENGTH // 2, 1500 + LENGTH // 2)
+    window = slice(1501 - LENGTH // 2, 1501 + LENGTH // 2)
     alleles = np.stack([one_hot((bases[:1500] + a + bases[1503:])[window]) for a in (ref, alt)])
     with torch.no_grad():
         before, after = small_enformer().eval()(torch.from_numpy(alleles))["human"].numpy()

@@ -12,6 +12,15 @@ Outputs = dict[str, Array]
 """One sequence's outputs by name, with tracks on the last axis."""
 
 
+def framed(one_hot: Array, first: int, length: int) -> Array:
+    """Returns `length` bases, with a sequence's first at index `first`, and N where it has none."""
+    row = np.zeros((length, 4), np.float32)
+    low, high = max(first, 0), min(first + len(one_hot), length)
+    if low < high:
+        row[low:high] = one_hot[low - first : high - first]
+    return row
+
+
 @dataclass
 class Caller:
     """It is pickled, and sent to workers."""
@@ -38,12 +47,7 @@ class Caller:
 
     def placed(self, one_hot: Array, shift: int = 0) -> Array:
         """The model's input: the sequence moved to the right by `shift`, cropped or padded."""
-        row = np.zeros((self.length or len(one_hot), 4), np.float32)
-        first = self.offset(len(one_hot)) + shift
-        low, high = max(first, 0), min(first + len(one_hot), len(row))
-        if low < high:
-            row[low:high] = one_hot[low - first : high - first]
-        return row
+        return framed(one_hot, self.offset(len(one_hot)) + shift, self.length or len(one_hot))
 
     def predict(self, rows: list[Array]) -> list[Outputs]:
         """With --rc, each is the mean of both strands."""
@@ -67,6 +71,18 @@ class Caller:
             outputs = self._call_batch(some)
             found += [{n: v[row] for n, v in outputs.items()} for row in range(len(some))]
         return found
+
+    def has_bins_of(self, output: str, width: int, length: int, bins: int) -> bool:
+        """Whether moving a random sequence by some bins of this width moves an output as many."""
+        lag = max(bins // 4, 1)
+        bases = np.eye(4, dtype=np.float32)[np.random.default_rng(0).integers(4, size=2 * length)]
+        rows = [framed(bases, -first, length) for first in (0, lag * width)]
+        still, moved = (each[output].reshape(bins, -1) for each in self.call(rows))
+        errors = {
+            by: np.abs(np.subtract(still[by:], moved[: bins - by], dtype=np.float32)).mean()
+            for by in range(lag - 1, min(lag + 2, bins))
+        }
+        return bool(2 * errors.pop(lag, np.inf) < min(errors.values()))
 
     def _call_batch(self, rows: list[Array]) -> Outputs:
         loaded = self.model.loaded

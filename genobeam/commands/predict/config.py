@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, model_validator
 from genobeam.commands.derived.config import FromDatasetOptions
 from genobeam.commands.predict.models.pytorch_function import names_a_function
 from genobeam.commands.predict.scores.formulas import SCORES
+from genobeam.commands.predict.scores.scorer import Script
 from genobeam.errors import InputError, quote, suggest
 from genobeam.inputs import numbers
 from genobeam.options.groups import MODEL, SCORING, START
@@ -69,7 +70,12 @@ class PredictConfig(FromDatasetOptions):
         "they were transformed.",
         "input",
     )
-    rc: bool = option(False, (MODEL, ""), "Average the predictions for both strands.")
+    rc: bool = option(
+        False,
+        (MODEL, ""),
+        "Average the predictions for both strands. The tracks' strands must be known, from "
+        "--targets or from the dataset's own tracks.",
+    )
     shifts: Annotated[tuple[int, ...], BeforeValidator(_shifts)] = option(
         (),
         (MODEL, "BP,..."),
@@ -82,6 +88,12 @@ class PredictConfig(FromDatasetOptions):
         False,
         (MODEL, ""),
         "Crop each window around its centre, or pad it with N, to the length that the model takes.",
+    )
+    float32: bool = option(
+        False,
+        (MODEL, ""),
+        "Store predictions as float32. By default they are float16, unless the dataset's targets "
+        "or the first record's predictions need float32.",
     )
     top_k: Whole | None = option(
         None,
@@ -113,8 +125,15 @@ class PredictConfig(FromDatasetOptions):
     transform: Annotated[TransformName, AnyCase] | None = option(
         None,
         (SCORING, "NAME"),
-        "The arithmetic that made the model's targets, which is undone before scoring. The default "
-        "is that of the dataset's preset, or else baskerville.",
+        "The arithmetic that made the model's targets, which is undone before scoring. It can be "
+        "left out if --targets is a dataset's targets.txt, or if the variants were built with the "
+        "model's preset.",
+    )
+    script: Annotated[Script, AnyCase] | None = option(
+        None,
+        (SCORING, "NAME"),
+        "Whose scoring scripts to equal. The default is borzoi under the borzoi transform, and "
+        "baskerville otherwise.",
     )
     clip: Annotated[ClipRule, AnyCase] | None = option(
         None,
@@ -136,16 +155,15 @@ class PredictConfig(FromDatasetOptions):
     bin: Whole | None = option(
         None,
         (SCORING, "BP"),
-        "Width of the model's bins in base pairs. The default is the dataset's labelled span "
-        "divided by the number of bins.",
+        "Width of the model's bins in base pairs, for genes, local tracks and correlations. By "
+        "default it comes from the dataset's preset, bin or crop, or from the model itself.",
         **WINDOW_SIZE,
     )
-    indels: Annotated[Literal["stitch", "average"], AnyCase] = option(
-        "stitch",
+    indels: Annotated[Literal["average", "stitch"], AnyCase] | None = option(
+        None,
         (SCORING, "HOW"),
-        "How to score an indel, which is predicted once with each flank lined up with the "
-        "reference. stitch joins the two predictions at the variant. average takes the mean of "
-        "their scores, as baskerville does by default.",
+        "Predict an indel with each of its flanks lined up, and either average the two scores or "
+        "stitch the two predictions. By default baskerville averages, and Borzoi lines up neither.",
     )
     keep_predictions: bool = option(
         False, (SCORING, ""), "Store the predictions as well as the scores."
@@ -161,8 +179,9 @@ class PredictConfig(FromDatasetOptions):
 
     @model_validator(mode="after")
     def _check_scores(self) -> Self:
-        self._need("scores", "transform", "tracks", "genes", "bin", "indels", "keep_predictions")
-        self._need("scores", "clip")
+        self._need("scores", "transform", "script", "clip", "tracks", "genes", "keep_predictions")
+        if self.indels != "stitch":  # which older manifests record for every job
+            self._need("scores", "indels")
         self._need("targets", "transform", "clip")
         self._exclude("scores", "top_k")
         if self.targets and not (self.scores or self.rc):

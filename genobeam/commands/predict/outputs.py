@@ -8,7 +8,9 @@ from genobeam.core.arrays import Array
 from genobeam.core.notes import Notes
 from genobeam.dataset.manifest import Manifest
 from genobeam.errors import InputError, counted, quote, some, suggest
+from genobeam.tracks.strands import check_reversible, strands_of
 from genobeam.tracks.table import TargetsTable
+from genobeam.tracks.transforms import TrackSpec
 
 BINS_NEED_AN_AXIS = "If it is a profile, have the model give it an axis of one track as well."
 _REPEATABLE = 1e-5
@@ -34,14 +36,14 @@ def choose_outputs(
             outputs[name] = values.T
         if values.ndim == 2 and (name in caller.turned) != caller.channels_first:
             side = "first" if name in caller.turned else "last"
-            notes.tell(f"{name} is taken to have its tracks {side}, since the table fits so.")
+            notes.tell(f"{name} has its tracks {side}, since only that axis fits the table.")
     widths = {name: values.shape[-1] for name, values in outputs.items() if values.ndim}
     tracks = {name: specs for name, width in widths.items() if width == len(specs)}
     caller.kept = dict.fromkeys(outputs)
     for name in [name for name in widths if name in tracks or len(widths) == 1]:
         if rows is not None and rows.max() < widths[name]:
             notes.tell(
-                f"The first column of {config.targets} is taken to give each track's position "
+                f"The first column of {config.targets} gives each track's position "
                 f"among the model's {widths[name]:,}."
             )
             caller.kept[name], tracks[name] = rows, specs
@@ -56,15 +58,48 @@ def choose_outputs(
         outputs = _only_one(outputs, list(tracks if table else outputs), notes)
         caller.kept = {name: caller.kept[name] for name in outputs}
     if config.rc:
+        for name, values in outputs.items():
+            is_named = table is not None and len(outputs) == 1
+            _check_strands_are_known(name, values, tracks.get(name), dataset, is_named)
         caller.partners = {n: np.array([t.strand_pair for t in tracks[n]]) for n in tracks}
-        if unpaired := [name for name in outputs if name not in tracks]:
-            notes.warn(
-                f"--rc takes every track of {some(unpaired)} to be unstranded. If some are pairs "
-                "of strands, give the model's table with --targets."
-            )
-        if flat := [name for name in unpaired if outputs[name].ndim == 1]:
-            notes.warn(f"--rc does not reverse {some(flat)}, with one axis. {BINS_NEED_AN_AXIS}")
     return outputs
+
+
+def _check_strands_are_known(
+    name: str, values: Array, tracks: list[TrackSpec] | None, dataset: Manifest, is_named: bool
+) -> None:
+    """Refuses an output whose values for the other strand cannot be lined up with its own.
+
+    `tracks` are those that it has as many of, and `is_named` says that they are surely its own.
+    """
+    refusal = f"--rc cannot line up the two strands of the output {quote(name)}"
+    ways = "or choose other --outputs, or leave --rc out."
+    if values.ndim > 2:
+        raise InputError(
+            f"{refusal}, whose shape is {values.shape}. Have the model give bins and tracks, {ways}"
+        )
+    labels = {len(dataset.label_names), *map(len, dataset.classes.values())}
+    fits_labels = values.ndim == 1 and len(values) in labels
+    if tracks is not None:
+        check_reversible(tracks, "--rc")
+        if fits_labels and not is_named and set(strands_of(tracks)) != {"."}:
+            raise InputError(
+                f"{refusal}: its {len(values):,} values may be the dataset's labels, or tracks "
+                "with pairs of strands. Choose it alone with --outputs and list its values in a "
+                f"table for --targets, {ways}"
+            )
+        return
+    if fits_labels or values.shape[-1:] in ((), (1,)):
+        return
+    if values.ndim == 1:
+        raise InputError(
+            f"{refusal}: its {len(values):,} values may be bins, or tracks on either strand. "
+            f"{BINS_NEED_AN_AXIS} Otherwise list them in a table for --targets, {ways}"
+        )
+    raise InputError(
+        f"{refusal}: some of its {values.shape[1]:,} tracks may be pairs of strands. Give the "
+        f"model's table with --targets, {ways}"
+    )
 
 
 def _usable(outputs: Outputs, caller: Caller, config: PredictConfig, notes: Notes) -> Outputs:

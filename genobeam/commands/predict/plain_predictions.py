@@ -9,6 +9,8 @@ from genobeam.validation.checks import Mismatch
 
 _TOLERANCE = 0.02
 """Of an output's largest value. Batches of another size, and GPUs, sum in another order."""
+ANY_BASE = "?"
+"""An unknown base that the model is given as a quarter of each, where N is none of them."""
 _OPPOSITE = str.maketrans("ACGT", "TGCA")
 
 
@@ -50,5 +52,7 @@ class Alone:
         return forward
 
     def _call(self, letters: str) -> Outputs:
-        encoded = plain_sequence.encode(letters, "float32")
-        return self._caller.call([np.frombuffer(encoded, np.float32).reshape(-1, 4)])[0]
+        encoded = plain_sequence.encode(letters.replace(ANY_BASE, "N"), "float32")
+        one_hot = np.frombuffer(encoded, np.float32).reshape(-1, 4).copy()
+        one_hot[np.frombuffer(letters.encode(), np.uint8) == ord(ANY_BASE)] = 0.25
+        return self._caller.call([one_hot])[0]

@@ -6,20 +6,24 @@ import numpy as np
 
 from genobeam.commands.derived.planner import DatasetPlanner
 from genobeam.commands.predict import tables
+from genobeam.commands.predict.calling import Caller
 from genobeam.commands.predict.config import PredictConfig
 from genobeam.commands.predict.fitting import make_caller
 from genobeam.commands.predict.models import find_model
 from genobeam.commands.predict.models.base import Model
 from genobeam.commands.predict.models.pytorch_function import FromFunction
 from genobeam.commands.predict.outputs import choose_outputs
+from genobeam.commands.predict.scores.alleles import next_bases
 from genobeam.commands.predict.scores.files import ScoreFiles
-from genobeam.commands.predict.scores.planning import make_scorer
-from genobeam.commands.predict.source import PredictSource
-from genobeam.core.arrays import Array, Ints
+from genobeam.commands.predict.scores.planning import make_scorer, model_facts
+from genobeam.commands.predict.source import PredictSource, holds
+from genobeam.core.arrays import TEXT, Array, Columns, Ints
 from genobeam.dataset import layout, plan_file
+from genobeam.dataset.manifest import Manifest
 from genobeam.errors import InputError
 from genobeam.inputs.files import InputFile
 from genobeam.jobs.plan import Plan
+from genobeam.jobs.source import Source
 from genobeam.tracks.table import read_targets
 
 
@@ -32,9 +36,19 @@ class PredictPlanner(DatasetPlanner[PredictConfig]):
         return self._model.inputs() if name == "model" else super()._identify(name, path)
 
     def _decide(self) -> dict[str, str]:
-        if not isinstance(self._model, FromFunction):
-            return {}
-        return {"the hash of the model's weights": self._model.loaded.weights}
+        facts = model_facts(self.config, self.dataset.manifest) if self.config.scores else {}
+        if isinstance(self._model, FromFunction):
+            facts["weights"] = self._model.loaded.weights
+        subjects = {"weights": "the hash of the model's weights"}
+        return {subjects.get(name, f"the model's {name}"): str(v) for name, v in facts.items()}
+
+    def source_of(self, manifest: Manifest, rows: Columns) -> Source:
+        if self.config.scores and manifest.rules is None:
+            raise InputError(
+                "--deep cannot derive these scores again: an earlier genobeam made them, and they "
+                "differ from the published scripts'. Validate without --deep, or score again."
+            )
+        return super().source_of(manifest, rows)
 
     def plan(self) -> Plan:
         self._check_source()
@@ -78,23 +92,41 @@ class PredictPlanner(DatasetPlanner[PredictConfig]):
         table = read_targets(config.targets, notes, needs_files=False) if config.targets else None
         outputs = choose_outputs(caller, config, table, dataset.manifest, sample, notes)
         shapes = {name: values.shape for name, values in outputs.items()}
+        is_wide = config.float32 or dataset.schema.target_dtype == "float32"
+        dtypes = {
+            name: "float32" if is_wide or not holds("float16", values) else "float16"
+            for name, values in outputs.items()
+        }
         source = PredictSource(
-            dataset, numbers, self._watched(), caller, shifts, config.top_k or 0, shapes
+            dataset, numbers, self._watched(), caller, shifts, config.top_k or 0, shapes, dtypes
         )
         if config.scores:
-            planned = dataset.coordinates | plan_file.rows_of(dataset)
-            variants = {name: column[numbers] for name, column in planned.items()}
+            variants = self._variants(numbers)
             ((name, values),) = outputs.items()
             scorer = make_scorer(
                 caller, config, table, dataset.manifest, variants, (name, values), notes
             )
             source.scorer, source.tables = scorer, [ScoreFiles(scorer)]
+            source.next_bases = next_bases(scorer, dataset.manifest, variants)
             if (kept := (caller.kept or {}).get(name)) is not None:
                 shapes[name] = (*values.shape[:-1], len(kept))
             source.shapes = shapes if config.keep_predictions else {}
         else:
-            source.tables = self._tables(shapes, caller.length)
+            source.tables = self._tables(shapes, caller)
         return source, list(outputs.values())
+
+    def _variants(self, numbers: Ints) -> Columns:
+        """Their places and alleles: from the dataset's plan if that has them, else its records."""
+        dataset = self.dataset
+        known = dataset.coordinates | plan_file.rows_of(dataset)
+        if "position" not in known:
+            kinds = {"position": np.int64, "ref": TEXT, "alt": TEXT}
+            parts = [
+                {name: np.array(batch[name], kind) for name, kind in kinds.items()}
+                for batch in dataset.batches(range(int(numbers[-1]) + 1))
+            ]
+            known |= {name: np.concatenate([part[name] for part in parts]) for name in kinds}
+        return {name: column[numbers] for name, column in known.items()}
 
     def _first_sequence(self, number: int) -> Array:
         dataset, schema = self.dataset, self.dataset.schema
@@ -110,13 +142,14 @@ class PredictPlanner(DatasetPlanner[PredictConfig]):
         (first,) = dataset.records(range(number, number + 1))
         return schema.codec.decode(first["sequence"], schema.length or int(first["length"]))
 
-    def _tables(self, shapes: dict[str, tuple[int, ...]], length: int | None) -> list[tables.Table]:
-        manifest = self.dataset.manifest
+    def _tables(self, shapes: dict[str, tuple[int, ...]], caller: Caller) -> list[tables.Table]:
+        manifest, target = self.dataset.manifest, self.dataset.schema.target
         found: list[tables.Table] = []
         if "alt_sequence" in self.dataset.schema.features:
             found.append(tables.VariantEffects({n: (s or (1,))[-1] for n, s in shapes.items()}))
-        if outputs := self._comparable(shapes, length):
-            found.append(tables.Correlations(outputs, [t.identifier for t in manifest.tracks]))
+        if target and (outputs := self._comparable(shapes, caller)):
+            identifiers = [track.identifier for track in manifest.tracks]
+            found.append(tables.Correlations(outputs, identifiers, target))
         if self.config.top_k:
             names = {len(words): words for words in list(manifest.classes.values())[:1]}
             classes = {
@@ -129,21 +162,32 @@ class PredictPlanner(DatasetPlanner[PredictConfig]):
             found.append(tables.TopClasses(classes))
         return found
 
-    def _comparable(self, shapes: dict[str, tuple[int, ...]], length: int | None) -> list[str]:
+    def _comparable(self, shapes: dict[str, tuple[int, ...]], caller: Caller) -> list[str]:
         """The outputs that have the dataset's tracks, in bins that can be centred on its own."""
-        if (target := self.dataset.schema.features.get("target")) is None:
-            return []
-        bins, tracks = (size or 0 for size in target.shape)
-        outputs = [n for n, s in shapes.items() if s[1:] == (tracks,) and (s[0] - bins) % 2 == 0]
-        width = self.dataset.schema.bin or 0
-        outputs = [n for n in outputs if not length or shapes[n][0] * width <= length]  # else finer
+        schema, tracks = self.dataset.schema, len(self.dataset.manifest.tracks)
+        bins, width, length = schema.bins or 0, schema.bin or 0, caller.length or schema.length or 0
+
+        def has_the_width(name: str, count: int) -> bool:
+            if self.config.bin:
+                return self.config.bin == width
+            is_same = count == bins and length == schema.length
+            return is_same or caller.has_bins_of(name, width, length, count)
+
+        outputs = [
+            name
+            for name, shape in shapes.items()
+            if shape[1:] == (tracks,) and (shape[0] - bins) % 2 == 0 and shape[0] * width <= length
+            if has_the_width(name, shape[0])
+        ]
         for name in outputs:
             if shapes[name][0] != bins:
-                self.notes.warn(
-                    f"{name} has {shapes[name][0]:,} bins, and the targets {bins:,}. The central "
-                    f"ones are compared, which is right only if both are of "
-                    f"{self.dataset.schema.bin} bp."
+                self.notes.tell(
+                    f"{name} has {shapes[name][0]:,} bins of {width:,} bp, and the targets have "
+                    f"{bins:,}. The central ones are compared."
                 )
         if not outputs:
-            self.notes.tell("No output has the bins and tracks of the targets: no correlations.")
+            self.notes.tell(
+                "There are no correlations, since no output is known to have the tracks and the "
+                f"bins of the targets. If one has those tracks and bins, give --bin {width}."
+            )
         return outputs

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from itertools import islice, zip_longest
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,10 @@ import numpy as np
 from genobeam.commands.derived.source import DatasetSource, check_carried
 from genobeam.commands.predict import plain_predictions
 from genobeam.commands.predict.calling import Caller, Outputs
-from genobeam.commands.predict.scores import plain
-from genobeam.commands.predict.scores.scorer import Alleles, Scorer
+from genobeam.commands.predict.scores import alleles, plain
+from genobeam.commands.predict.scores.scorer import Scorer
 from genobeam.commands.predict.tables import Collector, Table
-from genobeam.commands.predict.views import BY_RIGHT, Predicted, Views
+from genobeam.commands.predict.views import Predicted, View, Views
 from genobeam.core.arrays import Array, Columns
 from genobeam.dataset.output import Output
 from genobeam.errors import GenobeamError, InputError, quote
@@ -27,8 +27,6 @@ from genobeam.validation.checks import Check, Observer
 PREFIXES = {"sequence": "prediction/", "alt_sequence": "alt_prediction/"}
 EFFECT, RANKING = "effect/", "top_k/"
 
-_FLOAT16_LIMIT = 65520  # from here on a value rounds to infinity
-
 
 @dataclass
 class PredictSource(DatasetSource):
@@ -37,7 +35,11 @@ class PredictSource(DatasetSource):
     top_k: int
     shapes: dict[str, tuple[int, ...]]
     """One record's shape, for each output that is stored."""
+    dtypes: dict[str, str]
+    """How each of them is stored."""
     scorer: Scorer | None = None
+    next_bases: str = ""
+    """For each variant, if its scores need it, the base that follows its stored ones."""
     tables: list[Table] = field(default_factory=list)
     needs_tensorflow = True
 
@@ -45,7 +47,8 @@ class PredictSource(DatasetSource):
         features = self.scorer.features() if self.scorer else {}
         for output, shape in self.shapes.items():
             for sequence in self.dataset.schema.sequences:
-                features[PREFIXES[sequence] + output] = StoredFeature.array("float16", *shape)
+                stored = StoredFeature.array(self.dtypes[output], *shape)
+                features[PREFIXES[sequence] + output] = stored
             if "alt_sequence" in self.dataset.schema.features:
                 features[EFFECT + output] = StoredFeature.array("float32", *(shape[-1:] or (1,)))
             if count := self._ranked(shape):
@@ -58,13 +61,11 @@ class PredictSource(DatasetSource):
         return min(self.top_k, shape[0]) if len(shape) == 1 else 0
 
     def batches(self, shard: Shard, rows: Columns) -> Iterator[Batch]:
-        views = Views(self.caller, self.dataset.schema, self.shifts, bool(self.scorer))
+        views = Views(self.caller, self.shifts)
         with closing(self.originals(shard)) as originals:
             while batch := list(islice(originals, self.caller.batch_size)):
-                records = []
-                found = views.predict([original for _, original in batch])
+                records, found = [], views.predict([self._views(*each) for each in batch])
                 for (number, original), predicted in zip(batch, found, strict=True):
-                    self._check_variant_is_seen(number, original)
                     records.append(original | self._predictions(predicted, number))
                     if self.scorer:
                         records[-1] |= self._scores(self.scorer, original, predicted, number)
@@ -76,6 +77,10 @@ class PredictSource(DatasetSource):
             original, alone = find(index), plain_predictions.Alone(self.caller)
             check_carried(record, original, set())
             letters = {n: self.proven_letters(original, n) for n in self.dataset.schema.sequences}
+            if self.scorer:
+                place = shard.first + index
+                last = self.next_bases[place : place + 1]
+                letters = plain.alleles(self.scorer, original, letters, last)
             for name in letters if self.shapes else ():
                 stored = {output: record[PREFIXES[name] + output] for output in self.shapes}
                 alone.check(letters[name], self.shifts, stored)
@@ -83,12 +88,12 @@ class PredictSource(DatasetSource):
                 plain.check(
                     scorer,
                     record,
-                    letters["sequence"],
-                    letters["alt_sequence"],
+                    letters,
                     self.shifts,
                     lambda bases, shift: alone.predict(bases, shift)[scorer.output],
                 )
 
+        self.caller.model.reserve_device()
         with self.original_finder(shard, deep) as find:
             yield check
 
@@ -107,6 +112,18 @@ class PredictSource(DatasetSource):
             files |= table.contents([each[table.file] for each in observed])
         return files
 
+    def _views(self, number: int, original: Record) -> dict[str, View]:
+        schema = self.dataset.schema
+        length = schema.length or int(original["length"])
+        stored = {name: schema.codec.decode(original[name], length) for name in schema.sequences}
+        if self.scorer:
+            place = int(self.numbers.searchsorted(number))
+            return alleles.views_of(
+                self.scorer, original, stored, self.next_bases[place : place + 1]
+            )
+        self._check_variant_is_seen(number, original)
+        return {name: View(one_hot) for name, one_hot in stored.items()}
+
     def _check_variant_is_seen(self, number: int, original: Record) -> None:
         if "position" in original and (length := self.caller.length):
             offset = self.caller.offset(int(original["end"] - original["start"]))
@@ -117,14 +134,8 @@ class PredictSource(DatasetSource):
                 )
 
     def _scores(self, scorer: Scorer, variant: Record, predicted: Predicted, number: int) -> Record:
-        ready = {
-            name: [scorer.prepared(outputs[scorer.output]) for outputs in by_shift]
-            for name, by_shift in predicted.items()
-        }
-        by_shift = zip_longest(
-            self.shifts, ready["sequence"], ready["alt_sequence"], ready.get(BY_RIGHT, ())
-        )
-        found = scorer.score(variant, [Alleles(*each) for each in by_shift])
+        by_view = {name: [each[scorer.output] for each in own] for name, own in predicted.items()}
+        found = scorer.score(variant, by_view)
         for name, values in found.items():
             if not np.isfinite(values).all():
                 raise GenobeamError(
@@ -140,12 +151,12 @@ class PredictSource(DatasetSource):
             for name in self.dataset.schema.sequences:
                 given = _mean(predicted[name], output)
                 values[name] = given.astype(np.float32)
-                if problem := _problem(values[name], shape, given.dtype.kind in "iu"):
+                if problem := _problem(given, shape, self.dtypes[output]):
                     raise GenobeamError(
-                        f"The model's output {quote(output)} {problem} for the {name} of "
-                        f"{self.describe(number)}. Mend the model, or choose other --outputs."
+                        f"For the {name} of {self.describe(number)}, the model's output "
+                        f"{quote(output)} {problem}, or choose other --outputs."
                     )
-                record[PREFIXES[name] + output] = values[name].astype(np.float16)
+                record[PREFIXES[name] + output] = values[name].astype(self.dtypes[output])
             if count := self._ranked(shape):  # before rounding, which could make ties
                 record[RANKING + output] = np.argsort(-values["sequence"], kind="stable")[:count]
             if "alt_sequence" in values:  # before rounding, which could swamp a small effect
@@ -160,12 +171,18 @@ def _mean(by_shift: list[Outputs], output: str) -> Array:
     return np.asarray(np.mean([each[output] for each in by_shift], axis=0, dtype=np.float32))
 
 
-def _problem(value: Array, shape: tuple[int, ...], is_whole: bool) -> str | None:
-    if value.shape != shape:
-        return f"has the shape {value.shape}, where another record's had {shape},"
-    if not np.isfinite(value).all():
-        return "is NaN or infinite"
-    if np.abs(value).max() >= _FLOAT16_LIMIT:
-        return "is beyond float16's range"
-    is_rounded = is_whole and (value.astype(np.float16) != value).any()
-    return "has a whole number that float16 would round" if is_rounded else None
+def holds(dtype: str, values: Array) -> bool:
+    """Whether a type of float keeps these values finite, and whole numbers exact."""
+    with np.errstate(over="ignore"):
+        stored = values.astype(np.float32, copy=False).astype(dtype, copy=False)
+    return bool((stored == values if values.dtype.kind in "iu" else np.isfinite(stored)).all())
+
+
+def _problem(values: Array, shape: tuple[int, ...], dtype: str) -> str | None:
+    if values.shape != shape:
+        return f"has the shape {values.shape}, where another record's had {shape}. Mend the model"
+    if holds(dtype, values):
+        return None
+    if holds("float32", values):
+        return "has a value that float16 cannot hold. Give --float32"
+    return "is NaN or infinite, or a number that float32 cannot hold. Mend the model"

@@ -61,7 +61,7 @@ class TopClasses(TextTable):
         for at in range(len(next(iter(batch.values())))):
             where = [batch[n][at] if n in batch else "" for n in ("chrom", "start", "end", "name")]
             for output, names in self.classes.items():
-                scores = widen(batch[f"prediction/{output}"][at])
+                scores = batch[f"prediction/{output}"][at]
                 for rank, best in enumerate(batch[f"top_k/{output}"][at], 1):
                     part += line(*where, split, output, rank, names[best], f"{scores[best]:.4g}")
 
@@ -89,6 +89,8 @@ class Correlations(TextTable):
 
     outputs: list[str]
     identifiers: list[str]
+    target: str
+    """The feature that holds the dataset's tracks."""
     file = "correlations.tsv"
 
     def header(self) -> Iterable[str]:
@@ -100,8 +102,8 @@ class Correlations(TextTable):
         predictions = [batch[f"prediction/{output}"] for output in self.outputs]
         for at, original in enumerate(islice(originals, len(predictions[0]))):
             for sums, predicted in zip(self._sums(part), predictions, strict=True):
-                bins = min(len(predicted[at]), len(original["target"]))
-                x, y = (_centre(values, bins) for values in (predicted[at], original["target"]))
+                bins = min(len(predicted[at]), len(original[self.target]))
+                x, y = (_centre(values, bins) for values in (predicted[at], original[self.target]))
                 sums[0] += bins
                 sums[1:] += [values.sum(axis=0) for values in (x, y, x * x, y * y, x * y)]
 

@@ -223,4 +223,4 @@ def test_variants_are_scored_on_slurm_by_a_model_from_a_function(slurm, start, t
     on_slurm = words(tmp_path, tmp_path / "out", workers=1)[2:]
     run = start("predict", variants, "--model", f"{model}:count_a", "--scores", "SUM", *on_slurm)
     assert run.wait() == 0, run.err
-    assert linear.scores_in(tmp_path / "out", ["SUM"]).ravel().tolist() == [-1, 0, 0]
+    assert linear.scores_in(tmp_path / "out", ["SUM"]).ravel().tolist() == [-1, -2, 1.5]

@@ -61,6 +61,9 @@ class Model(ABC):
         """Its files, by their roles in the manifest."""
         return {"model": self.files[0]}
 
+    def reserve_device(self) -> None:  # noqa: B027
+        """Keeps TensorFlow off the model's GPU. Call it before TensorFlow runs anything."""
+
     @property
     def loaded(self) -> Loaded:
         with _loading:

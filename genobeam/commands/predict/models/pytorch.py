@@ -1,5 +1,6 @@
 """PyTorch models that are files: an export (.pt2), or TorchScript."""
 
+from contextlib import suppress
 from typing import Any
 
 from genobeam import storage
@@ -14,6 +15,7 @@ from genobeam.commands.predict.models.base import (
 )
 from genobeam.core.arrays import Array
 from genobeam.errors import GenobeamError, InputError
+from genobeam.records.tensorflow_setup import tensorflow
 
 
 def library() -> Any:
@@ -66,14 +68,22 @@ def loaded(module: Any, device: Any, inputs: dict[str, Tensor] | None = None) ->
     )
 
 
-class Script(Model):
+class PyTorchModel(Model):
+    def reserve_device(self) -> None:
+        """Validation runs TensorFlow beside the model, and it would take all of a GPU's memory."""
+        if self.device not in (None, "cpu"):
+            with suppress(RuntimeError):  # it has started already, in a process that is not ours
+                tensorflow().config.set_visible_devices([], "GPU")
+
+
+class Script(PyTorchModel):
     def load(self) -> Loaded:
         device = find_device(self.device)
         with storage.open_read(self.path) as file:
             return loaded(library().jit.load(file, map_location=device).eval(), device)
 
 
-class Export(Model):
+class Export(PyTorchModel):
     def load(self) -> Loaded:
         device = find_device(self.device)
         from torch.export.passes import move_to_device_pass

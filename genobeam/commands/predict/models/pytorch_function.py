@@ -13,7 +13,7 @@ import xxhash
 
 from genobeam import storage
 from genobeam.commands.predict.models import pytorch
-from genobeam.commands.predict.models.base import Loaded, Model
+from genobeam.commands.predict.models.base import Loaded
 from genobeam.errors import InputError, quote
 from genobeam.inputs.files import InputFile, identify
 
@@ -26,7 +26,7 @@ def names_a_function(path: str) -> bool:
     return is_local and _NAME.fullmatch(path) is not None and not os.path.exists(path)
 
 
-class FromFunction(Model):
+class FromFunction(pytorch.PyTorchModel):
     @classmethod
     def find(cls, path: str, device: str | None) -> Self:
         folder, module, _ = _parts(path)

@@ -72,9 +72,10 @@ class ScoreFiles(Table):
                 count += len(batch["pos"])
             if scorer.genes:
                 file["gene_ids"] = _encoded(scorer.genes.ids)
-            file["percentiles"] = _PERCENTILES
+            file["percentiles"] = file["quantiles"] = _PERCENTILES
             for name in scorer.names:
                 file[f"cov/{name}"], file[f"{name}_pct"] = file[name], _percentiles(file[name])
+                file[f"cov/{name}_quantiles"] = file[f"{name}_pct"]
 
     def _variant_rows(self, batch: Columns) -> Any:
         scores = {name: batch[name] for name in self.scorer.names}

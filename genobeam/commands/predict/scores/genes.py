@@ -66,22 +66,28 @@ class Genes:
         own = slice(self.first_exons[gene], self.first_exons[gene + 1])
         return Spans(self.exon_starts[own], self.exon_ends[own])
 
-    def covered(self, gene: int, chrom: str, edges: Ints) -> Ints:
-        """The bases of a gene's exons in each bin."""
-        return self.exons(gene).covered(*self._bins(chrom, edges))
+    def in_bins(self, chrom: str, edges: Ints, rounds: bool) -> list[tuple[int, float, Array]]:
+        """Returns each gene that has any of these bins: its number, the share of its exons' bases
+        that lies in the bins, and which bins it has.
 
-    def in_bins(self, chrom: str, edges: Ints) -> list[tuple[int, float]]:
-        """Each gene that has an exon in these bins, with the share of its exons' bases there."""
-        starts, ends = self._bins(chrom, edges[[0, -1]])
-        found = []
+        An exon has the bins that it touches or, if `rounds`, those between the edges nearest to
+        its own. A tie goes to the even edge, as in borzoi_sed.py.
+        """
+        contig = np.array(self.contigs.find(chrom))
+        starts, ends = self.contigs.on_axis(contig, edges[:1], edges[-1:])
+        origin, width = self.contigs.offsets[contig] + edges[0], edges[1] - edges[0]
+        down, up = (np.rint, np.rint) if rounds else (np.floor, np.ceil)
+        places, found = np.arange(len(edges) - 1), []
         for gene in range(self.reach.searchsorted(starts[0]), self.starts.searchsorted(ends[0])):
             exons = self.exons(gene)
-            if self.ends[gene] > starts[0] and (covered := exons.covered(starts, ends)[0]):
-                found.append((gene, float(covered / (exons.ends - exons.starts).sum())))
+            if self.ends[gene] <= starts[0] or not (covered := exons.covered(starts, ends)[0]):
+                continue
+            own = Spans.union(
+                down((exons.starts - origin) / width), up((exons.ends - origin) / width)
+            )
+            if (bins := own.overlaps(places, places + 1)).any():
+                found.append((gene, float(covered / (exons.ends - exons.starts).sum()), bins))
         return found
-
-    def _bins(self, chrom: str, edges: Ints) -> tuple[Ints, Ints]:
-        return self.contigs.on_axis(np.array(self.contigs.find(chrom)), edges[:-1], edges[1:])
 
     def most_within(self, chroms: Array, starts: Ints, ends: Ints) -> int:
         """No one of these stretches touches more genes."""

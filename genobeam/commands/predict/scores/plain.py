@@ -4,9 +4,11 @@ It works on letters, one sequence and one track at a time, in float64.
 """
 
 from collections.abc import Callable
+from math import ceil, floor
 
 import numpy as np
 
+from genobeam.commands.predict.plain_predictions import ANY_BASE
 from genobeam.commands.predict.scores.scorer import GENE, GENE_SCORE, SCORE, Scorer
 from genobeam.core.arrays import Array
 from genobeam.records.schema import Record
@@ -19,44 +21,82 @@ _NOISE = 2e-5
 
 Predict = Callable[[str, int], Array]
 """The model's output for some letters, at a shift."""
+Pairs = list[tuple[Array, Array]]
+
+
+def alleles(scorer: Scorer, record: Record, stored: dict[str, str], last: str) -> dict[str, str]:
+    """Returns the model's input for each allele, from the stored letters and the base after."""
+    ref, alt, length = record["ref"], record["alt"], scorer.length
+    at, lost = int(record["position"] - record["start"]), max(len(ref) - len(alt), 0)
+    known = stored["sequence"]
+    known += (known[:at] + ref + stored["alt_sequence"][at + len(alt) :])[len(known) :][
+        :lost
+    ] + last
+    left = known[:at].rjust(length, "N")[-length:][length - scorer.index :]
+    size = length - len(left)
+    if scorer.indels == "centre":
+        size = max(size, min(size + lost, scorer.contigs[record["chrom"]] - record["position"]))
+    right = known[at:].ljust(size, "N")[:size]
+    found = {"sequence": left + right, "alt_sequence": left + alt + right[len(ref) :]}
+    for name, letters in found.items():
+        if scorer.indels == "centre" and len(letters) > length:
+            letters = letters[(len(letters) - length) // 2 :]
+        elif scorer.indels == "centre":
+            letters = "N" * ((length - len(letters)) // 2) + letters
+        letters = letters.ljust(length, "N")[:length]
+        unknown = ANY_BASE if scorer.script == "borzoi" else "N"
+        found[name] = "".join(base if base in "ACGT" else unknown for base in letters.upper())
+    return found
 
 
 def check(
-    scorer: Scorer, record: Record, ref: str, alt: str, shifts: tuple[int, ...], predict: Predict
+    scorer: Scorer,
+    record: Record,
+    letters: dict[str, str],
+    shifts: tuple[int, ...],
+    predict: Predict,
 ) -> None:
-    """Raises Mismatch unless the record's scores are those of these two sequences."""
-    pairs, edges_of_pairs = [], list[list[int]]()
-    for shift in shifts:
-        edges = [edge - shift for edge in scorer.edges(record).tolist()]
-        is_twice = len(record["ref"]) != len(record["alt"]) and not scorer.stitches
-        edges_of_pairs += [edges, edges] if is_twice else [edges]
-        before, after = (_coverage(scorer, predict(letters, shift)) for letters in (ref, alt))
-        if len(record["ref"]) == len(record["alt"]):
-            pairs.append((before, after))
-            continue
-        at = int(record["position"] - record["start"])
-        changed = ref[:at] + record["alt"] + ref[at + len(record["ref"]) :]
-        moved = after
-        if at + len(record["ref"]) < len(ref):
-            moved = _coverage(scorer, predict(changed[-len(ref) :].rjust(len(ref), "N"), shift))
-        if scorer.stitches:
-            end = record["position"] + max(len(record["ref"]), len(record["alt"]))
-            is_left = np.array([start < end for start in edges[:-1]])
-            pairs.append((before, np.where(is_left[:, None], after, moved)))
-        else:
-            pairs += [(before, after), (before, moved)]
+    """Raises Mismatch unless the record's scores are those of these two alleles."""
+    growth, middle = len(record["alt"]) - len(record["ref"]), scorer.bins // 2
+
+    def coverage(name: str, moved: int) -> list[Array]:
+        each = [predict(letters[name], shift + moved).astype(np.float64) for shift in shifts]
+        each = [np.mean(each, axis=0)] if scorer.script == "borzoi" else each
+        return [_untransformed(scorer, values) for values in each]
+
+    def paired(moves_ref: bool) -> Pairs:
+        still = [coverage("sequence", 0), coverage("alt_sequence", 0)]
+        if not growth or scorer.indels == "centre":
+            return list(zip(*still, strict=True))
+        moved = [coverage("sequence", growth), still[1]] if moves_ref else [still[0]]
+        moved += [] if moves_ref else [coverage("alt_sequence", -growth)]
+        if scorer.indels == "average":
+            return [*zip(*still, strict=True), *zip(*moved, strict=True)]
+        is_left = np.arange(scorer.bins)[:, None] < middle
+        return list(zip(*np.where(is_left, still, moved), strict=True))
+
+    pairs = paired(moves_ref=growth < 0)
+    whole = [at for at in range(len(scorer.columns)) if at not in scorer.local]
     for name in scorer.names:
-        _compare(scorer, name, record[SCORE + name], pairs, ".")
+        _compare(scorer, name, record[SCORE + name], pairs, ".", whole)
+    if growth < 0 and (scorer.local or scorer.genes):
+        pairs = paired(moves_ref=False)
+    for name in scorer.names if scorer.local else ():
+        reach = max(1024 // scorer.width, 1)
+        near = [at for at in range(scorer.bins) if -reach <= at - middle < reach]
+        within = [(a[near], b[near]) for a, b in pairs]
+        within = [tuple(np.mean(within, axis=0))] if name == "logSED" else within
+        _compare(scorer, name, record[SCORE + name], within, ".", scorer.local)
     for slot, gene in enumerate(record[GENE].tolist() if scorer.genes else ()):
         if scorer.genes and gene >= 0:
-            bins = [_exon_bins(scorer, gene, record["chrom"], each) for each in edges_of_pairs]
-            within = [(a[own], b[own]) for (a, b), own in zip(pairs, bins, strict=True)]
+            own, strand = _exon_bins(scorer, gene, record), scorer.genes.strands[gene]
+            within = [(a[own], b[own]) for a, b in pairs]
             for name in scorer.names:
-                strand = scorer.genes.strands[gene]
-                _compare(scorer, name, record[GENE_SCORE + name][slot], within, strand)
+                stored = record[GENE_SCORE + name][slot]
+                _compare(scorer, name, stored, within, strand, whole + scorer.local)
 
 
-def _coverage(scorer: Scorer, predicted: Array) -> Array:
+def _untransformed(scorer: Scorer, predicted: Array) -> Array:
     values = np.array(predicted.reshape(scorer.bins, -1), np.float64, order="F")
     for at, track in enumerate(scorer.untransform.tracks if scorer.untransform else ()):
         assert scorer.untransform is not None
@@ -67,31 +107,38 @@ def _coverage(scorer: Scorer, predicted: Array) -> Array:
     return values
 
 
-def _exon_bins(scorer: Scorer, gene: int, chrom: str, edges: list[int]) -> list[int]:
+def _exon_bins(scorer: Scorer, gene: int, record: Record) -> list[int]:
     assert scorer.genes is not None
     contigs, exons = scorer.genes.contigs, scorer.genes.exons(gene)
-    origin = int(contigs.offsets[contigs.names.index(chrom)])
-    spans = list(zip((exons.starts - origin).tolist(), (exons.ends - origin).tolist(), strict=True))
-    return [
-        at
-        for at in range(scorer.bins)
-        if any(start < edges[at + 1] and end > edges[at] for start, end in spans)
-    ]
+    first = int(contigs.offsets[contigs.names.index(record["chrom"])] + record["position"])
+    first += (scorer.length - scorer.bins * scorer.width) // 2 - scorer.index
+    if scorer.indels == "centre":
+        first += max(len(record["ref"]) - len(record["alt"]), 0)
+    bins = set[int]()
+    for start, end in zip(exons.starts.tolist(), exons.ends.tolist(), strict=True):
+        low, high = (start - first) / scorer.width, (end - first) / scorer.width
+        is_rounded = scorer.script == "borzoi"
+        bins.update(range(round(low), round(high)) if is_rounded else range(floor(low), ceil(high)))
+    return [at for at in range(scorer.bins) if at in bins]
 
 
 def _compare(
-    scorer: Scorer, name: str, stored: Array, pairs: list[tuple[Array, Array]], strand: str
+    scorer: Scorer, name: str, stored: Array, pairs: Pairs, strand: str, columns: list[int]
 ) -> None:
     by_track = np.mean([_score(name, before, after) for before, after in pairs], axis=0)
-    size = np.abs(max(pairs, key=lambda pair: len(pair[0]))).sum(axis=0)
+    size = np.abs(pairs[0]).sum(axis=0)
     noise = _NOISE * _score(name, 0 * size, size) + 1e-9
-    for column, found in zip(scorer.columns, stored.tolist(), strict=True):
+    for at in columns:
+        column = scorer.columns[at]
         tracks = {"+": [column.plus], "-": [column.minus]}.get(strand) or [*{*column[2:]}]
         parts = by_track[tracks]
+        if scorer.script == "borzoi" and len(tracks) > 1:
+            added = [[each[:, tracks].sum(axis=1) for each in pair] for pair in pairs]
+            parts = np.mean([_score(name, *pair) for pair in added], keepdims=True)
         expected = np.sqrt((parts**2).sum()) if name.endswith("D2") else parts.sum()
-        if not abs(found - expected) <= _TOLERANCE * np.abs(parts).sum() + noise[tracks].sum():
+        if not abs(stored[at] - expected) <= _TOLERANCE * np.abs(parts).sum() + noise[tracks].sum():
             raise Mismatch(
-                f"its {name} for {column.name} is {found:.6g}, where the model gives "
+                f"its {name} for {column.name} is {stored[at]:.6g}, where the model gives "
                 f"{expected:.6g} when the record is run alone"
             )
 

@@ -1,24 +1,53 @@
-"""Settles what is scored: the tracks, the bins and the genes."""
+"""Settles what is scored and how: the transform, the tracks, the bins and the genes."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
+from genobeam import storage
+from genobeam.commands.build.config import BuildConfig
 from genobeam.commands.predict.calling import Caller
 from genobeam.commands.predict.config import PredictConfig
 from genobeam.commands.predict.outputs import BINS_NEED_AN_AXIS
+from genobeam.commands.predict.scores.alleles import deleted
 from genobeam.commands.predict.scores.formulas import Untransform
 from genobeam.commands.predict.scores.genes import Genes
-from genobeam.commands.predict.scores.scorer import Column, Scorer
+from genobeam.commands.predict.scores.scorer import LOCAL_WINDOW, Column, Scorer
 from genobeam.commands.track_planner import with_clip_rule
 from genobeam.core.arrays import Array, Columns
 from genobeam.core.notes import Notes
-from genobeam.dataset.manifest import Manifest
-from genobeam.errors import InputError, quote
+from genobeam.dataset import layout
+from genobeam.dataset.manifest import Manifest, read_manifest
+from genobeam.errors import InputError, ValidationError, counted, quote
 from genobeam.tracks.strands import joint_name, strands_of
 from genobeam.tracks.table import TargetsTable, track_positions
 from genobeam.tracks.transforms import DEFAULT_TRANSFORM, TRANSFORMS, TrackSpec
+
+
+def model_facts(config: PredictConfig, dataset: Manifest) -> dict[str, Any]:
+    """Returns what is stated of the model's `transform`, `clip` and `bin`.
+
+    A flag comes first, then the dataset whose targets.txt is the model's table, and then the
+    options that the variants were built with. A default of `build` states nothing.
+    """
+    built = dataset.options if dataset.command == "build" else {}
+    facts = {
+        name: built.get(name)
+        for name in ("transform", "bin")
+        if built.get(name) != BuildConfig.model_fields[name].default
+    }
+    trained = None
+    if config.targets and config.targets.endswith("/" + layout.TARGETS):
+        with suppress(ValidationError):  # another program's manifest.json
+            trained = read_manifest(storage.parent(config.targets))
+    if trained and trained.transform:
+        facts |= {"transform": trained.transform, "bin": trained.record_schema.bin}
+        facts["clip"] = trained.options.get("clip")
+    flags = {"transform": config.transform, "clip": config.clip, "bin": config.bin}
+    return {name: value for name in flags if (value := flags[name] or facts.get(name))}
 
 
 def make_scorer(
@@ -31,35 +60,50 @@ def make_scorer(
     notes: Notes,
 ) -> Scorer:
     """`sample` is the output's name and one prediction. --tracks narrows the caller too."""
-    (output, predicted), stored = sample, dataset.record_schema.length or 0
+    (output, predicted), facts = sample, model_facts(config, dataset)
     count = predicted.shape[-1] if predicted.ndim else 1
-    transform = config.transform or dataset.options.get("transform") or DEFAULT_TRANSFORM
+    bins, transform = predicted.size // count, facts.get("transform")
     if table is None:
         notes.tell("With no --targets, the predictions are scored as they are, and by number.")
         table = _numbered(output, count)
     else:
-        table = _checked(table, transform, config, notes)
+        transform = transform or _only_transform(table, config)
+        table = with_clip_rule(
+            _checked(table, transform, config), transform, facts.get("clip"), notes
+        )
     if config.tracks and predicted.ndim:
         table = _narrowed(table, config.tracks, caller, output)
-    if predicted.ndim == 1 and not config.targets:
-        notes.tell(f"{output} has one axis, which is taken as tracks. {BINS_NEED_AN_AXIS}")
-    bins, length = predicted.size // count, caller.length or stored
+    if predicted.ndim == 1 and count > 1 and not config.targets:
+        notes.tell(f"{output} has one axis, so each value is scored alone. {BINS_NEED_AN_AXIS}")
+    script = config.script or ("borzoi" if transform == "borzoi" else "baskerville")
+    indels = config.indels or ("centre" if script == "borzoi" else "average")
+    undone = f", after the {transform} transform is undone" if config.targets else ""
+    notes.tell(f"The scores are those of {script}'s scripts{undone}.")
     scorer = Scorer(
         config.scores,
         output,
         _columns(table.tracks),
-        Untransform(transform, table.tracks) if config.targets else None,
-        length,
-        caller.offset(stored),
+        Untransform(transform, table.tracks) if transform and config.targets else None,
+        caller.length or dataset.record_schema.length or 0,
         bins,
-        length / bins,
-        stitches=config.indels == "stitch" and bins > 1,
+        script,
+        "average" if indels == "stitch" and bins == 1 else indels,
+        dataset.contigs,
     )
-    _settle_width(scorer, config, dataset, variants, notes)
+    scorer.local = _local(scorer.columns, table, config, notes) if bins > 1 else []
+    if (config.bin or 0) * bins > scorer.length:
+        raise InputError(
+            f"The model's {bins:,} bins of --bin {config.bin} would be longer than its input."
+        )
+    if config.genes and bins == 1:
+        raise InputError(f"--genes needs bins, and {output} has none. {BINS_NEED_AN_AXIS}")
+    if config.genes or scorer.local:
+        scorer.width = _width(scorer, caller, facts.get("bin"), dataset)
+        notes.tell(f"The model has {bins:,} bins of {scorer.width:,} bp, centred in its input.")
     if config.genes:
         scorer.genes = Genes.read(config.genes, dataset.contigs, notes)
-        firsts = scorer.first_bin(variants["start"])
-        ends = firsts + round(bins * scorer.width)
+        firsts = scorer.first_bin(variants["position"], deleted(variants))
+        ends = firsts + bins * scorer.width
         scorer.gene_slots = scorer.genes.most_within(variants["chrom"], firsts, ends)
         if not scorer.gene_slots:
             notes.warn(f"No gene of {config.genes} lies in the bins of any variant.")
@@ -75,9 +119,27 @@ def _numbered(output: str, count: int) -> TargetsTable:
     return TargetsTable(tuple(specs), ({},) * count)
 
 
-def _checked(
-    table: TargetsTable, transform: str, config: PredictConfig, notes: Notes
-) -> TargetsTable:
+def _only_transform(table: TargetsTable, config: PredictConfig) -> str:
+    """The transform of a table that has nothing to undo, or a statistic that only one has."""
+    statistics = {track.sum_stat for track in table.tracks}
+    fitting = [name for name, each in TRANSFORMS.items() if statistics <= each.statistics.keys()]
+    may_be_soft = config.clip == "soft" or not (config.clip or table.has_column("clip_soft"))
+    is_squashed = any(
+        track.clip_soft or (track.clip and may_be_soft) or track.sum_stat.endswith("_sqrt")
+        for track in table.tracks
+    )
+    if len(fitting) > 1 and is_squashed:
+        raise InputError(
+            f"{config.targets} has clips or roots to undo, and does not say whose arithmetic made "
+            "them. Give --transform borzoi for the published Borzoi, --transform basenji2 for "
+            "Basenji2 and Enformer, or --transform baskerville for later models and for "
+            "genobeam's default. Or give --targets the targets.txt of the dataset that the model "
+            "was trained on."
+        )
+    return fitting[0] if len(fitting) == 1 else DEFAULT_TRANSFORM
+
+
+def _checked(table: TargetsTable, transform: str, config: PredictConfig) -> TargetsTable:
     for track in table.tracks:
         if track.sum_stat not in TRANSFORMS[transform].statistics:
             raise InputError(
@@ -85,8 +147,7 @@ def _checked(
                 f"{quote(track.sum_stat)}, which the {transform} transform lacks. Correct it, or "
                 "give --transform."
             )
-    notes.tell(f"Undoing the {transform} transform of the model's tracks; see --transform.")
-    return with_clip_rule(table, transform, config.clip, notes)
+    return table
 
 
 def _narrowed(
@@ -119,25 +180,41 @@ def _columns(tracks: Sequence[TrackSpec]) -> list[Column]:
     return columns
 
 
-def _settle_width(
-    scorer: Scorer, config: PredictConfig, dataset: Manifest, variants: Columns, notes: Notes
-) -> None:
-    """The bins are taken to lie in the middle of the model's input."""
-    schema, bins = dataset.record_schema, scorer.bins
-    span = (schema.length or 0) - 2 * schema.crop if schema.crop else scorer.length
-    if config.bin and config.bin * bins > scorer.length:
-        raise InputError(
-            f"The model's {bins:,} bins of --bin {config.bin} would be longer than its input."
-        )
-    if config.bin or (span % bins == 0 and span <= scorer.length):
-        scorer.width = config.bin or span // bins
-        if bins > 1 and not config.bin:
-            notes.tell(
-                f"The model's {bins:,} bins are taken to be of {scorer.width:,} bp, in "
-                "the middle of its input. If they are narrower, give --bin."
+def _local(
+    columns: list[Column], table: TargetsTable, config: PredictConfig, notes: Notes
+) -> list[int]:
+    """The columns whose `window` is `local`."""
+    is_local = [
+        any((name.lower(), cell.lower()) == ("window", "local") for name, cell in row.items())
+        for row in table.cells
+    ]
+    for column in columns:
+        if is_local[column.plus] != is_local[column.minus]:
+            raise InputError(
+                f"{config.targets}: the window of {quote(column.name)} is local on one strand "
+                "only. Give both strands the same cell in the column window."
             )
-        scorer.is_width_known = True
-    elif config.genes:
-        raise scorer.unknown_width()
-    elif "position" in variants:
-        scorer.check_can_stitch(variants)
+    if local := [at for at, column in enumerate(columns) if is_local[column.plus]]:
+        notes.tell(
+            f"{counted(len(local), 'track')} with a local window: only the {LOCAL_WINDOW:,} bp "
+            "around each variant are scored."
+        )
+    return local
+
+
+def _width(scorer: Scorer, caller: Caller, stated: int | None, dataset: Manifest) -> int:
+    """The width of the model's bins: as stated, as the model shows, or as a crop implies."""
+    schema, bins, length = dataset.record_schema, scorer.bins, scorer.length
+    if stated and stated * bins <= length:
+        return stated
+    spans = [(schema.length or 0) - 2 * schema.crop] if schema.crop else []
+    implied = [span // bins for span in spans if span % bins == 0 and span <= length]
+    for width in dict.fromkeys([*implied, length // bins, dataset.options.get("bin") or 0]):
+        if 0 < width * bins <= length and caller.has_bins_of(scorer.output, width, length, bins):
+            return width
+    if not implied:
+        raise InputError(
+            f"The width of the model's {bins:,} bins is unknown, and genes and local tracks need "
+            "it. Give it with --bin."
+        )
+    return implied[0]

@@ -1,20 +1,23 @@
-"""Scores one variant, from the predictions for its alleles."""
+"""Scores one variant from the predictions for its alleles, as the published scripts do."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from genobeam.commands.predict.scores import formulas
 from genobeam.commands.predict.scores.genes import Genes
 from genobeam.core.arrays import Array, Ints
-from genobeam.errors import InputError
 from genobeam.records.schema import Record, StoredFeature
 
 SCORE, GENE_SCORE, GENE, EXON_SHARE = "score/", "gene_score/", "gene", "exon_share"
-_LEAST_SHARE = 0.25
-"""Bins of unknown width are taken to cover at least this much of the model's input."""
+MOVED_REF, MOVED_ALT = "moved_sequence", "moved_alt_sequence"
+"""An indel's allele, shifted so that its right flank is where the other allele has it."""
+LOCAL_WINDOW = 2048
+
+Script = Literal["baskerville", "borzoi"]
+Pair = tuple[Array, Array]
+"""Untransformed (bins, tracks), for REF and for ALT."""
 
 
 class Column(NamedTuple):
@@ -27,16 +30,6 @@ class Column(NamedTuple):
     """The same as `plus` for a track with no strand."""
 
 
-class Alleles(NamedTuple):
-    """The predictions at one shift."""
-
-    shift: int
-    ref: Array
-    alt: Array
-    alt_by_right: Array | None
-    """For an indel, ALT with its right flank where REF has it."""
-
-
 @dataclass
 class Scorer:
     names: tuple[str, ...]
@@ -45,15 +38,21 @@ class Scorer:
     untransform: formulas.Untransform | None
     length: int
     """Of the model's input."""
-    offset: int
-    """Where a record's first base lies in that input."""
     bins: int
-    width: float
-    """Of a bin. Where that is unknown, the most that it could be."""
-    stitches: bool
-    is_width_known: bool = False
+    script: Script
+    indels: Literal["average", "stitch", "centre"]
+    contigs: dict[str, int] = field(default_factory=dict)
+    local: list[int] = field(default_factory=list)
+    """The columns that are scored only near the variant."""
+    width: int = 0
+    """Of a bin. Only genes and local columns need it."""
     genes: Genes | None = None
     gene_slots: int = 0
+
+    @property
+    def index(self) -> int:
+        """Where REF's first base lies in the model's input."""
+        return max(self.length // 2 - 1, 0)
 
     def features(self) -> dict[str, StoredFeature]:
         count, slots = len(self.columns), self.gene_slots
@@ -67,75 +66,90 @@ class Scorer:
             features[EXON_SHARE] = StoredFeature.array("float32", slots)
         return features
 
-    def first_bin(self, start: Ints) -> Ints:
-        """Where the bins begin on the contig, for windows that start here."""
-        cropped = (self.length - round(self.bins * self.width)) // 2
-        return np.asarray(start - self.offset + cropped)
+    def first_bin(self, position: Ints, deleted: Ints | int) -> Ints:
+        """Where the bins begin on the contig. borzoi_sed.py moves them by a deletion's length."""
+        first = position - self.index + (self.length - self.bins * self.width) // 2
+        return first + deleted if self.indels == "centre" else first
 
-    def edges(self, variant: Record, shift: int = 0) -> Ints:
-        """Of the bins, on the contig."""
-        steps = np.rint(np.arange(self.bins + 1) * self.width).astype(np.int64)
-        return np.asarray(self.first_bin(np.array(variant["start"])) - shift + steps)
-
-    def check_can_stitch(self, variants: Record) -> None:
-        """Of one variant or many. Without the bins' width, only their middle can be found."""
-        from_middle = variants["position"] - (variants["start"] + variants["end"]) // 2
-        ref, alt = (np.strings.str_len(variants[name]) for name in ("ref", "alt"))
-        may_leave_bin = (abs(from_middle) > 1) | (np.maximum(ref, alt) > self.width * _LEAST_SHARE)
-        if self.stitches and not self.is_width_known and ((ref != alt) & may_leave_bin).any():
-            raise self.unknown_width()
-
-    def unknown_width(self) -> InputError:
-        return InputError(
-            f"The model's {self.bins:,} bins do not divide the labelled span, so their width is "
-            "unknown. Give it with --bin."
-        )
-
-    def prepared(self, predicted: Array) -> Array:
-        """As (bins, tracks), untransformed."""
-        values = predicted.reshape(self.bins, -1)
-        return self.untransform(values) if self.untransform else values.astype(np.float32)
-
-    def score(self, variant: Record, shifts: list[Alleles]) -> Record:
-        """Takes prepared predictions."""
-        pairs = [each._replace(alt=alt) for each in shifts for alt in self._alts(variant, each)]
-        found = self._merged(self._mean(pairs, [slice(None)] * len(pairs)), ".")
+    def score(self, variant: Record, predicted: dict[str, list[Array]]) -> Record:
+        """Returns a variant's features, given the model's output for each view at each shift."""
+        views = {name: self._coverage(by_shift) for name, by_shift in predicted.items()}
+        pairs = self._pairs(views, MOVED_REF if MOVED_REF in views else MOVED_ALT)
+        found = self._scores(pairs, slice(None), ".")
+        if MOVED_REF in views and MOVED_ALT in views:  # these keep REF in its place on the genome
+            pairs = self._pairs(views, MOVED_ALT)
+        if self.local:
+            found[:, self.local] = self._local_scores(pairs)[:, self.local]
         record: Record = {SCORE + name: row for name, row in zip(self.names, found, strict=True)}
-        if self.genes is None:
-            return record
+        return record | (self._gene_scores(self.genes, variant, pairs) if self.genes else {})
+
+    def _coverage(self, by_shift: list[Array]) -> list[Array]:
+        """Untransforms predictions. Borzoi's scripts first average them over the shifts."""
+        if self.script == "borzoi" and len(by_shift) > 1:
+            by_shift = [np.mean(by_shift, axis=0, dtype=np.float32)]
+        shaped = (each.reshape(self.bins, -1) for each in by_shift)
+        return [self.untransform(v) if self.untransform else v.astype(np.float32) for v in shaped]
+
+    def _pairs(self, views: dict[str, list[Array]], moved: str) -> list[Pair]:
+        """The pairs whose scores are averaged, with this moved view if the variant has it."""
+        plain = list(zip(views["sequence"], views["alt_sequence"], strict=True))
+        if moved not in views:
+            return plain
+        others, cut = views[moved], self.bins // 2
+        if self.indels == "stitch":
+            lefts = views["sequence" if moved == MOVED_REF else "alt_sequence"]
+            others = [np.vstack([a[:cut], b[cut:]]) for a, b in zip(lefts, others, strict=True)]
+        pairs = [
+            (other, alt) if moved == MOVED_REF else (ref, other)
+            for (ref, alt), other in zip(plain, others, strict=True)
+        ]
+        return pairs if self.indels == "stitch" else plain + pairs
+
+    def _local_scores(self, pairs: list[Pair]) -> Array:
+        """The PyTorch baskerville's, whose logSED is that of the mean of the pairs."""
+        half = max(LOCAL_WINDOW // self.width // 2, 1)
+        near = slice(max(self.bins // 2 - half, 0), self.bins // 2 + half)
+        found = self._scores(pairs, near, ".")
+        if "logSED" in self.names and len(pairs) > 1:
+            ref, alt = np.mean([(ref[near], alt[near]) for ref, alt in pairs], axis=0)
+            row = self.names.index("logSED")
+            found[row] = self._scores([(ref, alt)], slice(None), ".")[row]
+        return found
+
+    def _gene_scores(self, genes: Genes, variant: Record, pairs: list[Pair]) -> Record:
         by_gene = np.zeros((len(self.names), self.gene_slots, len(self.columns)), np.float32)
         numbers, shares = np.full(self.gene_slots, -1, np.int32), np.zeros(self.gene_slots, "f4")
-        chrom, edges = variant["chrom"], self.edges(variant)
-        for slot, (gene, share) in enumerate(self.genes.in_bins(chrom, edges)):
-            bins = [self.genes.covered(gene, chrom, edges - each.shift) > 0 for each in pairs]
-            by_gene[:, slot] = self._merged(self._mean(pairs, bins), self.genes.strands[gene])
+        first = self.first_bin(
+            variant["position"], max(len(variant["ref"]) - len(variant["alt"]), 0)
+        )
+        edges = first + np.arange(self.bins + 1) * self.width
+        found = genes.in_bins(variant["chrom"], edges, rounds=self.script == "borzoi")
+        for slot, (gene, share, bins) in enumerate(found):
+            by_gene[:, slot] = self._scores(pairs, bins, genes.strands[gene])
             numbers[slot], shares[slot] = gene, share
-        record |= {GENE_SCORE + name: rows for name, rows in zip(self.names, by_gene, strict=True)}
+        record = {GENE_SCORE + name: rows for name, rows in zip(self.names, by_gene, strict=True)}
         return record | {GENE: numbers, EXON_SHARE: shares}
 
-    def _alts(self, variant: Record, alleles: Alleles) -> list[Array]:
-        """Stitched, the bins up to the end of the longer allele have the left flank in place."""
-        if alleles.alt_by_right is None:
-            return [alleles.alt]
-        if not self.stitches:
-            return [alleles.alt, alleles.alt_by_right]
-        self.check_can_stitch(variant)
-        end = variant["position"] + max(len(variant["ref"]), len(variant["alt"]))
-        cut = int(self.edges(variant, alleles.shift).searchsorted(end))
-        return [np.concatenate([alleles.alt[:cut], alleles.alt_by_right[cut:]])]
-
-    def _mean(self, pairs: list[Alleles], bins: Sequence[slice | Array]) -> Array:
-        each = [
-            formulas.scores(pair.ref[own], pair.alt[own], self.names)
-            for pair, own in zip(pairs, bins, strict=True)
-        ]
-        return np.asarray(np.mean(each, axis=0))
-
-    def _merged(self, scores: Array, strand: str) -> Array:
-        """For each column, the strand's own score, or else that of both."""
+    def _scores(self, pairs: list[Pair], bins: slice | Array, strand: str) -> Array:
+        """(scores, columns) over some bins: for each column, on this strand or else on both."""
         plus, minus = np.array([column[2:] for column in self.columns]).T
-        if strand != ".":
-            return scores[:, plus if strand == "+" else minus].astype(np.float32)
-        one, other = scores[:, plus], np.where(plus == minus, 0, scores[:, minus])
-        is_distance = np.isin(self.names, formulas.DISTANCES)[:, None]
-        return np.where(is_distance, np.hypot(one, other), one + other).astype(np.float32)
+        is_paired = plus != minus
+
+        def mean(within: list[Pair]) -> Array:
+            each = [formulas.scores(ref, alt, self.names) for ref, alt in within]
+            return np.asarray(np.mean(each, axis=0))
+
+        def added(values: Array) -> Array:
+            both = values.take(plus, axis=1)
+            both[:, is_paired] += values.take(minus[is_paired], axis=1)
+            return both
+
+        pairs = [(ref[bins], alt[bins]) for ref, alt in pairs]
+        if strand != "." or not is_paired.any():
+            scores = mean(pairs)[:, minus if strand == "-" else plus]
+        elif self.script == "borzoi":
+            scores = mean([(added(ref), added(alt)) for ref, alt in pairs])
+        else:
+            apart, is_distance = mean(pairs), np.isin(self.names, formulas.DISTANCES)[:, None]
+            scores = np.where(is_distance, np.sqrt(added(apart**2)), added(apart))
+        return scores.astype(np.float32)
