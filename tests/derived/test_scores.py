@@ -176,6 +176,9 @@ def test_a_transform_that_nothing_states_is_not_guessed(run, out, tmp_path):
     assert "--transform" in run(*flags, table=table, status=2).err
     run(*flags, "--transform", "baskerville", table=table)
     assert scores_in(out, ["SUM"])[0, 1, 0] == (1 + 2**2) - 2
+    (tmp_path / "stated").mkdir()
+    run(*flags, table=table, dataset=build_variants(tmp_path / "stated", transform="baskerville"))
+    assert scores_in(out, ["SUM"])[0, 1, 0] == (1 + 2**2) - 2
     run(*flags, table=table, dataset=build_variants(tmp_path, preset="borzoi", crop=0))
     assert scores_in(out, ["SUM"])[0, 1, 0] == (2 + 1**2) - 2
 
@@ -328,6 +331,14 @@ def test_windows_that_hold_the_models_input_need_no_genome(run, out, tmp_path, o
     (tmp_path / "g.fa").unlink()
     run("--scores", ",".join(ALL), *flags, dataset=variants)
     np.testing.assert_allclose(scores_in(out, ALL), BY_HAND, atol=1e-6)
+
+
+def test_converted_variants_keep_their_genome_and_their_preset(run, out, cli, tmp_path):
+    variants = build_variants(tmp_path, preset="borzoi", crop=0)
+    assert cli("convert", variants, "--encoding", "bits", "--out", tmp_path / "bits").status == 0
+    run("--scores", ",".join(ALL), dataset=tmp_path / "bits")
+    expected = [[score(pairs, "A"), score(pairs, "GC")] for pairs in CENTRED]
+    np.testing.assert_allclose(scores_in(out, ALL), expected, atol=1e-6)
 
 
 def test_a_shifted_window_is_put_back_around_its_variant(run, out, tmp_path):

@@ -195,6 +195,9 @@ class BuildConfig(RowOptions, FormatOptions, LeakageOptions):
             options["max_n"] = 0.1 if self.max_n is None else self.max_n
         if self.tiles and not (self.folds or self.splits_from):
             options |= {name: DEFAULT_SHARE for name in ("valid", "test") if options[name] is None}
+        if self.variants and not self.has_bins:  # they only describe the model, for `predict`
+            for name in {"transform", "bin"} - self._given:
+                del options[name]
         return options
 
     @model_validator(mode="before")

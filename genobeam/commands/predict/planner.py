@@ -1,6 +1,7 @@
 """Plans `predict`."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -120,7 +121,11 @@ class PredictPlanner(DatasetPlanner[PredictConfig]):
         dataset = self.dataset
         known = dataset.coordinates | plan_file.rows_of(dataset)
         if "position" not in known:
-            kinds = {"position": np.int64, "ref": TEXT, "alt": TEXT}
+            kinds: dict[str, np.dtype[Any]] = {
+                "position": np.dtype(np.int64),
+                "ref": TEXT,
+                "alt": TEXT,
+            }
             parts = [
                 {name: np.array(batch[name], kind) for name, kind in kinds.items()}
                 for batch in dataset.batches(range(int(numbers[-1]) + 1))

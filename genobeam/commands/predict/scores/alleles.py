@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from genobeam import storage
 from genobeam.commands.predict.calling import framed
 from genobeam.commands.predict.scores.scorer import MOVED_ALT, MOVED_REF, Scorer
 from genobeam.commands.predict.views import View
 from genobeam.core.arrays import Array, Columns
-from genobeam.dataset.manifest import Manifest
+from genobeam.dataset.manifest import Manifest, read_manifest
 from genobeam.errors import InputError
 from genobeam.inputs import genome
 from genobeam.inputs.files import identify
@@ -58,7 +59,7 @@ def next_bases(scorer: Scorer, dataset: Manifest, variants: Columns) -> str:
     if lacking.max() < 1:
         return ""
     problem = "A score needs one base beyond each of the dataset's windows"
-    if (recorded := dataset.inputs.get("fasta")) is None:
+    if (recorded := first_build(dataset).inputs.get("fasta")) is None:
         raise InputError(f"{problem}, and the dataset does not name its genome. {advice}")
     try:
         fasta = identify(recorded.path)
@@ -69,6 +70,15 @@ def next_bases(scorer: Scorer, dataset: Manifest, variants: Columns) -> str:
     ends = variants["end"] + deleted(variants)
     found = genome.reader(fasta).fetch_all(variants["chrom"].tolist(), ends, ends + 1)
     return b"".join(found).decode().upper()
+
+
+def first_build(dataset: Manifest) -> Manifest:
+    """Follows a converted dataset back to its source, as far as that is still there unchanged."""
+    if dataset.command == "convert" and storage.exists((source := dataset.inputs["source"]).path):
+        is_unchanged = identify(source.path).has_hash(source.hash)
+        if is_unchanged and (earlier := read_manifest(storage.parent(source.path))):
+            return first_build(earlier)
+    return dataset
 
 
 def deleted(variants: Columns) -> Array:

@@ -12,7 +12,7 @@ from genobeam.commands.build.config import BuildConfig
 from genobeam.commands.predict.calling import Caller
 from genobeam.commands.predict.config import PredictConfig
 from genobeam.commands.predict.outputs import BINS_NEED_AN_AXIS
-from genobeam.commands.predict.scores.alleles import deleted
+from genobeam.commands.predict.scores.alleles import deleted, first_build
 from genobeam.commands.predict.scores.formulas import Untransform
 from genobeam.commands.predict.scores.genes import Genes
 from genobeam.commands.predict.scores.scorer import LOCAL_WINDOW, Column, Scorer
@@ -33,11 +33,12 @@ def model_facts(config: PredictConfig, dataset: Manifest) -> dict[str, Any]:
     A flag comes first, then the dataset whose targets.txt is the model's table, and then the
     options that the variants were built with. A default of `build` states nothing.
     """
-    built = dataset.options if dataset.command == "build" else {}
+    built = first_build(dataset)
     facts = {
-        name: built.get(name)
+        name: value
         for name in ("transform", "bin")
-        if built.get(name) != BuildConfig.model_fields[name].default
+        if (value := built.options.get(name)) and built.command == "build"
+        if built.rules or value != BuildConfig.model_fields[name].default  # which older ones record
     }
     trained = None
     if config.targets and config.targets.endswith("/" + layout.TARGETS):

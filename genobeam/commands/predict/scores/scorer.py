@@ -86,7 +86,7 @@ class Scorer:
     def _coverage(self, by_shift: list[Array]) -> list[Array]:
         """Untransforms predictions. Borzoi's scripts first average them over the shifts."""
         if self.script == "borzoi" and len(by_shift) > 1:
-            by_shift = [np.mean(by_shift, axis=0, dtype=np.float32)]
+            by_shift = [np.asarray(np.mean(by_shift, axis=0, dtype=np.float32))]
         shaped = (each.reshape(self.bins, -1) for each in by_shift)
         return [self.untransform(v) if self.untransform else v.astype(np.float32) for v in shaped]
 
@@ -152,4 +152,4 @@ class Scorer:
         else:
             apart, is_distance = mean(pairs), np.isin(self.names, formulas.DISTANCES)[:, None]
             scores = np.where(is_distance, np.sqrt(added(apart**2)), added(apart))
-        return scores.astype(np.float32)
+        return np.asarray(scores, np.float32)
