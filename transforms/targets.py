@@ -70,7 +70,7 @@ class AddTargets(Informative):
         self._options: dict[str, Any] = {"targets": targets, "bin": bin, "crop": crop} | options
 
     def expand(self, windows: Any) -> Any:
-        if facts_of(windows).tracks:
+        if _has_targets(windows):
             raise InputError(
                 "A second AddTargets would discard the tracks of the first. Give all the tracks "
                 "to one AddTargets, as a list or in one table."
@@ -105,6 +105,16 @@ class AddTargets(Informative):
         if "fasta" not in options:
             raise InputError("AddTargets needs ReadWindows before it, or fasta=.")
         return BuildConfig(**options, length=2 * options["crop"] + options["bin"])
+
+
+def _has_targets(windows: Any) -> bool:
+    """Whether they come from `AddTargets`, with no step of the user's to rename its `target`."""
+    step = windows.producer
+    while step is not None and not isinstance(step.transform, Informative):
+        step = step.parent
+    if step is None:
+        return False
+    return isinstance(step.transform, AddTargets) or any(map(_has_targets, step.inputs))
 
 
 def _add(windows: list[Any], binner: WindowBinner) -> Iterator[Window]:

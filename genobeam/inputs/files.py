@@ -66,10 +66,9 @@ class InputFile:
         A file that is swapped out and back has its hash again, but not its stamp.
         """
         before = self._stamps()
-        self.check_unchanged()
         yield
+        self.check_unchanged()
         if self._stamps() != before:
-            self.check_unchanged()
             raise GenobeamError(
                 f"{self.path} was moved or altered while it was read. Run the command again."
             )

@@ -11,6 +11,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -130,13 +131,14 @@ class TrackStore:
         binner = Binner(self.grid, self.rules, self.contig[windows], self.start[windows])
         values = np.empty((len(windows), len(tracks), self.grid.bins), self.rules.dtype)
         extremes = np.zeros((len(tracks), 2))
-        for columns in _sharing_a_file(tracks):
-            first = tracks[columns[0]]
-            with first.file.held_still(), open_track(first, self.grid.contigs) as opened:
-                binned = binner.bin_each(opened, [tracks[column].spec for column in columns])
-                for column in columns:
-                    values[:, column], extremes[column] = next(binned)
-                    advance(len(windows))
+        with ExitStack() as watched:
+            for columns in _sharing_a_file(tracks):
+                watched.enter_context(tracks[columns[0]].file.held_still())
+                with open_track(tracks[columns[0]], self.grid.contigs) as opened:
+                    binned = binner.bin_each(opened, [tracks[column].spec for column in columns])
+                    for column in columns:
+                        values[:, column], extremes[column] = next(binned)
+                        advance(len(windows))
         self._file(block, part).write(values, extremes, self.drafts)
 
     def widened(self) -> Self:

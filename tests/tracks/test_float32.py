@@ -1,14 +1,18 @@
 """Targets that float16 cannot hold, on every way into a dataset and out of it."""
 
+import shutil
+from unittest.mock import Mock
+
 import apache_beam as beam
 import numpy as np
 import pytest
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-from helpers import NO_SPLITS, build, manifest, random_bases, write_bigwig, write_fasta
+from helpers import NO_SPLITS, build, manifest, random_bases, shard_bytes, write_bigwig, write_fasta
 from tracks.per_base import flags, inputs
 
 import genobeam
 from genobeam import InputError
+from genobeam.jobs import tasks
 from genobeam.transforms import AddTargets, ReadWindows, ToExample, WriteDataset
 
 SIZE, LENGTH, WIDTH = 64_000, 64, 16
@@ -143,3 +147,25 @@ def test_a_second_add_targets_is_refused(job, tracks):
     binned = windows_of(beam.Pipeline(FnApiRunner()), job) | AddTargets(tracks[0], WIDTH)
     with pytest.raises(InputError, match="would discard the tracks of the first"):
         binned | "Again" >> AddTargets(tracks[1], WIDTH)
+    pipeline = beam.Pipeline(FnApiRunner())
+    copied = windows_of(pipeline, job) | AddTargets(tracks[0], WIDTH) | beam.Map(dict)
+    copied | "Again" >> AddTargets(tracks[1], WIDTH)
+    with pytest.raises(Exception, match="would discard the target that the window c:"):
+        pipeline.run()
+
+
+def test_workers_share_the_second_binning_and_give_the_same_bytes(job, tracks, tmp_path):
+    job |= {"targets": tracks, "records_per_shard": 100}
+    build(**job, workers=2)
+    build(**job | {"out": tmp_path / "alone"}, scratch=tmp_path / "scratch")
+    assert shard_bytes(job["out"]) == shard_bytes(tmp_path / "alone")
+
+
+def test_a_resumed_build_stays_float32(job, tracks, cache, monkeypatch):
+    job |= {"targets": tracks, "records_per_shard": 400, "format": "zarr"}
+    with monkeypatch.context() as patch:
+        patch.setattr(tasks, "_commit", Mock(side_effect=genobeam.GenobeamError("stopped")))
+        with pytest.raises(genobeam.GenobeamError, match="stopped"):
+            build(**job)
+    shutil.rmtree(cache / "tracks")
+    np.testing.assert_array_equal(stored(build(**job)), BOTH)

@@ -156,8 +156,8 @@ def test_a_new_version_keeps_the_channels_of_the_last(cli, job, tmp_path, comman
     latest = genobeam.open_dataset(series)
     assert first_bin(latest) == [1, 2, 4, 3, 5]
     assert first_bin(latest, reverse_complement="always") == [1, 3, 4, 2, 5]
-    assert cli("validate", latest.folder, "--deep").status == 0
-    again = build(**job | {"out": tmp_path / "again"}, targets=f"{latest.folder}/targets.txt")
+    assert cli("validate", latest.path, "--deep").status == 0
+    again = build(**job | {"out": tmp_path / "again"}, targets=f"{latest.path}/targets.txt")
     assert first_bin(again, reverse_complement="always") == [1, 3, 4, 2, 5]
     (folder / "a.bw").unlink()
     assert "in other channels: a, r_minus, b" in " ".join(cli(*words).err.split())

@@ -31,6 +31,7 @@ class WindowBinner:
     tracks: Sequence[Track]
     crop: int
     _surveyed: set[int] = field(default_factory=set)
+    _warned: set[str] = field(default_factory=set)
 
     def targets(self, windows: Sequence[Record]) -> list[Array]:
         """The (bins, tracks) of each window on its strand, in the dtype that it alone needs."""
@@ -70,7 +71,7 @@ class WindowBinner:
         binned, unfit = self._bin(self.rules, bins, contig, start)
         targets = list(binned)
         if len(unfit):
-            _log.warning("%s", float32_warning([place_of(windows[unfit[0]])]))
+            self._warn_once(float32_warning(["the bins of some windows"]))
             wide, _ = self._bin(self.rules.widened(), bins, contig[unfit], start[unfit])
             for at, target in zip(unfit.tolist(), wide, strict=True):
                 targets[at] = target
@@ -87,8 +88,13 @@ class WindowBinner:
                 values[order, :, column], extremes = binner.bin(file, track.spec)
             is_unfit[order] |= rules.needs_float32(np.asarray(extremes.peak))
             if extremes.saturated:
-                _log.warning("%s has bins that are limited to 65,504.", track.spec.identifier)
+                self._warn_once(f"{track.spec.identifier} has bins that are limited to 65,504.")
         return values, np.flatnonzero(is_unfit)
+
+    def _warn_once(self, warning: str) -> None:
+        if warning not in self._warned:
+            self._warned.add(warning)
+            _log.warning("%s", warning)
 
     def _contig(self, window: Record) -> int:
         if (contig := self.grid.contigs.find(str(window["chrom"]))) is None:
