@@ -43,16 +43,14 @@ def without_alternates(
 ) -> Bools:
     """The chosen contigs, less the alternate, patch, decoy and HLA ones that the user did not name.
 
-    A pattern names them if it matches nothing else. Where they hold most of the bases, they are
-    the genome, and stay.
+    A pattern names them if it matches nothing else. Where there is no other contig, they stay.
     """
     unnamed = np.flatnonzero(choice.chosen & ~choice.named).tolist()
     found = {contigs.names[n]: n for n in unnamed if _is_alternate(contigs.names[n])}
     for word in wanted if found else ():
         if all(map(_is_alternate, matches := fnmatch.filter(contigs.names, word))):
             found = {name: n for name, n in found.items() if name not in matches}
-    numbers = list(found.values())
-    if not found or 2 * contigs.lengths[numbers].sum() > contigs.lengths[choice.chosen].sum():
+    if len(found) in (0, choice.chosen.sum()):
         return choice.chosen
     patterns = [pattern for pattern in _ALTERNATES if fnmatch.filter(found, pattern)]
     notes.tell(
@@ -61,7 +59,7 @@ def without_alternates(
         f"them too, use --contigs {shlex.quote(','.join([*(wanted or ['*']), *patterns]))}."
     )
     chosen = choice.chosen.copy()
-    chosen[numbers] = False
+    chosen[list(found.values())] = False
     return chosen
 
 

@@ -114,7 +114,7 @@ def test_unusable_alignments_are_refused(fasta, tmp_path, text, message):
         plan(fasta=fasta, length=100, splits_from=theirs, alignment=alignment)
 
 
-def test_alternate_contigs_are_warned_of_and_left_out_by_pattern(tmp_path):
+def test_alternate_contigs_are_left_out_by_default_and_by_pattern(tmp_path):
     names = ["chr1", "chr1_K1_alt", "chr2_K2_alt", "HLA-A*01", "HLA-A*02:01"]
     fasta = write_fasta(tmp_path / "g.fa", {n: random_bases(100, at) for at, n in enumerate(names)})
 
@@ -122,7 +122,8 @@ def test_alternate_contigs_are_warned_of_and_left_out_by_pattern(tmp_path):
         made = plan(fasta=fasta, length=100, valid=0, test=0, **options)
         return set(made.rows["chrom"].tolist()), made.manifest.warnings
 
-    assert "--exclude-contigs '*_alt,HLA-*'" in used()[1][0]
+    assert used() == ({"chr1"}, [])
+    assert used(contigs="*,*_alt,HLA-*")[0] == set(names)
     assert used(exclude_contigs="*_alt,HLA-*") == ({"chr1"}, [])
-    assert used(exclude_contigs="HLA-A*01")[0] == set(names) - {"HLA-A*01"}
+    assert used(contigs="HLA-*", exclude_contigs="HLA-A*01")[0] == {"HLA-A*02:01"}
     assert used(contigs="chr1*,chr2_K2_alt", exclude_contigs="*_alt") == ({"chr1", names[2]}, [])

@@ -112,8 +112,8 @@ def flags(tmp_path):
 
 
 @pytest.mark.parametrize("command", ["plan", "build"])
-def test_given_splits_are_kept_with_one_warning(cli, flags, command):
-    result = cli(command, *flags)
+def test_given_splits_are_kept_with_one_warning_if_asked(cli, flags, command):
+    result = cli(command, *flags, "--leakage", "warn")
     assert (result.json["splits"], result.json["leakage"]) == ({"train": 4, "test": 4}, LEAKS)
     assert result.json["warnings"] == [f"{WORDS} --leakage drop removes the training windows."]
     assert result.err.count(WORDS) == 1
