@@ -6,17 +6,17 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from genobeam.core.arrays import TEXT, Bools, Columns, Ints
+from genobeam.core.arrays import TEXT, Array, Columns, Ints
 from genobeam.core.spans import Spans
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import counted
 from genobeam.inputs.contigs import Contigs
 from genobeam.report.copies import Copy, End
-from genobeam.windows.homology.audit import meaning, shortest_needed
+from genobeam.windows.homology.audit import meaning
 from genobeam.windows.homology.bases import Bases
-from genobeam.windows.homology.pairs import find_pairs
-from genobeam.windows.homology.search import Thresholds, search
-from genobeam.windows.leakage import Intervals
+from genobeam.windows.homology.pairs import Pairs, find_pairs
+from genobeam.windows.homology.search import Search, Thresholds, limit, scales
+from genobeam.windows.homology.twins import find_twins
 
 _COMPLEMENT = bytes.maketrans(b"ACGT", b"TGCA")
 _FAR = 1 << 38
@@ -58,21 +58,27 @@ def audit(ours: StoredDataset, theirs: StoredDataset, name: str, thresholds: Thr
     layout = Contigs(("",) * len(merged), merged.ends - merged.starts)
     stretch = np.searchsorted(merged.starts, far + start, "right") - 1
     places = layout.offsets[stretch] + far + start - merged.starts[stretch]
-    spans, border = (places, places + end - start), places[first_other:].min()
+    spans = places, places + end - start
     is_held_out = np.array([own != "train" for own in names])[split]
-    held_out = Spans.union(spans[0][is_held_out], spans[1][is_held_out])
 
-    def wanted(one: Intervals, other: Intervals) -> Bools:
-        is_across: Bools = (one[0] < border) & (other[1] > border)
-        return is_across & (held_out.overlaps(*one) | held_out.overlaps(*other))
+    def union(which: Array) -> Spans:
+        return Spans.union(spans[0][which], spans[1][which])
 
+    tasks = []
+    for number, own in enumerate(names):
+        is_other = is_theirs != (number >= len(ours.manifest.splits))
+        tasks.append((union(is_other & (is_held_out | (own != "train"))), union(split == number)))
     with tempfile.NamedTemporaryFile(prefix="genobeam-") as file:
         _write(ours, places[:first_other], file)
         _write(theirs, places[first_other:], file)
         bases = Bases(file.name, layout, layout.offsets, layout.lengths + 1)
-        length = shortest_needed(thresholds, spans)
-        found = search(bases, bases.whole, length, thresholds.identity, wanted, thorough=True)
-    pairs = find_pairs(found, spans, split, thresholds)
+        parts, limits = find_twins(bases, spans, split, thresholds), []
+        for length, members, shortest in scales(thresholds, spans):
+            search = Search(bases, union(members), length, thresholds.identity, None)
+            found = search.run(tasks, None if shortest is None else union(shortest))
+            parts += find_pairs(found, spans, split, thresholds)
+            limits += filter(None, [limit(union(members), length, thresholds.identity)])
+    pairs = Pairs.joined(parts)
     is_across = is_theirs[pairs.one] & ~is_theirs[pairs.other]
     pairs = pairs.take(is_across & (is_held_out[pairs.one] | is_held_out[pairs.other]))
     pairs = pairs.turned(is_theirs[pairs.one])
@@ -110,7 +116,7 @@ def audit(ours: StoredDataset, theirs: StoredDataset, name: str, thresholds: Thr
                 f"a near-copy in a different split of {other} ({worded}). To train on both, build "
                 "one with --splits-from the other, and with --alignment if their genomes differ."
             )
-    return Across(worded, shared, longest, found.limits, warnings)
+    return Across(worded, shared, longest, limits, warnings)
 
 
 def _rows(dataset: StoredDataset) -> Columns:

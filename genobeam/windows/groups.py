@@ -30,3 +30,21 @@ def connected(count: int, one: Array, other: Array) -> Ints:
         one, other = root[one], root[other]
         one, other = one[one != other], other[one != other]
     return root
+
+
+def breadth_first(count: int, one: Array, other: Array, roots: Ints) -> tuple[Ints, Ints]:
+    """Walks the links from each root in turn. Returns the items as met, and their distances."""
+    source, target = np.append(one, other), np.append(other, one)
+    neighbours = target[np.argsort(source, kind="stable")].tolist()
+    edges = [0, *np.cumsum(np.bincount(source, minlength=count)).tolist()]
+    distance, met = [-1] * count, []
+    for root in roots.tolist():
+        distance[root], queue = 0, [root]
+        for item in queue:
+            for near in neighbours[edges[item] : edges[item + 1]]:
+                if distance[near] < 0:
+                    distance[near] = distance[item] + 1
+                    queue.append(near)
+        met += queue
+    order = np.array(met, np.int64)
+    return order, np.array(distance)[order]

@@ -4,7 +4,9 @@ Regions are cut on the grid of the windows, so a split's share is known in windo
 bases, and is met even on a small genome. A window that would straddle a cut is dropped.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from genobeam.core.arrays import Array, Bools, Ints
 from genobeam.core.notes import Notes
 from genobeam.core.spans import Spans
 from genobeam.errors import InputError, counted, some
-from genobeam.windows.groups import connected
+from genobeam.windows.groups import breadth_first, connected, expand, run_starts
 from genobeam.windows.order import window_hashes
 from genobeam.windows.windows import Windows
 
@@ -20,6 +22,12 @@ TOLERANCE = 0.03
 _REGIONS_A_SPLIT = 20
 _WINDOWS_A_LOST_ONE = 30
 _ROUNDS = 12
+_FEW_WINDOWS, _MANY_CONTIGS = 16, 20
+_WIDEST_LEVEL = 0.4
+"""A group is cut only if less of it than this lies at any one distance from its first window."""
+_LOSS_WEIGHT = 0.25
+"""How much a lost share of the windows counts, against the same error in a split's share."""
+_STRADDLER, _NEAR_COPY = -1, -2
 
 
 def split_order(name: str) -> tuple[int, str]:
@@ -45,7 +53,7 @@ def assign(
         seed: Decides which regions go where.
         given: These are a user's rows, to be dropped only if the shares cannot be met otherwise.
         notes: Hears of shares that were missed.
-        links: Pairs of windows to keep in one split. No split may then be given by its contigs.
+        links: Pairs of windows to keep in one split, among the splits that are given by shares.
     """
     names = tuple(wanted)
     split = np.full(len(windows), -1, np.int16)
@@ -58,27 +66,57 @@ def assign(
     free, largest_group = np.flatnonzero(split < 0), 0
     if len(free):
         shares[0] = max(len(free) / len(windows) - shares[1:].sum(), 1 / len(windows))
-        starts, ends = windows.on_axis()
-        free = free[np.lexsort((ends[free], starts[free]))]
-        hashes = window_hashes(windows, f"split:{seed}")[free]
         dealt = np.flatnonzero(shares)
-        dealer = _Dealer(starts[free], ends[free], hashes, shares[dealt])
-        if links is not None and len(links[0]):
-            place = np.argsort(free)
-            found, largest_group = dealer.deal_linked(place[links[0]], place[links[1]])
+        hashes = window_hashes(windows, f"split:{seed}")
+        free, starts, ends = _lined_up(windows, free, hashes, shares[dealt])
+        dealer = _Dealer(starts, ends, hashes[free], shares[dealt])
+        place = np.full(len(windows), -1)
+        place[free] = np.arange(len(free))
+        pairs = place[np.array(links or [[], []], np.int64)]
+        if len(dealt) > 1 and (pairs >= 0).any():
+            found, largest_group = dealer.deal_linked(pairs, given)
         else:
             found = dealer.deal(given)
-        split[free] = np.where(found < 0, -1, dealt[found])
+        split[free] = np.where(found < 0, found, dealt[found.clip(0)])
     before = len(windows)
-    windows = replace(windows, split=split, split_names=names).drop(split < 0, "split boundary")
-    if largest_group > 1:
-        _check_groups(windows, shares, largest_group, before, notes)
-    _check(windows, wanted, before, given, notes, tell_shares=largest_group <= 1)
+    windows = replace(windows, split=split, split_names=names)
+    windows = windows.drop(windows.split == _NEAR_COPY, "near-copy")
+    windows = windows.drop(windows.split == _STRADDLER, "split boundary")
+    _check(windows, wanted, before, largest_group, notes)
+    if given and (lost := int((split == _STRADDLER).sum())):
+        notes.warn(
+            f"Left out {counted(lost, 'row')} whose windows would share bases "
+            "with another split. To keep every row, split by contig: --valid NAME --test NAME."
+        )
     return windows
 
 
+def _lined_up(
+    windows: Windows, which: Ints, hashes: Array, shares: Array
+) -> tuple[Ints, Ints, Ints]:
+    """Sorts these windows along an axis, and returns them with their starts and ends on it.
+
+    Neighbours on the axis are dealt together, and a library may be sorted by what it measured. So
+    many small contigs go in the order of their hashes, after the others.
+    """
+    starts, ends = windows.on_axis()
+    which = which[np.lexsort((ends[which], starts[which]))]
+    starts, ends = starts[which], ends[which]
+    firsts = run_starts(windows.contig[which])
+    counts = np.diff(firsts, append=len(which))
+    is_small = counts <= max(_Dealer(starts, ends, hashes, shares).cut_size, _FEW_WINDOWS)
+    if is_small.sum() <= _MANY_CONTIGS:
+        return which, starts, ends
+    order = np.argsort(hashes[which[firsts]] * is_small, kind="stable")
+    contig = windows.contig[which[firsts[order]]]
+    room = windows.contigs.lengths[contig] + 1
+    owner, moved = expand(firsts[order], counts[order])
+    shift = (np.cumsum(room) - room - windows.contigs.offsets[contig])[owner]
+    return which[moved], starts[moved] + shift, ends[moved] + shift
+
+
 class _Dealer:
-    """Deals windows, sorted along the genome, by shares. -1 marks one lost at a boundary."""
+    """Deals windows, sorted along the genome, by shares. A lost one has a negative split."""
 
     def __init__(self, starts: Ints, ends: Ints, hashes: Array, shares: Array) -> None:
         self._starts, self._ends, self._hashes = starts, ends, hashes
@@ -98,36 +136,100 @@ class _Dealer:
     def _miss(self, split: Ints) -> float:
         """The largest error in a share. An empty split is worse than any."""
         counts = np.bincount(split[split >= 0], minlength=len(self._shares))
-        return float(np.abs(counts / counts.sum() - self._shares).max() + (counts == 0).sum())
+        return float(
+            np.abs(counts / max(counts.sum(), 1) - self._shares).max() + (counts == 0).sum()
+        )
 
-    def deal_linked(self, one: Ints, other: Ints) -> tuple[Ints, int]:
-        """Keeps linked windows together. Also returns how many the largest group holds."""
-        position, is_linked = np.arange(self._count), np.zeros(self._count, bool)
-        is_linked[one] = is_linked[other] = True
+    def deal_linked(self, pairs: Ints, given: bool) -> tuple[Ints, int]:
+        """Keeps linked windows together. Also returns how many the largest group holds.
+
+        In the two rows of `pairs`, -1 stands for a window on a contig that is held out by name.
+        """
+        is_inner = (pairs >= 0).all(axis=0)
+        links, beside_named = pairs[:, is_inner], pairs[:, ~is_inner].max(axis=0)
+        beside_named, is_linked = beside_named[beside_named >= 0], np.zeros(self._count, bool)
+        is_linked[links] = True
+        # At first no run of overlapping rows is cut. If that misses the shares, only linked runs
+        # stay whole, and the rest is cut into ever smaller regions.
         overlaps = ~self._is_apart()
-        best = (np.inf, position, 0)
-        # At first no run of overlapping windows is cut. If that misses the shares, only linked
-        # runs stay whole, and the rest is cut into ever smaller regions.
-        both_linked = overlaps & is_linked & np.roll(is_linked, 1)
-        attempts = [(both_linked, max(self._cut_size() >> halved, 1)) for halved in range(6)]
-        for joined, size in [(overlaps, self._region_size), *(attempts if overlaps.any() else [])]:
+        attempts = [(overlaps, self._region_size)] if given or not overlaps.any() else []
+        if overlaps.any():
+            both_linked = overlaps & is_linked & np.roll(is_linked, 1)
+            attempts += [(both_linked, max(self.cut_size >> halved, 1)) for halved in range(6)]
+        tried, largest = [], 0
+        for joined, size in attempts:
             after = np.flatnonzero(joined)
-            group = connected(self._count, np.append(one, after), np.append(other, after - 1))
-            largest = int(np.bincount(group)[group[is_linked]].max())
-            is_alone = ~np.isin(group, group[is_linked])
-            region = np.where(is_alone, self._count + group // size, group)
-            _, firsts, region = np.unique(region, return_index=True, return_inverse=True)
-            quotas = self._shares * self._count
-            for _ in range(_ROUNDS):
-                split = self._deal_whole(firsts, np.bincount(region), quotas)[region]
-                split[self._straddlers(split, np.argsort(self._shares, kind="stable"))] = -1
-                best = min(best, (self._miss(split), split, largest), key=lambda tried: tried[0])
-                if best[0] <= TOLERANCE / 3 or split.min() >= 0:
-                    break
-                quotas = self._corrected(quotas, split)
-            if best[0] <= TOLERANCE:
+            edges = np.append(links, [after, after - 1], axis=1)
+            group = connected(self._count, *edges)
+            largest = int(np.bincount(group)[group[is_linked]].max(initial=0))
+            whole = self._deal_groups(group, size, group[:0], links, beside_named)
+            tried.append((self._cost(whole), whole))
+            # Were a group of most windows kept whole, only oddities would be left to hold out.
+            is_dominant = 2 * largest > self._count
+            if (is_dominant or self._miss(whole) > TOLERANCE) and is_linked[after].all():
+                for line in self._lines(group, edges, is_linked):
+                    cut = self._deal_groups(group, size, line, links, beside_named)
+                    tried.append((self._cost(cut) - is_dominant * TOLERANCE, cut))
+            best = min(tried, key=lambda attempt: attempt[0])[1]
+            if self._miss(best) <= TOLERANCE:
                 break
-        return best[1], best[2]
+        return best, largest
+
+    def _cost(self, split: Ints) -> float:
+        return self._miss(split) + _LOSS_WEIGHT * float(np.mean(split < 0))
+
+    def _lines(self, group: Ints, edges: Ints, is_linked: Bools) -> Iterator[Ints]:
+        """Ways to line up the windows of large groups so that linked ones are near each other.
+
+        The tiles of several strains form such a group, which is long and thin. A family of copies
+        of one element is not, and stays whole. The first line starts where the seed decides, and
+        the second from the far end of that.
+        """
+        is_large = np.bincount(group)[group] > self._count * min(TOLERANCE, self._shares.min())
+        members = np.flatnonzero(is_large & is_linked)
+        members = members[np.argsort(self._hashes[members], kind="stable")]
+        roots = members[np.sort(np.unique(group[members], return_index=True)[1])]
+        edges = edges[:, is_large[edges[0]]]
+        for _ in range(2):
+            line, distance = breadth_first(self._count, edges[0], edges[1], roots)
+            firsts, levels = np.flatnonzero(distance == 0), run_starts(group[line], distance)
+            sizes, widths = np.diff(firsts, append=len(line)), np.diff(levels, append=len(line))
+            widest = np.maximum.reduceat(widths, np.searchsorted(levels, firsts))
+            if (is_thin := widest < _WIDEST_LEVEL * sizes).any():
+                yield line[np.repeat(is_thin, sizes)]
+            roots = line[firsts + sizes - 1]
+
+    def _deal_groups(self, group: Ints, size: int, line: Ints, links: Ints, barred: Ints) -> Ints:
+        """Cuts `line` by the shares, and deals the other groups whole, in regions of about `size`.
+
+        `barred` windows can be in no split but the first.
+        """
+        rest = np.setdiff1d(np.arange(self._count), line, assume_unique=True)
+        firsts, member, sizes = np.unique(group[rest], return_inverse=True, return_counts=True)
+        small = sizes * (sizes <= size)
+        bundle = np.where(small, (np.cumsum(small) - small) // size, self._count + firsts)
+        _, leaders, bundle = np.unique(bundle, return_index=True, return_inverse=True)
+        region, priority = bundle[member], np.argsort(self._shares, kind="stable")
+        rank = np.argsort(priority)
+        # The largest split lies between the two smallest, so that it bears their boundaries.
+        along = np.insert(priority[:-1], 1, priority[-1])
+        quotas, best = self._shares * self._count, (np.inf, group)
+        for _ in range(_ROUNDS):
+            split, parts = np.empty(self._count, np.int64), np.maximum(quotas, 1)
+            parts /= parts.sum()
+            cuts = np.rint(np.cumsum(parts[along])[:-1] * len(line))
+            split[line] = along[np.searchsorted(cuts, np.arange(len(line)), "right")]
+            dealt = self._deal_whole(firsts[leaders], np.bincount(region), parts * len(rest))
+            split[rest] = dealt[region]
+            ranks = rank[split[links]]
+            split[barred[split[barred] > 0]] = _NEAR_COPY
+            split[links[ranks > ranks[::-1]]] = _NEAR_COPY
+            split[self._straddlers(split, priority)] = _STRADDLER
+            best = min(best, (self._miss(split), split), key=lambda attempt: attempt[0])
+            if best[0] <= TOLERANCE / 3 or split.min() >= 0:
+                break
+            quotas = self._corrected(quotas, split)
+        return best[1]
 
     def _is_apart(self) -> Bools:
         """The windows that share no base with any before them."""
@@ -144,13 +246,16 @@ class _Dealer:
         """Gives each region, largest first, to the emptiest split that it fits in."""
         quotas = np.maximum(quotas, 1)
         room, split = quotas.copy(), np.zeros(len(firsts), np.int64)
-        for region in np.lexsort((self._hashes[firsts], -sizes)).tolist():
-            fits = room >= sizes[region]
+        for done, region in enumerate(np.lexsort((self._hashes[firsts], -sizes)).tolist()):
+            fits, is_empty = room >= sizes[region], room == quotas
             split[region] = np.argmax(np.where(fits, room / quotas, -1) if fits.any() else room)
+            if len(firsts) - done <= is_empty.sum():  # no region can be spared
+                split[region] = np.argmax(room * is_empty)
             room[split[region]] -= sizes[region]
         return split
 
-    def _cut_size(self) -> int:
+    @cached_property
+    def cut_size(self) -> int:
         """Regions this long lose few of their windows at their ends."""
         reached = np.searchsorted(self._starts, self._ends) - np.arange(self._count) - 1
         return max(self._region_size, int(_WINDOWS_A_LOST_ONE * np.mean(reached)))
@@ -162,7 +267,7 @@ class _Dealer:
 
     def _deal_cut(self) -> Ints:
         """Lines regions up in hash order, and cuts the line where the kept shares are right."""
-        position, size = np.arange(self._count), self._cut_size()
+        position, size = np.arange(self._count), self.cut_size
         line = np.argsort(self._hashes[position - position % size], kind="stable")
         smallest_first = np.argsort(self._shares, kind="stable")
         quotas = self._shares * self._count
@@ -171,7 +276,7 @@ class _Dealer:
             cuts = np.floor(np.cumsum(np.maximum(quotas[smallest_first], 1))[:-1] + 0.5)
             split = np.empty(self._count, np.int64)
             split[line] = smallest_first[np.searchsorted(cuts, position, "right")]
-            split[self._straddlers(split, smallest_first)] = -1
+            split[self._straddlers(split, smallest_first)] = _STRADDLER
             best = min(best, (self._miss(split), split), key=lambda attempt: attempt[0])
             if best[0] < 0.001:
                 break
@@ -191,46 +296,33 @@ class _Dealer:
         return lost
 
 
-def _check_groups(windows: Windows, shares: Array, largest: int, before: int, notes: Notes) -> None:
-    why = (
-        f"near-copies join {largest:,} of {counted(before, 'window')} into one group, which "
-        "--homology group keeps in one split. Raise --homology-length or --homology-identity, "
-        "or use --homology drop."
-    )
-    missed = []
-    for (name, count), share in zip(windows.counts().items(), shares.tolist(), strict=True):
-        if not count:
-            raise InputError(f"The split {name} would be empty: {why}")
-        if abs(count / len(windows) - share) > TOLERANCE:
-            missed.append(f"{name} has {count / len(windows):.1%} of the windows, not {share:.1%}")
-    if missed:
-        notes.warn(f"{some(missed, 3)}: {why}")
-
-
 def _check(
-    windows: Windows,
-    wanted: dict[str, float | list[int]],
-    before: int,
-    given: bool,
-    notes: Notes,
-    tell_shares: bool,
+    windows: Windows, wanted: dict[str, float | list[int]], before: int, largest: int, notes: Notes
 ) -> None:
-    counts = windows.counts()
+    """Refuses an empty split, and warns of missed shares. `largest` is of the linked groups."""
+    counts, grouped = windows.counts(), ""
+    if largest > max(TOLERANCE * before, 1):
+        grouped = (
+            f"Near-copies join {largest:,} of {counted(before, 'window')} into one group, which "
+            "cannot be divided as asked. Raise --homology-length or --homology-identity, or use "
+            "--homology warn to allow near-copies in different splits."
+        )
     for name, count in sorted(counts.items(), key=lambda item: item[0] == "train"):
         if not count:
-            raise InputError(f"The split {name} would be empty. {_why(name, wanted, before)}")
-    for name, share in list(wanted.items())[1:]:
-        got = counts[name] / len(windows)
-        if tell_shares and not isinstance(share, list) and abs(got - share) > TOLERANCE:
-            notes.warn(
-                f"{name} has {got:.1%} of the windows, not {share:.1%}: "
-                f"{counted(len(windows), 'window')} cannot be divided more finely."
+            why = "" if isinstance(wanted[name], list) else grouped
+            raise InputError(
+                f"The split {name} would be empty. {why or _why(name, wanted, before)}"
             )
-    if given and len(windows) < before:
-        notes.warn(
-            f"Left out {counted(before - len(windows), 'row')} whose windows would share bases "
-            "with another split. To keep every row, split by contig: --valid NAME --test NAME."
-        )
+    missed = [
+        f"{name} has {counts[name] / len(windows):.1%} of the windows, not {share:.1%}"
+        for name, share in wanted.items()
+        if name != "train"
+        and not isinstance(share, list)
+        and abs(counts[name] / len(windows) - share) > TOLERANCE
+    ]
+    if missed:
+        coarse = f"{counted(len(windows), 'window')} cannot be divided more finely."
+        notes.warn(f"{some(missed, 3)}. {grouped or coarse}")
 
 
 def _why(name: str, wanted: dict[str, float | list[int]], count: int) -> str:

@@ -1,7 +1,7 @@
 """Applies --homology: finds the near-copies between splits, and says or removes what it found."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
@@ -10,13 +10,13 @@ from pydantic import BaseModel
 
 from genobeam import storage
 from genobeam.core import tsv
-from genobeam.core.arrays import Array, Bools, Ints
+from genobeam.core.arrays import Array, Ints
 from genobeam.core.spans import Spans
 from genobeam.errors import InputError, counted
 from genobeam.inputs.genome import Genome
 from genobeam.windows.homology.bases import Bases
 from genobeam.windows.homology.pairs import Pairs, find_pairs
-from genobeam.windows.homology.search import SHORTEST, Thresholds, Wanted, search
+from genobeam.windows.homology.search import Found, Search, Thresholds, limit, scales
 from genobeam.windows.homology.twins import find_twins
 from genobeam.windows.leakage import Intervals
 from genobeam.windows.windows import Windows
@@ -28,6 +28,7 @@ _SIDE = ("split", "chrom", "start", "end", "copy_start")
 HEADER = (*_SIDE, *(f"other_{name}" for name in _SIDE), "strand", "shared_length", "identity")
 _BATCH = 100_000
 _GROUP_MARGIN = 0.05
+_FAR_FEWER = 3
 
 
 class Copied(BaseModel):
@@ -50,7 +51,7 @@ class NearCopies(BaseModel):
     pairs: int
     splits: list[Copied]
     repeats: float
-    """The share of the sequence that was passed over as repeats."""
+    """The share of the sequence with so many copies that it was compared only with typical ones."""
     limits: list[str]
     """How the search was cut short, in which case the counts may be too low."""
 
@@ -77,50 +78,86 @@ class NearCopies(BaseModel):
 
 
 class Audit:
-    """One search of a genome. It can then judge any of the windows that it was made for."""
+    """Judges any of the windows that it was made for, in whatever splits they are by then."""
 
     def __init__(
         self, genome: Genome, windows: Windows, thresholds: Thresholds, policy: Policy
     ) -> None:
-        spans, self._thresholds = windows.on_axis(), thresholds
-        self._bases = Bases.of(genome)
-        self._found = search(
-            self._bases,
-            Spans.union(*spans),
-            shortest_needed(thresholds, spans),
-            thresholds.identity,
-            wanted=None if policy == "group" else _between_splits(spans, windows.split),
-            thorough=policy != "warn",
-            cache=storage.parent(genome.index_path),
-        )
+        self._bases, self._thresholds = Bases.of(genome), thresholds
+        self._searches: list[tuple[Search, Spans, Spans | None]] = []
+        self._limits: list[str] = []
+        self._found: list[Found] = []
+        self._searched: list[Spans] | None = None
+        """The splits that `_found` is for."""
+        spans, cache = windows.on_axis(), storage.parent(genome.index_path)
+        for length, members, own in scales(thresholds, spans):
+            covered = _union(spans, members)
+            if words := limit(covered, length, thresholds.identity):
+                if policy != "warn":
+                    raise InputError(
+                        "The windows cover too much sequence to search it for near-copies of "
+                        f"{meaning(length, thresholds.identity)}. Raise --homology-length or "
+                        "--homology-identity, or use --homology warn to keep any that there are."
+                    )
+                self._limits.append(words)
+            search = Search(self._bases, covered, length, thresholds.identity, cache)
+            self._searches.append((search, covered, None if own is None else _union(spans, own)))
 
     def links(self, windows: Windows) -> tuple[Ints, Ints]:
-        """The pairs to keep in one split. An aligner that counts a gap once finds a higher
-        identity than is measured here, so those that fall a little short are among them."""
+        """Returns pairs of windows that join each family of near-copies into one group.
+
+        An aligner that counts a gap once finds a higher identity than is measured here, so pairs
+        that fall a little short are among them.
+        """
+        self._found = [search.run([(own, own)], focus) for search, own, focus in self._searches]
+        self._searched = None
         looser = replace(self._thresholds, identity=self._thresholds.identity - _GROUP_MARGIN)
-        pairs = self.pairs(windows, looser)
+        pairs = self._pairs(windows.on_axis(), np.zeros(len(windows), int), looser, True)
         return pairs.one, pairs.other
 
-    def crossing(self, windows: Windows) -> Pairs:
+    def pairs(self, windows: Windows, thresholds: Thresholds, straddling: bool = False) -> Pairs:
+        """Pairs each window with at least one in every other split where it has a near-copy.
+
+        Some pairs within a split are among them.
+        """
+        spans = windows.on_axis()
+        self._search_between([_union(spans, windows.split == n) for n in np.unique(windows.split)])
+        return self._pairs(spans, windows.split, thresholds, straddling)
+
+    def crossing(self, windows: Windows, straddling: bool = False) -> Pairs:
         """The pairs in different splits, longest first. `other` is the training side."""
-        pairs = self.pairs(windows, self._thresholds)
+        pairs = self.pairs(windows, self._thresholds, straddling)
         rank = windows.ranks()[windows.split]
         pairs = pairs.take(rank[pairs.one] != rank[pairs.other])
         pairs = pairs.turned(rank[pairs.one] < rank[pairs.other])
         return pairs.take(np.argsort(-pairs.shared, kind="stable"))
 
-    def without_training_side(self, windows: Windows) -> Windows:
-        while len((pairs := self.crossing(windows)).one):
-            rank = windows.ranks()[windows.split[pairs.one]]
-            lost = np.zeros(len(windows), bool)
-            for level in np.unique(rank)[::-1]:
-                lost[pairs.other[(rank == level) & ~lost[pairs.one]]] = True
-            windows = windows.drop(lost, "near-copy")
-        if empty := [name for name, count in windows.counts().items() if not count]:
-            raise InputError(
-                f"Dropping near-copies would leave {empty[0]} empty: each of its windows has one "
-                "in another split. Use --homology warn, or other splits."
+    def without_training_side(self, windows: Windows, made: Collection[str] = ()) -> Windows:
+        """Drops one window of every pair across splits.
+
+        A split that genobeam `made` gives way itself where that costs far fewer windows, as when
+        a few of its windows hold part of a repeat that fills thousands of others.
+        """
+        while len((pairs := self.crossing(windows, bool(made))).one):
+            rank, split = windows.ranks()[windows.split[pairs.one]], windows.split
+            lost, count = np.zeros(len(windows), bool), len(windows.split_names)
+            kind = split[pairs.one].astype(np.int64) * count + split[pairs.other]
+            held, trained = (
+                np.bincount(np.unique(kind << 32 | side) >> 32) for side in (pairs.one, pairs.other)
             )
+            is_made = np.isin(windows.split_names, list(made))[split[pairs.one]]
+            pairs = pairs.turned(is_made & (_FAR_FEWER * held < trained)[kind])
+            # A window is spared if its near-copy goes, unless that one may stand for others.
+            can_spare = all(found.is_exhaustive for found in self._found)
+            for level in np.unique(rank)[::-1]:
+                lost[pairs.other[(rank == level) & ~(lost[pairs.one] & can_spare)]] = True
+            windows = windows.drop(lost, "near-copy")
+            if empty := [name for name, count in windows.counts().items() if not count]:
+                raise InputError(
+                    f"Dropping near-copies would leave {empty[0]} empty: each of its windows has "
+                    "one in another split. Choose other splits, raise --homology-length or "
+                    "--homology-identity, or use --homology warn to keep the near-copies."
+                )
         return windows
 
     def summary(self, windows: Windows, pairs: Pairs) -> NearCopies:
@@ -140,23 +177,30 @@ class Audit:
                 Copied(split=names[own], other=names[other], windows=count)
                 for (own, other), count in sorted(counts.items())
             ],
-            repeats=round(self._found.repeats, 4),
-            limits=self._found.limits,
+            repeats=round(max((found.repeats for found in self._found), default=0), 4),
+            limits=self._limits,
         )
 
-    def pairs(self, windows: Windows, thresholds: Thresholds) -> Pairs:
-        """Whatever their splits."""
-        place = windows.on_axis(), windows.split, thresholds
-        pairs = find_pairs(self._found, *place)
-        if not (twins := find_twins(self._bases, self._found, *place)):
-            return pairs
-        pairs = Pairs(*map(np.concatenate, zip(pairs, *twins, strict=True)))
-        _, firsts = np.unique(pairs.one * len(windows) + pairs.other, return_index=True)
-        return pairs.take(np.sort(firsts))
+    def _search_between(self, splits: list[Spans]) -> None:
+        """Searches for each split's copies in the others, unless the last search found them."""
+        before = self._searched
+        if before is None:
+            if self._found and all(found.is_exhaustive for found in self._found):
+                return
+        elif len(before) == len(splits) and not any(map(Spans.without, splits, before)):
+            return
+        self._searched, self._found = splits, []
+        others = [_merged(splits[:n] + splits[n + 1 :]) for n in range(len(splits))]
+        for search, _, focus in self._searches:
+            self._found.append(search.run(list(zip(others, splits, strict=True)), focus))
 
-
-def shortest_needed(thresholds: Thresholds, spans: Intervals) -> int:
-    return max(int(thresholds.needed(spans[1] - spans[0]).min()), SHORTEST)
+    def _pairs(
+        self, spans: Intervals, split: Array, thresholds: Thresholds, straddling: bool
+    ) -> Pairs:
+        parts = find_twins(self._bases, spans, split, thresholds)
+        for found in self._found:
+            parts += find_pairs(found, spans, split, thresholds, straddling)
+        return Pairs.joined(parts)
 
 
 def meaning(length: int | None, identity: float) -> str:
@@ -190,13 +234,10 @@ def table(windows: Windows, pairs: Pairs) -> Iterator[bytes]:
         ).encode()
 
 
-def _between_splits(spans: Intervals, split: Array) -> Wanted:
-    def wanted(ours: Intervals, theirs: Intervals) -> Bools:
-        here, there, both = np.zeros((3, len(ours[0])), np.int64)
-        for number in np.unique(split) if len(here) else ():
-            own = Spans.union(spans[0][split == number], spans[1][split == number])
-            is_here, is_there = own.overlaps(*ours), own.overlaps(*theirs)
-            here, there, both = here + is_here, there + is_there, both + (is_here & is_there)
-        return np.asarray(here * there > both)
+def _union(spans: Intervals, which: Array) -> Spans:
+    return Spans.union(spans[0][which], spans[1][which])
 
-    return wanted
+
+def _merged(parts: list[Spans]) -> Spans:
+    edges = [np.stack([part.starts, part.ends]) for part in [Spans.union(), *parts]]
+    return Spans.union(*np.concatenate(edges, axis=1))

@@ -63,22 +63,30 @@ class Bases:
             )
         return letters
 
-    def codes(self, contig: Ints, starts: Ints, width: int) -> Array:
-        """A row of `width` codes from each start, unknown wherever it leaves its contig."""
-        low = self.contigs.offsets[contig]
-        high = low + self.contigs.lengths[contig]
-        firsts, lasts = starts.clip(low, high), (starts + width).clip(low, high)
+    def _byte(self, contig: Ints, positions: Ints) -> Ints:
+        within = positions - self.contigs.offsets[contig]
+        return self.byte_offsets[contig] + within + within // self.line_widths[contig]
+
+
+class Excerpt:
+    """The codes of some stretches, read once. A stretch may reach past the ends of its contig."""
+
+    def __init__(self, bases: Bases, contig: Ints, starts: Ints, ends: Ints, width: int) -> None:
+        self._low, self._width = bases.contigs.offsets[contig], width
+        self._high = self._low + bases.contigs.lengths[contig]
+        firsts, lasts = starts.clip(self._low, self._high), ends.clip(self._low, self._high)
         needed, margin = Spans.union(firsts, lasts), bytes(width)
-        read = self.letters(needed.starts, needed.ends)
+        read = bases.letters(needed.starts, needed.ends)
         codes = np.frombuffer((margin + read + margin).translate(_CODES), np.uint8)
-        places = needed.covered(np.zeros_like(firsts), firsts) + width
-        rows = sliding_window_view(codes, width)[places - (firsts - starts).clip(0, width)]
-        cut = np.flatnonzero(lasts - firsts < width)
+        self._rows = sliding_window_view(codes, width)
+        self._shifts = needed.covered(np.zeros_like(firsts), firsts) + width - firsts
+
+    def rows(self, stretch: Ints, starts: Ints) -> Array:
+        """A row of `width` codes from each start in its stretch, unknown outside the contig."""
+        low, high, width = self._low[stretch], self._high[stretch], self._width
+        rows = self._rows[(starts + self._shifts[stretch]).clip(0, len(self._rows) - 1)]
+        cut = np.flatnonzero((starts < low) | (starts + width > high))
         positions = starts[cut, None] + np.arange(width)
         is_inside = (positions >= low[cut, None]) & (positions < high[cut, None])
         rows[cut] = np.where(is_inside, rows[cut], UNKNOWN)
         return np.asarray(rows)
-
-    def _byte(self, contig: Ints, positions: Ints) -> Ints:
-        within = positions - self.contigs.offsets[contig]
-        return self.byte_offsets[contig] + within + within // self.line_widths[contig]

@@ -7,10 +7,13 @@ import numpy as np
 
 from genobeam.core.arrays import Array, Bools, Ints
 from genobeam.windows.groups import expand, run_starts
-from genobeam.windows.homology.bases import UNKNOWN, Bases
+from genobeam.windows.homology.bases import UNKNOWN, Bases, Excerpt
 from genobeam.windows.homology.chains import Chains
 
 _LANES = 1 << 14
+_MOST_GAPS = 0.1
+"""The errors taken back in a chain, for each base in its good tiles. Without a limit, scattered
+microsatellites would pass for one copy with many gaps."""
 _COMPLEMENT = bytes([3, 2, 1, 0]).ljust(256, bytes([UNKNOWN]))
 
 
@@ -54,19 +57,26 @@ def compare(chains: Chains, bases: Bases, tile: int, reach: int, break_even: flo
 
     # An insertion may lie on either side of a tile, so it is tried in line with both neighbours.
     bits, owner = bases.position_bits + 1, np.repeat(np.arange(len(chains)), chains.sizes)
-    after = np.searchsorted((owner << bits) + chains.a, (chain << bits) + a + tile // 2)
+    keys = (owner << bits) + chains.a
+    after = np.searchsorted(keys, (chain << bits) + a + tile // 2)
     first, last = chains.firsts[chain], (chains.firsts + chains.sizes - 1)[chain]
     b, other_b = (
         chains.b[hit] + np.where(reverse, chains.a[hit] - a - tile, a - chains.a[hit])
         for hit in ((after - 1).clip(first, last), after.clip(first, last))
     )
 
+    margin, heads = tile // 4, run_starts(chain)
+    lowest = np.minimum.reduceat(np.minimum(b, other_b), heads) - margin
+    highest = np.maximum.reduceat(np.maximum(b, other_b), heads) + tile + margin
+    patterns = Excerpt(bases, ours, a[heads], ends + tile, tile)
+    texts = Excerpt(bases, theirs, lowest, highest, tile + 2 * margin)
+
     def differences(which: Ints, places: Ints) -> Array:
         errors = np.zeros(len(which), np.uint8)
         for at in range(0, len(which), _LANES):
-            part, margin = which[at : at + _LANES], tile // 4
-            pattern = bases.codes(ours[chain[part]], a[part], tile)
-            text = bases.codes(theirs[chain[part]], places[part] - margin, tile + 2 * margin)
+            part = which[at : at + _LANES]
+            pattern = patterns.rows(chain[part], a[part])
+            text = texts.rows(chain[part], places[part] - margin)
             opposite = text[reverse[part], ::-1].tobytes().translate(_COMPLEMENT)
             text[reverse[part]] = np.frombuffer(opposite, np.uint8).reshape(-1, text.shape[1])
             errors[at : at + _LANES] = _differences(pattern, text, margin)
@@ -77,6 +87,10 @@ def compare(chains: Chains, bases: Bases, tile: int, reach: int, break_even: flo
     again = differences(doubtful, other_b)
     better = doubtful[again < errors[doubtful]]
     errors[doubtful], b[better] = np.minimum(again, errors[doubtful]), other_b[better]
+
+    hit = (np.searchsorted(keys, (chain << bits) + a) - 1).clip(first, last)
+    diagonals = chains.a[hit] + np.where(reverse, chains.b[hit], -chains.b[hit])
+    errors -= _due_to_gaps(errors, diagonals, chain, tile)
 
     kept = np.flatnonzero(_in_good_stretch(round(100 * break_even * tile), errors, chain))
     firsts = run_starts(kept - np.arange(len(kept)), chain[kept])
@@ -90,6 +104,27 @@ def compare(chains: Chains, bases: Bases, tile: int, reach: int, break_even: flo
         np.diff(firsts, append=len(kept)),
         errors[kept],
     )
+
+
+def _due_to_gaps(errors: Array, diagonals: Ints, chain: Ints, tile: int) -> Array:
+    """The errors of each tile to take back, so that a gap counts once whatever its length.
+
+    A gap lies in the last tiles before the diagonal changes. Bases that only `a` has are compared
+    with unrelated ones, and about half of them differ.
+    """
+    due = np.zeros(len(errors), np.uint8)
+    firsts = run_starts(chain, diagonals)
+    gaps = np.flatnonzero(chain[firsts[1:]] == chain[firsts[:-1]])
+    size = diagonals[firsts[gaps + 1]] - diagonals[firsts[gaps]]
+    allowed = np.minimum(np.abs(size) - 1, tile // 4 + size.clip(0) * 6 // 10)
+    counts = firsts[gaps + 1] - firsts[gaps]
+    gap, tiles = expand(firsts[gaps], counts)
+    excess = (errors[tiles].astype(np.int64) - tile // 16).clip(0)
+    totals = np.cumsum(excess)
+    later = totals[np.cumsum(counts) - 1][gap] - totals
+    due[tiles] = (allowed[gap] - later).clip(0, excess)
+    alike = np.bincount(chain, errors <= tile // 10) * tile * _MOST_GAPS
+    return (due * np.minimum(alike / np.bincount(chain, due).clip(1), 1)[chain]).astype(np.uint8)
 
 
 def _in_good_stretch(allowance: int, errors: Array, chain: Ints) -> Bools:

@@ -15,8 +15,8 @@ _IDENTITY_SLACK = 0.005
 _LENGTH_SLACK = 0.02
 _EDGE_ERRORS = 0.25
 """The share of one tile that may differ because the end tiles overhang the copy."""
-_BEST_OF_MANY = 0.04
-"""How much the best part of a long match may gain in identity by chance."""
+_STRADDLING = 4
+"""A window straddles a much longer copy if it holds one part in this many of what it needs."""
 
 
 class Pairs(NamedTuple):
@@ -30,6 +30,16 @@ class Pairs(NamedTuple):
     one_start: Ints
     """Of the shared stretch, on the common axis."""
     other_start: Ints
+
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        """Each pair once, with its longest stretch, and the higher-numbered window as `one`."""
+        none = np.zeros(0, np.int64)
+        empty = cls(none, none, none, np.zeros(0), np.zeros(0, bool), none, none)
+        pairs = cls(*map(np.concatenate, zip(empty, *parts, strict=True)))
+        pairs = pairs.turned(pairs.one < pairs.other)
+        pairs = pairs.take(np.lexsort((-pairs.shared, pairs.one << 32 | pairs.other)))
+        return pairs.take(run_starts(pairs.one, pairs.other))
 
     def take(self, which: Array) -> Self:
         columns: list[Array] = [column[which] for column in self]
@@ -56,19 +66,23 @@ class _Shelf(NamedTuple):
     """The window that has it."""
 
 
-def find_pairs(found: Found, spans: Intervals, split: Array, thresholds: Thresholds) -> Pairs:
-    """Each pair once, with the higher-numbered window as `one`. Both may be in one split.
+def find_pairs(
+    found: Found, spans: Intervals, split: Array, thresholds: Thresholds, straddling: bool = False
+) -> list[Pairs]:
+    """Returns the pairs in parts, for `Pairs.joined`. Both windows may be in one split.
 
     Where many windows of a split overlap a copy, only those that hold most of it are paired with
     it. So the pairs grow with the windows, and not with their square.
+
+    With `straddling`, windows that share less than they need are paired too, if that is part of a
+    copy much longer than they are. Such are the tiles of two strains, which are out of phase.
     """
     matches, (starts, ends) = found.matches, spans
     full = thresholds.needed(ends - starts)
-    needed = full - np.maximum(full * _LENGTH_SLACK, found.tile).astype(np.int64)
+    needed = full - np.clip(found.tile, full * _LENGTH_SLACK, full / 10).astype(np.int64)
     long = np.flatnonzero(matches.a_end - matches.a_start >= needed.min())
     if not len(long):
-        none = np.zeros(0, np.int64)
-        return Pairs(none, none, none, np.zeros(0), np.zeros(0, bool), none, none)
+        return []
     # Each match is taken from both sides: first from `a`, then from `b`.
     low = np.append(matches.a_start[long], matches.b_start[long])
     high = np.append(matches.a_end[long], matches.b_end[long])
@@ -77,8 +91,10 @@ def find_pairs(found: Found, spans: Intervals, split: Array, thresholds: Thresho
 
     side, one = map(np.concatenate, zip(*(_holding(s, low, high) for s in shelves), strict=True))
     begin, end = np.maximum(starts[one], low[side]), np.minimum(ends[one], high[side])
-    is_enough = end - begin >= needed.min()
-    side, one, begin, end = side[is_enough], one[is_enough], begin[is_enough], end[is_enough]
+    is_part = straddling & (high[side] - low[side] >= 2 * (ends - starts)[one])
+    divisor = np.where(is_part, _STRADDLING, 1)
+    enough = np.flatnonzero((end - begin) * divisor >= needed.min())
+    side, one, begin, end, divisor = (x[enough] for x in (side, one, begin, end, divisor))
 
     def across(side: Ints, begin: Ints, end: Ints) -> tuple[Ints, Ints, Ints]:
         """The other side of each match, and the part of it that these parts match."""
@@ -94,7 +110,7 @@ def find_pairs(found: Found, spans: Intervals, split: Array, thresholds: Thresho
     parts = []
     for other in (partner for shelf in shelves for partner in _partners(shelf, image_start)):
         there = np.maximum(starts[other], image_start), np.minimum(ends[other], image_end)
-        least = np.minimum(needed[one], needed[other])
+        least = np.maximum(np.minimum(needed[one], needed[other]) // divisor, 1)
         at = np.flatnonzero((there[1] - there[0] >= least) & (one != other))
         there = there[0][at], there[1][at]
         _, *here = across(facing[at], *there)
@@ -120,11 +136,8 @@ def find_pairs(found: Found, spans: Intervals, split: Array, thresholds: Thresho
         size, is_on_a = tiles[weak] * found.tile, side[at][weak] < len(long)
         cores = _part_of(pairs.take(weak), skipped * found.tile, size, is_on_a)
         cores = cores._replace(identity=1 - fewest / size)
-        parts.append(cores.take(cores.identity >= thresholds.identity + _BEST_OF_MANY))
-    pairs = Pairs(*map(np.concatenate, zip(*parts, strict=True)))
-    pairs = pairs.turned(pairs.one < pairs.other)
-    pairs = pairs.take(np.lexsort((-pairs.shared, pairs.one * len(starts) + pairs.other)))
-    return pairs.take(run_starts(pairs.one, pairs.other))
+        parts.append(cores.take(cores.identity >= thresholds.identity))
+    return parts
 
 
 def _best_stretch(totals: Ints, begins: Ints, stops: Ints, tiles: Ints) -> tuple[Ints, Ints]:

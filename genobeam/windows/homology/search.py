@@ -1,19 +1,21 @@
-"""Chooses how finely to search, within a budget of work, and finds the stretches that are alike."""
+"""Finds the stretches of some windows that are like stretches of others."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from genobeam.core.arrays import Array, Bools, Ints, search_sorted
+from genobeam.core.arrays import Array, Ints
 from genobeam.core.spans import Spans
 from genobeam.windows.groups import run_starts
 from genobeam.windows.homology import seeds
 from genobeam.windows.homology.bases import Bases
-from genobeam.windows.homology.chains import MOST_COPIES, Chains, find_hits, line_up
+from genobeam.windows.homology.chains import Chains, line_up
 from genobeam.windows.homology.compare import Matches, compare
+from genobeam.windows.homology.hits import Hits, Pieces, SeedIndex
 from genobeam.windows.leakage import Intervals
 
 DEFAULT_LENGTH = 10_000
@@ -22,19 +24,19 @@ LOWEST_IDENTITY = 0.8
 SHORTEST = 32
 """No shorter stretch is a near-copy, unless it is a whole window."""
 
-_HITS_WANTED, _HITS_NEEDED = 16, 4
+_HITS_WANTED, _HITS_NEEDED = 16, 3.5
 """How many hits a copy at the thresholds should give on average, and with how few most are seen."""
 _WIDEST_SPACING = 128
-_MOST_SEEDS = 1 << 24
-_THOROUGH = 4
+_CHEAP_SEEDS, _CACHED_SEEDS, _MOST_SEEDS = 1 << 24, 1 << 26, 1 << 29
 _CACHED_BASES = 1 << 22
-_REPEAT_SEEDS_A_HIT = 5
+_SCALE = 8
+"""Windows whose needed lengths differ by this factor are searched with seeds of their own."""
+_CANDIDATES = 2
+"""Each piece is compared with at least this many of its best chains, and more within a budget."""
+_BATCH_HITS = 1 << 19
 _BATCH_BASES = 1 << 22
 _BREAK_EVEN = 0.11
 """A match runs on through sequence that is up to this much less alike than was asked for."""
-
-Wanted = Callable[[Intervals, Intervals], Bools]
-"""Whether a match between each pair of stretches would be of any interest."""
 
 
 @dataclass(frozen=True)
@@ -60,92 +62,135 @@ class Found(NamedTuple):
     tile: int
     """The bases in each tile of the matches, and so the precision of their ends."""
     repeats: float
-    """The share of the seeds that were passed over as too frequent."""
-    limits: list[str]
-    """How the budget cut the search short, in words for the user."""
-    repeat_seeds: Array
-    """The positions of the seeds that were too frequent, in order."""
-    spacing: int
-    """The mean distance between seeds."""
+    """The share of the queries' seeds that were paired only with a most typical copy."""
+    is_exhaustive: bool
+    """Every two places that share seeds were compared."""
 
 
-def search(
-    bases: Bases,
-    covered: Spans,
-    length: int,
-    identity: float,
-    wanted: Wanted | None = None,
-    thorough: bool = False,
-    cache: str | None = None,
-) -> Found:
-    """Finds stretches that are alike. Some fall short of the thresholds; `pairs` judges them.
+class Search:
+    """The seeds of a genome, sampled finely enough to find copies of one length and identity."""
 
-    Args:
-        bases: The genome.
-        covered: Where to look.
-        length: Of the shortest copy to find.
-        identity: Of the least similar copy to find.
-        wanted: Spares the comparison of stretches that do not matter.
-        thorough: Take more seeds and hits, and compare every chain.
-        cache: The genome's folder in the cache.
+    def __init__(
+        self, bases: Bases, covered: Spans, length: int, identity: float, cache: str | None
+    ) -> None:
+        """`cache` is the genome's folder in the cache."""
+        self._bases, self._length, self._identity = bases, length, identity
+        self._size = int((covered.ends - covered.starts).sum())
+        self._seeding = seeding = _seeding(self._size, length, identity)
+        whole = int(bases.contigs.lengths.sum())
+        if not (
+            2 * self._size >= whole >= _CACHED_BASES and whole <= seeding.spacing * _CACHED_SEEDS
+        ):
+            cache = None
+        self._index = SeedIndex.of(
+            seeds.cached_sketch(bases, seeding, cache)
+            if cache
+            else seeds.sketch(bases, covered, seeding),
+            bases.position_bits,
+        )
+
+    def run(self, tasks: list[tuple[Spans, Spans]], focus: Spans | None = None) -> Found:
+        """Finds stretches that are alike. Some fall short of the thresholds; `pairs` judges them.
+
+        Args:
+            tasks: Queries, each with the targets in which to look for their copies.
+            focus: Only copies with a side here are of interest.
+        """
+        length, k, spacing = self._length, self._seeding.k, self._seeding.spacing
+        between_hits = round(max(spacing, k / 2) / self._identity**k)
+        reach = min(max(6 * between_hits, length // 2), length)
+        shortest = min(length - 8 * between_hits, length // 2)
+        drift, gap = max(length // 8, 8), max(reach, 2 * between_hits)
+        tile, break_even = min(max(length // 10, 8), 64), 1 - self._identity + _BREAK_EVEN
+        most_hits = (1_500_000 + self._size // 600) // len(tasks)
+        most_bases = (15_000_000 + self._size // 80) // len(tasks)
+
+        parts, frequent, asked, is_exhaustive = [], 0, 0, True
+        for queries, targets in tasks:
+            theirs = Pieces.of(targets, 2 * length)
+            ours = theirs if queries is targets else Pieces.of(queries, 2 * length)
+            hits, repeats = self._index.hits(ours, theirs, focus, most_hits)
+            frequent, asked = frequent + repeats, asked + int((ours.ends - ours.starts).sum())
+            for own, batch in _batches(hits, ours, length):
+                chains = line_up(batch, self._bases, drift, gap, shortest)
+                budget = most_bases * len(batch.a) // len(hits.a)
+                chosen, spent = _best(chains, own, 2 * reach, budget)
+                is_exhaustive &= len(chosen) == len(chains)
+                for low, high in pairwise([*run_starts(spent // _BATCH_BASES), len(chosen)]):
+                    some = chains.take(chosen[low:high])
+                    parts.append(compare(some, self._bases, tile, reach, break_even))
+        share = min(frequent * spacing / max(asked, 1), 1)
+        return Found(Matches.joined(parts), tile, share, is_exhaustive and not frequent)
+
+
+def scales(thresholds: Thresholds, spans: Intervals) -> list[tuple[int, Array, Array | None]]:
+    """Divides windows of very different lengths among searches, the shortest first.
+
+    Returns:
+        For each search, the length of the shortest copy, the windows that are long enough to take
+        part, and those of them that no later search has, or None in the last.
     """
-    size, whole = int((covered.ends - covered.starts).sum()), int(bases.contigs.lengths.sum())
-    folder = cache if 2 * size >= whole >= _CACHED_BASES else None
-    size, effort = whole if folder else size, _THOROUGH if thorough else 1
-    seeding = _seeding(size, length, identity, effort * _MOST_SEEDS)
-    hits = find_hits(
-        seeds.cached_sketch(bases, seeding, folder)
-        if folder
-        else seeds.sketch(bases, covered, seeding),
-        bases.position_bits,
-        effort * (1_500_000 + size // 600),
-    )
-    survival = identity**seeding.k
-    between_hits = round(max(seeding.spacing, seeding.k / 2) / survival)
-    reach = min(max(6 * between_hits, length // 2), length)
-    shortest = min(length - 8 * between_hits, length // 2)
-    chains = line_up(hits, bases, max(length // 16, 8), max(reach, 2 * between_hits), shortest)
-    chains = chains.take(~_is_repeat(chains, hits.repeats, reach if shortest <= 0 else 0))
-    if wanted:
-        sides = (chains.extent(chains.a), chains.extent(chains.b))
-        ours, theirs = ((low - reach // 2, high + reach // 2) for low, high in sides)
-        chains = chains.take(wanted(ours, theirs))
-
-    low, high = chains.extent(chains.a)
-    best_first = np.argsort(-chains.sizes, kind="stable")
-    costs = (high - low + 2 * reach)[best_first]
-    spent = np.cumsum(costs) - costs
-    affordable = len(chains) if thorough else np.searchsorted(spent, 15_000_000 + size // 80)
-    batches = np.split(best_first[:affordable], run_starts(spent[:affordable] // _BATCH_BASES)[1:])
-    tile = min(max(length // 10, 8), 64)
-    parts = [
-        compare(chains.take(batch), bases, tile, reach, 1 - identity + _BREAK_EVEN)
-        for batch in batches
-        if len(batch)
-    ]
-
-    limits = []
-    if seeding.spacing > 1 and length * survival / seeding.spacing < _HITS_NEEDED:
-        limits.append(f"one {seeding.k}-mer in {seeding.spacing} was looked up")
-    if hits.copies < MOST_COPIES:
-        limits.append(f"sequence with more than {hits.copies} copies was skipped")
-    if affordable < len(chains):
-        limits.append(f"the best {affordable:,} of {len(chains):,} candidates were compared")
-    return Found(Matches.joined(parts), tile, hits.skipped, limits, hits.repeats, seeding.spacing)
+    needed = np.maximum(thresholds.needed(spans[1] - spans[0]), SHORTEST)
+    found: list[tuple[int, Array, Array | None]] = []
+    windows = np.arange(len(needed))
+    while len(windows):
+        length = int(needed[windows].min())
+        is_later = needed[windows] >= _SCALE * length
+        found.append((length, windows, windows[~is_later] if is_later.any() else None))
+        windows = windows[is_later]
+    return found
 
 
-def _seeding(size: int, length: int, identity: float, most_seeds: int) -> seeds.Seeding:
+def limit(covered: Spans, length: int, identity: float) -> str | None:
+    """Says in words if so much sequence needs more seeds than memory can be expected to hold."""
+    seeding = _seeding(int((covered.ends - covered.starts).sum()), length, identity)
+    if seeding.spacing > max(length * identity**seeding.k / _HITS_NEEDED, 1):
+        return f"one {seeding.k}-mer in {seeding.spacing} was looked up"
+    return None
+
+
+def _seeding(size: int, length: int, identity: float) -> seeds.Seeding:
     """Seeds are long enough to be rare by chance, and as sparse as the thresholds allow."""
     k = 2 * math.ceil(math.log(64 * max(size, 1), 16))
     k = min(max(k, 20 if length >= 2000 else 12), 24)
-    enough = 2 ** math.floor(math.log2(max(length * identity**k / _HITS_WANTED, 1)))
-    affordable = 2 ** math.ceil(math.log2(max(size / most_seeds, 1)))
-    return seeds.Seeding(k, min(max(enough, affordable), _WIDEST_SPACING))
+    wanted, needed = (
+        2 ** math.floor(math.log2(max(length * identity**k / hits, 1)))
+        for hits in (_HITS_WANTED, _HITS_NEEDED)
+    )
+    cheap, possible = (
+        2 ** math.ceil(math.log2(max(size / most, 1))) for most in (_CHEAP_SEEDS, _MOST_SEEDS)
+    )
+    spacing = max(wanted, min(cheap, needed)) if possible <= needed else cheap
+    return seeds.Seeding(k, min(spacing, _WIDEST_SPACING))
 
 
-def _is_repeat(chains: Chains, repeats: Array, margin: int) -> Bools:
-    """Two members of a large family share a few rare seeds by chance, among many frequent ones."""
+def _batches(hits: Hits, pieces: Pieces, margin: int) -> Iterator[tuple[Pieces, Hits]]:
+    """Runs of pieces, each with the hits that start in it or within `margin` of it."""
+    count = min(-(-len(hits.a) // _BATCH_HITS), 64)
+    sample = np.sort(hits.a[:: max(len(hits.a) >> 14, 1)])
+    firsts = pieces.ends.searchsorted(sample[np.arange(1, count) * len(sample) // max(count, 1)])
+    for low, high in pairwise(np.unique([0, *firsts, len(pieces.ends)]) if count else []):
+        start, end = int(pieces.starts[low]) - margin, int(pieces.ends[high - 1]) + margin
+        own = Pieces(pieces.starts[low:high], pieces.ends[low:high])
+        yield own, hits.take(np.flatnonzero((hits.a >= start) & (hits.a < end)))
+
+
+def _best(chains: Chains, pieces: Pieces, overhead: int, budget: int) -> tuple[Ints, Ints]:
+    """Chooses the chains to compare. Returns them, and the bases to be compared before each.
+
+    In each piece, chains are ranked by their hits there. A chain has the best of its ranks.
+    """
+    chain = np.repeat(np.arange(len(chains)), chains.sizes)
+    piece = pieces.starts.searchsorted(chains.a, "right") - 1
+    firsts = run_starts(chain, piece)
+    votes, chain, piece = np.diff(firsts, append=len(chain)), chain[firsts], piece[firsts]
+    order = np.lexsort((-votes, piece))
+    leaders = run_starts(piece[order])
+    ranks = np.arange(len(order)) - np.repeat(leaders, np.diff(leaders, append=len(order)))
+    rank = np.full(len(chains), len(chains))
+    np.minimum.at(rank, chain[order], ranks)
     low, high = chains.extent(chains.a)
-    edges = np.stack([low - margin // 2, high + margin // 2]).clip(0, np.iinfo(repeats.dtype).max)
-    before, through = (search_sorted(repeats, side) for side in edges.astype(repeats.dtype))
-    return np.asarray(through - before > _REPEAT_SEEDS_A_HIT * chains.sizes)
+    costs = high - low + overhead
+    affordable = np.searchsorted(np.cumsum(np.bincount(rank, costs)), budget)
+    chosen = np.flatnonzero(rank < max(affordable, _CANDIDATES))
+    return chosen, np.cumsum(costs[chosen]) - costs[chosen]

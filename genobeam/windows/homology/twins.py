@@ -1,49 +1,34 @@
-"""Finds windows that are alike as wholes, where seeds cannot: in large families, or if tiny.
+"""Finds near-copies among windows that are too short for seeds.
 
-A library of variants of one element has too many copies of each seed to pair them all. So each
-window is compared, base for base, with the first that has the same bases at some of its places.
+Each is compared, base for base, with the first that has the same bases at some of its places.
 """
 
 import numpy as np
 
 from genobeam.core.arrays import Array, Ints
 from genobeam.windows.groups import run_starts
-from genobeam.windows.homology.bases import UNKNOWN, Bases
+from genobeam.windows.homology.bases import UNKNOWN, Bases, Excerpt
 from genobeam.windows.homology.pairs import Pairs
-from genobeam.windows.homology.search import SHORTEST, Found, Thresholds
+from genobeam.windows.homology.search import SHORTEST, Thresholds
 from genobeam.windows.leakage import Intervals
 
-_FAMILY_IDENTITY = 0.97
-"""Members of a family must be this alike, or those of a genome's repeats would count too."""
-_MOSTLY_REPEATS = 0.3
-_COMPARED = 256
-"""The bases in the middle of a window that are compared, unless a near-copy must be longer."""
 _PROBES = 4
 _BATCH_BASES = 1 << 24
 _OPPOSITE = np.array([3, 2, 1, 0, UNKNOWN], np.uint8)
 
 
-def find_twins(
-    bases: Bases, found: Found, spans: Intervals, split: Array, thresholds: Thresholds
-) -> list[Pairs]:
-    """A window that has a twin in another split is paired with at least one."""
+def find_twins(bases: Bases, spans: Intervals, split: Array, thresholds: Thresholds) -> list[Pairs]:
+    """Compares short windows as wholes. One with a twin in another split is paired with one."""
     starts, ends = spans
     lengths = ends - starts
-    before, through = found.repeat_seeds.searchsorted(
-        np.stack(spans).astype(found.repeat_seeds.dtype)
-    )
-    is_family = (through - before) * found.spacing > _MOSTLY_REPEATS * lengths
-    suspects = np.flatnonzero((is_family | (lengths < SHORTEST)) & (lengths > 0))
-    needed = thresholds.needed(lengths)
-    widths = np.minimum(lengths, np.maximum(needed, _COMPARED))
-    suspects = suspects[(needed <= lengths)[suspects]]
+    short = np.flatnonzero((lengths < SHORTEST) & (thresholds.needed(lengths).clip(1) <= lengths))
     parts = []
-    for width in np.unique(widths[suspects]).tolist():
-        which = suspects[widths[suspects] == width]
-        firsts = starts[which] + (lengths[which] - width) // 2
-        least = max(thresholds.identity, _FAMILY_IDENTITY if width >= SHORTEST else 0)
-        codes = _codes(bases, firsts, width)
-        one, other, reverse, identity = _alike(codes, split[which], least)
+    for width in np.unique(lengths[short]).tolist():
+        which = short[lengths[short] == width]
+        firsts = starts[which]
+        excerpt = Excerpt(bases, bases.contig_at(firsts), firsts, firsts + width, width)
+        codes = excerpt.rows(np.arange(len(which)), firsts)
+        one, other, reverse, identity = _alike(codes, split[which], thresholds.identity)
         shared = np.full(len(one), width)
         pairs = Pairs(
             which[one], which[other], shared, identity, reverse, firsts[one], firsts[other]
@@ -52,16 +37,11 @@ def find_twins(
     return parts
 
 
-def _codes(bases: Bases, starts: Ints, width: int) -> Array:
-    batches = np.array_split(starts, -(-len(starts) * width // _BATCH_BASES))
-    return np.concatenate([bases.codes(bases.contig_at(b), b, width) for b in batches if len(b)])
-
-
 def _alike(codes: Array, split: Array, least: float) -> tuple[Ints, Ints, Array, Array]:
     """Pairs of rows, with whether they are on opposite strands, and their identity."""
     count, width = codes.shape
     strands = np.stack([codes, _OPPOSITE[codes[:, ::-1]]], axis=1).reshape(2 * count, width)
-    size = max(min(SHORTEST, width // 2), 1)
+    size = max(width // 2, 1)
     places = np.unique(np.linspace(0, width - size, _PROBES).astype(int)).tolist()
     probes = [strands, *(strands[:, at : at + size] for at in places)]
     links = np.zeros(0, np.int64)
