@@ -23,6 +23,7 @@ nav:
       - reference/inputs.md
       - reference/windows.md
       - reference/splits.md
+      - reference/near-copies.md
       - reference/targets.md
       - reference/report.md
       - reference/format.md

@@ -126,9 +126,9 @@ def test_converting_gives_what_building_would(
     monkeypatch.chdir(inputs)
     new, direct = convert(source, *flags), built(inputs, tmp_path / "direct", **options)
     assert shard_bytes(new) == shard_bytes(direct)
-    for name in ("sequences.bed", "statistics.json", "dropped.tsv"):
+    for name in ("sequences.bed", "statistics.json"):
         assert (new / name).read_text() == (direct / name).read_text()
-    for name in ("schema", "tracks", "splits", "transform", "leakage"):
+    for name in ("schema", "tracks", "splits", "transform", "leakage", "dropped"):
         assert manifest(new)[name] == manifest(direct)[name]
 
 
@@ -150,14 +150,14 @@ def test_tracks_can_be_reordered_and_a_broken_pair_is_warned_of(cli, source, tmp
 def test_widening_keeps_targets_and_audits_the_wider_windows(cli, inputs, source, tmp_path):
     flags = ["convert", source, "--length", "128", "--fasta", inputs / "genome.fa", "--json"]
     assert cli(*flags, "--out", tmp_path / "refused", "--leakage", "error").status == 2
-    kept = cli(*flags, "--out", tmp_path / "kept").json
+    kept = cli(*flags, "--out", tmp_path / "kept", "--leakage", "warn").json
     assert [leak["input_input"] for leak in kept["leakage"]] == [1, 1]
     for new, old in zip(raw_records(tmp_path / "kept"), raw_records(source), strict=True):
         letters = window(BASES[old["chrom"].decode()], old["start"] - 32, old["end"] + 32)
         letters = opposite(letters) if old["strand"] == b"-" else letters
         assert new["sequence"] == one_hot(letters).astype(np.uint8).tobytes()
         assert new["target"] == old["target"]
-    cleaned = cli(*flags, "--out", tmp_path / "cleaned", "--leakage", "drop").json
+    cleaned = cli(*flags, "--out", tmp_path / "cleaned").json
     assert (cleaned["splits"], cleaned["leakage"]) == ({"train": 3, "test": 1}, [])
     assert [r["label"] for r in raw_records(tmp_path / "cleaned", "test")] == [5]
     assert "chr2\t286\t334\t\tleakage\n" in (tmp_path / "cleaned/dropped.tsv").read_text()

@@ -68,6 +68,7 @@ def test_lists_of_chromosomes(fasta, tmp_path):
         ("chr1\t0\t100\tpeak1\n", "line 1: column 4 should be a split"),
         ("chr1\t0\t100\ttest\nchr1\t5\n", "line 2"),
         ("m1\t0\t100\ttest\n", "no region in the FASTA"),
+        ("chr1\t0\t100\ttest\nchr1\t9000\t9100\ttrain\n", "past the end of a contig"),
         ("", "gives no splits"),
     ],
 )
@@ -112,6 +113,15 @@ def test_unusable_alignments_are_refused(fasta, tmp_path, text, message):
     theirs = write_rows(tmp_path / "s.bed", THEIRS)
     with pytest.raises(InputError, match=message):
         plan(fasta=fasta, length=100, splits_from=theirs, alignment=alignment)
+
+
+def test_a_mitochondrion_of_another_length_does_not_make_another_genome(tmp_path):
+    contigs = {"chr1": random_bases(600), "MT": random_bases(98, 1)}
+    chain = CHAIN + "\nchain 9 chrM 100 + 0 50 m1 900 + 800 850 3\n50\n"
+    (alignment := tmp_path / "alignment").write_text(chain)
+    job = {"splits_from": write_rows(tmp_path / "s.bed", THEIRS), "alignment": alignment}
+    made = plan(fasta=write_fasta(tmp_path / "g.fa", contigs), length=100, **job)
+    assert splits_of(made)["chr1", 0] == "train"
 
 
 def test_alternate_contigs_are_left_out_by_default_and_by_pattern(tmp_path):

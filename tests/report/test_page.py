@@ -285,7 +285,9 @@ def test_variable_length_records_with_numeric_labels_are_reported(tmp_path, cli)
         ("c", 10, 10_001, "test", -1, 1),
     ]
     bed, out = helpers.write_rows(tmp_path / "rows.bed", rows), tmp_path / "out"
-    helpers.build(fasta=fasta, intervals=bed, variable_length=True, label_column="5,6", out=out)
+    helpers.build(
+        fasta=fasta, intervals=bed, variable_length=True, label_column="5,6", max_n=1, out=out
+    )
     page = Page(out / "report.html")
     assert page.tables["splits"] == [
         ["train", "2", "66.7%", "2", "75.0%", "50.0%", ""],

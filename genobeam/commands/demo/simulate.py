@@ -24,6 +24,14 @@ _TARGETS = """\
 1\tcage+\tcage_plus.bw\t64\t32\t1\tmean\t2\tpeaks at promoters on +
 2\tcage-\tcage_minus.bw\t64\t32\t1\tmean\t1\tpeaks at promoters on -
 """
+_FOLDS = """\
+chr1\t0\t1150000\tfold0
+chr1\t1150000\t2309120\tfold1
+chr2\t0\t800000\tfold2
+chr2\t800000\t1669120\tfold3
+chr3\t0\t1157120\tfold4
+"""
+"""They stand in for a published model's folds."""
 _JOB = f"""\
 # Build it with: genobeam build job.yaml --out DIR
 fasta: genome.fa
@@ -63,6 +71,7 @@ def simulate() -> dict[str, bytes]:
     return {
         "genome.fa": b"".join(_fasta_record(name, bases) for name, bases in genome.items()),
         "regions.bed": regions.encode(),
+        "folds.bed": _FOLDS.encode(),
         "targets.txt": _TARGETS.encode(),
         "variants.vcf": _vcf(promoters[:_VARIANTS], genome),
         "job.yaml": _JOB.encode(),
