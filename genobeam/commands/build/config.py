@@ -196,7 +196,7 @@ class BuildConfig(RowOptions, FormatOptions, LeakageOptions):
         if self.tiles and not (self.folds or self.splits_from):
             options |= {name: DEFAULT_SHARE for name in ("valid", "test") if options[name] is None}
         if self.variants and not self.has_bins:  # they only describe the model, for `predict`
-            for name in {"transform", "bin"} - self._given:
+            for name in {"transform", "bin"} - self.model_fields_set:
                 del options[name]
         return options
 

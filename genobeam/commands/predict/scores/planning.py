@@ -210,8 +210,8 @@ def _width(scorer: Scorer, caller: Caller, stated: int | None, dataset: Manifest
         return stated
     spans = [(schema.length or 0) - 2 * schema.crop] if schema.crop else []
     implied = [span // bins for span in spans if span % bins == 0 and span <= length]
-    for width in dict.fromkeys([*implied, length // bins, dataset.options.get("bin") or 0]):
-        if 0 < width * bins <= length and caller.has_bins_of(scorer.output, width, length, bins):
+    for width in dict.fromkeys([*implied, length // bins]):
+        if width and caller.has_bins_of(scorer.output, width, length, bins):
             return width
     if not implied:
         raise InputError(
