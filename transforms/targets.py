@@ -1,6 +1,5 @@
 """The step that adds binned tracks to windows."""
 
-import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -39,7 +38,6 @@ _OPTIONS = (
 )
 _Path = str | os.PathLike[str]
 _BATCH_WINDOWS = 64
-_log = logging.getLogger("genobeam")
 
 
 @with_input_types(Mapping[str, Any])
@@ -81,8 +79,7 @@ class AddTargets(Informative):
         tracks = TrackPlanner(config, config.transform, notes)
         tracks.check(has_minus_rows=False)
         grid = make_grid(config, contigs, 1, config.bin, notes)
-        for warning in notes.warnings:
-            _log.warning("%s", warning)
+        notes.log()
         self.facts = {
             "crop": config.crop,
             "bin": config.bin,

@@ -310,6 +310,12 @@ def test_encoding_anew_does_not_change_what_a_later_conversion_does(cli, inputs,
     assert not twice(filled, "--length", "80", "--fasta", inputs / "genome.fa")["random_n"]
 
 
+def test_the_transform_of_anothers_tracks_is_never_guessed(convert, inputs, tmp_path):
+    old = built(inputs, tmp_path / "old", table="pair.txt")
+    (old / "manifest.json").write_text(json.dumps(manifest(old) | {"transform": None}))
+    assert manifest(convert(old, "--targets", inputs / "plain.txt"))["transform"] is None
+
+
 def test_tracks_that_are_added_with_other_options_are_warned_of(cli, inputs, tmp_path):
     old = built(inputs, tmp_path / "old", table="pair.txt", decimals=1)
     flags = ["convert", old, "--targets", inputs / "plain.txt", "--out"]

@@ -98,9 +98,10 @@ class ConvertedTracks:
         old, config = self._dataset.manifest, self._config
         if not (old.transform or config.transform):
             self._notes.warn(
-                "The dataset does not record its transform, so all its tracks are taken to have "
-                "baskerville's. If the old ones had another, give --transform."
+                f"The added tracks have the {self.transform} transform, and that of the old ones is "
+                "not known, so the new dataset records none. --transform gives it for all tracks."
             )
+            self.transform = None
         values = _values_of(config.resolved(), bool(config.blacklist))
         if other := [
             flag(n) for n, value in values.items() if self.settings.get(n, value) != value
