@@ -20,6 +20,7 @@ from genobeam.options.kinds import flag
 from genobeam.tracks.store import TrackStore
 from genobeam.tracks.table import in_order_of
 from genobeam.validation.shards import validate_shard
+from genobeam.validation.target_hashes import TargetHashes
 
 
 class Validation:
@@ -53,6 +54,22 @@ class Validation:
                     f"The manifest's shards hold {held:,} of {split}'s {count:,} records."
                 )
         self._firsts = [0, *accumulate(shard.records for shard in manifest.shards)]
+
+    @property
+    def track_work(self) -> int:
+        """The tracks times records that `work_ahead` derives."""
+        store = self._source.store if self._source else None
+        return (
+            0
+            if store is None or store.rules.bit_compatible
+            else len(store.tracks) * len(store.start)
+        )
+
+    def work_ahead(self, threads: int, advance: Callable[[int], None]) -> None:
+        """Reads each track once for all shards. It saves time if this process checks them all."""
+        if self._source and (store := self._source.store) and self.track_work:
+            store.hashes = TargetHashes(store, range(len(store.start)))
+            store.hashes.derive(threads, advance)
 
     def shard_problems(self, number: int, advance: Callable[[int], None]) -> list[str]:
         manifest = self._dataset.manifest

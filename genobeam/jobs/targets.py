@@ -14,6 +14,7 @@ from genobeam.tracks.store import TrackStore
 from genobeam.tracks.track import Track
 from genobeam.validation import plain_targets
 from genobeam.validation.checks import Mismatch
+from genobeam.validation.target_hashes import TargetHashes
 from genobeam.windows.order import salted_hash
 
 _BATCH_BYTES = 32 << 20
@@ -78,11 +79,20 @@ class TargetsChecker:
         self._rows = range(0)
         self._bounds: dict[int, Array] = {}
         """For each track that is checked, (rows, 2, bins): the least and the greatest values."""
+        self._hashes = None
+        if deep and not store.rules.bit_compatible:  # whose rounding no second route repeats
+            self._hashes = store.hashes
+            if self._hashes is None:
+                self._hashes = TargetHashes(store, range(shard.first, shard.first + shard.count))
+                self._hashes.derive()
 
     def check(self, index: int, target: Array, strand: str) -> None:
         """Takes the (bins, tracks) of the record at this place in the shard."""
         store, row = self._store, self._shard.first + index
-        if row not in self._rows:
+        if self._hashes is not None:
+            self._rows, doubtful = range(row, row + 1), self._hashes.doubtful(row, target, strand)
+            self._bounds = {number: self._derive(store.tracks[number]) for number in doubtful}
+        elif row not in self._rows:
             self._derive_from(row)
         for number, bounds in self._bounds.items():
             spec = store.tracks[number].spec

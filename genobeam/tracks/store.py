@@ -15,7 +15,7 @@ from contextlib import ExitStack
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import xxhash
@@ -77,6 +77,8 @@ class TrackStore:
     uses: list[_Use] = field(default_factory=list)
     tasks: list[tuple[Block, int]] = field(default_factory=list)
     """The files that are still to be made."""
+    hashes: Any = None
+    """Deep validation's `TargetHashes`, where it has worked out those of all records at once."""
     _is_deferred: bool = False
     """No runner deals out its tasks, so `catch_up` does them."""
     _files: dict[tuple[str, int], PartFile] = field(default_factory=dict)

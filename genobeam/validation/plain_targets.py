@@ -7,7 +7,7 @@ rounding and for nothing else.
 
 import numpy as np
 
-from genobeam.core.arrays import Array, Bools
+from genobeam.core.arrays import Array, Bools, Ints
 from genobeam.core.spans import Spans
 from genobeam.tracks.binning import FLOAT16_MAX, INFINITY, Rules
 from genobeam.tracks.formats.base import TrackFile
@@ -20,10 +20,10 @@ def bounds(
 ) -> tuple[Array, Array]:
     """The least and the greatest value that each bin of a forward window may hold."""
     track = rules.effective(track)
-    rows = _bases(file, track, grid, rules, contig, start).reshape(grid.bins, grid.width)
+    rows = bases(file, track, grid, rules, contig, start).reshape(grid.bins, grid.width)
     if rules.transform == "baskerville":
         rows = rows * track.scale
-    pool = track.sum_stat.split("_")[0].replace("avg", "mean").replace("peak", "mean")
+    pool = _statistic(track)
     pooled = getattr(np, pool)(rows, axis=1)
     precision = 1e-11
     if rules.bit_compatible:
@@ -35,6 +35,43 @@ def bounds(
     marked = unmappable_bins(grid, contig, start)
     low, high = (_stored(end, marked, rules, side) for end, side in zip(ends, (-1, 1), strict=True))
     return low, high
+
+
+def pool_of(track: TrackSpec, rules: Rules) -> str:
+    """Returns the NumPy function that pools a track's bases for `nearest`."""
+    pool = _statistic(track).replace("mean", "sum")
+    is_turned_later = rules.transform == "baskerville" and track.scale < 0
+    return "min" if pool == "max" and is_turned_later else pool
+
+
+def pooled(
+    file: TrackFile, contig: int, starts: Ints, ends: Ints, width: int, pool: str, is_turned: bool
+) -> Array:
+    """Returns the bins of stretches that lie inside their contig, with no mask applied."""
+    sign = -1 if is_turned else 1
+    if pool == "sum" or (pool == "max" and not is_turned):
+        bins = file.plain_bins(contig, starts, ends, width, pool)
+        if bins is not None and np.abs(bins).max() < INFINITY:
+            return sign * bins
+    parts = []
+    for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
+        values = file.plain_bases(contig, start, end)
+        values[np.isnan(values)] = 0
+        rows = values.clip(-INFINITY, INFINITY, out=values).reshape(-1, width)
+        parts.append(getattr(np, pool)(-rows if is_turned else rows, axis=1))
+    return np.concatenate(parts)
+
+
+def nearest(pooled: Array, track: TrackSpec, grid: Grid, rules: Rules, marked: Bools) -> Array:
+    """Returns the targets of pooled (windows, bins), with no allowance for rounding."""
+    factor = track.scale if rules.transform == "baskerville" else 1
+    if _statistic(track) == "mean":
+        factor /= grid.width
+    return _stored(_transformed(pooled * factor, track, rules), marked, rules, 0)
+
+
+def _statistic(track: TrackSpec) -> str:
+    return track.sum_stat.split("_")[0].replace("avg", "mean").replace("peak", "mean")
 
 
 def unmappable_bins(grid: Grid, contig: int, start: int) -> Bools:
@@ -57,7 +94,7 @@ def _overlaps(grid: Grid, regions: Spans, contig: int, start: int) -> list[tuple
     return [(begins[at] - start, ends[at] - start) for at in np.flatnonzero(begins < ends)]
 
 
-def _bases(
+def bases(
     file: TrackFile, track: TrackSpec, grid: Grid, rules: Rules, contig: int, start: int
 ) -> Array:
     values = np.zeros(grid.span)
@@ -107,13 +144,16 @@ def _stored(x: Array, marked: Bools, rules: Rules, side: int) -> Array:
     if rules.saturates:
         x = np.clip(x, -FLOAT16_MAX, FLOAT16_MAX)
     with np.errstate(over="ignore"):
-        x = x.astype(rules.dtype).astype(np.float64)
+        x = x.astype(rules.dtype)
     if rules.unmappable_clip < 1 and marked.any():
-        pair = [np.quantile(x, rules.unmappable_clip, method=m) for m in ("lower", "higher")]
-        slack = (pair[1] - pair[0]) * (1e-3 if rules.bit_compatible else 1e-9)
-        ceiling = np.clip(np.quantile(x, rules.unmappable_clip) + side * slack, *pair)
-        x[marked] = np.minimum(x[marked], ceiling.astype(rules.dtype))
+        x = x.astype(np.float64)
+        below, share = divmod(rules.unmappable_clip * (x.shape[-1] - 1), 1)
+        ordered = np.sort(x)[..., int(below) : int(below) + 1 + (share > 0)]
+        low, high = ordered[..., :1], ordered[..., -1:]
+        share += side * (1e-3 if rules.bit_compatible else 1e-9)
+        ceiling = np.clip(low + share * (high - low), low, high).astype(rules.dtype)
+        x = np.where(marked, np.minimum(x, ceiling), x)
     if rules.decimals is not None:
         factor = np.array(10**rules.decimals, "f4" if rules.dtype == "float16" else "f8")
         x = np.rint(x.astype(factor.dtype) * factor) / factor
-    return x.astype(rules.dtype)
+    return x.astype(rules.dtype, copy=False)

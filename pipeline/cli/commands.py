@@ -105,6 +105,9 @@ def validate(arguments: Arguments, terminal: Terminal) -> None:
         raise InputError(f"{flag(next(iter(moved)))} has no effect without --deep.")
     validation = Validation(dataset, arguments.deep, moved)
     records, shards = sum(manifest.splits.values()), len(manifest.shards)
+    if validation.track_work:
+        terminal.expect("bin", validation.track_work)
+        validation.work_ahead(usable_cores(), partial(terminal.advance, "bin"))
     terminal.expect("validate", records)
     check = partial(validation.shard_problems, advance=partial(terminal.advance, "validate"))
     pool = ThreadPoolExecutor(usable_cores())

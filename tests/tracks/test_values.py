@@ -1,7 +1,6 @@
 """Targets against per-base arithmetic, and the build's own validation against both."""
 
 from types import SimpleNamespace
-from unittest.mock import Mock
 
 import numpy as np
 import pyBigWig
@@ -253,15 +252,6 @@ def test_deep_validation_catches_a_fault_that_the_build_let_through(job, cli, fa
     result = cli("validate", job["out"], "--deep")
     assert result.status == 1
     assert "where its file gives" in result.out + result.err
-
-
-def test_deep_validation_derives_every_track_of_every_record(job, cli, tmp_path, monkeypatch):
-    tracks = [{"file": tmp_path / "0.bw", "sum_stat": "sum", "scale": n} for n in range(1, 6)]
-    build(**job | inputs(tmp_path, {"a": 2048}, tracks))
-    monkeypatch.setattr(plain_targets, "bounds", bounds := Mock(wraps=plain_targets.bounds))
-    assert cli("validate", job["out"], "--deep").status == 0
-    derived = sorted((call.args[-1], call.args[1].scale) for call in bounds.call_args_list)
-    assert derived == [(start, scale) for start in range(0, 2048, 512) for scale in range(1, 6)]
 
 
 @pytest.mark.parametrize("asked", [{"target_dtype": "float16"}, {"bit_compatible": True}])

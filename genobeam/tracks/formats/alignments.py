@@ -6,6 +6,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from genobeam.tracks.counting import FIRST, SECOND
 from genobeam.tracks.formats import barcodes, htslib
 from genobeam.tracks.formats.matching import Match, match_lengths
 from genobeam.tracks.formats.memo import remembered
-from genobeam.tracks.formats.plain_reads import PlainRead
+from genobeam.tracks.formats.plain import PlainReads
 from genobeam.tracks.formats.reads import Reads, ReadsFile
 from genobeam.tracks.track import Track
 
@@ -99,19 +100,24 @@ class Alignments(ReadsFile):
             # A read with no CIGAR has no end, whatever its flags say.
             yield reads._replace(flags=reads.flags | 4 * (reads.ends == 0))
 
-    def _plain_reads(self, contig: int, start: int, end: int) -> Iterator[PlainRead]:
-        for read in self._library.fetch(self.match.name(contig), start, end):
-            if read.reference_end is not None:
-                yield PlainRead(
-                    read.reference_start,
-                    read.reference_end,
-                    read.is_reverse,
-                    read.get_blocks(),
-                    _barcode(read) if self._counting.barcodes else "",
-                    read.is_read2,
-                    read.flag,
-                    read.mapping_quality,
-                )
+    def _plain_reads(self, contig: int, start: int, end: int) -> Iterator[PlainReads]:
+        found = self._library.fetch(self.match.name(contig), start, end)
+        while fetched := list(islice(found, _BATCH)):
+            batch = [read for read in fetched if read.reference_end is not None]
+            fields = ("reference_start", "reference_end", "flag", "mapping_quality")
+            starts, ends, flags, mapq = (
+                np.fromiter(map(attrgetter(field), batch), np.int64) for field in fields
+            )
+            cells = blocks = None
+            if any(counting.barcodes for counting in self._countings):
+                cells = list(map(_barcode, batch))
+            if any(counting.count == "coverage" for counting in self._countings):
+                listed = [
+                    (at, *block) for at, read in enumerate(batch) for block in read.get_blocks()
+                ]
+                pieces = np.array(listed, "i8,i8,i8")
+                blocks = pieces["f0"], pieces["f1"], pieces["f2"]
+            yield PlainReads(starts, ends, flags, mapq, cells, blocks)
 
     @cached_property
     def _library(self) -> Any:

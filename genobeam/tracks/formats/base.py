@@ -11,6 +11,7 @@ from genobeam.core.arrays import Array, Bools, Ints
 from genobeam.core.notes import Notes
 from genobeam.inputs.contigs import Contigs
 from genobeam.tracks.formats.matching import Match
+from genobeam.tracks.formats.plain import Steps
 from genobeam.tracks.runs import Runs
 from genobeam.tracks.track import Track
 from genobeam.tracks.transforms import TrackSpec
@@ -80,6 +81,12 @@ class TrackFile(ABC):
     def plain_bases(self, contig: int, start: int, end: int) -> Array:
         """The same for validation, by a route that shares as little as it can with the others."""
 
+    def plain_bins(
+        self, contig: int, starts: Ints, ends: Ints, width: int, pool: str
+    ) -> Array | None:
+        """Returns for validation what `bins` does, for the pools `sum` and `max`."""
+        return None
+
     def bins(self, contig: int, starts: Ints, ends: Ints, width: int, pool: str) -> Array | None:
         """The bins of several stretches, with uncovered bases as 0, if there is a fast way."""
         return None
@@ -91,6 +98,18 @@ class RunsFile(TrackFile):
     @abstractmethod
     def runs(self, contig: int, starts: Ints, ends: Ints) -> Runs:
         """All the runs that touch these stretches, and perhaps more of the contig's."""
+
+    @abstractmethod
+    def plain_steps(self, contig: int, starts: Ints, ends: Ints) -> Steps:
+        """Returns validation's own reading of the same stretches."""
+
+    def plain_bases(self, contig: int, start: int, end: int) -> Array:
+        return self.plain_steps(contig, np.array([start]), np.array([end])).bases(start, end)
+
+    def plain_bins(
+        self, contig: int, starts: Ints, ends: Ints, width: int, pool: str
+    ) -> Array | None:
+        return self.plain_steps(contig, starts, ends).bins(starts, ends, width, pool)
 
     def bases(self, contig: int, start: int, end: int) -> Array:
         starts, ends = np.array([start]), np.array([end])

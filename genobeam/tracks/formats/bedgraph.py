@@ -2,15 +2,18 @@
 
 import math
 from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
 
-from genobeam.core.arrays import Array, Ints
+from genobeam.core.arrays import Ints
 from genobeam.core.spans import Spans
 from genobeam.errors import InputError
 from genobeam.inputs import numbers
 from genobeam.inputs.contigs import Contigs
+from genobeam.tracks.formats import plain
 from genobeam.tracks.formats.base import RunsFile
+from genobeam.tracks.formats.plain import Steps
 from genobeam.tracks.formats.row_store import Rows, RowStore, reaches
 from genobeam.tracks.formats.text_kinds import check_plain_bedgraph, kind_of_text
 from genobeam.tracks.formats.text_rows import Layout
@@ -74,15 +77,16 @@ class BedGraph(RunsFile):
             raise self._overlap(contig, int(runs.starts[shared[0] + 1]))
         return runs
 
-    def plain_bases(self, contig: int, start: int, end: int) -> Array:
-        values, covered = np.full(end - start, np.nan, np.float32), np.zeros(end - start, bool)
-        for first, last, cell in self._store.plain_rows(contig, start, end):
-            inside = slice(max(first - start, 0), last - start)
-            if covered[inside].any():
-                raise self._overlap(contig, max(first, start))
-            with np.errstate(over="ignore"):
-                values[inside], covered[inside] = _value(cell), True
-        return values.astype(np.float64)
+    def plain_steps(self, contig: int, starts: Ints, ends: Ints) -> Steps:
+        parts = [(starts[:0], ends[:0], np.zeros(0, np.float32))]
+        wanted = Spans.union(starts, ends)
+        for start, end in plain.regions(starts, ends, _NEAR):
+            for firsts, lasts, values in self._store.plain_rows(contig, start, end):
+                firsts, lasts = firsts.clip(start, end), lasts.clip(start, end)
+                inside = wanted.overlaps(firsts, lasts)
+                parts.append((firsts[inside], lasts[inside], values[inside]))
+        firsts, lasts, values = map(np.concatenate, zip(*parts, strict=True))
+        return Steps.of_intervals(firsts, lasts, values, partial(self._overlap, contig))
 
     def _overlap(self, contig: int, position: int) -> InputError:
         return InputError(

@@ -13,6 +13,7 @@ from genobeam.tracks.formats.base import RunsFile
 from genobeam.tracks.formats.matching import match_lengths
 from genobeam.tracks.formats.memo import remembered
 from genobeam.tracks.formats.peaks import searched_contigs
+from genobeam.tracks.formats.plain import Pile, Steps
 from genobeam.tracks.runs import Runs
 from genobeam.tracks.track import Track
 
@@ -53,8 +54,11 @@ class BigBed(RunsFile):
     def bases(self, contig: int, start: int, end: int) -> Array:
         return np.nan_to_num(super().bases(contig, start, end), copy=False)
 
-    def plain_bases(self, contig: int, start: int, end: int) -> Array:
-        values = np.zeros(end - start)
-        for first, last, *_ in self._library.records(self.match.name(contig), start, end):
-            values[max(first - start, 0) : max(last - start, 0)] = 1
-        return values
+    def plain_steps(self, contig: int, starts: Ints, ends: Ints) -> Steps:
+        rows = list(
+            self._library.records(self.match.name(contig), int(starts.min()), int(ends.max()))
+        )
+        pile = Pile()
+        pile.add(*(np.array([row[at] for row in rows], np.int64) for at in (0, 1)))
+        positions, depths = pile.steps()
+        return Steps(positions, depths.clip(max=1))

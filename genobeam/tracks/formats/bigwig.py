@@ -7,7 +7,7 @@ than a library's loop over intervals. Validation reads the same file with pybigt
 import struct
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import deflate
@@ -23,6 +23,7 @@ from genobeam.tracks.formats.base import RunsFile
 from genobeam.tracks.formats.bigwig_index import OFFSET, SIZE, Header, Index, damaged
 from genobeam.tracks.formats.matching import Match, match_lengths
 from genobeam.tracks.formats.memo import remembered
+from genobeam.tracks.formats.plain import Steps
 from genobeam.tracks.ranged import open_ranges
 from genobeam.tracks.runs import Runs
 from genobeam.tracks.track import Track
@@ -74,18 +75,22 @@ class BigWig(RunsFile):
             return runs
         return self._put_in_order(runs, contig, Spans.union(starts, ends))
 
-    def plain_bases(self, contig: int, start: int, end: int) -> Array:
-        listed = sorted(self._library.records(self.match.name(contig), start, end))
-        records, size = np.array(listed).reshape(-1, 3), end - start
-        firsts = (records[:, 0] - start).clip(0, size).astype(np.int64)
-        lasts = (records[:, 1] - start).clip(firsts, size).astype(np.int64)
-        changes = np.bincount(firsts, minlength=size + 1) - np.bincount(lasts, minlength=size + 1)
-        depth = changes.cumsum()[:size]
-        if (depth > 1).any():
-            raise self._overlap(contig, start + int((depth > 1).argmax()))
-        values = np.full(size, np.nan)
-        values[depth == 1] = records[:, 2].repeat(lasts - firsts)
-        return values
+    def plain_steps(self, contig: int, starts: Ints, ends: Ints) -> Steps:
+        start, end = int(starts.min()), int(ends.max())
+        records = np.fromiter(
+            self._library.records(self.match.name(contig), start, end), "i8,i8,f8"
+        )
+        firsts, lasts = records["f0"].clip(start, end), records["f1"].clip(start, end)
+        return Steps.of_intervals(firsts, lasts, records["f2"], partial(self._overlap, contig))
+
+    def plain_bins(self, contig: int, starts: Ints, ends: Ints, width: int, pool: str) -> Array:
+        values = partial(self._library.values, self.match.name(contig), summary=pool, exact=True)
+        return np.concatenate(
+            [
+                values(start, end, (end - start) // width, uncovered=0.0, fillna=None)
+                for start, end in zip(starts.tolist(), ends.tolist(), strict=True)
+            ]
+        )
 
     def _read_header(self) -> tuple[Header, Array, Ints, Match]:
         """With the numbers of the file's contigs, and the number for each contig of the FASTA."""

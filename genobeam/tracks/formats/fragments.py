@@ -13,7 +13,7 @@ from genobeam.errors import InputError
 from genobeam.inputs.contigs import Contigs
 from genobeam.tracks.counting import REVERSE, shift_text
 from genobeam.tracks.formats import barcodes, text_rows
-from genobeam.tracks.formats.plain_reads import PlainRead
+from genobeam.tracks.formats.plain import PlainReads
 from genobeam.tracks.formats.reads import Reads, ReadsFile
 from genobeam.tracks.formats.row_store import RowStore
 from genobeam.tracks.formats.text_kinds import kind_of_text
@@ -71,10 +71,12 @@ class Fragments(ReadsFile):
                 blocks=(np.arange(count), starts, ends),
             )
 
-    def _plain_reads(self, contig: int, start: int, end: int) -> Iterator[PlainRead]:
-        for first, last, barcode in self._store.plain_rows(contig, start, end):
-            yield PlainRead(first, last, False, [(first, last)], barcode)
-            yield PlainRead(first, last, True, [], barcode)
+    def _plain_reads(self, contig: int, start: int, end: int) -> Iterator[PlainReads]:
+        for starts, ends, cells in self._store.plain_rows(contig, start, end):
+            listed = cells.tolist() if any(each.barcodes for each in self._countings) else None
+            forward, nothing = np.zeros(len(starts), np.uint16), starts[:0]
+            yield PlainReads(starts, ends, forward, None, listed)
+            yield PlainReads(starts, ends, forward + 16, None, listed, (nothing, nothing, nothing))
 
     def _first_barcode(self) -> str:
         first = next(text_rows.chunks(self._file)).text.partition(b"\n")[0]

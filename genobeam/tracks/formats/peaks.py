@@ -17,6 +17,7 @@ from genobeam.tracks.formats import text_kinds, text_rows
 from genobeam.tracks.formats.base import RunsFile
 from genobeam.tracks.formats.matching import Match
 from genobeam.tracks.formats.memo import remembered
+from genobeam.tracks.formats.plain import Pile, Steps
 from genobeam.tracks.runs import Runs
 from genobeam.tracks.track import Track
 
@@ -59,11 +60,12 @@ class Peaks(RunsFile):
     def bases(self, contig: int, start: int, end: int) -> Array:
         return np.nan_to_num(super().bases(contig, start, end), copy=False)
 
-    def plain_bases(self, contig: int, start: int, end: int) -> Array:
-        values, origin = np.zeros(end - start), contig * _ROOM
-        for first, last in self._spans.within(origin + start, origin + end):
-            values[first:last] = 1
-        return values
+    def plain_steps(self, contig: int, starts: Ints, ends: Ints) -> Steps:
+        origin, spans, pile = contig * _ROOM, self._spans, Pile()
+        first, last = spans.starts.searchsorted([origin + starts.min(), origin + ends.max()])
+        near = slice(max(first - 1, spans.starts.searchsorted(origin)), last)
+        pile.add(spans.starts[near] - origin, spans.ends[near] - origin)
+        return pile.steps()
 
 
 def searched_contigs(has_peaks: Bools, peaks: int, lengths: Ints) -> Bools:

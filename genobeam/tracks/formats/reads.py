@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property
+from itertools import repeat
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,13 +13,13 @@ import numpy as np
 from genobeam.core.arrays import Array, Bools, Ints
 from genobeam.core.spans import Spans
 from genobeam.inputs.contigs import Contigs
-from genobeam.tracks.counting import LARGEST_SHIFT, REVERSE, SECOND, Counting
+from genobeam.tracks.counting import REVERSE, SECOND, Counting
 from genobeam.tracks.depth import Depth
-from genobeam.tracks.formats import plain_reads
+from genobeam.tracks.formats import plain
 from genobeam.tracks.formats.barcodes import Cells, read_barcodes
 from genobeam.tracks.formats.base import RunsFile, TrackFile
 from genobeam.tracks.formats.memo import remembered
-from genobeam.tracks.formats.plain_reads import PlainRead
+from genobeam.tracks.formats.plain import Pile, PlainReads, Steps
 from genobeam.tracks.passes import PASS_BASES
 from genobeam.tracks.runs import Runs
 from genobeam.tracks.track import Track
@@ -57,14 +58,16 @@ class ReadsFile(RunsFile):
         """Those that each reading of the file serves."""
         self._counted: _Counted = {}
         """The latest results, for the other rows that will ask for them."""
+        self._plain: dict[tuple[int, bytes, bytes], dict[Counting, Steps]] = {}
+        """The same for validation."""
 
     @abstractmethod
     def _reads(self, contig: int, start: int, end: int) -> Iterator[Reads]:
         """The reads that touch a stretch, and perhaps others, in batches of a bounded size."""
 
     @abstractmethod
-    def _plain_reads(self, contig: int, start: int, end: int) -> Iterator[PlainRead]:
-        """The same, one by one, for validation."""
+    def _plain_reads(self, contig: int, start: int, end: int) -> Iterator[PlainReads]:
+        """The same, by another route, for validation."""
 
     def for_tracks(self, tracks: Sequence[TrackSpec]) -> list[TrackFile]:
         """It is for a file that has not been read yet. The views share what is counted."""
@@ -87,9 +90,38 @@ class ReadsFile(RunsFile):
     def bases(self, contig: int, start: int, end: int) -> Array:
         return np.nan_to_num(super().bases(contig, start, end), copy=False)
 
-    def plain_bases(self, contig: int, start: int, end: int) -> Array:
-        reads = self._plain_reads(contig, max(start - LARGEST_SHIFT, 0), end + LARGEST_SHIFT)
-        return plain_reads.count(reads, self._counting, self._listed(self._counting), start, end)
+    def plain_steps(self, contig: int, starts: Ints, ends: Ints) -> Steps:
+        request = contig, starts.tobytes(), ends.tobytes()
+        if request not in self._plain:
+            if len(self._plain) * (ends - starts).sum() > _KEPT_BASES // 2:
+                self._plain.clear()
+            self._plain[request] = self._count_plainly(contig, starts, ends)
+        return self._plain[request][self._counting]
+
+    def _count_plainly(self, contig: int, starts: Ints, ends: Ints) -> dict[Counting, Steps]:
+        piles, wanted = {each: Pile() for each in self._countings}, Spans.union(starts, ends)
+        reach = max(max(map(abs, counting.shift)) for counting in piles)
+        for start, end in plain.regions(starts, ends, _NEAR):
+            for reads in self._plain_reads(contig, max(start - reach, 0), end + reach):
+                numbers, members = self._plain_lists
+                cells = np.fromiter(map(numbers.get, reads.barcodes or (), repeat(-1)), np.int64)
+                for counting, pile in piles.items():
+                    is_listed = members[counting][cells] if counting.barcodes else None
+                    firsts, lasts = plain.counted(reads, counting, is_listed)
+                    firsts, lasts = firsts.clip(start, end), lasts.clip(start, end)
+                    inside = wanted.overlaps(firsts, lasts) if len(wanted) > 1 else firsts < lasts
+                    pile.add(firsts[inside], lasts[inside])
+        return {counting: pile.steps() for counting, pile in piles.items()}
+
+    @cached_property
+    def _plain_lists(self) -> tuple[dict[str, int], dict[Counting, Bools]]:
+        """A number for each listed barcode, and which each row lists. The last is for others."""
+        lists = {each: self._listed(each) for each in self._countings if each.barcodes}
+        numbers = {barcode: at for at, barcode in enumerate(frozenset().union(*lists.values()))}
+        members = {counting: np.zeros(len(numbers) + 1, bool) for counting in lists}
+        for counting, listed in lists.items():
+            members[counting][[numbers[barcode] for barcode in listed]] = True
+        return numbers, members
 
     def _listed(self, counting: Counting) -> frozenset[str]:
         """The barcodes that a row asks for, if any."""

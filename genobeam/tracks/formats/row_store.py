@@ -38,6 +38,7 @@ from genobeam.tracks.formats.row_blocks import (
 from genobeam.tracks.formats.text_rows import Layout
 
 _BATCH_BLOCKS = 64
+_KEPT_BLOCKS = 16
 _OVERHANG = 1000
 """How far past a contig's end the pile-up of its extended reads may go."""
 
@@ -103,6 +104,7 @@ class RowStore:
             contigs, ("rows", file, layout.called), lambda: self._read_table(file.path, contigs)
         )
         """`distinct` has the sorted values of a column that is not numbers, unless too many."""
+        self._latest: dict[int, Rows] = {}
 
     def rows(self, contig: int, start: int, end: int) -> Iterator[Rows]:
         """In batches, the rows that touch a stretch or its ends, and some others."""
@@ -116,15 +118,27 @@ class RowStore:
             parts = [self._arrays(block, start, end) for block in blocks[at : at + _BATCH_BLOCKS]]
             yield Rows(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def plain_rows(self, contig: int, start: int, end: int) -> Iterator[tuple[int, int, str]]:
-        """The start, end and cell of the same rows, parsed again from their lines."""
+    def plain_rows(self, contig: int, start: int, end: int) -> Iterator[Rows]:
+        """Yields the same rows, parsed again from their lines. Cells that are words stay words."""
         table, own_name = self._table, self.match.name(contig)
-        is_apart = (table[CONTIG] != contig) | (table[FIRST] > end) | (table[REACH] < start)
-        for block in table[:, ~is_apart].T.tolist():
-            for line in self._stored.read(block[OFFSET] + block[ARRAYS], block[LINES]).splitlines():
-                name, first, last, cell = text_rows.read_row(line.decode(), self._layout)
-                if name == own_name and first <= end and last >= start:
-                    yield first, last, cell
+        table = table[:, slice(*table[CONTIG].searchsorted([contig, contig + 1]))]
+        blocks = table[:, ~((table[FIRST] > end) | (table[REACH] < start))].T.tolist()
+        for at in range(0, len(blocks), _BATCH_BLOCKS):
+            parts = []
+            for block in blocks[at : at + _BATCH_BLOCKS]:
+                rows = self._parsed(block[OFFSET] + block[ARRAYS], block[LINES], own_name)
+                near = ~((rows.starts > end) | (rows.ends < start))
+                parts.append([column[near] for column in rows])
+            yield Rows(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _parsed(self, offset: int, size: int, own_name: str) -> Rows:
+        """Keeps the latest blocks, which the next window is likely to need."""
+        if offset not in self._latest:
+            if len(self._latest) >= _KEPT_BLOCKS:
+                del self._latest[next(iter(self._latest))]
+            lines = self._stored.read(offset, size).decode().split("\n")[:-1]
+            self._latest[offset] = Rows(*text_rows.parse_plainly(lines, own_name, self._layout))
+        return self._latest[offset]
 
     def _arrays(self, block: list[int], start: int, end: int) -> Rows:
         data, dtype = self._stored.read(block[OFFSET], block[ARRAYS]), np.dtype(self._layout.dtype)

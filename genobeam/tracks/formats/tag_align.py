@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from genobeam.errors import quote
 from genobeam.inputs.contigs import Contigs
 from genobeam.tracks.counting import REVERSE
-from genobeam.tracks.formats.plain_reads import PlainRead
+from genobeam.tracks.formats.plain import PlainReads
 from genobeam.tracks.formats.reads import Reads, ReadsFile
 from genobeam.tracks.formats.row_store import RowStore
 from genobeam.tracks.formats.text_kinds import kind_of_text
@@ -37,6 +37,6 @@ class TagAlign(ReadsFile):
     def _reads(self, contig: int, start: int, end: int) -> Iterator[Reads]:
         return (Reads(*rows) for rows in self._store.rows(contig, start, end))
 
-    def _plain_reads(self, contig: int, start: int, end: int) -> Iterator[PlainRead]:
-        for first, last, strand in self._store.plain_rows(contig, start, end):
-            yield PlainRead(first, last, strand == "-", [(first, last)])
+    def _plain_reads(self, contig: int, start: int, end: int) -> Iterator[PlainReads]:
+        for starts, ends, strands in self._store.plain_rows(contig, start, end):
+            yield PlainReads(starts, ends, 16 * (strands == "-"))

@@ -1,7 +1,7 @@
 """Parses tracks that are text with a row for each interval, of which there may be a billion.
 
 Arrow parses a chunk of regular lines. A chunk with any other line is parsed one line at a time,
-which can name a faulty one. Validation parses one line at a time too.
+which can name a faulty one. Validation has NumPy's parser in place of Arrow's.
 """
 
 import csv
@@ -159,6 +159,23 @@ def read_row(line: str, layout: Layout) -> tuple[str, int, int, str]:
             "from 1, subtract 1 from every start"
         )
     return cells[0], start, end, cells[layout.column] if layout.column < len(cells) else ""
+
+
+def parse_plainly(lines: list[str], name: str, layout: Layout) -> tuple[Ints, Ints, Array]:
+    """Returns the starts, ends and cells (numbers or words) of the rows on one contig."""
+    is_number = np.dtype(layout.dtype).kind == "f"
+    dtype = np.dtype("O,i8,i8,f8" if is_number else "O,i8,i8,O")
+    delimiter = next((mark for mark in "\t;," if mark in lines[0]), None)
+    try:
+        rows = np.loadtxt(lines, dtype, None, delimiter, usecols=(0, 1, 2, layout.column), ndmin=1)
+        words = [] if is_number else set(rows["f3"].tolist())
+        if (rows["f0"] != name).any() or re.search('[ "\ufeff]|[,;]\n', "\n".join([*words, ""])):
+            raise ValueError("Not every line is a regular row.")
+    except ValueError:
+        read = layout.read_cell if is_number else str
+        found = (read_row(line, layout) for line in lines)
+        rows = np.array([(*row[:3], read(row[3])) for row in found if row[0] == name], dtype)
+    return rows["f1"], rows["f2"], _typed(rows["f3"], layout) if is_number else rows["f3"]
 
 
 def _parse_regular(text: bytes, line_count: int, layout: Layout) -> Parsed:
