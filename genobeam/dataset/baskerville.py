@@ -1,12 +1,14 @@
 """The Zarr groups that baskerville wrote, which no manifest lists."""
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import product
 
 from genobeam import storage
 from genobeam.core.notes import Notes
 from genobeam.dataset import layout
 from genobeam.dataset.containers.zarr_groups import require_zarr
-from genobeam.dataset.manifest import ShardInfo
+from genobeam.dataset.manifest import Manifest, ShardInfo
 from genobeam.errors import InputError, ValidationError, some
 from genobeam.records.schema import Schema
 from genobeam.windows.splits import split_order
@@ -29,15 +31,27 @@ def array_names(folder: str, split: str) -> set[str]:
     return {name for name in names if name != "zarr.json" and not name.startswith(".")}
 
 
+def files(folder: str, manifest: Manifest) -> list[str]:
+    """Returns the names of the files of every array that is read. One of zeros may not exist."""
+    require_zarr()
+    from genobeam.dataset.containers.zarr_reader import open_array
+
+    names = []
+    for split, name in product(manifest.splits, manifest.record_schema.features):
+        array = open_array(partial(storage.join, folder), split, name)
+        sizes = zip(array.shape, array.shards or array.chunks, strict=True)
+        grid = product(*(range(-(-size // chunk)) for size, chunk in sizes))
+        keys = ["zarr.json", *map(array.metadata.encode_chunk_key, grid)]
+        names += [f"{layout.array_folder(split, name)}/{key}" for key in keys]
+    return names
+
+
 def shards(folder: str, schema: Schema, notes: Notes) -> Iterator[ShardInfo]:
     """Runs of rows, for readers to shuffle and tasks to share. Each has its first file's name."""
     require_zarr()
     from genobeam.dataset.containers.zarr_reader import open_array, rows_in_a_file
 
-    def locate(name: str) -> str:
-        return storage.join(folder, name)
-
-    found = splits(folder)
+    locate, found = partial(storage.join, folder), splits(folder)
     if others := sorted(array_names(folder, found[0]) - schema.features.keys()):
         notes.warn(f"These arrays are not read, and convert leaves them out: {some(others)}.")
     for split in found:

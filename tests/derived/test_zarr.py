@@ -163,6 +163,15 @@ def test_a_folder_of_baskervilles_is_read_and_converted(baskervilles, cli, tmp_p
         genobeam.open_dataset(baskervilles).records("train")[5]
 
 
+def test_new_targets_of_baskervilles_are_converted_again(baskervilles, cli, tmp_path):
+    command = ("convert", baskervilles, "--out", tmp_path / "out")
+    assert cli(*command).status == cli(*command).status == 0
+    zarr.open(baskervilles / "examples/train.zarr", mode="r+")["target"][9] = 7
+    assert cli(*command).status == 2
+    assert cli(*command, "--overwrite").status == 0
+    assert (genobeam.open_dataset(tmp_path / "out").records("train")[9]["target"] == 7).all()
+
+
 def test_a_lost_file_is_not_read_as_zeros_nor_a_damaged_one_at_all(copy, cli):
     (copy / "examples/train.zarr/target/c.1.0.0").unlink()
     damaged = copy / "examples/train.zarr/sequence/c.2.0"

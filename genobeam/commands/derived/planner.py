@@ -10,7 +10,8 @@ from genobeam.commands.derived.config import FromDatasetOptions
 from genobeam.commands.derived.source import DatasetSource
 from genobeam.commands.planner import Planner
 from genobeam.core.arrays import TEXT, Columns, Ints
-from genobeam.dataset import layout, plan_file
+from genobeam.core.threads import in_threads
+from genobeam.dataset import baskerville, layout, plan_file
 from genobeam.dataset.output import damage
 from genobeam.dataset.stored import StoredDataset
 from genobeam.dataset.versions import root_of
@@ -19,6 +20,7 @@ from genobeam.inputs.files import InputFile, identify
 from genobeam.jobs.plan import Sharding
 from genobeam.jobs.source import Source
 from genobeam.records.schema import Schema, StoredFeature
+from genobeam.storage import cache
 from genobeam.windows.windows import DROPPED_HEADER
 
 C = TypeVar("C", bound=FromDatasetOptions)
@@ -50,6 +52,19 @@ class DatasetPlanner(Planner[C]):
             if storage.exists(dataset.path(file)):
                 files[f"{name} {file}"] = identify(dataset.path(file), ends_suffice=True)
         return files
+
+    def _decide(self) -> dict[str, str]:
+        """baskerville's Zarr groups have a file for each row, too many to list as inputs."""
+        dataset = self.dataset
+        if not (dataset.is_basenji and dataset.manifest.container == "zarr"):
+            return {}
+
+        def digest(name: str) -> str | None:
+            path = dataset.path(name)
+            return identify(path, ends_suffice=True).digest if storage.exists(path) else None
+
+        digests = in_threads(digest, baskerville.files(dataset.folder, dataset.manifest))
+        return {"the hash of the source's arrays": cache.key(list(digests))[:16]}
 
     def _check_source(self) -> None:
         dataset, manifest = self.dataset, self.dataset.manifest
