@@ -86,6 +86,7 @@ def describe(folder: str) -> Manifest:
         container=container,
         compression=compression,
         splits=dict(splits),
+        shuffled=True,
         random_n=schema.encoding != "index",
         shards=shards,
         tracks=_tracks(folder, stated.num_targets, notes),

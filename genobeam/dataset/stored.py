@@ -1,11 +1,12 @@
 """A finished dataset, whoever wrote it: where its records are, and how to read them."""
 
-from bisect import bisect_right
+import logging
+from collections import deque
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, chain, islice
+from itertools import chain, islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,13 +16,16 @@ from genobeam.core.arrays import Columns, Ints
 from genobeam.core.threads import in_threads
 from genobeam.dataset import basenji, coordinates, layout
 from genobeam.dataset.containers import Container, container_of
-from genobeam.dataset.files import Files
+from genobeam.dataset.files import Files, has_other_ends
 from genobeam.dataset.manifest import Manifest, ShardInfo, read_manifest
+from genobeam.dataset.output import damage
 from genobeam.errors import InputError, ValidationError, quote, some, suggest
 from genobeam.records.parser import Batch, Parser, rows
 from genobeam.records.schema import Record, Schema
 
 _BATCH_BYTES = 2 << 20
+
+_log = logging.getLogger("genobeam")
 
 
 class Segment(NamedTuple):
@@ -31,6 +35,10 @@ class Segment(NamedTuple):
     first: int
     start: int
     stop: int
+
+    @property
+    def numbers(self) -> range:
+        return range(self.first + self.start, self.first + self.stop)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +98,11 @@ class StoredDataset:
         """Raises a ValidationError if the dataset was replaced after it was opened."""
         self.files.check_unchanged()
 
+    def log_warnings(self) -> None:
+        """Logs what `genobeam inspect` would warn of."""
+        for warning in self.manifest.warnings:
+            _log.warning("%s: %s", self.folder, warning)
+
     def side_file(self, name: str) -> bytes | None:
         """The content of a file that the dataset may lack."""
         try:
@@ -132,24 +145,47 @@ class StoredDataset:
 
     def serialized(self, segment: Segment) -> Generator[bytes, None, None]:
         """Raises a ValidationError that names the shard, if it is damaged or short."""
-        return self._container.stream(self.files, segment.shard, segment.start, segment.stop)
+        self.check_shard(segment.shard)
+        yield from self._container.stream(self.files, segment.shard, segment.start, segment.stop)
+
+    def check_shard(self, shard: ShardInfo, places: Sequence[int] = ()) -> None:
+        """Raises a ValidationError if a shard's files are not the manifest's, by size or ends.
+
+        The error names a record if one is damaged: one of those at `places`, if any are given.
+        """
+        if shard.file in self._checked:
+            return
+        with self.files.unchanged():
+            # A TFRecord shard's index is checked if it is needed.
+            for info in shard.all_files if self.manifest.container == "zarr" else [shard]:
+                path = self.path(info.file)
+                if problem := damage(path, info, thorough=False):
+                    raise ValidationError(f"{path} {problem}.")
+                if has_other_ends(path, info):
+                    if places:
+                        self._container.fetch(self.files, shard, places)
+                    else:
+                        deque(self._container.stream(self.files, shard, 0, shard.records), 0)
+                    raise ValidationError(
+                        f"{path} fails its checksum: it is not the file that {layout.MANIFEST} "
+                        "lists. Copy the dataset again."
+                    )
+        self._checked.add(shard.file)
 
     def fetch(self, numbers: Sequence[int] | Ints) -> list[bytes]:
         """The serialized records of these numbers, which may be in any order and repeat."""
-        asked = np.asarray(numbers).tolist()
-        places: dict[int, list[int]] = {}
-        wanted = sorted(set(asked))
-        for number in wanted:
-            shard = bisect_right(self._firsts, number) - 1
-            places.setdefault(shard, []).append(number - self._firsts[shard])
+        wanted, asked = np.unique(numbers, return_inverse=True)
+        cuts = wanted.searchsorted(self._firsts)
 
-        def read(shard: int) -> list[bytes]:
-            return self._container.fetch(self.files, self.manifest.shards[shard], places[shard])
+        def read(at: int) -> list[bytes]:
+            places = (wanted[cuts[at] : cuts[at + 1]] - self._firsts[at]).tolist()
+            self.check_shard(self.manifest.shards[at], places)
+            return self._container.fetch(self.files, self.manifest.shards[at], places)
 
         with self.files.unchanged():
             each = in_threads if storage.is_remote(self.folder) else map
-            found = dict(zip(wanted, chain.from_iterable(each(read, list(places))), strict=True))
-        return [found[number] for number in asked]
+            found = list(chain.from_iterable(each(read, np.diff(cuts).nonzero()[0].tolist())))
+        return [found[at] for at in asked.tolist()]
 
     def columns(self, records: Sequence[bytes], numbers: Sequence[int] | Ints) -> Batch:
         """Parses records into their stored form, with coordinates wherever those are kept."""
@@ -200,8 +236,12 @@ class StoredDataset:
         return Parser(self.schema)
 
     @cached_property
-    def _firsts(self) -> list[int]:
-        return [0, *accumulate(shard.records for shard in self.manifest.shards)]
+    def _checked(self) -> set[str]:
+        return set()
+
+    @cached_property
+    def _firsts(self) -> Ints:
+        return np.cumsum([0, *(shard.records for shard in self.manifest.shards)])
 
     def _check_parses(self, data: bytes, number: int) -> None:
         try:

@@ -1,5 +1,6 @@
 """`open_dataset` and what it returns."""
 
+import copy
 import glob
 import os
 import sys
@@ -21,7 +22,7 @@ from genobeam.reading.options import ReadOptions, RecordOptions, whole_number
 from genobeam.reading.reader import Reader
 from genobeam.reading.records import Records
 from genobeam.reading.sources import AnySource, Mixture, Source
-from genobeam.reading.splits import SplitNames, Splits
+from genobeam.reading.splits import Leakage, SplitNames, Splits
 from genobeam.reading.tensorflow_reader import TensorFlowReader
 from genobeam.records import tfrecord
 from genobeam.tracks.table import track_positions
@@ -90,6 +91,8 @@ class Dataset(_Readers):
     Attributes:
         path: The folder.
         splits: The number of records in each split.
+        left_out: The records that train leaves out because they would leak, each as a dict of
+            `chrom`, `start`, `end` and `reason`.
         folds: The stored splits that make up train, valid and test, where those are made of folds.
         length: The window length in base pairs, or None if records differ in length.
         crop: The bases at each end of a window that are outside its labelled span.
@@ -112,12 +115,13 @@ class Dataset(_Readers):
         test: SplitNames | None = None,
         valid: SplitNames | None = None,
         fold: int | None = None,
+        leakage: Leakage = None,
     ) -> None:
         self._stored = StoredDataset.open(storage.absolute(path))
-        self._splits = Splits(self._stored, test, valid, fold)
+        self._splits = Splits(self._stored, test, valid, fold, leakage)
         manifest, schema = self._stored.manifest, self._stored.schema
         self.path = self._stored.folder
-        self.splits = dict(self._splits.counts)
+        self.splits = self._splits.counts
         self.folds = {name: list(parts) for name, parts in self._splits.folds.items()}
         self.length = schema.length
         self.crop = schema.crop
@@ -134,6 +138,11 @@ class Dataset(_Readers):
         """The manifest."""
         return self._stored.manifest.model_dump(mode="json", by_alias=True)
 
+    @property
+    def left_out(self) -> list[dict[str, Any]]:
+        """The records that train leaves out."""
+        return self._splits.left_out()
+
     def count(self, split: SplitNames | None = None, stop_at: int | None = None) -> int:
         """The number of records.
 
@@ -147,10 +156,13 @@ class Dataset(_Readers):
         """
         if split is None:
             return min(sum(self.splits.values()), _limit(stop_at))
-        return min(sum(map(len, self._splits.ranges(split))), _limit(stop_at))
+        return min(len(self._splits.select(split)), _limit(stop_at))
 
     def records(self, split: SplitNames, **options: Any) -> Records:
         """A sequence of dicts of NumPy arrays, for a `DataLoader` with any sampler, or for Grain.
+
+        Augmentation is drawn anew each time a record is read, until an epoch is given with
+        `epoch` or `set_epoch`. From then on, the seed and the epoch decide it.
 
         Args:
             split: A split's name, or a list of them.
@@ -162,7 +174,7 @@ class Dataset(_Readers):
             >>> dataset.records("train", shift=3)[0]["sequence"].shape
             (1024, 4)
         """
-        return Records(self._stored, self._splits.ranges(split), RecordOptions.of(options))
+        return Records(self._stored, self._splits.select(split), RecordOptions.of(options))
 
     def inverse_transform(
         self,
@@ -199,14 +211,20 @@ class Dataset(_Readers):
         return np.stack(columns, axis=-1).astype(np.float32)
 
     def _source(self, split: SplitNames, options: Mapping[str, Any]) -> Source:
-        return Source(self._stored, self._splits.ranges(split), ReadOptions.of(options))
+        return Source(self._stored, self._splits.select(split), ReadOptions.of(options))
+
+    def _with(self, splits: Splits) -> "Dataset":
+        other = copy.copy(self)
+        other._splits, other.splits = splits, splits.counts
+        return other
 
 
 class Combined(_Readers):
     """Several datasets, read as one stream."""
 
-    def __init__(self, datasets: Mapping[str, Dataset]) -> None:
-        self.datasets = dict(datasets)
+    def __init__(self, datasets: Mapping[str, Dataset], leakage: Leakage = None) -> None:
+        splits = Splits.kept_apart({name: each._splits for name, each in datasets.items()}, leakage)
+        self.datasets = {name: each._with(splits[name]) for name, each in datasets.items()}
 
     def __repr__(self) -> str:
         return f"combine({self.datasets})"
@@ -237,29 +255,39 @@ def open_dataset(
     test: SplitNames | None = None,
     valid: SplitNames | None = None,
     fold: int | None = None,
+    leakage: Leakage = None,
 ) -> Dataset:
     """Opens a dataset that genobeam, Basenji or baskerville wrote, following a `latest` pointer.
 
+    The dataset's warnings go to the `genobeam` logger.
+
     Args:
         path: Its folder.
-        test: The fold, or folds, to offer as the split `test`. All that is neither this nor
-            `valid` is then `train`.
+        test: The fold, or folds, to offer as the split `test`. By default, those that the build
+            held out for it. All that is neither this nor `valid` is then `train`.
         valid: Likewise, for the split `valid`.
         fold: The number of the test fold. As in baskerville, the fold after it is `valid`.
+        leakage: With `"drop"`, `train` leaves out each record that overlaps a window of the folds
+            chosen here, or is a near-copy of one. `"warn"` keeps them. The default is to drop,
+            unless the dataset was built with `--leakage warn` or `--homology warn`.
 
     Example:
         >>> dataset = genobeam.open_dataset("genobeam-demo")
     """
-    return Dataset(path, test=test, valid=valid, fold=fold)
+    dataset = Dataset(path, test=test, valid=valid, fold=fold, leakage=leakage)
+    dataset._stored.log_warnings()
+    return dataset
 
 
-def combine(datasets: Mapping[str, Dataset | StrPath]) -> Combined:
+def combine(datasets: Mapping[str, Dataset | StrPath], *, leakage: Leakage = None) -> Combined:
     """Reads several datasets as one stream.
 
     Each batch comes from one dataset, and its key `dataset` gives that dataset's name.
 
     Args:
         datasets: Each open dataset, or its folder, by a name of your choice.
+        leakage: As for `open_dataset`, for the training records that overlap a window which
+            another dataset of the same genome holds out.
 
     Example:
         >>> both = genobeam.combine({"human": dataset, "mouse": "genobeam-demo"})
@@ -269,9 +297,10 @@ def combine(datasets: Mapping[str, Dataset | StrPath]) -> Combined:
         raise InputError('combine takes datasets by name, such as {"human": ..., "mouse": ...}.')
     return Combined(
         {
-            str(name): dataset if isinstance(dataset, Dataset) else Dataset(dataset)
+            str(name): dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
             for name, dataset in datasets.items()
-        }
+        },
+        leakage,
     )
 
 

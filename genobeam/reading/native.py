@@ -4,14 +4,17 @@ It has the options and the values of the other readers, but draws its order and 
 TensorFlow's generators.
 """
 
+from collections import deque
 from contextlib import closing
-from itertools import islice
+from itertools import groupby, islice, pairwise
 from typing import Any
 
 import numpy as np
 
-from genobeam.dataset.output import damage
-from genobeam.errors import InputError, ValidationError
+from genobeam.core.arrays import Ints
+from genobeam.core.spans import Spans
+from genobeam.dataset.stored import Segment
+from genobeam.errors import InputError
 from genobeam.reading import order
 from genobeam.reading.native_decoder import NativeDecoder
 from genobeam.reading.shuffle import BUFFER_BYTES, ITEM_BYTES
@@ -21,15 +24,22 @@ from genobeam.records.tensorflow_setup import tensorflow
 
 _COMPRESSIONS = {"none": "", "zlib": "ZLIB", "gzip": "GZIP"}
 _RECORDS_SAMPLED = 64
+_SORTED_LANES = (16, 64)
+"""The fewest and the most places at which records that may be sorted are read side by side."""
+_SIFTED_BYTES = 1 << 20
 
 
 def native_dataset(source: AnySource) -> Any:
     tf, options = tensorflow(), source.options
     epochs = _Epochs(source) if isinstance(source, Source) else _MixedEpochs(source)
     count = (options.epochs or -1) if source.count(Turn(0)) else 0
-    # Each epoch has a key that seeds all else. Each pass over the dataset draws new keys.
-    keys = tf.data.Dataset.random(options.seed + 1, rerandomize_each_iteration=True)
-    return finish(keys.skip(options.epoch).take(count).flat_map(untraced(epochs.dataset)), source)
+    # Each epoch has a key that seeds all else. It is the first number of a new iterator, so the
+    # keys go on from one pass over the dataset to the next.
+    numbers = tf.data.Dataset.random(options.seed + 1, rerandomize_each_iteration=True)
+    keys = numbers.take(1).repeat()
+    if options.epoch:
+        deque(keys.take(options.epoch).batch(options.epoch), maxlen=0)
+    return finish(keys.take(count).flat_map(untraced(epochs.dataset)), source)
 
 
 def untraced(function: Any) -> Any:
@@ -62,12 +72,19 @@ class _Epochs:
                 "or convert the dataset to that format."
             )
         dataset.check_unchanged()
-        parts = order.share(source.ranges, source.options)
-        self._segments = [segment for part in parts for segment in dataset.segments(part)]
+        share = source.order.share()
+        own, repeated = (source.order.segments(places) for places in share)
+        self._edges = _edges(own + repeated, source.selection.left_out)
+        self._lanes = order.SHARDS_MIXED
+        if source.order.may_be_sorted:
+            own = _by_shard(own)
+            if share.records > source.order.held:
+                own = _divided(own, _SORTED_LANES[0])
+                self._lanes = min(len(own), _SORTED_LANES[1])
+        self._segments = own + repeated
+        self._is_sifted = sum(len(each.numbers) for each in self._segments) > share.records
         for segment in self._segments:
-            path = dataset.path(segment.shard.file)
-            if problem := damage(path, segment.shard, thorough=False):
-                raise ValidationError(f"{path} {problem}.")
+            dataset.check_shard(segment.shard)
         self._decoder = NativeDecoder(dataset, source.options)
         self._batch_size = source.options.batch_size or 1
 
@@ -121,14 +138,26 @@ class _Epochs:
             records = tf.data.TFRecordDataset(path, compression)
             # TensorFlow takes some shards that are cut short for whole ones.
             records = records.apply(tf.data.experimental.assert_cardinality(count))
-            return records.take(tf.where(stop < count, stop, -1)).enumerate(first).skip(start)
+            records = records.take(tf.where(stop < count, stop, -1)).enumerate(first).skip(start)
+            return self._sifted(records) if self._is_sifted else records
 
         if not options.shuffle:
             return segments.flat_map(untraced(read))
         segments = _shuffled(segments, max(len(paths), 1), seed)
-        records = segments.interleave(untraced(read), cycle_length=order.SHARDS_MIXED)
+        records = segments.interleave(untraced(read), cycle_length=self._lanes)
         buffer = options.shuffle_buffer or self._records_in_buffer()
         return _shuffled(records, buffer, seed + 1)
+
+    def _sifted(self, records: Any) -> Any:
+        """Keeps this rank's records. TensorFlow cannot seek, so it reads those between too."""
+        tf = tensorflow()
+
+        def own(numbers: Any, data: Any) -> tuple[Any, Any]:
+            is_own = tf.searchsorted(self._edges, numbers, side="right") % 2 == 1
+            return numbers[is_own], data[is_own]
+
+        size = max(_SIFTED_BYTES // self._source.order.record_bytes, 1)
+        return records.batch(size).map(untraced(own)).unbatch()
 
     def _records_in_buffer(self) -> int:
         """tf.data counts a buffer in records. Where sizes vary, the first few stand for all."""
@@ -140,9 +169,34 @@ class _Epochs:
         return max(int(BUFFER_BYTES // (size + ITEM_BYTES)), 1)
 
 
+def _edges(segments: list[Segment], left_out: Ints) -> Ints:
+    """Returns where each stretch of wanted records starts and stops, in one increasing array."""
+    numbers = [segment.numbers for segment in segments]
+    spans = Spans.union([each.start for each in numbers], [each.stop for each in numbers])
+    spans = spans.without(Spans.union(left_out, left_out + 1))
+    return np.stack([spans.starts, spans.ends], axis=1).ravel()
+
+
+def _by_shard(segments: list[Segment]) -> list[Segment]:
+    """Returns one segment for each shard, which spans those in it."""
+    groups = (list(group) for _, group in groupby(segments, lambda segment: segment.first))
+    return [group[0]._replace(stop=group[-1].stop) for group in groups]
+
+
+def _divided(segments: list[Segment], fewest: int) -> list[Segment]:
+    """Cuts the segments until none is much more than one part in `fewest` of them all."""
+    total, pieces = sum(len(segment.numbers) for segment in segments), []
+    for segment in segments:
+        size = len(segment.numbers)
+        count = max(min(round(size * fewest / total), size), 1)
+        cuts = pairwise(segment.start + size * n // count for n in range(count + 1))
+        pieces += [segment._replace(start=start, stop=stop) for start, stop in cuts]
+    return pieces
+
+
 class _MixedEpochs:
     def __init__(self, mixture: Mixture) -> None:
-        self._shuffle = mixture.options.shuffle
+        self._shuffle, self._is_batched = mixture.options.shuffle, bool(mixture.options.batch_size)
         signature(mixture, is_batched=False)  # refuses datasets whose features differ
         self._parts = {name: _Epochs(source) for name, source in mixture.sources.items()}
         self._counts = [source.count(Turn(0)) for source in mixture.sources.values()]
@@ -157,4 +211,10 @@ class _MixedEpochs:
         return tf.data.Dataset.choose_from_datasets(parts, chosen)
 
     def _named(self, elements: Any, name: str) -> Any:
-        return elements.map(untraced(lambda element: element | {ORIGIN: name}))
+        tf = tensorflow()
+
+        def named(element: dict[str, Any]) -> dict[str, Any]:
+            shape = tf.shape(next(iter(element.values())))[:1] if self._is_batched else []
+            return element | {ORIGIN: tf.fill(shape, name)}
+
+        return elements.map(untraced(named))

@@ -39,6 +39,10 @@ def _switch(value: object, info: ValidationInfo) -> bool:
     return bool(value)
 
 
+def _switch_or_none(value: object, info: ValidationInfo) -> bool | None:
+    return None if value is None else _switch(value, info)
+
+
 def _several(value: object) -> tuple[Any, ...] | None:
     if value is None:
         return None
@@ -119,7 +123,7 @@ class ReadOptions(RecordOptions):
     repeat: Annotated[bool | int, PlainValidator(_repeat)] = False
     rank: Count = 0
     world_size: Annotated[int, PlainValidator(_positive)] = 1
-    even_ranks: Switch = False
+    even_ranks: Annotated[bool | None, PlainValidator(_switch_or_none)] = None
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -130,6 +134,11 @@ class ReadOptions(RecordOptions):
         if self.batch_size is None and (self.bucket or self.drop_remainder):
             raise InputError(f"{'bucket' if self.bucket else 'drop_remainder'} needs a batch_size.")
         return self
+
+    def elements(self, records: int) -> int:
+        """Returns how many batches these records make, or without a batch size their number."""
+        whole, rest = divmod(records, self.batch_size or 1)
+        return whole + 1 if rest and not self.drop_remainder else whole
 
     @property
     def epochs(self) -> int | None:

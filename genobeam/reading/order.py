@@ -3,22 +3,29 @@
 A consumer's share of a split depends on neither seed nor epoch. So each record comes exactly once
 an epoch even where ranks or workers disagree about those.
 
+Records that are stored in a random order are streamed, since any stretch of them is a fair sample.
+Others may be sorted by their label, so a shuffled reader takes short runs from all over them.
+
 To resume, the order is played again on the records' numbers alone,
 up to the place where it stopped.
 """
 
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from genobeam.core.spans import Spans
 from genobeam.dataset.stored import Segment, StoredDataset
+from genobeam.reading import shuffle
 from genobeam.reading.options import ReadOptions
+from genobeam.reading.selection import Selection
 from genobeam.reading.shuffle import ITEM_BYTES, UNREAD, Item, ShuffleBuffer
 from genobeam.records.schema import Schema
 
@@ -26,56 +33,193 @@ _BUNDLE_BYTES = 1 << 20
 _AHEAD_BYTES = 64 << 20
 _FEWEST_BUNDLES_AHEAD = 3
 SHARDS_MIXED = 4
+_RUNS_IN_A_RANK = 128
+_RUNS_IN_A_BUFFER = 64
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+_FETCH_BYTES = 4 << 20
+_FETCHES_AHEAD = 8
+_NUMBERS_AT_ONCE = 4096
 
 
-def share(
-    ranges: Sequence[range], options: ReadOptions, worker: int = 0, workers: int = 1
-) -> list[range]:
-    """One worker's records. A rank that is a record short repeats one, if ranks are to be even."""
-    places = range(sum(map(len, ranges)))
-    count, rank, ranks = len(places), options.rank, options.world_size
-    own = places[count * rank // ranks : count * (rank + 1) // ranks]
-    size = -(-count // ranks) if options.even_ranks else len(own)
-    unit = options.batch_size or 1  # whole batches, so that only one can come out short
-    units = -(-size // unit)
-    start, stop = (min(units * n // workers * unit, size) for n in (worker, worker + 1))
-    repeated = (own or places)[:1] if start <= len(own) < stop else range(0)
-    return _numbers_at(own[start:stop], ranges) + _numbers_at(repeated, ranges)
+class Share(NamedTuple):
+    """One consumer's places in a selection."""
+
+    own: list[range]
+    repeated: list[range]
+    """The record, if any, that it reads once more to have as many as the other ranks."""
+
+    @property
+    def records(self) -> int:
+        return sum(map(len, self.own + self.repeated))
 
 
-def _numbers_at(places: range, ranges: Sequence[range]) -> list[range]:
-    """The numbers at these places of the ranges, as if those were laid end to end."""
+class Order:
+    """Divides a selection among ranks and workers, and gives each its records.
+
+    Attributes:
+        may_be_sorted: Whether the records are to be shuffled, and their stored order is no help.
+        record_bytes: About how much memory a stored record takes.
+        held: About how many records the shuffle buffer holds.
+    """
+
+    def __init__(self, dataset: StoredDataset, selection: Selection, options: ReadOptions) -> None:
+        self._dataset, self._selection, self._options = dataset, selection, options
+        self.may_be_sorted = options.shuffle and not dataset.is_shuffled
+        self.record_bytes = _record_bytes(dataset) + ITEM_BYTES
+        self.held = options.shuffle_buffer or max(shuffle.BUFFER_BYTES // self.record_bytes, 1)
+        self._runs = self._lined_up()
+        fewest, rest = divmod(len(selection), options.world_size)
+        # In training, ranks with a batch more would wait for the others for ever.
+        would_wait = options.shuffle and options.elements(fewest) < options.elements(fewest + 1)
+        is_even = would_wait if options.even_ranks is None else options.even_ranks
+        self._repeats = is_even and rest > 0
+
+    @property
+    def manner(self) -> str:
+        """Text that differs with the way in which the records are dealt."""
+        in_runs = self.may_be_sorted or len(self._runs) > max(
+            len(self._selection.splits), self._options.world_size
+        )
+        return " in runs" * in_runs + " with repeats" * self._repeats
+
+    def share(self, worker: int = 0, workers: int = 1) -> Share:
+        """Returns one worker's records, out of those of this rank."""
+        options, line = self._options, range(len(self._selection))
+        count, rank, ranks = len(line), options.rank, options.world_size
+        own = line[count * rank // ranks : count * (rank + 1) // ranks]
+        size = -(-count // ranks) if self._repeats else len(own)
+        unit = options.batch_size or 1  # whole batches, so that only one can come out short
+        units = -(-size // unit)
+        start, stop = (min(units * n // workers * unit, size) for n in (worker, worker + 1))
+        repeated = (own or line)[:1] if start <= len(own) < stop else range(0)
+        return Share(_joined(_cut(self._runs, own[start:stop])), _cut(self._runs, repeated))
+
+    def segments(self, places: list[range]) -> list[Segment]:
+        """Returns the parts of shards that hold these places, with any left-out records between."""
+        parts = (part for each in places for part in self._selection.covering(each))
+        return [segment for part in parts for segment in self._dataset.segments(part)]
+
+    def items(
+        self, share: Share, random: np.random.Generator, skip: int, buffer: ShuffleBuffer
+    ) -> Generator[Item, None, None]:
+        """Yields the records of a share after the first `skip`.
+
+        It draws from `random` lazily, so nothing else may.
+        """
+        is_shuffled = self._options.shuffle
+        with closing(self._supply(share, random)) as supply:
+            stream = iter(supply)
+            if left_out := set(self._selection.left_out.tolist()):
+                stream = (item for item in stream if item[0] not in left_out)
+            if is_shuffled:
+                stream = buffer.shuffled(stream, random)
+                if not buffer.can_replay:
+                    supply.start_reading()
+            deque(islice(stream, skip), maxlen=0)
+            supply.start_reading()
+            buffer.fill_in(self._dataset.fetch)
+            yield from stream
+
+    def _lined_up(self) -> list[range]:
+        """Returns runs of all the places. For shuffling, each rank's stretch of them is fair."""
+        count, ranks = len(self._selection), self._options.world_size
+        if self.may_be_sorted:
+            runs = min(count, _RUNS_IN_A_RANK * ranks)
+            # Any stretch of this order is spread evenly, and keeps step with no pattern of rows.
+            spread = np.argsort(np.arange(runs) * _GOLDEN_RATIO % 1).tolist()
+            return [range(count * n // runs, count * (n + 1) // runs) for n in spread]
+        ranks = ranks if self._options.shuffle else 1
+        return [
+            split[len(split) * n // ranks : len(split) * (n + 1) // ranks]
+            for n in range(ranks)
+            for split in self._selection.places
+        ]
+
+    def _supply(self, share: Share, random: np.random.Generator) -> "_Mixer | _Fetcher":
+        places = share.own + share.repeated
+        if self.may_be_sorted and (len(share.own) > 1 or share.records > self.held):
+            numbers = self._in_random_runs(Selection(places), random)
+            return _Fetcher(self._dataset, numbers, max(_FETCH_BYTES // self.record_bytes, 1))
+        segments = self.segments(places)
+        if not self._options.shuffle:
+            return _Mixer(self._dataset, segments, 1)
+        segments = [segments[at] for at in random.permutation(len(segments))]
+        return _Mixer(self._dataset, segments, SHARDS_MIXED)
+
+    def _in_random_runs(self, own: Selection, random: np.random.Generator) -> Iterator[int]:
+        """Yields the numbers at these places, in runs so short that the buffer holds many."""
+        run = len(own) if len(own) <= self.held else max(self.held // _RUNS_IN_A_BUFFER, 1)
+        starts, step = random.permutation(-(-len(own) // run)) * run, -(-_NUMBERS_AT_ONCE // run)
+        for at in range(0, len(starts), step):
+            some = (starts[at : at + step, None] + np.arange(run)).ravel()
+            yield from self._selection.numbers(own.numbers(some[some < len(own)])).tolist()
+
+
+def _cut(runs: Sequence[range], stretch: range) -> list[range]:
+    """Returns a stretch of the runs, as if those were laid end to end."""
     parts, first = [], 0
-    for numbers in ranges:
-        if part := numbers[max(places.start - first, 0) : max(places.stop - first, 0)]:
+    for run in runs:
+        if part := run[max(stretch.start - first, 0) : max(stretch.stop - first, 0)]:
             parts.append(part)
-        first += len(numbers)
+        first += len(run)
     return parts
 
 
-def items(
-    dataset: StoredDataset,
-    parts: list[range],
-    options: ReadOptions,
-    random: np.random.Generator,
-    skip: int,
-    buffer: ShuffleBuffer,
-) -> Generator[Item, None, None]:
-    """The records of `parts` after the first `skip`.
+def _joined(runs: Sequence[range]) -> list[range]:
+    """Returns the runs in order, with those that touch made one."""
+    spans = Spans.union([run.start for run in runs], [run.stop for run in runs])
+    return list(map(range, spans.starts.tolist(), spans.ends.tolist()))
 
-    It draws from `random` lazily, so nothing else may.
+
+def _record_bytes(dataset: StoredDataset) -> int:
+    """Returns about the size of a record. Where that varies, it errs on the large side."""
+    manifest, schema = dataset.manifest, dataset.schema
+    if schema.length is not None:
+        return schema.fixed_bytes
+    stored = sum(shard.size for shard in manifest.shards) // max(sum(manifest.splits.values()), 1)
+    if manifest.compression == "none":
+        return stored
+    return int(schema.record_bytes(np.array([4 * stored]))[0])  # a base deflates to two bits
+
+
+class _Fetcher:
+    """Fetches records by their numbers, `size` at a time and a bounded distance ahead.
+
+    Until `start_reading`, it gives records without their content.
     """
-    segments = [segment for part in parts for segment in dataset.segments(part)]
-    if options.shuffle:
-        segments = [segments[at] for at in random.permutation(len(segments))]
-    with closing(_Mixer(dataset, segments, SHARDS_MIXED if options.shuffle else 1)) as mixer:
-        stream = buffer.shuffled(iter(mixer), random) if options.shuffle else iter(mixer)
-        if options.shuffle and not buffer.can_replay:
-            mixer.start_reading()
-        deque(islice(stream, skip), maxlen=0)
-        mixer.start_reading()
-        buffer.fill_in(dataset.fetch)
-        yield from stream
+
+    def __init__(self, dataset: StoredDataset, numbers: Iterator[int], size: int) -> None:
+        self._dataset, self._numbers, self._size = dataset, numbers, size
+        self._threads = ThreadPoolExecutor(SHARDS_MIXED, "genobeam-reader")
+        self._coming: deque[Future[list[Item]]] = deque()
+        self._is_reading = False
+
+    def start_reading(self) -> None:
+        self._is_reading = True
+
+    def __iter__(self) -> Iterator[Item]:
+        while not self._is_reading and (number := next(self._numbers, None)) is not None:
+            yield number, UNREAD
+        while numbers := list(islice(self._numbers, self._size)):
+            self._coming.append(self._threads.submit(_fetched, self._dataset, numbers))
+            if len(self._coming) == _FETCHES_AHEAD:
+                yield from self._coming.popleft().result()
+        while self._coming:
+            yield from self._coming.popleft().result()
+
+    def close(self) -> None:
+        _abandon(self._threads, self._coming)
+
+
+def _fetched(dataset: StoredDataset, numbers: list[int]) -> list[Item]:
+    return list(zip(numbers, dataset.fetch(numbers), strict=True))
+
+
+def _abandon(threads: ThreadPoolExecutor, coming: Iterable[Future[Any]]) -> None:
+    """Does not wait, because the garbage collector may call it from any thread."""
+    for future in coming:
+        future.cancel()
+    threads.shutdown(wait=False)
 
 
 @dataclass
@@ -158,10 +302,7 @@ class _ReadAhead:
         return self._ready.popleft()
 
     def close(self) -> None:
-        """Does not wait, because the garbage collector may call it from any thread."""
-        for future in self._coming:
-            future.cancel()
-        self._thread.shutdown(wait=False)
+        _abandon(self._thread, self._coming)
 
 
 def _bundle(records: Iterator[bytes]) -> list[bytes]:

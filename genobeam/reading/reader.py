@@ -20,7 +20,6 @@ _ORDER_OPTIONS = {
     "batch_size",
     "bucket",
     "drop_remainder",
-    "even_ranks",
     "repeat",
     "seed",
     "shuffle",

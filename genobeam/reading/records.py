@@ -1,7 +1,11 @@
 """Records by their position, for a DataLoader with any sampler, or for Grain."""
 
+import itertools
 import multiprocessing
 import operator
+import os
+import random
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -15,8 +19,12 @@ from genobeam.dataset.stored import StoredDataset
 from genobeam.reading.buffers import Buffers
 from genobeam.reading.decoder import Decoder
 from genobeam.reading.options import RecordOptions, whole_number
+from genobeam.reading.selection import Selection
 from genobeam.records.parser import rows
 from genobeam.records.schema import Record
+
+_NO_EPOCH = -1
+_ODD = np.int64(0x5851F42D4C957F2D)
 
 
 class _Epoch:
@@ -30,6 +38,29 @@ class _Epoch:
         return _Epoch, (self.shared.value, self.shared if get_spawning_popen() else None)
 
 
+class _Reads:
+    """Counts the records that a process has read, so that each reading has a draw of its own.
+
+    A worker's count is lost with the worker, so every other process starts somewhere else. In a
+    DataLoader, that is at the worker's seed, which `torch.manual_seed` decides.
+    """
+
+    def __init__(self, process: int | None) -> None:
+        self._process, self._count = process, itertools.count()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Reads, (None,)
+
+    def take(self, records: int) -> Ints:
+        """Returns the count at each of the next records."""
+        if self._process != os.getpid():
+            loading = sys.modules.get("torch.utils.data")
+            worker = loading.get_worker_info() if loading else None
+            start = random.Random(worker.seed if worker else None).getrandbits(62)
+            self._process, self._count = os.getpid(), itertools.count(start)
+        return np.fromiter(self._count, np.int64, records)
+
+
 class _Scratch(threading.local):
     """Each thread's buffers. A copy starts with none."""
 
@@ -41,21 +72,26 @@ class _Scratch(threading.local):
 
 
 class Records(Sequence[Record]):
-    """A sequence of dicts of NumPy arrays, with the values that the streaming readers give."""
+    """A sequence of dicts of NumPy arrays.
 
-    def __init__(self, dataset: StoredDataset, parts: list[range], options: RecordOptions) -> None:
-        self._dataset, self._parts, self._options = dataset, parts, options
+    Once it has an epoch, it gives the values that the streaming readers give in that epoch.
+    Until then, a record's augmentation is drawn anew each time it is read.
+    """
+
+    def __init__(
+        self, dataset: StoredDataset, selection: Selection, options: RecordOptions
+    ) -> None:
+        self._dataset, self._selection, self._options = dataset, selection, options
         self._decoder = Decoder(dataset, options)
-        self._ends = np.cumsum([len(part) for part in parts])
-        self._offsets = np.array([part.stop for part in parts]) - self._ends
         self._is_ragged = any(None in shape for _, shape in self._decoder.specs.values())
-        self._epoch, self._scratch = _Epoch(options.epoch), _Scratch()
+        self._epoch = _Epoch(options.epoch if "epoch" in options.model_fields_set else _NO_EPOCH)
+        self._reads, self._scratch = _Reads(os.getpid()), _Scratch()
 
     def __repr__(self) -> str:
         """The same in every run, and wherever the dataset lies: Grain's checkpoints compare it."""
         dataset = self._dataset
         names = {dataset.numbers(name): name for name in dataset.manifest.splits}
-        splits = [names[part] for part in self._parts]
+        splits = f"{[names[part] for part in self._selection.splits]}{self._selection.omission}"
         chosen = "".join(
             f", {name}={value!r}"
             for name, value in self._options
@@ -65,14 +101,14 @@ class Records(Sequence[Record]):
 
     @property
     def epoch(self) -> int:
-        return int(self._epoch.shared.value)
+        return max(int(self._epoch.shared.value), 0)
 
     def set_epoch(self, epoch: int) -> None:
-        """Draws each record's augmentation anew, in a DataLoader's workers too."""
+        """Fixes each record's augmentation to this epoch's, in a DataLoader's workers too."""
         self._epoch.shared.value = whole_number("epoch", epoch, 0)
 
     def __len__(self) -> int:
-        return int(self._ends[-1])
+        return len(self._selection)
 
     @overload
     def __getitem__(self, position: SupportsIndex) -> Record: ...
@@ -87,22 +123,23 @@ class Records(Sequence[Record]):
 
     def __getitems__(self, positions: Iterable[SupportsIndex]) -> list[Record]:
         """Several records, for much less than the cost of each alone."""
-        numbers, epoch = self._numbers(positions), self.epoch
-        if not len(numbers):
+        places, epoch = self._places(positions), int(self._epoch.shared.value)
+        if not len(places):
             return []
+        keys = numbers = self._selection.numbers(places)
+        if epoch == _NO_EPOCH:  # a first pass in order adds nothing, and so is epoch 0
+            keys, epoch = numbers + (self._reads.take(len(places)) - places) * _ODD, 0
         serialized = self._dataset.fetch(numbers)
         size = 1 if self._is_ragged else len(numbers)  # a batch would be padded
         records: list[Record] = []
         for at in range(0, len(numbers), size):
-            some = numbers[at : at + size]
-            columns = self._dataset.columns(serialized[at : at + size], some)
-            records += rows(self._decoder.batch(columns, some, epoch, self._scratch.buffers))
+            some = slice(at, at + size)
+            columns = self._dataset.columns(serialized[some], numbers[some])
+            records += rows(self._decoder.batch(columns, keys[some], epoch, self._scratch.buffers))
         return records
 
-    def _numbers(self, positions: Iterable[SupportsIndex]) -> Ints:
-        """Their numbers in the whole dataset."""
+    def _places(self, positions: Iterable[SupportsIndex]) -> Ints:
         count, asked = len(self), [operator.index(position) for position in positions]
         if outside := [position for position in asked if not -count <= position < count]:
             raise IndexError(f"There is no record {outside[0]:,} among {count:,}.")
-        places = np.array(asked, np.int64) % count
-        return np.asarray(places + self._offsets[self._ends.searchsorted(places, side="right")])
+        return np.array(asked, np.int64) % count

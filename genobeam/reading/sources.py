@@ -14,10 +14,11 @@ import numpy as np
 from genobeam.core.arrays import Columns, Ints
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError
-from genobeam.reading import order
 from genobeam.reading.buffers import Buffers
 from genobeam.reading.decoder import Decoder
 from genobeam.reading.options import ReadOptions
+from genobeam.reading.order import Order
+from genobeam.reading.selection import Selection
 from genobeam.reading.shuffle import Item, Logs, ShuffleBuffer
 from genobeam.records.parser import Batch, rows
 from genobeam.records.schema import Record
@@ -40,8 +41,9 @@ class Turn(NamedTuple):
 class Source:
     """Some splits of one dataset."""
 
-    def __init__(self, dataset: StoredDataset, ranges: list[range], options: ReadOptions) -> None:
-        self.dataset, self.ranges, self.options = dataset, ranges, options
+    def __init__(self, dataset: StoredDataset, selection: Selection, options: ReadOptions) -> None:
+        self.dataset, self.selection, self.options = dataset, selection, options
+        self.order = Order(dataset, selection, options)
         self._decoder = Decoder(dataset, options)
         self.specs = self._decoder.specs
         if options.bucket and dataset.schema.length is not None:
@@ -49,9 +51,10 @@ class Source:
 
     @property
     def identity(self) -> str:
-        """Tells which records these are, wherever the dataset has been copied to."""
-        spans = ",".join(f"{numbers.start}-{numbers.stop}" for numbers in self.ranges)
-        return f"{self.dataset.manifest.fingerprint}:{spans}"
+        """Tells which records these are and how they are dealt, wherever the dataset lies."""
+        spans = ",".join(f"{numbers.start}-{numbers.stop}" for numbers in self.selection.splits)
+        dealt = self.selection.omission + self.order.manner
+        return f"{self.dataset.manifest.fingerprint}:{spans}{dealt}"
 
     @property
     def group_size(self) -> int:
@@ -63,9 +66,7 @@ class Source:
         return max(1, _GROUP_BYTES // size)
 
     def count(self, turn: Turn) -> int:
-        records = sum(map(len, order.share(self.ranges, self.options, turn.place, turn.workers)))
-        whole, rest = divmod(records, self.options.batch_size or 1)
-        return whole + 1 if rest and not self.options.drop_remainder else whole
+        return self.options.elements(self.order.share(turn.place, turn.workers).records)
 
     def elements(
         self, turn: Turn, skip: int, logs: Logs, name: str = "records"
@@ -83,7 +84,7 @@ class Source:
     ) -> Generator[Columns, None, None]:
         """The same elements, in groups of `group_size` records."""
         options, buffers = self.options, defaultdict[str, Buffers](Buffers)
-        parts = order.share(self.ranges, options, turn.place, turn.workers)
+        share = self.order.share(turn.place, turn.workers)
         seed = [options.seed, turn.epoch, options.rank, turn.place]
         for_records, for_batches = np.random.default_rng(seed).spawn(2)
         # Sorted batches can be skipped unread only a whole pool at a time.
@@ -93,7 +94,7 @@ class Source:
         unread = (skip - rest) * (options.batch_size or 1)
         buffer = ShuffleBuffer(options.shuffle_buffer, logs.get(name), unread)
         logs[name] = buffer.log
-        items = order.items(self.dataset, parts, options, for_records, unread, buffer)
+        items = self.order.items(share, for_records, unread, buffer)
         with closing(items):
             for group in islice(self._grouped(items, for_batches), rest, None):
                 yield self._decoder.batch(*self._parse(group), turn.epoch, buffers)

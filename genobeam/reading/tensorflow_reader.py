@@ -7,10 +7,13 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
 from genobeam.core.arrays import Columns
 from genobeam.errors import InputError
 from genobeam.reading.reader import Reader
-from genobeam.reading.sources import ORIGIN, AnySource, Source, Turn
+from genobeam.reading.sources import ORIGIN, AnySource, Mixture, Source, Turn
+from genobeam.records.schema import Record
 from genobeam.records.tensorflow_setup import tensorflow
 
 _QUIET_SECONDS = 0.25
@@ -51,6 +54,12 @@ atexit.register(_EXIT.wait)
 
 
 class TensorFlowReader(Reader):
+    def _convert(self, element: Record) -> Record:
+        if isinstance(self._source, Mixture) and self._options.batch_size:
+            records = len(next(iter(element.values())))
+            return element | {ORIGIN: np.full(records, element[ORIGIN], object)}
+        return element
+
     def dataset(self) -> Any:
         tf, source, options = tensorflow(), self._source, self._options
         # Single records cross into TensorFlow in groups, which is faster.
@@ -72,8 +81,8 @@ class TensorFlowReader(Reader):
 def signature(source: AnySource, is_batched: bool) -> dict[str, Any]:
     """The `tf.TensorSpec` of each feature. A size that differs between datasets is left open."""
     tf, options = tensorflow(), source.options
+    leading = [options.batch_size if options.drop_remainder else None] if is_batched else []
     if isinstance(source, Source):
-        leading = [options.batch_size if options.drop_remainder else None] if is_batched else []
         return {
             name: tf.TensorSpec([*leading, *shape], dtype)
             for name, (dtype, shape) in source.specs.items()
@@ -88,7 +97,8 @@ def signature(source: AnySource, is_batched: bool) -> dict[str, Any]:
                 f"TensorFlow needs the same features from each dataset, but {name} is missing from "
                 "one or has another type. Leave it out with features=."
             )
-    return common | {ORIGIN: tf.TensorSpec([], tf.string)}
+    # tf.distribute cuts every feature of a batch along its first axis, so each record has a name.
+    return common | {ORIGIN: tf.TensorSpec(leading, tf.string)}
 
 
 def finish(dataset: Any, source: AnySource) -> Any:

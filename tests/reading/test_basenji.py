@@ -263,6 +263,36 @@ def test_linked_folds_of_our_own_dataset_open_validate_and_convert(toy, tmp_path
         genobeam.open_dataset(folder)
 
 
+def test_python_is_told_what_inspect_tells(tmp_path, caplog):
+    genobeam.open_dataset(write_dataset(tmp_path, train_seqs=30))
+    assert "gives train_seqs as 30, but there are 23" in caplog.text
+
+
+def write_folds(folder, monkeypatch, folds):
+    """Record n is at 40 n, so a number that two folds have is a leak."""
+    monkeypatch.setitem(globals(), "SPLITS", folds)
+    folder.mkdir()
+    return write_dataset(folder)
+
+
+def test_folds_of_basenjis_are_kept_apart_by_their_coordinates(tmp_path, monkeypatch, plain):
+    folder = write_folds(tmp_path / "a", monkeypatch, {"fold0": [3, 9], "fold1": range(7)})
+    dataset = genobeam.open_dataset(folder, test="fold0")
+    assert plain(dataset.numpy("train")) == plain(map(record, [0, 1, 2, 4, 5, 6]))
+    (folder / "sequences.bed").unlink()
+    with pytest.raises(InputError, match=r'no sequences\.bed.*leakage="warn"'):
+        genobeam.open_dataset(folder, test="fold0")
+    assert genobeam.open_dataset(folder, test="fold0", leakage="warn").count("train") == 7
+
+
+@pytest.mark.parametrize(("seed", "kept"), [(0, 6), (1, 7)], ids=["one genome", "two species"])
+def test_the_bases_tell_whether_basenjis_datasets_share_a_genome(tmp_path, monkeypatch, seed, kept):
+    first = write_folds(tmp_path / "a", monkeypatch, {"train": range(7), "test": [20]})
+    monkeypatch.setitem(globals(), "BASES", random_bases(2000, seed, "ACGTACGTN"))
+    second = write_folds(tmp_path / "b", monkeypatch, {"train": [10, 11], "test": [5]})
+    assert genobeam.combine({"a": first, "b": second}).count("train") == kept + 2
+
+
 def test_a_dataset_of_basenjis_that_is_made_anew_is_noticed(tmp_path):
     dataset = genobeam.open_dataset(write_dataset(tmp_path))
     rows = (tmp_path / "sequences.bed").read_text().splitlines(keepends=True)

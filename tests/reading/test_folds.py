@@ -48,7 +48,7 @@ def test_a_list_of_splits_is_read_as_one(folds, reader):
 
 
 def test_ranks_share_a_list_of_splits(folds):
-    options = {"world_size": 3, "even_ranks": True, "shuffle": True}
+    options = {"world_size": 3, "shuffle": True}
     shares = [labels(folds.numpy(("fold3", "fold1"), rank=n, **options)) for n in range(3)]
     assert list(map(len, shares)) == [4, 4, 4]
     assert set().union(*shares) == set(in_folds(1, 3))
@@ -104,6 +104,21 @@ def test_build_records_the_folds_that_it_holds_out(make, cli, tmp_path):
         make("fraction", test="fold3", valid=0.1)
 
 
+@pytest.mark.parametrize(
+    ("choice", "expected"),
+    [
+        ({"valid": "fold1"}, {"train": [0, 2], "valid": [1], "test": [3]}),
+        ({"test": "fold1"}, {"train": [2, 3], "valid": [0], "test": [1]}),
+        ({"valid": "fold3"}, {"train": [0, 1, 2], "valid": [3]}),
+        ({"test": []}, {"train": [1, 2, 3], "valid": [0]}),
+    ],
+)
+def test_a_role_that_is_not_chosen_keeps_its_recorded_folds(make, choice, expected):
+    dataset = genobeam.open_dataset(make("held", test="fold3", valid="fold0").path, **choice)
+    found = {name: labels(dataset.numpy(name)) for name in dataset.splits}
+    assert found == {name: in_folds(*folds) for name, folds in expected.items()}
+
+
 def test_a_stored_test_split_never_becomes_training_data():
     stored = ["test", "fold0", "fold1"]
     assert hold_out(stored, ["fold1"], [])["train"] == ["fold0"]
@@ -123,7 +138,7 @@ def test_each_batch_of_several_datasets_comes_from_one(toy, kind):
     else:
         stream = getattr(both, kind)("train", **options)
     batches = list(stream)
-    names = [np.asarray(batch["dataset"]).astype(str).item() for batch in batches]
+    names = [np.unique(np.asarray(batch["dataset"]).astype(str)).item() for batch in batches]
     assert (len(stream), both.count("train"), Counter(names)) == (12, 46, {"human": 6, "mouse": 6})
     assert names != sorted(names)
     for name, shape in [("human", (6, 3)), ("mouse", (4, 1))]:
@@ -134,7 +149,7 @@ def test_each_batch_of_several_datasets_comes_from_one(toy, kind):
 
 def test_all_ranks_take_the_same_dataset_in_each_step(toy):
     both = genobeam.combine({"a": toy.dataset, "b": toy.dataset})
-    options = {"batch_size": 2, "shuffle": True, "world_size": 2, "even_ranks": True}
+    options = {"batch_size": 2, "shuffle": True, "world_size": 2}
     first, second = ([b["dataset"] for b in both.numpy("train", rank=n, **options)] for n in (0, 1))
     assert first == second != sorted(first)
 

@@ -2,6 +2,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from helpers import NO_SPLITS, build, random_bases, write_fasta
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -72,9 +73,12 @@ def test_shuffling_follows_the_seed_and_the_epoch_alone(toy):
     assert labels(passes) == orders[1]
 
 
-def test_a_small_buffer_draws_from_several_shards(toy):
-    passes = toy.dataset.numpy("train", shuffle=True, shuffle_buffer=6)
-    assert {labels(passes)[0] for _ in range(60)} == {0, 1, 9, 10, 18, 19}
+def test_a_small_buffer_draws_from_several_shards_of_shuffled_records(tmp_path):
+    fasta = write_fasta(tmp_path / "genome.fa", {"c": random_bases(230)})
+    dataset = build(fasta=fasta, length=10, records_per_shard=9, out=tmp_path / "o", **NO_SPLITS)
+    stored = [record["start"] for record in dataset.numpy("train")]
+    passes = dataset.numpy("train", shuffle=True, shuffle_buffer=6)
+    assert {stored.index(next(iter(passes))["start"]) for _ in range(60)} == {0, 1, 9, 10, 18, 19}
 
 
 def test_repeat_can_have_no_end(toy, reader):

@@ -123,6 +123,73 @@ def test_a_data_loaders_persistent_worker_follows_the_sampler_and_the_epoch(toy,
             assert np.array_equal(found, [streamed[at][name] for at in order])
 
 
+def draws(elements):
+    """Each record's shift and strand, in the order of the records."""
+    found = {int(each["label"]): (int(each["start"]), each["strand"]) for each in elements}
+    return tuple(found[label] for label in sorted(found))
+
+
+def test_without_an_epoch_each_pass_is_augmented_anew_and_a_run_can_be_repeated(toy, plain):
+    def run():
+        records = toy.dataset.records("train", **AUGMENTED)
+        return [list(records) for _ in range(4)]
+
+    passes = run()
+    assert len(set(map(draws, passes))) == 4
+    assert list(map(plain, passes)) == list(map(plain, run()))
+    assert plain(passes[0]) == plain(toy.dataset.numpy("train", **AUGMENTED))
+
+
+def test_a_record_that_each_rank_reads_only_once_still_varies(toy):
+    """As under a DistributedSampler, where a record seldom comes to the same rank twice."""
+    seen = set()
+    for steps in range(1, 20):
+        records = toy.dataset.records("train", **AUGMENTED)
+        seen.add(draws([records[at] for at in [*range(steps), 22]][-1:]))
+    assert len(seen) > 5
+
+
+def test_set_epoch_fixes_the_augmentation(toy):
+    records = toy.dataset.records("train", **AUGMENTED)
+    records[3]
+    records.set_epoch(0)
+    assert draws(records) == draws(records[::-1]) == draws(toy.dataset.numpy("train", **AUGMENTED))
+
+
+def test_copies_sent_to_other_processes_do_not_repeat_each_other(toy):
+    """Grain starts its workers from a pickle, for each new iterator."""
+    sent = pickle.dumps(toy.dataset.records("train", **AUGMENTED))
+    assert draws(pickle.loads(sent)) != draws(pickle.loads(sent))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*", "ignore:This DataLoader will create")
+@pytest.mark.parametrize(
+    ("workers", "context", "persistent"),
+    [(0, None, False), (2, "fork", False), (2, "fork", True), (1, "spawn", True)],
+)
+def test_a_plain_data_loader_augments_anew_as_torchs_seed_decides(
+    toy, workers, context, persistent
+):
+    torch = pytest.importorskip("torch")
+
+    def run(context):
+        torch.manual_seed(3)
+        options = {"multiprocessing_context": context, "persistent_workers": persistent}
+        records = toy.dataset.records("train", **AUGMENTED)
+        loader = torch.utils.data.DataLoader(records, None, num_workers=workers, **options)
+        return [draws(loader) for _ in range(3)]
+
+    passes = run(context)
+    assert len(set(passes)) == 3
+    assert passes == run(context and "fork")
+
+
+def test_grain_repeats_them_with_new_augmentation(toy):
+    grain = pytest.importorskip("grain")
+    twice = list(grain.MapDataset.source(toy.dataset.records("train", **AUGMENTED)).repeat(2))
+    assert draws(twice[:23]) != draws(twice[23:])
+
+
 def test_grain_shuffles_and_batches_them(toy):
     grain = pytest.importorskip("grain")
     batches = list(grain.MapDataset.source(toy.dataset.records("train")).shuffle(seed=1).batch(5))

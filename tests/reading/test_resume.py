@@ -1,8 +1,8 @@
 import json
 from itertools import islice
 
-import numpy as np
 import pytest
+from helpers import NO_SPLITS, build, random_bases, write_fasta
 
 import genobeam
 from genobeam import InputError
@@ -110,12 +110,12 @@ def test_the_state_of_another_reader_is_refused(toy):
         iter(reader)
 
 
-def test_the_order_for_a_seed_is_that_of_the_first_release(toy):
-    def order_of(**options):
-        reader = toy.dataset.numpy("train", shuffle=True, seed=7, batch_size=23, **options)
-        return np.concatenate([batch["label"] for batch in reader]).tolist()
-
-    whole = [9, 19, 2, 1, 18, 11, 12, 3, 0, 10, 13, 14, 6, 20, 16, 7, 17, 5, 22, 15, 4, 8, 21]
-    share = [19, 11, 12, 20, 18, 13, 21, 22, 16, 17, 15, 14]
-    assert order_of() == whole
-    assert order_of(shuffle_buffer=3, rank=1, world_size=2, even_ranks=True, epoch=2) == share
+def test_shuffled_records_keep_the_order_that_a_seed_has_always_given(tmp_path):
+    fasta = write_fasta(tmp_path / "genome.fa", {"c": random_bases(230)})
+    dataset = build(fasta=fasta, length=10, records_per_shard=9, out=tmp_path / "o", **NO_SPLITS)
+    stored = [record["start"] for record in dataset.numpy("train")]
+    options = {"seed": 7, "shuffle_buffer": 3, "rank": 1, "world_size": 2, "epoch": 2}
+    found = [
+        stored.index(each["start"]) for each in dataset.numpy("train", shuffle=True, **options)
+    ]
+    assert found == [19, 11, 12, 20, 18, 13, 21, 22, 16, 17, 15, 14]

@@ -85,6 +85,38 @@ def test_a_shard_of_the_wrong_size_gives_no_record(toy, tmp_path):
         next(iter(genobeam.open_dataset(folder).numpy("train")))
 
 
+WAYS = {
+    "stream": lambda dataset: next(iter(dataset.numpy("train"))),
+    "shuffle": lambda dataset: list(dataset.numpy("train", shuffle=True, shuffle_buffer=2)),
+    "position": lambda dataset: dataset.records("train")[0],
+    "native": lambda dataset: dataset.tensorflow("train", native=True),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("length", [10, 5000])
+def test_a_shard_of_the_right_size_from_another_build_gives_no_record(tmp_path, length, way):
+    for seed in (0, 1):
+        fasta = write_fasta(tmp_path / f"{seed}.fa", {"c": random_bases(4 * length, seed)})
+        build(fasta=fasta, length=length, compression="none", out=tmp_path / str(seed), **NO_SPLITS)
+    ours, theirs = (tmp_path / f"{seed}/tfrecords/train-0.tfr" for seed in (0, 1))
+    assert ours.stat().st_size == theirs.stat().st_size
+    shutil.copy(theirs, ours)
+    with pytest.raises(genobeam.ValidationError, match=r"train-0\.tfr .* not the file that"):
+        WAYS[way](genobeam.open_dataset(tmp_path / "0"))
+
+
+@pytest.mark.parametrize("way", ["stream", "shuffle", "position"])
+@pytest.mark.parametrize("name", ["sequence/c.{}.0", "target/c.{}.0.0", "label/c.{}"])
+def test_a_zarr_file_in_the_place_of_another_gives_no_record(toy, tmp_path, name, way):
+    pytest.importorskip("zarr")
+    folder = Path(shutil.copytree(toy.make("zarr", format="zarr").path, tmp_path / "copy"))
+    ours, theirs = (folder / "examples/train.zarr" / name.format(number) for number in (0, 1))
+    shutil.copy(theirs, ours)
+    with pytest.raises(genobeam.ValidationError, match=re.escape(str(ours))):
+        WAYS[way](genobeam.open_dataset(folder))
+
+
 @pytest.mark.parametrize("reader", ["numpy", "torch"], indirect=True)
 def test_reading_loads_neither_tensorflow_nor_beam(toy, reader):
     script = (

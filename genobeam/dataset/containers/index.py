@@ -63,14 +63,24 @@ class Index:
         firsts, starts = np.frombuffer(content, "<i8").reshape(-1, 2).T
         return cls(np.asfortranarray(np.stack([firsts[:-1], starts[:-1], np.diff(starts)], axis=1)))
 
-    def blocks(self, places: Sequence[int]) -> list[tuple[Block, list[int]]]:
-        """The blocks that hold these records, each with those that it holds."""
-        numbers = self.table[:, 0].searchsorted(places, side="right") - 1
-        within: dict[int, list[int]] = {}
-        for number, place in zip(numbers.tolist(), places, strict=True):
-            within.setdefault(number, []).append(place)
-        blocks = map(self._block, self.table[list(within)].tolist())
-        return list(zip(blocks, within.values(), strict=True))
+    def blocks(self, places: Sequence[int]) -> list[tuple[Block, Sequence[int]]]:
+        """Returns the blocks that hold these records, each with those that it holds.
+
+        Blocks through which the records run without a gap are given as one.
+        """
+        numbers = (self.table[:, 0].searchsorted(places, side="right") - 1).tolist()
+        cuts = [
+            at
+            for at in range(1, len(places))
+            if numbers[at] != numbers[at - 1] and places[at] != places[at - 1] + 1
+        ]
+        firsts, stops = [0, *cuts], [*cuts, len(places)]
+        rows = self.table[[numbers[at] for at in firsts]].tolist()
+        lasts = self.table[[numbers[at - 1] for at in stops]].tolist()
+        return [
+            (self._block([row[0], row[1], last[1] + last[2] - row[1], *row[3:]]), places[at:stop])
+            for row, last, at, stop in zip(rows, lasts, firsts, stops, strict=True)
+        ]
 
     def _block(self, row: list[int]) -> Block:
         first, start, size = row

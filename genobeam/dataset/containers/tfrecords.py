@@ -18,6 +18,9 @@ from genobeam.records import blocks, example, tfrecord
 from genobeam.records.batches import Batch
 from genobeam.records.compression import Compression, inflate, inflate_block
 
+_LONG_RUN = 32
+"""From this many records in a row, it is quicker to check them together."""
+
 
 class TFRecords(Container):
     name = "tfrecord"
@@ -76,20 +79,26 @@ class TFRecords(Container):
             contents = _read_blocks(path, [block for block, _ in wanted])
         except FileNotFoundError:
             raise ValidationError(f"{path} is missing.") from None
-        records = []
+        records: list[bytes] = []
         for (block, within), content in zip(wanted, contents, strict=True):
-            stream, at = self._open_whole(block, content), block.first
-            for place in within:
-                try:
-                    if at == block.first:
-                        stream.read(block.skip)
-                    stream.skip(place - at)
-                    if (data := stream.record()) is None:
-                        raise ValueError("it is cut short")
-                except ValueError as error:
-                    raise tfrecord.unreadable(path, place, error) from None
-                records.append(data)
-                at = place + 1
+            stream, at, done = self._open_whole(block, content), block.first, len(records)
+            try:
+                stream.read(block.skip)
+                if _LONG_RUN <= len(within) == within[-1] - within[0] + 1:
+                    stream.skip(within[0] - at)
+                    for data in islice(stream.records(), len(within)):
+                        records.append(data)
+                else:
+                    for place in within:
+                        stream.skip(place - at)
+                        if (found := stream.record()) is None:
+                            break
+                        records.append(found)
+                        at = place + 1
+                if len(records) < done + len(within):
+                    raise ValueError("it is cut short")
+            except ValueError as error:
+                raise tfrecord.unreadable(path, places[len(records)], error) from None
         return records
 
     def _open(self, block: Block, chunks: Iterator[bytes]) -> tfrecord.Stream:

@@ -1,0 +1,189 @@
+"""Finds the training records that leak, where what is held out is decided after the build."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from genobeam import storage
+from genobeam.core import tsv
+from genobeam.core.arrays import Array, Bools, Ints
+from genobeam.core.spans import Spans
+from genobeam.dataset import layout
+from genobeam.dataset.output import damage
+from genobeam.dataset.stored import StoredDataset
+from genobeam.errors import ValidationError
+from genobeam.inputs.contigs import Contigs
+from genobeam.records.encodings import ENCODINGS
+from genobeam.windows.homology import audit
+
+KINDS = {"leakage": "overlap", "homology": "near-copy"}
+"""The option of a build that governs each kind of leak, and the kind's name."""
+
+_CONTIG_ROOM = 1 << 36
+_PAIRS_COMPARED = 3
+_BASES_COMPARED = 200
+_SAME_GENOME_IDENTITY = 0.8
+_UNKNOWN = 4
+
+
+class Copies(NamedTuple):
+    """Training windows that have a near-copy, by their midpoints, and where each copy lies."""
+
+    midpoints: Ints
+    is_held_out: Bools
+    starts: Ints
+    ends: Ints
+
+
+class Sides:
+    """A dataset's windows on one axis. All that are not in `train` splits are held out."""
+
+    def __init__(self, dataset: StoredDataset, train: Sequence[str]) -> None:
+        self.dataset, self._train, stored = dataset, train, dataset.manifest.splits
+        self.has_train = any(name in train for name in stored)
+        self.has_held_out = any(name not in train for name in stored)
+
+    @cached_property
+    def is_train(self) -> Bools:
+        stored = self.dataset.manifest.splits
+        return np.repeat([name in self._train for name in stored], list(stored.values()))
+
+    @cached_property
+    def contigs(self) -> dict[str, int]:
+        """A number for each contig that has a window."""
+        _is_listed(self.dataset, layout.SEQUENCES)
+        names = dict.fromkeys(self.dataset.coordinates["chrom"].tolist())
+        return {name: number for number, name in enumerate(names)}
+
+    @cached_property
+    def contig(self) -> Ints:
+        names = self.dataset.coordinates["chrom"].tolist()
+        return np.fromiter(map(self.contigs.__getitem__, names), np.int64, len(names))
+
+    def on_axis(self, contig: Ints) -> tuple[Ints, Ints]:
+        """Returns the windows' starts and ends, given a number for each one's contig."""
+        places, offsets = self.dataset.coordinates, contig * _CONTIG_ROOM
+        return offsets + places["start"], offsets + places["end"]
+
+    def with_copies(self, copies: Copies, which: Bools) -> Bools:
+        """Returns which records are the training windows of these copies."""
+        starts, ends = self.on_axis(self.contig)
+        return self.is_train & np.isin((starts + ends) // 2, copies.midpoints[which])
+
+    def copies(self) -> Copies:
+        """Reads homology.tsv. A midpoint still names a window after it has been widened."""
+        offsets = {tsv.cell(name): n * _CONTIG_ROOM for name, n in self.contigs.items()}
+        rows = []
+        if _is_listed(self.dataset, audit.TABLE):
+            path = self.dataset.path(audit.TABLE)
+            with self.dataset.files.unchanged(), storage.open_read(path) as file:
+                for line in islice(file, 1, None):
+                    cells = line.decode().split("\t")
+                    for own, other in ((cells[:5], cells[5:10]), (cells[5:10], cells[:5])):
+                        if own[0] in self._train and own[1] in offsets and other[1] in offsets:
+                            midpoint = offsets[own[1]] + (int(own[2]) + int(own[3])) // 2
+                            start = offsets[other[1]] + int(other[4])
+                            is_held_out = other[0] not in self._train
+                            rows.append((midpoint, is_held_out, start, start + int(cells[11])))
+        midpoints, held_out, starts, ends = np.array(rows, np.int64).reshape(-1, 4).T
+        return Copies(midpoints, held_out.astype(bool), starts, ends)
+
+
+def within(sides: Sides) -> dict[str, Bools]:
+    """Returns, for each kind of leak, which training records leak into the dataset's own folds."""
+    (starts, ends), is_train, copies = sides.on_axis(sides.contig), sides.is_train, sides.copies()
+    held_out = Spans.union(starts[~is_train], ends[~is_train])
+    return {
+        "leakage": is_train & held_out.overlaps(starts, ends),
+        "homology": sides.with_copies(copies, copies.is_held_out),
+    }
+
+
+def between(own: Sides, others: Sequence[Sides]) -> dict[str, Bools]:
+    """Returns the same for what other datasets of the same genome hold out."""
+    others = [other for other in others if other.has_held_out and own.has_train]
+    held = []
+    for other in others:
+        if own.dataset.coordinates and other.dataset.coordinates:
+            contig = _matching_contigs(own, other)[other.contig]
+            if _is_same_genome(own, other, contig):
+                held.append(np.stack(other.on_axis(contig))[:, ~other.is_train])
+    if not held:
+        return {}
+    held_out, copies = Spans.union(*np.concatenate(held, axis=1)), own.copies()
+    is_covered = 2 * held_out.covered(copies.starts, copies.ends) > copies.ends - copies.starts
+    return {
+        "leakage": own.is_train & held_out.overlaps(*own.on_axis(own.contig)),
+        "homology": own.with_copies(copies, is_covered),
+    }
+
+
+def _matching_contigs(own: Sides, other: Sides) -> Ints:
+    """Returns own's number for each of other's contigs, or -1 if it has none that may be it."""
+    ours, theirs = own.dataset.manifest.contigs, other.dataset.manifest.contigs
+    names, numbers = tuple(own.contigs), []
+    contigs = Contigs(names, np.array([ours.get(name, 0) for name in names]))
+    for name in other.contigs:
+        match = contigs.find(name)
+        if match is None or len({int(contigs.lengths[match]), theirs.get(name, 0)} - {0}) > 1:
+            match = -1
+        numbers.append(match)
+    return np.array(numbers)
+
+
+def _is_same_genome(own: Sides, other: Sides, contig: Ints) -> bool:
+    """Tells by the FASTA's hash, or else by the bases of a few windows that overlap.
+
+    Names do not tell human from mouse, and a Basenji dataset records no contig's length.
+    """
+    one, two = own.dataset, other.dataset
+    fastas = [dataset.manifest.inputs.get("fasta") for dataset in (one, two)]
+    if fastas[0] and fastas[1] and fastas[0].hash == fastas[1].hash:
+        return True
+    (starts, ends), (their_starts, their_ends) = own.on_axis(own.contig), other.on_axis(contig)
+    order = np.argsort(their_starts)
+    following = their_starts[order].searchsorted(starts)
+    ours = np.tile(np.arange(len(starts)), 2)
+    theirs = order.take(np.append(following - 1, following), mode="clip")
+    firsts = np.maximum(starts[ours], their_starts[theirs])
+    shared = np.minimum(ends[ours], their_ends[theirs]) - firsts
+    same = known = 0
+    if one.schema.sequences and two.schema.sequences:
+        # A shard without an index is read from its start, so early records cost the least.
+        depths = _depths(one)[ours] + _depths(two)[theirs]
+        best = np.lexsort([depths, -np.minimum(shared, _BASES_COMPARED)])[:_PAIRS_COMPARED]
+        for pair in best[shared[best] > 0]:
+            a = _codes(one, ours[pair])[firsts[pair] - starts[ours[pair]] :][: shared[pair]]
+            b = _codes(two, theirs[pair])[firsts[pair] - their_starts[theirs[pair]] :][: len(a)]
+            is_known = (a != _UNKNOWN) & (b != _UNKNOWN)
+            same, known = same + (a == b)[is_known].sum(), known + is_known.sum()
+    if not known:
+        return bool(one.manifest.contigs and two.manifest.contigs)
+    return same > _SAME_GENOME_IDENTITY * known
+
+
+def _depths(dataset: StoredDataset) -> Ints:
+    """Returns each record's place in its shard."""
+    return np.concatenate([np.arange(shard.records) for shard in dataset.manifest.shards])
+
+
+def _codes(dataset: StoredDataset, number: int) -> Array:
+    """Returns a record's bases on the genome's plus strand, with A, C, G and T as 0 to 3."""
+    (record,), schema = dataset.records(range(number, number + 1)), dataset.schema
+    letters = schema.codec.letters(record[schema.sequences[0]], schema.length or record["length"])
+    codes = ENCODINGS["index"].encode(letters)
+    return np.array([3, 2, 1, 0, _UNKNOWN])[codes[::-1]] if record.get("strand") == "-" else codes
+
+
+def _is_listed(dataset: StoredDataset, name: str) -> bool:
+    """Returns whether the manifest lists a file, and raises a ValidationError if it is damaged."""
+    for info in dataset.manifest.files:
+        if info.file == name:
+            with dataset.files.unchanged():
+                if problem := damage(dataset.path(name), info):
+                    raise ValidationError(f"{dataset.path(name)} {problem}.")
+            return True
+    return False
