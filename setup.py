@@ -56,6 +56,7 @@ setup(
         "test": [
             "grain",
             "hypothesis",
+            "ipykernel",
             "pandas",
             "psutil",
             "pyBigWig",

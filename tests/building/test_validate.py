@@ -185,6 +185,16 @@ def test_a_planted_fault_fails_the_builds_own_validation(
     assert build(fasta=fasta, out=out, **options, **NO_SPLITS).count() == 200
 
 
+def test_a_conversion_always_derives_a_minus_window_again(cli, fasta, out, tmp_path, monkeypatch):
+    rows = [("chr1", n, n + 1, ".", 0, "-" if n == 500 else "+") for n in range(100, 900)]
+    options = {"intervals": write_rows(tmp_path / "b", rows), "length": 50, "stranded": True}
+    build(fasta=fasta, out=out, **options, **NO_SPLITS)
+    turn = steps.reverse_complement
+    monkeypatch.setattr(steps, "reverse_complement", lambda bases: b"N" + turn(bases)[1:])
+    result = cli("convert", out, "--fasta", fasta, "--length", 60, "--out", tmp_path / "wide")
+    assert result.status == 1 and "its sequence differs from the FASTA at chr1:471" in result.err
+
+
 def test_a_padded_window_is_always_among_those_derived_again(fasta, out, tmp_path, monkeypatch):
     rows = write_rows(tmp_path / "b", [("chr1", n, n + 1) for n in (0, *range(100, 900))])
     fetch = genome.GenomeReader.fetch

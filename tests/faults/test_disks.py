@@ -62,6 +62,18 @@ def test_a_worker_whose_write_is_cut_short_publishes_nothing(job, unbroken, out,
     assert job.build(out) == unbroken
 
 
+def test_the_file_that_outgrew_its_room_is_the_one_named(job, out):
+    """A shard is written beside its index, which is tiny."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    job.build(out.with_name("cached"))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, limits[1]))
+    try:
+        with pytest.raises(GenobeamError, match=r"train-0\.tfr: File too large"):
+            helpers.build(fasta=job.fasta, out=out, length=5000, compression="none")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
 def test_an_unwritable_output_is_reported_before_any_work(job, out, start, unprivileged):
     out.mkdir(0o555)
     run = start([*unprivileged, *job.command(out, workers=2)])

@@ -14,7 +14,7 @@ JOBS = {
     "tracks one by one": {"targets": ["tracks/b.bedGraph", "-a.bedGraph"], "bin": 50, "seed": -3},
     "a folder, with a preset": {"targets": "tracks", "preset": "enformer", "crop": 0, "bin": 25},
     "genes": {
-        "intervals": f"{ODD}/genes.gtf",
+        "intervals": "genes.gtf",
         "where": ["kind=x,y", f"note!={ODD}"],
         "anchor": "tss",
         "stranded": True,
@@ -35,12 +35,13 @@ def folder(tmp_path, monkeypatch):
         helpers.write_rows(tmp_path / f"{name}.bedGraph", [(c, 0, 900, value) for c in contigs])
     fragments = [(c, 100, 300, "AAACCCGGGTTTAAAC-1", 1) for c in contigs]
     helpers.write_rows(tmp_path / "cuts.tsv", fragments)
-    attributes = 'gene_id "g{}"; kind "{}"; note "n";'.format
+    attributes = 'gene_id "g{}"; kind "{}"; note "{}";'.format
     genes = [
-        ("c1", "s", "gene", at, at + 50, ".", "+-"[n % 2], ".", attributes(n, "xyz"[n % 3]))
+        ("c1", "s", "gene", at, at + 50, ".", "+-"[n % 2], ".", attributes(n, "xyz"[n % 3], note))
         for n, at in enumerate(range(100, 2900, 120))
+        for note in ["n" if n else ODD]
     ]
-    helpers.write_rows(tmp_path / ODD / "genes.gtf", genes)
+    helpers.write_rows(tmp_path / "genes.gtf", genes)
     helpers.build(fasta=f"{ODD}/g.fa", length=200, out="first")
     return tmp_path
 
