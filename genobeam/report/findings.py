@@ -176,7 +176,7 @@ def _leakage(summary: Summary) -> Iterator[str]:
 def _dropped(manifest: Manifest, tiled: bool) -> Iterator[str]:
     """Any row that the user gave; tiles only where many went, since some nearly always do."""
     count = sum(manifest.dropped.values())
-    if not tiled and count in (manifest.bad_rows, manifest.dropped.get("split boundary")):
+    if count in (manifest.bad_rows, 0 if tiled else manifest.dropped.get("split boundary")):
         return  # either has a warning of its own, with this count
     if count > (_MANY_TILES * (count + sum(manifest.splits.values())) if tiled else 0):
         yield _drops(manifest, tiled)

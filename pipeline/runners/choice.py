@@ -77,8 +77,18 @@ def takes_value(flag: str, own_flags: Iterable[str] = ()) -> bool:
     return actions[flag].nargs != 0
 
 
-def _takes_a_list(flag: str) -> bool:
-    return not isinstance(_beam_parser()._option_string_actions[flag], argparse._StoreAction)
+def _check_flags(words: list[str]) -> None:
+    """Refuses unknown flags, and two values for one. A template's launcher may repeat a value."""
+    values: dict[str, str] = {}
+    for word, following in zip(words, [*words[1:], ""], strict=True):
+        flag, equals, value = word.partition("=")
+        if word.startswith("--") and takes_value(flag):
+            value = value if equals else following
+            is_single = isinstance(
+                _beam_parser()._option_string_actions[flag], argparse._StoreAction
+            )
+            if is_single and values.setdefault(flag, value) != value:
+                raise InputError(f"{flag} is given twice, and takes one value.")
 
 
 def _near(flag: str, own_flags: list[str], beam_flags: Iterable[str]) -> str:
@@ -93,10 +103,7 @@ def choose(config: JobOptions, flags: Sequence[str]) -> Runner:
     if config.cluster:
         return _batch_cluster(config, config.cluster, flags)
     if flags:
-        names = [flag.partition("=")[0] for flag in flags if flag.startswith("--")]
-        for flag in names:
-            if takes_value(flag) and names.count(flag) > 1 and not _takes_a_list(flag):
-                raise InputError(f"{flag} is given twice, and takes one value.")
+        _check_flags(flags)
         known, unknown = _beam_parser().parse_known_args(flags)
         if unknown:  # its text is not shown, since it may be a secret that lost its flag
             raise InputError("Among Beam's flags there is a value that follows no flag.")

@@ -22,7 +22,8 @@ from genobeam.pipeline.cli.main import main
 
 def words(inputs, out, *options, workers=2):
     options = ["interface=lo", "cores=1", "queue=cpu", "walltime=00:20:00", *options]
-    flags = [word for option in options for word in ("--cluster-option", option)]
+    by_key = {option.partition("=")[0]: option for option in options}
+    flags = [word for option in by_key.values() for word in ("--cluster-option", option)]
     job = inputs / "job.yaml"
     return ["build", job, "--out", out, "--cluster", "slurm", "--workers", workers, *flags]
 
