@@ -371,7 +371,7 @@ def test_alleles_at_one_site_share_the_references_prediction(run, monkeypatch):
 @pytest.mark.parametrize(
     ("owner", "name", "fault"),
     [
-        (formulas, "scores", lambda real: lambda ref, alt, names: real(alt, ref, names)),
+        (formulas, "scores", lambda real: lambda ref, alt, *rest: real(alt, ref, *rest)),
         (scorer.Scorer, "_pairs", lambda real: lambda self, views, moved: real(self, views, "")),
         (alleles, "views_of", lambda real: lambda s, v, stored, last: real(s, v, stored, "")),
         (calling.Caller, "placed", lambda real: lambda self, row, shift=0: real(self, row, 1)),

@@ -1,6 +1,6 @@
 """The published scores of a variant, from the untransformed (bins, tracks) of its two alleles."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,18 +10,23 @@ from genobeam.tracks.transforms import TRANSFORMS, TrackSpec
 
 SCORES = ("SUM", "logSUM", "D2", "logD2", "logSED")
 DISTANCES = ("D2", "logD2")
-"""The strands of these are merged as the sides of a right triangle. The others are added."""
+"""baskerville merges the strands of these as the sides of a right triangle, and adds the others."""
 
 _BLOCK_VALUES = 1 << 16
 
 
-def scores(ref: Array, alt: Array, names: Sequence[str]) -> Array:
-    """(scores, tracks). A logarithm of a value of -1 or less gives NaN or an infinity."""
-    sums = {name: np.zeros(ref.shape[1]) for name in ("REF", "SUM", "logSUM", "D2", "logD2")}
+def scores(ref: Array, alt: Array, names: Sequence[str], merge: Callable[[Array], Array]) -> Array:
+    """Returns (scores, tracks), for the tracks that `merge` makes of some bins' tracks.
+
+    A logarithm of a value of -1 or less gives NaN or an infinity.
+    """
+    count = merge(ref[:0]).shape[1]
+    sums = {name: np.zeros(count) for name in ("REF", "SUM", "logSUM", "D2", "logD2")}
     step = max(_BLOCK_VALUES // ref.shape[1], 1)  # so that the work stays in the CPU's cache
     with np.errstate(invalid="ignore", divide="ignore"):
         for at in range(0, len(ref), step):
-            before, change = ref[at : at + step], alt[at : at + step] - ref[at : at + step]
+            before = ref[at : at + step]
+            before, change = merge(before), merge(alt[at : at + step] - before)
             _add(sums, "SUM", "D2", change)
             if "logSED" in names:
                 sums["REF"] += before.sum(axis=0, dtype=np.float64)

@@ -135,21 +135,19 @@ class Scorer:
         plus, minus = np.array([column[2:] for column in self.columns]).T
         is_paired = plus != minus
 
-        def mean(within: list[Pair]) -> Array:
-            each = [formulas.scores(ref, alt, self.names) for ref, alt in within]
-            return np.asarray(np.mean(each, axis=0))
-
         def added(values: Array) -> Array:
-            both = values.take(plus, axis=1)
-            both[:, is_paired] += values.take(minus[is_paired], axis=1)
-            return both
+            both = values.take(minus, axis=1)
+            both *= is_paired
+            both += values.take(plus, axis=1)
+            return np.asarray(both)
 
-        pairs = [(ref[bins], alt[bins]) for ref, alt in pairs]
-        if strand != "." or not is_paired.any():
-            scores = mean(pairs)[:, minus if strand == "-" else plus]
-        elif self.script == "borzoi":
-            scores = mean([(added(ref), added(alt)) for ref, alt in pairs])
-        else:
-            apart, is_distance = mean(pairs), np.isin(self.names, formulas.DISTANCES)[:, None]
-            scores = np.where(is_distance, np.sqrt(added(apart**2)), added(apart))
+        adds_first = self.script == "borzoi" and strand == "." and is_paired.any()
+        merge = added if adds_first else np.asarray
+        each = [formulas.scores(ref[bins], alt[bins], self.names, merge) for ref, alt in pairs]
+        scores = np.mean(each, axis=0)
+        if strand != ".":
+            scores = scores[:, minus if strand == "-" else plus]
+        elif not adds_first:
+            is_distance = np.isin(self.names, formulas.DISTANCES)[:, None]
+            scores = np.where(is_distance, np.sqrt(added(scores**2)), added(scores))
         return np.asarray(scores, np.float32)
