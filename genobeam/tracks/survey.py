@@ -53,8 +53,8 @@ def measured_contigs(tracks: Sequence[Track], contigs: Contigs) -> Bools:
         with formats.open_track(track, contigs) as opened:
             measured[opened.measured()] = True
 
-    _refuse(_try_each(add, list({track.reading: track for track in tracks}.values()))[1])
-    return measured
+    _, problems = _try_each(add, list({track.reading: track for track in tracks}.values()))
+    return measured | bool(problems)  # `survey` reports them, together with those that it finds
 
 
 def survey(tracks: Sequence[Track], contigs: Contigs, window_contigs: Ints, notes: Notes) -> None:

@@ -71,7 +71,7 @@ def counts(reads, shift=None, lengths=LENGTHS):
 
 def stored(folder, rows, notes=None, lengths=LENGTHS, **options):
     """For each row of a table, {contig: targets}, binned and validated."""
-    options = {"length": 128, "bin": 1} | options
+    options = {"length": 128, "bin": 1, "contigs": list(lengths)} | options
     options |= inputs(folder, lengths, [{"sum_stat": "sum"} | row for row in rows])
     windows = sorted(binned_targets(notes, **options).items())
     whole = {c: np.concatenate([v for (name, _), v in windows if name == c]) for c in lengths}

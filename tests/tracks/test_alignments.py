@@ -109,6 +109,14 @@ def test_the_shift_of_atac_seq_puts_both_reads_of_an_insertion_on_one_base(tmp_p
     assert "lacks chr2, so it is 0 in 2 windows" in " ".join(notes.warnings)
 
 
+@pytest.mark.parametrize("kind", ["bam", "cram"])
+def test_a_contig_with_no_read_gets_no_tiles_though_the_header_lists_it(tmp_path, kind):
+    reads = [Read("chr2", 9)]
+    file = write_reads(tmp_path / "r.bam", reads) if kind == "bam" else _write_cram(tmp_path, reads)
+    options = inputs(tmp_path, LENGTHS, [{"file": file, "sum_stat": "sum", "count": "5prime"}])
+    assert sorted(binned_targets(**options, length=128)) == [("chr2", 0), ("chr2", 128)]
+
+
 def test_coverage_equals_samtools_depth(tmp_path, bam):
     lines = pysam.depth("-aa", "-Q", "30", "-G", "2048", str(bam)).splitlines()
     [found] = stored(tmp_path, [{"file": bam}], count="coverage", min_mapq=30)

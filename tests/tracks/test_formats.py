@@ -38,7 +38,7 @@ def _assert_reads_as(folder, file, values):
     tracks = [{"file": file, "sum_stat": stat} for stat in STATS]
     options = inputs(folder, LENGTHS, tracks) | SHAPE
     notes = Notes()
-    found = binned_targets(notes, **options)
+    found = binned_targets(notes, **options, contigs=list(LENGTHS))
     assert sorted(found) == [("chr1", 0), ("chr1", 256), ("chr2", 0)]
     for (name, start), stored in found.items():
         columns = [expected(values[name], start, 16, 16, track) for track in tracks]
@@ -118,6 +118,21 @@ def test_a_bigwig_needs_no_end_mark(tmp_path):
     file = write_bases(tmp_path / "t.bw", values, zooms=3)
     file.write_bytes(file.read_bytes()[:-4])
     assert _assert_reads_as(tmp_path, file, values) == ""
+
+
+@pytest.mark.parametrize("name", ["t.bed", "t.bigBed"])
+@pytest.mark.parametrize(("peaks", "tiled"), [(2, "abc"), (40, "ac")])
+def test_a_contig_with_no_peak_has_tiles_only_if_chance_could_explain_it(
+    tmp_path, name, peaks, tiled
+):
+    lengths = {"a": 1024, "b": 1024, "c": 128}
+    rows = [("a", 20 * at, 20 * at + 9, "p") for at in range(peaks)]
+    if name == "t.bed":
+        write_rows(tmp_path / name, rows)
+    else:
+        pybigtools.open(str(tmp_path / name), "w").write(lengths, rows)
+    options = inputs(tmp_path, lengths, [{"file": name, "sum_stat": "max"}])
+    assert {contig for contig, _ in binned_targets(**options, length=128)} == set(tiled)
 
 
 def _cut(path, share):
