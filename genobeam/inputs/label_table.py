@@ -1,6 +1,7 @@
 """Joins the label columns of a table to rows, by the rows' names."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -74,12 +75,13 @@ def join_labels(
 ) -> Joined:
     """`wanted` is --label-column. Without it, every column of measurements is a label."""
     TextFile(path, encoding).check_size()
+    names = _composed(names)
     bare_names = set(map(_bare, names))
     table = _read(path, bare_names, encoding, notes)
     finder = Headings(path, table.headings)
     chosen = [at for given in wanted for at in finder.find(given, "--label-column ").values()]
     key = _key_column(table, bare_names, chosen)
-    keys = table.cells(key)
+    keys = _composed(table.cells(key))
     places = _places(path, names, keys, table.lines, notes)
     is_matched = places >= 0
     if not is_matched.any():
@@ -147,6 +149,11 @@ def _bare(name: str) -> str:
     return name.removesuffix(".0") if stem.isdecimal() else stem
 
 
+def _composed(names: list[str]) -> list[str]:
+    """macOS saves an accent apart from its letter."""
+    return unicodedata.normalize("NFC", "\n".join(names)).split("\n")
+
+
 def _counts_up(cells: Sequence[str]) -> bool:
     first = int(cells[0] == "1") if cells else 0
     return len(cells) > 1 and all(cell == str(n) for n, cell in enumerate(cells, first))
@@ -173,6 +180,7 @@ def _read(path: str, bare_names: set[str], encoding: str | None, notes: Notes) -
     def is_row(cells: list[str]) -> bool:
         """The second line of a GCT file, which has two counts, is none."""
         has_name = len(cells) > 1 and not numbers.looks_numeric(cells[0])
+        has_name = has_name and not _IDS.fullmatch(normal_name(cells[0]))
         return is_named(cells) or (has_name and any(map(numbers.looks_numeric, cells[1:])))
 
     table = Table(path, is_row, is_header, encoding=encoding, notes=notes)
@@ -290,27 +298,26 @@ def _tell_of_unmatched(
 
 
 def _measurements(table: _LabelTable, key: int, split: int | None, notes: Notes) -> list[int]:
-    """The columns of numbers after the names or, if there is none, those of words.
+    """The columns of numbers after the names or else those of words, or else numbers before.
 
     Ids, row numbers, coordinates, splits and empty columns are left out.
     """
     numeric, words = [], []
-    for at in range(key + 1, len(table.columns)):
+    for at in range(len(table.columns)):
         cells = table.sample(at)
-        if not cells or at == split:
+        if not cells or at in (key, split):
             continue
         is_numeric = 2 * sum(map(numbers.looks_numeric, cells)) > len(cells)
         is_whole = all(cell.lstrip("+-").removesuffix(".0").isdecimal() for cell in cells)
         describes_row = any(table.has_heading(at, kind) for kind in (_IDS, _PLACES))
         describes_row |= is_split_heading(table.headings[at])
-        if any(table.headings) and table.holds_row_numbers(at):
+        if (any(table.headings) or at < key) and table.holds_row_numbers(at):
             describes_row |= bool(table.headings[at]) or _counts_up(cells)
         if not describes_row or (is_numeric and not is_whole):
             (numeric if is_numeric else words).append(at)
-    if not (chosen := numeric or words):
-        raise InputError(
-            f"{table.path} has no column of labels after its names. Choose with --label-column."
-        )
+    after = [[at for at in kind if at > key] for kind in (numeric, words)]
+    if not (chosen := after[0] or after[1] or numeric):
+        raise InputError(f"{table.path} has no column of labels. Choose with --label-column.")
     used = {key, split, *chosen}
     unused = (at for at in range(len(table.columns)) if at not in used)
     if others := [table.name(at) for at in unused if table.headings[at] or table.sample(at)]:

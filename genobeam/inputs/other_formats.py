@@ -10,7 +10,7 @@ from genobeam.inputs.text import TextFile
 _MOST_COMMENTS = 100_000
 _CELL = r"[^\t]*\t"
 _WORD = r"(?=[^\t]*[^\t\d.eE+ -])[^\t]*\t"
-_NUMBER = r" *\d[\d.e+]* *\t"
+_NUMBER = r'[ "]*\d[\d.eE+]*[ "]*\t'
 _ANNOTATION = (
     rf'##gff-version|(?!#){_CELL}{_CELL}{_WORD}{_NUMBER}{_NUMBER}{_CELL}"?[-+.?*]"?\t"?[012.]"?\t'
 )

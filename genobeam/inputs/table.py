@@ -215,7 +215,9 @@ class Table:
         start = None
         for index, (_, line) in enumerate(sample):
             if self._take_header(line, sample[-1][1]):
-                if not is_comment(line):
+                if self._is_above_header(line, sample[index + 1 : index + 2]):
+                    self.header, self.header_width = None, 0
+                elif not is_comment(line):
                     self.titles = [item for item in sample[:index] if not is_comment(item[1])]
                     return index + 1
             elif not is_comment(line):
@@ -227,6 +229,15 @@ class Table:
         # With no row in sight nothing is a title, and the caller explains the first line.
         self.titles = [item for item in sample[: start or 0] if not is_comment(item[1])]
         return start or 0
+
+    def _is_above_header(self, line: str, following: list[Line]) -> bool:
+        """Whether what was taken for the header is a title, or names groups of columns."""
+        if is_comment(line) or not following:
+            return False
+        cells, below = split(line, self.delimiter), split(following[0][1], self.delimiter)
+        is_sparse = sum(map(bool, cells)) <= max(1, len(below) - 2)
+        is_short = len(cells) < len(below) <= self.header_width
+        return (is_sparse or is_short) and self._is_header(below) and not self._is_row(below)
 
     def _take_header(self, line: str, row: str) -> bool:
         text = line.lstrip("#")

@@ -11,6 +11,7 @@ from genobeam import storage
 from genobeam.core import limits
 from genobeam.core.arrays import TEXT, Array
 from genobeam.errors import InputError, quote, some
+from genobeam.inputs.numbers import whole_or_none
 from genobeam.inputs.text import TextFile
 from genobeam.inputs.unpacking import Unpacked
 
@@ -82,6 +83,8 @@ def _check_header(line: str, path: str, number: int) -> None:
 def _site(line: str, path: str, number: int) -> _Site:
     """htslib is not used for text, since it would read a POS of 1e5 as 1."""
     cells = [cell.strip(' "') for cell in line.split("\t" if "\t" in line else None, 5)[:5]]
+    if len(cells) == 5 and not _POS.fullmatch(cells[1]):  # R writes 100000 as 1e+05
+        cells[1] = str(whole_or_none(cells[1]))
     if len(cells) < 5 or not all(cells) or not _POS.fullmatch(cells[1]):
         raise InputError(
             f"{path}, line {number}: {quote(line)} is not a VCF row. "

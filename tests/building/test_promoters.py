@@ -74,6 +74,10 @@ SAVED = {
     "from R": '"liver" "lung"\n"G9" 0 0\n"G1" 1.5 2\n"G3" 3 4\n',
     "from pandas": ",gene,liver,lung\n0,G9,0,0\n1,G1,1.5,2\n2,G3,3,4\n",
     "GCT": "#1.2\n3\t2\nName\tDescription\tliver\tlung\nG9\tX\t0\t0\nG1\tY\t1.5\t2\nG3\tZ\t3\t4\n",
+    "titled": "Liver report,,\n,,\ngene_id,liver,lung\nG9,0,0\nG1,1.5,2\nG3,3,4\n",
+    "two headers": "Gene,TPM,\ngene_id,liver,lung\nG9,0,0\nG1,1.5,2\nG3,3,4\n",
+    "names last": "liver,lung,gene_id\n0,0,G9\n1.5,2,G1\n3,4,G3\n",
+    "trailing commas": "gene_id,liver,lung,\nG9,0,0,\nG1,1.5,2,\nG3,3,4,\n",
     "German": "Gen;liver;lung\nG9;0;0\nG1;1,5;2\nG3;3;4\n",
 }
 
@@ -232,6 +236,12 @@ def test_ids_row_numbers_places_and_empty_columns_are_no_labels(job, tmp_path, h
     rows = [("gene", heading, "liver", "note", ""), ("G1", 1, 7, "", ""), ("G3", 2, 8, "NA", "")]
     made = plan(**job, label_table=write_rows(tmp_path / "labels", rows))
     assert by_name(made, "label") == {"G1.4": 7, "G3.12": 8}
+
+
+def test_a_name_matches_however_its_accent_is_saved(job, tmp_path):
+    job["intervals"] = write_rows(tmp_path / "r.bed", [("chr1", 50, 60, n) for n in ("\xe9", "b")])
+    labels = write_rows(tmp_path / "labels", [("b", 7), ("e\u0301", 5)])
+    assert by_name(plan(**job, label_table=labels), "label") == {"\xe9": 5, "b": 7}
 
 
 def test_a_point_among_semicolons_may_be_a_thousands_mark(job, tmp_path):

@@ -34,6 +34,11 @@ def test_a_table_with_its_alleles_elsewhere_is_refused_for_its_columns(planned, 
         planned((f"{mark}chr", "pos", "ref", "alt", "snp"), ("chr1", 21, "A", "G", "rs7"))
 
 
+@pytest.mark.parametrize("position", ["2.1e+01", "21.0"])
+def test_a_position_may_be_written_as_r_and_pandas_do(planned, position):
+    assert planned(("chr1", position, *GOOD[2:])).rows["position"].tolist() == [20]
+
+
 def test_a_line_may_have_any_number_of_samples(planned):
     samples = "\t".join(["0|1"] * 600_000)
     rows = [("#CHROM", "POS", "ID", "REF", "ALT"), GOOD, ("chr1", 42, "b", "C", "T,*")]

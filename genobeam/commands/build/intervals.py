@@ -70,9 +70,8 @@ def read_windows(
         is_round = np.isin(found.contig, found.circular) & (found.centre >= sizes)
         found = replace(found, twice_centre=found.twice_centre - 2 * sizes * is_round)
     windows = rows.from_rows(found, contigs, length, mirror)
-    if is_genes and (is_past := found.centre >= sizes if length else found.end > sizes).any():
-        notes.warn(f"{path}: dropped {counted(int(is_past.sum()), config.level)} {PAST_END}.")
-        windows = windows.drop(is_past, PAST_END)
+    if is_genes:
+        windows = windows.drop(found.centre >= sizes if length else found.end > sizes, PAST_END)
     if config.label_table:
         windows, labels = _joined(windows, config.label_table, config, notes)
     else:
