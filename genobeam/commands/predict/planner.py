@@ -41,7 +41,8 @@ class PredictPlanner(DatasetPlanner[PredictConfig]):
         if isinstance(self._model, FromFunction):
             facts["weights"] = self._model.loaded.weights
         subjects = {"weights": "the hash of the model's weights"}
-        return {subjects.get(name, f"the model's {name}"): str(v) for name, v in facts.items()}
+        found = {subjects.get(name, f"the model's {name}"): str(v) for name, v in facts.items()}
+        return super()._decide() | found
 
     def source_of(self, manifest: Manifest, rows: Columns) -> Source:
         if self.config.scores and manifest.rules is None:
