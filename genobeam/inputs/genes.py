@@ -121,7 +121,7 @@ def read_genes(
         raise InputError(
             f"{path} has no {level}s. A GTF names them with {level}_id, and a GFF3 with ID and "
             "Parent. To make a row of every line, give --intervals the flags "
-            "--columns chrom=1,start=4,end=5,strand=7 --one-based."
+            "--columns chrom=1,start=4,end=5,strand=7."
         )
     notes.record(path, format="GTF or GFF3, with starts from 1", rows=counted(len(models), level))
     if where:

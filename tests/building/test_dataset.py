@@ -121,7 +121,7 @@ def test_the_public_transforms_give_the_records_of_build(fasta, out, tmp_path, e
     options = {"length": 51, "stranded": True, "label_column": 5, "encoding": encoding}
     build(fasta=fasta, out=out, intervals=write_rows(tmp_path / "b", rows), **options, **NO_SPLITS)
     windows = [
-        {"chrom": "2", "start": 275, "end": 326, "strand": "-", "name": "a", "label": 0.5},
+        {"chrom": "2", "start": 274, "end": 325, "strand": "-", "name": "a", "label": 0.5},
         {"chrom": "chr3", "start": -20, "end": 31, "name": "b", "label": 2.0},
     ]
     with beam.Pipeline(FnApiRunner()) as pipeline:

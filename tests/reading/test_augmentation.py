@@ -44,6 +44,7 @@ def test_a_reverse_complement_equals_a_build_on_the_opposite_strand(
         "bin": width,
         "encoding": encoding,
         "stranded": True,
+        "mirror_strands": False,  # so that both strands' windows have the same coordinates
     }
 
     def built(name, strands):
