@@ -183,8 +183,6 @@ def test_a_path_with_a_line_break_is_refused():
 
 def test_the_workers_arguments_are_quoted_and_a_sites_variables_are_kept():
     with dask.config.set({"jobqueue.slurm.local-directory": "$TMPDIR/my dask; ls"}):
-        last = text(script("slurm", "worker_extra_args=--resources 'A=1 B=2' ; ls")).splitlines()[
-            -1
-        ]
+        last = text(script("slurm", "worker_extra_args=--resources 'A=1 B=2' ; ls")).rstrip()
     assert """--local-directory "$TMPDIR"'/my dask; ls' """ in last
     assert last.endswith("--resources 'A=1 B=2' ';' ls")
