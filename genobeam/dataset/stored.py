@@ -1,12 +1,13 @@
 """A finished dataset, whoever wrote it: where its records are, and how to read them."""
 
 import logging
+from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -174,18 +175,23 @@ class StoredDataset:
 
     def fetch(self, numbers: Sequence[int] | Ints) -> list[bytes]:
         """The serialized records of these numbers, which may be in any order and repeat."""
-        wanted, asked = np.unique(numbers, return_inverse=True)
-        cuts = wanted.searchsorted(self._firsts)
+        asked = np.asarray(numbers).tolist()
+        wanted, places, at = sorted(set(asked)), dict[int, list[int]](), 0
+        while at < len(wanted):
+            shard = bisect_right(self._firsts, wanted[at]) - 1
+            first, stop = self._firsts[shard], bisect_left(wanted, self._firsts[shard + 1], at)
+            places[shard], at = [number - first for number in wanted[at:stop]], stop
 
-        def read(at: int) -> list[bytes]:
-            places = (wanted[cuts[at] : cuts[at + 1]] - self._firsts[at]).tolist()
-            self.check_shard(self.manifest.shards[at], places)
-            return self._container.fetch(self.files, self.manifest.shards[at], places)
+        def read(shard: int) -> list[bytes]:
+            self.check_shard(self.manifest.shards[shard], places[shard])
+            return self._container.fetch(self.files, self.manifest.shards[shard], places[shard])
 
         with self.files.unchanged():
             each = in_threads if storage.is_remote(self.folder) else map
-            found = list(chain.from_iterable(each(read, np.diff(cuts).nonzero()[0].tolist())))
-        return [found[at] for at in asked.tolist()]
+            found = list(chain.from_iterable(each(read, list(places))))
+        if asked == wanted:
+            return found
+        return list(map(dict(zip(wanted, found, strict=True)).__getitem__, asked))
 
     def columns(self, records: Sequence[bytes], numbers: Sequence[int] | Ints) -> Batch:
         """Parses records into their stored form, with coordinates wherever those are kept."""
@@ -240,8 +246,8 @@ class StoredDataset:
         return set()
 
     @cached_property
-    def _firsts(self) -> Ints:
-        return np.cumsum([0, *(shard.records for shard in self.manifest.shards)])
+    def _firsts(self) -> list[int]:
+        return [0, *accumulate(shard.records for shard in self.manifest.shards)]
 
     def _check_parses(self, data: bytes, number: int) -> None:
         try:

@@ -47,8 +47,9 @@ class Selection:
 
     def numbers(self, places: Ints) -> Ints:
         """Returns the numbers of the records at these places."""
-        stored = places + self._kept_before_gap.searchsorted(places, side="right")
-        return np.asarray(stored + self._offsets[self._ends.searchsorted(stored, side="right")])
+        if len(self.left_out):
+            places = places + self._kept_before_gap.searchsorted(places, side="right")
+        return np.asarray(places + self._offsets[self._ends.searchsorted(places, side="right")])
 
     def covering(self, places: range) -> list[range]:
         """Returns the stretches of numbers that hold these places, with any left out between."""

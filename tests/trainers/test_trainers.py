@@ -97,7 +97,7 @@ def test_lightning(folder, tmp_path, kind):
             if kind == "records":
                 records = dataset.records("train", **AUGMENTED)
                 return genobeam.torch_loader(records, batch_size=3, shuffle=True, **workers)
-            share = {"rank": rank, "world_size": 2, "even_ranks": True}
+            share = {"rank": rank, "world_size": 2}
             reader = dataset.torch("train", batch_size=3, shuffle=True, **share, **AUGMENTED)
             return genobeam.torch_loader(reader, batch_size=None, **workers)
 
@@ -126,6 +126,21 @@ def test_lightning(folder, tmp_path, kind):
     check_epochs([unbroken for unbroken, *_ in ranks])
     for unbroken, *resumed in ranks:
         assert resumed == [unbroken[5:], unbroken[8:], unbroken[4:]]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_lightning_with_a_plain_loader_augments_each_epoch_anew(folder, tmp_path, workers):
+    records = genobeam.open_dataset(folder, fold=0).records("train", **AUGMENTED)
+
+    def run(rank):
+        options = {"batch_size": 3, "shuffle": True, "num_workers": workers}
+        module = Module(lambda: torch.utils.data.DataLoader(records, **options))
+        lightning.Trainer(
+            accelerator="cpu", devices=2, strategy="ddp", max_epochs=EPOCHS, barebones=True
+        ).fit(module)
+        return module.seen
+
+    check_epochs(on_two_ranks(run, tmp_path))
 
 
 class Model(torch.nn.Module):

@@ -4,7 +4,7 @@ import hashlib
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -74,13 +74,13 @@ class Index:
             for at in range(1, len(places))
             if numbers[at] != numbers[at - 1] and places[at] != places[at - 1] + 1
         ]
-        firsts, stops = [0, *cuts], [*cuts, len(places)]
-        rows = self.table[[numbers[at] for at in firsts]].tolist()
-        lasts = self.table[[numbers[at - 1] for at in stops]].tolist()
-        return [
-            (self._block([row[0], row[1], last[1] + last[2] - row[1], *row[3:]]), places[at:stop])
-            for row, last, at, stop in zip(rows, lasts, firsts, stops, strict=True)
-        ]
+        blocks = []
+        for at, stop in pairwise([0, *cuts, len(places)]):
+            row, last = self.table[numbers[at]].tolist(), numbers[stop - 1]
+            if last != numbers[at]:
+                row[2] = int(self.table[last, 1] + self.table[last, 2]) - row[1]
+            blocks.append((self._block(row), places[at:stop]))
+        return blocks
 
     def _block(self, row: list[int]) -> Block:
         first, start, size = row
