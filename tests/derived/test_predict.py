@@ -390,19 +390,14 @@ def test_rc_needs_no_table_for_one_track_or_the_datasets_classes(
     np.testing.assert_array_equal(stored["prediction/classes"], expected)
 
 
-def test_fit_neither_crops_a_variant_away_nor_compares_finer_bins(predict, demo, dataset, tmp_path):
+def test_fit_neither_crops_a_variant_away_nor_compares_finer_bins(predict, dataset, tmp_path):
     def binned(x):
         return {"y": tf.nn.avg_pool1d(x[..., :3], 16, 16, "VALID")}
 
     model = export(tmp_path / "model", binned, tf.TensorSpec((None, 512, 4)))
     assert predict(dataset, model, "--fit", "--json").json["pearson"] == {}
-    vcf = write_rows(tmp_path / "v.vcf", [("chr1", 9, ".", "N", "A")])
-    build(
-        fasta=demo / "inputs/genome.fa",
-        variants=vcf,
-        length=LENGTH,
-        edge="shift",
-        out=tmp_path / "v",
-    )
+    vcf = write_rows(tmp_path / "v.vcf", [("chr1", 9, ".", "A", "C")])
+    fasta = write_fasta(tmp_path / "g.fa", {"chr1": "ACGT" * 500})
+    build(fasta=fasta, variants=vcf, length=LENGTH, edge="shift", out=tmp_path / "v")
     result = predict(tmp_path / "v", model, "--fit", "--overwrite")
     assert result.status == 2 and "crops away the variant" in result.err
