@@ -131,7 +131,7 @@ def wrong(pos):
         ([snv(5), ("chr1", 601, ".", "A", "C")], "chr1:601 is outside the contig", "swapped"),
         ([snv(5), ("chr1", 0, ".", "A", "C")], "line 5", "swapped"),
         ([snv(5), ("chr7", 1, ".", "A", "C")], "no contig 'chr7'", "swapped"),
-        ([("chr1", "1e2", ".", "A", "C")], "line 4", "swapped"),
+        ([("chr1", "10.5", ".", "A", "C")], "line 4", "swapped"),
         ([], "has no variant", "swapped"),
     ],
 )
