@@ -73,14 +73,28 @@ class PredictSource(DatasetSource):
 
     @contextmanager
     def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:
-        def check(index: int, record: Record) -> None:
-            original, alone = find(index), plain_predictions.Alone(self.caller)
-            check_carried(record, original, set())
+        def inputs(index: int) -> tuple[Record, dict[str, str]]:
+            original = find(index)
             letters = {n: self.proven_letters(original, n) for n in self.dataset.schema.sequences}
             if self.scorer:
                 place = shard.first + index
                 last = self.next_bases[place : place + 1]
                 letters = plain.alleles(self.scorer, original, letters, last)
+            return original, letters
+
+        def in_batches() -> Iterator[tuple[Record, dict[str, str], plain_predictions.Alone]]:
+            for first in range(0, shard.count, size := self.caller.batch_size):
+                some = list(map(inputs, range(first, min(first + size, shard.count))))
+                alone = plain_predictions.Alone(self.caller)
+                alone.prepare([each for _, named in some for each in named.values()], self.shifts)
+                yield from ((original, letters, alone) for original, letters in some)
+
+        def check(index: int, record: Record) -> None:
+            """A sampled record is run alone, which shows a model that mixes a batch's records."""
+            original, letters, alone = (
+                next(every) if deep else (*inputs(index), plain_predictions.Alone(self.caller))
+            )
+            check_carried(record, original, set())
             for name in letters if self.shapes else ():
                 stored = {output: record[PREFIXES[name] + output] for output in self.shapes}
                 alone.check(letters[name], self.shifts, stored)
@@ -94,6 +108,7 @@ class PredictSource(DatasetSource):
                 )
 
         self.caller.model.reserve_device()
+        every = in_batches()
         with self.original_finder(shard, deep) as find:
             yield check
 
