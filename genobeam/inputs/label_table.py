@@ -24,6 +24,7 @@ _VERSION = re.compile(r"\.\d+(_\d+)?(?=(_PAR_Y)?$)")
 _VERSIONED = re.compile(r"ENS[A-Z]*\d{11}|[NX][MRP]_\d+")
 """Ids whose last number is a version. In others, such as AT1G01010.2, it may tell two apart."""
 _SAMPLED_CELLS = 1000
+_FRACTION = re.compile(r"[+-]?\d*[.,]0*[1-9]\d*([eE]-\d+)?")
 _ROW_NUMBERS = re.compile(r"|\.\.\.1|idx|index|level_0|unnamed:_\d+|row(_?(id|n.*))?|(s.?)?no\.?")
 _IDS = re.compile(
     r"(.+[_.])?(ids?|name|symbol|accession|barcode)|genes?|transcript|entrez.*|pmid|"
@@ -308,12 +309,13 @@ def _measurements(table: _LabelTable, key: int, split: int | None, notes: Notes)
         if not cells or at in (key, split):
             continue
         is_numeric = 2 * sum(map(numbers.looks_numeric, cells)) > len(cells)
-        is_whole = all(cell.lstrip("+-").removesuffix(".0").isdecimal() for cell in cells)
         describes_row = any(table.has_heading(at, kind) for kind in (_IDS, _PLACES))
         describes_row |= is_split_heading(table.headings[at])
         if (any(table.headings) or at < key) and table.holds_row_numbers(at):
             describes_row |= bool(table.headings[at]) or _counts_up(cells)
-        if not describes_row or (is_numeric and not is_whole):
+        if describes_row and is_numeric and not table.headings[at].lower().endswith("length"):
+            describes_row = not any(map(_FRACTION.fullmatch, cells))  # as in pct_id
+        if not describes_row:
             (numeric if is_numeric else words).append(at)
     after = [[at for at in kind if at > key] for kind in (numeric, words)]
     if not (chosen := after[0] or after[1] or numeric):

@@ -238,6 +238,12 @@ def test_ids_row_numbers_places_and_empty_columns_are_no_labels(job, tmp_path, h
     assert by_name(made, "label") == {"G1.4": 7, "G3.12": 8}
 
 
+def test_fractions_are_labels_under_any_heading_but_a_length(job, tmp_path):
+    rows = [("Name", "EffectiveLength", "start", "pct_id"), ("G1", 812.5, "1.2e+07", 97.5)]
+    made = plan(**job, label_table=write_rows(tmp_path / "labels", rows))
+    assert by_name(made, "label") == {"G1.4": 97.5}
+
+
 def test_a_name_matches_however_its_accent_is_saved(job, tmp_path):
     job["intervals"] = write_rows(tmp_path / "r.bed", [("chr1", 50, 60, n) for n in ("\xe9", "b")])
     labels = write_rows(tmp_path / "labels", [("b", 7), ("e\u0301", 5)])

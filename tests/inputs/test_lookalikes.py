@@ -67,7 +67,7 @@ def test_folds_that_pandas_wrote_as_floats_are_folds(built):
 
 
 def test_a_repeated_list_flag_adds_and_a_repeated_file_is_refused(cli, tmp_path):
-    fasta = write_fasta(tmp_path / "g.fa", {name: random_bases(100) for name in "abc"})
+    fasta = write_fasta(tmp_path / "g.fa", {name: random_bases(100, ord(name)) for name in "abc"})
     flags = ["plan", "--json", "--fasta", fasta, "--length", "10", "--valid", "0"]
     assert cli(*flags, "--test", "a", "--test", "b").json["splits"] == {"train": 10, "test": 20}
     assert "given twice" in cli(*flags, "--fasta", fasta).err
