@@ -67,19 +67,21 @@ class LeakPlanner:
             if policy in ("group", "drop"):
                 if seniority is not None:
                     seniority = seniority[np.isin(origins, windows.origin)]
-                windows = self._thinned(found, windows, dealt or policy == "drop", seniority)
+                windows = self._thinned(found, windows, dealt, seniority)
             near_copies, side_files = self._report(found, windows)
         leaks = leakage.report(windows, crop, self._config.leakage, self._notes)
         return Separated(windows, leaks, near_copies, side_files)
 
     def _thinned(
-        self, found: audit.Audit, windows: Windows, every_split: bool, seniority: Array | None
+        self, found: audit.Audit, windows: Windows, dealt: bool, seniority: Array | None
     ) -> Windows:
         before = len(windows)
         if seniority is not None and seniority.min() < seniority.max():
-            windows = _without_juniors(found, windows, seniority)
-        if every_split:
-            windows = found.without_training_side(windows)
+            windows = found.without_juniors(windows, seniority)
+        if dealt or self._config.homology == "drop":
+            windows = found.without_training_side(
+                windows, dealt and self._config.homology == "group"
+            )
         elif (is_training := windows.training_splits()).any():
             names = np.array(windows.split_names)
             sides = {"train": names[is_training].tolist(), "held out": names[~is_training].tolist()}
@@ -117,18 +119,6 @@ class LeakPlanner:
         if self._searched is None:
             self._searched = audit.Audit(self._genome, windows, self._thresholds, policy)
         return self._searched
-
-
-def _without_juniors(found: audit.Audit, windows: Windows, seniority: Array) -> Windows:
-    """Drops each window that has a more senior near-copy in another split."""
-    while len((pairs := found.crossing(windows)).one):
-        lost = np.zeros(len(windows), bool)
-        lost[pairs.one[seniority[pairs.one] < seniority[pairs.other]]] = True
-        lost[pairs.other[seniority[pairs.other] < seniority[pairs.one]]] = True
-        if not lost.any():
-            break
-        windows, seniority = windows.drop(lost, "near-copy"), seniority[~lost]
-    return windows
 
 
 def tell_of_other_search(config: LeakageOptions, finished: Manifest, notes: Notes) -> None:

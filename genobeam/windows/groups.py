@@ -32,9 +32,8 @@ def connected(count: int, one: Array, other: Array) -> Ints:
     return root
 
 
-def breadth_first(count: int, one: Array, other: Array, roots: Ints) -> tuple[Ints, Ints]:
-    """Walks the links from each root in turn. Returns the items as met, and their distances."""
-    source, target = np.append(one, other), np.append(other, one)
+def breadth_first(count: int, source: Array, target: Array, roots: Ints) -> tuple[Ints, Ints]:
+    """Walks one-way links from each root in turn. Returns the items as met, and how far."""
     neighbours = target[np.argsort(source, kind="stable")].tolist()
     edges = [0, *np.cumsum(np.bincount(source, minlength=count)).tolist()]
     distance, met = [-1] * count, []

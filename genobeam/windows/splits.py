@@ -23,8 +23,9 @@ _REGIONS_A_SPLIT = 20
 _WINDOWS_A_LOST_ONE = 30
 _ROUNDS = 12
 _FEW_WINDOWS, _MANY_CONTIGS = 16, 20
-_WIDEST_LEVEL = 0.4
+_WIDEST_LEVEL, _WIDEST_LEVEL_OF_TILES = 0.1, 0.4
 """A group is cut only if less of it than this lies at any one distance from its first window."""
+_SMOOTHINGS = 8
 _LOSS_WEIGHT = 0.25
 """How much a lost share of the windows counts, against the same error in a split's share."""
 _STRADDLER, _NEAR_COPY = -1, -2
@@ -190,14 +191,25 @@ class _Dealer:
         members = members[np.argsort(self._hashes[members], kind="stable")]
         roots = members[np.sort(np.unique(group[members], return_index=True)[1])]
         edges = edges[:, is_large[edges[0]]]
+        source, target = edges.ravel(), edges[::-1].ravel()
+        degree = np.bincount(source, minlength=self._count).clip(1)
+        is_tile = np.append(self._starts[1:] <= self._ends[:-1], False)
+        is_tile &= group == np.roll(group, -1)
         for _ in range(2):
-            line, distance = breadth_first(self._count, edges[0], edges[1], roots)
+            line, distance = breadth_first(self._count, source, target, roots)
             firsts, levels = np.flatnonzero(distance == 0), run_starts(group[line], distance)
             sizes, widths = np.diff(firsts, append=len(line)), np.diff(levels, append=len(line))
             widest = np.maximum.reduceat(widths, np.searchsorted(levels, firsts))
-            if (is_thin := widest < _WIDEST_LEVEL * sizes).any():
-                yield line[np.repeat(is_thin, sizes)]
+            are_tiles = 2 * np.add.reduceat(is_tile[line], firsts, dtype=np.int64) > sizes
+            is_thin = widest < np.where(are_tiles, _WIDEST_LEVEL_OF_TILES, _WIDEST_LEVEL) * sizes
             roots = line[firsts + sizes - 1]
+            if is_thin.any():
+                # Averaging over the links also puts the windows at one distance in order.
+                place = np.bincount(line, distance, self._count)
+                for _ in range(_SMOOTHINGS):
+                    place = (place + np.bincount(source, place[target], self._count) / degree) / 2
+                order = np.lexsort((place[line], np.cumsum(distance == 0)))
+                yield line[order][np.repeat(is_thin, sizes)]
 
     def _deal_groups(self, group: Ints, size: int, line: Ints, links: Ints, barred: Ints) -> Ints:
         """Cuts `line` by the shares, and deals the other groups whole, in regions of about `size`.

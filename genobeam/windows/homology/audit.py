@@ -1,7 +1,7 @@
 """Applies --homology: finds the near-copies between splits, and says or removes what it found."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
@@ -120,9 +120,8 @@ class Audit:
 
         Some pairs within a split are among them.
         """
-        spans = windows.on_axis()
-        self._search_between([_union(spans, windows.split == n) for n in np.unique(windows.split)])
-        return self._pairs(spans, windows.split, thresholds, straddling)
+        self._search_between(_by_split(windows))
+        return self._pairs(windows.on_axis(), windows.split, thresholds, straddling)
 
     def crossing(self, windows: Windows, straddling: bool = False) -> Pairs:
         """The pairs in different splits, longest first. `other` is the training side."""
@@ -132,26 +131,30 @@ class Audit:
         pairs = pairs.turned(rank[pairs.one] < rank[pairs.other])
         return pairs.take(np.argsort(-pairs.shared, kind="stable"))
 
-    def without_training_side(self, windows: Windows, made: Collection[str] = ()) -> Windows:
+    def without_training_side(self, windows: Windows, dealt: bool = False) -> Windows:
         """Drops one window of every pair across splits.
 
-        A split that genobeam `made` gives way itself where that costs far fewer windows, as when
-        a few of its windows hold part of a repeat that fills thousands of others.
+        Args:
+            windows: In their splits.
+            dealt: genobeam made every split. Windows that straddle a long copy then go too, and
+                the held-out side goes where that costs far fewer windows, and little of itself.
         """
-        while len((pairs := self.crossing(windows, bool(made))).one):
-            rank, split = windows.ranks()[windows.split[pairs.one]], windows.split
-            lost, count = np.zeros(len(windows), bool), len(windows.split_names)
-            kind = split[pairs.one].astype(np.int64) * count + split[pairs.other]
-            held, trained = (
-                np.bincount(np.unique(kind << 32 | side) >> 32) for side in (pairs.one, pairs.other)
-            )
-            is_made = np.isin(windows.split_names, list(made))[split[pairs.one]]
-            pairs = pairs.turned(is_made & (_FAR_FEWER * held < trained)[kind])
+        ranks = windows.ranks()
+        while len((pairs := self.crossing(windows, dealt)).one):
+            rank = ranks[windows.split[pairs.one]]
+            if dealt:
+                kind = rank * len(ranks) + ranks[windows.split[pairs.other]]
+                held, trained = (np.bincount(np.unique(kind << 32 | s) >> 32) for s in pairs[:2])
+                sizes = np.bincount(ranks[windows.split])[np.arange(len(held)) // len(ranks)]
+                pairs = pairs.turned((_FAR_FEWER * held < np.minimum(trained, sizes / 2))[kind])
             # A window is spared if its near-copy goes, unless that one may stand for others.
-            can_spare = all(found.is_exhaustive for found in self._found)
+            lost = np.zeros(len(windows), bool)
             for level in np.unique(rank)[::-1]:
-                lost[pairs.other[(rank == level) & ~(lost[pairs.one] & can_spare)]] = True
+                is_spared = lost[pairs.one] & self._is_exhaustive
+                lost[pairs.other[(rank == level) & ~is_spared]] = True
             windows = windows.drop(lost, "near-copy")
+            if self._searched and len(set(ranks)) == len(ranks):  # no pair is left to stand for
+                self._searched = _by_split(windows)
             if empty := [name for name, count in windows.counts().items() if not count]:
                 raise InputError(
                     f"Dropping near-copies would leave {empty[0]} empty: each of its windows has "
@@ -159,6 +162,18 @@ class Audit:
                     "--homology-identity, or use --homology warn to keep the near-copies."
                 )
         return windows
+
+    def without_juniors(self, windows: Windows, seniority: Array) -> Windows:
+        """Drops each window that has a near-copy of higher seniority in another split."""
+        # Each seniority is searched as a split of its own, or a junior could stand for a senior.
+        kinds = windows.split.astype(np.int64) << 32 | seniority.astype(np.int64)
+        apart = replace(windows, split=np.unique(kinds, return_inverse=True)[1])
+        pairs, rank = self.pairs(apart, self._thresholds), windows.ranks()[windows.split]
+        pairs = pairs.turned(seniority[pairs.one] < seniority[pairs.other])
+        is_junior = seniority[pairs.other] < seniority[pairs.one]
+        lost = np.zeros(len(windows), bool)
+        lost[pairs.other[is_junior & (rank[pairs.one] != rank[pairs.other])]] = True
+        return windows.drop(lost, "near-copy")
 
     def summary(self, windows: Windows, pairs: Pairs) -> NearCopies:
         (starts, ends), names, split = windows.on_axis(), windows.split_names, windows.split
@@ -181,13 +196,20 @@ class Audit:
             limits=self._limits,
         )
 
+    @property
+    def _is_exhaustive(self) -> bool:
+        return bool(self._found) and all(found.is_exhaustive for found in self._found)
+
     def _search_between(self, splits: list[Spans]) -> None:
-        """Searches for each split's copies in the others, unless the last search found them."""
+        """Searches for each split's copies in the others, unless the last search found them.
+
+        A typical copy stands for its family, so if windows have gone since, others must be found.
+        """
         before = self._searched
-        if before is None:
-            if self._found and all(found.is_exhaustive for found in self._found):
-                return
-        elif len(before) == len(splits) and not any(map(Spans.without, splits, before)):
+        if before is None and self._is_exhaustive:
+            return
+        is_within = before and len(before) == len(splits) and _holds(before, splits)
+        if before and is_within and (self._is_exhaustive or _holds(splits, before)):
             return
         self._searched, self._found = splits, []
         others = [_merged(splits[:n] + splits[n + 1 :]) for n in range(len(splits))]
@@ -236,6 +258,15 @@ def table(windows: Windows, pairs: Pairs) -> Iterator[bytes]:
 
 def _union(spans: Intervals, which: Array) -> Spans:
     return Spans.union(spans[0][which], spans[1][which])
+
+
+def _by_split(windows: Windows) -> list[Spans]:
+    spans = windows.on_axis()
+    return [_union(spans, windows.split == number) for number in np.unique(windows.split)]
+
+
+def _holds(wholes: list[Spans], parts: list[Spans]) -> bool:
+    return not any(map(Spans.without, parts, wholes))
 
 
 def _merged(parts: list[Spans]) -> Spans:

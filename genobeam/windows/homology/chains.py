@@ -44,10 +44,10 @@ class Chains:
         return type(self)(self.a[hits], self.b[hits], self.reverse[hits], np.cumsum(sizes) - sizes)
 
 
-def line_up(hits: Hits, bases: Bases, drift: int, gap: int, shortest: int) -> Chains:
+def line_up(hits: Hits, bases: Bases, drift: int, gap: int, singles: bool) -> Chains:
     """Chains hits that are within `gap` of each other, and about `drift` in their diagonals.
 
-    A chain whose hits span less than `shortest` is left out.
+    A hit that is near no other is a chain only with `singles`.
     """
     bits = bases.position_bits + 1
     band_bits = max(drift.bit_length() - 1, 2 * bits + 1 - 62)  # so that a key fits in 64 bits
@@ -60,7 +60,7 @@ def line_up(hits: Hits, bases: Bases, drift: int, gap: int, shortest: int) -> Ch
     order = np.argsort(keys)
     keys.sort()
     linked, root = _linked(keys, 1 << bits, min(gap, (1 << bits - 1) - 1))
-    if shortest <= 0:  # a hit that is linked to none is then a chain too
+    if singles:
         roots = np.arange(len(keys))
         roots[linked] = linked[root]
         root = roots
@@ -70,9 +70,7 @@ def line_up(hits: Hits, bases: Bases, drift: int, gap: int, shortest: int) -> Ch
     by_chain = np.lexsort((b, root << bits | a))
     a, b, reverse = a[by_chain], b[by_chain], hits.reverse[order[by_chain]]
     firsts = run_starts(root[by_chain], bases.contig_at(a), bases.contig_at(b))
-    chains = Chains(a, b, reverse, firsts)
-    low, high = chains.extent(a)
-    return chains.take(high - low >= shortest)
+    return Chains(a, b, reverse, firsts)
 
 
 def _linked(keys: Ints, band: int, gap: int) -> tuple[Ints, Ints]:

@@ -37,14 +37,14 @@ class Matches:
         return cls(*(np.concatenate(column or [nothing]) for column in columns))
 
 
-def compare(chains: Chains, bases: Bases, tile: int, reach: int, break_even: float) -> Matches:
+def compare(chains: Chains, bases: Bases, tile: int, reach: Ints, break_even: float) -> Matches:
     """Compares the two sides of each chain.
 
     Args:
         chains: At least one.
         bases: What they were found in.
         tile: How many bases are aligned at a time; at most 64.
-        reach: How far past its outermost hits a chain is followed.
+        reach: How far past its outermost hits each chain is followed.
         break_even: A match ends where a larger share of the bases than this differs.
     """
     low, high = chains.extent(chains.a)

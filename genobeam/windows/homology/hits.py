@@ -1,8 +1,8 @@
 """Pairs up the places that share a seed, at a cost that grows with the seeds and not their square.
 
 A rare seed pairs each of its places with every other. A frequent one pairs each place only with
-the most typical piece of sequence that has it, which in a family of copies is the one that is
-nearest to them all.
+a typical piece of sequence that has it: one whose seeds have the most copies. In a family, that is
+the copy which is nearest to them all.
 """
 
 from collections.abc import Iterator
@@ -18,6 +18,7 @@ from genobeam.windows.groups import expand, run_starts
 
 _FEWEST_COPIES, _MOST_COPIES = 2, 64
 """A seed is rare up to some number of copies between these, as the budget allows."""
+_TYPICAL = 0.9
 _CHUNK = 1 << 18
 
 
@@ -115,20 +116,23 @@ class SeedIndex:
             parts.append(self._between(one[is_kept], other[is_kept]))
         is_frequent = (work > 0) & (offered > copies)
         low, high = self._within(targets)
-        rank = np.append(
-            np.argsort(np.argsort(self.weights[high] - self.weights[low], stable=True)), -1
-        )
+        weights = np.append((self.weights[high] - self.weights[low]).astype(np.int64), -1)
         for run, seed in self._members(is_frequent):
-            parts.append(self._to_most_typical(run, seed, ours[seed], rank[theirs[seed]]))
+            parts.append(self._to_typical(run, seed, ours[seed], theirs[seed], weights))
         hits = Hits(*map(np.concatenate, zip(*parts, strict=True)))
         return hits, int(asking[is_frequent].sum())
 
-    def _to_most_typical(self, run: Ints, seed: Ints, piece: Array, rank: Ints) -> Hits:
-        """Pairs each query with the target of the highest rank in its run.
+    def _to_typical(
+        self, run: Ints, seed: Ints, piece: Array, target: Array, weights: Ints
+    ) -> Hits:
+        """Pairs each query with the first target in its run that has nearly the highest weight.
 
-        In a tandem repeat a piece has a seed many times, and these are paired off in order.
+        Taking the first keeps to one strain along a genome, so that chains are long. In a tandem
+        repeat a piece has a seed many times, and these are paired off in order.
         """
-        best = np.flatnonzero(rank == np.maximum.reduceat(rank, run_starts(run))[run])
+        weight = weights[target]
+        fit = np.flatnonzero(weight >= _TYPICAL * np.maximum.reduceat(weight, run_starts(run))[run])
+        best = np.flatnonzero(target == target[fit[run_starts(run[fit])]][run])
         counts = np.bincount(run[best])
         firsts = run_starts(run, piece)
         nth = np.arange(len(run)) - np.repeat(firsts, np.diff(firsts, append=len(run)))

@@ -91,7 +91,7 @@ def find_pairs(
 
     side, one = map(np.concatenate, zip(*(_holding(s, low, high) for s in shelves), strict=True))
     begin, end = np.maximum(starts[one], low[side]), np.minimum(ends[one], high[side])
-    is_part = straddling & (high[side] - low[side] >= 2 * (ends - starts)[one])
+    is_part = straddling & (high[side] - low[side] >= 1.5 * (ends - starts)[one])
     divisor = np.where(is_part, _STRADDLING, 1)
     enough = np.flatnonzero((end - begin) * divisor >= needed.min())
     side, one, begin, end, divisor = (x[enough] for x in (side, one, begin, end, divisor))

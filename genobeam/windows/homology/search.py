@@ -100,7 +100,7 @@ class Search:
         between_hits = round(max(spacing, k / 2) / self._identity**k)
         reach = min(max(6 * between_hits, length // 2), length)
         shortest = min(length - 8 * between_hits, length // 2)
-        drift, gap = max(length // 8, 8), max(reach, 2 * between_hits)
+        drift, gap = max(length // 4, 8), max(reach, 2 * between_hits)
         tile, break_even = min(max(length // 10, 8), 64), 1 - self._identity + _BREAK_EVEN
         most_hits = (1_500_000 + self._size // 600) // len(tasks)
         most_bases = (15_000_000 + self._size // 80) // len(tasks)
@@ -112,13 +112,22 @@ class Search:
             hits, repeats = self._index.hits(ours, theirs, focus, most_hits)
             frequent, asked = frequent + repeats, asked + int((ours.ends - ours.starts).sum())
             for own, batch in _batches(hits, ours, length):
-                chains = line_up(batch, self._bases, drift, gap, shortest)
-                budget = most_bases * len(batch.a) // len(hits.a)
-                chosen, spent = _best(chains, own, 2 * reach, budget)
+                chains = line_up(batch, self._bases, drift, gap, singles=shortest <= 0)
+                low, high = chains.extent(chains.a)
+                # The typical copy may change along a family, which leaves several short chains.
+                is_dense = bool(repeats) & (_coverage(batch, own, low) * spacing >= length / 3)
+                kept = (high - low >= shortest) | is_dense
+                chains, spans = chains.take(kept), (high - low)[kept]
+                reaches = np.where(is_dense[kept], length, reach)
+                costs = spans + 2 * reaches
+                chosen = _best(chains, own, costs, most_bases * len(batch.a) // len(hits.a))
                 is_exhaustive &= len(chosen) == len(chains)
-                for low, high in pairwise([*run_starts(spent // _BATCH_BASES), len(chosen)]):
-                    some = chains.take(chosen[low:high])
-                    parts.append(compare(some, self._bases, tile, reach, break_even))
+                for some in np.split(chosen, run_starts(np.cumsum(costs[chosen]) // _BATCH_BASES))[
+                    1:
+                ]:
+                    parts.append(
+                        compare(chains.take(some), self._bases, tile, reaches[some], break_even)
+                    )
         share = min(frequent * spacing / max(asked, 1), 1)
         return Found(Matches.joined(parts), tile, share, is_exhaustive and not frequent)
 
@@ -175,22 +184,32 @@ def _batches(hits: Hits, pieces: Pieces, margin: int) -> Iterator[tuple[Pieces, 
         yield own, hits.take(np.flatnonzero((hits.a >= start) & (hits.a < end)))
 
 
-def _best(chains: Chains, pieces: Pieces, overhead: int, budget: int) -> tuple[Ints, Ints]:
-    """Chooses the chains to compare. Returns them, and the bases to be compared before each.
+def _coverage(hits: Hits, pieces: Pieces, places: Ints) -> Ints:
+    """How many seeds have a hit in the piece of each of these places."""
+    seeded = np.sort(hits.a)
+    before, through = seeded[run_starts(seeded)].searchsorted(np.array(pieces, seeded.dtype))
+    return np.asarray((through - before)[(pieces.starts.searchsorted(places, "right") - 1).clip(0)])
 
-    In each piece, chains are ranked by their hits there. A chain has the best of its ranks.
+
+def _best(chains: Chains, pieces: Pieces, costs: Ints, budget: int) -> Ints:
+    """Chooses the chains to compare, given the bases that each would cost.
+
+    These are the chains with the most hits in each piece, and in each quarter of a piece, and
+    then, within the budget, those with the most hits of all.
     """
-    chain = np.repeat(np.arange(len(chains)), chains.sizes)
-    piece = pieces.starts.searchsorted(chains.a, "right") - 1
-    firsts = run_starts(chain, piece)
-    votes, chain, piece = np.diff(firsts, append=len(chain)), chain[firsts], piece[firsts]
-    order = np.lexsort((-votes, piece))
-    leaders = run_starts(piece[order])
-    ranks = np.arange(len(order)) - np.repeat(leaders, np.diff(leaders, append=len(order)))
-    rank = np.full(len(chains), len(chains))
-    np.minimum.at(rank, chain[order], ranks)
-    low, high = chains.extent(chains.a)
-    costs = high - low + overhead
-    affordable = np.searchsorted(np.cumsum(np.bincount(rank, costs)), budget)
-    chosen = np.flatnonzero(rank < max(affordable, _CANDIDATES))
-    return chosen, np.cumsum(costs[chosen]) - costs[chosen]
+    piece = (pieces.starts.searchsorted(chains.a, "right") - 1).clip(0)
+    start, size = pieces.starts[piece], (pieces.ends - pieces.starts)[piece]
+    quarter = (chains.a - start) * 4 // size
+    own = np.flatnonzero((quarter >= 0) & (quarter < 4))
+    chain, piece = np.repeat(np.arange(len(chains)), chains.sizes)[own], piece[own]
+    is_needed = np.zeros(len(chains), bool)
+    for cell, count in ((piece, _CANDIDATES), (4 * piece + quarter[own], 1)):
+        firsts = run_starts(chain, cell)
+        votes = np.diff(firsts, append=len(cell))
+        ranked = firsts[np.argsort((cell[firsts] << 32) - votes, kind="stable")]
+        is_leading = np.ones(len(ranked), bool)
+        is_leading[count:] = cell[ranked[count:]] != cell[ranked[:-count]]
+        is_needed[chain[ranked[is_leading]]] = True
+    order = np.argsort(np.where(is_needed, -np.inf, -chains.sizes), kind="stable")
+    affordable = np.searchsorted(np.cumsum(costs[order]), budget)
+    return np.sort(order[: max(affordable, is_needed.sum())])

@@ -1,19 +1,21 @@
 """Finds near-copies among windows that are too short for seeds.
 
-Each is compared, base for base, with the first that has the same bases at some of its places.
+Two that differ in few places agree in two of several blocks, so each window is compared, base for
+base, with a few that share such a pair of blocks.
 """
+
+from collections.abc import Iterator
+from itertools import combinations
 
 import numpy as np
 
 from genobeam.core.arrays import Array, Ints
-from genobeam.windows.groups import run_starts
+from genobeam.windows.groups import expand, run_starts
 from genobeam.windows.homology.bases import UNKNOWN, Bases, Excerpt
 from genobeam.windows.homology.pairs import Pairs
 from genobeam.windows.homology.search import SHORTEST, Thresholds
 from genobeam.windows.leakage import Intervals
 
-_PROBES = 4
-_BATCH_BASES = 1 << 24
 _OPPOSITE = np.array([3, 2, 1, 0, UNKNOWN], np.uint8)
 
 
@@ -41,40 +43,37 @@ def _alike(codes: Array, split: Array, least: float) -> tuple[Ints, Ints, Array,
     """Pairs of rows, with whether they are on opposite strands, and their identity."""
     count, width = codes.shape
     strands = np.stack([codes, _OPPOSITE[codes[:, ::-1]]], axis=1).reshape(2 * count, width)
-    size = max(width // 2, 1)
-    places = np.unique(np.linspace(0, width - size, _PROBES).astype(int)).tolist()
-    probes = [strands, *(strands[:, at : at + size] for at in places)]
-    links = np.zeros(0, np.int64)
-    for probe in probes:
-        links = np.concatenate([links, *map(_links, _partners(probe, split.repeat(2)))])
-        links.sort()
-        links = links[run_starts(links)]
-    one, other = np.divmod(links, len(strands))
-    identity, step = np.zeros(len(one)), max(_BATCH_BASES // width, 1)
-    for at in range(0, len(one), step):
-        ours, theirs = strands[one[at : at + step]], strands[other[at : at + step]]
-        identity[at : at + step] = ((ours == theirs) & (ours != UNKNOWN)).mean(axis=1)
-    kept = identity >= least
-    return one[kept] // 2, other[kept] // 2, one[kept] % 2 == 1, identity[kept]
+    words, unknown = np.zeros((2, len(strands)), np.int64)  # two bits for each base
+    for column in strands.T:
+        words, unknown = words << 2 | column & 3, unknown << 2 | (column == UNKNOWN)
+    low_bits, most_errors = (4**width - 1) // 3, int(width * (1 - least) + 1e-9)
+    edges = 4 ** np.linspace(0, width, most_errors + 3).astype(np.int64)
+
+    def errors(one: Ints, other: Ints) -> Array:
+        unlike = words[one] ^ words[other]
+        return np.bitwise_count((unlike | unlike >> 1) & low_bits | unknown[one] | unknown[other])
+
+    found = []
+    for first, second in combinations(np.diff(edges).tolist(), 2):
+        for one, other in _partners(words & (first | second), split.repeat(2)):
+            kept = (errors(one, other) <= most_errors) & (one // 2 != other // 2)
+            later, earlier = np.maximum(one, other)[kept], np.minimum(one, other)[kept]
+            # A pair is found on both strands. It is kept with the earlier row on its own strand.
+            found.append((later ^ earlier & 1) << 32 | earlier & ~1)
+    one, other = np.divmod(np.unique(np.concatenate(found)), 1 << 32)
+    return one // 2, other // 2, one % 2 == 1, 1 - errors(one, other) / width
 
 
-def _links(partners: Ints) -> Ints:
-    """The pairs of a row and its partner in another window, each as one number."""
-    own = np.arange(len(partners))
-    later, earlier = np.maximum(own, partners), np.minimum(own, partners)
-    # A pair is found on both strands. It is kept with the earlier row on its own strand.
-    links: Ints = (later ^ (earlier & 1)) * len(partners) + (earlier & ~1)
-    return links[np.flatnonzero(later // 2 != earlier // 2)]
-
-
-def _partners(rows: Array, split: Array) -> tuple[Ints, Ints]:
-    """For each row, the first that equals it, and the first such in another split."""
-    keys = np.ascontiguousarray(rows).view(f"V{rows.shape[1]}").ravel()
-    _, firsts, kind = np.unique(keys, return_index=True, return_inverse=True)
-    elsewhere = np.flatnonzero(split != split[firsts[kind]])
-    elsewhere = elsewhere[np.argsort(kind[elsewhere], kind="stable")]
-    seconds = firsts.copy()
-    if len(elsewhere):
-        leaders = elsewhere[run_starts(kind[elsewhere])]
-        seconds[kind[leaders]] = leaders
-    return firsts[kind], seconds[kind]
+def _partners(keys: Ints, split: Array) -> Iterator[tuple[Ints, Ints]]:
+    """Pairs each row with the one before that has its key, and the first such in each split."""
+    order = np.argsort(keys, kind="stable")
+    firsts = run_starts(keys[order])
+    counts = np.diff(firsts, append=len(keys))
+    run, places = expand(firsts[counts > 1], counts[counts > 1])
+    rows, follows = order[places], run[1:] == run[:-1]
+    yield rows[1:][follows], rows[:-1][follows]
+    for number in np.unique(split[rows]):
+        leaders, is_in = np.full(len(firsts), len(keys)), split[rows] == number
+        np.minimum.at(leaders, run[is_in], rows[is_in])
+        has_leader = leaders[run] < len(keys)
+        yield rows[has_leader], leaders[run[has_leader]]
