@@ -26,7 +26,7 @@ def settle_dtype(manifest: Manifest, store: TrackStore) -> tuple[Manifest, Track
     """Makes a job's targets float32 if float16 would misstate them. All must have been binned."""
     peaks, saturated = store.extremes()
     schema, warnings = manifest.record_schema, list(manifest.warnings)
-    if (unfit := np.flatnonzero(store.rules.needs_float32(peaks))).size:
+    if unfit := np.flatnonzero(store.rules.needs_float32(peaks)).tolist():
         named = [f"{store.tracks[at].spec.identifier} (up to {peaks[at]:,.7g})" for at in unfit]
         warnings.append(float32_warning(named))
         store = store.widened()

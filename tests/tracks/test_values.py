@@ -132,10 +132,11 @@ def test_a_stranded_build_equals_per_base_arithmetic(tmp_path_factory, data, cro
     track = {name: value or "" for name, value in world.track.items()}
     files = [write_bases(folder / f"{at}.bw", values) for at, values in enumerate(sources)]
     tracks = [track | {"file": files[at % 2], "strand_pair": p} for at, p in enumerate((1, 0, 2))]
-    rows = [
-        (name, at + span // 2, at + span // 2 + 1, "x", 0, "+-"[number % 2])
-        for number, (name, at) in enumerate(world.windows)
-    ]
+    rows = []
+    for number, (name, at) in enumerate(world.windows):
+        is_minus = number % 2 == 1 and at + span // 2 > 0
+        site = at + (span - 1 - span // 2 if is_minus else span // 2)
+        rows.append((name, site, site + 1, "x", 0, "+-"[is_minus]))
     options = inputs(folder, LENGTHS | {"c": 9}, tracks, rows)
     for mask in ("blacklist", "unmappable"):
         regions = [(n, *pair) for n, pairs in getattr(world, mask).items() for pair in pairs]

@@ -98,7 +98,7 @@ class ConvertedTracks:
         old, config = self._dataset.manifest, self._config
         if not (old.transform or config.transform):
             self._notes.warn(
-                f"The added tracks have the {self.transform} transform, and that of the old ones is "
+                f"The added tracks have the {self.transform} transform, and the old ones' is "
                 "not known, so the new dataset records none. --transform gives it for all tracks."
             )
             self.transform = None
