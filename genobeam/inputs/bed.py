@@ -100,6 +100,7 @@ def read_rows(
         bad=reader.bad.rows,
         has_summits=layout.summits.column is not None,
         may_group_with_points=reader.may_group_with_points,
+        circular=(),
     )
     _warn_of_overruns(rows, contigs, notes)
     return rows

@@ -303,7 +303,8 @@ def _measurements(table: _LabelTable, key: int, split: int | None, notes: Notes)
 
     Ids, row numbers, coordinates, splits and empty columns are left out.
     """
-    numeric, words = [], []
+    numeric: list[int] = []
+    words: list[int] = []
     for at in range(len(table.columns)):
         cells = table.sample(at)
         if not cells or at in (key, split):
