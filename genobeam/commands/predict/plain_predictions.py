@@ -22,9 +22,9 @@ class Alone:
         self._caller = caller
         self._known: dict[tuple[str, int], Outputs] = {}
 
-    def prepare(self, sequences: list[str], shifts: tuple[int, ...]) -> None:
-        """Predicts these in batches, which is as fast as the run that is being checked."""
-        keys = [(letters, shift) for shift in shifts for letters in sequences]
+    def prepare(self, sequences: list[tuple[str, int]], shifts: tuple[int, ...]) -> None:
+        """Predicts sequences in batches, each moved by its own amount and by each shift."""
+        keys = [(letters, shift + moved) for shift in shifts for letters, moved in sequences]
         inputs = [self._seen(*key) for key in keys]
         if len(set(map(len, inputs))) == 1:
             self._known |= zip(keys, self._both_strands(inputs), strict=True)

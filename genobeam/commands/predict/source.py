@@ -86,7 +86,11 @@ class PredictSource(DatasetSource):
             for first in range(0, shard.count, size := self.caller.batch_size):
                 some = list(map(inputs, range(first, min(first + size, shard.count))))
                 alone = plain_predictions.Alone(self.caller)
-                alone.prepare([each for _, named in some for each in named.values()], self.shifts)
+                wanted = [(each, 0) for _, letters in some for each in letters.values()]
+                for original, letters in some:
+                    moves = plain.moves(self.scorer, original) if self.scorer else []
+                    wanted += [(letters[name], moved) for name, moved in moves]
+                alone.prepare(wanted, self.shifts)
                 yield from ((original, letters, alone) for original, letters in some)
 
         def check(index: int, record: Record) -> None:

@@ -49,6 +49,15 @@ def alleles(scorer: Scorer, record: Record, stored: dict[str, str], last: str) -
     return found
 
 
+def moves(scorer: Scorer, record: Record) -> list[tuple[str, int]]:
+    """Lists the alleles that `check` will predict with an indel's right flank lined up."""
+    growth = len(record["alt"]) - len(record["ref"])
+    if not growth or scorer.indels == "centre":
+        return []
+    moves_alt = growth > 0 or bool(scorer.local or scorer.genes)
+    return [("sequence", growth)] * (growth < 0) + [("alt_sequence", -growth)] * moves_alt
+
+
 def check(
     scorer: Scorer,
     record: Record,
