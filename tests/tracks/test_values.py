@@ -152,7 +152,7 @@ def test_a_stranded_build_equals_per_base_arithmetic(tmp_path_factory, data, cro
     }
     options |= {"length": span + 2 * crop, "crop": crop, "bin": world.width, "stranded": True}
     options |= {"store_unmappable": True, "unmappable_max": 1, "clip": "hard"}
-    options |= {"target_dtype": world.dtype, "mirror_strands": False}  # each starts at its `at`
+    options["target_dtype"] = world.dtype
     if not kept:
         with pytest.raises(InputError):
             build(**options)
