@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from genobeam.core.arrays import Array, Ints
+from genobeam.core.arrays import Array, Bools, Ints
 from genobeam.core.spans import Spans
 from genobeam.windows.groups import run_starts
 from genobeam.windows.homology import seeds
@@ -32,7 +32,7 @@ _CACHED_BASES = 1 << 22
 _SCALE = 8
 """Windows whose needed lengths differ by this factor are searched with seeds of their own."""
 _CANDIDATES = 2
-"""Each piece is compared with at least this many of its best chains, and more within a budget."""
+_SEEDS_A_HIT, _STRONG_HITS = 4, 3
 _BATCH_HITS = 1 << 19
 _BATCH_BASES = 1 << 22
 _BREAK_EVEN = 0.11
@@ -96,40 +96,45 @@ class Search:
             tasks: Queries, each with the targets in which to look for their copies.
             focus: Only copies with a side here are of interest.
         """
+        most_hits = (1_500_000 + self._size // 600) // len(tasks)
+        most_bases = (15_000_000 + self._size // 80) // len(tasks)
+        tile, break_even = min(max(self._length // 10, 8), 64), 1 - self._identity + _BREAK_EVEN
+        parts, frequent, asked, is_exhaustive = [], 0, 0, True
+        for queries, targets in tasks:
+            theirs = Pieces.of(targets, 2 * self._length)
+            ours = theirs if queries is targets else Pieces.of(queries, 2 * self._length)
+            hits, repeats = self._index.hits(ours, theirs, focus, most_hits)
+            frequent, asked = frequent + repeats, asked + int((ours.ends - ours.starts).sum())
+            for own, batch in _batches(hits, ours, self._length):
+                chains, reach, is_strong = self._chains(batch, own, repeats > 0)
+                costs = 2 * reach - np.subtract(*chains.extent(chains.a))
+                budget = most_bases * len(batch.a) // len(hits.a)
+                chosen = _best(chains, is_strong, own, costs, budget)
+                is_exhaustive &= len(chosen) == len(chains)
+                cuts = run_starts(np.cumsum(costs[chosen]) // _BATCH_BASES)
+                parts += [
+                    compare(chains.take(some), self._bases, tile, reach[some], break_even)
+                    for some in np.split(chosen, cuts)[1:]
+                ]
+        share = min(frequent * self._seeding.spacing / max(asked, 1), 1)
+        return Found(Matches.joined(parts), tile, share, is_exhaustive and not frequent)
+
+    def _chains(self, hits: Hits, pieces: Pieces, has_families: bool) -> tuple[Chains, Ints, Bools]:
+        """Returns the chains that may be copies, how far to follow each, and which are strong."""
         length, k, spacing = self._length, self._seeding.k, self._seeding.spacing
         between_hits = round(max(spacing, k / 2) / self._identity**k)
         reach = min(max(6 * between_hits, length // 2), length)
         shortest = min(length - 8 * between_hits, length // 2)
         drift, gap = max(length // 4, 8), max(reach, 2 * between_hits)
-        tile, break_even = min(max(length // 10, 8), 64), 1 - self._identity + _BREAK_EVEN
-        most_hits = (1_500_000 + self._size // 600) // len(tasks)
-        most_bases = (15_000_000 + self._size // 80) // len(tasks)
-
-        parts, frequent, asked, is_exhaustive = [], 0, 0, True
-        for queries, targets in tasks:
-            theirs = Pieces.of(targets, 2 * length)
-            ours = theirs if queries is targets else Pieces.of(queries, 2 * length)
-            hits, repeats = self._index.hits(ours, theirs, focus, most_hits)
-            frequent, asked = frequent + repeats, asked + int((ours.ends - ours.starts).sum())
-            for own, batch in _batches(hits, ours, length):
-                chains = line_up(batch, self._bases, drift, gap, singles=shortest <= 0)
-                low, high = chains.extent(chains.a)
-                # The typical copy may change along a family, which leaves several short chains.
-                is_dense = bool(repeats) & (_coverage(batch, own, low) * spacing >= length / 3)
-                kept = (high - low >= shortest) | is_dense
-                chains, spans = chains.take(kept), (high - low)[kept]
-                reaches = np.where(is_dense[kept], length, reach)
-                costs = spans + 2 * reaches
-                chosen = _best(chains, own, costs, most_bases * len(batch.a) // len(hits.a))
-                is_exhaustive &= len(chosen) == len(chains)
-                for some in np.split(chosen, run_starts(np.cumsum(costs[chosen]) // _BATCH_BASES))[
-                    1:
-                ]:
-                    parts.append(
-                        compare(chains.take(some), self._bases, tile, reaches[some], break_even)
-                    )
-        share = min(frequent * spacing / max(asked, 1), 1)
-        return Found(Matches.joined(parts), tile, share, is_exhaustive and not frequent)
+        chains = line_up(hits, self._bases, drift, gap, singles=shortest <= 0)
+        low, high = chains.extent(chains.a)
+        coverage = _coverage(hits, pieces, low)
+        # The typical copy may change along a family, which leaves several short chains.
+        is_dense = has_families & (coverage * spacing >= length / 3)
+        kept = (high - low >= shortest) | is_dense
+        # Two members of a large family share a rare seed or two by chance, among many others.
+        is_strong = chains.sizes >= np.minimum(coverage / _SEEDS_A_HIT, _STRONG_HITS)
+        return chains.take(kept), np.where(is_dense, length, reach)[kept], is_strong[kept]
 
 
 def scales(thresholds: Thresholds, spans: Intervals) -> list[tuple[int, Array, Array | None]]:
@@ -191,11 +196,11 @@ def _coverage(hits: Hits, pieces: Pieces, places: Ints) -> Ints:
     return np.asarray((through - before)[(pieces.starts.searchsorted(places, "right") - 1).clip(0)])
 
 
-def _best(chains: Chains, pieces: Pieces, costs: Ints, budget: int) -> Ints:
+def _best(chains: Chains, is_strong: Bools, pieces: Pieces, costs: Ints, budget: int) -> Ints:
     """Chooses the chains to compare, given the bases that each would cost.
 
-    These are the chains with the most hits in each piece, and in each quarter of a piece, and
-    then, within the budget, those with the most hits of all.
+    These are the chain with the most hits in each piece; if they are strong, the next few and the
+    best in each quarter of a piece; and then, within the budget, those with the most hits of all.
     """
     piece = (pieces.starts.searchsorted(chains.a, "right") - 1).clip(0)
     start, size = pieces.starts[piece], (pieces.ends - pieces.starts)[piece]
@@ -203,13 +208,17 @@ def _best(chains: Chains, pieces: Pieces, costs: Ints, budget: int) -> Ints:
     own = np.flatnonzero((quarter >= 0) & (quarter < 4))
     chain, piece = np.repeat(np.arange(len(chains)), chains.sizes)[own], piece[own]
     is_needed = np.zeros(len(chains), bool)
-    for cell, count in ((piece, _CANDIDATES), (4 * piece + quarter[own], 1)):
+    for cell, count, is_fit in (
+        (piece, 1, True),
+        (piece, _CANDIDATES, is_strong),
+        (4 * piece + quarter[own], 1, is_strong),
+    ):
         firsts = run_starts(chain, cell)
         votes = np.diff(firsts, append=len(cell))
         ranked = firsts[np.argsort((cell[firsts] << 32) - votes, kind="stable")]
         is_leading = np.ones(len(ranked), bool)
         is_leading[count:] = cell[ranked[count:]] != cell[ranked[:-count]]
-        is_needed[chain[ranked[is_leading]]] = True
+        is_needed |= is_fit & (np.bincount(chain[ranked[is_leading]], minlength=len(chains)) > 0)
     order = np.argsort(np.where(is_needed, -np.inf, -chains.sizes), kind="stable")
     affordable = np.searchsorted(np.cumsum(costs[order]), budget)
     return np.sort(order[: max(affordable, is_needed.sum())])
