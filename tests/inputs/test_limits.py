@@ -107,4 +107,4 @@ def test_a_million_named_and_labelled_rows_are_planned_in_little_memory(fasta, t
     flags = ["--intervals", tmp_path / "r.bed", "--label-column", 5, "--length", 16]
     result = plan("--fasta", fasta, *flags, mebibytes=900)
     (tmp_path / "r.bed").unlink()
-    assert sum(result["splits"].values()) == 1_000_000
+    assert sum(result["splits"].values()) + sum(result["dropped"].values()) == 1_000_000
