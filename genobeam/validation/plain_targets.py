@@ -5,6 +5,8 @@ pooling is monotonic, so it carries a lower and an upper bound through them. The
 rounding and for nothing else.
 """
 
+from functools import partial
+
 import numpy as np
 
 from genobeam.core.arrays import Array, Bools, Ints
@@ -48,18 +50,16 @@ def pooled(
     file: TrackFile, contig: int, starts: Ints, ends: Ints, width: int, pool: str, is_turned: bool
 ) -> Array:
     """Returns the bins of stretches that lie inside their contig, with no mask applied."""
-    sign = -1 if is_turned else 1
-    if pool == "sum" or (pool == "max" and not is_turned):
-        bins = file.plain_bins(contig, starts, ends, width, pool)
-        if bins is not None and np.abs(bins).max() < INFINITY:
-            return sign * bins
-    parts = []
-    for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
-        values = file.plain_bases(contig, start, end)
-        values[np.isnan(values)] = 0
-        rows = values.clip(-INFINITY, INFINITY, out=values).reshape(-1, width)
-        parts.append(getattr(np, pool)(-rows if is_turned else rows, axis=1))
-    return np.concatenate(parts)
+    steps = file.plain_steps(contig, starts, ends)
+    if steps is not None and (pool == "sum" or (pool == "max" and not is_turned)):
+        bins = steps.bins(starts, ends, width, pool)
+        if np.abs(bins).max() < INFINITY:
+            return -bins if is_turned else bins
+    read = partial(file.plain_bases, contig) if steps is None else steps.bases
+    values = np.concatenate(list(map(read, starts.tolist(), ends.tolist())))
+    values[np.isnan(values)] = 0
+    rows = values.clip(-INFINITY, INFINITY, out=values).reshape(-1, width)
+    return np.asarray(getattr(np, pool)(-rows if is_turned else rows, axis=1))
 
 
 def nearest(pooled: Array, track: TrackSpec, grid: Grid, rules: Rules, marked: Bools) -> Array:

@@ -68,6 +68,8 @@ def test_any_sound_blocks_give_their_bases_and_bins(tmp_path, order, compressed)
                 rows = np.concatenate([bases[a:b] for a, b in zip(starts, ends, strict=True)])
                 right = getattr(np, pool)(np.nan_to_num(rows).reshape(-1, WIDTH), axis=1)
                 np.testing.assert_allclose(file.bins(0, starts, ends, WIDTH, pool), right, 1e-15)
+                plain = file.plain_steps(0, starts, ends).bins(starts, ends, WIDTH, pool)
+                np.testing.assert_allclose(plain, right, atol=0.01)  # beside values of 2**40
 
 
 def _meaning(blocks):

@@ -252,6 +252,8 @@ def test_no_writers_sound_file_is_refused(tmp_path, writer):
             edges = np.arange(len(each))
             single = file.bins(contig, edges, edges + 1, 1, "sum")
             np.testing.assert_array_equal(single, np.nan_to_num(each))
+            plain = file.plain_steps(contig, edges[:1], edges[-1:] + 1)
+            np.testing.assert_array_equal(plain.bases(0, len(each)), each)
 
 
 def test_planning_reads_little_of_a_large_bigwig(tmp_path, monkeypatch):

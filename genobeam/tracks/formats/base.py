@@ -81,10 +81,8 @@ class TrackFile(ABC):
     def plain_bases(self, contig: int, start: int, end: int) -> Array:
         """The same for validation, by a route that shares as little as it can with the others."""
 
-    def plain_bins(
-        self, contig: int, starts: Ints, ends: Ints, width: int, pool: str
-    ) -> Array | None:
-        """Returns for validation what `bins` does, for the pools `sum` and `max`."""
+    def plain_steps(self, contig: int, starts: Ints, ends: Ints) -> Steps | None:
+        """Returns validation's own reading of several stretches, if there is a fast way."""
         return None
 
     def bins(self, contig: int, starts: Ints, ends: Ints, width: int, pool: str) -> Array | None:
@@ -99,17 +97,10 @@ class RunsFile(TrackFile):
     def runs(self, contig: int, starts: Ints, ends: Ints) -> Runs:
         """All the runs that touch these stretches, and perhaps more of the contig's."""
 
-    @abstractmethod
-    def plain_steps(self, contig: int, starts: Ints, ends: Ints) -> Steps:
-        """Returns validation's own reading of the same stretches."""
-
     def plain_bases(self, contig: int, start: int, end: int) -> Array:
-        return self.plain_steps(contig, np.array([start]), np.array([end])).bases(start, end)
-
-    def plain_bins(
-        self, contig: int, starts: Ints, ends: Ints, width: int, pool: str
-    ) -> Array | None:
-        return self.plain_steps(contig, starts, ends).bins(starts, ends, width, pool)
+        steps = self.plain_steps(contig, np.array([start]), np.array([end]))
+        assert steps is not None, "A format with no steps supplies its own plain_bases."
+        return steps.bases(start, end)
 
     def bases(self, contig: int, start: int, end: int) -> Array:
         starts, ends = np.array([start]), np.array([end])

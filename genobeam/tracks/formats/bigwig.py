@@ -1,7 +1,8 @@
 """bigWig tracks.
 
 Binning inflates the data blocks itself and views them as arrays, which is several times faster
-than a library's loop over intervals. Validation reads the same file with pybigtools.
+than a library's loop over intervals. Validation reads the same file with pybigtools and, for all
+the records at once, with `bigwig_plain`.
 """
 
 import struct
@@ -21,6 +22,7 @@ from genobeam.inputs.contigs import Contigs
 from genobeam.tracks.formats import bigwig_index
 from genobeam.tracks.formats.base import RunsFile
 from genobeam.tracks.formats.bigwig_index import OFFSET, SIZE, Header, Index, damaged
+from genobeam.tracks.formats.bigwig_plain import PlainBigWig
 from genobeam.tracks.formats.matching import Match, match_lengths
 from genobeam.tracks.formats.memo import remembered
 from genobeam.tracks.formats.plain import Steps
@@ -75,22 +77,33 @@ class BigWig(RunsFile):
             return runs
         return self._put_in_order(runs, contig, Spans.union(starts, ends))
 
-    def plain_steps(self, contig: int, starts: Ints, ends: Ints) -> Steps:
-        start, end = int(starts.min()), int(ends.max())
+    def plain_bases(self, contig: int, start: int, end: int) -> Array:
         records = np.fromiter(
             self._library.records(self.match.name(contig), start, end), "i8,i8,f8"
         )
         firsts, lasts = records["f0"].clip(start, end), records["f1"].clip(start, end)
-        return Steps.of_intervals(firsts, lasts, records["f2"], partial(self._overlap, contig))
+        steps = Steps.of_intervals(firsts, lasts, records["f2"], partial(self._overlap, contig))
+        return steps.bases(start, end)
 
-    def plain_bins(self, contig: int, starts: Ints, ends: Ints, width: int, pool: str) -> Array:
-        values = partial(self._library.values, self.match.name(contig), summary=pool, exact=True)
-        return np.concatenate(
-            [
-                values(start, end, (end - start) // width, uncovered=0.0, fillna=None)
-                for start, end in zip(starts.tolist(), ends.tolist(), strict=True)
-            ]
-        )
+    def plain_steps(self, contig: int, starts: Ints, ends: Ints) -> Steps | None:
+        library, reader = self._library, self._second_reader
+        leaves = remembered(self._contigs, ("leaves", self._file), reader.leaves)
+        firsts, lasts, values = reader.intervals(leaves, int(self._numbers[contig]), starts, ends)
+        try:
+            steps = Steps.of_intervals(firsts, lasts, values, ValueError)
+        except ValueError:  # they overlap, though perhaps not in any window
+            return None
+        # Only the contig's number is shared with binning, so the library confirms one interval.
+        if len(values):
+            first = int(firsts[0])
+            found = library.records(self.match.name(contig), first, int(lasts[0]))
+            if not np.array_equal([row[2] for row in found], values[:1], equal_nan=True):
+                return None
+        return steps
+
+    @cached_property
+    def _second_reader(self) -> PlainBigWig:
+        return PlainBigWig(self._read)
 
     def _read_header(self) -> tuple[Header, Array, Ints, Match]:
         """With the numbers of the file's contigs, and the number for each contig of the FASTA."""

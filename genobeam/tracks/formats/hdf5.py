@@ -46,17 +46,20 @@ class Hdf5(TrackFile):
             return {name: len(array) for name, array in _arrays(file)}
 
     def bases(self, contig: int, start: int, end: int) -> Array:
-        if self._current[0] != contig:  # an open array keeps its last chunks unpacked
-            self._current = contig, self._file[self.match.name(contig)]
-        values, found = np.zeros(end - start), self._current[1][start:end]
+        values, found = np.zeros(end - start), self._array(contig)[start:end]
         values[: len(found)] = found
         if self._scale != 1:
             values /= self._scale
         return values
 
     def plain_bases(self, contig: int, start: int, end: int) -> Array:
-        found = self._file[self.match.name(contig)][start:end].astype(np.float64) / self._scale
+        found = self._array(contig)[start:end].astype(np.float64) / self._scale
         return np.concatenate([found, np.zeros(end - start - len(found))])
+
+    def _array(self, contig: int) -> Any:
+        if self._current[0] != contig:  # an open array keeps its last chunks unpacked
+            self._current = contig, self._file[self.match.name(contig)]
+        return self._current[1]
 
     def _list_arrays(self, path: str, contigs: Contigs) -> tuple[Match, bool]:
         """The match of their names and lengths, and whether all are float16."""

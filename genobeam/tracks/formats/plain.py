@@ -23,37 +23,44 @@ class Steps(NamedTuple):
         cls, starts: Array, ends: Array, values: Array, overlap: Callable[[int], Exception]
     ) -> Self:
         """Takes intervals in any order. Raises `overlap(position)` if two share a base."""
-        order = np.flatnonzero(starts < ends)
-        order = order[np.argsort(starts[order], kind="stable")]
-        positions = np.full(2 * len(order) + 1, -_FAR)
+        if not ((starts < ends).all() and (ends[:-1] <= starts[1:]).all()):
+            order = np.flatnonzero(starts < ends)
+            order = order[np.argsort(starts[order], kind="stable")]
+            starts, ends, values = starts[order], ends[order], values[order]
+            if (is_shared := starts[1:] < ends[:-1]).any():
+                raise overlap(int(starts[1:][is_shared][0]))
+        if len(starts) and (starts[1:] == ends[:-1]).all():  # no step is needed for a gap
+            positions = np.concatenate([[-_FAR], starts, ends[-1:]])
+            return cls(positions, np.concatenate([[np.nan], values, [np.nan]]))
+        positions = np.full(2 * len(starts) + 1, -_FAR)
         levels = np.full(len(positions), np.nan)
-        positions[1::2], positions[2::2], levels[1::2] = starts[order], ends[order], values[order]
-        if (is_back := positions[1:] < positions[:-1]).any():
-            raise overlap(int(positions[is_back.argmax() + 1]))
+        positions[1::2], positions[2::2], levels[1::2] = starts, ends, values
         return cls(positions, levels)
 
     def bases(self, start: int, end: int) -> Array:
-        return self.levels.repeat(np.diff(self.positions.clip(start, end), append=end))
+        first, last = self.positions.searchsorted([start, end], "right")
+        sizes = np.diff(self.positions[first:last], prepend=start, append=end)
+        return self.levels[first - 1 : last].repeat(sizes)
 
     def bins(self, starts: Ints, ends: Ints, width: int, pool: str) -> Array:
         """Returns the `sum` or `max` of each bin of several stretches. Uncovered bases are 0."""
         counts = (ends - starts) // width + 1
         lasts = counts.cumsum() - 1
         edges = (ends - lasts * width).repeat(counts) + width * np.arange(lasts[-1] + 1)
-        # Cut at every edge and every step, so that each piece has one level and lies in one bin.
-        cuts = np.concatenate([self.positions, edges])
-        order = np.argsort(cuts, kind="stable")
-        is_step = order < len(self.positions)
-        levels = np.where(np.isnan(self.levels), 0, self.levels)[is_step.cumsum() - 1]
-        sizes = np.diff(cuts[order], append=_FAR)
-        firsts = np.empty(len(edges), np.int64)
-        firsts[order[~is_step] - len(self.positions)] = np.flatnonzero(~is_step)
-        if pool == "max":
-            pooled = np.maximum.reduceat(np.where(sizes > 0, levels, -np.inf), firsts)
-        else:
-            with np.errstate(invalid="ignore"):  # infinities
-                pooled = np.add.reduceat(levels * sizes, firsts)
-        return np.delete(pooled, lasts)
+        positions, levels = self.positions, np.where(np.isnan(self.levels), 0, self.levels)
+        steps = positions.searchsorted(edges, "right") - 1
+        sizes, into = np.diff(positions, append=positions[-1]), edges - positions[steps]
+        # From each edge's step up to the next edge's step, which is in the bin only in part.
+        with np.errstate(invalid="ignore"):  # infinities
+            if pool == "max":
+                whole = np.maximum.reduceat(np.where(sizes > 0, levels, -np.inf), steps)[:-1]
+                whole[steps[:-1] == steps[1:]] = -np.inf
+                pooled = np.maximum(whole, np.where(into > 0, levels[steps], -np.inf)[1:])
+            else:
+                whole = np.add.reduceat(levels * sizes, steps)[:-1]
+                whole[steps[:-1] == steps[1:]] = 0
+                pooled = whole + np.diff(levels[steps] * into)
+        return np.delete(pooled, lasts[:-1])
 
 
 class Pile:
