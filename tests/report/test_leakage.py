@@ -72,10 +72,11 @@ def test_drop_removes_just_the_windows_that_touch_a_kept_one_of_a_later_split(ca
         if not any(bases(rows[at]) & bases(rows[k]) for k in kept if rows[k][3] != rows[at][3]):
             kept.append(at)
     if len({rows[at][3] for at in kept}) < len(names):
-        with pytest.raises(InputError, match="--leakage drop would leave"):
-            leakage.enforce(as_windows(names, rows), crop, "drop", Notes())
+        with pytest.raises(InputError, match="Dropping overlaps would leave"):
+            leakage.without_overlaps(as_windows(names, rows), "drop", Notes())
     else:
-        windows, leaks = leakage.enforce(as_windows(names, rows), crop, "drop", Notes())
+        windows = leakage.without_overlaps(as_windows(names, rows), "drop", Notes())
+        leaks = leakage.audit(windows, crop)
         assert (windows.origin.tolist(), leaks) == (sorted(kept), [])
         assert sum(windows.drops.counts().values()) == len(rows) - len(kept)
 

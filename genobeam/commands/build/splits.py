@@ -63,7 +63,7 @@ class SplitPlanner:
         if config.splits_from:
             windows = self._from_regions(windows, config.splits_from)
         elif windows.split_names:
-            windows = self._as_given(windows, str(config.intervals or config.variants))
+            windows = self._as_given(windows, self._table)
         else:
             windows = self._made(windows, links)
         for name, count in windows.counts().items():
@@ -103,7 +103,7 @@ class SplitPlanner:
         config, notes = self._config, self._notes
         if windows.split_names and config.intervals:
             raise InputError(
-                f"The rows of {config.intervals} have splits, which --splits-from would replace. "
+                f"The rows of {self._table} have splits, which --splits-from would replace. "
                 "Leave --splits-from out, or ignore theirs with --columns split=none."
             )
         if config.alignment is None:
@@ -228,6 +228,12 @@ class SplitPlanner:
         return Spans.union(
             *self._contigs.on_axis(contig[own], rows["start"][own], rows["end"][own])
         )
+
+    @property
+    def _table(self) -> str:
+        """Names the files from which the rows may have their splits."""
+        config = self._config
+        return " or ".join(filter(None, (config.intervals, config.label_table, config.variants)))
 
     @property
     def _named(self) -> list[tuple[str, ...]]:
