@@ -107,6 +107,9 @@ def between(own: Sides, others: Sequence[Sides]) -> dict[str, Bools]:
     others = [other for other in others if other.has_held_out and own.has_train]
     held = []
     for other in others:
+        ours, theirs = (set(each.dataset.manifest.contigs.values()) for each in (own, other))
+        if ours and theirs and ours.isdisjoint(theirs):  # spares reading their coordinates
+            continue
         if own.dataset.coordinates and other.dataset.coordinates:
             contig = _matching_contigs(own, other)[other.contig]
             if _is_same_genome(own, other, contig):

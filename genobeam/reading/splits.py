@@ -83,6 +83,11 @@ class Splits:
         leakage, sides = _checked(leakage), [part._sides() for part in parts.values()]
         narrowed = {name: copy.copy(part) for name, part in parts.items()}
         for (name, part), own in zip(narrowed.items(), sides, strict=True):
+            if len(parts) > 1 and part.dataset.is_basenji and not part.dataset.coordinates:
+                _log.warning(
+                    f"{name} has no {layout.SEQUENCES}, so it is taken for another genome than "
+                    "the other datasets. Restore that file to have overlaps between them left out."
+                )
             found = leaks.between(own, [other for other in sides if other is not own])
             part._leakage = leakage or part._leakage
             advice = (

@@ -293,6 +293,12 @@ def test_the_bases_tell_whether_basenjis_datasets_share_a_genome(tmp_path, monke
     assert genobeam.combine({"a": first, "b": second}).count("train") == kept + 2
 
 
+def test_combine_says_when_it_cannot_look_for_overlaps(tmp_path, toy, caplog):
+    (write_dataset(tmp_path) / "sequences.bed").unlink()
+    assert genobeam.combine({"a": tmp_path, "b": toy.dataset}).count("train") == 46
+    assert "a has no sequences.bed, so it is taken for another genome" in caplog.text
+
+
 def test_a_dataset_of_basenjis_that_is_made_anew_is_noticed(tmp_path):
     dataset = genobeam.open_dataset(write_dataset(tmp_path))
     rows = (tmp_path / "sequences.bed").read_text().splitlines(keepends=True)

@@ -109,9 +109,11 @@ def test_a_mirrored_strategy_divides_the_batches_of_several_datasets(toy):
     assert passes[0] != passes[1] and passes[2] != passes[3]
 
 
-def test_a_checkpoint_resumes_it_exactly(toy, plain, tmp_path):
+@pytest.mark.parametrize(("ranks", "batches"), [(1, 10), (2, 1)])
+def test_a_checkpoint_resumes_it_exactly(toy, plain, tmp_path, ranks, batches):
     def start():
         options = {"shuffle_buffer": 6, "batch_size": 4, "reverse_complement": True, "repeat": 3}
+        options |= {"world_size": ranks}
         return iter(toy.dataset.tensorflow("train", native=True, shuffle=True, **options))
 
     unbroken, resumed = start(), start()
@@ -119,7 +121,7 @@ def test_a_checkpoint_resumes_it_exactly(toy, plain, tmp_path):
     path = tf.train.Checkpoint(batches=unbroken).write(str(tmp_path / "checkpoint"))
     tf.train.Checkpoint(batches=resumed).read(path)
     rest = plain(resumed)
-    assert len(rest) == 10
+    assert len(rest) == batches
     assert rest == plain(unbroken)
 
 
