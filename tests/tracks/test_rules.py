@@ -221,13 +221,12 @@ def test_the_format_column_reads_peaks_of_any_name_and_is_recorded(job, tmp_path
     assert manifest(options["out"])["tracks"][0]["format"] == "peaks"
 
 
-def test_a_format_that_is_wrong_is_refused_and_one_that_is_unknown_is_warned_of(job):
+def test_a_format_that_is_wrong_or_unknown_is_refused(job):
     for cell, words in [("hdf5", "not in the format"), ("bed", "not in the"), ("SAM", "cannot be")]:
         with pytest.raises(InputError, match=words):
             bins(job([1], format=cell))
-    notes = Notes()
-    assert bins(job([1], format="paired-end"), notes) == [100, 0, 0, 0]
-    assert "The format 'paired-end' in the targets table has no effect" in notes.warnings[0]
+    with pytest.raises(InputError, match="The format 'paired-end' in the targets table is not one"):
+        bins(job([1], format="paired-end"))
 
 
 def test_a_file_that_is_no_track_is_called_what_it_is(job, tmp_path):

@@ -12,6 +12,7 @@ from numpy.testing import assert_equal
 from tracks.made_reads import BARCODES, LENGTHS, Read, counts, stored
 from tracks.per_base import flags, inputs
 
+from genobeam.core.notes import Notes
 from genobeam.errors import InputError
 from genobeam.tracks.formats import row_blocks, text_rows
 
@@ -78,12 +79,19 @@ def test_a_bedgraph_that_is_named_bed_is_read_once_it_says_what_it_is(tmp_path):
         (("chr1", 0, 4, 2), "rows that overlap, as at chr1:0"),
         (("chr1", 9, 4, 2), f"line {len(VALUES) + 1}: no interval starts at 9"),
         (("chr2", 255, 256, "high"), f"line {len(VALUES) + 1}"),
+        (("chr2\0", 255, 256, 1), f"line {len(VALUES) + 1}: this is binary data"),
         (("chr2", 300, 310, 1), "another assembly"),
     ],
 )
 def test_a_faulty_bedgraph_is_refused(tmp_path, row, words):
     with pytest.raises(InputError, match=words):
         stored(tmp_path, [{"file": save(tmp_path / "t.bg", [*VALUES, row])}])
+
+
+def test_rows_on_a_contig_that_the_fasta_lacks_get_a_notice(tmp_path):
+    file, notes = save(tmp_path / "t.bg", [*VALUES, ("chrEBV", 1, 9, 2)]), Notes()
+    assert_equal(stored(tmp_path, [{"file": file}], notes), [filled(VALUES)])
+    assert "ignored the rows on 'chrEBV'" in " ".join(notes.notices)
 
 
 def test_a_bigbed_is_1_inside_its_peaks(tmp_path):

@@ -92,7 +92,7 @@ class PlainReads(NamedTuple):
 
     starts: Ints
     ends: Ints
-    flags: Ints
+    flags: Array
     mapq: Ints | None = None
     barcodes: list[str] | None = None
     blocks: tuple[Ints, Ints, Ints] | None = None

@@ -18,7 +18,7 @@ import zstandard
 from genobeam import storage
 from genobeam.core.arrays import Array
 from genobeam.core.spans import Spans
-from genobeam.errors import GenobeamError, InputError, some
+from genobeam.errors import GenobeamError, InputError, quote, some
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
 from genobeam.tracks.formats import text_rows
@@ -184,4 +184,6 @@ def _match(path: str, names: list[str], contigs: Contigs) -> tuple[Match, dict[s
         raise InputError(
             f"{path} spells a contig in two ways, of which {some(twice, 1)} is one. Use one name."
         )
+    if unknown := [quote(name) for name, at in found.items() if at is None]:
+        match.notes.tell(f"{path}: ignored the rows on {some(unknown, 3)}, which the FASTA lacks.")
     return match, numbers

@@ -75,10 +75,13 @@ def chunks(file: InputFile) -> Iterator[Chunk]:
     """Yields the file from its first row on, without the title, comments and header before that."""
     text, number, others, has_begun = TextFile(file.path, file.encoding), 1, 0, False
     for whole in _of_one_track(text):
+        if b"\0" in whole:
+            line = number + whole.count(b"\n", 0, whole.index(b"\0"))
+            raise InputError(f"{file.path}, line {line}: this is binary data, not text.")
         letters = np.frombuffer(whole, np.uint8)
         edges = np.append(0, np.flatnonzero(letters == ord("\n")) + 1)
         lines, skipped = len(edges) - 1, 0
-        others += np.count_nonzero(_NO_ROW_STARTS[letters[edges[:-1]]])
+        others += int(_NO_ROW_STARTS[letters[edges[:-1]]].sum())
         is_endless = others > max(limits.COMMENTS, 0.9 * (number + lines))
         while not (has_begun or is_endless) and skipped < lines:
             line = whole[edges[skipped] : edges[skipped + 1] - 1].decode()
