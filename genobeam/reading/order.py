@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from genobeam import storage
 from genobeam.core.spans import Spans
 from genobeam.dataset.stored import Segment, StoredDataset
 from genobeam.reading import shuffle
@@ -38,6 +39,7 @@ _RUNS_IN_A_BUFFER = 64
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 _FETCH_BYTES = 4 << 20
 _FETCHES_AHEAD = 8
+_MANY_RECORDS = 1024
 _NUMBERS_AT_ONCE = 4096
 
 
@@ -190,7 +192,9 @@ class _Fetcher:
 
     def __init__(self, dataset: StoredDataset, numbers: Iterator[int], size: int) -> None:
         self._dataset, self._numbers, self._size = dataset, numbers, size
-        self._threads = ThreadPoolExecutor(SHARDS_MIXED, "genobeam-reader")
+        # Small records on a disk cost mostly Python's time, for which threads would only compete.
+        threads = SHARDS_MIXED if size < _MANY_RECORDS or storage.is_remote(dataset.folder) else 1
+        self._threads = ThreadPoolExecutor(threads, "genobeam-reader")
         self._coming: deque[Future[list[Item]]] = deque()
         self._is_reading = False
 

@@ -18,8 +18,8 @@ from genobeam.records import blocks, example, tfrecord
 from genobeam.records.batches import Batch
 from genobeam.records.compression import Compression, inflate, inflate_block
 
-_LONG_RUN = 32
-"""From this many records in a row, it is quicker to check them together."""
+_LONG_RUN = 8
+"""From this many records in a row, it is quicker to inflate and check them together."""
 
 
 class TFRecords(Container):
@@ -81,14 +81,15 @@ class TFRecords(Container):
             raise ValidationError(f"{path} is missing.") from None
         records: list[bytes] = []
         for (block, within), content in zip(wanted, contents, strict=True):
-            stream, at, done = self._open_whole(block, content), block.first, len(records)
+            at, done = block.first, len(records)
             try:
-                stream.read(block.skip)
                 if _LONG_RUN <= len(within) == within[-1] - within[0] + 1:
+                    stream = self._open(block, iter([content]))
                     stream.skip(within[0] - at)
-                    for data in islice(stream.records(), len(within)):
-                        records.append(data)
+                    records.extend(islice(stream.records(), len(within)))
                 else:
+                    stream = self._open_whole(block, content)
+                    stream.read(block.skip)
                     for place in within:
                         stream.skip(place - at)
                         if (found := stream.record()) is None:
