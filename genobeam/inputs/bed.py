@@ -114,10 +114,12 @@ def read_spans(
     widen: int = 0,
     encoding: str | None = None,
     must_apply: bool = True,
+    may_be_empty: bool = True,
 ) -> Spans:
     """Reads regions, such as gaps or peaks. Those on contigs that the FASTA lacks are ignored.
 
     With `must_apply`, a file that would have no effect, or matches only a stray contig, is refused.
+    Without `may_be_empty`, so is a row that covers no base.
     """
     reader = _Reader(path, contigs, notes, Wishes({}, is_mask=True), skip_bad, encoding)
     if (layout := reader.read()) is None:
@@ -129,6 +131,11 @@ def read_spans(
         _check_names_match(path, reader, contigs)
         notes.tell(f"{path}: ignored {counted(reader.ignored, 'row')} on contigs the FASTA lacks.")
     found = reader.columns
+    if not may_be_empty and len(empty := np.flatnonzero(found["start"] == found["end"])):
+        raise InputError(
+            f"{path}, line {found['line'][empty[0]]}: the row ends where it starts, so it covers "
+            "no base. If the file counts from 1, subtract 1 from every start."
+        )
     starts, ends = found["start"] - widen, found["end"] + widen
     return Spans.union(*contigs.on_axis(found["contig"], starts, ends))
 

@@ -209,6 +209,7 @@ PLUS, MINUS = ['track name="plus"'], ['track name="minus"']
         ("t.bg", [("chr1", 1, 2, 5, ".", "+"), ("chr1", 3, 4, 1, ".", "-")], "in column 6"),
         ("t.bg", [("chr1", 5, 6, 2), ("chr1", 7, 7, 1)], "line 2: .* subtract 1 from every start"),
         ("t.bg", [("chr1", at + 1, at + 20, at) for at in (0, 20, 40)], "seems to count from 1"),
+        ("t.bed", [("chr1", 2, 4), ("chr1", 7, 7)], "line 2: .* subtract 1 from every start"),
         ("t.bed", [row[:3] for row in FRAGMENTS], "looks like reads"),
     ],
 )

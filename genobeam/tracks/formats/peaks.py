@@ -79,7 +79,7 @@ def _read(file: InputFile, contigs: Contigs) -> tuple[Spans, Match]:
     notes, count = Notes(), len(contigs.names)
     roomy = replace(contigs, lengths=np.full(count, _ROOM - 1))
     try:
-        spans = bed.read_spans(file.path, roomy, notes, encoding=file.encoding)
+        spans = bed.read_spans(file.path, roomy, notes, encoding=file.encoding, may_be_empty=False)
     except InputError as error:  # a track's rows are never skipped
         raise InputError(str(error).replace(OR_SKIP, "")) from None
     contig, start = np.divmod(spans.starts, _ROOM)
