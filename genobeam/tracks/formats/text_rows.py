@@ -76,8 +76,8 @@ def chunks(file: InputFile) -> Iterator[Chunk]:
     text, number, others, has_begun = TextFile(file.path, file.encoding), 1, 0, False
     for whole in _of_one_track(text):
         if b"\0" in whole:
-            line = number + whole.count(b"\n", 0, whole.index(b"\0"))
-            raise InputError(f"{file.path}, line {line}: this is binary data, not text.")
+            at = number + whole.count(b"\n", 0, whole.index(b"\0"))
+            raise InputError(f"{file.path}, line {at}: this is binary data, not text.")
         letters = np.frombuffer(whole, np.uint8)
         edges = np.append(0, np.flatnonzero(letters == ord("\n")) + 1)
         lines, skipped = len(edges) - 1, 0
