@@ -176,6 +176,19 @@ def test_a_value_in_a_directive_is_one_word(option):
         script("lsf", option)
 
 
+@pytest.mark.parametrize("folder", ["scratch/${USER}/logs", "$SCRATCH/logs", "~/logs"])
+def test_a_sites_folder_for_logs_may_have_variables(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # dask-jobqueue makes the folder
+    with dask.config.set({"jobqueue.slurm.log-directory": folder}):
+        lines = text(script("slurm")).splitlines()
+    assert {line.split()[0] for line in lines if folder in line} == {"#SBATCH"}
+    with (
+        dask.config.set({"jobqueue.slurm.log-directory": f"{folder} --qos=high"}),
+        pytest.raises(InputError, match="one word"),
+    ):
+        script("slurm")
+
+
 def test_a_path_with_a_line_break_is_refused():
     with pytest.raises(InputError, match="line break"):
         text(script("sge"), log="/shared/a\n#$ -q other")
