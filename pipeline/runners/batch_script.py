@@ -116,10 +116,12 @@ def _check_settings(kind: str, options: dict[str, Any]) -> None:
         for text in map(str, value if isinstance(value, list) else [value]):
             origin = "--cluster-option" if name in options else "dask-jobqueue's setting"
             refusal = f"{origin} {name} cannot be {quote(text)}"
-            is_quoted = (kind, name) == ("lsf", "project")
+            word = text.replace(" ", "") if (kind, name) == ("lsf", "project") else text
+            if name == "log_directory":  # a site's has variables, and no shell reads a directive
+                word = _VARIABLE.sub("_", text).replace("~", "_")
             if not text.isprintable():
                 raise InputError(f"{refusal}: it takes one line, with no control character.")
-            if name in _WORDS and not _WORD.fullmatch(text.replace(" ", "") if is_quoted else text):
+            if name in _WORDS and not _WORD.fullmatch(word):
                 raise InputError(
                     f"{refusal}: it takes one word, with no space, quote or sign of the shell. "
                     "Further directives go in job_extra_directives."

@@ -323,6 +323,24 @@ def test_tracks_that_are_added_with_other_options_are_warned_of(cli, inputs, tmp
     assert "another setting" not in cli(*flags, tmp_path / "b", "--decimals", "1").err
 
 
+@pytest.mark.parametrize(
+    ("mask", "clip"), [("blacklist", {}), ("unmappable", {"unmappable_clip": 0.5})]
+)
+def test_tracks_that_are_added_to_masked_ones_need_the_mask(cli, inputs, tmp_path, mask, clip):
+    regions = write_rows(tmp_path / "mask.bed", [("chr1", 400, 410)])
+    options = {mask: regions, **clip}
+    whole = built(inputs, tmp_path / "whole", **options)
+    old = built(inputs, tmp_path / "old", table="pair.txt", **options)
+    command = ["convert", old, "--targets", inputs / "plain.txt", "--out", tmp_path / "new"]
+    refused = cli(*command)
+    assert refused.status == 2
+    assert f"--{mask} BED" in " ".join(refused.err.split())
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    assert cli(*command, *flags).status == 0
+    added, expected = (raw_records(folder) for folder in (tmp_path / "new", whole))
+    assert [record["target"] for record in added] == [record["target"] for record in expected]
+
+
 def test_a_faulty_table_is_carried_as_it_is_and_never_rewritten(cli, convert, tmp_path):
     old = write_basenji(tmp_path / "old", [("chr1", 100)])
     (old / "targets.txt").write_text("index\tidentifier\n5313\tmouse liver\n")

@@ -82,6 +82,7 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
         samples = self._try(source, rows)
         if tracks.added and windows and schema.bin:
             if not self.is_stored:
+                tracks.check_masks()
                 tracks.added.check(has_minus_rows=bool((rows["strand"] == "-").any()))
             shape = schema.bins or 0, schema.bin
             grid = make_grid(config, windows.contigs, *shape, self.notes, self.is_stored)

@@ -66,6 +66,19 @@ class ConvertedTracks:
         self._warn_of_differences(self.added.table)
         return table.joined(self.added.table)
 
+    def check_masks(self) -> None:
+        """Refuses to add tracks that would keep the artefacts which the old ones lost."""
+        config, quantile, lacking = self._config, self.settings.get("unmappable_clip", 1), []
+        if self.settings.get("blacklist") and not config.blacklist:
+            lacking.append("--blacklist BED")
+        if quantile < 1 and not config.is_set("unmappable_clip"):
+            lacking.append(f"--unmappable BED --unmappable-clip {quantile:g}")
+        if lacking:
+            raise InputError(
+                "The dataset's tracks are masked, and the added ones would not be. Add "
+                f"{' '.join(lacking)}, as in the first build."
+            )
+
     def _kept_table(self) -> TargetsTable:
         old, path = self._dataset.manifest.tracks, self._dataset.path(layout.TARGETS)
         is_whole = self.kept == [*range(len(old))]
