@@ -65,18 +65,13 @@ def pairs_at(alignments: np.ndarray, length: float, identity: float) -> set[tupl
 
 
 def found_by_genobeam(prepared: genome.Genome, windows: Windows) -> set[tuple[int, int]]:
-    """With each window in a split of its own, so that every pair counts."""
-    alone = replace(windows, split=np.arange(len(windows)) % 30_000)
-    one, other, *_ = Audit(prepared, alone, Thresholds(), "group").pairs(windows, Thresholds())
-    return set(zip(other.tolist(), one.tolist(), strict=True))
-
-
-def share(part: set, whole: set) -> str:
-    return f"{len(part & whole)} of {len(whole)}"
+    """The pairs between the windows' splits."""
+    pairs = Audit(prepared, windows, Thresholds(), "drop").pairs(windows, Thresholds())
+    return set(zip(pairs.other.tolist(), pairs.one.tolist(), strict=True))
 
 
 def real(arguments: argparse.Namespace) -> None:
-    """All pairs of windows, whatever their splits; then what --homology group leaves."""
+    """How many of minimap2's pairs lie across splits, with the search and without it."""
     fasta, length = arguments.fasta, arguments.length
     prepared, windows = tiles(fasta, length)
     reader, names = genome.reader(identify(str(fasta))), prepared.contigs.names
@@ -86,23 +81,25 @@ def real(arguments: argparse.Namespace) -> None:
     if not kept.exists():
         sequences = [reader.fetch(name, start, start + length).decode() for name, start in places]
         np.save(kept, minimap2(sequences, arguments.work, needed))
-    alignments, ours = np.load(kept), found_by_genobeam(prepared, windows)
-    truth, near = pairs_at(alignments, needed, 0.9), pairs_at(alignments, 0.9 * needed, 0.88)
-    print(f"{len(windows)} windows. Pairs: recall {share(ours, truth)},", end=" ")
-    print(f"precision {share(truth, ours)}; {share(near, ours)} at 0.9 of the length and 88%.")
-    ours, theirs = ({window for pair in pairs for window in pair} for pairs in (ours, truth))
-    print(f"Windows: recall {share(ours, theirs)}, precision {share(theirs, ours)}.")
-    for policy in ("off", "group"):
-        left = []
-        for seed in range(arguments.seeds):
-            config = BuildConfig(fasta=fasta, length=length, homology=policy, seed=seed)
-            plan = BuildPlanner(config, Notes()).plan()
-            counts, rows = plan.manifest.splits, plan.rows
-            where = zip(rows["chrom"].tolist(), rows["start"].tolist(), strict=True)
-            split = dict(zip(where, np.repeat(list(counts), list(counts.values())), strict=True))
-            sides = [(split.get(places[one]), split.get(places[other])) for one, other in truth]
-            left.append(sum(None not in pair and pair[0] != pair[1] for pair in sides))
-        print(f"--homology {policy}: minimap2's pairs across splits, by seed: {left}; {counts}")
+    truth = pairs_at(np.load(kept), needed, 0.9)
+    print(f"{len(windows)} windows, and {len(truth)} pairs by minimap2.")
+    for kind in ("fractions", "contigs"):
+        for policy in ("off", "group"):
+            left, lost = [], []
+            for seed in range(arguments.seeds):
+                options = {"fasta": fasta, "length": length, "homology": policy, "seed": seed}
+                if kind == "contigs":
+                    options |= {"valid": 0, "test": names[3 * seed : 3 * seed + 3]}
+                plan = BuildPlanner(BuildConfig(**options), Notes()).plan()
+                counts, rows = plan.manifest.splits, plan.rows
+                where = zip(rows["chrom"].tolist(), rows["start"].tolist(), strict=True)
+                split = dict(
+                    zip(where, np.repeat(list(counts), list(counts.values())), strict=True)
+                )
+                sides = [{split.get(places[one]), split.get(places[other])} for one, other in truth]
+                left.append(sum(len(pair - {None}) == 2 for pair in sides))
+                lost.append(plan.manifest.dropped.get("near-copy", 0))
+            print(f"By {kind}, --homology {policy}: pairs left {left}; windows dropped {lost}")
 
 
 def mutated(bases: np.ndarray, identity: float, random: np.random.Generator) -> np.ndarray:
@@ -144,13 +141,14 @@ def planted(arguments: argparse.Namespace) -> None:
             rows[count + number, start : start + len(copy)] = copy
         path = arguments.work / "planted.fa"
         path.write_bytes(b"".join(b">%d\n%s\n" % (n, row.tobytes()) for n, row in enumerate(rows)))
-        ours = found_by_genobeam(*tiles(path, length))
+        prepared, windows = tiles(path, length)
+        ours = found_by_genobeam(prepared, replace(windows, split=windows.contig // count))
         found = sum((number, count + number) in ours for number in range(count))
         print(f"| {size:,} | {identity:.0%} | {found} |", flush=True)
 
 
 def cost(arguments: argparse.Namespace) -> None:
-    """The CPU time and memory that --homology warn adds, with an empty cache and a full one."""
+    """The CPU time and memory that the default search adds, with an empty cache and a full one."""
     fasta = arguments.fasta
     if arguments.size:
         fasta = arguments.work / "genome.fa"
@@ -161,7 +159,6 @@ def cost(arguments: argparse.Namespace) -> None:
         windows = windows.take(random.integers(len(windows), size=arguments.rows))
         shift = random.integers(arguments.length, size=arguments.rows)
         windows = replace(windows, start=windows.start + shift, end=windows.end + shift)
-    windows = splits.assign(windows, dict(SHARES), 0, bool(arguments.rows), Notes())
     for sketch in Path(prepared.index_path).parent.glob("sketch-*"):
         sketch.unlink()
     for state in ("empty", "full"):
@@ -169,11 +166,14 @@ def cost(arguments: argparse.Namespace) -> None:
             os.wait()
             continue
         before, began = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
-        audit = Audit(prepared, windows, Thresholds(), "warn")
-        summary = audit.summary(windows, audit.crossing(windows))
+        audit = Audit(prepared, windows, Thresholds(), "group")
+        dealt = splits.assign(
+            windows, dict(SHARES), 0, bool(arguments.rows), Notes(), audit.links(windows)
+        )
+        kept = audit.without_training_side(dealt, dealt=True)
         added = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1e3
         print(f"Cache {state}: {time.process_time() - began:.1f} CPU s, {added:.0f} MB more.")
-        print(f"  {summary.finding}; repeats {summary.repeats:.1%}; {summary.limits}", flush=True)
+        print(f"  {kept.counts()}, of {len(windows):,} windows", flush=True)
         os._exit(0)
 
 
