@@ -147,7 +147,12 @@ def _side_of(alignment: Alignment, contigs: Contigs) -> AlignedAs:
 
 
 def _misfit(side: Side, contigs: Contigs) -> str:
-    if all(contigs.find(name) is None for name in side.lengths):
+    # Any two species may share a mitochondrion's name, so that alone does not show the genome.
+    if not any(
+        (number := contigs.find(name)) is not None
+        and (not is_mitochondrion(name) or length in (None, contigs.lengths[number]))
+        for name, length in side.lengths.items()
+    ):
         return f"it would have {some(list(side.lengths), 3)}"
     return other_length(side.lengths, contigs)
 

@@ -115,9 +115,10 @@ def test_unusable_alignments_are_refused(fasta, tmp_path, text, message):
         plan(fasta=fasta, length=100, splits_from=theirs, alignment=alignment)
 
 
-def test_a_mitochondrion_of_another_length_does_not_make_another_genome(tmp_path):
+@pytest.mark.parametrize("theirs", ["m1", "chrM"])
+def test_a_mitochondrion_of_another_length_does_not_make_another_genome(tmp_path, theirs):
     contigs = {"chr1": random_bases(600), "MT": random_bases(98, 1)}
-    chain = CHAIN + "\nchain 9 chrM 100 + 0 50 m1 900 + 800 850 3\n50\n"
+    chain = CHAIN + f"\nchain 9 chrM 100 + 0 50 {theirs} 900 + 800 850 3\n50\n"
     (alignment := tmp_path / "alignment").write_text(chain)
     job = {"splits_from": write_rows(tmp_path / "s.bed", THEIRS), "alignment": alignment}
     made = plan(fasta=write_fasta(tmp_path / "g.fa", contigs), length=100, **job)
