@@ -20,7 +20,7 @@ from genobeam.options.kinds import flag
 from genobeam.tracks.store import TrackStore
 from genobeam.tracks.table import in_order_of
 from genobeam.validation.shards import validate_shard
-from genobeam.validation.target_hashes import TargetHashes
+from genobeam.validation.target_hashes import TargetHashes, are_worthwhile
 
 
 class Validation:
@@ -61,7 +61,7 @@ class Validation:
         store = self._source.store if self._source else None
         return (
             0
-            if store is None or store.rules.bit_compatible
+            if store is None or not are_worthwhile(store)
             else len(store.tracks) * len(store.start)
         )
 

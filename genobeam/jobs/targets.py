@@ -14,7 +14,7 @@ from genobeam.tracks.store import TrackStore
 from genobeam.tracks.track import Track
 from genobeam.validation import plain_targets
 from genobeam.validation.checks import Mismatch
-from genobeam.validation.target_hashes import TargetHashes
+from genobeam.validation.target_hashes import TargetHashes, are_worthwhile
 from genobeam.windows.order import salted_hash
 
 _BATCH_BYTES = 32 << 20
@@ -80,7 +80,7 @@ class TargetsChecker:
         self._bounds: dict[int, Array] = {}
         """For each track that is checked, (rows, 2, bins): the least and the greatest values."""
         self._hashes = None
-        if deep and not store.rules.bit_compatible:  # whose rounding no second route repeats
+        if deep and are_worthwhile(store):
             self._hashes = store.hashes
             if self._hashes is None:
                 self._hashes = TargetHashes(store, range(shard.first, shard.first + shard.count))

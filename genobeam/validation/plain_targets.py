@@ -47,23 +47,34 @@ def pool_of(track: TrackSpec, rules: Rules) -> str:
 
 
 def pooled(
-    file: TrackFile, contig: int, starts: Ints, ends: Ints, width: int, pool: str, is_turned: bool
+    file: TrackFile,
+    rules: Rules,
+    contig: int,
+    starts: Ints,
+    ends: Ints,
+    width: int,
+    pool: str,
+    is_turned: bool,
 ) -> Array:
     """Returns the bins of stretches that lie inside their contig, with no mask applied."""
     steps = file.plain_steps(contig, starts, ends)
-    if steps is not None and (pool == "sum" or (pool == "max" and not is_turned)):
+    needs_bases = rules.bit_compatible or not (pool == "sum" or (pool == "max" and not is_turned))
+    if steps is not None and not needs_bases:
         bins = steps.bins(starts, ends, width, pool)
         if np.abs(bins).max() < INFINITY:
             return -bins if is_turned else bins
     read = partial(file.plain_bases, contig) if steps is None else steps.bases
     values = np.concatenate(list(map(read, starts.tolist(), ends.tolist())))
     values[np.isnan(values)] = 0
+    if rules.bit_compatible:
+        _round_as_upstream(values, file)
     rows = values.clip(-INFINITY, INFINITY, out=values).reshape(-1, width)
     return np.asarray(getattr(np, pool)(-rows if is_turned else rows, axis=1))
 
 
 def nearest(pooled: Array, track: TrackSpec, grid: Grid, rules: Rules, marked: Bools) -> Array:
     """Returns the targets of pooled (windows, bins), with no allowance for rounding."""
+    track = rules.effective(track)
     factor = track.scale if rules.transform == "baskerville" else 1
     if _statistic(track) == "mean":
         factor /= grid.width
@@ -103,8 +114,7 @@ def bases(
         values[first - start : last - start] = file.plain_bases(contig, first, last)
     values = np.clip(-values if track.sign_first else values, -INFINITY, INFINITY)
     if rules.bit_compatible:
-        small = np.abs(values) <= FLOAT16_MAX
-        values[small] = values[small].astype("f2" if file.upstream_reads_float16 else "f4")
+        _round_as_upstream(values, file)
     if rules.interpolate:
         padded = np.concatenate([[0], values, [0]])
         known = np.flatnonzero(~np.isnan(padded))
@@ -120,6 +130,11 @@ def bases(
             else:
                 values[begin:end] = np.clip(values[begin:end], -abs(baseline), abs(baseline))
     return values
+
+
+def _round_as_upstream(values: Array, file: TrackFile) -> None:
+    small = np.abs(values) <= FLOAT16_MAX
+    values[small] = values[small].astype("f2" if file.upstream_reads_float16 else "f4")
 
 
 def _transformed(x: Array, track: TrackSpec, rules: Rules) -> Array:

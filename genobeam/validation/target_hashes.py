@@ -23,6 +23,19 @@ _MOST_HASHES = 1 << 24
 """Where records times tracks are more than this, tracks share a hash."""
 _BATCH_BASES = 1 << 21
 _TASK_BATCHES = 32
+_FEW_BINS = 128
+
+
+def are_worthwhile(store: TrackStore) -> bool:
+    """Returns whether most right records would have the hash that is worked out for them.
+
+    Under --bit-compatible, float32 now and then changes the last bit of a bin, and basenji2's
+    float16 often does.
+    """
+    rules = store.rules
+    return not rules.bit_compatible or (
+        store.grid.bins <= _FEW_BINS and rules.transform != "basenji2"
+    )
 
 
 class _Batch(NamedTuple):
@@ -138,7 +151,7 @@ class TargetHashes:
             starts, ends, places = _stretches(batch.starts[batch.is_plain], grid.bins, grid.width)
             for (file, is_turned, pool), values in pooled.items():
                 bins = plain_targets.pooled(
-                    file, batch.contig, starts, ends, grid.width, pool, is_turned
+                    file, rules, batch.contig, starts, ends, grid.width, pool, is_turned
                 )
                 windows = np.lib.stride_tricks.sliding_window_view(bins, grid.bins)
                 values[batch.is_plain] = windows[places]

@@ -50,12 +50,13 @@ def job(tmp_path):
     return inputs(tmp_path, LENGTHS, tracks, rows) | shape
 
 
-@pytest.mark.parametrize("case", ["plain", "masks", "interpolated", "float32"])
+@pytest.mark.parametrize("case", ["plain", "masks", "interpolated", "float32", "upstream"])
 def test_right_records_need_no_check_of_their_own(job, cli, tmp_path, monkeypatch, case):
     mask = write_rows(tmp_path / "mask.bed", [("chr1", 100, 110)])
     options = {
         "masks": {"blacklist": mask, "unmappable": mask, "unmappable_clip": 0.5},
         "interpolated": {"interpolate": True, "decimals": 1},
+        "upstream": {"bit_compatible": True},
         "float32": {"target_dtype": "float32", "transform": "borzoi"},
     }
     build(**job | options.get(case, {}))
