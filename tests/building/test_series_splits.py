@@ -134,3 +134,40 @@ def test_splits_of_another_genome_with_the_same_contigs_are_refused(fasta, tmp_p
         build(fasta=other, **job)
     masked = {name.removeprefix("chr"): "N" * 9 + b[9:].lower() for name, b in GENOME.items()}
     assert len(places(build(fasta=write_fasta(tmp_path / "masked.fa", masked), **job))) == 450
+
+
+def test_renamed_contigs_need_aliases(night, tmp_path):
+    rows = [("chr1", 200 * n) for n in range(100)]
+    first = night(rows)
+    renamed = write_fasta(tmp_path / "new.fa", {f"NC_{name[3:]}": b for name, b in GENOME.items()})
+    rows = [("NC_1", at) for _, at in rows]
+    with pytest.raises(InputError, match=r"has no contig of .*--aliases"):
+        night(rows, fasta=renamed)
+    aliases = write_rows(tmp_path / "aliases.tsv", [(f"NC_{n}", f"chr{n}") for n in (1, 2, 3)])
+    second = night(rows, fasta=renamed, aliases=aliases)
+    assert second == {("NC_1", start, end): split for (_, start, end), split in first.items()}
+
+
+def test_a_renumbered_library_is_refused(tmp_path):
+    """Its names and lengths are as they were, but half of the names have another sequence."""
+    elements = [random_bases(200, seed) for seed in range(100)]
+    job = {"fasta": tmp_path / "library.fa", "length": 200, "out": tmp_path / "v" / "{fingerprint}"}
+    write_fasta(job["fasta"], dict(enumerate(elements[:50] + elements[51:])))
+    build(**job)
+    write_fasta(job["fasta"], dict(enumerate(elements)))
+    with pytest.raises(InputError, match="of a sample of its bases"):
+        build(**job)
+
+
+def test_negatives_do_not_change_sides_when_your_own_splits_grow(fasta, tmp_path):
+    def night(*more):
+        rows = [("chr1", 200 * n, 200 * n + 100, "train") for n in range(100)]
+        rows += [("chr2", 0, 100, "test"), *more]
+        job = {"fasta": fasta, "intervals": write_rows(tmp_path / "r.bed", rows), "length": 100}
+        return places(build(**job, negatives=5, out=tmp_path / "v" / "{fingerprint}"))
+
+    first = night()
+    taken = splits_of_bases(first)
+    free = [at for at in range(30_000, 149_000, 500) if ("chr1", at) not in taken]
+    new = [("chr1", at, at + 100, "test") for at in free if ("chr1", at + 99) not in taken]
+    assert {len(splits) for splits in splits_of_bases(first, night(*new)).values()} == {1}

@@ -162,6 +162,7 @@ def _in_splits(found: Windows, rows: Windows, splitter: SplitPlanner) -> Windows
         found, split = placed, np.array(numbers, np.int64)[placed.split]
     else:
         split = negatives.nearest_splits(found, rows)
+        split[splitter.would_move(replace(found, split=split, split_names=names))] = -1
     return replace(found, split=split.astype(np.int16), split_names=names).take(split >= 0)
 
 

@@ -17,6 +17,7 @@ from genobeam.inputs.regions import Regions
 from genobeam.records.encodings import reverse_complement
 
 _SAMPLED_SHARDS = 8
+_SAMPLED_BASES = 10_000
 _SAME_GENOME = 0.9
 """The identity of a dataset's bases with the FASTA's, above which its coordinates hold here."""
 
@@ -66,28 +67,28 @@ def of_dataset(dataset: StoredDataset) -> Regions:
     return Regions(dataset.folder, *places, rows["split"], lengths, is_free)
 
 
-def check_same_genome(dataset: StoredDataset, contigs: Contigs, fasta: GenomeReader) -> None:
-    """Refuses a dataset whose stored bases are not the FASTA's bases at the same places."""
+def other_bases(dataset: StoredDataset, contigs: Contigs, fasta: GenomeReader) -> str:
+    """Words for how a sample of a dataset's bases differs from the FASTA's, if it does."""
     schema, rows = dataset.schema, dataset.coordinates
     if not schema.sequences:
-        return
-    firsts = np.array([part.first for part in dataset.segments(range(len(rows["start"])))])
+        return ""
+    shards = dataset.segments(range(len(rows["start"])))
     same = compared = 0
-    for number in firsts[spread(len(firsts), _SAMPLED_SHARDS)].tolist():
-        start, end = int(rows["start"][number]), int(rows["end"][number])
-        contig = contigs.find(rows["chrom"][number])
-        if contig is None or is_mitochondrion(contigs.names[contig]):
-            continue
-        (record,) = dataset.records(range(number, number + 1))
-        letters = schema.codec.letters(record[schema.sequences[0]], end - start)
-        letters = reverse_complement(letters) if record.get("strand") == "-" else letters
-        stored = np.frombuffer(letters, "S1")
-        here = np.frombuffer(fasta.fetch(contigs.names[contig], start, end).upper(), "S1")
-        is_known = (stored != b"N") & (here != b"N")
-        same, compared = same + (stored == here)[is_known].sum(), compared + is_known.sum()
-    if same < _SAME_GENOME * compared:
-        raise InputError(
-            f"{dataset.folder} is of another genome: only {same / compared:.0%} of a sample of its "
-            "bases are the FASTA's, so its coordinates mean nothing here. Give an --alignment of "
-            "the two genomes, or leave --splits-from out."
-        )
+    for at in spread(len(shards), _SAMPLED_SHARDS).tolist():
+        first = shards[at].first
+        count = 1 + _SAMPLED_BASES // int(rows["end"][first] - rows["start"][first])
+        numbers = range(first, first + min(count, shards[at].stop))
+        for number, record in zip(numbers, dataset.records(numbers), strict=True):
+            start, end = int(rows["start"][number]), int(rows["end"][number])
+            contig = contigs.find(rows["chrom"][number])
+            if contig is None or is_mitochondrion(contigs.names[contig]):
+                continue
+            letters = schema.codec.letters(record[schema.sequences[0]], end - start)
+            letters = reverse_complement(letters) if record.get("strand") == "-" else letters
+            stored = np.frombuffer(letters, "S1")
+            here = np.frombuffer(fasta.fetch(contigs.names[contig], start, end).upper(), "S1")
+            is_known = (stored != b"N") & (here != b"N")
+            same, compared = same + (stored == here)[is_known].sum(), compared + is_known.sum()
+    if same >= _SAME_GENOME * compared:
+        return ""
+    return f"only {same / compared:.0%} of a sample of its bases are the FASTA's"

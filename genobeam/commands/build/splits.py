@@ -91,6 +91,17 @@ class SplitPlanner:
             return np.zeros(len(windows), bool)
         return self._stored_before.overlaps(*windows.on_axis())
 
+    def would_move(self, windows: Windows) -> Bools:
+        """Whether the previous version stored any of each window's bases in another split."""
+        moves, spans = np.zeros(len(windows), bool), windows.on_axis()
+        if (earlier := self._predecessor) and {*earlier.manifest.splits} == {*windows.split_names}:
+            for number, name in enumerate(windows.split_names):
+                others = [other for other in earlier.manifest.splits if other != name]
+                moves |= (windows.split == number) & self._bases_of(earlier, others).overlaps(
+                    *spans
+                )
+        return moves
+
     def regions(self, windows: Windows) -> Columns:
         """Regions that cover the genome, for the final windows."""
         earlier = self._inherited or SplitMap.empty(self._contigs)
@@ -108,10 +119,17 @@ class SplitPlanner:
             )
         if config.alignment is None:
             self._inherited = borrowed.split_map(self._regions, self._contigs, config.length, notes)
-            if self._source is not None:
-                regions.check_same_genome(self._source, self._contigs, reader(self._fasta))
+            if self._source is not None and (clash := self._other_bases(self._source)):
+                raise InputError(
+                    f"{self._source.folder} is of another genome: {clash}, so its coordinates mean "
+                    "nothing here. Give an --alignment of the two genomes, or leave --splits-from "
+                    "out."
+                )
         windows = self._placed(windows, notes)
         return self._held_out(windows, path) if any(self._named) else windows
+
+    def _other_bases(self, dataset: StoredDataset) -> str:
+        return regions.other_bases(dataset, self._contigs, reader(self._fasta))
 
     def _placed(self, windows: Windows, notes: Notes) -> Windows:
         config = self._config
@@ -165,7 +183,15 @@ class SplitPlanner:
     def _as_before(self, windows: Windows, predecessor: StoredDataset, links: Links) -> Windows:
         """Gives the windows the splits of the previous version's regions."""
         config, contigs, earlier = self._config, self._contigs, regions.of_dataset(predecessor)
-        if clash := borrowed.other_length(earlier.lengths, contigs):
+        if (contigs.numbers(earlier.chrom) < 0).all():
+            raise InputError(
+                f"The FASTA has no contig of {predecessor.folder} ({some([*earlier.lengths])}), so "
+                "this version cannot keep that one's splits. If the contigs were renamed, give "
+                f"--aliases. {_NEW_SERIES}"
+            )
+        if clash := borrowed.other_length(earlier.lengths, contigs) or self._other_bases(
+            predecessor
+        ):
             raise InputError(
                 f"The FASTA is another assembly than that of {predecessor.folder}: {clash}. This "
                 f"version cannot keep that one's splits. {_NEW_SERIES}"
