@@ -16,6 +16,7 @@ from genobeam.dataset.output import damage
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import ValidationError
 from genobeam.inputs.contigs import Contigs
+from genobeam.reading.copies import with_near_copies
 from genobeam.records.encodings import ENCODINGS
 from genobeam.windows.homology import audit
 
@@ -102,26 +103,36 @@ def within(sides: Sides) -> dict[str, Bools]:
     }
 
 
-def between(own: Sides, others: Sequence[Sides]) -> dict[str, Bools]:
-    """Returns the same for what other datasets of the same genome hold out."""
-    others = [other for other in others if other.has_held_out and own.has_train]
-    held = []
-    for other in others:
+def between(own: Sides, others: Sequence[Sides], search: bool) -> tuple[dict[str, Bools], bool]:
+    """Returns the same for what other datasets of the same genome hold out.
+
+    Also returns whether a search for near-copies between them was wanted and could not be made.
+    """
+    held, unseen = [], []
+    for other in (other for other in others if other.has_held_out and own.has_train):
         ours, theirs = (set(each.dataset.manifest.contigs.values()) for each in (own, other))
-        if ours and theirs and ours.isdisjoint(theirs):  # spares reading their coordinates
-            continue
+        if ours and theirs and ours.isdisjoint(theirs) and not _is_same_fasta(own, other):
+            continue  # spares reading their coordinates
         if own.dataset.coordinates and other.dataset.coordinates:
             contig = _matching_contigs(own, other)[other.contig]
-            if _is_same_genome(own, other, contig):
-                held.append(np.stack(other.on_axis(contig))[:, ~other.is_train])
+            if _is_same_fasta(own, other) or _has_same_bases(own, other, contig):
+                starts, ends = places = np.stack(other.on_axis(contig))
+                held.append(places[:, ~other.is_train])
+                # What both hold out was searched when this one was built.
+                both = Spans.union(*np.stack(own.on_axis(own.contig))[:, ~own.is_train])
+                is_new = ~other.is_train & (both.covered(starts, ends) < ends - starts)
+                unseen += [(other.dataset, is_new)] if is_new.any() else []
     if not held:
-        return {}
+        return {}, False
     held_out, copies = Spans.union(*np.concatenate(held, axis=1)), own.copies()
     is_covered = 2 * held_out.covered(copies.starts, copies.ends) > copies.ends - copies.starts
-    return {
-        "leakage": own.is_train & held_out.overlaps(*own.on_axis(own.contig)),
-        "homology": own.with_copies(copies, is_covered),
-    }
+    overlaps = own.is_train & held_out.overlaps(*own.on_axis(own.contig))
+    found = {"leakage": overlaps, "homology": own.with_copies(copies, is_covered)}
+    if search and unseen and (rest := own.is_train & ~overlaps).any():
+        if (copied := with_near_copies((own.dataset, rest), unseen)) is None:
+            return found, True
+        found["homology"] |= copied
+    return found, False
 
 
 def _matching_contigs(own: Sides, other: Sides) -> Ints:
@@ -137,15 +148,17 @@ def _matching_contigs(own: Sides, other: Sides) -> Ints:
     return np.array(numbers)
 
 
-def _is_same_genome(own: Sides, other: Sides, contig: Ints) -> bool:
-    """Tells by the FASTA's hash, or else by the bases of a few windows that overlap.
+def _is_same_fasta(own: Sides, other: Sides) -> bool:
+    one, two = (each.dataset.manifest.inputs.get("fasta") for each in (own, other))
+    return bool(one and two and one.hash == two.hash)
+
+
+def _has_same_bases(own: Sides, other: Sides, contig: Ints) -> bool:
+    """Tells whether two datasets are of one genome, by the bases of a few windows that overlap.
 
     Names do not tell human from mouse, and a Basenji dataset records no contig's length.
     """
     one, two = own.dataset, other.dataset
-    fastas = [dataset.manifest.inputs.get("fasta") for dataset in (one, two)]
-    if fastas[0] and fastas[1] and fastas[0].hash == fastas[1].hash:
-        return True
     (starts, ends), (their_starts, their_ends) = own.on_axis(own.contig), other.on_axis(contig)
     order = np.argsort(their_starts)
     following = their_starts[order].searchsorted(starts)

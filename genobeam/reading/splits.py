@@ -88,13 +88,16 @@ class Splits:
                     f"{name} has no {layout.SEQUENCES}, so it is taken for another genome than "
                     "the other datasets. Restore that file to have overlaps between them left out."
                 )
-            found = leaks.between(own, [other for other in sides if other is not own])
             part._leakage = leakage or part._leakage
-            advice = (
-                " Near-copies between the datasets were not searched for. To give them the same "
-                "splits, build one with --splits-from the other."
-            )
-            part._leave_out(found, name, "a window that another dataset holds out", advice)
+            search = not part._keeps("homology") and part._option("homology") != "off"
+            found, gave_up = leaks.between(own, [each for each in sides if each is not own], search)
+            part._leave_out(found, name, "a window that another dataset holds out")
+            if gave_up:
+                _log.warning(
+                    f"{name}: train was not searched for near-copies of what the other datasets "
+                    "hold out, since they are too large or store no sequence. To give them the "
+                    "same splits, build one with --splits-from the other."
+                )
         return narrowed
 
     def _chosen(self, valid: SplitNames | None, test: SplitNames | None) -> dict[str, list[str]]:
@@ -119,13 +122,20 @@ class Splits:
                 'overlapping the held-out folds. Restore that file, or give leakage="warn".'
             )
 
-    def _leave_out(self, found: dict[str, Bools], name: str, held: str, advice: str = "") -> None:
+    def _option(self, kind: str) -> object:
+        """What the build was told. An older dataset's options are only its day's defaults."""
+        return self.dataset.manifest.rules and self.dataset.manifest.options.get(kind)
+
+    def _keeps(self, kind: str) -> bool:
+        return (self._leakage or self._option(kind)) == "warn"
+
+    def _leave_out(self, found: dict[str, Bools], name: str, held: str) -> None:
         """Takes the leaking records out of train, or only warns of them if the user asked so."""
-        manifest, left_out, kept = self.dataset.manifest, dict(self._left_out), NO_RECORDS
+        left_out, kept = dict(self._left_out), NO_RECORDS
         before = np.union1d(*left_out.values())
         for kind, is_leaking in found.items():
             numbers = np.setdiff1d(np.flatnonzero(is_leaking), np.union1d(*left_out.values()))
-            if (self._leakage or (manifest.rules and manifest.options.get(kind))) == "warn":
+            if self._keeps(kind):
                 kept = np.union1d(kept, numbers)
             else:
                 left_out[kind] = np.union1d(left_out[kind], numbers)
@@ -139,7 +149,7 @@ class Splits:
                 )
             _log.warning(
                 f"{name}: train leaves out {counted(count, 'record')}, for {fault}. The dataset's "
-                f'left_out lists them, and leakage="warn" keeps them.{advice}'
+                'left_out lists them, and leakage="warn" keeps them.'
             )
         if count := len(np.setdiff1d(kept, after)):
             _log.warning(

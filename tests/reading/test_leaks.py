@@ -210,6 +210,26 @@ def test_a_near_copy_of_what_another_part_holds_out_is_left_out(copied):
     assert labels(genobeam.combine(parts).numpy("train")) == [2, 5, 3] * 2
 
 
+@pytest.mark.parametrize("length", [400, 600])
+def test_combine_finds_near_copies_that_neither_dataset_could_see(make, length):
+    """One trains on an element, and the other holds out its reversed copy on another contig."""
+    element = random_bases(600, seed=9)
+    genome = {"a": element + GENOME["chr1"], "b": opposite(element) + GENOME["chr2"][:5000]}
+
+    def part(chrom, splits, length):
+        rows = [(chrom, 1000 * n, 1000 * n + 600, split, n) for n, split in enumerate(splits)]
+        return make(f"{chrom}{length}", genome, rows, length=length)
+
+    parts = {"a": part("a", ["train", "train", "test"], 600)}
+    parts["b"] = part("b", ["test", "train"], length)
+    both = genobeam.combine(parts)
+    assert labels(both.numpy("train")) == [1, 1]
+    assert [tuple(row.values()) for row in both.datasets["a"].left_out] == [
+        ("a", 0, 600, "near-copy")
+    ]
+    assert labels(genobeam.combine(parts, leakage="warn").numpy("train")) == [0, 1, 1]
+
+
 def check_read(transform, expected):
     with beam.Pipeline(FnApiRunner()) as pipeline:
         pairs = pipeline | transform | beam.Map(lambda record: (record["split"], record["label"]))
