@@ -203,6 +203,13 @@ class Manifest(Identity):
         return json.dumps(content, indent=4).encode() + b"\n"
 
     @property
+    def spares_train(self) -> bool:
+        """Whether some splits share bases, and yet train shares none with a held-out one."""
+        train = {*self.folds.get("train", ["train"])} & self.splits.keys()
+        kinds = {(leak.split in train) == (leak.other in train) for leak in self.leakage}
+        return bool(train) and kinds == {True}
+
+    @property
     def shard_bytes(self) -> int | None:
         """The size of the records on disk. Nothing lists the files of baskerville's Zarr groups."""
         if self.container == "zarr" and self.shard_records is None:

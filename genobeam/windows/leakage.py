@@ -75,10 +75,9 @@ def without_overlaps(windows: Windows, policy: Policy | None, notes: Notes) -> W
     if policy in ("warn", "error"):
         return windows
     if policy == "drop":
-        ranks = np.argsort(np.argsort(windows.ranks(), kind="stable"))
+        lost = giving_way(windows, np.argsort(np.argsort(windows.ranks(), kind="stable")))
     else:
-        ranks = (~windows.training_splits()).astype(np.int64)
-    lost = giving_way(windows, ranks)
+        lost = training_side(windows)
     windows = windows.drop(lost, "leakage")
     if lost.any():
         if empty := [name for name, count in windows.counts().items() if not count]:
@@ -93,6 +92,11 @@ def without_overlaps(windows: Windows, policy: Policy | None, notes: Notes) -> W
     return windows
 
 
+def training_side(windows: Windows) -> Bools:
+    """The training windows that share a base with a held-out one."""
+    return giving_way(windows, (~windows.training_splits()).astype(np.int64))
+
+
 def report(windows: Windows, crop: int, policy: Policy | None, notes: Notes) -> list[Leak]:
     """Returns the overlaps between splits, and tells of them or stops, as --leakage says."""
     leaks = audit(windows, crop)
@@ -105,7 +109,7 @@ def report(windows: Windows, crop: int, policy: Policy | None, notes: Notes) -> 
         notes.warn(f"{describe(leaks)} --leakage drop removes the training windows.")
     elif leaks:
         notes.tell(
-            f"{some([*{leak.split: None for leak in leaks}])} share bases. "
+            f"The splits {some(sorted({leak.split for leak in leaks}))} share bases. "
             f"{harmless(windows)} --leakage drop separates them."
         )
     return leaks

@@ -10,7 +10,6 @@ from genobeam.dataset.manifest import Manifest
 from genobeam.errors import counted, sized, some
 from genobeam.pipeline.driver import Outcome
 from genobeam.records.schema import Record, StoredFeature
-from genobeam.windows.leakage import Leak
 
 Lines = list[tuple[str, str]]
 
@@ -75,7 +74,7 @@ def overview(manifest: Manifest) -> Lines:
             ("Dropped", ", ".join(f"{n:,} ({why})" for why, n in manifest.dropped.items()))
         )
     if len(manifest.splits) > 1 and manifest.format:
-        lines += _leakage(manifest.leakage)
+        lines += _leakage(manifest)
     if found := manifest.homology:
         lines += [("Near-copies", found.finding), ("", f"({found.meaning})")]
         if found.repeats >= _MANY_REPEATS:
@@ -210,11 +209,13 @@ def _declaration(feature: StoredFeature) -> str:
     return text
 
 
-def _leakage(leaks: list[Leak]) -> Lines:
+def _leakage(manifest: Manifest) -> Lines:
     texts = [
         f"{leak.split} windows that overlap {leak.other}: {leak.input_input:,} ({leak.kinds})"
-        for leak in leaks
+        for leak in manifest.leakage
     ]
+    if manifest.spares_train:
+        texts.insert(0, "train shares no base with a held-out split")
     first, *others = texts or ["no base is in two splits"]
     return _first_few([("Leakage", first), *(("", text) for text in others)])
 

@@ -167,3 +167,16 @@ def test_a_preset_with_our_own_splits_says_that_they_are_not_the_models(cli, fas
     result = cli(*flags, "--splits-from", folds)
     assert result.status == 0
     assert "training from scratch" not in result.err
+
+
+def test_overlaps_that_spare_train_are_not_called_a_leak(cli, fasta, tmp_path):
+    job = {"fasta": fasta, "intervals": table(tmp_path, FOLDS), "length": 600}
+    build(**job, test="fold0", valid="fold1", out=tmp_path / "held")
+    build(**job, test="fold0", valid="fold1", leakage="warn", out=tmp_path / "kept")
+    for name, is_spared in [("held", True), ("kept", False)]:
+        again = tmp_path / f"{name}-again"
+        result = cli("convert", tmp_path / name, "--encoding=index", "--out", again)
+        assert ("train shares no base with a held-out split" in result.out) == is_spared
+        assert ("Leakage: splits share bases" in result.err) != is_spared
+        cli("report", again)
+        assert ("Nothing in train shares" in (again / "report.html").read_text()) == is_spared

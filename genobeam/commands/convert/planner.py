@@ -121,7 +121,7 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
         searches = is_wider or (asks and config.homology not in ("warn", "off"))
         if searches and self._genome is None:
             raise InputError("--homology needs --fasta, to search it for near-copies.")
-        if not is_wider and config.leakage is None:
+        if not is_wider and config.leakage is None and leakage.training_side(windows).any():
             config = config.changed(leakage="warn")
         separator = LeakPlanner(config, self._genome if searches else None, self.notes)
         separated, found = separator.separate(windows, geometry.crop), dataset.manifest.homology
