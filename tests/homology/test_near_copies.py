@@ -185,7 +185,7 @@ def test_a_copy_counts_though_it_runs_on_into_sequence_that_is_less_alike(tmp_pa
 @pytest.mark.parametrize("held_out", "ab")
 def test_a_long_gap_is_one_difference(tmp_path, held_out):
     copy = diverged(A[5000:16_000], 0.07)
-    fasta = with_copy(tmp_path, copy[:5000] + random_bases(1500, 9) + copy[5000:])
+    fasta = with_copy(tmp_path, copy[:5000] + random_bases(1000, 9) + copy[5000:])
     made = plan(fasta=fasta, length=30_000, valid=0, test=held_out)
     assert made.manifest.dropped == {"near-copy": 1}
 

@@ -125,13 +125,14 @@ class Search:
         between_hits = round(max(spacing, k / 2) / self._identity**k)
         reach = min(max(6 * between_hits, length // 2), length)
         shortest = min(length - 8 * between_hits, length // 2)
-        drift, gap = max(length // 4, 8), max(reach, 2 * between_hits)
+        drift, gap = max(length // 8, min(length // 4, 256)), max(reach, 2 * between_hits)
         chains = line_up(hits, self._bases, drift, gap, singles=shortest <= 0)
         low, high = chains.extent(chains.a)
         coverage = _coverage(hits, pieces, low)
         # The typical copy may change along a family, which leaves several short chains.
-        is_dense = has_families & (coverage * spacing >= length / 3)
-        kept = (high - low >= shortest) | is_dense
+        is_dense = has_families & (coverage * spacing >= length / 2)
+        expected = length * self._identity**k / max(spacing, k / 2)
+        kept = ((high - low >= shortest) | is_dense) & (chains.sizes >= int(0.4 * expected))
         # Two members of a large family share a rare seed or two by chance, among many others.
         is_strong = chains.sizes >= np.minimum(coverage / _SEEDS_A_HIT, _STRONG_HITS)
         return chains.take(kept), np.where(is_dense, length, reach)[kept], is_strong[kept]
