@@ -225,13 +225,15 @@ def _key_column(table: _LabelTable, bare_names: set[str], labels: list[int]) -> 
     matching = [at for at in hits if hits[at] and (at not in labels or at == best)]
     if headed := [at for at in matching if at in ids]:
         rivals = [at for at in headed if normal_name(table.headings[at]) == "name"] or headed
-    elif table.holds_row_numbers(first := matching[0]):
-        # Any column of distinct values may be the ids, beside an index that matches by chance.
-        others = [at for at in matching[1:] if len(set(cells[at])) == len(cells[at])]
-        is_last = others == [len(table.columns) - 1] and not labels
-        rivals = [first, *(() if is_last else others), *(ids if _counts_up(cells[first]) else ())]
     else:
-        rivals = [first]
+        # Any column of distinct values may be the ids, beside an index that matches by chance.
+        # Under another heading, such as R's X, it is in doubt only if they match as well as it.
+        is_index = table.holds_row_numbers(first := matching[0])
+        others = [at for at in matching[1:] if len(set(cells[at])) == len(cells[at])]
+        others = [at for at in others if is_index or hits[at] >= hits[first]]
+        is_last = others == [len(table.columns) - 1] and not labels
+        rivals = [first, *(() if is_last else others)]
+        rivals += ids if is_index and _counts_up(cells[first]) else ()
     if others := [at for at in rivals[1:] if table.cells(at) != cells[rivals[0]]]:
         raise InputError(
             f"{table.path}: the rows' names are numbers, which may stand for column "
@@ -323,7 +325,8 @@ def _measurements(table: _LabelTable, key: int, split: int | None, notes: Notes)
         raise InputError(f"{table.path} has no column of labels. Choose with --label-column.")
     used = {key, split, *chosen}
     unused = (at for at in range(len(table.columns)) if at not in used)
-    if others := [table.name(at) for at in unused if table.headings[at] or table.sample(at)]:
+    filled = (at for at in unused if table.headings[at] or table.sample(at))
+    if others := [table.headings[at] or f"column {at + 1}" for at in filled]:
         notes.tell(
             f"{table.path}: {some(others)} gave no labels. Choose others with --label-column."
         )

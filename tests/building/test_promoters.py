@@ -220,7 +220,8 @@ def test_names_that_are_numbers_are_joined_to_ids_and_not_to_row_numbers(numbere
 
 
 def test_numbers_that_may_be_either_of_two_columns_are_refused(numbered):
-    for text in (",oligo,y\n1,2,20\n2,3,30\n3,1,10\n", ",id,y\n1,x,20\n2,y,30\n3,z,10\n"):
+    rows = ",oligo,y\n1,2,20\n2,3,30\n3,1,10\n"
+    for text in (rows, f"X{rows}", ",id,y\n1,x,20\n2,y,30\n3,z,10\n"):
         with pytest.raises(InputError, match=r"column 1 or for column 2.*the heading name"):
             numbered(text)
 
