@@ -25,7 +25,7 @@ _SUFFIX = re.compile(
 )
 _INDEX = re.compile(r"\.(bai|csi|crai|tbi|fai)$")
 _LEFTOVER = re.compile(
-    r"(~|\.(bak\d*|backup|old|orig|save|sw[op]|te?mp|(file)?part|partial|(cr|op)?download"
+    r"(~|\.(bak\d*|backup|old|orig|save|sw[op]|(gs)?te?mp|(file)?part|partial|(cr|op)?download"
     r"|incomplete))$|\.(bak|te?mp)\.|^[.#~]",
     re.IGNORECASE,
 )
@@ -94,10 +94,11 @@ def _tracks_among(given: str, notes: Notes) -> list[str]:
 
 
 def _is_leftover(path: str) -> bool:
-    """Whether it is named as a backup or an unfinished download, or like `a.bw.1`."""
+    """Whether it is named as a backup or an unfinished download, or like `a.bw.1` or `a.bw_old`."""
     name = posixpath.basename(path)
     stem, ending = posixpath.splitext(name)
-    is_renamed = is_named_as_track(stem) and not is_named_as_track(name)
+    stems = (stem, stem + re.split(r"[-_ ]", ending)[0])
+    is_renamed = any(map(is_named_as_track, stems)) and not is_named_as_track(name)
     return bool(_LEFTOVER.search(name)) or (is_renamed and ending.lower() not in (".txt", ".tsv"))
 
 

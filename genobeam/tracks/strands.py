@@ -16,11 +16,12 @@ HOW_TO_PAIR = (
 _PLAIN_WORDS = {"plus": "minus", "forward": "reverse", "fwd": "rev"}
 _OPPOSITES = _PLAIN_WORDS | {"+": "-", "pos": "neg", "positive": "negative", "pl": "mn"}
 _OPPOSITES |= {"str1": "str2", "sense": "antisense", "watson": "crick", "fw": "rv"}
+_OPPOSITES |= {"strand1": "strand2", "top": "bottom", "f": "r", "p": "m"}
 """Only the plain words pair tracks. The others may mean something else, or either strand."""
 _PLUS_OF = {minus: plus for plus, minus in _OPPOSITES.items()}
 _TELLING_ALONE = {"+", "-", "pos", "neg", "str1", "str2", "watson", "crick"}
 _WORD = re.compile(
-    r"(?i:(?<![a-z])str[12](?!\d)|(?:plus|minus|forward|reverse|fwd|rev)(?=strand))"
+    r"(?i:(?<![a-z])str(?:and)?[12](?!\d)|(?:plus|minus|forward|reverse|fwd|rev)(?=strand))"
     r"|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\+|-(?![A-Za-z\d])"
 )
 _WORD_ENDING = re.compile(r"(?i)(plus|minus|forward|reverse|fwd|rev)(?=strand|[^a-z]|$)")
@@ -29,7 +30,9 @@ _OF_FILES = re.compile(
     r"|merged|scaled|norm(ali[sz]ed)?|[crt]pm|[rf]pkm|out|hg|mm|txt|tsv|gz|bw|w|bigwig|bedgraph"
 )
 """Words that may follow a strand. Any other, as in `plus_serum`, may make it a condition."""
-_CELL_MARKER = re.compile(r"(?i)(?<![a-z])CD\d+[a-z]{0,2}?(\+|-|plus|minus|pos|neg)")
+_WEAK_WORDS = {"strand1", "strand2", "top", "bottom", "f", "r", "p", "m"}
+"""They count only in a name that has no other word for a strand."""
+_PROTEIN = re.compile(r"(?i)(?<![a-z])(CD\d+[a-z]{0,2}?(\+|-|plus|minus|pos|neg)|rev[-_ ]?erb)")
 
 
 class _Side(NamedTuple):
@@ -48,16 +51,20 @@ class _Side(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        before, plus, _ = self.pair
+        before, plus, after = self.pair
+        if re.match(r"[._ -]?strand", after):
+            return plus in _PLAIN_WORDS
         if plus == "plus" and (not self.ends_name or re.search(r"(?<![a-z])cd\d+[._ -]$", before)):
             return False
         return plus in _PLAIN_WORDS
 
 
 def _side(name: str) -> _Side | None:
-    plain = _CELL_MARKER.sub(lambda found: "0" * len(found[0]), name)
-    words = [word for word in _WORD.finditer(plain) if word[0].lower() in _OPPOSITES | _PLUS_OF]
-    if not (candidates := words or list(_WORD_ENDING.finditer(plain))):
+    plain = _PROTEIN.sub(lambda found: "0" * len(found[0]), name)
+    found = [word for word in _WORD.finditer(plain) if word[0].lower() in _OPPOSITES | _PLUS_OF]
+    words = [word for word in found if word[0].lower() not in _WEAK_WORDS]
+    weak = [word for word in found if not plain[word.end() :][:1].isdigit()]  # as in R1 or p53
+    if not (candidates := words or list(_WORD_ENDING.finditer(plain)) or weak):
         return None
     word, (start, end) = candidates[-1][0].lower(), candidates[-1].span()
     pair = name[:start].lower(), _PLUS_OF.get(word, word), name[end:].lower()

@@ -31,7 +31,7 @@ _NOTES = ("chip", "counts")
 _OTHER_WORDS = {
     "clip": ("cliphard", "hardclip", "clipmax", "maxclip", "clipping"),
     "scale": ("scalefactor", "scalingfactor", "scaling"),
-    "strand_pair": ("strandpartner", "pairedstrand", "oppositestrand"),
+    "strand_pair": ("strandpartner", "pairedstrand", "oppositestrand", "pairstrand"),
     "shift": ("cutshift",),
     "min_mapq": ("mapq",),
 }
@@ -135,7 +135,7 @@ def _column_names(table: Table, needs_files: bool) -> list[str]:
 def check_columns(path: str, rows: Sequence[dict[str, str]], has_reads: bool = False) -> None:
     """Refuses a filled column that was meant to shape the tracks, and would be passed over."""
     filled = dict.fromkeys(name for row in rows for name, cell in row.items() if cell)
-    known = [*NUMBERS, "strand_pair", "identifier", *(_OF_READS if has_reads else ())]
+    known = [*NUMBERS, "strand_pair", "identifier", "format", *(_OF_READS if has_reads else ())]
     absent = [name for name in known if name not in map(normal_name, rows[0])]
     for heading in filled:
         if (name := normal_name(heading)) in (*_KNOWN, *_OF_READS, *_NOTES):
@@ -146,7 +146,7 @@ def check_columns(path: str, rows: Sequence[dict[str, str]], has_reads: bool = F
             way_out = f"Did you mean {near}?"
         elif name in _FLAGS:
             way_out = f"--{name.replace('_', '-')} sets that for all tracks."
-        elif is_numeric and re.match(r"clip_|scale_?factor|scaling|multipl", name):
+        elif is_numeric and re.match(r"clip_|(scale|size|norm\w*)_?factor|scaling|multipl", name):
             way_out = f"The columns for values are {some(NUMBERS)}."
         else:
             continue

@@ -144,7 +144,7 @@ def test_only_a_minus_strand_is_turned_over(fasta, tmp_path, values, scales):
 
 def test_a_folder_passes_over_backups_and_unfinished_downloads(fasta, tmp_path):
     (folder := tmp_path / "tracks").mkdir()
-    endings = [".bak", ".part", "~", ".tmp", ".crdownload", ".1", ".6eF5b5da"]
+    endings = [".bak", ".part", "~", ".tmp", ".crdownload", ".1", ".6eF5b5da", "_.gstmp", "_bak"]
     for name in ["a.bw", "unnamed", ".b.bw", "b.tmp.bw", "c.part", *(f"a.bw{e}" for e in endings)]:
         flat(folder / name, 1)
     for given in (folder, folder / "*"):

@@ -196,6 +196,7 @@ def test_leaving_contigs_out_does_not_let_in_the_text_of_another_assembly(tmp_pa
 
 
 PLUS, MINUS = ['track name="plus"'], ['track name="minus"']
+SITES = [("chr1", 3 * at, 3 * at + 1, ".", 0, "+-"[at % 2]) for at in range(60)]
 
 
 @pytest.mark.parametrize(
@@ -211,6 +212,8 @@ PLUS, MINUS = ['track name="plus"'], ['track name="minus"']
         ("t.bg", [("chr1", at + 1, at + 20, at) for at in (0, 20, 40)], "seems to count from 1"),
         ("t.bed", [("chr1", 2, 4), ("chr1", 7, 7)], "line 2: .* subtract 1 from every start"),
         ("t.bed", [row[:3] for row in FRAGMENTS], "looks like reads"),
+        ("ctss.bed", [(*site[:4], at, site[5]) for at, site in enumerate(SITES)], "like counts"),
+        ("cpg.bed", [(*site, 0, 0, 0, 9, at) for at, site in enumerate(SITES)], "methylation"),
     ],
 )
 def test_a_file_that_would_be_misread_is_refused(tmp_path, name, rows, words):

@@ -32,7 +32,10 @@ _DEEP = 8
 _VALUES = "a bedGraph"
 """Four columns, of which the last is numbers. Peaks may be named or scored so too."""
 _COVERAGE, _READS = "coverage, since its rows abut", "reads, since its rows pile up"
+_SITES = "counts or methylation, since its rows are single bases with strands and values"
 _DOUBTFUL = {
+    _SITES: "Save each strand's values as a bedGraph, or write peaks in a format column of the "
+    "targets table.",
     _VALUES: "Name it .bedGraph, or write peaks in a format column of the targets table.",
     _COVERAGE: "Save one column of it as a bedGraph, or write peaks in a format column of the "
     "targets table.",
@@ -169,15 +172,20 @@ def _by_cells(rows: list[list[str]]) -> str:
 def _by_shape(rows: list[list[str]]) -> str:
     """Reads lie deep on one another, and coverage has rows that abut and differ in a number."""
     starts, ends = _edges(rows)
-    if len(starts) < _FEWEST_JUDGED or max(map(len, rows)) > 6:
+    if len(starts) < _FEWEST_JUDGED:
+        return ""
+    columns = [set(cells) for cells in zip(*(row[3:] for row in rows), strict=False)]
+    varies = [len(cells) > 1 and all(map(_is_value, cells)) for cells in columns]
+    is_stranded = columns[2:3] == [{"+", "-"}]
+    if is_stranded and (ends - starts == 1).all() and (varies[1] or any(varies[6:])):
+        return _SITES
+    if max(map(len, rows)) > 6:
         return ""
     depths = np.arange(1, len(starts) + 1) - np.sort(ends).searchsorted(np.sort(starts), "right")
     if np.median(depths) >= _DEEP:
         return _READS
-    columns = [set(cells) for cells in zip(*(row[3:] for row in rows), strict=False)]
-    has_values = any(len(cells) > 1 and all(map(_is_value, cells)) for cells in columns)
     abut = np.mean(starts[1:] == ends[:-1]) > 0.5
-    return _COVERAGE if abut and has_values and len(rows[0]) > 4 else ""
+    return _COVERAGE if abut and any(varies) and len(rows[0]) > 4 else ""
 
 
 def _is_interval(cells: list[str]) -> bool:
