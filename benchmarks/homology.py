@@ -14,7 +14,7 @@ from pathlib import Path
 
 import mappy
 import numpy as np
-from simulated import assemble, contigs_of
+from simulated import contigs_of
 
 from genobeam.commands.build.config import BuildConfig
 from genobeam.commands.build.planner import BuildPlanner
@@ -149,11 +149,7 @@ def planted(arguments: argparse.Namespace) -> None:
 
 def cost(arguments: argparse.Namespace) -> None:
     """The CPU time and memory that the default search adds, with an empty cache and a full one."""
-    fasta = arguments.fasta
-    if arguments.size:
-        fasta = arguments.work / "genome.fa"
-        assemble(arguments.fasta, fasta, arguments.size)
-    prepared, windows = tiles(fasta, arguments.length)
+    prepared, windows = tiles(arguments.fasta, arguments.length)
     if arguments.rows:
         random = np.random.default_rng(0)
         windows = windows.take(random.integers(len(windows), size=arguments.rows))
@@ -184,7 +180,6 @@ def main() -> None:
     parser.add_argument("--work", type=Path, required=True, help="A folder for temporary files.")
     parser.add_argument("--length", type=int, default=131072, help="Of the windows.")
     parser.add_argument("--seeds", type=int, default=3, help="real: how many splits to try.")
-    parser.add_argument("--size", type=int, help="cost: assemble a genome of this many bases.")
     parser.add_argument("--rows", type=int, help="cost: this many random rows, and not tiles.")
     arguments = parser.parse_args()
     arguments.fasta, arguments.work = arguments.fasta.absolute(), arguments.work.absolute()

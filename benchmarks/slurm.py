@@ -29,7 +29,7 @@ print_header("Workers", "Whole command, s", "Stages, s", "From the first task, s
 for _ in range(arguments.repeats):
     working = {}
     for place, flags in places.items():
-        run = build(work, "--fasta", genome, "--workers", 2, *flags)
+        run = build(work, "--fasta", genome, "--homology", "off", "--workers", 2, *flags)
         seconds = run.result["seconds"]
         working[place] = seconds["write"] + seconds["validate"] + seconds["commit"]
         ratio = working[place] / working["Local"]

@@ -21,7 +21,7 @@ work, genome = arguments.work, arguments.work / "genome.fa"
 work.mkdir(parents=True, exist_ok=True)
 assemble(arguments.fasta, genome, arguments.size)
 
-cases = {"Defaults": ("", None)}
+cases = {}  # the genome is many copies of its pieces, so no split of it is free of near-copies
 for flags in ("--homology off", "--homology off --encoding bits --compression none"):
     cases[flags] = flags, None
 if arguments.earlier:

@@ -72,7 +72,7 @@ def audit(ours: StoredDataset, theirs: StoredDataset, name: str, thresholds: Thr
         _write(ours, places[:first_other], file)
         _write(theirs, places[first_other:], file)
         bases = Bases(file.name, layout, layout.offsets, layout.lengths + 1)
-        parts, limits = find_twins(bases, spans, split, thresholds), []
+        parts, limits = find_twins(bases, spans, split, thresholds), list[str]()
         for length, members, shortest in scales(thresholds, spans):
             search = Search(bases, union(members), length, thresholds.identity, None)
             found = search.run(tasks, None if shortest is None else union(shortest))

@@ -124,7 +124,8 @@ def _due_to_gaps(errors: Array, diagonals: Ints, chain: Ints, tile: int) -> Arra
     later = totals[np.cumsum(counts) - 1][gap] - totals
     due[tiles] = (allowed[gap] - later).clip(0, excess)
     alike = np.bincount(chain, errors <= tile // 10) * tile * _MOST_GAPS
-    return (due * np.minimum(alike / np.bincount(chain, due).clip(1), 1)[chain]).astype(np.uint8)
+    share: Array = np.minimum(alike / np.bincount(chain, due).clip(1), 1)
+    return np.asarray(due * share[chain], np.uint8)
 
 
 def _in_good_stretch(allowance: int, errors: Array, chain: Ints) -> Bools:

@@ -51,7 +51,8 @@ def _alike(codes: Array, split: Array, least: float) -> tuple[Ints, Ints, Array,
 
     def errors(one: Ints, other: Ints) -> Array:
         unlike = words[one] ^ words[other]
-        return np.bitwise_count((unlike | unlike >> 1) & low_bits | unknown[one] | unknown[other])
+        unlike = (unlike | unlike >> 1) & low_bits | unknown[one] | unknown[other]
+        return np.asarray(np.bitwise_count(unlike))
 
     found = []
     for first, second in combinations(np.diff(edges).tolist(), 2):
