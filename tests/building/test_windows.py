@@ -1,5 +1,7 @@
+import apache_beam as beam
 import numpy as np
 import pytest
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from helpers import (
     NO_SPLITS,
     build,
@@ -13,6 +15,7 @@ from helpers import (
 )
 
 from genobeam import InputError
+from genobeam.transforms import AddTargets, ReadWindows
 
 
 def spans(out, split="train"):
@@ -175,6 +178,17 @@ def test_a_contig_that_no_track_has_gets_no_windows_unless_it_is_named(tmp_path)
     assert of_rows.metadata["dropped"] == {"contig in no track": 1}
     with pytest.raises(InputError, match="No track has chrY"):
         build(**job, test="chrY", out=tmp_path / "d")
+
+
+def test_add_targets_refuses_a_window_on_a_contig_that_no_track_has(tmp_path):
+    fasta = write_fasta(tmp_path / "g.fa", {n: random_bases(200, n) for n in ("chr1", "chrY")})
+    track = write_rows(tmp_path / "t.bedGraph", [("chr1", 0, 200, 1)])
+    with (
+        pytest.raises(InputError, match=r"No track has the contig of .*chrY"),
+        beam.Pipeline(FnApiRunner()) as p,
+    ):
+        windows = p | beam.Create([{"chrom": "chrY", "start": 0, "end": 128}])
+        windows | ReadWindows(fasta) | AddTargets(track)
 
 
 def test_a_row_with_no_known_base_is_dropped_unless_max_n_keeps_it(tmp_path):

@@ -139,6 +139,18 @@ def test_added_tracks_follow_the_old_ones(convert, inputs, source, tmp_path, sta
     assert manifest(new)["tracks"] == manifest(source)["tracks"]
 
 
+def test_first_tracks_leave_no_record_on_a_contig_that_none_has(convert, cli, inputs, tmp_path):
+    track = write_rows(tmp_path / "t.bedGraph", [("chr1", 0, 2000, 1)])
+    job = {"fasta": inputs / "genome.fa", "length": 256, "valid": 0}
+    build(**job, test=0, out=tmp_path / "old")
+    new = convert(tmp_path / "old", "--targets", track)
+    assert {record["chrom"] for record in raw_records(new)} == {b"chr1"}
+    assert manifest(new)["dropped"]["contig in no track"] == 900 // 256
+    build(**job, test="chr2", out=tmp_path / "held")
+    refused = cli("convert", tmp_path / "held", "--targets", track, "--out", tmp_path / "no")
+    assert refused.status == 2 and "the split test" in refused.err
+
+
 def test_tracks_can_be_reordered_and_a_broken_pair_is_warned_of(cli, source, tmp_path):
     result = cli("convert", source, "--out", tmp_path / "new", "--tracks", "plain,minus")
     assert "minus without a strand pair" in result.err

@@ -17,15 +17,17 @@ from genobeam.commands.track_planner import make_grid, sample_targets, warn_of_m
 from genobeam.core.arrays import Columns
 from genobeam.dataset import layout, plan_file
 from genobeam.dataset.coordinates import concatenate
+from genobeam.dataset.manifest import Manifest
 from genobeam.errors import InputError, quote, some
 from genobeam.inputs import genome
 from genobeam.inputs.aliases import with_aliases
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
 from genobeam.jobs.plan import Plan
-from genobeam.jobs.source import Shard
+from genobeam.jobs.source import Shard, Source
 from genobeam.records import batches
 from genobeam.records.schema import Schema, StoredFeature
+from genobeam.tracks.survey import measured_contigs
 from genobeam.windows import leakage
 from genobeam.windows.homology import audit
 from genobeam.windows.windows import Drops, Origin, Windows
@@ -34,6 +36,8 @@ _TRIED = 3
 
 
 class ConvertPlanner(DatasetPlanner[ConvertConfig]):
+    _drops_unmeasured = True
+
     @cached_property
     def _tracks(self) -> ConvertedTracks:
         return ConvertedTracks(self.config, self.dataset, self.notes)
@@ -65,6 +69,14 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
         dropped_places = plan_file.dropped_of(dataset)
         if dataset.coordinates:
             windows = self._windows(geometry.crop - dataset.schema.crop)
+            if tracks.added and not columns and self._drops_unmeasured:
+                is_measured = measured_contigs(tracks.added.tracks, windows.contigs)[windows.contig]
+                windows = windows.drop(~is_measured & is_measured.any(), "contig in no track")
+                if empty := [name for name, count in windows.counts().items() if not count]:
+                    raise InputError(
+                        f"No track has the contigs of the split {empty[0]}, so it would have false "
+                        "targets. Add a track that has them."
+                    )
             windows, leaks, near_copies, tables = self._separated(windows, geometry)
             side_files |= tables
             numbers, drops = windows.origin, windows.drops
@@ -112,6 +124,10 @@ class ConvertPlanner(DatasetPlanner[ConvertConfig]):
             leakage=leaks,
             homology=near_copies,
         )
+
+    def source_of(self, manifest: Manifest, rows: Columns) -> Source:
+        self._drops_unmeasured = manifest.rules is not None  # older datasets keep such records
+        return super().source_of(manifest, rows)
 
     def _separated(self, windows: Windows, geometry: Schema) -> Separated:
         """Keeps the splits of widened windows apart. Any other conversion keeps every record."""

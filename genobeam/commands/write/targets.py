@@ -17,7 +17,7 @@ from genobeam.tracks.binning import Binner, Rules
 from genobeam.tracks.formats import open_track
 from genobeam.tracks.grid import Grid
 from genobeam.tracks.strands import check_reversible
-from genobeam.tracks.survey import survey
+from genobeam.tracks.survey import measured_contigs, survey
 from genobeam.tracks.track import Track
 
 _log = logging.getLogger("genobeam")
@@ -65,6 +65,11 @@ class WindowBinner:
         start = np.array([int(window["start"]) + self.crop for window in windows])
         if not self._surveyed.issuperset(contig.tolist()):
             survey(self.tracks, self.grid.contigs, contig, notes := Notes())
+            if not (is_measured := measured_contigs(self.tracks, self.grid.contigs)[contig]).all():
+                raise InputError(
+                    f"No track has the contig of {place_of(windows[int(is_measured.argmin())])}, "
+                    "so its targets would be false. Filter such windows out before AddTargets."
+                )
             self._surveyed.update(contig.tolist())
             for warning in notes.warnings:
                 _log.warning("%s", warning)
