@@ -18,10 +18,10 @@ import distributed
 
 from genobeam.dataset.manifest import ShardInfo
 from genobeam.jobs import tasks
-from genobeam.jobs.job import Ticket
-from genobeam.jobs.results import Validated
+from genobeam.jobs.staging import StagedJob
+from genobeam.jobs.tasks import Validated
 from genobeam.pipeline.runners import dask_graph
-from genobeam.transforms import shards
+from genobeam.transforms import stages
 
 TASKS = int(sys.argv[1]) if len(sys.argv) > 1 else 100_000
 SHARDS = TASKS // 2
@@ -63,12 +63,12 @@ def commit(ticket, validated):
 
 def main():
     sizes = {"bin_tasks": 0, "shards": SHARDS, "needs_tensorflow": False}
-    ticket = Ticket(None, None, "", None, None, "", **sizes)
+    ticket = StagedJob(None, None, "", None, None, "", **sizes)
     where = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
     gc.set_threshold(100_000)  # as the genobeam command does
     follower = Follower()
     with (
-        mock.patch.multiple(shards, _write=write, _validate=validate, _commit=commit),
+        mock.patch.multiple(stages, _write=write, _validate=validate, _commit=commit),
         dask.config.set({"distributed.worker.profile.enabled": False}),
         distributed.LocalCluster(
             n_workers=2, threads_per_worker=8, processes=False, memory_limit=0, **where
@@ -76,7 +76,7 @@ def main():
         distributed.Client(cluster) as client,
     ):
         started = time.process_time()
-        dask_graph.run(client, lambda start: shards.run_job(start, ticket), follower)
+        dask_graph.run(client, lambda start: stages.run_job(start, ticket), follower)
         seconds = time.process_time() - started
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print(dict(follower.done))

@@ -18,9 +18,9 @@ from measure import print_header, print_row
 import genobeam
 from genobeam.inputs.files import identify
 from genobeam.inputs.text import TextFile
-from genobeam.records import blocks, example, tfrecord
-from genobeam.tracks.formats import bigwig_index
-from genobeam.tracks.ranged import open_ranges
+from genobeam.records import example, tfrecord
+from genobeam.storage.ranged import open_ranges
+from genobeam.tracks.formats import bigwig
 
 IMPORT = """
 import os
@@ -58,11 +58,11 @@ def read_fasta():
 def inflating_track(track):
     file = identify(track["file"])
     with open_ranges(file.path) as read:
-        header, listed = bigwig_index.read_header(file, read)
+        header, listed = bigwig.read_header(file, read)
         numbers = np.array([number for _, number, _ in listed], np.uint64)
-        found = bigwig_index.Index(file, read, header, numbers).blocks.astype(np.int64)
-        starts = found[:, bigwig_index.OFFSET]
-        stored = read(starts, starts + found[:, bigwig_index.SIZE])
+        found = bigwig.BigWigIndex(file, read, header, numbers).blocks.astype(np.int64)
+        starts = found[:, bigwig.OFFSET]
+        stored = read(starts, starts + found[:, bigwig.SIZE])
     size = header.block_bytes
     return cpu(lambda: sum(len(deflate.zlib_decompress(block, size)) for block in stored))
 
@@ -71,12 +71,12 @@ def pieces_of(record):
     """As the writer has them: a short record whole, and a long one's values apart."""
     if len(record) < 1 << 14:
         return [b"".join(tfrecord.framed([record]))]
-    return [record[span] for spans in example.spans(record).values() for span in spans]
+    return [record[span] for spans in example.value_spans(record).values() for span in spans]
 
 
 def deflating(shard):
     records = list(map(pieces_of, tfrecord.read(shard)))
-    return cpu(lambda: sum(len(data) for _, data in blocks.compress(iter(records), "zlib", None)))
+    return cpu(lambda: sum(len(data) for _, data in tfrecord.compress(iter(records), "zlib", None)))
 
 
 def inflate():

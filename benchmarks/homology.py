@@ -16,13 +16,13 @@ import mappy
 import numpy as np
 from simulated import contigs_of
 
-from genobeam.commands.build.config import BuildConfig
-from genobeam.commands.build.planner import BuildPlanner
-from genobeam.core.notes import Notes
-from genobeam.core.spans import Spans
+from genobeam.errors import Notes
 from genobeam.inputs import genome
 from genobeam.inputs.files import identify
-from genobeam.windows import splits, tiling
+from genobeam.intervals import Spans
+from genobeam.jobs.build import BuildPlanner
+from genobeam.options.build import BuildConfig
+from genobeam.windows import placing, splits
 from genobeam.windows.homology.audit import Audit
 from genobeam.windows.homology.search import Thresholds
 from genobeam.windows.windows import Windows
@@ -34,7 +34,7 @@ LETTERS = np.frombuffer(b"ACGT", np.uint8)
 def tiles(fasta: Path, length: int) -> tuple[genome.Genome, Windows]:
     prepared = genome.prepare(identify(str(fasta)))
     chosen = np.ones(len(prepared.contigs.names), bool)
-    windows = tiling.tile(prepared.contigs, chosen, Spans.union(), length, 0, length, Notes())
+    windows = placing.tile(prepared.contigs, chosen, Spans.union(), length, 0, length, Notes())
     is_known = prepared.unknown.covered(*windows.on_axis()) <= 0.1 * length
     return prepared, windows.take(is_known)
 

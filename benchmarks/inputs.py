@@ -19,7 +19,8 @@ from pathlib import Path
 import numpy as np
 import pyfaidx
 
-from genobeam.inputs import fasta_scan, genome
+from genobeam.inputs import genome
+from genobeam.inputs.fasta import NeedsCopy, scan_fasta
 from genobeam.inputs.files import identify
 from genobeam.inputs.text import TextFile
 from genobeam.windows import leakage
@@ -54,7 +55,7 @@ def measure_fasta(fasta: Path, work: Path, repeats: int) -> None:
     print(f"| {fasta.name}, {megabytes:,.0f} MB | Seconds | MB/s |\n|---|--:|--:|")
     for step, action in {
         "Plain read, from memory": read,
-        "genobeam's check": lambda: fasta_scan.scan(TextFile(str(fasta))),
+        "genobeam's check": lambda: scan_fasta(TextFile(str(fasta))),
         "genobeam's hash, check and cache entry": prepare,
         "pyfaidx's indexing": index,
     }.items():
@@ -112,7 +113,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=arguments.work.absolute()) as folder:
         try:
             measure_fasta(fasta, Path(folder), arguments.repeats)
-        except (fasta_scan.NeedsCopy, pyfaidx.UnsupportedCompressionFormat):
+        except (NeedsCopy, pyfaidx.UnsupportedCompressionFormat):
             sys.exit(f"{fasta} is compressed or irregular. Give a plain FASTA.")
         print("\n| BED rows planned | Seconds | CPU seconds | Peak MB |\n|--:|--:|--:|--:|")
         for count in arguments.rows:

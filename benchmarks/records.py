@@ -69,7 +69,7 @@ def fetched(fetch, positions):
 
 def pieces_of(data):
     """A record's pieces, with each array alone, as the writer has them."""
-    spans = [span for each in example.spans(data).values() for span in each]
+    spans = [span for each in example.value_spans(data).values() for span in each]
     edges = sorted({0, len(data), *(edge for span in spans for edge in (span.start, span.stop))})
     return [data[start:stop] for start, stop in pairwise(edges)]
 

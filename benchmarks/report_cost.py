@@ -11,7 +11,7 @@ from genobeam.report import findings
 from genobeam.report.gather import Design, Gatherer
 from genobeam.report.places import Places
 from genobeam.report.summary import Summary
-from genobeam.validation import tf_reading
+from genobeam.validation import shards
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("dataset", type=Path)
@@ -30,7 +30,7 @@ def gather(index, first):
     shard = manifest.shards[index]
     design = timed(Design, manifest, len(manifest.shards))
     gatherer = timed(Gatherer, design, index, shard.split, first)
-    for batch in tf_reading.batches(dataset.path(shard.file), manifest.compression, dataset.schema):
+    for batch in shards.batches(dataset.path(shard.file), manifest.compression, dataset.schema):
         timed(gatherer.add, batch)
     return timed(gatherer.result)
 
@@ -40,7 +40,7 @@ def write(tallies):
 
     places = Places.of(manifest, [dataset.coordinates])
     summary = Summary.of(manifest, tallies, places, plan_file.dropped_of(dataset))
-    return page.render(summary, findings.warnings(summary))
+    return page.render(summary, list(findings.warnings(summary)))
 
 
 firsts = [0, *accumulate(shard.records for shard in manifest.shards[:-1])]

@@ -11,9 +11,8 @@ import numpy as np
 import torch
 from enformer_pytorch import Enformer
 
-from genobeam.commands.predict.scores.formulas import SCORES, Untransform
-from genobeam.commands.predict.scores.scorer import Column, Scorer
-from genobeam.tracks.transforms import TrackSpec
+from genobeam.predict.scores import SCORES, ScoredTrack, Scorer, Untransform
+from genobeam.tracks.spec import TrackSpec
 
 LENGTH, BINS, TRACKS = 196_608, 896, 5313
 
@@ -31,7 +30,7 @@ tracks = [
     TrackSpec(**rule, sum_stat="mean" if at % 5 else "sum_sqrt", strand_pair=at)
     for at in range(TRACKS)
 ]
-columns = [Column("", "", at, at) for at in range(TRACKS)]
+columns = [ScoredTrack("", "", at, at) for at in range(TRACKS)]
 for names in (("logSUM",), SCORES):
     undo = Untransform("borzoi", tracks)
     scorer = Scorer(names, "", columns, undo, LENGTH, BINS, "borzoi", "centre")

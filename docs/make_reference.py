@@ -7,12 +7,11 @@ from itertools import groupby
 from pathlib import Path
 
 import genobeam.transforms
-from genobeam.commands.build.config import BuildConfig
-from genobeam.commands.convert.config import ConvertConfig
-from genobeam.commands.predict.config import PredictConfig
+from genobeam.options.build import BuildConfig
+from genobeam.options.convert import ConvertConfig
 from genobeam.options.kinds import flag
-from genobeam.pipeline.cli.flags import described
-from genobeam.pipeline.cli.main import parsers
+from genobeam.pipeline.cli.main import described, parsers
+from genobeam.predict.options import PredictConfig
 
 OPTIONS = Path(__file__).parent / "reference/options.md"
 FIRST_MADE = "## `build` and `plan`"

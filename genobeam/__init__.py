@@ -10,11 +10,11 @@ from genobeam.errors import GenobeamError, InputError, OutputBusyError, Validati
 from genobeam.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from genobeam.commands.build.config import BuildConfig
+    from genobeam.options.build import BuildConfig
     from genobeam.pipeline.api import build
     from genobeam.reading.dataset import Dataset, combine, count, open_dataset, torch_loader
+    from genobeam.records.encodings import one_hot_decode, one_hot_encode
     from genobeam.records.feature import Feature
-    from genobeam.records.one_hot import one_hot_decode, one_hot_encode
 
 __all__ = [
     "BuildConfig",
@@ -34,14 +34,14 @@ __all__ = [
 ]
 
 _MODULES = {
-    "BuildConfig": "commands.build.config",
+    "BuildConfig": "options.build",
     "Dataset": "reading.dataset",
     "Feature": "records.feature",
     "build": "pipeline.api",
     "combine": "reading.dataset",
     "count": "reading.dataset",
-    "one_hot_decode": "records.one_hot",
-    "one_hot_encode": "records.one_hot",
+    "one_hot_decode": "records.encodings",
+    "one_hot_encode": "records.encodings",
     "open_dataset": "reading.dataset",
     "torch_loader": "reading.dataset",
 }

@@ -1,13 +1,16 @@
-"""The errors genobeam raises on purpose, and helpers that word them."""
+"""The errors that genobeam raises on purpose, its warnings, and helpers that word them."""
 
 import difflib
+import logging
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 
 class GenobeamError(Exception):
     """An expected failure. Its text says what went wrong and how to get past it.
 
-    It is the base of genobeam's other errors, so catching it catches them all.
+    It is the base of genobeam's other errors, so catching it catches them all. Its `code` names the
+    kind of failure for programs, and stays the same when the text is reworded.
 
     Example:
         >>> try:
@@ -18,6 +21,11 @@ class GenobeamError(Exception):
     """
 
     exit_status = 1
+    code = "failed"
+
+    def __init__(self, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code or self.code
 
 
 class InputError(GenobeamError, ValueError):
@@ -32,6 +40,7 @@ class InputError(GenobeamError, ValueError):
     """
 
     exit_status = 2
+    code = "bad-input"
 
 
 class ValidationError(GenobeamError):
@@ -43,6 +52,8 @@ class ValidationError(GenobeamError):
         ... except genobeam.ValidationError as error:
         ...     print("Copy the dataset again.", error)
     """
+
+    code = "invalid-dataset"
 
 
 class OutputBusyError(GenobeamError):
@@ -56,10 +67,13 @@ class OutputBusyError(GenobeamError):
     """
 
     exit_status = 75
+    code = "output-busy"
 
 
 class StoreError(GenobeamError):
     """An object store failed, and may work later. Unlike an OSError, no input is blamed for it."""
+
+    code = "store-failed"
 
 
 def quote(value: object, width: int = 60) -> str:
@@ -97,3 +111,53 @@ def from_os_error(error: OSError) -> GenobeamError:
     """Words a failure of the disk or the object store."""
     where = f"{error.filename}: " if error.filename else ""
     return GenobeamError(f"{where}{error.strerror or error}. Check free space and permissions.")
+
+
+_log = logging.getLogger("genobeam")
+
+
+Warnings = dict[str, str]
+"""The text of each warning, with its code. Programs go by the code, and people by the text."""
+
+
+@dataclass
+class Notes:
+    """Gathers what a user should hear about, though it does not stop the run."""
+
+    notices: list[str] = field(default_factory=list)
+    """How an input was understood."""
+    warnings: Warnings = field(default_factory=dict)
+    """What may be a mistake."""
+    readings: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For the manifest and the plan: by a file's path, what was decided about each subject."""
+    shown: set[str] = field(default_factory=set, compare=False, repr=False)
+
+    def tell(self, message: str) -> None:
+        if message not in self.notices:
+            self.notices.append(message)
+
+    def warn(self, code: str, message: str) -> None:
+        self.warnings[message] = code
+
+    def record(self, path: str, **decided: str) -> None:
+        """Keeps how a file was read, as in `record(path, encoding="cp1250")`."""
+        self.readings.setdefault(path, {}).update(decided)
+
+    def extend(self, other: "Notes") -> None:
+        for path, decided in other.readings.items():
+            self.record(path, **decided)
+        for message in other.notices:
+            self.tell(message)
+        self.warnings |= other.warnings
+
+    def take_new(self) -> list[str]:
+        """Returns a line for each notice and warning that has not been shown yet."""
+        lines = [f"Note: {text}" for text in self.notices if text not in self.shown]
+        lines += [f"Warning: {text}" for text in self.warnings if text not in self.shown]
+        self.shown.update(self.notices, self.warnings)
+        return lines
+
+    def log(self) -> None:
+        """Shows what is new to a Python caller, at the lowest level that is seen by default."""
+        for line in self.take_new():
+            _log.warning("%s", line)

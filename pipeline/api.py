@@ -1,16 +1,148 @@
-"""`genobeam.build`."""
+"""`genobeam.build`, and the driver that takes any job from its options to a finished dataset."""
 
+import logging
 import os
+import time
 from collections.abc import Sequence
-from typing import Any
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
-from genobeam.commands.build.config import BuildConfig
-from genobeam.commands.build.planner import BuildPlanner
-from genobeam.core import installed
-from genobeam.options.configure import configured
-from genobeam.pipeline import driver
+from genobeam import imports
+from genobeam.dataset import lock
+from genobeam.dataset.manifest import Manifest, ShardInfo, read_manifest
+from genobeam.dataset.output import damage
+from genobeam.errors import GenobeamError, InputError, Notes, from_os_error
+from genobeam.jobs.build import BuildPlanner
+from genobeam.jobs.events import Stage
+from genobeam.jobs.job import Planner
+from genobeam.jobs.launch import Finished, Launch
+from genobeam.jobs.plan import Plan
+from genobeam.options.build import BuildConfig
+from genobeam.options.job_file import configured
+from genobeam.pipeline.runners.choice import choose
+from genobeam.pipeline.runners.host import root_logger_kept
+from genobeam.pipeline.runners.runner import Runner
 from genobeam.reading.dataset import Dataset
 from genobeam.report import findings
+from genobeam.storage import cache, disk_space
+from genobeam.storage.threads import in_threads
+
+Status = Literal["built", "resumed", "unchanged", "submitted", "prepared"]
+
+_log = logging.getLogger("genobeam")
+
+
+@dataclass
+class Outcome:
+    status: Status
+    folder: str
+    manifest: Manifest
+    seconds: dict[str, float] = field(default_factory=dict)
+    """From the start of each stage to the start of the next."""
+    counters: dict[str, int] = field(default_factory=dict)
+    job_id: str | None = None
+    """The runner's own, for a job that was left running."""
+
+
+class Watcher:
+    """Follows a run. This one logs its notes and the news of a cluster, for a Python caller."""
+
+    def __init__(self) -> None:
+        self.notes = Notes()
+
+    def planned(self, plan: Plan) -> None:
+        """The work is about to start, and from now on can be resumed."""
+        self.notes.log()
+
+    def advance(self, stage: Stage, done: int) -> None:
+        pass
+
+    def tell(self, news: str) -> None:
+        """A sentence about the cluster, such as how many jobs are waiting."""
+        _log.warning("%s", news)
+
+
+def run(planner: Planner[Any], flags: Sequence[str], watcher: Watcher) -> Outcome:
+    started = time.monotonic()
+    if planner.config.out is None:
+        raise InputError("--out is required. It names the folder for the dataset.")
+    try:
+        with (
+            root_logger_kept,
+            disk_space.cache(cache.root()).named_if_full(),
+            closing(choose(planner.config, flags)) as runner,
+        ):
+            outcome = _Run(planner, runner, watcher, started).outcome()
+    except OSError as error:
+        raise from_os_error(error) from error
+    watcher.notes.warnings |= outcome.manifest.coded_warnings
+    outcome.seconds["total"] = time.monotonic() - started
+    return outcome
+
+
+class _Run:
+    def __init__(
+        self, planner: Planner[Any], runner: Runner, watcher: Watcher, started: float
+    ) -> None:
+        self._planner, self._runner, self._watcher = planner, runner, watcher
+        runner.tell = watcher.tell
+        self._stage_starts = {"plan": started}
+        runner.check_paths([file.path for file in planner.inputs.values()])
+        self._launch = Launch(planner)
+        self._output = self._launch.output
+
+    def outcome(self) -> Outcome:
+        with self._launch.begin(self._runner.on_cluster) as begun:
+            if isinstance(begun, Finished):
+                status: Status = "resumed" if begun.just_now else "unchanged"
+                return Outcome(status, self._output.folder, begun.manifest)
+            return self._execute(begun)
+
+    def _execute(self, hold: lock.Hold) -> Outcome:
+        output, runner = self._output, self._runner
+        if runner.notice:
+            self._planner.notes.tell(runner.notice)
+        runner.warm_up()
+        plan = self._planner.plan()
+        ticket = self._launch.stage(plan, hold.lease, runner.workers, runner.on_cluster)
+        resumes = bool(output.receipts())
+        self._watcher.planned(plan)
+        try:
+            counters = runner.run(ticket, plan, self._advance)
+        finally:
+            hold.handed_over = runner.job_is_live
+        if counters is None:
+            seconds = self._seconds()
+            return Outcome(runner.left_as, output.folder, plan.manifest, seconds, {}, runner.job_id)
+        found = read_manifest(output.folder)
+        if (
+            found is None
+            or found.fingerprint != ticket.fingerprint
+            or not self._finished_whole(found)
+        ):
+            raise GenobeamError(
+                f"The runner reported success, but {output.folder} does not hold the dataset. "
+                "Its workers must see that path as this machine does."
+            )
+        status: Status = "resumed" if resumes else "built"
+        return Outcome(status, output.folder, found, self._seconds(), counters)
+
+    def _finished_whole(self, manifest: Manifest) -> bool:
+        def problem(shard: ShardInfo) -> str | None:
+            return damage(self._output.path(shard.file), shard, thorough=False)
+
+        return not any(in_threads(problem, manifest.shards))
+
+    def _advance(self, stage: Stage, done: int) -> None:
+        self._stage_starts.setdefault(stage, time.monotonic())
+        self._watcher.advance(stage, done)
+
+    def _seconds(self) -> dict[str, float]:
+        ends = [*list(self._stage_starts.values())[1:], time.monotonic()]
+        return {
+            name: end - at for (name, at), end in zip(self._stage_starts.items(), ends, strict=True)
+        }
 
 
 def build(
@@ -37,12 +169,12 @@ def build(
     Example:
         >>> tiles = genobeam.build(fasta="genobeam-demo/inputs/genome.fa", out="tiles", workers=1)
     """
-    installed.require_pipeline()
+    imports.require_pipeline()
     config = configured(BuildConfig, config, options)
-    watcher = driver.Watcher()
+    watcher = Watcher()
     planner = BuildPlanner(config.changed(wait=True), watcher.notes)
     try:
-        outcome = driver.run(planner, beam_flags, watcher)
+        outcome = run(planner, beam_flags, watcher)
         findings.tell(outcome.manifest, watcher.notes)
     finally:
         watcher.notes.log()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pytest
 import quick_beam
+from helpers import random_bases, write_fasta
 from hypothesis import HealthCheck, settings
 
 from genobeam.pipeline.cli.main import main
@@ -93,3 +94,23 @@ def reference():
     if not (folder := os.environ.get("GENOBEAM_REFERENCE_DATA")):
         pytest.skip("GENOBEAM_REFERENCE_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def bases():
+    return {
+        "chr1": random_bases(1000, 1),
+        "chr2": random_bases(300, 2).lower() + "N" * 100 + random_bases(250, 3),
+        "chr3": random_bases(200, 4),
+        "tiny": "ACGT",
+    }
+
+
+@pytest.fixture(scope="session")
+def fasta(bases, tmp_path_factory):
+    return write_fasta(tmp_path_factory.mktemp("genome") / "genome.fa", bases)
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"

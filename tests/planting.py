@@ -4,9 +4,9 @@ import random
 
 import numpy as np
 
-from genobeam.commands.build.config import BuildConfig
-from genobeam.commands.build.planner import BuildPlanner
-from genobeam.core.notes import Notes
+from genobeam.errors import Notes
+from genobeam.jobs.build import BuildPlanner
+from genobeam.options.build import BuildConfig
 
 
 def diverged(bases, share, seed=0):

@@ -12,10 +12,10 @@ from helpers import build, one_hot, raw_records
 
 import genobeam
 import genobeam.transforms
-from genobeam.commands.build.config import BuildConfig
-from genobeam.commands.convert.config import ConvertConfig
-from genobeam.commands.predict.config import PredictConfig
+from genobeam.options.build import BuildConfig
+from genobeam.options.convert import ConvertConfig
 from genobeam.pipeline.cli.main import parsers
+from genobeam.predict.options import PredictConfig
 from genobeam.reading.options import ReadOptions
 
 HERE = Path(__file__).parent

@@ -16,8 +16,8 @@ from helpers import manifest, random_bases, write_fasta
 import genobeam
 from genobeam.dataset.versions import Latest
 from genobeam.errors import ValidationError
-from genobeam.jobs import job, tasks
-from genobeam.validation import shards as validation
+from genobeam.jobs import staging, tasks
+from genobeam.validation import shards
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
 
@@ -104,7 +104,7 @@ def test_latest_moves_only_once_validation_has_passed(nightly, tmp_path, monkeyp
 
     old = nightly(1, "{fingerprint}").json["out"]
     with monkeypatch.context() as patch:
-        patch.setattr(validation, "validate_shard", refuse)
+        patch.setattr(shards, "validate_shard", refuse)
         said = nightly(2, "{fingerprint}").json
     assert (said["status"], said["exit_status"], latest(tmp_path)) == ("failed", 1, old)
     said = nightly(2, "{fingerprint}").json
@@ -168,8 +168,10 @@ def test_a_commit_that_is_tried_again_still_moves_latest(nightly, tmp_path, monk
 
 
 def test_a_worker_with_another_version_refuses_the_job(nightly, monkeypatch):
-    stage = job.stage
-    monkeypatch.setattr(job, "stage", lambda *a: dataclasses.replace(stage(*a), version="0.0.1"))
+    stage = staging.stage
+    monkeypatch.setattr(
+        staging, "stage", lambda *a: dataclasses.replace(stage(*a), version="0.0.1")
+    )
     result = nightly(1)
     assert result.status == 1 and "planned by genobeam 0.0.1" in result.err
 

@@ -1,4 +1,4 @@
-"""The sink that makes a finished dataset of a pipeline's windows."""
+"""The sinks: `WriteDataset` makes a finished dataset, and `ToExample` serves a sink of your own."""
 
 import os
 import uuid
@@ -7,22 +7,115 @@ from contextlib import suppress
 from typing import Any
 
 import apache_beam as beam
+import numpy as np
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.typehints import with_input_types, with_output_types
 
 from genobeam import storage
-from genobeam.commands.unwatched import stage_unwatched
-from genobeam.commands.write import parts
-from genobeam.commands.write.config import Facts, WriteConfig
-from genobeam.commands.write.elements import Recorder
-from genobeam.commands.write.planner import WritePlanner
 from genobeam.dataset.output import Output
 from genobeam.dataset.versions import root_of
 from genobeam.errors import InputError
-from genobeam.jobs.job import Ticket
-from genobeam.records.feature import Feature, check_names
-from genobeam.transforms import shards
-from genobeam.transforms.facts import facts_of
+from genobeam.jobs import write
+from genobeam.jobs.elements import (
+    Features,
+    Recorder,
+    WindowMetadata,
+    WriteConfig,
+    check_alike,
+    infer,
+    refuse_loss,
+    refuse_nulls,
+)
+from genobeam.jobs.launch import prepare_for_pipeline
+from genobeam.jobs.staging import StagedJob
+from genobeam.jobs.write import WritePlanner
+from genobeam.records import example
+from genobeam.records.feature import Feature, check_names, conform, declare
+from genobeam.records.schema import StoredFeature
+from genobeam.transforms import stages
+from genobeam.transforms.stages import count
+from genobeam.transforms.windows import metadata_of
+
+_RAW = StoredFeature.array("uint8")
+
+
+@with_input_types(Mapping[str, Any])
+@with_output_types(bytes)
+class ToExample(beam.PTransform):
+    """Serializes each dict as a `tf.train.Example`, ready for `beam.io.WriteToTFRecord`.
+
+    Text becomes bytes; numbers and lists of them become int64 or float lists; a NumPy array,
+    unless it is the `label`, becomes its raw bytes. The pipeline fails if one name has two types,
+    as a label of `1` and one of `0.5` would. To settle that, declare it.
+
+    Args:
+        label: Beam's name for the step.
+        features: A `genobeam.Feature` for each name whose type is not to be inferred.
+
+    Example:
+        >>> windows | ToExample(features={"label": genobeam.Feature("float32")})
+    """
+
+    def __init__(self, label: str | None = None, *, features: Mapping[str, Feature] = {}) -> None:
+        super().__init__(label)
+        self._features = dict(features)
+
+    def expand(self, records: Any) -> Any:
+        outputs = records | beam.ParDo(_Serialize(self._features)).with_outputs(
+            "types", main="data"
+        )
+        if records.is_bounded:  # an endless stream is checked worker by worker
+            together = outputs.types | beam.WindowInto(beam.window.GlobalWindows())
+            together | "CompareTypes" >> beam.CombineGlobally(_merge_types)
+        return outputs.data
+
+
+class _Serialize(beam.DoFn):
+    def __init__(self, features: dict[str, Feature]) -> None:
+        super().__init__()
+        self._features = features
+
+    def start_bundle(self) -> None:
+        self._seen: Features = {}
+
+    def process(self, record: Any) -> Iterator[Any]:
+        refuse_nulls(record)
+        values = dict(record)
+        features: Features = {}
+        for name, value in record.items():
+            if feature := self._features.get(name):
+                size = len(value) if feature.per != "record" else None
+                features |= declare({name: feature}, size, size)
+                values[name] = conform(name, features[name], value, record)
+            elif isinstance(value, bytes) or (isinstance(value, np.ndarray) and name != "label"):
+                raw = value if isinstance(value, bytes) else value.tobytes()
+                values[name], features[name] = np.frombuffer(raw, np.uint8), _RAW
+            else:
+                features[name] = infer(name, value)
+                refuse_loss(name, value, record)
+        types = {name: _type_of(feature, record[name]) for name, feature in features.items()}
+        if not types.items() <= self._seen.items():
+            self._seen = _merge_types([self._seen, types])
+            yield beam.pvalue.TaggedOutput("types", types)
+        count("examples")
+        yield b"".join(example.serialize(values, features))
+
+
+def _type_of(feature: StoredFeature, value: object) -> StoredFeature:
+    """A feature without its shape, which may differ between Examples."""
+    if feature is _RAW and isinstance(value, np.ndarray):
+        return feature.model_copy(update={"dtype": value.dtype.name})
+    if feature is _RAW:
+        return StoredFeature(type="bytes", dtype="string")
+    return StoredFeature(type=feature.type, dtype=feature.dtype)
+
+
+def _merge_types(all_types: Iterable[Features]) -> Features:
+    merged: Features = {}
+    for types in all_types:
+        check_alike(merged | types, types | merged)
+        merged |= types
+    return merged
 
 
 @with_input_types(Mapping[str, Any])
@@ -53,12 +146,12 @@ class WriteDataset(beam.PTransform):
         super().__init__()
         self._config = WriteConfig(out=out, **options)
         self._features = check_names(features or {})
-        self._parts = Output(root_of(storage.absolute(out))).work(parts.FOLDER)
+        self._parts = Output(root_of(storage.absolute(out))).work(write.FOLDER)
 
     def expand(self, windows: Any) -> Any:
-        facts = facts_of(windows)
+        facts = metadata_of(windows)
         config = _with_bins(self._config, facts)
-        writer = parts.PartWriter(
+        writer = write.PartWriter(
             storage.join(self._parts, uuid.uuid4().hex), Recorder(config, facts, self._features)
         )
         staged = (
@@ -71,29 +164,29 @@ class WriteDataset(beam.PTransform):
         ticket = beam.pvalue.AsSingleton(staged)
         numbers = (
             windows.pipeline
-            | "Lanes" >> beam.Create(range(shards.LANES), reshuffle=False)
+            | "Lanes" >> beam.Create(range(stages.LANES), reshuffle=False)
             | "NumberShards" >> beam.FlatMap(_numbers, ticket)
             | beam.Reshuffle()
         )
-        return shards.finish_shards(numbers, ticket) | "Tidy" >> beam.Map(_tidy, self._parts)
+        return stages.finish_shards(numbers, ticket) | "Tidy" >> beam.Map(_tidy, self._parts)
 
 
 class _WriteParts(beam.DoFn):
-    def __init__(self, writer: parts.PartWriter) -> None:
+    def __init__(self, writer: write.PartWriter) -> None:
         super().__init__()
         self._writer = writer
 
-    def process(self, window: Any) -> Iterator[parts.Part]:
+    def process(self, window: Any) -> Iterator[write.Part]:
         self._writer.add(window)
         if self._writer.is_full:
             yield from self._writer.flush()
 
-    def finish_bundle(self) -> Iterator[parts.Part]:
+    def finish_bundle(self) -> Iterator[write.Part]:
         for part in self._writer.flush():
             yield GlobalWindows.windowed_value(part)
 
 
-def _with_bins(config: WriteConfig, facts: Facts) -> WriteConfig:
+def _with_bins(config: WriteConfig, facts: WindowMetadata) -> WriteConfig:
     for name in ("crop", "bin"):
         if (earlier := getattr(facts, name)) is not None:
             if config.is_set(name) and getattr(config, name) != earlier:
@@ -102,8 +195,8 @@ def _with_bins(config: WriteConfig, facts: Facts) -> WriteConfig:
     return config
 
 
-def _plan(waiting: list[parts.Part], config: WriteConfig, facts: Facts) -> Ticket:
-    return stage_unwatched(WritePlanner(config, facts, waiting))
+def _plan(waiting: list[write.Part], config: WriteConfig, facts: WindowMetadata) -> StagedJob:
+    return prepare_for_pipeline(WritePlanner(config, facts, waiting))
 
 
 def _tidy(dataset: str, folder: str) -> str:
@@ -114,5 +207,5 @@ def _tidy(dataset: str, folder: str) -> str:
     return dataset
 
 
-def _numbers(lane: int, ticket: Ticket) -> Iterable[int]:
-    return shards.in_lane(lane, ticket.shards)
+def _numbers(lane: int, ticket: StagedJob) -> Iterable[int]:
+    return stages.in_lane(lane, ticket.shards)

@@ -1,25 +1,129 @@
 """Describes a dataset that Basenji or baskerville wrote, which has no manifest."""
 
 import json
+import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import pairwise
+from functools import partial
+from itertools import pairwise, product
 from typing import Literal
 
 from pydantic import BaseModel, NonNegativeInt, PositiveInt
 
 from genobeam import storage
-from genobeam.core.notes import Notes
-from genobeam.dataset import baskerville, coordinates, layout, linked
-from genobeam.dataset.manifest import Manifest, ShardInfo
-from genobeam.errors import InputError, ValidationError
+from genobeam.dataset import coordinates, layout
+from genobeam.dataset.containers.zarr_groups import require_zarr
+from genobeam.dataset.manifest import Manifest, ShardInfo, read_manifest
+from genobeam.errors import InputError, Notes, ValidationError, some
 from genobeam.records import example, tfrecord
 from genobeam.records.compression import Compression
 from genobeam.records.schema import Schema, StoredFeature
+from genobeam.tracks.spec import TrackSpec
 from genobeam.tracks.table import read_targets
-from genobeam.tracks.transforms import TrackSpec
 from genobeam.windows.splits import split_order
+
+_SHARD_BYTES = 128 << 20
+
+
+def zarr_splits(folder: str) -> list[str]:
+    names = map(layout.GROUP_NAME.fullmatch, storage.listing(storage.join(folder, layout.GROUPS)))
+    return sorted((match[1] for match in names if match), key=split_order)
+
+
+def zarr_arrays(folder: str, split: str) -> set[str]:
+    names = storage.listing(storage.join(folder, layout.group_folder(split)))
+    if ".zgroup" in names:
+        raise InputError(
+            f"{storage.join(folder, layout.group_folder(split))} is in Zarr format 2. "
+            "genobeam reads format 3, which baskerville writes today."
+        )
+    return {name for name in names if name != "zarr.json" and not name.startswith(".")}
+
+
+def zarr_files(folder: str, manifest: Manifest) -> list[str]:
+    """Returns the names of the files of every array that is read. One of zeros may not exist."""
+    require_zarr()
+    from genobeam.dataset.containers.zarr_arrays import open_array
+
+    names = []
+    for split, name in product(manifest.splits, manifest.record_schema.features):
+        array = open_array(partial(storage.join, folder), split, name)
+        sizes = zip(array.shape, array.shards or array.chunks, strict=True)
+        grid = product(*(range(-(-size // chunk)) for size, chunk in sizes))
+        keys = ["zarr.json", *map(array.metadata.encode_chunk_key, grid)]
+        names += [f"{layout.array_folder(split, name)}/{key}" for key in keys]
+    return names
+
+
+def zarr_shards(folder: str, schema: Schema, notes: Notes) -> Iterator[ShardInfo]:
+    """Runs of rows, for readers to shuffle and tasks to share. Each has its first file's name."""
+    require_zarr()
+    from genobeam.dataset.containers.zarr_arrays import open_array, rows_in_a_file
+
+    locate, found = partial(storage.join, folder), zarr_splits(folder)
+    if others := sorted(zarr_arrays(folder, found[0]) - schema.features.keys()):
+        notes.warn(
+            "unread-arrays",
+            f"These arrays are not read, and convert leaves them out: {some(others)}.",
+        )
+    for split in found:
+        array = open_array(locate, split, "sequence")
+        rows = rows_in_a_file(array)
+        step = max(_SHARD_BYTES // schema.fixed_bytes // rows, 1) * rows
+        for first in range(0, array.shape[0], step):
+            key = array.metadata.encode_chunk_key((first // rows, 0))
+            name = f"{layout.array_folder(split, 'sequence')}/{key}"
+            if (about := storage.stat(locate(name))) is None:
+                raise ValidationError(f"{locate(name)} is missing.")
+            records = min(step, array.shape[0] - first)
+            yield ShardInfo(file=name, size=about.size, sha256=None, split=split, records=records)
+
+
+def fold_of(path: str) -> str:
+    """The split that a shard was written for, which a link's own name does not tell."""
+    return os.path.basename(os.path.realpath(path)).partition("-")[0]
+
+
+def linked_origin(folder: str) -> str | None:
+    """The dataset that the shards lead to, if genobeam wrote it."""
+    if storage.is_remote(folder):
+        return None
+    shards = storage.join(folder, layout.SHARDS)
+    first = min(filter(layout.SHARD_NAME.fullmatch, storage.listing(shards)), default=None)
+    if first is None:
+        return None
+    found = storage.parent(storage.parent(os.path.realpath(storage.join(shards, first))))
+    return found if storage.exists(storage.join(found, layout.MANIFEST)) else None
+
+
+def describe_linked(
+    folder: str, origin: str, links: dict[str, list[ShardInfo]], claimed: dict[str, object]
+) -> Manifest:
+    """The manifest of `origin`, with its shards under the names and in the splits of `links`."""
+    manifest = read_manifest(origin)
+    if manifest is None:
+        raise ValidationError(f"{storage.join(origin, layout.MANIFEST)} is missing.")
+    originals = {storage.join(origin, shard.file): shard for shard in manifest.shards}
+    shards, splits = [], dict.fromkeys(links, 0)
+    for link in (link for split in links.values() for link in split):
+        path = storage.join(folder, link.file)
+        if (original := originals.get(os.path.realpath(path))) is None:
+            raise ValidationError(
+                f"{path} does not lead to a shard of {origin}. Run setup_folds.py again."
+            )
+        renamed = {"file": link.file, "split": link.split, "parts": []}  # its index is not here
+        shards.append(original.model_copy(update=renamed))
+        splits[link.split] += original.records
+    for split, count in claimed.items():
+        if count != splits.get(split, 0):
+            raise ValidationError(
+                f"{folder} should have {count} records in {split}, but its links to {origin} "
+                f"give {splits.get(split, 0):,}. Run setup_folds.py again."
+            )
+    changes = {"shards": shards, "splits": splits, "files": [], "warnings": [], "leakage": []}
+    return manifest.model_copy(update=changes | {"folds": {}})
+
 
 COMMAND = "basenji"
 _EMPTY_BYTES = 32  # no compressed stream this short holds a record
@@ -42,7 +146,7 @@ class _Statistics(BaseModel, extra="allow"):
 def marks(folder: str) -> list[str]:
     """The files that differ once the dataset has been made anew."""
     paths = [storage.join(folder, n) for n in (layout.STATISTICS, layout.SEQUENCES, layout.TARGETS)]
-    if origin := linked.origin(folder):
+    if origin := linked_origin(folder):
         paths.append(storage.join(origin, layout.MANIFEST))
     return paths
 
@@ -52,17 +156,17 @@ def describe(folder: str) -> Manifest:
     stated, notes = _statistics(folder), Notes()
     container: Literal["tfrecord", "zarr"]
     compression: Compression | Literal["zstd"]
-    if groups := baskerville.splits(folder):
-        if {"chrom", "strand"} & baskerville.array_names(folder, groups[0]):
+    if groups := zarr_splits(folder):
+        if {"chrom", "strand"} & zarr_arrays(folder, groups[0]):
             raise lost_manifest(folder)
         container, compression, schema = "zarr", "zstd", _schema(stated, "index", has_mask=False)
-        shards = list(baskerville.shards(folder, schema, notes))
+        shards = list(zarr_shards(folder, schema, notes))
     else:
         if not (stated.num_targets and stated.target_length and stated.pool_width):
             raise _not_basenjis(folder)
         files = _shard_files(folder, notes)
-        if origin := linked.origin(folder):
-            manifest = linked.describe(folder, origin, files, stated.counts)
+        if origin := linked_origin(folder):
+            manifest = describe_linked(folder, origin, files, stated.counts)
             return manifest.model_copy(update={"command": COMMAND, "format": 0})
         first = storage.join(folder, next(iter(files.values()))[0].file)
         container, compression = "tfrecord", tfrecord.sniff(first)
@@ -74,7 +178,8 @@ def describe(folder: str) -> Manifest:
     for split, claimed in stated.counts.items():
         if claimed != (count := splits.get(split, 0)):
             notes.warn(
-                f"{layout.STATISTICS} gives {split}_seqs as {claimed}, but there are {count:,}."
+                "basenji-mismatch",
+                f"{layout.STATISTICS} gives {split}_seqs as {claimed}, but there are {count:,}.",
             )
     return Manifest(
         format=0,
@@ -90,7 +195,8 @@ def describe(folder: str) -> Manifest:
         random_n=schema.encoding != "index",
         shards=shards,
         tracks=_tracks(folder, stated.num_targets, notes),
-        warnings=notes.warnings,
+        warnings=list(notes.warnings),
+        warning_codes=list(notes.warnings.values()),
     )
 
 
@@ -139,7 +245,7 @@ def _shard_files(folder: str, notes: Notes) -> dict[str, list[ShardInfo]]:
         for shard in shards:  # setup_folds.py puts each fold's last one in the middle of train
             if 0 < shard.size < _EMPTY_BYTES and not _count(storage.join(folder, shard.file), None):
                 files[split].remove(shard)
-                notes.warn(f"{shard.file} is an empty shard.")
+                notes.warn("empty-shard", f"{shard.file} is an empty shard.")
     if not (files := {split: shards for split, shards in files.items() if shards}):
         raise InputError(f"{folder} has no records in {layout.SHARDS}/.")
     return files
@@ -186,7 +292,7 @@ def _counts(
     than a full shard, and so none can have fewer.
     """
     largest = paths[sizes.index(max(sizes))]
-    lasts = {linked.fold_of(path): path for path in paths}.values()
+    lasts = {fold_of(path): path for path in paths}.values()
     known = {path: _count(path, compression) for path in dict.fromkeys([paths[0], largest, *lasts])}
     counts = [known.get(path, max(known.values())) for path in paths]
     if sum(counts) == expected:
@@ -204,7 +310,7 @@ def _feature_sizes(path: str) -> dict[str, int]:
         if (data := next(records, None)) is None:
             raise ValidationError(f"{path} has no records.")
     try:
-        spans = example.spans(data).items()
+        spans = example.value_spans(data).items()
         return {name: sum(span.stop - span.start for span in each) for name, each in spans}
     except ValueError as error:
         raise ValidationError(f"{path}, record 0: {error}.") from None
@@ -217,7 +323,10 @@ def _schema_of_records(folder: str, path: str, stated: _Statistics, notes: Notes
         raise lost_manifest(folder)
     encoding = "index" if sizes.get("sequence") == stated.seq_length else "uint8"
     if stated.seq_1hot != (encoding == "index"):
-        notes.warn(f"{layout.STATISTICS} has the wrong seq_1hot for its {encoding} records.")
+        notes.warn(
+            "basenji-mismatch",
+            f"{layout.STATISTICS} has the wrong seq_1hot for its {encoding} records.",
+        )
     schema = _schema(stated, encoding, has_mask="umap" in sizes)
     for name, feature in schema.features.items():
         if sizes.get(name) != feature.size:
@@ -254,7 +363,10 @@ def _tracks(folder: str, count: int, notes: Notes) -> list[TrackSpec]:
         tracks = read_targets(path, Notes()).tracks if storage.exists(path) else ()
         if len(tracks) == count:
             return list(tracks)
-        notes.warn(f"{layout.TARGETS} lists {len(tracks):,} tracks, but records have {count:,}.")
+        notes.warn(
+            "basenji-mismatch",
+            f"{layout.TARGETS} lists {len(tracks):,} tracks, but records have {count:,}.",
+        )
     except InputError as error:
-        notes.warn(" ".join(str(error).split("\n")[:2]))
+        notes.warn("unread-targets-table", " ".join(str(error).split("\n")[:2]))
     return [TrackSpec(identifier=str(n), file="", sum_stat="", strand_pair=n) for n in range(count)]

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from genobeam import storage
-from genobeam.core.arrays import TEXT, Columns, Ints
+from genobeam.arrays import TEXT, Columns, Ints
 from genobeam.dataset import layout
 from genobeam.errors import ValidationError
 from genobeam.inputs.text import TextFile

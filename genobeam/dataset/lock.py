@@ -19,7 +19,7 @@ from pydantic import BaseModel
 from genobeam import storage
 from genobeam.dataset.output import LOCKS, Output
 from genobeam.errors import GenobeamError, OutputBusyError, StoreError
-from genobeam.storage.locks import locked
+from genobeam.storage.cache import locked
 
 
 class _Terms(BaseModel):

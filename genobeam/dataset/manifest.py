@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from importlib import metadata
+from itertools import zip_longest
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
@@ -10,11 +11,11 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, field_validat
 
 from genobeam import storage
 from genobeam.dataset import layout
-from genobeam.errors import InputError, ValidationError, some
+from genobeam.errors import InputError, ValidationError, Warnings, some
 from genobeam.records.compression import Compression
 from genobeam.records.schema import Schema
 from genobeam.storage import cache
-from genobeam.tracks.transforms import TrackSpec, TransformName
+from genobeam.tracks.spec import TrackSpec, TransformName
 from genobeam.version import __version__
 from genobeam.windows.homology.audit import NearCopies
 from genobeam.windows.leakage import Leak
@@ -170,6 +171,8 @@ class Manifest(Identity):
     arguments: list[str] = []
     """The words after `genobeam` of a command that makes this dataset. Some have no command."""
     warnings: list[str] = []
+    warning_codes: list[str] = []
+    """The code of each warning, in the same order."""
     versions: dict[str, str] = {}
     shards: list[ShardInfo] = []
     files: list[FileInfo] = []
@@ -201,6 +204,14 @@ class Manifest(Identity):
             **{f"{split}_seqs": count for split, count in self.splits.items()},
         }
         return json.dumps(content, indent=4).encode() + b"\n"
+
+    @property
+    def coded_warnings(self) -> Warnings:
+        return dict(zip_longest(self.warnings, self.warning_codes, fillvalue="other"))
+
+    def with_warnings(self, warnings: Warnings) -> "Manifest":
+        changed = {"warnings": list(warnings), "warning_codes": list(warnings.values())}
+        return self.model_copy(update=changed)
 
     @property
     def spares_train(self) -> bool:

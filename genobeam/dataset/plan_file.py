@@ -17,7 +17,7 @@ from isal import igzip, isal_zlib
 from pydantic import TypeAdapter
 
 from genobeam import storage
-from genobeam.core.arrays import TEXT, Array, Columns
+from genobeam.arrays import TEXT, Array, Columns
 from genobeam.dataset import layout
 from genobeam.dataset.manifest import FileName
 from genobeam.dataset.output import damage

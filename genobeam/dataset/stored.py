@@ -13,16 +13,17 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from genobeam import storage
-from genobeam.core.arrays import Columns, Ints
-from genobeam.core.threads import in_threads
+from genobeam.arrays import Columns, Ints
 from genobeam.dataset import basenji, coordinates, layout
 from genobeam.dataset.containers import Container, container_of
-from genobeam.dataset.files import Files, has_other_ends
+from genobeam.dataset.containers.base import Files, has_other_ends
 from genobeam.dataset.manifest import Manifest, ShardInfo, read_manifest
 from genobeam.dataset.output import damage
 from genobeam.errors import InputError, ValidationError, quote, some, suggest
-from genobeam.records.parser import Batch, Parser, rows
+from genobeam.records.batches import Batch
+from genobeam.records.example import Parser, rows
 from genobeam.records.schema import Record, Schema
+from genobeam.storage.threads import in_threads
 
 _BATCH_BYTES = 2 << 20
 

@@ -5,14 +5,21 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from genobeam.core.notes import Notes
-from genobeam.errors import InputError, quote, some
-from genobeam.inputs import summits
-from genobeam.inputs.columns import NONE, ROLES, Headings, as_ranges
-from genobeam.inputs.headers import NAMES, IsContig, headings_count_from_one
+from genobeam.errors import InputError, Notes, quote, some
+from genobeam.inputs import columns as summits
+from genobeam.inputs.columns import (
+    NAMES,
+    NONE,
+    OR_NONE,
+    ROLES,
+    Headings,
+    IsContig,
+    Summits,
+    as_ranges,
+    find_split_column,
+    headings_count_from_one,
+)
 from genobeam.inputs.numbers import looks_numeric
-from genobeam.inputs.split_columns import OR_NONE, find_split_column
-from genobeam.inputs.summits import Summits
 from genobeam.inputs.table import Chunk, Table, normal_name
 
 STRANDS = {"+": False, ".": False, "*": False, "-": True, "\u2212": True}
@@ -31,7 +38,7 @@ _ONE_BASE = " For single positions from 1, give one column as start and end, wit
 
 
 @dataclass(frozen=True)
-class Wishes:
+class ColumnOptions:
     """What the options say about a table."""
 
     columns: Mapping[str, str]
@@ -51,7 +58,7 @@ class Wishes:
         labels: Sequence[str],
         stranded: bool = False,
         one_based: bool | None = None,
-    ) -> "Wishes":
+    ) -> "ColumnOptions":
         return cls(dict(item.split("=", 1) for item in columns), labels, stranded, one_based)
 
     @property
@@ -65,7 +72,7 @@ class Wishes:
 
 
 @dataclass
-class Layout:
+class BedLayout:
     """0-based column indexes."""
 
     chrom: int
@@ -100,7 +107,7 @@ class LayoutFinder:
     """Judges by a table's header and its first rows."""
 
     def __init__(
-        self, table: Table, first: Chunk, is_contig: IsContig, wishes: Wishes, notes: Notes
+        self, table: Table, first: Chunk, is_contig: IsContig, wishes: ColumnOptions, notes: Notes
     ) -> None:
         self._table, self._first, self._is_contig = table, first, is_contig
         self._wishes, self._notes, self._path = wishes, notes, table.path
@@ -124,10 +131,10 @@ class LayoutFinder:
             self._path, [""] * len(self._names) if is_counted else self._names
         )
 
-    def layout(self) -> Layout:
+    def layout(self) -> BedLayout:
         chrom, start, end = self._coordinates()
         width = max(self._width, self._table.header_width + self._shift)
-        layout = Layout(chrom, start, end, width, bool(self._wishes.one_based), self._labels())
+        layout = BedLayout(chrom, start, end, width, bool(self._wishes.one_based), self._labels())
         if self._wishes.one_based is None:
             layout.one_based = self._counts_from_one(layout)
         if self._wishes.is_mask:
@@ -228,7 +235,7 @@ class LayoutFinder:
             )
         return 0
 
-    def _counts_from_one(self, layout: Layout) -> bool:
+    def _counts_from_one(self, layout: BedLayout) -> bool:
         """Whether both ends are included, as widths prove or the headings of a known tool show."""
         first, coordinates = self._first, (layout.start, layout.end)
         if (size := self._find("width")) is not None:
@@ -286,7 +293,7 @@ class LayoutFinder:
             )
         return strand
 
-    def _split(self, layout: Layout) -> int | None:
+    def _split(self, layout: BedLayout) -> int | None:
         given = self._wishes.columns
         if (split := self._find("split")) is not None or "split" in given:
             return split
@@ -299,7 +306,7 @@ class LayoutFinder:
             layout.unused = sorted(set(others).difference(layout.labels.values()))
         return split
 
-    def _summits(self, layout: Layout) -> Summits:
+    def _summits(self, layout: BedLayout) -> Summits:
         first, given, tenth = self._first, self._wishes.columns.keys(), layout.chrom + 9
         roles = ("abs_summit", "summit")
         for role in given & roles or roles:
@@ -325,7 +332,7 @@ class LayoutFinder:
                 labels[heading if heading.isdecimal() and label.isdecimal() else label] = at
         return labels
 
-    def _check_labels(self, layout: Layout) -> None:
+    def _check_labels(self, layout: BedLayout) -> None:
         for label, index in layout.labels.items():
             if index in (layout.start, layout.end):
                 raise InputError(
@@ -344,7 +351,8 @@ class LayoutFinder:
                 )
             if not self._header and mostly(("+", "-").__contains__, self._first.sample(index)):
                 self._notes.warn(
-                    f"{self._path}: the labels in column {index + 1} look like strands."
+                    "labels-like-strands",
+                    f"{self._path}: the labels in column {index + 1} look like strands.",
                 )
 
 

@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from genobeam.core.arrays import Array, Ints, numbered
-from genobeam.core.notes import Notes
-from genobeam.errors import InputError, quote, some, suggest
+from genobeam.arrays import Array, Ints, numbered
+from genobeam.errors import InputError, Notes, counted, quote, some, suggest
+from genobeam.inputs.text import TextFile
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,3 +87,171 @@ def is_mitochondrion(name: str) -> bool:
 def _stem(name: str) -> str:
     stem = name.lower().removeprefix("chr") or name.lower()
     return "m" if stem == "mt" else stem
+
+
+_FORMS = "Give a UCSC chromAlias file, an NCBI assembly report, or two columns of names."
+_PADDING = ' \t"\xa0\u200b'
+_NO_NAME = ("", "na", "n/a", "#n/a", "nan", "null", "none", ".", "-")
+_UCSC_SOURCES = {"assembly", "custom", "ensembl", "genbank", "gencode", "ncbi", "refseq", "ucsc"}
+_NCBI_ROLES = ("-molecule", "-scaffold", "-patch")
+_NCBI_NAMES, _NCBI_LENGTH = (0, 4, 6, 9), 8
+
+
+class _Row(NamedTuple):
+    """Names of one sequence."""
+
+    line: int
+    names: list[str]
+    length: int | None
+
+
+def with_aliases(contigs: Contigs, path: str, encoding: str | None, notes: Notes) -> Contigs:
+    """The same contigs, which now answer to the names in the file too."""
+    rows = _without_remarks(path, _rows(TextFile(path, encoding, notes)), contigs, notes)
+    if not rows:
+        raise InputError(f"{path} has no line with two names. {_FORMS}")
+    groups = _groups(rows)
+    listed = {name for group in groups for name in group}
+    aliases: dict[str, int | None] = {}
+    for group in groups:
+        found = _contigs_named(group, contigs, listed)
+        if len(found) > 1:
+            first, second = (contigs.names[index] for index in found[:2])
+            lines = [row.line for row in rows if not group.isdisjoint(row.names)]
+            raise InputError(
+                f"{path}, line {some(lines)}: this makes {quote(first)} and {quote(second)} names "
+                "of one contig, but the FASTA has both. Correct or remove it."
+            )
+        aliases |= dict.fromkeys(sorted(group), found[0] if found else None)
+    if all(index is None for index in aliases.values()):
+        raise InputError(
+            f"{path} names none of the FASTA's contigs: it has {some(rows[0].names)}, and the "
+            f"FASTA has {some(contigs.names)}. It may be for another assembly."
+        )
+    aliased = _without_other_lengths(path, rows, replace(contigs, aliases=aliases), notes)
+    _check_crossings(path, rows, aliased, notes)
+    return aliased
+
+
+def _rows(text: TextFile) -> list[_Row]:
+    text.check_size()
+    table: dict[tuple[str, ...], int] = {}
+    for first, batch in text.lines():
+        for number, line in enumerate(batch, first):
+            if line.strip(_PADDING + ",;") and not line.lstrip(_PADDING).startswith("#"):
+                table.setdefault(_cells(line), number)
+    skipped = 1 if _has_row_numbers(list(table)) else 0
+    rows = [_row(number, cells[skipped:]) for cells, number in table.items()]
+    return [row for row in rows if len(row.names) > 1 or (row.names and row.length)]
+
+
+def _cells(line: str) -> tuple[str, ...]:
+    delimiter = next((mark for mark in "\t;," if mark in line.rstrip()), None)
+    return tuple(cell.strip(_PADDING) for cell in line.split(delimiter))
+
+
+def _has_row_numbers(table: list[tuple[str, ...]]) -> bool:
+    """R and pandas number the rows in a column with no name. Those are not contigs 1, 2, 3."""
+    if len(table) < 2 or len(table[1]) < 3:
+        return False
+    header, *rows = table
+    is_unnamed = not header[0] or len(header) == len(rows[0]) - 1
+    return is_unnamed and all(cells[0].isdecimal() for cells in rows) and rows[0][0] in ("0", "1")
+
+
+def _row(line: int, cells: tuple[str, ...]) -> _Row:
+    names, length = list(cells), None
+    if len(cells) > 6 and cells[1].lower().endswith(_NCBI_ROLES):
+        names = [cells[at] for at in _NCBI_NAMES if at < len(cells)]
+        if len(cells) > _NCBI_LENGTH and cells[_NCBI_LENGTH].isdecimal():
+            length = int(cells[_NCBI_LENGTH])
+    elif len(cells) > 2 and cells[2].partition(",")[0].lower() in _UCSC_SOURCES:
+        names = names[:2]  # UCSC's database table: alias, chrom, source
+    names = [name for name in dict.fromkeys(names) if name.lower() not in _NO_NAME]
+    return _Row(line, names, length)
+
+
+def _without_remarks(path: str, rows: list[_Row], contigs: Contigs, notes: Notes) -> list[_Row]:
+    """Pairs may share a name. What longer rows share is a remark, such as "primary"."""
+    seen: dict[str, _Row] = {}
+    remarks: set[str] = set()
+    for row in (row for row in rows if len(row.names) != 2):
+        for name in row.names:
+            earlier = seen.setdefault(name, row)
+            if earlier.names == row.names:
+                continue
+            if contigs.find(name) is not None:
+                raise InputError(
+                    f"{path}, lines {earlier.line} and {row.line}: {quote(name)} is given as a "
+                    f"name of two contigs. {_FORMS}"
+                )
+            remarks.add(name)
+    if remarks:
+        shown = some([quote(name) for name in sorted(remarks)])
+        notes.tell(f"{path}: skipped {shown}, which several contigs have in their rows.")
+    kept = [row._replace(names=[n for n in row.names if n not in remarks]) for row in rows]
+    return [row for row in kept if row.names]
+
+
+def _groups(rows: list[_Row]) -> list[set[str]]:
+    """All the names of each sequence, joining rows that have a name in common."""
+    linked = defaultdict(list)
+    for row in rows:
+        for name in row.names:
+            linked[name].append(row.names)
+    groups = []
+    while linked:
+        name, waiting = linked.popitem()
+        group = {name}
+        while waiting:
+            for other in waiting.pop():
+                group.add(other)
+                waiting += linked.pop(other, [])
+        groups.append(group)
+    return groups
+
+
+def _contigs_named(group: set[str], contigs: Contigs, listed: set[str]) -> list[int]:
+    """Another spelling counts only for a contig whose own name the file does not list."""
+    found = {contigs.find(name) for name in group}
+    indexes = sorted(index for index in found if index is not None)
+    exact = [index for index in indexes if contigs.names[index] in group]
+    return exact or [index for index in indexes if contigs.names[index] not in listed]
+
+
+def _without_other_lengths(path: str, rows: list[_Row], contigs: Contigs, notes: Notes) -> Contigs:
+    """A sequence of another length is another sequence, as GRCh37's MT is not hg19's chrM."""
+    found = [(row, at) for row in rows if (at := contigs.find(row.names[0])) is not None]
+    differing = [(row, at) for row, at in found if row.length not in (None, contigs.lengths[at])]
+    if not differing:
+        return contigs
+    row, at = differing[0]
+    problem = (
+        f"{path}, line {row.line}: {contigs.names[at]} has {row.length:,} bp, but "
+        f"{contigs.lengths[at]:,} in the FASTA ({counted(len(differing), 'such contig')})."
+    )
+    if 2 * len(differing) >= len(found):
+        raise InputError(f"{problem} Give --aliases the report of the FASTA's own assembly.")
+    notes.warn(
+        "doubtful-aliases",
+        f"{problem} The other names in such a line are not taken for that contig.",
+    )
+    others = {name: None for row, _ in differing for name in row.names}
+    return replace(contigs, aliases={**contigs.aliases, **others})
+
+
+def _check_crossings(path: str, rows: list[_Row], contigs: Contigs, notes: Notes) -> None:
+    """Refuses row numbers that make `2` a name of `chr1`. A file may also say so on purpose."""
+    for name, index in contigs.aliases.items():
+        other = contigs.aliases.get(f"chr{name}", index)
+        if index is not None and other is not None and other != index:
+            problem = (
+                f"{path} makes {quote(name)} a name of {contigs.names[index]}, but chr{name} a "
+                f"name of {contigs.names[other]}."
+            )
+            firsts = [row.names[0] for row in rows if row.names[0].isdecimal()]
+            numbers = list(map(str, range(len(firsts) + 1)))
+            if name in firsts and firsts in (numbers[:-1], numbers[1:]):
+                raise InputError(f"{problem} Its first column counts the rows, so remove it.")
+            notes.warn("doubtful-aliases", f"{problem} Check that each of its columns holds names.")
+            return

@@ -13,18 +13,15 @@ import numpy as np
 import pyfaidx
 
 from genobeam import storage
-from genobeam.core.arrays import Ints
-from genobeam.core.notes import Notes
-from genobeam.core.spans import Spans
-from genobeam.errors import GenobeamError, InputError, counted, from_os_error, quote
-from genobeam.inputs import fasta_scan
-from genobeam.inputs.aliases import with_aliases
-from genobeam.inputs.contigs import Contigs
+from genobeam.arrays import Ints
+from genobeam.errors import GenobeamError, InputError, Notes, counted, from_os_error, quote
+from genobeam.inputs.contigs import Contigs, with_aliases
+from genobeam.inputs.fasta import NeedsCopy, TwoBitFile, is_two_bit, scan_fasta
 from genobeam.inputs.files import InputFile, identify
 from genobeam.inputs.text import TextFile
-from genobeam.inputs.two_bit import TwoBitFile, is_two_bit
+from genobeam.intervals import Spans
 from genobeam.storage import cache
-from genobeam.storage.locks import locked
+from genobeam.storage.cache import locked
 
 _CACHE_VERSION = 1
 _IF_CUT = "Download or copy it again; or, if you shortened it on purpose, delete the index."
@@ -153,11 +150,11 @@ def _store(fasta: InputFile, folder: str, must_copy: bool) -> None:
     scan, files = None, ["genome.fai"]
     text_file = TwoBitFile if is_two_bit(fasta.path) else TextFile
     if not must_copy:
-        with suppress(fasta_scan.NeedsCopy):
-            scan = fasta_scan.scan(text_file(fasta.path, fasta.encoding))
+        with suppress(NeedsCopy):
+            scan = scan_fasta(text_file(fasta.path, fasta.encoding))
     if scan is None:
         with storage.publish(storage.join(folder, "genome.fa")) as copy:
-            scan = fasta_scan.scan(text_file(fasta.path, fasta.encoding), copy)
+            scan = scan_fasta(text_file(fasta.path, fasta.encoding), copy)
         files.append("genome.fa")
     fasta.check_unchanged()
     layout = [(e.length, e.offset, e.width) for e in scan.entries]

@@ -12,11 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from genobeam.core.arrays import Ints
+from genobeam.arrays import Ints
 from genobeam.errors import InputError, quote
 from genobeam.inputs import numbers
-from genobeam.inputs.bad_rows import BadRow, BadRows
-from genobeam.inputs.cells import PADDING
+from genobeam.inputs.table import PADDING, BadRow, BadRows
 from genobeam.inputs.text import TextFile
 
 _COLUMNS = ("chrom", "source", "type", "start", "end", "score", "strand", "frame", "attributes")

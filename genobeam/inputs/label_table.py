@@ -9,12 +9,16 @@ from itertools import chain
 
 import numpy as np
 
-from genobeam.core.arrays import Array, Bools, Ints
-from genobeam.core.notes import Notes
-from genobeam.errors import InputError, counted, quote, some
+from genobeam.arrays import Array, Bools, Ints
+from genobeam.errors import InputError, Notes, counted, quote, some
 from genobeam.inputs import numbers
-from genobeam.inputs.columns import Headings
-from genobeam.inputs.split_columns import OR_NONE, find_split_column, is_split_heading, read_splits
+from genobeam.inputs.columns import (
+    OR_NONE,
+    Headings,
+    find_split_column,
+    is_split_heading,
+    read_splits,
+)
 from genobeam.inputs.table import DELIMITERS, Table, normal_name
 from genobeam.inputs.text import TextFile
 
@@ -293,8 +297,9 @@ def _tell_of_unmatched(
     )
     if lacking:
         notes.warn(
+            "missing-labels",
             f"{path} has no labels for {len(lacking):,} of {counted(len(names), 'row')}: "
-            f"{some(lacking, 3)}."
+            f"{some(lacking, 3)}.",
         )
     if unused:
         notes.tell(f"{path}: no row has {len(unused):,} of its names: {some(unused, 3)}.")

@@ -12,9 +12,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from genobeam.core.arrays import Array, Columns, Ints
-from genobeam.core.notes import Notes
-from genobeam.errors import InputError, quote, some
+from genobeam.arrays import Array, Columns, Ints
+from genobeam.errors import InputError, Notes, quote, some
 from genobeam.inputs import numbers
 from genobeam.inputs.bed import BedRows
 from genobeam.inputs.label_table import Joined, are_present
@@ -206,7 +205,7 @@ class _Column:
                 message = self._about(self._cells.index(cell), problem)
                 if (cell + other).isdecimal() or all(map(_OUTLINE_NUMBER.fullmatch, spellings)):
                     raise InputError(message)
-                self._notes.warn(message)
+                self._notes.warn("same-number", message)
                 return
 
     def as_float32(self, values: Array, is_wanted: bool) -> Array:
@@ -249,8 +248,9 @@ class _Column:
             if is_stray or _NOT_FINITE.intersection(map(str.lower, words)):
                 raise self._error(words[0], f"{quote(words[0])} is a word among numbers")
             self._notes.warn(
+                "numbers-as-classes",
                 f"{self._path}: column {self.name} has numbers among its words, "
-                f"and each is a class: {some(self.distinct)}."
+                f"and each is a class: {some(self.distinct)}.",
             )
         if len(self.distinct) == len(self.codes) > _MOST_LONE_CLASSES:
             raise InputError(

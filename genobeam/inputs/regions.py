@@ -8,12 +8,10 @@ from typing import Self
 
 import numpy as np
 
-from genobeam.core.arrays import TEXT, Array, Bools, Ints
-from genobeam.core.notes import Notes
-from genobeam.errors import InputError, quote
+from genobeam.arrays import TEXT, Array, Bools, Ints
+from genobeam.errors import InputError, Notes, quote
 from genobeam.inputs import numbers
-from genobeam.inputs.headers import NAMES
-from genobeam.inputs.split_columns import split_name
+from genobeam.inputs.columns import NAMES, split_name
 from genobeam.inputs.table import normal_name
 from genobeam.inputs.text import TextFile
 

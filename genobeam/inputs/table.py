@@ -1,17 +1,74 @@
-"""The one table reader: finds the delimiter and the header, and keeps true line numbers."""
+"""The table reader: finds the delimiter and the header, and cuts lines into cells."""
 
+import csv
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice, zip_longest
+from typing import NamedTuple
 
-from genobeam.core import limits
-from genobeam.core.notes import Notes
-from genobeam.errors import InputError, counted, quote
-from genobeam.inputs.cells import is_blank, is_comment, is_open, regular_columns, split
+from genobeam import limits
+from genobeam.errors import InputError, Notes, counted, quote
 from genobeam.inputs.text import TextFile
+
+PADDING = " \t\xa0\u200b\x0b\x0c\x1a"
+
+_COMMENT = re.compile(
+    r"""\s*"?(
+        \#(?!N/A\b|[A-Z/0]{3,5}[!?])  # but a spreadsheet's #N/A or #REF! is a cell
+        | track\s+"*\w+= | track\s*$ | browser\s+[a-z] | sep=.?"?$ | ```\w*$
+    )""",
+    re.VERBOSE,
+)
+_ORDINARY_START = re.compile(r"(?!track|browser|sep=)\w")
+
+
+def is_blank(line: str) -> bool:
+    return not line.strip(PADDING + ',;"')
+
+
+def is_comment(line: str) -> bool:
+    return _COMMENT.match(line) is not None
+
+
+def is_open(line: str, delimiter: str) -> bool:
+    """Whether the line ends inside a quoted cell."""
+    return line.count('"') % 2 == 1 and len(list(_parse([line + "\n", "x"], delimiter))) == 1
+
+
+def split(line: str, delimiter: str) -> list[str]:
+    """The cells, unquoted and unpadded, less any empty ones at the end."""
+    if delimiter == " ":
+        line = " ".join(line.split()) if '"' not in line else line.replace("\t", " ").strip()
+    cells = [cell.strip(PADDING) for cell in next(_parse([line], delimiter))]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def regular_columns(lines: list[str], delimiter: str) -> list[Sequence[str]] | None:
+    """What `split` would give, by column, if all lines are rows of one width of three or more."""
+    text, rows = "".join(lines), list(_parse([*lines, ""], delimiter))
+    if rows.pop() or len(rows) != len(lines) or len(set(map(len, rows))) > 1:
+        return None  # a quote is open at the end of a line, or the widths differ
+    if delimiter == " " and not text.isprintable():
+        return None
+    columns: list[Sequence[str]] = list(zip(*rows, strict=True))
+    if '"' in text or any(mark in text for mark in PADDING.replace(delimiter, "")):
+        columns = [[cell.strip(PADDING) for cell in column] for column in columns]
+    while columns and not any(columns[-1]):
+        columns.pop()
+    if len(columns) > 2 and all(columns[-1]) and all(map(_ORDINARY_START.match, set(columns[0]))):
+        return columns
+    return None
+
+
+def _parse(lines: list[str], delimiter: str) -> Iterator[list[str]]:
+    csv.field_size_limit(max(csv.field_size_limit(), 8 * limits.LINE_BYTES))
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+
 
 Test = Callable[[list[str]], bool]
 Line = tuple[int, str]
@@ -266,3 +323,51 @@ def _batches(file: TextFile) -> Iterator[tuple[int, list[str]]]:
             first, batch = first + len(batch), []
     if batch:
         yield first, batch
+
+
+OR_SKIP = ", or leave them out with --skip-bad-rows, which lists each"
+_SHOWN = 5
+
+
+class BadRow(NamedTuple):
+    line: int
+    chrom: str
+    start: str
+    end: str
+    reason: str
+    """One of a few short phrases, for counting."""
+    detail: str
+
+
+@dataclass
+class BadRows:
+    path: str
+    skip: bool
+    rows: list[BadRow] = field(default_factory=list)
+    count: int = 0
+
+    def add(self, row: BadRow) -> None:
+        self.count += 1
+        if self.skip or len(self.rows) < 1000:
+            self.rows.append(row)
+
+    def settle(self, total: int, notes: Notes, hint: str = "") -> None:
+        """Refuses the file, or warns, if any of its `total` rows is bad."""
+        if not self.count:
+            return
+        self.rows.sort()
+        if self.skip and self.count < total:
+            first = self.rows[0]
+            notes.warn(
+                "skipped-rows",
+                f"{self.path}: skipped {counted(self.count, 'bad row')}, "
+                f"the first on line {first.line}: {first.detail}. {hint}".strip(),
+            )
+            return
+        lines = [f"{self.path}: {self.count:,} of {counted(total, 'row')} cannot be used."]
+        lines += [f"  line {row.line}: {row.detail}" for row in self.rows[:_SHOWN]]
+        if self.count > _SHOWN:
+            lines.append(f"  and {self.count - _SHOWN:,} more")
+        lines += [hint] if hint else []
+        lines.append(f"Correct them{'' if self.skip else OR_SKIP}.")
+        raise InputError("\n".join(lines))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from genobeam.errors import GenobeamError
-from genobeam.jobs.job import Ticket
+from genobeam.jobs.staging import StagedJob
 
 Result = TypeVar("Result")
 
@@ -18,8 +18,8 @@ class Stopped(GenobeamError):
 
 
 class Call(NamedTuple):
-    task: Callable[[Ticket, Any], Any]
-    ticket: Ticket
+    task: Callable[[StagedJob, Any], Any]
+    ticket: StagedJob
     element: Any
     needs_tensorflow: bool
 
@@ -31,7 +31,7 @@ _executors: dict[str, Callable[[Call], Any]] = {}
 
 
 @contextmanager
-def sent_to(executor: Callable[[Call], Any], ticket: Ticket) -> Iterator[Ticket]:
+def sent_to(executor: Callable[[Call], Any], ticket: StagedJob) -> Iterator[StagedJob]:
     """A copy of the ticket whose tasks go to `executor`, and are refused once the context ends."""
     name = uuid.uuid4().hex
     _executors[name] = executor
@@ -42,8 +42,8 @@ def sent_to(executor: Callable[[Call], Any], ticket: Ticket) -> Iterator[Ticket]
 
 
 def run(
-    task: Callable[[Ticket, Any], Result],
-    ticket: Ticket,
+    task: Callable[[StagedJob, Any], Result],
+    ticket: StagedJob,
     element: Any,
     needs_tensorflow: bool = False,
 ) -> Result:

@@ -1,189 +1,150 @@
-"""A plan, laid down in the output's work folder where every worker can reach it."""
+"""What the commands that write a dataset have in common before the work starts."""
 
-import copy
-import hashlib
-import pickle
-import uuid
-from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
-from typing import BinaryIO, Self
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, Generic, TypeVar
 
-from genobeam import storage
-from genobeam.core.arrays import Columns
-from genobeam.dataset import plan_file
-from genobeam.dataset.containers import container_of
-from genobeam.dataset.lock import Lease
-from genobeam.dataset.manifest import Manifest
-from genobeam.dataset.output import Output
-from genobeam.dataset.versions import Latest
-from genobeam.errors import GenobeamError
-from genobeam.inputs.files import InputFile
-from genobeam.jobs.plan import Plan
-from genobeam.jobs.source import Shard, Source
-from genobeam.jobs.targets import settle_dtype
-from genobeam.storage import cache
-from genobeam.version import __version__
+from genobeam.arrays import Columns
+from genobeam.dataset import layout, versions
+from genobeam.dataset.containers import CONTAINERS
+from genobeam.dataset.manifest import Identity, InputInfo, Manifest, library_versions
+from genobeam.dataset.plan_file import KeptPlan
+from genobeam.dataset.stored import StoredDataset
+from genobeam.errors import Notes
+from genobeam.inputs.files import InputFile, identify
+from genobeam.jobs.plan import Plan, Sharding, check_record_size, sequences_bed, stored_share
+from genobeam.jobs.source import Source
+from genobeam.options.groups import FormatOptions, JobOptions, TrackOptions
+from genobeam.records.schema import Schema
+from genobeam.windows import split_map
+from genobeam.windows.windows import dropped_columns
 
-
-@dataclass(frozen=True)
-class Stored:
-    """A pickled value in a file. Only the bytes that the planner wrote are ever unpickled."""
-
-    path: str
-    offset: int
-    size: int
-    sha256: str
-
-    @classmethod
-    def append(cls, value: object, file: BinaryIO, path: str) -> Self:
-        """Writes a value at the end of a file that will be published at `path`."""
-        data, offset = pickle.dumps(value, pickle.HIGHEST_PROTOCOL), file.tell()
-        file.write(data)
-        return cls(path, offset, len(data), hashlib.sha256(data).hexdigest())
-
-    def load(self) -> object:
-        try:
-            data = storage.read(self.path, self.offset, self.size)
-        except FileNotFoundError:
-            raise GenobeamError(
-                f"A worker cannot find {self.path}. All workers must reach the output at the "
-                "same path, and nothing else may touch it during the run."
-            ) from None
-        if hashlib.sha256(data).hexdigest() != self.sha256:
-            raise GenobeamError(f"{self.path} has changed during the run. Run the command again.")
-        return pickle.loads(data)
+C = TypeVar("C", bound=JobOptions)
+SideFiles = dict[str, Callable[[], Iterable[bytes]]]
 
 
-@dataclass(frozen=True)
-class Ticket:
-    """All that the Beam graph holds of a job, whatever its size."""
-
-    job: Stored
-    output: Output
-    fingerprint: str
-    lease: Lease | None
-    latest: Latest | None
-    """A pointer to move to this dataset once it is finished."""
-    version: str
-    bin_tasks: int
-    shards: int
-    needs_tensorflow: bool
-    """Whether writing does, as well as validation."""
-    executor: str | None = None
-    """Names the local runner that takes this job's tasks from Beam; see `dispatch`."""
-    told: tuple[str, ...] | None = None
-    """Where no command watches the job, what was logged at its start. Its commit logs the rest."""
-
-    def check_lease(self) -> None:
-        if self.lease is not None:
-            self.lease.check()
-
-
-@dataclass(frozen=True)
-class Job:
-    output: Output
-    manifest: Manifest
-    source: Source
-    inputs: list[InputFile]
-    shards: list[Shard]
-    rows: list[Stored]
-    compression_level: int | None
-    replacing: bool
-    restated: dict[str, str] = field(default_factory=dict)
-    """Where validation finds the container's own files, if they differ from the planned ones."""
+class Planner(ABC, Generic[C]):
+    def __init__(self, config: C, notes: Notes) -> None:
+        self.config, self.notes = config, notes
+        self.is_stored = False
+        """The job's dataset exists and is being validated, so no rule for new ones refuses it."""
 
     @cached_property
-    def binned(self) -> Self:
-        """The job once its tracks are binned, which settles the dtype of its targets."""
-        if self.source.store is None:
-            return self
-        source = copy.copy(self.source)
-        manifest, source.store = settle_dtype(self.manifest, self.source.store)
-        restated = {}
-        if manifest.record_schema != self.manifest.record_schema:
-            for name, content in container_of(manifest).side_files().items():
-                restated[name] = self.output.work("jobs", "restated", name)
-                self.output.put(restated[name], [content])
-        return replace(self, manifest=manifest, source=source, restated=restated)
+    def predecessor(self) -> StoredDataset | None:
+        """In a series of versions, the latest. It shapes the plan, and not the fingerprint."""
+        folder = versions.previous(self.config.out) if self.config.out else None
+        return StoredDataset.open(folder) if folder else None
 
-    def locate(self, name: str) -> str:
-        """Where a file of the new dataset is until the commit."""
-        if name in self.restated:
-            return self.restated[name]
-        if self.replacing or any(info.file == name for info in self.manifest.files):
-            return self.output.waiting(name)
-        return self.output.path(name)
+    @cached_property
+    def inputs(self) -> dict[str, InputFile]:
+        """Every file whose content bears on the dataset, by role."""
+        return self._identify_inputs()
 
-    def shard_path(self, shard: Shard) -> str:
-        return self.locate(shard.file)
+    @cached_property
+    def identity(self) -> Identity:
+        """The job's fingerprint and all that went into it, found without planning the job."""
+        inputs = {
+            role: InputInfo(path=file.path, size=file.size, hash=file.digest)
+            for role, file in self.inputs.items()
+        }
+        return Identity.of(self.config.command, self.config.resolved(), inputs, self._decide())
 
-    def shard_rows(self, index: int) -> Columns:
-        rows = self.rows[index].load()
-        assert isinstance(rows, dict)
-        return rows
+    def recognizes(self, found: Manifest) -> bool:
+        """Whether a finished dataset is the one that this job would make."""
+        return found.fingerprint == self.identity.fingerprint
 
+    def _decide(self) -> dict[str, str]:
+        """What shapes the records besides the options and the inputs' content, by subject."""
+        return {}
 
-def claim(plan: Plan, output: Output, overwrite: bool, afresh: bool) -> bool:
-    """Takes the output for this plan. Returns whether it replaces a finished dataset.
+    @abstractmethod
+    def plan(self) -> Plan:
+        """Checks all inputs against each other, and decides every record and shard."""
 
-    With `afresh`, no shard of an earlier run is kept.
-    """
-    manifest = plan.manifest
-    shards = {name for shard in plan.shards for name in shard.files}
-    cuts = [(shard.file, shard.count) for shard in plan.shards]
-    same_records = manifest.fingerprint, manifest.predecessor, manifest.versions, cuts
-    key = uuid.uuid4().hex if afresh else cache.key(*same_records)
-    orphans = plan_file.orphans(output.folder)
-    return output.claim(manifest, key, shards, plan.file_names - shards, orphans, overwrite)
+    def source_of(self, manifest: Manifest, rows: Columns) -> Source:
+        """What can derive the records of this job's finished dataset again.
 
+        A command that reads a user's table takes `rows` as they are, and does not read it again.
+        """
+        return self.plan().source
 
-def stage(
-    plan: Plan, output: Output, replacing: bool, lease: Lease | None, latest: Latest | None
-) -> Ticket:
-    files = [output.stage(name, content()) for name, content in plan.side_files.items()]
-    manifest = plan.manifest.model_copy(update={"files": files})
-    storage.remove_tree(output.work("jobs"))
-    path = output.work("jobs", uuid.uuid4().hex)
-    with storage.publish(path, output.drafts) as file:
-        rows = [Stored.append(rows_of(plan.rows, shard), file, path) for shard in plan.shards]
-        job = Job(
-            output,
+    def _identify_inputs(self) -> dict[str, InputFile]:
+        """A command's `TrackPlanner` adds what --targets names."""
+        names = [name for name in self.config.named("input") if not self._is_tracks(name)]
+        paths = {name: getattr(self.config, name) for name in names}
+        found = [self._identify(name, path) for name, path in paths.items() if path is not None]
+        return {role: file for files in found for role, file in files.items()}
+
+    def _is_tracks(self, name: str) -> bool:
+        return name == "targets" and isinstance(self.config, TrackOptions)
+
+    def _identify(self, name: str, path: str) -> dict[str, InputFile]:
+        """The files that an option names. The first has the option's name as its role."""
+        encoding = self.config.text_encoding if isinstance(self.config, TrackOptions) else None
+        return {name: replace(identify(path), encoding=encoding)}
+
+    def _sharding(self, schema: Schema, source: Source) -> Sharding:
+        return Sharding(self.config.records_per_shard)
+
+    def _finish(
+        self,
+        schema: Schema,
+        rows: Columns,
+        source: Source,
+        side_files: SideFiles,
+        samples: list[tuple[float, list[bytes]]],
+        dropped_places: Columns | None = None,
+        regions: Columns | None = None,
+        **facts: Any,
+    ) -> Plan:
+        """Assembles a plan.
+
+        Args:
+            schema: Of its records.
+            rows: The features known in advance.
+            source: Of the other features.
+            side_files: Besides sequences.bed.
+            samples: Of each part of a record, weighted by its size, to estimate compression.
+            dropped_places: What was left out, as `Drops.columns` gives it.
+            regions: The splits, as `SplitMap.columns` gives them.
+            facts: For the manifest.
+        """
+        config = self.config
+        check_record_size(sum(feature.size for feature in schema.features.values()))
+        container = CONTAINERS[config.format if isinstance(config, FormatOptions) else "tfrecord"]
+        compression = facts.pop("compression", config.compression)
+        if compression not in container.compressions:
+            compression = container.compressions[0]
+        manifest = Manifest(
+            **dict(self.identity),
+            record_schema=schema,
+            arguments=config.arguments(),
+            readings=self.notes.readings,
+            warnings=list(self.notes.warnings),
+            warning_codes=list(self.notes.warnings.values()),
+            predecessor=self.predecessor.manifest.fingerprint if self.predecessor else None,
+            versions=library_versions(),
+            container=container.name,
+            compression=compression,
+            **facts,
+        )
+        dropped = dropped_columns([]) if dropped_places is None else dropped_places
+        kept = KeptPlan(rows, dropped, regions or {})
+        side_files[layout.PLAN] = lambda: kept.dump(plan.file_names)
+        if regions:
+            side_files[layout.SPLITS] = partial(split_map.bed, regions)
+        if "chrom" in rows:
+            side_files[layout.SEQUENCES] = lambda: sequences_bed(rows, manifest.splits, schema.crop)
+        plan = Plan(
             manifest,
-            plan.source,
-            plan.inputs,
-            plan.shards,
             rows,
-            plan.compression_level,
-            replacing,
+            source,
+            list(self.inputs.values()),
+            side_files,
+            config.compression_level,
+            self._sharding(schema, source),
+            stored_share(samples, manifest, config.compression_level),
         )
-        return Ticket(
-            Stored.append(job, file, path),
-            output,
-            manifest.fingerprint,
-            lease,
-            latest,
-            __version__,
-            bin_tasks=len(plan.source.store.tasks) if plan.source.store else 0,
-            shards=len(plan.shards),
-            needs_tensorflow=plan.source.needs_tensorflow,
-        )
-
-
-def rows_of(rows: Columns, shard: Shard) -> Columns:
-    return {name: column[shard.first : shard.first + shard.count] for name, column in rows.items()}
-
-
-def load(ticket: Ticket) -> Job:
-    if ticket.version != __version__:
-        raise GenobeamError(
-            f"The job was planned by genobeam {ticket.version}, but a worker has {__version__}. "
-            "Install the same version on both."
-        )
-    return _load(ticket.job)
-
-
-@lru_cache(maxsize=1)
-def _load(stored: Stored) -> Job:
-    job = stored.load()
-    assert isinstance(job, Job)
-    return job
+        return plan

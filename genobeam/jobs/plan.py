@@ -9,8 +9,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from genobeam.core import limits, tsv
-from genobeam.core.arrays import Array, Columns
+from genobeam import limits, tsv
+from genobeam.arrays import Array, Columns
 from genobeam.dataset import layout
 from genobeam.dataset.containers import container_of
 from genobeam.dataset.manifest import Manifest
@@ -122,10 +122,12 @@ class Plan:
                 "out with --exclude-contigs."
             )
         if formulas := [quote(name) for name in odd if tsv.is_formula(name)]:
-            self.manifest.warnings.append(
+            warning = (
                 f"{layout.SEQUENCES} names contigs that a spreadsheet would run as formulas: "
                 f"{some(formulas)}. Import it as text."
             )
+            self.manifest.warnings.append(warning)
+            self.manifest.warning_codes.append("formula-text")
 
 
 def check_record_size(size: int) -> None:

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from genobeam.core.arrays import Columns
+from genobeam.arrays import Columns
 from genobeam.dataset.output import Output
 from genobeam.inputs.files import InputFile
 from genobeam.records import batches
 from genobeam.records.batches import Batch
 from genobeam.records.schema import Schema
-from genobeam.tracks.store import TrackStore
+from genobeam.tracks.bin_cache import BinCache
 from genobeam.validation.checks import Check, Observer
 
 
@@ -43,7 +43,7 @@ def each_batch(shard: Shard, rows: Columns, schema: Schema) -> Iterator[tuple[sl
 class Source(ABC):
     """Makes records, and checks them by a second route. It is pickled, and sent to workers."""
 
-    store: TrackStore | None = None
+    store: BinCache | None = None
     """Tracks to be binned before any shard is written."""
     needs_tensorflow = False
 

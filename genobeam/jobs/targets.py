@@ -1,34 +1,43 @@
-"""Binned tracks on their way into records, and their check on the way back."""
+"""Puts binned tracks into records, and checks them on their way back."""
 
-from collections.abc import Iterator
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from genobeam.core.arrays import Array
+from genobeam.arrays import Array, Ints
 from genobeam.dataset.manifest import Manifest
-from genobeam.errors import quote, some
+from genobeam.errors import InputError, Notes, quote, some
 from genobeam.jobs.plan import check_record_size
 from genobeam.jobs.source import Shard
+from genobeam.records.feature import place_of
+from genobeam.records.schema import Record
+from genobeam.tracks.bin_cache import BinCache
+from genobeam.tracks.binning import Binner, Rules
+from genobeam.tracks.discovery import measured_contigs, survey
 from genobeam.tracks.formats import open_track
-from genobeam.tracks.store import TrackStore
-from genobeam.tracks.track import Track
+from genobeam.tracks.grid import Grid
+from genobeam.tracks.spec import Track
+from genobeam.tracks.strands import check_reversible
 from genobeam.validation import plain_targets
 from genobeam.validation.checks import Mismatch
-from genobeam.validation.target_hashes import TargetHashes, are_worthwhile
-from genobeam.windows.order import salted_hash
+from genobeam.validation.plain_targets import TargetHashes, are_worthwhile
+from genobeam.windows.windows import salted_hash
 
 _BATCH_BYTES = 32 << 20
 _BOUNDS_BYTES = 128 << 20
 _SAMPLED_TRACKS = 3
 
 
-def settle_dtype(manifest: Manifest, store: TrackStore) -> tuple[Manifest, TrackStore]:
+def settle_dtype(manifest: Manifest, store: BinCache) -> tuple[Manifest, BinCache]:
     """Makes a job's targets float32 if float16 would misstate them. All must have been binned."""
     peaks, saturated = store.extremes()
-    schema, warnings = manifest.record_schema, list(manifest.warnings)
+    schema, notes = manifest.record_schema, Notes(warnings=manifest.coded_warnings)
     if unfit := np.flatnonzero(store.rules.needs_float32(peaks)).tolist():
         named = [f"{store.tracks[at].spec.identifier} (up to {peaks[at]:,.7g})" for at in unfit]
-        warnings.append(float32_warning(named))
+        notes.warn("float32-targets", float32_warning(named))
         store = store.widened()
     if store.rules.dtype == "float32":
         schema = schema.widened(schema.target or "")
@@ -37,12 +46,13 @@ def settle_dtype(manifest: Manifest, store: TrackStore) -> tuple[Manifest, Track
     if hit := [
         f"{t.identifier} ({n:,})" for t, n in zip(manifest.tracks, counts, strict=True) if n
     ]:
-        warnings.append(
+        notes.warn(
+            "saturated-bins",
             f"Bins beyond float16's range are stored as 65504: {some(hit)}. To keep their values, "
-            "build without --target-dtype float16 and --bit-compatible."
+            "build without --target-dtype float16 and --bit-compatible.",
         )
-    settled = {"record_schema": schema, "saturated": counts, "warnings": warnings}
-    return manifest.model_copy(update=settled), store
+    settled = {"record_schema": schema, "saturated": counts}
+    return manifest.model_copy(update=settled).with_warnings(notes.warnings), store
 
 
 def float32_warning(unfit: list[str]) -> str:
@@ -54,7 +64,7 @@ def float32_warning(unfit: list[str]) -> str:
 
 
 class ShardTargets:
-    def __init__(self, store: TrackStore, shard: Shard) -> None:
+    def __init__(self, store: BinCache, shard: Shard) -> None:
         self._pairs = [track.spec.strand_pair for track in store.tracks]
         self._forward = self._read(store, shard)
 
@@ -64,7 +74,7 @@ class ShardTargets:
         return target[::-1].take(self._pairs, axis=1) if strand == "-" else target
 
     @staticmethod
-    def _read(store: TrackStore, shard: Shard) -> Iterator[Array]:
+    def _read(store: BinCache, shard: Shard) -> Iterator[Array]:
         store.catch_up(shard.number)
         step = max(1, _BATCH_BYTES // (store.itemsize * store.grid.bins * len(store.tracks)))
         for at in range(0, shard.count, step):
@@ -74,7 +84,7 @@ class ShardTargets:
 class TargetsChecker:
     """Compares a shard's targets with per-base values. Records must come in their order."""
 
-    def __init__(self, store: TrackStore, shard: Shard, deep: bool) -> None:
+    def __init__(self, store: BinCache, shard: Shard, deep: bool) -> None:
         self._store, self._shard, self._deep = store, shard, deep
         self._rows = range(0)
         self._bounds: dict[int, Array] = {}
@@ -131,3 +141,90 @@ class TargetsChecker:
                 low, high = plain_targets.bounds(file, track.spec, grid, store.rules, *window)
                 bounds[at, 0], bounds[at, 1] = low, high
         return bounds
+
+
+_log = logging.getLogger("genobeam")
+
+
+@dataclass
+class WindowBinner:
+    grid: Grid
+    """With any number of bins: that follows from each window's length."""
+    rules: Rules
+    tracks: Sequence[Track]
+    crop: int
+    _surveyed: set[int] = field(default_factory=set)
+    _warned: set[str] = field(default_factory=set)
+
+    def targets(self, windows: Sequence[Record]) -> list[Array]:
+        """The (bins, tracks) of each window on its strand, in the dtype that it alone needs."""
+        if any(window.get("strand") == "-" for window in windows):
+            check_reversible([track.spec for track in self.tracks], "A window on the minus strand")
+        by_bins = defaultdict(list)
+        for at, window in enumerate(windows):
+            by_bins[self._bins(window)].append(at)
+        found: dict[int, Array] = {}
+        for bins, places in by_bins.items():
+            found.update(
+                zip(places, self._binned([windows[at] for at in places], bins), strict=True)
+            )
+        pairs = [track.spec.strand_pair for track in self.tracks]
+        return [
+            found[at][::-1].take(pairs, axis=1) if window.get("strand") == "-" else found[at]
+            for at, window in enumerate(windows)
+        ]
+
+    def _bins(self, window: Record) -> int:
+        span = int(window["end"]) - int(window["start"]) - 2 * self.crop
+        if span < 1 or span % self.grid.width:
+            raise InputError(
+                f"With crop={self.crop}, {place_of(window)} has no labelled span of whole bins of "
+                f"{self.grid.width} bp."
+            )
+        return span // self.grid.width
+
+    def _binned(self, windows: list[Record], bins: int) -> list[Array]:
+        contig = np.array([self._contig(window) for window in windows])
+        start = np.array([int(window["start"]) + self.crop for window in windows])
+        if not self._surveyed.issuperset(contig.tolist()):
+            survey(self.tracks, self.grid.contigs, contig, notes := Notes())
+            if not (is_measured := measured_contigs(self.tracks, self.grid.contigs)[contig]).all():
+                raise InputError(
+                    f"No track has the contig of {place_of(windows[int(is_measured.argmin())])}, "
+                    "so its targets would be false. Filter such windows out before AddTargets."
+                )
+            self._surveyed.update(contig.tolist())
+            for warning in notes.warnings:
+                _log.warning("%s", warning)
+        binned, unfit = self._bin(self.rules, bins, contig, start)
+        targets = list(binned)
+        if len(unfit):
+            self._warn_once(float32_warning(["the bins of some windows"]))
+            wide, _ = self._bin(self.rules.widened(), bins, contig[unfit], start[unfit])
+            for at, target in zip(unfit.tolist(), wide, strict=True):
+                targets[at] = target
+        return targets
+
+    def _bin(self, rules: Rules, bins: int, contig: Ints, start: Ints) -> tuple[Array, Ints]:
+        """The (windows, bins, tracks), and the windows that need float32."""
+        order, grid = np.lexsort([start, contig]), replace(self.grid, bins=bins)
+        binner = Binner(grid, rules, contig[order], start[order], peak_of_each=True)
+        values = np.empty((len(order), bins, len(self.tracks)), rules.dtype)
+        is_unfit = np.zeros(len(order), bool)
+        for column, track in enumerate(self.tracks):
+            with track.file.held_still(), open_track(track, grid.contigs) as file:
+                values[order, :, column], extremes = binner.bin(file, track.spec)
+            is_unfit[order] |= rules.needs_float32(np.asarray(extremes.peak))
+            if extremes.saturated:
+                self._warn_once(f"{track.spec.identifier} has bins that are limited to 65,504.")
+        return values, np.flatnonzero(is_unfit)
+
+    def _warn_once(self, warning: str) -> None:
+        if warning not in self._warned:
+            self._warned.add(warning)
+            _log.warning("%s", warning)
+
+    def _contig(self, window: Record) -> int:
+        if (contig := self.grid.contigs.find(str(window["chrom"]))) is None:
+            raise InputError(f"The FASTA has no contig for {place_of(window)}.")
+        return contig

@@ -1,32 +1,183 @@
-"""The units of work that a runner deals out. Any of them may run twice."""
+"""The units of work that a runner deals out. Any of them may run twice.
 
+Only a small reference passes through the graph, since the commit gathers all in one element.
+
+A failure here becomes a warning. It never costs the dataset.
+"""
+
+import hashlib
+import logging
+import pickle
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from genobeam import storage
-from genobeam.core import room
-from genobeam.core.notes import Notes
-from genobeam.core.threads import in_threads
-from genobeam.dataset import layout
-from genobeam.dataset.containers import container_of
-from genobeam.dataset.files import hash_of_ends
-from genobeam.dataset.manifest import FileInfo, ShardInfo, read_manifest
-from genobeam.dataset.output import damage
-from genobeam.errors import GenobeamError, OutputBusyError, ValidationError
+from genobeam.arrays import Array, Columns
+from genobeam.dataset import layout, plan_file
+from genobeam.dataset.containers import Container, container_of
+from genobeam.dataset.containers.base import hash_of_ends
+from genobeam.dataset.manifest import FileInfo, Manifest, ShardInfo, read_manifest
+from genobeam.dataset.output import Output, damage
+from genobeam.errors import GenobeamError, Notes, OutputBusyError, ValidationError
 from genobeam.inputs.files import InputFile
-from genobeam.jobs import events, reporting, results
-from genobeam.jobs.job import Job, Ticket, load
-from genobeam.jobs.results import Result
-from genobeam.jobs.results import Validated as Validated
+from genobeam.jobs import events
 from genobeam.jobs.source import Shard
+from genobeam.jobs.staging import Job, StagedJob, Stored, load
 from genobeam.records.batches import Batch, count
 from genobeam.report import findings
-from genobeam.storage import cache
+from genobeam.report.gather import Design, Gatherer, ShardTally
+from genobeam.report.places import Places
+from genobeam.report.summary import Summary
+from genobeam.storage import cache, disk_space
+from genobeam.storage.threads import in_threads
 from genobeam.validation import shards
+from genobeam.validation.checks import Observer
+from genobeam.windows.homology import audit
+
+
+@dataclass(frozen=True)
+class Result:
+    info: ShardInfo
+    observed: Any
+    """What the source's observer saw."""
+    tally: ShardTally | str
+    """What the report needs, or why that could not be gathered."""
+    totals: Array
+    """What the container needs."""
+
+
+class Totals(Observer):
+    def __init__(self, container: Container) -> None:
+        self._container, self._sum = container, np.zeros(())
+
+    def add(self, batch: Columns) -> None:
+        self._sum = self._sum + self._container.totals(batch)
+
+    def result(self) -> Array:
+        return self._sum
+
+
+class Validated(NamedTuple):
+    """A shard's number, and the size and checksum of its stored `Result`."""
+
+    number: int
+    size: int
+    sha256: str
+
+
+def keep(output: Output, number: int, result: Result) -> Validated:
+    data = pickle.dumps(result, pickle.HIGHEST_PROTOCOL)
+    validated = Validated(number, len(data), hashlib.sha256(data).hexdigest())
+    storage.write(_path(output, validated), data, output.drafts)
+    return validated
+
+
+def read(output: Output, validated: list[Validated]) -> Iterator[Result]:
+    def load(shard: Validated) -> Result:
+        result = Stored(_path(output, shard), 0, shard.size, shard.sha256).load()
+        assert isinstance(result, Result)
+        return result
+
+    return in_threads(load, validated)
+
+
+def _path(output: Output, validated: Validated) -> str:
+    """Named by content, so that two tries of one task cannot replace each other's file."""
+    return output.work("jobs", "results", validated.sha256)
+
+
+_log = logging.getLogger("genobeam")
+
+
+class ReportObserver(Observer):
+    """Its result is the shard's tally, or the reason why there is none."""
+
+    def __init__(self, job: Job, index: int) -> None:
+        shard, self._failure = job.shards[index], ""
+        try:
+            design = Design(job.manifest, len(job.shards))
+            self._gatherer = Gatherer(design, index, shard.split, shard.first)
+        except Exception as error:
+            self._failure = _reason(error)
+
+    def add(self, batch: Columns) -> None:
+        if not self._failure:
+            try:
+                self._gatherer.add(batch)
+            except Exception as error:
+                self._failure = _reason(error)
+
+    def result(self) -> ShardTally | str:
+        try:
+            return self._failure or self._gatherer.result()
+        except Exception as error:
+            return _reason(error)
+
+
+class Report:
+    """Takes the shards' tallies in order, and then writes the page."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._failure = job, ""
+        self._tallies: list[ShardTally] = []
+
+    def add(self, tally: ShardTally | str) -> None:
+        if isinstance(tally, str):
+            self._failure = tally
+            return
+        try:
+            if self._tallies:  # the tracks' figures are large, so only their running total is kept
+                earlier, self._tallies[-1].tracks = self._tallies[-1].tracks, {}
+                tally.tracks = {name: earlier[name] + new for name, new in tally.tracks.items()}
+            self._tallies.append(tally)
+        except Exception as error:
+            self._failure = _reason(error)
+
+    def stage(self, manifest: Manifest) -> Manifest:
+        """Writes report.html for the commit, and returns the manifest with the report's warnings.
+
+        A report.html of the user's own is left as it is.
+        """
+        if self._failure:
+            return _without_report(manifest, self._failure)
+        output = self._job.output
+        try:
+            from genobeam.report import page
+
+            summary = self._summary(manifest)
+            manifest = manifest.with_warnings(findings.warnings(summary))
+            if layout.is_foreign_report(output.path(layout.REPORT)):
+                return manifest
+            file = output.stage(layout.REPORT, [page.render(summary, manifest.warnings)])
+        except Exception as error:
+            return _without_report(manifest, _reason(error))
+        return manifest.model_copy(update={"files": [*manifest.files, file]})
+
+    def _summary(self, manifest: Manifest) -> Summary:
+        job = self._job
+        places = Places.of(manifest, in_threads(job.shard_rows, range(len(job.shards))))
+        dropped = plan_file.table_in(storage.read(job.output.waiting(layout.PLAN)), "dropped")
+        copies = job.output.waiting(audit.TABLE) if manifest.homology else None
+        return Summary.of(manifest, self._tallies, places, dropped, copies)
+
+
+def _reason(error: Exception) -> str:
+    _log.warning("The report could not be made.", exc_info=error)
+    return f"{type(error).__name__}: {error}"[:300].rstrip(". :")
+
+
+def _without_report(manifest: Manifest, reason: str) -> Manifest:
+    warning = (
+        f"The dataset is validated, but its report could not be made ({reason}), so the report's "
+        "warnings may be missing. 'genobeam report' tries again."
+    )
+    return manifest.with_warnings(manifest.coded_warnings | {warning: "no-report"})
+
 
 _REPORT_SECONDS = 0.1
 
@@ -39,13 +190,13 @@ class Written:
     """An earlier run wrote it."""
 
 
-def bin_tracks(ticket: Ticket, index: int) -> None:
+def bin_tracks(ticket: StagedJob, index: int) -> None:
     with _task(ticket, "bin") as (job, advance):
         assert job.source.store is not None
         job.source.store.run(index, advance)
 
 
-def write_shard(ticket: Ticket, index: int) -> Written:
+def write_shard(ticket: StagedJob, index: int) -> Written:
     """Streams one shard to its place and leaves a receipt, unless a sound one is there."""
     with _task(ticket, "write") as (job, advance):
         shard = job.shards[index]
@@ -65,12 +216,12 @@ def write_shard(ticket: Ticket, index: int) -> Written:
         return Written(index, info, kept=False)
 
 
-def validate_shard(ticket: Ticket, written: Written) -> Validated:
+def validate_shard(ticket: StagedJob, written: Written) -> Validated:
     with _task(ticket, "validate") as (job, advance):
         shard = job.shards[written.index]
         rows, observer = job.shard_rows(written.index), job.source.observer(shard, job.output)
-        gatherer = reporting.ReportObserver(job, written.index)
-        totals = results.Totals(container_of(job.manifest))
+        gatherer = ReportObserver(job, written.index)
+        totals = Totals(container_of(job.manifest))
         try:
             with job.source.checker(shard, rows, deep=False) as check:
                 shards.validate_shard(
@@ -89,10 +240,10 @@ def validate_shard(ticket: Ticket, written: Written) -> Validated:
             ) from None
         observed = observer and observer.result()
         result = Result(written.info, observed, gatherer.result(), totals.result())
-        return results.keep(job.output, written.index, result)
+        return keep(job.output, written.index, result)
 
 
-def commit(ticket: Ticket, validated: list[Validated]) -> None:
+def commit(ticket: StagedJob, validated: list[Validated]) -> None:
     """Makes the dataset finished, moves `latest`, and releases the lease."""
     if not _was_committed(ticket):
         with _task(ticket, "commit") as (job, advance):
@@ -107,7 +258,7 @@ def commit(ticket: Ticket, validated: list[Validated]) -> None:
             ticket.lease.release()
 
 
-def _was_committed(ticket: Ticket) -> bool:
+def _was_committed(ticket: StagedJob) -> bool:
     """Whether an earlier try got as far as clearing the work folder."""
     if storage.exists(ticket.job.path):
         return False
@@ -116,15 +267,15 @@ def _was_committed(ticket: Ticket) -> bool:
     return found is not None and found.fingerprint == ticket.fingerprint
 
 
-def _commit(ticket: Ticket, job: Job, validated: list[Validated]) -> None:
+def _commit(ticket: StagedJob, job: Job, validated: list[Validated]) -> None:
     if [shard.number for shard in validated] != list(range(len(job.shards))):
         raise GenobeamError(
             f"The runner validated {len(validated):,} of {len(job.shards):,} shards. "
             "Run the command again."
         )
     list(in_threads(InputFile.check_unchanged, job.inputs))
-    infos, observed, totals, report = [], [], np.zeros(()), reporting.Report(job)
-    for result in results.read(job.output, validated):
+    infos, observed, totals, report = [], [], np.zeros(()), Report(job)
+    for result in read(job.output, validated):
         infos.append(result.info)
         observed.append(result.observed)
         totals = totals + result.totals
@@ -156,7 +307,7 @@ def _check_present(job: Job, infos: list[ShardInfo]) -> None:
     list(in_threads(check, [info for shard in infos for info in shard.all_files]))
 
 
-def _batches(ticket: Ticket, index: int, advance: Callable[[int], None]) -> Iterator[Batch]:
+def _batches(ticket: StagedJob, index: int, advance: Callable[[int], None]) -> Iterator[Batch]:
     job = load(ticket).binned
     for batch in job.source.batches(job.shards[index], job.shard_rows(index)):
         yield batch
@@ -185,7 +336,7 @@ def _discard(job: Job, shard: Shard, reason: str) -> str:
 
 
 @contextmanager
-def _task(ticket: Ticket, stage: events.Stage) -> Iterator[tuple[Job, Callable[[int], None]]]:
+def _task(ticket: StagedJob, stage: events.Stage) -> Iterator[tuple[Job, Callable[[int], None]]]:
     """The job, with its lease kept alive, and a function that reports progress."""
     unreported, reported_at = 0, 0.0
 
@@ -199,8 +350,8 @@ def _task(ticket: Ticket, stage: events.Stage) -> Iterator[tuple[Job, Callable[[
     with ExitStack() as stack:
         job = load(ticket)
         if job.source.store is not None:
-            stack.enter_context(room.scratch(job.source.store.root).named_if_full())
-        stack.enter_context(room.cache(cache.root()).named_if_full())
+            stack.enter_context(disk_space.scratch(job.source.store.root).named_if_full())
+        stack.enter_context(disk_space.cache(cache.root()).named_if_full())
         if ticket.lease is not None:
             stack.enter_context(ticket.lease.kept_alive())
         yield job if stage == "bin" else job.binned, advance

@@ -1,8 +1,405 @@
-"""The headings that options are listed under, in their order."""
+"""The groups of options that several commands share."""
 
-START, WINDOWS, ROWS, SPLITS = "Common options", "Windows", "Intervals and variants", "Splits"
-TRACKS, STORAGE, RUNNING = "Tracks", "Storage", "Running"
-MODEL, SCORING, LABELS = "Model", "Variant scores", "Labels"
-GROUPS = (START, MODEL, SCORING, WINDOWS, ROWS, LABELS, SPLITS, TRACKS, STORAGE, RUNNING)
-PYTHON_ONLY = "Python only"
-"""An option that has no flag."""
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, model_validator
+
+from genobeam import limits
+from genobeam.dataset.containers import CONTAINERS
+from genobeam.errors import InputError, quote
+from genobeam.options.kinds import (
+    REPEATED,
+    ROWS,
+    RUNNING,
+    SPLITS,
+    START,
+    STORAGE,
+    TRACKS,
+    AnyCase,
+    Options,
+    Path,
+    Paths,
+    Real,
+    TextEncoding,
+    Whole,
+    flag,
+    option,
+)
+from genobeam.records.compression import Compression
+from genobeam.tracks.spec import ClipRule, Count, TargetType, read_shift
+from genobeam.windows import leakage as overlap
+from genobeam.windows.homology import audit
+from genobeam.windows.homology.search import DEFAULT_IDENTITY, LOWEST_IDENTITY, SHORTEST
+
+if TYPE_CHECKING:
+    ContainerName = str
+else:
+    ContainerName = Literal[tuple(CONTAINERS)]
+
+
+CLUSTER_LISTS = (
+    "job_extra_directives",
+    "job_directives_skip",
+    "job_script_prologue",
+    "worker_extra_args",
+)
+"""The keys of `cluster_option` that may be repeated."""
+
+
+def pairs(value: object) -> list[Any]:
+    """KEY=VALUE texts, from one, a list, or a mapping whose values may be lists."""
+    if isinstance(value, Mapping):
+        lists = {key: item if isinstance(item, list) else [item] for key, item in value.items()}
+        value = [f"{key}={item}" for key, items in lists.items() for item in items]
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def key_of(pair: object) -> str:
+    return str(pair).partition("=")[0].strip().replace("-", "_")
+
+
+def _pair(text: str) -> str:
+    if not re.fullmatch(r"[^=\n\r]+=[^\n\r]+", text):
+        raise ValueError(f"{quote(text)} is not KEY=VALUE on one line")
+    return text
+
+
+Pairs = Annotated[tuple[Annotated[str, AfterValidator(_pair)], ...], BeforeValidator(pairs)]
+
+
+class JobOptions(Options):
+    """What every command that writes a dataset takes."""
+
+    out: Path | None = option(
+        None,
+        (START, "DIR"),
+        "The folder to write. Its name may contain {date} and {fingerprint}.",
+        "run",
+    )
+    compression: Annotated[Compression, AnyCase] = option(
+        "zlib", (STORAGE, "KIND"), "How shards are compressed."
+    )
+    compression_level: Whole | None = option(
+        None,
+        (STORAGE, "N"),
+        "Compress with zlib at this level, from 1 to 9, instead of the fast default.",
+        ge=1,
+        le=9,
+    )
+    records_per_shard: Whole | None = option(
+        None,
+        (STORAGE, "N"),
+        "How many records go in each shard file. By default, this is chosen from the size of a "
+        "record.",
+        ge=1,
+        le=limits.WINDOWS,
+    )
+    overwrite: bool = option(
+        False,
+        (RUNNING, ""),
+        "Replace a dataset that was made from other inputs or options, or by a function of your "
+        "own, which may now give other values.",
+        "run",
+    )
+    workers: Whole | None = option(
+        None,
+        (RUNNING, "N"),
+        "How many tasks run at once. The default is the number of usable cores, or 32 on a "
+        "cluster.",
+        "run",
+        ge=1,
+        le=4096,
+    )
+    cluster: Annotated[Literal["slurm", "lsf", "sge", "pbs"], AnyCase] | None = option(
+        None, (RUNNING, "KIND"), "Run the workers as jobs of this batch scheduler.", "run"
+    )
+    cluster_option: Pairs = option(
+        (),
+        (RUNNING, "KEY=VALUE"),
+        "An option for the scheduler's jobs, such as queue=cpu or walltime=04:00:00. Repeat the "
+        "flag to give several.",
+        "run",
+    )
+    scratch: Path | None = option(
+        None,
+        (RUNNING, "DIR"),
+        "The folder in which to keep tracks once they are binned, for this and later builds. The "
+        "default is the cache, or on a cluster a temporary folder in the output.",
+        "run",
+    )
+    shared_paths: bool = option(
+        False,
+        (RUNNING, ""),
+        "Allow local paths on a cluster, because every worker sees the same files at the same "
+        "paths.",
+        "run",
+    )
+    wait: bool = option(
+        True, (RUNNING, ""), "Exit as soon as a cluster has accepted the job.", "run"
+    )
+    lease_seconds: Whole = option(
+        900,
+        (RUNNING, "N"),
+        "On a cluster or an object store, how many seconds a run may give no sign of life before "
+        "another run can take over its output.",
+        "run",
+        ge=1,
+        le=10**7,
+    )
+
+    @property
+    def runs_users_code(self) -> bool:
+        """Whether records come from a function, which may read what no fingerprint covers."""
+        return False
+
+    def resolved(self) -> dict[str, Any]:
+        """The options that shape the dataset."""
+        return self.model_dump(mode="json", include=set(self.named("content")))
+
+    def arguments(self) -> list[str]:
+        """Gives the words of a command that makes the same dataset, but for its `--out`."""
+        names = [*self.named("input"), *self.named("content")]
+        values, words = self.model_dump(mode="json", include=set(names)), [self.command]
+        for name in filter(self.is_set, names):
+            value, metavar = values[name], self.about(name).metavar
+            if name == "source":
+                words.insert(1, value)
+            elif isinstance(value, bool):
+                words.append(flag(name if value else f"no_{name}"))
+            else:
+                texts = list(map(str, value if isinstance(value, list) else [value]))
+                if metavar not in REPEATED:
+                    texts = [("/" if metavar == "F/R" else ",").join(texts)]
+                for text in texts:
+                    words += [f"{flag(name)}={text}"] if text[:1] == "-" else [flag(name), text]
+        return words
+
+    def _need(self, needed: str, *names: str) -> None:
+        for name in names:
+            if self.is_set(name) and not self.is_set(needed):
+                raise InputError(f"{flag(name)} has no effect without {flag(needed)}.")
+
+    def _exclude(self, given: str, *names: str) -> None:
+        for name in names:
+            if self.is_set(name) and self.is_set(given):
+                raise InputError(f"{flag(name)} does not go with {flag(given)}. Leave one out.")
+
+    @model_validator(mode="after")
+    def _check_cluster(self) -> Self:
+        self._need("cluster", "cluster_option")
+        keys = list(map(key_of, self.cluster_option))
+        for key in keys:
+            if keys.count(key) > 1 and key not in CLUSTER_LISTS:
+                raise InputError(f"--cluster-option {key} is given twice, and takes one value.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_compression(self) -> Self:
+        if self.compression == "none" and self.compression_level is not None:
+            raise InputError("--compression-level has no effect with --compression none.")
+        return self
+
+
+class FormatOptions(JobOptions):
+    """For a command that also has `encoding`."""
+
+    format: Annotated[ContainerName, AnyCase] = option(
+        "tfrecord",
+        (STORAGE, "NAME"),
+        "Write TFRecord shards, or Zarr groups for baskerville's PyTorch code.",
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _settle_encoding(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return with_encoding(values)
+
+    @model_validator(mode="after")
+    def _check_format(self) -> Self:
+        given = [name for name in ("compression", "compression_level") if self.is_set(name)]
+        if given and len(CONTAINERS[self.format].compressions) == 1:
+            raise InputError(f"{flag(given[0])} has no effect with --format {self.format}.")
+        return self
+
+
+def with_encoding(values: dict[str, Any]) -> dict[str, Any]:
+    """The options as given, with the encoding that their format calls for."""
+    container = CONTAINERS.get(str(values.get("format")).strip().lower())
+    if container is None or container.encoding is None:
+        return values
+    if str(values.get("encoding") or container.encoding).strip().lower() != container.encoding:
+        raise InputError(
+            f"--format {container.name} stores sequence in the {container.encoding} encoding. "
+            "Leave --encoding out."
+        )
+    return values | {"encoding": container.encoding}
+
+
+class TrackOptions(JobOptions):
+    """What every command that can bin tracks takes."""
+
+    targets: Paths | None = option(
+        None,
+        (START, "TRACKS"),
+        "The tracks to predict: a table like Basenji's targets.txt, a folder, a pattern such as "
+        "'*.bw', or track files.",
+        "input",
+    )
+    clip: Annotated[ClipRule, AnyCase] | None = option(
+        None,
+        (TRACKS, "RULE"),
+        "Whether the targets table's clip column is a hard limit, or a soft one above which "
+        "values grow as a square root. It is hard by default, except under the basenji2 transform "
+        "in a table with no clip_soft column.",
+    )
+    count: Annotated[Count, AnyCase] | None = option(
+        None,
+        (TRACKS, "WHAT"),
+        "What to count in files of reads or fragments: shifted cut sites, unshifted 5' ends, or "
+        "every aligned base. The targets table can override this.",
+    )
+    cut_shift: Annotated[tuple[int, int], BeforeValidator(read_shift)] | None = option(
+        None,
+        (TRACKS, "F/R"),
+        "Count cut sites, moving the 5' ends of forward and reverse reads by this much. Give +4/-4 "
+        "for ATAC-seq reads, or 0/+1 for 10x fragments, to equal ChromBPNet.",
+    )
+    min_mapq: Whole | None = option(
+        None, (TRACKS, "N"), "Count only reads with at least this mapping quality.", ge=0, le=255
+    )
+    blacklist: Path | None = option(
+        None,
+        (TRACKS, "BED"),
+        "Regions of artefacts. Coverage in them is limited to the window's baseline, which is its "
+        "median under the default transform.",
+        "input",
+    )
+    unmappable: Path | None = option(
+        None,
+        (TRACKS, "BED"),
+        "Regions where reads cannot be mapped. The bins that they overlap are marked as "
+        "unmappable.",
+        "input",
+    )
+    unmappable_clip: Real = option(
+        1.0,
+        (TRACKS, "F"),
+        "Limit the value of each unmappable bin to this quantile of all the bins in its window.",
+        ge=0,
+        le=1,
+    )
+    target_dtype: Annotated[TargetType, AnyCase] | None = option(
+        None,
+        (TRACKS, "NAME"),
+        "How targets are stored. By default they are float16, or float32 if float16 cannot hold "
+        "them. Asking for float16 limits them to 65,504.",
+    )
+    decimals: Whole | None = option(
+        None,
+        (TRACKS, "N"),
+        "Round targets to this many decimal places, so that they compress better.",
+        ge=0,
+        le=10,
+    )
+    interpolate: bool = option(
+        False,
+        (TRACKS, ""),
+        "Fill bases that a track does not cover by linear interpolation, instead of with 0.",
+    )
+    bit_compatible: bool = option(
+        False, (TRACKS, ""), "Round as baskerville does, to match its values exactly."
+    )
+    aliases: Path | None = option(
+        None,
+        (ROWS, "FILE"),
+        "A file of other names for the contigs: UCSC's chromAlias, an NCBI assembly report, or "
+        "two columns of names.",
+        "input",
+    )
+    text_encoding: TextEncoding | None = option(
+        None,
+        (ROWS, "NAME"),
+        "The encoding of text inputs that are not UTF-8, such as cp1250 or shift-jis.",
+    )
+    skip_bad_rows: bool = option(
+        False,
+        (ROWS, ""),
+        "Leave out input rows that cannot be used, and list them in dropped.tsv, instead of "
+        "stopping.",
+    )
+
+    @property
+    def target_paths(self) -> tuple[str, ...]:
+        return (self.targets,) if isinstance(self.targets, str) else self.targets or ()
+
+    @property
+    def uses_blacklist(self) -> bool:
+        return bool(self.targets)
+
+    @model_validator(mode="after")
+    def _check_tracks(self) -> Self:
+        if not self.uses_blacklist:
+            self._need("targets", "blacklist")
+        self._need("targets", "unmappable_clip", "target_dtype", "decimals", "interpolate")
+        self._need("targets", "bit_compatible", "clip", "count", "cut_shift", "min_mapq")
+        self._need("unmappable", "unmappable_clip")
+        if self.bit_compatible and self.target_dtype == "float32":
+            raise InputError("--bit-compatible stores float16. Leave --target-dtype out.")
+        return self
+
+
+class LeakageOptions(JobOptions):
+    """What every command that can make a training split takes."""
+
+    leakage: Annotated[overlap.Policy, AnyCase] | None = option(
+        None,
+        (SPLITS, "ACTION"),
+        "What to do when windows of two splits overlap. By default, a training window that "
+        "overlaps a held-out one is dropped. drop also separates valid from test and fold from "
+        "fold, and warn keeps every window.",
+    )
+    homology: Annotated[audit.Policy, AnyCase] = option(
+        "group",
+        (SPLITS, "ACTION"),
+        "What to do about near-copies, which are nearly identical sequence. group keeps them "
+        "together in the splits that genobeam makes, and drops the training side in yours. drop "
+        "only drops, and also separates valid from test and fold from fold. warn keeps every "
+        "window, and off skips the search.",
+    )
+    homology_length: Whole | None = option(
+        None,
+        (SPLITS, "BP"),
+        "Length of the shortest near-copy to look for. The default is "
+        "10,000 bp or half the window, whichever is less.",
+        ge=SHORTEST,
+        le=limits.WINDOW_LENGTH,
+    )
+    homology_identity: Real = option(
+        DEFAULT_IDENTITY,
+        (SPLITS, "F"),
+        "The lowest sequence identity that counts as a near-copy, from 0.8 to 1.",
+        ge=LOWEST_IDENTITY,
+        le=1,
+    )
+
+    def resolved(self) -> dict[str, Any]:
+        options = super().resolved()
+        if self.homology in ("warn", "off"):  # the two give the same records, at any thresholds
+            del options["homology_length"], options["homology_identity"]
+            options["homology"] = "warn"
+        return options
+
+    @model_validator(mode="after")
+    def _check_thresholds(self) -> Self:
+        for name in ("homology_length", "homology_identity"):
+            if self.homology == "off" and self.is_set(name):
+                raise InputError(f"{flag(name)} has no effect with --homology off.")
+        return self
+
+
+class FromDatasetOptions(JobOptions):
+    source: Path = option(
+        ..., (START, "DATASET"), "A dataset that genobeam, Basenji or baskerville wrote.", "input"
+    )

@@ -1,15 +1,16 @@
-"""Options from a YAML file."""
+"""Gathers a job's options from a YAML file, a model or keywords."""
 
-from typing import Any
+import os
+from typing import Any, TypeVar
 
 import yaml
 
-from genobeam import storage
-from genobeam.core import limits
+from genobeam import limits, storage
 from genobeam.errors import InputError, quote, suggest
 from genobeam.inputs.files import identify
 from genobeam.inputs.table import normal_name
 from genobeam.inputs.text import TextFile
+from genobeam.options.groups import CLUSTER_LISTS, key_of, pairs
 from genobeam.options.kinds import Options
 
 _NULLS = ("", "~", "null")
@@ -92,3 +93,20 @@ def _value(node: yaml.Node, where: str) -> str | list[str] | None:
     if not all(isinstance(item, yaml.ScalarNode) for item in node.value):
         raise InputError(f"{where} takes a value or a list. Put text that has {{ or [ in quotes.")
     return [item.value for item in node.value]
+
+
+M = TypeVar("M", bound=Options)
+
+
+def configured(
+    model: type[M], given: M | str | os.PathLike[str] | None, overrides: dict[str, Any]
+) -> M:
+    if isinstance(given, Options):
+        return given.changed(**overrides)
+    from_file = {} if given is None else read(storage.absolute(given), model)
+    values = from_file | overrides
+    if "cluster_option" in from_file.keys() & overrides.keys():  # these add to the file's
+        earlier, later = pairs(from_file["cluster_option"]), pairs(overrides["cluster_option"])
+        replaced = set(map(key_of, later)).difference(CLUSTER_LISTS)
+        values["cluster_option"] = [p for p in earlier if key_of(p) not in replaced] + later
+    return model(**values)

@@ -9,10 +9,17 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import pydantic
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from genobeam import storage
-from genobeam.core import limits
+from genobeam import limits, storage
 from genobeam.errors import InputError, quote, some, suggest
-from genobeam.inputs import encodings, numbers
+from genobeam.inputs import numbers, text
+
+START, WINDOWS, ROWS, SPLITS = "Common options", "Windows", "Intervals and variants", "Splits"
+TRACKS, STORAGE, RUNNING = "Tracks", "Storage", "Running"
+MODEL, SCORING, LABELS = "Model", "Variant scores", "Labels"
+GROUPS = (START, MODEL, SCORING, WINDOWS, ROWS, LABELS, SPLITS, TRACKS, STORAGE, RUNNING)
+PYTHON_ONLY = "Python only"
+"""An option that has no flag."""
+
 
 Role = Literal["content", "input", "run"]
 """An option shapes the dataset, or names a file whose content does, or only says how to run."""
@@ -23,7 +30,7 @@ _WINDOW_UNIT = 4096
 
 
 @dataclass(frozen=True)
-class About:
+class OptionInfo:
     group: str
     metavar: str
     role: Role
@@ -43,7 +50,7 @@ def option(
         limits: Pydantic's bounds.
     """
     field = Field(default, description=help, **limits)
-    field.metadata.append(About(*about, role, is_path=role == "input" or about[1] == "DIR"))
+    field.metadata.append(OptionInfo(*about, role, is_path=role == "input" or about[1] == "DIR"))
     return field
 
 
@@ -133,7 +140,7 @@ Whole = Annotated[int, BeforeValidator(_whole)]
 Real = Annotated[float, BeforeValidator(_real)]
 Names = Annotated[tuple[str, ...], BeforeValidator(names_of)]
 HeldOut = Annotated[float | tuple[str, ...], BeforeValidator(_held_out)]
-TextEncoding = Annotated[str, AfterValidator(encodings.normal_name)]
+TextEncoding = Annotated[str, AfterValidator(text.normal_name)]
 AnyCase = BeforeValidator(_word)
 WINDOW_SIZE: dict[str, Any] = {"ge": 1, "le": limits.WINDOW_LENGTH}
 """The bounds of a number of bases within one window."""
@@ -160,8 +167,10 @@ class Options(BaseModel):
         self._given = frozenset(values)
 
     @classmethod
-    def about(cls, name: str) -> About:
-        return next(item for item in cls.model_fields[name].metadata if isinstance(item, About))
+    def about(cls, name: str) -> OptionInfo:
+        return next(
+            item for item in cls.model_fields[name].metadata if isinstance(item, OptionInfo)
+        )
 
     @classmethod
     def named(cls, role: Role) -> list[str]:

@@ -14,19 +14,17 @@ import numpy as np
 import numpy.typing as npt
 
 from genobeam import storage
-from genobeam.core.arrays import Array
+from genobeam.arrays import Array
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, quote, some
-from genobeam.reading.native import native_dataset
 from genobeam.reading.options import ReadOptions, RecordOptions, whole_number
-from genobeam.reading.reader import Reader
 from genobeam.reading.records import Records
-from genobeam.reading.sources import AnySource, Mixture, Source
 from genobeam.reading.splits import Leakage, SplitNames, Splits
-from genobeam.reading.tensorflow_reader import TensorFlowReader
+from genobeam.reading.stream import AnySource, Mixture, Reader, SplitStream
+from genobeam.reading.tensorflow_reader import TensorFlowReader, native_dataset
 from genobeam.records import tfrecord
+from genobeam.tracks.spec import TRANSFORMS
 from genobeam.tracks.table import track_positions
-from genobeam.tracks.transforms import TRANSFORMS
 
 StrPath = str | os.PathLike[str]
 
@@ -210,8 +208,8 @@ class Dataset(_Readers):
         columns = [rules.inverse(values[..., at], spec) for at, spec in enumerate(specs)]
         return np.stack(columns, axis=-1).astype(np.float32)
 
-    def _source(self, split: SplitNames, options: Mapping[str, Any]) -> Source:
-        return Source(self._stored, self._splits.select(split), ReadOptions.of(options))
+    def _source(self, split: SplitNames, options: Mapping[str, Any]) -> SplitStream:
+        return SplitStream(self._stored, self._splits.select(split), ReadOptions.of(options))
 
     def _with(self, splits: Splits) -> "Dataset":
         other = copy.copy(self)
@@ -315,7 +313,7 @@ def torch_loader(source: Any, **options: Any) -> Any:
         >>> loader = genobeam.torch_loader(dataset.records("train"), batch_size=8, shuffle=True)
     """
     with _torch_extra():
-        from genobeam.reading.torch_loader import Loader
+        from genobeam.reading.torch_reader import Loader
     return Loader(source, **options)
 
 

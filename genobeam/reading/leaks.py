@@ -1,24 +1,83 @@
-"""Finds the training records that leak, where what is held out is decided after the build."""
+"""Finds the training records that leak, where what is held out is chosen at reading time."""
 
-from collections.abc import Sequence
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
-from itertools import islice
+from itertools import compress, islice
 from typing import NamedTuple
 
 import numpy as np
 
-from genobeam import storage
-from genobeam.core import tsv
-from genobeam.core.arrays import Array, Bools, Ints
-from genobeam.core.spans import Spans
+from genobeam import storage, tsv
+from genobeam.arrays import Array, Bools, Ints
 from genobeam.dataset import layout
 from genobeam.dataset.output import damage
 from genobeam.dataset.stored import StoredDataset
-from genobeam.errors import ValidationError
+from genobeam.errors import InputError, ValidationError
 from genobeam.inputs.contigs import Contigs
-from genobeam.reading.copies import with_near_copies
+from genobeam.inputs.genome import Genome
+from genobeam.intervals import Spans
 from genobeam.records.encodings import ENCODINGS
 from genobeam.windows.homology import audit
+from genobeam.windows.homology.audit import Audit
+from genobeam.windows.homology.search import DEFAULT_IDENTITY, Thresholds
+from genobeam.windows.windows import Drops, Origin, Windows
+
+Chosen = tuple[StoredDataset, Bools]
+"""A dataset, and which of its records."""
+
+_MOST_BASES = 50_000_000
+_MOST_BYTES = 1_000_000_000
+"""More than either would hold up the start of training, on every rank."""
+
+
+def with_near_copies(train: Chosen, held_out: Sequence[Chosen]) -> Bools | None:
+    """Returns which records of `train` copy a held-out one, or None if they cannot be searched."""
+    parts = [train, *held_out]
+    sizes = [(d.coordinates["end"] - d.coordinates["start"])[which] for d, which in parts]
+    if (
+        not all(dataset.schema.sequences for dataset, _ in parts)
+        or sum(each.sum() for each in sizes) > _MOST_BASES
+        or sum(dataset.manifest.shard_bytes or 0 for dataset, _ in parts) > _MOST_BYTES
+    ):
+        return None
+    pieces = [letters for part in parts for letters in _letters(*part)]
+    text, lengths = b"N".join(pieces), np.array([len(letters) for letters in pieces])
+    contigs, ends = Contigs(("records",), np.array([len(text)])), np.cumsum(lengths + 1) - 1
+    origin = Origin(np.zeros(len(ends), np.int64), ends - lengths, ends)
+    windows = replace(
+        Windows.of(Drops(contigs, origin), origin.start, origin.end),
+        split=(np.arange(len(ends)) >= len(sizes[0])).astype(np.int16),
+        split_names=("train", "test"),
+    )
+    edges = np.flatnonzero(np.diff(np.frombuffer(text, "S1") == b"N", prepend=False, append=False))
+    options = train[0].manifest.options
+    identity = options.get("homology_identity", DEFAULT_IDENTITY)
+    thresholds = Thresholds(options.get("homology_length"), identity)
+    with tempfile.TemporaryDirectory(prefix="genobeam-") as folder:
+        with open(path := os.path.join(folder, "letters"), "wb") as file:
+            file.write(text + b"\n")
+        unknown = Spans(edges[::2], edges[1::2])
+        genome = Genome(contigs, unknown, 0, path, path, contigs.offsets, contigs.lengths + 1)
+        try:
+            pairs = Audit(genome, windows, thresholds, "drop").crossing(windows)
+        except InputError:  # too much sequence for so short a threshold
+            return None
+    found = np.zeros(len(train[1]), bool)
+    found[np.flatnonzero(train[1])[pairs.other]] = True
+    return found
+
+
+def _letters(dataset: StoredDataset, which: Bools) -> Iterator[bytes]:
+    schema = dataset.schema
+    for numbers in map(dataset.numbers, dataset.manifest.splits):
+        if (wanted := which[numbers.start : numbers.stop]).any():
+            for record in compress(dataset.records(numbers), wanted):
+                length = schema.length or record["length"]
+                yield schema.codec.letters(record[schema.sequences[0]], length)
+
 
 KINDS = {"leakage": "overlap", "homology": "near-copy"}
 """The option of a build that governs each kind of leak, and the kind's name."""
@@ -30,7 +89,7 @@ _SAME_GENOME_IDENTITY = 0.8
 _UNKNOWN = 4
 
 
-class Copies(NamedTuple):
+class CopiedWindows(NamedTuple):
     """Training windows that have a near-copy, by their midpoints, and where each copy lies."""
 
     midpoints: Ints
@@ -69,12 +128,12 @@ class Sides:
         places, offsets = self.dataset.coordinates, contig * _CONTIG_ROOM
         return offsets + places["start"], offsets + places["end"]
 
-    def with_copies(self, copies: Copies, which: Bools) -> Bools:
+    def with_copies(self, copies: CopiedWindows, which: Bools) -> Bools:
         """Returns which records are the training windows of these copies."""
         starts, ends = self.on_axis(self.contig)
         return self.is_train & np.isin((starts + ends) // 2, copies.midpoints[which])
 
-    def copies(self) -> Copies:
+    def copies(self) -> CopiedWindows:
         """Reads homology.tsv. A midpoint still names a window after it has been widened."""
         offsets = {tsv.cell(name): n * _CONTIG_ROOM for name, n in self.contigs.items()}
         rows = []
@@ -90,7 +149,7 @@ class Sides:
                             is_held_out = other[0] not in self._train
                             rows.append((midpoint, is_held_out, start, start + int(cells[11])))
         midpoints, held_out, starts, ends = np.array(rows, np.int64).reshape(-1, 4).T
-        return Copies(midpoints, held_out.astype(bool), starts, ends)
+        return CopiedWindows(midpoints, held_out.astype(bool), starts, ends)
 
 
 def within(sides: Sides) -> dict[str, Bools]:

@@ -14,13 +14,11 @@ from typing import Any, SupportsIndex, overload
 
 import numpy as np
 
-from genobeam.core.arrays import Ints
+from genobeam.arrays import Ints
 from genobeam.dataset.stored import StoredDataset
-from genobeam.reading.buffers import Buffers
-from genobeam.reading.decoder import Decoder
-from genobeam.reading.options import RecordOptions, whole_number
-from genobeam.reading.selection import Selection
-from genobeam.records.parser import rows
+from genobeam.reading.decoder import Buffers, Decoder
+from genobeam.reading.options import RecordOptions, Selection, whole_number
+from genobeam.records.example import rows
 from genobeam.records.schema import Record
 
 _NO_EPOCH = -1

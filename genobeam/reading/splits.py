@@ -8,14 +8,13 @@ from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
-from genobeam.core.arrays import Bools
+from genobeam.arrays import Bools
 from genobeam.dataset import layout
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, counted, quote, some, suggest
 from genobeam.reading import leaks
-from genobeam.reading.options import whole_number
-from genobeam.reading.selection import NO_RECORDS, Selection
-from genobeam.windows.folds import hold_out
+from genobeam.reading.options import NO_RECORDS, Selection, whole_number
+from genobeam.windows.splits import hold_out
 
 SplitNames: TypeAlias = str | Iterable[str]
 Leakage: TypeAlias = Literal["drop", "warn"] | None

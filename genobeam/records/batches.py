@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from genobeam.core.arrays import Ints
+from genobeam.arrays import Ints
 from genobeam.records.schema import Record
 
 Batch: TypeAlias = dict[str, Any]

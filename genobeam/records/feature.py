@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from genobeam import storage
-from genobeam.core.arrays import Array
+from genobeam.arrays import Array
 from genobeam.errors import InputError, quote, some
 from genobeam.records.schema import DType, Per, Record, StoredFeature
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, field_validator
 
-from genobeam.core.arrays import Array
+from genobeam.arrays import Array
 from genobeam.records.encodings import ENCODINGS, Encoding
 
 Record: TypeAlias = dict[str, Any]

@@ -6,24 +6,23 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from genobeam.core.arrays import TEXT, Array, Columns, Ints
-from genobeam.core.spans import Spans
+from genobeam.arrays import TEXT, Array, Columns, Ints
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import counted
 from genobeam.inputs.contigs import Contigs
-from genobeam.report.copies import Copy, End
+from genobeam.intervals import Spans
+from genobeam.report.places import Copy, End
 from genobeam.windows.homology.audit import meaning
-from genobeam.windows.homology.bases import Bases
-from genobeam.windows.homology.pairs import Pairs, find_pairs
+from genobeam.windows.homology.pairs import Pairs, find_identical_windows, find_pairs
 from genobeam.windows.homology.search import Search, Thresholds, limit, scales
-from genobeam.windows.homology.twins import find_twins
+from genobeam.windows.homology.seeds import Bases
 
 _COMPLEMENT = bytes.maketrans(b"ACGT", b"TGCA")
 _FAR = 1 << 38
 _LISTED = 100
 
 
-class Shared(NamedTuple):
+class SharedWindows(NamedTuple):
     """How many windows of a split of each dataset have a near-copy in the other's split."""
 
     split: str
@@ -34,7 +33,7 @@ class Shared(NamedTuple):
 
 class Across(NamedTuple):
     meaning: str
-    splits: list[Shared]
+    splits: list[SharedWindows]
     longest: list[Copy]
     """Of the pairs whose splits have different names."""
     limits: list[str]
@@ -72,7 +71,7 @@ def audit(ours: StoredDataset, theirs: StoredDataset, name: str, thresholds: Thr
         _write(ours, places[:first_other], file)
         _write(theirs, places[first_other:], file)
         bases = Bases(file.name, layout, layout.offsets, layout.lengths + 1)
-        parts, limits = find_twins(bases, spans, split, thresholds), list[str]()
+        parts, limits = find_identical_windows(bases, spans, split, thresholds), list[str]()
         for length, members, shortest in scales(thresholds, spans):
             search = Search(bases, union(members), length, thresholds.identity, None)
             found = search.run(tasks, None if shortest is None else union(shortest))
@@ -86,7 +85,7 @@ def audit(ours: StoredDataset, theirs: StoredDataset, name: str, thresholds: Thr
     kinds, shared = split[pairs.one] * len(names) + split[pairs.other], []
     for kind in np.unique(kinds).tolist():
         windows = (len(np.unique(side[kinds == kind])) for side in (pairs.one, pairs.other))
-        shared.append(Shared(names[kind // len(names)], names[kind % len(names)], *windows))
+        shared.append(SharedWindows(names[kind // len(names)], names[kind % len(names)], *windows))
 
     def end_of(window: int, copy_start: int) -> End:
         low, high = int(start[window]), int(end[window])

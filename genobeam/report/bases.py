@@ -1,12 +1,13 @@
-"""What the report measures of a window's bases."""
+"""Measures the bases of windows: their composition, and the distance between sets of them."""
 
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from genobeam.core.arrays import Array
+from genobeam.arrays import Array
 from genobeam.records.encodings import Encoding
+from genobeam.windows.windows import salted_hash
 
 K = 3
 MOST_BASES = 8192
@@ -26,7 +27,7 @@ class Composition(NamedTuple):
     """Each k-mer's share of those with no unknown base, in alphabetical order; NaN with none."""
 
 
-class Excerpt(NamedTuple):
+class MeasuredBases(NamedTuple):
     """A copy of the bases of a window that are measured, in their stored form."""
 
     stored: Array
@@ -34,15 +35,15 @@ class Excerpt(NamedTuple):
     bases: int
 
 
-def excerpt(stored: Array, length: int, codec: Encoding) -> Excerpt:
+def excerpt(stored: Array, length: int, codec: Encoding) -> MeasuredBases:
     if length <= MOST_BASES:
-        return Excerpt(stored.copy(), 1, length)
+        return MeasuredBases(stored.copy(), 1, length)
     whole_rows = len(stored) - length % 2  # an odd length may end in a padded row
     rows = _rows(whole_rows, codec.shape(MOST_BASES // _PIECES)[0])
-    return Excerpt(stored.take(rows, axis=0), _PIECES, MOST_BASES)
+    return MeasuredBases(stored.take(rows, axis=0), _PIECES, MOST_BASES)
 
 
-def measure(excerpt: Excerpt, codec: Encoding) -> Composition:
+def measure(excerpt: MeasuredBases, codec: Encoding) -> Composition:
     ranks = (codec.decode(excerpt.stored, excerpt.bases) @ _WEIGHTS).astype(np.uint8)
     codes = (_UNKNOWN - ranks).reshape(excerpt.pieces, -1)  # 0 to 3 for ACGT
     unknown = int(np.count_nonzero(codes == _UNKNOWN))
@@ -63,3 +64,53 @@ def measure(excerpt: Excerpt, codec: Encoding) -> Composition:
 def _rows(count: int, per_piece: int) -> Array:
     firsts = np.arange(_PIECES) * (count - per_piece) // (_PIECES - 1)
     return np.asarray(firsts[:, None] + np.arange(per_piece)).ravel()
+
+
+FEWEST_WINDOWS = 8
+_DRAWS = 4
+
+
+class Distance(NamedTuple):
+    """In percentage points of k-mer frequency."""
+
+    distance: float
+    baseline: float
+    """Between two halves of the reference."""
+    windows: int
+    """On each side of both."""
+
+
+def frechet(first: Array, second: Array) -> float:
+    """The distance (not its square) between the Gaussians fitted to two sets of rows.
+
+    With covariances A'A and B'B, the trace of the root of their product is the sum of the
+    singular values of AB'. That holds, and is stable, with fewer rows than columns too.
+    """
+    first, second = first.astype(np.float64), second.astype(np.float64)
+    a, b = (np.linalg.qr(x - x.mean(axis=0), "r") / np.sqrt(len(x) - 1) for x in (first, second))
+    means = np.square(first.mean(axis=0) - second.mean(axis=0)).sum()
+    spread = np.square(a).sum() + np.square(b).sum()
+    square = means + spread - 2 * np.linalg.svd(a @ b.T, compute_uv=False).sum()
+    return float(np.sqrt(square)) if square > 1e-12 * spread else 0.0
+
+
+def compare(reference: Array, other: Array) -> Distance | None:
+    """How far `other` lies from `reference`; None where either has too few windows.
+
+    Even two samples of one population lie apart, the more so the smaller they are. So the
+    distance and its baseline both come from samples of one size, averaged over a few draws.
+    """
+    size = min(len(other), len(reference) // 2)
+    if size < FEWEST_WINDOWS:
+        return None
+    draws = []
+    for draw in range(_DRAWS):
+        ours, theirs = _shuffled(reference, draw), _shuffled(other, draw)
+        half = ours[:size]
+        draws.append((frechet(half, theirs[:size]), frechet(half, ours[size : 2 * size])))
+    distance, baseline = (float(f"{100 * mean:.4g}") for mean in np.mean(draws, axis=0))
+    return Distance(distance, baseline, size)
+
+
+def _shuffled(rows: Array, draw: int) -> Array:
+    return np.asarray(rows[np.argsort(salted_hash(f"draw:{draw}", np.arange(len(rows))))])

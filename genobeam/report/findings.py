@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from genobeam.core.notes import Notes
 from genobeam.dataset.manifest import Manifest
-from genobeam.errors import counted, some
-from genobeam.report.signals import Track
+from genobeam.errors import Notes, Warnings, counted, some
+from genobeam.report.signals import ReportedTrack
 from genobeam.report.summary import Summary, TrackTable
 from genobeam.tracks.strands import strands_of
 from genobeam.windows import leakage
@@ -21,26 +20,24 @@ _MANY_TILES = 0.25
 _NAMED = 5
 
 
-def warnings(summary: Summary) -> list[str]:
-    """The manifest's warnings, then those that it lacks."""
-    found = [
-        *summary.manifest.warnings,
-        *(warning for table in summary.tables for warning in _tracks(table)),
-        *(warning for table in summary.tables for warning in _likeness(table, summary.manifest)),
-        *_classes(summary),
-        *_unknown(summary),
-        *_leakage(summary),
-        *_dropped(summary.manifest, tiled=not summary.dropped.has_rows),
-    ]
-    return list(dict.fromkeys(found))
+def warnings(summary: Summary) -> Warnings:
+    """Returns the manifest's warnings, then those that it lacks."""
+    manifest, tables = summary.manifest, summary.tables
+    found = {
+        "track-values": (warning for table in tables for warning in _tracks(table)),
+        "track-likeness": (warning for table in tables for warning in _likeness(table, manifest)),
+        "missing-classes": _classes(summary),
+        "unknown-bases": _unknown(summary),
+        "leakage": _leakage(summary),
+        "dropped": _dropped(manifest, tiled=not summary.dropped.has_rows),
+    }
+    return manifest.coded_warnings | {text: code for code in found for text in found[code]}
 
 
 def tell(manifest: Manifest, notes: Notes) -> None:
     """Notes a dataset's warnings, and what a user who sees no summary of it has to know."""
-    for warning in manifest.warnings:
-        notes.warn(warning)
-    wordings = {_drops(manifest, tiled) for tiled in (True, False)}
-    if manifest.dropped and wordings.isdisjoint(manifest.warnings):
+    notes.warnings |= manifest.coded_warnings
+    if manifest.dropped and "dropped" not in manifest.warning_codes:
         notes.tell(_drops(manifest, tiled=True))
     if manifest.record_schema.target_dtype == "float32":
         notes.tell("The targets are stored as float32, which takes twice the room of float16.")
@@ -49,7 +46,7 @@ def tell(manifest: Manifest, notes: Notes) -> None:
         notes.tell(f"The label classes of column {column} are {some(numbered, 10)}.")
 
 
-def fault(track: Track, table: TrackTable) -> str:
+def fault(track: ReportedTrack, table: TrackTable) -> str:
     """What is wrong with a track, in a few words; nothing where it is sound."""
     if not math.isfinite(track.maximum):
         return "not finite"
@@ -67,12 +64,12 @@ def fault(track: Track, table: TrackTable) -> str:
     return "mostly clipped" if _is_mostly_clipped(track, table) else ""
 
 
-def _is_negative(track: Track, table: TrackTable) -> bool:
+def _is_negative(track: ReportedTrack, table: TrackTable) -> bool:
     """Coverage should not be, though a model's output may."""
     return bool(table.signal.specs) and track.maximum <= 0 and not track.is_empty
 
 
-def _is_mostly_clipped(track: Track, table: TrackTable) -> bool:
+def _is_mostly_clipped(track: ReportedTrack, table: TrackTable) -> bool:
     """More than half of its signal is cut off. A track of peak calls is meant to be."""
     if not track.clipped or table.signal.specs[track.number].sum_stat == "peak":
         return False

@@ -1,16 +1,99 @@
-"""What the report keeps of each shard, as its records go by."""
+"""Gathers what the report keeps of each shard, as its records go by."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from genobeam.core.arrays import Array, Columns
+from genobeam.arrays import Array, Columns
 from genobeam.dataset.manifest import Manifest
+from genobeam.inputs.columns import expand_range
 from genobeam.records.schema import widen
-from genobeam.report import bases, labels, signals
-from genobeam.windows.order import salted_hash
+from genobeam.report import bases, signals
+from genobeam.windows.windows import salted_hash
+
+_MOST_VALUES = 20
+"""A column of whole numbers with no more distinct values than this is shown as classes."""
+
+
+class LabelColumn(NamedTuple):
+    name: str
+    classes: list[str]
+    """The words that its numbers stand for, if they do."""
+
+
+@dataclass(frozen=True)
+class LabelTally:
+    """One column, over some records."""
+
+    records: int
+    total: float
+    least: float
+    most: float
+    counts: Counter[int] | None
+    """None where the values are not classes."""
+
+    @classmethod
+    def of(cls, values: Array, column: LabelColumn) -> Self:
+        if not len(values):  # all are masked as missing
+            return cls(0, 0, math.inf, -math.inf, Counter())
+        distinct, counts = np.unique(values, return_counts=True)
+        is_few = len(distinct) <= _MOST_VALUES and not (distinct % 1).any()
+        found = None
+        if column.classes or is_few:
+            found = Counter(dict(zip(map(int, distinct.tolist()), counts.tolist(), strict=True)))
+        total = float(values.sum(dtype=np.float64))
+        return cls(len(values), total, float(distinct[0]), float(distinct[-1]), found)
+
+    def __add__(self, other: "LabelTally") -> "LabelTally":
+        return LabelTally(
+            self.records + other.records,
+            self.total + other.total,
+            min(self.least, other.least),
+            max(self.most, other.most),
+            None if self.counts is None or other.counts is None else self.counts + other.counts,
+        )
+
+
+class Balance(NamedTuple):
+    """One column, split by split."""
+
+    name: str
+    splits: dict[str, LabelTally]
+    classes: dict[str, dict[str, int]]
+    """Records by class and split; empty where the values are not classes."""
+
+
+def columns(manifest: Manifest) -> list[LabelColumn]:
+    schema = manifest.record_schema
+    if schema.label is None:
+        return []
+    feature = schema.features[schema.label]
+    count = (feature.shape or (1,))[0] or 1
+    if len(manifest.classes) == count:
+        return [LabelColumn(name, classes) for name, classes in manifest.classes.items()]
+    names = manifest.label_names or list(map(str, manifest.options.get("label_column") or ()))
+    if len(names) != count:
+        names = list(dict.fromkeys(name for given in names for name in expand_range(given)))
+    if len(names) != count:
+        names = [f"label[{at}]" for at in range(count)] if feature.shape else ["label"]
+    return [LabelColumn(name, manifest.classes.get(name, [])) for name in names]
+
+
+def balance(column: LabelColumn, splits: dict[str, LabelTally]) -> Balance:
+    counts = {split: tally.counts for split, tally in splits.items() if tally.counts is not None}
+    names = dict(enumerate(column.classes))
+    if not names and len(counts) == len(splits):
+        values = sorted(set().union(*counts.values()))
+        names = {value: str(value) for value in values if len(values) <= _MOST_VALUES}
+    classes = {
+        name: {split: found[value] for split, found in counts.items()}
+        for value, name in names.items()
+    }
+    return Balance(column.name, splits, classes)
+
 
 _SAMPLED_WINDOWS = 256
 """Of each split; twice as many of the reference, which is compared with itself in halves."""
@@ -39,8 +122,8 @@ class ShardTally:
     compositions: list[bases.Composition] = field(default_factory=list)
     are_peaks: list[bool] = field(default_factory=list)
     """For each composition, where the dataset has negatives."""
-    tracks: dict[str, signals.Tally] = field(default_factory=dict)
-    columns: list[labels.Tally] = field(default_factory=list)
+    tracks: dict[str, signals.SignalTally] = field(default_factory=dict)
+    columns: list[LabelTally] = field(default_factory=list)
     examples: list[Example] = field(default_factory=list)
 
 
@@ -50,7 +133,7 @@ class Design:
     def __init__(self, manifest: Manifest, shards: int) -> None:
         self.schema, self.splits = manifest.record_schema, manifest.splits
         self.signals = signals.Signal.all_of(manifest, shards)
-        self.labels = labels.columns(manifest)
+        self.labels = columns(manifest)
         self.reference = reference_split(manifest)
         firsts = np.cumsum([0, *self.splits.values()]).tolist()
         self.firsts: dict[str, int] = dict(zip(self.splits, firsts, strict=False))
@@ -83,7 +166,7 @@ class Gatherer:
         self._tally = ShardTally(split)
         self._labels: list[Array] = []
         self._masks: list[Array] = []
-        self._excerpts: list[bases.Excerpt] = []
+        self._excerpts: list[bases.MeasuredBases] = []
 
     def add(self, batch: Columns) -> None:
         design, tally, schema = self._design, self._tally, self._design.schema
@@ -115,7 +198,7 @@ class Gatherer:
             if self._masks:
                 columns = list(map(np.compress, np.concatenate(self._masks).T, columns))
             by_column = zip(columns, self._design.labels, strict=True)
-            self._tally.columns = [labels.Tally.of(*pair) for pair in by_column]
+            self._tally.columns = [LabelTally.of(*pair) for pair in by_column]
         return self._tally
 
 

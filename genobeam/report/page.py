@@ -1,6 +1,8 @@
-"""report.html. The same dataset gives the same bytes: the page holds no time and no folder."""
+"""Writes report.html. The same dataset gives the same bytes: the page holds no time."""
 
 import math
+import posixpath
+import shlex
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
@@ -10,10 +12,40 @@ import numpy as np
 from markupsafe import Markup
 
 from genobeam.dataset import layout
+from genobeam.dataset.manifest import Manifest
 from genobeam.errors import counted, sized
-from genobeam.report import bases, charts, copies, distance, findings, genome_map, provenance
-from genobeam.report.signals import Track
+from genobeam.report import bases, charts, findings, places
+from genobeam.report.signals import ReportedTrack
 from genobeam.report.summary import Comparison, Summary, TrackTable
+
+
+def file_name(path: str) -> str:
+    """Without its folder, so that a page is the same wherever it is built, and safe to pass on."""
+    return posixpath.basename(path.rstrip("/"))
+
+
+def command(manifest: Manifest) -> str:
+    """Gives the command that makes the dataset, for a shell in the folder that its inputs share."""
+    folders = [posixpath.dirname(word) for word in manifest.arguments if word.startswith("/")]
+
+    def relative(word: str) -> str:
+        if not word.startswith("/"):
+            return word
+        path = posixpath.relpath(word, shared)
+        return f"./{path}" if path.startswith(("-", "~")) else path
+
+    shared = posixpath.commonpath(folders) if folders else "/"
+    return shlex.join(["genobeam", *map(relative, manifest.arguments)])
+
+
+def options(manifest: Manifest) -> list[str]:
+    """Lists each option that has a value, for a dataset that no command makes."""
+    return [
+        f"{name}={value}"
+        for name, value in manifest.options.items()
+        if value not in (None, []) and value is not False
+    ]
+
 
 _SPLIT_COLOURS = (
     "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#999933",
@@ -44,8 +76,8 @@ def render(summary: Summary, warnings: list[str], against: Comparison | None = N
             "GC content of peaks and negatives",
         ),
         curves=_curves(summary, colours),
-        command=provenance.command(manifest),
-        options=provenance.options(manifest),
+        command=command(manifest),
+        options=options(manifest),
     )
     return page.encode(errors="backslashreplace")
 
@@ -58,14 +90,14 @@ def _colours(names: Iterable[str], first: tuple[str, ...]) -> dict[str, str]:
     }
 
 
-def _map(summary: Summary) -> list[genome_map.Row]:
+def _map(summary: Summary) -> list[charts.MapRow]:
     if summary.places is None:
         return []
     dropped = {
         why: s for why, s in summary.dropped.spans.items() if why in summary.manifest.dropped
     }
     copied = {"near-copy": summary.copies.spans} if summary.copies else {}
-    return genome_map.rows(summary.places.contigs, [summary.places.labelled(), dropped, copied])
+    return charts.rows(summary.places.contigs, [summary.places.labelled(), dropped, copied])
 
 
 def _histograms(
@@ -101,7 +133,7 @@ def _curves(summary: Summary, colours: dict[str, str]) -> list[tuple[str, list[M
     return rows
 
 
-def _with_faults(table: TrackTable) -> list[tuple[Track, str]]:
+def _with_faults(table: TrackTable) -> list[tuple[ReportedTrack, str]]:
     """Those with a fault come first, where they are seen among thousands."""
     rows = [(track, findings.fault(track, table)) for track in table.tracks]
     return sorted(rows, key=lambda row: not row[1])
@@ -145,17 +177,17 @@ def _template() -> jinja2.Template:
     )
     filters: dict[str, Any] = {"n": "{:,}".format, "percent": _percent, "figure": _figure}
     filters |= {"bases": _bases, "counted": counted, "sized": sized, "bars": _bars, "heat": _heat}
-    environment.filters |= filters | {"file_name": provenance.file_name}
+    environment.filters |= filters | {"file_name": file_name}
     environment.globals |= {
         "with_faults": _with_faults,
         "KIND_COLOURS": _KIND_COLOURS,
         "K": bases.K,
         "MOST_BASES": bases.MOST_BASES,
         "MOST_LINES": _MOST_LINES,
-        "FEWEST_WINDOWS": distance.FEWEST_WINDOWS,
-        "COLUMNS": genome_map.COLUMNS,
-        "ARCS_WIDTH": copies.WIDTH,
-        "ARCS_HEIGHT": copies.HEIGHT,
-        "STEPS": genome_map.STEPS,
+        "FEWEST_WINDOWS": bases.FEWEST_WINDOWS,
+        "COLUMNS": charts.COLUMNS,
+        "ARCS_WIDTH": places.WIDTH,
+        "ARCS_HEIGHT": places.HEIGHT,
+        "STEPS": charts.STEPS,
     }
     return environment.get_template("report.html")

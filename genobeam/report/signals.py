@@ -1,15 +1,17 @@
-"""Statistics of each track of the targets, or of a float16 feature such as a model's output."""
+"""Statistics of each track, and how tracks compare with one another."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from genobeam.core.arrays import Array, Bools
+from genobeam.arrays import Array, Bools, Ints
 from genobeam.dataset.manifest import Manifest
 from genobeam.records.schema import widen
-from genobeam.tracks.transforms import TRANSFORMS, TrackSpec
+from genobeam.tracks.spec import TRANSFORMS, TrackSpec
+from genobeam.tracks.strands import strands_of
 
 _MOST_TRACKS = 20_000
 """An output with a longer last axis is a profile, and is counted as one track."""
@@ -24,7 +26,7 @@ _KEPT_BINS = (1 << 11, 1 << 14)
 _HISTOGRAM_STEPS = 12
 
 
-class Track(NamedTuple):
+class ReportedTrack(NamedTuple):
     number: int
     name: str
     description: str
@@ -60,7 +62,7 @@ class Sums:
 
 
 @dataclass(frozen=True)
-class Tally:
+class SignalTally:
     """Of some records. Few shards have sums, so that thousands of tracks stay small."""
 
     minimum: Array
@@ -69,10 +71,10 @@ class Tally:
     """Packed bits: whether each track is anywhere other than zero."""
     sums: Sums | None
 
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: "SignalTally") -> "SignalTally":
         sums = self.sums + other.sums if self.sums and other.sums else self.sums or other.sums
         extremes = np.minimum(self.minimum, other.minimum), np.maximum(self.maximum, other.maximum)
-        return Tally(*extremes, self.filled | other.filled, sums)
+        return SignalTally(*extremes, self.filled | other.filled, sums)
 
 
 class Signal:
@@ -110,7 +112,7 @@ class Signal:
             if feature.size and name not in schema.sequences
         ]
 
-    def tally(self, batch: Array, shard: int, first: int) -> Tally:
+    def tally(self, batch: Array, shard: int, first: int) -> SignalTally:
         """Of the records from place `first` in a shard."""
         values = batch.reshape(-1, self.width)
         minimum, maximum, filled = _extremes(values)
@@ -122,9 +124,9 @@ class Signal:
             total = across.sum(axis=1, dtype=np.float64)
             kept = values[-first * self.bins % self._kept_step :: self._kept_step].copy()
             sums = Sums(len(sample), total, _count(across == 0), np.array(clipped, np.uint32), kept)
-        return Tally(minimum, maximum, np.packbits(filled), sums)
+        return SignalTally(minimum, maximum, np.packbits(filled), sums)
 
-    def tracks(self, tally: Tally) -> list[Track]:
+    def tracks(self, tally: SignalTally) -> list[ReportedTrack]:
         assert tally.sums is not None
         sums, maxima = tally.sums, tally.maximum.astype(float).tolist()
         means, zeros = (sums.total / sums.bins).tolist(), (sums.zeros / sums.bins).tolist()
@@ -139,10 +141,10 @@ class Signal:
         minima, histograms = tally.minimum.astype(float).tolist(), _histograms(tally, sums.kept)
         empty = [not is_filled for is_filled in filled]
         figures = zip(means, maxima, zeros, clipped, empty, minima, histograms, strict=False)
-        return [Track(at, *names[at], *row) for at, row in enumerate(figures)]
+        return [ReportedTrack(at, *names[at], *row) for at, row in enumerate(figures)]
 
 
-def _histograms(tally: Tally, kept: Array) -> list[list[int]]:
+def _histograms(tally: SignalTally, kept: Array) -> list[list[int]]:
     """For each track, how many kept bins lie in each equal step from its minimum to its maximum."""
     low, high = widen(tally.minimum), widen(tally.maximum)
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -192,3 +194,94 @@ def _ceilings(specs: list[TrackSpec], manifest: Manifest) -> Array:
     if (decimals := manifest.options.get("decimals")) is not None:
         stored = np.around(stored, decimals).astype(dtype).astype(np.float32)
     return np.where(stored > 0, stored, np.float32(np.inf))
+
+
+MOST_DRAWN = 40
+_BLOCK = 1024
+_DUPLICATE = 0.999
+_FEWEST_FILLED = 20
+"""With fewer sampled bins than this that are not zero, tracks can agree by chance."""
+_OPPOSED = -0.2
+
+
+@dataclass(frozen=True)
+class Likeness:
+    bins: int
+    closest: Ints
+    """For each track, the one that it correlates with best; -1 if it or all others are constant."""
+    closest_r: Array
+    drawn: Ints
+    """The tracks of `matrix`: all, or some that are evenly spaced."""
+    matrix: Array
+    """Pearson's r; NaN for a constant track."""
+    duplicates: dict[int, int]
+    """For a track that is a copy of an earlier one, scaled or not, that one."""
+    swapped: list[int]
+    """The plus track of each pair whose strands go against those of the other pairs."""
+
+    @classmethod
+    def of(cls, sample: Array, specs: Sequence[TrackSpec]) -> Self:
+        """`sample` is (bins, tracks). A model's outputs have no `specs`."""
+        values = np.nan_to_num(widen(sample).T, posinf=0, neginf=0)
+        units, width = _units(values), len(values)
+        varies = np.asarray(units.any(axis=1))
+        closest, closest_r = _closest(units, varies)
+        count = min(width, MOST_DRAWN)
+        drawn = np.arange(count) * width // count
+        matrix = np.where(
+            np.outer(varies[drawn], varies[drawn]), _r(units[drawn], units[drawn]), np.nan
+        )
+        alike = np.flatnonzero(closest_r >= _DUPLICATE).tolist() if specs else []
+        pairs = sorted({(max(at, int(closest[at])), min(at, int(closest[at]))) for at in alike})
+        duplicates = {one: other for one, other in pairs[::-1] if _are_copies(values[[one, other]])}
+        return cls(
+            len(sample), closest, closest_r, drawn, matrix, duplicates, _swapped(values, specs)
+        )
+
+
+def _units(values: Array) -> Array:
+    """Rows whose products are Pearson's r. That of a constant track is all 0."""
+    centred = values - values.mean(axis=1, keepdims=True, dtype=np.float64).astype(np.float32)
+    sizes = np.sqrt(np.einsum("ij,ij->i", centred, centred, dtype=np.float64))
+    centred /= np.where(sizes > 0, sizes, 1).astype(np.float32)[:, None]
+    return np.asarray(centred)
+
+
+def _r(some: Array, others: Array) -> Array:
+    """Rounded, so that the page does not depend on the order in which a processor sums."""
+    return np.asarray(np.round(some @ others.T, 4))
+
+
+def _closest(units: Array, varies: Array) -> tuple[Ints, Array]:
+    """Each block of tracks is compared with itself and those after it."""
+    closest, best = np.full(len(units), -1), np.full(len(units), -np.inf)
+    for first in range(0, len(units), _BLOCK):
+        block = _r(units[first : first + _BLOCK], units[first:])
+        np.fill_diagonal(block, -np.inf)
+        block[:, ~varies[first:]] = block[~varies[first : first + _BLOCK]] = -np.inf
+        for found in (block.T, block):
+            own = slice(first, first + len(found))
+            is_better = found.max(axis=1) > best[own]
+            closest[own] = np.where(is_better, first + found.argmax(axis=1), closest[own])
+            best[own] = np.maximum(best[own], found.max(axis=1))
+    return closest, best
+
+
+def _are_copies(pair: Array) -> bool:
+    """One shared spike can make two tracks correlate, but not their roots as well."""
+    roots = _units(np.sign(pair) * np.sqrt(np.abs(pair)))
+    return bool(np.count_nonzero(pair[0]) >= _FEWEST_FILLED and roots[0] @ roots[1] >= _DUPLICATE)
+
+
+def _swapped(values: Array, specs: Sequence[TrackSpec]) -> list[int]:
+    """Genes lie on the same strands in every sample, so plus less minus should agree in all."""
+    plus = [at for at, strand in enumerate(strands_of(specs)) if strand == "+"]
+    roots = [
+        np.sqrt(np.abs(values[rows])) for rows in (plus, [specs[at].strand_pair for at in plus])
+    ]
+    is_filled = np.count_nonzero(roots[0] != roots[1], axis=1) >= _FEWEST_FILLED
+    if is_filled.sum() < 2:
+        return []
+    leans = _units((roots[0] - roots[1])[is_filled])
+    agreement = (leans @ leans.sum(axis=0) - 1) / (len(leans) - 1)
+    return list(np.array(plus)[is_filled][agreement < _OPPOSED].tolist())

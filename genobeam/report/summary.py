@@ -1,23 +1,28 @@
-"""All that the report knows of a dataset, joined from its shards."""
+"""Joins all that the report knows of a dataset from its shards."""
 
 import operator
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
+from itertools import accumulate
+from threading import Event
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from genobeam.core.arrays import Array, Columns
+from genobeam.arrays import TEXT, Array, Columns
+from genobeam.dataset import plan_file
 from genobeam.dataset.manifest import Manifest
-from genobeam.report import bases, distance, labels, signals
+from genobeam.dataset.stored import StoredDataset
+from genobeam.report import bases, gather, signals
 from genobeam.report.across import Across
-from genobeam.report.copies import Copies
-from genobeam.report.dropped import Dropped
-from genobeam.report.gather import Design, Example, ShardTally, reference_split
-from genobeam.report.likeness import Likeness
-from genobeam.report.places import Places
+from genobeam.report.gather import Design, Example, Gatherer, ShardTally, reference_split
+from genobeam.report.places import Copies, Dropped, Places
+from genobeam.report.signals import Likeness
+from genobeam.windows.homology import audit
 from genobeam.windows.leakage import Leak
 
 _AUDITED = ("build", "convert")
@@ -39,7 +44,7 @@ class Sample(NamedTuple):
 
 class TrackTable(NamedTuple):
     signal: signals.Signal
-    tracks: list[signals.Track]
+    tracks: list[signals.ReportedTrack]
     sampled_bins: int
     likeness: Likeness
 
@@ -54,7 +59,7 @@ class Summary:
     samples: dict[str, Sample]
     """Empty where records hold no sequence."""
     tables: list[TrackTable]
-    labels: list[labels.Balance]
+    labels: list[gather.Balance]
     examples: list[Example]
     places: Places | None
     dropped: Dropped
@@ -75,7 +80,7 @@ class Summary:
         design, examples = Design(manifest, len(manifest.shards)), []
         windows: defaultdict[str, list[bases.Composition]] = defaultdict(list)
         counts, gc_by_kind = defaultdict(list), defaultdict(list)
-        totals: dict[str, signals.Tally] = {}
+        totals: dict[str, signals.SignalTally] = {}
         for shard in shards:
             examples += shard.examples
             windows[shard.split] += shard.compositions
@@ -86,7 +91,7 @@ class Summary:
             for name, tally in shard.tracks.items():
                 totals[name] = totals[name] + tally if name in totals else tally
         balances = [
-            labels.balance(
+            gather.balance(
                 column,
                 {s: reduce(operator.add, (c[at] for c in found)) for s, found in counts.items()},
             )
@@ -116,10 +121,10 @@ class Summary:
         return self.manifest.leakage if self.manifest.command in _AUDITED else self.places.audit()
 
     @cached_property
-    def distances(self) -> dict[str, distance.Distance | None]:
+    def distances(self) -> dict[str, bases.Distance | None]:
         """Of each other split from the reference."""
         return {
-            split: distance.compare(self.samples[self.reference].kmers, sample.kmers)
+            split: bases.compare(self.samples[self.reference].kmers, sample.kmers)
             for split, sample in self.samples.items()
             if split != self.reference
         }
@@ -134,7 +139,7 @@ class Summary:
 class Pair(NamedTuple):
     split: str
     other_split: str
-    distance: distance.Distance | None
+    distance: bases.Distance | None
 
 
 @dataclass(frozen=True)
@@ -153,12 +158,52 @@ class Comparison:
         for ours, theirs in shared or [(summary.reference, other.reference)]:
             found = None
             if summary.samples and other.samples:
-                found = distance.compare(summary.samples[ours].kmers, other.samples[theirs].kmers)
+                found = bases.compare(summary.samples[ours].kmers, other.samples[theirs].kmers)
             pairs.append(Pair(ours, theirs, found))
         return cls(name, other, pairs)
 
 
-def _table(signal: signals.Signal, tally: signals.Tally) -> TrackTable:
+def _table(signal: signals.Signal, tally: signals.SignalTally) -> TrackTable:
     assert tally.sums is not None
     likeness = Likeness.of(tally.sums.kept, signal.specs)
     return TrackTable(signal, signal.tracks(tally), tally.sums.bins, likeness)
+
+
+def survey(dataset: StoredDataset, threads: int, advance: Callable[[int], None]) -> Summary:
+    """Reads every record. `advance` hears how many more have been read."""
+    manifest, stopped = dataset.manifest, Event()
+    places = Places.of(manifest, [dataset.coordinates])
+    design = Design(manifest, len(manifest.shards))
+    firsts = [0, *accumulate(shard.records for shard in manifest.shards)]
+
+    def gather(index: int) -> ShardTally:
+        gatherer = Gatherer(design, index, manifest.shards[index].split, firsts[index])
+        for batch in _batches(dataset, range(firsts[index], firsts[index + 1])):
+            if stopped.is_set():
+                break
+            gatherer.add(batch)
+        return gatherer.result()
+
+    tallies, pool = [], ThreadPoolExecutor(threads)
+    try:
+        for index, tally in enumerate(pool.map(gather, range(len(manifest.shards)))):
+            tallies.append(tally)
+            advance(manifest.shards[index].records)
+    finally:
+        stopped.set()
+        pool.shutdown(cancel_futures=True)
+    dropped = plan_file.dropped_of(dataset)
+    with dataset.files.unchanged():
+        copies = dataset.path(audit.TABLE) if manifest.homology else None
+        return Summary.of(manifest, tallies, places, dropped, copies)
+
+
+def _batches(dataset: StoredDataset, numbers: range) -> Iterator[Columns]:
+    with closing(dataset.batches(numbers)) as batches:
+        for batch in batches:
+            yield {name: _stacked(column) for name, column in batch.items()}
+
+
+def _stacked(column: Array | list[Array]) -> Array:
+    array = np.asarray(column)
+    return array.astype(TEXT) if array.dtype == object else array

@@ -15,9 +15,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO, NamedTuple
 
-from genobeam.core import room
 from genobeam.errors import InputError
-from genobeam.storage import object_store
+from genobeam.storage import disk_space, object_store
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+]+)://")
 
@@ -98,7 +97,7 @@ def listing(folder: str) -> dict[str, int]:
 
 def open_read(path: str) -> BinaryIO:
     if is_remote(path):
-        return io.BufferedReader(object_store.Reader(path))
+        return io.BufferedReader(object_store.RangeReader(path))
     return open(path, "rb")
 
 
@@ -114,7 +113,7 @@ def read(path: str, start: int = 0, size: int | None = None) -> bytes:
 def temporary_file(name: str) -> Iterator[str]:
     """A path in a folder that lasts as long as the block. If its disk fills, the error says so."""
     with (
-        room.temporary().named_if_full(),
+        disk_space.temporary().named_if_full(),
         tempfile.TemporaryDirectory(prefix="genobeam-") as folder,
     ):
         try:

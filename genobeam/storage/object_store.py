@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any
 
-from genobeam.core.threads import in_threads
 from genobeam.errors import InputError, StoreError
+from genobeam.storage.threads import in_threads
 
 EXTRAS = {"gs": "gcp", "s3": "aws"}
 _MODULES = {"gs": "gcsfs", "s3": "s3fs"}
@@ -75,7 +75,7 @@ def read(path: str, start: int, size: int | None) -> bytes:
     return _range(path, start, wanted) if wanted > 0 else b""
 
 
-class Reader(io.RawIOBase):
+class RangeReader(io.RawIOBase):
     """Reads by ranges, further ahead the longer it goes in order. It may be used after a fork."""
 
     def __init__(self, path: str) -> None:

@@ -7,13 +7,12 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from genobeam.core.arrays import Array, Bools, Ints
+from genobeam.arrays import Array, Bools, Ints
 from genobeam.errors import InputError, quote
 from genobeam.tracks.formats.base import TrackFile
-from genobeam.tracks.grid import Grid
-from genobeam.tracks.passes import Pass, Stretch, plan_passes
+from genobeam.tracks.grid import Grid, ReadBatch, Stretch, plan_passes
 from genobeam.tracks.runs import ranges
-from genobeam.tracks.transforms import TRANSFORMS, TargetType, TrackSpec
+from genobeam.tracks.spec import TRANSFORMS, TargetType, TrackSpec
 
 FLOAT16_MAX = 65504.0
 INFINITY = 1e30
@@ -133,7 +132,11 @@ class Binner:
         return np.around(targets.astype(wider), self._rules.decimals).astype(targets.dtype)
 
     def _values(
-        self, file: TrackFile, track: TrackSpec, each: Pass, pooled: dict[tuple[str, bool], Array]
+        self,
+        file: TrackFile,
+        track: TrackSpec,
+        each: ReadBatch,
+        pooled: dict[tuple[str, bool], Array],
     ) -> Array:
         """The bins of one pass, transformed. `pooled` keeps what other tracks can use too."""
         if self._rules.bit_compatible:
@@ -154,7 +157,7 @@ class Binner:
         values += 0.0  # the sign of a zero would tell how the stretch was read
         return self._transform.forward(values, track)
 
-    def _pooled(self, file: TrackFile, each: Pass, pool: str, turned: bool) -> Array:
+    def _pooled(self, file: TrackFile, each: ReadBatch, pool: str, turned: bool) -> Array:
         """The bins of one pass, in float64."""
         if not each.needs_bases and (pool == "sum" or not turned):
             bins = file.bins(each.contig, each.starts, each.ends, self._grid.width, pool)
@@ -217,7 +220,7 @@ class Binner:
         ceilings = _quantile(exact, self._rules.unmappable_clip).astype(rows.dtype)[:, None]
         targets[affected] = np.where(self._unmappable[affected], np.minimum(rows, ceilings), rows)
 
-    def _check_storable(self, values: Array, track: TrackSpec, each: Pass) -> None:
+    def _check_storable(self, values: Array, track: TrackSpec, each: ReadBatch) -> None:
         def place(bins: Bools) -> str:
             starts = ranges(each.starts, each.ends - each.starts)[:: self._grid.width]
             return f"{self._grid.contigs.names[each.contig]}:{starts[bins.argmax()]}"

@@ -1,72 +1,210 @@
-"""How the reads of a file become a track."""
+"""Settles how each file of reads in a targets table is counted, from its cells and the flags."""
 
 import re
-from typing import Literal, TypeAlias
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from genobeam import storage
+from genobeam.errors import InputError, Notes, quote, some
+from genobeam.inputs import numbers
+from genobeam.inputs.files import identify
+from genobeam.inputs.table import normal_name
+from genobeam.tracks.formats import FORMATS
+from genobeam.tracks.formats.text_rows import check_one_kind_of_read, strands_in
+from genobeam.tracks.spec import UNMAPPED, USUALLY_EXCLUDED, Counting, Track, TrackSpec, read_shift
 
-from genobeam.errors import quote
-
-Count: TypeAlias = Literal["cuts", "5prime", "coverage"]
-
-UNMAPPED, REVERSE, FIRST, SECOND = 0x4, 0x10, 0x40, 0x80
-"""SAM flags."""
-USUALLY_EXCLUDED = 0xF04
-"""Unmapped, secondary, failed, duplicate and supplementary alignments."""
-LARGEST_SHIFT = 1000
-
-_SHIFT = re.compile(r"([-+]?[0-9]{1,9})\s*/\s*([-+]?[0-9]{1,9})")
-
-
-class Counting(BaseModel):
-    """The columns of a targets table that concern a file of reads, with every blank filled in."""
-
-    model_config = ConfigDict(frozen=True)
-
-    count: Count
-    shift: tuple[int, int] = (0, 0)
-    """What is added to the position of the 5' base of a forward read, and of a reverse one."""
-    strand: Literal["", "+", "-"] = ""
-    library: Literal["", "forward", "reverse"] = ""
-    """How the first read of a pair lies to its transcript. If blank, `strand` is a read's own."""
-    min_mapq: int = 0
-    exclude_flags: int = UNMAPPED
-    require_flags: int = 0
-    barcodes: str = ""
-    """The path of the list of cells that count."""
-    barcodes_hash: str = ""
-
-    def in_words(self) -> str:
-        """All but the strand and the barcodes, which differ from row to row."""
-        words = {
-            "cuts": f"cut sites, shifted by {shift_text(self.shift)}",
-            "5prime": "5' ends, unshifted",
-            "coverage": "coverage",
-        }[self.count]
-        if self.library:
-            words += f", from a {self.library} library"
-        if self.min_mapq:
-            words += f", with a MAPQ of {self.min_mapq} or more"
-        if self.require_flags:
-            words += f", with all the flags in {self.require_flags}"
-        if self.exclude_flags == USUALLY_EXCLUDED:
-            words += ", without duplicate, failed, secondary or supplementary alignments"
-        elif self.exclude_flags != UNMAPPED:
-            words += f", with none of the flags in {self.exclude_flags}"
-        return words
+_FLAGS = {"count": "--count", "shift": "--cut-shift", "min_mapq": "--min-mapq"}
+_SHIFTS = (
+    "To equal ChromBPNet, the shift is +4/-4 for unshifted ATAC-seq reads, and 0/+1 for DNase-seq "
+    "or for files already shifted by +4/-5, such as 10x fragments."
+)
+_SHOWN = 10
 
 
-def read_shift(value: object) -> tuple[int, int]:
-    """Takes `+4/-4`, or a pair of numbers. Raises ValueError for anything else."""
-    text = "/".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-    found = _SHIFT.fullmatch(text.strip().replace("\N{MINUS SIGN}", "-"))
-    if found is None:
-        raise ValueError(f"{quote(text)} is not a shift for each strand, such as 4/-4")
-    forward, reverse = int(found[1]), int(found[2])
-    if max(abs(forward), abs(reverse)) > LARGEST_SHIFT:
-        raise ValueError(f"{text} is over the limit of {LARGEST_SHIFT:,} bp")
-    return forward, reverse
+def with_countings(
+    tracks: Sequence[Track],
+    rows: Sequence[dict[str, str]],
+    flags: dict[str, Any],
+    folder: str,
+    notes: Notes,
+) -> list[Track]:
+    """The tracks, with `reads` in the spec of each file of reads. Others are left as they are.
+
+    Args:
+        tracks: With their formats settled.
+        rows: The cells of each, by column.
+        flags: By column, what the command gives for blank cells; None where it gives nothing.
+        folder: The table's, where a list of barcodes is looked for first.
+        notes: Hears how each file is counted.
+    """
+    flags = {column: value for column, value in flags.items() if value is not None}
+    settled, problems, used = [], [], set[str]()
+    strands: dict[str, set[str]] = defaultdict(set)
+    for track, row in zip(tracks, rows, strict=True):
+        try:
+            if FORMATS[track.spec.format].read_columns:
+                stated = _stated(track, row)
+                filled = _from_flags(track, stated, flags)
+                used.update(filled)
+                counting = _counting(track, stated | filled, folder)
+                is_text = not FORMATS[track.spec.format].is_known_by_content
+                if is_text and counting.count != "coverage" and _is_vague(row.get("format", "")):
+                    check_one_kind_of_read(track.file.path, track.spec.format)
+                track = track._replace(spec=track.spec.model_copy(update={"reads": counting}))
+            else:
+                _check_nothing_to_count(track, row, strands[track.file.digest])
+        except ValueError as error:
+            problems.append(f"Track {quote(track.spec.identifier)}: {error}")
+        settled.append(track)
+    if len(problems) > _SHOWN:
+        problems[_SHOWN:] = [f"And {len(problems) - _SHOWN:,} more tracks."]
+    if problems:
+        raise InputError("\n".join(problems))
+    if unused := sorted(flags.keys() - used):
+        raise InputError(
+            f"{_FLAGS[unused[0]]} has no effect, since no track is a file of reads that needs it."
+        )
+    _tell(settled, notes)
+    return settled
 
 
-def shift_text(shift: tuple[int, int]) -> str:
-    return "/".join(f"{bases:+d}" if bases else "0" for bases in shift)
+def settled_cells(spec: TrackSpec) -> dict[str, str]:
+    """The cells that flags may have filled in, so that a saved table needs no flag."""
+    if (reads := spec.reads) is None:
+        return {}
+    cells: dict[str, str] = {"count": reads.count}
+    if reads.count == "cuts":
+        cells["shift"] = "/".join(map(str, reads.shift))
+    return cells | ({"min_mapq": str(reads.min_mapq)} if reads.min_mapq else {})
+
+
+def _one_of(*words: str, **others: str) -> Callable[[str], str]:
+    def read(cell: str) -> str:
+        word = others.get(cell.lower(), cell.lower())
+        if word not in words:
+            raise ValueError(f"{quote(cell)} is not {' or '.join(words)}")
+        return word
+
+    return read
+
+
+def _up_to(most: int) -> Callable[[str], int]:
+    def read(cell: str) -> int:
+        is_hex = re.fullmatch("0[xX][0-9a-fA-F]+", cell)
+        value = int(cell, 16) if is_hex else numbers.whole_number(cell)
+        if not 0 <= value <= most:
+            raise ValueError(f"{quote(cell)} is not from 0 to {most}")
+        return value
+
+    return read
+
+
+_READERS: dict[str, Callable[[str], object]] = {
+    "count": _one_of("cuts", "5prime", "coverage"),
+    "shift": read_shift,
+    "strand": _one_of("+", "-", plus="+", minus="-"),
+    "library": _one_of("forward", "reverse"),
+    "min_mapq": _up_to(255),
+    "exclude_flags": _up_to(0xFFF),
+    "require_flags": _up_to(0xFFF),
+    "barcodes": str,
+}
+
+
+def _stated(track: Track, row: dict[str, str]) -> dict[str, Any]:
+    """The values of the cells that are not blank."""
+    stated, name = {}, track.spec.format
+    for heading, cell in row.items():
+        column = normal_name(heading)
+        if column not in _READERS or not cell or (column, cell) == ("strand", "."):
+            continue
+        if column not in FORMATS[name].read_columns:
+            raise ValueError(f"{column} does not apply to the format {name}. Leave it blank.")
+        try:
+            stated[column] = _READERS[column](cell)
+        except ValueError as error:
+            raise ValueError(f"{column} {error}.") from None
+    return stated
+
+
+def _is_vague(format_cell: str) -> bool:
+    return not format_cell or format_cell.lower().lstrip(".").startswith("bed")
+
+
+def _check_nothing_to_count(track: Track, row: dict[str, str], strands: set[str]) -> None:
+    """Refuses the cells for reads in the row of another file, unless they only describe it.
+
+    Args:
+        track: It holds no reads.
+        row: Its cells.
+        strands: Those that other rows gave its file. This row's is added.
+    """
+    path, name = track.file.path, track.spec.format
+    for heading, cell in row.items():
+        column = normal_name(heading)
+        if column not in _READERS or cell.lower() in numbers.BLANKS:
+            continue
+        try:
+            value = _READERS[column](cell)
+        except ValueError:  # such as a library's accession, or a count of reads
+            if column in ("count", "library", "strand"):
+                continue
+        if column == "strand":
+            strands |= {str(value), *(strands_in(path) if name == "peaks" else ())}
+            if len(strands) < 2:
+                continue
+        raise ValueError(
+            f"{column} {quote(cell)} would have no effect, since {path} is read as {name}, and "
+            "not as reads. Leave the cell blank or, if the rows are reads, write tagalign or "
+            "fragments in a format column."
+        )
+
+
+def _from_flags(track: Track, stated: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that apply to a row. A shift, wherever it is given, asks for cut sites."""
+    columns = FORMATS[track.spec.format].read_columns
+    filled = {name: flags[name] for name in flags if name in columns and name not in stated}
+    if "shift" in stated:
+        filled.pop("count", None)
+    if (stated | filled).get("count", "cuts") != "cuts":
+        filled.pop("shift", None)
+    return filled
+
+
+def _counting(track: Track, values: dict[str, Any], folder: str) -> Counting:
+    count = values.setdefault("count", "cuts" if "shift" in values else None)
+    if count is None:
+        raise ValueError(
+            f"{track.file.path} holds reads, so say what to count: --cut-shift SHIFT for cut "
+            "sites, --count 5prime or --count coverage; or, in a targets table, the columns "
+            f"shift and count. {_SHIFTS}"
+        )
+    if count == "cuts" and "shift" not in values:
+        raise ValueError(
+            "cut sites need a shift, which is never guessed. Give --cut-shift, or a shift column "
+            f"in the targets table. {_SHIFTS}"
+        )
+    if count != "cuts" and "shift" in values:
+        raise ValueError(f"only cuts are shifted, not {count}. Change count, or leave shift blank.")
+    if "library" in values and "strand" not in values:
+        raise ValueError("library has no effect without a strand.")
+    if "exclude_flags" in FORMATS[track.spec.format].read_columns:
+        required = values.get("require_flags", 0)
+        values["exclude_flags"] = values.get("exclude_flags", USUALLY_EXCLUDED) | UNMAPPED
+        if both := values["exclude_flags"] & required:
+            raise ValueError(f"the flag {both} is in both require_flags and exclude_flags.")
+    if "barcodes" in values:
+        places = [storage.absolute(values["barcodes"], base) for base in (folder, "")]
+        listed = identify(next(filter(storage.exists, places), places[0]))
+        values |= {"barcodes": listed.path, "barcodes_hash": listed.digest}
+    return Counting(**values)
+
+
+def _tell(tracks: list[Track], notes: Notes) -> None:
+    names = defaultdict(list)
+    for spec, _ in tracks:
+        if spec.reads is not None:
+            names[spec.reads.in_words()].append(spec.identifier)
+    for words, alike in names.items():
+        notes.tell(f"{some(alike, 3)}: counting {words}.")

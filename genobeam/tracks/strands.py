@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from genobeam.errors import InputError, some
-from genobeam.tracks.transforms import TrackSpec
+from genobeam.tracks.spec import TrackSpec
 
 HOW_TO_PAIR = (
     "In a targets table, set a track's strand_pair to the row of its opposite strand, or to its "

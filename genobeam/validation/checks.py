@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from genobeam.core.arrays import Columns
+from genobeam.arrays import Columns
 from genobeam.records.schema import Record
 
 Check = Callable[[int, Record], None]

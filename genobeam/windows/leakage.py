@@ -6,10 +6,9 @@ from typing import Literal, TypeAlias
 import numpy as np
 from pydantic import BaseModel
 
-from genobeam.core.arrays import Array, Bools, Ints
-from genobeam.core.notes import Notes
-from genobeam.core.spans import Spans
-from genobeam.errors import InputError, counted, some
+from genobeam.arrays import Array, Bools, Ints
+from genobeam.errors import InputError, Notes, counted, some
+from genobeam.intervals import Spans
 from genobeam.windows.windows import Windows
 
 Policy: TypeAlias = Literal["warn", "drop", "error"]
@@ -106,7 +105,7 @@ def report(windows: Windows, crop: int, policy: Policy | None, notes: Notes) -> 
             "or --leakage warn to keep them."
         )
     if leaks and policy == "warn":
-        notes.warn(f"{describe(leaks)} --leakage drop removes the training windows.")
+        notes.warn("leakage", f"{describe(leaks)} --leakage drop removes the training windows.")
     elif leaks:
         notes.tell(
             f"The splits {some(sorted({leak.split for leak in leaks}))} share bases. "

@@ -1,15 +1,53 @@
-"""Background windows for rows: where they may lie, and which of them match the rows in GC."""
+"""Background windows for rows: where they may lie, and which of them match the rows' GC content."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from genobeam.core.arrays import Array, Bools, Ints
-from genobeam.core.spans import Spans
+from genobeam.arrays import Array, Bools, Ints, expand, run_starts
 from genobeam.inputs.contigs import Contigs
-from genobeam.windows.groups import expand, run_starts
-from genobeam.windows.order import salted_hash, window_hashes
-from genobeam.windows.windows import Drops, Origin, Windows
+from genobeam.inputs.genome import Genome
+from genobeam.intervals import Spans
+from genobeam.windows.homology.seeds import Bases
+from genobeam.windows.windows import Drops, Origin, Windows, salted_hash, window_hashes
+
+_STRETCH = 1 << 22
+
+
+def gc_shares(genome: Genome, starts: Ints, ends: Ints) -> Array:
+    """G and C among the known bases of stretches on the contigs' axis; 0 where none is known."""
+    edges = np.concatenate([starts, ends])
+    order = np.argsort(edges)
+    below = np.empty_like(edges)
+    below[order] = _strong_below(Bases.of(genome), edges[order])
+    known = ends - starts - genome.unknown.covered(starts, ends)
+    return np.asarray((below[len(starts) :] - below[: len(starts)]) / np.maximum(known, 1))
+
+
+def _strong_below(bases: Bases, positions: Ints) -> Ints:
+    """For sorted positions, a count of G and C that is right between any two in one contig."""
+    counts, contigs = np.zeros(len(positions), np.int64), bases.contigs
+    for contig in np.unique(bases.contig_at(positions)).tolist():
+        low = int(contigs.offsets[contig])
+        first, last = positions.searchsorted([low, low + contigs.lengths[contig] + 1])
+        total, end = 0, int(positions[last - 1])
+        for start in range(int(positions[first]), end, _STRETCH):
+            stop = min(start + _STRETCH, end)
+            letters = np.frombuffer(bases.letters(np.array([start]), np.array([stop])), np.uint8)
+            inside = slice(*positions.searchsorted([start, stop], "right"))
+            found = _count_below(letters, np.append(positions[inside] - start, len(letters)))
+            counts[inside], total = total + found[:-1], total + int(found[-1])
+    return counts
+
+
+def _count_below(letters: Array, places: Ints) -> Ints:
+    is_strong = letters & 0xDB == ord("C")  # C and G, in either case
+    packed = np.packbits(is_strong, bitorder="little")
+    words = np.append(packed, np.zeros(8 - len(packed) % 8, np.uint8)).view("<u8")
+    before = np.append(0, np.cumsum(np.bitwise_count(words), dtype=np.int64))
+    masks = (np.uint64(1) << (places & 63).astype(np.uint64)) - np.uint64(1)
+    return np.asarray(before[places >> 6] + np.bitwise_count(words[places >> 6] & masks))
+
 
 _GC_STEPS = 100
 _ENOUGH = 4_000_000

@@ -6,15 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from genobeam.core import tsv
-from genobeam.core.arrays import TEXT, Array, Bools, Columns, Ints, numbered
-from genobeam.core.spans import Spans
+from genobeam import tsv
+from genobeam.arrays import TEXT, Array, Bools, Columns, Ints, expand, numbered
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.regions import Regions
-from genobeam.windows.groups import expand
-from genobeam.windows.order import place_hashes
+from genobeam.intervals import Spans
 from genobeam.windows.splits import split_order
-from genobeam.windows.windows import Windows
+from genobeam.windows.windows import Windows, place_hashes
 
 Wanted = Mapping[str, float | list[int]]
 """Each split's share of the windows, or its contigs. The first takes what the others leave."""

@@ -1,22 +1,50 @@
-"""Divides the genome into regions and deals them to splits that share no base.
+"""Divides the genome into regions, and deals them to splits and folds.
 
 Regions are cut on the grid of the windows, so a split's share is known in windows, not only in
 bases, and is met even on a small genome. A window that would straddle a cut is dropped.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from genobeam.core.arrays import Array, Bools, Ints
-from genobeam.core.notes import Notes
-from genobeam.core.spans import Spans
-from genobeam.errors import InputError, counted, some
-from genobeam.windows.groups import breadth_first, connected, expand, run_starts
-from genobeam.windows.order import window_hashes
-from genobeam.windows.windows import Windows
+from genobeam.arrays import Array, Bools, Ints, breadth_first, connected, expand, run_starts
+from genobeam.errors import InputError, Notes, counted, quote, some, suggest
+from genobeam.intervals import Spans
+from genobeam.windows.windows import Windows, window_hashes
+
+
+def hold_out(
+    stored: Sequence[str], valid: Sequence[str], test: Sequence[str]
+) -> dict[str, list[str]]:
+    """The stored splits that make up each of train, valid and test. Train has all the rest.
+
+    A stored split that is itself called valid or test stays so, unless other splits take its name.
+    """
+    held = [*valid, *test]
+    if unknown := [name for name in held if name not in stored]:
+        raise InputError(
+            f"There is no fold {quote(unknown[0])} to hold out.{suggest(unknown[0], stored)} "
+            f"The splits are {some(stored, 12)}."
+        )
+    if twice := [name for name in held if held.count(name) > 1]:
+        raise InputError(f"{twice[0]} is held out twice. Give each fold to valid or to test.")
+    chosen = {"valid": list(valid), "test": list(test)}
+    for name, parts in chosen.items():
+        if name in stored and name not in held:
+            if parts:
+                raise InputError(
+                    f"There is already a split called {name}, which would become part of train. "
+                    f"Add it to those given for {name}."
+                )
+            parts.append(name)
+    train = [name for name in stored if name not in chosen["valid"] + chosen["test"]]
+    if not train:
+        raise InputError("Every split is held out, which leaves nothing for train.")
+    return {name: parts for name, parts in ({"train": train} | chosen).items() if parts}
+
 
 TOLERANCE = 0.03
 _REGIONS_A_SPLIT = 20
@@ -86,8 +114,9 @@ def assign(
     _check(windows, wanted, before, largest_group, notes)
     if given and (lost := int((split == _STRADDLER).sum())):
         notes.warn(
+            "boundary-rows",
             f"Left out {counted(lost, 'row')} whose windows would share bases "
-            "with another split. To keep every row, split by contig: --valid NAME --test NAME."
+            "with another split. To keep every row, split by contig: --valid NAME --test NAME.",
         )
     return windows
 
@@ -334,7 +363,7 @@ def _check(
     ]
     if missed:
         coarse = f"{counted(len(windows), 'window')} cannot be divided more finely."
-        notes.warn(f"{some(missed, 3)}. {grouped or coarse}")
+        notes.warn("split-shares", f"{some(missed, 3)}. {grouped or coarse}")
 
 
 def _why(name: str, wanted: dict[str, float | list[int]], count: int) -> str:

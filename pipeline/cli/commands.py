@@ -1,29 +1,38 @@
 """What each command does."""
 
 import argparse
+import os
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, get_args
 
 from genobeam import storage
-from genobeam.commands.build import features
-from genobeam.commands.launch import Launch
-from genobeam.commands.planner import Planner
-from genobeam.commands.planners import INPUTS, PLANNERS
-from genobeam.commands.validate import Validation, failure
+from genobeam.dataset import layout
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, ValidationError, counted, quote, sized
 from genobeam.inputs.files import changes_blamed
-from genobeam.options.configure import configured
+from genobeam.jobs import build
+from genobeam.jobs.commands import INPUTS, PLANNERS
+from genobeam.jobs.job import Planner
+from genobeam.jobs.launch import Launch
+from genobeam.jobs.validate import Validation, failure
+from genobeam.options.build import BuildConfig, Preset
+from genobeam.options.job_file import configured
 from genobeam.options.kinds import flag
-from genobeam.pipeline import driver
-from genobeam.pipeline.cli import describe, model
+from genobeam.pipeline import api
+from genobeam.pipeline.cli import describe
 from genobeam.pipeline.cli.terminal import Terminal
 from genobeam.pipeline.runners.choice import choose
 from genobeam.pipeline.runners.runner import usable_cores
+from genobeam.report import across, findings
+from genobeam.report.bases import Distance
+from genobeam.report.summary import Comparison, Summary, survey
 from genobeam.storage import cache
+from genobeam.windows.homology.search import Thresholds
 
 Arguments = argparse.Namespace
 
@@ -33,10 +42,10 @@ def write(arguments: Arguments, terminal: Terminal) -> None:
     if arguments.command != "build" and not hasattr(arguments, "source"):
         raise InputError(f"Name the dataset: genobeam {arguments.command} DATASET --out DIR")
     planner = _planner(arguments.command, arguments, terminal)
-    outcome = driver.run(planner, arguments.beam_flags, terminal)
+    outcome = api.run(planner, arguments.beam_flags, terminal)
     more: tuple[dict[str, Any], describe.Lines] = {}, []
     if arguments.command == "predict" and outcome.status not in ("submitted", "prepared"):
-        more = model.results(outcome.folder, outcome.manifest)
+        more = describe.results(outcome.folder, outcome.manifest)
     terminal.result(*describe.outcome(outcome, *more))
 
 
@@ -46,7 +55,9 @@ def predict(arguments: Arguments, terminal: Terminal) -> None:
     elif not hasattr(arguments, "model"):
         raise InputError("--describe needs --model.")
     else:
-        terminal.result(*model.description(storage.absolute(arguments.model), arguments.describe))
+        terminal.result(
+            *describe.description(storage.absolute(arguments.model), arguments.describe)
+        )
 
 
 def plan(arguments: Arguments, terminal: Terminal) -> None:
@@ -60,12 +71,11 @@ def plan(arguments: Arguments, terminal: Terminal) -> None:
         try:
             launch.finished()
         except (InputError, ValidationError) as error:
-            terminal.notes.warn(f"A build would stop at its output. {error}")
+            terminal.notes.warn("output-in-the-way", f"A build would stop at its output. {error}")
     with changes_blamed(planner.inputs.values()):
         planned = planner.plan()
     manifest, size, shards = planned.manifest, planned.estimated_bytes(), len(planned.shards)
-    for warning in manifest.warnings:
-        terminal.notes.warn(warning)
+    terminal.notes.warnings |= manifest.coded_warnings
     content = {"status": "planned", **describe.facts(manifest)}
     content |= {"shards": shards, "estimated_bytes": size}
     lines = [
@@ -82,7 +92,7 @@ def plan(arguments: Arguments, terminal: Terminal) -> None:
 
 
 def demo(arguments: Arguments, terminal: Terminal) -> None:
-    from genobeam.commands.demo.simulate import simulate
+    from genobeam.demo import simulate
 
     folder = storage.join(storage.absolute(arguments.out), "inputs")
     terminal.say(f"Simulating a genome, labels and tracks in {describe.short(folder)}")
@@ -121,7 +131,7 @@ def validate(arguments: Arguments, terminal: Terminal) -> None:
     text = f"{describe.short(dataset.folder)} is valid: {counted(records, 'record')} in "
     text += counted(shards, "shard")
     text += ", each computed again from the inputs." if arguments.deep else "."
-    if arguments.deep and features.were_made(manifest):
+    if arguments.deep and build.were_made(manifest):
         text += " Your own features were checked, but not made again."
     terminal.result(content | describe.facts(manifest), text)
 
@@ -163,6 +173,196 @@ def _planner(command: str, arguments: Arguments, terminal: Terminal) -> Planner[
 
 def _open(arguments: Arguments, terminal: Terminal) -> StoredDataset:
     dataset = StoredDataset.open(storage.absolute(arguments.dataset))
-    for warning in dataset.manifest.warnings:
-        terminal.notes.warn(warning)
+    terminal.notes.warnings |= dataset.manifest.coded_warnings
     return dataset
+
+
+_LINE_SECONDS = 10
+_SPLITS_SHOWN = 12
+
+
+def add_report_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dataset", metavar="DIR", help="The dataset's folder.")
+    parser.add_argument("--against", metavar="OTHER", help="Compare it with another dataset.")
+    parser.add_argument(
+        "--homology-length",
+        metavar="BP",
+        help="With --against, the length of the shortest near-copy to look for.",
+    )
+    parser.add_argument(
+        "--homology-identity",
+        metavar="F",
+        help="With --against, the lowest identity that counts as a near-copy.",
+    )
+    parser.add_argument(
+        "--out",
+        metavar="FILE",
+        help="The page to write. The default is report.html in the dataset.",
+    )
+
+
+def run_report(arguments: argparse.Namespace, terminal: Terminal) -> None:
+    from genobeam.report import page
+
+    thresholds = _thresholds(arguments)
+    dataset = StoredDataset.open(storage.absolute(arguments.dataset))
+    other = None
+    if arguments.against is not None:
+        other = StoredDataset.open(storage.absolute(arguments.against))
+    out = dataset.path(layout.REPORT) if arguments.out is None else storage.absolute(arguments.out)
+    _check_writable(out)
+    summary, against = _survey(dataset, terminal), None
+    warnings = findings.warnings(summary)
+    if other is not None:
+        against = Comparison.of(summary, _survey(other, terminal), os.path.basename(other.folder))
+        if dataset.schema.sequences and other.schema.sequences:
+            terminal.say("Looking for near-copies between the two")
+            copies = across.audit(dataset, other, against.name, thresholds)
+            against, warnings = (
+                replace(against, copies=copies),
+                warnings | dict.fromkeys(copies.warnings, "near-copies"),
+            )
+    terminal.notes.warnings |= warnings
+    _check_writable(out)
+    try:
+        storage.write(out, page.render(summary, list(warnings), against))
+    except OSError as error:
+        raise _unwritable(out, error.strerror or str(error)) from None
+    content: dict[str, Any] = {"status": "reported", "report": out, "out": dataset.folder}
+    content |= {"warnings": list(warnings), "warning_codes": list(warnings.values())}
+    title = f"Wrote {describe.short(out)}, with {counted(len(warnings), 'warning')}."
+    lines = _lines(summary, against)
+    terminal.result(
+        content | _facts(summary, against), f"{title}\n{describe.table(lines)}" if lines else title
+    )
+
+
+def _thresholds(arguments: argparse.Namespace) -> Thresholds:
+    """They are read and checked as those of `build` are."""
+    values = {name: getattr(arguments, name) for name in ("homology_length", "homology_identity")}
+    given = {name: value for name, value in values.items() if value is not None}
+    if given and arguments.against is None:
+        raise InputError(f"{flag(min(given))} has no effect without --against.")
+    config = BuildConfig(fasta=arguments.dataset, variable_length=True, **given)
+    return Thresholds(config.homology_length, config.homology_identity)
+
+
+def _check_writable(out: str) -> None:
+    if layout.is_foreign_report(out):
+        raise InputError(
+            f"{out} is not a report that genobeam wrote, so it will not be replaced. "
+            "Move it, or name another file with --out."
+        )
+    if not storage.is_remote(out):
+        folder = storage.parent(out)
+        while not os.path.exists(folder):
+            folder = storage.parent(folder)
+        if not os.path.isdir(folder):
+            raise _unwritable(out, f"{folder} is not a folder")
+        if not os.access(folder, os.W_OK):
+            raise _unwritable(out, "the folder is read-only")
+
+
+def _unwritable(out: str, reason: str) -> InputError:
+    return InputError(f"{out} cannot be written: {reason}. Name another file with --out.")
+
+
+def _survey(dataset: StoredDataset, terminal: Terminal) -> Summary:
+    total, done, said_at = sum(dataset.manifest.splits.values()), 0, time.monotonic()
+    terminal.say(f"Reading {counted(total, 'record')} of {describe.short(dataset.folder)}")
+
+    def advance(records: int) -> None:
+        nonlocal done, said_at
+        done += records
+        if time.monotonic() - said_at > _LINE_SECONDS:
+            said_at = time.monotonic()
+            terminal.say(f"Reading: {done / total:.0%} ({done:,} of {total:,})")
+
+    return survey(dataset, usable_cores(), advance)
+
+
+def _facts(summary: Summary, against: Comparison | None) -> dict[str, Any]:
+    leaks = summary.leakage
+    facts: dict[str, Any] = {
+        "splits": summary.manifest.splits,
+        "leakage": None if leaks is None else [leak.model_dump() for leak in leaks],
+        "reference": summary.reference,
+        "distances": {split: d and d._asdict() for split, d in summary.distances.items()},
+    }
+    facts["homology"] = summary.manifest.homology and summary.manifest.homology.model_dump()
+    if against is not None and against.copies is not None:
+        facts["homology_against"] = [shared._asdict() for shared in against.copies.splits]
+    if against is not None:
+        facts["against"] = {p.split: p.distance and p.distance._asdict() for p in against.pairs}
+    return facts
+
+
+def _lines(summary: Summary, against: Comparison | None) -> describe.Lines:
+    lines = [
+        (f"{split} from {summary.reference}", _worded(found, summary.reference))
+        for split, found in list(summary.distances.items())[:_SPLITS_SHOWN]
+    ]
+    if against and summary.samples and against.other.samples:
+        lines += [
+            (f"{split} from {theirs} of {against.name}", _worded(found, split))
+            for split, theirs, found in against.pairs[:_SPLITS_SHOWN]
+        ]
+    if against and against.copies:
+        texts = [
+            f"{counted(windows, split + ' window')} with {other:,} of {theirs} of {against.name}"
+            for split, theirs, windows, other in against.copies.splits[:_SPLITS_SHOWN]
+        ]
+        first, *more = texts or [f"none in {against.name}, for any held-out window"]
+        lines += [("Near-copies", first), *(("", text) for text in more)]
+    return lines
+
+
+def _worded(found: Distance | None, halved: str) -> str:
+    if found is None:
+        return "too few windows for a distance"
+    return (
+        f"Fréchet distance {found.distance:.3g} (halves of {halved} differ by {found.baseline:.3g})"
+    )
+
+
+_SHOWN = 20
+
+
+def add_targets_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "files", nargs="+", metavar="FILES", help="Track files, folders of them, or patterns."
+    )
+    parser.add_argument("--out", required=True, metavar="TABLE", help="The table to write.")
+    parser.add_argument(
+        "--preset",
+        metavar="NAME",
+        help="The preset that you will build with, which decides the bins and the arithmetic. "
+        f"The choices are {', '.join(get_args(Preset))}.",
+    )
+    parser.add_argument(
+        "--metadata",
+        metavar="TSV",
+        help="ENCODE's metadata.tsv, which gives each file's assay, sample and strand.",
+    )
+    parser.add_argument("--overwrite", action="store_true", help="Replace an existing table.")
+
+
+def run_targets(arguments: argparse.Namespace, terminal: Terminal) -> None:
+    from genobeam.jobs.propose_targets import write_table
+
+    files, out = list(map(storage.absolute, arguments.files)), storage.absolute(arguments.out)
+    metadata = arguments.metadata and storage.absolute(arguments.metadata)
+    table = write_table(files, out, arguments.preset, metadata, arguments.overwrite, terminal.notes)
+    lines, rows = [], []
+    for track, cells in zip(table.tracks, table.cells, strict=True):
+        numbers = {name: getattr(track, name) for name in ("scale", "clip_soft", "clip")}
+        stated = [f"{name} {value:g}" for name, value in numbers.items() if value is not None]
+        lines += [(track.identifier, ", ".join([track.sum_stat, *stated])), ("", cells["reason"])]
+        rows.append(track.model_dump(mode="json") | {"reason": cells["reason"]})
+    text = [f"Wrote {counted(len(rows), 'track')} to {describe.short(out)}."]
+    text.append(describe.table(lines[: 2 * _SHOWN]))
+    if len(rows) > _SHOWN:
+        text.append(f"The table's reason column explains the other {len(rows) - _SHOWN:,}.")
+    preset = f", with --preset {arguments.preset}" if arguments.preset else ""
+    text.append(f"Check the numbers, and then give the table to --targets{preset}.")
+    terminal.result({"out": out, "tracks": rows}, "\n".join(text))

@@ -1,28 +1,160 @@
-"""The `genobeam` command: its parser, its exit statuses, and how it stops."""
+"""The `genobeam` command: its flags, its exit statuses, and how it reports errors."""
 
 import argparse
 import functools
 import gc
 import json
 import os
+import re
 import signal
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from types import FrameType
-from typing import NoReturn
+from typing import Any, Literal, NoReturn, get_args, get_origin
 
-from genobeam.commands.build.config import BuildConfig
-from genobeam.commands.convert.config import ConvertConfig
-from genobeam.commands.planners import INPUTS
-from genobeam.commands.predict.config import PredictConfig
-from genobeam.core import imports, installed
-from genobeam.errors import GenobeamError, InputError, ValidationError, from_os_error
-from genobeam.options.kinds import flag
-from genobeam.pipeline.cli import commands, flags, report, targets
+from genobeam import imports
+from genobeam.errors import GenobeamError, InputError, ValidationError, from_os_error, suggest
+from genobeam.jobs.commands import INPUTS
+from genobeam.options.build import BuildConfig
+from genobeam.options.convert import ConvertConfig
+from genobeam.options.kinds import GROUPS, PYTHON_ONLY, REPEATED, Options, flag
+from genobeam.pipeline.cli import commands
 from genobeam.pipeline.cli.terminal import Terminal
+from genobeam.predict.options import PredictConfig
+from genobeam.tracks.discovery import is_named_as_track
 from genobeam.version import __version__
+
+_FIRST = ("source", "fasta", "model", "out", "preset", "targets", "intervals", "length")
+
+
+class FlagParser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings, allow_abbrev=False, formatter_class=_Formatter)
+        self.register("action", None, _Once)
+
+    def error(self, message: str) -> NoReturn:
+        near = ""
+        if unknown := re.match(r"unrecognized arguments: (--[\w-]+)", message):
+            message, near = f"There is no flag {unknown[1]}", suggest(unknown[1], self.flags)
+        raise InputError(f"{message[0].upper()}{message[1:]}.{near} See '{self.prog} --help'.")
+
+    @property
+    def flags(self) -> dict[str, argparse.Action]:
+        return self._option_string_actions
+
+
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, max_help_position=30)
+
+
+class _Joined(argparse.Action):
+    """`--test chr1 --test chr2` means `--test chr1,chr2`."""
+
+    def __call__(self, parser: Any, found: Any, value: Any, option_string: Any = None) -> None:
+        earlier = getattr(found, self.dest, None)
+        setattr(found, self.dest, value if earlier is None else f"{earlier},{value}")
+
+
+class _Once(argparse.Action):
+    """Stores a flag's value, and refuses a second, which would take the place of the first."""
+
+    def __call__(self, parser: Any, found: Any, value: Any, option_string: Any = None) -> None:
+        seen = vars(found).setdefault("flags_seen", set())
+        if self.dest in seen:
+            parser.error(f"{option_string} is given twice, and takes one value")
+        seen.add(self.dest)
+        setattr(found, self.dest, value)
+
+
+class _Switch(argparse.Action):
+    """Stores true or false, and refuses a flag together with its opposite."""
+
+    def __call__(self, parser: Any, found: Any, value: Any, option_string: Any = None) -> None:
+        if vars(found).setdefault(self.dest, self.const) != self.const:
+            parser.error(f"both {flag(self.dest)} and {flag('no_' + self.dest)} are given")
+
+
+def described(model: type[Options]) -> Iterator[tuple[str, str, str, str]]:
+    """(group, name, metavar, description) of each option, in the order that people meet them."""
+
+    def place(name: str) -> tuple[int, int]:
+        return GROUPS.index(model.about(name).group), (*_FIRST, name).index(name)
+
+    flagged = [name for name in model.model_fields if model.about(name).group != PYTHON_ONLY]
+    for name in sorted(flagged, key=place):
+        field, about = model.model_fields[name], model.about(name)
+        text = field.description or ""
+        if choices := _choices(field.annotation):
+            meaning, marker, default = text.partition(" The default ")
+            text = f"{meaning} The choices are {', '.join(choices)}.{marker}{default}"
+        if not field.is_required() and about.metavar and field.default not in (None, ()):
+            text += f" The default is {field.default}."
+        yield about.group, name, about.metavar, text
+
+
+def add_options(parser: FlagParser, model: type[Options]) -> None:
+    """Adds a flag for each option. Flags that are not given are absent from the result."""
+    groups = {}
+    for group, name, metavar, text in described(model):
+        if group not in groups:
+            groups[group] = parser.add_argument_group(group)
+        add = groups[group].add_argument
+        common: dict[str, Any] = {"dest": name, "default": argparse.SUPPRESS}
+        if name == "source":
+            add(name, nargs="?", metavar=metavar, help=text, default=argparse.SUPPRESS)
+        elif metavar:
+            action: Any = _Joined if metavar.endswith(("NAMES", "|NAME", ",...")) else _Once
+            if metavar in REPEATED:
+                action = "append"
+            add(flag(name), action=action, metavar=metavar, help=text, **common)
+        else:  # the form that restates the default is there to override a job file
+            shown = {not model.model_fields[name].default: text}
+            for value, spelling in ((True, flag(name)), (False, flag("no_" + name))):
+                help_text = shown.get(value, argparse.SUPPRESS)
+                add(spelling, action=_Switch, nargs=0, const=value, help=help_text, **common)
+
+
+def divide(parser: FlagParser, words: list[str]) -> tuple[list[str], list[str]]:
+    """The words that are genobeam's, and those that are Beam's."""
+    from genobeam.pipeline.runners.choice import takes_value
+
+    own: list[str] = []
+    beam: list[str] = []
+    rest = iter(_one_track_a_flag(words))
+    for word in rest:
+        name, equals, _ = word.partition("=")
+        if word == "--shifts" and word in parser.flags:  # argparse would take -1,0,1 for a flag
+            own.append(f"{word}={next(rest, '')}")
+        elif not word.startswith("--") or name in parser.flags or word == "--":
+            own.append(word)
+        elif (meant := name.replace("_", "-")) in parser.flags:
+            own.append(meant + word[len(name) :])
+        elif takes_value(name, parser.flags) and not equals:
+            beam += [word, next(rest, "")]
+        else:
+            beam.append(word)
+    return own, beam
+
+
+def _one_track_a_flag(words: list[str]) -> Iterator[str]:
+    """A shell turns `--targets *.bw` into many words. A job file or a dataset may follow them."""
+    is_listing = False
+    for before, word in zip(["", *words], words, strict=False):
+        is_track = is_named_as_track(word) and not word.startswith("--")
+        if is_listing and is_track:
+            yield "--targets"
+        is_listing = is_track and (is_listing or before == "--targets")
+        yield word
+
+
+def _choices(annotation: Any) -> list[str]:
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [choice for inner in get_args(annotation) for choice in _choices(inner)]
+
 
 _ABOUT = """\
 genobeam turns a genome into checked training data for sequence models.
@@ -78,7 +210,7 @@ def main(words: Sequence[str]) -> int:
         with nullcontext() if verbose else terminal.libraries_silenced():
             arguments = _parse(list(words))
             if arguments.command in ("build", "convert", "demo", "predict"):
-                installed.require_pipeline()
+                imports.require_pipeline()
             arguments.handler(arguments, terminal)
         return 0
     except SystemExit as stop:  # --help and --version
@@ -104,13 +236,13 @@ def main(words: Sequence[str]) -> int:
 
 
 @functools.cache
-def parsers() -> tuple[flags.Parser, dict[str, flags.Parser]]:
+def parsers() -> tuple[FlagParser, dict[str, FlagParser]]:
     """The top parser, and each command's."""
-    top = flags.Parser(prog="genobeam", description=_ABOUT)
+    top = FlagParser(prog="genobeam", description=_ABOUT)
     top.add_argument("--version", action="version", version=f"genobeam {__version__}")
     chooser = top.add_subparsers(dest="command", metavar="COMMAND", title="commands")
 
-    def add(name: str, handler: Callable[..., None], summary: str, usage: str) -> flags.Parser:
+    def add(name: str, handler: Callable[..., None], summary: str, usage: str) -> FlagParser:
         parser = chooser.add_parser(
             name, help=summary, description=summary, prog=f"genobeam {name}"
         )
@@ -136,13 +268,15 @@ def parsers() -> tuple[flags.Parser, dict[str, flags.Parser]]:
         parser.add_argument(
             "job", nargs="?", metavar="JOB.yaml", help="A file of options. Flags override it."
         )
-        flags.add_options(parser, BuildConfig)
+        add_options(parser, BuildConfig)
         parser.epilog = _BEAM
         if name == "build":
             parser.description = summary + _BUILD_EXAMPLES
 
     summary = "Write a targets table for some track files, with proposed numbers."
-    targets.add_arguments(add("targets", targets.run, summary, "FILES... --out TABLE [flags]"))
+    commands.add_targets_arguments(
+        add("targets", commands.run_targets, summary, "FILES... --out TABLE [flags]")
+    )
     validate = add(
         "validate",
         commands.validate,
@@ -162,14 +296,16 @@ def parsers() -> tuple[flags.Parser, dict[str, flags.Parser]]:
     )
     inspect.add_argument("dataset", metavar="DIR", help=_DATASET)
     inspect.add_argument("--record", metavar="SPLIT:N", help="Show one record, such as train:17.")
-    report.add_arguments(add("report", report.run, "Write a dataset's report.html.", "DIR [flags]"))
+    commands.add_report_arguments(
+        add("report", commands.run_report, "Write a dataset's report.html.", "DIR [flags]")
+    )
     convert = add(
         "convert",
         commands.write,
         "Make a new dataset from an existing one.",
         "DATASET --out DIR [flags]",
     )
-    flags.add_options(convert, ConvertConfig)
+    add_options(convert, ConvertConfig)
     convert.epilog = f"Whatever no flag changes is kept as it is.\n{_BEAM}"
     predict = add(
         "predict",
@@ -184,7 +320,7 @@ def parsers() -> tuple[flags.Parser, dict[str, flags.Parser]]:
         metavar="PATTERN",
         help="Only list the model's signatures, and the variables whose names match PATTERN.",
     )
-    flags.add_options(predict, PredictConfig)
+    add_options(predict, PredictConfig)
     predict.epilog = _BEAM
     cache = add("cache", commands.show_cache, "Show where the cache is, and its size.", "[--clear]")
     cache.add_argument(
@@ -206,7 +342,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
         top.parse_args(words or ["--help"])
         top.error("the command comes first")
     parser = by_command[words[0]]
-    own, beam_flags = flags.divide(parser, words[1:]) if parser.epilog else (words[1:], [])
+    own, beam_flags = divide(parser, words[1:]) if parser.epilog else (words[1:], [])
     return parser.parse_args(own, argparse.Namespace(beam_flags=beam_flags))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from genobeam.jobs.events import Stage
 from genobeam.jobs.plan import Plan
-from genobeam.pipeline.driver import Watcher
+from genobeam.pipeline.api import Watcher
 
 _TITLES = {"bin": "Binning tracks", "write": "Writing", "validate": "Validating"}
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

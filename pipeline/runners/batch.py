@@ -1,8 +1,17 @@
-"""Runs a job on a Dask cluster of its own, whose workers are jobs of a batch scheduler."""
+"""Runs a job on a Dask cluster of its own, whose workers are jobs of a batch scheduler.
+
+dask-jobqueue's own cluster never notices a job that ends before its worker connects, only logs a
+refused submission, and hides LSF's reason for one.
+"""
 
 import logging
+import re
+import shlex
 import shutil
+import subprocess
 import tempfile
+import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -11,13 +20,156 @@ from typing import Any
 import distributed
 
 from genobeam import storage
-from genobeam.errors import InputError, counted
-from genobeam.jobs.job import Ticket
+from genobeam.errors import GenobeamError, InputError, counted
 from genobeam.jobs.plan import Plan
-from genobeam.options.job import JobOptions
+from genobeam.jobs.staging import StagedJob
+from genobeam.options.groups import JobOptions
 from genobeam.pipeline.runners import batch_script
-from genobeam.pipeline.runners.batch_jobs import Jobs
+from genobeam.pipeline.runners.batch_script import JobScript
 from genobeam.pipeline.runners.dask_cluster import DaskCluster
+from genobeam.storage.object_store import without_secrets
+
+_POLL_SECONDS = (1.0, 30.0)
+_COMMAND_SECONDS = 120
+_SPARE_FAILURES = 2
+
+
+class Jobs:
+    """A job is named by its number in this run. Its workers' names start with that name."""
+
+    def __init__(
+        self,
+        script: JobScript,
+        text: Callable[[str, str], str],
+        logs: Path,
+        tell: Callable[[str], None],
+    ) -> None:
+        """`text` makes a job's script from its name and the path of its log."""
+        self._script, self._text, self._logs, self._tell = script, text, logs, tell
+        self._scheduler = script.scheduler
+        self._ids: dict[str, str] = {}
+        """Of each job that has not been seen to end."""
+        self._connected: set[str] = set()
+        self._submitted = self._failures_in_a_row = 0
+        self._last_failed = self._refusal = ""
+        self._error: Exception | None = None
+        self._closing = threading.Event()
+        # Ctrl-C cannot strike a thread between a submission and the noting of its id.
+        self._thread = threading.Thread(target=self._keep, name="genobeam-jobs")
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def connected(self, worker_name: str) -> None:
+        self._connected.add(worker_name.partition("-")[0])
+        self._failures_in_a_row = 0
+
+    def state(self) -> str:
+        if self._error is not None:
+            raise self._error
+        names = list(self._ids)
+        running = sum(name in self._connected or self._log(name).exists() for name in names)
+        return f"{self._scheduler.title} jobs: {len(names) - running} queued, {running} running."
+
+    def close(self) -> None:
+        self._closing.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _keep(self) -> None:
+        started, (shortest, longest) = time.monotonic(), _POLL_SECONDS
+        try:
+            self._top_up()
+            while not self._closing.wait(
+                min(shortest + (time.monotonic() - started) / 20, longest)
+            ):
+                self._forget_ended()
+                self._top_up()
+        except Exception as error:
+            self._error = error
+        finally:
+            self._cancel(list(self._ids.values()))
+
+    def _top_up(self) -> None:
+        if self._failures_in_a_row >= self._script.jobs + _SPARE_FAILURES:
+            if not self._ids:
+                raise self._why_jobs_fail()
+            return
+        while len(self._ids) < self._script.jobs and not self._closing.is_set():
+            name = f"job{self._submitted}"
+            text = self._text(name, str(self._log(name)))
+            succeeded, answer = _call(shlex.split(self._scheduler.job.submit_command), text)
+            if not (succeeded and (found := re.search(self._scheduler.job_id, answer))):
+                self._refused(answer)
+                return
+            self._ids[name] = found[1]
+            self._submitted += 1
+
+    def _refused(self, answer: str) -> None:
+        """Goes on with fewer jobs where some were accepted, as under a limit for each user."""
+        message = f"{self._scheduler.title} refused a job: {without_secrets(answer)}"
+        if not self._ids:
+            is_bad_option = self._submitted == 0 and self._listed() is not None
+            raise InputError(message) if is_bad_option else GenobeamError(message)
+        if answer != self._refusal:
+            self._refusal = answer
+            self._tell(f"{message}\nThe work goes on with {len(self._ids)} of {self._script.jobs}.")
+
+    def _forget_ended(self) -> None:
+        if (listed := self._listed()) is None:
+            return
+        ended = [name for name, id in self._ids.items() if id.partition(".")[0] not in listed]
+        self._cancel([self._ids.pop(name) for name in ended])  # in case the listing lagged
+        for name in ended:
+            if name not in self._connected:
+                self._failures_in_a_row += 1
+                self._last_failed = name
+
+    def _listed(self) -> set[str] | None:
+        """None where the scheduler does not answer."""
+        succeeded, answer = _call(self._script.listing)
+        if succeeded or "No unfinished job found" in answer:  # which LSF counts as a failure
+            return set(re.findall(r"(?m)^\s*(\d+)", answer))
+        return None
+
+    def _cancel(self, ids: list[str]) -> None:
+        if ids:
+            command = [*shlex.split(self._scheduler.job.cancel_command), *ids]
+            succeeded, _ = _call(command)
+            if not succeeded and self._listed() is None:  # it also fails for a job that has ended
+                self._tell(f"Jobs may be left in the queue. Run: {shlex.join(command)}")
+
+    def _why_jobs_fail(self) -> GenobeamError:
+        what = f"{self._failures_in_a_row} jobs in a row ended before their workers connected."
+        log = self._log(self._last_failed)
+        if not log.exists():
+            return GenobeamError(
+                f"{what} The last left no log in {self._logs}, so it was cancelled in the queue, "
+                "or its node cannot write there. All nodes must share that file system."
+            )
+        last_words = "\n".join(log.read_text(errors="replace").splitlines()[-15:])
+        return GenobeamError(f"{what} The last one's log ends:\n{without_secrets(last_words)}")
+
+    def _log(self, name: str) -> Path:
+        return self._logs / f"{name}.log"
+
+
+def _call(command: list[str], text: str = "") -> tuple[bool, str]:
+    """Whether a scheduler's command succeeded, and all that it said. Ctrl-C does not reach it."""
+    try:
+        done = subprocess.run(
+            command,
+            input=text,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+            timeout=_COMMAND_SECONDS,
+            start_new_session=True,
+        )
+    except subprocess.TimeoutExpired:
+        return False, f"{command[0]} gave no answer in {_COMMAND_SECONDS} seconds."
+    return done.returncode == 0, done.stdout.strip()
+
 
 _DEATHS_A_TASK = 5
 _PREFIX = "genobeam-cluster-"
@@ -42,9 +194,9 @@ class BatchCluster(DaskCluster):
         return self._jobs.state()
 
     @contextmanager
-    def _client(self, ticket: Ticket, plan: Plan) -> Iterator[Any]:
+    def _client(self, ticket: StagedJob, plan: Plan) -> Iterator[Any]:
         workers = min(self.workers, max(ticket.shards, ticket.bin_tasks))
-        script = batch_script.Script(self._kind, self._options, plan, workers)
+        script = batch_script.JobScript(self._kind, self._options, plan, workers)
         with ExitStack() as stack:
             folder = Path(stack.enter_context(self._private_folder(ticket)))
             security = distributed.Security.temporary()
@@ -71,7 +223,7 @@ class BatchCluster(DaskCluster):
             self._jobs.start()
             yield client
 
-    def _private_folder(self, ticket: Ticket) -> tempfile.TemporaryDirectory[str]:
+    def _private_folder(self, ticket: StagedJob) -> tempfile.TemporaryDirectory[str]:
         """For the keys and the logs. Only its owner can enter it, and every node must see it."""
         shared = "~" if storage.is_remote(ticket.output.folder) else ticket.output.work()
         parent = Path(self._options.get("shared_temp_directory", shared)).expanduser().absolute()

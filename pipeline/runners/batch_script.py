@@ -18,7 +18,7 @@ from dask.utils import parse_bytes
 
 from genobeam.errors import InputError, quote, suggest
 from genobeam.jobs.plan import Plan
-from genobeam.options.job import CLUSTER_LISTS, key_of
+from genobeam.options.groups import CLUSTER_LISTS, key_of
 from genobeam.pipeline.runners.worker import ENVIRONMENT
 
 # This import would make Ctrl-C exit with status 0, and would fail outside the main thread.
@@ -164,7 +164,7 @@ def _value(name: str, text: str) -> Any:
     return text
 
 
-class Script:
+class JobScript:
     """What each of a run's jobs asks for and does."""
 
     def __init__(self, kind: str, options: dict[str, Any], plan: Plan, workers: int) -> None:

@@ -7,7 +7,7 @@ from functools import cache
 from typing import NoReturn
 
 from genobeam.errors import InputError, quote, suggest
-from genobeam.options.job import JobOptions
+from genobeam.options.groups import JobOptions
 from genobeam.pipeline.runners import dask_cluster
 from genobeam.pipeline.runners.cluster_flags import add_job_server_flags, refuse_cluster_flags
 from genobeam.pipeline.runners.local import LocalRunner

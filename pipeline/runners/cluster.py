@@ -1,25 +1,198 @@
-"""Submits a job to Dataflow, Flink or another of Beam's runners, and follows it."""
+"""Submits a job to Dataflow, Flink or another of Beam's runners, and follows it.
 
+The job server gives no job id, and cancelling through it only stops it from waiting.
+"""
+
+import base64
+import hashlib
+import http.client
+import json
 import logging
+import os
 import tempfile
 import threading
 import time
+import urllib.request
+import zipfile
 from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, suppress
+from importlib import metadata
+from pathlib import Path
 from typing import Any
 
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+import genobeam
+from genobeam import storage
 from genobeam.dataset.lock import Lease
-from genobeam.errors import GenobeamError, InputError
-from genobeam.jobs import events, job
+from genobeam.dataset.output import Output
+from genobeam.errors import GenobeamError, InputError, StoreError
+from genobeam.jobs import events, staging
+from genobeam.jobs.events import Stage
 from genobeam.jobs.plan import Plan
-from genobeam.options.job import JobOptions
-from genobeam.pipeline.runners import host, staging
+from genobeam.options.groups import JobOptions
+from genobeam.pipeline.runners import host
 from genobeam.pipeline.runners.cluster_flags import Cluster
-from genobeam.pipeline.runners.cluster_progress import Progress
-from genobeam.pipeline.runners.flink import FlinkJob
 from genobeam.pipeline.runners.runner import Advance, Runner, counters, refuse_local_paths
+from genobeam.storage import object_store
 from genobeam.storage.object_store import without_secrets
+from genobeam.version import __version__
+
+_SECONDS = 10
+
+
+class FlinkJob:
+    """A job that is about to be submitted. Each method raises OSError if Flink does not answer."""
+
+    def __init__(self, master: str, name: str) -> None:
+        master = master.strip().rstrip("/")
+        self._url = master if master.startswith(("http://", "https://")) else f"http://{master}"
+        if ":" not in self._url.partition("://")[2]:
+            self._url += ":8081"
+        self._name = name
+        self._earlier: set[str] | None = None
+        with suppress(OSError):
+            self._earlier = self._namesakes()
+
+    def slots(self) -> int:
+        """The free ones, or all if none is free. A cluster that grows on demand may have none."""
+        overview = self._ask("GET", "overview")
+        return int(overview["slots-available"] or overview["slots-total"])
+
+    def find(self) -> str | None:
+        """Its id, once Flink has it. Another job of the same name is never taken for it."""
+        if self._earlier is None:
+            raise OSError(f"{self._url} did not answer")
+        new = self._namesakes() - self._earlier
+        if len(new) > 1:
+            raise OSError(f"Flink has several new jobs named {self._name}")
+        return new.pop() if new else None
+
+    def cancel(self) -> None:
+        if found := self.find():
+            self._ask("PATCH", f"jobs/{found}?mode=cancel")
+
+    def _namesakes(self) -> set[str]:
+        jobs = self._ask("GET", "jobs/overview")["jobs"]
+        return {job["jid"] for job in jobs if job["name"] == self._name}
+
+    def _ask(self, method: str, path: str) -> Any:
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # as Flink's client
+        request = urllib.request.Request(f"{self._url}/v1/{path}", method=method)
+        try:
+            with direct.open(request, timeout=_SECONDS) as reply:
+                return json.load(reply)
+        except (ValueError, http.client.HTTPException) as error:
+            raise OSError(f"{self._url} does not answer as Flink does") from error
+
+
+class Progress:
+    def __init__(self, output: Output, plan: Plan, advance: Advance) -> None:
+        self._output, self._plan, self._advance = output, plan, advance
+        self._store = store = plan.source.store
+        self._tasks = len(store.tasks) if store else 0
+        self._to_bin = sum(map(store.task_size, range(self._tasks))) if store else 0
+        self._records = sum(shard.count for shard in plan.shards)
+        self._cached = self._binned_files()
+        self._told: Counter[Stage] = Counter()
+
+    def poll(self) -> None:
+        with suppress(OSError, StoreError):  # the job does not depend on being watched
+            if self._told["bin"] < self._to_bin:
+                made = min(len(self._binned_files() - self._cached), self._tasks)
+                self._tell("bin", self._to_bin * made // self._tasks)
+            receipts = self._output.receipts()
+            written = sum(shard.count for shard in self._plan.shards if shard.file in receipts)
+            if written or self._told["bin"] == self._to_bin:
+                self._tell("write", written)
+            if written == self._records:
+                self._tell("validate", 0)  # it leaves no trace until the commit
+
+    def finish(self) -> None:
+        if self._to_bin:
+            self._tell("bin", self._to_bin)
+        self._tell("write", self._records)
+        self._tell("validate", self._records)
+
+    def _binned_files(self) -> set[tuple[str, int]]:
+        files = storage.listing(self._store.folder) if self._store and self._tasks else {}
+        return {file for file in files.items() if not file[0].endswith((".json", ".draft"))}
+
+    def _tell(self, stage: Stage, total: int) -> None:
+        if stage not in self._told or total > self._told[stage]:
+            self._advance(stage, total - self._told[stage])
+            self._told[stage] = total
+
+
+def stage(folder: str, paths: Iterable[str]) -> list[str]:
+    """Writes a wheel and its requirements into `folder`, and returns Beam's flags for them.
+
+    Args:
+        folder: An empty local folder.
+        paths: Those that the job will use. They decide the extras.
+    """
+    schemes = {path.partition("://")[0] for path in paths if storage.is_remote(path)}
+    needs = requirements({object_store.EXTRAS[scheme] for scheme in schemes})
+    listed = Path(folder, "requirements.txt")
+    listed.write_text("".join(f"{need}\n" for need in needs))
+    return [
+        f"--extra_package={_wheel(folder, needs)}",
+        f"--requirements_file={listed}",
+        "--requirements_cache=skip",  # else TensorFlow is downloaded and uploaded for every job
+    ]
+
+
+def requirements(extras: set[str]) -> list[str]:
+    """genobeam's dependencies at the versions in use here, so that workers give the same bytes."""
+    try:
+        declared = [Requirement(line) for line in metadata.requires("genobeam") or ()]
+    except metadata.PackageNotFoundError:
+        raise InputError(
+            "genobeam is not installed, so its dependencies cannot be named to the workers. "
+            "In its checkout, run: pip install -e ."
+        ) from None
+    pins = {}
+    for need in declared:
+        if need.marker is None or any(need.marker.evaluate({"extra": e}) for e in {"", *extras}):
+            pins[need.name] = f"{need.name}{need.specifier}"
+            with suppress(metadata.PackageNotFoundError):  # a variant such as tensorflow-cpu
+                pins[need.name] = f"{need.name}=={Version(metadata.version(need.name)).public}"
+    return sorted(pins.values())
+
+
+def _wheel(folder: str, needs: list[str]) -> Path:
+    info = f"genobeam-{__version__}.dist-info"
+    about = ["Metadata-Version: 2.1", "Name: genobeam", f"Version: {__version__}"]
+    about += [f"Requires-Dist: {need}" for need in needs]
+    files = dict(_sources())
+    files[f"{info}/METADATA"] = "".join(f"{line}\n" for line in about).encode()
+    files[f"{info}/WHEEL"] = (
+        b"Wheel-Version: 1.0\nGenerator: genobeam\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+    )
+    record = [f"{name},sha256={_digest(data)},{len(data)}\n" for name, data in files.items()]
+    files[f"{info}/RECORD"] = "".join([*record, f"{info}/RECORD,,\n"]).encode()
+    path = Path(folder, f"genobeam-{__version__}-py3-none-any.whl")
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as wheel:
+        for name, data in files.items():
+            wheel.writestr(name, data)
+    return path
+
+
+def _sources() -> Iterator[tuple[str, bytes]]:
+    root = Path(genobeam.__file__).parent
+    for folder, below, names in os.walk(root, followlinks=True):  # a checkout links its parts in
+        below[:] = sorted(name for name in below if name != "__pycache__" and name[0] != ".")
+        for path in (Path(folder, name) for name in sorted(names) if name[0] != "."):
+            yield path.relative_to(root.parent).as_posix(), path.read_bytes()
+
+
+def _digest(data: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
+
 
 _POLL_SECONDS = (0.2, 10.0)
 _CANCEL_SECONDS = 20
@@ -45,7 +218,7 @@ class ClusterRunner(Runner):
             refuse_local_paths(self._paths)
         self.notice = self._cluster.unshared_settings(self._paths)
 
-    def run(self, ticket: job.Ticket, plan: Plan, advance: Advance) -> dict[str, int] | None:
+    def run(self, ticket: staging.StagedJob, plan: Plan, advance: Advance) -> dict[str, int] | None:
         progress = Progress(ticket.output, plan, advance)
         self._stops.enter_context(host.beam_kept)
         result = self._submit(ticket, plan)
@@ -72,12 +245,12 @@ class ClusterRunner(Runner):
         if self._template_lease is not None:
             self._template_lease.suspend()
 
-    def _submit(self, ticket: job.Ticket, plan: Plan) -> Any:
+    def _submit(self, ticket: staging.StagedJob, plan: Plan) -> Any:
         import apache_beam as beam
         from apache_beam.options.pipeline_options import PipelineOptions
 
         from genobeam.pipeline.runners.job_server import tether
-        from genobeam.transforms.build import BuildDataset
+        from genobeam.transforms.dataset import BuildDataset
 
         store, cluster = plan.source.store, self._cluster
         tasks = max(len(plan.shards), len(store.tasks) if store else 0)
@@ -89,7 +262,7 @@ class ClusterRunner(Runner):
         with tempfile.TemporaryDirectory(prefix="genobeam-") as folder:
             flags = [f"--job_name={name}", *cluster.defaults(tasks, slots)]
             if cluster.has_stock_image:
-                flags += staging.stage(folder, self._paths)
+                flags += stage(folder, self._paths)
             try:
                 # The user's flags come last, so that they win.
                 pipeline = beam.Pipeline(options=PipelineOptions([*flags, *self._flags]))

@@ -13,10 +13,10 @@ from typing import Any
 
 from genobeam import storage
 from genobeam.errors import GenobeamError, InputError, some
-from genobeam.jobs import job
+from genobeam.jobs import staging
 from genobeam.jobs.events import Stage
 from genobeam.jobs.plan import Plan
-from genobeam.options.job import JobOptions
+from genobeam.options.groups import JobOptions
 from genobeam.pipeline.runners import host
 from genobeam.pipeline.runners.runner import Advance, Runner, refuse_local_paths
 from genobeam.storage.object_store import missing_extra, without_secrets
@@ -62,10 +62,10 @@ class DaskCluster(Runner):
             raise InputError("--no-wait does not go with Dask: this command leads the job.")
         self._config, self.workers = config, config.workers or _DEFAULT_WORKERS
 
-    def run(self, ticket: job.Ticket, plan: Plan, advance: Advance) -> dict[str, int]:
+    def run(self, ticket: staging.StagedJob, plan: Plan, advance: Advance) -> dict[str, int]:
         with host.beam_kept, self._client(ticket, plan) as client:
             from genobeam.pipeline.runners import dask_graph
-            from genobeam.transforms.build import BuildDataset
+            from genobeam.transforms.dataset import BuildDataset
 
             progress = _Progress(self, ticket, plan, advance)
             with _marked(ticket, plan) as paths:
@@ -84,7 +84,7 @@ class DaskCluster(Runner):
         """What the cluster is doing, as a sentence. Raises if it can do no more."""
 
     @abstractmethod
-    def _client(self, ticket: job.Ticket, plan: Plan) -> AbstractContextManager[Any]:
+    def _client(self, ticket: staging.StagedJob, plan: Plan) -> AbstractContextManager[Any]:
         """Dask's client, for as long as the job runs."""
 
 
@@ -109,7 +109,7 @@ class ExistingCluster(DaskCluster):
         return f"Dask workers: {len(self._connected.nthreads()):,}."
 
     @contextmanager
-    def _client(self, ticket: job.Ticket, plan: Plan) -> Iterator[Any]:
+    def _client(self, ticket: staging.StagedJob, plan: Plan) -> Iterator[Any]:
         from distributed import Client
 
         flags = self._flags
@@ -134,7 +134,7 @@ class _Progress:
     """Dask keeps none of Beam's counters, so they are taken from the tasks' results."""
 
     def __init__(
-        self, runner: DaskCluster, ticket: job.Ticket, plan: Plan, advance: Advance
+        self, runner: DaskCluster, ticket: staging.StagedJob, plan: Plan, advance: Advance
     ) -> None:
         self._runner, self._plan, self._advance = runner, plan, advance
         self._stage: Stage = "bin"
@@ -172,7 +172,7 @@ class _Progress:
 
 
 @contextmanager
-def _marked(ticket: job.Ticket, plan: Plan) -> Iterator[dict[str, str]]:
+def _marked(ticket: staging.StagedJob, plan: Plan) -> Iterator[dict[str, str]]:
     """For each path that workers need, a file to look for. Every node has a /tmp of its own."""
     paths = {file.path: file.path for file in plan.inputs} | {ticket.output.folder: ticket.job.path}
     store, mark = plan.source.store, None
@@ -186,9 +186,9 @@ def _marked(ticket: job.Ticket, plan: Plan) -> Iterator[dict[str, str]]:
             storage.remove(mark)
 
 
-def _unseen(ticket: job.Ticket, paths: dict[str, str]) -> list[str]:
+def _unseen(ticket: staging.StagedJob, paths: dict[str, str]) -> list[str]:
     """Runs on a worker. Loading the job shows that it has the same version of genobeam."""
     missing = [path for path, file in paths.items() if not os.path.exists(file)]
     if not missing:
-        job.load(ticket)
+        staging.load(ticket)
     return missing

@@ -25,7 +25,7 @@ from distributed import KilledWorker, as_completed
 
 from genobeam.errors import GenobeamError
 from genobeam.jobs.events import unpack_failure
-from genobeam.transforms.shards import Step
+from genobeam.transforms.stages import Step
 
 _POLL_SECONDS = 0.1
 _GATHER_SECONDS = 60

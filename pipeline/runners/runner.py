@@ -11,8 +11,8 @@ from typing import Any, Literal
 from genobeam import storage
 from genobeam.errors import InputError, some
 from genobeam.jobs.events import Stage
-from genobeam.jobs.job import Ticket
 from genobeam.jobs.plan import Plan
+from genobeam.jobs.staging import StagedJob
 
 Advance = Callable[[Stage, int], None]
 
@@ -40,7 +40,7 @@ class Runner(ABC):
         """Starts whatever can start while the job is being planned."""
 
     @abstractmethod
-    def run(self, ticket: Ticket, plan: Plan, advance: Advance) -> dict[str, int] | None:
+    def run(self, ticket: StagedJob, plan: Plan, advance: Advance) -> dict[str, int] | None:
         """Runs the job, and returns Beam's counters; None if it was only submitted."""
 
     def close(self) -> None:  # noqa: B027

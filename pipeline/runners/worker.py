@@ -9,7 +9,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from genobeam.core import imports
+from genobeam import imports
 
 ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
@@ -41,15 +41,15 @@ def dask_setup(worker: Any) -> None:
     with imports.without(imports.BEAM_EXTRAS):
         import apache_beam.runners.dask.transform_evaluator  # noqa: F401
 
-        import genobeam.transforms.shards  # noqa: F401
+        import genobeam.transforms.stages  # noqa: F401
 
 
 def _import(with_tensorflow: bool) -> None:
     imports.own_process()
     with imports.without(()):  # hides nothing, but pauses the garbage collector
-        import genobeam.commands.build.source
+        import genobeam.jobs.genome_source
         import genobeam.jobs.tasks  # noqa: F401
-        from genobeam.records.tensorflow_setup import tensorflow
+        from genobeam.imports import tensorflow
     if with_tensorflow:
         tensorflow()
 

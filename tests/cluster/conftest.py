@@ -5,7 +5,7 @@ import pytest
 from cluster import rig, servers
 from cluster.relay import Relay
 
-from genobeam.commands.demo.simulate import simulate
+from genobeam.demo import simulate
 from genobeam.pipeline.cli.main import main
 
 

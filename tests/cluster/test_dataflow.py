@@ -94,7 +94,7 @@ def test_the_flex_template_stages_what_a_clean_worker_needs(gs, dataflow, expect
 
     again = tmp_path / "again"  # and an installed genobeam stages what the checkout does
     again.mkdir()
-    code = "import sys, genobeam.pipeline.runners.staging as s; s.stage(sys.argv[1], [])"
+    code = "import sys, genobeam.pipeline.runners.cluster as s; s.stage(sys.argv[1], [])"
     subprocess.run([python, "-I", "-c", code, again], check=True)
     assert wheel_files((again / wheel).read_bytes()) == wheel_files(files[wheel])
 

@@ -14,11 +14,11 @@ import pytest
 from faults.processes import flip_a_bit, stamps, tree
 
 from genobeam import GenobeamError, InputError, OutputBusyError, ValidationError
-from genobeam.commands.build.source import GenomeSource
 from genobeam.dataset import lock
 from genobeam.dataset.output import Output
-from genobeam.inputs import files as input_files
-from genobeam.jobs import reporting, tasks
+from genobeam.inputs import files
+from genobeam.jobs import tasks
+from genobeam.jobs.genome_source import GenomeSource
 
 FOREIGN = {
     "notes.txt": b"mine",
@@ -198,8 +198,8 @@ def test_a_failed_build_returns_only_once_its_other_threads_have_stopped(job, ou
 
 
 def test_a_run_resumes_after_a_large_track_was_only_touched(own_job, out, cli, monkeypatch):
-    monkeypatch.setattr(input_files, "_SMALL", 100)
-    monkeypatch.setattr(input_files, "_END", 50)
+    monkeypatch.setattr(files, "_SMALL", 100)
+    monkeypatch.setattr(files, "_END", 50)
     break_at(own_job, out, "swap.json", **NEW)
     os.utime(own_job.track, (1e9, 1e9))
     assert cli(*own_job.words(out, **NEW), "--json").json["status"] == "resumed"
@@ -289,7 +289,7 @@ def test_an_overwrite_replaces_the_old_datasets_report(job, out, tmp_path):
     ("step", "published"),
     [
         ((GenomeSource, "batches"), []),
-        ((reporting.Report, "stage"), ["train-0", "train-1"]),
+        ((tasks.Report, "stage"), ["train-0", "train-1"]),
     ],
     ids=["while writing", "at the commit"],
 )

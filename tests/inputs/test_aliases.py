@@ -10,10 +10,8 @@ from helpers import (
 )
 
 import genobeam
-from genobeam.core.notes import Notes
-from genobeam.errors import InputError
-from genobeam.inputs.aliases import with_aliases
-from genobeam.inputs.contigs import Contigs
+from genobeam.errors import InputError, Notes
+from genobeam.inputs.contigs import Contigs, with_aliases
 
 BASES = {"NC_01.1": random_bases(400, 1), "NC_02.1": random_bases(400, 2)}
 UCSC = "# ucsc\tensembl\tgenbank\trefseq\nchr1\t1\tCM_1\tNC_01.1\nchr2\t2\t\tNC_02.1\n"

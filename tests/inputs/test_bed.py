@@ -6,13 +6,12 @@ import pandas as pd
 import pytest
 from helpers import build, one_hot, random_bases, raw_records, write_fasta
 
-from genobeam.core import limits
-from genobeam.core.notes import Notes
-from genobeam.errors import InputError
+from genobeam import limits
+from genobeam.errors import InputError, Notes
 from genobeam.inputs import bed
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.labels import read_labels
-from genobeam.windows.rows import from_rows
+from genobeam.windows.placing import from_rows
 
 NAMES = ["chrom", "start", "end", "name", "score", "strand"]
 ROWS = [
@@ -165,7 +164,7 @@ def windows_of(rows):
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_a_bed_gives_the_same_rows(form, read, notes):
     assert as_written(read(FORMS[form], ["5"], stranded=True)) == ROWS
-    assert notes.warnings == []
+    assert not notes.warnings
 
 
 @pytest.mark.parametrize("form", WITH_LABEL_COLUMN)
@@ -217,7 +216,7 @@ def test_another_format_is_refused_by_name(content, read):
 )
 def test_what_is_doubtful_is_said(content, phrase, read, notes):
     read(content)
-    (said,) = notes.notices + notes.warnings
+    (said,) = [*notes.notices, *notes.warnings]
     assert phrase in said
 
 

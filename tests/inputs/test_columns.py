@@ -6,7 +6,7 @@ from helpers import NO_SPLITS, build, manifest, random_bases, write_fasta, write
 from planting import plan
 
 from genobeam import BuildConfig, InputError
-from genobeam.core.notes import Notes
+from genobeam.errors import Notes
 from genobeam.inputs import bed
 from genobeam.inputs.contigs import Contigs
 
@@ -122,7 +122,7 @@ def test_a_refusal_names_the_flag_that_settles_it(read, rows, options, words):
     ],
 )
 def test_a_summit_is_found_where_there_is_one(read, notes, rows, columns, file, centre):
-    assert (read(rows, columns, file).centre.tolist(), notes.warnings) == ([centre], [])
+    assert (read(rows, columns, file).centre.tolist(), notes.warnings) == ([centre], {})
 
 
 @pytest.mark.parametrize(

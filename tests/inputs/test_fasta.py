@@ -10,7 +10,8 @@ import pysam
 import pytest
 from helpers import NO_SPLITS, build, fasta_text, one_hot, random_bases, raw_records
 
-from genobeam.inputs import fasta_scan, genome
+from genobeam.inputs import fasta as fasta_scan
+from genobeam.inputs import genome
 from genobeam.inputs.files import identify
 
 CONTIGS = {"chr1": random_bases(256, 1), "chr2": random_bases(70, 2) + "NN" + random_bases(56, 3)}
@@ -213,7 +214,7 @@ def test_the_cache_goes_by_content_not_by_path(fasta, monkeypatch):
     fasta.write_bytes(GZIP)
     first = genome.prepare(identify(str(fasta)))
     moved = fasta.rename(fasta.with_name("moved.fa"))
-    monkeypatch.setattr(fasta_scan, "scan", lambda *_: pytest.fail("scanned again"))
+    monkeypatch.setattr(fasta_scan, "scan_fasta", lambda *_: pytest.fail("scanned again"))
     assert genome.prepare(identify(str(moved))).clean_path == first.clean_path
 
 

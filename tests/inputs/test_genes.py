@@ -8,8 +8,7 @@ import annotations
 import numpy as np
 import pytest
 
-from genobeam.core.notes import Notes
-from genobeam.errors import InputError
+from genobeam.errors import InputError, Notes
 from genobeam.inputs import gff
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.genes import read_genes
@@ -54,7 +53,7 @@ def lines(*rows):
 def test_every_publisher_s_form_gives_the_same_genes(read, form):
     notes = Notes()
     assert described(read(form(), notes)) == GENES
-    assert notes.warnings == []
+    assert not notes.warnings
     transcripts = read(form(), level="transcript").genes
     assert [(one.id, one.start, one.end) for one in transcripts] == [
         ("T1.1", 300, 700),
@@ -96,13 +95,13 @@ def test_a_gene_on_two_chromosomes_is_two_genes(read, form):
     gene, notes = annotations.GENES[0], Notes()
     on_y = gene._replace(chrom="chrY")
     assert ids(read(form([gene, on_y._replace(id="G1.4_PAR_Y")]), notes)) == ["G1.4", "G1.4_PAR_Y"]
-    assert notes.warnings == []
+    assert not notes.warnings
     found = read(form([gene, on_y]), notes).genes
     assert [(one.id, one.contig, one.start) for one in found] == [
         ("G1.4", 0, 300),
         ("G1.4", 2, 300),
     ]
-    assert "1 id on several contigs or strands (G1.4)" in notes.warnings[0]
+    assert "1 id on several contigs or strands (G1.4)" in next(iter(notes.warnings))
 
 
 def test_gff3_hierarchies(read):
@@ -162,7 +161,7 @@ def test_copies_that_share_an_id_are_pointed_out(read):
         'exon 2011 2090 + gene_id "U6"; transcript_id "b";',
     )
     assert described(read(text, notes))[0][3:5] == (10, 2090)
-    assert "1 gene in pieces that lie apart (U6)" in notes.warnings[0]
+    assert "1 gene in pieces that lie apart (U6)" in next(iter(notes.warnings))
 
 
 @pytest.mark.parametrize(

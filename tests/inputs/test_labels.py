@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from genobeam.core.notes import Notes
-from genobeam.errors import InputError
+from genobeam.errors import InputError, Notes
 from genobeam.inputs import bed
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.labels import read_labels
@@ -38,7 +37,7 @@ def read(tmp_path, notes):
 def test_labels_are_whole_numbers_floats_or_classes(cells, dtype, values, classes, read, notes):
     labels = read(cells)
     assert (labels.values.dtype.kind, labels.values.tolist()) == (dtype[0], values)
-    assert (labels.classes.get("4"), notes.warnings) == (classes, [])
+    assert (labels.classes.get("4"), notes.warnings) == (classes, {})
 
 
 @pytest.mark.parametrize("cell", ["#DIV/0!", "inf", "1e99", "1,250", "5%"])
@@ -94,7 +93,7 @@ def test_a_whole_number_is_not_rounded_for_another_column_unless_the_user_agrees
         read(cells, columns="4-5")
     assert read(cells, "float", "4-5").values.tolist() == [[16777216, 0.5], [123456792, 0.25]]
     assert read(["123456789\t-200\t1"], columns="4-6").values.tolist() == [[123456789, -200, 1]]
-    assert notes.warnings == []
+    assert not notes.warnings
 
 
 def test_names_that_look_like_one_number_are_not_merged_in_silence(read):

@@ -9,17 +9,16 @@ from helpers import window
 from hypothesis import given
 from hypothesis import strategies as st
 
-from genobeam.commands.build.config import BuildConfig
-from genobeam.core.notes import Notes
-from genobeam.errors import InputError
-from genobeam.inputs import bed, cells, fasta_scan, genome, unpacking
+from genobeam.errors import InputError, Notes
+from genobeam.inputs import bed, fasta, genome, table, text
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import identify
 from genobeam.inputs.labels import read_labels
 from genobeam.inputs.text import TextFile
 from genobeam.options import job_file
+from genobeam.options.build import BuildConfig
 from genobeam.tracks.table import read_targets
-from genobeam.windows.rows import from_rows
+from genobeam.windows.placing import from_rows
 
 CONTIGS = Contigs(("chr1", "2"), np.array([1000, 1000]))
 BLOCKS = st.sampled_from([1, 2, 3, 5, 8, 13, 40, 4096])
@@ -128,7 +127,7 @@ def laid_out(draw):
 def test_any_layout_gives_the_right_bases_and_unknown_spans(path, fasta, block, start, length):
     contigs, content = fasta
     path.write_bytes(f";{block}\n{content}".encode())  # so that the cache cannot stand in
-    with patch.object(unpacking, "BLOCK", block):
+    with patch.object(text, "BLOCK", block):
         reader = genome.GenomeReader(identify(str(path)))
     found = reader.genome
     assert found.contigs.names == tuple(contigs)
@@ -146,8 +145,8 @@ def test_any_layout_gives_the_right_bases_and_unknown_spans(path, fasta, block, 
 def test_a_regular_layout_never_needs_a_copy(path, bases, width, block):
     body = "\n".join(bases[at : at + width] for at in range(0, len(bases), width))
     path.write_text(f">a\n{body}\n\n>b\n{body}")
-    with patch.object(unpacking, "BLOCK", block):
-        assert [entry.length for entry in fasta_scan.scan(TextFile(str(path))).entries] == [
+    with patch.object(text, "BLOCK", block):
+        assert [entry.length for entry in fasta.scan_fasta(TextFile(str(path))).entries] == [
             len(bases)
         ] * 2
 
@@ -159,11 +158,11 @@ def test_lines_split_in_bulk_give_the_cells_that_each_gives_alone(data, delimite
     rows = [data.draw(st.lists(usual, min_size=3, max_size=3))] * 2
     rows[1] = [data.draw(st.just(cell) | odd) for cell in rows[1]]
     lines = [delimiter.join(row) for row in data.draw(st.permutations(rows))]
-    if columns := cells.regular_columns(lines, delimiter):
+    if columns := table.regular_columns(lines, delimiter):
         assert list(map(list, zip(*columns, strict=True))) == [
-            cells.split(line, delimiter) for line in lines
+            table.split(line, delimiter) for line in lines
         ]
-        assert not any(map(cells.is_comment, lines))
+        assert not any(map(table.is_comment, lines))
 
 
 GOOD = ["chr1", "10", "20", "a"]
@@ -188,6 +187,6 @@ def test_no_row_vanishes(path, changes, top, delimiter, more, block):
             lines.append(delimiter.join(dict(change).get(n, cell) for n, cell in enumerate(GOOD)))
             expected.append(len(lines))
     path.write_text("\n".join(lines))
-    with patch.object(unpacking, "BLOCK", block):
+    with patch.object(text, "BLOCK", block):
         rows = bed.read_rows(str(path), CONTIGS, Notes(), skip_bad=True)
     assert sorted(rows.line.tolist() + [row.line for row in rows.bad]) == expected

@@ -9,11 +9,9 @@ import xxhash
 from helpers import NO_SPLITS, build, manifest, random_bases, write_fasta
 from planting import plan
 
-from genobeam.core import limits
-from genobeam.core.notes import Notes
-from genobeam.errors import InputError
-from genobeam.inputs.encodings import normal_name
-from genobeam.inputs.text import TextFile
+from genobeam import limits
+from genobeam.errors import InputError, Notes
+from genobeam.inputs.text import TextFile, normal_name
 
 WESTERN = ["café", "Müller", "µg", "5\u2019UTR", "€5", "±2°", "ÅÄÖ", "é", "½"]
 OTHERS = ["染色体", "Δ", "β-actin", "ген", "😀", "Łódź", "→"]

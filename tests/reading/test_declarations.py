@@ -8,11 +8,10 @@ import pytest
 from genobeam import InputError
 from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.stored import StoredDataset
-from genobeam.reading.buffers import Buffers
-from genobeam.reading.decoder import Decoder
+from genobeam.reading.decoder import Buffers, Decoder
 from genobeam.reading.options import ReadOptions
 from genobeam.records.schema import Schema, StoredFeature
-from genobeam.tracks.transforms import TrackSpec
+from genobeam.tracks.spec import TrackSpec
 
 array = StoredFeature.array
 TRACKS = [

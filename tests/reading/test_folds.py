@@ -9,7 +9,7 @@ from helpers import build, manifest, random_bases, write_fasta, write_rows
 
 import genobeam
 from genobeam import InputError
-from genobeam.windows.folds import hold_out
+from genobeam.windows.splits import hold_out
 
 ROWS = 22
 

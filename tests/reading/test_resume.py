@@ -7,7 +7,7 @@ from helpers import NO_SPLITS, build, random_bases, write_fasta
 import genobeam
 from genobeam import InputError
 from genobeam.dataset.stored import StoredDataset
-from genobeam.reading import shuffle
+from genobeam.reading import order
 
 OPTIONS = [
     {},
@@ -21,7 +21,7 @@ OPTIONS = [
 @pytest.fixture(autouse=True)
 def small_buffer(monkeypatch):
     """About six of the toy's records, so that their sizes decide the order."""
-    monkeypatch.setattr(shuffle, "BUFFER_BYTES", 3400)
+    monkeypatch.setattr(order, "BUFFER_BYTES", 3400)
 
 
 def check_every_place(make, plain, step=1):

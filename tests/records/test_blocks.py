@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from genobeam import ValidationError
-from genobeam.dataset.containers import container_of, found_index
-from genobeam.dataset.files import Files
+from genobeam.dataset.containers import container_of, tfrecords
+from genobeam.dataset.containers.base import Files
 from genobeam.dataset.manifest import FileInfo, Manifest, ShardInfo
 from genobeam.dataset.stored import Segment, StoredDataset
 from genobeam.records import batches
@@ -110,8 +110,8 @@ def test_a_shard_without_an_index_gets_one_in_the_cache(tmp_path, cache, shape, 
 
 
 def test_an_index_is_made_once_and_again_if_the_cache_is_cleared(tmp_path, cache, cli, monkeypatch):
-    records, made, write = windows(200, 700, 200), [], found_index._write
-    monkeypatch.setattr(found_index, "_write", lambda *given: made.append(write(*given)))
+    records, made, write = windows(200, 700, 200), [], tfrecords._write
+    monkeypatch.setattr(tfrecords, "_write", lambda *given: made.append(write(*given)))
     dataset = stored(tmp_path, records, recompress=flushed_often)
     copies = [StoredDataset(dataset.files, dataset.manifest) for _ in range(6)]
     with ThreadPoolExecutor(6) as pool:

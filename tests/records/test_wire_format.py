@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from genobeam import ValidationError
-from genobeam.core.arrays import TEXT
-from genobeam.records import batches, blocks, example, tfrecord
+from genobeam.arrays import TEXT
+from genobeam.records import batches, example, tfrecord
 from genobeam.records.compression import compress
-from genobeam.records.parser import Parser, rows
+from genobeam.records.example import Parser, rows
 from genobeam.records.schema import Schema, StoredFeature
 
 INFLATE = {"zlib": zlib.decompress, "gzip": gzip.decompress, "none": bytes}
@@ -19,7 +19,9 @@ int64s = st.integers(-(2**63), 2**63 - 1)
 
 
 def shard(records, kind):
-    return b"".join(data for _, data in blocks.compress(map(tfrecord.framed, records), kind, None))
+    return b"".join(
+        data for _, data in tfrecord.compress(map(tfrecord.framed, records), kind, None)
+    )
 
 
 def noise(size, seed, below):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from genobeam import InputError
-from genobeam.core.notes import Notes
+from genobeam.errors import Notes
 from genobeam.inputs.contigs import Contigs
 from genobeam.windows import leakage
 from genobeam.windows.windows import Drops, Origin, Windows

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from report.test_statistics import summarised
 
-from genobeam.report import findings, likeness
-from genobeam.report.likeness import Likeness
-from genobeam.tracks.transforms import TrackSpec
+from genobeam.report import findings, signals
+from genobeam.report.signals import Likeness
+from genobeam.tracks.spec import TrackSpec
 
 CHANCE = np.random.default_rng(0)
 
@@ -28,7 +28,7 @@ def test_a_histogram_is_numpys():
 
 
 def test_correlations_are_numpys_across_blocks(monkeypatch):
-    monkeypatch.setattr(likeness, "_BLOCK", 3)
+    monkeypatch.setattr(signals, "_BLOCK", 3)
     sample = (CHANCE.normal(size=(200, 4)) @ CHANCE.normal(size=(4, 10))).astype(np.float16)
     expected = np.corrcoef(sample.T.astype(float))
     found = Likeness.of(np.insert(sample, 10, 7, axis=1), [])

@@ -11,15 +11,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from genobeam.core.spans import Spans
 from genobeam.dataset.manifest import Manifest, ShardInfo
 from genobeam.inputs.contigs import Contigs
+from genobeam.intervals import Spans
 from genobeam.records.encodings import ENCODINGS
 from genobeam.records.schema import Schema, StoredFeature
-from genobeam.report import bases, distance, findings, genome_map
+from genobeam.report import bases, charts, findings
 from genobeam.report.gather import Design, Gatherer
 from genobeam.report.summary import Summary
-from genobeam.tracks.transforms import TrackSpec
+from genobeam.tracks.spec import TrackSpec
 
 WORDS = ["".join(word) for word in itertools.product("ACGT", repeat=3)]
 
@@ -59,8 +59,8 @@ def test_the_distance_of_a_moved_and_stretched_copy_has_its_closed_form(count):
     rows = cloud(count, 0)
     moved = rows.mean(axis=0) + 2 + 3 * (rows - rows.mean(axis=0))
     square = 6 * 2**2 + (3 - 1) ** 2 * rows.var(axis=0, ddof=1).sum()
-    assert distance.frechet(rows, moved) == pytest.approx(math.sqrt(square))
-    assert distance.frechet(rows, rows[::-1]) == 0
+    assert bases.frechet(rows, moved) == pytest.approx(math.sqrt(square))
+    assert bases.frechet(rows, rows[::-1]) == 0
 
 
 def test_the_distance_follows_the_textbook_formula_for_unlike_covariances():
@@ -68,21 +68,21 @@ def test_the_distance_follows_the_textbook_formula_for_unlike_covariances():
     a, b = np.cov(first.T), np.cov(second.T)
     square = np.square(first.mean(axis=0) - second.mean(axis=0)).sum() + np.trace(a + b)
     square -= 2 * np.sqrt(np.linalg.eigvals(a @ b).real).sum()
-    assert distance.frechet(first, second) == pytest.approx(math.sqrt(square))
+    assert bases.frechet(first, second) == pytest.approx(math.sqrt(square))
 
 
 @pytest.mark.parametrize("count", [10, 40, 600])
 def test_a_split_of_any_size_from_the_same_population_lies_at_the_baseline(count):
     train, other = cloud(512, 0, 64), cloud(count, 1, 64)
-    same, moved = distance.compare(train, other), distance.compare(train, other + 2)
+    same, moved = bases.compare(train, other), bases.compare(train, other + 2)
     assert same.windows == min(count, 256)
     assert same.distance == pytest.approx(same.baseline, rel=0.1)
     assert moved.distance > 1.5 * moved.baseline
 
 
 def test_too_few_windows_give_no_distance():
-    assert distance.compare(cloud(500, 0), cloud(7, 1)) is None
-    assert distance.compare(cloud(15, 0), cloud(500, 1)) is None
+    assert bases.compare(cloud(500, 0), cloud(7, 1)) is None
+    assert bases.compare(cloud(15, 0), cloud(500, 1)) is None
 
 
 def manifest_of(shape, shards, per_shard, transform="baskerville", **track):
@@ -154,7 +154,7 @@ def test_a_sample_decides_neither_a_maximum_nor_that_a_track_is_all_zero():
     assert (table.tracks[1].mean, table.tracks[1].maximum) == (0, 3)
     assert table.tracks[3].zero == pytest.approx(0.25, abs=0.001)
     assert table.tracks == summarised(targets, batch=1, clip=4).tables[0].tracks
-    assert findings.warnings(summary) == [
+    assert list(findings.warnings(summary)) == [
         "1 track is zero in every bin of every record: t0. "
         "Check the files, their contig names and the scale.",
         "1 track is clipped in most bins that are not zero, in a sample of 65,536 bins: "
@@ -164,7 +164,7 @@ def test_a_sample_decides_neither_a_maximum_nor_that_a_track_is_all_zero():
 
 def test_peak_calls_at_their_clip_are_no_fault_but_a_nan_is():
     targets = np.array([[[1, 1], [0, np.nan]]])
-    assert findings.warnings(summarised(targets, clip=1, sum_stat="peak")) == [
+    assert list(findings.warnings(summarised(targets, clip=1, sum_stat="peak"))) == [
         "1 track is NaN or infinite in some bins: t1."
     ]
 
@@ -189,7 +189,7 @@ def heights(path, columns):
 def test_the_map_gives_a_column_to_the_splits_in_it_by_their_bases():
     contigs = Contigs(("long", "half"), np.array([4000, 2000]))
     lane = {"train": Spans.union([0, 5001], [1005, 5002]), "test": Spans.union([1005], [2000])}
-    long, half = genome_map.rows(contigs, [lane])
+    long, half = charts.rows(contigs, [lane])
     assert [(name, heights(path, long.columns)) for name, path in long.lanes[0]] == [
         ("test", [12] * 200 + [0] * 200),
         ("train", [12] * 100 + [6] + [0] * 299),
@@ -204,7 +204,7 @@ def test_thousands_of_contigs_are_laid_end_to_end_in_a_few_rows():
         tuple(map(str, range(8001))), np.array([100] * 4000 + [200_000] + [100] * 4000)
     )
     last = contigs.offsets[-1000:]
-    rows = genome_map.rows(contigs, [{"test": Spans.union(last, last + 100)}])
+    rows = charts.rows(contigs, [{"test": Spans.union(last, last + 100)}])
     assert [row.name for row in rows] == ["4000"] + ["2,000 contigs"] * 4
     assert [[heights(path, 400) for _, path in row.lanes[0]] for row in rows] == [
         *[[]] * 4,

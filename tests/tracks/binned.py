@@ -1,12 +1,11 @@
 """Targets from planning and binning alone, which is much quicker than a whole build."""
 
-from genobeam.commands.build.config import BuildConfig
-from genobeam.commands.build.planner import BuildPlanner
-from genobeam.core.notes import Notes
+from genobeam.errors import Notes
 from genobeam.inputs.files import identify
+from genobeam.jobs.build import BuildPlanner
+from genobeam.options.build import BuildConfig
 from genobeam.tracks.formats import open_track
-from genobeam.tracks.track import Track
-from genobeam.tracks.transforms import TrackSpec
+from genobeam.tracks.spec import Track, TrackSpec
 from genobeam.validation.plain_targets import bounds
 
 

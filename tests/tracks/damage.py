@@ -14,15 +14,14 @@ import numpy as np
 import pybigtools
 
 from genobeam import storage
-from genobeam.core.spans import Spans
 from genobeam.errors import InputError
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
+from genobeam.intervals import Spans
 from genobeam.tracks.binning import Binner, Rules
 from genobeam.tracks.formats import open_track
 from genobeam.tracks.grid import Grid
-from genobeam.tracks.track import Track
-from genobeam.tracks.transforms import TrackSpec
+from genobeam.tracks.spec import Track, TrackSpec
 
 
 def copies(data, trials):

@@ -22,9 +22,8 @@ from tracks.made_reads import (
 from tracks.per_base import inputs
 
 import genobeam
-from genobeam.core.notes import Notes
-from genobeam.errors import InputError
-from genobeam.tracks.formats.alignments import Alignments
+from genobeam.errors import InputError, Notes
+from genobeam.tracks.formats.bam import Alignments
 
 READS = random_reads()
 MAPPED = [read for read in READS if not read.flag & 4]
@@ -232,7 +231,7 @@ def test_a_list_of_barcodes_that_matches_nothing_is_refused(tmp_path, bam, barco
 
 
 def test_a_rare_cell_is_found_beyond_the_first_reads(tmp_path, monkeypatch):
-    monkeypatch.setattr("genobeam.tracks.formats.alignments._SAMPLED_READS", 1)
+    monkeypatch.setattr("genobeam.tracks.formats.bam._SAMPLED_READS", 1)
     reads = [Read("chr1", 5, barcode=BARCODES[0]), Read("chr2", 9, barcode=BARCODES[1])]
     write_rows(tmp_path / "cells.txt", [BARCODES[1:2]])
     row = {"file": write_reads(tmp_path / "r.bam", reads), "barcodes": "cells.txt"}

@@ -17,19 +17,17 @@ from tracks.binned import binned_targets
 from tracks.per_base import assert_rounds_to, built_targets, coverage, expected, inputs, write_bases
 
 from genobeam import storage
-from genobeam.commands.build.config import BuildConfig
-from genobeam.commands.build.planner import BuildPlanner
-from genobeam.core.notes import Notes
-from genobeam.core.spans import Spans
-from genobeam.errors import GenobeamError
+from genobeam.errors import GenobeamError, Notes
 from genobeam.inputs import files
 from genobeam.inputs.contigs import Contigs
-from genobeam.tracks import trimming
+from genobeam.intervals import Spans
+from genobeam.jobs.build import BuildPlanner
+from genobeam.options.build import BuildConfig
+from genobeam.tracks import cached
+from genobeam.tracks.bin_cache import BinCache
 from genobeam.tracks.binning import Binner, Rules
 from genobeam.tracks.grid import Grid
-from genobeam.tracks.store import TrackStore
-from genobeam.tracks.track import Track
-from genobeam.tracks.transforms import TrackSpec
+from genobeam.tracks.spec import Track, TrackSpec
 
 LENGTHS = {"a": 1024, "b": 1024}
 TRACK = {"file": "0.bw", "sum_stat": "mean", "scale": 1, "clip": 30, "clip_soft": 20}
@@ -57,7 +55,7 @@ def job(tmp_path, cache):
 @pytest.fixture
 def binned(monkeypatch):
     """The identifiers of the tracks that tasks bin."""
-    seen, run, bin_track = set(), TrackStore.run, Binner.bin_each
+    seen, run, bin_track = set(), BinCache.run, Binner.bin_each
 
     def listen(self, file, tracks):
         seen.update(track.identifier for track in tracks)
@@ -68,7 +66,7 @@ def binned(monkeypatch):
             patch.setattr(Binner, "bin_each", listen)
             run(*arguments)
 
-    monkeypatch.setattr(TrackStore, "run", watched)
+    monkeypatch.setattr(BinCache, "run", watched)
     return seen
 
 
@@ -223,7 +221,7 @@ def _store(path, tracks, windows, root):
     grid = Grid(contigs, 2, 4, Spans.union(), Spans.union())
     start = np.random.default_rng(0).integers(0, 1000, windows)
     listed = [Track(spec, file) for spec in specs]
-    return TrackStore(grid, Rules("baskerville"), listed, start % 2, start, str(root))
+    return BinCache(grid, Rules("baskerville"), listed, start % 2, start, str(root))
 
 
 @pytest.mark.parametrize(
@@ -273,7 +271,7 @@ def test_a_task_opens_each_file_once_and_inflates_each_block_once(tmp_path, monk
     tracks = [{"file": file, "sum_stat": stat} for stat in ("sum", "max", "mean_sqrt")]
     options = inputs(tmp_path, {"a": 60_000}, tracks) | {"length": 4096, "bin": 32, "stride": 1001}
     store = BuildPlanner(BuildConfig(**options), Notes()).plan().source.store
-    monkeypatch.setattr("genobeam.tracks.store._TASKS_A_WORKER", 1)
+    monkeypatch.setattr("genobeam.tracks.bin_cache._TASKS_A_WORKER", 1)
     store.schedule(1)
     inflate, open_read = Mock(wraps=deflate.zlib_decompress), Mock(wraps=storage.open_read)
     monkeypatch.setattr(deflate, "zlib_decompress", inflate)
@@ -311,15 +309,15 @@ def test_the_least_recently_used_bins_are_trimmed_but_never_a_running_builds(cac
         return [any(folder.glob("*.f16")) for folder in (oldest, old, newer, newest)]
 
     monkeypatch.setenv("GENOBEAM_CACHE_GB", "3.5e-6")
-    with trimming.in_use(str(oldest)):
-        trimming.trim()
+    with cached.in_use(str(oldest)):
+        cached.trim()
         assert kept() == [True, False, True, True]
-        with trimming.in_use(str(newest)):
-            trimming.trim(room_for=3500)
+        with cached.in_use(str(newest)):
+            cached.trim(room_for=3500)
             assert kept() == [True, False, False, True]
     monkeypatch.setenv("GENOBEAM_CACHE_GB", "1e-6")
     os.utime(newest, (0, 0))
-    with trimming.in_use(str(newest)):
+    with cached.in_use(str(newest)):
         pass
     assert kept() == [False, False, False, True]
     assert (old / "mine.txt").exists()

@@ -13,7 +13,7 @@ from tracks.per_base import coverage, inputs, write_bases
 
 from genobeam.jobs.targets import ShardTargets
 from genobeam.tracks.formats import plain, text_rows
-from genobeam.validation import plain_targets, target_hashes
+from genobeam.validation import plain_targets
 
 
 @pytest.fixture
@@ -82,7 +82,7 @@ def test_one_wrong_bin_is_found(job, cli, monkeypatch, record, track, hashes):
         patch.setattr(ShardTargets, "take", spoiled)
         patch.setattr(plain_targets, "bounds", lambda *_: np.repeat([[-np.inf], [np.inf]], 8, 1))
         build(**job)
-    monkeypatch.setattr(target_hashes, "_MOST_HASHES", hashes)
+    monkeypatch.setattr(plain_targets, "_MOST_HASHES", hashes)
     result = cli("validate", job["out"], "--deep")
     assert result.status == 1
     assert "1 problem" in result.err

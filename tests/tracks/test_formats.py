@@ -23,10 +23,10 @@ from tracks.per_base import (
     write_bases,
 )
 
-from genobeam.core.notes import Notes
+from genobeam.errors import Notes
 from genobeam.inputs.contigs import Contigs
-from genobeam.tracks.survey import identify_tracks, survey
-from genobeam.tracks.transforms import TrackSpec
+from genobeam.tracks.discovery import identify_tracks, survey
+from genobeam.tracks.spec import TrackSpec
 
 LENGTHS = {"chr1": 512, "chr2": 256}
 SHAPE = {"length": 256, "bin": 16}

@@ -10,7 +10,7 @@ from tracks.made_reads import Read, write_reads
 
 import genobeam
 from genobeam import InputError
-from genobeam.tracks.listing import names_of
+from genobeam.tracks.discovery import names_of
 from genobeam.tracks.strands import joint_name, pair_by_name
 
 SIZE = 4096

@@ -13,8 +13,7 @@ from tracks.binned import binned_targets
 from tracks.per_base import built_targets, flags, inputs
 
 import genobeam
-from genobeam.core.notes import Notes
-from genobeam.errors import InputError
+from genobeam.errors import InputError, Notes
 from genobeam.inputs import bed
 
 SIZE = 4000

@@ -12,9 +12,8 @@ from numpy.testing import assert_equal
 from tracks.made_reads import BARCODES, LENGTHS, Read, counts, stored
 from tracks.per_base import flags, inputs
 
-from genobeam.core.notes import Notes
-from genobeam.errors import InputError
-from genobeam.tracks.formats import row_blocks, text_rows
+from genobeam.errors import InputError, Notes
+from genobeam.tracks.formats import row_store, text_rows
 
 DRAW = random.Random(0)
 FRAGMENTS = [
@@ -119,7 +118,7 @@ def test_one_fragments_file_gives_a_track_for_each_list_of_cells(tmp_path, how):
 @pytest.mark.parametrize("line", [BARCODES[0][:-2], f"{BARCODES[0]},B cell"])
 def test_barcodes_that_match_nothing_are_refused(tmp_path, monkeypatch, line, many_cells):
     if many_cells:
-        monkeypatch.setattr(row_blocks, "_MOST_DISTINCT", 1)
+        monkeypatch.setattr(row_store, "_MOST_DISTINCT", 1)
     file, cells = save(tmp_path / "fragments.tsv", FRAGMENTS), tmp_path / "cells.txt"
     cells.write_text(line)
     with pytest.raises(InputError, match=r"one column.*suffix such as -1"):

@@ -13,12 +13,12 @@ from tracks.binned import opened
 from tracks.per_base import assert_rounds_to, built_targets, coverage, expected, inputs, write_bases
 
 import genobeam
-from genobeam.core.spans import Spans
 from genobeam.errors import InputError, ValidationError
 from genobeam.inputs.contigs import Contigs
-from genobeam.tracks import binning, store
+from genobeam.intervals import Spans
+from genobeam.tracks import bin_cache, binning
 from genobeam.tracks.grid import Grid
-from genobeam.tracks.transforms import TRANSFORMS, TrackSpec
+from genobeam.tracks.spec import TRANSFORMS, TrackSpec
 from genobeam.validation import plain_targets
 
 LENGTHS = {"a": 700, "b": 450}
@@ -214,7 +214,7 @@ def job(tmp_path, cache):
 
 
 def _plant(patch, fault):
-    read, effective = store.TrackStore.read, binning.Binner.bin_each
+    read, effective = bin_cache.BinCache.read, binning.Binner.bin_each
     if fault == "scale":
         patch.setattr(
             binning.Binner,
@@ -230,7 +230,7 @@ def _plant(patch, fault):
         "swapped windows": lambda values: values[::-1],
         "two float16 steps": lambda values: (values.view("u2") + 2).view("f2"),
     }[fault]
-    patch.setattr(store.TrackStore, "read", lambda *arguments: change(read(*arguments)))
+    patch.setattr(bin_cache.BinCache, "read", lambda *arguments: change(read(*arguments)))
 
 
 @pytest.mark.parametrize("bit_compatible", [False, True])

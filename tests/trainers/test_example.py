@@ -6,7 +6,7 @@ from pathlib import Path
 from helpers import build
 from trainers.ranks import on_two_ranks
 
-from genobeam.commands.demo.simulate import simulate
+from genobeam.demo import simulate
 
 EXAMPLE = Path(__file__).parents[2] / "examples/train_torch.py"
 

@@ -14,10 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from genobeam.core.arrays import Array, Columns
+from genobeam.arrays import Array, Columns
 from genobeam.dataset import layout
-from genobeam.dataset.containers.base import Container
-from genobeam.dataset.files import Files
+from genobeam.dataset.containers.base import Container, Files
 from genobeam.dataset.manifest import Manifest, ShardInfo
 from genobeam.errors import InputError, quote
 from genobeam.records import example
@@ -26,7 +25,7 @@ from genobeam.records.schema import StoredFeature, widen
 from genobeam.storage.object_store import missing_extra
 
 if TYPE_CHECKING:
-    from genobeam.dataset.containers.zarr_reader import SplitReader
+    from genobeam.dataset.containers.zarr_arrays import SplitReader
 
 _NAME = re.compile(r"(?!__|zarr\.json$)\w[\w.-]*")
 
@@ -134,12 +133,12 @@ class ZarrGroups(Container):
         return list(map(b"".join, example.serialize_all(batch, self._features)))
 
     def _writer(self, feature: StoredFeature) -> Any:
-        from genobeam.dataset.containers.zarr_writer import ArrayWriter
+        from genobeam.dataset.containers.zarr_arrays import ArrayWriter
 
         return ArrayWriter(feature, self.manifest.shard_records or 1)
 
     def _reader(self, files: Files, shard: ShardInfo) -> "SplitReader":
-        from genobeam.dataset.containers.zarr_reader import SplitReader
+        from genobeam.dataset.containers.zarr_arrays import SplitReader
 
         if shard.split not in self._readers:
             with files.unchanged():

@@ -3,25 +3,59 @@
 import errno
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+
+from isal import isal_zlib
 
 from genobeam import storage
 from genobeam.errors import GenobeamError, InputError, quote, suggest
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
 from genobeam.storage import cache
-from genobeam.tracks.formats import unsupported
-from genobeam.tracks.formats.alignments import Bam, Cram
+from genobeam.tracks.formats.bam import Bam, Cram
 from genobeam.tracks.formats.base import TrackFile
 from genobeam.tracks.formats.bedgraph import BedGraph
-from genobeam.tracks.formats.bigbed import BigBed
 from genobeam.tracks.formats.bigwig import BigWig
-from genobeam.tracks.formats.fragments import Fragments, UnshiftedFragments
+from genobeam.tracks.formats.fragments import Fragments, TagAlign, UnshiftedFragments
 from genobeam.tracks.formats.hdf5 import Hdf5
-from genobeam.tracks.formats.peaks import Peaks
-from genobeam.tracks.formats.tag_align import TagAlign
-from genobeam.tracks.formats.text_kinds import kind_of_text
-from genobeam.tracks.track import Track
+from genobeam.tracks.formats.peaks import BigBed, Peaks
+from genobeam.tracks.formats.text_rows import kind_of_text
+from genobeam.tracks.spec import Track
+
+ADVICE = {
+    "sam": "Convert it to BAM with samtools sort.",
+    "wig": "Convert it to bigWig with wigToBigWig.",
+}
+"""By the name that a `format` cell would have."""
+
+_CALLED = {"sam": "a SAM file of reads", "wig": "a wiggle file"}
+_FIRST_BYTES = {"sam": rb"@(HD\tVN|SQ\tSN):", "wig": rb"(?s:(.*\n)?)(fixed|variable)Step\s"}
+_PACKED_TRACK = rb"\x26\xfc\x8f\x88|\x89HDF|\xeb\xf2\x89\x87"
+_BAD_DOWNLOAD = rb"(?i)\s*($|<(!doctype|html|\?xml))|version https://git-lfs"
+
+
+def refusal(path: str, head: bytes) -> InputError:
+    """For a file that no format accepts."""
+    if re.match(_BAD_DOWNLOAD, head):
+        return InputError(
+            f"{path} is not a bigWig or any other track: it is empty, a web page or a Git LFS "
+            "pointer. Download it again."
+        )
+    with suppress(isal_zlib.error):
+        head = isal_zlib.decompressobj(wbits=31).decompress(head, 512)
+    if re.match(_PACKED_TRACK, head):
+        return InputError(
+            f"{path} is a gzipped bigWig, bigBed or HDF5 file. Unpack it with gunzip."
+        )
+    for kind, first in _FIRST_BYTES.items():
+        if re.match(first, head):
+            return InputError(f"{path} is {_CALLED[kind]}, which cannot be a track. {ADVICE[kind]}")
+    return InputError(
+        f"{path} is not a bigWig, bigBed, HDF5 (w5), BAM or CRAM file, and neither its name nor "
+        "its rows say what it is. If it is text, write bedgraph, fragments, tagalign or peaks in "
+        "a format column of the targets table."
+    )
+
 
 FORMATS: dict[str, type[TrackFile]] = {
     "bigwig": BigWig,
@@ -53,7 +87,7 @@ def recognise(track: Track) -> Track:
         head = storage.read(path, 0, _HEAD_BYTES)
         found = _accepting(path, head)
         if not stated and not found:
-            raise unsupported.refusal(path, head)
+            raise refusal(path, head)
         if not stated:
             FORMATS[found].check_is_meant(path)
         elif stated != found and any(FORMATS[n].is_known_by_content for n in (stated, found) if n):
@@ -96,10 +130,8 @@ def _format_named(track: Track) -> str:
     for name, kind in FORMATS.items():
         if word == name or word in kind.other_names:
             return name
-    if word in unsupported.ADVICE:
-        raise InputError(
-            f"{track.file.path}: the format {cell} cannot be a track. {unsupported.ADVICE[word]}"
-        )
+    if word in ADVICE:
+        raise InputError(f"{track.file.path}: the format {cell} cannot be a track. {ADVICE[word]}")
     if word:
         raise InputError(
             f"The format {quote(cell)} in the targets table is not one of {', '.join(FORMATS)}."

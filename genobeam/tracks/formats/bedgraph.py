@@ -6,19 +6,18 @@ from functools import partial
 
 import numpy as np
 
-from genobeam.core.arrays import Ints
-from genobeam.core.spans import Spans
+from genobeam.arrays import Ints
 from genobeam.errors import InputError
 from genobeam.inputs import numbers
 from genobeam.inputs.contigs import Contigs
+from genobeam.intervals import Spans
 from genobeam.tracks.formats import plain
 from genobeam.tracks.formats.base import RunsFile
 from genobeam.tracks.formats.plain import Steps
 from genobeam.tracks.formats.row_store import Rows, RowStore, reaches
-from genobeam.tracks.formats.text_kinds import check_plain_bedgraph, kind_of_text
-from genobeam.tracks.formats.text_rows import Layout
+from genobeam.tracks.formats.text_rows import TextLayout, check_plain_bedgraph, kind_of_text
 from genobeam.tracks.runs import Runs
-from genobeam.tracks.track import Track
+from genobeam.tracks.spec import Track
 
 _NEAR = 1 << 15
 
@@ -34,7 +33,7 @@ def _value(cell: str) -> float:
         return float(numbers.number(cell))
 
 
-_LAYOUT = Layout("a bedGraph", 3, "<f4", _value, may_be_empty=False)
+_LAYOUT = TextLayout("a bedGraph", 3, "<f4", _value, may_be_empty=False)
 
 
 class BedGraph(RunsFile):

@@ -1,4 +1,4 @@
-"""Fragments files as tracks, as 10x's are: a contig, a start, an end and a cell's barcode.
+"""Fragments and tagAlign files as tracks: text with a row for each fragment or read.
 
 A fragment counts as a forward read and a reverse one. Its number of duplicates is not read.
 """
@@ -8,19 +8,16 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from genobeam.core.notes import Notes
-from genobeam.errors import InputError
+from genobeam.errors import InputError, Notes, quote
 from genobeam.inputs.contigs import Contigs
-from genobeam.tracks.counting import REVERSE, shift_text
-from genobeam.tracks.formats import barcodes, text_rows
+from genobeam.tracks.formats import reads, text_rows
 from genobeam.tracks.formats.plain import PlainReads
 from genobeam.tracks.formats.reads import Reads, ReadsFile
 from genobeam.tracks.formats.row_store import RowStore
-from genobeam.tracks.formats.text_kinds import kind_of_text
-from genobeam.tracks.formats.text_rows import Layout
-from genobeam.tracks.track import Track
+from genobeam.tracks.formats.text_rows import TextLayout, kind_of_text
+from genobeam.tracks.spec import REVERSE, Track, shift_text
 
-_LAYOUT = Layout("a fragments file", 3, "<u8", barcodes.code)
+_LAYOUT = TextLayout("a fragments file", 3, "<u8", reads.barcode_hash)
 
 
 class Fragments(ReadsFile):
@@ -53,12 +50,12 @@ class Fragments(ReadsFile):
             )
         if counting.barcodes:
             listed = sorted(self._listed(counting))
-            places = barcodes.places(barcodes.codes(listed), held) if len(held) else None
+            places = reads.find_hashes(reads.barcode_hashes(listed), held) if len(held) else None
             if not (self._has_listed_read() if places is None else (places >= 0).any()):
-                raise barcodes.mismatch(counting, listed[0], path, self._first_barcode())
+                raise reads.barcode_mismatch(counting, listed[0], path, self._first_barcode())
             if places is not None:
                 absent = [listed[at] for at in np.flatnonzero(places < 0).tolist()]
-                barcodes.warn_of_absent(counting, absent, len(listed), path, notes)
+                reads.warn_of_absent(counting, absent, len(listed), path, notes)
 
     def _reads(self, contig: int, start: int, end: int) -> Iterator[Reads]:
         for starts, ends, codes in self._store.rows(contig, start, end):
@@ -91,3 +88,31 @@ class UnshiftedFragments(Fragments):
     @staticmethod
     def accepts(path: str, head: bytes) -> bool:
         return False
+
+
+def _flags(strand: str) -> int:
+    if strand not in ("+", "-"):
+        raise ValueError(f"the strand in column 6 is {quote(strand)}, and not + or -")
+    return REVERSE if strand == "-" else 0
+
+
+class TagAlign(ReadsFile):
+    is_known_by_content = False
+    read_columns = ("count", "shift", "strand")
+
+    def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
+        super().__init__(track, contigs, stack)
+        layout = TextLayout("a tagAlign file", 5, "u1", _flags)
+        self._store = RowStore(track.file, layout, contigs, stack)
+        self.match = self._store.match
+
+    @staticmethod
+    def accepts(path: str, head: bytes) -> bool:
+        return kind_of_text(path) == "tagalign"
+
+    def _reads(self, contig: int, start: int, end: int) -> Iterator[Reads]:
+        return (Reads(*rows) for rows in self._store.rows(contig, start, end))
+
+    def _plain_reads(self, contig: int, start: int, end: int) -> Iterator[PlainReads]:
+        for starts, ends, strands in self._store.plain_rows(contig, start, end):
+            yield PlainReads(starts, ends, 16 * (strands == "-"))

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from genobeam import storage
-from genobeam.core.arrays import Array
+from genobeam.arrays import Array
 from genobeam.errors import InputError, quote
 from genobeam.inputs.contigs import Contigs
-from genobeam.tracks.formats.base import TrackFile
-from genobeam.tracks.formats.matching import Match, match_lengths
-from genobeam.tracks.formats.memo import remembered
-from genobeam.tracks.track import Track
+from genobeam.tracks.cached import remembered
+from genobeam.tracks.formats.base import Match, TrackFile, match_lengths
+from genobeam.tracks.spec import Track
 
 
 class Hdf5(TrackFile):

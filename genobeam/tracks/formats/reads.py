@@ -1,29 +1,116 @@
-"""What all files of reads share: filtering, counting, and serving several rows of the table."""
+"""What all files of reads share: filtering by quality and barcode, and counting."""
 
 import copy
+import re
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from itertools import repeat
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+import xxhash
 
-from genobeam.core.arrays import Array, Bools, Ints
-from genobeam.core.spans import Spans
+from genobeam.arrays import Array, Bools, Ints
+from genobeam.errors import InputError, Notes, counted, quote
 from genobeam.inputs.contigs import Contigs
-from genobeam.tracks.counting import REVERSE, SECOND, Counting
-from genobeam.tracks.depth import Depth
+from genobeam.inputs.files import identify
+from genobeam.inputs.text import TextFile
+from genobeam.intervals import Spans
+from genobeam.tracks.cached import remembered
 from genobeam.tracks.formats import plain
-from genobeam.tracks.formats.barcodes import Cells, read_barcodes
 from genobeam.tracks.formats.base import RunsFile, TrackFile
-from genobeam.tracks.formats.memo import remembered
 from genobeam.tracks.formats.plain import Pile, PlainReads, Steps
-from genobeam.tracks.passes import PASS_BASES
-from genobeam.tracks.runs import Runs
-from genobeam.tracks.track import Track
-from genobeam.tracks.transforms import TrackSpec
+from genobeam.tracks.grid import PASS_BASES
+from genobeam.tracks.runs import Depth, Runs
+from genobeam.tracks.spec import REVERSE, SECOND, Counting, Track, TrackSpec
+
+_MOST = 10_000_000
+_HEADINGS = {"x", "0", "barcode", "barcodes", "cell", "cells"}
+"""R calls a lone column x, and pandas calls it 0."""
+
+
+def read_barcodes(counting: Counting, encoding: str | None) -> frozenset[str]:
+    path, found = counting.barcodes, []
+    text = TextFile(path, encoding)
+    if text.check_size() > _MOST:
+        raise text.over_limit(f"{_MOST:,} barcodes")
+    for first, lines in text.lines():
+        for number, line in enumerate(lines, first):
+            barcode = line.strip().rstrip(",;").strip('"')
+            if barcode.startswith("#"):
+                continue
+            if "\t" in barcode or '"' in barcode:  # a split-pool barcode may have commas
+                raise InputError(
+                    f"{path}, line {number}: a list of barcodes has one column, but this line is "
+                    f"{quote(line)}. Give each track a file of its own cells' barcodes."
+                )
+            if barcode:
+                found.append(barcode)
+    if found and found[0].lower() in _HEADINGS:
+        del found[0]
+    if not found:
+        raise InputError(f"{path} lists no barcodes.")
+    if identify(path).digest != counting.barcodes_hash:
+        raise InputError(f"{path} changed while the job was running. Run the command again.")
+    return frozenset(found)
+
+
+def barcode_hash(barcode: str) -> int:
+    """A hash that stands for a barcode in arrays."""
+    return xxhash.xxh3_64_intdigest(barcode.encode())
+
+
+def barcode_hashes(barcodes: Iterable[str]) -> Array:
+    return np.fromiter(map(barcode_hash, barcodes), np.uint64)
+
+
+def find_hashes(wanted: Array, among: Array) -> Ints:
+    """Where each code is in a sorted array, which is not empty; -1 where it is not there."""
+    found = among.searchsorted(wanted).clip(max=len(among) - 1)
+    return np.where(among[found] == wanted, found, -1)
+
+
+class Cells:
+    """Numbers the barcodes of several lists, so that a read's is looked up once for them all."""
+
+    def __init__(self, lists: dict[Counting, frozenset[str]]) -> None:
+        coded = {counting: barcode_hashes(listed) for counting, listed in lists.items()}
+        self._codes = np.unique(np.concatenate(list(coded.values())))
+        self.members = {counting: np.zeros(len(self._codes) + 1, bool) for counting in lists}
+        """For each list, whether each number is in it. The last item stands for -1."""
+        for counting, own in coded.items():
+            self.members[counting][self.numbers(own)] = True
+
+    def numbers(self, wanted: Array) -> Ints:
+        return find_hashes(wanted, self._codes)
+
+
+def barcode_forms(barcodes: Iterable[str]) -> set[str]:
+    """Returns the barcodes' prefixes, suffixes and punctuation, without their bases and digits."""
+    return set(re.sub(r"[ACGTN0-9]+", "N", "\n".join(barcodes)).split("\n"))
+
+
+def barcode_mismatch(counting: Counting, listed: str, reads: str, held: str) -> InputError:
+    """Returns the refusal of a list that matches nothing, with one barcode from each side."""
+    return InputError(
+        f"No barcode of {counting.barcodes} is in {reads}: the list has {quote(listed)}, "
+        f"where the reads have {quote(held)}. A list has one column. Check for a prefix, or a "
+        "suffix such as -1."
+    )
+
+
+def warn_of_absent(
+    counting: Counting, absent: list[str], total: int, reads: str, notes: Notes
+) -> None:
+    if absent:
+        notes.warn(
+            "missing-barcodes",
+            f"{reads} lacks {len(absent):,} of the {counted(total, 'barcode')} in "
+            f"{counting.barcodes}, such as {quote(absent[0])}.",
+        )
+
 
 _NEAR = 1 << 15
 """Stretches this close are read together, since an index leads no closer to either."""

@@ -1,4 +1,4 @@
-"""Keeps the rows of a text track in the cache, in a form that any stretch can be read from.
+"""Keeps the rows of a text track in the cache, in a form that any region can be read from.
 
 The track needs no order and no index. It is read once, a chunk at a time, and each chunk is sorted
 and stored in small blocks. A block holds its rows twice: as arrays for binning, and as the user's
@@ -7,35 +7,120 @@ own lines for validation. Each has a checksum. A table of the blocks ends the fi
 
 import io
 import os
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import pairwise
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import zstandard
 
 from genobeam import storage
-from genobeam.core.arrays import Array
-from genobeam.core.spans import Spans
+from genobeam.arrays import Array
 from genobeam.errors import GenobeamError, InputError, quote, some
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
+from genobeam.intervals import Spans
+from genobeam.tracks.cached import prepared, remembered
 from genobeam.tracks.formats import text_rows
-from genobeam.tracks.formats.matching import Match, match_lengths
-from genobeam.tracks.formats.memo import remembered
-from genobeam.tracks.formats.prepared import prepared
-from genobeam.tracks.formats.row_blocks import (
-    ARRAYS,
-    CONTIG,
-    FIRST,
-    LAST_START,
-    LINES,
-    OFFSET,
-    REACH,
-    write,
-)
-from genobeam.tracks.formats.text_rows import Layout
+from genobeam.tracks.formats.base import Match, match_lengths
+from genobeam.tracks.formats.text_rows import TextChunk, TextLayout
+
+CONTIG, FIRST, LAST_START, REACH, OFFSET, ARRAYS, LINES = range(7)
+"""The columns of the table of blocks. The last two are sizes in bytes."""
+_BLOCK_ROWS = 2048
+_THREADS = 4
+_MOST_DISTINCT = 1 << 23
+
+
+class _Packed(NamedTuple):
+    """One chunk. Its table counts contigs in its own `names`, and has no offsets yet."""
+
+    names: list[str]
+    table: Array
+    data: bytes
+    distinct: Array
+
+
+def write(file: InputFile, layout: TextLayout, draft: BinaryIO) -> None:
+    names: dict[str, int] = {}
+    tables, distinct = [], np.zeros(0, layout.dtype)
+    for packed in _packed_chunks(file, layout):
+        table, numbers = packed.table, [names.setdefault(n, len(names)) for n in packed.names]
+        sizes = table[:, ARRAYS] + table[:, LINES]
+        table[:, CONTIG] = np.array(numbers, np.int64)[table[:, CONTIG]]
+        table[:, OFFSET] = draft.tell() + np.cumsum(sizes) - sizes
+        draft.write(packed.data)
+        tables.append(table)
+        if len(distinct) <= _MOST_DISTINCT:
+            distinct = _distinct(np.concatenate([distinct, packed.distinct]))
+    if not names:
+        raise InputError(f"{file.path} has no rows. Download or make it again.")
+    if len(distinct) > _MOST_DISTINCT:
+        distinct = distinct[:0]
+    saved, offset = io.BytesIO(), draft.tell()
+    np.savez(saved, names=list(names), table=np.concatenate(tables), distinct=distinct)
+    draft.write(_compressor().compress(saved.getvalue()) + offset.to_bytes(8, "little"))
+
+
+def _packed_chunks(file: InputFile, layout: TextLayout) -> Iterator[_Packed]:
+    """In order. A few are packed at once, while the next is read."""
+    threads = min(_THREADS, os.cpu_count() or 1)
+    waiting: deque[Future[_Packed]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for chunk in text_rows.chunks(file):
+            waiting.append(pool.submit(_pack, file.path, chunk, layout))
+            if len(waiting) > threads:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+
+
+def _pack(path: str, chunk: TextChunk, layout: TextLayout) -> _Packed:
+    parsed = text_rows.parse(path, chunk, layout)
+    order = np.argsort((parsed.contigs.astype(np.int64) << 33) + parsed.starts, kind="stable")
+    contigs, starts, ends, values, lines = (column[order] for column in parsed[1:])
+    text, line_edges = _take_lines(chunk.text, chunk.edges, lines)
+    cuts = np.union1d(np.flatnonzero(np.diff(contigs)) + 1, np.arange(0, len(order), _BLOCK_ROWS))
+    steps = np.diff(starts, prepend=0)
+    steps[cuts] = 0
+    columns = steps.astype("<u4"), (ends - starts).astype("<u4"), values
+    compress, table, pieces = _compressor().compress, [], []
+    for low, high in pairwise([*cuts.tolist(), len(order)]):
+        arrays = compress(b"".join([column[low:high].tobytes() for column in columns]))
+        own_lines = compress(text[line_edges[low] : line_edges[high]])
+        place = contigs[low], starts[low], starts[high - 1], ends[low:high].max()
+        table.append((*place, 0, len(arrays), len(own_lines)))
+        pieces += [arrays, own_lines]
+    distinct = values[:0] if values.dtype.kind == "f" else _distinct(values)
+    return _Packed(
+        parsed.names, np.array(table, np.int64).reshape(-1, 7), b"".join(pieces), distinct
+    )
+
+
+def _take_lines(text: bytes, edges: Array, lines: Array) -> tuple[memoryview, Array]:
+    """These lines end to end, and their edges there."""
+    import pyarrow as pa
+
+    if np.array_equal(lines, np.arange(len(lines))):
+        return memoryview(text), edges
+    buffers = [None, pa.py_buffer(edges), pa.py_buffer(text)]
+    taken = pa.Array.from_buffers(pa.large_binary(), len(edges) - 1, buffers).take(lines)
+    return memoryview(taken.buffers()[2]), np.append(0, np.cumsum(np.diff(edges)[lines]))
+
+
+def _distinct(values: Array) -> Array:
+    """Several times faster than np.unique, which hashes."""
+    ordered = np.sort(values)
+    return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
+
+
+def _compressor() -> zstandard.ZstdCompressor:
+    return zstandard.ZstdCompressor(level=-1, write_checksum=True)
+
 
 _BATCH_BLOCKS = 64
 _KEPT_BLOCKS = 16
@@ -52,7 +137,7 @@ class Rows(NamedTuple):
 class _Stored:
     """The file in the cache, which is made if it is not there."""
 
-    def __init__(self, file: InputFile, layout: Layout, stack: ExitStack) -> None:
+    def __init__(self, file: InputFile, layout: TextLayout, stack: ExitStack) -> None:
         self._path = prepared(
             file,
             "rows",
@@ -84,7 +169,7 @@ class _Stored:
         return GenobeamError(f"{self._path} was damaged, and is removed. Run the command again.")
 
 
-def reaches(file: InputFile, layout: Layout) -> dict[str, int]:
+def reaches(file: InputFile, layout: TextLayout) -> dict[str, int]:
     """For each contig, a length that holds all its rows."""
     with ExitStack() as stack:
         names, table, _ = _Stored(file, layout, stack).contents()
@@ -98,7 +183,9 @@ def _furthest(names: list[str], table: Array, column: int) -> dict[str, int]:
 
 
 class RowStore:
-    def __init__(self, file: InputFile, layout: Layout, contigs: Contigs, stack: ExitStack) -> None:
+    def __init__(
+        self, file: InputFile, layout: TextLayout, contigs: Contigs, stack: ExitStack
+    ) -> None:
         self._layout, self._stored = layout, _Stored(file, layout, stack)
         self._table, self.distinct, self.match = remembered(
             contigs, ("rows", file, layout.called), lambda: self._read_table(file.path, contigs)

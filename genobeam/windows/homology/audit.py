@@ -8,16 +8,14 @@ from typing import Literal, TypeAlias
 import numpy as np
 from pydantic import BaseModel
 
-from genobeam import storage
-from genobeam.core import tsv
-from genobeam.core.arrays import Array, Ints
-from genobeam.core.spans import Spans
+from genobeam import storage, tsv
+from genobeam.arrays import Array, Ints
 from genobeam.errors import InputError, counted
 from genobeam.inputs.genome import Genome
-from genobeam.windows.homology.bases import Bases
-from genobeam.windows.homology.pairs import Pairs, find_pairs
+from genobeam.intervals import Spans
+from genobeam.windows.homology.pairs import Pairs, find_identical_windows, find_pairs
 from genobeam.windows.homology.search import Found, Search, Thresholds, limit, scales
-from genobeam.windows.homology.twins import find_twins
+from genobeam.windows.homology.seeds import Bases
 from genobeam.windows.leakage import Intervals
 from genobeam.windows.windows import Windows
 
@@ -219,7 +217,7 @@ class Audit:
     def _pairs(
         self, spans: Intervals, split: Array, thresholds: Thresholds, straddling: bool
     ) -> Pairs:
-        parts = find_twins(self._bases, spans, split, thresholds)
+        parts = find_identical_windows(self._bases, spans, split, thresholds)
         for found in self._found:
             parts += find_pairs(found, spans, split, thresholds, straddling)
         return Pairs.joined(parts)

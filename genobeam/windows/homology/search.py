@@ -8,14 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from genobeam.core.arrays import Array, Bools, Ints
-from genobeam.core.spans import Spans
-from genobeam.windows.groups import run_starts
+from genobeam.arrays import Array, Bools, Ints, run_starts
+from genobeam.intervals import Spans
 from genobeam.windows.homology import seeds
-from genobeam.windows.homology.bases import Bases
-from genobeam.windows.homology.chains import Chains, line_up
-from genobeam.windows.homology.compare import Matches, compare
-from genobeam.windows.homology.hits import Hits, Pieces, SeedIndex
+from genobeam.windows.homology.chains import (
+    Chains,
+    Hits,
+    Matches,
+    Pieces,
+    SeedIndex,
+    compare,
+    line_up,
+)
+from genobeam.windows.homology.seeds import Bases
 from genobeam.windows.leakage import Intervals
 
 DEFAULT_LENGTH = 10_000

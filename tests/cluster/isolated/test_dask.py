@@ -10,7 +10,7 @@ from helpers import shard_bytes
 
 from genobeam.jobs import tasks
 from genobeam.pipeline.cli.main import main
-from genobeam.transforms.shards import Step
+from genobeam.transforms.stages import Step
 
 
 @pytest.fixture(scope="module")

@@ -11,9 +11,9 @@ import pytest
 from faults.processes import wait_for
 
 from genobeam import BuildConfig, InputError
-from genobeam.options.configure import configured
-from genobeam.pipeline.runners.batch_jobs import Jobs
-from genobeam.pipeline.runners.batch_script import Script, parse
+from genobeam.options.job_file import configured
+from genobeam.pipeline.runners.batch import Jobs
+from genobeam.pipeline.runners.batch_script import JobScript, parse
 
 ADDRESS = "tls://127.0.0.1:8786"
 SITE = ["queue=cpu", "walltime=04:00"]
@@ -22,7 +22,7 @@ SITE = ["queue=cpu", "walltime=04:00"]
 def script(kind, *options, workers=16, record_bytes=1000):
     source = SimpleNamespace(needs_tensorflow=False)
     plan = SimpleNamespace(source=source, record_bytes=np.array([record_bytes]))
-    return Script(kind, parse(kind, options), plan, workers)
+    return JobScript(kind, parse(kind, options), plan, workers)
 
 
 def text(made, log="/shared/log", keys=("/shared/certificate", "/shared/key")):

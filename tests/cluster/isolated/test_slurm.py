@@ -13,9 +13,9 @@ import psutil
 import pytest
 from cluster.isolated.slurm_cluster import NODES
 from cluster.rig import local_files
-from derived import linear
 from faults.processes import BIN, RESUME, VALIDATE, WRITE, Run, wait_for
 from helpers import COMMAND, shard_bytes
+from predict import linear
 
 from genobeam.pipeline.cli.main import main
 

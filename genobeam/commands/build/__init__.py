@@ -1,1 +1,0 @@
-"""`build`: windows of a genome, with their tracks."""

@@ -1,1 +1,0 @@
-"""`convert`: a new dataset from an existing one."""

@@ -1,1 +1,0 @@
-"""The inputs that `genobeam demo` simulates."""

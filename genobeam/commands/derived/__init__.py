@@ -1,1 +1,0 @@
-"""What `convert` and `predict` share: each of their records comes from another dataset."""

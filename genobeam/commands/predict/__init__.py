@@ -1,1 +1,0 @@
-"""`predict`: a model's outputs for each record of a dataset."""

@@ -1,1 +1,0 @@
-"""Variant scores: their formulas, their genes, their independent check, and their files."""

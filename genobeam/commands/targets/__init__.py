@@ -1,1 +1,0 @@
-"""`targets`: a table of tracks, with numbers proposed from their assays and values."""

@@ -1,1 +1,0 @@
-"""Small parts that every layer uses: array types, intervals, limits and notes."""

@@ -1,0 +1,195 @@
+"""Turns a pipeline's dicts into records of one schema."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, ClassVar
+
+import numpy as np
+
+from genobeam.errors import InputError, quote, some
+from genobeam.inputs import genome
+from genobeam.inputs.files import InputFile
+from genobeam.jobs import genome_source
+from genobeam.options.groups import LeakageOptions
+from genobeam.options.kinds import SPLITS, TRACKS, WINDOW_SIZE, WINDOWS, Whole, option
+from genobeam.records.encodings import ENCODINGS
+from genobeam.records.feature import Feature, conform, declare, place_of
+from genobeam.records.schema import Record, StoredFeature
+from genobeam.tracks.spec import TrackSpec
+
+
+class WriteConfig(LeakageOptions):
+    command: ClassVar[str] = "WriteDataset"
+
+    crop: Whole = option(0, (WINDOWS, "BP"), "Unlabelled bases at each end of a window.", ge=0)
+    bin: Whole | None = option(None, (TRACKS, "BP"), "Bin width in base pairs.", **WINDOW_SIZE)
+    seed: Whole = option(0, (SPLITS, "N"), "Decides the order of the records.")
+
+    def arguments(self) -> list[str]:
+        return []
+
+
+@dataclass(frozen=True)
+class WindowMetadata:
+    """What is true of every window in a collection, and is not written in the windows."""
+
+    fasta: InputFile | None = None
+    aliases: InputFile | None = None
+    contigs: dict[str, int] = field(default_factory=dict)
+    encoding: str = "uint8"
+    crop: int | None = None
+    bin: int | None = None
+    tracks: list[TrackSpec] = field(default_factory=list)
+    transform: str | None = None
+    targets_text: bytes | None = None
+    inputs: dict[str, InputFile] = field(default_factory=dict)
+    """The files that the targets come from."""
+    features: dict[str, StoredFeature] = field(default_factory=dict)
+    classes: dict[str, list[str]] = field(default_factory=dict)
+    folds: dict[str, list[str]] = field(default_factory=dict)
+
+
+_NEEDED = ("chrom", "start", "end", "sequence")
+_NOT_STORED = ("split", "length")
+_LISTS = {"string": "bytes", "int64": "int64", "float32": "float"}
+
+Features = dict[str, StoredFeature]
+
+
+def refuse_nulls(element: Mapping[str, Any]) -> None:
+    """Refuses None, which is what a table's null becomes, alone or in a list."""
+    for name, value in element.items():
+        if value is None or (isinstance(value, list | tuple) and any(v is None for v in value)):
+            raise InputError(
+                f"{quote(name)} in {place_of(element)} has a missing value (None), which a record "
+                "cannot hold. Fill it in, or filter out such windows, in an earlier step."
+            )
+
+
+def infer(name: str, value: object) -> StoredFeature:
+    """The feature that holds some text, a number, or a list of numbers."""
+    if isinstance(value, str):
+        return _listed(name, "string", ())
+    numbers = np.asarray(value)
+    if numbers.dtype.kind not in "biuf":
+        raise InputError(f"The feature {quote(name)} is not text, numbers or an array.")
+    return _listed(name, "float32" if numbers.dtype.kind == "f" else "int64", numbers.shape)
+
+
+@lru_cache(maxsize=1024)
+def _listed(name: str, dtype: str, shape: tuple[int, ...]) -> StoredFeature:
+    role = "label" if name == "label" and dtype != "string" else None
+    return StoredFeature.model_validate(
+        {"type": _LISTS[dtype], "dtype": dtype, "shape": shape, "role": role}
+    )
+
+
+def refuse_loss(name: str, value: Any, window: Mapping[str, Any]) -> None:
+    """Refuses undeclared floats of which float32 would lose more than the last decimals."""
+    if isinstance(value, str | int) or (given := np.asarray(value)).dtype != np.float64:
+        return
+    with np.errstate(over="ignore", invalid="ignore"):
+        stored = given.astype(np.float32)
+        lost = (abs(stored - given) >= 1) | ((given != 0) & (stored == 0))
+    if lost.any():
+        raise InputError(
+            f"{quote(name)} in {place_of(window)} has {given[lost][0]}, which float32 cannot hold. "
+            f"Add features={{{name!r}: genobeam.Feature('float64')}}, or 'float32' to round it."
+        )
+
+
+def check_alike(one: Features, other: Features) -> None:
+    if one == other:
+        return
+    if absent := sorted(one.keys() ^ other.keys()):
+        raise InputError(f"Some records have {some(absent)}, and some do not. Give it to all.")
+    name = next(name for name in one if one[name] != other[name])
+    kinds = sorted(f"{f.dtype} {f.shape or ''}".strip() for f in (one[name], other[name]))
+    raise InputError(
+        f"The feature {quote(name)} is {kinds[0]} in some records and {kinds[1]} in others. Make "
+        f"them alike, or declare it, as in features={{{name!r}: genobeam.Feature('float32')}}."
+    )
+
+
+@dataclass
+class Recorder:
+    """Checks each element. Until all lengths are known, an axis of bases has the size None."""
+
+    config: WriteConfig
+    facts: WindowMetadata
+    features: dict[str, Feature]
+
+    def record(self, element: Mapping[str, Any]) -> tuple[Record, Features]:
+        window = self._window(element)
+        length = window["end"] - window["start"]
+        declared = self._declared(window, length)
+        makers = {n: f.make for n, f in self.features.items() if f.make and n not in window}
+        if makers:
+            window |= genome_source.make_features(window | self._letters(window), makers, declared)
+        if absent := sorted(declared.keys() - window.keys()):
+            raise InputError(f"The feature {quote(absent[0])} is not in {place_of(window)}.")
+        if isinstance(window["sequence"], bytes | str):
+            window |= genome_source.encode_one(window, ENCODINGS[self.facts.encoding])
+        features, record = {}, {}
+        for name, value in window.items():
+            feature = declared.get(name) or self._undeclared(name, value, window)
+            features[name] = feature
+            if feature.role == "sequence":
+                feature = StoredFeature.of_sequence(self.facts.encoding, length)
+            if feature.channels == "tracks" and getattr(value, "dtype", None) == np.float32:
+                feature = feature.widened()
+            record[name] = conform(name, feature, value, window)
+        return record, features
+
+    def _window(self, element: Mapping[str, Any]) -> Record:
+        if not isinstance(element, Mapping) or not element.keys() >= set(_NEEDED):
+            raise InputError(f"WriteDataset takes dicts with {some(_NEEDED)}, as from ReadWindows.")
+        refuse_nulls(element)
+        window = {name: value for name, value in element.items() if name not in _NOT_STORED}
+        if element.get("length", own := window["end"] - window["start"]) != own:
+            raise InputError(f"The length of {place_of(window)} must be its own. Rename yours.")
+        if window.setdefault("strand", "+") not in ("+", "-"):
+            raise InputError(f"The strand of {place_of(window)} is neither + nor -.")
+        return window
+
+    def _declared(self, window: Record, length: int) -> Features:
+        config, facts = self.config, self.facts
+        span, width = length - 2 * config.crop, config.bin or 1
+        if span < 1 or span % width:
+            raise InputError(
+                f"With crop={config.crop}, {place_of(window)} has no labelled span of whole bins "
+                f"of {width} bp."
+            )
+        bins = span // width if config.bin else None
+        declared = {}
+        for name in [name for name in facts.features if name in window]:
+            feature = facts.features[name]
+            if feature.per != "record":
+                first = bins if feature.per == "bin" else None
+                feature = feature.model_copy(update={"shape": (first, *feature.shape[1:])})
+            declared[name] = feature
+        sequence = StoredFeature.of_sequence(facts.encoding, None)
+        declared |= {name: sequence for name in genome_source.SEQUENCES if name in window}
+        return declared | declare(self.features, None, bins)
+
+    def _undeclared(self, name: str, value: object, window: Record) -> StoredFeature:
+        if name != "label" and not np.isscalar(value):
+            raise InputError(
+                f"{quote(name)} in {place_of(window)} is not declared, so the readers could not "
+                f"tell how to crop or flip it. Add features={{{name!r}: genobeam.Feature(...)}}, "
+                "or remove it."
+            )
+        refuse_loss(name, value, window)
+        return infer(name, value)
+
+    def _letters(self, window: Record) -> Record:
+        """Those of the FASTA, which has lower case, unless the user has changed the sequence."""
+        stored, codec = window["sequence"], ENCODINGS[self.facts.encoding]
+        if isinstance(stored, bytes | str):
+            return {}
+        if self.facts.fasta is not None:
+            letters = genome_source.read_one(genome.reader(self.facts.fasta), window)
+            if np.array_equal(codec.encode(letters), stored):
+                return {"sequence": letters}
+        return {"sequence": codec.letters(stored, window["end"] - window["start"])}

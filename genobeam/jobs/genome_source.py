@@ -1,0 +1,153 @@
+"""Makes the records of `build`: windows of a FASTA, with their tracks."""
+
+import pickle
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from operator import add
+
+import numpy as np
+
+from genobeam.arrays import Array, Columns, Ints
+from genobeam.errors import InputError, quote
+from genobeam.inputs import genome
+from genobeam.inputs.files import InputFile
+from genobeam.inputs.genome import GenomeReader
+from genobeam.jobs import targets
+from genobeam.jobs.source import Shard, Source, each_batch
+from genobeam.records import batches
+from genobeam.records.batches import Batch
+from genobeam.records.encodings import Encoding, reverse_complement
+from genobeam.records.feature import conform, place_of
+from genobeam.records.schema import Record, Schema, StoredFeature
+from genobeam.tracks.bin_cache import BinCache
+from genobeam.tracks.grid import Grid
+from genobeam.validation import plain_sequence, plain_targets
+from genobeam.validation.checks import Check, Mismatch
+
+SEQUENCES = ("sequence", "alt_sequence")
+Makers = Mapping[str, Callable[[Record], object]]
+
+
+def read_sequences(reader: GenomeReader, windows: Batch) -> list[bytes]:
+    """Reads each window's bases on its strand."""
+    return _on_strands(reader.fetch_all(*_places(windows)), windows)
+
+
+def read_letters(reader: GenomeReader, windows: Batch) -> dict[str, list[bytes]]:
+    """Reads each window's `sequence` and, for variants, its `alt_sequence`, on its strand."""
+    if not windows.keys() >= {"position", "ref", "alt"}:
+        return {"sequence": read_sequences(reader, windows)}
+    chroms, starts, ends = _places(windows)
+    bases = reader.fetch_all(chroms, starts, ends)
+    positions, sizes = np.asarray(windows["position"], np.int64), ends - starts
+    lefts = [
+        (letters[:before] + alt.encode())[: len(letters)]
+        for letters, before, alt in zip(bases, positions - starts, windows["alt"], strict=True)
+    ]
+    after_refs = positions + np.array([len(ref) for ref in windows["ref"]], np.int64)
+    missing = sizes - np.array([len(left) for left in lefts], np.int64)
+    changed = list(map(add, lefts, reader.fetch_all(chroms, after_refs, after_refs + missing)))
+    return {"sequence": _on_strands(bases, windows), "alt_sequence": _on_strands(changed, windows)}
+
+
+def _places(windows: Batch) -> tuple[list[str], Ints, Ints]:
+    starts, ends = (np.asarray(windows[name], np.int64) for name in ("start", "end"))
+    return np.asarray(windows["chrom"], object).tolist(), starts, ends
+
+
+def _on_strands(sequences: list[bytes], windows: Batch) -> list[bytes]:
+    for at in np.flatnonzero(np.asarray(windows["strand"]) == "-").tolist():
+        sequences[at] = reverse_complement(sequences[at])
+    return sequences
+
+
+def make_features(window: Record, makers: Makers, declared: Mapping[str, StoredFeature]) -> Record:
+    """The user's features of a window that still has its letters."""
+    made = {}
+    for name, make in makers.items():
+        try:
+            value = make(dict(window))
+        except (MemoryError, OSError):
+            raise
+        except Exception as error:
+            raise InputError(
+                f"The feature {quote(name)} failed on {place_of(window)} with "
+                f"{type(error).__name__}: {error}"
+            ) from error
+        made[name] = conform(name, declared[name], value, window)
+    return made
+
+
+def encode_letters(windows: Batch, codec: Encoding) -> Batch:
+    """The stored form of the windows' sequences."""
+    encoded = {}
+    for name in windows.keys() & SEQUENCES:
+        encoded[name] = codec.encode_all(
+            [b.encode("ascii", "replace") if isinstance(b, str) else b for b in windows[name]]
+        )
+    return encoded
+
+
+def read_one(reader: GenomeReader, window: Record) -> bytes:
+    return read_sequences(reader, batches.of([window]))[0]
+
+
+def encode_one(window: Record, codec: Encoding) -> Record:
+    return batches.first(encode_letters(batches.of([window]), codec))
+
+
+@dataclass
+class GenomeSource(Source):
+    fasta: InputFile
+    schema: Schema
+    store: BinCache | None = None
+    umap: Grid | None = None
+    """Given where records are to hold their unmappable bins."""
+
+    makers: dict[str, bytes] = field(default_factory=dict)
+    """The pickled function of each of the user's features. Only `batches` unpickles them."""
+
+    def files(self) -> list[InputFile]:
+        return [self.fasta]
+
+    def batches(self, shard: Shard, rows: Columns) -> Iterator[Batch]:
+        reader, schema = genome.reader(self.fasta), self.schema
+        binned = targets.ShardTargets(self.store, shard) if self.store else None
+        makers = {name: pickle.loads(packed) for name, packed in self.makers.items()}
+        for _, windows in each_batch(shard, rows, schema):
+            more: Batch = read_letters(reader, windows)
+            if binned is not None:
+                more["target"] = [binned.take(strand) for strand in windows["strand"].tolist()]
+            if self.umap is not None:
+                more["umap"] = self._unmappable(self.umap, windows)
+            if makers:
+                plain = {name: column.tolist() for name, column in windows.items()} | more
+                more |= batches.of(
+                    make_features(window, makers, schema.features) for window in batches.rows(plain)
+                )
+            yield windows | more | encode_letters(more, schema.codec)
+
+    def _unmappable(self, grid: Grid, windows: Batch) -> Array:
+        contig = np.array([grid.contigs.find(name) for name in windows["chrom"].tolist()])
+        marked = grid.unmappable_bins(contig, windows["start"] + self.schema.crop)
+        return np.where((windows["strand"] == "-")[:, None], marked[:, ::-1], marked)
+
+    @contextmanager
+    def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:
+        prepared = genome.reader(self.fasta).genome
+        binned = targets.TargetsChecker(self.store, shard, deep) if self.store else None
+
+        def check(index: int, record: Record) -> None:
+            plain_sequence.check(prepared, record, self.schema.encoding)
+            if binned is not None:
+                binned.check(index, record["target"], record["strand"])
+            if self.umap is not None:
+                contig = plain_sequence.contig_number(prepared, record["chrom"])
+                marked = plain_targets.unmappable_bins(
+                    self.umap, contig, record["start"] + self.schema.crop
+                )
+                if (record["umap"] != (marked[::-1] if record["strand"] == "-" else marked)).any():
+                    raise Mismatch("its umap differs from the unmappable regions")
+
+        yield check

@@ -1,0 +1,238 @@
+"""`targets`: writes a table of tracks, with numbers proposed from their values and metadata."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from genobeam import storage
+from genobeam.arrays import Array
+from genobeam.errors import InputError, Notes, counted, some
+from genobeam.inputs.table import Table, normal_name
+from genobeam.options.build import BuildConfig
+from genobeam.tracks import discovery
+from genobeam.tracks.formats import FORMATS
+from genobeam.tracks.spec import TRANSFORMS, Track, TrackSpec
+from genobeam.tracks.table import TargetsTable
+
+_ACCESSION = re.compile(r"ENCFF\d{3}[A-Z]{3}")
+_KEYS = ("file accession", "accession")
+_ASSAYS = {"CAGE": "cage", "DNASE": "dnase", "ATAC": "atac", "CHIP": "chip", "RNA": "rna-seq"}
+"""By the name that the published tables use, a word that ENCODE's names for the assay hold."""
+_SAMPLE_COLUMNS = (
+    *("experiment accession", "biological replicate(s)", "technical replicate(s)"),
+    *("file assembly", "file analysis title"),
+)
+
+
+class TrackMetadata(NamedTuple):
+    assay: str = ""
+    """A key of `_ASSAYS`, or else what ENCODE calls it."""
+    description: str = ""
+    strand: str = ""
+    sample: tuple[str, ...] = ()
+    """The same for the two strands of one signal."""
+
+
+def read_metadata(path: str, specs: Sequence[TrackSpec], notes: Notes) -> list[TrackMetadata]:
+    """For each track. One is known by its name, or by an accession within its name."""
+    rows, found = _rows(path, notes), []
+    for spec in specs:
+        keys = [spec.identifier, *_ACCESSION.findall(spec.identifier)]
+        found.append(next((_about(rows[key]) for key in keys if key in rows), TrackMetadata()))
+    absent = [
+        spec.identifier for spec, one in zip(specs, found, strict=True) if one == TrackMetadata()
+    ]
+    if len(absent) == len(specs):
+        raise InputError(
+            f"{path} lists none of these tracks: it has {some(list(rows), 3)}, and the files are "
+            f"called {some(absent, 3)}. Keep the accession in each file's name."
+        )
+    if absent:
+        notes.warn(
+            "missing-metadata",
+            f"{path} does not list {counted(len(absent), 'track')}: {some(absent)}.",
+        )
+    return found
+
+
+def described(specs: Sequence[TrackSpec], abouts: Sequence[TrackMetadata]) -> list[TrackSpec]:
+    """With descriptions, and with the strands that the metadata knows named `+` and `-`."""
+    changes: list[dict[str, object]] = [
+        {"description": about.description} if about.description else {} for about in abouts
+    ]
+    samples = defaultdict(list)
+    for at, about in enumerate(abouts):
+        if about.strand and specs[at].strand_pair == at:
+            samples[about.sample].append(at)
+            changes[at] |= {"identifier": specs[at].identifier + about.strand, "lone_strand": True}
+    for members in samples.values():
+        if sorted(abouts[at].strand for at in members) == ["+", "-"]:
+            for at, other in (members, members[::-1]):
+                changes[at] |= {"strand_pair": other, "lone_strand": False}
+    return [spec.model_copy(update=change) for spec, change in zip(specs, changes, strict=True)]
+
+
+def _rows(path: str, notes: Notes) -> dict[str, dict[str, str]]:
+    """By accession, the cells by their column's normal name."""
+
+    def is_header(cells: list[str]) -> bool:
+        return not set(map(normal_name, _KEYS)).isdisjoint(map(normal_name, cells))
+
+    table = Table(path, lambda cells: any(map(_ACCESSION.fullmatch, cells)), is_header, notes=notes)
+    key = table.position(*_KEYS)
+    if table.header is None or key is None or table.position("assay") is None:
+        raise InputError(f"{path} needs the columns 'File accession' and 'Assay', as ENCODE's has.")
+    names = list(map(normal_name, table.header))
+    return {
+        cells[key]: dict(zip(names, cells, strict=False))
+        for chunk in table.chunks()
+        for cells in zip(*map(chunk.column, range(len(names))), strict=True)
+    }
+
+
+def _about(row: dict[str, str]) -> TrackMetadata:
+    def cell(name: str) -> str:
+        return row.get(normal_name(name), "")
+
+    stated = cell("assay").lower().replace("rampage", "cage")
+    assay = next((name for name, word in _ASSAYS.items() if word in stated), cell("assay"))
+    target = re.sub(r"-(human|mouse)$", "", cell("experiment target"))
+    description = ":".join(filter(None, [assay, target, cell("biosample term name")]))
+    side, _, signal = cell("output type").lower().partition(" strand ")
+    strand = {"plus": "+", "minus": "-"}.get(side, "")
+    return TrackMetadata(assay, description, strand, (signal, *map(cell, _SAMPLE_COLUMNS)))
+
+
+class Rule(NamedTuple):
+    sum_stat: str
+    scale: float
+    clip_soft: float | None
+    clip: float | None
+
+
+_BORZOI = {
+    "CAGE": Rule("sum", 1, 384, 768),
+    "DNASE": Rule("mean", 2, 32, 128),
+    "CHIP": Rule("mean", 2, 32, 128),
+    "ATAC": Rule("sum", 1, 64, 256),
+    "RNA": Rule("sum_sqrt", 0.3, 384, 768),
+}
+"""The commonest row of each assay in Borzoi's human table; for ATAC, that of its bulk tracks."""
+_BASENJI2 = {name: rule._replace(clip=None) for name, rule in _BORZOI.items() if name != "RNA"}
+"""Its table, which Enformer shares, has the same numbers but no hard clip."""
+_FOR_COUNTS = "CAGE"
+_HIGH = 99.9
+_FITS = (1 / 1000, 2)
+"""How the highest bins may compare with the soft clip before the numbers are changed."""
+
+
+def propose(strands: list[Track], assay: str, transform: str, width: int) -> tuple[Rule, str]:
+    """The rule for a track or a pair, whose scale is positive, and the reasons for it."""
+    track = strands[0]
+    if FORMATS[track.spec.format].read_columns:
+        return Rule("sum", 1, None, None), "It holds reads. Fill in count or shift."
+    if track.spec.format in ("peaks", "bigbed"):
+        return Rule("max", 1, None, None), "It holds peaks, so a bin is 1 if a peak touches it."
+    rule, reason = _published(assay, transform)
+    samples = [_pooled(each, width, is_mean=rule.sum_stat == "mean") for each in strands]
+    if not any(map(len, samples)):
+        return rule, f"{reason} Its sample is all zero, so check the file."
+    high = max(float(np.percentile(pooled, _HIGH)) for pooled in samples if len(pooled))
+    pool = "mean" if rule.sum_stat == "mean" else "sum"
+    where = "a sample" if len(strands) == 1 else "a sample of the strand with more signal"
+    reason += f" In {where}, {_HIGH}% of the bins that are not zero have a {pool} up to {high:.3g}"
+    ratio = high / _pooled_at_clip(rule, transform)
+    if _FITS[0] <= ratio <= _FITS[1]:
+        return rule, f"{reason}, so the rule is kept."
+    how = "would be clipped" if ratio > 1 else "would be tiny"
+    return _fitted(rule, ratio, transform), f"{reason}. These {how}, so they are rescaled."
+
+
+def _published(assay: str, transform: str) -> tuple[Rule, str]:
+    model, table = ("Basenji2", _BASENJI2) if transform == "basenji2" else ("Borzoi", _BORZOI)
+    if assay in table:
+        return table[assay], f"It starts from {model}'s rule for {assay}."
+    lacking = f"{model} has no rule for {assay}" if assay else "The assay is unknown"
+    return table[_FOR_COUNTS], f"{lacking}, so it starts from {model}'s rule for counts."
+
+
+def _pooled(track: Track, width: int, is_mean: bool) -> Array:
+    """The sizes of the sampled bins that are not zero."""
+    sums = [np.add.reduceat(b, np.arange(0, len(b), width)) for b in discovery.sample(track)]
+    pooled = np.abs(np.concatenate([np.zeros(0), *sums])) / (width if is_mean else 1)
+    return np.asarray(pooled[pooled > 0])
+
+
+def _pooled_at_clip(rule: Rule, transform: str) -> float:
+    arithmetic = TRANSFORMS[transform]
+    pooled = float(arithmetic.statistics[rule.sum_stat].unsquash(np.array(rule.clip_soft)))
+    return pooled / rule.scale if arithmetic.scales_first else pooled
+
+
+def _fitted(rule: Rule, ratio: float, transform: str) -> Rule:
+    """Moves the soft clip to the highest bins, and keeps the targets in the published range."""
+    arithmetic = TRANSFORMS[transform]
+    if arithmetic.scales_first:
+        return rule._replace(scale=_round(rule.scale / ratio))
+    assert rule.clip_soft is not None
+    high = np.array(ratio * _pooled_at_clip(rule, transform))
+    factor = float(arithmetic.statistics[rule.sum_stat].squash(high)) / rule.clip_soft
+    clip = rule.clip and _round(rule.clip * factor)
+    return Rule(rule.sum_stat, _round(rule.scale / factor), _round(rule.clip_soft * factor), clip)
+
+
+def _round(value: float) -> float:
+    return float(f"{value:.2g}")
+
+
+_COLUMNS = ("identifier", "file", "clip", "clip_soft", "scale", "sum_stat", "strand_pair")
+
+
+def write_table(
+    files: Sequence[str],
+    out: str,
+    preset: str | None,
+    metadata_file: str | None,
+    overwrite: bool,
+    notes: Notes,
+) -> TargetsTable:
+    """Each row's cell `reason` says why it has its numbers."""
+    if storage.exists(out) and not overwrite:
+        raise InputError(f"{out} exists, and may have been edited. Give --overwrite to replace it.")
+    build = BuildConfig(fasta=out, targets=files, preset=preset)  # for its bins and transform
+    tracks = discovery.listed_tracks(files, None, notes)
+    specs, abouts = [track.spec for track in tracks], [TrackMetadata()] * len(tracks)
+    if metadata_file:
+        abouts = read_metadata(metadata_file, specs, notes)
+        specs = described(specs, abouts)
+    tracks = [track._replace(spec=spec) for track, spec in zip(tracks, specs, strict=True)]
+    specs = discovery.upright(tracks, {at for at, one in enumerate(abouts) if one.strand == "-"})
+    discovery.tell_of_strands(specs, notes)
+    discovery.warn_of_lone_strands(specs, notes)
+    rows, cells = [], []
+    proposals: dict[int, tuple[Rule, str]] = {}
+    for at, spec in enumerate(specs):
+        if at not in proposals:
+            pair = sorted({at, spec.strand_pair})
+            found = propose([tracks[n] for n in pair], abouts[at].assay, build.transform, build.bin)
+            proposals |= dict.fromkeys(pair, found)
+        rule, reason = proposals[at]
+        rows.append(spec.model_copy(update=rule._asdict() | {"scale": rule.scale * spec.scale}))
+        cells.append(dict.fromkeys(_COLUMNS, "") | {"file": _from_table(spec.file, out)})
+        if FORMATS[spec.format].read_columns:
+            cells[-1] |= {"count": "", "shift": ""}
+        cells[-1] |= {"description": "", "reason": reason}
+    table = TargetsTable(tuple(rows), tuple(cells))
+    table.warn_of_formulas(notes)
+    storage.write(out, table.text())
+    return table
+
+
+def _from_table(file: str, table: str) -> str:
+    """Relative where the file is in the table's folder or below, so that both can be moved."""
+    folder = storage.parent(table)
+    return os.path.relpath(file, folder) if file.startswith(folder + "/") else file

@@ -1,0 +1,189 @@
+"""A plan, laid down in the output's work folder where every worker can reach it."""
+
+import copy
+import hashlib
+import pickle
+import uuid
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import BinaryIO, Self
+
+from genobeam import storage
+from genobeam.arrays import Columns
+from genobeam.dataset import plan_file
+from genobeam.dataset.containers import container_of
+from genobeam.dataset.lock import Lease
+from genobeam.dataset.manifest import Manifest
+from genobeam.dataset.output import Output
+from genobeam.dataset.versions import Latest
+from genobeam.errors import GenobeamError
+from genobeam.inputs.files import InputFile
+from genobeam.jobs.plan import Plan
+from genobeam.jobs.source import Shard, Source
+from genobeam.jobs.targets import settle_dtype
+from genobeam.storage import cache
+from genobeam.version import __version__
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A pickled value in a file. Only the bytes that the planner wrote are ever unpickled."""
+
+    path: str
+    offset: int
+    size: int
+    sha256: str
+
+    @classmethod
+    def append(cls, value: object, file: BinaryIO, path: str) -> Self:
+        """Writes a value at the end of a file that will be published at `path`."""
+        data, offset = pickle.dumps(value, pickle.HIGHEST_PROTOCOL), file.tell()
+        file.write(data)
+        return cls(path, offset, len(data), hashlib.sha256(data).hexdigest())
+
+    def load(self) -> object:
+        try:
+            data = storage.read(self.path, self.offset, self.size)
+        except FileNotFoundError:
+            raise GenobeamError(
+                f"A worker cannot find {self.path}. All workers must reach the output at the "
+                "same path, and nothing else may touch it during the run."
+            ) from None
+        if hashlib.sha256(data).hexdigest() != self.sha256:
+            raise GenobeamError(f"{self.path} has changed during the run. Run the command again.")
+        return pickle.loads(data)
+
+
+@dataclass(frozen=True)
+class StagedJob:
+    """All that the Beam graph holds of a job, whatever its size."""
+
+    job: Stored
+    output: Output
+    fingerprint: str
+    lease: Lease | None
+    latest: Latest | None
+    """A pointer to move to this dataset once it is finished."""
+    version: str
+    bin_tasks: int
+    shards: int
+    needs_tensorflow: bool
+    """Whether writing does, as well as validation."""
+    executor: str | None = None
+    """Names the local runner that takes this job's tasks from Beam; see `dispatch`."""
+    told: tuple[str, ...] | None = None
+    """Where no command watches the job, what was logged at its start. Its commit logs the rest."""
+
+    def check_lease(self) -> None:
+        if self.lease is not None:
+            self.lease.check()
+
+
+@dataclass(frozen=True)
+class Job:
+    output: Output
+    manifest: Manifest
+    source: Source
+    inputs: list[InputFile]
+    shards: list[Shard]
+    rows: list[Stored]
+    compression_level: int | None
+    replacing: bool
+    restated: dict[str, str] = field(default_factory=dict)
+    """Where validation finds the container's own files, if they differ from the planned ones."""
+
+    @cached_property
+    def binned(self) -> Self:
+        """The job once its tracks are binned, which settles the dtype of its targets."""
+        if self.source.store is None:
+            return self
+        source = copy.copy(self.source)
+        manifest, source.store = settle_dtype(self.manifest, self.source.store)
+        restated = {}
+        if manifest.record_schema != self.manifest.record_schema:
+            for name, content in container_of(manifest).side_files().items():
+                restated[name] = self.output.work("jobs", "restated", name)
+                self.output.put(restated[name], [content])
+        return replace(self, manifest=manifest, source=source, restated=restated)
+
+    def locate(self, name: str) -> str:
+        """Where a file of the new dataset is until the commit."""
+        if name in self.restated:
+            return self.restated[name]
+        if self.replacing or any(info.file == name for info in self.manifest.files):
+            return self.output.waiting(name)
+        return self.output.path(name)
+
+    def shard_path(self, shard: Shard) -> str:
+        return self.locate(shard.file)
+
+    def shard_rows(self, index: int) -> Columns:
+        rows = self.rows[index].load()
+        assert isinstance(rows, dict)
+        return rows
+
+
+def claim(plan: Plan, output: Output, overwrite: bool, afresh: bool) -> bool:
+    """Takes the output for this plan. Returns whether it replaces a finished dataset.
+
+    With `afresh`, no shard of an earlier run is kept.
+    """
+    manifest = plan.manifest
+    shards = {name for shard in plan.shards for name in shard.files}
+    cuts = [(shard.file, shard.count) for shard in plan.shards]
+    same_records = manifest.fingerprint, manifest.predecessor, manifest.versions, cuts
+    key = uuid.uuid4().hex if afresh else cache.key(*same_records)
+    orphans = plan_file.orphans(output.folder)
+    return output.claim(manifest, key, shards, plan.file_names - shards, orphans, overwrite)
+
+
+def stage(
+    plan: Plan, output: Output, replacing: bool, lease: Lease | None, latest: Latest | None
+) -> StagedJob:
+    files = [output.stage(name, content()) for name, content in plan.side_files.items()]
+    manifest = plan.manifest.model_copy(update={"files": files})
+    storage.remove_tree(output.work("jobs"))
+    path = output.work("jobs", uuid.uuid4().hex)
+    with storage.publish(path, output.drafts) as file:
+        rows = [Stored.append(rows_of(plan.rows, shard), file, path) for shard in plan.shards]
+        job = Job(
+            output,
+            manifest,
+            plan.source,
+            plan.inputs,
+            plan.shards,
+            rows,
+            plan.compression_level,
+            replacing,
+        )
+        return StagedJob(
+            Stored.append(job, file, path),
+            output,
+            manifest.fingerprint,
+            lease,
+            latest,
+            __version__,
+            bin_tasks=len(plan.source.store.tasks) if plan.source.store else 0,
+            shards=len(plan.shards),
+            needs_tensorflow=plan.source.needs_tensorflow,
+        )
+
+
+def rows_of(rows: Columns, shard: Shard) -> Columns:
+    return {name: column[shard.first : shard.first + shard.count] for name, column in rows.items()}
+
+
+def load(ticket: StagedJob) -> Job:
+    if ticket.version != __version__:
+        raise GenobeamError(
+            f"The job was planned by genobeam {ticket.version}, but a worker has {__version__}. "
+            "Install the same version on both."
+        )
+    return _load(ticket.job)
+
+
+@lru_cache(maxsize=1)
+def _load(stored: Stored) -> Job:
+    job = stored.load()
+    assert isinstance(job, Job)
+    return job

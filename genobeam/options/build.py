@@ -1,0 +1,404 @@
+"""The options of `build`."""
+
+from importlib import resources
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+
+from pydantic import BeforeValidator, model_validator
+
+from genobeam.errors import InputError, quote
+from genobeam.inputs.columns import parse_columns
+from genobeam.inputs.labels import LabelType
+from genobeam.options import job_file
+from genobeam.options.groups import (
+    FormatOptions,
+    LeakageOptions,
+    Pairs,
+    TrackOptions,
+    with_encoding,
+)
+from genobeam.options.kinds import (
+    LABELS,
+    PYTHON_ONLY,
+    ROWS,
+    SPLITS,
+    START,
+    STORAGE,
+    TRACKS,
+    WINDOW_SIZE,
+    WINDOWS,
+    AnyCase,
+    HeldOut,
+    Names,
+    Path,
+    Real,
+    Whole,
+    flag,
+    option,
+)
+from genobeam.records.encodings import EncodingName
+from genobeam.records.feature import check_names
+from genobeam.tracks.spec import DEFAULT_TRANSFORM, TransformName
+from genobeam.windows.placing import Anchor, Edge
+from genobeam.windows.splits_from import AlignedAs
+
+
+def _spelled(value: object) -> object:
+    return "centre" if value == "center" else value
+
+
+class RowOptions(TrackOptions):
+    intervals: Path | None = option(
+        None,
+        (START, "FILE"),
+        "Centre a window on each row of a BED file, or on each gene of a GTF or GFF3 file. Without "
+        "it, the genome is tiled.",
+        "input",
+    )
+    anchor: Annotated[Anchor, BeforeValidator(_spelled), AnyCase] | None = option(
+        None,
+        (ROWS, "PLACE"),
+        "The point of each row that its window is centred on. On the minus strand, start and tss "
+        "are the rightmost base. The default is the summit where there is one, or else the "
+        "centre.",
+    )
+    level: Annotated[Literal["gene", "transcript"], AnyCase] = option(
+        "gene",
+        (ROWS, "KIND"),
+        "Whether a GTF or GFF3 file gives a window for each gene or for each transcript.",
+    )
+    where: Pairs = option(
+        (),
+        (ROWS, "KEY=VALUE"),
+        "Keep only the genes with this attribute, as in gene_type=protein_coding. Separate "
+        "several values with commas, or exclude them with !=. Repeat the flag for more conditions.",
+    )
+    negatives: Real | None = option(
+        None,
+        (ROWS, "R"),
+        "Add this many background windows for each row of --intervals, matched in GC content "
+        "within each split. It may be a fraction.",
+        gt=0,
+        le=1000,
+    )
+    label_table: Path | None = option(
+        None,
+        (LABELS, "TABLE"),
+        "Take the labels, and any splits, from this table, joined to the rows by name. Every "
+        "column of numbers but ids and coordinates is a label, unless --label-column chooses.",
+        "input",
+    )
+    keep_missing: bool = option(
+        False,
+        (LABELS, ""),
+        "Keep rows whose labels are missing from --label-table. Those labels are stored as 0, and "
+        "the feature label_mask marks them.",
+    )
+    label_column: Names = option(
+        (),
+        (LABELS, "N|NAME"),
+        "The columns that hold labels: numbers from 1, ranges such as 4-1003, or header names. "
+        "Where the headings are numbers too, write heading=4 or number=4.",
+    )
+    label_type: Annotated[LabelType, AnyCase] = option(
+        "auto",
+        (LABELS, "KIND"),
+        "How to read the labels. number reads them as numbers, float as float32 even if that "
+        "rounds them, and class as classes even if they look like numbers.",
+    )
+    columns: Annotated[tuple[str, ...], BeforeValidator(parse_columns)] = option(
+        (),
+        (ROWS, "ROLE=N|NAME"),
+        "Say which column is which, as in chrom=2,start=3,end=4,strand=5,summit=none. The other "
+        "roles are name, split, abs_summit and width.",
+    )
+    one_based: bool | None = option(
+        None,
+        (ROWS, ""),
+        "The rows' coordinates count from 1 and include their ends, unlike BED's. By default they "
+        "do so only if the table shows it, and --no-one-based says that they count from 0.",
+    )
+    stranded: bool = option(
+        False,
+        (ROWS, ""),
+        "Reverse-complement the windows of rows on the minus strand, with their targets.",
+    )
+    mirror_strands: bool = option(
+        True,
+        (ROWS, ""),
+        "With --stranded, place windows on both strands alike along the contig, so that a row's "
+        "centre may lie one index earlier on the minus strand. It is for reproducing such a set.",
+    )
+    edge: Annotated[Edge, AnyCase] = option(
+        "pad",
+        (ROWS, "ACTION"),
+        "What to do with a row whose window runs past the end of its contig.",
+    )
+    variable_length: bool = option(
+        False,
+        (ROWS, ""),
+        "Store each row of --intervals at its own length, instead of in a fixed window. Without "
+        "--intervals, store each whole FASTA record.",
+    )
+    variants: Path | None = option(
+        None,
+        (ROWS, "VCF"),
+        "Make a record for each ALT allele, with the reference and the changed sequence.",
+        "input",
+    )
+    variant_index: Whole | None = option(
+        None,
+        (ROWS, "N"),
+        "The index of REF's first base in its window, from 0. The default is length // 2, and "
+        "baskerville's is one less.",
+        ge=0,
+    )
+
+    @property
+    def uses_blacklist(self) -> bool:
+        return bool(self.targets or self.negatives)
+
+    @model_validator(mode="after")
+    def _check_rows(self) -> Self:
+        self._need("intervals", "label_column", "stranded", "columns")
+        if self.one_based:
+            self._need("intervals", "one_based")
+        self._need("intervals", "anchor", "level", "where", "negatives", "label_table")
+        if not self.label_table:
+            self._need("label_column", "label_type")
+        self._need("label_table", "keep_missing")
+        self._need("variants", "variant_index")
+        self._exclude("variable_length", "anchor", "negatives")
+        return self
+
+
+DEFAULT_SHARE = 0.1
+"""Of the windows, for each of valid and test."""
+Preset = Literal["basenji2", "enformer", "borzoi", "chrombpnet"]
+
+
+class BuildConfig(RowOptions, FormatOptions, LeakageOptions):
+    """The options of `build`, which are checked at once and cannot be changed afterwards.
+
+    Args:
+        values: Named as the flags are, with underscores.
+
+    Example:
+        >>> genobeam.BuildConfig(fasta="genome.fa", out="dataset", preset="enformer").length
+        196608
+    """
+
+    command: ClassVar[str] = "build"
+
+    fasta: Path = option(
+        ...,
+        (START, "FASTA"),
+        "The genome, as a FASTA file, compressed or not, or a 2bit file.",
+        "input",
+    )
+    preset: Annotated[Preset, AnyCase] | None = option(
+        None,
+        (START, "NAME"),
+        "Use a published model's window length, crop, bin width, encoding and transform.",
+        "run",
+    )
+    length: Whole = option(
+        131072, (START, "BP"), "Length of each window in base pairs.", **WINDOW_SIZE
+    )
+    crop: Whole = option(
+        0,
+        (WINDOWS, "BP"),
+        "Base pairs at each end of a window that have sequence but no targets.",
+        ge=0,
+    )
+    stride: Whole | None = option(
+        None,
+        (WINDOWS, "BP"),
+        "Distance between tiles in base pairs. The default is length - 2 x crop.",
+        ge=1,
+        le=2**40,
+    )
+    contigs: Names = option(
+        (),
+        (WINDOWS, "NAMES"),
+        "Use only these contigs. Patterns such as 'chr?' work too. Tiles leave out alternate and "
+        "decoy contigs, and those that no track has, unless you name them.",
+    )
+    exclude_contigs: Names = option(
+        (), (WINDOWS, "NAMES"), "Leave these contigs out. Patterns such as '*_alt' work too."
+    )
+    gaps: Path | None = option(
+        None,
+        (WINDOWS, "BED"),
+        "Regions to leave out, such as assembly gaps. Only the cropped ends of a window may "
+        "overlap them.",
+        "input",
+    )
+    max_n: Real | None = option(
+        None,
+        (WINDOWS, "F"),
+        "Drop a window if more than this fraction of its bases is unknown (N). The default is 0.1 "
+        "when the genome is tiled. A window from your own file is dropped only if it has no known "
+        "base, and 1 keeps even that.",
+        ge=0,
+        le=1,
+    )
+    valid: HeldOut | None = option(
+        None,
+        (SPLITS, "F|NAMES"),
+        "The validation split: a fraction of the windows, contig names, or a fold if your splits "
+        "are folds. The default is 0.1.",
+    )
+    test: HeldOut | None = option(
+        None,
+        (SPLITS, "F|NAMES"),
+        "The test split, given in the same way as --valid. The default is 0.1.",
+    )
+    folds: Whole | None = option(
+        None,
+        (SPLITS, "N"),
+        "Make N folds of equal size, instead of train, valid and test.",
+        ge=2,
+        le=1000,
+    )
+    splits_from: Path | None = option(
+        None,
+        (SPLITS, "BED|DIR|JSON"),
+        "Give each window the split of the region that it lies in. The regions come from a BED "
+        "with splits, a dataset, or ChromBPNet's lists of chromosomes. Use it to fine-tune a "
+        "published model on its own folds.",
+        "input",
+    )
+    alignment: Path | None = option(
+        None,
+        (SPLITS, "FILE"),
+        "A UCSC chain or net file, or a PAF file, that aligns this genome with the genome of "
+        "--splits-from.",
+        "input",
+    )
+    aligned_as: Annotated[AlignedAs, AnyCase] | None = option(
+        None,
+        (SPLITS, "SIDE"),
+        "Whether this genome is the target or the query of --alignment. It is needed only if the "
+        "contigs fit both.",
+    )
+    seed: Whole = option(
+        0, (SPLITS, "N"), "The random seed, which decides the splits and the order of records."
+    )
+    bin: Whole = option(128, (TRACKS, "BP"), "Bin width in base pairs.", **WINDOW_SIZE)
+    transform: Annotated[TransformName, AnyCase] = option(
+        DEFAULT_TRANSFORM,
+        (TRACKS, "NAME"),
+        "Whose formulas to use for pooling, scaling and clipping coverage into targets.",
+    )
+    unmappable_max: Real = option(
+        0.5,
+        (TRACKS, "F"),
+        "Drop a window if at least this fraction of its bins is unmappable.",
+        gt=0,
+        le=1,
+    )
+    store_unmappable: bool = option(
+        False, (TRACKS, ""), "Store which of each window's bins are unmappable."
+    )
+    encoding: Annotated[EncodingName, AnyCase] = option(
+        "uint8",
+        (STORAGE, "NAME"),
+        "How the sequence is stored: one-hot as uint8, float32, float16 or packed bits, or as an "
+        "index from 0 to 4 for each base.",
+    )
+
+    features: Annotated[dict[str, Any], BeforeValidator(check_names)] | None = option(
+        None, (PYTHON_ONLY, ""), "Further features, each a `genobeam.Feature` by its name.", "run"
+    )
+
+    @property
+    def span(self) -> int:
+        """The labelled bases of a window."""
+        return self.length - 2 * self.crop
+
+    @property
+    def tiles(self) -> bool:
+        return not (self.intervals or self.variants or self.variable_length)
+
+    @property
+    def has_bins(self) -> bool:
+        per_bin = any(feature.per == "bin" for feature in (self.features or {}).values())
+        return bool(self.targets or self.unmappable or per_bin)
+
+    @property
+    def runs_users_code(self) -> bool:
+        return bool(self.features)
+
+    def arguments(self) -> list[str]:
+        return [] if self.features else super().arguments()
+
+    def resolved(self) -> dict[str, Any]:
+        options = super().resolved()
+        if self.tiles:
+            options["stride"] = self.stride or self.span
+            options["max_n"] = 0.1 if self.max_n is None else self.max_n
+        if self.tiles and not (self.folds or self.splits_from):
+            options |= {name: DEFAULT_SHARE for name in ("valid", "test") if options[name] is None}
+        if self.variants and not self.has_bins:  # they only describe the model, for `predict`
+            for name in {"transform", "bin"} - self.model_fields_set:
+                del options[name]
+        return options
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if (name := str(values.get("preset")).strip().lower()) not in get_args(Preset):
+            return values
+        text = resources.files("genobeam.configs").joinpath(f"{name}.yaml").read_text()
+        return job_file.parse(text, name, cls) | with_encoding(values)
+
+    @model_validator(mode="after")
+    def _check_splits(self) -> Self:
+        self._need("splits_from", "alignment")
+        self._need("alignment", "aligned_as")
+        self._exclude("splits_from", "folds")
+        for name in ("valid", "test"):
+            if self.splits_from and isinstance(getattr(self, name), float):
+                raise InputError(
+                    f"{flag(name)} does not go with --splits-from, unless it names a fold."
+                )
+        if not self.variable_length and (self.homology_length or 0) > self.length:
+            raise InputError(
+                f"--homology-length {self.homology_length} is more than --length {self.length}, "
+                "so no window could hold a near-copy."
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._need("unmappable", "unmappable_max", "store_unmappable")
+        self._exclude("intervals", "stride", "variants")
+        self._exclude("variants", "stride", "targets")
+        self._exclude(
+            "variable_length", "length", "crop", "stride", "variants", "targets", "unmappable"
+        )
+        for name, feature in (self.features or {}).items():
+            if feature.make is None:
+                raise InputError(f"The feature {quote(name)} needs make=, a function of a window.")
+        if self.variable_length and self.has_bins:
+            raise InputError("A feature per bin does not go with --variable-length.")
+        if self.tiles and self.is_set("edge"):
+            raise InputError("--edge has no effect without --intervals or --variants.")
+        if (self.variant_index or 0) >= self.length:
+            raise InputError(f"--variant-index must be less than --length {self.length}.")
+        if self.span < 1:
+            raise InputError(
+                f"--crop {self.crop} on each side leaves none of --length {self.length}. "
+                "Give a smaller crop, such as --crop 0, which also overrides a preset's."
+            )
+        if self.has_bins and self.span % self.bin:
+            raise InputError(
+                f"The labelled span, --length {self.length} less twice --crop {self.crop}, is "
+                f"{self.span} bp. That is not a whole number of bins of --bin {self.bin}."
+            )
+        if self.folds and (self.valid or self.test):
+            raise InputError("--folds does not go with --valid or --test. Leave one out.")
+        shares = [DEFAULT_SHARE if part is None else part for part in (self.valid, self.test)]
+        if sum(share for share in shares if isinstance(share, float)) >= 1:
+            raise InputError("--valid and --test (0.1 each by default) leave nothing for train.")
+        return self

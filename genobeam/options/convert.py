@@ -1,0 +1,68 @@
+"""The options of `convert`."""
+
+from typing import Annotated, ClassVar, Self
+
+from pydantic import model_validator
+
+from genobeam.options.groups import FormatOptions, FromDatasetOptions, LeakageOptions, TrackOptions
+from genobeam.options.kinds import (
+    START,
+    STORAGE,
+    TRACKS,
+    WINDOW_SIZE,
+    AnyCase,
+    Names,
+    Path,
+    Whole,
+    option,
+)
+from genobeam.records.compression import Compression
+from genobeam.records.encodings import EncodingName
+from genobeam.tracks.spec import TransformName
+
+
+class ConvertConfig(FromDatasetOptions, TrackOptions, FormatOptions, LeakageOptions):
+    """What is not given stays as it is in the source, except the format."""
+
+    command: ClassVar[str] = "convert"
+
+    fasta: Path | None = option(
+        None, (START, "FASTA"), "The genome. The dataset's stored bases must match it.", "input"
+    )
+    length: Whole | None = option(
+        None,
+        (START, "BP"),
+        "Widen each window to this many base pairs, taken from --fasta. Targets do not change.",
+        **WINDOW_SIZE,
+    )
+    tracks: Names = option(
+        (),
+        (TRACKS, "NAMES"),
+        "Keep only these tracks, given as identifiers or as positions from 0.",
+    )
+    bin: Whole | None = option(
+        None,
+        (TRACKS, "BP"),
+        "Bin width in base pairs, for a dataset that has no bins yet.",
+        **WINDOW_SIZE,
+    )
+    transform: Annotated[TransformName, AnyCase] | None = option(
+        None,
+        (TRACKS, "NAME"),
+        "The formulas that made the targets, for a dataset that does not record them.",
+    )
+    encoding: Annotated[EncodingName, AnyCase] | None = option(
+        None,
+        (STORAGE, "NAME"),
+        "How the sequence is stored: one-hot as uint8, float32, float16 or packed bits, or as an "
+        "index from 0 to 4 for each base.",
+    )
+    compression: Annotated[Compression, AnyCase] | None = option(  # type: ignore[assignment]
+        None, (STORAGE, "KIND"), "How shards are compressed."
+    )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._need("targets", "bin")
+        self._need("unmappable_clip", "unmappable")
+        return self

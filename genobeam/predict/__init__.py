@@ -1,0 +1,1 @@
+"""`predict`: a model's outputs for each record of a dataset, and the scores of variants."""

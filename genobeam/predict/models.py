@@ -1,0 +1,428 @@
+"""The kinds of model that `predict` runs. Each is a subclass of `Model`."""
+
+import importlib
+import importlib.util
+import os
+import re
+import shutil
+import sys
+import threading
+import zipfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import xxhash
+
+from genobeam import storage
+from genobeam.arrays import Array
+from genobeam.errors import GenobeamError, InputError, quote, some, suggest
+from genobeam.imports import tensorflow
+from genobeam.inputs.files import InputFile, identify
+from genobeam.storage import cache
+
+OUT_OF_MEMORY = "The model ran out of memory. Lower --batch-size or --workers."
+_PREFERRED = ("serving_default", "predict_on_batch", "model.predict_on_batch")
+_loading = threading.Lock()
+
+
+class Tensor(NamedTuple):
+    dtype: str
+    shape: tuple[int | None, ...] | None
+    """None where even the rank is unknown."""
+
+    def __str__(self) -> str:
+        return f"{self.dtype} {'of any shape' if self.shape is None else self.shape}"
+
+
+class CallFailed(Exception):
+    """The model refused its input, for the reason given."""
+
+
+@dataclass(frozen=True)
+class Function:
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+    """As far as the model states them."""
+    call: Callable[[Array], dict[str, Array]]
+    """From a float32 batch, which is its one input, to its outputs by name."""
+
+
+class Loaded(NamedTuple):
+    functions: dict[str, Function]
+    variables: Callable[[], list[tuple[str, tuple[int, ...]]]]
+    """Their names and shapes."""
+    weights: str | None = None
+    """A hash of the weights, where the model's files do not hold them."""
+
+
+@dataclass(frozen=True)
+class Model(ABC):
+    """Small enough to send to workers, each of which loads the model once."""
+
+    path: str
+    files: tuple[InputFile, ...]
+    device: str | None
+
+    @abstractmethod
+    def load(self) -> Loaded: ...
+
+    def inputs(self) -> dict[str, InputFile]:
+        """Its files, by their roles in the manifest."""
+        return {"model": self.files[0]}
+
+    def reserve_device(self) -> None:  # noqa: B027
+        """Keeps TensorFlow off the model's GPU. Call it before TensorFlow runs anything."""
+
+    @property
+    def loaded(self) -> Loaded:
+        with _loading:
+            return _load(self)
+
+    def choose(self, signature: str | None) -> str:
+        offered = self.loaded.functions
+        if signature is None:
+            usual = [name for name in _PREFERRED if name in offered]
+            if usual or len(offered) == 1:
+                return (usual or list(offered))[0]
+        elif matches := [name for name in offered if signature in (name, name.split(".")[-1])]:
+            return signature if signature in offered else matches[0]
+        if not offered:
+            raise InputError(f"{self.path} has no signature and no predict_on_batch function.")
+        problem = "has several signatures." if signature is None else f"has no {quote(signature)}."
+        raise InputError(
+            f"{self.path} {problem}{suggest(signature or '', offered)} "
+            f"Give --signature one of: {some(list(offered), 20)}."
+        )
+
+
+def named(outputs: Any) -> dict[str, Any]:
+    """A model's result, as tensors by name."""
+    if isinstance(outputs, Mapping):
+        return dict(sorted((str(name), value) for name, value in outputs.items()))
+    return {f"output_{n}": value for n, value in enumerate(_flattened(outputs))}
+
+
+def _flattened(outputs: Any) -> list[Any]:
+    if isinstance(outputs, Mapping):
+        outputs = list(named(outputs).values())
+    if isinstance(outputs, list | tuple):
+        return [value for part in outputs for value in _flattened(part)]
+    return [outputs]
+
+
+@lru_cache(maxsize=1)
+def _load(model: Model) -> Loaded:
+    try:
+        return model.load()
+    except (GenobeamError, MemoryError):
+        raise
+    except Exception as error:  # each library has many ways to say that a file is damaged
+        reason = quote(f"{type(error).__name__}: {error}", 300)
+        raise InputError(f"{model.path} cannot be loaded: {reason}.") from error
+
+
+def on_device(device: str | None) -> AbstractContextManager[object]:
+    """With none chosen, TensorFlow takes a GPU if it has one."""
+    if device is None:
+        return nullcontext()
+    kind, _, number = device.partition(":")
+    name = f"/device:{'CPU' if kind == 'cpu' else 'GPU'}:{int(number or 0)}"
+    if name not in (found := [each.name for each in tensorflow().config.list_logical_devices()]):
+        raise InputError(f"--device {device}: TensorFlow has only {', '.join(found)} here.")
+    context: AbstractContextManager[object] = tensorflow().device(name)
+    return context
+
+
+def function_of(trace: Any, call: Callable[[str, Any], Any], device: str | None) -> Function:
+    """`trace` states the inputs and outputs. `call` takes the one input's name and value."""
+    tf = tensorflow()
+    specs = tf.nest.flatten(trace.structured_input_signature)
+    inputs = {s.name or "input": _tensor(s) for s in specs if isinstance(s, tf.TensorSpec)}
+    outputs = {name: _tensor(spec) for name, spec in named(trace.structured_outputs).items()}
+
+    def run(batch: Array) -> dict[str, Array]:
+        ((name, spec),) = inputs.items()
+        try:
+            with on_device(device):
+                results = named(call(name, tf.cast(batch, spec.dtype)))
+        except tf.errors.ResourceExhaustedError as error:
+            raise GenobeamError(OUT_OF_MEMORY) from error
+        except tf.errors.OpError as error:
+            lines = [
+                text for text in error.message.splitlines() if text.strip() and "[[" not in text
+            ]
+            raise CallFailed("".join(lines[-1:])) from error
+        return {name: np.asarray(value) for name, value in results.items()}
+
+    return Function(inputs, outputs, run)
+
+
+def _tensor(spec: Any) -> Tensor:
+    return Tensor(spec.dtype.name, None if spec.shape.rank is None else tuple(spec.shape.as_list()))
+
+
+class KerasFile(Model):
+    def load(self) -> Loaded:
+        tf = tensorflow()
+        with storage.local_copy(self.path) as path, on_device(self.device):
+            model = tf.keras.models.load_model(path, compile=False, safe_mode=True)
+        if not getattr(model, "inputs", None):
+            raise InputError(
+                f"{self.path} does not state its input. Call it once, and then save it with "
+                "model.export(folder)."
+            )
+
+        def infer(*batches: Any) -> Any:
+            return model(batches[0] if len(batches) == 1 else batches, training=False)
+
+        specs = [tf.TensorSpec(each.shape, each.dtype) for each in model.inputs]
+        trace = tf.function(infer, autograph=False).get_concrete_function(*specs)
+        function = function_of(trace, lambda name, batch: trace(batch), self.device)
+        return Loaded({"call": function}, lambda: [(w.path, tuple(w.shape)) for w in model.weights])
+
+
+GRAPH = "saved_model.pb"
+
+
+class SavedModel(Model):
+    @classmethod
+    def find(cls, folder: str, device: str | None) -> Self:
+        if not storage.exists(storage.join(folder, GRAPH)):
+            raise InputError(
+                f"{folder} is not a SavedModel: it has no {GRAPH}. A Keras model becomes one with "
+                "model.export(folder). --model also takes a .keras file, a PyTorch export, a "
+                "TorchScript file or module:function."
+            )
+        paths = [storage.join(folder, GRAPH)]
+        for part in (storage.join(folder, name) for name in ("variables", "assets")):
+            paths += [storage.join(part, name) for name in sorted(storage.listing(part))]
+        return cls(folder, tuple(identify(path) for path in paths if storage.exists(path)), device)
+
+    def inputs(self) -> dict[str, InputFile]:
+        others = {f"model {f.path.removeprefix(self.path + '/')}": f for f in self.files[1:]}
+        return super().inputs() | others
+
+    def load(self) -> Loaded:
+        with on_device(self.device):
+            root = tensorflow().saved_model.load(self._local_folder())
+        functions = {
+            name: function_of(signature, partial(_by_keyword, signature), self.device)
+            for name, signature in root.signatures.items()
+        }
+        for prefix, owner in (("", root), ("model.", getattr(root, "model", None))):
+            function = getattr(owner, "predict_on_batch", None)
+            if traces := getattr(function, "concrete_functions", None):
+                call = partial(_by_position, function)
+                functions[f"{prefix}predict_on_batch"] = function_of(traces[0], call, self.device)
+        return Loaded(functions, partial(_variables, root))  # which keeps the weights alive too
+
+    def _local_folder(self) -> str:
+        if not storage.is_remote(self.path):
+            return self.path
+        folder = cache.path("models", cache.key([file.digest for file in self.files]))
+        for file in self.files:
+            if not storage.exists(copy := folder + file.path.removeprefix(self.path)):
+                with storage.open_read(file.path) as source, storage.publish(copy) as target:
+                    shutil.copyfileobj(source, target)
+                    file.check_unchanged()
+        return folder
+
+
+def _by_keyword(function: Any, name: str, batch: Any) -> Any:
+    return function(**{name: batch})
+
+
+def _by_position(function: Any, name: str, batch: Any) -> Any:
+    return function(batch)
+
+
+def _variables(root: Any) -> list[tuple[str, tuple[int, ...]]]:
+    objects = tensorflow().train.TrackableView(root).descendants()
+    found = [each for each in objects if isinstance(each, tensorflow().Variable)]
+    return [(each.name.removesuffix(":0"), tuple(each.shape)) for each in found]
+
+
+def library() -> Any:
+    try:
+        import torch
+    except ImportError:
+        raise InputError(
+            "A PyTorch model needs the 'torch' extra. In genobeam's checkout, run: "
+            "pip install '.[torch]'"
+        ) from None
+    return torch
+
+
+def find_device(name: str | None) -> Any:
+    torch = library()
+    try:
+        return torch.zeros(1, device=(name or "cpu").replace("gpu", "cuda")).device
+    except (RuntimeError, AssertionError) as error:  # the second, in a build without CUDA
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"--device {name}: PyTorch cannot use it here: {reason}") from None
+
+
+def loaded(module: Any, device: Any, inputs: dict[str, Tensor] | None = None) -> Loaded:
+    """Of a module that is on its device, and ready for inference."""
+    torch = library()
+    if inputs is None:
+        weights = [each for each in module.parameters() if each.is_floating_point()]
+        inputs = {"input": Tensor(_name(weights[0].dtype) if weights else "float32", None)}
+    dtype = getattr(torch, next(iter(inputs.values())).dtype)
+
+    def call(batch: Array) -> dict[str, Array]:
+        try:
+            with torch.inference_mode():
+                results = named(module(torch.from_numpy(batch).to(device, dtype)))
+        except (MemoryError, torch.cuda.OutOfMemoryError) as error:
+            raise GenobeamError(OUT_OF_MEMORY) from error
+        except Exception as error:  # the model's own code may raise anything
+            if "can't allocate memory" in str(error):
+                raise GenobeamError(OUT_OF_MEMORY) from error
+            raise CallFailed(str(error).strip().rpartition("\n")[2] or repr(error)) from error
+        return {
+            name: (value.float() if value.is_floating_point() else value).cpu().numpy()
+            for name, value in results.items()
+            if torch.is_tensor(value)
+        }
+
+    return Loaded(
+        {"forward": Function(inputs, {}, call)},
+        lambda: [(name, tuple(each.shape)) for name, each in module.named_parameters()],
+    )
+
+
+class PyTorchModel(Model):
+    def reserve_device(self) -> None:
+        """Validation runs TensorFlow beside the model, and it would take all of a GPU's memory."""
+        if self.device not in (None, "cpu"):
+            with suppress(RuntimeError):  # it has started already, in a process that is not ours
+                tensorflow().config.set_visible_devices([], "GPU")
+
+
+class TorchScript(PyTorchModel):
+    def load(self) -> Loaded:
+        device = find_device(self.device)
+        with storage.open_read(self.path) as file:
+            return loaded(library().jit.load(file, map_location=device).eval(), device)
+
+
+class Export(PyTorchModel):
+    def load(self) -> Loaded:
+        device = find_device(self.device)
+        from torch.export.passes import move_to_device_pass
+
+        with storage.local_copy(self.path) as path:
+            program = move_to_device_pass(library().export.load(path), device)
+        inputs = {}
+        for node in program.graph.nodes:
+            if node.op == "placeholder" and node.name in program.graph_signature.user_inputs:
+                example = node.meta["val"]
+                shape = tuple(size if isinstance(size, int) else None for size in example.shape)
+                inputs[node.name] = Tensor(_name(example.dtype), shape)
+        return loaded(program.module(), device, inputs)
+
+
+def _name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+_NAME = re.compile(r"(?P<folder>.*)/(?P<module>[\w-]+(\.\w+)*?)(\.py)?:(?P<function>\w+)")
+"""As an absolute path has it. The folder is searched for the module first."""
+
+
+def names_a_function(path: str) -> bool:
+    is_local = not storage.is_remote(path)
+    return is_local and _NAME.fullmatch(path) is not None and not os.path.exists(path)
+
+
+class FromFunction(PyTorchModel):
+    @classmethod
+    def find(cls, path: str, device: str | None) -> Self:
+        folder, module, _ = _parts(path)
+        spec = None
+        with _searching(folder), suppress(ModuleNotFoundError):
+            spec = importlib.util.find_spec(module)
+        if spec is None or spec.origin is None:
+            raise InputError(f"There is no module {quote(module)}, in {folder} or installed.")
+        return cls(path, (identify(spec.origin),), device)
+
+    def inputs(self) -> dict[str, InputFile]:
+        return {"model source": self.files[0]}
+
+    def load(self) -> Loaded:
+        """It is seeded, so that random weights are the same in every process."""
+        torch, (folder, name, function) = library(), _parts(self.path)
+        device = find_device(self.device)
+        with _searching(folder), torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            make = getattr(importlib.import_module(name), function)
+            torch.default_generator.manual_seed(0)
+            module = make()
+        if not isinstance(module, torch.nn.Module):
+            raise InputError(
+                f"{name}:{function} returns {type(module).__name__}, and not a torch.nn.Module."
+            )
+        weights = _hash(module.state_dict())
+        return loaded(module.eval().to(device), device)._replace(weights=weights)
+
+
+def _parts(path: str) -> tuple[str, str, str]:
+    found = _NAME.fullmatch(path)
+    assert found is not None
+    return found["folder"] or "/", found["module"], found["function"]
+
+
+@contextmanager
+def _searching(folder: str) -> Iterator[None]:
+    sys.path.insert(0, folder)
+    try:
+        yield
+    finally:
+        sys.path.remove(folder)
+
+
+def _hash(state: dict[str, Any]) -> str:
+    torch, digest = library(), xxhash.xxh3_64()
+    for name, value in state.items():
+        if torch.is_tensor(value):
+            digest.update(name.encode())
+            digest.update(value.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy())
+    return digest.hexdigest()
+
+
+_BY_MEMBER: dict[str, type[KerasFile | Export | TorchScript]] = {
+    "model.weights.h5": KerasFile,
+    "archive_format": Export,
+    "serialized_exported_program.json": Export,
+    "constants.pkl": TorchScript,
+}
+"""Each of these files is a zip archive, and is known by a name in it."""
+
+
+def find_model(path: str, device: str | None = None) -> Model:
+    """Loads nothing yet."""
+    if names_a_function(path):
+        return FromFunction.find(path, device)
+    if not storage.exists(path) and not path.endswith((".keras", ".pt", ".pt2", ".pth")):
+        return SavedModel.find(path, device)
+    if path.endswith("/" + GRAPH):
+        return SavedModel.find(storage.parent(path), device)
+    file, members = identify(path), set()
+    with suppress(zipfile.BadZipFile), storage.open_read(path) as opened:
+        members = {name.rpartition("/")[2] for name in zipfile.ZipFile(opened).namelist()}
+    for member, kind in _BY_MEMBER.items():
+        if member in members:
+            return kind(path, (file,), device)
+    raise InputError(
+        f"{path} is not a .keras file, a PyTorch export or a TorchScript file, or it is cut short. "
+        "A file of weights, or a pickled model, is never loaded. Load it in your own code, and "
+        "save it with torch.export.save(torch.export.export(model.eval(), (example,)), "
+        "'model.pt2') or Keras's model.save('model.keras'). Or give --model module:function, for "
+        "a function that returns the torch.nn.Module."
+    )

@@ -1,0 +1,320 @@
+"""Writes the tables of `predict`, a batch at a time, so that memory stays flat."""
+
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from genobeam import storage
+from genobeam.arrays import Array, Columns
+from genobeam.dataset.output import Output
+from genobeam.jobs.source import Shard
+from genobeam.predict.scores import EXON_SHARE, GENE, GENE_SCORE, SCORE, Scorer
+from genobeam.records.schema import Record, widen
+from genobeam.tsv import line
+from genobeam.validation.checks import Observer
+
+Part = tuple[str, str]
+"""A shard's split, and the path of what it adds to a table."""
+
+
+class OutputTable(ABC):
+    file: str
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (self.file,)
+
+    @abstractmethod
+    def add(self, part: bytearray, batch: Columns, originals: Iterator[Record], split: str) -> None:
+        """Adds a batch of stored predictions to a shard's part."""
+
+    @abstractmethod
+    def contents(self, parts: list[Part]) -> dict[str, Iterator[bytes]]:
+        """Of each of its files."""
+
+
+class TextTable(OutputTable):
+    @abstractmethod
+    def header(self) -> Iterable[str]: ...
+
+    def contents(self, parts: list[Part]) -> dict[str, Iterator[bytes]]:
+        return {self.file: self.text(parts)}
+
+    def text(self, parts: list[Part]) -> Iterator[bytes]:
+        yield line(*self.header())
+        for _, path in parts:
+            yield storage.read(path)
+
+
+@dataclass
+class TopClasses(TextTable):
+    classes: dict[str, list[str]]
+    """The class names of each output that is a vector."""
+    file = "top_k.tsv"
+
+    def header(self) -> Iterable[str]:
+        return ("chrom", "start", "end", "name", "split", "output", "rank", "class", "score")
+
+    def add(self, part: bytearray, batch: Columns, originals: Iterator[Record], split: str) -> None:
+        for at in range(len(next(iter(batch.values())))):
+            where = [batch[n][at] if n in batch else "" for n in ("chrom", "start", "end", "name")]
+            for output, names in self.classes.items():
+                scores = batch[f"prediction/{output}"][at]
+                for rank, best in enumerate(batch[f"top_k/{output}"][at], 1):
+                    part += line(*where, split, output, rank, names[best], f"{scores[best]:.4g}")
+
+
+@dataclass
+class VariantEffects(TextTable):
+    tracks: dict[str, int]
+    """How many tracks each output has."""
+    file = "variant_effects.tsv"
+
+    def header(self) -> Iterable[str]:
+        columns = [f"{output}:{n}" for output, count in self.tracks.items() for n in range(count)]
+        return ("chrom", "pos", "name", "ref", "alt", *columns)
+
+    def add(self, part: bytearray, batch: Columns, originals: Iterator[Record], split: str) -> None:
+        effects = np.concatenate([batch[f"effect/{output}"] for output in self.tracks], axis=1)
+        sites = (batch["chrom"], batch["position"] + 1, batch["name"], batch["ref"], batch["alt"])
+        for *site, row in zip(*sites, effects.tolist(), strict=True):
+            part += line(*site)[:-1] + "".join([f"\t{value:.6g}" for value in row]).encode() + b"\n"
+
+
+@dataclass
+class Correlations(TextTable):
+    """Pearson's r of each track with its target, over all bins of a split."""
+
+    outputs: list[str]
+    identifiers: list[str]
+    target: str
+    """The feature that holds the dataset's tracks."""
+    file = "correlations.tsv"
+
+    def header(self) -> Iterable[str]:
+        return ("split", "output", "track", "identifier", "pearson")
+
+    def add(self, part: bytearray, batch: Columns, originals: Iterator[Record], split: str) -> None:
+        if not part:
+            part += bytes(8 * len(self.outputs) * 6 * len(self.identifiers))
+        predictions = [batch[f"prediction/{output}"] for output in self.outputs]
+        for at, original in enumerate(islice(originals, len(predictions[0]))):
+            for sums, predicted in zip(self._sums(part), predictions, strict=True):
+                bins = min(len(predicted[at]), len(original[self.target]))
+                x, y = (_centre(values, bins) for values in (predicted[at], original[self.target]))
+                sums[0] += bins
+                sums[1:] += [values.sum(axis=0) for values in (x, y, x * x, y * y, x * y)]
+
+    def text(self, parts: list[Part]) -> Iterator[bytes]:
+        yield line(*self.header())
+        for split in dict.fromkeys(split for split, _ in parts):
+            totals = sum(self._sums(storage.read(path)) for name, path in parts if name == split)
+            for output, sums in zip(self.outputs, np.asarray(totals), strict=True):
+                for track, r in enumerate(_pearson(*sums).tolist()):
+                    yield line(split, output, track, self.identifiers[track], f"{r:.4f}")
+
+    def _sums(self, part: bytes | bytearray) -> Array:
+        return np.frombuffer(part).reshape(len(self.outputs), 6, -1)
+
+
+class Collector(Observer):
+    def __init__(
+        self,
+        tables: list[OutputTable],
+        shard: Shard,
+        originals: Iterator[tuple[int, Record]],
+        output: Output,
+    ) -> None:
+        self._tables, self._shard, self._output = tables, shard, output
+        self._originals = (record for _, record in originals)
+        self._parts = {table.file: bytearray() for table in tables}
+
+    def add(self, batch: Columns) -> None:
+        for table in self._tables:
+            table.add(self._parts[table.file], batch, self._originals, self._shard.split)
+
+    def result(self) -> dict[str, Part]:
+        parts = {}
+        for file, content in self._parts.items():
+            path = self._output.work("tables", f"{self._shard.first}-{file}")
+            self._output.put(path, [bytes(content)])
+            parts[file] = (self._shard.split, path)
+        return parts
+
+
+def _centre(values: Array, bins: int) -> Array:
+    first = (len(values) - bins) // 2
+    return widen(values[first : first + bins]).astype(np.float64)
+
+
+def _pearson(n: Array, x: Array, y: Array, xx: Array, yy: Array, xy: Array) -> Array:
+    """NaN where either side is constant."""
+    spread_x, spread_y = xx - x * x / n, yy - y * y / n
+    varies = (spread_x > 1e-12 * xx) & (spread_y > 1e-12 * yy)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.where(varies, (xy - x * y / n) / np.sqrt(spread_x * spread_y), np.nan)
+
+
+HDF5, PARQUET, GENE_PARQUET = "scores.h5", "scores.parquet", "gene_scores.parquet"
+_SITE = {"snp": "name", "chr": "chrom", "ref_allele": "ref", "alt_allele": "alt"}
+"""baskerville's name for each feature of text."""
+_PERCENTILES = np.r_[1:100, 100:900:10, 900:1000] / 1000
+_RANKED_VARIANTS = 20_000
+_RANKED_TRACKS = 256
+_GROUP_ROWS = 1 << 19
+
+
+@dataclass
+class ScoreFiles(OutputTable):
+    scorer: Scorer
+    file = HDF5
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (HDF5, PARQUET, GENE_PARQUET) if self.scorer.genes else (HDF5, PARQUET)
+
+    def add(self, part: bytearray, batch: Columns, originals: Iterator[Record], split: str) -> None:
+        arrays = {key: _encoded(batch[name]) for key, name in _SITE.items()}
+        arrays["pos"] = batch["position"] + 1
+        arrays |= {name: batch[SCORE + name] for name in self.scorer.names}
+        if self.scorer.genes:
+            is_gene = batch[GENE] >= 0
+            arrays["variant"] = np.nonzero(is_gene)[0]
+            for name in (GENE, EXON_SHARE, *(GENE_SCORE + name for name in self.scorer.names)):
+                arrays[name] = batch[name][is_gene]
+        np.savez(saved := io.BytesIO(), allow_pickle=False, **arrays)
+        part += saved.tell().to_bytes(8, "little") + saved.getvalue()
+
+    def contents(self, parts: list[Part]) -> dict[str, Iterator[bytes]]:
+        writers: dict[str, Callable[[str, list[Part]], None]] = {
+            HDF5: self._write_hdf5,
+            PARQUET: partial(_write_parquet, self._variant_rows),
+            GENE_PARQUET: partial(_write_parquet, self._gene_rows),
+        }
+        return {name: _written(name, writers[name], parts) for name in self.files}
+
+    def _write_hdf5(self, path: str, parts: list[Part]) -> None:
+        """Each score is at the top, as in baskerville's TensorFlow version, and under `cov`."""
+        import h5py
+
+        scorer = self.scorer
+        with h5py.File(path, "w") as file:
+            file["target_ids"] = _encoded([column.name for column in scorer.columns])
+            file["target_labels"] = _encoded([column.description for column in scorer.columns])
+            count = 0
+            for batch in _batches(parts):
+                for name in (*_SITE, "pos", *scorer.names):
+                    _append(file, name, batch[name])
+                if scorer.genes:
+                    _append(file, "snp_idx", count + batch["variant"])
+                    _append(file, "gene_idx", batch[GENE])
+                    for name in scorer.names:
+                        _append(file, f"covgene/{name}", batch[GENE_SCORE + name])
+                count += len(batch["pos"])
+            if scorer.genes:
+                file["gene_ids"] = _encoded(scorer.genes.ids)
+            file["percentiles"] = file["quantiles"] = _PERCENTILES
+            for name in scorer.names:
+                file[f"cov/{name}"], file[f"{name}_pct"] = file[name], _percentiles(file[name])
+                file[f"cov/{name}_quantiles"] = file[f"{name}_pct"]
+
+    def _variant_rows(self, batch: Columns) -> Any:
+        scores = {name: batch[name] for name in self.scorer.names}
+        return self._long(_site_columns(batch), scores)
+
+    def _gene_rows(self, batch: Columns) -> Any:
+        genes, numbers = self.scorer.genes, batch[GENE]
+        assert genes is not None
+        about = {name: column[batch["variant"]] for name, column in _site_columns(batch).items()}
+        about["gene_id"] = _encoded(genes.ids[numbers])
+        about["gene_name"] = _encoded(genes.names[numbers])
+        about |= {"strand": _encoded(genes.strands[numbers]), EXON_SHARE: batch[EXON_SHARE]}
+        return self._long(about, {name: batch[GENE_SCORE + name] for name in self.scorer.names})
+
+    def _long(self, about: Columns, scores: Columns) -> Any:
+        """A row for each row of `about` and each track."""
+        import pyarrow as pa
+
+        count, names = len(about["pos"]), _encoded([each.name for each in self.scorer.columns])
+        rows, tracks = np.divmod(np.arange(count * len(names)), len(names))
+
+        def spread(values: Array, places: Array) -> Any:
+            array = pa.array(values)
+            return (array.cast(pa.string()) if values.dtype.kind == "S" else array).take(places)
+
+        columns = {name: spread(values, rows) for name, values in about.items()}
+        columns["track"] = spread(names, tracks)
+        return pa.table(columns | {name: values.ravel() for name, values in scores.items()})
+
+
+def _site_columns(batch: Columns) -> Columns:
+    names = {"id": "snp", "chrom": "chr", "pos": "pos", "ref": "ref_allele", "alt": "alt_allele"}
+    return {name: batch[key] for name, key in names.items()}
+
+
+def _encoded(texts: Any) -> Array:
+    return np.array([str(text).encode() for text in texts], "S")
+
+
+def _batches(parts: list[Part]) -> Iterator[Columns]:
+    for _, path in parts:
+        with storage.open_read(path) as file:
+            while size := int.from_bytes(file.read(8), "little"):
+                with np.load(io.BytesIO(file.read(size))) as saved:
+                    yield dict(saved)
+
+
+def _written(
+    name: str, write: Callable[[str, list[Part]], None], parts: list[Part]
+) -> Iterator[bytes]:
+    """Both libraries need a file that they can seek in."""
+    with storage.temporary_file(name) as path:
+        write(path, parts)
+        with open(path, "rb") as file:
+            yield from iter(partial(file.read, 1 << 22), b"")
+
+
+def _append(file: Any, name: str, values: Array) -> None:
+    import h5py
+
+    if name not in file:
+        dtype = h5py.string_dtype() if values.dtype.kind == "S" else values.dtype
+        rest = values.shape[1:]
+        chunks = (64, min(rest[0], _RANKED_TRACKS)) if rest else (1024,)
+        file.create_dataset(name, (0, *rest), dtype, maxshape=(None, *rest), chunks=chunks)
+    first = len(file[name])
+    file[name].resize(first + len(values), axis=0)
+    file[name][first:] = values.astype(object) if values.dtype.kind == "S" else values
+
+
+def _percentiles(scores: Any) -> Array:
+    """(tracks, percentiles), of evenly spaced variants where there are many."""
+    step = -(-len(scores) // _RANKED_VARIANTS)
+    blocks = (
+        scores[::step, at : at + _RANKED_TRACKS] for at in range(0, scores.shape[1], _RANKED_TRACKS)
+    )
+    found = [np.quantile(np.sort(block, axis=0), _PERCENTILES, axis=0).T for block in blocks]
+    return np.concatenate(found).astype(np.float32)
+
+
+def _write_parquet(rows_of: Callable[[Columns], Any], path: str, parts: list[Part]) -> None:
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    tables = map(rows_of, _batches(parts))
+    waiting = [next(tables)]
+    with parquet.ParquetWriter(path, waiting[0].schema, compression="zstd") as writer:
+        rows = len(waiting[0])
+        for table in tables:
+            if rows >= _GROUP_ROWS:
+                writer.write_table(pa.concat_tables(waiting))
+                waiting, rows = [], 0
+            waiting.append(table)
+            rows += len(table)
+        writer.write_table(pa.concat_tables(waiting))

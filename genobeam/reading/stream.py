@@ -1,0 +1,350 @@
+"""The NumPy reader. The other two wrap it, which is why all three give the same batches.
+
+An element is a batch, or without a batch size a single record.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from genobeam.arrays import Columns, Ints
+from genobeam.dataset.stored import StoredDataset
+from genobeam.errors import InputError
+from genobeam.reading.decoder import Buffers, Decoder
+from genobeam.reading.options import ReadOptions, Selection, whole_number
+from genobeam.reading.order import Item, Logs, Order, ShuffleBuffer
+from genobeam.records.batches import Batch
+from genobeam.records.example import rows
+from genobeam.records.schema import Record
+
+ORIGIN = "dataset"
+"""The key under which an element of a mixture names its dataset."""
+
+BATCHES_SORTED = 32
+_GROUP_BYTES = 1 << 20
+
+
+class Turn(NamedTuple):
+    """An epoch of share number `place`, of the `workers` shares of this rank."""
+
+    epoch: int
+    place: int = 0
+    workers: int = 1
+
+
+class SplitStream:
+    """Some splits of one dataset."""
+
+    def __init__(self, dataset: StoredDataset, selection: Selection, options: ReadOptions) -> None:
+        self.dataset, self.selection, self.options = dataset, selection, options
+        self.order = Order(dataset, selection, options)
+        self._decoder = Decoder(dataset, options)
+        self.specs = self._decoder.specs
+        if options.bucket and dataset.schema.length is not None:
+            raise InputError("bucket applies to variable-length records only.")
+
+    @property
+    def identity(self) -> str:
+        """Tells which records these are and how they are dealt, wherever the dataset lies."""
+        spans = ",".join(f"{numbers.start}-{numbers.stop}" for numbers in self.selection.splits)
+        dealt = self.selection.omission + self.order.manner
+        return f"{self.dataset.manifest.fingerprint}:{spans}{dealt}"
+
+    @property
+    def group_size(self) -> int:
+        """The batch size. Without one, small records are still decoded many at a time."""
+        schema = self.dataset.schema
+        if self.options.batch_size or schema.length is None:
+            return self.options.batch_size or 1
+        size = 16 * schema.length + 2 * sum(feature.size for feature in schema.features.values())
+        return max(1, _GROUP_BYTES // size)
+
+    def count(self, turn: Turn) -> int:
+        return self.options.elements(self.order.share(turn.place, turn.workers).records)
+
+    def elements(
+        self, turn: Turn, skip: int, logs: Logs, name: str = "records"
+    ) -> Generator[Record, None, None]:
+        """All but the first `skip`. The shuffle buffer keeps its log in `logs`, under `name`."""
+        with closing(self.groups(turn, skip, logs, name)) as groups:
+            for group in groups:
+                if self.options.batch_size:
+                    yield group
+                else:
+                    yield from rows(group)
+
+    def groups(
+        self, turn: Turn, skip: int, logs: Logs, name: str = "records"
+    ) -> Generator[Columns, None, None]:
+        """The same elements, in groups of `group_size` records."""
+        options, buffers = self.options, defaultdict[str, Buffers](Buffers)
+        share = self.order.share(turn.place, turn.workers)
+        seed = [options.seed, turn.epoch, options.rank, turn.place]
+        for_records, for_batches = np.random.default_rng(seed).spawn(2)
+        # Sorted batches can be skipped unread only a whole pool at a time.
+        pools, rest = divmod(skip, BATCHES_SORTED) if options.bucket else (0, 0)
+        for _ in range(pools):
+            for_batches.permutation(BATCHES_SORTED)
+        unread = (skip - rest) * (options.batch_size or 1)
+        buffer = ShuffleBuffer(options.shuffle_buffer, logs.get(name), unread)
+        logs[name] = buffer.log
+        items = self.order.items(share, for_records, unread, buffer)
+        with closing(items):
+            for group in islice(self._grouped(items, for_batches), rest, None):
+                yield self._decoder.batch(*self._parse(group), turn.epoch, buffers)
+
+    def _grouped(self, items: Iterator[Item], random: np.random.Generator) -> Iterator[list[Item]]:
+        options, size = self.options, self.group_size
+        pool_size = size * BATCHES_SORTED if options.bucket else size
+        while pool := list(islice(items, pool_size)):
+            if options.drop_remainder:
+                del pool[len(pool) - len(pool) % size :]
+            starts = np.arange(0, len(pool), size)
+            if options.bucket and pool:
+                lengths = self._parse(pool)[0]["length"]
+                pool = [pool[at] for at in np.argsort(lengths, kind="stable")]
+                starts = random.permutation(starts) if options.shuffle else starts
+            for at in starts:
+                yield pool[at : at + size]
+
+    def _parse(self, items: list[Item]) -> tuple[Batch, Ints]:
+        numbers, records = zip(*items, strict=True)
+        return self.dataset.columns(records, numbers), np.array(numbers)
+
+
+class Mixture:
+    """Several sources. An epoch has every element of each, and each element names its source."""
+
+    def __init__(self, sources: Mapping[str, SplitStream]) -> None:
+        self.sources = dict(sources)
+        self.options = next(iter(sources.values())).options
+        if clashes := [name for name, source in sources.items() if ORIGIN in source.specs]:
+            raise InputError(
+                f"{clashes[0]} has a feature called {ORIGIN!r}, which is the key that names each "
+                "batch's dataset. Leave it out with features=."
+            )
+
+    @property
+    def identity(self) -> str:
+        return " ".join(source.identity for source in self.sources.values())
+
+    def count(self, turn: Turn) -> int:
+        return sum(source.count(turn) for source in self.sources.values())
+
+    def elements(self, turn: Turn, skip: int, logs: Logs) -> Generator[Record, None, None]:
+        names, sources = list(self.sources), list(self.sources.values())
+        choices = np.repeat(np.arange(len(sources)), [source.count(turn) for source in sources])
+        if self.options.shuffle:
+            # Not by rank: in each step, all ranks must train the same part of a model.
+            np.random.default_rng([self.options.seed, turn.epoch, turn.place]).shuffle(choices)
+        skipped = np.bincount(choices[:skip], minlength=len(sources)).tolist()
+        with ExitStack() as stack:
+            streams = [
+                stack.enter_context(closing(source.elements(turn, done, logs, name)))
+                for name, source, done in zip(names, sources, skipped, strict=True)
+            ]
+            for choice in choices[skip:]:
+                yield next(streams[choice]) | {ORIGIN: names[choice]}
+            for stream in streams:
+                next(stream, None)  # the end of its last shard is still to be checked
+
+
+AnySource: TypeAlias = SplitStream | Mixture
+
+
+State = dict[str, Any]
+
+_ORDER_OPTIONS = {
+    "batch_size",
+    "bucket",
+    "drop_remainder",
+    "repeat",
+    "seed",
+    "shuffle",
+    "shuffle_buffer",
+    "world_size",
+}
+
+
+@dataclass
+class Position:
+    """How far one of `workers` consumers is in the pass that starts with `epoch`."""
+
+    epoch: int
+    given: int = 0
+    workers: int = 1
+    logs: Logs = field(default_factory=dict)
+    has_ended: bool = False
+
+
+class Reader:
+    """Iterable any number of times. Each pass starts the epoch after the last one's."""
+
+    def __init__(self, source: AnySource) -> None:
+        self._source, self._options = source, source.options
+        self._next: Any = np.array([[self._options.epoch, 0, 1]])
+        """For each worker, the Position that its next pass starts at."""
+        self._current: Position | None = None
+        self._loaded: Position | None = None
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that the next pass starts with."""
+        return self._next_position().epoch
+
+    @property
+    def epochs_in_pass(self) -> int:
+        """How far each pass moves `epoch` on."""
+        return self._options.epochs or 1
+
+    def set_epoch(self, epoch: int) -> None:
+        """Sets the epoch that the next pass starts with.
+
+        A place within that same epoch, from `load_state_dict`, is kept.
+        """
+        epoch = whole_number("epoch", epoch, 0)
+        self._next[self._next[:, 0] != epoch, 1] = 0
+        self._next[:, 0] = epoch
+        self._current = None
+
+    def state_dict(self) -> State:
+        """The place after the last element given, as a few plain values."""
+        position = self._current
+        if position is None or position.has_ended:
+            position = self._next_position()
+        return self._state(position)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next pass go on from where `state_dict` was called."""
+        self._loaded = self._position(state)
+        self._set_next(self._loaded)
+        self._current = None
+
+    def __len__(self) -> int:
+        """The records, or the batches, of one pass on this rank."""
+        if self._options.epochs is None:
+            raise TypeError("A reader that repeats without end has no length.")
+        return self._source.count(Turn(0)) * self._options.epochs
+
+    def __iter__(self) -> Iterator[Record]:
+        return Pass(self, self._begin())
+
+    def _worker(self) -> tuple[int, int]:
+        """This consumer's number, and how many divide the rank's records."""
+        return 0, 1
+
+    def _convert(self, element: Record) -> Record:
+        return element
+
+    def _next_position(self) -> Position:
+        epoch, given, workers = self._next[self._worker()[0]].tolist()
+        loaded = self._loaded
+        is_loaded = loaded and (loaded.epoch, loaded.given) == (epoch, given)
+        return Position(epoch, given, workers, _copied(loaded.logs) if loaded and is_loaded else {})
+
+    def _set_next(self, position: Position) -> None:
+        worker, workers = self._worker()
+        for column, value in enumerate((position.epoch, position.given, position.workers)):
+            self._next[worker::workers, column] = value
+
+    def _begin(self, position: Position | None = None) -> Position:
+        """Starts a pass at this position, or else at the next."""
+        position, workers = position or self._next_position(), self._worker()[1]
+        if position.given and position.workers != workers:
+            raise InputError(
+                f"The state was saved in mid-epoch with {position.workers} workers, and cannot be "
+                f"resumed with {workers}. Use the same number, or start an epoch with epoch=."
+            )
+        self._current = replace(position, workers=workers)
+        self._set_next(Position(position.epoch + self.epochs_in_pass))
+        return self._current
+
+    def _settings(self) -> State:
+        """What decides the order. The rank is left out: Lightning gives one rank's state to all."""
+        return self._options.model_dump(include=_ORDER_OPTIONS) | {"records": self._source.identity}
+
+    def _state(self, position: Position) -> State:
+        place = {"epoch": position.epoch, "given": position.given, "workers": position.workers}
+        return (
+            place | self._settings() | {"rank": self._options.rank, "logs": _copied(position.logs)}
+        )
+
+    def _position(self, state: Mapping[str, Any]) -> Position:
+        if not isinstance(state, Mapping) or not {"epoch", "given", "workers"} <= state.keys():
+            raise InputError("That is not what a reader's state_dict() returns.")
+        epoch, given, workers = (
+            whole_number(k, state[k], 0) for k in ("epoch", "given", "workers")
+        )
+        changes = [
+            f"{name} was {state.get(name)!r} and is {value!r}"
+            for name, value in self._settings().items()
+            if state.get(name) != value
+        ]
+        if given and changes:
+            raise InputError(
+                f"The state was saved in mid-epoch by a different reader: {', '.join(changes)}. "
+                f"Make the same reader, or start the epoch again with epoch={epoch}."
+            )
+        is_own = state.get("rank") == self._options.rank
+        return Position(epoch, given, workers, _copied(state.get("logs", {})) if is_own else {})
+
+    def _turns(self, first: int) -> Iterator[Turn]:
+        worker, workers = self._worker()
+        if not self._source.count(Turn(first)):
+            return
+        for number in itertools.islice(itertools.count(), self._options.epochs):
+            # A DataLoader takes from its workers in turn. Were one always to have the smallest
+            # share, those records would come round more often than the others.
+            yield Turn(first + number, (worker + number) % workers, workers)
+
+    def _elements(self, position: Position) -> Generator[Record, None, None]:
+        """The rest of a pass. It keeps `position` up to date."""
+        skip = position.given
+        for turn in self._turns(position.epoch):
+            if skip and skip >= (count := self._source.count(turn)):
+                skip -= count
+                continue
+            if not skip:
+                position.logs = {}
+            with closing(self._source.elements(turn, skip, position.logs)) as elements:
+                for element in elements:
+                    position.given += 1
+                    yield self._convert(element)
+            skip = 0
+        position.has_ended = True
+
+
+def _copied(logs: Logs) -> Logs:
+    return {name: list(log) for name, log in logs.items()}
+
+
+class Pass(Iterator[Record]):
+    """One pass over a reader.
+
+    It has a state of its own for `StatefulDataLoader`, which restores a worker's iterator even
+    if that had ended. The reader's state has by then moved on to the next epoch.
+    """
+
+    def __init__(self, reader: Reader, position: Position) -> None:
+        self._reader, self._position = reader, position
+        self._elements = reader._elements(position)
+
+    def __next__(self) -> Record:
+        return next(self._elements)
+
+    def close(self) -> None:
+        self._elements.close()
+
+    def state_dict(self) -> State:
+        return self._reader._state(self._position)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.close()
+        self._position = self._reader._begin(self._reader._position(state))
+        self._elements = self._reader._elements(self._position)

@@ -1,0 +1,257 @@
+"""What a track is: its file, how its reads are counted, and the arithmetic of its targets."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from genobeam.arrays import Array
+from genobeam.errors import quote
+from genobeam.inputs.files import InputFile
+from genobeam.storage import cache
+
+Count: TypeAlias = Literal["cuts", "5prime", "coverage"]
+
+UNMAPPED, REVERSE, FIRST, SECOND = 0x4, 0x10, 0x40, 0x80
+"""SAM flags."""
+USUALLY_EXCLUDED = 0xF04
+"""Unmapped, secondary, failed, duplicate and supplementary alignments."""
+LARGEST_SHIFT = 1000
+
+_SHIFT = re.compile(r"([-+]?[0-9]{1,9})\s*/\s*([-+]?[0-9]{1,9})")
+
+
+class Counting(BaseModel):
+    """The columns of a targets table that concern a file of reads, with every blank filled in."""
+
+    model_config = ConfigDict(frozen=True)
+
+    count: Count
+    shift: tuple[int, int] = (0, 0)
+    """What is added to the position of the 5' base of a forward read, and of a reverse one."""
+    strand: Literal["", "+", "-"] = ""
+    library: Literal["", "forward", "reverse"] = ""
+    """How the first read of a pair lies to its transcript. If blank, `strand` is a read's own."""
+    min_mapq: int = 0
+    exclude_flags: int = UNMAPPED
+    require_flags: int = 0
+    barcodes: str = ""
+    """The path of the list of cells that count."""
+    barcodes_hash: str = ""
+
+    def in_words(self) -> str:
+        """All but the strand and the barcodes, which differ from row to row."""
+        words = {
+            "cuts": f"cut sites, shifted by {shift_text(self.shift)}",
+            "5prime": "5' ends, unshifted",
+            "coverage": "coverage",
+        }[self.count]
+        if self.library:
+            words += f", from a {self.library} library"
+        if self.min_mapq:
+            words += f", with a MAPQ of {self.min_mapq} or more"
+        if self.require_flags:
+            words += f", with all the flags in {self.require_flags}"
+        if self.exclude_flags == USUALLY_EXCLUDED:
+            words += ", without duplicate, failed, secondary or supplementary alignments"
+        elif self.exclude_flags != UNMAPPED:
+            words += f", with none of the flags in {self.exclude_flags}"
+        return words
+
+
+def read_shift(value: object) -> tuple[int, int]:
+    """Takes `+4/-4`, or a pair of numbers. Raises ValueError for anything else."""
+    text = "/".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    found = _SHIFT.fullmatch(text.strip().replace("\N{MINUS SIGN}", "-"))
+    if found is None:
+        raise ValueError(f"{quote(text)} is not a shift for each strand, such as 4/-4")
+    forward, reverse = int(found[1]), int(found[2])
+    if max(abs(forward), abs(reverse)) > LARGEST_SHIFT:
+        raise ValueError(f"{text} is over the limit of {LARGEST_SHIFT:,} bp")
+    return forward, reverse
+
+
+def shift_text(shift: tuple[int, int]) -> str:
+    return "/".join(f"{bases:+d}" if bases else "0" for bases in shift)
+
+
+TransformName: TypeAlias = Literal["baskerville", "borzoi", "basenji2"]
+DEFAULT_TRANSFORM: TransformName = "baskerville"
+ClipRule: TypeAlias = Literal["soft", "hard"]
+TargetType: TypeAlias = Literal["float16", "float32"]
+Pool: TypeAlias = Literal["sum", "mean", "max", "median"]
+
+
+class TrackSpec(BaseModel):
+    """A row of a targets table. With the transform, it is the whole rule for a track's values."""
+
+    model_config = ConfigDict(frozen=True)
+
+    identifier: str
+    description: str = ""
+    file: str
+    sum_stat: str
+    scale: float = 1.0
+    clip: float | None = None
+    clip_soft: float | None = None
+    strand_pair: int
+    """The position of the track for the opposite strand; its own if it has none."""
+
+    # The oldest manifests lack the fields below. The defaults say how those were made.
+    format: str = ""
+    """A key of `formats.FORMATS`."""
+    sign_first: bool = False
+    """The bases are turned over before anything else, and only the size of `scale` is left."""
+    w5_scale: float = 1.0
+    """The file's values are divided by this."""
+    reads: Counting | None = None
+    """For a file of reads, how they are counted."""
+    lone_strand: bool = False
+    """It is or may be one strand, and has no pair, so it cannot be reverse-complemented."""
+
+    @property
+    def factor(self) -> float:
+        """What is left of `scale` once `sign_first` has been applied."""
+        return -self.scale if self.sign_first else self.scale
+
+    def softened(self) -> "TrackSpec":
+        """With its `clip` as a soft threshold."""
+        if self.clip is None:
+            return self
+        return self.model_copy(update={"clip": None, "clip_soft": self.clip})
+
+
+class Statistic(NamedTuple):
+    pool: Pool
+    squash: Callable[[Array], Array] = np.asarray
+    unsquash: Callable[[Array], Array] = np.asarray
+
+
+@dataclass(frozen=True)
+class Transform:
+    statistics: dict[str, Statistic]
+    scales_first: bool
+    soft_offset: int
+    clips_at_zero: bool = False
+    clip_was_soft: bool = False
+    """Its tables had no `clip_soft` column, and their `clip` was the soft threshold."""
+    baseline_percentile: int = 50
+    blacklist_replaces: bool = False
+    """Blacklisted bases become the baseline, instead of being held within it."""
+    pools_float16: bool = False
+    """Its own script never widened the bases, which matters where that is matched."""
+
+    def with_sign_first(self, track: TrackSpec) -> TrackSpec:
+        """A negative scale turns a track over, so its sign goes first even if its size is last."""
+        if track.scale > 0 or self.scales_first:
+            return track
+        return track.model_copy(update={"sign_first": True})
+
+    def forward(self, pooled: Array, track: TrackSpec) -> Array:
+        """Targets from pooled values, in their precision. NaN where that is undefined.
+
+        The bases must have been scaled if `scales_first`, and turned over if `sign_first`.
+        """
+        with np.errstate(invalid="ignore", over="ignore"):
+            values = self.statistics[track.sum_stat].squash(pooled)
+            if (soft := track.clip_soft) is not None and (over := values > soft).any():
+                offset, values = self.soft_offset, values.copy()
+                values[over] = soft - offset + np.sqrt(values[over] - soft + offset)
+            if track.clip is not None:
+                values = values.clip(0 if self.clips_at_zero else -track.clip, track.clip)
+            return values if self.scales_first else track.factor * values
+
+    def inverse(self, targets: Array, track: TrackSpec) -> Array:
+        """Pooled coverage from targets. What `clip` cut off cannot be recovered."""
+        values = targets if self.scales_first else targets / track.factor
+        if (soft := track.clip_soft) is not None:
+            offset = self.soft_offset
+            values = np.where(values > soft, soft - offset + (values - soft + offset) ** 2, values)
+        values = self.statistics[track.sum_stat].unsquash(values)
+        if self.scales_first:
+            return values / track.scale
+        return -values if track.sign_first else values
+
+    def ceiling(self, track: TrackSpec) -> float | None:
+        """The target value of a bin that was clipped."""
+        if track.clip is None:
+            return None
+        return track.clip if self.scales_first else abs(track.clip * track.scale)
+
+
+def _shifted_root(pool: Pool) -> Statistic:
+    return Statistic(pool, lambda x: np.sqrt(1 + x) - 1, lambda y: (y + 1) ** 2 - 1)
+
+
+def _three_quarters(x: Array) -> Array:
+    """x ** 0.75, the same on every CPU. NumPy's own power is a bit off where it uses AVX-512."""
+    root = np.sqrt(x, dtype=np.float64)
+    return np.asarray(root * np.sqrt(root), x.dtype)
+
+
+def _power(pool: Pool) -> Statistic:
+    return Statistic(pool, _three_quarters, lambda y: np.maximum(y, 0) ** (4 / 3))
+
+
+_COMMON = {
+    "sum": Statistic("sum"),
+    "mean": Statistic("mean"),
+    "avg": Statistic("mean"),
+    "max": Statistic("max"),
+    "median": Statistic("median"),
+    "peak": Statistic("mean", lambda x: np.sqrt(4 * x).clip(0, 1), lambda y: y**2 / 4),
+}
+_ROOTED: dict[str, Pool] = {"sum_sqrt": "sum", "mean_sqrt": "mean", "avg_sqrt": "mean"}
+_EXP75 = Statistic(
+    "sum", lambda x: _three_quarters(1 + x) - 1, lambda y: np.maximum(y + 1, 0) ** (4 / 3) - 1
+)
+
+TRANSFORMS: dict[str, Transform] = {
+    "baskerville": Transform(
+        _COMMON
+        | {name: _shifted_root(pool) for name, pool in _ROOTED.items()}
+        | {"sum_exp75": _EXP75},
+        scales_first=True,
+        soft_offset=1,
+    ),
+    "borzoi": Transform(
+        _COMMON | {name: _power(pool) for name, pool in _ROOTED.items()},
+        scales_first=False,
+        soft_offset=0,
+    ),
+    "basenji2": Transform(
+        _COMMON,
+        scales_first=False,
+        soft_offset=0,
+        clips_at_zero=True,
+        clip_was_soft=True,
+        baseline_percentile=10,
+        blacklist_replaces=True,
+        pools_float16=True,
+    ),
+}
+
+
+_LABELS: dict[str, Any] = dict.fromkeys(
+    ["identifier", "description", "file", "strand_pair", "lone_strand"], True
+)
+_LABELS["reads"] = {"barcodes"}
+"""The fields of a spec that have no effect on its track's values."""
+
+
+class Track(NamedTuple):
+    spec: TrackSpec
+    file: InputFile
+
+    @property
+    def key(self) -> str:
+        """The same for tracks whose bins are the same."""
+        return cache.key(self.file.digest, self.spec.model_dump(exclude=_LABELS))
+
+    @property
+    def reading(self) -> tuple[object, ...]:
+        """The same for tracks that can share an open file."""
+        return self.file, self.spec.format, self.spec.w5_scale
