@@ -146,7 +146,7 @@ def test_iupac_codes_are_unknown_and_counted(fasta, cli, tmp_path):
 
 
 def test_a_name_is_the_first_word_whatever_it_holds(fasta, tmp_path):
-    names = {b"chr1": b"HLA-A*01:01:01:01", b"chr2": b"gi|5|ref|NC_1.1|"}
+    names = {b"chr1": b"DRB1*01:01:01:01", b"chr2": b"gi|5|ref|NC_1.1|"}
     fasta.write_bytes(
         CLEAN.replace(b"chr1", names[b"chr1"] + b" x").replace(b"chr2", names[b"chr2"])
     )
