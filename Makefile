@@ -12,7 +12,10 @@ demo: .venv/.installed
 	$(BIN)/genobeam demo
 
 test: .venv/.tools
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+	bash -c 'source .ci/torch || echo "PyTorch could not be installed, so its tests are skipped."; \
+	    $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile'
+	@echo "Not run: any test listed above as SKIPPED; Slurm, Dask, object stores and Beam's other" \
+	    "runners (make test-cluster); and the training frameworks (make test-trainers)."
 
 lint: .venv/.tools
 	$(BIN)/ruff check .

@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import re
 import shutil
 from pathlib import Path
 
@@ -25,20 +24,9 @@ LISTED = (HERE / "public_api.txt").read_text().splitlines()
 
 
 def signature(name, function):
-    """A function's line stays as it was first listed. Each keyword added since has its own."""
     parameters = inspect.signature(function).parameters.values()
     bare = [parameter.replace(annotation=parameter.empty) for parameter in parameters]
-    listed = next((line for line in LISTED if line.startswith(f"{name}(")), None)
-    added = [
-        parameter
-        for parameter in bare
-        if listed
-        and parameter.kind is parameter.KEYWORD_ONLY
-        and parameter.default is not parameter.empty
-        and not re.search(rf"[( ]{parameter.name}=", listed)
-    ]
-    yield f"{name}{inspect.Signature([p for p in bare if p not in added])}"
-    yield from (f"{name} keyword {parameter}" for parameter in added)
+    return f"{name}{inspect.Signature(bare)}"
 
 
 def public_api(dataset):
@@ -48,11 +36,11 @@ def public_api(dataset):
             if isinstance(value, type) and issubclass(value, Exception):
                 yield f"{module.__name__}.{name} exits {value.exit_status}"
             elif value is not BuildConfig:
-                yield from signature(f"{module.__name__}.{name}", value)
+                yield signature(f"{module.__name__}.{name}", value)
     for name, value in inspect.getmembers(dataset):
         if not name.startswith("_"):
             label = f"Dataset.{name}"
-            yield from signature(label, value) if callable(value) else [label]
+            yield signature(label, value) if callable(value) else label
     yield from (f"reader option {name}={value!r}" for name, value in vars(ReadOptions()).items())
     for model in (BuildConfig, ConvertConfig, PredictConfig):
         for name, field in model.model_fields.items():
@@ -65,16 +53,6 @@ def public_api(dataset):
 def test_the_public_api_is_the_snapshot():
     offered = sorted(public_api(genobeam.open_dataset(FROZEN / "example")))
     assert offered == LISTED
-
-
-def test_only_an_optional_keyword_leaves_a_listed_signature_as_it_was():
-    name = "genobeam.open_dataset"
-    assert list(signature(name, lambda path, *, new=1: None)) == [
-        f"{name}(path)",
-        f"{name} keyword new=1",
-    ]
-    for broken in (lambda path, *, new: None, lambda new, path: None, lambda *, path=1: None):
-        assert f"{name}(path)" not in signature(name, broken)
 
 
 @pytest.mark.parametrize("kind", EXPECTED)
