@@ -7,8 +7,7 @@ import os
 import re
 import tempfile
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, pairwise
@@ -30,16 +29,15 @@ from genobeam.jobs.elements import Features, Recorder, WindowMetadata, WriteConf
 from genobeam.jobs.job import Planner
 from genobeam.jobs.leakage import LeakPlanner
 from genobeam.jobs.plan import Plan
-from genobeam.jobs.source import Shard, Source, each_batch
+from genobeam.jobs.source import Shard
 from genobeam.jobs.staging import Stored, rows_of
+from genobeam.jobs.stored_sources import PartsSource, digest
 from genobeam.jobs.targets import float32_warning
-from genobeam.records import batches, example
-from genobeam.records.batches import Batch
+from genobeam.records import example
 from genobeam.records.encodings import reverse_complement
 from genobeam.records.feature import place_of
 from genobeam.records.schema import Record, Schema, StoredFeature
 from genobeam.storage import cache
-from genobeam.validation.checks import Check, Mismatch
 from genobeam.windows.split_map import SplitMap
 from genobeam.windows.splits import split_order
 from genobeam.windows.windows import Drops, Origin, Windows, in_record_order
@@ -111,16 +109,6 @@ def _is_widened(target: Any, declared: StoredFeature) -> bool:
     return declared.dtype == "float16" and target.dtype == np.float32
 
 
-def digest(record: Record, features: Features) -> int:
-    """Of a record's values. It shares no code with the Example format."""
-    state = xxhash.xxh3_64()
-    for name in sorted(features):
-        dtype, value = features[name].dtype, record[name]
-        content = str(value).encode() if dtype == "string" else np.asarray(value, dtype).tobytes()
-        state.update(xxhash.xxh3_64_digest(content))
-    return state.intdigest()
-
-
 def ordered(index: Columns, lengths: dict[str, int], seed: int) -> Windows:
     """The windows of an index, in the order that `build` gives them.
 
@@ -141,52 +129,6 @@ def ordered(index: Columns, lengths: dict[str, int], seed: int) -> Windows:
         split_names=tuple(numbers),
     )
     return in_record_order(windows.take(np.argsort(index["digest"])), seed, shuffle=True)
-
-
-@dataclass
-class PartsSource(Source):
-    paths: list[str]
-    schema: Schema
-    """Of the records in the parts."""
-    places: Columns
-    """Each record's `part`, `offset`, `size`, `digest` and `is_widened`, in record order."""
-
-    def _schema_of(self, is_widened: bool) -> Schema:
-        return self.schema.widened("target") if is_widened else self.schema
-
-    def files(self) -> list[InputFile]:
-        return []
-
-    def batches(self, shard: Shard, rows: Columns) -> Iterator[Batch]:
-        own = slice(shard.first, shard.first + shard.count)
-        part, offset, size = (self.places[name][own] for name in ("part", "offset", "size"))
-        ranges = {}
-        for number in np.unique(part).tolist():
-            first, last = offset[part == number].min(), (offset + size)[part == number].max()
-            ranges[number] = first, storage.read(self.paths[number], int(first), int(last - first))
-        widths = self.places["is_widened"][own].tolist()
-        parse = {width: example.Parser(self._schema_of(width)).parse for width in set(widths)}
-        for places, planned in each_batch(shard, rows, self.schema):
-            records = []
-            for at in range(places.start, places.stop):
-                first, content = ranges[part[at]]
-                packed = content[offset[at] - first : offset[at] - first + size[at]]
-                records.append(isal_zlib.decompress(packed))
-            if len(parse) == 1:
-                yield planned | parse[widths[0]](records)
-            else:
-                each = zip(widths[places], records, strict=True)
-                yield planned | batches.of(batches.first(parse[w]([data])) for w, data in each)
-
-    @contextmanager
-    def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:
-        def check(index: int, record: Record) -> None:
-            given = int(self.places["digest"][shard.first + index])
-            schema = self._schema_of(self.places["is_widened"][shard.first + index])
-            if digest(record, schema.features) != given:
-                raise Mismatch("it differs from the element that WriteDataset was given")
-
-        yield check
 
 
 class WritePlanner(Planner[WriteConfig]):
