@@ -6,7 +6,7 @@ import os
 import random
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
@@ -14,20 +14,45 @@ from typing import Any
 
 from genobeam.errors import InputError
 
-_NAMES = {"apache_beam": "Apache Beam", "tensorflow": "TensorFlow"}
+_MODULES_OF_EXTRAS = {
+    "aws": ("s3fs",),
+    "dask": ("distributed", "dask_jobqueue"),
+    "gcp": ("gcsfs",),
+    "reads": ("pysam",),
+    "torch": ("torch",),
+    "vcf": ("pysam",),
+    "zarr": ("zarr",),
+}
+_PIPELINE_LIBRARIES = {"apache_beam": "Apache Beam", "tensorflow": "TensorFlow"}
 
 
-def require(*modules: str) -> None:
-    """Raises an InputError that says what to install, if one of these is missing."""
-    if missing := [_NAMES[module] for module in modules if find_spec(module) is None]:
+def require(extra: str, subject: str = "This", *also: str) -> None:
+    """Raises an InputError that says how to install one of genobeam's extras, if it is missing.
+
+    Args:
+        extra: Its name in setup.py.
+        subject: What needs it, in the singular, such as "A BCF".
+        also: Further modules of the extra that this use needs.
+    """
+    if all(map(find_spec, (*_MODULES_OF_EXTRAS[extra], *also))):
+        return
+    message = (
+        f"{subject} needs the '{extra}' extra. In genobeam's checkout, run: "
+        f"pip install '.[{extra}]'"
+    )
+    if extra == "torch":
+        message += ". With the readers alone, run: pip install torch torchdata"
+    raise InputError(message, code="missing-extra")
+
+
+def require_pipeline(modules: Iterable[str] = tuple(_PIPELINE_LIBRARIES)) -> None:
+    """Raises an InputError if Beam or TensorFlow is missing, as in the light install."""
+    if missing := [_PIPELINE_LIBRARIES[name] for name in modules if find_spec(name) is None]:
         raise InputError(
             f"This needs {' and '.join(missing)}, which an install of the readers alone leaves "
-            "out. In genobeam's checkout, run: pip install ."
+            "out. In genobeam's checkout, run: pip install .",
+            code="missing-extra",
         )
-
-
-def require_pipeline() -> None:
-    require(*_NAMES)
 
 
 BEAM_EXTRAS = ("pandas", "pyarrow", "bson", "apache_beam.io.gcp.bigquery")
@@ -39,7 +64,7 @@ _is_own_process = False
 
 
 def own_process() -> None:
-    """Says that this process is genobeam's command or one of its workers."""
+    """Declares that this process is genobeam's command or one of its workers."""
     global _is_own_process
     _is_own_process = True
 
@@ -68,8 +93,8 @@ _LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 
 @cache
 def tensorflow() -> Any:
-    """Quietly, unless the caller has chosen a level. TensorFlow reads it once, as it loads."""
-    require("tensorflow")
+    """Imports and returns TensorFlow, which is quiet unless the caller has chosen a log level."""
+    require_pipeline(["tensorflow"])
     state = random.getstate()
     importlib.import_module("rich.style")  # Keras imports it, and it draws a random number
     random.setstate(state)
