@@ -32,12 +32,6 @@ def numbered(texts: Array) -> tuple[list[str], Ints]:
     return list(numbers), np.fromiter(map(numbers.__getitem__, listed), np.int64, len(listed))
 
 
-def expand(firsts: Array, counts: Array) -> tuple[Ints, Ints]:
-    """For ranges laid end to end: the range that each item is from, and its value."""
-    owner = np.repeat(np.arange(len(counts)), counts)
-    return owner, np.arange(len(owner)) + (firsts - np.cumsum(counts) + counts)[owner]
-
-
 def run_starts(*columns: Array) -> Ints:
     """The rows that differ from the row before them, and the first."""
     is_new = np.zeros(len(columns[0]), bool)

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from genobeam.arrays import Array, Bools, Ints, expand, run_starts
+from genobeam.arrays import Array, Bools, Ints, run_starts
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.genome import Genome
-from genobeam.intervals import Spans
+from genobeam.intervals import Spans, expand
 from genobeam.windows.homology.seeds import Bases
 from genobeam.windows.windows import Drops, Origin, Windows, salted_hash, window_hashes
 
@@ -68,7 +68,7 @@ def candidates(contigs: Contigs, free: Spans, length: int, wanted: int, seed: in
     firsts, slack = free.starts[slack >= 0], slack[slack >= 0]
     stride = max(length // 2, int(slack.sum()) // max(_ENOUGH, _CHOICE * wanted), 1)
     offsets = salted_hash(f"negatives:{seed}", firsts) % (slack % stride + 1).astype(np.uint64)
-    owner, step = expand(np.zeros(len(firsts), np.int64), slack // stride + 1)
+    owner, step = expand(0, slack // stride + 1)
     on_axis = (firsts + offsets.astype(np.int64))[owner] + step * stride
     contig = np.searchsorted(contigs.offsets, on_axis, "right") - 1
     start = on_axis - contigs.offsets[contig]

@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 
 from genobeam import tsv
-from genobeam.arrays import TEXT, Array, Bools, Columns, Ints, expand, numbered
+from genobeam.arrays import TEXT, Array, Bools, Columns, Ints, numbered
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.regions import Regions
-from genobeam.intervals import Spans
+from genobeam.intervals import Spans, expand
 from genobeam.windows.splits import split_order
 from genobeam.windows.windows import Windows, place_hashes
 
@@ -186,6 +186,6 @@ def _split_at(positions: Ints, edges: Ints, split: Array) -> Ints:
 
 def _cut(spans: Spans, size: int) -> Spans:
     """Each span, in pieces of at most this size."""
-    owner, step = expand(np.zeros(len(spans), np.int64), -((spans.starts - spans.ends) // size))
+    owner, step = expand(0, -((spans.starts - spans.ends) // size))
     starts = spans.starts[owner] + step * size
     return Spans(starts, np.minimum(starts + size, spans.ends[owner]))

@@ -10,9 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
-from genobeam.arrays import Array, Bools, Ints, breadth_first, connected, expand, run_starts
+from genobeam.arrays import Array, Bools, Ints, breadth_first, connected, run_starts
 from genobeam.errors import InputError, Notes, counted, quote, some, suggest
-from genobeam.intervals import Spans
+from genobeam.intervals import Spans, expand
 from genobeam.windows.windows import Windows, window_hashes
 
 

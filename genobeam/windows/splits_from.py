@@ -6,12 +6,12 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from genobeam.arrays import TEXT, Bools, Ints, connected, expand, numbered, run_starts
+from genobeam.arrays import TEXT, Bools, Ints, connected, numbered, run_starts
 from genobeam.errors import InputError, Notes, counted, some
 from genobeam.inputs.chains import Alignment, Side
 from genobeam.inputs.contigs import Contigs, is_mitochondrion
 from genobeam.inputs.regions import WHOLE_CONTIG, Regions
-from genobeam.intervals import Spans
+from genobeam.intervals import Spans, expand
 from genobeam.windows import leakage
 from genobeam.windows.split_map import SplitMap
 from genobeam.windows.windows import Windows

@@ -16,8 +16,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from genobeam.arrays import Array, Bools, Ints, connected, expand, run_starts
-from genobeam.intervals import Spans
+from genobeam.arrays import Array, Bools, Ints, connected, run_starts
+from genobeam.intervals import Spans, expand
 from genobeam.windows.homology.seeds import UNKNOWN, Bases, Excerpt
 
 _FEWEST_COPIES, _MOST_COPIES = 2, 64
@@ -36,7 +36,7 @@ class Pieces(NamedTuple):
     def of(cls, spans: Spans, size: int) -> Self:
         lengths = spans.ends - spans.starts
         counts = np.maximum((lengths + size // 2) // size, 1)
-        span, step = expand(np.zeros(len(spans), np.int64), counts)
+        span, step = expand(0, counts)
         first, length, count = spans.starts[span], lengths[span], counts[span]
         return cls(first + step * length // count, first + (step + 1) * length // count)
 
@@ -299,7 +299,7 @@ def compare(chains: Chains, bases: Bases, tile: int, reach: Ints, break_even: fl
     ours, theirs = bases.contig_at(low), bases.contig_at(chains.b[chains.firsts])
     offsets, lengths = bases.contigs.offsets[ours], bases.contigs.lengths[ours]
     starts, ends = np.maximum(low - reach, offsets), np.minimum(high + reach, offsets + lengths)
-    chain, step = expand(np.zeros(len(chains), np.int64), -((starts - ends) // tile))
+    chain, step = expand(0, -((starts - ends) // tile))
     a = np.minimum(starts[chain] + step * tile, ends[chain] - tile)
     reverse = chains.reverse[chains.firsts][chain]
 

@@ -10,7 +10,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from genobeam.arrays import Array, Bools, Ints, expand, run_starts, search_sorted
+from genobeam.arrays import Array, Bools, Ints, run_starts, search_sorted
+from genobeam.intervals import expand
 from genobeam.windows.homology.search import SHORTEST, Found, Thresholds
 from genobeam.windows.homology.seeds import UNKNOWN, Bases, Excerpt
 from genobeam.windows.leakage import Intervals

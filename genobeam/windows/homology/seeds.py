@@ -20,11 +20,11 @@ import xxhash
 from numpy.lib.stride_tricks import sliding_window_view
 
 from genobeam import storage
-from genobeam.arrays import Array, Ints, expand, run_starts
+from genobeam.arrays import Array, Ints, run_starts
 from genobeam.errors import GenobeamError
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.genome import Genome
-from genobeam.intervals import Spans
+from genobeam.intervals import Spans, expand
 
 UNKNOWN = 4
 """The code of any letter but A, C, G and T, which are 0 to 3."""
@@ -123,7 +123,7 @@ class Seeding:
 def sketch(bases: Bases, spans: Spans, seeding: Seeding) -> Array:
     """The seeds that lie wholly in these spans."""
     size = max(_BATCH_SEEDS * seeding.spacing, _FEWEST_BATCH_BASES)
-    owner, step = expand(np.zeros(len(spans), np.int64), -((spans.starts - spans.ends) // size))
+    owner, step = expand(0, -((spans.starts - spans.ends) // size))
     starts = spans.starts[owner] + step * size
     ends = np.minimum(starts + size + seeding.k - 1, spans.ends[owner])
     batches = run_starts((np.cumsum(ends - starts) - (ends - starts)) // size)

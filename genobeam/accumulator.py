@@ -1,0 +1,46 @@
+"""The one way to gather something over all the records of a dataset.
+
+Each shard's task shows its records to an `Observer`, whose result is that shard's part. The parts
+are then merged in one place, in the order of the shards:
+
+    observer = accumulator.observer(shard)    # where the shard is read
+    for batch in batches:
+        observer.add(batch)
+    part = observer.result()
+
+    for part in parts:                        # where the dataset is finished
+        accumulator.merge(part)
+    accumulator.finish(manifest)
+"""
+
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from genobeam.arrays import Columns
+
+if TYPE_CHECKING:
+    from genobeam.dataset.manifest import Manifest
+
+Result_co = TypeVar("Result_co", covariant=True)
+
+
+class Observer(Protocol):
+    """Sees each record of one shard, in order."""
+
+    def add(self, batch: Columns) -> None:
+        """Takes the shard's next records."""
+
+    def result(self) -> Any:
+        """Returns the shard's part, which can be pickled."""
+
+
+class Accumulator(Protocol[Result_co]):
+    """Gathers something over all shards. Each task makes its own, so that has to be cheap."""
+
+    def observer(self, shard: int) -> Observer:
+        """Returns an observer for the shard with this number."""
+
+    def merge(self, part: Any) -> None:
+        """Takes the next shard's part."""
+
+    def finish(self, manifest: "Manifest") -> Result_co:
+        """Returns what was gathered, given the manifest that lists the shards."""
