@@ -4,13 +4,12 @@ import argparse
 import time
 from itertools import accumulate
 from pathlib import Path
+from types import SimpleNamespace
 
 from genobeam.dataset import plan_file
 from genobeam.dataset.stored import StoredDataset
-from genobeam.report import findings
-from genobeam.report.gather import Design, Gatherer
-from genobeam.report.places import Places
-from genobeam.report.summary import Summary
+from genobeam.report import findings, page
+from genobeam.report.summary import SummaryAccumulator
 from genobeam.validation import shards
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -26,23 +25,24 @@ def timed(action, *arguments):
     return result
 
 
-def gather(index, first):
+def observe(index):
     shard = manifest.shards[index]
-    design = timed(Design, manifest, len(manifest.shards))
-    gatherer = timed(Gatherer, design, index, shard.split, first)
+    observer = timed(timed(SummaryAccumulator, manifest, places).observer, index)
     for batch in shards.batches(dataset.path(shard.file), manifest.compression, dataset.schema):
-        timed(gatherer.add, batch)
-    return timed(gatherer.result)
+        timed(observer.add, batch)
+    return timed(observer.result)
 
 
-def write(tallies):
-    from genobeam.report import page
-
-    places = Places.of(manifest, [dataset.coordinates])
-    summary = Summary.of(manifest, tallies, places, plan_file.dropped_of(dataset))
+def write(parts):
+    accumulator = SummaryAccumulator(manifest, places)
+    for part in parts:
+        accumulator.merge(part)
+    dropped = plan_file.dropped_of(dataset)
+    summary = accumulator.finish(manifest).with_plan([dataset.coordinates], dropped, {})
     return page.render(summary, list(findings.warnings(summary)))
 
 
-firsts = [0, *accumulate(shard.records for shard in manifest.shards[:-1])]
-timed(write, [gather(index, first) for index, first in enumerate(firsts)])
+firsts = accumulate((shard.records for shard in manifest.shards), initial=0)
+places = [SimpleNamespace(split=shard.split, first=next(firsts)) for shard in manifest.shards]
+timed(write, [observe(index) for index in range(len(places))])
 print(sum(spent))

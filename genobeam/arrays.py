@@ -1,9 +1,11 @@
 """Array types, and arithmetic on whole arrays that NumPy lacks or is slow at."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
+import xxhash
 
 Array: TypeAlias = npt.NDArray[Any]
 Ints: TypeAlias = npt.NDArray[np.int64]
@@ -17,7 +19,7 @@ _CACHED_ITEMS = 1 << 12
 
 
 def search_sorted(table: Array, values: Array, side: Literal["left", "right"] = "left") -> Ints:
-    """As NumPy's. Many values in no order are found several times sooner if sorted first."""
+    """Returns what np.searchsorted does, several times sooner for many values in no order."""
     if min(len(table), len(values)) < _CACHED_ITEMS:
         return table.searchsorted(values, side)
     order, found = np.argsort(values), np.empty(len(values), np.int64)
@@ -26,14 +28,31 @@ def search_sorted(table: Array, values: Array, side: Literal["left", "right"] = 
 
 
 def numbered(texts: Array) -> tuple[list[str], Ints]:
-    """The different texts in order of appearance, and the number of each element among them."""
+    """Returns the distinct texts in order of appearance, and each element's number among them."""
     listed = texts.tolist()
     numbers = {text: number for number, text in enumerate(dict.fromkeys(listed))}
     return list(numbers), np.fromiter(map(numbers.__getitem__, listed), np.int64, len(listed))
 
 
+def salted_hash(salt: str, *columns: Array) -> Array:
+    """Returns a well-mixed uint64 for each row of whole numbers."""
+    state = np.full(len(columns[0]), text_hashes([salt])[0])
+    for column in columns:
+        state ^= column.astype(np.uint64)
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):  # SplitMix64
+            state ^= state >> np.uint64(shift)
+            state *= np.uint64(factor)
+        state ^= state >> np.uint64(31)
+    return state
+
+
+def text_hashes(texts: Sequence[str]) -> Array:
+    """Returns a uint64 for each text."""
+    return np.array([xxhash.xxh3_64_intdigest(text.encode()) for text in texts], np.uint64)
+
+
 def run_starts(*columns: Array) -> Ints:
-    """The rows that differ from the row before them, and the first."""
+    """Returns the first row of each run of equal rows."""
     is_new = np.zeros(len(columns[0]), bool)
     is_new[:1] = True
     for column in columns:
@@ -42,7 +61,7 @@ def run_starts(*columns: Array) -> Ints:
 
 
 def connected(count: int, one: Array, other: Array) -> Ints:
-    """For each of `count` items, the lowest item that a path of links joins it to."""
+    """Returns, for each of `count` items, the lowest item that a path of links joins it to."""
     root = np.arange(count)
     while len(one):
         np.minimum.at(root, np.maximum(one, other), np.minimum(one, other))

@@ -2,7 +2,7 @@
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -12,15 +12,83 @@ import numpy as np
 
 from genobeam import storage
 from genobeam.arrays import Array, Columns
+from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.output import Output
 from genobeam.jobs.source import Shard
 from genobeam.predict.scores import EXON_SHARE, GENE, GENE_SCORE, SCORE, Scorer
 from genobeam.records.schema import Record, widen
 from genobeam.tsv import line
-from genobeam.validation.checks import Observer
 
 Part = tuple[str, str]
 """A shard's split, and the path of what it adds to a table."""
+
+
+class Tables:
+    """Gathers the tables of one run. It is an `Accumulator`.
+
+    A shard's rows wait in the work folder, and its part is only their paths.
+    """
+
+    def __init__(
+        self,
+        tables: Sequence["OutputTable"],
+        shards: Sequence[Shard],
+        originals: Callable[[Shard], Iterator[tuple[int, Record]]],
+        output: Output,
+    ) -> None:
+        """`originals` reads the numbered records that a shard's predictions were made from."""
+        self._tables, self._shards, self._originals, self._output = (
+            tables,
+            shards,
+            originals,
+            output,
+        )
+        self._parts: list[dict[str, Part]] = []
+
+    def observer(self, shard: int) -> "Collector":
+        """Returns what gathers one shard's rows of each table."""
+        own = self._shards[shard]
+        return Collector(self._tables, own, self._originals(own), self._output)
+
+    def merge(self, part: dict[str, Part]) -> None:
+        """Notes where the next shard's rows are."""
+        self._parts.append(part)
+
+    def finish(self, manifest: Manifest) -> dict[str, Iterator[bytes]]:
+        """Returns the content of each table's files, by name."""
+        files: dict[str, Iterator[bytes]] = {}
+        for table in self._tables:
+            files |= table.contents([each[table.file] for each in self._parts])
+        return files
+
+
+class Collector:
+    """Adds one shard's predictions to each table. It is an `Observer`."""
+
+    def __init__(
+        self,
+        tables: Sequence["OutputTable"],
+        shard: Shard,
+        originals: Iterator[tuple[int, Record]],
+        output: Output,
+    ) -> None:
+        self._tables, self._shard, self._output = tables, shard, output
+        self._originals = (record for _, record in originals)
+        self._parts = {table.file: bytearray() for table in tables}
+
+    def add(self, batch: Columns) -> None:
+        """Takes the shard's next stored predictions."""
+        for table in self._tables:
+            table.add(self._parts[table.file], batch, self._originals, self._shard.split)
+
+    def result(self) -> dict[str, Part]:
+        """Writes the shard's rows of each table, and returns where they are."""
+        parts = {}
+        for file, content in self._parts.items():
+            path = self._output.work("tables", f"{self._shard.first}-{file}")
+            self._output.put(path, [bytes(content)])
+            parts[file] = (self._shard.split, path)
+        return parts
 
 
 class OutputTable(ABC):
@@ -121,31 +189,6 @@ class Correlations(TextTable):
 
     def _sums(self, part: bytes | bytearray) -> Array:
         return np.frombuffer(part).reshape(len(self.outputs), 6, -1)
-
-
-class Collector(Observer):
-    def __init__(
-        self,
-        tables: list[OutputTable],
-        shard: Shard,
-        originals: Iterator[tuple[int, Record]],
-        output: Output,
-    ) -> None:
-        self._tables, self._shard, self._output = tables, shard, output
-        self._originals = (record for _, record in originals)
-        self._parts = {table.file: bytearray() for table in tables}
-
-    def add(self, batch: Columns) -> None:
-        for table in self._tables:
-            table.add(self._parts[table.file], batch, self._originals, self._shard.split)
-
-    def result(self) -> dict[str, Part]:
-        parts = {}
-        for file, content in self._parts.items():
-            path = self._output.work("tables", f"{self._shard.first}-{file}")
-            self._output.put(path, [bytes(content)])
-            parts[file] = (self._shard.split, path)
-        return parts
 
 
 def _centre(values: Array, bins: int) -> Array:

@@ -11,7 +11,7 @@ from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import counted
 from genobeam.inputs.contigs import Contigs
 from genobeam.intervals import Spans
-from genobeam.report.places import Copy, End
+from genobeam.report.places import Copy, CopyWindow
 from genobeam.windows.homology.audit import meaning
 from genobeam.windows.homology.pairs import Pairs, find_identical_windows, find_pairs
 from genobeam.windows.homology.search import Search, Thresholds, limit, scales
@@ -87,10 +87,10 @@ def audit(ours: StoredDataset, theirs: StoredDataset, name: str, thresholds: Thr
         windows = (len(np.unique(side[kinds == kind])) for side in (pairs.one, pairs.other))
         shared.append(SharedWindows(names[kind // len(names)], names[kind % len(names)], *windows))
 
-    def end_of(window: int, copy_start: int) -> End:
+    def end_of(window: int, copy_start: int) -> CopyWindow:
         low, high = int(start[window]), int(end[window])
         copy_start += low - int(places[window])
-        return End(names[split[window]], str(chrom[window]), low, high, copy_start)
+        return CopyWindow(names[split[window]], str(chrom[window]), low, high, copy_start)
 
     name_of = np.array(names)[split]
     leaks = pairs.take(name_of[pairs.one] != name_of[pairs.other])

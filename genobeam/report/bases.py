@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from genobeam.arrays import Array
+from genobeam.arrays import Array, salted_hash
 from genobeam.records.encodings import Encoding
-from genobeam.windows.windows import salted_hash
 
 K = 3
 MOST_BASES = 8192

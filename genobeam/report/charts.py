@@ -1,60 +1,80 @@
-"""Draws the report's line charts and its map of the genome."""
+"""Lays out the report's pictures: line charts, the genome map and the arcs of near-copies.
+
+The templates turn what is returned here into SVG.
+"""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
-from xml.etree import ElementTree
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-import leather  # type: ignore[import-untyped]
 import numpy as np
-from markupsafe import Markup
 
 from genobeam.arrays import Array, Ints
 from genobeam.errors import some
 from genobeam.inputs.contigs import Contigs
 from genobeam.intervals import Spans
+from genobeam.report.places import Copy
 
 _BARS = 25
-_LABEL_WIDTH = 4
+_HEADROOM = 1.05
 
 
 class Series(NamedTuple):
+    """The values of one line, and how it is drawn."""
+
     values: Array
     colour: str
     dashed: bool = False
 
 
-class _Scale(leather.Scale):  # type: ignore[misc]
-    """Linear, with round ticks, and rounded so that the page stays small."""
+class Scale(NamedTuple):
+    """A linear axis from `low` to `high`, which is `pixels` long."""
 
-    def __init__(self, low: float, high: float, most_ticks: int) -> None:
-        self._low, self._high = low, high if high > low else low + 1
-        rough = (self._high - low) / most_ticks
-        unit = 10.0 ** math.floor(math.log10(rough))
-        self._step = next(unit * n for n in (1, 2, 5, 10) if unit * n >= rough * 0.999)
+    low: float
+    high: float
+    pixels: int
+    most_ticks: int
+    unit: str
 
-    def contains(self, value: float) -> bool:
-        return self._low <= value <= self._high
+    def place(self, values: Array) -> list[float]:
+        """Returns how far along the axis each value lies, rounded so that the page stays small."""
+        return list(np.round(self.pixels * (values - self.low) / self._range, 1).tolist())
 
-    def project(self, value: float, first: float, last: float) -> float:
-        return round(first + (last - first) * (value - self._low) / (self._high - self._low), 1)
+    def ticks(self) -> list[tuple[float, str]]:
+        """Returns the place and the label of some round values."""
+        rough = self._range / self.most_ticks
+        power = 10.0 ** math.floor(math.log10(rough))
+        step = next(power * n for n in (1, 2, 5, 10) if power * n >= rough * 0.999)
+        last = math.floor((self.low + self._range) / step + 1e-9)
+        values = np.arange(math.ceil(self.low / step), last + 1) * step
+        return list(zip(self.place(values), (f"{v:.6g}{self.unit}" for v in values), strict=True))
 
-    def ticks(self) -> list[float]:
-        first, last = math.ceil(self._low / self._step), math.floor(self._high / self._step + 1e-9)
-        return [number * self._step for number in range(first, last + 1)]
+    @property
+    def _range(self) -> float:
+        return self.high - self.low or 1
 
 
-class _Line(leather.Line):  # type: ignore[misc]
-    def legend_to_svg(self, series: Any, palette: Any) -> list[Any]:
-        """The page has one legend for all charts."""
-        return []
+class Chart(NamedTuple):
+    """Lines of equally wide steps, which span the x axis."""
+
+    title: str
+    x: Scale
+    y: Scale
+    lines: Sequence[Series]
+
+    def path(self, line: Series) -> str:
+        """Returns a line's SVG path, with y counting upwards."""
+        rights = self.x.place(np.linspace(self.x.low, self.x.high, len(line.values) + 1)[1:])
+        heights = self.y.place(line.values.astype(float))
+        steps = (f"V{y:g}H{x:g}" for x, y in zip(rights, heights, strict=True))
+        return f"M0 {heights[0]:g}{''.join(steps)}"
 
 
-def histogram(series: Sequence[Series], title: str) -> Markup:
-    """The share of each series' windows in each stretch of a percentage. Empty if all are 0."""
+def histogram(series: Sequence[Series], title: str) -> Chart | None:
+    """Returns the share of each series' windows by percentage, or None if every value is 0."""
     series = [one for one in series if len(one.values)]
     if not any(one.values.any() for one in series):
-        return Markup()
+        return None
     low = math.floor(100 * min(one.values.min() for one in series))
     high = math.ceil(100 * max(one.values.max() for one in series))
     bars = int(np.clip(2 * math.sqrt(min(len(one.values) for one in series)), 10, _BARS))
@@ -65,43 +85,14 @@ def histogram(series: Sequence[Series], title: str) -> Markup:
         for one in series
     ]
     top = max(float(one.values.max()) for one in shares)
-    return _steps(shares, edges, (0, top * 1.05, 5), ("%", "%"), (480, 220), title)
+    x = Scale(low, high, 420, 6, "%")
+    return Chart(title, x, Scale(0, top * _HEADROOM, 160, 5, "%"), shares)
 
 
-def curve(
-    series: Series, span: float, unit: str, limits: tuple[float, float], title: str
-) -> Markup:
-    """One track along a window."""
-    edges = np.linspace(0, span, len(series.values) + 1)
-    return _steps([series], edges, (limits[0], limits[1] * 1.05, 3), (unit, ""), (340, 120), title)
-
-
-def _steps(
-    series: Sequence[Series],
-    edges: Array,
-    heights: tuple[float, float, int],
-    units: tuple[str, str],
-    size: tuple[int, int],
-    title: str,
-) -> Markup:
-    chart = leather.Chart()
-    chart.set_x_scale(_Scale(float(edges[0]), float(edges[-1]), size[0] // 75))
-    chart.set_y_scale(_Scale(*heights))
-    chart.add_x_axis(tick_formatter=_labeller(units[0], 0))
-    chart.add_y_axis(tick_formatter=_labeller(units[1], _LABEL_WIDTH))
-    for one in series:
-        points = zip(edges.repeat(2)[1:-1].tolist(), one.values.repeat(2).tolist(), strict=True)
-        line = _Line(one.colour, 1.5, "4 3" if one.dashed else None)
-        chart.add_series(leather.Series(list(points)), line)
-    box = f"0 0 {size[0]} {size[1]}"
-    root = ElementTree.Element("svg", {"class": "chart", "viewBox": box, "role": "img"})
-    ElementTree.SubElement(root, "title").text = title
-    root.append(chart.to_svg_group(*size))
-    return Markup(ElementTree.tostring(root, "unicode"))  # which has escaped all text
-
-
-def _labeller(unit: str, width: int) -> Callable[[float, int, int], str]:
-    return lambda value, index, count: f"{value:.6g}{unit}".rjust(width)
+def curve(series: Series, span: float, unit: str, limits: tuple[float, float], title: str) -> Chart:
+    """Returns the chart of one track along a window."""
+    y = Scale(limits[0], limits[1] * _HEADROOM, 72, 3, "")
+    return Chart(title, Scale(0, span, 280, 4, unit), y, [series])
 
 
 COLUMNS = 400
@@ -112,6 +103,8 @@ _MOST_OWN_ROWS = 40
 
 
 class MapRow(NamedTuple):
+    """One row of the genome map: a long contig, or several short ones."""
+
     name: str
     contigs: str
     bases: int
@@ -121,7 +114,7 @@ class MapRow(NamedTuple):
 
 
 def rows(contigs: Contigs, lanes: list[dict[str, Spans]]) -> list[MapRow]:
-    """A row for each long contig, then the short ones end to end. All share one scale."""
+    """Returns the map's rows on one scale: each long contig, then the short ones end to end."""
     lengths = contigs.lengths
     width = max(int(lengths.max()), math.ceil(lengths.sum() / _FULL_ROWS))
     longest = np.argsort(-lengths, kind="stable")[:_MOST_OWN_ROWS]
@@ -161,7 +154,7 @@ def _row(contigs: Contigs, group: Ints, width: int, lanes: list[dict[str, Spans]
 
 
 def _stacked(covered: dict[str, Array]) -> list[tuple[str, str]]:
-    """Layers share a column's height by their bases in it, so that sparse windows still show."""
+    """Divides each column's height among the layers by their bases, so sparse windows show."""
     if not covered:
         return []
     below = np.cumsum(list(covered.values()), axis=0)
@@ -173,3 +166,54 @@ def _outline(heights: Ints) -> str:
     changes = np.flatnonzero(np.diff(heights, prepend=0))
     steps = zip(changes.tolist(), heights[changes].tolist(), strict=True)
     return "M0 0" + "".join(f"H{x}V{y}" for x, y in steps) + f"H{len(heights)}V0Z"
+
+
+ARCS_WIDTH, ARCS_HEIGHT = 1000, 130
+_LETTER_WIDTH = 7
+
+
+class Bar(NamedTuple):
+    """A contig under the arcs. Its name is empty where that would not fit."""
+
+    name: str
+    left: float
+    width: float
+
+
+class Arc(NamedTuple):
+    """A pair of near-copies, its SVG path, and the place and the split of each end."""
+
+    copy: Copy
+    path: str
+    ends: list[tuple[float, str]]
+
+
+def bars(contigs: Contigs) -> list[Bar]:
+    """Returns the contigs that are wide enough to see, laid end to end."""
+    scale, found = _arc_scale(contigs), []
+    for number in np.flatnonzero(contigs.lengths * scale >= 3).tolist():
+        name, width = contigs.names[number], round(float(contigs.lengths[number] * scale) - 1, 1)
+        name = name if len(name) * _LETTER_WIDTH <= width + _LETTER_WIDTH else ""
+        found.append(Bar(name, round(float(contigs.offsets[number] * scale), 1), width))
+    return found
+
+
+def arcs(contigs: Contigs, copies: list[Copy]) -> list[Arc]:
+    """Returns an arc over the bars for each pair."""
+    scale, found = _arc_scale(contigs), []
+    offsets = dict(zip(contigs.names, contigs.offsets.tolist(), strict=True))
+    for copy in copies:
+        ends = sorted(
+            (round((offsets[end.chrom] + end.copy_start) * scale, 1), end.split)
+            for end in (copy.one, copy.other)
+        )
+        (left, _), (right, _) = ends
+        rise = 10 + (ARCS_HEIGHT - 14) * ((right - left) / ARCS_WIDTH) ** 0.5
+        radius = max(right - left, 0.1) / 2
+        path = f"M{left} {ARCS_HEIGHT}A{radius:.2f} {rise:.0f} 0 0 1 {right} {ARCS_HEIGHT}"
+        found.append(Arc(copy, path, ends))
+    return found
+
+
+def _arc_scale(contigs: Contigs) -> float:
+    return ARCS_WIDTH / int(contigs.offsets[-1] + contigs.lengths[-1])

@@ -1,4 +1,4 @@
-"""What in a dataset may be a mistake, in plain words."""
+"""Finds what in a dataset may be a mistake, and words it as warnings."""
 
 import math
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ _NAMED = 5
 
 
 def warnings(summary: Summary) -> Warnings:
-    """Returns the manifest's warnings, then those that it lacks."""
+    """Returns the manifest's warnings and then the report's own, each with its code."""
     manifest, tables = summary.manifest, summary.tables
     found = {
         "track-values": (warning for table in tables for warning in _tracks(table)),
@@ -40,14 +40,14 @@ def tell(manifest: Manifest, notes: Notes) -> None:
     if manifest.dropped and "dropped" not in manifest.warning_codes:
         notes.tell(_drops(manifest, tiled=True))
     if manifest.record_schema.target_dtype == "float32":
-        notes.tell("The targets are stored as float32, which takes twice the room of float16.")
+        notes.tell("The targets are stored as float32, which takes twice the space of float16.")
     for column, classes in list(manifest.classes.items())[:_NAMED]:
         numbered = [f"{number} = {name}" for number, name in enumerate(classes)]
         notes.tell(f"The label classes of column {column} are {some(numbered, 10)}.")
 
 
 def fault(track: ReportedTrack, table: TrackTable) -> str:
-    """What is wrong with a track, in a few words; nothing where it is sound."""
+    """Returns what is wrong with a track in a few words, or nothing if it is sound."""
     if not math.isfinite(track.maximum):
         return "not finite"
     if track.is_empty:
@@ -65,12 +65,12 @@ def fault(track: ReportedTrack, table: TrackTable) -> str:
 
 
 def _is_negative(track: ReportedTrack, table: TrackTable) -> bool:
-    """Coverage should not be, though a model's output may."""
+    """Returns whether coverage is never positive. A model's output is allowed to be."""
     return bool(table.signal.specs) and track.maximum <= 0 and not track.is_empty
 
 
 def _is_mostly_clipped(track: ReportedTrack, table: TrackTable) -> bool:
-    """More than half of its signal is cut off. A track of peak calls is meant to be."""
+    """Returns whether most of a track's signal is clipped, unless it is of peak calls."""
     if not track.clipped or table.signal.specs[track.number].sum_stat == "peak":
         return False
     return track.clipped > (1 - track.zero) / 2
@@ -165,16 +165,21 @@ def _unknown(summary: Summary) -> Iterator[str]:
 
 
 def _leakage(summary: Summary) -> Iterator[str]:
-    """Of a dataset whose own command did not audit it, and so gave no warning."""
+    """Warns of overlaps, unless the dataset's own command applied --leakage."""
     if summary.leakage and summary.manifest.command not in ("build", "convert", "WriteDataset"):
         yield leakage.describe(summary.leakage)
 
 
 def _dropped(manifest: Manifest, tiled: bool) -> Iterator[str]:
-    """Any row that the user gave; tiles only where many went, since some nearly always do."""
-    count = sum(manifest.dropped.values())
-    if count in (manifest.bad_rows, 0 if tiled else manifest.dropped.get("split boundary")):
-        return  # either has a warning of its own, with this count
+    """Warns of any row that was dropped, but of tiles only where many were: some always are."""
+    count, codes = sum(manifest.dropped.values()), set(manifest.coded_warnings.values())
+    told = {
+        "skipped-rows": manifest.bad_rows,
+        "boundary-rows": manifest.dropped.get("split boundary"),
+    }
+    # The warnings of an older dataset all have the code "other".
+    if any(count == told[code] and codes & {code, "other"} for code in told):
+        return
     if count > (_MANY_TILES * (count + sum(manifest.splits.values())) if tiled else 0):
         yield _drops(manifest, tiled)
 

@@ -1,50 +1,39 @@
 """Writes report.html. The same dataset gives the same bytes: the page holds no time."""
 
+import logging
 import math
 import posixpath
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jinja2
 import numpy as np
-from markupsafe import Markup
 
-from genobeam.dataset import layout
+from genobeam import storage
+from genobeam.accumulator import Observer
+from genobeam.arrays import Columns
+from genobeam.dataset import layout, plan_file
 from genobeam.dataset.manifest import Manifest
+from genobeam.dataset.output import Output
 from genobeam.errors import counted, sized
-from genobeam.report import bases, charts, findings, places
+from genobeam.report import bases, charts, findings
+from genobeam.report.gather import ShardTally
 from genobeam.report.signals import ReportedTrack
-from genobeam.report.summary import Comparison, Summary, TrackTable
+from genobeam.report.summary import (
+    Comparison,
+    CountedShard,
+    Summary,
+    SummaryAccumulator,
+    TrackTable,
+)
+from genobeam.storage.threads import in_threads
+from genobeam.windows.homology import audit
 
+if TYPE_CHECKING:
+    import jinja2
 
-def file_name(path: str) -> str:
-    """Without its folder, so that a page is the same wherever it is built, and safe to pass on."""
-    return posixpath.basename(path.rstrip("/"))
-
-
-def command(manifest: Manifest) -> str:
-    """Gives the command that makes the dataset, for a shell in the folder that its inputs share."""
-    folders = [posixpath.dirname(word) for word in manifest.arguments if word.startswith("/")]
-
-    def relative(word: str) -> str:
-        if not word.startswith("/"):
-            return word
-        path = posixpath.relpath(word, shared)
-        return f"./{path}" if path.startswith(("-", "~")) else path
-
-    shared = posixpath.commonpath(folders) if folders else "/"
-    return shlex.join(["genobeam", *map(relative, manifest.arguments)])
-
-
-def options(manifest: Manifest) -> list[str]:
-    """Lists each option that has a value, for a dataset that no command makes."""
-    return [
-        f"{name}={value}"
-        for name, value in manifest.options.items()
-        if value not in (None, []) and value is not False
-    ]
+_log = logging.getLogger("genobeam")
 
 
 _SPLIT_COLOURS = (
@@ -57,10 +46,11 @@ _BARS = "·▁▂▃▄▅▆▇█"
 
 
 def render(summary: Summary, warnings: list[str], against: Comparison | None = None) -> bytes:
+    """Returns the page, with these warnings at its top."""
     manifest = summary.manifest
     colours = _colours(manifest.splits, _SPLIT_COLOURS)
     page = _template().render(
-        mark=Markup(layout.REPORT_MARK),
+        mark=layout.REPORT_MARK,
         summary=summary,
         manifest=manifest,
         schema=manifest.record_schema,
@@ -82,8 +72,135 @@ def render(summary: Summary, warnings: list[str], against: Comparison | None = N
     return page.encode(errors="backslashreplace")
 
 
+class StagedReport:
+    """The report of a dataset that is being written. It is an `Accumulator`.
+
+    A failure here becomes a warning, and never costs the dataset. A shard's part is its tally, or
+    else the reason why it has none.
+    """
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        shards: Sequence[CountedShard],
+        shard_rows: Callable[[int], Columns],
+        output: Output,
+    ) -> None:
+        """Takes the planned manifest and shards, and what loads a shard's planned rows."""
+        self._shards, self._shard_rows, self._output = shards, shard_rows, output
+        self._guard = _Guard()
+        with self._guard:
+            self._accumulator = SummaryAccumulator(manifest, shards)
+
+    def observer(self, shard: int) -> Observer:
+        """Returns an observer that raises nothing."""
+        return _GuardedObserver(lambda: self._accumulator.observer(shard), self._guard.failure)
+
+    def merge(self, part: ShardTally | str) -> None:
+        """Takes the next shard's tally, or the reason why it has none."""
+        if isinstance(part, str):
+            self._guard.failure = part
+        elif not self._guard.failure:
+            with self._guard:
+                self._accumulator.merge(part)
+
+    def finish(self, manifest: Manifest) -> Manifest:
+        """Stages report.html, and returns the manifest with it and with the report's warnings.
+
+        A report.html of the user's own is left as it is.
+        """
+        if not self._guard.failure:
+            with self._guard:
+                summary = self._summary(manifest)
+                manifest = manifest.with_warnings(findings.warnings(summary))
+                if layout.is_foreign_report(self._output.path(layout.REPORT)):
+                    return manifest
+                file = self._output.stage(layout.REPORT, [render(summary, manifest.warnings)])
+                return manifest.model_copy(update={"files": [*manifest.files, file]})
+        warning = (
+            f"The dataset is validated, but its report could not be made ({self._guard.failure}), "
+            "so the report's warnings may be missing. 'genobeam report' tries again."
+        )
+        return manifest.with_warnings(manifest.coded_warnings | {warning: "no-report"})
+
+    def _summary(self, manifest: Manifest) -> Summary:
+        plan = storage.read(self._output.waiting(layout.PLAN))
+        rows = in_threads(self._shard_rows, range(len(self._shards)))
+        pairs = (
+            audit.read_table(storage.read(self._output.waiting(audit.TABLE)), manifest.contigs)
+            if manifest.homology
+            else {}
+        )
+        return self._accumulator.finish(manifest).with_plan(
+            rows, plan_file.table_in(plan, "dropped"), pairs
+        )
+
+
+class _Guard:
+    """A context that logs an error and keeps the reason, in place of raising it."""
+
+    def __init__(self, failure: str = "") -> None:
+        self.failure = failure
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, Exception):
+            _log.warning("The report could not be made.", exc_info=error)
+            self.failure = f"{type(error).__name__}: {error}"[:300].rstrip(". :")
+        return isinstance(error, Exception)
+
+
+class _GuardedObserver:
+    def __init__(self, make: Callable[[], Observer], failure: str) -> None:
+        self._guard = _Guard(failure)
+        if not failure:
+            with self._guard:
+                self._observer = make()
+
+    def add(self, batch: Columns) -> None:
+        if not self._guard.failure:
+            with self._guard:
+                self._observer.add(batch)
+
+    def result(self) -> Any:
+        if not self._guard.failure:
+            with self._guard:
+                return self._observer.result()
+        return self._guard.failure
+
+
+def file_name(path: str) -> str:
+    """Returns a path without its folder, so that a page is the same wherever it is built."""
+    return posixpath.basename(path.rstrip("/"))
+
+
+def command(manifest: Manifest) -> str:
+    """Returns the command that makes the dataset, for a shell in its inputs' common folder."""
+    folders = [posixpath.dirname(word) for word in manifest.arguments if word.startswith("/")]
+
+    def relative(word: str) -> str:
+        if not word.startswith("/"):
+            return word
+        path = posixpath.relpath(word, shared)
+        return f"./{path}" if path.startswith(("-", "~")) else path
+
+    shared = posixpath.commonpath(folders) if folders else "/"
+    return shlex.join(["genobeam", *map(relative, manifest.arguments)])
+
+
+def options(manifest: Manifest) -> list[str]:
+    """Lists each option that has a value, for a dataset that no command makes."""
+    return [
+        f"{name}={value}"
+        for name, value in manifest.options.items()
+        if value not in (None, []) and value is not False
+    ]
+
+
 def _colours(names: Iterable[str], first: tuple[str, ...]) -> dict[str, str]:
-    """Past the chosen ones, hues step by the golden angle, which keeps neighbours apart."""
+    """Returns a colour for each name. After `first`, hues step by the golden angle."""
     return {
         name: first[at] if at < len(first) else f"hsl({at * 137.5 % 360:g} 45% {(72, 28)[at % 2]}%)"
         for at, name in enumerate(names)
@@ -102,7 +219,7 @@ def _map(summary: Summary) -> list[charts.MapRow]:
 
 def _histograms(
     summary: Summary, colours: dict[str, str], against: Comparison | None
-) -> dict[str, Markup]:
+) -> dict[str, charts.Chart | None]:
     lines = [(s, colours[split], False) for split, s in summary.samples.items()][:_MOST_LINES]
     if against and against.other.samples:
         theirs, pairs = against.other.samples, against.pairs[:_MOST_LINES]
@@ -113,8 +230,8 @@ def _histograms(
     return {title: charts.histogram(series, title) for title, series in titled.items()}
 
 
-def _curves(summary: Summary, colours: dict[str, str]) -> list[tuple[str, list[Markup]]]:
-    """For each track that is drawn, its name and its chart in each example, on one scale."""
+def _curves(summary: Summary, colours: dict[str, str]) -> list[tuple[str, list[charts.Chart]]]:
+    """Returns each drawn track's name, and its chart in each example, on one scale."""
     table = next((table for table in summary.tables if table.signal.bins > 1), None)
     if table is None:
         return []
@@ -134,13 +251,13 @@ def _curves(summary: Summary, colours: dict[str, str]) -> list[tuple[str, list[M
 
 
 def _with_faults(table: TrackTable) -> list[tuple[ReportedTrack, str]]:
-    """Those with a fault come first, where they are seen among thousands."""
+    """Returns each track with its fault. Those with one come first, to be seen among many."""
     rows = [(track, findings.fault(track, table)) for track in table.tracks]
     return sorted(rows, key=lambda row: not row[1])
 
 
 def _bars(counts: list[int]) -> str:
-    """A histogram as text, which stays light where there are thousands."""
+    """Returns a histogram as text, which stays light where there are thousands."""
     top = math.log1p(max(*counts, 1))
     return "".join(_BARS[math.ceil(math.log1p(n) / top * (len(_BARS) - 1))] for n in counts)
 
@@ -152,7 +269,7 @@ def _heat(r: float) -> str:
 
 
 def _percent(share: float) -> str:
-    """Never 0% or 100% unless it is just that."""
+    """Formats a share, and never as 0% or 100% unless it is just that."""
     if share in (0, 1):
         return f"{share:.0%}"
     return "<0.1%" if share < 0.001 else ">99.9%" if share > 0.999 else f"{share:.1%}"
@@ -167,7 +284,9 @@ def _bases(count: int) -> str:
 
 
 @cache
-def _template() -> jinja2.Template:
+def _template() -> "jinja2.Template":
+    import jinja2
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("genobeam.report"),
         autoescape=True,
@@ -185,9 +304,6 @@ def _template() -> jinja2.Template:
         "MOST_BASES": bases.MOST_BASES,
         "MOST_LINES": _MOST_LINES,
         "FEWEST_WINDOWS": bases.FEWEST_WINDOWS,
-        "COLUMNS": charts.COLUMNS,
-        "ARCS_WIDTH": places.WIDTH,
-        "ARCS_HEIGHT": places.HEIGHT,
-        "STEPS": charts.STEPS,
+        "charts": charts,
     }
     return environment.get_template("report.html")

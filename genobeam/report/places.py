@@ -1,25 +1,22 @@
 """Where a dataset's windows, its left-out windows and its near-copies lie."""
 
-from array import array
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from genobeam import storage, tsv
-from genobeam.arrays import Columns, Ints, numbered
+from genobeam.arrays import Array, Columns, Ints, numbered
 from genobeam.dataset.manifest import Manifest
 from genobeam.inputs.contigs import Contigs
-from genobeam.intervals import Spans
+from genobeam.intervals import Intervals, Spans
 from genobeam.windows import leakage
-from genobeam.windows.homology.audit import HEADER
 
 
 @dataclass(frozen=True)
 class Places:
+    """The stored span of each record of a dataset."""
+
     manifest: Manifest
     contigs: Contigs
     """Where the manifest has no lengths, each ends with its last window."""
@@ -29,7 +26,7 @@ class Places:
 
     @classmethod
     def of(cls, manifest: Manifest, parts: Iterable[Columns]) -> Self | None:
-        """From the stored spans of all records, in order. None if they have no coordinates."""
+        """Takes the records' coordinates, in parts and in order. Returns None if they have none."""
         numbers, columns = {name: n for n, name in enumerate(manifest.contigs)}, []
         for rows in parts:
             if "chrom" not in rows:
@@ -49,23 +46,26 @@ class Places:
         return cls(manifest, Contigs(tuple(names), lengths), contig, start, end)
 
     def labelled(self) -> dict[str, Spans]:
-        """The labelled bases of each split, on the contigs' common axis."""
+        """Returns the labelled bases of each split, on the contigs' common axis."""
         cuts = np.cumsum(list(self.manifest.splits.values()))[:-1]
         starts, ends = (np.split(edges, cuts) for edges in self._targets())
         return dict(zip(self.manifest.splits, map(Spans.union, starts, ends), strict=True))
 
     def audit(self) -> list[leakage.Leak]:
+        """Counts the windows that share bases across splits."""
         splits = self.manifest.splits
         split = np.repeat(np.arange(len(splits), dtype=np.int16), list(splits.values()))
         inputs = self.contigs.on_axis(self.contig, self.start, self.end)
         return leakage.count(list(splits), split, inputs, self._targets())
 
-    def _targets(self) -> leakage.Intervals:
+    def _targets(self) -> Intervals:
         crop = self.manifest.record_schema.crop
         return self.contigs.on_axis(self.contig, self.start + crop, self.end - crop)
 
 
 class Dropped(NamedTuple):
+    """Where the tiles and rows that were left out lie."""
+
     spans: dict[str, Spans]
     """By reason."""
     has_rows: bool
@@ -73,10 +73,8 @@ class Dropped(NamedTuple):
 
     @classmethod
     def of(cls, rows: Columns, contigs: Contigs) -> "Dropped":
-        """From the dropped rows of a kept plan. One on an unknown contig has no span."""
-        numbers = {name: number for number, name in enumerate(contigs.names)}
-        contig = np.array([numbers.get(name, -1) for name in rows["chrom"].tolist()], np.int64)
-        spans = {}
+        """Takes a kept plan's dropped rows. One on an unknown contig has no span."""
+        contig, spans = _numbers(rows["chrom"], contigs), {}
         for reason in dict.fromkeys(rows["reason"][contig >= 0].tolist()):
             own = (rows["reason"] == reason) & (contig >= 0)
             on_axis = contigs.on_axis(contig[own], rows["start"][own], rows["end"][own])
@@ -84,14 +82,11 @@ class Dropped(NamedTuple):
         return cls(spans, bool(rows["line"].any()))
 
 
-WIDTH, HEIGHT = 1000, 130
-MOST_ARCS = 300
-_NAMED_WIDTH = 7
-"""The room that each letter of a contig's name needs."""
+_LISTED_PAIRS = 300
 
 
-class End(NamedTuple):
-    """One window of a pair, and where in its contig the shared stretch starts."""
+class CopyWindow(NamedTuple):
+    """One window of a pair of near-copies, and where in its contig the shared stretch starts."""
 
     split: str
     chrom: str
@@ -101,91 +96,41 @@ class End(NamedTuple):
 
 
 class Copy(NamedTuple):
-    one: End
-    other: End
+    """A pair of near-copies."""
+
+    one: CopyWindow
+    other: CopyWindow
     strand: str
     shared: int
     identity: float
 
 
-class Arc(NamedTuple):
-    copy: Copy
-    path: str
-    ends: list[tuple[float, str]]
-    """The place and the split of each."""
-
-
-class Bar(NamedTuple):
-    name: str
-    """Empty where there is no room for it."""
-    left: float
-    width: float
-
-
 class Copies(NamedTuple):
-    contigs: Contigs
+    """A dataset's near-copies: every shared stretch, and the longest pairs."""
+
     spans: Spans
-    """Every shared stretch."""
     longest: list[Copy]
 
     @classmethod
-    def read(cls, path: str, contigs: Contigs) -> Self:
-        """From a homology.tsv, which lists the longest first. A damaged row is passed over."""
-        numbers = {tsv.cell(name): number for number, name in enumerate(contigs.names)}
-        places, longest = array("q"), list[Copy]()
-        with storage.open_read(path) as file:
-            for line in islice(file, 1, None):
-                with suppress(KeyError, ValueError, OverflowError):
-                    cells = line.decode().rstrip("\r\n").split("\t")
-                    stretches = _stretches(cells, numbers)
-                    if len(longest) < MOST_ARCS:
-                        longest.append(_parse(cells))
-                    places.extend(stretches)
-        spans = Spans.union(*contigs.on_axis(*np.array(places).reshape(-1, 3).T))
-        return cls(contigs, spans, longest)
-
-    def bars(self) -> list[Bar]:
-        """The contigs that are wide enough to see."""
-        lefts, widths = self.contigs.offsets * self._scale, self.contigs.lengths * self._scale
-        bars = []
-        for number in np.flatnonzero(widths >= 3).tolist():
-            name, width = self.contigs.names[number], round(float(widths[number]) - 1, 1)
-            name = name if len(name) * _NAMED_WIDTH <= width + _NAMED_WIDTH else ""
-            bars.append(Bar(name, round(float(lefts[number]), 1), width))
-        return bars
-
-    def arcs(self) -> list[Arc]:
-        offsets = dict(zip(map(tsv.cell, self.contigs.names), self.contigs.offsets, strict=True))
-        arcs = []
-        for copy in self.longest:
-            ends = sorted(
-                (round(float(offsets[end.chrom] + end.copy_start) * self._scale, 1), end.split)
-                for end in (copy.one, copy.other)
+    def of(cls, pairs: Columns, contigs: Contigs) -> Self:
+        """Takes a kept plan's pairs, which are longest first. Skips any on an unknown contig."""
+        sides, shared = ("", "other_"), pairs["shared_length"]
+        contig = np.stack([_numbers(pairs[side + "chrom"], contigs) for side in sides])
+        starts = np.stack([pairs[side + "copy_start"] for side in sides])
+        known = np.flatnonzero((contig >= 0).all(axis=0))
+        stretches = (column[:, known].ravel() for column in (contig, starts, starts + shared))
+        longest = []
+        for at in known[:_LISTED_PAIRS].tolist():
+            row = {name: column.item(at) for name, column in pairs.items()}
+            one, other = (
+                CopyWindow(*(row[s + name] for name in CopyWindow._fields)) for s in sides
             )
-            (left, _), (right, _) = ends
-            rise = 10 + (HEIGHT - 14) * ((right - left) / WIDTH) ** 0.5
-            radius = max(right - left, 0.1) / 2
-            path = f"M{left} {HEIGHT}A{radius:.2f} {rise:.0f} 0 0 1 {right} {HEIGHT}"
-            arcs.append(Arc(copy, path, ends))
-        return arcs
-
-    @property
-    def _scale(self) -> float:
-        return WIDTH / int(self.contigs.offsets[-1] + self.contigs.lengths[-1])
+            identity = round(row["identity"], 3)  # as homology.tsv has it
+            longest.append(Copy(one, other, row["strand"], row["shared_length"], identity))
+        return cls(Spans.union(*contigs.on_axis(*stretches)), longest)
 
 
-def _stretches(cells: list[str], numbers: dict[str, int]) -> "array[int]":
-    """The contig's number, the start and the end of each side."""
-    if len(cells) != len(HEADER):
-        raise ValueError
-    one, other, shared = int(cells[4]), int(cells[9]), int(cells[11])
-    row = numbers[cells[1]], one, one + shared, numbers[cells[6]], other, other + shared
-    return array("q", row)
-
-
-def _parse(cells: list[str]) -> Copy:
-    return Copy(_end(*cells[:5]), _end(*cells[5:10]), cells[10], int(cells[11]), float(cells[12]))
-
-
-def _end(split: str, chrom: str, start: str, end: str, copy_start: str) -> End:
-    return End(split, chrom, int(start), int(end), int(copy_start))
+def _numbers(names: Array, contigs: Contigs) -> Ints:
+    """Returns the contig that has exactly each name, or -1."""
+    numbers = {name: number for number, name in enumerate(contigs.names)}
+    return np.array([numbers.get(name, -1) for name in names.tolist()], np.int64)

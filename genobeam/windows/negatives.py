@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from genobeam.arrays import Array, Bools, Ints, run_starts
+from genobeam.arrays import Array, Bools, Ints, run_starts, salted_hash
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.genome import Genome
 from genobeam.intervals import Spans, expand
 from genobeam.windows.homology.seeds import Bases
-from genobeam.windows.windows import Drops, Origin, Windows, salted_hash, window_hashes
+from genobeam.windows.windows import Drops, Origin, Windows, window_hashes
 
 _STRETCH = 1 << 22
 

@@ -231,7 +231,7 @@ def test_planning_imports_nothing_that_draws(inputs):
     code = (
         "import sys, genobeam.reading.dataset; from genobeam.pipeline.cli.main import main;"
         "main(['--help']); assert main(['plan', '--fasta', sys.argv[1], '--length', '64']) == 0;"
-        "sys.exit(bool({'leather', 'jinja2'} & sys.modules.keys()))"
+        "sys.exit('jinja2' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, inputs[1]["fasta"]], check=True)
 

@@ -3,6 +3,7 @@ import math
 import pickle
 import re
 from collections import Counter
+from types import SimpleNamespace
 
 import helpers
 import numpy as np
@@ -18,7 +19,7 @@ from genobeam.records.encodings import ENCODINGS
 from genobeam.records.schema import Schema, StoredFeature
 from genobeam.report import bases, charts, findings
 from genobeam.report.gather import Design, Gatherer
-from genobeam.report.summary import Summary
+from genobeam.report.summary import SummaryAccumulator
 from genobeam.tracks.spec import TrackSpec
 
 WORDS = ["".join(word) for word in itertools.product("ACGT", repeat=3)]
@@ -107,14 +108,16 @@ def manifest_of(shape, shards, per_shard, transform="baskerville", **track):
 
 
 def summarised(targets, batch=2, shards=1, **facts):
-    per_shard, tallies = len(targets) // shards, []
+    per_shard = len(targets) // shards
     manifest = manifest_of(targets.shape[1:], shards, per_shard, **facts)
+    places = [SimpleNamespace(split="train", first=index * per_shard) for index in range(shards)]
+    accumulator = SummaryAccumulator(manifest, places)
     for index, records in enumerate(np.split(targets.astype(np.float16), shards)):
-        gatherer = Gatherer(Design(manifest, shards), index, "train", index * per_shard)
+        gatherer = accumulator.observer(index)
         for at in range(0, per_shard, batch):
             gatherer.add({"target": records[at : at + batch]})
-        tallies.append(gatherer.result())
-    return Summary.of(manifest, tallies, None, None)
+        accumulator.merge(gatherer.result())
+    return accumulator.finish(manifest)
 
 
 @given(

@@ -1,15 +1,17 @@
 """Applies --homology: finds the near-copies between splits, and says or removes what it found."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
-from typing import Literal, TypeAlias
+from functools import cache
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from pydantic import BaseModel
 
 from genobeam import storage, tsv
-from genobeam.arrays import Array, Ints
+from genobeam.arrays import TEXT, Array, Columns, Ints
 from genobeam.errors import InputError, counted
 from genobeam.inputs.genome import Genome
 from genobeam.intervals import Spans
@@ -22,8 +24,14 @@ from genobeam.windows.windows import Windows
 Policy: TypeAlias = Literal["warn", "group", "drop", "error", "off"]
 
 TABLE = "homology.tsv"
-_SIDE = ("split", "chrom", "start", "end", "copy_start")
-HEADER = (*_SIDE, *(f"other_{name}" for name in _SIDE), "strand", "shared_length", "identity")
+_SIDE = {"split": TEXT, "chrom": TEXT, "start": np.int64, "end": np.int64, "copy_start": np.int64}
+_COLUMNS: dict[str, Any] = {
+    **_SIDE,
+    **{f"other_{name}": kind for name, kind in _SIDE.items()},
+    "strand": TEXT,
+    "shared_length": np.int64,
+    "identity": float,
+}
 _BATCH = 100_000
 _GROUP_MARGIN = 0.05
 _FAR_FEWER = 3
@@ -87,7 +95,7 @@ class Audit:
         self._found: list[Found] = []
         self._searched: list[Spans] | None = None
         """The splits that `_found` is for."""
-        spans, cache = windows.on_axis(), storage.parent(genome.index_path)
+        spans, folder = windows.on_axis(), storage.parent(genome.index_path)
         for length, members, own in scales(thresholds, spans):
             covered = _union(spans, members)
             if words := limit(covered, length, thresholds.identity):
@@ -98,7 +106,7 @@ class Audit:
                         "--homology-identity, or use --homology warn to keep any that there are."
                     )
                 self._limits.append(words)
-            search = Search(self._bases, covered, length, thresholds.identity, cache)
+            search = Search(self._bases, covered, length, thresholds.identity, folder)
             self._searches.append((search, covered, None if own is None else _union(spans, own)))
 
     def links(self, windows: Windows) -> tuple[Ints, Ints]:
@@ -229,29 +237,48 @@ def meaning(length: int | None, identity: float) -> str:
     return f"{least} at about {100 * identity:g}% identity or more"
 
 
-def table(windows: Windows, pairs: Pairs) -> Iterator[bytes]:
-    """The content of homology.tsv."""
-    yield tsv.line(*HEADER)
-    contigs = windows.contigs
-
-    def cells(which: Ints, copy_starts: Ints) -> list[str]:
+def pair_table(windows: Windows, pairs: Pairs) -> Columns:
+    """Returns the pairs with the columns of homology.tsv, as a dataset's plan keeps them."""
+    contigs, table = windows.contigs, {}
+    for prefix, which, copy_start in (
+        ("", pairs.one, pairs.one_start),
+        ("other_", pairs.other, pairs.other_start),
+    ):
         contig = windows.contig[which]
-        names = {number: tsv.cell(contigs.names[number]) for number in np.unique(contig).tolist()}
-        places = (windows.start[which], windows.end[which], copy_starts - contigs.offsets[contig])
-        columns = (column.tolist() for column in (windows.split[which], contig, *places))
-        return [
-            f"{windows.split_names[split]}\t{names[number]}\t{start}\t{end}\t{max(copy, 0)}"
-            for split, number, start, end, copy in zip(*columns, strict=True)
-        ]
+        table[prefix + "split"] = np.array(windows.split_names, TEXT)[windows.split[which]]
+        table[prefix + "chrom"] = np.array(contigs.names, TEXT)[contig]
+        table[prefix + "start"], table[prefix + "end"] = windows.start[which], windows.end[which]
+        table[prefix + "copy_start"] = np.maximum(copy_start - contigs.offsets[contig], 0)
+    strand = np.array(["+", "-"], TEXT)[pairs.reverse.astype(int)]
+    return table | {"strand": strand, "shared_length": pairs.shared, "identity": pairs.identity}
 
-    for at in range(0, len(pairs.one), _BATCH):
-        part = pairs.take(np.arange(at, min(at + _BATCH, len(pairs.one))))
-        sides = cells(part.one, part.one_start), cells(part.other, part.other_start)
-        figures = (column.tolist() for column in (part.reverse, part.shared, part.identity))
-        yield "".join(
-            f"{one}\t{other}\t{'-' if reverse else '+'}\t{shared}\t{identity:.3f}\n"
-            for one, other, reverse, shared, identity in zip(*sides, *figures, strict=True)
-        ).encode()
+
+def table_text(table: Columns) -> Iterator[bytes]:
+    """Yields the content of homology.tsv, from the columns of `pair_table`."""
+    yield tsv.line(*_COLUMNS)
+    line = "{}\t" * (len(_COLUMNS) - 1) + "{:.3f}\n"
+    for at in range(0, len(table["identity"]), _BATCH):
+        cells = {name: table[name][at : at + _BATCH].tolist() for name in _COLUMNS}
+        for name in ("chrom", "other_chrom"):
+            cells[name] = map(cache(tsv.cell), cells[name])
+        yield "".join(map(line.format, *cells.values())).encode()
+
+
+def read_table(content: bytes, contig_names: Iterable[str]) -> Columns:
+    """Parses the homology.tsv of an older dataset, whose plan has no pairs. Skips damaged rows."""
+    unescaped, rows = {tsv.cell(name): name for name in contig_names}, []
+    for line in content.decode(errors="replace").split("\n")[1:]:
+        with suppress(ValueError, OverflowError):
+            cells = zip(_COLUMNS.values(), line.rstrip("\r").split("\t"), strict=True)
+            rows.append([unescaped.get(c, c) if kind is TEXT else kind(c) for kind, c in cells])
+    return {
+        name: np.array([row[at] for row in rows], kind)
+        for at, (name, kind) in enumerate(_COLUMNS.items())
+    }
+
+
+def table(windows: Windows, pairs: Pairs) -> Iterator[bytes]:
+    return table_text(pair_table(windows, pairs))
 
 
 def _union(spans: Intervals, which: Array) -> Spans:
