@@ -3,7 +3,7 @@
 import gzip
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -20,7 +20,7 @@ _END = 1 << 20
 _UNPACKED = 4 << 20
 """A gzip file of up to this size is unpacked to be hashed, which takes some 30 ms."""
 _MOST_UNPACKED = 256 << 20
-_MEMO_VERSION = 2
+_HASH_VERSION = 2
 _SETTLED_SECONDS = 2  # a file changed more lately may change again within one clock tick
 
 
@@ -59,6 +59,28 @@ class InputFile:
                 "Once it is stable, run the command again, with --overwrite if its content is new."
             )
 
+    def cached(self, kind: str, how: object, make: Callable[[str], object]) -> str:
+        """Returns the folder of a `cache.entry` that is made from this file's content.
+
+        A file that `make` refuses is forgotten, so that it leaves nothing in the cache.
+
+        Args:
+            kind: The entry's kind.
+            how: Whatever else the entry depends on.
+            make: Writes its files into a folder.
+        """
+
+        def make_from_this_content(folder: str) -> None:
+            with self.held_still():
+                make(folder)
+
+        try:
+            return cache.entry(kind, (self.digest, self.encoding, how), make_from_this_content)
+        except InputError:
+            for ends_only in (False, True):
+                cache.forget("hashes", _hash_key(self.path, self.size, self.stamp, ends_only))
+            raise
+
     @contextmanager
     def held_still(self) -> Iterator[None]:
         """Fails unless the block can have read only this content, so that its result may be kept.
@@ -92,18 +114,12 @@ class InputFile:
 
 @contextmanager
 def changes_blamed(files: Iterable[InputFile]) -> Iterator[None]:
-    """Where the block fails and an input has changed, reports the change, and not its effect.
-
-    An input that the block refuses is forgotten, so that it leaves nothing in the cache.
-    """
+    """Where the block fails and an input has changed, reports the change, and not its effect."""
     try:
         yield
-    except Exception as error:
+    except Exception:
         with suppress(OSError):
             for file in files:
-                if isinstance(error, InputError) and str(error).startswith(file.path):
-                    for ends_only in (False, True):
-                        storage.remove(_memo(file.path, file.size, file.stamp, ends_only))
                 file.check_unchanged()
         raise
 
@@ -133,21 +149,15 @@ def identify(path: str, ends_suffice: bool = False) -> InputFile:
 
 
 def _remembered(path: str, found: storage.Stat, ends_only: bool) -> str:
-    memo = _memo(path, found.size, found.stamp, ends_only)
-    with suppress(OSError):
-        if cache.DIGEST.fullmatch(remembered := storage.read(memo)):
-            return remembered.decode()
-    settled = time.time() - found.changed > _SETTLED_SECONDS
-    digest = _compute(path, found, ends_only)
-    if settled:
-        with suppress(OSError):
-            storage.write(memo, digest.encode())
-    return digest
+    if time.time() - found.changed <= _SETTLED_SECONDS:
+        return _compute(path, found, ends_only)
+    key = _hash_key(path, found.size, found.stamp, ends_only)
+    return cache.content("hashes", key, lambda: _compute(path, found, ends_only).encode()).decode()
 
 
-def _memo(path: str, size: int, stamp: str, ends_only: bool) -> str:
+def _hash_key(path: str, size: int, stamp: str, ends_only: bool) -> object:
     real = path if storage.is_remote(path) else os.path.realpath(path)
-    return cache.path("hashes", cache.key(_MEMO_VERSION, real, size, stamp, ends_only))
+    return _HASH_VERSION, real, size, stamp, ends_only
 
 
 def _compute(path: str, found: storage.Stat, ends_only: bool) -> str:

@@ -1,20 +1,305 @@
-"""The per-user cache: remembered hashes, prepared genomes, binned tracks and the like."""
+"""The per-user cache: whatever is made from an input once and used again.
+
+    <root>/genobeam-entries/
+        CACHEDIR.TAG            marks the folder as ours; nothing outside it is ever deleted
+        <kind>/<key>/           an entry, whose time of change is that of its last use
+        <kind>/<key>.draft/     an entry that is being made, or deleted
+        <kind>/<key>.lock       held while either is done
+        running/<id>.draft/     a running job, whose time of change is that of its start
+
+No entry that was used since a running job started is evicted. That protects all that the job's
+workers use too, and needs no open file for each entry.
+"""
 
 import errno
 import hashlib
 import json
+import math
 import os
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
+import xxhash
 from filelock import FileLock
 
 from genobeam import storage
+from genobeam.errors import GenobeamError, InputError, from_os_error, quote
+from genobeam.storage import disk_space
 
-_UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+KINDS = ("hashes", "genomes", "sketches", "headers", "prepared", "tracks", "models", "indexes")
+
+_OURS = "genobeam-entries"
+_TAG = "CACHEDIR.TAG"
+_TAG_TEXT = "Signature: 8a477f597d28d172789f06886806bc55\n# genobeam's cache.\n"
+_CHECKSUMS = ".checksums"
+_HASHED_BYTES = 4 << 20
+"""A larger file of an entry is checked by its size and time, since every use checks it."""
+_LIMIT_VARIABLE = "GENOBEAM_CACHE_GB"
+_DEFAULT_GB = 50
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+
+
+class CacheError(GenobeamError):
+    """The cache cannot be written."""
+
+
+def entry(kind: str, key: object, make: Callable[[str], object]) -> str:
+    """Returns the folder of an entry, which is made first if it is missing or damaged.
+
+    Of several processes that ask, one makes it and the others wait.
+
+    Args:
+        kind: One of `KINDS`.
+        key: A JSON-serializable value that holds all that the content depends on.
+        make: Writes the entry's files into the empty folder that it is given. That folder is
+            then renamed, so the files must not hold its path.
+
+    Raises:
+        CacheError: If the entry must be made and the cache cannot be written.
+    """
+    found = Path(path(kind, _name(key)))
+    _touch(found)
+    # Eviction takes the lock and then looks at the time, so it cannot miss this use.
+    if not os.path.exists(found.with_suffix(".lock")) and _is_whole(found):
+        return str(found)
+    with _failures_explained(), locked(f"{found}.lock", wait=True):
+        if not _is_whole(found):
+            _delete(found)
+            _publish(found, make)
+    return str(found)
+
+
+def content(kind: str, key: object, make: Callable[[], bytes]) -> bytes:
+    """Returns what `make` returns, by way of an entry. A cache that fails only costs time."""
+    made: list[bytes] = []
+
+    def write(folder: str) -> None:
+        made.append(make())
+        Path(folder, "content").write_bytes(made[0])
+
+    with suppress(CacheError, FileNotFoundError):
+        folder = entry(kind, key, write)
+        return made[0] if made else Path(folder, "content").read_bytes()
+    return made[0] if made else make()
+
+
+def damaged(file: str) -> GenobeamError:
+    """Removes a cached file that its reader found damaged, and returns the error to raise."""
+    storage.remove(file)
+    return GenobeamError(f"{file} was damaged, and is now removed. Run the command again.")
+
+
+def forget(kind: str, key: object) -> None:
+    """Deletes an entry, unless it is being made."""
+    found = Path(path(kind, _name(key)))
+    with suppress(OSError), locked(f"{found}.lock", wait=False):
+        _delete(found)
+
+
+def keep(folder: str) -> None:
+    """Counts a use of a folder at `path(kind, name)` whose files its user writes and checks."""
+    with suppress(OSError), locked(f"{folder}.lock", wait=True):
+        os.makedirs(folder, exist_ok=True)
+        os.utime(folder)
+
+
+def key(*values: object) -> str:
+    """Returns a name that differs whenever any of the JSON-serializable values does."""
+    return _name(values)
+
+
+def root() -> str:
+    """Returns the folder that the user chose for the cache, which may hold other things too."""
+    return storage.absolute(
+        os.environ.get("GENOBEAM_CACHE") or platformdirs.user_cache_dir("genobeam")
+    )
+
+
+def path(kind: str, *names: str) -> str:
+    """Returns a path in the marked folder, which is made if there is none."""
+    ours = storage.join(root(), _OURS)
+    if not os.path.exists(storage.join(ours, _TAG)):
+        _mark(Path(ours))
+    return storage.join(ours, kind, *names)
+
+
+def _mark(ours: Path) -> None:
+    if storage.is_remote(root()):
+        raise InputError(f"GENOBEAM_CACHE is {root()}. Name a folder on a disk.")
+    draft = ours.with_name(f".{_OURS}-{uuid.uuid4().hex}")
+    try:
+        draft.mkdir(parents=True)
+        (draft / _TAG).write_text(_TAG_TEXT)
+        draft.rename(ours)  # fails if there is a folder with anything in it
+    except OSError:
+        shutil.rmtree(draft, ignore_errors=True)
+    if os.path.exists(ours) and not os.path.exists(ours / _TAG):
+        raise CacheError(
+            f"{ours} has no {_TAG}, so it may not be genobeam's. Move or delete it, "
+            "or set GENOBEAM_CACHE to another folder."
+        )
+
+
+def _name(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _touch(found: Path) -> None:
+    with suppress(OSError):
+        os.utime(found)
+
+
+def _publish(found: Path, make: Callable[[str], object]) -> None:
+    draft = found.with_suffix(".draft")
+    draft.mkdir()
+    try:
+        make(str(draft))
+        files = [file for file in draft.rglob("*") if file.is_file()]
+        for file in files:
+            if file.stat().st_size > _HASHED_BYTES:  # a crash could leave a hole that is not seen
+                with file.open("rb") as written:
+                    os.fsync(written.fileno())
+        checksums = {str(file.relative_to(draft)): _checksum(file) for file in files}
+        (draft / _CHECKSUMS).write_text(json.dumps(list(checksums.items())))
+        draft.rename(found)
+    except BaseException:
+        shutil.rmtree(draft, ignore_errors=True)
+        raise
+
+
+def _is_whole(found: Path) -> bool:
+    try:
+        listed = json.loads((found / _CHECKSUMS).read_bytes())
+        return all(_checksum(found / name) == checksum for name, checksum in listed)
+    except (OSError, ValueError, TypeError):
+        return False
+
+
+def _checksum(file: Path) -> str:
+    status = file.stat()
+    if status.st_size > _HASHED_BYTES:
+        return f"{status.st_size}:{status.st_mtime_ns}"
+    return xxhash.xxh3_64_hexdigest(file.read_bytes())
+
+
+def _delete(found: Path) -> None:
+    """Deletes an entry whose lock is held, at one stroke, and any draft of it."""
+    draft = found.with_suffix(".draft")
+    storage.remove_tree(str(draft))
+    with suppress(FileNotFoundError):
+        found.rename(draft)
+        storage.remove_tree(str(draft))
+
+
+@contextmanager
+def _failures_explained() -> Iterator[None]:
+    """Turns a failure to write the cache into a `CacheError`. One to read an input passes."""
+    try:
+        yield
+    except OSError as error:
+        ours, failed = Path(root(), _OURS), Path(str(error.filename))
+        is_ours = failed.is_relative_to(ours) or failed in ours.parents
+        if not (is_ours or (error.filename is None and error.errno in _NO_SPACE)):
+            raise
+        error.filename = error.filename or root()
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise CacheError(disk_space.cache(root()).full(error)) from None
+        raise CacheError(
+            f"The cache cannot be written. {from_os_error(error)} "
+            "Or set GENOBEAM_CACHE to another folder."
+        ) from None
+
+
+@contextmanager
+def in_use() -> Iterator[None]:
+    """Protects from eviction every entry that any process uses during the block.
+
+    If the cache's disk fills during the block, the error says so.
+    """
+    with ExitStack() as stack, disk_space.cache(root()).named_if_full():
+        with suppress(OSError):  # where the cache cannot be written or locked, nobody can trim it
+            job = path("running", uuid.uuid4().hex)
+            stack.enter_context(locked(f"{job}.lock", wait=True))
+            os.mkdir(f"{job}.draft")
+            stack.callback(shutil.rmtree, f"{job}.draft", ignore_errors=True)
+        yield
+
+
+def trim(reserve: int = 0) -> None:
+    """Evicts the least recently used entries, until `reserve` more bytes fit in the limit.
+
+    An old entry stays if it fits in what the newer ones leave, so that a set of bins that is
+    over the limit does not take every remembered hash with it.
+    """
+    free = _limit() - reserve
+    for kind in KINDS:
+        _live_drafts(kind)
+    entries = []
+    for found in (each for kind in KINDS for each in Path(path(kind)).glob("*/")):
+        with suppress(FileNotFoundError):
+            if not found.suffix:
+                entries.append((found.stat().st_mtime_ns, found))
+    for used, found in sorted(entries, reverse=True):
+        size = _size(str(found))
+        if size <= free or not _evict(found, used):
+            free -= size
+
+
+def _evict(found: Path, used: int) -> bool:
+    with suppress(OSError), locked(f"{found}.lock", wait=False):
+        if found.stat().st_mtime_ns == used < min(_live_drafts("running"), default=math.inf):
+            _delete(found)
+            return True
+    return False
+
+
+def _live_drafts(kind: str) -> list[int]:
+    """Deletes the drafts of processes that were killed, and returns the times of the others."""
+    times = []
+    for draft in Path(path(kind)).glob("*.draft"):
+        try:
+            with locked(str(draft.with_suffix(".lock")), wait=False):
+                storage.remove_tree(str(draft))
+        except OSError:  # such as the TimeoutError of a lock that is held
+            with suppress(FileNotFoundError):
+                times.append(draft.stat().st_mtime_ns)
+    return times
+
+
+def _limit() -> float:
+    stated = os.environ.get(_LIMIT_VARIABLE) or str(_DEFAULT_GB)
+    with suppress(ValueError):
+        if float(stated) >= 0:
+            return float(stated) * 1e9
+    raise InputError(
+        f"{_LIMIT_VARIABLE} is {quote(stated)}. Give a number of gigabytes, such as 200."
+    )
+
+
+def sizes() -> dict[str, int]:
+    """Returns the bytes that the cache holds of each kind."""
+    return {kind: _size(path(kind)) for kind in KINDS}
+
+
+def _size(folder: str) -> int:
+    total = 0
+    with suppress(OSError), os.scandir(folder) as files:
+        for file in files:
+            with suppress(FileNotFoundError):  # a running job's files come and go
+                is_folder = file.is_dir(follow_symlinks=False)
+                total += _size(file.path) if is_folder else file.stat(follow_symlinks=False).st_size
+    return total
+
+
+def clear() -> None:
+    """Deletes every entry. The mark stays, since a running job may write below it again."""
+    for kind in KINDS:
+        storage.remove_tree(path(kind))
 
 
 @contextmanager
@@ -29,7 +314,7 @@ def locked(path: str, wait: bool) -> Iterator[None]:
     try:
         lock.acquire()
     except OSError as error:
-        if error.errno not in _UNSUPPORTED:
+        if error.errno not in _NO_LOCKS:
             raise
         with suppress(OSError):
             os.remove(path)
@@ -41,85 +326,3 @@ def locked(path: str, wait: bool) -> Iterator[None]:
         with suppress(OSError):  # filelock lets nobody keep a lock on a file that was removed
             os.remove(path)
         lock.release()
-
-
-DIGEST = re.compile(rb"(ends-|gzip-)?xxh128:[0-9a-f]{32}")
-"""The content of a remembered hash."""
-
-_KEY = "[0-9a-f]{32}"
-_DRAFT = rf"\.{_KEY}\.draft"
-_OWN_FILES = {
-    "hashes": rf"{_KEY}|{_DRAFT}",
-    "genomes": rf"{_KEY}\.lock|{_KEY}/(genome\.(fa|fai|npz)|sketch(-\d+)+\.seeds|{_DRAFT})",
-    "tracks": (
-        rf"{_KEY}/({_KEY}\.(json|lock)|{_KEY}-\d+\.f(16|32)|{_DRAFT})"
-        rf"|{_KEY}\.lock|drafts/{_KEY}/{_DRAFT}"
-    ),
-    "models": rf"{_KEY}/(saved_model\.pb|(variables|assets)/[^/]+|{_DRAFT})",
-    "prepared": rf"{_KEY}\.(copy|index|rows|sum|lock)|({_KEY}/)?{_DRAFT}",
-    "indexes": rf"{_KEY}\.(index|lock)|{_DRAFT}",
-}
-"""What genobeam writes in each part. The folders may hold a user's own files too."""
-PARTS = tuple(_OWN_FILES)
-
-
-def root() -> str:
-    return storage.absolute(
-        os.environ.get("GENOBEAM_CACHE") or platformdirs.user_cache_dir("genobeam")
-    )
-
-
-def path(part: str, *names: str) -> str:
-    return storage.join(root(), part, *names)
-
-
-def key(*values: object) -> str:
-    """A name that differs whenever any of the JSON-serializable values does."""
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
-
-
-def sizes() -> dict[str, int]:
-    """The bytes that `clear` would free in each part."""
-    return {part: sum(file.stat().st_size for file in own_files(part)) for part in PARTS}
-
-
-def clear() -> None:
-    """Deletes the files that genobeam wrote, and the folders that this leaves empty."""
-    for folder in Path(path("tracks", "drafts")).glob("*"):
-        if re.fullmatch(_KEY, folder.name):
-            _remove_while_empty(folder)
-    for part in PARTS:
-        remove(list(own_files(part)))
-
-
-def remove(files: list[Path]) -> None:
-    """Deletes files of the cache, and the folders that this leaves empty."""
-    for file in files:
-        file.unlink(missing_ok=True)
-        _remove_while_empty(file.parent)
-
-
-def _remove_while_empty(folder: Path) -> None:
-    with suppress(OSError):  # a folder that holds anything stays, and so do those above it
-        while folder != Path(root()):
-            folder.rmdir()
-            folder = folder.parent
-
-
-def own_files(part: str) -> Iterator[Path]:
-    """The files that genobeam wrote in a part of the cache."""
-    top = Path(path(part))
-    for folder, subfolders, names in os.walk(top):
-        if Path(folder) == top:  # a user's folders may be vast, and are not entered
-            subfolders[:] = [name for name in subfolders if re.fullmatch(f"{_KEY}|drafts", name)]
-        for file in (Path(folder, name) for name in names):
-            is_named_so = re.fullmatch(_OWN_FILES[part], file.relative_to(top).as_posix())
-            if is_named_so and not file.is_symlink() and not _is_lookalike(file):
-                yield file
-
-
-def _is_lookalike(file: Path) -> bool:
-    """Other programs name files and folders by MD5 sums, which look like keys."""
-    if re.fullmatch(_KEY, file.name):
-        return not DIGEST.fullmatch(storage.read(str(file), 0, 100))
-    return file.name in ("genome.fa", "genome.fai") and not file.with_name("genome.npz").exists()

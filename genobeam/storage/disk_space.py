@@ -25,11 +25,14 @@ class Room(NamedTuple):
         except OSError as error:
             is_here = PurePath(str(error.filename)).is_relative_to(self.folder)
             if is_here and error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise GenobeamError(
-                    f"{self.name}, {self.folder}, is full: {error.strerror}. "
-                    f"Make room, or {self.way_out}."
-                ) from None
+                raise GenobeamError(self.full(error)) from None
             raise
+
+    def full(self, error: OSError) -> str:
+        """Returns the message for a write that found no space."""
+        return (
+            f"{self.name}, {self.folder}, is full: {error.strerror}. Make room, or {self.way_out}."
+        )
 
 
 def output(folder: str) -> Room:

@@ -8,24 +8,19 @@ A build holds a lock file in the folder that it uses, and such a folder is never
 """
 
 import mmap
-import os
 import pickle
 import tempfile
 import threading
-import uuid
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any, BinaryIO, TypeVar, cast
 
 from genobeam import storage
-from genobeam.errors import InputError, quote
 from genobeam.inputs.contigs import Contigs
-from genobeam.inputs.files import InputFile, identify
+from genobeam.inputs.files import InputFile
 from genobeam.storage import cache
-from genobeam.storage.cache import locked
 
 _CACHE_VERSION = 2
 
@@ -48,44 +43,12 @@ def prepared(
         how: Whatever else its content depends on.
         has_checksums: Its reader sees any damage, so its hash is not kept.
     """
-    stem = cache.path("prepared", cache.key(_CACHE_VERSION, file.digest, suffix, *how))
-    path = f"{stem}.{suffix}"
 
-    def digest() -> bytes:
-        try:
-            return identify(path).digest.encode()
-        except InputError:
-            os.stat(path)
-            return b""
+    def write(folder: str) -> None:
+        with open(storage.join(folder, suffix), "wb") as draft:
+            make(draft)
 
-    def is_sound() -> bool:
-        with suppress(FileNotFoundError):
-            return storage.exists(path) and (
-                has_checksums or storage.read(f"{stem}.sum") == digest()
-            )
-        return False
-
-    if not is_sound():
-        clear_drafts()
-        with locked(f"{stem}.lock", wait=True):
-            if not is_sound():
-                with storage.publish(path, drafts=stem) as draft, file.held_still():
-                    make(draft)
-                if not has_checksums:
-                    storage.write(f"{stem}.sum", digest(), drafts=stem)
-                with suppress(OSError):
-                    os.rmdir(stem)
-    return path
-
-
-def clear_drafts() -> None:
-    """Deletes the unfinished files of runs that were killed while they prepared a track."""
-    top = Path(cache.path("prepared"))
-    for draft in list(cache.own_files("prepared")):
-        if draft.parent != top:
-            # TimeoutError, which says that its run is alive, is an OSError.
-            with suppress(OSError), locked(f"{draft.parent}.lock", wait=False):
-                cache.remove([draft])
+    return storage.join(file.cached("prepared", (suffix, how), write), suffix)
 
 
 T = TypeVar("T")
@@ -154,63 +117,14 @@ def remembered(contigs: Contigs, key: Hashable, make: Callable[[], T]) -> T:
     return cast(T, memo.get(key))
 
 
-_VARIABLE = "GENOBEAM_CACHE_GB"
-_DEFAULT_GB = 50
-
-
 @contextmanager
 def in_use(folder: str) -> Iterator[None]:
     """Protects a build's folder for the block. If that ends well, the cache is then trimmed."""
-    with ExitStack() as stack:
-        # Where the cache cannot be written or locked, nobody can trim it either.
-        with suppress(OSError), _one_at_a_time():
-            os.makedirs(folder, exist_ok=True)
-            stack.enter_context(locked(os.path.join(folder, f"{uuid.uuid4().hex}.lock"), wait=True))
+    with cache.in_use():
+        cache.keep(folder)
         yield
-    trim()
+    cache.trim()
 
 
 def trim(room_for: int = 0) -> None:
-    """Deletes binned tracks until this many more bytes would fit, or only those in use are left."""
-    limit = _limit() - room_for
-    clear_drafts()
-    with suppress(OSError), _one_at_a_time():
-        _trim(limit)
-
-
-def _limit() -> float:
-    stated = os.environ.get(_VARIABLE) or str(_DEFAULT_GB)
-    with suppress(ValueError):
-        if float(stated) >= 0:
-            return float(stated) * 1e9
-    raise InputError(f"{_VARIABLE} is {quote(stated)}. Give a number of gigabytes, such as 200.")
-
-
-@contextmanager
-def _one_at_a_time() -> Iterator[None]:
-    """So that no build starts to use a folder between its check and its removal."""
-    with locked(cache.path("tracks", f"{cache.key('trimming')}.lock"), wait=True):
-        yield
-
-
-def _trim(limit: float) -> None:
-    top = Path(cache.path("tracks"))
-    folders: dict[Path, dict[Path, int]] = defaultdict(dict)
-    for file in cache.own_files("tracks"):
-        if file.parent.parent == top:
-            with suppress(FileNotFoundError):  # a running build's files come and go
-                folders[file.parent][file] = file.stat().st_size
-    total = sum(sum(sizes.values()) for sizes in folders.values())
-    # Each build adds and removes its lock file, which sets the folder's time.
-    for folder in sorted(folders, key=lambda folder: folder.stat().st_mtime_ns):
-        if total > limit and not any(map(_is_held, folder.glob("*.lock"))):
-            total -= sum(folders[folder].values())
-            cache.remove(list(folders[folder]))
-
-
-def _is_held(lock: Path) -> bool:
-    try:
-        with locked(str(lock), wait=False):
-            return False
-    except TimeoutError:
-        return True
+    cache.trim(room_for)

@@ -1,5 +1,10 @@
 import gzip
 import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import xxhash
@@ -8,8 +13,10 @@ from helpers import NO_SPLITS, build, fasta_text, random_bases, write_bigwig, wr
 from genobeam import limits
 from genobeam.errors import InputError
 from genobeam.inputs import files
+from genobeam.storage import cache as entries
 
 MD5 = "0123456789abcdef" * 2
+MARK = "genobeam-entries/CACHEDIR.TAG"
 USERS = [
     "mine.txt",
     "genomes/hg38/genome.fa",
@@ -40,24 +47,113 @@ def job(tmp_path, cache, monkeypatch):
 def test_clearing_removes_all_that_a_build_wrote_and_nothing_else(job, cache, cli, tmp_path):
     build(**job, out=tmp_path / "out")
     written = dict.fromkeys(("hashes", "genomes", "tracks"), 0)
-    for name in files_in(cache):
-        written[name.partition("/")[0]] += (cache / name).stat().st_size
+    for name in set(files_in(cache)) - {MARK}:
+        written[name.split("/")[1]] += (cache / name).stat().st_size
     assert all(written.values())
     for name in USERS:
         (cache / name).parent.mkdir(parents=True, exist_ok=True)
         (cache / name).write_text("the user's")
     sizes = cli("cache", "--clear", "--json").json["bytes"]
     assert {part: size for part, size in sizes.items() if size} == written
-    assert files_in(cache) == sorted(USERS)
+    assert files_in(cache) == sorted([*USERS, MARK])
 
 
 def test_clearing_follows_no_link_to_a_users_folder(cache, cli, tmp_path):
     (tmp_path / "model").mkdir()
     (tmp_path / "model/saved_model.pb").write_text("the user's")
-    (cache / "models").mkdir(parents=True)
-    (cache / "models" / MD5).symlink_to(tmp_path / "model")
+    os.makedirs(entries.path("models"))
+    os.symlink(tmp_path / "model", entries.path("models", MD5))
+    os.symlink(tmp_path / "model", entries.path("genomes"))
     assert cli("cache", "--clear").status == 0
-    assert (cache / "models" / MD5 / "saved_model.pb").exists()
+    assert (tmp_path / "model/saved_model.pb").exists()
+
+
+def test_a_folder_with_our_name_but_not_our_mark_is_left_alone(job, cache, cli):
+    (mine := cache / "genobeam-entries/tracks/liver.bw").parent.mkdir(parents=True)
+    mine.write_text("the user's")
+    for command in (["cache", "--clear"], ["plan", "--fasta", job["fasta"], "--length", 8]):
+        result = cli(*command)
+        assert result.status == 1 and "has no CACHEDIR.TAG" in result.err
+    assert files_in(cache) == ["genobeam-entries/tracks/liver.bw"]
+
+
+def make(kind, name, size=1000):
+    return Path(entries.entry(kind, name, lambda to: Path(to, "file").write_bytes(bytes(size))))
+
+
+def used_long_ago(*folders):
+    for second, folder in enumerate(folders):
+        os.utime(folder, (second, second))
+
+
+def test_threads_that_ask_at_once_make_an_entry_once(cache):
+    made = []
+
+    def slowly():
+        made.append(time.sleep(0.1))
+        return b"value"
+
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda _: entries.content("headers", "a", slowly), range(4)))
+    assert (found, len(made)) == ([b"value"] * 4, 1)
+
+
+@pytest.mark.parametrize("size", [1000, 5 << 20])
+@pytest.mark.parametrize("name", ["file", ".checksums"])
+def test_a_damaged_entry_is_made_again(cache, size, name):
+    folder = make("prepared", "a", size)
+    time.sleep(0.02)
+    with (folder / name).open("r+b") as file:
+        file.write(b"x")
+    assert make("prepared", "a", size + 1) == folder
+    assert (folder / "file").read_bytes() == bytes(size + 1)
+
+
+def test_one_limit_evicts_the_least_recently_used_of_any_kind(cache, monkeypatch):
+    folders = [make(kind, "a") for kind in ("genomes", "prepared", "models", "indexes")]
+    small = make("hashes", "a", 10)
+    used_long_ago(small, *folders)
+    make("genomes", "a")
+    monkeypatch.setenv("GENOBEAM_CACHE_GB", "3.5e-6")
+    entries.trim()
+    assert [folder.exists() for folder in folders] == [True, False, True, True]
+    entries.trim(reserve=1000)
+    assert [folder.exists() for folder in folders] == [True, False, False, True]
+    assert small.exists()
+
+
+def test_nothing_that_was_used_during_a_running_job_is_evicted(cache, monkeypatch):
+    monkeypatch.setenv("GENOBEAM_CACHE_GB", "0")
+    idle, used, bins = make("genomes", "a"), make("genomes", "b"), Path(entries.path("tracks", MD5))
+    bins.mkdir(parents=True)
+    (bins / "0.f16").write_bytes(b"bins")
+    used_long_ago(idle, used, bins)
+    with entries.in_use():
+        make("genomes", "b")
+        entries.keep(str(bins))
+        new = make("prepared", "c")
+        entries.trim()
+        assert [each.exists() for each in (idle, used, bins, new)] == [False, True, True, True]
+    entries.trim()
+    assert files_in(cache) == [MARK]
+
+
+def test_a_killed_job_protects_nothing_and_its_drafts_go_but_a_live_ones_stay(cache, monkeypatch):
+    monkeypatch.setenv("GENOBEAM_CACHE_GB", "0")
+    killed = (
+        "import os; from genobeam.storage import cache\n"
+        "with cache.in_use(): cache.entry('prepared', 'dead', lambda folder: os._exit(9))"
+    )
+    assert subprocess.run([sys.executable, "-c", killed]).returncode == 9
+    assert len(list(cache.rglob("*.draft"))) == 2
+    later = make("genomes", "a")
+
+    def trimmed_meanwhile(folder):
+        entries.trim()
+        assert list(cache.rglob("*.draft")) == [Path(folder)]
+
+    entries.entry("prepared", "live", trimmed_meanwhile)
+    assert not later.exists()
 
 
 def test_large_tracks_with_equal_size_ends_and_age_are_told_apart(job, tmp_path, monkeypatch):
@@ -116,4 +212,4 @@ def test_a_refused_fasta_leaves_nothing(limit, content, said, job, cache, cli, m
     job["fasta"].write_bytes(gzip.compress(content.encode()))
     result = cli("plan", "--fasta", job["fasta"], "--length", 8)
     assert result.status == 2 and said in result.err
-    assert files_in(cache) == [] and list(cache.glob("*/*")) == []
+    assert files_in(cache) == [MARK] and list(cache.glob("*/*/*")) == []

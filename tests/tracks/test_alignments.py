@@ -157,8 +157,8 @@ def test_an_index_in_the_cache_is_made_again_even_during_a_build(tmp_path, bam, 
     file = bam if kind == "bam" else _write_cram(tmp_path, READS)
     row = {"file": file, "sum_stat": "sum", "count": "coverage"}
     store = planned_store(**inputs(tmp_path, LENGTHS, [row]), length=128, bin=1)
-    [index] = (cache / "prepared").glob("*.index")
-    _cut(index, 40) if harm == "cut" else shutil.rmtree(cache / "prepared")
+    [index] = cache.glob("*/prepared/*/index")
+    _cut(index, 40) if harm == "cut" else shutil.rmtree(index.parent.parent)
     for task in range(len(store.tasks)):
         store.run(task, lambda done: None)
     assert store.read(0, 6).sum(dtype=float) == sum(map(sum, counts(USUAL).values()))

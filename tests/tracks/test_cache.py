@@ -4,7 +4,6 @@ import itertools
 import os
 import resource
 import shutil
-import time
 from collections import Counter
 from dataclasses import replace
 from unittest.mock import Mock
@@ -23,7 +22,6 @@ from genobeam.inputs.contigs import Contigs
 from genobeam.intervals import Spans
 from genobeam.jobs.build import BuildPlanner
 from genobeam.options.build import BuildConfig
-from genobeam.tracks import cached
 from genobeam.tracks.bin_cache import BinCache
 from genobeam.tracks.binning import Binner, Rules
 from genobeam.tracks.grid import Grid
@@ -207,7 +205,7 @@ def test_a_damaged_cache_file_stops_one_run_and_is_remade_by_the_next(job, cache
 @pytest.mark.parametrize("pattern", ["*.f16", "*.json"])
 def test_a_cut_cache_file_is_passed_over(job, cache, pattern):
     before = binned_targets(**job)
-    os.truncate(min((cache / "tracks").rglob(pattern)), 10)
+    os.truncate(min(cache.glob(f"*/tracks/*/{pattern}")), 10)
     np.testing.assert_equal(binned_targets(**job), before)
 
 
@@ -290,37 +288,6 @@ def test_a_borzoi_sized_build_opens_each_track_once_for_hundreds_of_windows(tmp_
     store.schedule(128)
     assert sum(len(block.keys) for block, _ in store.tasks) < 1_000_000
     assert max(map(store.task_size, range(len(store.tasks)))) * 6144 * 2 <= 384 << 20
-
-
-def _entry(cache, name, age):
-    """A folder of the cache with 1,000 bytes of bins, last used `age` seconds ago."""
-    folder = cache / "tracks" / (name * 32)
-    folder.mkdir(parents=True)
-    (folder / f"{'0' * 32}-0.f16").write_bytes(bytes(1000))
-    (folder / "mine.txt").write_text("not genobeam's")
-    os.utime(folder, (time.time() - age,) * 2)
-    return folder
-
-
-def test_the_least_recently_used_bins_are_trimmed_but_never_a_running_builds(cache, monkeypatch):
-    oldest, old, newer, newest = (_entry(cache, n, 400 - 100 * at) for at, n in enumerate("abcd"))
-
-    def kept():
-        return [any(folder.glob("*.f16")) for folder in (oldest, old, newer, newest)]
-
-    monkeypatch.setenv("GENOBEAM_CACHE_GB", "3.5e-6")
-    with cached.in_use(str(oldest)):
-        cached.trim()
-        assert kept() == [True, False, True, True]
-        with cached.in_use(str(newest)):
-            cached.trim(room_for=3500)
-            assert kept() == [True, False, False, True]
-    monkeypatch.setenv("GENOBEAM_CACHE_GB", "1e-6")
-    os.utime(newest, (0, 0))
-    with cached.in_use(str(newest)):
-        pass
-    assert kept() == [False, False, False, True]
-    assert (old / "mine.txt").exists()
 
 
 def test_a_build_larger_than_the_limit_finishes_and_is_then_trimmed(job, cache, monkeypatch):

@@ -167,5 +167,5 @@ def test_a_resumed_build_stays_float32(job, tracks, cache, monkeypatch):
         patch.setattr(tasks, "_commit", Mock(side_effect=genobeam.GenobeamError("stopped")))
         with pytest.raises(genobeam.GenobeamError, match="stopped"):
             build(**job)
-    shutil.rmtree(cache / "tracks")
+    shutil.rmtree(cache / "genobeam-entries/tracks")
     np.testing.assert_array_equal(stored(build(**job)), BOTH)

@@ -6,7 +6,6 @@ import random
 import numpy as np
 import pybigtools
 import pytest
-from filelock import FileLock
 from helpers import write_rows
 from numpy.testing import assert_equal
 from tracks.made_reads import BARCODES, LENGTHS, Read, counts, stored
@@ -260,16 +259,6 @@ def test_an_endless_list_of_barcodes_is_refused(tmp_path):
     row = {"file": save(tmp_path / "fragments.tsv", FRAGMENTS), "shift": "0/1", "barcodes": cells}
     with pytest.raises(InputError, match="over the limit of 10,000,000 barcodes"):
         stored(tmp_path, [row])
-
-
-def test_the_draft_of_a_killed_run_is_removed_but_not_that_of_a_live_one(tmp_path, cache):
-    dead, live = (cache / "prepared" / (letter * 32) / f".{'0' * 32}.draft" for letter in "ab")
-    for draft in (dead, live):
-        draft.parent.mkdir(parents=True)
-        draft.write_bytes(b"rows")
-    with FileLock(f"{live.parent}.lock"):
-        stored(tmp_path, [{"file": save(tmp_path / "t.bg", VALUES)}])
-    assert list(cache.rglob("*.draft")) == [live]
 
 
 def test_a_tagalign_file_counts_each_row_as_a_read(tmp_path):
