@@ -1,18 +1,17 @@
 """manifest.json: what a dataset holds and where it came from. It is written last."""
 
 import json
-from contextlib import suppress
 from importlib import metadata
 from itertools import zip_longest
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 import pydantic
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, field_validator
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
 from genobeam import storage
 from genobeam.dataset import layout
+from genobeam.dataset.upgrade import upgrade
 from genobeam.errors import InputError, ValidationError, Warnings, some
-from genobeam.records.compression import Compression
 from genobeam.records.schema import Schema
 from genobeam.storage import cache
 from genobeam.tracks.spec import TrackSpec, TransformName
@@ -33,19 +32,14 @@ _LIBRARIES = (
     "tensorflow",
     "zlib-ng",
 )
-_FIRST_BEHAVIOURS = {
-    "sequence": {"per": "base", "channels": "bases", "role": "sequence"},
-    "alt_sequence": {"per": "base", "channels": "bases", "role": "sequence"},
-    "target": {"per": "bin", "channels": "tracks"},
-    "umap": {"per": "bin"},
-    "label": {"role": "label"},
-}
 
-FileName = Annotated[str, Field(pattern=r"^(tfrecords/|index/|examples/(\w[\w.-]*/)+)?\w[\w.-]*$")]
+FileName = Annotated[str, Field(pattern=r"^(\w[\w.-]*/)*\w[\w.-]*$")]
 """A name that cannot lead out of the dataset's folder."""
 
 
 class FileInfo(BaseModel):
+    """A file of the dataset, with what shows that it is whole."""
+
     file: FileName
     size: NonNegativeInt
     sha256: str | None
@@ -55,6 +49,8 @@ class FileInfo(BaseModel):
 
 
 class ShardInfo(FileInfo):
+    """A shard: its main file, its split and its number of records."""
+
     split: str
     records: NonNegativeInt
     parts: list[FileInfo] = []
@@ -62,10 +58,13 @@ class ShardInfo(FileInfo):
 
     @property
     def all_files(self) -> list[FileInfo]:
+        """The main file and the others."""
         return [self, *self.parts]
 
 
 class InputInfo(BaseModel):
+    """An input file, as it was when the dataset was made."""
+
     path: str
     size: int
     hash: str
@@ -91,6 +90,7 @@ class Identity(BaseModel):
         inputs: dict[str, InputInfo],
         decisions: dict[str, str],
     ) -> Self:
+        """Returns the identity of a job, with its fingerprint."""
         # An option with no value is left out, so that adding one changes no fingerprint.
         values = {name: value for name, value in options.items() if value is not None}
         hashes = {role: info.hash for role, info in inputs.items()}
@@ -131,12 +131,14 @@ class Identity(BaseModel):
 
 
 class Manifest(Identity):
+    """The content of manifest.json."""
+
     model_config = ConfigDict(populate_by_name=True)
 
     format: int = FORMAT
     record_schema: Schema = Field(alias="schema")
-    container: Literal["tfrecord", "zarr"] = "tfrecord"
-    compression: Compression | Literal["zstd"]
+    container: str = "tfrecord"
+    compression: str
     shard_records: int | None = None
     """In a container that needs one size, the records of every shard but a split's last."""
     splits: dict[str, NonNegativeInt]
@@ -151,6 +153,7 @@ class Manifest(Identity):
     label_names: list[str] = []
     """The label columns, in the order of the label's values."""
     tracks: list[TrackSpec] = []
+    """The rows of the targets table. `tracks_of` gives those of one feature."""
     transform: TransformName | None = None
     saturated: list[int] = []
     """For each track, the bins that were held to float16's range."""
@@ -176,40 +179,44 @@ class Manifest(Identity):
     versions: dict[str, str] = {}
     shards: list[ShardInfo] = []
     files: list[FileInfo] = []
+    lists_every_file: bool = Field(default=True, exclude=True)
+    """False for baskerville's Zarr groups, which have a file for each row."""
 
-    @field_validator("record_schema", mode="before")
-    @classmethod
-    def _declare_features(cls, schema: Any) -> Any:
-        """Fills in the behaviour that the oldest datasets leave to a feature's name."""
-        with suppress(KeyError, TypeError):  # not JSON, or damaged, which pydantic then reports
-            for name, behaviour in _FIRST_BEHAVIOURS.items():
-                if name in schema["features"] and "per" not in schema["features"][name]:
-                    schema["features"][name] |= behaviour
-        return schema
+    def tracks_of(self, name: str) -> list[TrackSpec]:
+        """Returns the tracks in a feature's channels, with `strand_pair` counted among those."""
+        own = self.record_schema.features[name].tracks
+        tracks = self.tracks[own.start : own.stop]
+        if not own.start:
+            return tracks
+        return [t.model_copy(update={"strand_pair": t.strand_pair - own.start}) for t in tracks]
 
     def dump(self) -> bytes:
+        """Returns the content of manifest.json."""
         content = {"format": self.format} | self.model_dump(mode="json", by_alias=True)
         return json.dumps(content, indent=1).encode() + b"\n"
 
     def statistics(self) -> bytes:
-        """The content of statistics.json, with Basenji's keys."""
+        """Returns the content of statistics.json, with Basenji's keys."""
         schema = self.record_schema
+        target = schema.features[schema.target] if schema.target else None
         content = {
-            "num_targets": len(self.tracks),
+            "num_targets": len(target.tracks if target else self.tracks),
             "seq_length": schema.length,
             "seq_1hot": schema.encoding == "index",  # Basenji's flag reads backwards
-            "pool_width": schema.bin,
+            "pool_width": target.axis.step if target and target.axis else schema.bin,
             "crop_bp": schema.crop,
-            "target_length": schema.features[schema.target].shape[0] if schema.target else 0,
+            "target_length": target.shape[0] if target else 0,
             **{f"{split}_seqs": count for split, count in self.splits.items()},
         }
         return json.dumps(content, indent=4).encode() + b"\n"
 
     @property
     def coded_warnings(self) -> Warnings:
+        """The code of each warning, by its text."""
         return dict(zip_longest(self.warnings, self.warning_codes, fillvalue="other"))
 
     def with_warnings(self, warnings: Warnings) -> "Manifest":
+        """Returns a copy that has these warnings in place of its own."""
         changed = {"warnings": list(warnings), "warning_codes": list(warnings.values())}
         return self.model_copy(update=changed)
 
@@ -222,27 +229,30 @@ class Manifest(Identity):
 
     @property
     def shard_bytes(self) -> int | None:
-        """The size of the records on disk. Nothing lists the files of baskerville's Zarr groups."""
-        if self.container == "zarr" and self.shard_records is None:
+        """The size of the records on disk, if every file is listed."""
+        if not self.lists_every_file:
             return None
         return sum(info.size for shard in self.shards for info in shard.all_files)
 
     @property
     def all_files(self) -> list[FileInfo]:
+        """The files of the shards, and all others that have a checksum."""
         return [*(info for shard in self.shards for info in shard.all_files), *self.files]
 
     def file_names(self) -> set[str]:
+        """Returns the names of all of the dataset's files."""
         return {info.file for info in self.all_files} | {layout.MANIFEST, layout.REPORT}
 
 
 def read_manifest(folder: str) -> Manifest | None:
+    """Reads a folder's manifest, whichever release wrote it. Returns None if it has none."""
     path = storage.join(folder, layout.MANIFEST)
     try:
         content = json.loads(storage.read(path))
         version = content.get("format") if isinstance(content, dict) else None
         if isinstance(version, int) and version > FORMAT:
             raise InputError(f"{folder} is in format {version}, which needs a later genobeam.")
-        return Manifest.model_validate(content)
+        return Manifest.model_validate(upgrade(content))
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (json.JSONDecodeError, UnicodeDecodeError, pydantic.ValidationError):
@@ -252,6 +262,7 @@ def read_manifest(folder: str) -> Manifest | None:
 
 
 def library_versions() -> dict[str, str]:
+    """Returns the versions of genobeam and of the libraries that shape its files."""
     versions = {"genobeam": __version__}
     for name in _LIBRARIES:
         for found in metadata.distributions(name=name):

@@ -1,8 +1,8 @@
-"""Makes the records of `build`: windows of a FASTA, with their tracks."""
+"""The feature sources that start from a window of a genome: its bases, its mask, and a user's."""
 
 import pickle
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from operator import add
 
@@ -14,7 +14,7 @@ from genobeam.inputs import genome
 from genobeam.inputs.files import InputFile
 from genobeam.inputs.genome import GenomeReader
 from genobeam.jobs import targets
-from genobeam.jobs.source import Shard, Source, each_batch
+from genobeam.jobs.source import FeatureSource, Shard, Source, each_batch
 from genobeam.records import batches
 from genobeam.records.batches import Batch
 from genobeam.records.encodings import Encoding, reverse_complement
@@ -27,6 +27,78 @@ from genobeam.validation.checks import Check, Mismatch
 
 SEQUENCES = ("sequence", "alt_sequence")
 Makers = Mapping[str, Callable[[Record], object]]
+
+
+@dataclass
+class Sequences(FeatureSource):
+    """Each window's bases from the FASTA and, for a variant, the same with its ALT."""
+
+    fasta: InputFile
+    schema: Schema
+
+    def files(self) -> list[InputFile]:
+        return [self.fasta]
+
+    def make(self, shard: Shard, made: Iterator[Batch]) -> Iterator[Batch]:
+        reader = genome.reader(self.fasta)
+        return (windows | self._read(reader, windows) for windows in made)
+
+    def _read(self, reader: GenomeReader, windows: Batch) -> dict[str, list[bytes]]:
+        if len(self.schema.sequences) > 1:  # a user's own `ref` and `alt` do not make a variant
+            return read_letters(reader, windows)
+        return {"sequence": read_sequences(reader, windows)}
+
+    def checker(self, shard: Shard, rows: Columns, deep: bool) -> AbstractContextManager[Check]:
+        prepared, encoding = genome.reader(self.fasta).genome, self.schema.encoding
+        return nullcontext(lambda index, record: plain_sequence.check(prepared, record, encoding))
+
+
+@dataclass
+class Mask(FeatureSource):
+    """Marks the unmappable bins of each window's labelled span, which starts at base `offset`."""
+
+    name: str
+    grid: Grid
+    offset: int
+
+    def make(self, shard: Shard, made: Iterator[Batch]) -> Iterator[Batch]:
+        for windows in made:
+            contig = np.array([self.grid.contigs.find(name) for name in windows["chrom"].tolist()])
+            marked = self.grid.unmappable_bins(contig, windows["start"] + self.offset)
+            is_minus = (windows["strand"] == "-")[:, None]
+            yield windows | {self.name: np.where(is_minus, marked[:, ::-1], marked)}
+
+    @contextmanager
+    def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:
+        def check(index: int, record: Record) -> None:
+            contig = self.grid.contigs.find(record["chrom"])
+            assert contig is not None  # `Sequences` has checked it
+            marked = plain_targets.unmappable_bins(self.grid, contig, record["start"] + self.offset)
+            if (record[self.name] != (marked[::-1] if record["strand"] == "-" else marked)).any():
+                raise Mismatch(f"its {self.name} differs from the unmappable regions")
+
+        yield check
+
+
+@dataclass
+class UserFeatures(FeatureSource):
+    """What a user's functions make of each window. They have no second route."""
+
+    schema: Schema
+    makers: dict[str, bytes]
+    """The pickled function of each feature. Only `make` unpickles them."""
+
+    def make(self, shard: Shard, made: Iterator[Batch]) -> Iterator[Batch]:
+        makers = {name: pickle.loads(packed) for name, packed in self.makers.items()}
+        features = self.schema.features
+        for batch in made:
+            lists = {name: batch[name].tolist() for name in batch if not features[name].is_array}
+            windows = batches.rows(batch | lists)
+            yield batch | batches.of(make_features(each, makers, features) for each in windows)
+
+    @contextmanager
+    def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:
+        yield lambda index, record: None
 
 
 def read_sequences(reader: GenomeReader, windows: Batch) -> list[bytes]:
@@ -98,7 +170,7 @@ def encode_one(window: Record, codec: Encoding) -> Record:
 
 
 @dataclass
-class GenomeSource(Source):
+class GenomeSource(Source):  # TRANSITION
     fasta: InputFile
     schema: Schema
     store: BinCache | None = None

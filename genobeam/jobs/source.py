@@ -1,25 +1,40 @@
-"""What a command must supply to have a dataset written: a source of records."""
+"""Where a job's records come from: a list of feature sources, each of which adds its columns.
+
+`build` has `Sequences`, `Tracks`, `Mask` and `UserFeatures`. `convert` has `Copied`,
+`ComparedSequences` and `Tracks`. `predict` has `Predictions`, and `WriteDataset` has `Parts`.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
+from genobeam import storage
 from genobeam.arrays import Columns
+from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.output import Output
 from genobeam.inputs.files import InputFile
 from genobeam.records import batches
 from genobeam.records.batches import Batch
-from genobeam.records.schema import Schema
-from genobeam.tracks.bin_cache import BinCache
+from genobeam.records.schema import Record, Schema
+from genobeam.storage import cache
+from genobeam.tracks import cached
 from genobeam.validation.checks import Check, Observer
+
+if TYPE_CHECKING:
+    from genobeam.jobs.stored_sources import Originals
+
+Advance = Callable[[int], None]
+"""Hears how many more units of work are done."""
 
 
 @dataclass(frozen=True)
 class Shard:
+    """Consecutive records of one split, which one task writes."""
+
     split: str
     number: int
     first: int
@@ -34,40 +49,247 @@ class Shard:
         return self.files[0]
 
 
-def each_batch(shard: Shard, rows: Columns, schema: Schema) -> Iterator[tuple[slice, Batch]]:
-    """The places of each batch in the shard, and its planned features. There may be none."""
-    for part in batches.cut(schema.record_bytes(rows.get("length", np.zeros(shard.count, int)))):
-        yield part, {name: column[part] for name, column in rows.items()}
+class Task(NamedTuple):
+    """Work that must be done before any shard is written, such as binning some tracks."""
+
+    run: Callable[[Advance], None]
+    size: int
+    """The units of work that `run` reports."""
+    bytes: int
+    """The estimated size of the file that it writes."""
+    folder: str
+    """Where it writes that file."""
+    scratch: str
+    """The scratch folder that holds `folder`."""
 
 
-class Source(ABC):
-    """Makes records, and checks them by a second route. It is pickled, and sent to workers."""
+class FeatureSource(ABC):
+    """Makes some features of each record, and checks them by a second route.
 
-    store: BinCache | None = None
-    """Tracks to be binned before any shard is written."""
+    It is pickled and sent to workers. Only `make` and `checker` have no default.
+    """
+
     needs_tensorflow = False
+
+    @abstractmethod
+    def make(self, shard: Shard, made: Iterator[Batch]) -> Iterator[Batch]:
+        """Yields a shard's batches with this source's features added.
+
+        `made` has the planned features and those of the earlier sources. A sequence may be given
+        as letters, which the later sources then see.
+        """
+
+    @abstractmethod
+    def checker(self, shard: Shard, rows: Columns, deep: bool) -> AbstractContextManager[Check]:
+        """Returns a check of the shard's records, which must be given to it in order.
+
+        With `deep` it is given every record, and checks every value. Otherwise it may sample.
+        """
+
+    def files(self) -> list[InputFile]:
+        """Returns the files that `make` reads, which must not change meanwhile."""
+        return []
+
+    # Preparation, before any shard is written.
+
+    @property
+    def scratch(self) -> str | None:
+        """The folder that the tasks write under."""
+        return None
+
+    def claimed(self, output: Output, in_output: bool) -> AbstractContextManager[object]:
+        """Holds the scratch folder for one run. `in_output` puts it in the work folder."""
+        return nullcontext()
+
+    def schedule(self, workers: int) -> None:  # noqa: B027
+        """Divides what is left to prepare into tasks for this many workers."""
+
+    def tasks(self) -> list[Task]:
+        """Returns the tasks that `schedule` made."""
+        return []
+
+    def settled(self, manifest: Manifest) -> tuple[Manifest, Self]:
+        """Returns the manifest and this source with what the finished tasks have found."""
+        return manifest, self
+
+    # Validation of a finished dataset.
+
+    def use_recorded_rules(self, manifest: Manifest) -> None:  # noqa: B027
+        """Takes on the rules by which the dataset was made, where they differ from today's."""
+
+    @property
+    def check_ahead_size(self) -> int:
+        """The units of work that `check_ahead` reports."""
+        return 0
+
+    def check_ahead(self, threads: int, advance: Advance) -> None:  # noqa: B027
+        """Does the work that the deep checks of all shards share, if one process runs them all."""
+
+    # Files that sum up all records.
 
     @property
     def later_files(self) -> tuple[str, ...]:
         """The names that `conclude` gives."""
         return ()
 
-    @abstractmethod
-    def files(self) -> list[InputFile]:
-        """What `batches` reads, and which therefore must not change meanwhile."""
-
-    @abstractmethod
-    def batches(self, shard: Shard, rows: Columns) -> Iterator[Batch]:
-        """The records, whole and in order, with the features of their planned rows."""
-
-    @abstractmethod
-    def checker(self, shard: Shard, rows: Columns, deep: bool) -> AbstractContextManager[Check]:
-        """Re-derives records, given in order. Unless `deep`, it may sample their tracks."""
-
     def observer(self, shard: Shard, output: Output) -> Observer | None:
-        """Sees every record of the shard as validation reads it back."""
+        """Returns what sees every record of the shard as validation reads it back."""
         return None
 
     def conclude(self, observed: list[Any]) -> dict[str, Iterator[bytes]]:
-        """Further files of the dataset, from each shard's `Observer.result()`."""
+        """Returns further files of the dataset, given each shard's `Observer.result()`."""
         return {}
+
+
+class Source:
+    """Makes a job's whole records. Each method applies its namesake in every feature source.
+
+    Args:
+        schema: Of the records.
+        feature_sources: In the order in which they add their features.
+        originals: The stored records that the new ones start from, if the job reads a dataset.
+    """
+
+    originals: "Originals | None" = None
+
+    def __init__(
+        self,
+        schema: Schema,
+        feature_sources: Sequence[FeatureSource],
+        originals: "Originals | None" = None,
+    ) -> None:
+        self.schema, self.feature_sources, self.originals = schema, feature_sources, originals
+
+    def batches(self, shard: Shard, rows: Columns) -> Iterator[Batch]:
+        """Yields the shard's records in their stored form, given their planned features."""
+        made: Iterator[Batch]
+        if self.originals is None:
+            made = _planned_batches(shard, rows, self.schema)
+        else:
+            made = self.originals.with_rows(shard, rows)
+        for source in self.feature_sources:
+            made = source.make(shard, made)
+        codec, sequences = self.schema.codec, self.schema.sequences
+        for batch in made:
+            as_letters = [name for name in sequences if isinstance(batch[name][0], bytes)]
+            yield batch | {name: codec.encode_all(batch[name]) for name in as_letters}
+
+    @contextmanager
+    def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:
+        """Gives a check of all features of the shard's records, which must come in order."""
+
+        def check_all(index: int, record: Record) -> None:
+            for check in checks:
+                check(index, record)
+
+        with ExitStack() as stack:
+            checkers = (source.checker(shard, rows, deep) for source in self.feature_sources)
+            checks = [stack.enter_context(checker) for checker in checkers]
+            yield check_all
+
+    def files(self) -> list[InputFile]:
+        """Returns the files that `batches` reads."""
+        files = [file for source in self.feature_sources for file in source.files()]
+        return [*files, *(self.originals.inputs if self.originals else ())]
+
+    @property
+    def needs_tensorflow(self) -> bool:
+        """Whether making records does, as well as validating them."""
+        return any(source.needs_tensorflow for source in self.feature_sources)
+
+    @property
+    def scratch_folders(self) -> list[str]:
+        """The folders that tasks write under, which every worker must reach."""
+        return sorted({source.scratch for source in self.feature_sources if source.scratch})
+
+    @contextmanager
+    def claimed(self, output: Output, workers: int, in_output: bool) -> Iterator[None]:
+        """Holds the scratch folders for one run, schedules its tasks, and makes room for them."""
+        with ExitStack() as stack:
+            for source in self.feature_sources:
+                stack.enter_context(source.claimed(output, in_output))
+            self.schedule(workers)
+            in_cache = cache.path("tracks")
+            if in_cache in self.scratch_folders and not storage.is_remote(in_cache):
+                cached.trim(sum(t.bytes for t in self.tasks() if t.scratch == in_cache))
+            yield
+
+    def schedule(self, workers: int) -> None:
+        """Divides what is left to prepare into tasks for this many workers."""
+        for source in self.feature_sources:
+            source.schedule(workers)
+
+    def tasks(self) -> list[Task]:
+        """Returns all that must be done before any shard is written."""
+        return [task for source in self.feature_sources for task in source.tasks()]
+
+    def settled(self, manifest: Manifest) -> tuple[Manifest, "Source"]:
+        """Returns the manifest and the source with what the finished tasks have found."""
+        sources = []
+        for source in self.feature_sources:
+            manifest, settled = source.settled(manifest)
+            sources.append(settled)
+        if type(self) is not Source:  # TRANSITION
+            import copy
+
+            old = copy.copy(self)
+            old.__dict__.update(store=sources[0].bins if sources else None)
+            return manifest, old
+        return manifest, Source(self.schema, sources, self.originals)
+
+    def use_recorded_rules(self, manifest: Manifest) -> None:
+        """Takes on the rules by which a finished dataset was made."""
+        for source in self.feature_sources:
+            source.use_recorded_rules(manifest)
+
+    @property
+    def check_ahead_size(self) -> int:
+        """The units of work that `check_ahead` reports."""
+        return sum(source.check_ahead_size for source in self.feature_sources)
+
+    def check_ahead(self, threads: int, advance: Advance) -> None:
+        """Does the work that the deep checks of all shards share."""
+        for source in self.feature_sources:
+            source.check_ahead(threads, advance)
+
+    @property
+    def later_files(self) -> tuple[str, ...]:
+        """The names that `conclude` gives."""
+        return self._summing.later_files if self._summing else ()
+
+    def observer(self, shard: Shard, output: Output) -> Observer | None:
+        """Returns what sees every record of the shard as validation reads it back."""
+        return self._summing.observer(shard, output) if self._summing else None
+
+    def conclude(self, observed: list[Any]) -> dict[str, Iterator[bytes]]:
+        """Returns further files of the dataset, given each shard's `Observer.result()`."""
+        return self._summing.conclude(observed) if self._summing else {}
+
+    @property
+    def _summing(self) -> FeatureSource | None:
+        """The source that has files of its own to add. A job has at most one."""
+        summing = [source for source in self.feature_sources if source.later_files]
+        assert len(summing) <= 1
+        return summing[0] if summing else None
+
+    def __getattr__(self, name: str) -> Any:  # TRANSITION
+        from genobeam.jobs.targets import Tracks
+
+        if name == "feature_sources":
+            store = self.__dict__.get("store")
+            return [Tracks("target", store)] if store else []
+        if name == "store":
+            return next((s.bins for s in self.feature_sources if isinstance(s, Tracks)), None)
+        if name == "numbers" and self.originals:
+            return self.originals.numbers
+        raise AttributeError(name)
+
+
+def _planned_batches(shard: Shard, rows: Columns, schema: Schema) -> Iterator[Batch]:
+    for part in batches.cut(schema.record_bytes(rows.get("length", np.zeros(shard.count, int)))):
+        yield {name: column[part] for name, column in rows.items()}
+
+
+def each_batch(shard: Shard, rows: Columns, schema: Schema) -> Any:  # TRANSITION
+    for part in batches.cut(schema.record_bytes(rows.get("length", np.zeros(shard.count, int)))):
+        yield part, {name: column[part] for name, column in rows.items()}

@@ -1,7 +1,7 @@
 """Makes records from ones that are stored already: in a dataset, or in a pipeline's parts."""
 
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,8 +16,8 @@ from genobeam.inputs import genome
 from genobeam.inputs.files import InputFile
 from genobeam.jobs import targets
 from genobeam.jobs.elements import Features
-from genobeam.jobs.genome_source import read_letters, read_sequences
-from genobeam.jobs.source import Shard, Source, each_batch
+from genobeam.jobs.genome_source import Sequences, read_letters, read_sequences
+from genobeam.jobs.source import FeatureSource, Shard, Source, each_batch
 from genobeam.records import batches, example
 from genobeam.records.batches import Batch
 from genobeam.records.encodings import ENCODINGS
@@ -28,7 +28,103 @@ from genobeam.validation.checks import Check, Mismatch
 
 
 @dataclass
-class DatasetSource(Source):
+class Originals:
+    """The records of a dataset from which `convert` or `predict` makes new ones."""
+
+    dataset: StoredDataset
+    numbers: Ints
+    """For each new record, the number of its original. They increase."""
+    inputs: list[InputFile]
+    """The files that must not change while they are read."""
+
+    def with_rows(self, shard: Shard, rows: Columns) -> Iterator[Batch]:
+        """Yields the shard's originals, with the planned features in place of their own."""
+        done = 0
+        for numbers, originals in self._batches(shard):
+            yield originals | {name: rows[name][done : done + len(numbers)] for name in rows}
+            done += len(numbers)
+
+    def _batches(self, shard: Shard) -> Generator[tuple[Ints, Batch], None, None]:
+        """Yields the shard's originals with their numbers, checked against sequences.bed."""
+        wanted = self.numbers[shard.first : shard.first + shard.count]
+        first = int(wanted[0])
+        with closing(self.dataset.batches(range(first, int(wanted[-1]) + 1))) as stored:
+            for batch in stored:
+                count = batches.count(batch)
+                numbers = wanted[slice(*wanted.searchsorted([first, first + count]))]
+                if len(numbers):
+                    kept = batch if len(numbers) == count else batches.take(batch, numbers - first)
+                    self._check_originals(numbers, kept)
+                    yield numbers, kept
+                first += count
+
+    def records(self, shard: Shard) -> Generator[tuple[int, Record], None, None]:
+        """Yields each of the shard's originals with its number."""
+        with closing(self._batches(shard)) as found:
+            for numbers, batch in found:
+                yield from zip(numbers.tolist(), batches.rows(batch), strict=True)
+
+    @contextmanager
+    def finder(self, shard: Shard, deep: bool) -> Iterator[Callable[[int], Record]]:
+        """Finds originals by their place in the shard, asked for in order."""
+
+        def fetch(index: int) -> Record:
+            numbers = [int(self.numbers[shard.first + index])]
+            return batches.first(self.dataset.columns(self.dataset.fetch(numbers), numbers))
+
+        if not deep and all(each.parts for each in self.dataset.manifest.shards):
+            yield fetch  # the index leads straight to the few that are sampled
+            return
+        with closing(self.records(shard)) as originals:
+            placed = enumerate(originals)
+            yield lambda index: next(record for at, (_, record) in placed if at == index)
+
+    def lengths(self, originals: Batch) -> list[int]:
+        """Returns how many bases each original has."""
+        if length := self.dataset.schema.length:
+            return [length] * batches.count(originals)
+        return [int(length) for length in originals["length"]]
+
+    def letters(self, originals: Batch, name: str) -> list[bytes]:
+        """Returns one sequence of each original as letters."""
+        return self.dataset.schema.codec.letters_of_all(originals[name], self.lengths(originals))
+
+    def proven_letters(self, original: Record, name: str) -> str:
+        """Returns an original's letters, once validation's own encoder has confirmed them."""
+        schema = self.dataset.schema
+        length = schema.length or int(original["length"])
+        letters = schema.codec.letters(original[name], length).decode()
+        if plain_sequence.encode(letters, schema.encoding) != original[name].tobytes():
+            raise Mismatch(f"the {name} of its original was decoded wrongly")
+        return letters
+
+    def describe(self, number: int) -> str:
+        """Names an original for people."""
+        split = next(s for s in self.dataset.manifest.splits if number in self.dataset.numbers(s))
+        name = f"record {split}:{number - self.dataset.numbers(split).start}"
+        if not (known := self.dataset.coordinates):
+            return name
+        return f"{name} ({known['chrom'][number]}:{known['start'][number]}-{known['end'][number]})"
+
+    def _check_originals(self, numbers: Ints, batch: Batch) -> None:
+        schema, known = self.dataset.schema, self.dataset.coordinates
+        for name, column in known.items():
+            if (differs := column[numbers] != np.asarray(batch[name], column.dtype)).any():
+                raise self._faulty(numbers[differs.argmax()], "is not where sequences.bed says")
+        for name in schema.sequences:
+            stored, lengths = batch[name], self.lengths(batch)
+            if isinstance(stored, np.ndarray) and schema.codec.is_legal(stored, lengths[0]):
+                continue
+            if False in (legal := list(map(schema.codec.is_legal, stored, lengths))):
+                problem = f"is not a legal {schema.encoding} encoding"
+                raise self._faulty(numbers[legal.index(False)], problem)
+
+    def _faulty(self, number: int, problem: str) -> ValidationError:
+        return ValidationError(f"{self.dataset.folder}: {self.describe(int(number))} {problem}.")
+
+
+@dataclass
+class DatasetSource(Source):  # TRANSITION
     dataset: StoredDataset
     numbers: Ints
     """For each new record, the number of its original. They increase."""
@@ -127,7 +223,105 @@ _GAPS, _BASES_A_GAP = 8, 4096
 
 
 @dataclass
-class ConvertSource(DatasetSource):
+class Copied(FeatureSource):
+    """What `convert` takes from the originals: all but the tracks that it leaves out."""
+
+    originals: Originals
+    schema: Schema
+    """Of the new records."""
+    tracks: list[int]
+    """The positions of the tracks that are kept, among all of the dataset's."""
+
+    def make(self, shard: Shard, made: Iterator[Batch]) -> Iterator[Batch]:
+        old = self.originals.dataset.schema
+        recoded = old.sequences if self.schema.encoding != old.encoding else []
+        for batch in made:
+            batch |= {name: self.originals.letters(batch, name) for name in recoded}
+            for name, channels in self._channels().items():
+                if channels != [*range(len(old.features[name].tracks))]:
+                    batch[name] = [target[:, channels] for target in batch[name]]
+            yield batch
+
+    @contextmanager
+    def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:
+        schema, old = self.schema, self.originals.dataset.schema
+        same_bases = schema.sequences if schema.length == old.length else []
+
+        def check(index: int, record: Record) -> None:
+            original = find(index)
+            check_carried(record, original, {*rows, *schema.sequences, *old.targets})
+            for name in same_bases:
+                letters = self.originals.proven_letters(original, name)
+                if plain_sequence.encode(letters, schema.encoding) != record[name].tobytes():
+                    raise Mismatch(f"its {name} differs from its original's")
+            for name in old.targets:
+                held = old.features[name].tracks
+                for new, track in enumerate(track for track in self.tracks if track in held):
+                    kept = original[name][:, track - held.start].astype(record[name].dtype)
+                    if record[name][:, new].tobytes() != kept.tobytes():
+                        raise Mismatch(f"its track {new} differs from its original's track {track}")
+
+        with self.originals.finder(shard, deep) as find:
+            yield check
+
+    def _channels(self) -> dict[str, list[int]]:
+        """Returns the channels that are kept of each feature that holds tracks."""
+        old = self.originals.dataset.schema
+        held = {name: old.features[name].tracks for name in old.targets}
+        return {
+            name: [at - own.start for at in self.tracks if at in own] for name, own in held.items()
+        }
+
+
+@dataclass
+class ComparedSequences(Sequences):
+    """Compares the originals' bases with the FASTA, and takes wider windows from it if asked."""
+
+    originals: Originals
+
+    @property
+    def _widens(self) -> bool:
+        return self.schema.length != self.originals.dataset.schema.length
+
+    def make(self, shard: Shard, made: Iterator[Batch]) -> Iterator[Batch]:
+        reader, place = genome.reader(self.fasta), shard.first
+        for batch in made:
+            fetched, stored = self._read(reader, batch), batch["sequence"]
+            if not isinstance(stored[0], bytes):
+                stored = self.originals.letters(batch, "sequence")
+            numbers = self.originals.numbers[place : place + len(stored)].tolist()
+            for each in zip(numbers, stored, fetched["sequence"], strict=True):
+                self._check_centre(*each)
+            place += len(stored)
+            yield batch | fetched if self._widens else batch
+
+    def checker(self, shard: Shard, rows: Columns, deep: bool) -> AbstractContextManager[Check]:
+        if self._widens:
+            return super().checker(shard, rows, deep)
+        return nullcontext(lambda index, record: None)  # `Copied` checks the stored bases
+
+    def _check_centre(self, number: int, old: bytes, new: bytes) -> None:
+        margin = (len(new) - len(old)) // 2
+        if (centre := new[margin : margin + len(old)].upper()) == old:
+            return
+        stored, fetched = _INDEX.encode(old), _INDEX.encode(centre)
+        differs = stored != fetched
+        if self.originals.dataset.manifest.random_n and _UNKNOWN not in stored:
+            unknown = fetched == _UNKNOWN
+            # An assembly's gaps are few. A hard-masked FASTA has an N run every kilobase or so.
+            if np.count_nonzero(unknown[1:] > unknown[:-1]) <= _GAPS + len(old) // _BASES_A_GAP:
+                differs &= ~unknown
+        if differs.any():
+            raise InputError(
+                f"{self.originals.dataset.folder}: {self.originals.describe(number)} differs from "
+                f"{self.fasta.path} at {differs.sum():,} of {len(old):,} bases. Either the FASTA "
+                "is another assembly or hard-masked, or the rows of sequences.bed are not in the "
+                "order of the records."
+            )
+
+
+@dataclass
+class ConvertSource(DatasetSource):  # TRANSITION
     schema: Schema
     columns: list[int]
     """The original tracks that are kept. Those of `store` follow them."""
@@ -235,7 +429,54 @@ def digest(record: Record, features: Features) -> int:
 
 
 @dataclass
-class PartsSource(Source):
+class Parts(FeatureSource):
+    """The records that a pipeline gave to `WriteDataset`, from the files that it keeps them in."""
+
+    paths: list[str]
+    schema: Schema
+    """Of the records in the parts."""
+    places: Columns
+    """Each record's `part`, `offset`, `size`, `digest` and `is_widened`, in record order."""
+
+    def _schema_of(self, is_widened: bool) -> Schema:
+        return self.schema.widened("target") if is_widened else self.schema
+
+    def make(self, shard: Shard, made: Iterator[Batch]) -> Iterator[Batch]:
+        own = slice(shard.first, shard.first + shard.count)
+        part, offset, size = (self.places[name][own] for name in ("part", "offset", "size"))
+        ranges = {}
+        for number in np.unique(part).tolist():
+            first, last = offset[part == number].min(), (offset + size)[part == number].max()
+            ranges[number] = first, storage.read(self.paths[number], int(first), int(last - first))
+        widths = self.places["is_widened"][own].tolist()
+        parse = {width: example.Parser(self._schema_of(width)).parse for width in set(widths)}
+        places = slice(0, 0)
+        for planned in made:
+            places = slice(places.stop, places.stop + batches.count(planned))
+            records = []
+            for at in range(places.start, places.stop):
+                first, content = ranges[part[at]]
+                packed = content[offset[at] - first : offset[at] - first + size[at]]
+                records.append(isal_zlib.decompress(packed))
+            if len(parse) == 1:
+                yield planned | parse[widths[0]](records)
+            else:
+                each = zip(widths[places], records, strict=True)
+                yield planned | batches.of(batches.first(parse[w]([data])) for w, data in each)
+
+    @contextmanager
+    def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:
+        def check(index: int, record: Record) -> None:
+            given = int(self.places["digest"][shard.first + index])
+            schema = self._schema_of(self.places["is_widened"][shard.first + index])
+            if digest(record, schema.features) != given:
+                raise Mismatch("it differs from the element that WriteDataset was given")
+
+        yield check
+
+
+@dataclass
+class PartsSource(Source):  # TRANSITION
     paths: list[str]
     schema: Schema
     """Of the records in the parts."""

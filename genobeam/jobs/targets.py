@@ -1,19 +1,28 @@
 """Puts binned tracks into records, and checks them on their way back."""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Self
 
 import numpy as np
 
-from genobeam.arrays import Array, Ints
+from genobeam import storage
+from genobeam.arrays import Array, Columns, Ints
 from genobeam.dataset.manifest import Manifest
+from genobeam.dataset.output import Output
 from genobeam.errors import InputError, Notes, quote, some
 from genobeam.jobs.plan import check_record_size
-from genobeam.jobs.source import Shard
+from genobeam.jobs.source import Advance, FeatureSource, Shard, Task
+from genobeam.records.batches import Batch
 from genobeam.records.feature import place_of
 from genobeam.records.schema import Record
+from genobeam.storage import cache
+from genobeam.tracks import cached
 from genobeam.tracks.bin_cache import BinCache
 from genobeam.tracks.binning import Binner, Rules
 from genobeam.tracks.discovery import measured_contigs, survey
@@ -21,8 +30,9 @@ from genobeam.tracks.formats import open_track
 from genobeam.tracks.grid import Grid
 from genobeam.tracks.spec import Track
 from genobeam.tracks.strands import check_reversible
+from genobeam.tracks.table import in_order_of
 from genobeam.validation import plain_targets
-from genobeam.validation.checks import Mismatch
+from genobeam.validation.checks import Check, Mismatch
 from genobeam.validation.plain_targets import TargetHashes, are_worthwhile
 from genobeam.windows.windows import salted_hash
 
@@ -31,28 +41,133 @@ _BOUNDS_BYTES = 128 << 20
 _SAMPLED_TRACKS = 3
 
 
-def settle_dtype(manifest: Manifest, store: BinCache) -> tuple[Manifest, BinCache]:
-    """Makes a job's targets float32 if float16 would misstate them. All must have been binned."""
-    peaks, saturated = store.extremes()
-    schema, notes = manifest.record_schema, Notes(warnings=manifest.coded_warnings)
-    if unfit := np.flatnonzero(store.rules.needs_float32(peaks)).tolist():
-        named = [f"{store.tracks[at].spec.identifier} (up to {peaks[at]:,.7g})" for at in unfit]
-        notes.warn("float32-targets", float32_warning(named))
-        store = store.widened()
-    if store.rules.dtype == "float32":
-        schema = schema.widened(schema.target or "")
-        check_record_size(sum(feature.size for feature in schema.features.values()))
-    counts = manifest.saturated + saturated.tolist()  # the tracks that were binned come last
-    if hit := [
-        f"{t.identifier} ({n:,})" for t, n in zip(manifest.tracks, counts, strict=True) if n
-    ]:
-        notes.warn(
-            "saturated-bins",
-            f"Bins beyond float16's range are stored as 65504: {some(hit)}. To keep their values, "
-            "build without --target-dtype float16 and --bit-compatible.",
-        )
-    settled = {"record_schema": schema, "saturated": counts}
-    return manifest.model_copy(update=settled).with_warnings(notes.warnings), store
+@dataclass
+class Tracks(FeatureSource):
+    """Binned tracks, which are the last channels of the feature `name`.
+
+    They are all of its channels, unless `convert` has copied some that come before them.
+    """
+
+    name: str
+    bins: BinCache
+
+    def make(self, shard: Shard, made: Iterator[Batch]) -> Iterator[Batch]:
+        forward, pairs = self._read(shard), [track.spec.strand_pair for track in self.bins.tracks]
+        for batch in made:
+            targets = [on_strand(next(forward), strand, pairs) for strand in batch["strand"]]
+            if self.name in batch:
+                targets = list(map(np.hstack, zip(batch[self.name], targets, strict=True)))
+            yield batch | {self.name: targets}
+
+    def _read(self, shard: Shard) -> Iterator[Array]:
+        bins = self.bins
+        bins.catch_up(shard.number)
+        step = max(1, _BATCH_BYTES // (bins.itemsize * bins.grid.bins * len(bins.tracks)))
+        for at in range(0, shard.count, step):
+            yield from bins.read(shard.first + at, min(step, shard.count - at))
+
+    @contextmanager
+    def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:
+        check, own = TargetsChecker(self.bins, shard, deep).check, -len(self.bins.tracks)
+        yield lambda index, record: check(index, record[self.name][:, own:], record["strand"])
+
+    @property
+    def scratch(self) -> str:
+        return self.bins.root
+
+    def claimed(self, output: Output, in_output: bool) -> AbstractContextManager[object]:
+        bins = self.bins
+        if in_output:
+            bins.root = output.work("tracks")
+        bins.drafts = storage.join(bins.root, "drafts", cache.key(output.folder))
+        storage.remove_tree(bins.drafts)
+        is_in_cache = bins.root == cache.path("tracks") and not storage.is_remote(bins.root)
+        return cached.in_use(bins.folder) if is_in_cache else nullcontext()
+
+    def schedule(self, workers: int) -> None:
+        self.bins.schedule(workers)
+
+    def tasks(self) -> list[Task]:
+        bins, numbers = self.bins, range(len(self.bins.tasks))
+        sizes, row_bytes = map(bins.task_size, numbers), bins.itemsize * bins.grid.bins
+        return [
+            Task(
+                partial(bins.run, number),
+                size,
+                math.ceil(size * row_bytes * bins.stored_share),
+                bins.folder,
+                bins.root,
+            )
+            for number, size in zip(numbers, sizes, strict=True)
+        ]
+
+    def settled(self, manifest: Manifest) -> tuple[Manifest, Self]:
+        """Makes the feature float32 if float16 would misstate it, and counts its saturated bins."""
+        bins, schema = self.bins, manifest.record_schema
+        (peaks, saturated), notes = bins.extremes(), Notes(warnings=manifest.coded_warnings)
+        if unfit := np.flatnonzero(bins.rules.needs_float32(peaks)).tolist():
+            named = [f"{bins.tracks[at].spec.identifier} (up to {peaks[at]:,.7g})" for at in unfit]
+            notes.warn("float32-targets", float32_warning(named))
+            bins = bins.widened()
+        if bins.rules.dtype == "float32":
+            schema = schema.widened(self.name)
+            check_record_size(sum(feature.size for feature in schema.features.values()))
+        counts = manifest.saturated + [0] * (len(manifest.tracks) - len(manifest.saturated))
+        counts[self._positions(manifest)] = saturated.tolist()
+        channels = schema.features[self.name].tracks
+        if hit := [
+            f"{manifest.tracks[n].identifier} ({counts[n]:,})" for n in channels if counts[n]
+        ]:
+            notes.warn(
+                "saturated-bins",
+                f"Bins beyond float16's range are stored as 65504: {some(hit)}. To keep their "
+                "values, build without --target-dtype float16 and --bit-compatible.",
+            )
+        manifest = manifest.model_copy(update={"record_schema": schema, "saturated": counts})
+        return manifest.with_warnings(notes.warnings), replace(self, bins=bins)
+
+    def use_recorded_rules(self, manifest: Manifest) -> None:
+        """Takes each track's rule from the manifest. The table says only where its file is now."""
+        bins, own = self.bins, self._positions(manifest)
+        recorded, dtype = manifest.tracks[own], manifest.record_schema.features[self.name].dtype
+        if any(manifest.saturated[own]):
+            bins.rules = replace(bins.rules, saturates=True)
+        elif dtype == "float32" and not bins.rules.saturates:
+            bins.rules = bins.rules.widened()
+        places = in_order_of(recorded, [track.spec for track in bins.tracks])
+        unmatched = iter(sorted(set(range(len(recorded))).difference(places.values())))
+        tracks = []
+        for at, spec in enumerate(recorded):
+            track = bins.tracks[places[at] if at in places else next(unmatched)]
+            paths = {"file": track.spec.file, "reads": track.spec.reads}  # `reads` names barcodes
+            pair = {"strand_pair": spec.strand_pair - own.start}
+            tracks.append(track._replace(spec=spec.model_copy(update=paths | pair)))
+        bins.tracks = tracks
+
+    @property
+    def check_ahead_size(self) -> int:
+        return len(self.bins.tracks) * len(self.bins.start) if are_worthwhile(self.bins) else 0
+
+    def check_ahead(self, threads: int, advance: Advance) -> None:
+        """Reads each track once for all shards."""
+        if self.check_ahead_size:
+            self.bins.hashes = TargetHashes(self.bins, range(len(self.bins.start)))
+            self.bins.hashes.derive(threads, advance)
+
+    def _positions(self, manifest: Manifest) -> slice:
+        """Returns where its tracks are among the manifest's."""
+        stop = manifest.record_schema.features[self.name].tracks.stop
+        return slice(stop - len(self.bins.tracks), stop)
+
+
+def on_strand(target: Array, strand: object, pairs: list[int]) -> Array:
+    """Returns the (bins, tracks) of the plus strand as a window on this strand has them."""
+    return target[::-1].take(pairs, axis=1) if strand == "-" else target
+
+
+def settle_dtype(manifest: Manifest, store: BinCache) -> tuple[Manifest, BinCache]:  # TRANSITION
+    manifest, tracks = Tracks("target", store).settled(manifest)
+    return manifest, tracks.bins
 
 
 def float32_warning(unfit: list[str]) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,8 @@ from genobeam.dataset.output import Output
 from genobeam.errors import GenobeamError, InputError, quote
 from genobeam.inputs import genome
 from genobeam.inputs.files import identify
-from genobeam.jobs.derived import DatasetSource, check_carried
-from genobeam.jobs.source import Shard
+from genobeam.jobs.source import FeatureSource, Shard
+from genobeam.jobs.stored_sources import DatasetSource, Originals, check_carried
 from genobeam.predict import plain
 from genobeam.predict.calling import Caller, ModelInput, Outputs, Predicted, Views, framed
 from genobeam.predict.scores import MOVED_ALT, MOVED_REF, Scorer
@@ -129,7 +129,168 @@ EFFECT, RANKING = "effect/", "top_k/"
 
 
 @dataclass
-class PredictSource(DatasetSource):
+class Predictions(FeatureSource):
+    """A model's outputs for each original, and what follows from them: effects, ranks, scores."""
+
+    originals: Originals
+    caller: Caller
+    shifts: tuple[int, ...]
+    top_k: int
+    shapes: dict[str, tuple[int, ...]]
+    """One record's shape, for each output that is stored."""
+    dtypes: dict[str, str]
+    """How each of them is stored."""
+    scorer: Scorer | None = None
+    next_bases: str = ""
+    """For each variant, if its scores need it, the base that follows its stored ones."""
+    tables: list[OutputTable] = field(default_factory=list)
+    needs_tensorflow = True
+
+    def features(self) -> dict[str, StoredFeature]:
+        """Returns the features that it makes."""
+        features = self.scorer.features() if self.scorer else {}
+        for output, shape in self.shapes.items():
+            for sequence in self.originals.dataset.schema.sequences:
+                stored = StoredFeature.array(self.dtypes[output], *shape)
+                features[PREFIXES[sequence] + output] = stored
+            if "alt_sequence" in self.originals.dataset.schema.features:
+                features[EFFECT + output] = StoredFeature.array("float32", *(shape[-1:] or (1,)))
+            if count := self._ranked(shape):
+                features[RANKING + output] = StoredFeature(
+                    type="int64", dtype="int64", shape=(count,)
+                )
+        return features
+
+    def _ranked(self, shape: tuple[int, ...]) -> int:
+        return min(self.top_k, shape[0]) if len(shape) == 1 else 0
+
+    def make(self, shard: Shard, made: Iterator[Batch]) -> Iterator[Batch]:
+        views = Views(self.caller, self.shifts)
+        numbers = self.originals.numbers[shard.first : shard.first + shard.count].tolist()
+        originals = zip(numbers, chain.from_iterable(map(batches.rows, made)), strict=True)
+        while batch := list(islice(originals, self.caller.batch_size)):
+            records, found = [], views.predict([self._views(*each) for each in batch])
+            for (number, original), predicted in zip(batch, found, strict=True):
+                records.append(original | self._predictions(predicted, number))
+                if self.scorer:
+                    records[-1] |= self._scores(self.scorer, original, predicted, number)
+            yield batches.of(records)
+
+    @contextmanager
+    def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:
+        def inputs(index: int) -> tuple[Record, dict[str, str]]:
+            original = find(index)
+            names = self.originals.dataset.schema.sequences
+            letters = {name: self.originals.proven_letters(original, name) for name in names}
+            if self.scorer:
+                place = shard.first + index
+                last = self.next_bases[place : place + 1]
+                letters = plain.alleles(self.scorer, original, letters, last)
+            return original, letters
+
+        def in_batches() -> Iterator[tuple[Record, dict[str, str], plain.Alone]]:
+            for first in range(0, shard.count, size := self.caller.batch_size):
+                some = list(map(inputs, range(first, min(first + size, shard.count))))
+                alone = plain.Alone(self.caller)
+                wanted = [(each, 0) for _, letters in some for each in letters.values()]
+                for original, letters in some:
+                    moves = plain.moves(self.scorer, original) if self.scorer else []
+                    wanted += [(letters[name], moved) for name, moved in moves]
+                alone.prepare(wanted, self.shifts)
+                yield from ((original, letters, alone) for original, letters in some)
+
+        def check(index: int, record: Record) -> None:
+            """A sampled record is run alone, which shows a model that mixes a batch's records."""
+            original, letters, alone = (
+                next(every) if deep else (*inputs(index), plain.Alone(self.caller))
+            )
+            check_carried(record, original, set())
+            for name in letters if self.shapes else ():
+                stored = {output: record[PREFIXES[name] + output] for output in self.shapes}
+                alone.check(letters[name], self.shifts, stored)
+            if scorer := self.scorer:
+                plain.check(
+                    scorer,
+                    record,
+                    letters,
+                    self.shifts,
+                    lambda bases, shift: alone.predict(bases, shift)[scorer.output],
+                )
+
+        self.caller.model.reserve_device()
+        every = in_batches()
+        with self.originals.finder(shard, deep) as find:
+            yield check
+
+    @property
+    def later_files(self) -> tuple[str, ...]:
+        return tuple(name for table in self.tables for name in table.files)
+
+    def observer(self, shard: Shard, output: Output) -> Observer | None:
+        if not self.tables:
+            return None
+        return Collector(self.tables, shard, self.originals.records(shard), output)
+
+    def conclude(self, observed: list[Any]) -> dict[str, Iterator[bytes]]:
+        files: dict[str, Iterator[bytes]] = {}
+        for table in self.tables:
+            files |= table.contents([each[table.file] for each in observed])
+        return files
+
+    def _views(self, number: int, original: Record) -> dict[str, ModelInput]:
+        schema = self.originals.dataset.schema
+        length = schema.length or int(original["length"])
+        stored = {name: schema.codec.decode(original[name], length) for name in schema.sequences}
+        if self.scorer:
+            place = int(self.originals.numbers.searchsorted(number))
+            return views_of(self.scorer, original, stored, self.next_bases[place : place + 1])
+        self._check_variant_is_seen(number, original)
+        return {name: ModelInput(one_hot) for name, one_hot in stored.items()}
+
+    def _check_variant_is_seen(self, number: int, original: Record) -> None:
+        if "position" in original and (length := self.caller.length):
+            offset = self.caller.offset(int(original["end"] - original["start"]))
+            if not 0 <= original["position"] - original["start"] + offset < length:
+                raise InputError(
+                    f"--fit crops away the variant of {self.originals.describe(number)}, whose "
+                    "window was shifted. Build the variants with --edge pad, and near the middle."
+                )
+
+    def _scores(self, scorer: Scorer, variant: Record, predicted: Predicted, number: int) -> Record:
+        by_view = {name: [each[scorer.output] for each in own] for name, own in predicted.items()}
+        found = scorer.score(variant, by_view)
+        for name, values in found.items():
+            if not np.isfinite(values).all():
+                raise GenobeamError(
+                    f"The {name} of {self.originals.describe(number)} is NaN or infinite. The "
+                    "model predicts that or, under a logarithm, -1 or less. Choose other --scores "
+                    "or --tracks."
+                )
+        return found
+
+    def _predictions(self, predicted: Predicted, number: int) -> Record:
+        record: Record = {}
+        for output, shape in self.shapes.items():
+            values = {}
+            for name in self.originals.dataset.schema.sequences:
+                given = _mean(predicted[name], output)
+                values[name] = given.astype(np.float32)
+                if problem := _problem(given, shape, self.dtypes[output]):
+                    raise GenobeamError(
+                        f"For the {name} of {self.originals.describe(number)}, the model's output "
+                        f"{quote(output)} {problem}, or choose other --outputs."
+                    )
+                record[PREFIXES[name] + output] = values[name].astype(self.dtypes[output])
+            if count := self._ranked(shape):  # before rounding, which could make ties
+                record[RANKING + output] = np.argsort(-values["sequence"], kind="stable")[:count]
+            if "alt_sequence" in values:  # before rounding, which could swamp a small effect
+                change = values["alt_sequence"].astype(np.float64) - values["sequence"]
+                record[EFFECT + output] = change.reshape(-1, *(shape[-1:] or (1,))).sum(axis=0)
+        return record
+
+
+@dataclass
+class PredictSource(DatasetSource):  # TRANSITION
     caller: Caller
     shifts: tuple[int, ...]
     top_k: int

@@ -9,7 +9,6 @@ import numpy as np
 
 from genobeam.arrays import Array, Columns
 from genobeam.dataset.manifest import Manifest
-from genobeam.inputs.columns import expand_range
 from genobeam.records.schema import widen
 from genobeam.report import bases, signals
 from genobeam.windows.windows import salted_hash
@@ -74,9 +73,7 @@ def columns(manifest: Manifest) -> list[LabelColumn]:
     count = (feature.shape or (1,))[0] or 1
     if len(manifest.classes) == count:
         return [LabelColumn(name, classes) for name, classes in manifest.classes.items()]
-    names = manifest.label_names or list(map(str, manifest.options.get("label_column") or ()))
-    if len(names) != count:
-        names = list(dict.fromkeys(name for given in names for name in expand_range(given)))
+    names = manifest.label_names
     if len(names) != count:
         names = [f"label[{at}]" for at in range(count)] if feature.shape else ["label"]
     return [LabelColumn(name, manifest.classes.get(name, [])) for name in names]
