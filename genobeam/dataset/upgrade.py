@@ -1,9 +1,8 @@
 """All that is known of older manifests: what they leave out, and what it was at the time."""
 
+import re
 from contextlib import suppress
 from typing import Any
-
-from genobeam.inputs.columns import expand_range
 
 _BEHAVIOURS = {
     "sequence": {"per": "base", "channels": "bases", "role": "sequence"},
@@ -48,5 +47,12 @@ def _label_names(manifest: Json) -> list[str]:
     count = (manifest["schema"]["features"]["label"]["shape"] or [1])[0]
     names = list(map(str, manifest["options"].get("label_column") or ()))
     if len(names) != count:
-        names = list(dict.fromkeys(name for given in names for name in expand_range(given)))
+        names = list(dict.fromkeys(name for given in names for name in _columns_in(given)))
     return names if len(names) == count else []
+
+
+def _columns_in(given: str) -> list[str]:
+    """Returns `4-6` as 4, 5 and 6, and anything else as it is."""
+    ends = re.fullmatch(r"([0-9]{1,6})-([0-9]{1,6})", given)
+    numbers = range(int(ends[1]), int(ends[2]) + 1) if ends else ()
+    return list(map(str, numbers)) or [given]
