@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from genobeam import storage
+from genobeam.accumulator import Accumulator
 from genobeam.arrays import Columns
 from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.output import Output
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 
 Advance = Callable[[int], None]
 """Hears how many more units of work are done."""
+MakesFiles = Accumulator[dict[str, Iterator[bytes]]]
+"""Gathers something over all records, and gives the content of some files by their names."""
 
 
 @dataclass(frozen=True)
@@ -129,11 +132,14 @@ class FeatureSource(ABC):
 
     @property
     def later_files(self) -> tuple[str, ...]:
-        """The names that `conclude` gives."""
+        """The names of the files that are made from all records, once they are validated."""
         return ()
 
-    def observer(self, shard: Shard, output: Output) -> Observer | None:
-        """Returns what sees every record of the shard as validation reads it back."""
+    def accumulators(self, shards: Sequence[Shard], output: Output) -> list[MakesFiles]:
+        """Returns what sees every record as validation reads it back, and makes those files."""
+        return []
+
+    def observer(self, shard: Shard, output: Output) -> Observer | None:  # TRANSITION
         return None
 
     def conclude(self, observed: list[Any]) -> dict[str, Iterator[bytes]]:
@@ -254,8 +260,12 @@ class Source:
 
     @property
     def later_files(self) -> tuple[str, ...]:
-        """The names that `conclude` gives."""
-        return self._summing.later_files if self._summing else ()
+        """The names of the files that are made from all records, once they are validated."""
+        return tuple(name for source in self.feature_sources for name in source.later_files)
+
+    def accumulators(self, shards: Sequence[Shard], output: Output) -> list[MakesFiles]:
+        """Returns what sees every record as validation reads it back, and makes those files."""
+        return [a for source in self.feature_sources for a in source.accumulators(shards, output)]
 
     def observer(self, shard: Shard, output: Output) -> Observer | None:
         """Returns what sees every record of the shard as validation reads it back."""

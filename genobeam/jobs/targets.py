@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from genobeam import storage
-from genobeam.arrays import Array, Columns, Ints
+from genobeam.arrays import Array, Columns, Ints, salted_hash
 from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.output import Output
 from genobeam.errors import InputError, Notes, quote, some
@@ -34,7 +34,6 @@ from genobeam.tracks.table import in_order_of
 from genobeam.validation import plain_targets
 from genobeam.validation.checks import Check, Mismatch
 from genobeam.validation.plain_targets import TargetHashes, are_worthwhile
-from genobeam.windows.windows import salted_hash
 
 _BATCH_BYTES = 32 << 20
 _BOUNDS_BYTES = 128 << 20

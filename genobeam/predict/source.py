@@ -1,6 +1,6 @@
 """Makes the records of `predict`: a model's outputs for each record of a dataset."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, islice
@@ -15,12 +15,12 @@ from genobeam.dataset.output import Output
 from genobeam.errors import GenobeamError, InputError, quote
 from genobeam.inputs import genome
 from genobeam.inputs.files import identify
-from genobeam.jobs.source import FeatureSource, Shard
+from genobeam.jobs.source import FeatureSource, MakesFiles, Shard
 from genobeam.jobs.stored_sources import DatasetSource, Originals, check_carried
 from genobeam.predict import plain
 from genobeam.predict.calling import Caller, ModelInput, Outputs, Predicted, Views, framed
 from genobeam.predict.scores import MOVED_ALT, MOVED_REF, Scorer
-from genobeam.predict.tables import Collector, OutputTable
+from genobeam.predict.tables import Collector, OutputTable, Tables
 from genobeam.records import batches
 from genobeam.records.batches import Batch
 from genobeam.records.encodings import ENCODINGS
@@ -226,6 +226,9 @@ class Predictions(FeatureSource):
     def later_files(self) -> tuple[str, ...]:
         return tuple(name for table in self.tables for name in table.files)
 
+    def accumulators(self, shards: Sequence[Shard], output: Output) -> list[MakesFiles]:
+        return [Tables(self.tables, shards, self.originals.records, output)] if self.tables else []
+
     def observer(self, shard: Shard, output: Output) -> Observer | None:
         if not self.tables:
             return None
@@ -380,6 +383,9 @@ class PredictSource(DatasetSource):  # TRANSITION
     @property
     def later_files(self) -> tuple[str, ...]:
         return tuple(name for table in self.tables for name in table.files)
+
+    def accumulators(self, shards: Sequence[Shard], output: Output) -> list[MakesFiles]:
+        return [Tables(self.tables, shards, self.originals, output)] if self.tables else []
 
     def observer(self, shard: Shard, output: Output) -> Observer | None:
         if not self.tables:

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from genobeam.arrays import Array, Columns
+from genobeam.arrays import Array, Columns, salted_hash
 from genobeam.dataset.manifest import Manifest
 from genobeam.records.schema import widen
 from genobeam.report import bases, signals
-from genobeam.windows.windows import salted_hash
 
 _MOST_VALUES = 20
 """A column of whole numbers with no more distinct values than this is shown as classes."""

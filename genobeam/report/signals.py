@@ -83,14 +83,14 @@ class Signal:
     def __init__(self, name: str, manifest: Manifest, shards: int) -> None:
         feature = manifest.record_schema.features[name]
         shape = [size or 0 for size in feature.shape]
-        self.name, self.specs = name, manifest.tracks if feature.channels == "tracks" else []
-        if feature.per != "record":
+        self.name, self.specs = name, manifest.tracks_of(name)
+        if feature.axis:
             self.width = math.prod(shape[1:])
         else:
             self.width = shape[-1] if shape and shape[-1] <= _MOST_TRACKS else 1
         self.bins = math.prod(shape) // self.width
         self.all_bins = self.bins * sum(manifest.splits.values())
-        self._ceilings = _ceilings(self.specs, manifest)
+        self._ceilings = _ceilings(self.specs, feature.dtype, manifest)
         self._shard_step = math.ceil(shards / max(_SAMPLED_SHARDS, _SUMS_KEPT // self.width))
         self._bin_step = self._step(max(_FEWEST_SAMPLED_BINS, _SAMPLED_VALUES // self.width))
         self._kept_step = self._step(int(np.clip(_KEPT_VALUES // self.width, *_KEPT_BINS)))
@@ -108,7 +108,7 @@ class Signal:
         return [
             cls(name, manifest, shards)
             for name, feature in schema.features.items()
-            if feature.dtype == "float16" or name == schema.target
+            if feature.dtype == "float16" or feature.tracks
             if feature.size and name not in schema.sequences
         ]
 
@@ -179,7 +179,7 @@ def _extremes(values: Array) -> tuple[Array, Array, Bools]:
     return minimum.astype(values.dtype), maximum.astype(values.dtype), (minimum < 0) | (maximum > 0)
 
 
-def _ceilings(specs: list[TrackSpec], manifest: Manifest) -> Array:
+def _ceilings(specs: list[TrackSpec], dtype: str, manifest: Manifest) -> Array:
     """(candidates, tracks): the stored value of a clipped bin, lowest candidate first.
 
     Basenji's datasets do not say whether `scale` came before `clip`, so they have two.
@@ -188,7 +188,6 @@ def _ceilings(specs: list[TrackSpec], manifest: Manifest) -> Array:
         return np.zeros((0, len(specs)), np.float32)
     names = [manifest.transform] if manifest.transform else ["baskerville", "borzoi"]
     levels = [[TRANSFORMS[name].ceiling(spec) or np.inf for spec in specs] for name in names]
-    dtype = manifest.record_schema.target_dtype
     with np.errstate(over="ignore"):
         stored = np.sort(levels, axis=0).astype(dtype).astype(np.float32)
     if (decimals := manifest.options.get("decimals")) is not None:
