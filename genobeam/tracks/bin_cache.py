@@ -18,9 +18,7 @@ Only when all are binned is it known whether float16 holds them. If not, they ar
 import json
 import math
 import struct
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -37,9 +35,7 @@ from genobeam.errors import GenobeamError
 from genobeam.storage import cache
 from genobeam.storage.ranged import open_ranges
 from genobeam.storage.threads import in_threads
-from genobeam.tracks.binning import Binner, Rules
-from genobeam.tracks.formats import open_track
-from genobeam.tracks.grid import Grid
+from genobeam.tracks.binning import TrackWindows, bin_windows, sharing_a_file
 from genobeam.tracks.spec import Track
 from genobeam.version import __version__
 
@@ -155,10 +151,7 @@ class PartFile:
         found = [bytes(piece[:-_SEAL_BYTES]) for piece in pieces]
         for place, data, piece in zip(places, found, pieces, strict=True):
             if self._seal(data, place) != piece[-_SEAL_BYTES:]:
-                storage.remove(self.path)
-                raise GenobeamError(
-                    f"{self.path} was damaged, and is now removed. Run the command again."
-                )
+                raise cache.damaged(self.path)
         return found
 
     def _seal(self, data: bytes, place: int) -> bytes:
@@ -194,28 +187,48 @@ class _Use(NamedTuple):
     target: Array | slice
 
 
-@dataclass
-class BinCache:
-    """Targets for the windows of one plan, given in record order by their labelled spans."""
+@dataclass(eq=False)
+class BinCache(TrackWindows):
+    """The targets of a plan's windows, which are in record order, and the files that hold them.
 
-    grid: Grid
-    rules: Rules
-    tracks: Sequence[Track]
-    contig: Ints
-    start: Ints
+    It has no files until it is `placed`.
+    """
+
     root: str
+    """--scratch, or the cache's own folder for tracks."""
     drafts: str | None = None
     """Where this run's unfinished files go, so that the next run can clear them."""
     stored_share: float = 1.0
     """How small compression is expected to make the bins."""
     uses: list[_Use] = field(default_factory=list)
     tasks: list[tuple[TrackBlock, int]] = field(default_factory=list)
-    """The files that are still to be made."""
-    hashes: Any = None
-    """Deep validation's `TargetHashes`, where it has worked out those of all records at once."""
-    _is_deferred: bool = False
-    """No runner deals out its tasks, so `catch_up` does them."""
-    _files: dict[tuple[str, int], PartFile] = field(default_factory=dict)
+    """The files that were missing when it was placed."""
+    hashes: Any = None  # TRANSITION
+    _unassigned: list[int] = field(default_factory=list)
+    """The tasks that no runner deals out, so that `catch_up` must do them."""
+
+    def placed(self, workers: int, out: str | None = None, root: str | None = None) -> Self:
+        """Returns a copy that knows which files exist, and has a task for each of the others.
+
+        Args:
+            workers: How many will share the tasks.
+            out: The output that this run has claimed. The drafts of an earlier run for it are
+                then removed, and the cache makes room. Without it, nothing is written.
+            root: Stands in for `root`.
+        """
+        root = root or self.root
+        drafts = storage.join(root, "drafts", cache.key(out)) if out else None
+        share = stored_share(self.sample, len(self.tracks))
+        placed = replace(self, root=root, drafts=drafts, stored_share=share, uses=[], tasks=[])
+        is_in_cache = root == cache.path("tracks")
+        if drafts:
+            storage.remove_tree(drafts)
+            if is_in_cache:
+                cache.keep(placed.folder)
+        placed.schedule(workers)
+        if drafts and is_in_cache:
+            cache.trim(reserve=placed.bytes_to_write())
+        return placed
 
     @cached_property
     def folder(self) -> str:
@@ -230,23 +243,20 @@ class BinCache:
         options = (names, grid.bins, grid.width, astuple(self.rules.widened()))  # for both dtypes
         return storage.join(self.root, cache.key(_CACHE_VERSION, __version__, digests, options))
 
-    @property
-    def itemsize(self) -> int:
-        return np.dtype(self.rules.dtype).itemsize
-
     def schedule(self, workers: int) -> None:
         """Finds what the cache holds, and divides the rest into even tasks. Writes nothing."""
         files = storage.listing(self.folder)
-        wanted, blocks, self.tasks = set(self._keys), [], []
+        wanted, blocks = set(self._keys), []
+        self.tasks.clear()  # TRANSITION
         for block, missing in self._cached_blocks(files):
             if wanted.issuperset(block.keys) if missing else wanted.intersection(block.keys):
                 blocks.append(block)
-                self.tasks += [(block, part) for part in missing]
+                self.tasks.extend((block, part) for part in missing)
                 wanted.difference_update(block.keys)
         for block in self._new_blocks(wanted, workers):
             blocks.append(block)
-            self.tasks += [(block, part) for part in range(block.parts)]
-        self.uses = self._uses(blocks)
+            self.tasks.extend((block, part) for part in range(block.parts))
+        self.uses[:] = self._uses(blocks)
 
     def task_size(self, task: int) -> int:
         """Tracks times windows."""
@@ -264,18 +274,9 @@ class BinCache:
             storage.write(listed, json.dumps(astuple(block)).encode())
         tracks, ranks = [self._by_key[key] for key in block.keys], self._part(block, part)
         windows = self._genome_order[ranks.start : ranks.stop]
-        binner = Binner(self.grid, self.rules, self.contig[windows], self.start[windows])
-        values = np.empty((len(windows), len(tracks), self.grid.bins), self.rules.dtype)
-        extremes = np.zeros((len(tracks), 2))
-        with ExitStack() as watched:
-            for columns in _sharing_a_file(tracks):
-                watched.enter_context(tracks[columns[0]].file.held_still())
-                with open_track(tracks[columns[0]], self.grid.contigs) as opened:
-                    binned = binner.bin_each(opened, [tracks[column].spec for column in columns])
-                    for column in columns:
-                        values[:, column], extremes[column] = next(binned)
-                        advance(len(windows))
-        self._file(block, part).write(values, extremes, self.drafts)
+        own = TrackWindows(self.grid, self.rules, tracks, self.contig[windows], self.start[windows])
+        values, *extremes = bin_windows(own, advance)
+        self._file(block, part).write(values, np.column_stack(extremes), self.drafts)
 
     def widened(self) -> Self:
         """The same in float32, for a store whose tracks are binned and do not fit float16."""
@@ -289,21 +290,19 @@ class BinCache:
         ]
         tasks = [(block, part) for block in blocks for part in range(block.parts)]
         rules, uses = self.rules.widened(), self._uses(blocks)
-        return replace(self, rules=rules, uses=uses, tasks=tasks, _is_deferred=True)
+        return replace(self, rules=rules, uses=uses, tasks=tasks, _unassigned=[*range(len(tasks))])
 
     def catch_up(self, shard: int) -> None:
         """Makes the files that a widened store lacks.
 
         Each shard starts at another place and skips what it finds, so that they share the work.
         """
-        if not self._is_deferred:
-            return
-        first = int(shard * _GOLDEN_RATIO % 1 * len(self.tasks))
-        for task in [*range(first, len(self.tasks)), *range(first)]:
+        first = int(shard * _GOLDEN_RATIO % 1 * len(self._unassigned))
+        for task in self._unassigned[first:] + self._unassigned[:first]:
             file = self._file(*self.tasks[task])
             if not ((found := storage.stat(file.path)) and file.is_whole(found.size)):
                 self.run(task, lambda done: None)
-        self._is_deferred = False
+        self._unassigned.clear()
 
     def read(self, first: int, count: int) -> Array:
         """The (count, bins, tracks) targets of consecutive records, on the forward strand."""
@@ -349,6 +348,10 @@ class BinCache:
         count = len(self.start)
         return range(count * part // block.parts, count * (part + 1) // block.parts)
 
+    @cached_property
+    def _files(self) -> dict[tuple[str, int], PartFile]:
+        return {}
+
     def _file(self, block: TrackBlock, part: int) -> PartFile:
         """The same object each time, since it keeps the file's head."""
         if (block.name, part) not in self._files:
@@ -380,7 +383,7 @@ class BinCache:
         keys = [key for key in self._by_key if key in wanted]
         if not keys:
             return []
-        groups = _sharing_a_file([self._by_key[key] for key in keys])
+        groups = sharing_a_file([self._by_key[key] for key in keys])
         if len(keys) > _BLOCK_TRACKS:  # so that the rows of one file fall in one block
             keys = [keys[at] for group in groups for at in group]
         count = math.ceil(len(keys) / _BLOCK_TRACKS)
@@ -397,14 +400,6 @@ class BinCache:
             block, source = places[key]
             columns.setdefault(block, []).append((source, target))
         return [_Use(block, *map(_as_slice, np.array(pairs).T)) for block, pairs in columns.items()]
-
-
-def _sharing_a_file(tracks: Sequence[Track]) -> list[list[int]]:
-    """The tracks' positions, in groups that one reading serves."""
-    groups = defaultdict(list)
-    for at, track in enumerate(tracks):
-        groups[track.reading].append(at)
-    return list(groups.values())
 
 
 def _as_slice(indexes: Array) -> Array | slice:

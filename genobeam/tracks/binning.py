@@ -1,7 +1,10 @@
 """Pools a track into the bins of many windows, and transforms it."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,11 +12,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from genobeam.arrays import Array, Bools, Ints
 from genobeam.errors import InputError, quote
-from genobeam.tracks.formats.base import TrackFile
-from genobeam.tracks.grid import Grid, ReadBatch, Stretch, plan_passes
-from genobeam.tracks.runs import ranges
-from genobeam.tracks.spec import TRANSFORMS, TargetType, TrackSpec
+from genobeam.inputs.contigs import Contigs
+from genobeam.intervals import Spans, ranges
+from genobeam.tracks.formats import open_track
+from genobeam.tracks.formats.base import BATCH_BASES, TrackFile
+from genobeam.tracks.spec import TRANSFORMS, TargetType, Track, TrackSpec
 
+BLACKLIST_MARGIN = 20
 FLOAT16_MAX = 65504.0
 INFINITY = 1e30
 """Stands in for an infinite base, so that it can be clipped and never makes a NaN."""
@@ -25,6 +30,56 @@ _FLOAT16_TINY = 2.0**-14
 """Below this, float16 has fewer digits, and below 3e-8 it has none."""
 _NEAR_INFINITY = 1e20
 """An infinite base gives its bin more than this, even by interpolation."""
+_MINOR = 0.1
+_MASK_BINS = 1 << 22
+_BATCH_STRETCHES = 512
+_SAMPLED_TRACKS = 8
+_SAMPLED_BASES = 1 << 18
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Windows are given to its methods by contig and by the start of the labelled span."""
+
+    contigs: Contigs
+    bins: int
+    width: int
+    blacklist: Spans
+    """Already widened by `BLACKLIST_MARGIN`."""
+    unmappable: Spans
+
+    @property
+    def span(self) -> int:
+        return self.bins * self.width
+
+    def on_axis(self, contig: Ints, start: Ints) -> tuple[Ints, Ints]:
+        return self.contigs.on_axis(contig, start, start + self.span)
+
+    def unmappable_bins(self, contig: Ints, start: Ints) -> Bools:
+        """A (windows, bins) mask.
+
+        A region marks each bin that it touches, but not its first if it starts in that bin's last
+        tenth, nor its last if it ends in that bin's first tenth.
+        """
+        regions, width = self.unmappable, self.width
+        lows, highs = self.on_axis(contig, start)
+        window, region = regions.overlap_pairs(lows, highs)
+        origin = (self.contigs.offsets[contig] + start)[window]
+        begin = np.maximum(regions.starts[region], lows[window]) - origin
+        end = np.minimum(regions.ends[region], highs[window]) - origin
+        low = begin // width + (width - begin % width < _MINOR * width)
+        high = -(-end // width) - ((end - 1) % width + 1 < _MINOR * width)
+        steps, marks = np.zeros((len(start), self.bins + 1), np.int32), high > low
+        np.add.at(steps, (window[marks], low[marks]), 1)
+        np.add.at(steps, (window[marks], high[marks]), -1)
+        return np.cumsum(steps, axis=1)[:, :-1] > 0
+
+    def unmappable_shares(self, contig: Ints, start: Ints) -> Array:
+        shares, step = np.zeros(len(start)), max(1, _MASK_BINS // self.bins)
+        for at in range(0, len(start), step):
+            part = slice(at, at + step)
+            shares[part] = self.unmappable_bins(contig[part], start[part]).mean(axis=1)
+        return shares
 
 
 @dataclass(frozen=True)
@@ -60,6 +115,173 @@ class Rules:
         numbers = {name: getattr(track, name) for name in ("scale", "clip", "clip_soft")}
         rounded = {name: round(value, 6) for name, value in numbers.items() if value is not None}
         return track.model_copy(update={name: value for name, value in rounded.items() if value})
+
+
+@dataclass(eq=False)
+class TrackWindows:
+    """All that decides the targets of some windows, which may be in any order."""
+
+    grid: Grid
+    rules: Rules
+    tracks: Sequence[Track]
+    contig: Ints
+    start: Ints
+    """Of each window's labelled span."""
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes of one bin."""
+        return np.dtype(self.rules.dtype).itemsize
+
+    @cached_property
+    def sample(self) -> Array:
+        """The (windows, tracks, bins) of a few windows and tracks, for estimating sizes."""
+        count = max(2, min(50, _SAMPLED_BASES // self.grid.span))
+        windows = _evenly_spaced(len(self.start), count)
+        tracks = [self.tracks[at] for at in _evenly_spaced(len(self.tracks), _SAMPLED_TRACKS)]
+        few = TrackWindows(self.grid, self.rules, tracks, self.contig[windows], self.start[windows])
+        return bin_windows(few).values
+
+
+def _evenly_spaced(count: int, most: int) -> Ints:
+    return np.unique(np.arange(most) * count // most)
+
+
+class Binned(NamedTuple):
+    """The targets of some windows, on the forward strand."""
+
+    values: Array
+    """(windows, tracks, bins). They are right unless their peak `needs_float32`."""
+    peaks: Array
+    """The largest size of any bin before rounding: (tracks,), or (tracks, windows) if asked for."""
+    saturated: Ints
+    """For each track, how many bins were held to float16's range."""
+
+
+def bin_windows(
+    targets: TrackWindows,
+    advance: Callable[[int], None] = lambda done: None,
+    peak_of_each: bool = False,
+) -> Binned:
+    """Bins every track over every window, and opens each file once.
+
+    Args:
+        targets: What to bin. The result must fit in memory.
+        advance: Hears of the work done, in tracks times windows.
+        peak_of_each: Find the peaks of each window, and not only those of all together.
+    """
+    grid, tracks, windows = targets.grid, targets.tracks, len(targets.start)
+    binner = Binner(grid, targets.rules, targets.contig, targets.start, peak_of_each)
+    values = np.empty((windows, len(tracks), grid.bins), targets.rules.dtype)
+    peaks = np.zeros((len(tracks), windows) if peak_of_each else len(tracks))
+    saturated = np.zeros(len(tracks), np.int64)
+    with ExitStack() as watched:
+        for columns in sharing_a_file(tracks):
+            watched.enter_context(tracks[columns[0]].file.held_still())
+            with open_track(tracks[columns[0]], grid.contigs) as opened:
+                binned = binner.bin_each(opened, [tracks[column].spec for column in columns])
+                for column in columns:
+                    values[:, column], (peaks[column], saturated[column]) = next(binned)
+                    advance(windows)
+    return Binned(values, peaks, saturated)
+
+
+def sharing_a_file(tracks: Sequence[Track]) -> list[list[int]]:
+    """Returns the tracks' positions, in groups that one reading of a file serves."""
+    groups = defaultdict(list)
+    for at, track in enumerate(tracks):
+        groups[track.reading].append(at)
+    return list(groups.values())
+
+
+@dataclass
+class Stretch:
+    """One window, or several that touch and whose bins line up."""
+
+    contig: int
+    start: int
+    end: int
+    blacklisted: list[tuple[int, int]] | None = None
+    """Set for a window whose values depend on its own extent."""
+    first_bin: int = 0
+    """Its place among the bins of all the passes."""
+
+
+class ReadBatch:
+    """Stretches of one contig that are read in one call."""
+
+    def __init__(self, stretches: list[Stretch], width: int) -> None:
+        first, last = stretches[0], stretches[-1]
+        self.stretches, self.contig = stretches, first.contig
+        self.needs_bases = first.blacklisted is not None
+        self.starts = np.array([stretch.start for stretch in stretches])
+        self.ends = np.array([stretch.end for stretch in stretches])
+        self.bins = slice(first.first_bin, last.first_bin + (last.end - last.start) // width)
+
+
+def plan_passes(grid: Grid, contig: Ints, start: Ints, alone: bool) -> tuple[list[ReadBatch], Ints]:
+    """What to read, and where each window's bins start among those of all the passes.
+
+    Args:
+        grid: The bins and the masks.
+        contig: Of each window.
+        start: Of each window's labelled span.
+        alone: Every window's values depend on its own extent.
+    """
+    homes = _stretches(grid, contig, start, alone)
+    distinct = {id(stretch): stretch for stretch in homes}.values()
+    groups: list[list[Stretch]] = []
+    bins = 0
+    for stretch in sorted(distinct, key=lambda stretch: (stretch.contig, stretch.start)):
+        stretch.first_bin = bins
+        bins += (stretch.end - stretch.start) // grid.width
+        if groups and _joins(groups[-1], stretch, (bins - groups[-1][0].first_bin) * grid.width):
+            groups[-1].append(stretch)
+        else:
+            groups.append([stretch])
+    first_bins, origins = np.array([(home.first_bin, home.start) for home in homes]).T
+    passes = [ReadBatch(group, grid.width) for group in groups]
+    return passes, first_bins + (start - origins) // grid.width
+
+
+def _stretches(grid: Grid, contig: Ints, start: Ints, alone: bool) -> list[Stretch]:
+    """The stretch that holds each window."""
+    lows, highs = grid.on_axis(contig, start)
+    special = alone | (highs - lows < grid.span) | grid.blacklist.overlaps(lows, highs)
+    homes: dict[int, Stretch] = {}
+    last = None
+    for at in np.lexsort((start, start % grid.width, contig, special)).tolist():
+        here = Stretch(int(contig[at]), int(start[at]), int(start[at]) + grid.span)
+        if special[at]:
+            padding = max(-here.start, 0)
+            inside = grid.blacklist.within(lows[at], highs[at])
+            here.blacklisted = [(low + padding, high + padding) for low, high in inside]
+        elif last is not None and _continues(last, here, grid):
+            last.end, here = here.end, last
+        homes[at] = last = here
+    return [homes[at] for at in range(len(start))]
+
+
+def _continues(last: Stretch, window: Stretch, grid: Grid) -> bool:
+    # A cut between overlapping windows pools their common bins twice, so cuts are kept apart.
+    longest = BATCH_BASES if window.start == last.end else max(BATCH_BASES, 8 * grid.span)
+    return (
+        last.contig == window.contig
+        and last.start <= window.start <= last.end
+        and (window.start - last.start) % grid.width == 0
+        and window.end - last.start <= longest
+    )
+
+
+def _joins(group: list[Stretch], stretch: Stretch, bases: int) -> bool:
+    """Stretches are read together, since each call has a fixed cost."""
+    return (
+        group[0].contig == stretch.contig
+        and group[0].blacklisted is None
+        and stretch.blacklisted is None
+        and len(group) < _BATCH_STRETCHES
+        and bases <= BATCH_BASES
+    )
 
 
 class Extremes(NamedTuple):

@@ -19,11 +19,9 @@ import numpy as np
 
 from genobeam.arrays import Array, Bools, Ints
 from genobeam.intervals import Spans
-from genobeam.tracks.bin_cache import BinCache
-from genobeam.tracks.binning import FLOAT16_MAX, INFINITY, Rules
+from genobeam.tracks.binning import FLOAT16_MAX, INFINITY, Grid, Rules, TrackWindows
 from genobeam.tracks.formats import open_track
 from genobeam.tracks.formats.base import TrackFile
-from genobeam.tracks.grid import Grid
 from genobeam.tracks.spec import TrackSpec
 
 
@@ -191,15 +189,15 @@ _TASK_BATCHES = 32
 _FEW_BINS = 128
 
 
-def are_worthwhile(store: BinCache) -> bool:
+def are_worthwhile(targets: TrackWindows) -> bool:
     """Returns whether most right records would have the hash that is worked out for them.
 
     Under --bit-compatible, float32 now and then changes the last bit of a bin, and basenji2's
     float16 often does.
     """
-    rules = store.rules
+    rules = targets.rules
     return not rules.bit_compatible or (
-        store.grid.bins <= _FEW_BINS and rules.transform != "basenji2"
+        targets.grid.bins <= _FEW_BINS and rules.transform != "basenji2"
     )
 
 
@@ -218,21 +216,21 @@ class _Batch(NamedTuple):
 class TargetHashes:
     """The hashes that some consecutive records' targets should have, once `derive` has run."""
 
-    def __init__(self, store: BinCache, rows: range) -> None:
-        self._store, self._rows, tracks = store, rows, len(store.tracks)
-        self._pairs = [track.spec.strand_pair for track in store.tracks]
+    def __init__(self, targets: TrackWindows, rows: range) -> None:
+        self._targets, self._rows, tracks = targets, rows, len(targets.tracks)
+        self._pairs = [track.spec.strand_pair for track in targets.tracks]
         groups = min(tracks, max(1, _MOST_HASHES // max(len(rows), 1)))
         self._groups = np.arange(tracks) * groups // tracks
         self._group_starts = self._groups.searchsorted(np.arange(groups))
         self._hashes = np.zeros((len(rows), groups), np.uint64)
         # The hash is a weighted sum, so tracks can be added to it in any order.
-        weights = np.random.default_rng(0).integers(0, 2**64, store.grid.bins + tracks, np.uint64)
+        weights = np.random.default_rng(0).integers(0, 2**64, targets.grid.bins + tracks, np.uint64)
         self._track_weights, self._bin_weights = np.split(weights | np.uint64(1), [tracks])
 
     def derive(self, threads: int = 1, advance: Callable[[int], None] = lambda done: None) -> None:
         """Reads each file once. `advance` hears of tracks times records."""
         by_file, batches = defaultdict(list), list(self._batches())
-        for number, track in enumerate(self._store.tracks):
+        for number, track in enumerate(self._targets.tracks):
             by_file[track.reading].append(number)
         parts = [batches[at : at + _TASK_BATCHES] for at in range(0, len(batches), _TASK_BATCHES)]
         pool = ThreadPoolExecutor(threads)
@@ -260,37 +258,39 @@ class TargetHashes:
         return np.asarray(np.einsum("rb,b->r", bits * (bits << 1 > 0), self._bin_weights))
 
     def _batches(self) -> Iterator[_Batch]:
-        store, grid = self._store, self._store.grid
+        targets, grid = self._targets, self._targets.grid
         rows = np.asarray(self._rows, np.int64)
-        rows = rows[np.lexsort((store.start[rows], store.contig[rows]))]
+        rows = rows[np.lexsort((targets.start[rows], targets.contig[rows]))]
         size = max(1, _BATCH_BASES // grid.span)
-        for own in np.split(rows, np.flatnonzero(np.diff(store.contig[rows])) + 1):
+        for own in np.split(rows, np.flatnonzero(np.diff(targets.contig[rows])) + 1):
             for at in range(0, len(own), size):
                 some = own[at : at + size]
-                contig, starts, marks = int(store.contig[some[0]]), store.start[some], None
+                contig, starts, marks = int(targets.contig[some[0]]), targets.start[some], None
                 is_plain = (starts >= 0) & (starts + grid.span <= grid.contigs.lengths[contig])
                 lows = grid.contigs.offsets[contig] + starts
                 begun = grid.blacklist.starts.searchsorted(lows + grid.span)
                 is_plain &= begun == grid.blacklist.ends.searchsorted(lows, "right")
-                if store.rules.unmappable_clip < 1:
+                if targets.rules.unmappable_clip < 1:
                     marked = [unmappable_bins(grid, contig, s) for s in starts.tolist()]
                     marks = np.packbits(marked, axis=1)
-                yield _Batch(some, contig, starts, is_plain & (not store.rules.interpolate), marks)
+                yield _Batch(
+                    some, contig, starts, is_plain & (not targets.rules.interpolate), marks
+                )
 
     def _hash(self, numbers: list[int], batches: list[_Batch]) -> tuple[list[int], Ints, Array]:
         """Returns these tracks of one file, the batches' rows, and the (tracks, rows) hashes."""
-        store, hashes = self._store, []
-        specs = [store.tracks[number].spec for number in numbers]
-        with open_track(store.tracks[numbers[0]], store.grid.contigs) as file:
+        targets, hashes = self._targets, []
+        specs = [targets.tracks[number].spec for number in numbers]
+        with open_track(targets.tracks[numbers[0]], targets.grid.contigs) as file:
             views = file.for_tracks(specs)
             for batch in batches:
                 marked = np.zeros((1, 1), bool)
                 if batch.marks is not None:
-                    marked = np.unpackbits(batch.marks, axis=1, count=store.grid.bins).view(bool)
+                    marked = np.unpackbits(batch.marks, axis=1, count=targets.grid.bins).view(bool)
                 pooled = self._pooled(views, specs, batch)
                 hashes.append(
                     [
-                        self._weighted(nearest(own, spec, store.grid, store.rules, marked))
+                        self._weighted(nearest(own, spec, targets.grid, targets.rules, marked))
                         for spec, own in zip(specs, pooled, strict=True)
                     ]
                 )
@@ -299,7 +299,7 @@ class TargetHashes:
 
     def _pooled(self, files: list[TrackFile], specs: list[TrackSpec], batch: _Batch) -> list[Array]:
         """Returns each row's (windows, bins). Rows take turns, so that they share what is read."""
-        grid, rules = self._store.grid, self._store.rules
+        grid, rules = self._targets.grid, self._targets.rules
         ways = [
             (file, spec.sign_first, pool_of(spec, rules))
             for file, spec in zip(files, specs, strict=True)

@@ -18,9 +18,8 @@ from genobeam.errors import InputError
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
 from genobeam.intervals import Spans
-from genobeam.tracks.binning import Binner, Rules
+from genobeam.tracks.binning import Binner, Grid, Rules
 from genobeam.tracks.formats import open_track
-from genobeam.tracks.grid import Grid
 from genobeam.tracks.spec import Track, TrackSpec
 
 

@@ -23,8 +23,7 @@ from genobeam.intervals import Spans
 from genobeam.jobs.build import BuildPlanner
 from genobeam.options.build import BuildConfig
 from genobeam.tracks.bin_cache import BinCache
-from genobeam.tracks.binning import Binner, Rules
-from genobeam.tracks.grid import Grid
+from genobeam.tracks.binning import Binner, Grid, Rules
 from genobeam.tracks.spec import Track, TrackSpec
 
 LENGTHS = {"a": 1024, "b": 1024}

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from genobeam.tracks.runs import Runs
+from genobeam.tracks.formats.base import Runs
 
 
 @pytest.mark.parametrize("longest", [3, 200], ids=["many runs", "few runs"])

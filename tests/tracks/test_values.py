@@ -17,7 +17,7 @@ from genobeam.errors import InputError, ValidationError
 from genobeam.inputs.contigs import Contigs
 from genobeam.intervals import Spans
 from genobeam.tracks import bin_cache, binning
-from genobeam.tracks.grid import Grid
+from genobeam.tracks.binning import Grid
 from genobeam.tracks.spec import TRANSFORMS, TrackSpec
 from genobeam.validation import plain_targets
 

@@ -4,16 +4,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from genobeam.arrays import Array, Bools, Ints
 from genobeam.errors import InputError, Notes, some
 from genobeam.inputs.contigs import Contigs, is_mitochondrion
+from genobeam.intervals import ranges
 from genobeam.tracks.formats.plain import Steps
-from genobeam.tracks.runs import Runs
 from genobeam.tracks.spec import Track, TrackSpec
+
+BATCH_BASES = 1 << 21
+"""About how many bases binning asks a track for at once."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,9 @@ class TrackFile(ABC):
     read_columns: ClassVar[tuple[str, ...]] = ()
     """For a file of reads, the columns of the table that say how they are counted."""
 
+    holds_peaks: ClassVar[bool] = False
+    """Its bases are 1 inside a peak and 0 elsewhere."""
+
     match: Match
     upstream_reads_float16 = False
     """baskerville holds this file's bases as float16."""
@@ -151,6 +157,82 @@ class TrackFile(ABC):
     def bins(self, contig: int, starts: Ints, ends: Ints, width: int, pool: str) -> Array | None:
         """The bins of several stretches, with uncovered bases as 0, if there is a fast way."""
         return None
+
+
+_WORTH_A_SLICE = 300
+"""With fewer runs than this in each, stretches are cut out sooner all at once."""
+
+
+class Runs(NamedTuple):
+    """They are in order, none is empty, and none overlaps another."""
+
+    starts: Array
+    ends: Array
+    values: Array
+
+    def within(self, starts: Ints, ends: Ints) -> "Runs":
+        """The runs of some stretches, on an axis along which those lie end to end from 0."""
+        firsts = self.ends.searchsorted(starts.astype(self.ends.dtype), "right")
+        lasts = self.starts.searchsorted(ends.astype(self.starts.dtype))
+        counts, shifts = lasts - firsts, np.cumsum(ends - starts) - ends
+        if len(starts) == 1 or counts.sum() > _WORTH_A_SLICE * len(starts):
+            edges = (each.tolist() for each in (firsts, lasts, starts, ends, shifts))
+            parts = list(map(self._slice, *edges))
+            if len(parts) == 1:
+                return parts[0]
+            return Runs(*map(np.concatenate, zip(*parts, strict=True)))
+        taken = ranges(firsts, counts)
+        shifts = np.repeat(shifts, counts)
+        return Runs(
+            np.maximum(self.starts[taken], np.repeat(starts, counts)) + shifts,
+            np.minimum(self.ends[taken], np.repeat(ends, counts)) + shifts,
+            self.values[taken],
+        )
+
+    def bases(self, length: int) -> Array:
+        """A float64 for each base from 0, with NaN between the runs."""
+        edges = np.empty(2 * len(self.starts) + 2, np.int64)
+        edges[0], edges[1:-1:2], edges[2:-1:2], edges[-1] = 0, self.starts, self.ends, length
+        values = np.full(len(edges) - 1, np.nan)
+        values[1::2] = self.values
+        return np.repeat(values, np.diff(edges))
+
+    def sums(self, bins: int, width: int) -> Array:
+        """The sum of the bases in each bin from 0."""
+        first = self.starts // width
+        first_ends = (first + 1) * width
+        heads = (np.minimum(self.ends, first_ends) - self.starts).astype(np.float64)
+        heads *= self.values
+        sums = np.bincount(first, heads, bins).astype(np.float64, copy=False)
+
+        # At most one run crosses each edge between bins, so no bin is named twice below.
+        crossing = np.flatnonzero(self.ends > first_ends)
+        first, ends = first.take(crossing), self.ends.take(crossing)
+        values = self.values.take(crossing).astype(np.float64)
+        last = (ends - 1) // width
+        np.add.at(sums, last, values * (ends - last * width))
+
+        filling = np.flatnonzero((last - first > 1) & (values != 0))
+        first = first.take(filling) + 1
+        counts = last.take(filling) - first
+        sums[ranges(first, counts)] = np.repeat(values.take(filling) * width, counts)
+        return sums
+
+    def maxima(self, bins: int, width: int) -> Array:
+        """The largest base in each bin from 0, where no value is negative."""
+        first = self.starts // width
+        counts = (self.ends - 1) // width - first + 1
+        maxima = np.zeros(bins)
+        np.maximum.at(maxima, ranges(first, counts), np.repeat(self.values, counts).astype("f8"))
+        return maxima
+
+    def _slice(self, first: int, last: int, start: int, end: int, shift: int) -> "Runs":
+        """Runs `first..last`, cut to `start..end` and then moved by `shift`."""
+        starts, ends = self.starts[first:last] + shift, self.ends[first:last] + shift
+        if len(starts):  # the ends are cut before the shift, which could take them out of range
+            starts[0] = max(self.starts[first], start) + shift
+            ends[-1] = min(self.ends[last - 1], end) + shift
+        return Runs(starts, ends, self.values[first:last])
 
 
 class RunsFile(TrackFile):

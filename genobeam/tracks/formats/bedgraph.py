@@ -12,11 +12,10 @@ from genobeam.inputs import numbers
 from genobeam.inputs.contigs import Contigs
 from genobeam.intervals import Spans
 from genobeam.tracks.formats import plain
-from genobeam.tracks.formats.base import RunsFile
+from genobeam.tracks.formats.base import Runs, RunsFile
 from genobeam.tracks.formats.plain import Steps
 from genobeam.tracks.formats.row_store import Rows, RowStore, reaches
 from genobeam.tracks.formats.text_rows import TextLayout, check_plain_bedgraph, kind_of_text
-from genobeam.tracks.runs import Runs
 from genobeam.tracks.spec import Track
 
 _NEAR = 1 << 15

@@ -26,12 +26,11 @@ from genobeam.arrays import Array, Ints
 from genobeam.errors import InputError
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
-from genobeam.intervals import Spans
+from genobeam.intervals import Spans, ranges
 from genobeam.storage.ranged import ReadRanges, open_ranges
 from genobeam.tracks.cached import remembered
-from genobeam.tracks.formats.base import Match, RunsFile, match_lengths
+from genobeam.tracks.formats.base import Match, Runs, RunsFile, match_lengths
 from genobeam.tracks.formats.plain import PlainBigWig, Steps
-from genobeam.tracks.runs import Runs, ranges
 from genobeam.tracks.spec import Track
 
 BYTE_ORDERS = {b"\x26\xfc\x8f\x88": "<", b"\x88\x8f\xfc\x26": ">"}

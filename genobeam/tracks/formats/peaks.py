@@ -16,9 +16,8 @@ from genobeam.inputs.table import OR_SKIP
 from genobeam.intervals import Spans
 from genobeam.tracks.cached import remembered
 from genobeam.tracks.formats import text_rows
-from genobeam.tracks.formats.base import Match, RunsFile, match_lengths
+from genobeam.tracks.formats.base import Match, Runs, RunsFile, match_lengths
 from genobeam.tracks.formats.plain import Pile, Steps
-from genobeam.tracks.runs import Runs
 from genobeam.tracks.spec import Track
 
 _ROOM = 1 << 36
@@ -30,6 +29,7 @@ _MOST_MISSED = 10
 class Peaks(RunsFile):
     other_names = ("peak", "narrowpeak", "broadpeak", "gappedpeak")
     is_known_by_content = False
+    holds_peaks = True
 
     def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
         self._lengths = contigs.lengths
@@ -94,6 +94,7 @@ def _read(file: InputFile, contigs: Contigs) -> tuple[Spans, Match]:
 
 class BigBed(RunsFile):
     other_names = ("bb",)
+    holds_peaks = True
 
     def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
         import pybigtools

@@ -20,10 +20,8 @@ from genobeam.inputs.text import TextFile
 from genobeam.intervals import Spans
 from genobeam.tracks.cached import remembered
 from genobeam.tracks.formats import plain
-from genobeam.tracks.formats.base import RunsFile, TrackFile
+from genobeam.tracks.formats.base import BATCH_BASES, Runs, RunsFile, TrackFile
 from genobeam.tracks.formats.plain import Pile, PlainReads, Steps
-from genobeam.tracks.grid import PASS_BASES
-from genobeam.tracks.runs import Depth, Runs
 from genobeam.tracks.spec import REVERSE, SECOND, Counting, Track, TrackSpec
 
 _MOST = 10_000_000
@@ -114,7 +112,7 @@ def warn_of_absent(
 
 _NEAR = 1 << 15
 """Stretches this close are read together, since an index leads no closer to either."""
-_KEPT_BASES = 2 * PASS_BASES
+_KEPT_BASES = 2 * BATCH_BASES
 """Enough for each row of the table to find a whole pass still counted."""
 
 _Counted: TypeAlias = dict[tuple[int, bytes, bytes], dict[Counting, Runs]]
@@ -278,3 +276,44 @@ def _passing(reads: Reads, counting: Counting, members: Bools | None) -> Bools:
             is_minus ^= (flags & SECOND != 0) ^ (counting.library == "reverse")
         kept &= is_minus == (counting.strand == "-")
     return kept
+
+
+_MOST_WAITING = 1 << 17
+
+
+class Depth:
+    def __init__(self) -> None:
+        self._edges: Ints = np.zeros(0, np.int64)
+        self._steps: Ints = np.zeros(0, np.int64)
+        """How the depth changes at each edge."""
+        self._starts: list[Array] = []
+        self._ends: list[Array] = []
+        self._waiting = 0
+
+    def add(self, starts: Array, ends: Array) -> None:
+        """Takes intervals in any order. Empty ones count for nothing."""
+        self._starts.append(starts)
+        self._ends.append(ends)
+        self._waiting += len(starts)
+        if self._waiting > max(_MOST_WAITING, len(self._edges)):
+            self._merge()
+
+    def runs(self) -> Runs:
+        """The depth wherever it is not 0."""
+        self._merge()
+        depths = np.cumsum(self._steps)
+        covered = np.flatnonzero(depths)
+        return Runs(self._edges[covered], self._edges[covered + 1], depths[covered].astype(float))
+
+    def _merge(self) -> None:
+        if not self._waiting:
+            return
+        starts, ends = (np.sort(np.concatenate(parts)) for parts in (self._starts, self._ends))
+        edges = np.concatenate([self._edges, starts, ends])
+        steps = np.concatenate([self._steps, np.repeat([1, -1], len(starts))])
+        order = np.argsort(edges, kind="stable")  # quick, since it merges three sorted lists
+        edges = edges[order]
+        lasts = np.flatnonzero(np.append(edges[1:] != edges[:-1], True))
+        self._edges = edges[lasts]
+        self._steps = np.diff(np.cumsum(steps[order])[lasts], prepend=0)
+        self._starts, self._ends, self._waiting = [], [], 0
