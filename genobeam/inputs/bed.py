@@ -1,82 +1,42 @@
 """Reads BED3 to BED12, narrowPeak and tables with the same columns."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, compress, islice, product
+from itertools import chain, compress, product
+from typing import Any
 
 import numpy as np
 
 from genobeam import limits
-from genobeam.arrays import TEXT, Array, Bools, Columns, Ints
+from genobeam.arrays import TEXT, Array, Columns, Ints
 from genobeam.errors import InputError, Notes, counted, quote, some
 from genobeam.inputs import numbers
+from genobeam.inputs.bad_rows import NO_STRAND, PAST_END, UNKNOWN, BadRow, BadRows
 from genobeam.inputs.bed_layout import (
     NUMBERED_STRANDS,
     STRANDS,
+    BedFormat,
     BedLayout,
     ColumnOptions,
     LayoutFinder,
 )
-from genobeam.inputs.columns import OR_NONE, has_split_names, open_table, read_splits
+from genobeam.inputs.columns import OR_NONE, has_split_names
 from genobeam.inputs.contigs import Contigs
-from genobeam.inputs.numbers import may_group_with_points
-from genobeam.inputs.table import DELIMITERS, BadRow, BadRows, Chunk
+from genobeam.inputs.kinds import TableKind, table_kind
+from genobeam.inputs.table import Chunk, TableReader
 from genobeam.inputs.text import TextFile
 from genobeam.intervals import Spans
 
-_MOST_COMMENTS = 100_000
-_CELL = r"[^\t]*\t"
-_WORD = r"(?=[^\t]*[^\t\d.eE+ -])[^\t]*\t"
-_NUMBER = r'[ "]*\d[\d.eE+]*[ "]*\t'
-_ANNOTATION = (
-    rf'##gff-version|(?!#){_CELL}{_CELL}{_WORD}{_NUMBER}{_NUMBER}{_CELL}"?[-+.?*]"?\t"?[012.]"?\t'
-)
-_FORMATS = {
-    rf"##fileformat=VCF|#CHROM\tPOS\tID\tREF|{_CELL}\d+\t(\.|rs\d+)\t[ACGTN]+\t": (
-        "a VCF. Give it to --variants"
-    ),
-    _ANNOTATION: (
-        "GFF or GTF, which counts from 1. Only --intervals takes one, so make a BED of it"
-    ),
-    r"@(HD\tVN|SQ\tSN):": ("SAM or a Picard interval list, which count from 1. Convert it to BED"),
-    r"(fixed|variable)Step\s": "a wiggle track. Convert it to bigWig, and list it in --targets",
-    r">[^\t,;]*$": "a FASTA. A genome goes after --fasta",
-    r"(?i:\s*<(!doctype|html|\?xml))": "a web page (HTML). Download the file itself",
+_NOT_BED = {
+    "vcf": "a VCF. Give it to --variants",
+    "genes": "GFF or GTF, which counts from 1. Only --intervals takes one, so make a BED of it",
+    "sam": "SAM or a Picard interval list, which count from 1. Convert it to BED",
+    "wiggle": "a wiggle track. Convert it to bigWig, and list it in --targets",
+    "fasta": "a FASTA. A genome goes after --fasta",
+    "html": "a web page (HTML). Download the file itself",
 }
-
-
-def is_annotation(file: TextFile) -> bool:
-    """Whether a file is GTF or GFF3, by its first lines that are not comments."""
-    lines = (line[:10_000] for _, batch in file.lines() for line in batch)
-    rows = (line for line in islice(lines, _MOST_COMMENTS) if not re.match(r"#(?!#gff-v)|$", line))
-    return any(re.match(_ANNOTATION, line) for line in islice(rows, 20))
-
-
-def check_is_bed(file: TextFile, notes: Notes, values_unused: bool) -> None:
-    """Judges by the first lines.
-
-    Args:
-        file: The table.
-        notes: Hears of a bedGraph, which is a BED but is seldom meant as one.
-        values_unused: The rows are to become records, with no label.
-    """
-    path = file.path
-    _, lines = next(file.lines(), (1, []))
-    for number, line in enumerate(lines[:20], 1):
-        for pattern, kind in _FORMATS.items():
-            if re.match(pattern, line[:10_000]):
-                raise InputError(f"{path}, line {number}: this is not BED; it looks like {kind}.")
-        if values_unused and line.startswith("track") and "type=bedgraph" in line.lower():
-            notes.warn(
-                "bedgraph-as-rows",
-                f"{path} is a bedGraph, and each of its runs becomes a record. To predict its "
-                "values, give it to --targets, or give --label-column 4.",
-            )
-
-
-UNKNOWN, PAST_END = "unknown contig", "past the contig's end"
-NO_STRAND = "no strand"
+_TITLE_LINES = 1000
+"""Room for a header and titles in the quick count of rows. The exact count comes later."""
 _FAR = 1 << 60
 _EVERY_BLANK = frozenset(
     "".join(letters)
@@ -86,26 +46,158 @@ _EVERY_BLANK = frozenset(
 """In every letter case, which is quicker than putting each cell in lower case."""
 
 
-class ChunkParser:
+@dataclass(frozen=True)
+class Bed:
+    """What a BED-like table holds."""
+
+    layout: BedLayout
+    columns: Columns
+    """Of its usable rows: `line`, `contig`, `start` and `end`. Unless it is a mask, also `minus`
+    and, where it has them, `name`, `split` and `summit` (from the row's start, or -1 for none)."""
+    labels: dict[str, list[str]]
+    """Each label column as written, in pieces. To save memory, a piece has one cell a line."""
+    may_group_with_points: bool
+    bad: list[BadRow]
+    ignored: int
+    """The number of a mask's rows that are on contigs that the FASTA lacks."""
+    contig_numbers: dict[str, int]
+    """For each name in the file; -1 where the FASTA lacks it."""
+
+
+def read_bed(
+    file: TextFile,
+    kind: TableKind,
+    contigs: Contigs,
+    options: ColumnOptions,
+    skip_bad: bool | None,
+    notes: Notes,
+) -> Bed | None:
+    """Reads a table, or returns None if it has no rows. `skip_bad` is as for `BadRows`."""
+    if kind.format in _NOT_BED and "start" not in options.columns:
+        where, looks = f"{file.path}, line {kind.line}", _NOT_BED[kind.format]
+        raise InputError(f"{where}: this is not BED; it looks like {looks}.")
+    most_rows = limits.LINES if options.is_mask else limits.WINDOWS
+    counted_rows = file.check_size(most_rows + _TITLE_LINES)
+    table = TableReader(file, BedFormat(contigs, options.columns))
+    chunks = table.chunks()
+    if (first := next(chunks, None)) is None:
+        return None
+    if counted_rows - (first.lines[0] - 1) > most_rows:
+        raise file.too_many_rows()
+    layout = LayoutFinder(table, first, contigs, options, notes).layout()
+
+    bad, delimiter = BadRows(file.path, skip_bad), table.dialect.delimiter
+    parser = _ChunkParser(delimiter, layout, options, contigs, bad)
+    parts, total = [], 0
+    for chunk in chain([first], chunks):
+        total += len(chunk.lines)
+        parts.append(parser.parse(chunk))
+    table.report(notes)
+    bad.settle(total, notes, _hint(bad, total, layout, options, contigs))
+    if total - bad.count > most_rows:
+        raise file.too_many_rows()
+    columns = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
+
+    known = {name: at for name, at in sorted(parser.contig_numbers.items()) if at >= 0}
+    contigs.tell_of_spellings(file.path, known, notes)
+    notes.record(file.path, **layout.reading())
+    texts = chain(map("\n".join, first.columns), *parser.labels.values())
+    may_group = bool(parser.labels) and numbers.may_group_with_points(texts, delimiter)
+    ignored = total - bad.count - len(columns["line"])
+    return Bed(layout, columns, parser.labels, may_group, bad.rows, ignored, parser.contig_numbers)
+
+
+def read_spans(
+    path: str,
+    contigs: Contigs,
+    notes: Notes,
+    skip_bad: bool | None = False,
+    widen: int = 0,
+    encoding: str | None = None,
+    must_apply: bool = True,
+    may_be_empty: bool = True,
+) -> Spans:
+    """Reads regions, such as gaps or peaks. Those on contigs that the FASTA lacks are ignored.
+
+    With `must_apply`, a file that would have no effect, or matches only a stray contig, is refused.
+    Without `may_be_empty`, so is a row that covers no base. `skip_bad` is as for `BadRows`.
+    """
+    file = TextFile(path, encoding, notes)
+    bed = read_bed(file, table_kind(file), contigs, ColumnOptions(is_mask=True), skip_bad, notes)
+    if bed is None:
+        if must_apply:
+            raise InputError(f"{path} has no rows, so it would have no effect. Leave it out.")
+        return Spans.union()
+    if bed.ignored and must_apply:
+        _check_names_match(path, bed, contigs)
+        notes.tell(f"{path}: ignored {counted(bed.ignored, 'row')} on contigs the FASTA lacks.")
+    found = bed.columns
+    if not may_be_empty and len(empty := np.flatnonzero(found["start"] == found["end"])):
+        raise InputError(
+            f"{path}, line {found['line'][empty[0]]}: the row ends where it starts, so it covers "
+            "no base. If the file counts from 1, subtract 1 from every start."
+        )
+    starts, ends = found["start"] - widen, found["end"] + widen
+    return Spans.union(*contigs.on_axis(found["contig"], starts, ends))
+
+
+def _hint(
+    bad: BadRows, total: int, layout: BedLayout, options: ColumnOptions, contigs: Contigs
+) -> str:
+    """Returns the likely cause of the bad rows, and the flag that settles it."""
+    reasons, hints = {row.reason for row in bad.rows}, []
+    if PAST_END in reasons:
+        hints.append("The rows may be for another assembly than the FASTA.")
+    elif UNKNOWN in reasons:
+        hints.append(contigs.hint())
+    if "bad summit" in reasons:
+        hints.append("If that column holds no summits, use --columns summit=none.")
+    elif 2 * bad.count > total and options.is_mask:
+        hints.append("If the columns are in another order, name them in a header.")
+    elif 2 * bad.count > total:
+        columns = layout.reading()["columns"]
+        hints.append(f"It was read as {columns}. If that is wrong, correct it with --columns.")
+    return " ".join(hints)
+
+
+def _check_names_match(path: str, bed: Bed, contigs: Contigs) -> None:
+    """Refuses regions that name contigs in another way, where only chrM or chrX may agree."""
+    numbers = bed.contig_numbers
+    shared = sorted({number for number in numbers.values() if number >= 0})
+    # A name that --aliases lists is known to be a contig that this FASTA does not have.
+    unknown = sorted(name for name, at in numbers.items() if at < 0 and name not in contigs.aliases)
+    is_mostly_lost = bed.ignored > len(bed.columns["line"])
+    if unknown and is_mostly_lost and 2 * contigs.lengths[shared].sum() < contigs.lengths.sum():
+        names = f"only {some([contigs.names[at] for at in shared])}" if shared else "no contig"
+        raise InputError(
+            f"{path} shares {names} with the FASTA, and may be for another assembly: it has "
+            f"{some(unknown)}. {contigs.hint()} If the FASTA is a part of that genome, remove the "
+            "other contigs' rows, or leave the file out."
+        )
+
+
+class _ChunkParser:
+    """Turns chunks of text into typed columns, and gives the rows that it cannot to `bad`."""
+
     def __init__(
         self,
         delimiter: str,
         layout: BedLayout,
-        wishes: ColumnOptions,
+        options: ColumnOptions,
         contigs: Contigs,
         bad: BadRows,
     ) -> None:
-        self._delimiter, self._layout, self._wishes = delimiter, layout, wishes
+        self._delimiter, self._layout, self._options = delimiter, layout, options
         self._contigs, self._bad = contigs, bad
         self.contig_numbers: dict[str, int] = {}
         self.labels: dict[str, list[str]] = {label: [] for label in layout.labels}
 
     def parse(self, chunk: Chunk) -> Columns:
-        """The columns of a chunk's good rows. Their labels are added to `labels`."""
+        """Returns the columns of a chunk's good rows. Their labels are added to `labels`."""
         self._chunk, self._good = chunk, np.ones(len(chunk.lines), bool)
         layout, widths = self._layout, np.array(chunk.widths)
         # Among commas or spaces, a cell too many or too few moves the others into its place.
-        may_slip = self._delimiter != "\t" and bool(layout.labels or self._wishes.stranded)
+        may_slip = self._delimiter != "\t" and bool(layout.labels or self._options.stranded)
         for i in self._reject(may_slip & (widths > layout.width)):
             self._note(i, "too many columns", f"more than {layout.width} columns; quote its text")
         for i in self._reject(widths <= max(layout.chrom, layout.start, layout.end)):
@@ -118,12 +210,14 @@ class ChunkParser:
         for i in self._reject((start < 0) & (end <= 0)):
             self._note(i, "before the contig's start", f"the end, {end[i]}, is not positive")
         for i in self._reject(layout.one_based & (start == -1)):
-            why = "--one-based says" if self._wishes.one_based else "the table shows"
+            why = "--one-based says" if self._options.one_based else "the table shows"
             self._note(i, "bad start", f"the start is 0, though {why} that 1 is first")
         contig = self._contig(start, end)
         columns = {"line": np.array(chunk.lines), "contig": contig, "start": start, "end": end}
-        if not self._wishes.is_mask:
-            columns |= {"twice_centre": self._twice_centre(start, end), "minus": self._minus()}
+        if layout.summits.column is not None:
+            columns["summit"] = self._summits(layout.summits.column, start, end)
+        if not self._options.is_mask:
+            columns["minus"] = self._minus()
         for name, at in (("name", layout.name), ("split", layout.split)):
             if at is not None:
                 columns[name] = np.array(chunk.column(at), TEXT)
@@ -181,7 +275,7 @@ class ChunkParser:
             found[name] = -1 if index is None else index
         contig = np.fromiter(map(found.__getitem__, names), np.int64, len(names))
         for i in self._reject(contig < 0):
-            if not self._wishes.is_mask:
+            if not self._options.is_mask:
                 self._note(i, UNKNOWN, f"the FASTA has no contig {quote(names[i])}")
         lengths = self._contigs.lengths[contig]
         for i in self._reject((start >= lengths) & (end > lengths)):
@@ -189,26 +283,22 @@ class ChunkParser:
             self._note(i, PAST_END, detail)
         return contig
 
-    def _twice_centre(self, start: Ints, end: Ints) -> Ints:
-        summits = self._layout.summits
-        if summits.column is None:
-            return start + end
-        offset = self._whole_numbers(summits.column, "summit")
-        cells = self._chunk.column(summits.column)
+    def _summits(self, index: int, start: Ints, end: Ints) -> Ints:
+        offset, cells = self._whole_numbers(index, "summit"), self._chunk.column(index)
         lowest = -1  # which means none
-        if summits.are_positions:
+        if self._layout.summits.are_positions:
             offset, lowest = offset - start - self._layout.one_based, 0
         for i in self._reject((offset < lowest) | (offset > end - start)):
             self._note(i, "bad summit", f"the summit, {cells[i]}, is not in the row")
-        return np.where(offset < 0, start + end, 2 * (start + offset) + 1)
+        return offset
 
     def _minus(self) -> Array:
-        if not self._wishes.stranded or self._layout.strand is None:
+        if not self._options.stranded or self._layout.strand is None:
             return np.zeros(len(self._good), bool)
         cells, is_minus = self._chunk.column(self._layout.strand), STRANDS | NUMBERED_STRANDS
         for i in self._reject(np.array([cell not in is_minus for cell in cells])):
             self._note(i, "bad strand", f"the strand {quote(cells[i])} is not +, - or .")
-        if flag := self._wishes.every_strand_needed_by:
+        if flag := self._options.every_strand_needed_by:
             for i in self._reject(np.array([cell in (".", "*") for cell in cells])):
                 self._note(i, NO_STRAND, f"it has no strand, which {flag} needs")
         return np.array([is_minus.get(cell, False) for cell in cells])
@@ -222,219 +312,55 @@ class ChunkParser:
         return cells
 
 
-_TITLE_LINES = 1000
-"""Room for a header and titles in the quick count of rows. The exact count comes later."""
-
-
+# TEMPORARY, until the callers have moved to inputs/rows.py.
 @dataclass(frozen=True)
 class BedRows:
-    """A file's usable rows, in its order."""
-
     path: str
     line: Ints
     contig: Ints
     start: Ints
     end: Ints
     twice_centre: Ints
-    """The middle of each row, or of its summit's base, in half bases."""
-    minus: Bools
+    minus: Array
     text: Columns
-    """`name` as written, and `split` in genobeam's spelling, where the file has them."""
     labels: dict[str, list[str]]
-    """Each label column as written, in pieces. To save memory, a piece has one cell a line."""
     bad: list[BadRow]
     has_summits: bool = False
     may_group_with_points: bool = False
     circular: Sequence[int] = ()
-    """The contigs on which a row may run past the end, and on from the start."""
 
     @property
     def centre(self) -> Ints:
         return self.twice_centre // 2
 
+    anchor = centre
 
-def read_rows(
-    path: str,
-    contigs: Contigs,
-    notes: Notes,
-    labels: Sequence[str] = (),
-    stranded: bool = False,
-    skip_bad: bool = False,
-    columns: Sequence[str] = (),
-    one_based: bool | None = None,
-    encoding: str | None = None,
-    strand_needed_by: str = "--stranded",
-    every_strand_needed_by: str = "",
-) -> BedRows:
-    """Reads rows that are to become records. The arguments are the options of `build`.
+    @property
+    def anchor_between_bases(self) -> Array:
+        return np.asarray(self.twice_centre % 2 == 0)
 
-    With `stranded` and no flag in `strand_needed_by`, a file with no strands is all on +. With a
-    flag in `every_strand_needed_by`, a row whose strand is `.` is bad.
-    """
-    wishes = ColumnOptions.of(columns, labels, stranded, one_based)
-    wishes = replace(
-        wishes, strand_needed_by=strand_needed_by, every_strand_needed_by=every_strand_needed_by
+
+def is_annotation(file: TextFile) -> bool:
+    return table_kind(file).format == "genes"
+
+
+def read_rows(path: str, contigs: Contigs, notes: Notes, **old: Any) -> BedRows:
+    from genobeam.inputs import rows
+
+    flag = old["every_strand_needed_by"]
+    anchor = flag.split()[1] if flag else "start" if old["stranded"] else None
+    is_flag = old["strand_needed_by"] == "--stranded"
+    options = rows.RowOptions(
+        old["columns"], old["labels"], old["one_based"], is_flag, skip_bad_rows=old["skip_bad"]
     )
-    if one_based is None and "start" in wishes.columns and is_annotation(TextFile(path, encoding)):
-        wishes = replace(wishes, one_based=True)
-    reader = _Reader(path, contigs, notes, wishes, skip_bad, encoding)
-    if (layout := reader.read()) is None:
-        raise InputError(f"{path} has no rows. Each needs a contig, a start and an end.")
-    found = reader.columns
-    if len(found["line"]) > limits.WINDOWS:
-        raise TextFile(path).too_many_rows()
-    notes.record(path, **layout.reading(), centre=str(layout.summits))
-    if layout.summits.column is not None and not wishes.columns.keys() & {"summit", "abs_summit"}:
-        notes.tell(
-            f"{path}: windows are centred on the summits in column {layout.summits.column + 1}. "
-            "For midpoints, use --columns summit=none."
-        )
-    text: Columns = {name: found.pop(name) for name in ("name", "split") if name in found}
-    if "split" in text:
-        text["split"] = read_splits(path, text["split"].tolist(), found["line"])
-    rows = BedRows(
-        path,
-        **found,
-        text=text,
-        labels=reader.labels,
-        bad=reader.bad.rows,
-        has_summits=layout.summits.column is not None,
-        may_group_with_points=reader.may_group_with_points,
-        circular=(),
+    if "summit=none" in old["columns"]:
+        options = replace(options, anchor=anchor if flag or not is_flag else None)
+    file, given = (
+        TextFile(path, old["encoding"], notes),
+        dict(c.split("=", 1) for c in old["columns"]),
     )
-    _warn_of_overruns(rows, contigs, notes)
-    return rows
-
-
-def read_spans(
-    path: str,
-    contigs: Contigs,
-    notes: Notes,
-    skip_bad: bool = False,
-    widen: int = 0,
-    encoding: str | None = None,
-    must_apply: bool = True,
-    may_be_empty: bool = True,
-) -> Spans:
-    """Reads regions, such as gaps or peaks. Those on contigs that the FASTA lacks are ignored.
-
-    With `must_apply`, a file that would have no effect, or matches only a stray contig, is refused.
-    Without `may_be_empty`, so is a row that covers no base.
-    """
-    reader = _Reader(path, contigs, notes, ColumnOptions({}, is_mask=True), skip_bad, encoding)
-    if (layout := reader.read()) is None:
-        if must_apply:
-            raise InputError(f"{path} has no rows, so it would have no effect. Leave it out.")
-        return Spans.union()
-    notes.record(path, **layout.reading())
-    if reader.ignored and must_apply:
-        _check_names_match(path, reader, contigs)
-        notes.tell(f"{path}: ignored {counted(reader.ignored, 'row')} on contigs the FASTA lacks.")
-    found = reader.columns
-    if not may_be_empty and len(empty := np.flatnonzero(found["start"] == found["end"])):
-        raise InputError(
-            f"{path}, line {found['line'][empty[0]]}: the row ends where it starts, so it covers "
-            "no base. If the file counts from 1, subtract 1 from every start."
-        )
-    starts, ends = found["start"] - widen, found["end"] + widen
-    return Spans.union(*contigs.on_axis(found["contig"], starts, ends))
-
-
-class _Reader:
-    def __init__(
-        self,
-        path: str,
-        contigs: Contigs,
-        notes: Notes,
-        wishes: ColumnOptions,
-        skip_bad: bool,
-        encoding: str | None,
-    ) -> None:
-        self._contigs, self._notes, self._wishes = contigs, notes, wishes
-        file = TextFile(path, encoding)
-        self._rows = file.check_size(None if wishes.is_mask else limits.WINDOWS + _TITLE_LINES)
-        if "start" not in wishes.columns:
-            check_is_bed(file, notes, values_unused=not (wishes.is_mask or wishes.labels))
-        self._table = open_table(path, self._is_contig, wishes.columns, encoding, notes)
-        self.bad, self.ignored = BadRows(path, skip_bad), 0
-        self.contig_numbers: dict[str, int] = {}
-        """For each name in the file; -1 where the FASTA lacks it."""
-        self.columns: Columns = {}
-        self.labels: dict[str, list[str]] = {}
-        self.may_group_with_points = False
-
-    def read(self) -> BedLayout | None:
-        """Reads all rows, and returns their layout if there are any."""
-        table, notes, chunks = self._table, self._notes, self._table.chunks()
-        if (first := next(chunks, None)) is None:
-            return None
-        lines_above = first.lines[0] - 1
-        if self._rows - lines_above > limits.WINDOWS and not self._wishes.is_mask:
-            raise TextFile(table.path).too_many_rows()
-        layout = LayoutFinder(table, first, self._is_contig, self._wishes, notes).layout()
-        parser = ChunkParser(table.delimiter, layout, self._wishes, self._contigs, self.bad)
-        parts, total = [], 0
-        for chunk in chain([first], chunks):
-            total += len(chunk.lines)
-            parts.append(parser.parse(chunk))
-        self.bad.settle(total, notes, self._hint(total, layout))
-        for name in list(parts[0]):
-            self.columns[name] = np.concatenate([part.pop(name) for part in parts])
-        self.labels, self.contig_numbers = parser.labels, parser.contig_numbers
-        if self.labels:
-            texts = chain(map("\n".join, first.columns), *self.labels.values())
-            self.may_group_with_points = may_group_with_points(texts, table.delimiter)
-        self.ignored = total - self.bad.count - len(self.columns["line"])
-        known = {name: at for name, at in sorted(self.contig_numbers.items()) if at >= 0}
-        self._contigs.tell_of_spellings(table.path, known, notes)
-        table.tell_of_omissions(notes)
-        header = "yes" if table.header else "no"
-        notes.record(table.path, delimiter=DELIMITERS[table.delimiter], header=header)
-        return layout
-
-    def _is_contig(self, name: str) -> bool:
-        return self._contigs.find(name) is not None
-
-    def _hint(self, total: int, layout: BedLayout) -> str:
-        """The likely cause of the bad rows, and the flag that settles it."""
-        reasons, hints = {row.reason for row in self.bad.rows}, []
-        if PAST_END in reasons:
-            hints.append("The rows may be for another assembly than the FASTA.")
-        elif UNKNOWN in reasons:
-            hints.append(self._contigs.hint())
-        if "bad summit" in reasons:
-            hints.append("If that column holds no summits, use --columns summit=none.")
-        elif 2 * self.bad.count > total and self._wishes.is_mask:
-            hints.append("If the columns are in another order, name them in a header.")
-        elif 2 * self.bad.count > total:
-            columns = layout.reading()["columns"]
-            hints.append(f"It was read as {columns}. If that is wrong, correct it with --columns.")
-        return " ".join(hints)
-
-
-def _check_names_match(path: str, reader: _Reader, contigs: Contigs) -> None:
-    """Refuses regions that name contigs in another way, where only chrM or chrX may agree."""
-    numbers = reader.contig_numbers
-    shared = sorted({number for number in numbers.values() if number >= 0})
-    # A name that --aliases lists is known to be a contig that this FASTA does not have.
-    unknown = sorted(name for name, at in numbers.items() if at < 0 and name not in contigs.aliases)
-    is_mostly_lost = reader.ignored > len(reader.columns["line"])
-    if unknown and is_mostly_lost and 2 * contigs.lengths[shared].sum() < contigs.lengths.sum():
-        names = f"only {some([contigs.names[at] for at in shared])}" if shared else "no contig"
-        raise InputError(
-            f"{path} shares {names} with the FASTA, and may be for another assembly: it has "
-            f"{some(unknown)}. {contigs.hint()} If the FASTA is a part of that genome, remove the "
-            "other contigs' rows, or leave the file out."
-        )
-
-
-def _warn_of_overruns(rows: BedRows, contigs: Contigs, notes: Notes) -> None:
-    """A row may overhang its contig, but one that is mostly outside it is surprising."""
-    centre, lengths = rows.centre, contigs.lengths[rows.contig]
-    if len(outside := np.flatnonzero((centre < 0) | (centre > lengths))):
-        notes.warn(
-            "rows-outside-contig",
-            f"{rows.path}, line {rows.line[outside[0]]}: the row's centre is outside its contig "
-            f"({counted(len(outside), 'such row')}). The rows may be for another assembly than "
-            "the FASTA.",
-        )
+    r = rows._bed_rows(file, table_kind(file), given, contigs, notes, options)
+    has_summits = notes.readings[path]["centre"] != "the midpoint"
+    twice = 2 * r.anchor + ~r.anchor_between_bases
+    places = r.line, r.contig, r.start, r.end, twice, r.minus
+    return BedRows(path, *places, r.text, r.labels, r.bad, has_summits, r.may_group_with_points)

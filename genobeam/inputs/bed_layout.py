@@ -1,39 +1,63 @@
 """Works out which column of a BED-like table is which: by --columns, the header, or BED's order."""
 
 import re
-from collections import Counter
+import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
-from genobeam.errors import InputError, Notes, quote, some
-from genobeam.inputs import columns as summits
+from genobeam.errors import InputError, Notes, some
 from genobeam.inputs.columns import (
-    NAMES,
     NONE,
     OR_NONE,
     ROLES,
     Headings,
-    IsContig,
-    Summits,
     as_ranges,
+    column_number,
     find_split_column,
-    headings_count_from_one,
+    is_named_narrow_peak,
 )
-from genobeam.inputs.numbers import looks_numeric
-from genobeam.inputs.table import Chunk, Table, normal_name
+from genobeam.inputs.contigs import Contigs
+from genobeam.inputs.numbers import BLANKS, looks_numeric, whole_or_none
+from genobeam.inputs.table import (
+    INDEX_NAMES,
+    Chunk,
+    TableFormat,
+    TableReader,
+    normal_name,
+    usual_width,
+)
 
 STRANDS = {"+": False, ".": False, "*": False, "-": True, "\u2212": True}
 """Whether each way of writing a strand means the minus strand."""
 NUMBERED_STRANDS = {"1": False, "+1": False, "-1": True}
 """As Ensembl writes them. Only a header or --columns can show that such a column is the strand."""
-INDEX_NAMES = ("", "index", "idx", "unnamed:_0")
-"""What R and pandas call a column of row names."""
 
+_BIOMART = ("chromosome_name", "chromosome/scaffold_name", "chromosome.scaffold.name")
+NAMES = {
+    "chrom": (
+        *("chrom", "chr", "chromosome", "seqname", "seqid", "contig", "genoname"),
+        *("seqnames", *_BIOMART),
+    ),
+    "start": (
+        *("start", "chromstart", "chrom_start", "begin", "start_position"),
+        *("txstart", "genostart", "gene_start_(bp)", "gene.start..bp."),
+    ),
+    "end": (
+        *("end", "chromend", "chrom_end", "stop", "end_position"),
+        *("txend", "genoend", "gene_end_(bp)", "gene.end..bp."),
+    ),
+    "summit": ("summit", "summit_offset"),
+    "width": ("width", "length"),
+}
+"""What headers call each role, where that is more than the role's own name."""
 _ENDINGS = {
     "start": r"from|.+[_.]start([\W_]+bp\W*)?",
     "end": r"to|.+[_.](end|stop)([\W_]+bp\W*)?",
 }
 _NOT_AN_END = re.compile(r"len(gth)?|width|size|score|signal|label|count|summit|(p_?)?val(ue)?|p")
+_LEAST_DEPTH = 0.05
+"""Summits lie well inside their peaks. Flags and counts, read as offsets, hug the start."""
 _ONE_BASE = " For single positions from 1, give one column as start and end, with --one-based."
 
 
@@ -41,28 +65,21 @@ _ONE_BASE = " For single positions from 1, give one column as start and end, wit
 class ColumnOptions:
     """What the options say about a table."""
 
-    columns: Mapping[str, str]
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """What --columns gives for each role."""
     labels: Sequence[str] = ()
     stranded: bool = False
     one_based: bool | None = None
     is_mask: bool = False
     """Only its coordinates matter, and no option describes it."""
     strand_needed_by: str = "--stranded"
+    """The flag that needs a column of strands. With none, a file that lacks one is all on +."""
     every_strand_needed_by: str = ""
     """The flag that cannot place a row whose strand is unknown."""
 
-    @classmethod
-    def of(
-        cls,
-        columns: Sequence[str],
-        labels: Sequence[str],
-        stranded: bool = False,
-        one_based: bool | None = None,
-    ) -> "ColumnOptions":
-        return cls(dict(item.split("=", 1) for item in columns), labels, stranded, one_based)
-
     @property
     def way_out(self) -> str:
+        """What to tell a user whose coordinates were not found."""
         if self.is_mask:
             return "Name them chrom, start and end in a header."
         return (
@@ -71,9 +88,24 @@ class ColumnOptions:
         )
 
 
+@dataclass(frozen=True)
+class Summits:
+    """Where a table has its summits, if it has any."""
+
+    column: int | None = None
+    are_positions: bool = False
+    """Whether they count along the contig, as the start does, and not from the row's start."""
+
+    def __str__(self) -> str:
+        if self.column is None:
+            return "the midpoint"
+        counted = "along the contig" if self.are_positions else "from the row's start"
+        return f"the summit in column {self.column + 1}, counted {counted}"
+
+
 @dataclass
 class BedLayout:
-    """0-based column indexes."""
+    """Which column of a BED-like table is which, by indexes from 0."""
 
     chrom: int
     start: int
@@ -90,7 +122,7 @@ class BedLayout:
     summits: Summits = field(default_factory=Summits)
 
     def reading(self) -> dict[str, str]:
-        """In words, for the plan and the manifest."""
+        """Returns the layout in words, for the plan and the manifest."""
         indexes = {role: getattr(self, role) for role in ROLES[:6]}
         columns = [f"{role}={at + 1}" for role, at in indexes.items() if at is not None]
         found = {"columns": ",".join(columns), "starts": f"from {int(self.one_based)}"}
@@ -99,51 +131,107 @@ class BedLayout:
         return found
 
 
-def mostly(test: Callable[[str], object], cells: Sequence[str]) -> bool:
-    return 2 * sum(bool(test(cell)) for cell in cells) > len(cells)
+class BedFormat(TableFormat):
+    """Tells the rows of a BED-like table by their contigs and coordinates.
+
+    Args:
+        contigs: Those of the genome.
+        given: What --columns gives for each role.
+    """
+
+    has_any_headings = True
+
+    def __init__(self, contigs: Contigs, given: Mapping[str, str]) -> None:
+        self._contigs, self._given = contigs, given
+        self._numbered = {
+            role: column_number(text.removeprefix("number=")) for role, text in given.items()
+        }
+        self._headed = {
+            role: normal_name(text.removeprefix("heading="))
+            for role, text in given.items()
+            if self._numbered[role] is None and text != NONE
+        }
+        start, end = self._numbered.get("start"), self._numbered.get("end")
+        self._pairs = [(1, 2), (2, 3)] if start is None or end is None else [(start, end)]
+        """Where the start and the end may be."""
+
+    def is_row(self, cells: list[str]) -> bool:
+        if len(cells) > 1 and cells[0] in self._contigs:
+            return len(cells) > 2 or looks_numeric(cells[1])
+        names_a_contig = any(cell in self._contigs and not cell.isdigit() for cell in cells[:50])
+        return any(
+            max(pair) < len(cells) and all(looks_numeric(cells[at]) for at in pair)
+            for pair in ([*self._pairs, *pairwise(range(50))] if names_a_contig else self._pairs)
+        )
+
+    def is_header(self, cells: list[str]) -> bool:
+        names, wanted = {normal_name(cell) for cell in cells[:1000]}, set(self._headed.values())
+        has_coordinates = all(names.intersection(NAMES[role]) for role in ROLES[:3])
+        if has_coordinates or (wanted and wanted <= names and len(cells) > 1):
+            return not (self._given and self.is_row(cells))
+        counted = cells[1:] if cells[:1] == [""] else cells  # pandas numbers unnamed columns
+        is_counted = len(counted) > 2 and all(cell == str(n) for n, cell in enumerate(counted))
+        return is_counted and (len(counted) < len(cells) or "0" not in self._contigs)
+
+    def may_be_row(self, line: str) -> bool:
+        """Whether a line starts with a place, or has numbers in cells of their own."""
+        first, *words = re.split(r'[\s,;|:"]+', line.strip(' \t,;"'), maxsplit=3)
+        are_values = [word[:1].isdigit() or word.lower() in BLANKS for word in words[:2]]
+        if sum(are_values) == 2 or (first in self._contigs and (not words or any(are_values))):
+            return True
+        cells = [cell.strip(' "') for cell in re.split(r"[\t;]|,(?! )", line)]
+        places = [cells[at] for at in self._pairs[0] if at < len(cells) and cells[at]]
+        return any(looks_numeric(cell) or cell.lower() in BLANKS for cell in places)
+
+    def starts_with_row_names(self, header: list[str], rows: list[list[str]]) -> bool:
+        """Whether rows have one cell more, and their contigs lie to the right of their heading."""
+        names = list(map(normal_name, header))
+        wanted = [self._headed["chrom"]] if "chrom" in self._headed else NAMES["chrom"]
+        chrom = next((names.index(name) for name in wanted if name in names), 0)
+        if not any(header[max(map(len, rows)) - 2 :]):  # two columns or more are unnamed
+            return False
+        under, beside = (
+            sum(at < len(row) and row[at] in self._contigs for row in rows)
+            for at in (chrom, chrom + 1)
+        )
+        return beside >= max(under, 1)
 
 
 class LayoutFinder:
-    """Judges by a table's header and its first rows."""
+    """Finds a table's layout from its headings and its first rows."""
 
     def __init__(
-        self, table: Table, first: Chunk, is_contig: IsContig, wishes: ColumnOptions, notes: Notes
+        self,
+        table: TableReader,
+        first: Chunk,
+        contigs: Contigs,
+        options: ColumnOptions,
+        notes: Notes,
     ) -> None:
-        self._table, self._first, self._is_contig = table, first, is_contig
-        self._wishes, self._notes, self._path = wishes, notes, table.path
-        self._width = max(Counter(first.widths).items(), key=lambda item: item[::-1])[0]
-        if table.header is None and table.titles:
-            self._adopt_title_as_header()
-        self._header = table.header or []
-        self._shift = 0
-        """1 where R has put row names before the columns without naming them in the header."""
-        if self._header and max(first.widths) == len(self._header) + 1:
-            chrom = self._find("chrom") or 0
-            self._shift = int(self._known(chrom + 1) >= max(self._known(chrom), 1))
-        names = [""] * self._shift + self._header
-        self._names = names + [""] * (len(first.columns) - len(names))
-        is_counted = list(filter(None, names))[:3] == [
-            "0",
-            "1",
-            "2",
-        ]  # as pandas does
+        self._table, self._first, self._contigs = table, first, contigs
+        self._options, self._notes, self._path = options, notes, table.path
+        self._width = usual_width(first.widths)
+        self._header = table.dialect.headings
+        self._names = self._header + [""] * (len(first.columns) - len(self._header))
+        is_counted = list(filter(None, self._names))[:3] == ["0", "1", "2"]  # as pandas does
         self._headings = Headings(
             self._path, [""] * len(self._names) if is_counted else self._names
         )
 
     def layout(self) -> BedLayout:
+        """Returns the layout, or refuses a table that could be read in two ways."""
         chrom, start, end = self._coordinates()
-        width = max(self._width, self._table.header_width + self._shift)
-        layout = BedLayout(chrom, start, end, width, bool(self._wishes.one_based), self._labels())
-        if self._wishes.one_based is None:
+        width = max(self._width, len(self._header))
+        layout = BedLayout(chrom, start, end, width, bool(self._options.one_based), self._labels())
+        if self._options.one_based is None:
             layout.one_based = self._counts_from_one(layout)
-        if self._wishes.is_mask:
+        if self._options.is_mask:
             return layout
         in_bed_order = (start, end) == (chrom + 1, chrom + 2)
         layout.strand = self._strand(chrom + 5 if in_bed_order else None)
         layout.split = self._split(layout)
         layout.summits = self._summits(layout)
-        layout.name, given = self._find("name"), self._wishes.columns
+        layout.name, given = self._find("name"), self._options.columns
         taken = (layout.strand, layout.split, layout.summits.column, self._find("width"))
         fourth_is_free = chrom + 3 < len(self._first.columns) and chrom + 3 not in taken
         if layout.name == layout.split and "name" not in given:
@@ -153,32 +241,18 @@ class LayoutFinder:
         self._check_labels(layout)
         return layout
 
-    def _adopt_title_as_header(self) -> None:
-        """Column names that genobeam does not know, such as R's V1, V2, V3, still name columns."""
-        table = self._table
-        line, title = table.titles[-1]
-        cells = table.split(title)
-        is_prose = table.delimiter == " " and len(cells) > self._width
-        if len(cells) >= max(3, self._width - 1) and not is_prose:
-            table.header, table.header_width = cells, len(cells)
-            table.titles.pop()
-            self._notes.tell(f"{self._path}, line {line}: took {quote(title)} for a header.")
-
     def _known(self, column: int) -> int:
-        return sum(map(self._is_contig, self._first.sample(column)))
-
-    def _named(self, *names: str) -> int | None:
-        index = self._table.position(*names)
-        return None if index is None else index + self._shift
+        """Counts the first cells of a column that name a contig."""
+        return sum(cell in self._contigs for cell in self._first.sample(column))
 
     def _find(self, role: str) -> int | None:
-        """The column that --columns gives for a role, or else the one that the header does."""
-        if (given := self._wishes.columns.get(role)) is not None:
+        """Returns the column that --columns gives for a role, or else the header does."""
+        if (given := self._options.columns.get(role)) is not None:
             return None if given == NONE else self._index(given, f"--columns {role}=")
         try:
-            return self._named(*NAMES.get(role, [role]))
+            return self._table.position(*NAMES.get(role, [role]))
         except InputError as error:
-            hint = "" if self._wishes.is_mask else f" Or choose one with --columns {role}=NUMBER."
+            hint = "" if self._options.is_mask else f" Or choose one with --columns {role}=NUMBER."
             raise InputError(f"{error}{hint}") from None
 
     def _index(self, column: str, flag: str) -> int:
@@ -188,50 +262,52 @@ class LayoutFinder:
         return index
 
     def _coordinates(self) -> tuple[int, int, int]:
-        """By --columns, by name, or else as in BED, after any column of row numbers."""
+        """Finds the coordinates by --columns, by name, or else as in BED, after any row numbers."""
         found = {role: self._find(role) for role in ROLES[:3]}
         for role, ending in _ENDINGS.items():
             names = [name for name in self._header if re.fullmatch(ending, normal_name(name))]
             if found[role] is None and len(names) == 1:
-                found[role] = self._named(names[0])
-        first = found["chrom"] if "chrom" in self._wishes.columns else None
+                found[role] = self._table.position(names[0])
+        first = found["chrom"] if "chrom" in self._options.columns else None
         if first is None and None in found.values():
             first = self._first_of_bed(found["start"], found["end"])
         chrom, start, end = (
             (first or 0) + n if at is None else at for n, at in enumerate(found.values())
         )
-        name_of_end = normal_name("".join(self._header[end - self._shift :][:1]))
-        is_chosen = "end" in self._wishes.columns
-        is_one_base = is_chosen and self._wishes.one_based and chrom != start == end
+        name_of_end = normal_name("".join(self._header[end : end + 1]))
+        is_chosen = "end" in self._options.columns
+        is_one_base = is_chosen and self._options.one_based and chrom != start == end
         is_odd = not is_chosen and _NOT_AN_END.fullmatch(name_of_end)
         if is_odd or (len({chrom, start, end}) < 3 and not is_one_base):
-            header = f" Its header is {some(self._header, 12)}." if self._header else ""
-            one_base = "" if self._wishes.is_mask else _ONE_BASE
+            header = (
+                f" Its header is {some(self._table.dialect.header, 12)}." if self._header else ""
+            )
+            one_base = "" if self._options.is_mask else _ONE_BASE
             raise InputError(
                 f"{self._path}: it is not clear which three columns are the contig, the start and "
-                f"the end.{header} {self._wishes.way_out}{one_base}"
+                f"the end.{header} {self._options.way_out}{one_base}"
             )
         return chrom, start, end
 
     def _first_of_bed(self, start: int | None, end: int | None) -> int:
-        """The contig's column, where nothing names it."""
-        if self._shift or (self._header and normal_name(self._header[0]) in INDEX_NAMES):
+        """Returns the contig's column, where nothing names it."""
+        if self._header and normal_name(self._header[0]) in INDEX_NAMES:
             return 1
         if start is not None and end is not None and not self._known(0):
             others = (at for at in range(min(self._width, 50)) if at not in (start, end))
-            holding = [at for at in others if mostly(self._is_contig, self._first.sample(at))]
+            holding = [at for at in others if 2 * self._known(at) > len(self._first.sample(at))]
             if len(holding) == 1:
                 return holding[0]
         cells, plain, shifted = self._first.sample(0), self._known(0), self._known(1)
-        if not (all(map(str.isdecimal, cells)) and mostly(looks_numeric, self._first.sample(3))):
+        if not (all(map(str.isdecimal, cells)) and _mostly(looks_numeric, self._first.sample(3))):
             return 0
-        if shifted > plain or (shifted and not mostly(looks_numeric, self._first.sample(1))):
+        if shifted > plain or (shifted and not _mostly(looks_numeric, self._first.sample(1))):
             return 1
         counts_up = {int(cell[:18]) - n for n, cell in enumerate(cells)} in ({0}, {1})
         if counts_up and 1 < shifted == len(cells) and not self._header:
             raise InputError(
                 f"{self._path}: column 1 may hold contigs or row numbers, so it is not clear "
-                f"which columns are the coordinates. {self._wishes.way_out}"
+                f"which columns are the coordinates. {self._options.way_out}"
             )
         return 0
 
@@ -239,18 +315,18 @@ class LayoutFinder:
         """Whether both ends are included, as widths prove or the headings of a known tool show."""
         first, coordinates = self._first, (layout.start, layout.end)
         if (size := self._find("width")) is not None:
-            rows = summits.whole_rows(first, *coordinates, size)
+            rows = _whole_rows(first, *coordinates, size)
             if 2 * sum(b - a + 1 == n for a, b, n in rows) > len(rows):
                 self._notes.tell(f"{self._path}: its widths show that starts count from 1.")
                 return True
             if 2 * sum(b - a == n for a, b, n in rows) > len(rows):
                 return False
-        rows = summits.whole_rows(first, *coordinates)
+        rows = _whole_rows(first, *coordinates)
         if not rows or any(start == 0 for start, _ in rows):
             return False
-        from_one = headings_count_from_one(self._names, layout.chrom, layout.start)
+        from_one = _headings_count_from_one(self._names, layout.chrom, layout.start)
         if from_one:
-            undo = "" if self._wishes.is_mask else " If they count from 0, add --no-one-based."
+            undo = "" if self._options.is_mask else " If they count from 0, add --no-one-based."
             self._notes.tell(f"{self._path}: its headings show that starts count from 1.{undo}")
             return True
         if from_one is None or all(start == end for start, end in rows):
@@ -260,30 +336,30 @@ class LayoutFinder:
                 else "has ends equal to its starts, as is"
             )
             way_out = "Give --one-based if it does, and --no-one-based if it counts from 0."
-            if self._wishes.is_mask:
+            if self._options.is_mask:
                 way_out = "Save it as BED, with no header and with starts from 0."
             raise InputError(f"{self._path} {sign} usual in tables that count from 1. {way_out}")
-        is_id = layout.chrom > self._shift and normal_name(self._names[0]) not in INDEX_NAMES
-        if is_id and self._named("chromstart", "txstart", "genostart") is None:
-            hint = "" if self._wishes.is_mask else " If they count from 1, add --one-based."
+        is_id = layout.chrom > 0 and normal_name(self._names[0]) not in INDEX_NAMES
+        if is_id and self._table.position("chromstart", "txstart", "genostart") is None:
+            hint = "" if self._options.is_mask else " If they count from 1, add --one-based."
             self._notes.tell(f"{self._path}: read its starts as counting from 0.{hint}")
         return False
 
     def _strand(self, sixth: int | None) -> int | None:
-        strand, first, wishes = self._find("strand"), self._first, self._wishes
-        is_open = strand is None and "strand" not in wishes.columns
-        if is_open and sixth is not None and mostly(STRANDS.__contains__, first.sample(sixth)):
+        strand, first, options = self._find("strand"), self._first, self._options
+        is_open = strand is None and "strand" not in options.columns
+        if is_open and sixth is not None and _mostly(STRANDS.__contains__, first.sample(sixth)):
             strand = sixth
-        if not wishes.stranded:
+        if not options.stranded:
             return strand
         signed = [at for at in range(min(len(first.columns), 50)) if _are_signs(first.sample(at))]
         if is_open and strand is None and len(signed) == 1:
             return signed[0]
-        if strand is None and not wishes.strand_needed_by:
+        if strand is None and not options.strand_needed_by:
             return None
         if strand is None:
             raise InputError(
-                f"{wishes.strand_needed_by}: {self._path} has no strand in column 6, or in one "
+                f"{options.strand_needed_by}: {self._path} has no strand in column 6, or in one "
                 "named strand. Give its column with --columns strand=NUMBER."
             )
         if is_open and signed and not {"+", "-"} & set(first.sample(strand)):
@@ -294,7 +370,7 @@ class LayoutFinder:
         return strand
 
     def _split(self, layout: BedLayout) -> int | None:
-        given = self._wishes.columns
+        given = self._options.columns
         if (split := self._find("split")) is not None or "split" in given:
             return split
         taken = {layout.chrom, layout.start, layout.end, layout.strand}
@@ -307,26 +383,26 @@ class LayoutFinder:
         return split
 
     def _summits(self, layout: BedLayout) -> Summits:
-        first, given, tenth = self._first, self._wishes.columns.keys(), layout.chrom + 9
+        first, given, tenth = self._first, self._options.columns.keys(), layout.chrom + 9
         roles = ("abs_summit", "summit")
         for role in given & roles or roles:
             column = self._find(role)
             if column is not None and (role in given or column not in layout.labels.values()):
                 absolute = role == "abs_summit"
-                return summits.in_column(first, column, layout.start, layout.end, absolute)
+                return _summits_in_column(first, column, layout.start, layout.end, absolute)
             if role in given or column is not None:
                 return Summits()
-        is_named = tenth == self._named("peak")
-        if self._header and not is_named and tenth != self._named("9", "v10", "x10"):
+        is_named = tenth == self._table.position("peak")
+        if self._header and not is_named and tenth != self._table.position("9", "v10", "x10"):
             return Summits()
         is_taken = tenth in (*layout.labels.values(), layout.split, self._find("name"))
         if layout.strand != layout.chrom + 5 or self._width <= tenth or is_taken:
             return Summits()
-        return summits.in_tenth_column(self._path, first, layout.chrom, is_named)
+        return _summits_in_tenth_column(self._path, first, layout.chrom, is_named)
 
     def _labels(self) -> dict[str, int]:
         labels = {}
-        for given in self._wishes.labels:
+        for given in self._options.labels:
             for label, at in self._headings.find(given, "--label-column ").items():
                 heading = self._headings.names[at]
                 labels[heading if heading.isdecimal() and label.isdecimal() else label] = at
@@ -339,7 +415,7 @@ class LayoutFinder:
                     f"--label-column {label} is a coordinate of {self._path}. Numbers count all "
                     "its columns from 1."
                 )
-            if index == layout.split and "split" not in self._wishes.columns:
+            if index == layout.split and "split" not in self._options.columns:
                 raise InputError(
                     f"{self._path}: column {index + 1} gives the splits, so leave it out of "
                     f"--label-column. {OR_NONE}"
@@ -349,7 +425,7 @@ class LayoutFinder:
                     f"{self._path}: column {index + 1} is the strand, not a label. Use --stranded "
                     "to reverse-complement rows on -, or use --columns strand=none."
                 )
-            if not self._header and mostly(("+", "-").__contains__, self._first.sample(index)):
+            if not self._header and _mostly(("+", "-").__contains__, self._first.sample(index)):
                 self._notes.warn(
                     "labels-like-strands",
                     f"{self._path}: the labels in column {index + 1} look like strands.",
@@ -358,3 +434,90 @@ class LayoutFinder:
 
 def _are_signs(cells: Sequence[str]) -> bool:
     return set(cells) <= STRANDS.keys() and not set(cells) <= {".", "*"}
+
+
+def _mostly(test: Callable[[str], bool], cells: Sequence[str]) -> bool:
+    return 2 * sum(map(test, cells)) > len(cells)
+
+
+def _headings_count_from_one(headings: Sequence[str], chrom: int, start: int) -> bool | None:
+    """Whether a table's headings show that it counts from 1. None if they only suggest it."""
+    names = [normal_name(name) for name in headings]
+    if names[start] in ("chromstart", "chrom_start", "txstart", "genostart"):
+        return False
+    is_biomart = names[chrom] in _BIOMART or re.search(r"start[\W_]+bp\W*$", names[start])
+    is_maf = names[start] == "start_position" and "hugo_symbol" in names
+    is_homer_or_saf = chrom > 0 and re.match(r"peakid|geneid$", names[chrom - 1])
+    has_their_order = names[chrom : chrom + 4] == ["chr", "start", "end", "strand"]
+    if is_biomart or is_maf or (is_homer_or_saf and has_their_order):
+        return True
+    is_r_or_gff = names[chrom] in ("seqnames", "seqname", "seqid") or names[start] == "loc.start"
+    return None if is_r_or_gff or is_homer_or_saf or names[start] == "start_position" else False
+
+
+def _summits_in_column(first: Chunk, column: int, start: int, end: int, absolute: bool) -> Summits:
+    """Returns the summits in a column that a header or the user has named."""
+    if all(cell.lower() in BLANKS for cell in first.column(column)):
+        return Summits()
+    return Summits(column, absolute or _are_positions(first, column, start, end))
+
+
+def _summits_in_tenth_column(path: str, first: Chunk, chrom: int, is_named: bool) -> Summits:
+    """Returns a narrowPeak's summits, if a table that begins as BED6 is one.
+
+    Args:
+        path: The file.
+        first: Its first rows.
+        chrom: The index of the contig's column.
+        is_named: The header calls the tenth column `peak`.
+    """
+    start, end, signal, p, q, tenth = (chrom + n for n in (1, 2, 6, 7, 8, 9))
+    scores = [cell for at in (signal, p, q) for cell in first.sample(at)]
+    is_bed9 = first.sample(signal) == first.sample(start) or all(
+        _are_positions(first, at, start, end) for at in (signal, p)
+    )
+    found = _summits_in_column(first, tenth, start, end, absolute=False)
+    rows = _whole_rows(first, tenth, start, end)
+    depths = [summit / max(b - a, 1) for summit, a, b in rows if summit != -1]
+    are_deep = not depths or statistics.median(depths) >= _LEAST_DEPTH
+    if is_named or is_named_narrow_peak(path):
+        return found
+
+    are_scores = all(_mostly(looks_numeric, first.sample(at)) for at in (signal, p, q)) or all(
+        looks_numeric(cell) or cell == "." for cell in scores
+    )
+    are_whole = 2 * len(rows) > len(first.sample(tenth))
+    if is_bed9 or not (are_scores and are_whole) or _count_blocks(first, tenth):
+        return Summits()
+    # A narrowPeak's summits lie deep in its rows, and its scores are placeholders or fractions.
+    has_ten, are_counts = len(first.columns) == tenth + 1, all(map(str.isdecimal, scores))
+    are_constant = all(len(set(first.sample(at))) == 1 for at in (signal, p, q))
+    if are_deep and (not are_counts or (has_ten and are_constant)):
+        return found
+    if not are_deep and (are_counts or not has_ten):
+        return Summits()
+    raise InputError(
+        f"{path}: it is not clear whether column {tenth + 1} holds a narrowPeak's summits. If it "
+        f"does, give --columns summit={tenth + 1}, and if not, --columns summit=none."
+    )
+
+
+def _count_blocks(first: Chunk, column: int) -> bool:
+    """Whether a column counts the items of the next two, as in BED12 and gappedPeak."""
+    counts = first.sample(column)
+    return all(
+        [str(len(re.findall(r"\d+", cell))) for cell in first.sample(at)] == list(counts)
+        for at in (column + 1, column + 2)
+    )
+
+
+def _are_positions(first: Chunk, column: int, start: int, end: int) -> bool:
+    """Whether cells count along the contig: they lie in their rows, and offsets could not."""
+    inside = [a <= at <= b and at > b - a for at, a, b in _whole_rows(first, column, start, end)]
+    return 2 * sum(inside) > len(first.sample(column))
+
+
+def _whole_rows(first: Chunk, *columns: int) -> list[tuple[int, ...]]:
+    """Returns these columns' values in those of the first rows where all are whole numbers."""
+    rows = zip(*(map(whole_or_none, first.sample(at)) for at in columns), strict=True)
+    return [row for row in rows if None not in row]

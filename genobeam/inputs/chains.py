@@ -16,6 +16,8 @@ from genobeam.inputs.text import TextFile
 
 _SMALL_GAP = 50
 """Blocks are joined across gaps up to this size, until the two sides are as far out of step."""
+_LONGEST_LINE = 256 << 20
+"""In bytes. A chromosome's CIGAR string is far longer than any line of a table."""
 _OPERATION = re.compile(r"(\d+)([MIDN=X])")
 
 
@@ -68,7 +70,7 @@ class _Blocks:
         self.numbers.append(pair.reverse)
 
     def walk(self, pair: _Aligned, t: int, q: int, steps: Iterable[tuple[int, int, int]]) -> None:
-        """Each step is a run of aligned bases, and then the gaps in the target and the query."""
+        """Adds the blocks of some steps: each a run of aligned bases, and a gap on each side."""
         t_start, q_start = t, q
         for size, t_gap, q_gap in steps:
             t, q = t + size, q + size
@@ -91,26 +93,20 @@ class _Lines:
         return self._lines
 
     def _read(self, file: TextFile) -> Iterator[str]:
-        # TextFile.lines limits a line to 1 MiB, and a chromosome's CIGAR string is longer.
-        pending: list[bytes] = []
         comments = 0
-        for block in chain(file.blocks(), [b"\n"]):
-            whole, newline, rest = block.rpartition(b"\n")
-            if newline:
-                for line in b"".join([*pending, whole]).decode().split("\n"):
-                    self.number += 1
-                    if line.strip() and not line.startswith("#"):
-                        self.text = line
-                        yield line
-                    elif line.strip() and (comments := comments + 1) > limits.COMMENTS:
+        for first, lines in file.lines(longest=_LONGEST_LINE):
+            for number, line in enumerate(lines, first):
+                self.number = number
+                if line.startswith("#"):
+                    if (comments := comments + 1) > limits.COMMENTS:
                         raise file.over_limit(f"{limits.COMMENTS:,} comment lines")
-                pending = []
-            pending.append(rest)
-            if sum(map(len, pending)) > 1 << 28:
-                raise file.over_limit("256 MiB in a line")
+                elif line.strip():
+                    self.text = line
+                    yield line
 
 
 def read_alignment(file: TextFile) -> Alignment:
+    """Reads a chain, a net or PAF, whichever its first line shows it to be."""
     lines, blocks = _Lines(file), _Blocks()
     first = next(iter(lines), "")
     kind = next((word for word in ("chain", "net") if first.split()[:1] == [word]), "PAF")
@@ -184,7 +180,7 @@ class _Fill:
 
 
 def _read_net(lines: Iterator[str], blocks: _Blocks) -> None:
-    """A fill's blocks lie between its gaps, which are indented below it and may hold fills."""
+    """Reads a net. A fill's blocks lie between its gaps, which are indented below it."""
     fills: list[_Fill] = []
     target, length = "", 0
 

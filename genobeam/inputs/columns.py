@@ -1,18 +1,15 @@
-"""Recognises a table's header and its special columns: places, splits and summits."""
+"""Finds the columns that an option names, and a column of splits, in any table."""
 
 import re
-import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from genobeam.arrays import TEXT, Array, Ints
-from genobeam.errors import InputError, Notes, quote, some, suggest
-from genobeam.inputs.numbers import BLANKS, looks_numeric, whole_or_none
-from genobeam.inputs.table import Chunk, Table, normal_name
+from genobeam.errors import InputError, quote, some, suggest
+from genobeam.inputs.numbers import BLANKS
+from genobeam.inputs.table import normal_name
 
 ROLES = ("chrom", "start", "end", "name", "strand", "split", "summit", "abs_summit", "width")
 NONE = "none"
@@ -98,12 +95,12 @@ class Headings:
 
 
 def column_number(text: str) -> int | None:
-    """The index, from 0, that a number from 1 stands for. None for a name."""
+    """Returns the index, from 0, that a number from 1 stands for. None for a name."""
     return int(text) - 1 if re.fullmatch(r"[0-9]{1,8}", text) else None
 
 
 def expand_range(text: str) -> list[str]:
-    """`4-6` as 4, 5 and 6. Anything else stays as it is."""
+    """Returns `4-6` as 4, 5 and 6. Anything else stays as it is."""
     ends = re.fullmatch(r"([0-9]{1,8})-([0-9]{1,8})", text)
     if ends is None or not int(ends[1]) <= int(ends[2]) <= _MOST_COLUMNS:
         return [text]
@@ -111,7 +108,7 @@ def expand_range(text: str) -> list[str]:
 
 
 def as_ranges(indexes: Sequence[int]) -> list[str]:
-    """Column indexes as a user would give them: 3, 4, 5 and 8 as `4-6` and `9`."""
+    """Returns column indexes as a user would give them: 3, 4, 5 and 8 as `4-6` and `9`."""
     runs: list[list[int]] = []
     for number in (index + 1 for index in indexes):
         if runs and runs[-1][-1] == number - 1:
@@ -119,87 +116,6 @@ def as_ranges(indexes: Sequence[int]) -> list[str]:
         else:
             runs.append([number])
     return [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
-
-
-IsContig = Callable[[str], bool]
-
-_BIOMART = ("chromosome_name", "chromosome/scaffold_name", "chromosome.scaffold.name")
-NAMES = {
-    "chrom": (
-        *("chrom", "chr", "chromosome", "seqname", "seqid", "contig", "genoname"),
-        *("seqnames", *_BIOMART),
-    ),
-    "start": (
-        *("start", "chromstart", "chrom_start", "begin", "start_position"),
-        *("txstart", "genostart", "gene_start_(bp)", "gene.start..bp."),
-    ),
-    "end": (
-        *("end", "chromend", "chrom_end", "stop", "end_position"),
-        *("txend", "genoend", "gene_end_(bp)", "gene.end..bp."),
-    ),
-    "summit": ("summit", "summit_offset"),
-    "width": ("width", "length"),
-}
-"""What headers call each role, where that is more than the role's own name."""
-
-
-def headings_count_from_one(headings: Sequence[str], chrom: int, start: int) -> bool | None:
-    """Whether a table's headings show that it counts from 1. None if they only suggest it."""
-    names = [normal_name(name) for name in headings]
-    if names[start] in ("chromstart", "chrom_start", "txstart", "genostart"):
-        return False
-    is_biomart = names[chrom] in _BIOMART or re.search(r"start[\W_]+bp\W*$", names[start])
-    is_maf = names[start] == "start_position" and "hugo_symbol" in names
-    is_homer_or_saf = chrom > 0 and re.match(r"peakid|geneid$", names[chrom - 1])
-    has_their_order = names[chrom : chrom + 4] == ["chr", "start", "end", "strand"]
-    if is_biomart or is_maf or (is_homer_or_saf and has_their_order):
-        return True
-    is_r_or_gff = names[chrom] in ("seqnames", "seqname", "seqid") or names[start] == "loc.start"
-    return None if is_r_or_gff or is_homer_or_saf or names[start] == "start_position" else False
-
-
-def open_table(
-    path: str, is_contig: IsContig, given: Mapping[str, str], encoding: str | None, notes: Notes
-) -> Table:
-    """Opens a table, of whose columns `given` holds what --columns says."""
-    numbered = {role: column_number(text.removeprefix("number=")) for role, text in given.items()}
-    headings = (given[role].removeprefix("heading=") for role in given if numbered[role] is None)
-    named = set(map(normal_name, headings)) - {NONE}
-    start, end = numbered.get("start"), numbered.get("end")
-    pairs = [(1, 2), (2, 3)] if start is None or end is None else [(start, end)]
-
-    def is_header(cells: list[str]) -> bool:
-        names = {normal_name(cell) for cell in cells[:1000]}
-        known = [role for role in ROLES[:3] if names.intersection(NAMES[role])]
-        if len(known) == 3 or (named and named <= names and len(cells) > 1):
-            return not (given and is_row(cells))
-        counted = cells[1:] if cells[:1] == [""] else cells  # pandas numbers unnamed columns
-        is_counted = len(counted) > 2 and all(cell == str(n) for n, cell in enumerate(counted))
-        return is_counted and (len(counted) < len(cells) or not is_contig("0"))
-
-    def is_row(cells: list[str]) -> bool:
-        if len(cells) > 1 and is_contig(cells[0]):
-            return len(cells) > 2 or looks_numeric(cells[1])
-        names_a_contig = any(is_contig(cell) and not cell.isdigit() for cell in cells[:50])
-        return any(
-            max(pair) < len(cells) and all(looks_numeric(cells[at]) for at in pair)
-            for pair in ([*pairs, *pairwise(range(50))] if names_a_contig else pairs)
-        )
-
-    def may_be_row(line: str) -> bool:
-        """A title is prose: it neither starts with a place nor has numbers in cells of its own."""
-        first, *words = re.split(r'[\s,;|:"]+', line.strip(' \t,;"'), maxsplit=3)
-        values = [word[:1].isdigit() or word.lower() in BLANKS for word in words[:2]]
-        if is_contig(first) and (not values or any(values)):
-            return True
-        cells = [cell.strip(' "') for cell in re.split(r"[\t;]|,(?! )", line)]
-        places = [cells[at] for at in pairs[0] if at < len(cells) and cells[at]]
-        return any(looks_numeric(c) or c.lower() in BLANKS for c in places) or values == [
-            True,
-            True,
-        ]
-
-    return Table(path, is_row, is_header, may_be_row, encoding, notes)
 
 
 OR_NONE = "If the column does not give splits, use --columns split=none."
@@ -213,7 +129,7 @@ _MARK = "[01tfynx]|true|false|yes|no"
 
 
 def split_name(cell: str) -> str:
-    """The split that a cell names, or nothing."""
+    """Returns the split that a cell names, or nothing."""
     if fold := re.fullmatch(r"fold[ _-]?0*([0-9]{1,3})", cell.lower()):
         return f"fold{fold[1]}"
     return _SPLITS.get(re.sub(r"[ _-]?set$", "", cell.lower()), "")
@@ -230,6 +146,7 @@ def has_split_names(cells: Sequence[str]) -> bool:
 
 
 def is_split_heading(heading: str) -> bool:
+    """Whether a heading is usual for a column of splits or folds."""
     return any(kind.fullmatch(normal_name(heading)) for kind in (_SPLIT_HEADING, _FOLD_HEADING))
 
 
@@ -286,96 +203,6 @@ def _are_all(pattern: str, cells: Sequence[str]) -> bool:
     return bool(values) and all(re.fullmatch(pattern, value) for value in values)
 
 
-_LEAST_DEPTH = 0.05
-"""Summits lie well inside their peaks. Flags and counts, read as offsets, hug the start."""
-
-
-@dataclass(frozen=True)
-class Summits:
-    column: int | None = None
-    are_positions: bool = False
-    """They count along the contig, as the start does, and not from the row's start."""
-
-    def __str__(self) -> str:
-        if self.column is None:
-            return "the midpoint"
-        counted = "along the contig" if self.are_positions else "from the row's start"
-        return f"the summit in column {self.column + 1}, counted {counted}"
-
-
-def in_column(first: Chunk, column: int, start: int, end: int, absolute: bool) -> Summits:
-    """The summits in a column that a header or the user has named."""
-    if all(cell.lower() in BLANKS for cell in first.column(column)):
-        return Summits()
-    return Summits(column, absolute or _are_positions(first, column, start, end))
-
-
 def is_named_narrow_peak(path: str) -> bool:
     """Whether a file's name says that its tenth column holds summits."""
     return ".narrowpeak" in path.rpartition("/")[2].lower()
-
-
-def in_tenth_column(path: str, first: Chunk, chrom: int, is_named: bool) -> Summits:
-    """A narrowPeak's summits, if a table that begins as BED6 is one. Many have ten columns.
-
-    Args:
-        path: The file.
-        first: Its first rows.
-        chrom: The index of the contig's column.
-        is_named: The header calls the tenth column `peak`.
-    """
-    start, end, signal, p, q, tenth = (chrom + n for n in (1, 2, 6, 7, 8, 9))
-    scores = [cell for at in (signal, p, q) for cell in first.sample(at)]
-    is_bed9 = first.sample(signal) == first.sample(start) or all(
-        _are_positions(first, at, start, end) for at in (signal, p)
-    )
-    found = in_column(first, tenth, start, end, absolute=False)
-    rows = whole_rows(first, tenth, start, end)
-    depths = [summit / max(b - a, 1) for summit, a, b in rows if summit != -1]
-    are_deep = not depths or statistics.median(depths) >= _LEAST_DEPTH
-    if is_named or is_named_narrow_peak(path):
-        return found
-
-    are_scores = all(_mostly_numbers(first, at) for at in (signal, p, q)) or all(
-        looks_numeric(cell) or cell == "." for cell in scores
-    )
-    are_whole = 2 * len(rows) > len(first.sample(tenth))
-    if is_bed9 or not (are_scores and are_whole) or _count_blocks(first, tenth):
-        return Summits()
-    # A narrowPeak's summits lie deep in its rows, and its scores are placeholders or fractions.
-    has_ten, are_counts = len(first.columns) == tenth + 1, all(map(str.isdecimal, scores))
-    are_constant = all(len(set(first.sample(at))) == 1 for at in (signal, p, q))
-    if are_deep and (not are_counts or (has_ten and are_constant)):
-        return found
-    if not are_deep and (are_counts or not has_ten):
-        return Summits()
-    raise InputError(
-        f"{path}: it is not clear whether column {tenth + 1} holds a narrowPeak's summits. If it "
-        f"does, give --columns summit={tenth + 1}, and if not, --columns summit=none."
-    )
-
-
-def _count_blocks(first: Chunk, column: int) -> bool:
-    """Whether a column counts the items of the next two, as in BED12 and gappedPeak."""
-    counts = first.sample(column)
-    return all(
-        [str(len(re.findall(r"\d+", cell))) for cell in first.sample(at)] == list(counts)
-        for at in (column + 1, column + 2)
-    )
-
-
-def _mostly_numbers(first: Chunk, column: int) -> bool:
-    cells = first.sample(column)
-    return 2 * sum(map(looks_numeric, cells)) > len(cells)
-
-
-def _are_positions(first: Chunk, column: int, start: int, end: int) -> bool:
-    """Whether cells count along the contig: they lie in their rows, and offsets could not."""
-    inside = [a <= at <= b and at > b - a for at, a, b in whole_rows(first, column, start, end)]
-    return 2 * sum(inside) > len(first.sample(column))
-
-
-def whole_rows(first: Chunk, *columns: int) -> list[tuple[int, ...]]:
-    """Of the first rows, these columns' values, where all are whole numbers."""
-    rows = zip(*(map(whole_or_none, first.sample(at)) for at in columns), strict=True)
-    return [row for row in rows if None not in row]

@@ -10,11 +10,15 @@ import numpy as np
 
 from genobeam.arrays import Array, Ints, numbered
 from genobeam.errors import InputError, Notes, counted, quote, some, suggest
+from genobeam.inputs.table import outgrow_header, split_lines
 from genobeam.inputs.text import TextFile
+from genobeam.intervals import Spans
 
 
 @dataclass(frozen=True, eq=False)
 class Contigs:
+    """A genome's contigs, in the order of its FASTA."""
+
     names: tuple[str, ...]
     lengths: Ints
     aliases: Mapping[str, int | None] = field(default_factory=dict)
@@ -26,12 +30,23 @@ class Contigs:
         return np.cumsum(self.lengths + 1) - (self.lengths + 1)
 
     def on_axis(self, contig: Array, starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
-        """The intervals on that axis, cut to their contigs."""
+        """Returns intervals on the common axis, cut to their contigs."""
         offsets, lengths = self.offsets[contig], self.lengths[contig]
         return offsets + starts.clip(0, lengths), offsets + ends.clip(0, lengths)
 
+    def contig_at(self, positions: Array) -> Ints:
+        """Returns the contig that holds each position of the common axis."""
+        return np.searchsorted(self.offsets, positions, "right") - 1
+
+    def spans(self, which: Array | slice = slice(None)) -> Spans:
+        """Returns all the positions of some contigs, or of all, on the common axis."""
+        return Spans.union(self.offsets[which], (self.offsets + self.lengths)[which])
+
+    def __contains__(self, name: str) -> bool:
+        return self.find(name) is not None
+
     def find(self, name: str) -> int | None:
-        """The contig of that name or alias, or else the only one that it is another spelling of."""
+        """Returns the contig of that name or alias, or else the only one spelled like it."""
         if (exact := self._by_name.get(name)) is not None:
             return exact
         if name in self.aliases:
@@ -40,18 +55,18 @@ class Contigs:
         return next(iter(spellings)) if len(spellings) == 1 else None
 
     def numbers(self, names: Array) -> Ints:
-        """The contig that `find` gives for each name, or -1."""
+        """Returns the contig that `find` gives for each name, or -1."""
         distinct, which = numbered(names)
         found = [self.find(name) for name in distinct]
         return np.array([-1 if number is None else number for number in found], np.int64)[which]
 
     def hint(self) -> str:
-        """Ends a message about a name that `find` does not know."""
+        """Returns the end of a message about a name that `find` does not know."""
         way_out = "add them to the --aliases file" if self.aliases else "give them with --aliases"
         return f"The FASTA has {some(self.names)}. If its contigs have other names, {way_out}."
 
     def select(self, names: Iterable[str], flag: str, notes: Notes) -> list[int]:
-        """The contigs that an option names."""
+        """Returns the contigs that an option names, and refuses a name that is unknown."""
         found = {}
         for name in names:
             if (index := self.find(name)) is None:
@@ -64,6 +79,7 @@ class Contigs:
         return list(found.values())
 
     def tell_of_spellings(self, source: str, found: dict[str, int], notes: Notes) -> None:
+        """Tells of the names in `found` that the FASTA spells in another way."""
         pairs = [f"{name} as {self.names[i]}" for name, i in found.items() if name != self.names[i]]
         if pairs:
             notes.tell(f"{source}: read {some(pairs, 3)}, as the FASTA spells them.")
@@ -81,6 +97,7 @@ class Contigs:
 
 
 def is_mitochondrion(name: str) -> bool:
+    """Whether a name is chrM or MT, in any spelling."""
     return _stem(name) == "m"
 
 
@@ -90,7 +107,6 @@ def _stem(name: str) -> str:
 
 
 _FORMS = "Give a UCSC chromAlias file, an NCBI assembly report, or two columns of names."
-_PADDING = ' \t"\xa0\u200b'
 _NO_NAME = ("", "na", "n/a", "#n/a", "nan", "null", "none", ".", "-")
 _UCSC_SOURCES = {"assembly", "custom", "ensembl", "genbank", "gencode", "ncbi", "refseq", "ucsc"}
 _NCBI_ROLES = ("-molecule", "-scaffold", "-patch")
@@ -106,7 +122,7 @@ class _Row(NamedTuple):
 
 
 def with_aliases(contigs: Contigs, path: str, encoding: str | None, notes: Notes) -> Contigs:
-    """The same contigs, which now answer to the names in the file too."""
+    """Returns the same contigs, which now answer to the names in a file too."""
     rows = _without_remarks(path, _rows(TextFile(path, encoding, notes)), contigs, notes)
     if not rows:
         raise InputError(f"{path} has no line with two names. {_FORMS}")
@@ -136,26 +152,20 @@ def with_aliases(contigs: Contigs, path: str, encoding: str | None, notes: Notes
 def _rows(text: TextFile) -> list[_Row]:
     text.check_size()
     table: dict[tuple[str, ...], int] = {}
-    for first, batch in text.lines():
-        for number, line in enumerate(batch, first):
-            if line.strip(_PADDING + ",;") and not line.lstrip(_PADDING).startswith("#"):
-                table.setdefault(_cells(line), number)
+    for number, cells in split_lines(text):
+        if not cells[0].startswith("#"):
+            table.setdefault(tuple(cells), number)
     skipped = 1 if _has_row_numbers(list(table)) else 0
     rows = [_row(number, cells[skipped:]) for cells, number in table.items()]
     return [row for row in rows if len(row.names) > 1 or (row.names and row.length)]
 
 
-def _cells(line: str) -> tuple[str, ...]:
-    delimiter = next((mark for mark in "\t;," if mark in line.rstrip()), None)
-    return tuple(cell.strip(_PADDING) for cell in line.split(delimiter))
-
-
 def _has_row_numbers(table: list[tuple[str, ...]]) -> bool:
-    """R and pandas number the rows in a column with no name. Those are not contigs 1, 2, 3."""
+    """Whether R or pandas has numbered the rows. Those numbers are not contigs 1, 2, 3."""
     if len(table) < 2 or len(table[1]) < 3:
         return False
     header, *rows = table
-    is_unnamed = not header[0] or len(header) == len(rows[0]) - 1
+    is_unnamed = not header[0] or outgrow_header(rows[:1], list(header))
     return is_unnamed and all(cells[0].isdecimal() for cells in rows) and rows[0][0] in ("0", "1")
 
 
@@ -172,7 +182,7 @@ def _row(line: int, cells: tuple[str, ...]) -> _Row:
 
 
 def _without_remarks(path: str, rows: list[_Row], contigs: Contigs, notes: Notes) -> list[_Row]:
-    """Pairs may share a name. What longer rows share is a remark, such as "primary"."""
+    """Removes what rows of more than two names share: a remark, such as "primary"."""
     seen: dict[str, _Row] = {}
     remarks: set[str] = set()
     for row in (row for row in rows if len(row.names) != 2):
@@ -194,7 +204,7 @@ def _without_remarks(path: str, rows: list[_Row], contigs: Contigs, notes: Notes
 
 
 def _groups(rows: list[_Row]) -> list[set[str]]:
-    """All the names of each sequence, joining rows that have a name in common."""
+    """Returns all the names of each sequence, joining rows that have a name in common."""
     linked = defaultdict(list)
     for row in rows:
         for name in row.names:
@@ -212,7 +222,7 @@ def _groups(rows: list[_Row]) -> list[set[str]]:
 
 
 def _contigs_named(group: set[str], contigs: Contigs, listed: set[str]) -> list[int]:
-    """Another spelling counts only for a contig whose own name the file does not list."""
+    """Finds a group's contigs. Another spelling counts only if the file lacks their own."""
     found = {contigs.find(name) for name in group}
     indexes = sorted(index for index in found if index is not None)
     exact = [index for index in indexes if contigs.names[index] in group]
@@ -220,7 +230,7 @@ def _contigs_named(group: set[str], contigs: Contigs, listed: set[str]) -> list[
 
 
 def _without_other_lengths(path: str, rows: list[_Row], contigs: Contigs, notes: Notes) -> Contigs:
-    """A sequence of another length is another sequence, as GRCh37's MT is not hg19's chrM."""
+    """Removes the aliases of a sequence of another length: GRCh37's MT is not hg19's chrM."""
     found = [(row, at) for row in rows if (at := contigs.find(row.names[0])) is not None]
     differing = [(row, at) for row, at in found if row.length not in (None, contigs.lengths[at])]
     if not differing:

@@ -10,13 +10,22 @@ from urllib.parse import unquote
 
 from genobeam.errors import InputError, Notes, counted, quote, some, suggest
 from genobeam.inputs import gff
-from genobeam.inputs.bed import PAST_END, UNKNOWN, is_annotation
+from genobeam.inputs.bad_rows import PAST_END, UNKNOWN, BadRow, BadRows
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.gff import Kind, Lines
-from genobeam.inputs.table import BadRow, BadRows
+from genobeam.inputs.kinds import table_kind
 from genobeam.inputs.text import TextFile
 from genobeam.intervals import Spans
 
+Level: TypeAlias = Literal["gene", "transcript"]
+
+_NAME_KEYS = {
+    "gene": ("gene_name", "gene", "gene_symbol", "Name"),
+    "transcript": ("transcript_name", "transcript_symbol", "Name"),
+}
+_SYNONYMS = (("gene_type", "gene_biotype"), ("transcript_type", "transcript_biotype"))
+"""GENCODE's word, and that of Ensembl and NCBI. Ensembl's GFF3 says `biotype` for both."""
+_SAMPLED = 2000
 _PARTS = (Kind.EXON, Kind.EXON_PART)
 _ENSEMBL_PREFIX = re.compile(r"^(gene|transcript):", re.IGNORECASE)
 _NCBI_PREFIX = re.compile(r"^(gene|rna)-")
@@ -46,8 +55,11 @@ class GeneModel:
     parts: list[Lines] = field(default_factory=list)
 
     def values(self, key: str) -> list[str]:
-        """Of an attribute. A transcript inherits from its gene, and a gene with no line of its own
-        has the attributes of its transcripts."""
+        """Returns an attribute's values.
+
+        A transcript inherits from its gene, and a gene with no line of its own has the attributes
+        of its transcripts.
+        """
         if self.transcripts and not self.has_line:
             texts = [transcript.attributes for transcript in self.transcripts]
             return [value for text in texts for value in gff.values(text, key)]
@@ -57,7 +69,7 @@ class GeneModel:
         return found
 
     def exons(self) -> Spans:
-        """Merged. Coding parts and UTRs stand in for exons, or else the whole model does."""
+        """Returns the merged exons. Without any, coding parts and UTRs serve, or else all of it."""
         pieces = list(self._pieces())
         starts = [start for starts, _ in pieces for start in starts]
         return Spans.union(starts, [end for _, ends in pieces for end in ends])
@@ -82,166 +94,9 @@ class GeneModel:
             self.line = min(self.line, lines.line)
 
 
-def without_loose_parts(all_lines: list[Lines]) -> tuple[list[Lines], list[BadRow]]:
-    """Separates the CDS and UTR lines of a GFF3 that have no Parent, unless they are its genes.
-
-    They are, as in Prokka's files, where they outnumber its gene lines and lie within none.
-    """
-    parts = [e for e in all_lines if e.kind == Kind.EXON_PART and e.is_gff3 and not e.parent]
-    genes = [lines for lines in all_lines if _is_gene(lines)] if parts else []
-    if len(parts) > len(genes):
-        places = defaultdict(list)
-        for gene in genes:
-            places[gene.chrom, gene.strand].append((min(gene.starts), max(gene.ends)))
-        spans = {key: Spans.union(*zip(*found, strict=True)) for key, found in places.items()}
-        parts = [
-            lines
-            for lines in parts
-            if (held := spans.get((lines.chrom, lines.strand)))
-            and held.within(middle := (lines.starts[0] + lines.ends[0]) // 2, middle + 1)
-        ]
-    loose = [
-        BadRow(
-            lines.line, lines.chrom, str(min(lines.starts)), str(max(lines.ends)), "no Parent", ""
-        )
-        for lines in parts
-    ]
-    left_out = {row.line for row in loose}
-    return [lines for lines in all_lines if lines.line not in left_out], loose
-
-
-def assemble(all_lines: Iterable[Lines], bad: BadRows) -> list[GeneModel]:
-    """The genes, in the order of the file. An id that is on two contigs gives two genes."""
-    gtf: list[Lines] = []
-    gff3: list[Lines] = []
-    for lines in all_lines:
-        (gff3 if lines.is_gff3 else gtf).append(lines)
-    placed = [*_place_gtf(gtf, bad), *_place_gff3(gff3, bad)]
-    placed.sort(key=lambda item: min(item[0].kind, Kind.EXON))
-    genes: dict[tuple[str, str, str], GeneModel] = {}
-    with_line: dict[tuple[str, str], GeneModel] = {}
-    transcripts: dict[tuple[GeneModel, str], GeneModel] = {}
-    for lines, gene_id, transcript_id in placed:
-        gene = genes.get(key := (lines.chrom, lines.strand, gene_id))
-        if gene is None and lines.kind != Kind.GENE:  # a trans-spliced gene is on both strands
-            gene = with_line.get((lines.chrom, gene_id))
-        if gene is None:
-            gene = genes[key] = _model(gene_id, lines)
-        gene.add(lines, is_own=lines.kind == Kind.GENE)
-        if lines.kind == Kind.GENE:
-            with_line[lines.chrom, gene_id] = gene
-            continue
-        owner = transcripts.get((gene, transcript_id)) if transcript_id else gene
-        if owner is None:
-            owner = transcripts[gene, transcript_id] = _model(transcript_id, lines, gene)
-            gene.transcripts.append(owner)
-        if owner is not gene:
-            owner.add(lines, is_own=lines.kind == Kind.TRANSCRIPT)
-        if lines.kind in _PARTS:
-            owner.parts.append(lines)
-    return sorted(genes.values(), key=lambda gene: gene.line)
-
-
-def _model(name: str, lines: Lines, gene: GeneModel | None = None) -> GeneModel:
-    if lines.is_gff3:  # Ensembl and NCBI put a prefix before the id that their GTF gives
-        prefix = _NCBI_PREFIX if "gbkey=" in lines.attributes else _ENSEMBL_PREFIX
-        name = prefix.sub("", unquote(name))
-    place = lines.starts[0], lines.ends[0]
-    return GeneModel(name, lines.chrom, lines.strand, lines.line, lines.attributes, *place, gene)
-
-
-def _place_gtf(all_lines: list[Lines], bad: BadRows) -> Iterator[_Placed]:
-    for lines in all_lines:
-        if lines.kind == Kind.OTHER:
-            continue
-        if lines.parent:
-            yield lines, lines.parent, lines.id
-        elif lines.kind in _PARTS or " " in lines.attributes:
-            # AUGUSTUS gives a gene or transcript a bare word. Its exons have both ids.
-            _set_aside(lines, "gene_id", bad)
-
-
-def _place_gff3(all_lines: list[Lines], bad: BadRows) -> Iterator[_Placed]:
-    with_parts = {
-        (lines.chrom, parent)
-        for lines in all_lines
-        if lines.kind in _PARTS
-        for parent in lines.parent.split(",")
-    }
-    genes = {(lines.chrom, lines.id) for lines in all_lines if _is_gene(lines)}
-    transcripts = {}
-    for lines in all_lines:
-        is_child = (lines.chrom, lines.parent) in genes and lines.kind <= Kind.TRANSCRIPT
-        if (lines.id and (is_child or (lines.chrom, lines.id) in with_parts)) or (
-            lines.id and lines.kind == Kind.TRANSCRIPT and not lines.parent
-        ):
-            transcripts[lines.chrom, lines.id] = lines
-
-    def gene_of(lines: Lines, name: str) -> str:
-        """Of a transcript. NCBI puts a miRNA under its primary transcript, under the gene."""
-        for _ in range(_MOST_GENERATIONS):
-            if (lines.chrom, name) in genes or (lines.chrom, name) not in transcripts:
-                break
-            lines = transcripts[lines.chrom, name]
-            if not lines.parent:
-                return _stated_gene(lines) or name
-            name = lines.parent.partition(",")[0]
-        return name
-
-    for lines in all_lines:
-        if _is_gene(lines):
-            if name := lines.id or _stated_gene(lines):
-                yield lines._replace(kind=Kind.GENE), name, ""
-            else:
-                _set_aside(lines, "ID", bad)
-        elif lines.kind not in _PARTS:
-            if (lines.chrom, lines.id) in transcripts:
-                yield lines._replace(kind=Kind.TRANSCRIPT), gene_of(lines, lines.id), lines.id
-        elif lines.id and not lines.parent and lines.kind == Kind.EXON_PART:  # as in Prokka's
-            yield lines, lines.id, ""
-        elif not lines.parent and lines.kind == Kind.EXON:
-            _set_aside(lines, "Parent", bad)
-        else:
-            for parent in filter(None, lines.parent.split(",")):
-                if (lines.chrom, parent) in genes:
-                    yield lines, parent, ""
-                elif (lines.chrom, parent) in transcripts:
-                    yield lines, gene_of(lines, parent), parent
-                else:
-                    yield lines, _stated_gene(lines) or parent, parent
-
-
-def _is_gene(lines: Lines) -> bool:
-    """Ensembl has given genes the types of transcripts, and transcripts the type pseudogene."""
-    if lines.id.startswith(("gene:", "transcript:")):
-        return lines.id.startswith("gene:")
-    return lines.kind == Kind.GENE and not (lines.parent and "transcript_id=" in lines.attributes)
-
-
-def _stated_gene(lines: Lines) -> str:
-    """The gene that an attribute names, where no line of the file is that gene."""
-    keys = ("gene_id", "geneID", "locus_tag")
-    return next((value for key in keys for value in gff.values(lines.attributes, key)), "")
-
-
-def _set_aside(lines: Lines, key: str, bad: BadRows) -> None:
-    more = f" (nor have {len(lines.starts) - 1:,} like it)" if len(lines.starts) > 1 else ""
-    place = lines.chrom, str(lines.starts[0]), str(lines.ends[0])
-    bad.add(BadRow(lines.line, *place, f"no {key}", f"it has no {key} attribute{more}"))
-
-
-Level: TypeAlias = Literal["gene", "transcript"]
-
-_NAME_KEYS = {
-    "gene": ("gene_name", "gene", "gene_symbol", "Name"),
-    "transcript": ("transcript_name", "transcript_symbol", "Name"),
-}
-_SYNONYMS = (("gene_type", "gene_biotype"), ("transcript_type", "transcript_biotype"))
-"""GENCODE's word, and that of Ensembl and NCBI. Ensembl's GFF3 says `biotype` for both."""
-_SAMPLED = 2000
-
-
 class NoSharedContig(InputError):
+    """An annotation names none of the genome's contigs."""
+
     contigs = ""
     """Some of those that the annotation has."""
 
@@ -277,12 +132,14 @@ class Gene:
         return len(Spans.union([t.start for t in transcripts], [t.end for t in transcripts])) > 1
 
     def exons(self) -> Spans:
-        """Those of all its transcripts, merged, as positions on its contig."""
+        """Returns the exons of all its transcripts, merged, as positions on its contig."""
         return self.model.exons()
 
 
 @dataclass(frozen=True)
 class Annotation:
+    """The genes or transcripts that were read from a file."""
+
     genes: list[Gene]
     """In the order of the file."""
     bad: list[BadRow]
@@ -313,19 +170,19 @@ def read_genes(
         fault: Gives a short reason and a full one if the caller cannot use a gene, which is bad.
     """
     path, bad = file.path, BadRows(file.path, skip_bad)
-    if not is_annotation(file):
+    if table_kind(file).format != "genes":
         raise InputError(f"{path} is not a GTF or GFF3 file, with nine columns and tabs between.")
     file.check_size()
     lines = list(gff.read_lines(file, bad))
     circular = {each.chrom for each in lines if "Is_circular=true" in each.attributes}
-    lines, loose = without_loose_parts(lines)
+    lines, loose = _without_loose_parts(lines)
     if loose:
         notes.warn(
             "orphan-gene-parts",
             f"{path}, line {loose[0].line}: left out a CDS or UTR that has no Parent, and so "
             f"belongs to none of the file's genes ({len(loose):,} in all).",
         )
-    models = assemble(lines, bad)
+    models = _assemble(lines, bad)
     if level == "transcript":
         models = [transcript for gene in models for transcript in gene.transcripts]
         models.sort(key=lambda transcript: transcript.line)
@@ -356,10 +213,10 @@ def read_genes(
     return Annotation(genes, sorted(bad.rows + loose), [at for at in found if at is not None])
 
 
-def attribute_values(
+def _attribute_values(
     models: Sequence[GeneModel], key: str, path: str, notes: Notes
 ) -> list[list[str]]:
-    """Each model's values of an attribute, which the file must have under this or another name."""
+    """Returns each model's values of an attribute, which the file may have by another name."""
     for name in [key, *(n for names in _SYNONYMS if key in names for n in names if n != key)]:
         if any(found := [model.values(name) for model in models]):
             if name != key:
@@ -388,7 +245,7 @@ def _passing(
     wanted = {value.strip().strip('"') for value in listed.split(",")}
     found = [  # some GTFs list values within one pair of quotes, as in "basic,CCDS"
         [item for value in values for item in re.split(r",(?! )", value)]
-        for values in attribute_values(models, key, path, notes)
+        for values in _attribute_values(models, key, path, notes)
     ]
     present = Counter(value for values in found for value in values)
     if lacking := sorted(wanted - present.keys()):
@@ -455,3 +312,151 @@ def _warn_of_shared_ids(genes: list[Gene], level: Level, path: str, notes: Notes
             f"{path} has {counted(len(scattered), level)} in pieces that lie apart "
             f"({some(scattered, 3)}). Each is taken to reach from its first piece to its last.",
         )
+
+
+def _without_loose_parts(all_lines: list[Lines]) -> tuple[list[Lines], list[BadRow]]:
+    """Separates the CDS and UTR lines of a GFF3 that have no Parent, unless they are its genes.
+
+    They are, as in Prokka's files, where they outnumber its gene lines and lie within none.
+    """
+    parts = [e for e in all_lines if e.kind == Kind.EXON_PART and e.is_gff3 and not e.parent]
+    genes = [lines for lines in all_lines if _is_gene(lines)] if parts else []
+    if len(parts) > len(genes):
+        places = defaultdict(list)
+        for gene in genes:
+            places[gene.chrom, gene.strand].append((min(gene.starts), max(gene.ends)))
+        spans = {key: Spans.union(*zip(*found, strict=True)) for key, found in places.items()}
+        parts = [
+            lines
+            for lines in parts
+            if (held := spans.get((lines.chrom, lines.strand)))
+            and held.within(middle := (lines.starts[0] + lines.ends[0]) // 2, middle + 1)
+        ]
+    loose = [
+        BadRow(
+            lines.line, lines.chrom, str(min(lines.starts)), str(max(lines.ends)), "no Parent", ""
+        )
+        for lines in parts
+    ]
+    left_out = {row.line for row in loose}
+    return [lines for lines in all_lines if lines.line not in left_out], loose
+
+
+def _assemble(all_lines: Iterable[Lines], bad: BadRows) -> list[GeneModel]:
+    """Returns the genes, in the order of the file. An id on two contigs gives two genes."""
+    gtf: list[Lines] = []
+    gff3: list[Lines] = []
+    for lines in all_lines:
+        (gff3 if lines.is_gff3 else gtf).append(lines)
+    placed = [*_place_gtf(gtf, bad), *_place_gff3(gff3, bad)]
+    placed.sort(key=lambda item: min(item[0].kind, Kind.EXON))
+    genes: dict[tuple[str, str, str], GeneModel] = {}
+    with_line: dict[tuple[str, str], GeneModel] = {}
+    transcripts: dict[tuple[GeneModel, str], GeneModel] = {}
+    for lines, gene_id, transcript_id in placed:
+        gene = genes.get(key := (lines.chrom, lines.strand, gene_id))
+        if gene is None and lines.kind != Kind.GENE:  # a trans-spliced gene is on both strands
+            gene = with_line.get((lines.chrom, gene_id))
+        if gene is None:
+            gene = genes[key] = _model(gene_id, lines)
+        gene.add(lines, is_own=lines.kind == Kind.GENE)
+        if lines.kind == Kind.GENE:
+            with_line[lines.chrom, gene_id] = gene
+            continue
+        owner = transcripts.get((gene, transcript_id)) if transcript_id else gene
+        if owner is None:
+            owner = transcripts[gene, transcript_id] = _model(transcript_id, lines, gene)
+            gene.transcripts.append(owner)
+        if owner is not gene:
+            owner.add(lines, is_own=lines.kind == Kind.TRANSCRIPT)
+        if lines.kind in _PARTS:
+            owner.parts.append(lines)
+    return sorted(genes.values(), key=lambda gene: gene.line)
+
+
+def _model(name: str, lines: Lines, gene: GeneModel | None = None) -> GeneModel:
+    if lines.is_gff3:  # Ensembl and NCBI put a prefix before the id that their GTF gives
+        prefix = _NCBI_PREFIX if "gbkey=" in lines.attributes else _ENSEMBL_PREFIX
+        name = prefix.sub("", unquote(name))
+    place = lines.starts[0], lines.ends[0]
+    return GeneModel(name, lines.chrom, lines.strand, lines.line, lines.attributes, *place, gene)
+
+
+def _place_gtf(all_lines: list[Lines], bad: BadRows) -> Iterator[_Placed]:
+    for lines in all_lines:
+        if lines.kind == Kind.OTHER:
+            continue
+        if lines.parent:
+            yield lines, lines.parent, lines.id
+        elif lines.kind in _PARTS or " " in lines.attributes:
+            # AUGUSTUS gives a gene or transcript a bare word. Its exons have both ids.
+            _set_aside(lines, "gene_id", bad)
+
+
+def _place_gff3(all_lines: list[Lines], bad: BadRows) -> Iterator[_Placed]:
+    with_parts = {
+        (lines.chrom, parent)
+        for lines in all_lines
+        if lines.kind in _PARTS
+        for parent in lines.parent.split(",")
+    }
+    genes = {(lines.chrom, lines.id) for lines in all_lines if _is_gene(lines)}
+    transcripts = {}
+    for lines in all_lines:
+        is_child = (lines.chrom, lines.parent) in genes and lines.kind <= Kind.TRANSCRIPT
+        if (lines.id and (is_child or (lines.chrom, lines.id) in with_parts)) or (
+            lines.id and lines.kind == Kind.TRANSCRIPT and not lines.parent
+        ):
+            transcripts[lines.chrom, lines.id] = lines
+
+    def gene_of(lines: Lines, name: str) -> str:
+        """Finds a transcript's gene. NCBI puts a miRNA's primary transcript between them."""
+        for _ in range(_MOST_GENERATIONS):
+            if (lines.chrom, name) in genes or (lines.chrom, name) not in transcripts:
+                break
+            lines = transcripts[lines.chrom, name]
+            if not lines.parent:
+                return _stated_gene(lines) or name
+            name = lines.parent.partition(",")[0]
+        return name
+
+    for lines in all_lines:
+        if _is_gene(lines):
+            if name := lines.id or _stated_gene(lines):
+                yield lines._replace(kind=Kind.GENE), name, ""
+            else:
+                _set_aside(lines, "ID", bad)
+        elif lines.kind not in _PARTS:
+            if (lines.chrom, lines.id) in transcripts:
+                yield lines._replace(kind=Kind.TRANSCRIPT), gene_of(lines, lines.id), lines.id
+        elif lines.id and not lines.parent and lines.kind == Kind.EXON_PART:  # as in Prokka's
+            yield lines, lines.id, ""
+        elif not lines.parent and lines.kind == Kind.EXON:
+            _set_aside(lines, "Parent", bad)
+        else:
+            for parent in filter(None, lines.parent.split(",")):
+                if (lines.chrom, parent) in genes:
+                    yield lines, parent, ""
+                elif (lines.chrom, parent) in transcripts:
+                    yield lines, gene_of(lines, parent), parent
+                else:
+                    yield lines, _stated_gene(lines) or parent, parent
+
+
+def _is_gene(lines: Lines) -> bool:
+    """Whether lines are a gene's. Ensembl's ids overrule its types, which are mixed up."""
+    if lines.id.startswith(("gene:", "transcript:")):
+        return lines.id.startswith("gene:")
+    return lines.kind == Kind.GENE and not (lines.parent and "transcript_id=" in lines.attributes)
+
+
+def _stated_gene(lines: Lines) -> str:
+    """Returns the gene that an attribute names, where no line of the file is that gene."""
+    keys = ("gene_id", "geneID", "locus_tag")
+    return next((value for key in keys for value in gff.values(lines.attributes, key)), "")
+
+
+def _set_aside(lines: Lines, key: str, bad: BadRows) -> None:
+    more = f" (nor have {len(lines.starts) - 1:,} like it)" if len(lines.starts) > 1 else ""
+    place = lines.chrom, str(lines.starts[0]), str(lines.ends[0])
+    bad.add(BadRow(lines.line, *place, f"no {key}", f"it has no {key} attribute{more}"))

@@ -4,21 +4,23 @@ import re
 from collections.abc import Iterator
 from enum import IntEnum
 from functools import cache
+from itertools import islice
 from typing import NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv
 
 from genobeam.arrays import Ints
-from genobeam.errors import InputError, quote
+from genobeam.errors import quote
 from genobeam.inputs import numbers
-from genobeam.inputs.table import PADDING, BadRow, BadRows
-from genobeam.inputs.text import TextFile
+from genobeam.inputs.bad_rows import BadRow, BadRows
+from genobeam.inputs.table import PADDING, arrow_table, is_open, split, unclosed_quote
+from genobeam.inputs.text import LineBlock, TextFile
 
 _COLUMNS = ("chrom", "source", "type", "start", "end", "score", "strand", "frame", "attributes")
+_SCHEMA = pa.schema([*((name, pa.string()) for name in _COLUMNS), ("line", pa.int64())])
 _NOT_ROWS = ("#", '"#', "track ", "browser ")
 _BATCH_LINES = 20_000
 _FAR = 1 << 60
@@ -63,7 +65,7 @@ class Lines(NamedTuple):
 
 
 def read_lines(file: TextFile, bad: BadRows) -> Iterator[Lines]:
-    """All that comes before a GFF3's sequences. Lines that cannot be read go to `bad`."""
+    """Reads all that comes before a GFF3's sequences. Lines that cannot be read go to `bad`."""
     for line_numbers, lines in _batches(file):
         table = _checked(_parse(file.path, line_numbers, lines, bad), bad)
         is_gff3 = pc.match_substring_regex(table["attributes"], _GFF3_START)
@@ -72,7 +74,7 @@ def read_lines(file: TextFile, bad: BadRows) -> Iterator[Lines]:
 
 
 def values(attributes: str, key: str) -> list[str]:
-    """An attribute's values. GTF repeats a key or its quotes, and GFF3 puts commas between."""
+    """Returns an attribute's values. GTF repeats a key or its quotes, and GFF3 uses commas."""
     found = []
     for equals, value in _finder(key).findall(";" + attributes) if key in attributes else ():
         for item in value.split('"')[1::2] if value.startswith('"') else [value.strip(' "')]:
@@ -81,6 +83,7 @@ def values(attributes: str, key: str) -> list[str]:
 
 
 def keys(attributes: str) -> list[str]:
+    """Returns the names of a line's attributes."""
     return re.findall(r'(?:^|;)\s*([^\s=;"]+)(?:\s*=|\s+"[^"]*"|\s)', attributes)
 
 
@@ -90,16 +93,10 @@ def _finder(key: str) -> re.Pattern[str]:
 
 
 def _batches(file: TextFile) -> Iterator[tuple[list[int], list[str]]]:
-    line_numbers: list[int] = []
-    lines: list[str] = []
-    for number, line in _rows(file):
-        line_numbers.append(number)
-        lines.append(line)
-        if len(lines) == _BATCH_LINES:
-            yield line_numbers, lines
-            line_numbers, lines = [], []
-    if lines:
-        yield line_numbers, lines
+    """Yields the numbers and the text of the lines that are rows."""
+    rows = _rows(file)
+    while batch := dict(islice(rows, _BATCH_LINES)):
+        yield list(batch), list(batch.values())
 
 
 def _rows(file: TextFile) -> Iterator[tuple[int, str]]:
@@ -113,31 +110,26 @@ def _rows(file: TextFile) -> Iterator[tuple[int, str]]:
 
 
 def _parse(path: str, line_numbers: list[int], lines: list[str], bad: BadRows) -> pa.Table:
-    """The nine columns as text, and each line's number."""
-    skipped = []
-
-    def set_aside(row: csv.InvalidRow) -> str:
-        skipped.append(row.number - 1)
-        detail = f"{quote(row.text)} does not have nine columns with tabs between them"
-        bad.add(BadRow(line_numbers[row.number - 1], "", "", "", "not nine columns", detail))
-        return "skip"
-
-    data = "\n".join([*lines, ""]).encode()
-    table = csv.read_csv(
-        pa.BufferReader(data),
-        csv.ReadOptions(column_names=_COLUMNS, use_threads=False, block_size=len(data) + 1),
-        csv.ParseOptions(delimiter="\t", invalid_row_handler=set_aside),
-        csv.ConvertOptions(column_types=dict.fromkeys(_COLUMNS, pa.string())),
-    )
-    if len(table) + len(skipped) < len(lines):
-        at = next((at for at, line in enumerate(lines) if line.count('"') % 2), 0)
-        raise InputError(f'{path}, line {line_numbers[at]}: a quote (") is not closed. Remove it.')
-    columns = {name: pc.utf8_trim_whitespace(table[name]) for name in _COLUMNS}
-    return pa.table(columns | {"line": np.delete(line_numbers, skipped)})
+    """Returns the nine columns as text, and each line's number."""
+    block = LineBlock(line_numbers[0], len(lines), "\n".join([*lines, ""]).encode())
+    table = arrow_table(block, "\t")
+    if table is not None and table.num_columns == len(_COLUMNS):
+        columns = map(pc.utf8_trim_whitespace, table.columns)
+        return pa.table([*columns, np.array(line_numbers)], schema=_SCHEMA)
+    rows = []
+    for number, line in zip(line_numbers, lines, strict=True):
+        if is_open(line, "\t"):
+            raise unclosed_quote(path, number)
+        if len(cells := split(line, "\t")) == len(_COLUMNS):
+            rows.append(dict(zip(_COLUMNS, cells, strict=True), line=number))
+        else:
+            detail = f"{quote(line)} does not have nine columns with tabs between them"
+            bad.add(BadRow(number, "", "", "", "not nine columns", detail))
+    return pa.Table.from_pylist(rows, _SCHEMA)
 
 
 def _checked(table: pa.Table, bad: BadRows) -> pa.Table:
-    """The sound lines, with their coordinates counted from 0 and their types as kinds."""
+    """Returns the sound lines, with coordinates counted from 0 and types as kinds."""
     start, end = _positions(table["start"]), _positions(table["end"])
     strands = pc.is_in(table["strand"], pa.array(["+", "-", ".", "?", "*"])).to_numpy()
     good = np.ones(len(table), bool)
@@ -160,7 +152,7 @@ def _checked(table: pa.Table, bad: BadRows) -> pa.Table:
 
 
 def _positions(cells: pa.ChunkedArray) -> Ints:
-    """0 for a cell that is not a whole number."""
+    """Reads whole numbers, with 0 for a cell that is not one."""
     try:
         return np.asarray(pc.cast(cells, pa.int64()).to_numpy().clip(0, _FAR))
     except pa.ArrowInvalid:  # R writes 100000 as 1e+05
@@ -203,7 +195,7 @@ def _grouped(table: pa.Table, is_gff3: bool) -> Iterator[Lines]:
 
 
 def _first_values(table: pa.Table, key: str) -> pa.ChunkedArray:
-    """Each line's value of one attribute, as it is written; empty where there is none."""
+    """Returns each line's value of one attribute, as written; empty where there is none."""
     pattern = rf'(?:^|;)\s*{key}(?:\s*=\s*|\s+)(?P<value>"[^"]*"|[^;]*)'
     found = pc.struct_field(pc.extract_regex(table["attributes"], pattern), "value")
     return pc.utf8_trim(found.fill_null(""), ' "')

@@ -19,7 +19,7 @@ from genobeam.inputs.columns import (
     is_split_heading,
     read_splits,
 )
-from genobeam.inputs.table import DELIMITERS, Table, normal_name
+from genobeam.inputs.table import TableFormat, TableReader, normal_name
 from genobeam.inputs.text import TextFile
 
 _KEY_COLUMNS = 3
@@ -44,6 +44,8 @@ _PLACES = re.compile(
 
 @dataclass(frozen=True)
 class Joined:
+    """What a label table has for the rows of --intervals."""
+
     path: str
     is_matched: Bools
     """For each row, whether the table has its name."""
@@ -56,6 +58,7 @@ class Joined:
     may_group_with_points: bool
 
     def check_has_no_gaps(self) -> None:
+        """Refuses a blank label in any row that the table has."""
         for name, pieces in self.labels.items():
             if len(gaps := np.flatnonzero(~are_present(_cells(pieces)))):
                 raise InputError(
@@ -65,6 +68,7 @@ class Joined:
 
 
 def are_present(cells: list[str]) -> Bools:
+    """Returns whether each cell has a value."""
     if not (blanks := {cell for cell in set(cells) if cell.lower() in numbers.BLANKS}):
         return np.ones(len(cells), bool)
     return np.array([cell not in blanks for cell in cells])
@@ -78,11 +82,13 @@ def join_labels(
     notes: Notes,
     with_splits: bool = True,
 ) -> Joined:
-    """`wanted` is --label-column. Without it, every column of measurements is a label."""
-    TextFile(path, encoding).check_size()
+    """Reads a label table, and finds each of `names` in it.
+
+    `wanted` is --label-column. Without it, every column of measurements is a label.
+    """
     names = _composed(names)
     bare_names = set(map(_bare, names))
-    table = _read(path, bare_names, encoding, notes)
+    table = _read(TextFile(path, encoding, notes), bare_names, notes)
     finder = Headings(path, table.headings)
     chosen = [at for given in wanted for at in finder.find(given, "--label-column ").values()]
     key = _key_column(table, bare_names, chosen)
@@ -133,7 +139,7 @@ class _LabelTable:
         return _cells(self.columns[at])
 
     def sample(self, at: int) -> list[str]:
-        """The first cells that are not blank."""
+        """Returns the first cells that are not blank."""
         for piece in self.columns[at]:
             cells = piece.split("\n", _SAMPLED_CELLS)[:_SAMPLED_CELLS]
             if filled := [cell for cell in cells if cell.lower() not in numbers.BLANKS]:
@@ -149,13 +155,13 @@ class _LabelTable:
 
 
 def _bare(name: str) -> str:
-    """Without its version. A number has none, though pandas may write 7 as 7.0."""
+    """Returns a name without its version. A number has none, but pandas may write 7 as 7.0."""
     stem = _VERSION.sub("", name)
     return name.removesuffix(".0") if stem.isdecimal() else stem
 
 
 def _composed(names: list[str]) -> list[str]:
-    """macOS saves an accent apart from its letter."""
+    """Joins each accent to its letter, since macOS saves them apart."""
     return unicodedata.normalize("NFC", "\n".join(names)).split("\n")
 
 
@@ -168,35 +174,40 @@ def _cells(pieces: list[str]) -> list[str]:
     return "\n".join(pieces).split("\n")
 
 
-def _read(path: str, bare_names: set[str], encoding: str | None, notes: Notes) -> _LabelTable:
-    def is_named(cells: list[str]) -> bool:
-        return any(_bare(cell) in bare_names for cell in cells[:_KEY_COLUMNS])
+@dataclass(frozen=True)
+class _LabelFormat(TableFormat):
+    """Tells the rows of a label table by their names, or by a word that numbers follow."""
 
-    def is_header(cells: list[str]) -> bool:
-        if len(cells) < 2 or _bare(cells[0]) in bare_names:
+    bare_names: set[str]
+
+    def is_row(self, cells: list[str]) -> bool:
+        # The second line of a GCT file, which has two counts, is no row.
+        has_name = len(cells) > 1 and not numbers.looks_numeric(cells[0])
+        has_name = has_name and not _IDS.fullmatch(normal_name(cells[0]))
+        return self._is_named(cells) or (has_name and any(map(numbers.looks_numeric, cells[1:])))
+
+    def is_header(self, cells: list[str]) -> bool:
+        if len(cells) < 2 or _bare(cells[0]) in self.bare_names:
             return False
         first = normal_name(cells[0])
         if _IDS.fullmatch(first) or (not first and _counts_up(cells[1:])):
             return True
         is_numbered = len(cells) > 3 and (_counts_up(cells) or _counts_up(cells[1:]))
         has_words = not first or not all(map(_is_number_or_blank, cells[1:]))
-        return is_numbered or (has_words and not is_named(cells))
+        return is_numbered or (has_words and not self._is_named(cells))
 
-    def is_row(cells: list[str]) -> bool:
-        """The second line of a GCT file, which has two counts, is none."""
-        has_name = len(cells) > 1 and not numbers.looks_numeric(cells[0])
-        has_name = has_name and not _IDS.fullmatch(normal_name(cells[0]))
-        return is_named(cells) or (has_name and any(map(numbers.looks_numeric, cells[1:])))
+    def _is_named(self, cells: list[str]) -> bool:
+        return any(_bare(cell) in self.bare_names for cell in cells[:_KEY_COLUMNS])
 
-    table = Table(path, is_row, is_header, encoding=encoding, notes=notes)
-    headings = [*(table.header or ())]
-    headings += [""] * (table.header_width - len(headings))
+
+def _read(file: TextFile, bare_names: set[str], notes: Notes) -> _LabelTable:
+    file.check_size()
+    table = TableReader(file, _LabelFormat(bare_names))
+    path, headings = file.path, table.dialect.headings
     lines: list[int] = []
     columns: list[list[str]] = []
     for chunk in table.chunks():
         if not columns:
-            if headings and len(chunk.columns) == len(headings) + 1:
-                headings.insert(0, "")  # as R writes row names
             columns = [[] for _ in range(max(len(headings), len(chunk.columns)))]
         if max(chunk.widths) > (width := len(headings) or len(columns)):
             line = next(
@@ -208,13 +219,12 @@ def _read(path: str, bare_names: set[str], encoding: str | None, notes: Notes) -
             pieces.append("\n".join(chunk.column(at)))
     if len(columns) < 2:
         raise InputError(f"{path} needs a column of names, and at least one of labels.")
-    table.tell_of_omissions(notes)
-    notes.record(path, delimiter=DELIMITERS[table.delimiter], header="yes" if headings else "no")
-    found = _LabelTable(path, table.delimiter, headings or [""] * len(columns), lines, columns)
+    table.report(notes)
     counts = Counter(filter(None, headings))
     if twice := [name for name, count in counts.items() if count > 1]:
         raise InputError(f"{path} has two columns named {quote(twice[0])}. Rename one.")
-    return found
+    headings = headings or [""] * len(columns)
+    return _LabelTable(path, table.dialect.delimiter, headings, lines, columns)
 
 
 def _key_column(table: _LabelTable, bare_names: set[str], labels: list[int]) -> int:
@@ -264,7 +274,7 @@ def _is_number_or_blank(cell: str) -> bool:
 
 
 def _places(path: str, names: list[str], keys: list[str], lines: list[int], notes: Notes) -> Ints:
-    """Each name's row in the table, or -1. A version is ignored where only one id has its stem."""
+    """Finds each name's row, or -1. A version is ignored where only one id has its stem."""
     place, repeats = {key: at for at, key in enumerate(keys)}, Counter(keys)
     ours, theirs = Counter(map(_bare, set(names))), Counter(map(_bare, place))
     by_stem = {stem: key for key in place if theirs[stem := _bare(key)] == ours[stem] == 1}
@@ -306,7 +316,7 @@ def _tell_of_unmatched(
 
 
 def _measurements(table: _LabelTable, key: int, split: int | None, notes: Notes) -> list[int]:
-    """The columns of numbers after the names or else those of words, or else numbers before.
+    """Chooses the columns of numbers after the names, or else of words, or else numbers before.
 
     Ids, row numbers, coordinates, splits and empty columns are left out.
     """

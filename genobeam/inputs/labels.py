@@ -15,8 +15,8 @@ import numpy as np
 from genobeam.arrays import Array, Columns, Ints
 from genobeam.errors import InputError, Notes, quote, some
 from genobeam.inputs import numbers
-from genobeam.inputs.bed import BedRows
 from genobeam.inputs.label_table import Joined, are_present
+from genobeam.inputs.rows import Rows
 
 LabelType: TypeAlias = Literal["auto", "number", "float", "class"]
 
@@ -29,6 +29,8 @@ _OUTLINE_NUMBER = re.compile(r"[1-9]\d*\.[1-9]\d*")
 
 @dataclass(frozen=True)
 class Labels:
+    """The labels of all rows, as numbers."""
+
     values: Array
     """(rows,) for one column, else (rows, columns). Whole numbers have a type no wider than they
     need, to save memory, and are stored as int64."""
@@ -39,8 +41,8 @@ class Labels:
     """Of the shape of `values`: 0 where a label is missing, else 1."""
 
 
-def read_labels(rows: BedRows | Joined, notes: Notes, kind: LabelType = "auto") -> Labels | None:
-    """The labels as --label-type says. This uses up the text in `rows.labels`, to save memory."""
+def read_labels(rows: Rows | Joined, notes: Notes, kind: LabelType = "auto") -> Labels | None:
+    """Types the labels as --label-type says. To save memory, it empties `rows.labels`."""
     if not rows.labels:
         return None
     columns = (
@@ -51,7 +53,7 @@ def read_labels(rows: BedRows | Joined, notes: Notes, kind: LabelType = "auto") 
 
 
 def read_labels_with_gaps(joined: Joined, notes: Notes, kind: LabelType) -> Labels:
-    """The same for all rows, matched or not, with 0 and a mask where a label is missing."""
+    """Types the labels of all rows, matched or not, with 0 and a mask where one is missing."""
     names, matched = list(joined.labels), np.flatnonzero(joined.is_matched)
     mask = np.zeros((len(joined.is_matched), len(names)), np.int8)
 
@@ -79,14 +81,14 @@ def read_labels_with_gaps(joined: Joined, notes: Notes, kind: LabelType) -> Labe
 def _typed(
     given: Iterable["_Column"], kind: LabelType
 ) -> tuple[Columns, dict[str, list[str]], bool]:
-    """Each column's numbers, the classes of those that are words, and whether all become floats."""
+    """Returns each column's numbers, the classes of words, and whether all become floats."""
     columns, classes, is_float = {}, {}, kind == "float"
     refusal = None
     for column in given:
         name = column.name
         if kind in ("auto", "number"):
             column.check_points()
-        values = None if kind == "class" else column.plain_numbers()
+        values = None if kind == "class" else column.simple_numbers()
         if values is None and (kind == "class" or (kind == "auto" and column.holds_words())):
             classes[name], values = column.distinct, column.codes
         else:
@@ -114,13 +116,13 @@ def _stacked(
 
 
 def _narrowed(values: Ints) -> Array:
-    """In the smallest signed type that leaves room for one more class."""
+    """Returns values in the smallest signed type that leaves room for one more class."""
     largest = min(max(int(values.max()), -int(values.min())) + 2, 2**63)
     return values.astype(np.min_scalar_type(-largest))
 
 
 def _letters(word: str) -> str:
-    """What is left of a class's name without its case, its spacing and a full stop."""
+    """Returns a class's name without its case, its spacing and a full stop."""
     return re.sub(r"[\s_]+|\.$", "", unicodedata.normalize("NFKC", word).casefold())
 
 
@@ -135,8 +137,10 @@ def _are_lists(cells: list[str]) -> bool:
 
 
 class _Column:
+    """One column of labels, as text with one cell a line."""
+
     def __init__(
-        self, table: BedRows | Joined, name: str, text: str, lines: Ints, notes: Notes
+        self, table: Rows | Joined, name: str, text: str, lines: Ints, notes: Notes
     ) -> None:
         self.name, self._path, self._lines, self._notes = name, table.path, lines, notes
         self._text, self._may_group_with_points = text, table.may_group_with_points
@@ -156,8 +160,8 @@ class _Column:
         code_of = {cell: place[unicodedata.normalize("NFC", cell)] for cell in set(self._cells)}
         return np.array([code_of[cell] for cell in self._cells], np.int64)
 
-    def plain_numbers(self) -> Array | None:
-        """The usual case, read quickly: nothing but digits, of a size that needs no care."""
+    def simple_numbers(self) -> Array | None:
+        """Reads the usual case quickly: nothing but digits, of a size that needs no care."""
         has_exponent = "e" in self._text or "E" in self._text
         if has_exponent and re.search(r"[eE]-\d{3}", self._text):  # float64 may make it 0
             return None
@@ -187,7 +191,7 @@ class _Column:
             raise InputError(self._about(self._cells.index(cell[0]), problem))
 
     def check_spellings(self, values: Array) -> None:
-        """Cells that differ only in their zeros, such as 1.1 and 1.10, may be names."""
+        """Points out cells that differ only in their zeros, such as 1.1 and 1.10."""
         is_bare = len(self._text) == 2 * len(values) - 1  # each cell is one digit
         if is_bare or not re.search(r"[.eE]|\n0\d", "\n" + self._text):
             return
@@ -226,7 +230,7 @@ class _Column:
         return stored
 
     def refusal_to_round(self, values: Ints) -> InputError | None:
-        """The error to raise if another column makes these whole numbers float32."""
+        """Returns the error to raise if another column makes these whole numbers float32."""
         for row in np.flatnonzero(np.abs(values) > 2**24).tolist():
             if (stored := int(np.float32(values[row]))) != int(values[row]):
                 problem = (
@@ -265,7 +269,7 @@ class _Column:
         return True
 
     def numbers(self, may_be_lists: bool) -> Array:
-        """The value of each cell, however it is written."""
+        """Returns the value of each cell, however it is written."""
         commas = list(filter(numbers.has_decimal_comma, self.distinct))
         if decimal_comma := bool(commas):
             if may_be_lists and _are_lists(self.distinct):

@@ -9,7 +9,7 @@ from genobeam.errors import quote
 BLANKS = frozenset({"", ".", "na", "n/a", "#n/a", "nan", "null", "<na>"})
 """Ways to write a missing value, in lower case."""
 
-_PLAIN = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
+_DECIMAL = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,. _'’\xa0\u202f])\d{3}(\1\d{3})*([.,]\d+)?", re.ASCII)  # noqa: RUF001
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d{1,3})?", re.ASCII)
 _NUMBER_LIKE = re.compile(r"[-+(\u2212$€£]*\s?\d[\d.,_'\s]*([eE][+-]?\d+)?\s?[-%)$€£]?")
@@ -20,7 +20,7 @@ _LARGEST = 2**63 - 1
 
 def looks_numeric(text: str) -> bool:
     """Whether a person would take it for a number, even one that cannot be read safely."""
-    return bool(_PLAIN.fullmatch(text) or _NUMBER_LIKE.fullmatch(text))
+    return bool(_DECIMAL.fullmatch(text) or _NUMBER_LIKE.fullmatch(text))
 
 
 def number(text: str, decimal_comma: bool = False, whole: bool = False) -> Decimal:
@@ -31,28 +31,29 @@ def number(text: str, decimal_comma: bool = False, whole: bool = False) -> Decim
         decimal_comma: The file shows that a comma marks decimals, so `1,250` is not ambiguous.
         whole: The value has to be a whole number, so `1,250` is not ambiguous either.
     """
-    plain = text.replace("\u2212", "-")
-    if grouped := _GROUPED.fullmatch(plain):
+    bare = text.replace("\u2212", "-")
+    if grouped := _GROUPED.fullmatch(bare):
         mark, repeated, fraction = grouped.groups()
         if fraction and fraction[0] == mark:
             raise ValueError(f"{quote(text)} is not a number")
         if repeated or fraction or mark not in ",.":
-            plain = plain.replace(mark, "").replace(",", ".")
+            bare = bare.replace(mark, "").replace(",", ".")
         elif mark == "," and not decimal_comma and whole:
-            plain = plain.replace(",", "")
+            bare = bare.replace(",", "")
         elif whole or (mark == ",") != decimal_comma:
             raise ValueError(
                 f"{quote(text)} may have a decimal mark or a thousands mark; "
                 "write it with no thousands mark, and a point for decimals"
             )
-    if _DECIMAL_COMMA.fullmatch(plain):
-        plain = plain.replace(",", ".")
-    if len(plain) > 400 or not _PLAIN.fullmatch(plain):
+    if _DECIMAL_COMMA.fullmatch(bare):
+        bare = bare.replace(",", ".")
+    if len(bare) > 400 or not _DECIMAL.fullmatch(bare):
         raise ValueError(f"{quote(text)} is not a number")
-    return Decimal(plain)
+    return Decimal(bare)
 
 
 def whole_number(text: str, decimal_comma: bool = False) -> int:
+    """Reads a whole number that fits int64. Raises ValueError, saying why, where it cannot."""
     value = number(text, decimal_comma, whole=True)
     if abs(value) > _LARGEST:
         raise ValueError(f"{quote(text)} is too large")
@@ -61,6 +62,14 @@ def whole_number(text: str, decimal_comma: bool = False) -> int:
     if _may_be_rounded(text):
         raise ValueError(f"{quote(text)} may have lost digits in a spreadsheet; write it in full")
     return int(value)
+
+
+def whole_or_none(text: str) -> int | None:
+    """Reads a whole number, or returns None."""
+    try:
+        return whole_number(text)
+    except ValueError:
+        return None
 
 
 def has_decimal_comma(text: str) -> bool:
@@ -89,10 +98,3 @@ def _may_be_rounded(text: str) -> bool:
     if written is None or len(written[1]) >= int(written[3]):
         return False
     return written[2] == "E" or int(written[3]) < len(text)  # R's form is exact, and the shorter
-
-
-def whole_or_none(text: str) -> int | None:
-    try:
-        return whole_number(text)
-    except ValueError:
-        return None

@@ -1,7 +1,6 @@
 """Reads the splits that --splits-from gives: BED rows, or ChromBPNet's lists of chromosomes."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Self
@@ -11,8 +10,9 @@ import numpy as np
 from genobeam.arrays import TEXT, Array, Bools, Ints
 from genobeam.errors import InputError, Notes, quote
 from genobeam.inputs import numbers
-from genobeam.inputs.columns import NAMES, split_name
-from genobeam.inputs.table import normal_name
+from genobeam.inputs.bed_layout import NAMES
+from genobeam.inputs.columns import split_name
+from genobeam.inputs.table import normal_name, split_lines
 from genobeam.inputs.text import TextFile
 
 WHOLE_CONTIG = 1 << 40
@@ -36,6 +36,7 @@ class Regions:
 
     @classmethod
     def of(cls, path: str, rows: Iterable[tuple[str, int, int, str]]) -> Self:
+        """Makes regions from rows of a contig, a start, an end and a split."""
         columns = list(zip(*rows, strict=True))
         if not columns:
             raise InputError(f"{path} gives no splits: it names no region or contig.")
@@ -46,6 +47,7 @@ class Regions:
 
 
 def read_regions(file: TextFile, notes: Notes) -> Regions:
+    """Reads a table of regions and their splits, or JSON lists of whole contigs."""
     file.check_size()
     if next(file.blocks(), b"").lstrip().startswith((b"{", b"[")):
         return Regions.of(file.path, _listed_contigs(file))
@@ -54,45 +56,39 @@ def read_regions(file: TextFile, notes: Notes) -> Regions:
 
 def _rows(file: TextFile, notes: Notes) -> Iterator[tuple[str, int, int, str]]:
     places, column, may_be_header = [0, 1, 2], None, True
-    for first, lines in file.lines():
-        for number, line in enumerate(lines, first):
-            cells = _cells(line)
-            if may_be_header and (named := _named_columns(cells)):
-                places, column, may_be_header = list(named[:3]), named[3], False
+    for number, cells in split_lines(file):
+        if may_be_header and (named := _named_columns(cells)):
+            places, column, may_be_header = list(named[:3]), named[3], False
+            continue
+        line = " ".join(cells)
+        if line.startswith(("#", "track ", "browser ")):
+            continue
+        where = f"{file.path}, line {number}"
+        is_first, may_be_header = may_be_header, False
+        try:
+            start, end = (numbers.whole_number(cells[at]) for at in places[1:])
+        except (IndexError, ValueError):
+            if is_first and not any(cell[:1].isdigit() for cell in cells[1:3]):
                 continue
-            if not any(cells) or cells[0].startswith("#") or re.match(r"(track|browser) ", line):
-                continue
-            where = f"{file.path}, line {number}"
-            is_first, may_be_header = may_be_header, False
-            try:
-                start, end = (numbers.whole_number(cells[at]) for at in places[1:])
-            except (IndexError, ValueError):
-                if is_first and not any(cell[:1].isdigit() for cell in cells[1:3]):
-                    continue
-                raise InputError(
-                    f"{where}: {quote(line)} is not a contig, a start, an end and a split. If its "
-                    "columns are in another order, name them chrom, start, end and split in a "
-                    "header."
-                ) from None
-            if not -WHOLE_CONTIG < start <= end < WHOLE_CONTIG:
-                raise InputError(f"{where}: {start} to {end} is not a region.")
-            if column is None:
-                column = next((n for n, cell in enumerate(cells) if n and split_name(cell)), 3)
-            if not (split := split_name("".join(cells[column : column + 1]))):
-                raise InputError(f"{where}: column {column + 1} should be a split: {_SPLITS}.")
-            yield cells[places[0]], start, end, split
+            raise InputError(
+                f"{where}: {quote(line)} is not a contig, a start, an end and a split. If its "
+                "columns are in another order, name them chrom, start, end and split in a "
+                "header."
+            ) from None
+        if not -WHOLE_CONTIG < start <= end < WHOLE_CONTIG:
+            raise InputError(f"{where}: {start} to {end} is not a region.")
+        if column is None:
+            column = next((n for n, cell in enumerate(cells) if n and split_name(cell)), 3)
+        if not (split := split_name("".join(cells[column : column + 1]))):
+            raise InputError(f"{where}: column {column + 1} should be a split: {_SPLITS}.")
+        yield cells[places[0]], start, end, split
     if column is not None:
         roles = zip(("chrom", "start", "end", "split"), (*places, column), strict=True)
         notes.record(file.path, columns=",".join(f"{role}={at + 1}" for role, at in roles))
 
 
-def _cells(line: str) -> list[str]:
-    delimiter = next((mark for mark in "\t;," if mark in line), None)
-    return [cell.strip(' "') for cell in line.split(delimiter)]
-
-
 def _named_columns(cells: list[str]) -> tuple[int, int, int, int | None] | None:
-    """Where a header has the contig, the start and the end, and the split if it names one."""
+    """Returns where a header has the contig, the start, the end and any split."""
     names = [normal_name(cell) for cell in cells]
     chrom, start, end, split = (
         next((names.index(name) for name in wanted if name in names), None)

@@ -1,20 +1,34 @@
-"""The table reader: finds the delimiter and the header, and cuts lines into cells."""
+"""The table reader: the one place where lines of text are cut into cells.
+
+`sniff` judges a file's first lines and gives its `Dialect`. `TableReader` then gives its rows as
+columns of text, with their line numbers. Arrow cuts blocks of regular lines. `split` cuts all other
+lines one at a time, and serves alone for small files and where Arrow is not installed.
+"""
 
 import csv
 import re
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, zip_longest
-from typing import NamedTuple
+from typing import Any
 
 from genobeam import limits
 from genobeam.errors import InputError, Notes, counted, quote
-from genobeam.inputs.text import TextFile
+from genobeam.inputs.bad_rows import BadRow as BadRow
+from genobeam.inputs.text import LineBlock, TextFile
 
+DELIMITERS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 PADDING = " \t\xa0\u200b\x0b\x0c\x1a"
+INDEX_NAMES = ("", "index", "idx", "unnamed:_0")
+"""What R and pandas call a column of row names."""
 
+_SAMPLE = 200
+"""The number of lines that a table, or a column, is judged by."""
+_QUOTED_LINES = 1000
+_CHUNK_ROWS = 20_000
 _COMMENT = re.compile(
     r"""\s*"?(
         \#(?!N/A\b|[A-Z/0]{3,5}[!?])  # but a spreadsheet's #N/A or #REF! is a cell
@@ -23,121 +37,92 @@ _COMMENT = re.compile(
     re.VERBOSE,
 )
 _ORDINARY_START = re.compile(r"(?!track|browser|sep=)\w")
-
-
-def is_blank(line: str) -> bool:
-    return not line.strip(PADDING + ',;"')
-
-
-def is_comment(line: str) -> bool:
-    return _COMMENT.match(line) is not None
-
-
-def is_open(line: str, delimiter: str) -> bool:
-    """Whether the line ends inside a quoted cell."""
-    return line.count('"') % 2 == 1 and len(list(_parse([line + "\n", "x"], delimiter))) == 1
-
-
-def split(line: str, delimiter: str) -> list[str]:
-    """The cells, unquoted and unpadded, less any empty ones at the end."""
-    if delimiter == " ":
-        line = " ".join(line.split()) if '"' not in line else line.replace("\t", " ").strip()
-    cells = [cell.strip(PADDING) for cell in next(_parse([line], delimiter))]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
-
-
-def regular_columns(lines: list[str], delimiter: str) -> list[Sequence[str]] | None:
-    """What `split` would give, by column, if all lines are rows of one width of three or more."""
-    text, rows = "".join(lines), list(_parse([*lines, ""], delimiter))
-    if rows.pop() or len(rows) != len(lines) or len(set(map(len, rows))) > 1:
-        return None  # a quote is open at the end of a line, or the widths differ
-    if delimiter == " " and not text.isprintable():
-        return None
-    columns: list[Sequence[str]] = list(zip(*rows, strict=True))
-    if '"' in text or any(mark in text for mark in PADDING.replace(delimiter, "")):
-        columns = [[cell.strip(PADDING) for cell in column] for column in columns]
-    while columns and not any(columns[-1]):
-        columns.pop()
-    if len(columns) > 2 and all(columns[-1]) and all(map(_ORDINARY_START.match, set(columns[0]))):
-        return columns
-    return None
-
-
-def _parse(lines: list[str], delimiter: str) -> Iterator[list[str]]:
-    csv.field_size_limit(max(csv.field_size_limit(), 8 * limits.LINE_BYTES))
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-
-
-Test = Callable[[list[str]], bool]
-Line = tuple[int, str]
-
-DELIMITERS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 _UCSC_TABLE = re.compile(r"^\w+\d\.\w+\.(?=(chrom|strand|(chrom|tx)(start|end))$)")
 """The prefix in `hg38.knownGene.chrom`."""
-_SAMPLE = 200
-_QUOTED_LINES = 1000
+
+Line = tuple[int, str]
+"""A line's number and its text."""
+
+
+class TableFormat(ABC):
+    """How the rows and the header of one kind of table are told from other lines."""
+
+    has_any_headings = False
+    """Whether a title that is as wide as the rows names their columns, as R's V1, V2, V3 do."""
+
+    @abstractmethod
+    def is_row(self, cells: list[str]) -> bool:
+        """Whether cells look like data."""
+
+    @abstractmethod
+    def is_header(self, cells: list[str]) -> bool:
+        """Whether cells are column names."""
+
+    def may_be_row(self, line: str) -> bool:
+        """Whether a line could be a damaged row, and so must not be taken for a title."""
+        return False
+
+    def starts_with_row_names(self, header: list[str], rows: list[list[str]]) -> bool:
+        """Whether the first column is the unnamed one, where rows are wider than the header."""
+        return max(map(len, rows)) > len(header)  # else a delimiter at its end left the last so
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a table was saved."""
+
+    delimiter: str
+    widest: int
+    """The most cells in any of its first lines."""
+    first_row: int
+    """The number of the line on which its rows start."""
+    header: list[str]
+    """The header's cells as written. It is empty if there is no header."""
+    headings: list[str]
+    """The header's cells, each at its column's index. An unnamed column's is empty."""
+    titles: list[Line]
+    """The prose above the header or the first row."""
+    guessed_header: Line | None
+    """The header, if it was taken for one only by its width."""
 
 
 @dataclass(frozen=True)
 class Chunk:
+    """Some of a table's rows, as columns of text."""
+
     lines: list[int]
     columns: list[Sequence[str]]
     """Short rows are filled with empty cells."""
     widths: list[int]
 
     def column(self, index: int) -> Sequence[str]:
+        """Returns a column's cells, which are all empty if no row reaches it."""
         return self.columns[index] if index < len(self.columns) else ("",) * len(self.lines)
 
     def sample(self, index: int) -> Sequence[str]:
-        """Enough of a column's cells to judge it by."""
+        """Returns enough of a column's cells to judge it by."""
         return self.column(index)[:_SAMPLE]
 
 
-class Table:
-    """A delimited text file.
+class TableReader:
+    """Reads a delimited text file, in one pass.
 
-    Comments, `track` and `browser` lines, blank rows and repeats of the header are passed over.
-    So is prose above the header or the first row; it is kept in `titles`.
-
-    Args:
-        path: The file.
-        is_row: Whether cells look like data.
-        is_header: Whether cells are column names.
-        may_be_row: Whether a line could be a damaged row, and so must not be taken for a title.
-        encoding: What --text-encoding says.
-        notes: Is told of the file's encoding.
+    Comments, `track` and `browser` lines, blank rows, titles and repeats of the header are passed
+    over.
     """
 
-    def __init__(
-        self,
-        path: str,
-        is_row: Test,
-        is_header: Test,
-        may_be_row: Callable[[str], bool] = lambda line: False,
-        encoding: str | None = None,
-        notes: Notes | None = None,
-    ) -> None:
-        self.path = path
-        self.header: list[str] | None = None
-        self.header_width = 0
-        """Counts unnamed columns at the header's end, too."""
-        self.titles: list[Line] = []
-        self._is_row, self._is_header, self._may_be_row = is_row, is_header, may_be_row
-        self.delimiter = ""
-        for _ in range(2):  # quoted cells can be followed only once the delimiter is known
-            self._batches = _batches(TextFile(path, encoding, notes))
-            self._pending: deque[Line] = deque()
-            self._commented_rows = 0
-            sample = self._first_lines()
-            self.delimiter = self.delimiter or self._find_delimiter(sample)
-            widths = (len(split(line, self.delimiter)) for _, line in sample)
-            self._widest: int = max(widths, default=0)
-        self._pending.extendleft(reversed(sample[self._read_preamble(sample) :]))
+    def __init__(self, file: TextFile, table_format: TableFormat) -> None:
+        self.path, self._format = file.path, table_format
+        self._commented_rows = 0
+        # Counting lines as well as bytes keeps the columns of a wide table's blocks long.
+        self._blocks = file.line_blocks(limits.LINE_BYTES, _SAMPLE)
+        head = self._read_head()
+        self.dialect = dialect = sniff(head, table_format)
+        self._splitter = _Splitter(table_format, dialect.delimiter, dialect.widest)
+        self._queue = _LineQueue(head, self._blocks)
 
     def position(self, *names: str) -> int | None:
-        """The index of the column with the first of these names, in any letter case."""
+        """Returns the index of the column with the first of these names, in any letter case."""
         for name in map(normal_name, names):
             found = self._positions.get(name, ())
             if len(found) > 1:
@@ -146,228 +131,407 @@ class Table:
                 return found[0]
         return None
 
-    def split(self, line: str) -> list[str]:
-        """A line's cells. One typed with spaces among lines with tabs is understood too."""
-        cells = split(line, self.delimiter)
-        if len(cells) < 3 and self.delimiter != " " and not self._is_row(cells):
-            spaced = split(line, " ")
-            fits = len(spaced) <= self._widest  # else a cell with a space in it has been cut
-            return spaced if fits and self._is_row(spaced) else cells
-        return cells
-
     def chunks(self) -> Iterator[Chunk]:
-        while True:
-            while rows := list(islice(self._pending_rows(), 20_000)):
-                yield self._chunk_of(rows)
-            if (batch := next(self._batches, None)) is None:
-                return
-            first, lines = batch
-            columns = regular_columns(lines, self.delimiter)
-            if columns and not (self.header and self.header[0] in columns[0]):
-                numbers = list(range(first, first + len(lines)))
-                yield Chunk(numbers, columns, [len(columns)] * len(lines))
+        """Yields all the rows, a chunk at a time."""
+        delimiter, header = self.dialect.delimiter, self.dialect.header
+        yield from self._queued_chunks()
+        for block in self._blocks:
+            columns = regular_columns(block, delimiter) if block.line_count >= _SAMPLE else None
+            if columns and not (header and header[0] in columns[0]):
+                lines = range(block.first_line, block.first_line + block.line_count)
+                yield Chunk(list(lines), columns, [len(columns)] * len(lines))
             else:
-                self._pending.extend(enumerate(lines, first))
+                self._queue.add(block)
+                yield from self._queued_chunks()
 
-    def tell_of_omissions(self, notes: Notes) -> None:
-        """Once all is read, names what was passed over though it might have been data."""
-        for line, title in self.titles[:3]:
-            notes.tell(f"{self.path}, line {line}: skipped {quote(title)} as a title.")
-        if len(self.titles) > 3:
-            notes.tell(f"{self.path}: skipped {counted(len(self.titles), 'title line')}.")
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Yields each row's line number and cells, less any empty ones at its end."""
+        for chunk in self.chunks():
+            for line, width, *cells in zip(chunk.lines, chunk.widths, *chunk.columns, strict=True):
+                yield line, cells[:width]
+
+    def report(self, notes: Notes) -> None:
+        """Tells how the table was read, and what was passed over. Call it after the last row."""
+        path, dialect = self.path, self.dialect
+        if dialect.guessed_header:
+            number, line = dialect.guessed_header
+            notes.tell(f"{path}, line {number}: took {quote(line)} for a header.")
+        for number, title in dialect.titles[:3]:
+            notes.tell(f"{path}, line {number}: skipped {quote(title)} as a title.")
+        if len(dialect.titles) > 3:
+            notes.tell(f"{path}: skipped {counted(len(dialect.titles), 'title line')}.")
         if self._commented_rows:
             rows = counted(self._commented_rows, "row")
-            notes.tell(f"{self.path}: skipped {rows} commented out with #.")
+            notes.tell(f"{path}: skipped {rows} commented out with #.")
+        header = "yes" if dialect.header else "no"
+        notes.record(path, delimiter=DELIMITERS[dialect.delimiter], header=header)
 
     @cached_property
     def _positions(self) -> dict[str, list[int]]:
         positions: dict[str, list[int]] = {}
-        for index, cell in enumerate(self.header or ()):
-            positions.setdefault(normal_name(cell), []).append(index)
+        for index, heading in enumerate(self.dialect.headings):
+            positions.setdefault(normal_name(heading), []).append(index)
         return positions
 
-    def _chunk_of(self, rows: list[tuple[int, list[str]]]) -> Chunk:
-        lines, cells = zip(*rows, strict=True)
-        widths = list(map(len, cells))
-        if max(widths) * len(widths) > 20 * sum(widths) + limits.LINE_BYTES:
-            line = lines[widths.index(max(widths))]
-            raise InputError(f"{self.path}, line {line}: far more columns than other lines.")
-        return Chunk(list(lines), list(zip_longest(*cells, fillvalue="")), widths)
-
-    def _next_line(self) -> Line | None:
-        if not self._pending and (batch := next(self._batches, None)):
-            self._pending.extend(enumerate(batch[1], batch[0]))
-        return self._pending.popleft() if self._pending else None
-
-    def _first_lines(self) -> list[Line]:
-        """Enough lines to judge by. Of the comments, only those that may be a header."""
-        sample: list[Line] = []
-        size = 0
-        for number, line in iter(self._next_line, None):
-            if is_blank(line):
-                continue
-            if is_comment(line):
-                cells = (split(line[:10_000].lstrip("#"), d) for d in DELIMITERS)
-                if not line.startswith(("#", '"#')) or not any(map(self._is_header, cells)):
-                    self._pass_comment(line)
-                    continue
-            elif self.delimiter and is_open(line, self.delimiter):
-                line = self._closed(line) or line
-            sample.append((number, line))
-            size += len(line)
-            if len(sample) == _SAMPLE or size > 4 * limits.LINE_BYTES:
+    def _read_head(self) -> list[Line]:
+        """Reads enough lines to judge by. A block of nothing but comments is not kept."""
+        head: list[Line] = []
+        found = size = 0
+        for block in self._blocks:
+            lines = block.lines()
+            telling = (line for line in lines if _shows_dialect(line, self._format))
+            if sizes := list(map(len, islice(telling, _SAMPLE))):
+                head += enumerate(lines, block.first_line)
+                found, size = found + len(sizes), size + sum(sizes)
+            else:
+                self._commented_rows += sum(map(self._is_commented_row, filter(is_comment, lines)))
+            if found >= _SAMPLE or size > 4 * limits.LINE_BYTES:
                 break
-        return sample
+        return head
 
-    def _pass_comment(self, line: str) -> None:
-        cells = (split(line[:10_000].lstrip("#"), d) for d in "\t;,")
-        self._commented_rows += any(len(row) > 1 and self._is_row(row) for row in cells)
+    def _is_commented_row(self, comment: str) -> bool:
+        cells = (split(comment[:10_000].lstrip("#"), delimiter) for delimiter in "\t;,")
+        is_row, is_header = self._format.is_row, self._format.is_header
+        return any(len(row) > 1 and is_row(row) and not is_header(row) for row in cells)
 
-    def _pending_rows(self) -> Iterator[tuple[int, list[str]]]:
-        while self._pending:
-            number, line = self._pending.popleft()
+    def _queued_chunks(self) -> Iterator[Chunk]:
+        while rows := list(islice(self._queued_rows(), _CHUNK_ROWS)):
+            lines, cells = zip(*rows, strict=True)
+            widths = list(map(len, cells))
+            if max(widths) * len(widths) > 20 * sum(widths) + limits.LINE_BYTES:
+                line = lines[widths.index(max(widths))]
+                raise InputError(f"{self.path}, line {line}: far more columns than other lines.")
+            yield Chunk(list(lines), list(zip_longest(*cells, fillvalue="")), widths)
+
+    def _queued_rows(self) -> Iterator[tuple[int, list[str]]]:
+        while self._queue.lines:
+            number, line = self._queue.lines.popleft()
             if is_comment(line):
-                self._pass_comment(line)
-            elif not is_blank(line):
-                whole = self._closed(line) if is_open(line, self.delimiter) else line
-                if whole is None:
-                    raise InputError(
-                        f'{self.path}, line {number}: a quote (") is not closed. Remove it.'
-                    )
-                if (cells := self.split(whole)) != self.header:
+                self._commented_rows += self._is_commented_row(line)
+            elif number >= self.dialect.first_row and not is_blank(line):
+                if (whole := self._splitter.closed(line, self._queue)) is None:
+                    raise unclosed_quote(self.path, number)
+                if (cells := self._splitter.split(whole)) != self.dialect.header:
                     yield number, cells
 
-    def _closed(self, line: str) -> str | None:
-        """The line, joined to those that its quoted cell runs over, unless one could be a row."""
+
+class _LineQueue:
+    """Lines that wait to be split. A quoted cell may draw more from the blocks that follow."""
+
+    def __init__(self, lines: Iterable[Line], blocks: Iterable[LineBlock] = ()) -> None:
+        self.lines, self._blocks = deque(lines), iter(blocks)
+
+    def add(self, block: LineBlock) -> None:
+        self.lines.extend(enumerate(block.lines(), block.first_line))
+
+    def take(self) -> Line | None:
+        if not self.lines and (block := next(self._blocks, None)):
+            self.add(block)
+        return self.lines.popleft() if self.lines else None
+
+
+@dataclass(frozen=True)
+class _Splitter:
+    """Cuts the lines of one table, by what its other lines show."""
+
+    table_format: TableFormat
+    delimiter: str
+    widest: int
+
+    def split(self, line: str) -> list[str]:
+        """Returns a line's cells. One typed with spaces among lines with tabs is understood too."""
+        cells = split(line, self.delimiter)
+        if len(cells) < 3 and self.delimiter != " " and not self.table_format.is_row(cells):
+            spaced = split(line, " ")
+            fits = len(spaced) <= self.widest  # else a cell with a space in it has been cut
+            return spaced if fits and self.table_format.is_row(spaced) else cells
+        return cells
+
+    def closed(self, line: str, queue: _LineQueue) -> str | None:
+        """Joins a line to those that its quoted cell runs over. None if one could be a row."""
+        if not is_open(line, self.delimiter):
+            return line
         taken = []
-        for number, more in islice(iter(self._next_line, None), _QUOTED_LINES):
+        for number, more in islice(iter(queue.take, None), _QUOTED_LINES):
             taken.append((number, more))
             quoted = split(more.partition('"')[0], self.delimiter)
-            as_wide = self.delimiter != " " and len(quoted) >= max(3, self._widest)
+            as_wide = self.delimiter != " " and len(quoted) >= max(3, self.widest)
             closes = more.count('"') % 2 == 1  # if so, the rest of it belongs to this row
             cells = quoted if closes else split(more, self.delimiter)
-            if as_wide or self._is_row(cells) or len(line) > limits.LINE_BYTES:
+            if as_wide or self.table_format.is_row(cells) or len(line) > limits.LINE_BYTES:
                 break
             line += f" {more}" if more.strip() else ""
             if closes and not is_open(line, self.delimiter):
                 return line
-        self._pending.extendleft(reversed(taken))
+        queue.lines.extendleft(reversed(taken))
         return None
 
-    def _find_delimiter(self, sample: list[Line]) -> str:
-        scores = {}
+
+def sniff(head: Sequence[Line], table_format: TableFormat) -> Dialect:
+    """Finds a table's delimiter, titles, header and row names from its first lines."""
+    sample = list(islice((line for _, line in head if _shows_dialect(line, table_format)), _SAMPLE))
+    delimiter = _find_delimiter(sample, table_format)
+    # Quoted cells can be followed from line to line only now that the delimiter is known.
+    lines = _joined(head, _Splitter(table_format, delimiter, _widest(sample, delimiter)))
+    widest = _widest([line for _, line in lines[:_SAMPLE]], delimiter)
+    splitter = _Splitter(table_format, delimiter, widest)
+    header, titles, start = _find_header(lines[:_SAMPLE], splitter)
+
+    below = lines[start:] if header or titles else []
+    rows = [splitter.split(line) for _, line in below if not is_comment(line)]
+    guessed_header = None
+    if titles and not header and table_format.has_any_headings:
+        cells, width = splitter.split(titles[-1][1]), usual_width(map(len, rows))
+        is_prose = delimiter == " " and len(cells) > width
+        if len(cells) >= max(3, width - 1) and not is_prose:
+            header, guessed_header = cells, titles.pop()
+    is_shifted = outgrow_header(rows, header) and table_format.starts_with_row_names(header, rows)
+    headings = ["", *header] if is_shifted else header
+    end_of_head = head[-1][0] + 1 if head else 1
+    first_row = lines[start][0] if start < len(lines) else end_of_head
+    return Dialect(
+        delimiter, widest, first_row, _without_blank_end(header), headings, titles, guessed_header
+    )
+
+
+def outgrow_header(rows: Sequence[Sequence[str]], header: list[str]) -> bool:
+    """Whether rows are wider than the header's names, as R's are when it writes row names."""
+    return 0 < len(_without_blank_end(header)) < max(map(len, rows), default=0)
+
+
+def usual_width(widths: Iterable[int]) -> int:
+    """Returns the commonest number of cells in a row; of two as common, the larger."""
+    counts = Counter(widths)
+    return max(counts, key=lambda width: (counts[width], width), default=0)
+
+
+def _shows_dialect(line: str, table_format: TableFormat) -> bool:
+    """Whether a line is worth judging by. Of comments, only one that may be the header is."""
+    if not is_comment(line):
+        return not is_blank(line)
+    cells = (split(line[:10_000].lstrip("#"), delimiter) for delimiter in DELIMITERS)
+    return line.startswith(("#", '"#')) and any(map(table_format.is_header, cells))
+
+
+def _joined(head: Sequence[Line], splitter: _Splitter) -> list[Line]:
+    """Returns the lines that are worth judging by, with each quoted cell on one line."""
+    queue = _LineQueue(head)
+    return [
+        (number, line if is_comment(line) else splitter.closed(line, queue) or line)
+        for number, line in iter(queue.take, None)
+        if _shows_dialect(line, splitter.table_format)
+    ]
+
+
+def _widest(lines: list[str], delimiter: str) -> int:
+    return max((len(split(line, delimiter)) for line in lines), default=0)
+
+
+def _find_delimiter(sample: list[str], table_format: TableFormat) -> str:
+    scores = {}
+    for delimiter in DELIMITERS:
+        rows = [split(line, delimiter) for line in sample if not is_comment(line)]
+        scores[delimiter] = sum(map(table_format.is_row, rows))
+        if delimiter != " " and any(map(table_format.is_header, rows)) and len(rows[-1]) > 1:
+            return delimiter
+    if not (best := max(scores.values())):  # only a header is left to go by
         for delimiter in DELIMITERS:
-            rows = [split(line, delimiter) for _, line in sample if not is_comment(line)]
-            scores[delimiter] = sum(map(self._is_row, rows))
-            if delimiter != " " and any(map(self._is_header, rows)) and len(rows[-1]) > 1:
+            if any(table_format.is_header(split(line.lstrip("#"), delimiter)) for line in sample):
                 return delimiter
-        if not (best := max(scores.values())):  # only a header is left to go by
-            for delimiter in DELIMITERS:
-                if any(self._is_header(split(line.lstrip("#"), delimiter)) for _, line in sample):
-                    return delimiter
-        return next(delimiter for delimiter, score in scores.items() if 2 * score >= best)
+    return next(delimiter for delimiter, score in scores.items() if 2 * score >= best)
 
-    def _read_preamble(self, sample: list[Line]) -> int:
-        """Finds the header and the titles. Returns the place in `sample` where the rows start."""
-        start = None
-        for index, (_, line) in enumerate(sample):
-            if self._take_header(line, sample[-1][1]):
-                if self._is_above_header(line, sample[index + 1 : index + 2]):
-                    self.header, self.header_width = None, 0
-                elif not is_comment(line):
-                    self.titles = [item for item in sample[:index] if not is_comment(item[1])]
-                    return index + 1
-            elif not is_comment(line):
-                if self.header or self._is_row(split(line, self.delimiter)):
-                    start = index if start is None else start
-                    break
-                if start is None and (self._may_be_row(line) or self._is_row(self.split(line))):
-                    start = index
-        # With no row in sight nothing is a title, and the caller explains the first line.
-        self.titles = [item for item in sample[: start or 0] if not is_comment(item[1])]
-        return start or 0
 
-    def _is_above_header(self, line: str, following: list[Line]) -> bool:
-        """Whether what was taken for the header is a title, or names groups of columns."""
-        if is_comment(line) or not following:
-            return False
-        cells, below = split(line, self.delimiter), split(following[0][1], self.delimiter)
-        is_sparse = sum(map(bool, cells)) <= max(1, len(below) - 2)
-        is_short = len(cells) < len(below) <= self.header_width
-        return (is_sparse or is_short) and self._is_header(below) and not self._is_row(below)
+def _find_header(sample: list[Line], splitter: _Splitter) -> tuple[list[str], list[Line], int]:
+    """Returns the header's cells, the titles, and the place in `sample` where the rows start."""
+    table_format, start = splitter.table_format, None
+    header: list[str] = []
 
-    def _take_header(self, line: str, row: str) -> bool:
-        text = line.lstrip("#")
-        cells = split(text, self.delimiter)
-        if len(cells) == 1 and not is_comment(line):
-            cells = split(text, " ")
-        is_prose = self.delimiter == " " and is_comment(line) and len(cells) > len(self.split(row))
-        if is_prose or not self._is_header(cells):
-            return False
-        unnamed = 0 if self.delimiter == " " else len(text) - len(text.rstrip(self.delimiter))
-        self.header, self.header_width = cells, len(cells) + unnamed
-        return True
+    def titles_before(index: int) -> list[Line]:
+        return [(number, line) for number, line in sample[:index] if not is_comment(line)]
+
+    for index, (_, line) in enumerate(sample):
+        if cells := _header_cells(line, sample[-1][1], splitter):
+            header = cells
+            if is_comment(line):
+                continue
+            if index + 1 == len(sample) or not _is_title(line, sample[index + 1][1], splitter):
+                return header, titles_before(index), index + 1
+            header = []
+        elif not is_comment(line):
+            if header or table_format.is_row(split(line, splitter.delimiter)):
+                start = index if start is None else start
+                break
+            is_doubtful = table_format.may_be_row(line) or table_format.is_row(splitter.split(line))
+            if start is None and is_doubtful:
+                start = index
+    # With no row in sight nothing is a title, and the caller explains the first line.
+    return header, titles_before(start or 0), start or 0
+
+
+def _header_cells(line: str, row: str, splitter: _Splitter) -> list[str]:
+    """Returns a header's cells, with those of unnamed columns at its end; none for another line."""
+    text, delimiter = line.lstrip("#"), splitter.delimiter
+    cells = split(text, delimiter)
+    if len(cells) == 1 and not is_comment(line):
+        cells = split(text, " ")
+    is_prose = delimiter == " " and is_comment(line) and len(cells) > len(splitter.split(row))
+    if is_prose or not splitter.table_format.is_header(cells):
+        return []
+    unnamed = 0 if delimiter == " " else len(text) - len(text.rstrip(delimiter))
+    return cells + [""] * unnamed
+
+
+def _is_title(line: str, next_line: str, splitter: _Splitter) -> bool:
+    """Whether what could be the header is a title above it, or names groups of columns."""
+    cells, below = split(line, splitter.delimiter), split(next_line, splitter.delimiter)
+    is_sparse = sum(map(bool, cells)) <= max(1, len(below) - 2)
+    is_short = len(cells) < len(below) <= len(_header_cells(line, next_line, splitter))
+    is_above_header = splitter.table_format.is_header(below)
+    return (is_sparse or is_short) and is_above_header and not splitter.table_format.is_row(below)
 
 
 def normal_name(name: str) -> str:
+    """Returns a heading in the one spelling by which headings are compared."""
     return re.sub(r"[\s_-]+", "_", _UCSC_TABLE.sub("", name.strip("# ").lower()))
 
 
-def _batches(file: TextFile) -> Iterator[tuple[int, list[str]]]:
-    """The file's lines, with enough in each batch that a wide table's columns are not tiny."""
-    first, batch = 1, []
-    for _, lines in file.lines():
-        batch += lines
-        if len(batch) >= _SAMPLE or sum(map(len, batch)) > limits.LINE_BYTES:
-            yield first, batch
-            first, batch = first + len(batch), []
-    if batch:
-        yield first, batch
+def is_blank(line: str) -> bool:
+    """Whether a line has nothing but padding, delimiters and quotes."""
+    return not line.strip(PADDING + ',;"')
+
+
+def is_comment(line: str) -> bool:
+    """Whether a line is a comment, or speaks to a genome browser or a spreadsheet."""
+    return _COMMENT.match(line) is not None
+
+
+def is_open(line: str, delimiter: str) -> bool:
+    """Whether a line ends inside a quoted cell."""
+    return line.count('"') % 2 == 1 and len(list(_parse([line + "\n", "x"], delimiter))) == 1
+
+
+def unclosed_quote(path: str, number: int) -> InputError:
+    """Returns the refusal of a line that ends inside a quoted cell."""
+    return InputError(f'{path}, line {number}: a quote (") is not closed. Remove it.')
+
+
+def split(line: str, delimiter: str, cells_needed: int = -1) -> list[str]:
+    """Returns a line's cells, unquoted and unpadded, less any empty ones at its end.
+
+    With `cells_needed`, the rest of the line may be left uncut, in one more cell.
+    """
+    if '"' not in line:
+        cells = line.split(None if delimiter == " " else delimiter, cells_needed)
+    elif delimiter == " ":
+        cells = next(_parse([line.replace("\t", " ").strip()], delimiter))
+    else:
+        cells = next(_parse([line], delimiter))
+    return _without_blank_end([cell.strip(PADDING) for cell in cells])
+
+
+def split_alone(line: str, delimiters: str = "\t;, ", cells_needed: int = -1) -> list[str]:
+    """Returns a line's cells, cut by its own delimiter, for files that are not sniffed."""
+    line = line.rstrip("\t;, ")
+    delimiter = delimiter_of(line, delimiters)
+    cells = split(line, delimiter, cells_needed)
+    is_all_quoted = len(cells) == 1 and '"' in line  # as a spreadsheet saves what it did not cut
+    return split(cells[0], delimiter, cells_needed) if is_all_quoted else cells
+
+
+def delimiter_of(line: str, delimiters: str = "\t;, ") -> str:
+    """Returns the first of these delimiters that a line has, or else the last of them."""
+    for delimiter in delimiters:
+        if delimiter in line:
+            break
+    return delimiter
+
+
+def split_lines(file: TextFile, delimiters: str = "\t;, ") -> Iterator[tuple[int, list[str]]]:
+    """Yields the number of each line that has cells, and what `split_alone` makes of it."""
+    for first, lines in file.lines():
+        for number, line in enumerate(lines, first):
+            if cells := split_alone(line, delimiters):
+                yield number, cells
+
+
+def _parse(lines: list[str], delimiter: str) -> Iterator[list[str]]:
+    csv.field_size_limit(max(csv.field_size_limit(), 8 * limits.LINE_BYTES))
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+
+
+def _without_blank_end(cells: list[str]) -> list[str]:
+    end = len(cells)
+    while end and not cells[end - 1]:
+        end -= 1
+    return cells if end == len(cells) else cells[:end]
+
+
+def regular_columns(block: LineBlock, delimiter: str) -> list[Sequence[str]] | None:
+    """Returns what `split` would give, by column, if all lines are rows of three or more cells.
+
+    Returns None for a block with comments or rows of several widths, or that Arrow may misread.
+    """
+    text = block.text.decode()
+    has_quotes = '"' in text
+    if delimiter == " " and not text.replace("\n", "").isprintable():
+        return None
+    if has_quotes and (f"{delimiter} " in text or "\n " in "\n" + text):
+        return None  # Arrow sees a quote only at the very start of a cell
+    if (table := arrow_table(block, delimiter)) is None:
+        return None
+    columns: list[Sequence[str]] = [column.to_pylist() for column in table.columns]
+    if "\n" in columns[-1][-1]:  # the last line ends inside a quoted cell
+        return None
+    if has_quotes or any(mark in text for mark in PADDING.replace(delimiter, "")):
+        columns = [[cell.strip(PADDING) for cell in column] for column in columns]
+    while columns and not any(columns[-1]):
+        columns.pop()
+    filled = columns if delimiter == " " else columns[-1:]  # several spaces are one delimiter
+    if len(columns) < 3 or not all(map(all, filled)):
+        return None
+    return columns if all(map(_ORDINARY_START.match, set(columns[0]))) else None
+
+
+def arrow_table(block: LineBlock, delimiter: str, types: Mapping[int, str] | None = None) -> Any:
+    """Returns an Arrow table with a row for each line, or None if Arrow cannot give one.
+
+    Args:
+        block: The lines.
+        delimiter: What lies between their cells.
+        types: The columns to read, by index, each with the name of an Arrow type or `category`.
+            Without it, every column is read as text.
+    """
+    try:
+        import pyarrow as pa
+        from pyarrow import csv as arrow
+    except ImportError:  # an install of the readers alone
+        return None
+    most_cells = block.text.count(delimiter.encode(), 0, block.text.index(b"\n")) + 1
+    category = pa.dictionary(pa.int32(), pa.string())
+    by_name = {
+        f"f{index}": category if name == "category" else pa.type_for_alias(name)
+        for index, name in (types or dict.fromkeys(range(most_cells), "string")).items()
+    }
+    wanted = list(by_name) if types else None
+    try:
+        table = arrow.read_csv(
+            pa.py_buffer(block.text),
+            arrow.ReadOptions(
+                autogenerate_column_names=True, use_threads=False, block_size=len(block.text)
+            ),
+            arrow.ParseOptions(delimiter=delimiter),
+            arrow.ConvertOptions(column_types=by_name, include_columns=wanted, null_values=[]),
+        )
+    except (pa.ArrowInvalid, pa.ArrowKeyError):
+        return None
+    return table if len(table) == block.line_count else None
 
 
 OR_SKIP = ", or leave them out with --skip-bad-rows, which lists each"
-_SHOWN = 5
 
 
-class BadRow(NamedTuple):
-    line: int
-    chrom: str
-    start: str
-    end: str
-    reason: str
-    """One of a few short phrases, for counting."""
-    detail: str
-
-
-@dataclass
-class BadRows:
-    path: str
-    skip: bool
-    rows: list[BadRow] = field(default_factory=list)
-    count: int = 0
-
-    def add(self, row: BadRow) -> None:
-        self.count += 1
-        if self.skip or len(self.rows) < 1000:
-            self.rows.append(row)
-
-    def settle(self, total: int, notes: Notes, hint: str = "") -> None:
-        """Refuses the file, or warns, if any of its `total` rows is bad."""
-        if not self.count:
-            return
-        self.rows.sort()
-        if self.skip and self.count < total:
-            first = self.rows[0]
-            notes.warn(
-                "skipped-rows",
-                f"{self.path}: skipped {counted(self.count, 'bad row')}, "
-                f"the first on line {first.line}: {first.detail}. {hint}".strip(),
-            )
-            return
-        lines = [f"{self.path}: {self.count:,} of {counted(total, 'row')} cannot be used."]
-        lines += [f"  line {row.line}: {row.detail}" for row in self.rows[:_SHOWN]]
-        if self.count > _SHOWN:
-            lines.append(f"  and {self.count - _SHOWN:,} more")
-        lines += [hint] if hint else []
-        lines.append(f"Correct them{'' if self.skip else OR_SKIP}.")
-        raise InputError("\n".join(lines))
+class Table(TableReader):  # TEMPORARY, until its one caller has moved to TableReader
+    def __init__(self, path: str, is_row: Any, is_header: Any, notes: Notes) -> None:
+        methods = {"is_row": staticmethod(is_row), "is_header": staticmethod(is_header)}
+        super().__init__(TextFile(path, notes=notes), type("F", (TableFormat,), methods)())
+        self.header = self.dialect.headings or None

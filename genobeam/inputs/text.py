@@ -2,60 +2,251 @@
 
 import codecs
 import io
+import math
 from collections.abc import Iterator
+from contextlib import suppress
+from encodings.aliases import aliases
 from itertools import chain
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal, NamedTuple
 
 import numpy as np
-from charset_normalizer import from_bytes
-from charset_normalizer.utils import iana_name
 from xopen import xopen
 
 from genobeam import limits, storage
 from genobeam.errors import GenobeamError, InputError, Notes, quote
 
-GUESSES = ("cp1252", "latin_1")
+BLOCK = 60 << 10
+"""Small enough that malloc reuses the arrays made from a block, and the CPU's cache holds them."""
+
+_NAME_IT = "Name its encoding with --text-encoding, such as cp1250 or shift-jis"
+
+
+class LineBlock(NamedTuple):
+    """Consecutive whole lines of a file, as UTF-8, each with its line end."""
+
+    first_line: int
+    line_count: int
+    text: bytes
+
+    def lines(self) -> list[str]:
+        """Returns the lines as text, without their line ends."""
+        return self.text.decode().split("\n")[:-1]
+
+
+class TextFile:
+    """A text input, which is read as bytes of UTF-8 or as lines.
+
+    Args:
+        path: The file.
+        encoding: What --text-encoding says of files that are not plainly ASCII or Unicode.
+        notes: Is told of the encoding, unless the file is ASCII.
+    """
+
+    def __init__(self, path: str, encoding: str | None = None, notes: Notes | None = None) -> None:
+        self.path = path
+        self._given, self._notes = encoding, notes or Notes()
+        self._unpacked, self._rewritten = Unpacked(path), False
+
+    @property
+    def verbatim(self) -> bool:
+        """Whether the blocks so far are the file's own bytes."""
+        return not (self._unpacked.is_compressed or self._rewritten)
+
+    def blocks(self, errors: str = "strict") -> Iterator[bytes]:
+        """Yields the content as UTF-8, with LF line ends. `errors` is as for `bytes.decode`."""
+        after_cr, blank = False, 0
+        for block in filter(None, self._as_utf8(errors)):
+            if after_cr:
+                block = block.removeprefix(b"\n")
+            after_cr = block.endswith(b"\r")
+            if b"\r" in block:
+                self._rewritten = True
+                block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            blank = blank + len(block) if block.isspace() else 0
+            if blank > limits.BLANK_BYTES:
+                raise self.over_limit(f"{limits.BLANK_BYTES >> 20} MiB of blank lines in a row")
+            if block:
+                yield block
+
+    def lines(
+        self, longest: int = limits.LINE_BYTES, cells_needed: int = 0
+    ) -> Iterator[tuple[int, list[str]]]:
+        """Yields batches of lines, each with the number of its first.
+
+        Args:
+            longest: A line of more bytes than this is refused.
+            cells_needed: If given, such a line is instead cut after this many tabs.
+        """
+        for block in self._whole_lines(longest, cells_needed):
+            yield block.first_line, block.lines()
+
+    def line_blocks(self, size: float = math.inf, count: float = math.inf) -> Iterator[LineBlock]:
+        """Yields blocks of whole lines. Each but the last has `size` bytes or `count` lines."""
+        first, pieces, held_bytes, held_lines = 1, [], 0, 0
+        for block in self._whole_lines(limits.LINE_BYTES, 0):
+            pieces.append(block.text)
+            held_bytes += len(block.text)
+            held_lines += block.line_count
+            if held_bytes >= size or held_lines >= count:
+                joined = LineBlock(first, held_lines, b"".join(pieces))
+                first, pieces, held_bytes, held_lines = first + held_lines, [], 0, 0
+                yield joined
+        if pieces:
+            yield LineBlock(first, held_lines, b"".join(pieces))
+
+    def check_size(self, most_rows: int | None = None) -> int:
+        """Refuses too many lines, or too many rows, before parsing. Returns the number of rows.
+
+        Every line that is neither empty nor a comment counts as a row.
+        """
+        lines, rows, line_is_new = 0, 0, True
+        for block in self.blocks():
+            letters = np.frombuffer(block, np.uint8)
+            firsts = letters[np.append(line_is_new, letters[:-1] == ord("\n"))]
+            lines += len(firsts)
+            rows += int(np.count_nonzero((firsts != ord("\n")) & (firsts != ord("#"))))
+            line_is_new = block.endswith(b"\n")
+            if lines > limits.LINES:
+                raise self.over_limit(f"{limits.LINES:,} lines")
+            if most_rows is not None and rows > most_rows:
+                raise self.too_many_rows()
+        return rows
+
+    def too_many_rows(self) -> InputError:
+        """Returns the refusal of a file with more rows than a dataset may have windows."""
+        return InputError(
+            f"{self.path} has more rows than the limit of {limits.WINDOWS:,} windows in one "
+            "dataset. Divide it, and build a dataset from each part."
+        )
+
+    def line_too_long(self, number: int, longest: int = limits.LINE_BYTES) -> InputError:
+        """Returns the refusal of a line that has more than `longest` bytes."""
+        return InputError(
+            f"{self.path}, line {number}: the line is over the limit of {longest >> 20} MiB. "
+            "Check that this is the right file."
+        )
+
+    def over_limit(self, limit: str) -> InputError:
+        """Returns the refusal of a file that is past some other limit."""
+        return InputError(
+            f"{self.path} is over the limit of {limit}. Check that this is the right file."
+        )
+
+    def _whole_lines(self, longest: int, cells_needed: int) -> Iterator[LineBlock]:
+        """Yields the lines that end in each block of bytes."""
+        number, unended, is_cut = 1, bytearray(), False
+        for block in self.blocks():
+            if b"\0" in block:
+                line = number + block.count(b"\n", 0, block.index(b"\0"))
+                raise InputError(f"{self.path}, line {line}: this is binary data, not text.")
+            first, newline, others = block.partition(b"\n")
+            if not is_cut:
+                unended += first
+            if len(unended) > longest:
+                *cells, _ = unended[:longest].split(b"\t", cells_needed)
+                if not 0 < cells_needed == len(cells):
+                    raise self.line_too_long(number, longest)
+                unended, is_cut = bytearray(b"\t").join(cells), True
+            if newline:
+                whole, last_newline, rest = others.rpartition(b"\n")
+                lines = _line_block(number, b"".join([unended, newline, whole, last_newline]))
+                number, unended, is_cut = number + lines.line_count, bytearray(rest), False
+                yield lines
+        if last := bytes(unended).rstrip(b"\x1a"):  # DOS ended files with Ctrl-Z
+            yield _line_block(number, last + b"\n")
+
+    def _as_utf8(self, errors: str) -> Iterator[bytes]:
+        """Yields the content as UTF-8. The first block that is not ASCII shows the encoding."""
+        blocks = self._unpacked.blocks()
+        sample = next(blocks, b"")
+        if not _is_wide(sample):
+            while sample and sample.isascii():
+                yield sample
+                sample = next(blocks, b"")
+        if not sample:
+            return
+        more = b"" if sample[-4:].isascii() else next(blocks, b"")  # it may end in mid-character
+        sample += more
+        encoding = self._choose_encoding(sample, is_whole=not more)
+        decoder = codecs.getincrementaldecoder(encoding)(errors)
+        self._rewritten |= encoding != "utf_8" or sample.startswith(codecs.BOM_UTF8)
+        try:
+            for block in chain([sample.removeprefix(codecs.BOM_UTF8)], blocks, [b""]):
+                yield decoder.decode(block, final=not block).encode("utf-8", errors)
+        except UnicodeError:
+            raise InputError(
+                f"{self.path} begins as {encoding}, but not all of it is. {_NAME_IT}, "
+                "or save all of it as UTF-8."
+            ) from None
+
+    def _choose_encoding(self, sample: bytes, is_whole: bool) -> str:
+        for encoding in _possible_encodings(sample, self._given):
+            with suppress(UnicodeError):
+                codecs.getincrementaldecoder(encoding)().decode(sample, is_whole)
+                break
+        else:
+            tried = f"is not {self._given} text" if self._given else "is damaged, or is not text"
+            raise InputError(f"{self.path} {tried}. {_NAME_IT}, or save it as UTF-8.")
+        if encoding in _GUESSES and not self._given:
+            word = next(word for word in sample.split() if not word.isascii()).decode(encoding)
+            self._notes.warn(
+                "text-encoding",
+                f"{self.path} is not UTF-8, and was read as {encoding}, which gives "
+                f"{quote(word)}. If that is wrong, name its encoding with --text-encoding.",
+            )
+        else:
+            self._notes.tell(f"{self.path}: read as {encoding} text.")
+        self._notes.record(self.path, encoding=encoding)
+        return encoding
+
+
+def _line_block(first_line: int, text: bytes) -> LineBlock:
+    if codecs.BOM_UTF8[:1] in text:  # files that were joined may each have had a byte-order mark
+        text = text.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
+    count = np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n"))
+    return LineBlock(first_line, int(count), text)
+
+
+_GUESSES = ("cp1252", "latin_1")
 """Nearly any bytes are valid in these, so nothing shows that the file was saved in them."""
 
 
 def normal_name(encoding: str) -> str:
-    """The one spelling of the name that a user gave for an encoding."""
+    """Returns the one spelling of the name that a user gave for an encoding."""
     try:
-        name = iana_name(codecs.lookup(encoding).name.removesuffix("-sig"))
+        " ".encode(encoding)  # refuses codecs that are not for text, such as base64
     except (LookupError, ValueError):
         raise ValueError("name an encoding, such as cp1250, shift-jis or utf-8") from None
-    if name.startswith(("iso2022", "hz", "utf_7")):  # their files cannot be told from ASCII
+    name = codecs.lookup(encoding).name.removesuffix("-sig").replace("-", "_")
+    name = aliases.get(name, name)
+    # Files in these cannot be told from ASCII.
+    if name.startswith(("iso2022", "hz", "utf_7", "idna", "punycode")) or name.endswith("escape"):
         raise ValueError(f"{encoding} is not supported; save the file as UTF-8")
     return name
 
 
-def is_wide(head: bytes) -> bool:
-    """Only UTF-16 and UTF-32 put zero bytes in text."""
+def _possible_encodings(sample: bytes, given: str | None) -> list[str]:
+    """Returns the encodings to try, in order. A byte-order mark or valid UTF-8 beats `given`."""
+    if sample.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return ["utf_32"]
+    if sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return ["utf_16"]
+    if _is_wide(sample):
+        return [given or ("utf_16_le" if sample.index(b"\0") % 2 else "utf_16_be")]
+    return ["utf_8", given] if given else ["utf_8", *_GUESSES]
+
+
+def _is_wide(head: bytes) -> bool:
+    """Whether text is UTF-16 or UTF-32, the only encodings that put zero bytes in it."""
     return b"\0" in head[:4]
 
 
-def detect(sample: bytes, given: str | None) -> str | None:
-    """The sample's encoding, if it fits one. A byte-order mark or valid UTF-8 settles it."""
-    # With chunks of one byte, the library takes the first encoding that fits. Its judgement of
-    # how a text looks is needed for byte order only, and would take short UTF-8 for Windows-1252.
-    if is_wide(sample):
-        sure, others, chunk_size = ["utf_16", "utf_32"], ["utf_16_le", "utf_16_be"], 512
-    else:
-        sure, others, chunk_size = ["utf_16", "utf_8"], list(GUESSES), 1
-    match = from_bytes(
-        sample,
-        steps=1,
-        chunk_size=chunk_size,
-        threshold=float("inf"),
-        cp_isolation=sure + ([given] if given else others),
-        preemptive_behaviour=False,
-    ).best()
-    return match.encoding if match else None
-
-
-BLOCK = 60 << 10
-"""Small enough that malloc reuses the arrays made from a block, and the CPU's cache holds them."""
-
+_COMPRESSIONS: dict[bytes, Literal["gz", "bz2", "xz", "zst"]] = {
+    b"\x1f\x8b": "gz",
+    b"BZh": "bz2",
+    b"\xfd7zXZ\0": "xz",
+    b"\x28\xb5\x2f\xfd": "zst",
+}
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or an Excel workbook. Unpack it, or save the sheet as text",
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as text",
@@ -69,18 +260,23 @@ _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000
 
 
 class Unpacked:
+    """A file's bytes, decompressed as its content shows, whatever its suffix."""
+
     def __init__(self, path: str) -> None:
         self.path = path
         self.is_compressed = False
 
     def blocks(self) -> Iterator[bytes]:
+        """Yields the bytes. Refuses damaged data, and formats that are often mistaken for text."""
         try:
             with storage.open_read(self.path) as file:
-                _check_bgzf_end(file)
-                saved = io.BufferedReader(_Nameless(file))
-                # Twice, because a download is sometimes compressed again on its way.
-                stream = xopen(xopen(saved, "rb", threads=0), "rb", threads=0)
-                self.is_compressed = stream is not saved
+                head = file.read(14)
+                _check_bgzf_end(file, head)
+                file.seek(0)
+                stream = _decompressed(file, head)
+                self.is_compressed = stream is not file
+                if self.is_compressed:  # a download is sometimes compressed again on its way
+                    stream = _decompressed(stream, stream.peek(6))
                 block = stream.read(BLOCK)
                 self._check_is_text(block)
                 while block:
@@ -105,174 +301,16 @@ class Unpacked:
             raise InputError(f"{self.path} looks like a tar archive. Unpack it.")
 
 
-class _Nameless(io.RawIOBase):
-    """Hides a file's name from xopen, which would believe its suffix rather than its content."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file: Any = file
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        return int(self._file.readinto(buffer))
+def _decompressed(file: BinaryIO, head: bytes) -> Any:
+    for magic, compression in _COMPRESSIONS.items():
+        if head.startswith(magic):
+            return xopen(file, "rb", threads=0, format=compression)
+    return file
 
 
-def _check_bgzf_end(file: BinaryIO) -> None:
-    """A bgzip file that was cut between two blocks is still a sound gzip file."""
-    head = file.read(14)
+def _check_bgzf_end(file: BinaryIO, head: bytes) -> None:
+    """Refuses a bgzip file that was cut between two blocks, which is still a sound gzip file."""
     if head[:4] == _BGZF_END[:4] and head[12:] == b"BC":
         file.seek(max(file.seek(0, io.SEEK_END) - len(_BGZF_END), 0))
         if file.read() != _BGZF_END:
             raise EOFError
-    file.seek(0)
-
-
-_NAME_IT = "Name its encoding with --text-encoding, such as cp1250 or shift-jis"
-
-
-class TextFile:
-    """A text input.
-
-    Args:
-        path: The file.
-        encoding: What --text-encoding says of files that are not plainly ASCII or Unicode.
-        notes: Is told of the encoding, unless the file is ASCII.
-    """
-
-    def __init__(self, path: str, encoding: str | None = None, notes: Notes | None = None) -> None:
-        self.path = path
-        self.encoding: str | None = None
-        """As found in the blocks so far; None while they are ASCII."""
-        self._given, self._notes = encoding, notes or Notes()
-        self._unpacked, self._rewritten = Unpacked(path), False
-
-    @property
-    def verbatim(self) -> bool:
-        """Whether the blocks so far are the file's own bytes."""
-        return not (self._unpacked.is_compressed or self._rewritten)
-
-    def blocks(self, errors: str = "strict") -> Iterator[bytes]:
-        """The content as UTF-8, with LF line ends. `errors` is as for `bytes.decode`."""
-        after_cr, blank = False, 0
-        for block in filter(None, self._as_utf8(errors)):
-            if after_cr:
-                block = block.removeprefix(b"\n")
-            after_cr = block.endswith(b"\r")
-            if b"\r" in block:
-                self._rewritten = True
-                block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-            blank = blank + len(block) if block.isspace() else 0
-            if blank > limits.BLANK_BYTES:
-                raise self.over_limit(f"{limits.BLANK_BYTES >> 20} MiB of blank lines in a row")
-            if block:
-                yield block
-
-    def lines(self, cells_needed: int = 0) -> Iterator[tuple[int, list[str]]]:
-        """Batches of lines, each with the number of its first.
-
-        With `cells_needed`, a line that is over the limit is cut after that many tabs.
-        """
-        number, rest, is_cut = 1, b"", False
-        for block in self.blocks():
-            if is_cut and b"\n" not in block:
-                continue
-            block, is_cut = rest + (block[block.index(b"\n") :] if is_cut else block), False
-            first, newline, others = block.partition(b"\n")
-            if len(first) > limits.LINE_BYTES:
-                *cells, _ = first[: limits.LINE_BYTES].split(b"\t", cells_needed)
-                if not 0 < cells_needed == len(cells):
-                    raise self.line_too_long(number)
-                block, is_cut = b"\t".join(cells) + newline + others, not newline
-            if b"\0" in block:
-                line = number + block.count(b"\n", 0, block.index(b"\0"))
-                raise InputError(f"{self.path}, line {line}: this is binary data, not text.")
-            whole, newline, rest = block.rpartition(b"\n")
-            if newline:
-                batch = _split(whole)
-                yield number, batch
-                number += len(batch)
-        if rest := rest.rstrip(b"\x1a"):
-            yield number, _split(rest)
-
-    def check_size(self, most_rows: int | None = None) -> int:
-        """Refuses too many lines, or too many rows, before parsing. Returns the number of rows.
-
-        Every line that is neither empty nor a comment counts as a row.
-        """
-        lines, rows, line_is_new = 0, 0, True
-        for block in self.blocks():
-            letters = np.frombuffer(block, np.uint8)
-            firsts = letters[np.append(line_is_new, letters[:-1] == ord("\n"))]
-            lines += len(firsts)
-            rows += int(np.count_nonzero((firsts != ord("\n")) & (firsts != ord("#"))))
-            line_is_new = block.endswith(b"\n")
-            if lines > limits.LINES:
-                raise self.over_limit(f"{limits.LINES:,} lines")
-            if most_rows is not None and rows > most_rows:
-                raise self.too_many_rows()
-        return rows
-
-    def too_many_rows(self) -> InputError:
-        return InputError(
-            f"{self.path} has more rows than the limit of {limits.WINDOWS:,} windows in one "
-            "dataset. Divide it, and build a dataset from each part."
-        )
-
-    def line_too_long(self, number: int) -> InputError:
-        return InputError(
-            f"{self.path}, line {number}: the line is over the limit of 1 MiB. "
-            "Check that this is the right file."
-        )
-
-    def over_limit(self, limit: str) -> InputError:
-        return InputError(
-            f"{self.path} is over the limit of {limit}. Check that this is the right file."
-        )
-
-    def _as_utf8(self, errors: str) -> Iterator[bytes]:
-        """ASCII is the same in every narrow encoding, so the first other block is the sample."""
-        blocks = self._unpacked.blocks()
-        sample = next(blocks, b"")
-        if not is_wide(sample):
-            while sample and sample.isascii():
-                yield sample
-                sample = next(blocks, b"")
-        if not sample:
-            return
-        while not sample[-4:].isascii() and (more := next(blocks, b"")):  # in mid-character
-            sample += more
-            if len(sample) > 16 * limits.LINE_BYTES:
-                raise InputError(f"{self.path} is binary data, not text.")
-        decoder = codecs.getincrementaldecoder(self._choose_encoding(sample))(errors)
-        self._rewritten |= self.encoding != "utf_8" or sample.startswith(codecs.BOM_UTF8)
-        try:
-            for block in chain([sample.removeprefix(codecs.BOM_UTF8)], blocks, [b""]):
-                yield decoder.decode(block, final=not block).encode("utf-8", errors)
-        except UnicodeError:
-            raise InputError(
-                f"{self.path} begins as {self.encoding}, but not all of it is. {_NAME_IT}, "
-                "or save all of it as UTF-8."
-            ) from None
-
-    def _choose_encoding(self, sample: bytes) -> str:
-        self.encoding = encoding = detect(sample, self._given)
-        if encoding is None:
-            tried = f"is not {self._given} text" if self._given else "is damaged, or is not text"
-            raise InputError(f"{self.path} {tried}. {_NAME_IT}, or save it as UTF-8.")
-        if encoding in GUESSES and not self._given:
-            word = next(word for word in sample.split() if not word.isascii()).decode(encoding)
-            self._notes.warn(
-                "text-encoding",
-                f"{self.path} is not UTF-8, and was read as {encoding}, which gives "
-                f"{quote(word)}. If that is wrong, name its encoding with --text-encoding.",
-            )
-        else:
-            self._notes.tell(f"{self.path}: read as {encoding} text.")
-        self._notes.record(self.path, encoding=encoding)
-        return encoding
-
-
-def _split(raw: bytes) -> list[str]:
-    """Files that were joined may each have had a byte-order mark."""
-    return raw.decode().removeprefix("\ufeff").replace("\n\ufeff", "\n").split("\n")

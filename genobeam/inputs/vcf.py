@@ -1,28 +1,37 @@
-"""Reads the variants of a VCF or BCF, one for each ALT allele, and checks each REF."""
+"""Reads the variants of a VCF or BCF, one for each ALT allele, and checks each REF.
+
+There is one parser, of text. pysam only turns a BCF's records into lines for it: htslib's own
+parser would read R's POS of 1e+05 as 1, and refuses a table that has no header.
+"""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from genobeam import limits, storage
+from genobeam import imports, limits, storage
 from genobeam.arrays import TEXT, Array, Columns, Ints
 from genobeam.errors import InputError, Notes, counted, quote, some
+from genobeam.inputs.bad_rows import PAST_END, UNKNOWN, BadRow, BadRows
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.genome import GenomeReader
 from genobeam.inputs.numbers import BLANKS, whole_or_none
-from genobeam.inputs.table import BadRow, BadRows
+from genobeam.inputs.table import split_alone
 from genobeam.inputs.text import TextFile, Unpacked
 
-_POS = re.compile(r"[0-9]{1,18}")
 _TYPES: tuple[Any, ...] = (np.int64, TEXT, np.int64, TEXT, TEXT, TEXT)
 _BCF_BATCH = 10_000
+_BASES = re.compile(r"[ACGTN]+")
+_MISMATCH, _SWAPPED = "REF differs", "REF and ALT swapped"
+_NOT_BASES = "ALT is not bases"
+_IUPAC = {"R": "AGN", "Y": "CTN", "S": "CGN", "W": "ATN", "K": "GTN", "M": "ACN"}
+_IUPAC |= {"B": "CGTN", "D": "AGTN", "H": "ACTN", "V": "ACGN"}
+_MANY = 0.2
 
 
-class Allele(NamedTuple):
+class _Allele(NamedTuple):
     line: int
     """In a BCF, the record's number."""
     chrom: str
@@ -32,109 +41,10 @@ class Allele(NamedTuple):
     alt: str
 
 
-_Site = tuple[int, str, int, str, str, str]
-"""As `Allele`, with all its ALTs and the commas between them."""
-
-
-def read_alleles(text: TextFile) -> Iterator[list[Allele]]:
-    """Batches of alleles. All are counted before the first is given, since checking is dear."""
-    is_bcf = next(Unpacked(text.path).blocks(), b"").startswith(b"BCF\2")
-    batches: list[list[Array]] = []
-    count = 0
-    for sites in filter(None, _bcf_sites(text.path) if is_bcf else _text_sites(text)):
-        columns = list(zip(*sites, strict=True))
-        count += len(sites) + "".join(columns[-1]).count(",")
-        if count > limits.WINDOWS:
-            raise InputError(
-                f"{text.path} has more alleles than the limit of {limits.WINDOWS:,} windows in "
-                "one dataset. Divide it, and build a dataset from each part."
-            )
-        batches.append([np.array(*pair) for pair in zip(columns, _TYPES, strict=True)])
-    while batches:
-        rows = zip(*(column.tolist() for column in batches.pop(0)), strict=True)
-        yield [
-            Allele(line, chrom, position, name, ref.upper(), alt)
-            for line, chrom, position, name, ref, alts in rows
-            for alt in alts.upper().split(",")
-        ]
-
-
-def _text_sites(text: TextFile) -> Iterator[list[_Site]]:
-    text.check_size(limits.WINDOWS)
-    for first, batch in text.lines(cells_needed=5):
-        sites = []
-        for number, line in enumerate(batch, first):
-            if line.lstrip('"').startswith("#"):
-                _check_header(line, text.path, number)
-            elif line.strip():
-                sites.append(_site(line, text.path, number))
-        yield sites
-
-
-def _check_header(line: str, path: str, number: int) -> None:
-    """Refuses a table, such as one of summary statistics, whose alleles are in other columns."""
-    names = [name.strip('#"').upper() for name in line.split(None, 12)[:12]]
-    is_header = names[0].startswith("CHR") and {"REF", "ALT"} <= set(names)
-    if is_header and names[3:5] != ["REF", "ALT"]:
-        raise InputError(
-            f"{path}, line {number}: the header has {some(names[:5])}, but a VCF's first columns "
-            "are CHROM, POS, ID, REF and ALT. Put the columns in that order."
-        )
-
-
-def _site(line: str, path: str, number: int) -> _Site:
-    """htslib is not used for text, since it would read a POS of 1e5 as 1."""
-    cells = [cell.strip(' "') for cell in line.split("\t" if "\t" in line else None, 5)[:5]]
-    if len(cells) == 5 and not _POS.fullmatch(cells[1]):  # R writes 100000 as 1e+05
-        cells[1] = str(whole_or_none(cells[1]))
-    if len(cells) < 5 or not all(cells) or not _POS.fullmatch(cells[1]):
-        raise InputError(
-            f"{path}, line {number}: {quote(line)} is not a VCF row. "
-            "Its first columns must be CHROM, a whole POS, ID, REF and ALT."
-        )
-    chrom, position, name, ref, alts = cells
-    return number, chrom, int(position) - 1, name, ref, alts
-
-
-def _bcf_sites(path: str) -> Iterator[list[_Site]]:
-    try:
-        import pysam
-    except ImportError:
-        raise InputError(
-            "A BCF needs the 'vcf' extra. In genobeam's checkout, run: pip install '.[vcf]'"
-        ) from None
-    number, verbosity = 0, pysam.set_verbosity(0)
-    try:
-        with storage.local_copy(path) as local, pysam.VariantFile(local, drop_samples=True) as file:
-            while True:
-                sites = []
-                for record in islice(file, _BCF_BATCH):
-                    name, ref, alts = record.id or ".", record.ref or "", record.alts or ()
-                    sites.append(
-                        (number + 1, record.chrom, record.start, name, ref, ",".join(alts))
-                    )
-                    number += 1
-                if not sites:
-                    return
-                yield sites
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"{path}, record {number + 1}: this cannot be read as BCF ({error})."
-        ) from None
-    finally:
-        pysam.set_verbosity(verbosity)
-
-
-_BASES = re.compile(r"[ACGTN]+")
-_MISMATCH, _SWAPPED, _UNKNOWN = "REF differs", "REF and ALT swapped", "unknown contig"
-_NOT_BASES = "ALT is not bases"
-_IUPAC = {"R": "AGN", "Y": "CTN", "S": "CGN", "W": "ATN", "K": "GTN", "M": "ACN"}
-_IUPAC |= {"B": "CGTN", "D": "AGTN", "H": "ACTN", "V": "ACGN"}
-_MANY = 0.2
-
-
 @dataclass(frozen=True)
 class Variants:
+    """The usable alleles of a file, in its order."""
+
     line: Ints
     contig: Ints
     features: Columns
@@ -150,7 +60,7 @@ def read_variants(
     found: dict[str, int] = {}
     parts: list[Columns] = []
     unusable: list[BadRow] = []
-    for batch in read_alleles(text):
+    for batch in _alleles(text):
         kept = []
         for allele in batch:
             line, chrom, position, _, ref, alt = allele
@@ -161,7 +71,7 @@ def read_variants(
                 detail = f"its ALT, {quote(alt, 20)} in column 5, is not bases"
                 bad.add(BadRow(*where, _NOT_BASES, detail))
             elif (contig := contigs.find(chrom)) is None:
-                bad.add(BadRow(*where, _UNKNOWN, f"the FASTA has no contig {quote(chrom)}"))
+                bad.add(BadRow(*where, UNKNOWN, f"the FASTA has no contig {quote(chrom)}"))
             elif fault := _ref_fault(allele, genome, contig):
                 bad.add(BadRow(*where, *fault))
             else:
@@ -181,7 +91,91 @@ def read_variants(
     return Variants(lines, numbers, columns, sorted(bad.rows + unusable))
 
 
-def _columns(alleles: list[Allele], numbers: dict[str, int]) -> Columns:
+def _alleles(file: TextFile) -> Iterator[list[_Allele]]:
+    """Yields batches of alleles. All are counted before the first, since checking them is dear."""
+    batches: list[list[Array]] = []
+    count = 0
+    for first, lines in _lines(file):
+        sites = []
+        for number, line in enumerate(lines, first):
+            if line.lstrip('"').startswith("#"):
+                _check_header(line, file.path, number)
+            elif line.strip():
+                sites.append(_site(line, file.path, number))
+        if columns := list(zip(*sites, strict=True)):
+            count += len(sites) + "".join(columns[-1]).count(",")
+            batches.append([np.array(*pair) for pair in zip(columns, _TYPES, strict=True)])
+        if count > limits.WINDOWS:
+            raise InputError(
+                f"{file.path} has more alleles than the limit of {limits.WINDOWS:,} windows in "
+                "one dataset. Divide it, and build a dataset from each part."
+            )
+    while batches:
+        rows = zip(*(column.tolist() for column in batches.pop(0)), strict=True)
+        yield [
+            _Allele(line, chrom, position, name, ref.upper(), alt)
+            for line, chrom, position, name, ref, alts in rows
+            for alt in alts.upper().split(",")
+        ]
+
+
+def _lines(file: TextFile) -> Iterator[tuple[int, list[str]]]:
+    if next(Unpacked(file.path).blocks(), b"").startswith(b"BCF\2"):
+        return _bcf_lines(file.path)
+    file.check_size(limits.WINDOWS)
+    return file.lines(cells_needed=5)
+
+
+def _bcf_lines(path: str) -> Iterator[tuple[int, list[str]]]:
+    """Yields batches of a BCF's records, as the first five columns of VCF lines."""
+    imports.require("vcf", "A BCF")
+    import pysam
+
+    first, lines, verbosity = 1, [], pysam.set_verbosity(0)
+    try:
+        with storage.local_copy(path) as local, pysam.VariantFile(local, drop_samples=True) as file:
+            for record in file:
+                name, alts = record.id or ".", ",".join(record.alts or ".")
+                lines.append(f"{record.chrom}\t{record.pos}\t{name}\t{record.ref}\t{alts}")
+                if len(lines) == _BCF_BATCH:
+                    yield first, lines
+                    first, lines = first + _BCF_BATCH, []
+        yield first, lines
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{path}, record {first + len(lines)}: this cannot be read as BCF ({error})."
+        ) from None
+    finally:
+        pysam.set_verbosity(verbosity)
+
+
+def _check_header(line: str, path: str, number: int) -> None:
+    """Refuses a table, such as one of summary statistics, whose alleles are in other columns."""
+    names = [name.strip('#"').upper() for name in line.split(None, 12)[:12]]
+    is_header = names[0].startswith("CHR") and {"REF", "ALT"} <= set(names)
+    if is_header and names[3:5] != ["REF", "ALT"]:
+        raise InputError(
+            f"{path}, line {number}: the header has {some(names[:5])}, but a VCF's first columns "
+            "are CHROM, POS, ID, REF and ALT. Put the columns in that order."
+        )
+
+
+def _site(line: str, path: str, number: int) -> tuple[int, str, int, str, str, str]:
+    """Returns the fields of an `_Allele`, but with all the line's ALTs and their commas."""
+    cells = split_alone(line, "\t ", cells_needed=5)[:5]
+    if len(cells) == 5 and all(cells):
+        chrom, written, name, ref, alts = cells
+        is_digits = written.isdecimal() and len(written) < 19
+        position = int(written) if is_digits else whole_or_none(written)
+        if position is not None and position >= 0:
+            return number, chrom, position - 1, name, ref, alts
+    raise InputError(
+        f"{path}, line {number}: {quote(line)} is not a VCF row. "
+        "Its first columns must be CHROM, a whole POS, ID, REF and ALT."
+    )
+
+
+def _columns(alleles: list[_Allele], numbers: dict[str, int]) -> Columns:
     lines, chroms, positions, names, refs, alts = zip(*alleles, strict=True)
     return {
         "line": np.array(lines),
@@ -194,7 +188,7 @@ def _columns(alleles: list[Allele], numbers: dict[str, int]) -> Columns:
 
 
 def _without_sequence(ref: str, alt: str) -> str:
-    """The kind of a proper ALT that gives no sequence, or nothing."""
+    """Returns the kind of a proper ALT that gives no sequence, or nothing."""
     if alt in ("A", "C", "G", "T"):
         return ""
     # R and pandas write a missing ALT as NA or NaN. As bases, they go only with a REF of N.
@@ -210,11 +204,11 @@ def _without_sequence(ref: str, alt: str) -> str:
     return "IUPAC code in ALT" if is_ambiguous else ""
 
 
-def _ref_fault(allele: Allele, genome: GenomeReader, contig: int) -> tuple[str, str] | None:
+def _ref_fault(allele: _Allele, genome: GenomeReader, contig: int) -> tuple[str, str] | None:
     contigs, (_, chrom, position, _, ref, alt) = genome.genome.contigs, allele
     site, length = f"{chrom}:{position + 1}", int(contigs.lengths[contig])
     if position < 0 or position + len(ref) > length:
-        return "past the contig's end", f"{site} is outside the contig, which has {length:,} bp"
+        return PAST_END, f"{site} is outside the contig, which has {length:,} bp"
     end = position + max(len(ref), len(alt))
     bases = genome.fetch(contigs.names[contig], position, end).decode().upper()
     # For an IUPAC code in the FASTA, a VCF names one of its bases, or N.
@@ -229,7 +223,7 @@ def _ref_fault(allele: Allele, genome: GenomeReader, contig: int) -> tuple[str, 
 
 def _hint(bad: BadRows, total: int, contigs: Contigs) -> str:
     reasons = [row.reason for row in bad.rows]
-    if reasons and 2 * reasons.count(_UNKNOWN) > len(reasons):
+    if reasons and 2 * reasons.count(UNKNOWN) > len(reasons):
         return contigs.hint()
     if reasons and reasons.count(_SWAPPED) > 0.8 * len(reasons):
         return "ALT matches the FASTA instead, so the two may be swapped: see bcftools norm -c s."

@@ -16,8 +16,7 @@ from typing import Any, Self
 from genobeam import storage, tsv
 from genobeam.errors import InputError, Notes, counted, quote, some, suggest
 from genobeam.inputs import numbers
-from genobeam.inputs.bed_layout import INDEX_NAMES
-from genobeam.inputs.table import DELIMITERS, Table, normal_name
+from genobeam.inputs.table import INDEX_NAMES, TableFormat, TableReader, normal_name
 from genobeam.inputs.text import TextFile
 from genobeam.storage.threads import in_threads
 from genobeam.tracks.spec import TRANSFORMS, TrackSpec
@@ -45,11 +44,185 @@ _OTHER_WORDS = {
 }
 _NUMERIC = re.compile(r"(?i)[-+]?[\d.,]+(e[-+]?\d+)?|inf|nan?|none")
 _STATISTICS = TRANSFORMS["baskerville"].statistics
-_MISPLACED = re.compile("is not a number$|is not one of")
+_ALWAYS = ("identifier", "description")
+"""baskerville's scoring scripts fail without these columns."""
+_FROM_SPEC = ("identifier", *NUMBERS, "sum_stat", "strand_pair", "description")
+_PANDAS_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]*)?(e[-+]?[0-9]+)?|\.[0-9]+")
+_SHIFT = re.compile(r"[-+]?[0-9]+ ?[/,] ?[-+]?[0-9]+")
+_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class TargetsTable:
+    """A dataset's tracks, and the table that lists them."""
+
+    tracks: tuple[TrackSpec, ...]
+    cells: tuple[dict[str, str], ...]
+    """Each row as written, with any extra columns."""
+    original: bytes | None = None
+    """The file itself, where Basenji's tools could read it as it is."""
+    labels: tuple[str, ...] = ()
+    """Its index column, as it was read."""
+
+    def text(self) -> bytes:
+        """Returns the content of a dataset's targets.txt."""
+        if self.original is not None:
+            return self.original
+        names = [name for row in self.cells for name in row]
+        if any(track.clip_soft is not None for track in self.tracks):
+            names.append("clip_soft")
+        if any(track.lone_strand for track in self.tracks):
+            names.append("lone_strand")  # baskerville cannot take a blank strand_pair
+        names = list(dict.fromkeys([*names, *_ALWAYS]))
+        out = io.StringIO()
+        writer = csv.writer(out, delimiter="\t", lineterminator="\n")
+        writer.writerow(["", *names])
+        for index, (track, row) in enumerate(zip(self.tracks, self.cells, strict=True)):
+            read = {name: getattr(track, name) for name in _FROM_SPEC}
+            if "description" not in row:  # pandas would read a blank one as a number
+                read["description"] = track.description or track.identifier
+            read["lone_strand"] = "yes" if track.lone_strand else ""
+            row = row | read
+            writer.writerow([index, *(row.get(name) for name in names)])
+        return out.getvalue().encode()
+
+    def has_column(self, name: str) -> bool:
+        """Whether the table was written with a column of this name."""
+        return any(name in row for row in self.cells)
+
+    def softened(self) -> Self:
+        """Returns the table with each `clip` as a soft threshold."""
+        if both := [t.identifier for t in self.tracks if t.clip and t.clip_soft]:
+            raise InputError(
+                f"--clip soft would make clip a second soft threshold for {some(both)}, beside "
+                "clip_soft. Blank one of the two cells, or give --clip hard."
+            )
+        tracks = tuple(track.softened() for track in self.tracks)
+        return self if tracks == self.tracks else replace(self, tracks=tracks, original=None)
+
+    def warn_of_formulas(self, notes: Notes) -> None:
+        """Warns of cells that a spreadsheet would run. Training needs them unescaped."""
+        cells = dict.fromkeys(text for row in self.cells for item in row.items() for text in item)
+        if formulas := [quote(c) for c in cells if tsv.is_formula(c) and not _SHIFT.fullmatch(c)]:
+            notes.warn(
+                "formula-text",
+                f"targets.txt keeps {some(formulas, 3)} as written, which a spreadsheet would run "
+                "as a formula. Import the file as text, or change those cells.",
+            )
+
+    def take(self, positions: list[int]) -> Self:
+        """Returns these tracks. One whose strand pair is not among them becomes a lone strand."""
+        moved = {old: new for new, old in enumerate(positions)}
+        tracks = tuple(
+            track.model_copy(
+                update={
+                    "strand_pair": moved.get(track.strand_pair, new),
+                    "lone_strand": track.lone_strand or track.strand_pair not in moved,
+                }
+            )
+            for new, track in enumerate(self.tracks[old] for old in positions)
+        )
+        cells = tuple(self.cells[old] for old in positions)
+        return replace(self, tracks=tracks, cells=cells, original=None)
+
+    def joined(self, other: "TargetsTable") -> "TargetsTable":
+        """Returns this table's tracks, followed by another's."""
+        added = tuple(
+            track.model_copy(update={"strand_pair": track.strand_pair + len(self.tracks)})
+            for track in other.tracks
+        )
+        return TargetsTable(self.tracks + added, self.cells + other.cells)
+
+
+def read_targets(
+    path: str,
+    notes: Notes,
+    transform: str | None = None,
+    encoding: str | None = None,
+    needs_files: bool = True,
+) -> TargetsTable:
+    """Reads a table, and reports all its faults in one error.
+
+    Args:
+        path: The table.
+        notes: Hears how the file was read.
+        transform: Given where the tracks are about to be read: each `sum_stat` must then suit
+            it, only a blank cell is a default, and each file is found and given its full path.
+        encoding: What --text-encoding says.
+        needs_files: Whether it must have a column `file`. That of a model need not.
+    """
+    rows = _read_rows(TextFile(path, encoding, notes), notes, needs_files)
+    is_strict = transform is not None
+    numeric = [row.cells.get(name, "") for row in rows for name in NUMBERS]
+    decimal_comma = any(map(numbers.has_decimal_comma, numeric))
+    tracks = []
+    pairs = _strand_pairs(rows, is_strict)
+    for row, pair, is_lone in zip(rows, pairs, _lone_strands(rows, pairs), strict=True):
+        values = _numbers(row, decimal_comma, is_strict)
+        tracks.append(_track(row.cells, pair, values | {"lone_strand": is_lone}))
+        _check_sum_stat(row, transform)
+    if is_strict:
+        files = in_threads(lambda row: _find_file(row, path), rows)
+        tracks = [
+            track.model_copy(update={"file": file, "format": row.cells.get("format", "")})
+            for track, row, file in zip(tracks, rows, files, strict=True)
+        ]
+    if problems := [f"  line {row.line}: {problem}" for row in rows for problem in row.report()]:
+        lines = [f"{path} has {counted(len(problems), 'fault')} to correct.", *problems[:_SHOWN]]
+        if len(problems) > _SHOWN:
+            lines.append(f"  and {len(problems) - _SHOWN:,} more")
+        raise InputError("\n".join(lines))
+    content, cells = storage.read(path), [row.cells for row in rows]
+    if not needs_files:
+        check_columns(path, cells)
+    labels = [row.label for row in rows]
+    original = content if _is_standard(content, cells, labels, tracks) else None
+    return TargetsTable(tuple(tracks), tuple(cells), original, tuple(labels))
+
+
+def in_order_of(previous: Sequence[TrackSpec], tracks: Sequence[TrackSpec]) -> dict[int, int]:
+    """Maps each position in `previous` whose track is still there to its place in `tracks`.
+
+    A track is known by its name or, failing that, by its file.
+    """
+    found: dict[int, int] = {}
+    for key in (attrgetter("identifier", "file"), attrgetter("identifier"), attrgetter("file")):
+        taken, waiting = set(found.values()), defaultdict[object, deque[int]](deque)
+        for at, track in enumerate(tracks):
+            if at not in taken:
+                waiting[key(track)].append(at)
+        for old, track in enumerate(previous):
+            if old not in found and waiting[key(track)]:
+                found[old] = waiting[key(track)].popleft()
+    return dict(sorted(found.items()))
+
+
+def track_positions(tracks: Sequence[TrackSpec], chosen: Sequence[int | str]) -> list[int]:
+    """Returns the positions of tracks that are given by identifier, or by position from 0."""
+    names = [track.identifier for track in tracks]
+    positions = []
+    is_list = isinstance(chosen, Iterable) and not isinstance(chosen, str)
+    for track in chosen if is_list else [chosen]:
+        if isinstance(track, str) and names.count(track) > 1:
+            raise InputError(f"Several tracks are called {quote(track)}. Give a position instead.")
+        if isinstance(track, str) and track in names:
+            positions.append(names.index(track))
+        elif str(track).isdecimal() and int(str(track)) < len(names):
+            positions.append(int(str(track)))
+        else:
+            raise InputError(
+                f"There is no track {quote(track)}.{suggest(str(track), names)} "
+                f"There are {len(names):,}, numbered from 0."
+            )
+    if not positions:
+        raise InputError("The choice of tracks is empty.")
+    return positions
 
 
 @dataclass
-class Row:
+class _Row:
+    """A row of the table, and what is wrong with it."""
+
     line: int
     cells: dict[str, str]
     """By the name of their column."""
@@ -59,74 +232,70 @@ class Row:
     """How many fewer cells it has than the header. Blank ones at its end are not counted."""
     faults: list[str] = field(default_factory=list)
 
+    def add_misfit(self, fault: str) -> None:
+        """Adds the fault of a cell whose text may have moved there from another column."""
+        self.faults.append(f"{fault} ({self._shortage()})" if self.lacking else fault)
+
     def report(self) -> list[str]:
-        """Its faults or, where a cell was left out and the others moved, their one cause."""
-        if not (self.lacking and self.faults):
-            return self.faults
-        fewer = f"the row has {counted(self.lacking, 'cell')} fewer than the header"
+        """Returns its faults or, where a cell was left out and the others moved, their cause."""
         names = list(self.cells)
-        for name in names[: names.index("sum_stat")]:
+        for name in names[: names.index("sum_stat")] if self.lacking and self.faults else ():
             if self.cells[name].lower() in _STATISTICS:
-                return [f"{fewer}, so its sum_stat stands under {name}; keep a blank cell's tab"]
-        # Otherwise its last cells may just be blank, unless text has moved under another column.
-        moved = [fault for fault in self.faults if _MISPLACED.search(fault)]
-        return [f"{fault} ({fewer})" if fault in moved else fault for fault in self.faults]
+                moved = f"so its sum_stat stands under {name}; keep a blank cell's tab"
+                return [f"{self._shortage()}, {moved}"]
+        return self.faults
+
+    def _shortage(self) -> str:
+        return f"the row has {counted(self.lacking, 'cell')} fewer than the header"
 
 
-def read_rows(path: str, notes: Notes, encoding: str | None, needs_files: bool) -> list[Row]:
-    TextFile(path, encoding).check_size()
-    table = Table(
-        path,
-        is_row=lambda cells: any(c.lower() in _STATISTICS for c in cells),
-        is_header=_is_header,
-        encoding=encoding,
-        notes=notes,
-    )
+class _TargetsFormat(TableFormat):
+    """Tells the rows of a targets table by their `sum_stat`."""
+
+    def is_row(self, cells: list[str]) -> bool:
+        return any(cell.lower() in _STATISTICS for cell in cells)
+
+    def is_header(self, cells: list[str]) -> bool:
+        # One that lacks a required column counts too, so that the refusal can say which.
+        names = set(map(normal_name, cells[:1000])).intersection(_KNOWN)
+        return names.issuperset(_REQUIRED) or (len(names) > 1 and 2 * len(names) >= len(cells))
+
+    def starts_with_row_names(self, header: list[str], rows: list[list[str]]) -> bool:
+        is_numbered = all(row and row[0].isdigit() for row in rows)
+        has_index = normal_name(header[0]) in INDEX_NAMES
+        return is_numbered and not has_index and super().starts_with_row_names(header, rows)
+
+
+def _read_rows(file: TextFile, notes: Notes, needs_files: bool) -> list[_Row]:
+    file.check_size()
+    table = TableReader(file, _TargetsFormat())
     names = _column_names(table, needs_files)
-    lines: list[int] = []
-    cells: list[list[str]] = []
-    for chunk in table.chunks():
-        lines += chunk.lines
-        padded = zip(chunk.widths, zip(*chunk.columns, strict=True), strict=True)
-        cells += [list(row[:width]) for width, row in padded]
-    if not cells:
-        raise InputError(f"{path} lists no tracks.")
-    table.tell_of_omissions(notes)
-    notes.record(path, delimiter=DELIMITERS[table.delimiter], header="yes")
-    names += [""] * (table.header_width - len(names))
     has_index = normal_name(names[0]) in INDEX_NAMES
-    numbered = all(row and row[0].isdigit() for row in cells)
-    if not has_index and numbered and max(map(len, cells)) > len(names):
-        names, has_index = ["", *names], True  # as R writes row names
-    if table.delimiter == " " and names[-1] == "description":
-        cells = [[*row[: len(names) - 1], " ".join(row[len(names) - 1 :])] for row in cells]
     kept = [(at, name) for at, name in enumerate(names) if name and (at or not has_index)]
+    ends_in_words = table.dialect.delimiter == " " and names[-1] == "description"
     rows = []
-    for line, found in zip(lines, cells, strict=True):
-        filled = found + [""] * (len(names) - len(found))
+    for line, found in table.rows():
+        if ends_in_words:
+            found = [*found[: len(names) - 1], " ".join(found[len(names) - 1 :])]
+        lacking = max(len(names) - len(found), 0)
+        filled = found + [""] * lacking
         label = "" if names[0] in _KNOWN else filled[0]
-        row = Row(
-            line, {name: filled[at] for at, name in kept}, label, max(len(names) - len(found), 0)
-        )
+        rows.append(_Row(line, {name: filled[at] for at, name in kept}, label, lacking))
         if len(found) > len(names):
-            row.faults.append("more cells than the header has; quote its text")
-        rows.append(row)
+            rows[-1].faults.append("more cells than the header has; quote its text")
+    if not rows:
+        raise InputError(f"{file.path} lists no tracks.")
+    table.report(notes)
     return rows
 
 
-def _is_header(cells: list[str]) -> bool:
-    """Also one that lacks a required column, so that the refusal can say which."""
-    names = set(map(normal_name, cells[:1000])).intersection(_KNOWN)
-    return names.issuperset(_REQUIRED) or (len(names) > 1 and 2 * len(names) >= len(cells))
-
-
-def _column_names(table: Table, needs_files: bool) -> list[str]:
+def _column_names(table: TableReader, needs_files: bool) -> list[str]:
     path = table.path
-    if table.header is None:
+    if not table.dialect.header:
         raise InputError(f"{path} needs a header row with at least the columns file and sum_stat.")
     for name in _KNOWN:
         table.position(name)  # refuses a repeated column
-    names = [normal_name(n) if normal_name(n) in _KNOWN else n for n in table.header]
+    names = [normal_name(n) if normal_name(n) in _KNOWN else n for n in table.dialect.headings]
     required = _REQUIRED if needs_files or "identifier" not in names else ("sum_stat",)
     if lacking := [name for name in required if name not in names]:
         use = {
@@ -173,8 +342,8 @@ def _is_near(name: str, known: str) -> bool:
     return sum(max(b - a, d - c) for kind, a, b, c, d in changes if kind != "equal") <= 1
 
 
-def lone_strands(rows: list[Row], pairs: list[int]) -> list[bool]:
-    """Which rows have no pair, though their `strand` or their names say that they need one."""
+def _lone_strands(rows: list[_Row], pairs: list[int]) -> list[bool]:
+    """Returns which rows have no pair, though their `strand` or their names call for one."""
     files = [posixpath.splitext(posixpath.basename(row.cells.get("file", "")))[0] for row in rows]
     names = [row.cells.get("identifier", "") for row in rows]
     lone = []
@@ -189,15 +358,15 @@ def lone_strands(rows: list[Row], pairs: list[int]) -> list[bool]:
     return lone
 
 
-def strand_pairs(rows: list[Row], is_strict: bool) -> list[int]:
-    """Each row's partner. A `strand_pair` names an index label, a position or an identifier."""
+def _strand_pairs(rows: list[_Row], is_strict: bool) -> list[int]:
+    """Finds each row's partner, which is named by index label, position or identifier."""
     cells = [row.cells.get("strand_pair", "") for row in rows]
     blanks = {""} if is_strict else numbers.BLANKS
 
     def resolve(keys: list[str]) -> tuple[list[int], dict[int, str]]:
-        position = {_plain(key): at for at, key in enumerate(keys)}
+        position = {_as_key(key): at for at, key in enumerate(keys)}
         pairs = [
-            at if cell.lower() in blanks else position.get(_plain(cell), -1)
+            at if cell.lower() in blanks else position.get(_as_key(cell), -1)
             for at, cell in enumerate(cells)
         ]
         faults = {}
@@ -218,143 +387,11 @@ def strand_pairs(rows: list[Row], is_strict: bool) -> list[int]:
     return pairs
 
 
-def _plain(cell: str) -> str:
+def _as_key(cell: str) -> str:
     try:
         return str(numbers.whole_number(cell))
     except ValueError:
         return cell
-
-
-_ALWAYS = ("identifier", "description")
-"""baskerville's scoring scripts fail without these columns."""
-_FROM_SPEC = ("identifier", *NUMBERS, "sum_stat", "strand_pair", "description")
-_PLAIN = re.compile(r"-?[0-9]+(\.[0-9]*)?(e[-+]?[0-9]+)?|\.[0-9]+")
-_SHIFT = re.compile(r"[-+]?[0-9]+ ?[/,] ?[-+]?[0-9]+")
-_SHOWN = 20
-
-
-@dataclass(frozen=True)
-class TargetsTable:
-    tracks: tuple[TrackSpec, ...]
-    cells: tuple[dict[str, str], ...]
-    """Each row as written, with any extra columns."""
-    original: bytes | None = None
-    """The file itself, where Basenji's tools could read it as it is."""
-    labels: tuple[str, ...] = ()
-    """Its index column, as it was read."""
-
-    def text(self) -> bytes:
-        """The content of a dataset's targets.txt."""
-        if self.original is not None:
-            return self.original
-        names = [name for row in self.cells for name in row]
-        if any(track.clip_soft is not None for track in self.tracks):
-            names.append("clip_soft")
-        if any(track.lone_strand for track in self.tracks):
-            names.append("lone_strand")  # baskerville cannot take a blank strand_pair
-        names = list(dict.fromkeys([*names, *_ALWAYS]))
-        out = io.StringIO()
-        writer = csv.writer(out, delimiter="\t", lineterminator="\n")
-        writer.writerow(["", *names])
-        for index, (track, row) in enumerate(zip(self.tracks, self.cells, strict=True)):
-            read = {name: getattr(track, name) for name in _FROM_SPEC}
-            if "description" not in row:  # pandas would read a blank one as a number
-                read["description"] = track.description or track.identifier
-            read["lone_strand"] = "yes" if track.lone_strand else ""
-            row = row | read
-            writer.writerow([index, *(row.get(name) for name in names)])
-        return out.getvalue().encode()
-
-    def has_column(self, name: str) -> bool:
-        return any(name in row for row in self.cells)
-
-    def softened(self) -> Self:
-        """With each `clip` as a soft threshold."""
-        if both := [t.identifier for t in self.tracks if t.clip and t.clip_soft]:
-            raise InputError(
-                f"--clip soft would make clip a second soft threshold for {some(both)}, beside "
-                "clip_soft. Blank one of the two cells, or give --clip hard."
-            )
-        tracks = tuple(track.softened() for track in self.tracks)
-        return self if tracks == self.tracks else replace(self, tracks=tracks, original=None)
-
-    def warn_of_formulas(self, notes: Notes) -> None:
-        """They cannot be escaped, since training programs need the exact text."""
-        cells = dict.fromkeys(text for row in self.cells for item in row.items() for text in item)
-        if formulas := [quote(c) for c in cells if tsv.is_formula(c) and not _SHIFT.fullmatch(c)]:
-            notes.warn(
-                "formula-text",
-                f"targets.txt keeps {some(formulas, 3)} as written, which a spreadsheet would run "
-                "as a formula. Import the file as text, or change those cells.",
-            )
-
-    def take(self, positions: list[int]) -> Self:
-        """These tracks. One whose strand pair is not among them becomes a lone strand."""
-        moved = {old: new for new, old in enumerate(positions)}
-        tracks = tuple(
-            track.model_copy(
-                update={
-                    "strand_pair": moved.get(track.strand_pair, new),
-                    "lone_strand": track.lone_strand or track.strand_pair not in moved,
-                }
-            )
-            for new, track in enumerate(self.tracks[old] for old in positions)
-        )
-        cells = tuple(self.cells[old] for old in positions)
-        return replace(self, tracks=tracks, cells=cells, original=None)
-
-    def joined(self, other: "TargetsTable") -> "TargetsTable":
-        added = tuple(
-            track.model_copy(update={"strand_pair": track.strand_pair + len(self.tracks)})
-            for track in other.tracks
-        )
-        return TargetsTable(self.tracks + added, self.cells + other.cells)
-
-
-def read_targets(
-    path: str,
-    notes: Notes,
-    transform: str | None = None,
-    encoding: str | None = None,
-    needs_files: bool = True,
-) -> TargetsTable:
-    """Reads a table, and reports all its faults in one error.
-
-    Args:
-        path: The table.
-        notes: Hears how the file was read.
-        transform: Given where the tracks are about to be read: each `sum_stat` must then suit
-            it, only a blank cell is a default, and each file is found and given its full path.
-        encoding: What --text-encoding says.
-        needs_files: Whether it must have a column `file`. That of a model need not.
-    """
-    rows = read_rows(path, notes, encoding, needs_files)
-    is_strict = transform is not None
-    numeric = [row.cells.get(name, "") for row in rows for name in NUMBERS]
-    decimal_comma = any(map(numbers.has_decimal_comma, numeric))
-    tracks = []
-    pairs = strand_pairs(rows, is_strict)
-    for row, pair, is_lone in zip(rows, pairs, lone_strands(rows, pairs), strict=True):
-        values = _numbers(row, decimal_comma, is_strict)
-        tracks.append(_track(row.cells, pair, values | {"lone_strand": is_lone}))
-        _check_sum_stat(row, transform)
-    if is_strict:
-        files = in_threads(lambda row: _find_file(row, path), rows)
-        tracks = [
-            track.model_copy(update={"file": file, "format": row.cells.get("format", "")})
-            for track, row, file in zip(tracks, rows, files, strict=True)
-        ]
-    if problems := [f"  line {row.line}: {problem}" for row in rows for problem in row.report()]:
-        lines = [f"{path} has {counted(len(problems), 'fault')} to correct.", *problems[:_SHOWN]]
-        if len(problems) > _SHOWN:
-            lines.append(f"  and {len(problems) - _SHOWN:,} more")
-        raise InputError("\n".join(lines))
-    content, cells = storage.read(path), [row.cells for row in rows]
-    if not needs_files:
-        check_columns(path, cells)
-    labels = [row.label for row in rows]
-    original = content if _is_standard(content, cells, labels, tracks) else None
-    return TargetsTable(tuple(tracks), tuple(cells), original, tuple(labels))
 
 
 def _is_standard(
@@ -370,8 +407,10 @@ def _is_standard(
         if "strand_pair" in row and not is_position:
             return False
         written = [row[name] for name in NUMBERS if name in row and (row[name] or name == "scale")]
-        plain = all(map(_PLAIN.fullmatch, written))
-        same = plain and all(float(row[n]) == getattr(track, n) for n in NUMBERS if row.get(n))
+        is_readable = all(map(_PANDAS_NUMBER.fullmatch, written))
+        same = is_readable and all(
+            float(row[n]) == getattr(track, n) for n in NUMBERS if row.get(n)
+        )
         if not same or row["sum_stat"] != track.sum_stat:
             return False
         lines.append([label, *row.values()])
@@ -379,7 +418,7 @@ def _is_standard(
     return b'"' not in content and content.removeprefix(b"index").removesuffix(b"\n") == text
 
 
-def _numbers(row: Row, decimal_comma: bool, is_strict: bool) -> dict[str, float]:
+def _numbers(row: _Row, decimal_comma: bool, is_strict: bool) -> dict[str, float]:
     values = {}
     for name in NUMBERS:
         cell = row.cells.get(name, "")
@@ -392,7 +431,12 @@ def _numbers(row: Row, decimal_comma: bool, is_strict: bool) -> dict[str, float]
         try:
             value = float(numbers.number(cell, decimal_comma))
         except ValueError as error:
-            row.faults.append(f"{name} {error}; {blank}" if is_missing else f"{name} {error}")
+            if is_missing:
+                row.faults.append(f"{name} {error}; {blank}")
+            elif numbers.looks_numeric(cell):
+                row.faults.append(f"{name} {error}")
+            else:
+                row.add_misfit(f"{name} {error}")
             continue
         if not math.isfinite(value) or value == 0 or (value < 0 and name != "scale"):
             row.faults.append(f"{name} cannot be {cell}; {blank}")
@@ -411,7 +455,7 @@ def _track(cells: dict[str, str], pair: int, values: dict[str, Any]) -> TrackSpe
     )
 
 
-def _check_sum_stat(row: Row, transform: str | None) -> None:
+def _check_sum_stat(row: _Row, transform: str | None) -> None:
     stated = row.cells["sum_stat"].lower()
     if not stated and not row.cells.get("file"):
         row.faults.append("the row has neither a file nor a sum_stat")
@@ -420,15 +464,15 @@ def _check_sum_stat(row: Row, transform: str | None) -> None:
         return
     known = ", ".join(TRANSFORMS[transform].statistics)
     if others := [name for name, other in TRANSFORMS.items() if stated in other.statistics]:
-        fault = f"sum_stat {stated} needs --transform {' or '.join(others)}, not {transform}"
+        needed = " or ".join(others)
+        row.faults.append(f"sum_stat {stated} needs --transform {needed}, not {transform}")
     elif stated:
-        fault = f"sum_stat {quote(stated)} is not one of {known}"
+        row.add_misfit(f"sum_stat {quote(stated)} is not one of {known}")
     else:
-        fault = f"the row has no sum_stat; give one of {known}"
-    row.faults.append(fault)
+        row.faults.append(f"the row has no sum_stat; give one of {known}")
 
 
-def _find_file(row: Row, table: str) -> str:
+def _find_file(row: _Row, table: str) -> str:
     name = row.cells["file"]
     if not name:
         if row.cells["sum_stat"]:
@@ -443,42 +487,3 @@ def _find_file(row: Row, table: str) -> str:
     except (InputError, OSError) as error:
         row.faults.append(f"the file cannot be read: {error}")
     return name
-
-
-def in_order_of(previous: Sequence[TrackSpec], tracks: Sequence[TrackSpec]) -> dict[int, int]:
-    """For each position in `previous` whose track is still there, its position in `tracks`.
-
-    A track is known by its name or, failing that, by its file.
-    """
-    found: dict[int, int] = {}
-    for key in (attrgetter("identifier", "file"), attrgetter("identifier"), attrgetter("file")):
-        taken, waiting = set(found.values()), defaultdict[object, deque[int]](deque)
-        for at, track in enumerate(tracks):
-            if at not in taken:
-                waiting[key(track)].append(at)
-        for old, track in enumerate(previous):
-            if old not in found and waiting[key(track)]:
-                found[old] = waiting[key(track)].popleft()
-    return dict(sorted(found.items()))
-
-
-def track_positions(tracks: Sequence[TrackSpec], chosen: Sequence[int | str]) -> list[int]:
-    """Positions for tracks that are given by identifier, or by position from 0."""
-    names = [track.identifier for track in tracks]
-    positions = []
-    is_list = isinstance(chosen, Iterable) and not isinstance(chosen, str)
-    for track in chosen if is_list else [chosen]:
-        if isinstance(track, str) and names.count(track) > 1:
-            raise InputError(f"Several tracks are called {quote(track)}. Give a position instead.")
-        if isinstance(track, str) and track in names:
-            positions.append(names.index(track))
-        elif str(track).isdecimal() and int(str(track)) < len(names):
-            positions.append(int(str(track)))
-        else:
-            raise InputError(
-                f"There is no track {quote(track)}.{suggest(str(track), names)} "
-                f"There are {len(names):,}, numbered from 0."
-            )
-    if not positions:
-        raise InputError("The choice of tracks is empty.")
-    return positions

@@ -7,8 +7,9 @@ from planting import plan
 
 from genobeam import BuildConfig, InputError
 from genobeam.errors import Notes
-from genobeam.inputs import bed
 from genobeam.inputs.contigs import Contigs
+from genobeam.inputs.rows import RowOptions, read_rows
+from genobeam.inputs.text import TextFile
 
 CONTIGS = Contigs(("chr1", "chr2"), np.full(2, 9000))
 BED6 = ("chr1", 1000, 1400, "p", 0, "+")
@@ -25,7 +26,7 @@ def read(tmp_path, notes):
     def read(rows, columns=(), file="rows.bed", **options):
         path = str(write_rows(tmp_path / file, rows))
         columns = BuildConfig(fasta="g.fa", intervals=path, columns=columns).columns
-        return bed.read_rows(path, CONTIGS, notes, columns=columns, **options)
+        return read_rows(TextFile(path), CONTIGS, notes, RowOptions(columns, **options))
 
     return read
 
@@ -60,7 +61,7 @@ def read(tmp_path, notes):
 )
 def test_each_layout_gives_the_same_row(read, rows, columns, one_based):
     found = read(rows, columns, one_based=one_based, stranded=True)
-    values = (found.contig, found.start, found.end, found.centre, found.minus)
+    values = (found.contig, found.start, found.end, found.anchor, found.minus)
     assert [value.tolist() for value in values] == [[1], [10], [20], [15], [True]]
 
 
@@ -122,7 +123,7 @@ def test_a_refusal_names_the_flag_that_settles_it(read, rows, options, words):
     ],
 )
 def test_a_summit_is_found_where_there_is_one(read, notes, rows, columns, file, centre):
-    assert (read(rows, columns, file).centre.tolist(), notes.warnings) == ([centre], {})
+    assert (read(rows, columns, file).anchor.tolist(), notes.warnings) == ([centre], {})
 
 
 @pytest.mark.parametrize(

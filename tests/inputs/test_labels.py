@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from genobeam.errors import InputError, Notes
-from genobeam.inputs import bed
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.labels import read_labels
+from genobeam.inputs.rows import RowOptions, read_rows
+from genobeam.inputs.text import TextFile
 
 
 @pytest.fixture
@@ -17,7 +18,8 @@ def read(tmp_path, notes):
     def read(cells, kind="auto", columns="4"):
         path = tmp_path / "rows.bed"
         path.write_bytes("".join(f"chr1\t1\t5\t{cell}\n" for cell in cells).encode())
-        rows = bed.read_rows(str(path), Contigs(("chr1",), np.array([9])), notes, [columns])
+        contigs, options = Contigs(("chr1",), np.array([9])), RowOptions(label_column=[columns])
+        rows = read_rows(TextFile(str(path)), contigs, notes, options)
         return read_labels(rows, notes, kind)
 
     return read

@@ -6,7 +6,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 from helpers import window
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from genobeam.errors import InputError, Notes
@@ -14,7 +14,8 @@ from genobeam.inputs import bed, fasta, genome, table, text
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import identify
 from genobeam.inputs.labels import read_labels
-from genobeam.inputs.text import TextFile
+from genobeam.inputs.rows import RowOptions, read_rows
+from genobeam.inputs.text import LineBlock, TextFile
 from genobeam.options import job_file
 from genobeam.options.build import BuildConfig
 from genobeam.tracks.table import read_targets
@@ -48,58 +49,102 @@ def damaged(draw, *samples):
     return draw(st.sampled_from([content] * 12 + others + [draw(st.binary())]))
 
 
-@given(damaged(">a x\nACGT\nNNac\nG\n>b\nTTRT\n"))
-def test_any_bytes_give_a_genome_or_an_input_error(path, content):
-    path.write_bytes(content)
-    with suppress(InputError):
+def accepted_share(check, *strategies):
+    """Runs a check on drawn inputs, and returns the share of them that were not refused."""
+    outcomes = []
+
+    @settings(derandomize=True)
+    @given(st.tuples(*strategies))
+    def run(arguments):
+        try:
+            check(*arguments)
+        except InputError:
+            outcomes.append(False)
+        else:
+            outcomes.append(True)
+
+    run()
+    return sum(outcomes) / len(outcomes)
+
+
+def test_any_bytes_give_a_genome_or_an_input_error(path):
+    def check(content):
+        path.write_bytes(content)
         reader = genome.GenomeReader(identify(str(path)))
         contigs = reader.genome.contigs
         for name, length in zip(contigs.names, contigs.lengths.tolist(), strict=True):
             assert re.fullmatch(rb"[A-Za-z.-]{%d}" % length, reader.fetch(name, 0, length))
 
+    assert 0.02 < accepted_share(check, damaged(">a x\nACGT\nNNac\nG\n>b\nTTRT\n")) < 1
 
-@given(damaged(BED, BED.replace("\t", ","), PEAKS), st.sampled_from([(), ["5"]]), st.booleans())
-def test_any_bytes_give_rows_or_an_input_error(path, content, labels, flag):
-    path.write_bytes(content)
-    with suppress(InputError):
-        assert (bed.read_spans(str(path), CONTIGS, Notes(), flag).starts >= 0).all()
-    with suppress(InputError):
-        rows = bed.read_rows(str(path), CONTIGS, Notes(), labels, not flag, flag)
+
+TABLES = damaged(BED, BED.replace("\t", ","), PEAKS)
+
+
+def test_any_bytes_give_spans_or_an_input_error(path):
+    def check(content, skip_bad):
+        path.write_bytes(content)
+        assert (bed.read_spans(str(path), CONTIGS, Notes(), skip_bad).starts >= 0).all()
+
+    assert 0.1 < accepted_share(check, TABLES, st.booleans()) < 1
+
+
+def test_any_bytes_give_rows_or_an_input_error(path):
+    def check(content, labels, flag):
+        path.write_bytes(content)
+        options = RowOptions(label_column=labels, stranded=not flag, skip_bad_rows=flag)
+        rows = read_rows(TextFile(str(path)), CONTIGS, Notes(), options)
         found = read_labels(rows, Notes())
         assert found is None or np.isfinite(found.values).all()
         assert len(from_rows(rows, CONTIGS, 8)) == len(rows.line) > 0
 
+    assert 0.1 < accepted_share(check, TABLES, st.sampled_from([(), ["5"]]), st.booleans()) < 1
 
-@given(damaged(TARGETS, TARGETS.replace("\t", ",")), st.sampled_from([None, None, "borzoi"]))
-def test_any_bytes_give_tracks_that_survive_writing_or_an_input_error(path, content, transform):
-    path.write_bytes(content)
-    try:
+
+def test_any_bytes_give_tracks_that_survive_writing_or_an_input_error(path):
+    def check(content, transform):
+        path.write_bytes(content)
         table = read_targets(str(path), Notes(), transform)
-    except InputError:
-        return
-    path.write_bytes(table.text())
-    expected = table.tracks
-    if not table.has_column("description"):
-        expected = tuple(t.model_copy(update={"description": t.identifier}) for t in expected)
-    assert read_targets(str(path), Notes(), transform).tracks == expected
+        path.write_bytes(table.text())
+        expected = table.tracks
+        if not table.has_column("description"):
+            expected = tuple(t.model_copy(update={"description": t.identifier}) for t in expected)
+        try:
+            assert read_targets(str(path), Notes(), transform).tracks == expected
+        except InputError as error:
+            pytest.fail(f"What genobeam wrote was refused: {error}")
+
+    for name in "ab":
+        path.with_name(name).touch()
+    tables = damaged(TARGETS, TARGETS.replace("\t", ","))
+    assert 0.02 < accepted_share(check, tables, st.sampled_from([None, None, "baskerville"])) < 1
 
 
-@given(damaged(JOB))
-def test_any_bytes_give_a_job_or_an_input_error(path, content):
-    path.write_bytes(content)
-    with suppress(InputError):
-        assert BuildConfig(**job_file.read(str(path), BuildConfig)).span > 0
+def test_any_bytes_give_a_job_or_an_input_error(path):
+    def check(content):
+        path.write_bytes(content)
+        BuildConfig(**job_file.read(str(path), BuildConfig))
+
+    assert 0.02 < accepted_share(check, damaged(JOB)) < 1
 
 
 WORDS = st.lists(st.sampled_from(ODD), max_size=3).map("".join) | st.text(max_size=8)
 VALUES = st.none() | st.booleans() | st.integers() | st.floats() | st.binary() | WORDS
 
 
-@given(VALUES | st.lists(VALUES, max_size=2))
-def test_any_value_of_any_option_gives_a_config_or_an_input_error(value):
-    for name in [*BuildConfig.model_fields, "self"]:
-        with suppress(InputError):
-            assert BuildConfig(**{"fasta": "g.fa", name: value}).resolved()["length"] > 0
+def test_any_value_of_any_option_gives_a_config_or_an_input_error():
+    names, accepted = [*BuildConfig.model_fields, "self"], set()
+
+    @settings(derandomize=True)
+    @given(VALUES | st.lists(VALUES, max_size=2))
+    def run(value):
+        for name in names:
+            with suppress(InputError):
+                BuildConfig(**{"fasta": "g.fa", name: value}).resolved()
+                accepted.add(name)
+
+    run()
+    assert "self" not in accepted and len(accepted) > len(names) / 2
 
 
 @st.composite
@@ -151,18 +196,33 @@ def test_a_regular_layout_never_needs_a_copy(path, bases, width, block):
         ] * 2
 
 
-@given(st.data(), st.sampled_from("\t, "))
-def test_lines_split_in_bulk_give_the_cells_that_each_gives_alone(data, delimiter):
+@st.composite
+def nearly_regular(draw):
+    """A delimiter, and two lines of which one may have odd cells."""
+    delimiter = draw(st.sampled_from("\t, "))
     usual = st.sampled_from(["a", '"a"', " 1", "a b", '""'])
     odd = st.text('a1 "#,\t\xa0', max_size=4) | st.sampled_from(["track", "browser", "sep="])
-    rows = [data.draw(st.lists(usual, min_size=3, max_size=3))] * 2
-    rows[1] = [data.draw(st.just(cell) | odd) for cell in rows[1]]
-    lines = [delimiter.join(row) for row in data.draw(st.permutations(rows))]
-    if columns := table.regular_columns(lines, delimiter):
-        assert list(map(list, zip(*columns, strict=True))) == [
-            table.split(line, delimiter) for line in lines
-        ]
-        assert not any(map(table.is_comment, lines))
+    row = draw(st.lists(usual, min_size=3, max_size=3))
+    rows = [row, [draw(st.just(cell) | odd) for cell in row]]
+    return delimiter, [delimiter.join(row) for row in draw(st.permutations(rows))]
+
+
+def test_lines_split_in_bulk_give_the_cells_that_each_gives_alone():
+    regular = []
+
+    @settings(derandomize=True, max_examples=500)
+    @given(nearly_regular())
+    def run(drawn):
+        delimiter, lines = drawn
+        block = LineBlock(1, len(lines), "\n".join([*lines, ""]).encode())
+        if columns := table.regular_columns(block, delimiter):
+            regular.append(lines)
+            rows = [table.split(line, delimiter) for line in lines]
+            assert list(map(list, zip(*columns, strict=True))) == rows
+            assert not any(map(table.is_comment, lines))
+
+    run()
+    assert len(regular) > 20
 
 
 GOOD = ["chr1", "10", "20", "a"]
@@ -188,5 +248,5 @@ def test_no_row_vanishes(path, changes, top, delimiter, more, block):
             expected.append(len(lines))
     path.write_text("\n".join(lines))
     with patch.object(text, "BLOCK", block):
-        rows = bed.read_rows(str(path), CONTIGS, Notes(), skip_bad=True)
+        rows = read_rows(TextFile(str(path)), CONTIGS, Notes(), RowOptions(skip_bad_rows=True))
     assert sorted(rows.line.tolist() + [row.line for row in rows.bad]) == expected

@@ -4,10 +4,8 @@ Arrow parses a chunk of regular lines. A chunk with any other line is parsed one
 which can name a faulty one. Validation has NumPy's parser in place of Arrow's.
 """
 
-import csv
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -19,7 +17,8 @@ from genobeam.arrays import Array, Ints
 from genobeam.errors import InputError, quote
 from genobeam.inputs import numbers
 from genobeam.inputs.files import InputFile
-from genobeam.inputs.text import TextFile
+from genobeam.inputs.table import arrow_table, delimiter_of, split_alone
+from genobeam.inputs.text import LineBlock, TextFile
 
 _CHUNK_BYTES = 16 << 20
 _LARGEST_POSITION = 2**32 - 1
@@ -28,217 +27,7 @@ _LEAST_POSITION = -(2**20)
 _NO_ROW = re.compile(r"\s*(#|(track|browser)\b|[,;\s]*$)")
 _NO_ROW_STARTS = np.isin(np.arange(256), list(b"#,;\t\n"))
 _ROW = re.compile(rb'(?m)^([^#\s,;]+)(?:[ \t,;"]+\d+){2}')
-_TRACK_LINE = re.compile(rb"(?m)^(?:\xef\xbb\xbf|[ \t])*(track\b.*)")
-
-
-class TextLayout(NamedTuple):
-    """What a format has after a row's contig, start and end."""
-
-    called: str
-    column: int
-    """The one other column that is read, counted from 0."""
-    dtype: str
-    read_cell: Callable[[str], float]
-    """Raises ValueError, saying why, for a cell that it cannot read. A missing cell is blank."""
-    may_be_empty: bool = True
-    """Whether a row may end where it starts."""
-
-
-class TextChunk(NamedTuple):
-    first_line: int
-    text: bytes
-    """Whole lines, each with its line end."""
-    edges: Ints
-    """Where each line starts, and where the last ends."""
-
-
-class Parsed(NamedTuple):
-    names: list[str]
-    contigs: Array
-    """For each row, a place in `names`."""
-    starts: Ints
-    ends: Ints
-    values: Array
-    lines: Ints
-    """Each row's line in its chunk, from 0."""
-
-
-def cells_of(line: str) -> list[str]:
-    delimiter = next((mark for mark in "\t;," if mark in line), None)
-    line = line.rstrip("\t;, ")
-    cells = line.split(delimiter)
-    if delimiter and '"' in line:
-        with suppress(csv.Error):
-            cells = next(csv.reader([line], delimiter=delimiter))
-    return [cell.strip(' "\ufeff') for cell in cells]
-
-
-def chunks(file: InputFile) -> Iterator[TextChunk]:
-    """Yields the file from its first row on, without the title, comments and header before that."""
-    text, number, others, has_begun = TextFile(file.path, file.encoding), 1, 0, False
-    for whole in _of_one_track(text):
-        if b"\0" in whole:
-            at = number + whole.count(b"\n", 0, whole.index(b"\0"))
-            raise InputError(f"{file.path}, line {at}: this is binary data, not text.")
-        letters = np.frombuffer(whole, np.uint8)
-        edges = np.append(0, np.flatnonzero(letters == ord("\n")) + 1)
-        lines, skipped = len(edges) - 1, 0
-        others += int(_NO_ROW_STARTS[letters[edges[:-1]]].sum())
-        is_endless = others > max(limits.COMMENTS, 0.9 * (number + lines))
-        while not (has_begun or is_endless) and skipped < lines:
-            line = whole[edges[skipped] : edges[skipped + 1] - 1].decode()
-            has_begun = not _NO_ROW.match(line) and any(
-                map(numbers.looks_numeric, cells_of(line)[1:3])
-            )
-            skipped += not has_begun
-            is_endless = number + skipped > limits.COMMENTS
-        if is_endless:
-            raise text.over_limit(f"{limits.COMMENTS:,} comments and other lines that are not rows")
-        if skipped < lines:
-            yield TextChunk(
-                number + skipped, whole[edges[skipped] :], edges[skipped:] - edges[skipped]
-            )
-        number += lines
-
-
-def check_one_track(file: InputFile) -> None:
-    """Refuses a file in which a `track` line begins another track."""
-    for _ in _of_one_track(TextFile(file.path, file.encoding)):
-        pass
-
-
-def _of_one_track(text: TextFile) -> Iterator[bytes]:
-    """Yields whole lines. One track's contigs may have been joined, each with its `track` line."""
-    title, has_rows, first_contigs = None, False, set[bytes]()
-    for whole in _whole_lines(text):
-        for found in _TRACK_LINE.finditer(whole) if b"track" in whole else ():
-            own = found[1].strip(b" \t,;")
-            if title is None and not (has_rows or _ROW.search(whole, 0, found.start())):
-                title = own
-            row = _ROW.search(whole, found.end(), found.end() + 1000)
-            first_contig = row[1] if row else b""
-            if own != title or first_contig in first_contigs:
-                raise InputError(
-                    f"{text.path} holds several tracks, which would be mixed into one: another "
-                    f"begins at {quote(own.decode())}. Save each in a file of its own or, if they "
-                    "are pieces of one track, delete the track lines."
-                )
-            first_contigs.add(first_contig)
-        has_rows = has_rows or bool(_ROW.search(whole))
-        yield whole
-
-
-def _whole_lines(text: TextFile) -> Iterator[bytes]:
-    waiting: list[bytes] = []
-    size = unended = 0
-    for block in text.blocks():
-        cut = block.rfind(b"\n") + 1
-        unended = len(block) - cut if cut else unended + len(block)
-        if unended > limits.LINE_BYTES:
-            raise text.over_limit("1 MiB in a line")
-        size += len(block)
-        if cut and size >= _CHUNK_BYTES:
-            yield b"".join([*waiting, block[:cut]])
-            waiting, size, block = [], unended, block[cut:]
-        waiting.append(block)
-    if rest := b"".join(waiting).rstrip(b"\n\x1a"):
-        yield rest + b"\n"
-
-
-def parse(path: str, chunk: TextChunk, layout: TextLayout) -> Parsed:
-    try:
-        return _parse_regular(chunk.text, len(chunk.edges) - 1, layout)
-    except (ValueError, KeyError):  # Arrow's errors are among these
-        return _parse_each(path, chunk, layout)
-
-
-def read_row(line: str, layout: TextLayout) -> tuple[str, int, int, str]:
-    """The contig, start and end, and the layout's cell. Raises ValueError for a faulty row."""
-    cells = cells_of(line)
-    if len(cells) < 3:
-        raise ValueError(f"{quote(line)} is not a contig, a start and an end")
-    start, end = (int(c) if c.isdecimal() else numbers.whole_number(c) for c in cells[1:3])
-    if not (_LEAST_POSITION <= start <= end and 0 <= end <= _LARGEST_POSITION + min(start, 0)):
-        raise ValueError(f"no interval starts at {start:,} and ends at {end:,}")
-    if 0 < start == end and not layout.may_be_empty:
-        raise ValueError(
-            f"the row starts and ends at {start:,}, so it covers no base. If the file counts "
-            "from 1, subtract 1 from every start"
-        )
-    return cells[0], start, end, cells[layout.column] if layout.column < len(cells) else ""
-
-
-def parse_plainly(lines: list[str], name: str, layout: TextLayout) -> tuple[Ints, Ints, Array]:
-    """Returns the starts, ends and cells (numbers or words) of the rows on one contig."""
-    is_number = np.dtype(layout.dtype).kind == "f"
-    dtype = np.dtype("O,i8,i8,f8" if is_number else "O,i8,i8,O")
-    delimiter = next((mark for mark in "\t;," if mark in lines[0]), None)
-    try:
-        rows = np.loadtxt(lines, dtype, None, delimiter, usecols=(0, 1, 2, layout.column), ndmin=1)
-        words = [] if is_number else set(rows["f3"].tolist())
-        if (rows["f0"] != name).any() or re.search('[ "\ufeff]|[,;]\n', "\n".join([*words, ""])):
-            raise ValueError("Not every line is a regular row.")
-    except ValueError:
-        read = layout.read_cell if is_number else str
-        found = (read_row(line, layout) for line in lines)
-        rows = np.array([(*row[:3], read(row[3])) for row in found if row[0] == name], dtype)
-    return rows["f1"], rows["f2"], _typed(rows["f3"], layout) if is_number else rows["f3"]
-
-
-def _parse_regular(text: bytes, line_count: int, layout: TextLayout) -> Parsed:
-    import pyarrow as pa
-    from pyarrow import csv as arrow
-
-    words, other = pa.dictionary(pa.int32(), pa.string()), f"f{layout.column}"
-    is_number = np.dtype(layout.dtype).kind == "f"
-    types = {"f0": words, "f1": pa.int64(), "f2": pa.uint32()}
-    types[other] = pa.float64() if is_number else words
-    first = text[: text.index(b"\n")].decode()
-    table = arrow.read_csv(
-        pa.py_buffer(text),
-        arrow.ReadOptions(autogenerate_column_names=True, use_threads=False, block_size=len(text)),
-        arrow.ParseOptions(delimiter=next((mark for mark in "\t;," if mark in first), " ")),
-        arrow.ConvertOptions(column_types=types, include_columns=list(types), null_values=[]),
-    )
-    contigs, starts, ends, cells = (table[name].combine_chunks() for name in types)
-    starts, ends = (column.to_numpy().astype(np.int64) for column in (starts, ends))
-    names = contigs.dictionary.to_pylist()
-    is_odd = any(_NO_ROW.match(name) or cells_of(name) != [name] for name in names)
-    sizes, least = ends - starts, 0 if layout.may_be_empty else 1
-    fits = starts.min() >= _LEAST_POSITION and least <= sizes.min() <= sizes.max() <= 2**31
-    if is_odd or len(table) != line_count or not fits:
-        raise ValueError("Not every line is a regular row.")
-    if is_number:
-        values = _typed(cells.to_numpy(), layout)
-    else:
-        distinct = [layout.read_cell(cell.strip()) for cell in cells.dictionary.to_pylist()]
-        values = _typed(distinct, layout)[cells.indices.to_numpy()]
-    return Parsed(names, contigs.indices.to_numpy(), starts, ends, values, np.arange(line_count))
-
-
-def _parse_each(path: str, chunk: TextChunk, layout: TextLayout) -> Parsed:
-    names: dict[str, int] = {}
-    places, values = [], []
-    for at, line in enumerate(chunk.text.decode().split("\n")):
-        if _NO_ROW.match(line.removeprefix("\ufeff")):
-            continue
-        try:
-            name, start, end, cell = read_row(line, layout)
-            values.append(layout.read_cell(cell))
-        except ValueError as error:
-            raise InputError(
-                f"{path}, line {chunk.first_line + at}: {error}. Correct the row or, if the file "
-                f"is not {layout.called}, name its format in a format column of the targets table."
-            ) from None
-        places.append((names.setdefault(name, len(names)), start, end, at))
-    contigs, starts, ends, lines = np.array(places, np.int64).reshape(-1, 4).T
-    return Parsed(list(names), contigs, starts, ends, _typed(values, layout), lines)
-
-
-def _typed(values: Any, layout: TextLayout) -> Array:
-    with np.errstate(over="ignore"):  # too large a number becomes an infinity
-        return np.asarray(values, layout.dtype)
-
+_TRACK_LINE = re.compile(rb"(?m)^[ \t]*(track\b.*)")
 
 PACKED = r"(\.(gz|bgz|bz2|xz|zst))?$"
 _NAMES = {
@@ -269,6 +58,186 @@ _DOUBTFUL = {
 }
 
 
+class TextLayout(NamedTuple):
+    """What a format has after a row's contig, start and end."""
+
+    called: str
+    column: int
+    """The one other column that is read, counted from 0."""
+    dtype: str
+    read_cell: Callable[[str], float]
+    """Raises ValueError, saying why, for a cell that it cannot read. A missing cell is blank."""
+    may_be_empty: bool = True
+    """Whether a row may end where it starts."""
+
+
+class TextChunk(NamedTuple):
+    """Many lines of a track, and where each lies."""
+
+    first_line: int
+    text: bytes
+    """Whole lines, each with its line end."""
+    edges: Ints
+    """Where each line starts, and where the last ends."""
+
+
+class Parsed(NamedTuple):
+    """The rows of a chunk, as arrays."""
+
+    names: list[str]
+    contigs: Array
+    """For each row, a place in `names`."""
+    starts: Ints
+    ends: Ints
+    values: Array
+    lines: Ints
+    """Each row's line in its chunk, from 0."""
+
+
+def chunks(file: InputFile) -> Iterator[TextChunk]:
+    """Yields the file from its first row on, without the title, comments and header before that."""
+    text, others, has_begun = TextFile(file.path, file.encoding), 0, False
+    for number, _, whole in _of_one_track(text):
+        letters = np.frombuffer(whole, np.uint8)
+        edges = np.append(0, np.flatnonzero(letters == ord("\n")) + 1)
+        lines, skipped = len(edges) - 1, 0
+        others += int(_NO_ROW_STARTS[letters[edges[:-1]]].sum())
+        is_endless = others > max(limits.COMMENTS, 0.9 * (number + lines))
+        while not (has_begun or is_endless) and skipped < lines:
+            line = whole[edges[skipped] : edges[skipped + 1] - 1].decode()
+            has_begun = not _NO_ROW.match(line) and any(
+                map(numbers.looks_numeric, split_alone(line)[1:3])
+            )
+            skipped += not has_begun
+            is_endless = number + skipped > limits.COMMENTS
+        if is_endless:
+            raise text.over_limit(f"{limits.COMMENTS:,} comments and other lines that are not rows")
+        if skipped < lines:
+            yield TextChunk(
+                number + skipped, whole[edges[skipped] :], edges[skipped:] - edges[skipped]
+            )
+
+
+def check_one_track(file: InputFile) -> None:
+    """Refuses a file in which a `track` line begins another track."""
+    for _ in _of_one_track(TextFile(file.path, file.encoding)):
+        pass
+
+
+def _of_one_track(text: TextFile) -> Iterator[LineBlock]:
+    """Yields whole lines. One track's contigs may have been joined, each with its `track` line."""
+    title, has_rows, first_contigs = None, False, set[bytes]()
+    for block in text.line_blocks(_CHUNK_BYTES):
+        whole = block.text
+        for found in _TRACK_LINE.finditer(whole) if b"track" in whole else ():
+            own = found[1].strip(b" \t,;")
+            if title is None and not (has_rows or _ROW.search(whole, 0, found.start())):
+                title = own
+            row = _ROW.search(whole, found.end(), found.end() + 1000)
+            first_contig = row[1] if row else b""
+            if own != title or first_contig in first_contigs:
+                raise InputError(
+                    f"{text.path} holds several tracks, which would be mixed into one: another "
+                    f"begins at {quote(own.decode())}. Save each in a file of its own or, if they "
+                    "are pieces of one track, delete the track lines."
+                )
+            first_contigs.add(first_contig)
+        has_rows = has_rows or bool(_ROW.search(whole))
+        yield block
+
+
+def parse(path: str, chunk: TextChunk, layout: TextLayout) -> Parsed:
+    """Parses a chunk's rows, and refuses a faulty one by its line."""
+    try:
+        return _parse_regular(chunk, layout)
+    except ValueError:
+        return _parse_each(path, chunk, layout)
+
+
+def read_row(line: str, layout: TextLayout) -> tuple[str, int, int, str]:
+    """Returns the contig, start, end and the layout's cell. Raises ValueError if faulty."""
+    cells = split_alone(line)
+    if len(cells) < 3:
+        raise ValueError(f"{quote(line)} is not a contig, a start and an end")
+    start, end = (int(c) if c.isdecimal() else numbers.whole_number(c) for c in cells[1:3])
+    if not (_LEAST_POSITION <= start <= end and 0 <= end <= _LARGEST_POSITION + min(start, 0)):
+        raise ValueError(f"no interval starts at {start:,} and ends at {end:,}")
+    if 0 < start == end and not layout.may_be_empty:
+        raise ValueError(
+            f"the row starts and ends at {start:,}, so it covers no base. If the file counts "
+            "from 1, subtract 1 from every start"
+        )
+    return cells[0], start, end, cells[layout.column] if layout.column < len(cells) else ""
+
+
+def parse_plainly(lines: list[str], name: str, layout: TextLayout) -> tuple[Ints, Ints, Array]:
+    """Returns the starts, ends and cells (numbers or words) of the rows on one contig."""
+    is_number = np.dtype(layout.dtype).kind == "f"
+    dtype = np.dtype("O,i8,i8,f8" if is_number else "O,i8,i8,O")
+    delimiter = next((mark for mark in "\t;," if mark in lines[0]), None)
+    try:
+        rows = np.loadtxt(lines, dtype, None, delimiter, usecols=(0, 1, 2, layout.column), ndmin=1)
+        words = [] if is_number else set(rows["f3"].tolist())
+        if (rows["f0"] != name).any() or re.search('[ "]|[,;]\n', "\n".join([*words, ""])):
+            raise ValueError("Not every line is a regular row.")
+    except ValueError:
+        read = layout.read_cell if is_number else str
+        found = (read_row(line, layout) for line in lines)
+        rows = np.array([(*row[:3], read(row[3])) for row in found if row[0] == name], dtype)
+    return rows["f1"], rows["f2"], _typed(rows["f3"], layout) if is_number else rows["f3"]
+
+
+def _parse_regular(chunk: TextChunk, layout: TextLayout) -> Parsed:
+    """Parses a chunk with Arrow. Raises ValueError unless every line is a regular row."""
+    text = chunk.text.rstrip(b"\n") + b"\n" if chunk.text.endswith(b"\n\n") else chunk.text
+    line_count = len(chunk.edges) - 1 - (len(chunk.text) - len(text))  # less blank last lines
+    is_number = np.dtype(layout.dtype).kind == "f"
+    types = {0: "category", 1: "int64", 2: "uint32"}
+    types[layout.column] = "float64" if is_number else "category"
+    delimiter = delimiter_of(text[: text.index(b"\n")].decode())
+    table = arrow_table(LineBlock(chunk.first_line, line_count, text), delimiter, types)
+    if table is None:
+        raise ValueError("Not every line is a regular row.")
+    contigs, starts, ends, cells = (column.combine_chunks() for column in table.columns)
+    starts, ends = (column.to_numpy().astype(np.int64) for column in (starts, ends))
+    names = contigs.dictionary.to_pylist()
+    is_odd = any(_NO_ROW.match(name) or split_alone(name) != [name] for name in names)
+    sizes, least = ends - starts, 0 if layout.may_be_empty else 1
+    fits = starts.min() >= _LEAST_POSITION and least <= sizes.min() <= sizes.max() <= 2**31
+    if is_odd or not fits:
+        raise ValueError("Not every line is a regular row.")
+    if is_number:
+        values = _typed(cells.to_numpy(), layout)
+    else:
+        distinct = [layout.read_cell(cell.strip()) for cell in cells.dictionary.to_pylist()]
+        values = _typed(distinct, layout)[cells.indices.to_numpy()]
+    return Parsed(names, contigs.indices.to_numpy(), starts, ends, values, np.arange(line_count))
+
+
+def _parse_each(path: str, chunk: TextChunk, layout: TextLayout) -> Parsed:
+    names: dict[str, int] = {}
+    places, values = [], []
+    for at, line in enumerate(chunk.text.decode().split("\n")):
+        if _NO_ROW.match(line):
+            continue
+        try:
+            name, start, end, cell = read_row(line, layout)
+            values.append(layout.read_cell(cell))
+        except ValueError as error:
+            raise InputError(
+                f"{path}, line {chunk.first_line + at}: {error}. Correct the row or, if the file "
+                f"is not {layout.called}, name its format in a format column of the targets table."
+            ) from None
+        places.append((names.setdefault(name, len(names)), start, end, at))
+    contigs, starts, ends, lines = np.array(places, np.int64).reshape(-1, 4).T
+    return Parsed(list(names), contigs, starts, ends, _typed(values, layout), lines)
+
+
+def _typed(values: Any, layout: TextLayout) -> Array:
+    with np.errstate(over="ignore"):  # too large a number becomes an infinity
+        return np.asarray(values, layout.dtype)
+
+
 class _Sample(NamedTuple):
     """The ASCII of a file's first lines."""
 
@@ -278,7 +247,7 @@ class _Sample(NamedTuple):
 
 
 def kind_of_text(path: str) -> str:
-    """`bedgraph`, `tagalign`, `fragments` or `peaks`. Nothing for any other file."""
+    """Returns `bedgraph`, `tagalign`, `fragments` or `peaks`; nothing for any other file."""
     for kind, pattern in _NAMES.items():
         if re.search(pattern, path.lower()):
             return kind
@@ -355,7 +324,7 @@ def _first_lines(path: str, version: storage.Stat | None) -> _Sample:
         lines = []
     rows, others = [], []
     for line in lines[:_SAMPLED_LINES]:
-        if _is_interval(cells := cells_of(line)):
+        if _is_interval(cells := split_alone(line)):
             rows.append(cells)
         else:
             others.append(line)

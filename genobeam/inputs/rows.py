@@ -1,0 +1,234 @@
+"""Reads --intervals, a BED-like table or genes, and decides where each row's window is centred."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+import numpy as np
+
+from genobeam.arrays import TEXT, Bools, Columns, Ints
+from genobeam.errors import InputError, Notes, counted
+from genobeam.inputs.bad_rows import NO_STRAND, BadRow
+from genobeam.inputs.bed import read_bed
+from genobeam.inputs.bed_layout import ColumnOptions
+from genobeam.inputs.columns import NONE, read_splits
+from genobeam.inputs.contigs import Contigs
+from genobeam.inputs.kinds import TableKind, table_kind
+from genobeam.inputs.text import TextFile
+
+if TYPE_CHECKING:
+    from genobeam.inputs.genes import Gene, Level
+
+Anchor: TypeAlias = Literal["centre", "summit", "start", "end", "tss", "tes"]
+ENDS = ("start", "end", "tss", "tes")
+"""The anchors that depend on a row's strand."""
+OF_GENES = ("tss", "tes")
+"""The anchors that mean nothing where the strand is unknown."""
+
+
+@dataclass(frozen=True)
+class RowOptions:
+    """The options of `build` that say how to read --intervals, under the same names."""
+
+    columns: Sequence[str] = ()
+    label_column: Sequence[str] = ()
+    """Empty if the labels are in another table."""
+    one_based: bool | None = None
+    stranded: bool = False
+    anchor: Anchor | None = None
+    level: "Level | None" = None
+    """None unless it was given."""
+    where: Sequence[str] = ()
+    skip_bad_rows: bool = False
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A file's usable rows, in its order."""
+
+    path: str
+    line: Ints
+    contig: Ints
+    start: Ints
+    end: Ints
+    minus: Bools
+    """Whether each window is to be stored on the minus strand."""
+    anchor: Ints
+    """The base on which each window is centred."""
+    anchor_between_bases: Bools
+    """Whether the centre lies just before that base instead, as in a row of even length."""
+    text: Columns
+    """`name` as written, and `split` in genobeam's spelling, where the file has them."""
+    bad: list[BadRow]
+    labels: dict[str, list[str]] = field(default_factory=dict)
+    """Each label column as written, in pieces. To save memory, a piece has one cell a line."""
+    may_group_with_points: bool = False
+    are_genes: bool = False
+
+    @property
+    def centre(self) -> Ints:  # TEMPORARY
+        return self.anchor
+
+    @property
+    def twice_centre(self) -> Ints:  # TEMPORARY
+        return 2 * self.anchor + ~self.anchor_between_bases
+
+
+def read_rows(file: TextFile, contigs: Contigs, notes: Notes, options: RowOptions) -> Rows:
+    """Reads the rows that are to become records.
+
+    With --columns for its start, an annotation is read as any table, with a row for each line.
+    """
+    kind, given = table_kind(file), dict(item.split("=", 1) for item in options.columns)
+    if kind.format == "genes" and "start" not in given:
+        rows = _gene_rows(file, given, contigs, notes, options)
+    else:
+        rows = _bed_rows(file, kind, given, contigs, notes, options)
+    if options.anchor in ENDS:
+        notes.record(file.path, centre=f"the {options.anchor} of each row, by its strand")
+    if not options.stranded and (count := int(rows.minus.sum())):
+        notes.tell(
+            f"{file.path} has {counted(count, 'row')} on the minus strand, but every window is "
+            "stored on the plus strand. To turn them with their rows, add --stranded."
+        )
+        rows = replace(rows, minus=np.zeros_like(rows.minus))
+    return rows
+
+
+def _anchors(path: str, columns: Columns, anchor: Anchor | None) -> tuple[Ints, Bools]:
+    """Returns the base on which each window is centred, and whether it is centred just before it.
+
+    That is the row's first or last base along its strand if --anchor says so, or else its summit
+    if it has one, or else its midpoint.
+    """
+    start, end = columns["start"], columns["end"]
+    if anchor in ENDS:
+        is_left = columns["minus"] != (anchor in ("start", "tss"))
+        return np.where(is_left, start, np.maximum(end - 1, start)), np.zeros(len(start), bool)
+    middle, is_even = (start + end) // 2, (end - start) % 2 == 0
+    if "summit" in columns:
+        has_summit = columns["summit"] >= 0
+        return np.where(has_summit, start + columns["summit"], middle), is_even & ~has_summit
+    if anchor == "summit":
+        raise InputError(
+            f"--anchor summit: {path} has no summits. Give their column with --columns "
+            "summit=NUMBER, or choose another anchor."
+        )
+    return middle, is_even
+
+
+def _bed_rows(
+    file: TextFile,
+    kind: TableKind,
+    given: dict[str, str],
+    contigs: Contigs,
+    notes: Notes,
+    options: RowOptions,
+) -> Rows:
+    path = file.path
+    for flag, value in (("--level", options.level), ("--where", options.where)):
+        if value:
+            raise InputError(f"{flag} has no effect, since {path} is not read as genes.")
+    if kind.format == "bedgraph" and not options.label_column and "start" not in given:
+        notes.warn(
+            "bedgraph-as-rows",
+            f"{path} is a bedGraph, and each of its runs becomes a record. To predict its "
+            "values, give it to --targets, or give --label-column 4.",
+        )
+    wanted = _column_options(kind, given, options)
+    if (bed := read_bed(file, kind, contigs, wanted, options.skip_bad_rows, notes)) is None:
+        raise InputError(f"{path} has no rows. Each needs a contig, a start and an end.")
+
+    columns, summits = bed.columns, bed.layout.summits
+    notes.record(path, centre=str(summits))
+    if summits.column is not None and not given.keys() & {"summit", "abs_summit"}:
+        notes.tell(
+            f"{path}: windows are centred on the summits in column {summits.column + 1}. "
+            "For midpoints, use --columns summit=none."
+        )
+    text = {name: columns[name] for name in ("name", "split") if name in columns}
+    if "split" in text:
+        text["split"] = read_splits(path, text["split"].tolist(), columns["line"])
+    _warn_of_overruns(path, columns, contigs, notes)
+    anchor, is_between = _anchors(path, columns, options.anchor)
+    return Rows(
+        path,
+        **{name: columns[name] for name in ("line", "contig", "start", "end", "minus")},
+        anchor=anchor,
+        anchor_between_bases=is_between,
+        text=text,
+        bad=bed.bad,
+        labels=bed.labels,
+        may_group_with_points=bed.may_group_with_points,
+    )
+
+
+def _column_options(kind: TableKind, given: dict[str, str], options: RowOptions) -> ColumnOptions:
+    """Returns what the options, and --anchor among them, ask of a table's columns."""
+    if options.anchor not in (None, "summit"):
+        given = {role: at for role, at in given.items() if role != "abs_summit"} | {"summit": NONE}
+    anchor_flag = f"--anchor {options.anchor}" if options.anchor in OF_GENES else ""
+    is_from_one = options.one_based is None and kind.format == "genes"
+    return ColumnOptions(
+        given,
+        options.label_column,
+        stranded=options.stranded or options.anchor in ENDS,
+        one_based=is_from_one or options.one_based,
+        strand_needed_by="--stranded" if options.stranded else anchor_flag,
+        every_strand_needed_by=anchor_flag,
+    )
+
+
+def _warn_of_overruns(path: str, columns: Columns, contigs: Contigs, notes: Notes) -> None:
+    """Warns of rows that lie mostly outside their contigs. To overhang one is ordinary."""
+    (centre, _), lengths = _anchors(path, columns, None), contigs.lengths[columns["contig"]]
+    if len(outside := np.flatnonzero((centre < 0) | (centre > lengths))):
+        notes.warn(
+            "rows-outside-contig",
+            f"{path}, line {columns['line'][outside[0]]}: the row's centre is outside its contig "
+            f"({counted(len(outside), 'such row')}). The rows may be for another assembly than "
+            "the FASTA.",
+        )
+
+
+def _gene_rows(
+    file: TextFile, given: dict[str, str], contigs: Contigs, notes: Notes, options: RowOptions
+) -> Rows:
+    from genobeam.inputs.genes import read_genes  # it needs Arrow, which is slow to import
+
+    path = file.path
+    if given.items() - {("split", NONE)} or options.one_based or options.label_column:
+        raise InputError(
+            f"{path} is read as genes, so --columns, --one-based and --label-column do not apply "
+            "to it. For labels, give --label-table."
+        )
+    level, fault = options.level or "gene", partial(_unplaceable, options.anchor)
+    found = read_genes(
+        file, contigs, notes, level, options.where, options.skip_bad_rows, fault=fault
+    )
+    notes.record(path, centre="the midpoint")
+    line, contig, start, end = np.array(
+        [(gene.line, gene.contig, gene.start, gene.end) for gene in found.genes], np.int64
+    ).T
+    minus = np.array([gene.strand == "-" for gene in found.genes])
+    columns = {"start": start, "end": end, "minus": minus}
+    anchor, is_between = _anchors(path, columns, options.anchor)
+    lengths = contigs.lengths[contig]
+    is_past_origin = np.isin(contig, found.circular) & (anchor >= lengths)
+    anchor = np.where(is_past_origin, anchor - lengths, anchor)
+    text: Columns = {"name": np.array([gene.id for gene in found.genes], TEXT)}
+    return Rows(
+        path, line, contig, start, end, minus, anchor, is_between, text, found.bad, are_genes=True
+    )
+
+
+def _unplaceable(anchor: Anchor | None, gene: "Gene") -> tuple[str, str] | None:
+    """Returns why the file does not tell where a gene's window lies, if it does not."""
+    if anchor in OF_GENES and gene.strand == ".":
+        return NO_STRAND, f"{gene.id} has no strand, which --anchor {anchor} needs"
+    if gene.model.is_scattered:
+        return "in pieces", f"{gene.id} has several lines of its own, at different places"
+    if anchor not in ENDS and gene.has_copies:
+        return "in pieces", f"{gene.id} has transcripts that lie apart; see --level transcript"
+    return None
