@@ -8,6 +8,7 @@ from helpers import build, one_hot, random_bases, raw_records, write_fasta
 
 from genobeam import limits
 from genobeam.errors import InputError, Notes
+from genobeam.inputs.bed import read_spans
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.labels import read_labels
 from genobeam.inputs.rows import RowOptions, read_rows
@@ -119,7 +120,6 @@ BAD_ROWS = {
 OTHER_FORMATS = {
     "##fileformat=VCFv4.2\n#CHROM\tPOS\tID\tREF\tALT\nchr1\t5\t77\tA\tC\n": "--variants",
     "chr1\t5\trs7\tA\tC\t.\t.\t.\n": "--variants",
-    "chr1\tHAVANA\tgene\t11\t20\t.\t+\t.\tID=g\n": "GFF or GTF",
     "@HD\tVN:1.6\nchr1\t11\t20\t+\tx\n": "interval list",
     "fixedStep chrom=chr1 start=1 step=1\n5\n": "wiggle",
     ">chr1\nACGT\n": "FASTA",
@@ -207,6 +207,12 @@ def test_a_refusal_gives_the_count_and_the_true_lines_of_the_first_few(read):
 def test_another_format_is_refused_by_name(content, read):
     with pytest.raises(InputError, match=OTHER_FORMATS[content]):
         read(content, skip_bad_rows=True)
+
+
+def test_an_annotation_is_no_mask(tmp_path):
+    (path := tmp_path / "gaps").write_text("chr1\tHAVANA\tgene\t11\t20\t.\t+\t.\tID=g\n")
+    with pytest.raises(InputError, match=r"line 1: .*GFF or GTF"):
+        read_spans(str(path), Contigs(("chr1",), np.array([99])), Notes(), skip_bad=True)
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ ODD += ["1e999", "9" * 30, "NA", "inf", "0", "[", "{", ":", "&a ", "*a", "!!x ",
 BED = "chrom\tstart\tend\tname\tscore\tstrand\nchr1\t1\t20\ttrain\t0.5\t+\n2\t5\t9\ttest\t1\t-\n"
 PEAKS = "chr1 1 20 a 5 . 1.5 2 3 4\n2 5 9 b 5 . 1.5 2 3 -1\n"
 TARGETS = "\tfile\tsum_stat\tclip\tscale\tstrand_pair\n0\ta\tsum\t3\t1\t1\n1\tb\tmean\t\t.5\t0\n"
-JOB = 'fasta: "g.fa"\nlength: 64\nvalid: [a, b]\ntest: 0.2\npreset: borzoi\noverwrite: true\n'
+JOB = 'fasta: "g.fa"\nseed: 64\nvalid: [a, b]\ntest: 0.2\npreset: borzoi\noverwrite: true\n'
 
 
 @pytest.fixture(scope="module")
