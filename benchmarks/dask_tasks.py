@@ -1,4 +1,4 @@
-"""Shows that Dask's scheduler holds a large job: the real graph, with tasks that do nothing.
+"""Shows that Dask's scheduler holds a large job: the real stages, with tasks that do nothing.
 
     python benchmarks/dask_tasks.py [TASKS]
 
@@ -10,7 +10,6 @@ import gc
 import resource
 import sys
 import time
-from collections import Counter
 from unittest import mock
 
 import dask
@@ -20,55 +19,35 @@ from genobeam.dataset.manifest import ShardInfo
 from genobeam.jobs import tasks
 from genobeam.jobs.staging import StagedJob
 from genobeam.jobs.tasks import Validated
-from genobeam.pipeline.runners import dask_graph
-from genobeam.transforms import stages
+from genobeam.pipeline.runners.dask import map_stages
 
 TASKS = int(sys.argv[1]) if len(sys.argv) > 1 else 100_000
 SHARDS = TASKS // 2
 
 
-class Follower:
-    def __init__(self):
-        self.done = Counter()
-
-    def step_starts(self, label):
-        self.step = label
-        print(f"{label} starts at {time.process_time():.0f} CPU s", flush=True)
-
-    def task_ends(self, element, result):
-        self.done[self.step] += 1
-        if self.done.total() % 5000 == 0:
-            print(
-                f"{self.done.total():,} tasks done at {time.process_time():.0f} CPU s", flush=True
-            )
-
-    def waiting(self):
-        pass
-
-
-def write(ticket, index):
+def write(staged, index, advance):
     name = f"tfrecords/train-{index}.tfr"
     info = ShardInfo(file=name, size=1, sha256=f"{index:064x}", split="train", records=1)
     return tasks.Written(index, info, kept=False)
 
 
-def validate(ticket, written):
+def validate(staged, written, advance):
     return Validated(written.index, 1, written.info.sha256)
 
 
-def commit(ticket, validated):
+def commit(staged, validated, advance):
     assert sorted(shard.number for shard in validated) == list(range(SHARDS))
     return "done"
 
 
 def main():
     sizes = {"bin_tasks": 0, "shards": SHARDS, "needs_tensorflow": False}
-    ticket = StagedJob(None, None, "", None, None, "", **sizes)
+    staged = StagedJob(None, None, "", None, None, "", **sizes)
     where = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
     gc.set_threshold(100_000)  # as the genobeam command does
-    follower = Follower()
     with (
-        mock.patch.multiple(stages, _write=write, _validate=validate, _commit=commit),
+        mock.patch.multiple(tasks, write_shard=write, validate_shard=validate, commit=commit),
+        mock.patch.object(tasks, "load", mock.MagicMock()),
         dask.config.set({"distributed.worker.profile.enabled": False}),
         distributed.LocalCluster(
             n_workers=2, threads_per_worker=8, processes=False, memory_limit=0, **where
@@ -76,10 +55,11 @@ def main():
         distributed.Client(cluster) as client,
     ):
         started = time.process_time()
-        dask_graph.run(client, lambda start: stages.run_job(start, ticket), follower)
+        for done, _ in enumerate(map_stages(client, staged, lambda *_: None, lambda: None), 1):
+            if done % 5000 == 0:
+                print(f"{done:,} tasks done at {time.process_time():.0f} CPU s", flush=True)
         seconds = time.process_time() - started
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    print(dict(follower.done))
     print(f"{seconds:.0f} CPU s, {seconds / TASKS * 1000:.1f} ms a task; peak memory {peak:.1f} GB")
 
 

@@ -1,47 +1,77 @@
-"""The stages of a job. Only numbers and receipts pass between them, never records."""
+"""A job's stages as a Beam graph. Only numbers and receipts pass between them, never records."""
 
+import base64
+import json
+import re
+import threading
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
+from unittest import mock
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
 from apache_beam.pvalue import AsList
 
-from genobeam.jobs import dispatch, events, tasks
-from genobeam.jobs.staging import StagedJob, load
+from genobeam import errors
+from genobeam.errors import GenobeamError
+from genobeam.jobs.stages import STAGES, WRITE, Done, Stage, run_task
+from genobeam.jobs.staging import StagedJob
 
 LANES = 1024
 """The most elements that a stage starts from, so that the graph does not grow with the job."""
 
+Execute = Callable[[Stage, StagedJob, Any], Done | None]
+"""Has a task run somewhere, or gives None once the job has stopped. Beam pickles it."""
 
-def run_job(start: Any, ticket: StagedJob) -> Any:
-    """Adds a staged job to a pipeline. The result holds the finished dataset's folder."""
-    binned = None
-    if ticket.bin_tasks:
-        numbers = start | "NumberTracks" >> Deal(ticket.bin_tasks)
-        done = numbers | "BinTracks" >> Step(_bin, ticket)
-        binned = AsList(done | "Wait" >> beam.combiners.Count.Globally())
-    numbers = start | "NumberShards" >> Deal(ticket.shards, after=binned)
-    return finish_shards(numbers, ticket)
+_FAILURE = re.compile(r"genobeam-failure:([A-Za-z0-9+/=]+):")
+_notebook_hook = threading.Lock()
 
 
-def finish_shards(numbers: Any, ticket: Any) -> Any:
-    """Writes and validates the numbered shards, then commits. `ticket` may be a side input."""
-    return (
-        numbers
-        | "WriteShards" >> Step(_write, ticket)  # a Written for each shard
-        | "Spread" >> beam.Reshuffle()
-        | "ValidateShards" >> Step(_validate, ticket)  # a Validated for each
-        | "Gather" >> beam.combiners.ToList()
-        | "Commit" >> Step(_commit, ticket)
-    )
+def run_job(start: Any, staged: StagedJob, execute: Execute | None = None) -> Any:
+    """Adds a staged job to a pipeline, and returns a collection of the finished dataset's folder.
+
+    Without `execute`, each task runs in the Beam worker that has its element.
+    """
+    results = None
+    for stage in STAGES:
+        if stage.numbers is None:
+            results = _handed_to(stage, results) | Step(stage, staged, execute)
+        elif total := stage.numbers(staged):
+            after = None
+            if results is not None:
+                after = AsList(results | f"Before{stage.label}" >> beam.combiners.Count.Globally())
+            numbers = start | f"Number{stage.label}" >> Deal(total, after)
+            results = numbers | Step(stage, staged, execute)
+    return results
+
+
+def finish_shards(numbers: Any, staged: Any) -> Any:
+    """Writes and validates the numbered shards, then commits. `staged` may be a side input."""
+    results = numbers | Step(WRITE, staged)
+    for stage in STAGES[STAGES.index(WRITE) + 1 :]:
+        results = _handed_to(stage, results) | Step(stage, staged)
+    return results
+
+
+def _handed_to(stage: Stage, results: Any) -> Any:
+    regroup = beam.combiners.ToList() if stage.gathers else beam.Reshuffle()
+    return results | f"Before{stage.label}" >> regroup
+
+
+def add_job(pipeline: Any, staged: StagedJob, execute: Execute | None = None) -> None:
+    """Makes a staged job the whole of a pipeline that one of genobeam's runners will run."""
+    # In a notebook this hook would start Interactive Beam, which loads scripts from other sites.
+    no_hook = mock.patch("apache_beam.pipeline.alter_label_if_ipython", create=True)
+    with _notebook_hook, no_hook:
+        pipeline | "BuildDataset" >> beam.ptransform_fn(run_job)(staged, execute)
 
 
 class Deal(beam.PTransform):
-    """The numbers below `count`, spread over the workers once the side input `after` is whole.
+    """Spreads the numbers below `count` over the workers, once the side input `after` is whole.
 
-    Each stage starts afresh from `Create`: after a step with one element, Dask would keep all
-    later work on one worker.
+    Each stage starts afresh from `Create`: after a step with one element, Beam's DaskRunner would
+    keep all later work on one worker.
     """
 
     def __init__(self, count: int, after: Any = None) -> None:
@@ -56,56 +86,68 @@ class Deal(beam.PTransform):
 
 
 def in_lane(lane: int, count: int, _after: object = None) -> Iterable[int]:
+    """Returns the numbers below `count` that belong to one of the `LANES`."""
     return range(lane, count, LANES)
 
 
 class Step(beam.ParDo):
-    """Runs a task on each element, and reports a failure in a form that survives any runner."""
+    """Runs a stage's task on each element, and gives its result."""
 
-    def __init__(self, task: Callable[[StagedJob, Any], Any], ticket: Any) -> None:
-        super().__init__(_RunTask(task), ticket)
+    def __init__(self, stage: Stage, staged: Any, execute: Execute | None = None) -> None:
+        super().__init__(_RunTask(stage, execute or _run_here), staged)
+        self.label = stage.label
 
 
 class _RunTask(beam.DoFn):
-    def __init__(self, task: Callable[[StagedJob, Any], Any]) -> None:
+    def __init__(self, stage: Stage, execute: Execute) -> None:
         super().__init__()
-        self._task = task
+        self._stage, self._execute = stage, execute
 
-    def process(self, element: Any, ticket: StagedJob) -> list[Any]:
-        try:
-            return [self._task(ticket, element)]
-        except dispatch.Stopped:
-            return []  # the run has ended, so Beam would log this to a caller who has moved on
-        except Exception as error:
-            failure = events.pack_failure(error)
-            events.emit(ticket.output.folder, {"failure": failure})
-            raise RuntimeError(failure) from None
+    def process(self, element: Any, staged: StagedJob) -> list[Any]:
+        if (done := self._execute(self._stage, staged, element)) is None:
+            return []
+        for name, amount in done.counters.items():
+            count(name, amount)
+        return [done.result]
+
+
+def _run_here(stage: Stage, staged: StagedJob, element: Any) -> Done:
+    try:
+        return run_task(stage, staged, element)
+    except Exception as error:
+        raise RuntimeError(pack_failure(error)) from None
 
 
 def count(name: str, amount: int = 1) -> None:
+    """Adds to one of genobeam's counters."""
     Metrics.counter("genobeam", name).inc(amount)
 
 
-def _bin(ticket: StagedJob, index: int) -> int:
-    dispatch.run(tasks.bin_tracks, ticket, index)
-    return index
+def counters(result: Any) -> dict[str, int]:
+    """Returns genobeam's counters from the result of a pipeline."""
+    totals: Counter[str] = Counter()
+    for counter in result.metrics().query()["counters"]:
+        if (metric := counter.key.metric).namespace == "genobeam":
+            # Beam gives None for a count of zero where a runner reports no attempts.
+            totals[metric.name] += int(counter.result or 0)
+    return dict(totals)
 
 
-def _write(ticket: StagedJob, index: int) -> tasks.Written:
-    written = dispatch.run(tasks.write_shard, ticket, index, ticket.needs_tensorflow)
-    count("windows_kept" if written.kept else "windows_written", written.info.records)
-    count("bytes", sum(file.size for file in written.info.all_files))
-    if index == 0:
-        count("dropped", sum(load(ticket).manifest.dropped.values()))
-    return written
+def pack_failure(error: Exception) -> str:
+    """Returns text from which a task's error can be recovered, however a runner wraps it."""
+    code = error.code if isinstance(error, GenobeamError) else None
+    fields = [type(error).__name__, str(error), code, getattr(error, "__notes__", [])]
+    return f"{error}\ngenobeam-failure:{base64.b64encode(json.dumps(fields).encode()).decode()}:"
 
 
-def _validate(ticket: StagedJob, written: tasks.Written) -> tasks.Validated:
-    validated = dispatch.run(tasks.validate_shard, ticket, written, needs_tensorflow=True)
-    count("windows_validated", written.info.records)
-    return validated
-
-
-def _commit(ticket: StagedJob, validated: list[tasks.Validated]) -> str:
-    dispatch.run(tasks.commit, ticket, validated)
-    return ticket.output.folder
+def unpack_failure(text: str) -> Exception | None:
+    """Returns the last error that `pack_failure` left in a runner's text, if there is one."""
+    if not (found := _FAILURE.findall(text)):
+        return None
+    name, message, code, notes = json.loads(base64.b64decode(found[-1]))
+    kind = getattr(errors, name, None)
+    is_own = isinstance(kind, type) and issubclass(kind, GenobeamError)
+    failure: Exception = getattr(errors, name)(message, code) if is_own else RuntimeError(message)
+    for note in notes:
+        failure.add_note(note)
+    return failure

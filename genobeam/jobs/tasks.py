@@ -1,14 +1,7 @@
-"""The units of work that a runner deals out. Any of them may run twice.
-
-Only a small reference passes through the graph, since the commit gathers all in one element.
-
-A failure here becomes a warning. It never costs the dataset.
-"""
+"""What each of a job's `stages` does with one element. Any task may run twice."""
 
 import hashlib
-import logging
 import pickle
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -18,48 +11,36 @@ import numpy as np
 
 from genobeam import storage
 from genobeam.arrays import Array, Columns
-from genobeam.dataset import layout, plan_file
+from genobeam.dataset import layout
 from genobeam.dataset.containers import Container, container_of
 from genobeam.dataset.containers.base import hash_of_ends
-from genobeam.dataset.manifest import FileInfo, Manifest, ShardInfo, read_manifest
+from genobeam.dataset.manifest import FileInfo, ShardInfo, read_manifest
 from genobeam.dataset.output import Output, damage
 from genobeam.errors import GenobeamError, Notes, OutputBusyError, ValidationError
 from genobeam.inputs.files import InputFile
-from genobeam.jobs import events
-from genobeam.jobs.source import Shard
+from genobeam.jobs.source import Shard, Source
 from genobeam.jobs.staging import Job, StagedJob, Stored, load
 from genobeam.records.batches import Batch, count
 from genobeam.report import findings
-from genobeam.report.gather import Design, Gatherer, ShardTally
-from genobeam.report.places import Places
-from genobeam.report.summary import Summary
+from genobeam.report.gather import ShardTally
+from genobeam.report.page import StagedReport
 from genobeam.storage import cache, disk_space
 from genobeam.storage.threads import in_threads
 from genobeam.validation import shards
 from genobeam.validation.checks import Observer
-from genobeam.windows.homology import audit
+
+Advance = Callable[[int], None]
+"""Takes how much more of a task's work is done."""
 
 
 @dataclass(frozen=True)
-class Result:
+class Written:
+    """The receipt of a shard that is in place."""
+
+    index: int
     info: ShardInfo
-    observed: Any
-    """What the source's observer saw."""
-    tally: ShardTally | str
-    """What the report needs, or why that could not be gathered."""
-    totals: Array
-    """What the container needs."""
-
-
-class Totals(Observer):
-    def __init__(self, container: Container) -> None:
-        self._container, self._sum = container, np.zeros(())
-
-    def add(self, batch: Columns) -> None:
-        self._sum = self._sum + self._container.totals(batch)
-
-    def result(self) -> Array:
-        return self._sum
+    kept: bool
+    """An earlier run wrote it."""
 
 
 class Validated(NamedTuple):
@@ -70,141 +51,22 @@ class Validated(NamedTuple):
     sha256: str
 
 
-def keep(output: Output, number: int, result: Result) -> Validated:
-    data = pickle.dumps(result, pickle.HIGHEST_PROTOCOL)
-    validated = Validated(number, len(data), hashlib.sha256(data).hexdigest())
-    storage.write(_path(output, validated), data, output.drafts)
-    return validated
-
-
-def read(output: Output, validated: list[Validated]) -> Iterator[Result]:
-    def load(shard: Validated) -> Result:
-        result = Stored(_path(output, shard), 0, shard.size, shard.sha256).load()
-        assert isinstance(result, Result)
-        return result
-
-    return in_threads(load, validated)
-
-
-def _path(output: Output, validated: Validated) -> str:
-    """Named by content, so that two tries of one task cannot replace each other's file."""
-    return output.work("jobs", "results", validated.sha256)
-
-
-_log = logging.getLogger("genobeam")
-
-
-class ReportObserver(Observer):
-    """Its result is the shard's tally, or the reason why there is none."""
-
-    def __init__(self, job: Job, index: int) -> None:
-        shard, self._failure = job.shards[index], ""
-        try:
-            design = Design(job.manifest, len(job.shards))
-            self._gatherer = Gatherer(design, index, shard.split, shard.first)
-        except Exception as error:
-            self._failure = _reason(error)
-
-    def add(self, batch: Columns) -> None:
-        if not self._failure:
-            try:
-                self._gatherer.add(batch)
-            except Exception as error:
-                self._failure = _reason(error)
-
-    def result(self) -> ShardTally | str:
-        try:
-            return self._failure or self._gatherer.result()
-        except Exception as error:
-            return _reason(error)
-
-
-class Report:
-    """Takes the shards' tallies in order, and then writes the page."""
-
-    def __init__(self, job: Job) -> None:
-        self._job, self._failure = job, ""
-        self._tallies: list[ShardTally] = []
-
-    def add(self, tally: ShardTally | str) -> None:
-        if isinstance(tally, str):
-            self._failure = tally
-            return
-        try:
-            if self._tallies:  # the tracks' figures are large, so only their running total is kept
-                earlier, self._tallies[-1].tracks = self._tallies[-1].tracks, {}
-                tally.tracks = {name: earlier[name] + new for name, new in tally.tracks.items()}
-            self._tallies.append(tally)
-        except Exception as error:
-            self._failure = _reason(error)
-
-    def stage(self, manifest: Manifest) -> Manifest:
-        """Writes report.html for the commit, and returns the manifest with the report's warnings.
-
-        A report.html of the user's own is left as it is.
-        """
-        if self._failure:
-            return _without_report(manifest, self._failure)
-        output = self._job.output
-        try:
-            from genobeam.report import page
-
-            summary = self._summary(manifest)
-            manifest = manifest.with_warnings(findings.warnings(summary))
-            if layout.is_foreign_report(output.path(layout.REPORT)):
-                return manifest
-            file = output.stage(layout.REPORT, [page.render(summary, manifest.warnings)])
-        except Exception as error:
-            return _without_report(manifest, _reason(error))
-        return manifest.model_copy(update={"files": [*manifest.files, file]})
-
-    def _summary(self, manifest: Manifest) -> Summary:
-        job = self._job
-        places = Places.of(manifest, in_threads(job.shard_rows, range(len(job.shards))))
-        dropped = plan_file.table_in(storage.read(job.output.waiting(layout.PLAN)), "dropped")
-        copies = job.output.waiting(audit.TABLE) if manifest.homology else None
-        return Summary.of(manifest, self._tallies, places, dropped, copies)
-
-
-def _reason(error: Exception) -> str:
-    _log.warning("The report could not be made.", exc_info=error)
-    return f"{type(error).__name__}: {error}"[:300].rstrip(". :")
-
-
-def _without_report(manifest: Manifest, reason: str) -> Manifest:
-    warning = (
-        f"The dataset is validated, but its report could not be made ({reason}), so the report's "
-        "warnings may be missing. 'genobeam report' tries again."
-    )
-    return manifest.with_warnings(manifest.coded_warnings | {warning: "no-report"})
-
-
-_REPORT_SECONDS = 0.1
-
-
-@dataclass(frozen=True)
-class Written:
-    index: int
-    info: ShardInfo
-    kept: bool
-    """An earlier run wrote it."""
-
-
-def bin_tracks(ticket: StagedJob, index: int) -> None:
-    with _task(ticket, "bin") as (job, advance):
+def bin_tracks(staged: StagedJob, index: int, advance: Advance) -> None:
+    """Does one part of the work that must be finished before any shard is written."""
+    with _working_on(staged, is_binned=False) as job:
         assert job.source.store is not None
         job.source.store.run(index, advance)
 
 
-def write_shard(ticket: StagedJob, index: int) -> Written:
+def write_shard(staged: StagedJob, index: int, advance: Advance) -> Written:
     """Streams one shard to its place and leaves a receipt, unless a sound one is there."""
-    with _task(ticket, "write") as (job, advance):
+    with _working_on(staged) as job:
         shard = job.shards[index]
         receipt = job.output.receipt(shard.file)
         if receipt and not any(damage(job.locate(info.file), info) for info in receipt.all_files):
             advance(shard.count)
             return Written(index, receipt, kept=True)
-        records = _batches(ticket, index, advance)
+        records = _batches(staged, index, advance)
         pieces = container_of(job.manifest).write(records, job.compression_level)
         written = job.output.put_all([job.locate(name) for name in shard.files], pieces)
         main, *parts = (
@@ -216,12 +78,13 @@ def write_shard(ticket: StagedJob, index: int) -> Written:
         return Written(index, info, kept=False)
 
 
-def validate_shard(ticket: StagedJob, written: Written) -> Validated:
-    with _task(ticket, "validate") as (job, advance):
+def validate_shard(staged: StagedJob, written: Written, advance: Advance) -> Validated:
+    """Reads a shard back and checks it, while gathering what the commit needs of its records."""
+    with _working_on(staged) as job:
         shard = job.shards[written.index]
         rows, observer = job.shard_rows(written.index), job.source.observer(shard, job.output)
-        gatherer = ReportObserver(job, written.index)
-        totals = Totals(container_of(job.manifest))
+        gatherer = _report(job).observer(written.index)
+        totals = _Totals(container_of(job.manifest))
         try:
             with job.source.checker(shard, rows, deep=False) as check:
                 shards.validate_shard(
@@ -240,46 +103,93 @@ def validate_shard(ticket: StagedJob, written: Written) -> Validated:
             ) from None
         observed = observer and observer.result()
         result = Result(written.info, observed, gatherer.result(), totals.result())
-        return keep(job.output, written.index, result)
+        return _keep(job.output, written.index, result)
 
 
-def commit(ticket: StagedJob, validated: list[Validated]) -> None:
-    """Makes the dataset finished, moves `latest`, and releases the lease."""
-    if not _was_committed(ticket):
-        with _task(ticket, "commit") as (job, advance):
+def commit(staged: StagedJob, validated: list[Validated], advance: Advance) -> str:
+    """Makes the dataset finished, moves `latest`, releases the lease, and returns the folder."""
+    if not _was_committed(staged):
+        with _working_on(staged) as job:
             advance(0)
             if not job.output.finish_swap():
-                _commit(ticket, job, sorted(validated))
+                _commit(staged, job, sorted(validated))
     with suppress(OutputBusyError):  # an earlier try did this too, and `latest` may have moved on
-        ticket.check_lease()
-        if ticket.latest is not None:
-            ticket.latest.move_to(ticket.output.folder)
-        if ticket.lease is not None:
-            ticket.lease.release()
+        staged.check_lease()
+        if staged.latest is not None:
+            staged.latest.move_to(staged.output.folder)
+        if staged.lease is not None:
+            staged.lease.release()
+    return staged.output.folder
 
 
-def _was_committed(ticket: StagedJob) -> bool:
-    """Whether an earlier try got as far as clearing the work folder."""
-    if storage.exists(ticket.job.path):
+def count_written(staged: StagedJob, index: int, written: Written) -> dict[str, int]:
+    """Returns what a written shard adds to the job's counters."""
+    counters = {
+        "windows_kept" if written.kept else "windows_written": written.info.records,
+        "bytes": sum(file.size for file in written.info.all_files),
+    }
+    if index == 0:
+        counters["dropped"] = sum(load(staged).manifest.dropped.values())
+    return counters
+
+
+def count_validated(staged: StagedJob, written: Written, result: Validated) -> dict[str, int]:
+    """Returns what a validated shard adds to the job's counters."""
+    return {"windows_validated": written.info.records}
+
+
+def preparation_sizes(source: Source) -> list[int]:
+    """Returns the units of work in each task of `bin_tracks`."""
+    store = source.store
+    return [store.task_size(index) for index in range(len(store.tasks))] if store else []
+
+
+def prepared_files(source: Source) -> set[tuple[str, int]]:
+    """Returns the name and size of each file that a task of `bin_tracks` has finished."""
+    files = storage.listing(source.store.folder) if source.store and source.store.tasks else {}
+    return {file for file in files.items() if not file[0].endswith((".json", ".draft"))}
+
+
+def scratch_folders(source: Source) -> list[str]:
+    """Returns the folders that `bin_tracks` writes to."""
+    return [source.store.root] if source.store else []
+
+
+@contextmanager
+def _working_on(staged: StagedJob, is_binned: bool = True) -> Iterator[Job]:
+    """Gives the job, keeps its lease alive, and names the folder if a disk fills."""
+    with ExitStack() as stack:
+        job = load(staged)
+        for folder in scratch_folders(job.source):
+            stack.enter_context(disk_space.scratch(folder).named_if_full())
+        stack.enter_context(disk_space.cache(cache.root()).named_if_full())
+        if staged.lease is not None:
+            stack.enter_context(staged.lease.kept_alive())
+        yield job.binned if is_binned else job
+
+
+def _was_committed(staged: StagedJob) -> bool:
+    """Returns whether an earlier try got as far as clearing the work folder."""
+    if storage.exists(staged.job.path):
         return False
-    ticket.output.finish_swap()
-    found = read_manifest(ticket.output.folder)
-    return found is not None and found.fingerprint == ticket.fingerprint
+    staged.output.finish_swap()
+    found = read_manifest(staged.output.folder)
+    return found is not None and found.fingerprint == staged.fingerprint
 
 
-def _commit(ticket: StagedJob, job: Job, validated: list[Validated]) -> None:
+def _commit(staged: StagedJob, job: Job, validated: list[Validated]) -> None:
     if [shard.number for shard in validated] != list(range(len(job.shards))):
         raise GenobeamError(
             f"The runner validated {len(validated):,} of {len(job.shards):,} shards. "
             "Run the command again."
         )
     list(in_threads(InputFile.check_unchanged, job.inputs))
-    infos, observed, totals, report = [], [], np.zeros(()), Report(job)
-    for result in read(job.output, validated):
+    infos, observed, totals, report = [], [], np.zeros(()), _report(job)
+    for result in _read(job.output, validated):
         infos.append(result.info)
         observed.append(result.observed)
         totals = totals + result.totals
-        report.add(result.tally)
+        report.merge(result.tally)
     _check_present(job, infos)
     output, manifest = job.output, job.manifest.model_copy(update={"shards": infos})
     later = job.source.conclude(observed)
@@ -289,12 +199,12 @@ def _commit(ticket: StagedJob, job: Job, validated: list[Validated]) -> None:
     files = [info for info in manifest.files if info.file not in later]
     files += [output.stage(name, pieces) for name, pieces in later.items()]
     manifest = manifest.model_copy(update={"files": files})
-    manifest = report.stage(manifest)
-    ticket.check_lease()
+    manifest = report.finish(manifest)
+    staged.check_lease()
     waiting = manifest.all_files if job.replacing else manifest.files
     output.commit(manifest, [info.file for info in waiting])
-    if ticket.told is not None:
-        findings.tell(manifest, notes := Notes(shown=set(ticket.told)))
+    if staged.told is not None:
+        findings.tell(manifest, notes := Notes(shown=set(staged.told)))
         notes.log()
 
 
@@ -307,14 +217,14 @@ def _check_present(job: Job, infos: list[ShardInfo]) -> None:
     list(in_threads(check, [info for shard in infos for info in shard.all_files]))
 
 
-def _batches(ticket: StagedJob, index: int, advance: Callable[[int], None]) -> Iterator[Batch]:
-    job = load(ticket).binned
+def _batches(staged: StagedJob, index: int, advance: Advance) -> Iterator[Batch]:
+    job = load(staged).binned
     for batch in job.source.batches(job.shards[index], job.shard_rows(index)):
         yield batch
         advance(count(batch))
     for file in job.source.files():
         file.check_unchanged()
-    ticket.check_lease()
+    staged.check_lease()
 
 
 def _discard(job: Job, shard: Shard, reason: str) -> str:
@@ -335,24 +245,50 @@ def _discard(job: Job, shard: Shard, reason: str) -> str:
     return reason
 
 
-@contextmanager
-def _task(ticket: StagedJob, stage: events.Stage) -> Iterator[tuple[Job, Callable[[int], None]]]:
-    """The job, with its lease kept alive, and a function that reports progress."""
-    unreported, reported_at = 0, 0.0
+@dataclass(frozen=True)
+class Result:
+    """What validation learned of a shard. It waits in a file, since the commit gathers all."""
 
-    def advance(done: int, at_once: bool = False) -> None:
-        nonlocal unreported, reported_at
-        unreported += done
-        if at_once or time.monotonic() - reported_at > _REPORT_SECONDS:
-            events.emit(ticket.output.folder, {"stage": stage, "done": unreported})
-            unreported, reported_at = 0, time.monotonic()
+    info: ShardInfo
+    observed: Any
+    """What the source's observer saw."""
+    tally: ShardTally | str
+    """What the report needs, or why that could not be gathered."""
+    totals: Array
+    """What the container needs."""
 
-    with ExitStack() as stack:
-        job = load(ticket)
-        if job.source.store is not None:
-            stack.enter_context(disk_space.scratch(job.source.store.root).named_if_full())
-        stack.enter_context(disk_space.cache(cache.root()).named_if_full())
-        if ticket.lease is not None:
-            stack.enter_context(ticket.lease.kept_alive())
-        yield job if stage == "bin" else job.binned, advance
-        advance(0, at_once=True)
+
+class _Totals(Observer):
+    def __init__(self, container: Container) -> None:
+        self._container, self._sum = container, np.zeros(())
+
+    def add(self, batch: Columns) -> None:
+        self._sum = self._sum + self._container.totals(batch)
+
+    def result(self) -> Array:
+        return self._sum
+
+
+def _keep(output: Output, number: int, result: Result) -> Validated:
+    data = pickle.dumps(result, pickle.HIGHEST_PROTOCOL)
+    validated = Validated(number, len(data), hashlib.sha256(data).hexdigest())
+    storage.write(_path(output, validated), data, output.drafts)
+    return validated
+
+
+def _read(output: Output, validated: list[Validated]) -> Iterator[Result]:
+    def load(shard: Validated) -> Result:
+        result = Stored(_path(output, shard), 0, shard.size, shard.sha256).load()
+        assert isinstance(result, Result)
+        return result
+
+    return in_threads(load, validated)
+
+
+def _path(output: Output, validated: Validated) -> str:
+    """Names a result by its content, so that two tries of a task cannot replace each other's."""
+    return output.work("jobs", "results", validated.sha256)
+
+
+def _report(job: Job) -> StagedReport:
+    return StagedReport(job.manifest, job.shards, job.shard_rows, job.output)

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from genobeam.jobs.events import Stage
 from genobeam.jobs.plan import Plan
+from genobeam.jobs.stages import StageName
+from genobeam.jobs.tasks import preparation_sizes
 from genobeam.pipeline.api import Watcher
 
 _TITLES = {"bin": "Binning tracks", "write": "Writing", "validate": "Validating"}
@@ -19,6 +20,8 @@ _LINE_SECONDS = 10
 
 
 class Terminal(Watcher):
+    """Shows a command's notes, progress and result."""
+
     def __init__(self) -> None:
         super().__init__()
         self.as_json = False
@@ -48,17 +51,19 @@ class Terminal(Watcher):
                 self._stream = original
 
     def say(self, text: str) -> None:
+        """Prints a line on standard error, above any progress bars."""
         if self._bars is not None:
             self._bars.console.print(_inert(text), markup=False, highlight=False, emoji=False)
         else:
             print(_inert(text), file=self._stream, flush=True)
 
     def say_notes(self) -> None:
-        """Each notice and warning that has not been shown yet."""
+        """Prints each notice and warning that has not been shown yet."""
         for line in self.notes.take_new():
             self.say(line)
 
     def result(self, content: dict[str, Any], text: str) -> None:
+        """Prints the result on standard output: `content` with --json, and otherwise `text`."""
         self.stop_progress()
         self.say_notes()
         print(json.dumps(content, indent=1) if self.as_json else _inert(text), flush=True)
@@ -66,19 +71,20 @@ class Terminal(Watcher):
     def planned(self, plan: Plan) -> None:
         self.resumable = True
         self.say_notes()
-        records, store = sum(plan.manifest.splits.values()), plan.source.store
-        if store is not None and store.tasks:
-            self.expect("bin", sum(map(store.task_size, range(len(store.tasks)))))
+        records = sum(plan.manifest.splits.values())
+        if sizes := preparation_sizes(plan.source):
+            self.expect("bin", sum(sizes))
         self.expect("write", records)
         self.expect("validate", records)
 
-    def expect(self, stage: Stage, total: int) -> None:
+    def expect(self, stage: StageName, total: int) -> None:
+        """Announces how much work a stage has, so that its progress is shown."""
         self._totals[stage] = total
         if self._stream.isatty() and os.environ.get("TERM") != "dumb":
             self._bars = self._bars or self._start_bars()
             self._bar_ids[stage] = self._bars.add_task(_TITLES[stage], total=total, start=False)
 
-    def advance(self, stage: Stage, done: int) -> None:
+    def advance(self, stage: StageName, done: int) -> None:
         if stage not in self._totals:
             return
         total, before = self._totals[stage], self._done.get(stage)
@@ -94,6 +100,7 @@ class Terminal(Watcher):
         self.say(news)
 
     def stop_progress(self) -> None:
+        """Ends the progress bars, and gives the cursor back."""
         if self._bars is not None:
             self._bars.stop()
         self._bars, self._totals, self._done = None, {}, {}
@@ -121,5 +128,5 @@ class Terminal(Watcher):
 
 
 def _inert(text: str) -> str:
-    """Text from users' files cannot steer the terminal."""
+    """Escapes control characters, so that text from users' files cannot steer the terminal."""
     return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)

@@ -1,1 +1,133 @@
-"""Where a job runs: on this machine, or on a cluster."""
+"""Where a job's stages run: on this machine, on Dask, or on one of Beam's runners."""
+
+import logging
+import math
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from genobeam import imports, storage
+from genobeam.errors import InputError, some
+
+if TYPE_CHECKING:  # a worker imports these later, with the garbage collector paused
+    from genobeam.jobs.plan import Plan
+    from genobeam.jobs.stages import StageName
+    from genobeam.jobs.staging import StagedJob
+    from genobeam.options.groups import JobOptions
+
+Advance = Callable[["StageName", int], None]
+"""Takes a stage's name, and how much more of its work is done."""
+
+CLUSTER_WORKERS = 32
+"""How many tasks run at once on a cluster, unless --workers says."""
+
+
+def choose(config: "JobOptions", flags: Sequence[str]) -> "Runner":
+    """Returns the runner that the options and Beam's flags ask for. It has started nothing yet."""
+    if config.cluster:
+        if flags:
+            flag = flags[0].partition("=")[0]
+            raise InputError(f"--cluster does not go with {flag}. Leave one out.")
+        imports.require("dask", "--cluster")
+        from genobeam.pipeline.runners.batch import BatchRunner
+
+        return BatchRunner(config, config.cluster)
+
+    from genobeam.pipeline.runners import beam_options
+
+    name, options = beam_options.parse(flags)
+    if name == "direct":
+        from genobeam.pipeline.runners.local import LocalRunner
+
+        return LocalRunner(config, flags)
+    if name == "dask":
+        imports.require("dask", "DaskRunner")
+        from genobeam.pipeline.runners.dask import ExistingCluster
+
+        return ExistingCluster(config, options)
+
+    from genobeam.pipeline.runners.beam import BeamRunner
+
+    return BeamRunner(config, beam_options.Cluster(name, options, config.workers), flags)
+
+
+class Runner(ABC):
+    """What the driver needs of a place where a job can run."""
+
+    on_cluster = False
+    """The job can outlive this process, and its workers may have other disks."""
+    workers: int
+    """About how many tasks run at once."""
+    job_is_live = False
+    """A submitted job may still be running."""
+    left_as: Literal["submitted", "prepared"] = "submitted"
+    """What became of a job that `run` did not see to its end."""
+    job_id: str | None = None
+    """The runner's own name for a job that was submitted."""
+    notice: str | None = None
+    """What the user should hear before the job starts."""
+    tell: Callable[[str], None]
+    """Passes on news of the cluster. The driver sets it."""
+
+    def check_paths(self, inputs: list[str]) -> None:  # noqa: B027
+        """Refuses inputs or an output that the workers could not reach."""
+
+    def warm_up(self) -> None:  # noqa: B027
+        """Starts whatever can start while the job is being planned."""
+
+    @abstractmethod
+    def run(self, staged: "StagedJob", plan: "Plan", advance: Advance) -> dict[str, int] | None:
+        """Runs the job and returns its counters, or returns None if it was only submitted."""
+
+    def close(self) -> None:  # noqa: B027
+        """Stops all that this runner started on this machine."""
+
+
+def refuse_local_paths(paths: Iterable[str | None]) -> None:
+    """Raises an InputError if any of these paths is not in an object store."""
+    local = [path for path in dict.fromkeys(paths) if path and not storage.is_remote(path)]
+    if local:
+        raise InputError(
+            f"A cluster's workers do not see this machine's files: {some(local, 3)}. "
+            "Use gs:// or s3:// paths, or add --shared-paths if every worker has these "
+            "files at the same paths."
+        )
+
+
+def usable_cores() -> int:
+    """Returns the cores that an affinity mask and a container's quota leave this process."""
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):
+            text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files)
+            quota, period = map(int, text.split())
+            cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
+    return cores
+
+
+@contextmanager
+def root_logger_kept() -> Iterator[None]:
+    """Keeps Beam from configuring the caller's logging, by lending the root logger a handler.
+
+    Beam calls `logging.basicConfig` at every turn, which does nothing while there is a handler.
+    Ours shows warnings only while it is the first, as Python's handler of last resort would.
+    """
+
+    def should_show(record: logging.LogRecord) -> bool:
+        # As it is imported, Beam warns of cloud libraries that are missing and unused.
+        is_import_noise = record.funcName == "<module>" and "apache_beam" in record.pathname
+        return logging.root.handlers[:1] == [stand_in] and not is_import_noise
+
+    stand_in = logging.StreamHandler()
+    stand_in.setLevel(logging.WARNING)
+    stand_in.addFilter(should_show)
+    logging.root.addHandler(stand_in)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(stand_in)

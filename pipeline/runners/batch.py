@@ -26,16 +26,125 @@ from genobeam.jobs.staging import StagedJob
 from genobeam.options.groups import JobOptions
 from genobeam.pipeline.runners import batch_script
 from genobeam.pipeline.runners.batch_script import JobScript
-from genobeam.pipeline.runners.dask_cluster import DaskCluster
+from genobeam.pipeline.runners.dask import DaskRunner
 from genobeam.storage.object_store import without_secrets
 
 _POLL_SECONDS = (1.0, 30.0)
 _COMMAND_SECONDS = 120
 _SPARE_FAILURES = 2
+_DEATHS_A_TASK = 5
+_PREFIX = "genobeam-cluster-"
+
+
+class BatchRunner(DaskRunner):
+    """Starts a Dask scheduler in this process, and submits jobs that bring it workers."""
+
+    def __init__(self, config: JobOptions, kind: str) -> None:
+        super().__init__(config)
+        self._kind, self._options = kind, batch_script.parse(kind, config.cluster_option)
+
+    def warm_up(self) -> None:
+        scheduler = batch_script.SCHEDULERS[self._kind]
+        commands = scheduler.job.submit_command, scheduler.listing, scheduler.job.cancel_command
+        programs = [command.split()[0] for command in commands]
+        if missing := [program for program in programs if not shutil.which(program)]:
+            raise InputError(
+                f"--cluster {self._kind} needs {missing[0]}, which is not on the PATH. "
+                f"Run this on a machine that can submit to {scheduler.title}."
+            )
+
+    def state(self) -> str:
+        return self._jobs.state()
+
+    @contextmanager
+    def _client(self, staged: StagedJob, plan: Plan) -> Iterator[Any]:
+        workers = min(self.workers, max(staged.shards, staged.bin_tasks))
+        script = JobScript(self._kind, self._options, plan, workers)
+        with ExitStack() as stack:
+            folder = Path(stack.enter_context(self._private_folder(staged)))
+            security = distributed.Security.temporary()
+            keys = (
+                _keep_secret(folder / "certificate.pem", security.tls_worker_cert),
+                _keep_secret(folder / "key.pem", security.tls_worker_key),
+            )
+            cluster = stack.enter_context(self._scheduler(security, script.setting("interface")))
+            address = cluster.scheduler.contact_address or cluster.scheduler_address
+            self._jobs = Jobs(
+                script,
+                lambda name, log: script.text(address, name, keys, log),
+                self._log_folder() or folder,
+                self.tell,
+            )
+            cluster.scheduler.add_plugin(_Arrivals(self._jobs.connected))
+            client = distributed.Client(cluster, security=security, set_as_default=False)
+            stack.callback(client.close)
+            stack.enter_context(closing(self._jobs))
+            self.tell(
+                f"Asking {script.scheduler.title} for {counted(script.jobs, 'job')}, each with "
+                f"{counted(script.cores, 'core')} and {script.memory} of memory."
+            )
+            self._jobs.start()
+            yield client
+
+    def _private_folder(self, staged: StagedJob) -> tempfile.TemporaryDirectory[str]:
+        """Makes a folder for the keys and logs, which every node sees and only its owner enters."""
+        shared = "~" if storage.is_remote(staged.output.folder) else staged.output.work()
+        parent = Path(self._options.get("shared_temp_directory", shared)).expanduser().absolute()
+        for stale in Path(staged.output.work()).glob(f"{_PREFIX}*"):  # of a run that was killed
+            shutil.rmtree(stale, ignore_errors=True)
+        return tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent, ignore_cleanup_errors=True)
+
+    def _log_folder(self) -> Path | None:
+        if "log_directory" not in self._options:
+            return None
+        parent = Path(self._options["log_directory"]).expanduser().absolute()
+        parent.mkdir(parents=True, exist_ok=True)
+        return Path(tempfile.mkdtemp(prefix="genobeam-", dir=parent))
+
+    def _scheduler(self, security: Any, interface: str | None) -> Any:
+        options: dict[str, Any] = {"allowed_failures": _DEATHS_A_TASK - 1}
+        options |= self._options.get("scheduler_options", {})
+        if "host" not in options:
+            options.setdefault("interface", interface)
+        if "dashboard_address" in self._options:
+            options["dashboard_address"] = self._options["dashboard_address"]
+        kind = distributed.Scheduler if "dashboard_address" in options else _SchedulerWithoutPages
+        spec = {"cls": kind, "options": options | {"security": security, "protocol": "tls"}}
+        try:
+            return distributed.SpecCluster(
+                scheduler=spec, security=security, silence_logs=logging.ERROR
+            )
+        except RuntimeError as error:
+            raise InputError(f"Check --cluster-option. Dask says: {error}") from None
+
+
+class _SchedulerWithoutPages(distributed.Scheduler):
+    """Serves no web page. Even with no dashboard, Dask's shows its logs and tasks to anyone."""
+
+    def start_http_server(self, *_: Any, **__: Any) -> None:
+        super().start_http_server([], "127.0.0.1:0")
+        self.http_server.stop()
+
+
+class _Arrivals(distributed.SchedulerPlugin):
+    def __init__(self, listener: Callable[[str], None]) -> None:
+        self._listener = listener
+
+    def add_worker(self, scheduler: Any, worker: str) -> None:
+        self._listener(str(scheduler.workers[worker].name))
+
+
+def _keep_secret(path: Path, content: str) -> str:
+    path.touch(0o600)
+    path.write_text(content)
+    return str(path)
 
 
 class Jobs:
-    """A job is named by its number in this run. Its workers' names start with that name."""
+    """Keeps a run's jobs in the queue, replacing those that end, and cancels them at the close.
+
+    A job is named by its number in this run. Its workers' names start with that name.
+    """
 
     def __init__(
         self,
@@ -44,11 +153,11 @@ class Jobs:
         logs: Path,
         tell: Callable[[str], None],
     ) -> None:
-        """`text` makes a job's script from its name and the path of its log."""
+        """Takes `text`, which makes a job's script from its name and the path of its log."""
         self._script, self._text, self._logs, self._tell = script, text, logs, tell
         self._scheduler = script.scheduler
         self._ids: dict[str, str] = {}
-        """Of each job that has not been seen to end."""
+        """The scheduler's id of each job that has not been seen to end."""
         self._connected: set[str] = set()
         self._submitted = self._failures_in_a_row = 0
         self._last_failed = self._refusal = ""
@@ -58,13 +167,16 @@ class Jobs:
         self._thread = threading.Thread(target=self._keep, name="genobeam-jobs")
 
     def start(self) -> None:
+        """Starts submitting jobs, in a thread."""
         self._thread.start()
 
     def connected(self, worker_name: str) -> None:
+        """Notes that a job has started well, since one of its workers has connected."""
         self._connected.add(worker_name.partition("-")[0])
         self._failures_in_a_row = 0
 
     def state(self) -> str:
+        """Returns how many jobs are queued and running, or raises if none can start."""
         if self._error is not None:
             raise self._error
         names = list(self._ids)
@@ -72,6 +184,7 @@ class Jobs:
         return f"{self._scheduler.title} jobs: {len(names) - running} queued, {running} running."
 
     def close(self) -> None:
+        """Cancels the jobs that are left."""
         self._closing.set()
         if self._thread.is_alive():
             self._thread.join()
@@ -126,7 +239,7 @@ class Jobs:
                 self._last_failed = name
 
     def _listed(self) -> set[str] | None:
-        """None where the scheduler does not answer."""
+        """Returns the ids of the user's jobs, or None if the scheduler does not answer."""
         succeeded, answer = _call(self._script.listing)
         if succeeded or "No unfinished job found" in answer:  # which LSF counts as a failure
             return set(re.findall(r"(?m)^\s*(\d+)", answer))
@@ -155,7 +268,7 @@ class Jobs:
 
 
 def _call(command: list[str], text: str = "") -> tuple[bool, str]:
-    """Whether a scheduler's command succeeded, and all that it said. Ctrl-C does not reach it."""
+    """Runs a command beyond Ctrl-C's reach. Returns whether it succeeded, and all that it said."""
     try:
         done = subprocess.run(
             command,
@@ -169,109 +282,3 @@ def _call(command: list[str], text: str = "") -> tuple[bool, str]:
     except subprocess.TimeoutExpired:
         return False, f"{command[0]} gave no answer in {_COMMAND_SECONDS} seconds."
     return done.returncode == 0, done.stdout.strip()
-
-
-_DEATHS_A_TASK = 5
-_PREFIX = "genobeam-cluster-"
-
-
-class BatchCluster(DaskCluster):
-    def __init__(self, config: JobOptions, kind: str) -> None:
-        super().__init__(config)
-        self._kind, self._options = kind, batch_script.parse(kind, config.cluster_option)
-
-    def warm_up(self) -> None:
-        scheduler = batch_script.SCHEDULERS[self._kind]
-        commands = scheduler.job.submit_command, scheduler.listing, scheduler.job.cancel_command
-        programs = [command.split()[0] for command in commands]
-        if missing := [program for program in programs if not shutil.which(program)]:
-            raise InputError(
-                f"--cluster {self._kind} needs {missing[0]}, which is not on the PATH. "
-                f"Run this on a machine that can submit to {scheduler.title}."
-            )
-
-    def state(self) -> str:
-        return self._jobs.state()
-
-    @contextmanager
-    def _client(self, ticket: StagedJob, plan: Plan) -> Iterator[Any]:
-        workers = min(self.workers, max(ticket.shards, ticket.bin_tasks))
-        script = batch_script.JobScript(self._kind, self._options, plan, workers)
-        with ExitStack() as stack:
-            folder = Path(stack.enter_context(self._private_folder(ticket)))
-            security = distributed.Security.temporary()
-            keys = (
-                _keep_secret(folder / "certificate.pem", security.tls_worker_cert),
-                _keep_secret(folder / "key.pem", security.tls_worker_key),
-            )
-            cluster = stack.enter_context(self._scheduler(security, script.setting("interface")))
-            address = cluster.scheduler.contact_address or cluster.scheduler_address
-            self._jobs = Jobs(
-                script,
-                lambda name, log: script.text(address, name, keys, log),
-                self._log_folder() or folder,
-                self.tell,
-            )
-            cluster.scheduler.add_plugin(_Arrivals(self._jobs.connected))
-            client = distributed.Client(cluster, security=security, set_as_default=False)
-            stack.callback(client.close)
-            stack.enter_context(closing(self._jobs))
-            self.tell(
-                f"Asking {script.scheduler.title} for {counted(script.jobs, 'job')}, each with "
-                f"{counted(script.cores, 'core')} and {script.memory} of memory."
-            )
-            self._jobs.start()
-            yield client
-
-    def _private_folder(self, ticket: StagedJob) -> tempfile.TemporaryDirectory[str]:
-        """For the keys and the logs. Only its owner can enter it, and every node must see it."""
-        shared = "~" if storage.is_remote(ticket.output.folder) else ticket.output.work()
-        parent = Path(self._options.get("shared_temp_directory", shared)).expanduser().absolute()
-        for stale in Path(ticket.output.work()).glob(f"{_PREFIX}*"):  # of a run that was killed
-            shutil.rmtree(stale, ignore_errors=True)
-        return tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent, ignore_cleanup_errors=True)
-
-    def _log_folder(self) -> Path | None:
-        if "log_directory" not in self._options:
-            return None
-        parent = Path(self._options["log_directory"]).expanduser().absolute()
-        parent.mkdir(parents=True, exist_ok=True)
-        return Path(tempfile.mkdtemp(prefix="genobeam-", dir=parent))
-
-    def _scheduler(self, security: Any, interface: str | None) -> Any:
-        options: dict[str, Any] = {"allowed_failures": _DEATHS_A_TASK - 1}
-        options |= self._options.get("scheduler_options", {})
-        if "host" not in options:
-            options.setdefault("interface", interface)
-        if "dashboard_address" in self._options:
-            options["dashboard_address"] = self._options["dashboard_address"]
-        kind = distributed.Scheduler if "dashboard_address" in options else _SchedulerWithoutPages
-        spec = {"cls": kind, "options": options | {"security": security, "protocol": "tls"}}
-        try:
-            return distributed.SpecCluster(
-                scheduler=spec, security=security, silence_logs=logging.ERROR
-            )
-        except RuntimeError as error:
-            raise InputError(f"Check --cluster-option. Dask says: {error}") from None
-
-
-class _SchedulerWithoutPages(distributed.Scheduler):
-    """Even with no dashboard, Dask serves its logs and tasks to anyone."""
-
-    def start_http_server(self, *_: Any, **__: Any) -> None:
-        super().start_http_server([], "127.0.0.1:0")
-        self.http_server.stop()
-
-
-class _Arrivals(distributed.SchedulerPlugin):
-    def __init__(self, listener: Callable[[str], None]) -> None:
-        self._listener = listener
-
-    def add_worker(self, scheduler: Any, worker: str) -> None:
-        self._listener(str(scheduler.workers[worker].name))
-
-
-def _keep_secret(path: Path, content: str) -> str:
-    path.touch(0o600)
-    path.write_text(content)
-    return str(path)

@@ -6,6 +6,7 @@ import math
 import os
 import re
 import shlex
+import signal
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -19,15 +20,26 @@ from dask.utils import parse_bytes
 from genobeam.errors import InputError, quote, suggest
 from genobeam.jobs.plan import Plan
 from genobeam.options.groups import CLUSTER_LISTS, key_of
-from genobeam.pipeline.runners.worker import ENVIRONMENT
+from genobeam.pipeline.runners.pool import ENVIRONMENT
 
-# This import would make Ctrl-C exit with status 0, and would fail outside the main thread.
-with mock.patch("signal.signal"):
+
+def _set_other_handlers(number: int, handler: Any, set_handler: Any = signal.signal) -> Any:
+    """Stands in for `signal.signal`, and passes on every call but dask-jobqueue's."""
+    if getattr(handler, "__module__", None) == "dask_jobqueue.runner":
+        return signal.getsignal(number)
+    return set_handler(number, handler)
+
+
+# As it is imported, dask-jobqueue would make Ctrl-C exit with status 0. Putting the handler back
+# afterwards does not serve, since outside the main thread the import itself would fail.
+with mock.patch("signal.signal", _set_other_handlers):
     from dask_jobqueue import core, lsf, pbs, sge, slurm
 
 
 @dataclass(frozen=True)
 class Scheduler:
+    """How to talk to one kind of batch scheduler."""
+
     title: str
     job: Any
     """dask-jobqueue's class."""
@@ -38,7 +50,7 @@ class Scheduler:
     directives: list[str] = field(default_factory=lambda: ["-o /dev/null"])
     """The script keeps its own log, since a directive cannot take every path."""
     most_cores: int = 8
-    """In a job, by default. Small jobs start sooner."""
+    """The cores of a job, by default. Small jobs start sooner."""
 
 
 SCHEDULERS = {
@@ -76,7 +88,7 @@ _DASK_SETTINGS = {
 _WORKER_FLAGS = [
     "--no-dashboard --dashboard-address 127.0.0.1:0",
     "--memory-limit 0",  # Dask would count the mapped genome, and pause the worker for ever
-    "--preload genobeam.pipeline.runners.worker",
+    "--preload genobeam.pipeline.runners.pool",
 ]
 _START_SECONDS = 300
 
@@ -102,7 +114,7 @@ def parse(kind: str, pairs: Sequence[str]) -> dict[str, Any]:
 
 
 def _setting(kind: str, options: dict[str, Any], name: str) -> Any:
-    """An option, from the user or else from dask-jobqueue's configuration files."""
+    """Returns an option, from the user or else from dask-jobqueue's configuration files."""
     section = options.get("config_name", SCHEDULERS[kind].job.config_name)
     found = options.get(name) or dask.config.get(f"jobqueue.{section}.{name}", None)
     return found or os.environ.get("PBS_ACCOUNT") if (kind, name) == ("pbs", "account") else found
@@ -129,14 +141,14 @@ def _check_settings(kind: str, options: dict[str, Any]) -> None:
 
 
 def _quoted(text: str) -> str:
-    """One word for the shell. A scheduler would look for directives even inside its quotes."""
+    """Quotes one word for the shell. A scheduler would look for directives even inside quotes."""
     if "\n" in text or "\r" in text:
         raise InputError(f"A job script cannot hold {quote(text, 200)}, which has a line break.")
     return shlex.quote(text)
 
 
 def _quoted_but_variables(text: str) -> str:
-    """One word in which the node fills in variables, as in a site's `$TMPDIR/dask`."""
+    """Quotes one word in which the node fills in variables, as in a site's `$TMPDIR/dask`."""
     parts = _VARIABLE.split(re.sub(r"^~(?=/|$)", "$HOME", text))
     return "".join(f'"{p}"' if _VARIABLE.fullmatch(p) else _quoted(p) for p in parts if p)
 
@@ -180,7 +192,7 @@ class JobScript:
             raise InputError("--cluster-option processes cannot be more than cores.")
 
     def text(self, address: str, name: str, keys: tuple[str, str], log: str) -> str:
-        """The script of one job. `keys` are the files of the certificate and the private key."""
+        """Returns one job's script. `keys` are the files of the certificate and the private key."""
         options: dict[str, Any] = {
             "cores": self.cores,
             "processes": self.cores,  # writing holds the interpreter lock
@@ -209,10 +221,11 @@ class JobScript:
         return str(self.scheduler.job(_quoted(address), name, **options).job_script()) + "\n"
 
     def setting(self, name: str) -> Any:
+        """Returns an option, from the user or else from dask-jobqueue's files."""
         return _setting(self._kind, self._given, name)
 
     def _exports(self) -> list[str]:
-        """SGE and PBS pass on no environment. Credentials are never written into a script."""
+        """Returns the variables that workers need, which SGE and PBS do not pass on. No secrets."""
         variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
         variables |= ENVIRONMENT | _DASK_SETTINGS
         if not self.setting("python"):
@@ -221,6 +234,6 @@ class JobScript:
 
 
 def _gibibytes_a_core(plan: Plan) -> int:
-    """Room for Beam and TensorFlow, and for the records that validation holds at once."""
+    """Returns enough for TensorFlow, and for the records that validation holds at once."""
     libraries = 3 if plan.source.needs_tensorflow else 1.5
     return math.ceil(libraries + 12 * int(plan.record_bytes.max()) / 2**30)

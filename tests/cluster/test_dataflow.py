@@ -21,7 +21,7 @@ from cluster.rig import wait_until
 from helpers import random_bases, write_bigwig, write_fasta, write_targets
 
 from genobeam.errors import InputError
-from genobeam.jobs import events
+from genobeam.transforms.stages import pack_failure
 
 TEMPLATE = Path(__file__).parents[2] / "deploy/flex_template"
 
@@ -94,7 +94,7 @@ def test_the_flex_template_stages_what_a_clean_worker_needs(gs, dataflow, expect
 
     again = tmp_path / "again"  # and an installed genobeam stages what the checkout does
     again.mkdir()
-    code = "import sys, genobeam.pipeline.runners.cluster as s; s.stage(sys.argv[1], [])"
+    code = "import sys, genobeam.pipeline.runners.beam as s; s.package(sys.argv[1], [])"
     subprocess.run([python, "-I", "-c", code, again], check=True)
     assert wheel_files((again / wheel).read_bytes()) == wheel_files(files[wheel])
 
@@ -141,7 +141,7 @@ def test_a_waiting_launcher_reports_the_counters(gs, dataflow, cli, local):
         ("FAILED", "Workflow failed. Causes: no quota.", 1, "no quota"),
         (
             "FAILED",
-            "Traceback\n" * 300 + events.pack_failure(InputError("Bad row.")),
+            "Traceback\n" * 300 + pack_failure(InputError("Bad row.")),
             2,
             "Bad row.",
         ),

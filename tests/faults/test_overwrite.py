@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import shutil
+import signal
 import threading
 from contextlib import contextmanager, suppress
 from unittest.mock import Mock
@@ -19,6 +20,7 @@ from genobeam.dataset.output import Output
 from genobeam.inputs import files
 from genobeam.jobs import tasks
 from genobeam.jobs.genome_source import GenomeSource
+from genobeam.report.page import StagedReport
 
 FOREIGN = {
     "notes.txt": b"mine",
@@ -181,19 +183,21 @@ def test_tasks_that_run_twice_change_nothing(job, old, new, out, monkeypatch):
     assert [getattr(tasks, name).call_count for name in names] == [4, 4, 2]
 
 
-def test_a_failed_build_returns_only_once_its_other_threads_have_stopped(job, out):
-    both, returned, outlived = threading.Barrier(2), threading.Event(), []
+def test_an_interrupted_build_returns_only_once_its_task_has_stopped(job, out):
+    returned, outlived = threading.Event(), []
 
-    def fail_one(path):
-        if path.endswith(".tfr"):
-            if both.wait(120) == 0:
-                raise OSError(errno.EIO, "planted fault")
-            outlived.append(returned.wait(1))
+    def interrupt(path):
+        if path.endswith(".tfr") and not outlived:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            outlived.append(returned.wait(4))  # longer than the runner waits for Beam
 
-    threads = {"workers": 2, "beam_flags": ["--direct_running_mode=multi_threading"]}
-    with before_each_step(out, fail_one), pytest.raises(GenobeamError, match="planted fault"):
-        job.build(out, **NEW, **threads)
-    returned.set()
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with before_each_step(out, interrupt), pytest.raises(KeyboardInterrupt):
+            job.build(out, **NEW)
+    finally:
+        returned.set()
+        signal.signal(signal.SIGINT, before)
     assert outlived == [False]
 
 
@@ -289,7 +293,7 @@ def test_an_overwrite_replaces_the_old_datasets_report(job, out, tmp_path):
     ("step", "published"),
     [
         ((GenomeSource, "batches"), []),
-        ((tasks.Report, "stage"), ["train-0", "train-1"]),
+        ((StagedReport, "finish"), ["train-0", "train-1"]),
     ],
     ids=["while writing", "at the commit"],
 )
@@ -317,10 +321,10 @@ def test_a_run_that_loses_its_lease_publishes_nothing_more(job, out, monkeypatch
 def test_a_shard_lost_after_validation_stops_the_commit(job, out, monkeypatch, loss, words):
     commit = tasks.commit
 
-    def lose_the_last(ticket, validated):
+    def lose_the_last(staged, validated, advance):
         if loss == "file":
             (out / "tfrecords/train-1.tfr").unlink()
-        commit(ticket, [v for v in validated if loss == "file" or v.number == 0])
+        commit(staged, [v for v in validated if loss == "file" or v.number == 0], advance)
 
     monkeypatch.setattr(tasks, "commit", lose_the_last)
     with pytest.raises(GenobeamError, match=words):

@@ -3,12 +3,13 @@
 import errno
 import pickle
 import tempfile
+from unittest.mock import Mock
 
 import helpers
 import pytest
 
 import genobeam
-from genobeam import GenobeamError, ValidationError, storage
+from genobeam import GenobeamError, InputError, ValidationError, storage
 from genobeam.jobs import tasks
 from genobeam.report import findings, gather, page, summary
 from genobeam.storage import object_store
@@ -35,7 +36,8 @@ def options(tmp_path):
         (gather.Design, "sampled"),
         (gather.Gatherer, "add"),
         (gather.Gatherer, "result"),
-        (summary.Summary, "of"),
+        (summary.SummaryAccumulator, "merge"),
+        (summary.SummaryAccumulator, "finish"),
         (findings, "warnings"),
         (page, "render"),
     ],
@@ -56,22 +58,43 @@ def test_a_report_that_fails_leaves_a_finished_dataset(options, cli, monkeypatch
 def test_the_commit_is_handed_a_few_bytes_for_each_shard(options, monkeypatch):
     commit, handed = tasks.commit, []
 
-    def measured(ticket, validated):
+    def measured(staged, validated, advance):
         handed.extend(len(pickle.dumps(shard)) for shard in validated)
-        commit(ticket, validated)
+        return commit(staged, validated, advance)
 
     monkeypatch.setattr(tasks, "commit", measured)
     helpers.build(**options)
     assert len(handed) == 2 and max(handed) < 150
 
 
+def test_a_tasks_error_keeps_its_class_and_code(options, monkeypatch):
+    monkeypatch.setattr(tasks, "write_shard", Mock(side_effect=InputError("Bad row.", "planted")))
+    with pytest.raises(InputError, match=r"^Bad row\.$") as caught:
+        helpers.build(**options)
+    assert pickle.loads(pickle.dumps(caught.value)).code == "planted"  # as from a worker process
+
+
+def test_a_tasks_error_survives_as_text_on_beams_runners(options, monkeypatch):
+    import apache_beam as beam
+    from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
+    from genobeam.transforms import BuildDataset
+    from genobeam.transforms.stages import unpack_failure
+
+    monkeypatch.setattr(tasks, "write_shard", Mock(side_effect=InputError("Bad row.", "planted")))
+    with pytest.raises(RuntimeError) as caught, beam.Pipeline(FnApiRunner()) as pipeline:
+        pipeline | BuildDataset(**options)
+    error = unpack_failure(str(caught.value))
+    assert (type(error), str(error), error.code) == (InputError, "Bad row.", "planted")
+
+
 def test_a_retry_of_a_failed_validation_gives_the_first_reason(options, monkeypatch):
     validate = tasks.validate_shard
 
-    def tried_twice(ticket, written):
+    def tried_twice(*arguments):
         with pytest.raises(ValidationError):
-            validate(ticket, written)
-        return validate(ticket, written)
+            validate(*arguments)
+        return validate(*arguments)
 
     monkeypatch.setattr(tasks, "validate_shard", tried_twice)
     monkeypatch.setattr(shards, "damage", lambda path, info: storage.read(path) and "is wrong")

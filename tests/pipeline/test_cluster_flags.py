@@ -6,7 +6,7 @@ from apache_beam.transforms.environments import DockerEnvironment
 
 from genobeam.errors import InputError
 from genobeam.options.build import BuildConfig
-from genobeam.pipeline.runners.choice import choose
+from genobeam.pipeline.runners import choose
 
 FLINK = ["--runner=FlinkRunner", "--flink_master=127.0.0.1:1"]
 PORTABLE = ["--runner=PortableRunner", "--job_endpoint=127.0.0.1:1"]
@@ -52,6 +52,12 @@ def test_workers_that_end_with_the_command_are_not_a_cluster(flags, on_cluster):
         (["--s3_endpoint_url=http://me:hunter2@127.0.0.1:1"], "Set AWS_ENDPOINT_URL"),
         (["--azure_connection_string=hunter2"], "has no effect"),
         (["--s3_secret_acess_key=hunter2"], "Neither genobeam nor Beam"),
+        (["--flink_mastr=hunter2"], "Did you mean --flink_master?"),
+        (["--direct_num_workers=2"], "--workers says how many"),
+        (["--direct_runner_bundle_repeat=x"], "invalid int value"),
+        (["--worker_machine_type=hunter2"], "Add --runner DataflowRunner"),
+        (["--dask_client_address=hunter2"], "without --runner DaskRunner"),
+        ([*FLINK, "--flink_master", "hunter2"], "--flink_master is given twice"),
         (["--runner=FlinckRunner"], "Did you mean FlinkRunner?"),
         (["--runner=PortableRunner"], "needs --job_endpoint"),
         (["--dry_run=true"], "genobeam plan"),
@@ -67,6 +73,13 @@ def test_a_flag_that_would_mislead_is_refused_without_its_value(cli, tmp_path, f
     result = cli("plan", "--fasta", tmp_path / "x.fa", "--verbose", *flags)
     assert result.status == 2 and told in result.err
     assert "hunter2" not in result.out + result.err
+
+
+def test_a_switch_takes_no_value_and_a_list_takes_several(cli, fasta, tmp_path):
+    (tmp_path / "job.yaml").write_text(f"fasta: {fasta}\nlength: 100\n")
+    flags = ["--experiments", "a", "--experiments=b", "--job_name=x", "--job_name", "x"]
+    result = cli("plan", *flags, "--no_pipeline_type_check", tmp_path / "job.yaml")
+    assert result.status == 0, result.err
 
 
 def options(flags, tasks=100, slots=0, **settings):

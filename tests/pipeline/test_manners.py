@@ -1,13 +1,11 @@
-"""`genobeam.build` leaves the program that calls it as it found it, on any version of Beam."""
+"""genobeam's own code leaves the program that calls `genobeam.build` as it found it."""
 
 import json
 import logging
-import random
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from importlib import metadata
 
 import pytest
 from helpers import build, random_bases, shard_bytes, write_fasta, write_rows
@@ -15,13 +13,16 @@ from helpers import build, random_bases, shard_bytes, write_fasta, write_rows
 from genobeam.jobs import tasks
 
 HOST = """
-import json, logging, os, random, signal, sys, tempfile, threading, time, warnings
+import json, logging, os, signal, sys, tempfile, threading, time, warnings
 import numpy, genobeam
+
+def threads():
+    # Beam keeps its own idle threads for its next pipeline.
+    return sum("apache_beam" not in type(thread).__module__ for thread in threading.enumerate())
 
 def state():
     return {
         "root logger": [logging.root.level, len(logging.root.handlers)],
-        "random": hash(random.getstate()),
         "numpy": str(numpy.random.get_state()),
         "environment": dict(os.environ),
         "hooks": str([sys.excepthook, threading.excepthook, warnings.showwarning]),
@@ -29,14 +30,14 @@ def state():
         "filters of Python's own warnings": [
             str(rule) for rule in warnings.filters if rule[2].__module__ == "builtins"
         ],
-        "threads": threading.active_count(),
+        "threads": threads(),
         "temporary files": os.listdir(tempfile.gettempdir()),
     }
 
 before = state()
 genobeam.build(fasta="genome.fa", out="out", length=100, workers=2)
 deadline = time.monotonic() + 10
-while threading.active_count() > before["threads"] and time.monotonic() < deadline:
+while threads() > before["threads"] and time.monotonic() < deadline:
     time.sleep(0.05)
 print(json.dumps([before, state()]))
 """
@@ -47,43 +48,31 @@ def genome(tmp_path):
     return write_fasta(tmp_path / "genome.fa", {"chr1": random_bases(5000)})
 
 
-def beam_state():
-    from apache_beam.io.filesystems import FileSystems
-    from apache_beam.runners.worker import opcounters
-    from apache_beam.transforms import util
-
-    return {
-        "generators": [opcounters.random, util.random],
-        "options": FileSystems._pipeline_options,
-        "filters": list(logging.getLogger("apache_beam.runners.common").filters),
-    }
-
-
 def test_a_build_on_worker_processes_leaves_no_mark_on_its_caller(genome, tmp_path, monkeypatch):
     (tmp_path / "temporary").mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
-    command = [sys.executable, "-W", "ignore::FutureWarning", "-c", HOST]  # of an old Beam's gRPC
+    (tmp_path / "script.py").write_text(HOST)  # it has no guard for __main__
+    command = [sys.executable, "-W", "ignore::FutureWarning", "script.py"]  # of an old Beam's gRPC
     done = subprocess.run(command, cwd=tmp_path, capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
     before, after = json.loads(done.stdout)
     assert after == before
 
 
-def test_two_builds_in_threads_leave_beam_logging_and_random_alone(genome, tmp_path, monkeypatch):
+def test_two_builds_in_threads_leave_logging_alone(genome, tmp_path, monkeypatch):
     """The first to start ends while the second is still writing."""
     first_writes, second_writes, first_ended = (threading.Event() for _ in range(3))
     write_shard = tasks.write_shard
 
-    def held(ticket, index):
-        is_first = ticket.output.folder.endswith("first")
+    def held(staged, *arguments):
+        is_first = staged.output.folder.endswith("first")
         (first_writes if is_first else second_writes).set()
         assert (second_writes if is_first else first_ended).wait(60)
-        return write_shard(ticket, index)
+        return write_shard(staged, *arguments)
 
     monkeypatch.setattr(tasks, "write_shard", held)
     monkeypatch.setattr(logging.root, "handlers", [])
-    before, generator = beam_state(), random.getstate()
     with ThreadPoolExecutor() as threads:
         first = threads.submit(build, fasta=genome, out=tmp_path / "first", length=100)
         assert first_writes.wait(60)
@@ -93,20 +82,7 @@ def test_two_builds_in_threads_leave_beam_logging_and_random_alone(genome, tmp_p
         second.result()
 
     assert shard_bytes(tmp_path / "first") == shard_bytes(tmp_path / "second")
-    assert beam_state() == before
-    assert before["generators"] == [random, random]
-    assert (before["filters"], logging.root.handlers) == ([], [])
-    assert random.getstate() == generator
-
-
-def test_an_unknown_beam_gives_the_same_shards(genome, tmp_path, monkeypatch):
-    build(fasta=genome, out=tmp_path / "known", length=100)
-    version = metadata.version
-    monkeypatch.setattr(
-        metadata, "version", lambda name: "2.999.0" if name == "apache-beam" else version(name)
-    )
-    build(fasta=genome, out=tmp_path / "unknown", length=100)
-    assert shard_bytes(tmp_path / "unknown") == shard_bytes(tmp_path / "known")
+    assert logging.root.handlers == []
 
 
 @pytest.mark.parametrize(

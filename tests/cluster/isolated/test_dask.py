@@ -9,6 +9,7 @@ from cluster.rig import local_files
 from helpers import shard_bytes
 
 from genobeam.jobs import tasks
+from genobeam.jobs.stages import WRITE
 from genobeam.pipeline.cli.main import main
 from genobeam.transforms.stages import Step
 
@@ -39,7 +40,7 @@ def test_build_and_convert_give_local_bytes(flags, inputs, local, expected, tmp_
 
 
 def test_a_tasks_error_reaches_the_user(flags, inputs, tmp_path, monkeypatch, capfd):
-    def full(ticket, index):
+    def full(*_):
         raise OSError(28, "No space left on device", "/shared")
 
     monkeypatch.setattr(tasks, "write_shard", full)
@@ -48,9 +49,12 @@ def test_a_tasks_error_reaches_the_user(flags, inputs, tmp_path, monkeypatch, ca
 
 
 def test_beams_stock_dask_runner_does_not_pass_over_a_step(address, tmp_path):
+    def touch(stage, staged, name):
+        (tmp_path / name).touch()
+
     options = PipelineOptions([f"--dask_client_address={address}", "--no_pipeline_type_check"])
     with beam.Pipeline(DaskRunner(), options) as pipeline:
-        pipeline | beam.Create(["a", "b"]) | Step(lambda _, name: (tmp_path / name).touch(), None)
+        pipeline | beam.Create(["a", "b"]) | Step(WRITE, None, touch)
     pipeline.result.client.close()
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b"]
 

@@ -1,0 +1,199 @@
+"""The worker processes of a local job, which run its tasks without importing Beam.
+
+Writing is mostly Python, so each of its workers has a process. Validation is mostly TensorFlow,
+which releases the interpreter lock and costs seconds and 600 MB to import, so its workers are
+threads that share one. That process imports TensorFlow while the others write.
+
+loky does not serve: it leaves two helper processes in the caller, leaks semaphores when a job is
+killed, misses a worker's death while a child of that worker lives, and cannot say which one died.
+"""
+
+import json
+import multiprocessing
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from collections import Counter, deque
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import IO, Any
+
+from genobeam import imports
+from genobeam.errors import GenobeamError
+
+ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "GRPC_VERBOSITY": "NONE",
+    # glibc would hand each record's buffers back to the kernel, and fault them in again.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+}
+Call = Callable[[Callable[[int], None]], Any]
+"""A task that can be pickled. It takes a function to which it reports its progress."""
+
+_THREADS_A_TENSORFLOW = 8
+_LAST_WORDS_SECONDS = 1
+_BOOT = (
+    "import json, signal, sys; sys.path[:] = json.loads(sys.argv[1]); "
+    "signal.signal(signal.SIGINT, signal.SIG_IGN); "  # the driver decides what Ctrl-C means
+    "from genobeam.pipeline.runners.pool import serve; serve(*sys.argv[2:])"
+)
+
+
+class Stopped(GenobeamError):
+    """The job has ended, so a task was cut short or never started."""
+
+    def __init__(self) -> None:
+        super().__init__("The job was stopped.")
+
+
+class Pool:
+    """Runs up to `workers` tasks at once. Each has a connection to a thread of some process."""
+
+    def __init__(self, workers: int, on_death: Callable[[Exception], None]) -> None:
+        self._workers, self._on_death = workers, on_death
+        self._processes: list[subprocess.Popen[bytes]] = []
+        self._idle = {kind: queue.SimpleQueue[Connection]() for kind in ("numpy", "tensorflow")}
+        self._started: Counter[str] = Counter()
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+
+    def warm_up(self) -> None:
+        """Starts the first processes. The others start when there are tasks for them."""
+        with self._lock:
+            self._start("tensorflow")
+            for _ in range(min(self._workers, 2)):
+                self._start("numpy")
+
+    def run(self, call: Call, report: Callable[[int], None], needs_tensorflow: bool) -> Any:
+        """Waits for a free worker, and returns what `call` returns there or raises its error."""
+        kind = "tensorflow" if needs_tensorflow else "numpy"
+        with self._lock:
+            if self._closed.is_set():
+                raise Stopped
+            if self._idle[kind].empty() and self._started[kind] < self._workers:
+                self._start(kind)
+        connection = self._idle[kind].get()
+        try:
+            connection.send(call)
+            while "progress" in (reply := connection.recv()):
+                report(reply["progress"])
+        except (EOFError, OSError):
+            self._closed.wait()  # the process's watcher says how it died
+            raise Stopped from None
+        finally:
+            self._idle[kind].put(connection)
+        if "error" in reply:
+            raise reply["error"]
+        return reply["result"]
+
+    def close(self) -> None:
+        """Kills the workers, and waits until they are gone."""
+        with self._lock:
+            self._closed.set()
+            for process in self._processes:
+                process.kill()
+            for process in self._processes:
+                process.wait()
+
+    def _start(self, kind: str) -> None:
+        threads = _THREADS_A_TENSORFLOW if kind == "tensorflow" else 1
+        threads = min(threads, self._workers - self._started[kind])
+        ours, theirs = zip(*(multiprocessing.Pipe() for _ in range(threads)), strict=True)
+        descriptors = [connection.fileno() for connection in theirs]
+        path = json.dumps(list(map(str, sys.path)))
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _BOOT, path, kind, *map(str, descriptors)],
+            stdin=subprocess.PIPE,  # a worker exits when this closes, so none is orphaned
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            pass_fds=descriptors,
+            env=os.environ | ENVIRONMENT,
+        )
+        self._processes.append(process)
+        self._started[kind] += threads
+        for our_end, their_end in zip(ours, theirs, strict=True):
+            their_end.close()
+            self._idle[kind].put(our_end)
+        threading.Thread(target=self._watch, args=(process,), daemon=True).start()
+
+    def _watch(self, process: subprocess.Popen[bytes]) -> None:
+        """Waits for the process itself, since a task's child may hold its output open."""
+        assert process.stdout is not None and process.stdin is not None
+        lines: deque[bytes] = deque(maxlen=40)
+        reader = threading.Thread(target=_keep_lines, args=(process.stdout, lines), daemon=True)
+        reader.start()
+        with process.stdin:
+            status = process.wait()
+        reader.join(_LAST_WORDS_SECONDS)
+        if not self._closed.is_set():
+            last_words = [line.decode(errors="replace").rstrip() for line in lines.copy()]
+            self._on_death(_death(process.pid, status, last_words))
+
+
+def _keep_lines(output: IO[bytes], lines: deque[bytes]) -> None:
+    with output:
+        for line in filter(bytes.strip, output):
+            lines.append(line)
+
+
+def _death(pid: int, status: int, last_words: list[str]) -> GenobeamError:
+    if status == -signal.SIGKILL:
+        how = "was killed, probably for using too much memory. Fewer --workers need less."
+    elif status < 0:
+        how = f"died of signal {-status} ({signal.strsignal(-status)})."
+    else:
+        how = f"exited with status {status}: {last_words[-1] if last_words else 'no message'}"
+    error = GenobeamError(f"A worker (process {pid}) {how}", "worker-died")
+    error.add_note("\n".join(last_words))
+    return error
+
+
+def serve(kind: str, *descriptors: str) -> None:
+    """Runs the tasks that come over these connections. It is a worker process's entry point."""
+    threading.excepthook = _die
+    threading.Thread(target=_end_with_driver, daemon=True).start()
+    _import_tasks(with_tensorflow=kind == "tensorflow")
+    for descriptor in map(int, descriptors):
+        os.set_inheritable(descriptor, False)  # or a task's child would hide our death
+        threading.Thread(target=_answer, args=[Connection(descriptor)], daemon=True).start()
+    threading.Event().wait()
+
+
+def dask_setup(worker: Any) -> None:
+    """Imports what tasks need. Dask calls this before a batch job's worker connects."""
+    _import_tasks(with_tensorflow=True)
+
+
+def _import_tasks(with_tensorflow: bool) -> None:
+    imports.own_process()
+    with imports.without(()):  # hides nothing, but pauses the garbage collector
+        import genobeam.jobs.stages  # noqa: F401
+    if with_tensorflow:
+        imports.tensorflow()
+
+
+def _answer(connection: Connection) -> None:
+    with suppress(EOFError, ConnectionError):
+        while True:
+            call: Call = connection.recv()
+            try:
+                reply = {"result": call(lambda done: connection.send({"progress": done}))}
+            except Exception as error:
+                reply = {"error": error}
+            connection.send(reply)
+
+
+def _end_with_driver() -> None:
+    sys.stdin.read()
+    os._exit(0)
+
+
+def _die(failure: Any) -> None:
+    traceback.print_exception(failure.exc_value)
+    os._exit(1)
