@@ -2,7 +2,7 @@
 
 import hashlib
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,27 +10,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from genobeam import storage
+from genobeam.accumulator import Accumulator
 from genobeam.arrays import Array, Columns
 from genobeam.dataset import layout
 from genobeam.dataset.containers import Container, container_of
 from genobeam.dataset.containers.base import hash_of_ends
-from genobeam.dataset.manifest import FileInfo, ShardInfo, read_manifest
+from genobeam.dataset.manifest import FileInfo, Manifest, ShardInfo, read_manifest
 from genobeam.dataset.output import Output, damage
 from genobeam.errors import GenobeamError, Notes, OutputBusyError, ValidationError
 from genobeam.inputs.files import InputFile
-from genobeam.jobs.source import Shard, Source
+from genobeam.jobs.source import Advance, Shard
 from genobeam.jobs.staging import Job, StagedJob, Stored, load
 from genobeam.records.batches import Batch, count
 from genobeam.report import findings
-from genobeam.report.gather import ShardTally
 from genobeam.report.page import StagedReport
 from genobeam.storage import cache, disk_space
 from genobeam.storage.threads import in_threads
 from genobeam.validation import shards
-from genobeam.validation.checks import Observer
-
-Advance = Callable[[int], None]
-"""Takes how much more of a task's work is done."""
 
 
 @dataclass(frozen=True)
@@ -54,8 +50,7 @@ class Validated(NamedTuple):
 def bin_tracks(staged: StagedJob, index: int, advance: Advance) -> None:
     """Does one part of the work that must be finished before any shard is written."""
     with _working_on(staged, is_binned=False) as job:
-        assert job.source.store is not None
-        job.source.store.run(index, advance)
+        job.source.tasks()[index].run(advance)
 
 
 def write_shard(staged: StagedJob, index: int, advance: Advance) -> Written:
@@ -82,9 +77,8 @@ def validate_shard(staged: StagedJob, written: Written, advance: Advance) -> Val
     """Reads a shard back and checks it, while gathering what the commit needs of its records."""
     with _working_on(staged) as job:
         shard = job.shards[written.index]
-        rows, observer = job.shard_rows(written.index), job.source.observer(shard, job.output)
-        gatherer = _report(job).observer(written.index)
-        totals = _Totals(container_of(job.manifest))
+        rows = job.shard_rows(written.index)
+        observers = [each.observer(written.index) for each in _accumulators(job)]
         try:
             with job.source.checker(shard, rows, deep=False) as check:
                 shards.validate_shard(
@@ -93,7 +87,7 @@ def validate_shard(staged: StagedJob, written: Written, advance: Advance) -> Val
                     job.manifest,
                     rows,
                     check=check,
-                    observers=[gatherer, totals, observer] if observer else [gatherer, totals],
+                    observers=observers,
                     advance=advance,
                 )
         except ValidationError as error:
@@ -101,8 +95,7 @@ def validate_shard(staged: StagedJob, written: Written, advance: Advance) -> Val
             raise ValidationError(
                 f"Validation failed, so the dataset is not finished.\n{reason}"
             ) from None
-        observed = observer and observer.result()
-        result = Result(written.info, observed, gatherer.result(), totals.result())
+        result = Result(written.info, [observer.result() for observer in observers])
         return _keep(job.output, written.index, result)
 
 
@@ -138,29 +131,12 @@ def count_validated(staged: StagedJob, written: Written, result: Validated) -> d
     return {"windows_validated": written.info.records}
 
 
-def preparation_sizes(source: Source) -> list[int]:
-    """Returns the units of work in each task of `bin_tracks`."""
-    store = source.store
-    return [store.task_size(index) for index in range(len(store.tasks))] if store else []
-
-
-def prepared_files(source: Source) -> set[tuple[str, int]]:
-    """Returns the name and size of each file that a task of `bin_tracks` has finished."""
-    files = storage.listing(source.store.folder) if source.store and source.store.tasks else {}
-    return {file for file in files.items() if not file[0].endswith((".json", ".draft"))}
-
-
-def scratch_folders(source: Source) -> list[str]:
-    """Returns the folders that `bin_tracks` writes to."""
-    return [source.store.root] if source.store else []
-
-
 @contextmanager
 def _working_on(staged: StagedJob, is_binned: bool = True) -> Iterator[Job]:
     """Gives the job, keeps its lease alive, and names the folder if a disk fills."""
     with ExitStack() as stack:
         job = load(staged)
-        for folder in scratch_folders(job.source):
+        for folder in job.source.scratch_folders:
             stack.enter_context(disk_space.scratch(folder).named_if_full())
         stack.enter_context(disk_space.cache(cache.root()).named_if_full())
         if staged.lease is not None:
@@ -184,18 +160,17 @@ def _commit(staged: StagedJob, job: Job, validated: list[Validated]) -> None:
             "Run the command again."
         )
     list(in_threads(InputFile.check_unchanged, job.inputs))
-    infos, observed, totals, report = [], [], np.zeros(()), _report(job)
+    infos, accumulators = [], _accumulators(job)
     for result in _read(job.output, validated):
         infos.append(result.info)
-        observed.append(result.observed)
-        totals = totals + result.totals
-        report.merge(result.tally)
+        for accumulator, part in zip(accumulators, result.parts, strict=True):
+            accumulator.merge(part)
     _check_present(job, infos)
     output, manifest = job.output, job.manifest.model_copy(update={"shards": infos})
-    later = job.source.conclude(observed)
+    *of_source, of_container, report = accumulators
+    later = {name: file for each in of_source for name, file in each.finish(manifest).items()}
     later[layout.STATISTICS] = iter([manifest.statistics()])
-    for name, content in container_of(manifest).side_files(totals).items():
-        later[name] = iter([content])
+    later |= of_container.finish(manifest)
     files = [info for info in manifest.files if info.file not in later]
     files += [output.stage(name, pieces) for name, pieces in later.items()]
     manifest = manifest.model_copy(update={"files": files})
@@ -250,23 +225,40 @@ class Result:
     """What validation learned of a shard. It waits in a file, since the commit gathers all."""
 
     info: ShardInfo
-    observed: Any
-    """What the source's observer saw."""
-    tally: ShardTally | str
-    """What the report needs, or why that could not be gathered."""
-    totals: Array
-    """What the container needs."""
+    parts: list[Any]
+    """What the observer of each of `_accumulators` saw."""
 
 
-class _Totals(Observer):
+def _accumulators(job: Job) -> list[Accumulator[Any]]:
+    """Returns all that is gathered over the shards: the source's, the container's, the report."""
+    return [
+        *job.source.accumulators(job.shards, job.output),
+        _Totals(container_of(job.manifest)),
+        StagedReport(job.manifest, job.shards, job.shard_rows, job.output),
+    ]
+
+
+class _Totals:
+    """Sums what a container's own files say of all records. It is also a shard's observer."""
+
     def __init__(self, container: Container) -> None:
         self._container, self._sum = container, np.zeros(())
 
+    def observer(self, shard: int) -> "_Totals":
+        return _Totals(self._container)
+
     def add(self, batch: Columns) -> None:
-        self._sum = self._sum + self._container.totals(batch)
+        self.merge(self._container.totals(batch))
 
     def result(self) -> Array:
         return self._sum
+
+    def merge(self, part: Array) -> None:
+        self._sum = self._sum + part
+
+    def finish(self, manifest: Manifest) -> dict[str, Iterator[bytes]]:
+        files = container_of(manifest).side_files(self._sum)
+        return {name: iter([content]) for name, content in files.items()}
 
 
 def _keep(output: Output, number: int, result: Result) -> Validated:
@@ -288,7 +280,3 @@ def _read(output: Output, validated: list[Validated]) -> Iterator[Result]:
 def _path(output: Output, validated: Validated) -> str:
     """Names a result by its content, so that two tries of a task cannot replace each other's."""
     return output.work("jobs", "results", validated.sha256)
-
-
-def _report(job: Job) -> StagedReport:
-    return StagedReport(job.manifest, job.shards, job.shard_rows, job.output)

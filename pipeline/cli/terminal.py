@@ -11,7 +11,6 @@ from typing import Any
 
 from genobeam.jobs.plan import Plan
 from genobeam.jobs.stages import StageName
-from genobeam.jobs.tasks import preparation_sizes
 from genobeam.pipeline.api import Watcher
 
 _TITLES = {"bin": "Binning tracks", "write": "Writing", "validate": "Validating"}
@@ -72,8 +71,8 @@ class Terminal(Watcher):
         self.resumable = True
         self.say_notes()
         records = sum(plan.manifest.splits.values())
-        if sizes := preparation_sizes(plan.source):
-            self.expect("bin", sum(sizes))
+        if tasks := plan.source.tasks():
+            self.expect("bin", sum(task.size for task in tasks))
         self.expect("write", records)
         self.expect("validate", records)
 

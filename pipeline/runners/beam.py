@@ -31,7 +31,6 @@ from genobeam import storage
 from genobeam.dataset.lock import Lease
 from genobeam.dataset.output import Output
 from genobeam.errors import GenobeamError, InputError, StoreError
-from genobeam.jobs import tasks
 from genobeam.jobs.plan import Plan
 from genobeam.jobs.stages import StageName
 from genobeam.jobs.staging import StagedJob
@@ -198,16 +197,17 @@ class _Progress:
 
     def __init__(self, output: Output, plan: Plan, advance: Advance) -> None:
         self._output, self._plan, self._advance = output, plan, advance
-        sizes = tasks.preparation_sizes(plan.source)
-        self._tasks, self._to_bin = len(sizes), sum(sizes)
+        tasks = plan.source.tasks()
+        self._tasks, self._to_bin = len(tasks), sum(task.size for task in tasks)
+        self._folders = {task.folder for task in tasks}
         self._records = sum(shard.count for shard in plan.shards)
-        self._cached = tasks.prepared_files(plan.source)
+        self._cached = self._binned_files()
         self._told: Counter[StageName] = Counter()
 
     def poll(self) -> None:
         with suppress(OSError, StoreError):  # the job does not depend on being watched
             if self._told["bin"] < self._to_bin:
-                made = min(len(tasks.prepared_files(self._plan.source) - self._cached), self._tasks)
+                made = min(len(self._binned_files() - self._cached), self._tasks)
                 self._tell("bin", self._to_bin * made // self._tasks)
             receipts = self._output.receipts()
             written = sum(shard.count for shard in self._plan.shards if shard.file in receipts)
@@ -221,6 +221,14 @@ class _Progress:
             self._tell("bin", self._to_bin)
         self._tell("write", self._records)
         self._tell("validate", self._records)
+
+    def _binned_files(self) -> set[tuple[str, str, int]]:
+        return {
+            (folder, name, size)
+            for folder in self._folders
+            for name, size in storage.listing(folder).items()
+            if not name.endswith((".json", ".draft"))
+        }
 
     def _tell(self, stage: StageName, total: int) -> None:
         if stage not in self._told or total > self._told[stage]:

@@ -22,7 +22,7 @@ from distributed import Client, KilledWorker, as_completed
 
 from genobeam import storage
 from genobeam.errors import GenobeamError, InputError, some
-from genobeam.jobs import staging, tasks
+from genobeam.jobs import staging
 from genobeam.jobs.plan import Plan
 from genobeam.jobs.stages import STAGES, Done, run_task
 from genobeam.jobs.staging import StagedJob
@@ -210,7 +210,7 @@ class _News:
 def _marked(staged: StagedJob, plan: Plan) -> Iterator[dict[str, str]]:
     """Gives a file to look for in each path that workers need. Every node has its own /tmp."""
     paths = {file.path: file.path for file in plan.inputs} | {staged.output.folder: staged.job.path}
-    folders = [path for path in tasks.scratch_folders(plan.source) if not storage.is_remote(path)]
+    folders = [path for path in plan.source.scratch_folders if not storage.is_remote(path)]
     marks = {folder: storage.join(folder, f"shared-{uuid.uuid4().hex}") for folder in folders}
     try:
         for mark in marks.values():

@@ -173,7 +173,9 @@ def dask_setup(worker: Any) -> None:
 def _import_tasks(with_tensorflow: bool) -> None:
     imports.own_process()
     with imports.without(()):  # hides nothing, but pauses the garbage collector
-        import genobeam.jobs.stages  # noqa: F401
+        import genobeam.jobs.genome_source
+        import genobeam.jobs.stages
+        import genobeam.jobs.targets  # noqa: F401
     if with_tensorflow:
         imports.tensorflow()
 

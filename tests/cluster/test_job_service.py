@@ -53,7 +53,7 @@ def test_on_s3_both_workers_work_and_each_copies_the_genome_once(
     fetched = sum(size for request, size in s3.relay.log if request.endswith("/genome.fa "))
     size, signature = (inputs / "genome.fa").stat().st_size, 8  # which the launcher looks at
     assert size + signature < fetched <= 2 * size + signature
-    assert [len(list(cache.glob("genomes/*/genome.fa"))) for cache in service.caches] == [1, 1]
+    assert [len(list(cache.glob("*/genomes/*/genome.fa"))) for cache in service.caches] == [1, 1]
     assert s3.files() == expected
     assert servers.SECRET not in result.out + result.err
 

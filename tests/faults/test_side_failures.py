@@ -110,10 +110,10 @@ def test_a_folder_of_binned_tracks_that_fills_is_named(
     options, tmp_path, monkeypatch, option, told
 ):
     monkeypatch.setenv("GENOBEAM_CACHE", str(tmp_path / "cache"))
-    folder, move = tmp_path / (option or "cache/tracks"), storage.move
+    folder, move = tmp_path / (option or "cache"), storage.move
 
     def move_unless_full(source, target):
-        if target.startswith(str(folder)):
+        if target.startswith(str(folder)) and target.endswith(".f16"):
             raise OSError(errno.EDQUOT, "Disk quota exceeded")
         move(source, target)
 
