@@ -14,6 +14,6 @@ jobs:
           python-version: "3.11"
       - uses: mamba-org/setup-micromamba@v2
       - run: make lint docs
-      - run: source .ci/torch && make test
+      - run: make test
         shell: bash
       - run: make test-trainers
