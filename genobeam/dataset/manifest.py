@@ -125,9 +125,9 @@ class Identity(BaseModel):
         then, today = old.decisions or {}, self.decisions or {}
         for subject in then | today:
             if subject not in today:
-                changes.append(f"{subject} is no longer {then[subject]}")
+                changes.append(f"{_subject(subject)} is no longer {then[subject]}")
             elif today[subject] != then.get(subject):
-                changes.append(f"{subject} is now {today[subject]}")
+                changes.append(f"{_subject(subject)} is now {today[subject]}")
         return some(changes, 8) or "its options differ"
 
 
@@ -322,6 +322,24 @@ def library_versions() -> dict[str, str]:
         for found in metadata.distributions(name=name):
             versions[name] = found.version
     return versions
+
+
+_SUBJECTS = {
+    "feature": "the feature {}",
+    "model": "the model's {}",
+    "intervals": "the {} of --intervals",
+    "splits_from": "the {} of --splits-from",
+    "tracks": "the hash of the tracks' names and rules",
+    "source": "the hash of the source's {}",
+    "records": "the hash of the records",
+    "windows": "the fingerprint of PlanWindows",
+}
+
+
+def _subject(key: str) -> str:
+    """Words a key of `Identity.decisions`, such as `model.weights`."""
+    kind, _, name = key.partition(".")
+    return _SUBJECTS[kind].format(name) if kind in _SUBJECTS else key
 
 
 def _shown(value: object) -> str:

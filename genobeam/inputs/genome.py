@@ -1,44 +1,100 @@
-"""Prepares a FASTA once, in the cache, and reads windows from it."""
+"""Prepares a FASTA once, in the cache, and reads windows from it.
 
-import io
+pyfaidx reads the long windows. Short ones are read in bulk by `Genome`, since a call of pyfaidx
+costs more than their bases do.
+"""
+
 import os
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from itertools import repeat
+from functools import cached_property, lru_cache, partial
+from itertools import pairwise, repeat
+from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pyfaidx
 
 from genobeam import storage
-from genobeam.arrays import Ints
-from genobeam.errors import GenobeamError, InputError, Notes, counted, from_os_error, quote
+from genobeam.arrays import Array, Ints, run_starts
+from genobeam.errors import GenobeamError, InputError, Notes, counted, quote
 from genobeam.inputs.contigs import Contigs, with_aliases
 from genobeam.inputs.fasta import NeedsCopy, TwoBitFile, is_two_bit, scan_fasta
-from genobeam.inputs.files import InputFile, identify
+from genobeam.inputs.files import InputFile
 from genobeam.inputs.text import TextFile
 from genobeam.intervals import Spans
 from genobeam.storage import cache
-from genobeam.storage.cache import locked
 
 _CACHE_VERSION = 1
 _IF_CUT = "Download or copy it again; or, if you shortened it on purpose, delete the index."
 _PYFAIDX_UNPACKS = (".gz", ".bgz", ".bz2", ".zip")
+_LONG_WINDOW = 1 << 15
+_PAGE = 1 << 16
+"""Stretches that start in the same page of the file are read together."""
 
 
 @dataclass(frozen=True, eq=False)
 class Genome:
+    """A local file of letters, with its index. It is safe to share between threads."""
+
     contigs: Contigs
     unknown: Spans
-    """The bases that are not A, C, G or T, on the axis of `contigs`."""
+    """The bases that are not A, C, G or T, on the common axis of `contigs`."""
     ambiguous: int
+    """How many of those are written with another letter than N."""
     clean_path: str
-    """The user's file where that is clean, else a copy."""
+    """The user's file where its lines are regular, and else a copy."""
     index_path: str
     byte_offsets: Ints
     line_widths: Ints
+    key: str | None = None
+    """Identifies its letters in the cache; None for a temporary file."""
+
+    @classmethod
+    def of_letters(cls, path: str, contigs: Contigs, unknown: Spans) -> Self:
+        """Returns the genome of a file that has each letter at its place on the common axis."""
+        return cls(contigs, unknown, 0, path, path, contigs.offsets, contigs.lengths + 1)
+
+    @property
+    def whole(self) -> Spans:
+        """Every contig, on the common axis."""
+        return Spans.union(self.contigs.offsets, self.contigs.offsets + self.contigs.lengths)
+
+    @property
+    def position_bits(self) -> int:
+        """How many bits a position on the common axis takes."""
+        return int(self.contigs.offsets[-1] + self.contigs.lengths[-1]).bit_length()
+
+    def contig_at(self, positions: Array) -> Ints:
+        """Returns the contig of each position on the common axis."""
+        return np.searchsorted(self.contigs.offsets, positions, "right") - 1
+
+    def letters(self, starts: Ints, ends: Ints) -> bytes:
+        """Returns stretches of the common axis, joined end to end. Each lies in one contig."""
+        contig = self.contig_at(starts)
+        origins = self.contigs.offsets[contig]
+        letters = b"".join(self.lines(contig, starts - origins, ends - origins)).replace(b"\n", b"")
+        if len(letters) != (ends - starts).sum():
+            raise _mismatch(self.clean_path)
+        return letters
+
+    def lines(self, contig: Ints, starts: Ints, ends: Ints) -> list[bytes]:
+        """Reads many stretches, each within its contig, and leaves their line breaks in."""
+        offsets, widths = self.byte_offsets[contig], np.maximum(self.line_widths[contig], 1)
+        firsts, lasts = (offsets + bases + bases // widths for bases in (starts, ends))
+        runs = run_starts(firsts // _PAGE)
+        with open(self.clean_path, "rb", buffering=0) as file:
+            read = partial(map, os.pread, repeat(file.fileno()))
+            if 2 * len(runs) >= len(firsts):  # they are scattered
+                return list(read((lasts - firsts).tolist(), firsts.tolist()))
+            lows, highs = np.minimum.reduceat(firsts, runs), np.maximum.reduceat(lasts, runs)
+            origins = lows.repeat(np.diff(runs, append=len(firsts)))
+            spans = list(map(slice, (firsts - origins).tolist(), (lasts - origins).tolist()))
+            pages = read((highs - lows).tolist(), lows.tolist())
+            by_page = zip(pages, pairwise([*runs.tolist(), len(spans)]), strict=True)
+            return [page[span] for page, (low, high) in by_page for span in spans[low:high]]
 
 
 def open_genome(fasta: InputFile, notes: Notes, aliases: InputFile | None = None) -> Genome:
@@ -59,141 +115,46 @@ def open_genome(fasta: InputFile, notes: Notes, aliases: InputFile | None = None
 def prepare(fasta: InputFile) -> Genome:
     """Checks and indexes a FASTA, unless the cache has done so for the same content."""
     must_copy = storage.is_remote(fasta.path) or fasta.path.lower().endswith(_PYFAIDX_UNPACKS)
-    named = [fasta.encoding] if fasta.encoding else []
-    folder = cache.path("genomes", cache.key(_CACHE_VERSION, fasta.digest, must_copy, *named))
-    try:
-        if genome := _load(fasta, folder):
-            return genome
-        with locked(folder + ".lock", wait=True):
-            if not _load(fasta, folder):
-                storage.remove_tree(folder)  # drafts of a run that was killed
-                try:
-                    _store(fasta, folder, must_copy)
-                except BaseException:
-                    storage.remove_tree(folder)
-                    raise
-            genome = _load(fasta, folder)
-    except OSError as error:
-        raise GenobeamError(
-            f"The cache cannot be written. {from_os_error(error)} "
-            "Or set GENOBEAM_CACHE to another folder."
-        ) from None
-    if genome is None:
-        raise GenobeamError(f"{folder} was cleared while in use. Run the command again.")
-    return genome
-
-
-class GenomeReader:
-    """Fetches bases. Safe to share between threads."""
-
-    def __init__(self, fasta: InputFile) -> None:
-        self.genome = genome = prepare(fasta)
-        self.index_stat = storage.stat(genome.index_path)
-        self._fasta = fasta
-        self._numbers = {name: number for number, name in enumerate(genome.contigs.names)}
-        with warnings.catch_warnings():  # pyfaidx judges an index by its age; ours is by content
-            warnings.simplefilter("ignore", RuntimeWarning)
-            self._index = pyfaidx.Faidx(
-                genome.clean_path, genome.index_path, rebuild=False, build_index=False
-            )
-
-    def fetch(self, chrom: str, start: int, end: int) -> bytes:
-        """The letters of `start..end`, with N wherever that is outside the contig."""
-        number = self._numbers[chrom]
-        key, length = str(number), int(self.genome.contigs.lengths[number])
-        first, last = max(start, 0), min(end, length)
-        if first >= last:
-            return b"N" * (end - start)
-        try:
-            bases: bytes = self._index.from_file(key, first + 1, last).encode()
-        except UnicodeError:
-            bases = b""
-        if len(bases) != last - first:
-            self._fasta.check_unchanged()
-            raise GenobeamError(
-                f"{self.genome.clean_path} does not match its index at {chrom}:{start}-{end}. "
-                "Run 'genobeam cache --clear', then the command again."
-            )
-        return b"N" * (first - start) + bases + b"N" * (end - last)
-
-    def fetch_all(self, chroms: Sequence[str], starts: Ints, ends: Ints) -> list[bytes]:
-        """The same for many windows. Those within their contig cost less to read directly."""
-        genome, sizes = self.genome, ends - starts
-        contig = np.fromiter(map(self._numbers.__getitem__, chroms), np.int64, len(chroms))
-        is_inside = (starts >= 0) & (ends <= genome.contigs.lengths[contig]) & (sizes > 0)
-        spans = np.stack([starts, ends]) * is_inside
-        widths = np.maximum(genome.line_widths[contig], 1)
-        firsts, lasts = genome.byte_offsets[contig] + spans + spans // widths
-        file = repeat(self._index.file.fileno())
-        lines = map(os.pread, file, (lasts - firsts).tolist(), firsts.tolist())
-        found = [each.replace(b"\n", b"") for each in lines]
-        for at in np.flatnonzero(np.fromiter(map(len, found), np.int64) != sizes).tolist():
-            found[at] = self.fetch(chroms[at], int(starts[at]), int(ends[at]))
-        return found
-
-
-def reader(fasta: InputFile) -> GenomeReader:
-    """This process's reader for a FASTA."""
-    shared = _reader(fasta, cache.root())
-    if storage.stat(shared.genome.index_path) != shared.index_stat:  # the cache was made again
-        _reader.cache_clear()
-        return _reader(fasta, cache.root())
-    return shared
-
-
-@lru_cache(maxsize=2)
-def _reader(fasta: InputFile, cache_root: str) -> GenomeReader:
-    return GenomeReader(fasta)
-
-
-def _store(fasta: InputFile, folder: str, must_copy: bool) -> None:
-    scan, files = None, ["genome.fai"]
-    text_file = TwoBitFile if is_two_bit(fasta.path) else TextFile
-    if not must_copy:
-        with suppress(NeedsCopy):
-            scan = scan_fasta(text_file(fasta.path, fasta.encoding))
-    if scan is None:
-        with storage.publish(storage.join(folder, "genome.fa")) as copy:
-            scan = scan_fasta(text_file(fasta.path, fasta.encoding), copy)
-        files.append("genome.fa")
-    fasta.check_unchanged()
-    layout = [(e.length, e.offset, e.width) for e in scan.entries]
-    # Records go by number in the index, so that pyfaidx never has to parse a user's names.
-    index = "".join(f"{i}\t{n}\t{at}\t{w}\t{w + 1}\n" for i, (n, at, w) in enumerate(layout))
-    storage.write(storage.join(folder, "genome.fai"), index.encode())
-    with storage.publish(storage.join(folder, "genome.npz")) as file:
-        np.savez(
-            file,
-            names=np.frombuffer("\n".join(e.name for e in scan.entries).encode(), np.uint8),
-            layout=np.array(layout, np.int64),
-            unknown=scan.unknown(),
-            ambiguous=scan.ambiguous,
-            digests=[(name, identify(storage.join(folder, name)).digest) for name in files],
-        )
-
-
-def _load(fasta: InputFile, folder: str) -> Genome | None:
-    try:
-        with np.load(io.BytesIO(storage.read(storage.join(folder, "genome.npz")))) as stored:
-            names, layout, unknown = stored["names"], stored["layout"], stored["unknown"]
-            ambiguous, digests = int(stored["ambiguous"]), dict(stored["digests"].tolist())
-        if any(identify(storage.join(folder, name)).digest != was for name, was in digests.items()):
-            return None
-    except Exception:  # missing, or damaged in any way: it is made again
-        return None
+    folder = fasta.cached("genomes", (_CACHE_VERSION, must_copy), partial(_store, fasta, must_copy))
+    with np.load(Path(folder, "genome.npz")) as stored:
+        names, layout, unknown = stored["names"], stored["layout"], stored["unknown"]
+        ambiguous = int(stored["ambiguous"])
+    copy = os.path.join(folder, "genome.fa")
     return Genome(
         Contigs(tuple(names.tobytes().decode().split("\n")), layout[:, 0].copy()),
         Spans.union(unknown[0::2], unknown[1::2]),
         ambiguous,
-        storage.join(folder, "genome.fa") if "genome.fa" in digests else fasta.path,
-        storage.join(folder, "genome.fai"),
+        copy if os.path.exists(copy) else fasta.path,
+        os.path.join(folder, "genome.fai"),
         byte_offsets=layout[:, 1],
         line_widths=layout[:, 2],
+        key=os.path.basename(folder),
+    )
+
+
+def _store(fasta: InputFile, must_copy: bool, folder: str) -> None:
+    scan, text_file = None, TwoBitFile if is_two_bit(fasta.path) else TextFile
+    if not must_copy:
+        with suppress(NeedsCopy):
+            scan = scan_fasta(text_file(fasta.path, fasta.encoding))
+    if scan is None:
+        with Path(folder, "genome.fa").open("wb") as copy:
+            scan = scan_fasta(text_file(fasta.path, fasta.encoding), copy)
+    layout = [(entry.length, entry.offset, entry.width) for entry in scan.entries]
+    # Records go by number in the index, so that pyfaidx never has to parse a user's names.
+    index = "".join(f"{i}\t{n}\t{at}\t{w}\t{w + 1}\n" for i, (n, at, w) in enumerate(layout))
+    Path(folder, "genome.fai").write_bytes(index.encode())
+    np.savez(
+        Path(folder, "genome.npz"),
+        names=np.frombuffer("\n".join(entry.name for entry in scan.entries).encode(), np.uint8),
+        layout=np.array(layout, np.int64),
+        unknown=scan.unknown(),
+        ambiguous=scan.ambiguous,
     )
 
 
 def _check_against_own_index(path: str, genome: Genome) -> None:
-    """A `.fai` beside the FASTA is never used to read it, but it can show that it was cut."""
+    """Refuses a FASTA that the `.fai` beside it shows to be cut short. It has no other use."""
     index_path = path + ".fai"
     try:
         if not storage.exists(index_path):
@@ -220,3 +181,74 @@ def _check_against_own_index(path: str, genome: Genome) -> None:
             f"{path} ends after {quote(name)}, but {index_path} lists "
             f"{counted(len(listed) - len(found), 'more record')}. {_IF_CUT}"
         )
+
+
+class GenomeReader:
+    """Fetches windows by their contigs' names. It is safe to share between threads."""
+
+    def __init__(self, fasta: InputFile) -> None:
+        self.genome = prepare(fasta)
+        self.index_stat = storage.stat(self.genome.index_path)
+        self._fasta = fasta
+        self._numbers = {name: number for number, name in enumerate(self.genome.contigs.names)}
+
+    def fetch(self, chrom: str, start: int, end: int) -> bytes:
+        """Returns the letters of `start..end`, with N wherever that is outside the contig."""
+        number = self._numbers[chrom]
+        first, last = max(start, 0), min(end, int(self.genome.contigs.lengths[number]))
+        if first >= last:
+            return b"N" * (end - start)
+        try:
+            # `internals` leaves the line breaks in. Bytes lose them three times faster than text.
+            lines, _ = self._faidx.from_file(str(number), first + 1, last, internals=True)
+            bases: bytes = lines.encode().replace(b"\n", b"")
+        except UnicodeError:
+            bases = b""
+        if len(bases) != last - first:
+            self._fasta.check_unchanged()
+            raise _mismatch(self.genome.clean_path, f" at {chrom}:{start}-{end}")
+        return b"N" * (first - start) + bases + b"N" * (end - last)
+
+    def fetch_all(self, chroms: Sequence[str], starts: Ints, ends: Ints) -> list[bytes]:
+        """Returns the letters of many windows. The short, unpadded ones are read in bulk."""
+        genome, sizes = self.genome, ends - starts
+        contig = np.fromiter(map(self._numbers.__getitem__, chroms), np.int64, len(chroms))
+        in_bulk = (starts >= 0) & (ends <= genome.contigs.lengths[contig]) & (sizes < _LONG_WINDOW)
+        found = [b""] * len(chroms)
+        if in_bulk.any():
+            lines = genome.lines(contig, starts * in_bulk, ends * in_bulk)
+            found = [each.replace(b"\n", b"") for each in lines]
+        for at in np.flatnonzero(np.fromiter(map(len, found), np.int64) != sizes).tolist():
+            found[at] = self.fetch(chroms[at], int(starts[at]), int(ends[at]))
+        return found
+
+    @cached_property
+    def _faidx(self) -> pyfaidx.Faidx:
+        """pyfaidx's reader, opened only when needed, since it is slow to load many records."""
+        genome = self.genome
+        with warnings.catch_warnings():  # pyfaidx judges an index by its age; ours is by content
+            warnings.simplefilter("ignore", RuntimeWarning)
+            return pyfaidx.Faidx(
+                genome.clean_path, genome.index_path, rebuild=False, build_index=False
+            )
+
+
+def reader(fasta: InputFile) -> GenomeReader:
+    """Returns this process's reader for a FASTA."""
+    shared = _reader(fasta, cache.root())
+    if storage.stat(shared.genome.index_path) != shared.index_stat:  # the cache was made again
+        _reader.cache_clear()
+        return _reader(fasta, cache.root())
+    return shared
+
+
+@lru_cache(maxsize=2)
+def _reader(fasta: InputFile, cache_root: str) -> GenomeReader:
+    return GenomeReader(fasta)
+
+
+def _mismatch(path: str, where: str = "") -> GenobeamError:
+    return GenobeamError(
+        f"{path} does not match its index{where}. "
+        "Run 'genobeam cache --clear', then the command again."
+    )

@@ -215,7 +215,7 @@ class GenomeSource(Source):  # TRANSITION
             if binned is not None:
                 binned.check(index, record["target"], record["strand"])
             if self.umap is not None:
-                contig = plain_sequence.contig_number(prepared, record["chrom"])
+                contig = prepared.contigs.find(record["chrom"]) or 0
                 marked = plain_targets.unmappable_bins(
                     self.umap, contig, record["start"] + self.schema.crop
                 )

@@ -5,15 +5,15 @@ import glob
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from genobeam import storage
+from genobeam import imports, storage
 from genobeam.arrays import Array
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, quote, some
@@ -33,7 +33,7 @@ class _Readers(ABC):
     """The three streaming readers. `split` is a split's name, or a list of them."""
 
     def numpy(self, split: SplitNames, **options: Any) -> Reader:
-        """An iterable of dicts of NumPy arrays.
+        """Returns an iterable of dicts of NumPy arrays.
 
         Args:
             split: A split's name, or a list of them.
@@ -47,7 +47,7 @@ class _Readers(ABC):
         return Reader(self._source(split, options))
 
     def tensorflow(self, split: SplitNames, *, native: bool = False, **options: Any) -> Any:
-        """A `tf.data.Dataset` of dicts of tensors.
+        """Returns a `tf.data.Dataset` of dicts of tensors.
 
         Args:
             split: A split's name, or a list of them.
@@ -62,7 +62,7 @@ class _Readers(ABC):
         return native_dataset(source) if native else TensorFlowReader(source).dataset()
 
     def torch(self, split: SplitNames, **options: Any) -> Any:
-        """A `torch.utils.data.IterableDataset` of dicts of tensors.
+        """Returns a `torch.utils.data.IterableDataset` of dicts of tensors.
 
         Args:
             split: A split's name, or a list of them.
@@ -71,8 +71,9 @@ class _Readers(ABC):
         Example:
             >>> batches = dataset.torch("train", batch_size=8, channels_first=True)
         """
-        with _torch_extra():
-            from genobeam.reading.torch_reader import TorchReader
+        imports.require("torch", "This", "torchdata")
+        from genobeam.reading.torch_reader import TorchReader
+
         return TorchReader(self._source(split, options))
 
     @abstractmethod
@@ -142,7 +143,7 @@ class Dataset(_Readers):
         return self._splits.left_out()
 
     def count(self, split: SplitNames | None = None, stop_at: int | None = None) -> int:
-        """The number of records.
+        """Returns the number of records.
 
         Args:
             split: A split's name, or a list of them. By default, all.
@@ -157,7 +158,7 @@ class Dataset(_Readers):
         return min(len(self._splits.select(split)), _limit(stop_at))
 
     def records(self, split: SplitNames, **options: Any) -> Records:
-        """A sequence of dicts of NumPy arrays, for a `DataLoader` with any sampler, or for Grain.
+        """Returns a sequence of dicts of NumPy arrays, for any `DataLoader` sampler or for Grain.
 
         Augmentation is drawn anew each time a record is read, until an epoch is given with
         `epoch` or `set_epoch`. From then on, the seed and the epoch decide it.
@@ -228,7 +229,7 @@ class Combined(_Readers):
         return f"combine({self.datasets})"
 
     def count(self, split: SplitNames | None = None, stop_at: int | None = None) -> int:
-        """The records of all the datasets together."""
+        """Returns the number of records in all the datasets together."""
         return min(sum(dataset.count(split) for dataset in self.datasets.values()), _limit(stop_at))
 
     def _source(self, split: SplitNames, options: Mapping[str, Any]) -> Mixture:
@@ -303,7 +304,7 @@ def combine(datasets: Mapping[str, Dataset | StrPath], *, leakage: Leakage = Non
 
 
 def torch_loader(source: Any, **options: Any) -> Any:
-    """A PyTorch `DataLoader` that keeps count of the epochs, and can resume in the middle of one.
+    """Returns a PyTorch `DataLoader` that counts the epochs, and can resume in the middle of one.
 
     Args:
         source: What `Dataset.torch` or `Dataset.records` returned.
@@ -312,8 +313,9 @@ def torch_loader(source: Any, **options: Any) -> Any:
     Example:
         >>> loader = genobeam.torch_loader(dataset.records("train"), batch_size=8, shuffle=True)
     """
-    with _torch_extra():
-        from genobeam.reading.torch_reader import Loader
+    imports.require("torch", "This", "torchdata")
+    from genobeam.reading.torch_reader import Loader
+
     return Loader(source, **options)
 
 
@@ -334,19 +336,6 @@ def count(files: StrPath | Iterable[StrPath], stop_at: int | None = None) -> int
         with closing(tfrecord.read(path)) as records:
             total += sum(1 for _ in islice(records, most - total))
     return total
-
-
-@contextmanager
-def _torch_extra() -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        if error.name not in ("torch", "torchdata"):
-            raise
-        raise InputError(
-            "This needs the 'torch' extra. In genobeam's checkout, run: pip install '.[torch]'. "
-            "With the readers alone, run: pip install torch torchdata"
-        ) from None
 
 
 def _limit(stop_at: int | None) -> int:

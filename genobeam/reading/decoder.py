@@ -1,41 +1,271 @@
 """Turns stored records into a batch for a model: decoded, cropped and flipped.
 
-A fresh array of several megabytes costs more in page faults than decoding into it does. And
-TensorFlow copies any array that does not start on a 64-byte boundary.
-
-Each array is treated as its feature declares, whatever its name.
+`View` works out what the options mean for each feature, by its own axis and channels and whatever
+its name. `Decoder` applies that with NumPy, and `NativeDecoder` with TensorFlow.
 """
 
 import math
 import weakref
 from collections import deque
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from genobeam.arrays import Array, Bools, Columns, Ints
+from genobeam.arrays import Array, Bools, Columns, Ints, salted_hash
+from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, quote, some, suggest
 from genobeam.reading.options import CODE_TYPES, RecordOptions
 from genobeam.records.batches import Batch
-from genobeam.records.encodings import ENCODINGS
-from genobeam.records.schema import StoredFeature, widen
+from genobeam.records.encodings import COMPLEMENT_CODES, ENCODINGS, UNKNOWN_CODE
+from genobeam.records.schema import Axis, StoredFeature, widen
+from genobeam.tracks.spec import TrackSpec
 from genobeam.tracks.strands import check_reversible
 from genobeam.tracks.table import track_positions
-from genobeam.windows.windows import salted_hash
+
+_TEXT = StoredFeature(type="bytes", dtype="string")
+_NUMBER = StoredFeature(type="int64", dtype="int64")
+_COORDINATES = {"chrom": _TEXT, "start": _NUMBER, "end": _NUMBER, "strand": _TEXT}
+
+Where = Callable[[Any, Any, Any], Any]
+"""`np.where` or `tf.where`."""
+
+
+class Spec(NamedTuple):
+    """A feature as a reader gives it. None stands for a size that differs between batches."""
+
+    dtype: str
+    shape: tuple[int | None, ...]
+
+
+class Draws(NamedTuple):
+    """Random whole numbers for each record. One that the options do not call for is not used."""
+
+    shift: Any
+    jitter: Any
+    flip: Any
+
+
+class Cut(NamedTuple):
+    """What is given of each record. A field is an array or a tensor, or one value for all."""
+
+    first_base: Any
+    """Where the bases that are given start, among the stored ones."""
+    jitter: Any
+    """How far the bins have moved with them, in base pairs."""
+    flip: Any
+
+
+class View:
+    """What a reader's options give of a dataset. Raises an InputError if they do not suit it.
+
+    Attributes:
+        stored: Every feature of a parsed record.
+        specs: The features to give.
+        channels: For each of those, the stored channels to give: without a flip, and with one.
+            None stands for all, as they are stored.
+        length: The bases to give; None where each record has its own number.
+        moves: Whether a record's coordinates may differ from the stored ones.
+    """
+
+    def __init__(self, dataset: StoredDataset, options: RecordOptions) -> None:
+        self._schema, self._options, manifest = dataset.schema, options, dataset.manifest
+        self._chosen = None
+        if options.tracks is not None:
+            self._chosen = track_positions(manifest.tracks, options.tracks)
+        self.stored = dict(self._schema.features)
+        if dataset.is_basenji and dataset.coordinates:
+            self.stored |= _COORDINATES
+        self.length = options.length or self._schema.length
+        self.moves = any(
+            [options.length, options.shift, options.jitter, options.reverse_complement]
+        )
+        self._bins = {n: f.axis for n, f in self.stored.items() if f.axis and f.per == "bin"}
+        self._check_options(manifest.tracks)
+        self._trims = {name: self._trim(axis) for name, axis in self._bins.items()}
+        self._step = math.lcm(*(axis.step for axis in self._bins.values()))
+        if options.jitter:
+            self._check_jitter()
+        self.specs = {name: self._spec(name) for name in self._names()}
+        self.channels = {name: self._channels(name, manifest) for name in self.specs}
+
+    def cut(self, draws: Draws, is_minus: Any, where: Where) -> Cut:
+        """Returns the crop and the augmentation of some records."""
+        options, steps = self._options, self._options.jitter // self._step
+        shift = draws.shift % (2 * options.shift + 1) - options.shift if options.shift else 0
+        jitter = (draws.jitter % (2 * steps + 1) - steps) * self._step if steps else 0
+        flip = options.reverse_complement == "always"
+        if options.reverse_complement is True:
+            flip = draws.flip % 2 == 1
+        return Cut(self._crop_start(is_minus, where) + shift + jitter, jitter, flip)
+
+    def first_row(self, name: str, cut: Cut) -> Any:
+        """Returns where the rows that are given of a feature start, among the stored ones."""
+        if name in self._bins:
+            return self._trims[name] + cut.jitter // self._bins[name].step
+        return cut.first_base
+
+    def rows(self, name: str) -> int | None:
+        """Returns how many rows are given of a feature with an axis; None if records differ."""
+        if name in self._bins:
+            return (self._bins[name].count or 0) - 2 * self._trims[name]
+        return self.length
+
+    def coordinates(self, stored: Batch, cut: Cut, is_minus: Any, where: Where) -> Batch:
+        """Returns the strand of the bases that are given, and their place if it is stored."""
+        moved = {"strand": where(is_minus != cut.flip, "-", "+")}
+        if stored.keys() >= {"start", "end"}:
+            start, end = stored["start"], stored["end"]
+            length = self.length or end - start
+            moved["start"] = where(is_minus, end - cut.first_base - length, start + cut.first_base)
+            moved["end"] = moved["start"] + length
+        return moved
+
+    def is_transposed(self, feature: StoredFeature) -> bool:
+        """Tells whether the axis of bases or bins comes last."""
+        return self._options.channels_first and feature.axis is not None
+
+    def _crop_start(self, is_minus: Any, where: Where) -> Any:
+        """Returns where the centre crop starts: at the bases that a build of its length stores."""
+        size, length = self._schema.length, self._options.length
+        if not (size and length):
+            return 0
+        left = size // 2 - length // 2
+        if self._schema.mirrored:
+            return left
+        return where(is_minus, np.int64(size - length - left), np.int64(left))
+
+    def _trim(self, axis: Axis) -> int:
+        """Returns how many bins go from each end. By default, those outside the cropped bases."""
+        stored, asked = axis.count or 0, self._options.bins
+        most = min(stored, (self.length or 0) // axis.step)
+        bins = most = max(most - (stored - most) % 2, 0)
+        if asked:
+            bins, rest = divmod(asked * self._bin_width, axis.step)
+            if rest:
+                raise InputError(
+                    f"bins={asked} is {asked * self._bin_width:,} bp, which is not a whole number "
+                    f"of the dataset's other bins, of {axis.step} bp."
+                )
+        if not 0 < bins <= most or (stored - bins) % 2:
+            raise InputError(
+                f"{bins} bins cannot be centred. The dataset has {stored:,} of {axis.step} bp, "
+                f"{most:,} fit the sequence, and as many must go from each side."
+            )
+        return (stored - bins) // 2
+
+    @property
+    def _bin_width(self) -> int:
+        """The width of the bins that the option `bins` counts."""
+        return self._schema.bin or 1
+
+    def _names(self) -> list[str]:
+        if self._options.features is None:
+            return [name for name, f in self.stored.items() if self._chosen_tracks(f) != []]
+        if not (names := list(self._options.features)):
+            raise InputError("The choice of features is empty.")
+        if unknown := [str(name) for name in names if name not in self.stored]:
+            raise InputError(
+                f"There is no feature {quote(unknown[0])}.{suggest(unknown[0], self.stored)} "
+                f"The dataset has {some(list(self.stored), 12)}."
+            )
+        if empty := [name for name in names if self._chosen_tracks(self.stored[name]) == []]:
+            raise InputError(f"The feature {quote(empty[0])} has none of the chosen tracks.")
+        return names
+
+    def _chosen_tracks(self, feature: StoredFeature) -> list[int] | None:
+        """Returns the channels that the option `tracks` chooses, or None if it does not apply."""
+        if self._chosen is None or not (own := feature.tracks):
+            return None
+        return [at - own.start for at in self._chosen if at in own]
+
+    def _spec(self, name: str) -> Spec:
+        feature = self.stored[name]
+        dtype, shape = feature.dtype.replace("float16", "float32"), list(feature.shape)
+        if feature.role == "sequence":
+            dtype = self._options.dtype
+            shape = [None] if dtype in CODE_TYPES else [None, 4]
+        if feature.axis:
+            shape[0] = self.rows(name)
+        if chosen := self._chosen_tracks(feature):
+            shape[-1] = len(chosen)
+        if self.is_transposed(feature):
+            shape.append(shape.pop(0))
+        return Spec(dtype, tuple(shape))
+
+    def _channels(self, name: str, manifest: Manifest) -> tuple[list[int] | None, ...]:
+        feature = self.stored[name]
+        if feature.channels == "bases":
+            return None, COMPLEMENT_CODES[:4].tolist()
+        if feature.channels == "strands":
+            return None, [at ^ 1 for at in range(feature.shape[-1] or 0)]
+        if feature.channels == "tracks":
+            tracks, chosen = manifest.tracks_of(name), self._chosen_tracks(feature)
+            if self._options.reverse_complement:
+                check_reversible(tracks, "reverse_complement", chosen)
+            return chosen, [tracks[at].strand_pair for at in chosen or range(len(tracks))]
+        return None, None
+
+    def _check_options(self, tracks: list[TrackSpec]) -> None:
+        schema, options = self._schema, self._options
+        has_bases = any(feature.per == "base" for feature in self.stored.values())
+        if self.moves and not (has_bases or self._bins):
+            raise InputError(
+                "These records, like stored predictions, have nothing for each base or bin. "
+                "They cannot be cropped, shifted or reverse-complemented."
+            )
+        if options.shift and not has_bases:
+            raise InputError("shift needs a dataset with a sequence or another per-base feature.")
+        if schema.length is None and (options.length or options.jitter):
+            name = "length" if options.length else "jitter"
+            raise InputError(f"{name} does not apply to variable-length records.")
+        if options.length and schema.length and options.length > schema.length:
+            raise InputError(
+                f"length {options.length:,} is more than the {schema.length:,} bases stored. "
+                "genobeam convert --length widens a dataset."
+            )
+        if options.reverse_complement and any(not track.sum_stat for track in tracks):
+            raise InputError("reverse_complement needs a valid targets.txt, for the strand pairs.")
+        if options.bins and not self._bins:
+            raise InputError("bins needs a dataset with targets.")
+
+    def _check_jitter(self) -> None:
+        jitter, length = self._options.jitter, self.length or 0
+        if not (reach := jitter - jitter % self._step):
+            raise InputError(
+                f"jitter={jitter} is less than one bin. Give it in base pairs, from {self._step}."
+            )
+        margins = [self._trims[name] * axis.step for name, axis in self._bins.items()]
+        margin = min([((self._schema.length or 0) - length) // 2, *margins])
+        build, read = f"--length {length + 2 * reach}", f"length={length}"
+        if spans := [(self.rows(name) or 0) * axis.step for name, axis in self._bins.items()]:
+            build += f" --crop {(length - min(spans)) // 2}"
+            read += f", bins={min(spans) // self._bin_width}"
+        if margin < reach:
+            raise InputError(
+                f"jitter={jitter} needs {reach:,} bp to spare on each side, but length and bins "
+                f"leave {margin:,}. Ask for fewer, or build with {build} and read with {read}."
+            )
+
 
 _ALIGNMENT = 64
 _SPARES = 4
+_FLOAT16_ONE = np.float16(1).view(np.uint16)
 
 
 class Buffers:
-    """Gives arrays for one feature, during one pass."""
+    """Gives arrays for one feature during one pass, and reuses those that have been let go.
+
+    A fresh array of several megabytes costs more in page faults than decoding into it does. And
+    TensorFlow copies any array that does not start on a 64-byte boundary.
+    """
 
     def __init__(self) -> None:
         self._spare: deque[Array] = deque(maxlen=_SPARES)
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
+        """Returns an aligned array with any content."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
         block = self._spare.pop() if self._spare else None
         if block is None or not size + _ALIGNMENT <= len(block) <= 2 * size + _ALIGNMENT:
@@ -47,237 +277,59 @@ class Buffers:
         return owner.reshape(shape)
 
 
-_TEXT = StoredFeature(type="bytes", dtype="string")
-_NUMBER = StoredFeature(type="int64", dtype="int64")
-COORDINATES = {"chrom": _TEXT, "start": _NUMBER, "end": _NUMBER, "strand": _TEXT}
-
-
-class Spec(NamedTuple):
-    """A feature as a reader gives it. None stands for a size that differs between batches."""
-
-    dtype: str
-    shape: tuple[int | None, ...]
-
-
-class View:
-    """Raises an InputError if the options do not suit the dataset.
+class Decoder:
+    """Makes batches of NumPy arrays from stored records.
 
     Attributes:
-        stored: Every feature of a parsed record.
-        specs: The features to give.
-        length: The bases to give; None where each record has its own number.
-        cut_bins: How many bins go from each side.
-        step: The base pairs of one step of jitter.
-        steps: The most steps of jitter, either way.
+        specs: The features that it gives.
+        needs: The stored features that it must be given for those.
     """
 
     def __init__(self, dataset: StoredDataset, options: RecordOptions) -> None:
         self._schema, self._options = dataset.schema, options
-        self._tracks = dataset.manifest.tracks
-        self._chosen = None
-        if options.tracks is not None:
-            self._chosen = track_positions(self._tracks, options.tracks)
-        self.stored = dict(self._schema.features)
-        if dataset.is_basenji and dataset.coordinates:
-            self.stored |= COORDINATES
-        self._has_bases = any(feature.per == "base" for feature in self.stored.values())
-        bins = [feature.shape[0] for feature in self.stored.values() if feature.per == "bin"]
-        self._stored_bins = min(filter(None, bins), default=0)
-        self.length = options.length or self._schema.length
-        self._check(bool(bins))
-        self.cut_bins = self._cut_bins()
-        self.step = (self._schema.bin or 1) if bins else 1
-        self.steps = options.jitter // self.step
-        if options.jitter:
-            self._check_jitter()
-        self.specs = {name: self._spec(self.stored[name]) for name in self._names()}
-        if options.reverse_complement and self._schema.target in self.specs:
-            check_reversible(self._tracks, "reverse_complement", self._chosen)
-
-    def channels(self, feature: StoredFeature, flip: bool) -> list[int] | None:
-        """The stored channels to give, in order. None stands for all, as they are stored."""
-        if feature.channels == "tracks" and flip:
-            chosen = self._chosen or range(len(self._tracks))
-            return [self._tracks[at].strand_pair for at in chosen]
-        if feature.channels == "tracks":
-            return self._chosen
-        if feature.channels == "bases" and flip:
-            return [3, 2, 1, 0]
-        if feature.channels == "strands" and flip:
-            return [at ^ 1 for at in range(feature.shape[-1] or 0)]
-        return None
-
-    def is_transposed(self, feature: StoredFeature) -> bool:
-        """Whether the axis of bases or bins comes last."""
-        return self._options.channels_first and feature.per != "record"
-
-    def _names(self) -> list[str]:
-        names = list(self.stored if self._options.features is None else self._options.features)
-        if not names:
-            raise InputError("The choice of features is empty.")
-        if unknown := [str(name) for name in names if name not in self.stored]:
-            raise InputError(
-                f"There is no feature {quote(unknown[0])}.{suggest(unknown[0], self.stored)} "
-                f"The dataset has {some(list(self.stored), 12)}."
-            )
-        return names
-
-    def _spec(self, feature: StoredFeature) -> Spec:
-        dtype, shape = feature.dtype.replace("float16", "float32"), list(feature.shape)
-        if feature.role == "sequence":
-            dtype = self._options.dtype
-            shape = [None] if dtype in CODE_TYPES else [None, 4]
-        if feature.per == "base":
-            shape[0] = self.length
-        if feature.per == "bin" and shape[0] is not None:
-            shape[0] -= 2 * self.cut_bins
-        if feature.channels == "tracks" and self._chosen:
-            shape[-1] = len(self._chosen)
-        if self.is_transposed(feature):
-            shape.append(shape.pop(0))
-        return Spec(dtype, tuple(shape))
-
-    def _cut_bins(self) -> int:
-        """Keeps the bins asked for, or else all that the cropped sequence still covers."""
-        stored, width, asked = self._stored_bins, self._schema.bin, self._options.bins
-        if not stored or width is None or self.length is None:
-            if asked:
-                raise InputError("bins needs a dataset with targets.")
-            return 0
-        most = min(stored, self.length // width)
-        most = max(most - (stored - most) % 2, 0)
-        bins = asked or most
-        if not 0 < bins <= most or (stored - bins) % 2:
-            raise InputError(
-                f"{bins} bins cannot be centred. The dataset has {stored:,} of {width} bp, "
-                f"{most:,} fit the sequence, and as many must go from each side."
-            )
-        return (stored - bins) // 2
-
-    def _check(self, has_bins: bool) -> None:
-        schema, options = self._schema, self._options
-        moves_bases = options.length or options.shift or options.jitter
-        if (moves_bases or options.reverse_complement) and not (self._has_bases or has_bins):
-            raise InputError(
-                "These records, like stored predictions, have nothing for each base or bin. "
-                "They cannot be cropped, shifted or reverse-complemented."
-            )
-        if options.shift and not self._has_bases:
-            raise InputError("shift needs a dataset with a sequence or another per-base feature.")
-        if schema.length is None and (options.length or options.jitter):
-            name = "length" if options.length else "jitter"
-            raise InputError(f"{name} does not apply to variable-length records.")
-        if options.length and schema.length and options.length > schema.length:
-            raise InputError(
-                f"length {options.length:,} is more than the {schema.length:,} bases stored. "
-                "genobeam convert --length widens a dataset."
-            )
-        if options.reverse_complement and any(not track.sum_stat for track in self._tracks):
-            raise InputError("reverse_complement needs a valid targets.txt, for the strand pairs.")
-
-    def _check_jitter(self) -> None:
-        jitter, length, reach = self._options.jitter, self.length or 0, self.steps * self.step
-        if not self.steps:
-            raise InputError(
-                f"jitter={jitter} is less than one bin. Give it in base pairs, from {self.step}."
-            )
-        margin = ((self._schema.length or 0) - length) // 2
-        build, read = f"--length {length + 2 * reach}", f"length={length}"
-        if self._stored_bins:
-            margin = min(margin, self.cut_bins * self.step)
-            bins = self._stored_bins - 2 * self.cut_bins
-            build += f" --crop {(length - bins * self.step) // 2}"
-            read += f", bins={bins}"
-        if margin < reach:
-            raise InputError(
-                f"jitter={jitter} needs {reach:,} bp to spare on each side, but length and bins "
-                f"leave {margin:,}. Ask for fewer, or build with {build} and read with {read}."
-            )
-
-
-UNKNOWN_CODE = 4
-COMPLEMENT_CODES = np.array([3, 2, 1, 0, UNKNOWN_CODE], np.uint8)
-_FLOAT16_ONE = np.float16(1).view(np.uint16)
-
-
-class Draws(NamedTuple):
-    """The augmentation of each record."""
-
-    shifts: Ints
-    """In base pairs."""
-    steps: Ints
-    """In steps of jitter."""
-    flips: Bools
-
-
-class Decoder:
-    def __init__(self, dataset: StoredDataset, options: RecordOptions) -> None:
-        self._schema, self._options = dataset.schema, options
-        self._view = view = View(dataset, options)
-        self.specs = view.specs
-        self._channels = {
-            name: (view.channels(feature, flip=False), view.channels(feature, flip=True))
-            for name, feature in view.stored.items()
-        }
+        self._view = View(dataset, options)
+        self.specs = self._view.specs
+        needs = set(self.specs)
+        if needs & {"start", "end"}:
+            needs |= {"start", "end", "strand"}
+        if options.length:
+            needs.add("strand")
+        if self._schema.length is None:
+            needs.add("length")
+        self.needs = [name for name in self._view.stored if name in needs]
 
     def batch(
         self, records: Batch, numbers: Ints, epoch: int, buffers: Mapping[str, Buffers]
     ) -> Columns:
-        """The records as one array for each feature. Shorter ones are padded at their end."""
-        draws, minus = self._draws(numbers, epoch), np.zeros(len(numbers), bool)
-        if "strand" in records:
-            minus = np.array(records["strand"], object) == "-"
-        firsts = {
-            "base": self._crop_starts(minus) + draws.shifts + draws.steps * self._view.step,
-            "bin": self._view.cut_bins + draws.steps,
-            "record": np.zeros(len(numbers), np.int64),
-        }
-        moved = self._coordinates(records, minus, firsts["base"], draws.flips)
+        """Returns one array for each feature. Shorter records are padded at their end."""
+        view, zeros = self._view, np.zeros(len(numbers), np.int64)
+        is_minus = flips = np.zeros(len(numbers), bool)
+        if view.moves and "strand" in records:
+            is_minus = np.array(records["strand"], object) == "-"
+        cut = view.cut(self._draws(numbers, epoch), is_minus, np.where)
+        flips, moved = flips | cut.flip, {}
+        if view.moves:
+            places = {n: np.array(records[n], np.int64) for n in ("start", "end") if n in records}
+            moved = view.coordinates(places, cut, is_minus, np.where)
         batch: Columns = {}
         for name, (dtype, _) in self.specs.items():
-            feature = self._view.stored[name]
-            if name in moved:
-                batch[name] = moved[name]
-            elif feature.per != "record" or feature.channels or None in feature.shape:
-                starts = firsts[feature.per]
-                batch[name] = self._arrays(name, records, starts, draws.flips, buffers[name])
+            feature = view.stored[name]
+            if feature.axis or feature.channels or None in feature.shape:
+                firsts = zeros + view.first_row(name, cut)
+                batch[name] = self._arrays(name, records, firsts, flips, buffers[name])
             else:
-                batch[name] = np.array(records[name], object if dtype == "string" else dtype)
+                values = moved[name] if name in moved else records[name]
+                batch[name] = np.array(values, object if dtype == "string" else dtype)
         return batch
 
     def _draws(self, numbers: Ints, epoch: int) -> Draws:
-        """They depend on the record, and not on who reads it."""
-        options, most = self._options, self._view.steps
-        shifts = steps = np.zeros(len(numbers), np.int64)
-        flips = np.full(len(numbers), options.reverse_complement == "always")
+        """Draws by each record's number, so that it makes no difference who reads it."""
+        options = self._options
+        both: Any = 0
         if options.shift or options.reverse_complement is True:
-            draws = _random(f"{options.seed}:{epoch}", numbers)
-            shifts = (draws >> 1) % (2 * options.shift + 1) - options.shift
-            if options.reverse_complement is True:
-                flips = (draws & 1).astype(bool)
-        if most:
-            steps = _random(f"jitter:{options.seed}:{epoch}", numbers) % (2 * most + 1) - most
-        return Draws(shifts, steps, flips)
-
-    def _crop_starts(self, minus: Bools) -> Ints:
-        """Where the centre crop starts: at the bases that a build of that length would store."""
-        size, length = self._schema.length, self._options.length
-        if not (size and length):
-            return np.zeros(len(minus), np.int64)
-        left = size // 2 - length // 2
-        return np.where(minus, size - length - left, left)
-
-    def _coordinates(self, records: Batch, minus: Bools, firsts: Ints, flips: Bools) -> Columns:
-        """The coordinates of the bases given, where those are not the ones stored."""
-        if not (self._options.length or firsts.any() or flips.any()):
-            return {}
-        moved: Columns = {"strand": np.where(minus ^ flips, "-", "+").astype(object)}
-        if {"start", "end"} <= self._view.stored.keys():
-            start, end = np.array(records["start"], np.int64), np.array(records["end"], np.int64)
-            length = self._view.length or end - start
-            moved["start"] = np.where(minus, end - firsts - length, start + firsts)
-            moved["end"] = moved["start"] + length
-        return moved
+            both = _random(f"{options.seed}:{epoch}", numbers)
+        jitter = _random(f"jitter:{options.seed}:{epoch}", numbers) if options.jitter else 0
+        return Draws(shift=both >> 1, jitter=jitter, flip=both)
 
     def _arrays(
         self, name: str, records: Batch, firsts: Ints, flips: Bools, buffers: Buffers
@@ -294,7 +346,7 @@ class Decoder:
         batch = buffers.empty((len(column), *(longest if n is None else n for n in shape)), dtype)
         rows = np.moveaxis(batch, -1, 1) if self._view.is_transposed(feature) else batch
         is_padded = None in shape
-        if is_sequence and self._is_plain_stack(column, rows, firsts):
+        if is_sequence and self._is_whole_stack(column, rows, firsts):
             self._place_stack(column, rows, flips)
             return batch
         for out, values, size, first, flip in zip(
@@ -306,14 +358,14 @@ class Decoder:
             if is_sequence:
                 self._place_sequence(values, size, out, first, flip)
                 continue
-            channels = self._channels[name][flip]
-            if feature.per != "record":
+            channels = self._view.channels[name][flip]
+            if feature.axis:
                 values = _window(values, first, len(out), flip)
             _copy(values if channels is None else values.take(channels, axis=-1), out)
         return batch
 
-    def _is_plain_stack(self, column: Array | list[Array], out: Array, firsts: Ints) -> bool:
-        """Whether the sequences are in one array, with nothing to crop or to shift."""
+    def _is_whole_stack(self, column: Array | list[Array], out: Array, firsts: Ints) -> bool:
+        """Tells whether the sequences are in one array, with nothing to crop or to shift."""
         size = self._schema.length
         is_whole = out.shape[1] == size and not firsts.any()
         return is_whole and isinstance(column, np.ndarray) and self._schema.codec.abuts(size or 0)
@@ -355,7 +407,7 @@ def _random(salt: str, numbers: Ints) -> Ints:
 
 
 def _window(values: Array, first: int, count: int, flip: bool, missing: int = 0) -> Array:
-    """`count` rows from row `first`, with `missing` where there is none, reversed on a flip."""
+    """Returns `count` rows from row `first`, reversed on a flip. `missing` fills any gap."""
     if 0 <= first <= len(values) - count:
         window = values[first : first + count]
     else:

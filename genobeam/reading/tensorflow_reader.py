@@ -1,14 +1,14 @@
 """The reader as a `tf.data.Dataset`: around the NumPy one, or of TensorFlow's own operations.
 
-It has the options and the values of the other readers, but draws its order and augmentation from
-TensorFlow's generators.
+The native one has the options and the values of the other readers, but draws its order and
+augmentation from TensorFlow's generators.
 """
 
 import atexit
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from itertools import chain, groupby, islice, pairwise
 from typing import Any
@@ -21,7 +21,7 @@ from genobeam.errors import InputError
 from genobeam.imports import tensorflow
 from genobeam.intervals import Spans
 from genobeam.reading import order
-from genobeam.reading.decoder import COMPLEMENT_CODES, UNKNOWN_CODE, View
+from genobeam.reading.decoder import Cut, Draws, View
 from genobeam.reading.options import CODE_TYPES, RecordOptions
 from genobeam.reading.order import BUFFER_BYTES, ITEM_BYTES
 from genobeam.reading.stream import (
@@ -33,7 +33,8 @@ from genobeam.reading.stream import (
     SplitStream,
     Turn,
 )
-from genobeam.records.schema import Record, StoredFeature
+from genobeam.records.encodings import COMPLEMENT_CODES, UNKNOWN_CODE
+from genobeam.records.schema import Record
 
 _QUIET_SECONDS = 0.25
 
@@ -73,6 +74,8 @@ atexit.register(_EXIT.wait)
 
 
 class TensorFlowReader(Reader):
+    """Feeds the NumPy reader's elements to tf.data."""
+
     def _convert(self, element: Record) -> Record:
         if isinstance(self._source, Mixture) and self._options.batch_size:
             records = len(next(iter(element.values())))
@@ -80,6 +83,7 @@ class TensorFlowReader(Reader):
         return element
 
     def dataset(self) -> Any:
+        """Returns the `tf.data.Dataset`."""
         tf, source, options = tensorflow(), self._source, self._options
         # Single records cross into TensorFlow in groups, which is faster.
         unbatches = (
@@ -100,7 +104,7 @@ class TensorFlowReader(Reader):
 
 
 def signature(source: AnySource, is_batched: bool) -> dict[str, Any]:
-    """The `tf.TensorSpec` of each feature. A size that differs between datasets is left open."""
+    """Returns each feature's `tf.TensorSpec`. A size that differs between datasets is left open."""
     tf, options = tensorflow(), source.options
     leading = [options.batch_size if options.drop_remainder else None] if is_batched else []
     if isinstance(source, SplitStream):
@@ -144,6 +148,8 @@ _CODES_OF_BYTE = np.stack([_CODE_OF_BITS.repeat(16), np.tile(_CODE_OF_BITS, 16)]
 
 
 class NativeDecoder:
+    """Does what `Decoder` does, for one record at a time, in TensorFlow's own operations."""
+
     def __init__(self, dataset: StoredDataset, options: RecordOptions) -> None:
         self._tf, self._schema, self._options = tensorflow(), dataset.schema, options
         self._view = View(dataset, options)
@@ -153,30 +159,27 @@ class NativeDecoder:
     def record(self, data: Any, number: Any, key: Any) -> Tensors:
         """Parses, crops and augments record `number`, in the epoch that has this key."""
         tf, view, record = self._tf, self._view, self._parse(data, number)
-        shift, step, flip = self._draws(number, key)
-        minus = tf.equal(record.get("strand", "+"), "-")
-        firsts = {
-            "base": self._crop_start(minus) + shift + step * view.step,
-            "bin": view.cut_bins + step,
-        }
-        record |= self._moved(record, minus, firsts["base"], flip)
+        random = tf.random.stateless_uniform([3], [key, number], 0, 1 << 62, tf.int64)
+        is_minus = tf.equal(record.get("strand", "+"), "-")
+        cut = view.cut(Draws(random[0], random[1], random[2]), is_minus, tf.where)
+        if view.moves:
+            record |= view.coordinates(record, cut, is_minus, tf.where)
         decoded = {}
         for name, (dtype, shape) in view.specs.items():
             feature, values = view.stored[name], record[name]
             if feature.role == "sequence":
-                values = self._codes(values, self._schema.length or record["length"])
-                values = self._sequence(values, firsts["base"], flip)
+                codes = self._codes(values, self._schema.length or record["length"])
+                values = self._sequence(self._window(name, codes, cut, UNKNOWN_CODE), cut.flip)
             else:
-                if feature.per != "record":
-                    values = self._window(values, feature, firsts[feature.per], flip)
-                values = self._channels(values, feature, flip)
+                values = self._window(name, values, cut) if feature.axis else values
+                values = self._channels(name, values, cut.flip) if feature.channels else values
             if view.is_transposed(feature):
                 values = tf.transpose(values, [*range(1, len(shape)), 0])
             decoded[name] = tf.ensure_shape(tf.cast(values, dtype), shape)
         return decoded
 
     def padding(self) -> Tensors:
-        """What fills each feature of a batch after a shorter record's end."""
+        """Returns what fills each feature of a batch after a shorter record's end."""
         padding = {name: self._tf.zeros([], spec.dtype) for name, spec in self._view.specs.items()}
         if self._options.dtype in CODE_TYPES:
             for name in padding.keys() & self._schema.sequences:
@@ -205,38 +208,8 @@ class NativeDecoder:
             record["strand"] = tf.constant("+")
         return dict(record)
 
-    def _draws(self, number: Any, key: Any) -> tuple[Any, Any, Any]:
-        """The shift, the steps of jitter and the flip. Each is a plain value unless it is drawn."""
-        tf, options, most = self._tf, self._options, self._view.steps
-        draws = tf.random.stateless_uniform([3], [key, number], 0, 1 << 62, tf.int64)
-        shift = draws[0] % (2 * options.shift + 1) - options.shift if options.shift else 0
-        step = draws[1] % (2 * most + 1) - most if most else 0
-        if options.reverse_complement is True:
-            return shift, step, draws[2] % 2 == 1
-        return shift, step, options.reverse_complement == "always"
-
-    def _crop_start(self, minus: Any) -> Any:
-        size, length = self._schema.length, self._options.length
-        if not (size and length):
-            return 0
-        left = size // 2 - length // 2
-        return self._tf.where(minus, np.int64(size - length - left), np.int64(left))
-
-    def _moved(self, record: Tensors, minus: Any, first: Any, flip: Any) -> Tensors:
-        """The coordinates of the bases given."""
-        tf, options = self._tf, self._options
-        if not (options.length or options.shift or options.jitter or options.reverse_complement):
-            return {}
-        moved = {"strand": tf.where(tf.not_equal(minus, flip), "-", "+")}
-        if {"start", "end"} <= record.keys():
-            start, end = record["start"], record["end"]
-            length = self._view.length or end - start
-            moved["start"] = tf.where(minus, end - first - length, start + first)
-            moved["end"] = moved["start"] + length
-        return moved
-
     def _codes(self, stored: Any, size: Any) -> Any:
-        """A, C, G and T as 0 to 3, and an unknown base as 4."""
+        """Returns A, C, G and T as 0 to 3, and an unknown base as 4."""
         tf, stored = self._tf, self._tf.cast(stored, "int32")
         if stored.shape.rank == 2:
             return UNKNOWN_CODE - tf.linalg.matvec(stored, [4, 3, 2, 1])
@@ -244,41 +217,35 @@ class NativeDecoder:
             return tf.reshape(tf.gather(_CODES_OF_BYTE, stored), [-1])[:size]
         return stored
 
-    def _sequence(self, codes: Any, first: Any, flip: Any) -> Any:
+    def _sequence(self, codes: Any, flip: Any) -> Any:
+        """Returns codes in the dtype that was asked for, and complemented on a flip."""
         tf, dtype = self._tf, self._options.dtype
-        feature = self._schema.features[self._schema.sequences[0]]
-        codes = self._window(codes, feature, first, flip, UNKNOWN_CODE)
-        rows = np.arange(5) if dtype in CODE_TYPES else np.eye(5, 4)
-        rows = rows.astype(dtype)
+        rows = (np.arange(5) if dtype in CODE_TYPES else np.eye(5, 4)).astype(dtype)
         return tf.gather(tf.where(flip, rows[COMPLEMENT_CODES], rows), codes)
 
-    def _window(
-        self, values: Any, feature: StoredFeature, first: Any, flip: Any, missing: int = 0
-    ) -> Any:
+    def _window(self, name: str, values: Any, cut: Cut, missing: int = 0) -> Any:
+        """Returns a feature's rows within the cut, with `missing` where a shift leaves none."""
         tf, view = self._tf, self._view
-        size = tf.shape(values, tf.int64)[0]
-        count = size - 2 * view.cut_bins if feature.per == "bin" else view.length or size
-        if feature.per == "base" and (reach := self._options.shift):
+        first = tf.cast(view.first_row(name, cut), tf.int64)
+        count = view.rows(name) or tf.shape(values, tf.int64)[0]
+        if view.stored[name].per == "base" and (reach := self._options.shift):
             widths = [[reach, reach]] + [[0, 0]] * (values.shape.rank - 1)
             values = tf.pad(values, widths, constant_values=tf.cast(missing, values.dtype))
             first += reach
-        first = tf.cast(first, tf.int64)
         window = values[first : first + count]
-        return self._either(flip, lambda: tf.reverse(window, [0]), lambda: window)
+        return self._either(cut.flip, lambda: tf.reverse(window, [0]), lambda: window)
 
-    def _channels(self, values: Any, feature: StoredFeature, flip: Any) -> Any:
-        def chosen(flipped: bool) -> Any:
-            channels = self._view.channels(feature, flipped)
+    def _channels(self, name: str, values: Any, flip: Any) -> Any:
+        def chosen(is_flipped: bool) -> Any:
+            channels = self._view.channels[name][is_flipped]
             return values if channels is None else self._tf.gather(values, channels, axis=-1)
 
-        if feature.channels is None:
-            return values
         return self._either(flip, lambda: chosen(True), lambda: chosen(False))
 
-    def _either(self, flip: Any, flipped: Any, plain: Any) -> Any:
+    def _either(self, flip: Any, flipped: Callable[[], Any], forward: Callable[[], Any]) -> Any:
         if isinstance(flip, bool):
-            return flipped() if flip else plain()
-        return self._tf.cond(flip, flipped, plain)
+            return flipped() if flip else forward()
+        return self._tf.cond(flip, flipped, forward)
 
 
 _COMPRESSIONS = {"none": "", "zlib": "ZLIB", "gzip": "GZIP"}
@@ -289,6 +256,7 @@ _SIFTED_BYTES = 1 << 20
 
 
 def native_dataset(source: AnySource) -> Any:
+    """Returns a `tf.data.Dataset` that calls no Python, and so can be checkpointed."""
     tf, options = tensorflow(), source.options
     epochs = _Epochs(source) if isinstance(source, SplitStream) else _MixedEpochs(source)
     count = (options.epochs or -1) if source.count(Turn(0)) else 0
@@ -307,7 +275,7 @@ def untraced(function: Any) -> Any:
 
 
 def _shuffled(dataset: Any, buffer: int, seed: Any) -> Any:
-    """`Dataset.shuffle` makes a resource, which cannot be checkpointed from within a function."""
+    """Shuffles as `Dataset.shuffle` does, but without a resource that a checkpoint would lack."""
     tf = tensorflow()
     specs = tf.nest.flatten(dataset.element_spec)
     shuffled = tf.raw_ops.ShuffleDataset(
@@ -323,6 +291,8 @@ def _shuffled(dataset: Any, buffer: int, seed: Any) -> Any:
 
 
 class _Epochs:
+    """Makes the epochs of one dataset."""
+
     def __init__(self, source: SplitStream) -> None:
         self._source, self._options, dataset = source, source.options, source.dataset
         if dataset.manifest.container != "tfrecord":
@@ -348,7 +318,7 @@ class _Epochs:
         self._batch_size = source.options.batch_size or 1
 
     def dataset(self, key: Any) -> Any:
-        """The elements of the epoch with this key."""
+        """Returns the elements of the epoch with this key."""
         options = self._options
         records = self._serialized(key + options.rank)
         if options.bucket:
@@ -368,7 +338,7 @@ class _Epochs:
         return records.padded_batch(options.batch_size, None, padding, options.drop_remainder)
 
     def _sorted(self, numbers: Any, pool: Any, key: Any) -> Any:
-        """The batches of a pool of records, each of records of similar length."""
+        """Returns the batches of a pool of records, each of records of similar length."""
         tf, options, size = tensorflow(), self._options, self._batch_size
         if options.drop_remainder:
             pool = pool[: tf.size(pool) // size * size]
@@ -419,7 +389,7 @@ class _Epochs:
         return records.batch(size).map(untraced(own)).unbatch()
 
     def _records_in_buffer(self) -> int:
-        """tf.data counts a buffer in records. Where sizes vary, the first few stand for all."""
+        """Returns how many records fill the buffer. Where sizes vary, the first few decide."""
         dataset = self._source.dataset
         size = float(dataset.schema.fixed_bytes)
         if dataset.schema.length is None and self._segments:
@@ -454,6 +424,8 @@ def _divided(segments: list[Segment], fewest: int) -> list[Segment]:
 
 
 class _MixedEpochs:
+    """Makes the epochs of several datasets that are read as one."""
+
     def __init__(self, mixture: Mixture) -> None:
         self._shuffle, self._is_batched = mixture.options.shuffle, bool(mixture.options.batch_size)
         signature(mixture, is_batched=False)  # refuses datasets whose features differ

@@ -39,7 +39,7 @@ def one_hot_encode(
 
 
 def one_hot_decode(one_hot: npt.ArrayLike, alphabet: str = "ACGT", neutral: str = "N") -> str:
-    """The inverse of `one_hot_encode`.
+    """Returns the letters of a one-hot array: the inverse of `one_hot_encode`.
 
     Args:
         one_hot: An array of shape (length, len(alphabet)).
@@ -78,26 +78,35 @@ def _table(alphabet: str, neutral: str, neutral_value: float, dtype: np.dtype[An
     return table
 
 
-_CODE_OF_LETTER = bytes("ACGT".find(chr(byte).upper()[0]) % 5 for byte in range(256))
+UNKNOWN_CODE = 4
+"""The code of any letter but A, C, G and T, which are 0 to 3."""
+COMPLEMENT = bytes.maketrans(b"ACGTacgt\0\1\2\3", b"TGCAtgca\3\2\1\0")
+"""For `bytes.translate`: the opposite of each letter, in its own case, and of each code."""
+COMPLEMENT_CODES = np.frombuffer(COMPLEMENT, np.uint8, UNKNOWN_CODE + 1)
+
+_CODES = dict(zip(b"ACGTacgt", [0, 1, 2, 3] * 2, strict=True))
+_CODE_OF_LETTER = bytes(_CODES.get(byte, UNKNOWN_CODE) for byte in range(256))
 _LETTER_OF_CODE = b"ACGT".ljust(256, b"N")
 _LETTER_OF_WEIGHT = b"NTGCA".ljust(256, b"N")
-_COMPLEMENT = bytes.maketrans(b"ACGTacgt", b"TGCAtgca")
 
 
 def reverse_complement(bases: bytes) -> bytes:
-    return bases.translate(_COMPLEMENT)[::-1]
+    """Returns the other strand of some letters, or of some codes."""
+    return bases.translate(COMPLEMENT)[::-1]
 
 
 class Encoding(ABC):
+    """A stored form of a sequence."""
+
     dtype = "uint8"
 
     @abstractmethod
     def shape(self, length: int) -> tuple[int, ...]:
-        """The stored array's shape for `length` bases."""
+        """Returns the stored array's shape for `length` bases."""
 
     @abstractmethod
     def encode(self, bases: bytes) -> Array:
-        """Letters to the stored array."""
+        """Returns the stored array of some letters."""
 
     @abstractmethod
     def decode_into(self, stored: Array, out: Array) -> None:
@@ -105,21 +114,23 @@ class Encoding(ABC):
 
     @abstractmethod
     def is_legal(self, stored: Array, length: int) -> bool:
-        """Whether `encode` could have made this array, or each of this stack of arrays."""
+        """Tells whether `encode` could have made this array, or each of this stack of arrays."""
 
     def decode(self, stored: Array, length: int) -> Array:
+        """Returns a stored array as float32 (length, 4)."""
         out = np.empty((length, 4), np.float32)
         self.decode_into(stored, out)
         return out
 
     def encode_all(self, sequences: Sequence[bytes]) -> Array | list[Array]:
-        """One stored array for each. They are stacked if they can be encoded as one."""
+        """Encodes several sequences: into one stack if they are alike, and else into a list."""
         length = len(sequences[0])
         if set(map(len, sequences)) != {length} or not self.abuts(length):
             return [self.encode(bases) for bases in sequences]
         return self.encode(b"".join(sequences)).reshape(len(sequences), *self.shape(length))
 
     def letters_of_all(self, stored: Array | list[Array], lengths: Sequence[int]) -> list[bytes]:
+        """Returns the letters of several stored arrays, which have these numbers of bases."""
         length = lengths[0]
         if isinstance(stored, list) or not self.abuts(length):
             return [self.letters(*each) for each in zip(stored, lengths, strict=True)]
@@ -127,14 +138,15 @@ class Encoding(ABC):
         return [letters[at : at + length] for at in range(0, len(letters), length)]
 
     def abuts(self, length: int) -> bool:
-        """Whether sequences of this length are stored with no padding after them."""
+        """Tells whether sequences of this length are stored with no padding after them."""
         return length > 0 and self.shape(2 * length)[0] == 2 * self.shape(length)[0]
 
     def size(self, length: int) -> int:
+        """Returns how many bytes `length` bases take."""
         return int(np.prod(self.shape(length))) * np.dtype(self.dtype).itemsize
 
     def letters(self, stored: Array, length: int) -> bytes:
-        """The stored array back to upper-case letters, with N for unknown."""
+        """Returns a stored array as upper-case letters, with N for unknown."""
         return _letters(self.decode(stored, length).astype(np.uint8))
 
 
@@ -195,7 +207,7 @@ class _Index(Encoding):
         return stored.tobytes().translate(_LETTER_OF_CODE)
 
     def is_legal(self, stored: Array, length: int) -> bool:
-        return bool(stored.max(initial=0) <= 4)
+        return bool(stored.max(initial=0) <= UNKNOWN_CODE)
 
 
 class _Bits(Encoding):

@@ -1,11 +1,13 @@
 """A second, plain route from the FASTA to a stored sequence, for validation to compare with.
 
-It shares no reading or encoding code with the route that writes records.
+It shares no index, reading code or encoding code with the route that writes records. It takes only
+the contigs' names and lengths from there, and confirms both as it walks from header to header.
 """
 
-import os
 import struct
-from functools import cache
+import threading
+from functools import cache, lru_cache
+from typing import BinaryIO, NamedTuple
 
 from genobeam.errors import quote
 from genobeam.inputs.genome import Genome
@@ -16,6 +18,7 @@ _PAIRS = {"A": "T", "C": "G", "G": "C", "T": "A"}
 _OPPOSITE = "".join(_PAIRS.get(chr(byte), "N") for byte in range(256)).encode()
 _NUMBERS = bytes(b"ACGT".index(byte) if byte in b"ACGT" else 4 for byte in range(256))
 _PACKINGS = {"uint8": "<4B", "float16": "<4e", "float32": "<4f"}
+_walking = threading.Lock()
 
 
 def check(genome: Genome, record: Record, encoding: str) -> None:
@@ -34,31 +37,71 @@ def check(genome: Genome, record: Record, encoding: str) -> None:
             raise Mismatch(f"its {name} differs from the FASTA at {chrom}:{start}-{end}")
 
 
-def contig_number(genome: Genome, chrom: str) -> int:
-    contig = genome.contigs.find(chrom)
-    if contig is None or genome.contigs.names[contig] != chrom:
-        raise Mismatch(f"its chrom, {quote(chrom)}, is not in the FASTA")
-    return contig
+class _Body(NamedTuple):
+    """The lines of a FASTA record below its header."""
+
+    first_byte: int
+    bases: int
+    bases_a_line: int
+
+    def byte_of(self, base: int) -> int:
+        line, column = divmod(base, self.bases_a_line)
+        return self.first_byte + line * (self.bases_a_line + len(b"\n")) + column
 
 
 def _read(genome: Genome, chrom: str, start: int, end: int) -> bytes:
-    """Upper-case letters, with N outside the contig."""
-    contig = contig_number(genome, chrom)
-    offset, width = int(genome.byte_offsets[contig]), int(genome.line_widths[contig])
-    inside = range(max(start, 0), min(end, int(genome.contigs.lengths[contig])))
+    """Returns upper-case letters, with N outside the contig."""
+    with _walking:
+        body = _bodies(genome).get(chrom)
+    if body is None:
+        raise Mismatch(f"its chrom, {quote(chrom)}, is not in the FASTA")
+    inside = range(max(start, 0), min(end, body.bases))
     if not inside:
         return b"N" * (end - start)
-    first, last = (offset + base + base // width for base in (inside[0], inside[-1]))
-    file = os.open(genome.clean_path, os.O_RDONLY)
-    try:
-        letters = os.pread(file, last + 1 - first, first).replace(b"\n", b"").upper()
-    finally:
-        os.close(file)
+    with open(genome.clean_path, "rb", buffering=0) as file:
+        first = file.seek(body.byte_of(inside[0]))
+        letters = file.read(body.byte_of(inside[-1]) + 1 - first).replace(b"\n", b"").upper()
     return b"N" * (inside.start - start) + letters + b"N" * (end - inside.stop)
 
 
+@lru_cache(maxsize=2)
+def _bodies(genome: Genome) -> dict[str, _Body]:
+    """Finds each record by skipping the bases of the one before it, which reads little."""
+    bodies = {}
+    with open(genome.clean_path, "rb") as file:
+        for name, bases in zip(genome.contigs.names, genome.contigs.lengths.tolist(), strict=True):
+            if _next_name(file) != name:
+                raise Mismatch(f"the FASTA does not have {quote(name)} where its index has")
+            first = file.tell()
+            bodies[name] = body = _Body(first, bases, _bases_a_line(file, first, bases))
+            file.seek(body.byte_of(bases - 1) + 1 if bases else first)
+        if _next_name(file) is not None:
+            raise Mismatch("the FASTA goes on after the last base that its index has")
+    return bodies
+
+
+def _next_name(file: BinaryIO) -> str | None:
+    """Reads the next header, past blank lines and comments. Gives "" for bases, None at the end."""
+    for line in file:
+        text = line.lstrip(b" \t\n\v\f\x1a")
+        if text.startswith(b">"):
+            return "".join(text[1:].decode(errors="replace").split(None, 1)[:1])
+        if text and not text.startswith(b";"):
+            return ""
+    return None
+
+
+def _bases_a_line(file: BinaryIO, first: int, bases: int) -> int:
+    """Measures a record's first line. One that is the whole record need not be read."""
+    file.seek(first + bases)
+    if not bases or file.read(2) in (b"", b"\n", b"\n\n", b"\n>", b"\n;"):
+        return bases
+    file.seek(first)
+    return len(file.readline().rstrip(b"\n"))
+
+
 def encode(letters: str, encoding: str) -> bytes:
-    """The bytes that a record should hold."""
+    """Returns the bytes that a record should hold for these letters."""
     return _encoded(letters.encode("ascii", "replace"), encoding)
 
 
@@ -79,7 +122,7 @@ def _encoded(letters: bytes, encoding: str) -> bytes:
 
 @cache
 def _tables(encoding: str) -> list[bytes | None]:
-    """For each byte of a one-hot base, its value by the base's number; None if it is always 0."""
+    """Returns each byte of a one-hot base by the base's number, or None if it is always 0."""
     rows = [[int(number == base) for base in range(4)] for number in range(5)]
     codes = [struct.pack(_PACKINGS[encoding], *row) for row in rows]
     return [

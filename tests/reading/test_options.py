@@ -113,10 +113,18 @@ def test_a_crop_keeps_the_centre_and_its_coordinates(toy, plain, options, bases,
     assert plain(toy.dataset.numpy("train", **options)) == plain(expected)
 
 
-def test_an_odd_crop_equals_a_build_of_that_length_on_both_strands(toy, plain):
+@pytest.mark.parametrize("mirror", [True, False])
+def test_an_odd_crop_equals_a_build_of_that_length_on_both_strands(toy, plain, cli, out, mirror):
     options = {"strands": "+-", "stranded": True, "targets": None, "crop": 0, "encoding": "index"}
-    wide, narrow = (toy.make(f"odd{length}", length=length, **options) for length in (64, 31))
-    assert plain(wide.numpy("train", length=31)) == plain(narrow.numpy("train"))
+    wide, narrow = (
+        toy.make(f"odd{length}{mirror}", length=length, mirror_strands=mirror, **options)
+        for length in (64, 31)
+    )
+    expected = plain(narrow.numpy("train"))
+    assert cli("convert", wide.path, "--out", out, "--encoding", "bits").status == 0
+    for dataset in (wide, genobeam.open_dataset(out)):
+        assert plain(dataset.numpy("train", length=31)) == expected
+        assert plain(dataset.tensorflow("train", length=31, native=True)) == expected
 
 
 @settings(max_examples=max(settings().max_examples // 3, 1))
