@@ -82,7 +82,7 @@ def test_a_damaged_copy_in_the_cache_is_made_again(cache, tmp_path):
     fasta = tmp_path / "g.fa.gz"
     fasta.write_bytes(gzip.compress(fasta_text({"a\xa0description": random_bases(200)}).encode()))
     build(fasta=fasta, out=tmp_path / "before", length=100, **NO_SPLITS)
-    (copy,) = cache.glob("genomes/*/genome.fa")
+    (copy,) = cache.glob("*/genomes/*/genome.fa")
     copy.write_bytes(copy.read_bytes().replace(b"A", b"C"))
     build(fasta=fasta, out=tmp_path / "after", length=100, **NO_SPLITS)
     assert raw_records(tmp_path / "after") == raw_records(tmp_path / "before")
