@@ -13,7 +13,7 @@ from measure import print_header, print_row
 from simulated import contigs_of
 
 import genobeam
-from genobeam.records import tfrecord
+from genobeam.dataset.containers import tfrecord
 from genobeam.records.compression import compress
 
 LENGTH, WINDOWS = 131072, 64

@@ -16,9 +16,10 @@ import tensorflow as tf
 from measure import print_header, print_row
 
 import genobeam
+from genobeam.dataset.containers import tfrecord
 from genobeam.inputs.files import identify
 from genobeam.inputs.text import TextFile
-from genobeam.records import example, tfrecord
+from genobeam.records import example
 from genobeam.storage.ranged import open_ranges
 from genobeam.tracks.formats import bigwig
 

@@ -18,7 +18,8 @@ import zarr
 from readers import BIN, CROP, LENGTH, ONE_HOT, TRACKS, shards_of, write_genome, write_tracks
 
 import genobeam
-from genobeam.records import example, tfrecord
+from genobeam.dataset.containers import tfrecord
+from genobeam.records import example
 from genobeam.records.compression import compress
 from genobeam.records.schema import widen
 

@@ -1,132 +1,42 @@
-"""Describes a dataset that Basenji or baskerville wrote, which has no manifest."""
+"""Describes a dataset that Basenji or baskerville wrote, which has no manifest.
+
+It also reads sequences.bed, which is their file, and which genobeam writes too.
+"""
 
 import json
 import os
-from collections import Counter
-from collections.abc import Iterator
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import pairwise, product
-from typing import Literal
+from itertools import islice, pairwise
 
+import numpy as np
 from pydantic import BaseModel, NonNegativeInt, PositiveInt
 
 from genobeam import storage
-from genobeam.dataset import coordinates, layout
-from genobeam.dataset.containers.zarr_groups import require_zarr
+from genobeam.arrays import TEXT, Columns, Ints
+from genobeam.dataset import layout
+from genobeam.dataset.containers import tfrecord, zarr_groups
+from genobeam.dataset.containers.tfrecord import TFRecords
+from genobeam.dataset.containers.zarr_groups import ZarrGroups
 from genobeam.dataset.manifest import Manifest, ShardInfo, read_manifest
 from genobeam.errors import InputError, Notes, ValidationError, some
-from genobeam.records import example, tfrecord
+from genobeam.inputs.text import TextFile
+from genobeam.records import batches, example
 from genobeam.records.compression import Compression
 from genobeam.records.schema import Schema, StoredFeature
 from genobeam.tracks.spec import TrackSpec
 from genobeam.tracks.table import read_targets
 from genobeam.windows.splits import split_order
 
-_SHARD_BYTES = 128 << 20
-
-
-def zarr_splits(folder: str) -> list[str]:
-    names = map(layout.GROUP_NAME.fullmatch, storage.listing(storage.join(folder, layout.GROUPS)))
-    return sorted((match[1] for match in names if match), key=split_order)
-
-
-def zarr_arrays(folder: str, split: str) -> set[str]:
-    names = storage.listing(storage.join(folder, layout.group_folder(split)))
-    if ".zgroup" in names:
-        raise InputError(
-            f"{storage.join(folder, layout.group_folder(split))} is in Zarr format 2. "
-            "genobeam reads format 3, which baskerville writes today."
-        )
-    return {name for name in names if name != "zarr.json" and not name.startswith(".")}
-
-
-def zarr_files(folder: str, manifest: Manifest) -> list[str]:
-    """Returns the names of the files of every array that is read. One of zeros may not exist."""
-    require_zarr()
-    from genobeam.dataset.containers.zarr_arrays import open_array
-
-    names = []
-    for split, name in product(manifest.splits, manifest.record_schema.features):
-        array = open_array(partial(storage.join, folder), split, name)
-        sizes = zip(array.shape, array.shards or array.chunks, strict=True)
-        grid = product(*(range(-(-size // chunk)) for size, chunk in sizes))
-        keys = ["zarr.json", *map(array.metadata.encode_chunk_key, grid)]
-        names += [f"{layout.array_folder(split, name)}/{key}" for key in keys]
-    return names
-
-
-def zarr_shards(folder: str, schema: Schema, notes: Notes) -> Iterator[ShardInfo]:
-    """Runs of rows, for readers to shuffle and tasks to share. Each has its first file's name."""
-    require_zarr()
-    from genobeam.dataset.containers.zarr_arrays import open_array, rows_in_a_file
-
-    locate, found = partial(storage.join, folder), zarr_splits(folder)
-    if others := sorted(zarr_arrays(folder, found[0]) - schema.features.keys()):
-        notes.warn(
-            "unread-arrays",
-            f"These arrays are not read, and convert leaves them out: {some(others)}.",
-        )
-    for split in found:
-        array = open_array(locate, split, "sequence")
-        rows = rows_in_a_file(array)
-        step = max(_SHARD_BYTES // schema.fixed_bytes // rows, 1) * rows
-        for first in range(0, array.shape[0], step):
-            key = array.metadata.encode_chunk_key((first // rows, 0))
-            name = f"{layout.array_folder(split, 'sequence')}/{key}"
-            if (about := storage.stat(locate(name))) is None:
-                raise ValidationError(f"{locate(name)} is missing.")
-            records = min(step, array.shape[0] - first)
-            yield ShardInfo(file=name, size=about.size, sha256=None, split=split, records=records)
-
-
-def fold_of(path: str) -> str:
-    """The split that a shard was written for, which a link's own name does not tell."""
-    return os.path.basename(os.path.realpath(path)).partition("-")[0]
-
-
-def linked_origin(folder: str) -> str | None:
-    """The dataset that the shards lead to, if genobeam wrote it."""
-    if storage.is_remote(folder):
-        return None
-    shards = storage.join(folder, layout.SHARDS)
-    first = min(filter(layout.SHARD_NAME.fullmatch, storage.listing(shards)), default=None)
-    if first is None:
-        return None
-    found = storage.parent(storage.parent(os.path.realpath(storage.join(shards, first))))
-    return found if storage.exists(storage.join(found, layout.MANIFEST)) else None
-
-
-def describe_linked(
-    folder: str, origin: str, links: dict[str, list[ShardInfo]], claimed: dict[str, object]
-) -> Manifest:
-    """The manifest of `origin`, with its shards under the names and in the splits of `links`."""
-    manifest = read_manifest(origin)
-    if manifest is None:
-        raise ValidationError(f"{storage.join(origin, layout.MANIFEST)} is missing.")
-    originals = {storage.join(origin, shard.file): shard for shard in manifest.shards}
-    shards, splits = [], dict.fromkeys(links, 0)
-    for link in (link for split in links.values() for link in split):
-        path = storage.join(folder, link.file)
-        if (original := originals.get(os.path.realpath(path))) is None:
-            raise ValidationError(
-                f"{path} does not lead to a shard of {origin}. Run setup_folds.py again."
-            )
-        renamed = {"file": link.file, "split": link.split, "parts": []}  # its index is not here
-        shards.append(original.model_copy(update=renamed))
-        splits[link.split] += original.records
-    for split, count in claimed.items():
-        if count != splits.get(split, 0):
-            raise ValidationError(
-                f"{folder} should have {count} records in {split}, but its links to {origin} "
-                f"give {splits.get(split, 0):,}. Run setup_folds.py again."
-            )
-    changes = {"shards": shards, "splits": splits, "files": [], "warnings": [], "leakage": []}
-    return manifest.model_copy(update=changes | {"folds": {}})
-
-
 COMMAND = "basenji"
 _EMPTY_BYTES = 32  # no compressed stream this short holds a record
+_ZARR_SHARD_BYTES = 128 << 20
+_SHARD_NAME = re.compile(r"(\w+)-(?:[0-9]+-)?([0-9]+)\.tfr", re.ASCII)
+"""Split and number. Basenji's datasets of several species put the species' number between."""
+_GROUP_NAME = re.compile(r"(\w+)\.zarr", re.ASCII)
 
 
 class _Statistics(BaseModel, extra="allow"):
@@ -144,34 +54,33 @@ class _Statistics(BaseModel, extra="allow"):
 
 
 def marks(folder: str) -> list[str]:
-    """The files that differ once the dataset has been made anew."""
+    """Returns the files that differ once the dataset has been made anew."""
     paths = [storage.join(folder, n) for n in (layout.STATISTICS, layout.SEQUENCES, layout.TARGETS)]
-    if origin := linked_origin(folder):
+    if origin := _linked_origin(folder):
         paths.append(storage.join(origin, layout.MANIFEST))
     return paths
 
 
 def describe(folder: str) -> Manifest:
-    """A manifest with the true counts. Its warnings say what the dataset states wrongly."""
+    """Returns a manifest with the true counts, which warns of what the dataset states wrongly."""
     stated, notes = _statistics(folder), Notes()
-    container: Literal["tfrecord", "zarr"]
-    compression: Compression | Literal["zstd"]
-    if groups := zarr_splits(folder):
-        if {"chrom", "strand"} & zarr_arrays(folder, groups[0]):
+    if groups := _zarr_splits(folder):
+        if {"chrom", "strand"} & _zarr_arrays(folder, groups[0]):
             raise lost_manifest(folder)
-        container, compression, schema = "zarr", "zstd", _schema(stated, "index", has_mask=False)
-        shards = list(zarr_shards(folder, schema, notes))
+        container, compression = ZarrGroups.name, ZarrGroups.compressions[0]
+        schema = _schema(stated, "index", has_mask=False)
+        shards = list(_zarr_shards(folder, schema, notes))
     else:
         if not (stated.num_targets and stated.target_length and stated.pool_width):
             raise _not_basenjis(folder)
         files = _shard_files(folder, notes)
-        if origin := linked_origin(folder):
-            manifest = describe_linked(folder, origin, files, stated.counts)
+        if origin := _linked_origin(folder):
+            manifest = _describe_linked(folder, origin, files, stated.counts)
             return manifest.model_copy(update={"command": COMMAND, "format": 0})
         first = storage.join(folder, next(iter(files.values()))[0].file)
-        container, compression = "tfrecord", tfrecord.sniff(first)
+        container, compression = TFRecords.name, (found := tfrecord.sniff(first))
         schema = _schema_of_records(folder, first, stated, notes)
-        shards = list(_counted(folder, files, stated.counts, compression))
+        shards = list(_counted(folder, files, stated.counts, found))
     splits = Counter[str]()
     for shard in shards:
         splits[shard.split] += shard.records
@@ -194,6 +103,7 @@ def describe(folder: str) -> Manifest:
         shuffled=True,
         random_n=schema.encoding != "index",
         shards=shards,
+        lists_every_file=not groups,
         tracks=_tracks(folder, stated.num_targets, notes),
         warnings=list(notes.warnings),
         warning_codes=list(notes.warnings.values()),
@@ -201,6 +111,7 @@ def describe(folder: str) -> Manifest:
 
 
 def lost_manifest(folder: str) -> ValidationError:
+    """Returns the error for a dataset of genobeam's that only looks like one of Basenji's."""
     return ValidationError(
         f"{storage.join(folder, layout.MANIFEST)} is missing. genobeam wrote this dataset, and "
         "without that file cannot tell whether it is whole. Restore it, or build in another folder."
@@ -225,7 +136,7 @@ def _not_basenjis(folder: str) -> InputError:
 def _shard_files(folder: str, notes: Notes) -> dict[str, list[ShardInfo]]:
     numbered: dict[str, list[tuple[int, ShardInfo]]] = {}
     for name, size in storage.listing(storage.join(folder, layout.SHARDS)).items():
-        if match := layout.SHARD_NAME.fullmatch(name):
+        if match := _SHARD_NAME.fullmatch(name):
             file = f"{layout.SHARDS}/{name}"
             info = ShardInfo(file=file, size=size, sha256=None, split=match[1], records=0)
             numbered.setdefault(match[1], []).append((int(match[2]), info))
@@ -239,7 +150,7 @@ def _shard_files(folder: str, notes: Notes) -> dict[str, list[ShardInfo]]:
                     "number. Give each species a dataset folder of its own."
                 )
         if missing := sorted(set(range(len(numbers))).difference(numbers)):
-            path = storage.join(folder, layout.shard_file(split, missing[0]))
+            path = storage.join(folder, tfrecord.shard_file(split, missing[0]))
             raise ValidationError(f"{path} is missing.")
         files[split] = list(shards)
         for shard in shards:  # setup_folds.py puts each fold's last one in the middle of train
@@ -257,10 +168,10 @@ def _counted(
     claimed: dict[str, object],
     compression: Compression,
 ) -> Iterator[ShardInfo]:
-    """Shards with their counts, which must agree with sequences.bed where there is one."""
-    spans = coordinates.read_spans(folder)
+    """Yields the shards with their counts, which must agree with any sequences.bed."""
+    spans = read_spans(folder)
     if absent := sorted((spans or {}).keys() - files.keys()):
-        path = storage.join(folder, layout.shard_file(absent[0], 0))
+        path = storage.join(folder, tfrecord.shard_file(absent[0], 0))
         raise ValidationError(f"{path} is missing.")
     for split, shards in files.items():
         paths = [storage.join(folder, shard.file) for shard in shards]
@@ -285,14 +196,14 @@ def _counted(
 def _counts(
     paths: list[str], sizes: list[int], compression: Compression, expected: object
 ) -> list[int]:
-    """The records of each shard of a split. Reading them all would take long.
+    """Counts the records of each shard of a split, if possible without reading them all.
 
     Basenji fills every shard of a fold but the last alike. So where the largest file and each
     fold's last account for the expected total, the others are not read now: none has more records
     than a full shard, and so none can have fewer.
     """
     largest = paths[sizes.index(max(sizes))]
-    lasts = {fold_of(path): path for path in paths}.values()
+    lasts = {_fold_of(path): path for path in paths}.values()
     known = {path: _count(path, compression) for path in dict.fromkeys([paths[0], largest, *lasts])}
     counts = [known.get(path, max(known.values())) for path in paths]
     if sum(counts) == expected:
@@ -305,7 +216,7 @@ def _count(path: str, compression: Compression | None) -> int:
 
 
 def _feature_sizes(path: str) -> dict[str, int]:
-    """The bytes of each feature of a shard's first record."""
+    """Returns the bytes of each feature of a shard's first record."""
     with closing(tfrecord.read(path)) as records:
         if (data := next(records, None)) is None:
             raise ValidationError(f"{path} has no records.")
@@ -317,7 +228,7 @@ def _feature_sizes(path: str) -> dict[str, int]:
 
 
 def _schema_of_records(folder: str, path: str, stated: _Statistics, notes: Notes) -> Schema:
-    """What a shard's first record holds, which must be what is stated."""
+    """Returns the schema of a shard's first record, which must be what is stated."""
     sizes = _feature_sizes(path)
     if {"chrom", "strand"} & sizes.keys():  # only genobeam stores coordinates
         raise lost_manifest(folder)
@@ -357,7 +268,7 @@ def _schema(stated: _Statistics, encoding: str, has_mask: bool) -> Schema:
 
 
 def _tracks(folder: str, count: int, notes: Notes) -> list[TrackSpec]:
-    """From targets.txt. Where that cannot be used, numbered tracks with no `sum_stat`."""
+    """Returns the tracks of targets.txt, or failing that numbered tracks with no `sum_stat`."""
     path = storage.join(folder, layout.TARGETS)
     try:
         tracks = read_targets(path, Notes()).tracks if storage.exists(path) else ()
@@ -370,3 +281,140 @@ def _tracks(folder: str, count: int, notes: Notes) -> list[TrackSpec]:
     except InputError as error:
         notes.warn("unread-targets-table", " ".join(str(error).split("\n")[:2]))
     return [TrackSpec(identifier=str(n), file="", sum_stat="", strand_pair=n) for n in range(count)]
+
+
+def _zarr_splits(folder: str) -> list[str]:
+    names = map(_GROUP_NAME.fullmatch, storage.listing(storage.join(folder, ZarrGroups.folder)))
+    return sorted((match[1] for match in names if match), key=split_order)
+
+
+def _zarr_arrays(folder: str, split: str) -> set[str]:
+    names = storage.listing(storage.join(folder, zarr_groups.group_folder(split)))
+    if ".zgroup" in names:
+        raise InputError(
+            f"{storage.join(folder, zarr_groups.group_folder(split))} is in Zarr format 2. "
+            "genobeam reads format 3, which baskerville writes today."
+        )
+    return {name for name in names if name != "zarr.json" and not name.startswith(".")}
+
+
+def _zarr_shards(folder: str, schema: Schema, notes: Notes) -> Iterator[ShardInfo]:
+    """Yields runs of rows, for readers to shuffle and tasks to share, named by their first file."""
+    locate, found = partial(storage.join, folder), _zarr_splits(folder)
+    if others := sorted(_zarr_arrays(folder, found[0]) - schema.features.keys()):
+        notes.warn(
+            "unread-arrays",
+            f"These arrays are not read, and convert leaves them out: {some(others)}.",
+        )
+    for split in found:
+        array = zarr_groups.open_array(locate, split, "sequence")
+        rows = zarr_groups.rows_in_a_file(array)
+        step = max(_ZARR_SHARD_BYTES // schema.fixed_bytes // rows, 1) * rows
+        for first in range(0, array.shape[0], step):
+            key = array.metadata.encode_chunk_key((first // rows, 0))
+            name = f"{zarr_groups.array_folder(split, 'sequence')}/{key}"
+            if (about := storage.stat(locate(name))) is None:
+                raise ValidationError(f"{locate(name)} is missing.")
+            records = min(step, array.shape[0] - first)
+            yield ShardInfo(file=name, size=about.size, sha256=None, split=split, records=records)
+
+
+def _fold_of(path: str) -> str:
+    """Returns the split that a shard was written for, which a link's own name does not tell."""
+    return os.path.basename(os.path.realpath(path)).partition("-")[0]
+
+
+def _linked_origin(folder: str) -> str | None:
+    """Returns the dataset that the shards lead to, if genobeam wrote it."""
+    if storage.is_remote(folder):
+        return None
+    shards = storage.join(folder, layout.SHARDS)
+    first = min(filter(_SHARD_NAME.fullmatch, storage.listing(shards)), default=None)
+    if first is None:
+        return None
+    found = storage.parent(storage.parent(os.path.realpath(storage.join(shards, first))))
+    return found if storage.exists(storage.join(found, layout.MANIFEST)) else None
+
+
+def _describe_linked(
+    folder: str, origin: str, links: dict[str, list[ShardInfo]], claimed: dict[str, object]
+) -> Manifest:
+    """Returns the manifest of `origin`, with its shards named and split as in `links`."""
+    manifest = read_manifest(origin)
+    if manifest is None:
+        raise ValidationError(f"{storage.join(origin, layout.MANIFEST)} is missing.")
+    originals = {storage.join(origin, shard.file): shard for shard in manifest.shards}
+    shards, splits = [], dict.fromkeys(links, 0)
+    for link in (link for split in links.values() for link in split):
+        path = storage.join(folder, link.file)
+        if (original := originals.get(os.path.realpath(path))) is None:
+            raise ValidationError(
+                f"{path} does not lead to a shard of {origin}. Run setup_folds.py again."
+            )
+        renamed = {"file": link.file, "split": link.split, "parts": []}  # its index is not here
+        shards.append(original.model_copy(update=renamed))
+        splits[link.split] += original.records
+    for split, count in claimed.items():
+        if count != splits.get(split, 0):
+            raise ValidationError(
+                f"{folder} should have {count} records in {split}, but its links to {origin} "
+                f"give {splits.get(split, 0):,}. Run setup_folds.py again."
+            )
+    changes = {"shards": shards, "splits": splits, "files": [], "warnings": [], "leakage": []}
+    return manifest.model_copy(update=changes | {"folds": {}})
+
+
+def read_spans(folder: str) -> dict[str, Columns] | None:
+    """Reads each split's `chrom`, `start` and `end` from sequences.bed, if that has any rows."""
+    path = storage.join(folder, layout.SEQUENCES)
+    if not storage.exists(path):
+        return None
+    parts: dict[str, list[Columns]] = {}
+    for first, lines in TextFile(path).lines():
+        try:
+            found = _by_split(lines)
+        except ValueError:
+            number = next(n for n, line in enumerate(lines, first) if not _is_sound(line))
+            raise ValidationError(
+                f"{path}, line {number}: expected a contig, a start, an end and a split."
+            ) from None
+        for split, columns in found.items():
+            parts.setdefault(split, []).append(columns)
+    return {split: batches.concatenate(columns) for split, columns in parts.items()} or None
+
+
+def _by_split(lines: list[str]) -> dict[str, Columns]:
+    if not (rows := list(filter(None, map(str.split, lines)))):
+        return {}
+    chroms, starts, ends, splits = islice(zip(*rows, strict=False), 4)
+    columns = {
+        "chrom": np.array(chroms, TEXT),
+        "start": _positions(starts),
+        "end": _positions(ends),
+    }
+    places = defaultdict(list)
+    for place, split in enumerate(splits):
+        places[split].append(place)
+    if len(places) == 1:
+        return {splits[0]: columns}
+    return {split: batches.take(columns, np.array(own)) for split, own in places.items()}
+
+
+def _is_sound(line: str) -> bool:
+    try:
+        _by_split([line])
+    except ValueError:
+        return False
+    return True
+
+
+def _positions(texts: Sequence[str]) -> Ints:
+    numbers = list(map(int, texts))
+    if max(-min(numbers), max(numbers)) >= 1 << 62:
+        raise ValueError
+    return np.array(numbers, np.int64)
+
+
+def zarr_files(folder: str, manifest: Manifest) -> list[str]:
+    """Deprecated."""
+    return ZarrGroups(manifest).unlisted_files(layout.Files(folder, []))

@@ -1,9 +1,19 @@
-"""The one owner of a dataset's file names."""
+"""A dataset's files: their names, and whether they are still the ones that were written.
 
+Each container names its own shards.
+"""
+
+import hashlib
 import os
-import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, TypeAlias
 
 from genobeam import storage
+from genobeam.errors import GenobeamError, ValidationError
+
+if TYPE_CHECKING:
+    from genobeam.dataset.manifest import FileInfo
 
 MANIFEST = "manifest.json"
 STATISTICS = "statistics.json"
@@ -14,45 +24,139 @@ DROPPED = "dropped.tsv"
 PLAN = "plan.npz.gz"
 REPORT = "report.html"
 SHARDS = "tfrecords"
-INDEXES = "index"
-GROUPS = "examples"
 WORK = ".genobeam"
 LATEST = "latest"
 
 REPORT_MARK = '<meta name="generator" content="genobeam report">'
-SHARD_NAME = re.compile(r"(\w+)-(?:[0-9]+-)?([0-9]+)\.tfr", re.ASCII)
-"""Split and number. Basenji's datasets of several species put the species' number between."""
-GROUP_NAME = re.compile(r"(\w+)\.zarr", re.ASCII)
+
+Locate: TypeAlias = Callable[[str], str]
+"""Returns the path of a dataset's file, given its name."""
+
+_END_BYTES = 1 << 14
+_FIRST_CHUNK_BYTES = 1 << 18
+_LARGEST_CHUNK_BYTES = 16 << 20
 
 
-def shard_file(split: str, number: int) -> str:
-    return f"{SHARDS}/{split}-{number}.tfr"
+class Files:
+    """Reads a dataset's files, and gives no bytes of a dataset that has since replaced it.
 
+    A commit removes the manifest before it touches any other file. So bytes are the opened
+    dataset's if the manifest is still the same *after* they were read.
 
-def index_file(split: str, number: int) -> str:
-    return f"{INDEXES}/{split}-{number}.idx"
+    Args:
+        folder: The dataset.
+        marks: The files that tell it from any other: its manifest, where it has one.
+    """
 
+    def __init__(self, folder: str, marks: Iterable[str]) -> None:
+        self.folder = folder
+        self._stamps = {path: storage.stat(path) for path in marks}
+        self._digests = {path: _digest(path) for path in self._stamps}
 
-def group_folder(split: str) -> str:
-    return f"{GROUPS}/{split}.zarr"
+    def path(self, name: str) -> str:
+        """Returns the path of one of the dataset's files."""
+        return storage.join(self.folder, name)
 
+    def check_unchanged(self) -> None:
+        """Raises a ValidationError if the folder no longer holds the dataset that was opened."""
+        for path, digest in self._digests.items():
+            stamp = storage.stat(path)
+            if stamp != self._stamps[path]:
+                if _digest(path) != digest:
+                    raise ValidationError(
+                        f"{self.folder} was replaced or removed after it was opened. Open it again."
+                    ) from None
+                self._stamps[path] = stamp  # only touched, or seen from another machine
 
-def array_folder(split: str, feature: str) -> str:
-    return f"{group_folder(split)}/{feature}"
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Checks for a replacement after the block, and blames it before any fault it caused."""
+        try:
+            yield
+        except (GenobeamError, OSError, ValueError):
+            self.check_unchanged()
+            raise
+        self.check_unchanged()
 
+    def read(self, name: str, start: int = 0, size: int | None = None) -> bytes:
+        """Returns a file's content, or `size` bytes of it from `start`."""
+        with self.unchanged():
+            return storage.read(self.path(name), start, size)
 
-def is_foreign_report(path: str) -> bool:
-    """No manifest lists a report, so only its content tells whether genobeam wrote it."""
-    if storage.exists(path):
-        return REPORT_MARK.encode() not in storage.read(path, 0, 4096)
-    return not storage.is_remote(path) and os.path.lexists(path)
+    def chunks(self, name: str, start: int = 0) -> Iterator[bytes]:
+        """Yields a file's content from `start` on."""
+        size = _FIRST_CHUNK_BYTES
+        while True:
+            chunk = self.read(name, start, size)
+            yield chunk
+            if len(chunk) < size:
+                return
+            start += size
+            if storage.is_remote(self.folder):  # each request is slow, so they grow
+                size = min(4 * size, _LARGEST_CHUNK_BYTES)
 
 
 def follow_latest(folder: str) -> str:
-    """The version that a folder's `latest` pointer names, or else the folder itself."""
+    """Returns the version that a folder's `latest` pointer names, or else the folder itself."""
     pointer = storage.join(folder, LATEST)
     if storage.exists(storage.join(folder, MANIFEST)) or not storage.exists(pointer):
         return folder
     name = storage.read(pointer)[:4096].decode(errors="replace").removesuffix("\n")
     is_below = name.isprintable() and not {"", ".."}.intersection(name.split("/"))
     return storage.join(folder, name) if is_below else folder
+
+
+def is_foreign_report(path: str) -> bool:
+    """Returns whether something other than genobeam's report, which no manifest lists, is here."""
+    if storage.exists(path):
+        return REPORT_MARK.encode() not in storage.read(path, 0, 4096)
+    return not storage.is_remote(path) and os.path.lexists(path)
+
+
+def damage(path: str, info: "FileInfo", thorough: bool = True) -> str | None:
+    """Says how a file differs from what was written, if it does. `thorough` reads all of it."""
+    found = storage.stat(path)
+    if found is None:
+        return "is missing"
+    if found.size != info.size:
+        return f"has {found.size:,} bytes, not {info.size:,}" if found.size else "is empty"
+    if thorough and info.sha256 is not None and _sha256(path) != info.sha256:
+        return "fails its checksum"
+    return None
+
+
+def check_file(path: str, info: "FileInfo", thorough: bool = True) -> None:
+    """Raises a ValidationError that names the file, if it has any `damage`."""
+    if problem := damage(path, info, thorough):
+        raise ValidationError(f"{path} {problem}.")
+
+
+def hash_of_ends(path: str, size: int) -> str | None:
+    """Returns the SHA-256 of a file's first and last bytes, or None if those are all it has."""
+    if size <= 2 * _END_BYTES:
+        return None
+    ends = (storage.read(path, start, _END_BYTES) for start in (0, size - _END_BYTES))
+    return hashlib.sha256(b"".join(ends)).hexdigest()
+
+
+def has_other_ends(path: str, info: "FileInfo") -> bool:
+    """Returns whether a file of the right size starts or ends unlike the one that was written."""
+    if info.ends:
+        return hash_of_ends(path, info.size) != info.ends
+    is_known = info.sha256 is not None and info.size <= 2 * _END_BYTES
+    return is_known and hashlib.sha256(storage.read(path)).hexdigest() != info.sha256
+
+
+def _sha256(path: str) -> str:
+    digest = hashlib.sha256()
+    with storage.open_read(path) as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _digest(path: str) -> bytes | None:
+    try:
+        return hashlib.sha256(storage.read(path)).digest()
+    except (FileNotFoundError, NotADirectoryError):
+        return None

@@ -42,7 +42,10 @@ class _Terms(BaseModel):
 
 @dataclass(frozen=True)
 class Lease:
-    """Leases are numbered and created exclusively, and the highest number holds the output."""
+    """A run's hold on an output, which ends unless it is renewed.
+
+    Leases are numbered and created exclusively, and the highest number holds the output.
+    """
 
     folder: str
     number: int
@@ -50,9 +53,11 @@ class Lease:
     seconds: float
 
     def check(self) -> None:
+        """Raises an OutputBusyError if another run has taken the output."""
         self._stored_terms()
 
     def renew(self) -> None:
+        """Extends the lease by its full time, from now."""
         self._end_at(time.time() + self.seconds)
 
     def suspend(self) -> None:
@@ -60,6 +65,7 @@ class Lease:
         self._end_at(0)
 
     def release(self) -> None:
+        """Frees the output, unless another run has taken it."""
         with suppress(OutputBusyError):
             self.check()
             for number in _numbers(self.folder):
@@ -105,11 +111,14 @@ class Lease:
 
 @dataclass
 class Hold:
+    """A held output, with its lease if a file lock is not enough."""
+
     lease: Lease | None = None
     handed_over: bool = False
     """A job that goes on by itself has the lease now, and will release it."""
 
     def end(self) -> None:
+        """Releases the lease, unless it was handed over."""
         if self.lease is not None and not self.handed_over:
             self.lease.release()
 

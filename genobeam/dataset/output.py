@@ -30,6 +30,8 @@ from pydantic import BaseModel
 
 from genobeam import storage
 from genobeam.dataset import layout
+from genobeam.dataset.containers import CONTAINERS
+from genobeam.dataset.layout import damage as damage
 from genobeam.dataset.manifest import (
     FileInfo,
     FileName,
@@ -68,20 +70,25 @@ class _Swap(BaseModel):
 
 @dataclass(frozen=True)
 class Output:
+    """The folder that a run writes to. It may hold a finished dataset meanwhile."""
+
     folder: str
 
     def path(self, *names: str) -> str:
+        """Returns a path in the folder."""
         return storage.join(self.folder, *names)
 
     def work(self, *names: str) -> str:
+        """Returns a path in the work folder."""
         return self.path(layout.WORK, *names)
 
     @property
     def drafts(self) -> str:
+        """The folder for files that are still being written."""
         return self.work("drafts")
 
     def waiting(self, name: str) -> str:
-        """Where a file waits for the commit, under a name that no glob for shards matches."""
+        """Returns where a file waits for the commit, under a name that no shard glob matches."""
         return self.work("next", f"{name}.next")
 
     def put(self, path: str, pieces: Iterable[bytes]) -> tuple[int, str]:
@@ -91,7 +98,7 @@ class Output:
     def put_all(
         self, paths: list[str], pieces: Iterable[tuple[int, bytes]]
     ) -> list[tuple[int, str]]:
-        """The same for files that are written side by side. Each piece has its file's position."""
+        """Publishes files that are written side by side. Each piece has its file's position."""
         digests = [hashlib.sha256() for _ in paths]
         with ExitStack() as stack:
             files = [stack.enter_context(storage.publish(p, self.drafts)) for p in paths]
@@ -154,7 +161,7 @@ class Output:
         return replacing
 
     def has_work(self) -> bool:
-        """Whether a run is here, or has left something."""
+        """Returns whether a run is here, or has left something."""
         return not storage.listing(self.work()).keys().isdisjoint((*_WORK, LOCKS))
 
     def tidy(self) -> None:
@@ -164,17 +171,20 @@ class Output:
             self.clear_work()
 
     def receipts(self) -> set[str]:
-        """The shards that have a receipt."""
+        """Returns the shards that have a receipt."""
         names = (unquote(n.removesuffix(".json")) for n in storage.listing(self.work("receipts")))
         return {name if "/" in name else f"{layout.SHARDS}/{name}" for name in names}
 
     def receipt(self, shard_file: str) -> ShardInfo | None:
+        """Returns a shard's receipt, if it has one."""
         return self._read(_receipt_name(shard_file), ShardInfo)
 
     def write_receipt(self, shard: ShardInfo) -> None:
+        """Records that a shard was written whole."""
         self._write(_receipt_name(shard.file), shard)
 
     def revoke_receipt(self, shard_file: str) -> None:
+        """Removes a shard's receipt, so that the next run writes it again."""
         storage.remove(self.work(_receipt_name(shard_file)))
 
     def commit(self, manifest: Manifest, waiting: list[str]) -> None:
@@ -242,7 +252,7 @@ class Output:
                         os.rmdir(self.path(str(folder)))
 
     def _present(self, names: set[str]) -> set[str]:
-        """Those of the names that are taken, and any file that has the name of one's folder."""
+        """Returns the names that are taken, and any file that has the name of one's folder."""
         folders = {storage.parent(name) for name in names}
         found = {
             posixpath.join(folder, name)
@@ -253,12 +263,12 @@ class Output:
         return (names & found) | {top for top in tops if storage.exists(self.path(top))}
 
     def shards(self) -> set[str]:
-        """What other programs' globs would take for records: shards, and Zarr groups."""
+        """Returns the names that other programs' globs would take for records."""
         return {
-            f"{folder}/{name}"
-            for folder, suffix in ((layout.SHARDS, ".tfr"), (layout.GROUPS, ".zarr"))
-            for name in storage.listing(self.path(folder))
-            if name.endswith(suffix)
+            f"{container.folder}/{name}"
+            for container in CONTAINERS.values()
+            for name in storage.listing(self.path(container.folder))
+            if name.endswith(container.suffix)
         }
 
     def _has_report(self) -> bool:
@@ -294,28 +304,8 @@ class Output:
         storage.write(self.work(name), content.model_dump_json().encode(), self.drafts)
 
 
-def sha256_of(path: str) -> str:
-    digest = hashlib.sha256()
-    with storage.open_read(path) as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
-
-
-def damage(path: str, info: FileInfo, thorough: bool = True) -> str | None:
-    """How a file differs from what was written, if it does."""
-    found = storage.stat(path)
-    if found is None:
-        return "is missing"
-    if found.size != info.size:
-        return f"has {found.size:,} bytes, not {info.size:,}" if found.size else "is empty"
-    if thorough and info.sha256 is not None and sha256_of(path) != info.sha256:
-        return "fails its checksum"
-    return None
-
-
 def strays(folder: str, manifest: Manifest) -> list[str]:
-    """A sentence for each shard that is not the dataset's."""
+    """Returns a sentence for each shard that is not the dataset's."""
     output, listed = Output(folder), manifest.file_names()
     return [
         f"{output.path(name)} is not in the manifest, yet a glob would find it."
@@ -324,7 +314,7 @@ def strays(folder: str, manifest: Manifest) -> list[str]:
 
 
 def _tops(names: set[str]) -> set[str]:
-    """The names, with each of a Zarr group's files standing for the group."""
+    """Returns the names cut to two levels, so that a Zarr group stands for its files."""
     return {"/".join(name.split("/")[:2]) for name in names}
 
 

@@ -3,29 +3,30 @@
 import logging
 from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Collection, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, chain, islice
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from genobeam import storage
 from genobeam.arrays import Columns, Ints
-from genobeam.dataset import basenji, coordinates, layout
-from genobeam.dataset.containers import Container, container_of
-from genobeam.dataset.containers.base import Files, has_other_ends
+from genobeam.dataset import basenji, layout
+from genobeam.dataset.containers import CONTAINERS, Container
+from genobeam.dataset.layout import Files
 from genobeam.dataset.manifest import Manifest, ShardInfo, read_manifest
-from genobeam.dataset.output import damage
 from genobeam.errors import InputError, ValidationError, quote, some, suggest
-from genobeam.records.batches import Batch
-from genobeam.records.example import Parser, rows
+from genobeam.records import batches
+from genobeam.records.batches import Batch, Features
 from genobeam.records.schema import Record, Schema
 from genobeam.storage.threads import in_threads
 
-_BATCH_BYTES = 2 << 20
+Numbers: TypeAlias = Sequence[int] | Ints
+Names: TypeAlias = Collection[str] | None
+"""The features to read. None stands for all."""
 
 _log = logging.getLogger("genobeam")
 
@@ -40,23 +41,31 @@ class Segment(NamedTuple):
 
     @property
     def numbers(self) -> range:
+        """The numbers of its records in the dataset."""
         return range(self.first + self.start, self.first + self.stop)
+
+    @property
+    def rows(self) -> range:
+        """The rows of its records in the shard."""
+        return range(self.start, self.stop)
 
 
 @dataclass(frozen=True, eq=False)
 class StoredDataset:
-    """Records are numbered through the whole dataset, split after split."""
+    """An opened dataset, whose records are numbered from 0, split after split."""
 
     files: Files
     manifest: Manifest
 
     @classmethod
     def open(cls, path: str) -> Self:
+        """Opens the dataset in a folder, or the one that the folder's `latest` names."""
         try:
             folder = layout.follow_latest(path)
             files = Files(folder, [storage.join(folder, layout.MANIFEST)])
             with files.unchanged():
                 if manifest := read_manifest(folder):
+                    _check_container(folder, manifest)
                     return cls(files, manifest)
             names = storage.listing(folder)
             if layout.WORK in names:
@@ -75,25 +84,31 @@ class StoredDataset:
 
     @property
     def folder(self) -> str:
+        """The dataset's folder."""
         return self.files.folder
 
     @property
     def schema(self) -> Schema:
+        """The features of its records."""
         return self.manifest.record_schema
+
+    @cached_property
+    def container(self) -> Container:
+        """The reader of its shards."""
+        return CONTAINERS[self.manifest.container](self.manifest)
 
     @property
     def is_basenji(self) -> bool:
+        """Whether Basenji or baskerville wrote it, and so it has no manifest of its own."""
         return self.manifest.command == basenji.COMMAND
 
     @property
     def is_shuffled(self) -> bool:
-        """Whether the stored order is known to be random. Older builds of tiles do not say so."""
-        manifest = self.manifest
-        if manifest.command == "build" and manifest.rules is None:
-            return not {"intervals", "variants"} & manifest.inputs.keys()
-        return manifest.shuffled or manifest.command == "write"
+        """Whether the stored order is known to be random."""
+        return self.manifest.shuffled or self.manifest.command == "write"
 
     def path(self, name: str) -> str:
+        """Returns the path of one of its files."""
         return self.files.path(name)
 
     def check_unchanged(self) -> None:
@@ -106,7 +121,7 @@ class StoredDataset:
             _log.warning("%s: %s", self.folder, warning)
 
     def side_file(self, name: str) -> bytes | None:
-        """The content of a file that the dataset may lack."""
+        """Returns the content of a file that the dataset may lack."""
         try:
             return self.files.read(name)
         except FileNotFoundError:
@@ -116,15 +131,20 @@ class StoredDataset:
     def coordinates(self) -> Columns:
         """`chrom`, `start` and `end` of every record, from sequences.bed; empty with no file."""
         with self.files.unchanged():
-            spans, splits = coordinates.read_spans(self.folder), self.manifest.splits
+            spans, splits = basenji.read_spans(self.folder), self.manifest.splits
         if spans is None:
             return {}
         if {split: len(each["start"]) for split, each in spans.items()} != splits:
             raise ValidationError(f"{self.path(layout.SEQUENCES)} does not list every record.")
-        joined = coordinates.concatenate([spans[split] for split in splits])
-        return coordinates.as_stored(joined, self.schema.length)
+        joined = batches.concatenate([spans[split] for split in splits])
+        if (length := self.schema.length) is None:
+            return joined
+        # The file has the labelled spans, or in early Basenji the whole windows.
+        start = (joined["start"] + joined["end"]) // 2 - length // 2
+        return {"chrom": joined["chrom"], "start": start, "end": start + length}
 
     def numbers(self, split: str) -> range:
+        """Returns the numbers of a split's records."""
         first = 0
         for name, count in self.manifest.splits.items():
             if name == split:
@@ -137,6 +157,7 @@ class StoredDataset:
         )
 
     def segments(self, numbers: range) -> list[Segment]:
+        """Returns the parts of shards that hold these records."""
         segments, first = [], 0
         for shard in self.manifest.shards:
             start, stop = max(numbers.start - first, 0), min(numbers.stop - first, shard.records)
@@ -145,102 +166,137 @@ class StoredDataset:
             first += shard.records
         return segments
 
-    def serialized(self, segment: Segment) -> Generator[bytes, None, None]:
-        """Raises a ValidationError that names the shard, if it is damaged or short."""
-        self.check_shard(segment.shard)
-        yield from self._container.stream(self.files, segment.shard, segment.start, segment.stop)
+    def take(self, numbers: Numbers, names: Names = None) -> Batch:
+        """Returns these records as they are stored. Numbers may be in any order, and repeat."""
+        asked, features = np.asarray(numbers).tolist(), self._features(names)
+        rows = self._rows_by_shard(asked)
+        if len(rows) > 1 or asked != sorted(set(asked)):
+            return self._unpack(self._take_packed(asked, rows, features), asked, features)
+        ((number, own),) = rows.items()
+        shard = self.manifest.shards[number]
+        with self.files.unchanged():
+            self.check_shard(shard, own)
+            batch = self.container.take(self.files, shard, own, features)
+        return self._with_coordinates(batch, asked)
 
-    def check_shard(self, shard: ShardInfo, places: Sequence[int] = ()) -> None:
+    def batches(self, numbers: range, names: Names = None) -> Generator[Batch, None, None]:
+        """Yields these records in order, in batches. Those of varying length come alone."""
+        features = self._features(names)
+        for segment in self.segments(numbers):
+            self.check_shard(segment.shard)
+            stream = self.container.stream(self.files, segment.shard, segment.rows, features)
+            rest = segment.numbers
+            with closing(stream):
+                for batch in stream:
+                    self._check_unchanged_if_local()
+                    count = batches.count(batch)
+                    yield self._with_coordinates(batch, rest[:count])
+                    rest = rest[count:]
+
+    def records(self, numbers: range, names: Names = None) -> Generator[Record, None, None]:
+        """Yields these records in order, one at a time."""
+        with closing(self.batches(numbers, names)) as stream:
+            for batch in stream:
+                yield from batches.rows(batch)
+
+    def stream_packed(self, segment: Segment, names: Names = None) -> Generator[bytes, None, None]:
+        """Yields a segment's records, each packed into bytes for a shuffle to hold."""
+        self.check_shard(segment.shard)
+        features = self._features(names)
+        yield from self.container.stream_packed(self.files, segment.shard, segment.rows, features)
+
+    def take_packed(self, numbers: Numbers, names: Names = None) -> list[bytes]:
+        """Returns these records, each packed into bytes for a shuffle to hold."""
+        asked = np.asarray(numbers).tolist()
+        return self._take_packed(asked, self._rows_by_shard(asked), self._features(names))
+
+    def unpack(self, records: Sequence[bytes], numbers: Numbers, names: Names = None) -> Batch:
+        """Returns the batch of records that have these numbers, and were packed with `names`."""
+        self._check_unchanged_if_local()
+        return self._unpack(records, numbers, self._features(names))
+
+    serialized, fetch, columns = stream_packed, take_packed, unpack
+
+    def check_shard(self, shard: ShardInfo, rows: Sequence[int] = ()) -> None:
         """Raises a ValidationError if a shard's files are not the manifest's, by size or ends.
 
-        The error names a record if one is damaged: one of those at `places`, if any are given.
+        The error names a record if one is damaged: one of `rows`, if any are given.
         """
         if shard.file in self._checked:
             return
-        with self.files.unchanged():
-            # A TFRecord shard's index is checked if it is needed.
-            for info in shard.all_files if self.manifest.container == "zarr" else [shard]:
+        files, features = self.files, self.schema.features
+        with files.unchanged():
+            for info in self.container.record_files(shard):
                 path = self.path(info.file)
-                if problem := damage(path, info, thorough=False):
-                    raise ValidationError(f"{path} {problem}.")
-                if has_other_ends(path, info):
-                    if places:
-                        self._container.fetch(self.files, shard, places)
+                layout.check_file(path, info, thorough=False)
+                if layout.has_other_ends(path, info):
+                    if rows:
+                        self.container.take_packed(files, shard, rows, features)
                     else:
-                        deque(self._container.stream(self.files, shard, 0, shard.records), 0)
+                        whole = range(shard.records)
+                        deque(self.container.stream_packed(files, shard, whole, features), 0)
                     raise ValidationError(
                         f"{path} fails its checksum: it is not the file that {layout.MANIFEST} "
                         "lists. Copy the dataset again."
                     )
         self._checked.add(shard.file)
 
-    def fetch(self, numbers: Sequence[int] | Ints) -> list[bytes]:
-        """The serialized records of these numbers, which may be in any order and repeat."""
-        asked = np.asarray(numbers).tolist()
-        wanted, places, at = sorted(set(asked)), dict[int, list[int]](), 0
-        while at < len(wanted):
-            shard = bisect_right(self._firsts, wanted[at]) - 1
-            first, stop = self._firsts[shard], bisect_left(wanted, self._firsts[shard + 1], at)
-            places[shard], at = [number - first for number in wanted[at:stop]], stop
-
-        def read(shard: int) -> list[bytes]:
-            self.check_shard(self.manifest.shards[shard], places[shard])
-            return self._container.fetch(self.files, self.manifest.shards[shard], places[shard])
-
-        with self.files.unchanged():
-            each = in_threads if storage.is_remote(self.folder) else map
-            found = list(chain.from_iterable(each(read, list(places))))
-        if asked == wanted:
-            return found
-        return list(map(dict(zip(wanted, found, strict=True)).__getitem__, asked))
-
-    def columns(self, records: Sequence[bytes], numbers: Sequence[int] | Ints) -> Batch:
-        """Parses records into their stored form, with coordinates wherever those are kept."""
-        if not storage.is_remote(self.folder):  # where it costs nothing, what was read ahead stops
-            self.check_unchanged()
-        try:
-            batch = self._parser.parse(records)
-        except ValueError:
-            for data, number in zip(records, numbers, strict=True):
-                self._check_parses(data, int(number))
-            raise
-        if self.is_basenji and "chrom" not in batch and self.coordinates:
-            batch |= {
-                name: column[np.asarray(numbers)] for name, column in self.coordinates.items()
-            }
-            batch["chrom"] = batch["chrom"].astype(object)
-            batch["strand"] = np.full(len(records), "+", object)
-        return batch
-
-    def parse(self, data: bytes, number: int) -> Record:
-        return next(rows(self.columns([data], [number])))
-
-    def batches(self, numbers: range) -> Generator[Batch, None, None]:
-        """These records in order, two megabytes at a time. Those of varying length come alone."""
-        size = 1 if self.schema.length is None else max(1, _BATCH_BYTES // self.schema.fixed_bytes)
-        for segment in self.segments(numbers):
-            first = segment.first + segment.start
-            with closing(self.serialized(segment)) as serialized:
-                while records := list(islice(serialized, size)):
-                    yield self.columns(records, range(first, first + len(records)))
-                    first += len(records)
-
-    def records(self, numbers: range) -> Generator[Record, None, None]:
-        with closing(self.batches(numbers)) as batches:
-            for batch in batches:
-                yield from rows(batch)
-
     def __reduce__(self) -> tuple[Any, ...]:
         """Leaves behind what has been loaded, which another process may have no use for."""
         return type(self), (self.files, self.manifest)
 
-    @cached_property
-    def _container(self) -> Container:
-        return container_of(self.manifest)
+    def _features(self, names: Names) -> Features:
+        """Returns the stored features among these, and at least one, to count the records by."""
+        stored = self.schema.features
+        if names is None:
+            return stored
+        chosen = {name: stored[name] for name in names if name in stored}
+        return chosen or dict(islice(stored.items(), 1))
 
-    @cached_property
-    def _parser(self) -> Parser:
-        return Parser(self.schema)
+    def _rows_by_shard(self, numbers: list[int]) -> dict[int, list[int]]:
+        """Returns the rows of these records, in increasing order, by the number of their shard."""
+        wanted, rows, at = sorted(set(numbers)), {}, 0
+        while at < len(wanted):
+            shard = bisect_right(self._firsts, wanted[at]) - 1
+            first, stop = self._firsts[shard], bisect_left(wanted, self._firsts[shard + 1], at)
+            rows[shard], at = [number - first for number in wanted[at:stop]], stop
+        return rows
+
+    def _take_packed(
+        self, numbers: list[int], rows: dict[int, list[int]], features: Features
+    ) -> list[bytes]:
+        def read(number: int) -> list[bytes]:
+            shard = self.manifest.shards[number]
+            self.check_shard(shard, rows[number])
+            return self.container.take_packed(self.files, shard, rows[number], features)
+
+        with self.files.unchanged():
+            each = in_threads if storage.is_remote(self.folder) else map
+            found = list(chain.from_iterable(each(read, list(rows))))
+        if numbers == (in_order := sorted(set(numbers))):
+            return found
+        return list(map(dict(zip(in_order, found, strict=True)).__getitem__, numbers))
+
+    def _unpack(self, records: Sequence[bytes], numbers: Numbers, features: Features) -> Batch:
+        try:
+            return self._with_coordinates(self.container.unpack(records, features), numbers)
+        except ValueError:
+            for number in numbers:  # read alone, the one at fault is named
+                self.take([number], features)
+            raise
+
+    def _with_coordinates(self, batch: Batch, numbers: Numbers) -> Batch:
+        """Adds the coordinates that Basenji keeps in sequences.bed, and not in its records."""
+        if self.is_basenji and "chrom" not in self.schema.features and self.coordinates:
+            batch |= batches.take(self.coordinates, np.asarray(numbers))
+            batch["chrom"] = batch["chrom"].astype(object)
+            batch["strand"] = np.full(len(numbers), "+", object)
+        return batch
+
+    def _check_unchanged_if_local(self) -> None:
+        """Stops even what was read ahead from being given, where that costs no request."""
+        if not storage.is_remote(self.folder):
+            self.check_unchanged()
 
     @cached_property
     def _checked(self) -> set[str]:
@@ -250,9 +306,12 @@ class StoredDataset:
     def _firsts(self) -> list[int]:
         return [0, *accumulate(shard.records for shard in self.manifest.shards)]
 
-    def _check_parses(self, data: bytes, number: int) -> None:
-        try:
-            self._parser.parse([data])
-        except ValueError as error:
-            ((shard, _, place, _),) = self.segments(range(number, number + 1))
-            raise ValidationError(f"{self.path(shard.file)}, record {place}: {error}.") from None
+
+def _check_container(folder: str, manifest: Manifest) -> None:
+    container = CONTAINERS.get(manifest.container)
+    if container is None or manifest.compression not in container.compressions:
+        raise ValidationError(
+            f"{storage.join(folder, layout.MANIFEST)} is damaged, or needs a later genobeam: this "
+            f"one reads no format {quote(manifest.container)} with the compression "
+            f"{quote(manifest.compression)}."
+        )

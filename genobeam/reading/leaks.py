@@ -5,17 +5,15 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import compress, islice
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
-from genobeam import storage, tsv
-from genobeam.arrays import Array, Bools, Ints
+from genobeam.arrays import TEXT, Array, Bools, Columns, Ints
 from genobeam.dataset import layout
-from genobeam.dataset.output import damage
 from genobeam.dataset.stored import StoredDataset
-from genobeam.errors import InputError, ValidationError
+from genobeam.errors import InputError
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.genome import Genome
 from genobeam.intervals import Spans
@@ -32,8 +30,128 @@ _MOST_BASES = 50_000_000
 _MOST_BYTES = 1_000_000_000
 """More than either would hold up the start of training, on every rank."""
 
+KINDS = {"leakage": "overlap", "homology": "near-copy"}
+"""The option of a build that governs each kind of leak, and the kind's name."""
 
-def with_near_copies(train: Chosen, held_out: Sequence[Chosen]) -> Bools | None:
+_CONTIG_SPACING = 1 << 36
+_PAIRS_COMPARED = 3
+_BASES_COMPARED = 200
+_SAME_GENOME_IDENTITY = 0.8
+_UNKNOWN = 4
+
+
+class CopiedWindows(NamedTuple):
+    """Training windows that have a near-copy, by their midpoints, and where each copy lies."""
+
+    midpoints: Ints
+    is_held_out: Bools
+    starts: Ints
+    ends: Ints
+
+
+class Sides:
+    """A dataset's windows on one axis. All that are not in `train` splits are held out."""
+
+    def __init__(self, dataset: StoredDataset, train: Sequence[str]) -> None:
+        self.dataset, self._train, stored = dataset, train, dataset.manifest.splits
+        self.has_train = any(name in train for name in stored)
+        self.has_held_out = any(name not in train for name in stored)
+
+    @cached_property
+    def is_train(self) -> Bools:
+        """Whether each record is for training."""
+        stored = self.dataset.manifest.splits
+        return np.repeat([name in self._train for name in stored], list(stored.values()))
+
+    @cached_property
+    def contigs(self) -> dict[str, int]:
+        """A number for each contig that has a window."""
+        _is_listed(self.dataset, layout.SEQUENCES)
+        names = dict.fromkeys(self.dataset.coordinates["chrom"].tolist())
+        return {name: number for number, name in enumerate(names)}
+
+    @cached_property
+    def contig(self) -> Ints:
+        """The number of each record's contig."""
+        names = self.dataset.coordinates["chrom"].tolist()
+        return np.fromiter(map(self.contigs.__getitem__, names), np.int64, len(names))
+
+    def on_axis(self, contig: Ints) -> tuple[Ints, Ints]:
+        """Returns the windows' starts and ends, given a number for each one's contig."""
+        places, offsets = self.dataset.coordinates, contig * _CONTIG_SPACING
+        return offsets + places["start"], offsets + places["end"]
+
+    def with_copies(self, copies: CopiedWindows, which: Bools) -> Bools:
+        """Returns which records are the training windows of these copies."""
+        starts, ends = self.on_axis(self.contig)
+        return self.is_train & np.isin((starts + ends) // 2, copies.midpoints[which])
+
+    def copies(self) -> CopiedWindows:
+        """Reads homology.tsv. A midpoint still names a window after it has been widened."""
+        parts = [np.zeros((4, 0), np.int64)]
+        if _is_listed(self.dataset, audit.TABLE):
+            pairs = audit.read_table(self.dataset.files.read(audit.TABLE), self.contigs)
+            parts += [self._copies(pairs, "", "other_"), self._copies(pairs, "other_", "")]
+        midpoints, held_out, starts, ends = np.concatenate(parts, axis=1)
+        return CopiedWindows(midpoints, held_out.astype(bool), starts, ends)
+
+    def _copies(self, pairs: Columns, own: str, other: str) -> Ints:
+        """Returns the fields of `CopiedWindows` for the side of each pair with the prefix `own`."""
+        train = np.array(self._train, TEXT)
+        ours, theirs = (
+            np.array([self.contigs.get(name, -1) for name in pairs[side + "chrom"].tolist()], int)
+            for side in (own, other)
+        )
+        midpoints = ours * _CONTIG_SPACING + (pairs[own + "start"] + pairs[own + "end"]) // 2
+        starts = theirs * _CONTIG_SPACING + pairs[other + "copy_start"]
+        is_held_out = ~np.isin(pairs[other + "split"], train)
+        fields = np.stack([midpoints, is_held_out, starts, starts + pairs["shared_length"]])
+        return fields[:, np.isin(pairs[own + "split"], train) & (ours >= 0) & (theirs >= 0)]
+
+
+def within(sides: Sides) -> dict[str, Bools]:
+    """Returns, for each kind of leak, which training records leak into the dataset's own folds."""
+    (starts, ends), is_train, copies = sides.on_axis(sides.contig), sides.is_train, sides.copies()
+    held_out = Spans.union(starts[~is_train], ends[~is_train])
+    return {
+        "leakage": is_train & held_out.overlaps(starts, ends),
+        "homology": sides.with_copies(copies, copies.is_held_out),
+    }
+
+
+def between(own: Sides, others: Sequence[Sides], search: bool) -> tuple[dict[str, Bools], bool]:
+    """Returns which training records leak into what other datasets of the same genome hold out.
+
+    Also returns whether a search for near-copies between them was wanted and could not be made.
+    """
+    held, unseen = [], []
+    for other in (other for other in others if other.has_held_out and own.has_train):
+        ours, theirs = (set(each.dataset.manifest.contigs.values()) for each in (own, other))
+        if ours and theirs and ours.isdisjoint(theirs) and not _is_same_fasta(own, other):
+            continue  # spares reading their coordinates
+        if own.dataset.coordinates and other.dataset.coordinates:
+            contig = _matching_contigs(own, other)[other.contig]
+            if _is_same_fasta(own, other) or _has_same_bases(own, other, contig):
+                starts, ends = places = np.stack(other.on_axis(contig))
+                held.append(places[:, ~other.is_train])
+                # What both hold out was searched when this one was built.
+                both = Spans.union(*np.stack(own.on_axis(own.contig))[:, ~own.is_train])
+                is_new = ~other.is_train & (both.covered(starts, ends) < ends - starts)
+                unseen += [(other.dataset, is_new)] if is_new.any() else []
+    if not held:
+        return {}, False
+    held_out, copies = Spans.union(*np.concatenate(held, axis=1)), own.copies()
+    is_covered = 2 * held_out.covered(copies.starts, copies.ends) > copies.ends - copies.starts
+    overlaps = own.is_train & held_out.overlaps(*own.on_axis(own.contig))
+    found = {"leakage": overlaps, "homology": own.with_copies(copies, is_covered)}
+    if search and unseen and (rest := own.is_train & ~overlaps).any():
+        if (copied := _with_near_copies((own.dataset, rest), unseen)) is None:
+            return found, True
+        found["homology"] |= copied
+    return found, False
+
+
+def _with_near_copies(train: Chosen, held_out: Sequence[Chosen]) -> Bools | None:
     """Returns which records of `train` copy a held-out one, or None if they cannot be searched."""
     parts = [train, *held_out]
     sizes = [(d.coordinates["end"] - d.coordinates["start"])[which] for d, which in parts]
@@ -60,7 +178,7 @@ def with_near_copies(train: Chosen, held_out: Sequence[Chosen]) -> Bools | None:
         with open(path := os.path.join(folder, "letters"), "wb") as file:
             file.write(text + b"\n")
         unknown = Spans(edges[::2], edges[1::2])
-        genome = Genome(contigs, unknown, 0, path, path, contigs.offsets, contigs.lengths + 1)
+        genome = Genome.of_letters(path, contigs, unknown)
         try:
             pairs = Audit(genome, windows, thresholds, "drop").crossing(windows)
         except InputError:  # too much sequence for so short a threshold
@@ -72,126 +190,12 @@ def with_near_copies(train: Chosen, held_out: Sequence[Chosen]) -> Bools | None:
 
 def _letters(dataset: StoredDataset, which: Bools) -> Iterator[bytes]:
     schema = dataset.schema
+    names = [schema.sequences[0], "length"]
     for numbers in map(dataset.numbers, dataset.manifest.splits):
         if (wanted := which[numbers.start : numbers.stop]).any():
-            for record in compress(dataset.records(numbers), wanted):
+            for record in compress(dataset.records(numbers, names), wanted):
                 length = schema.length or record["length"]
                 yield schema.codec.letters(record[schema.sequences[0]], length)
-
-
-KINDS = {"leakage": "overlap", "homology": "near-copy"}
-"""The option of a build that governs each kind of leak, and the kind's name."""
-
-_CONTIG_ROOM = 1 << 36
-_PAIRS_COMPARED = 3
-_BASES_COMPARED = 200
-_SAME_GENOME_IDENTITY = 0.8
-_UNKNOWN = 4
-
-
-class CopiedWindows(NamedTuple):
-    """Training windows that have a near-copy, by their midpoints, and where each copy lies."""
-
-    midpoints: Ints
-    is_held_out: Bools
-    starts: Ints
-    ends: Ints
-
-
-class Sides:
-    """A dataset's windows on one axis. All that are not in `train` splits are held out."""
-
-    def __init__(self, dataset: StoredDataset, train: Sequence[str]) -> None:
-        self.dataset, self._train, stored = dataset, train, dataset.manifest.splits
-        self.has_train = any(name in train for name in stored)
-        self.has_held_out = any(name not in train for name in stored)
-
-    @cached_property
-    def is_train(self) -> Bools:
-        stored = self.dataset.manifest.splits
-        return np.repeat([name in self._train for name in stored], list(stored.values()))
-
-    @cached_property
-    def contigs(self) -> dict[str, int]:
-        """A number for each contig that has a window."""
-        _is_listed(self.dataset, layout.SEQUENCES)
-        names = dict.fromkeys(self.dataset.coordinates["chrom"].tolist())
-        return {name: number for number, name in enumerate(names)}
-
-    @cached_property
-    def contig(self) -> Ints:
-        names = self.dataset.coordinates["chrom"].tolist()
-        return np.fromiter(map(self.contigs.__getitem__, names), np.int64, len(names))
-
-    def on_axis(self, contig: Ints) -> tuple[Ints, Ints]:
-        """Returns the windows' starts and ends, given a number for each one's contig."""
-        places, offsets = self.dataset.coordinates, contig * _CONTIG_ROOM
-        return offsets + places["start"], offsets + places["end"]
-
-    def with_copies(self, copies: CopiedWindows, which: Bools) -> Bools:
-        """Returns which records are the training windows of these copies."""
-        starts, ends = self.on_axis(self.contig)
-        return self.is_train & np.isin((starts + ends) // 2, copies.midpoints[which])
-
-    def copies(self) -> CopiedWindows:
-        """Reads homology.tsv. A midpoint still names a window after it has been widened."""
-        offsets = {tsv.cell(name): n * _CONTIG_ROOM for name, n in self.contigs.items()}
-        rows = []
-        if _is_listed(self.dataset, audit.TABLE):
-            path = self.dataset.path(audit.TABLE)
-            with self.dataset.files.unchanged(), storage.open_read(path) as file:
-                for line in islice(file, 1, None):
-                    cells = line.decode().split("\t")
-                    for own, other in ((cells[:5], cells[5:10]), (cells[5:10], cells[:5])):
-                        if own[0] in self._train and own[1] in offsets and other[1] in offsets:
-                            midpoint = offsets[own[1]] + (int(own[2]) + int(own[3])) // 2
-                            start = offsets[other[1]] + int(other[4])
-                            is_held_out = other[0] not in self._train
-                            rows.append((midpoint, is_held_out, start, start + int(cells[11])))
-        midpoints, held_out, starts, ends = np.array(rows, np.int64).reshape(-1, 4).T
-        return CopiedWindows(midpoints, held_out.astype(bool), starts, ends)
-
-
-def within(sides: Sides) -> dict[str, Bools]:
-    """Returns, for each kind of leak, which training records leak into the dataset's own folds."""
-    (starts, ends), is_train, copies = sides.on_axis(sides.contig), sides.is_train, sides.copies()
-    held_out = Spans.union(starts[~is_train], ends[~is_train])
-    return {
-        "leakage": is_train & held_out.overlaps(starts, ends),
-        "homology": sides.with_copies(copies, copies.is_held_out),
-    }
-
-
-def between(own: Sides, others: Sequence[Sides], search: bool) -> tuple[dict[str, Bools], bool]:
-    """Returns the same for what other datasets of the same genome hold out.
-
-    Also returns whether a search for near-copies between them was wanted and could not be made.
-    """
-    held, unseen = [], []
-    for other in (other for other in others if other.has_held_out and own.has_train):
-        ours, theirs = (set(each.dataset.manifest.contigs.values()) for each in (own, other))
-        if ours and theirs and ours.isdisjoint(theirs) and not _is_same_fasta(own, other):
-            continue  # spares reading their coordinates
-        if own.dataset.coordinates and other.dataset.coordinates:
-            contig = _matching_contigs(own, other)[other.contig]
-            if _is_same_fasta(own, other) or _has_same_bases(own, other, contig):
-                starts, ends = places = np.stack(other.on_axis(contig))
-                held.append(places[:, ~other.is_train])
-                # What both hold out was searched when this one was built.
-                both = Spans.union(*np.stack(own.on_axis(own.contig))[:, ~own.is_train])
-                is_new = ~other.is_train & (both.covered(starts, ends) < ends - starts)
-                unseen += [(other.dataset, is_new)] if is_new.any() else []
-    if not held:
-        return {}, False
-    held_out, copies = Spans.union(*np.concatenate(held, axis=1)), own.copies()
-    is_covered = 2 * held_out.covered(copies.starts, copies.ends) > copies.ends - copies.starts
-    overlaps = own.is_train & held_out.overlaps(*own.on_axis(own.contig))
-    found = {"leakage": overlaps, "homology": own.with_copies(copies, is_covered)}
-    if search and unseen and (rest := own.is_train & ~overlaps).any():
-        if (copied := with_near_copies((own.dataset, rest), unseen)) is None:
-            return found, True
-        found["homology"] |= copied
-    return found, False
 
 
 def _matching_contigs(own: Sides, other: Sides) -> Ints:
@@ -258,7 +262,6 @@ def _is_listed(dataset: StoredDataset, name: str) -> bool:
     for info in dataset.manifest.files:
         if info.file == name:
             with dataset.files.unchanged():
-                if problem := damage(dataset.path(name), info):
-                    raise ValidationError(f"{dataset.path(name)} {problem}.")
+                layout.check_file(dataset.path(name), info)
             return True
     return False

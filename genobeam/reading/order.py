@@ -6,8 +6,8 @@ an epoch even where ranks or workers disagree about those.
 Records that are stored in a random order are streamed, since any stretch of them is a fair sample.
 Others may be sorted by their label, so a shuffled reader takes short runs from all over them.
 
-To resume, the order is played again on the records' numbers alone,
-up to the place where it stopped.
+To resume, the order is played again on the records' numbers alone, up to the place where it
+stopped.
 """
 
 from collections import deque
@@ -25,10 +25,11 @@ from genobeam import storage
 from genobeam.dataset.stored import Segment, StoredDataset
 from genobeam.intervals import Spans
 from genobeam.reading.options import ReadOptions, Selection
+from genobeam.records.example import varies_in_size
 from genobeam.records.schema import Schema
 
 Item: TypeAlias = tuple[int, bytes]
-"""A record's number, and the record."""
+"""A record's number, and the record as its container packs it."""
 Logs: TypeAlias = dict[str, list[int]]
 """The log of each dataset's buffer."""
 
@@ -36,61 +37,6 @@ UNREAD = b""
 BUFFER_BYTES = 256 << 20
 ITEM_BYTES = 128  # Python's own, for each record held
 _DRAINING = 0
-
-
-class ShuffleBuffer:
-    """Holds `most` records, or without that number as many as fit in BUFFER_BYTES.
-
-    How many fit depends on the records' sizes, and decides each draw. So `log` notes each change,
-    as the number of the draw and then the number of records held. Given the log of an earlier
-    run, the first `skip` draws need no sizes.
-    """
-
-    def __init__(self, most: int | None, log: list[int] | None, skip: int) -> None:
-        self._most, self._items, self._bytes = most, list[Item](), 0
-        self.can_replay = most is not None or log is not None
-        self._replayed = 0 if log is None else skip
-        changes = zip((log or [])[::2], (log or [])[1::2], strict=True)
-        self._logged = {draw: held for draw, held in changes if draw < skip}
-        self.log = [number for change in self._logged.items() for number in change]
-        self._draws, self._held = 0, _DRAINING
-
-    def shuffled(self, stream: Iterator[Item], random: np.random.Generator) -> Iterator[Item]:
-        items = self._items
-        for item in stream:
-            items.append(item)
-            self._bytes += len(item[1]) + ITEM_BYTES
-            while items and self._is_full():
-                self._note(len(items))
-                at = int(random.random() * len(items))
-                items[at], items[-1] = items[-1], items[at]
-                self._bytes -= len(items[-1][1]) + ITEM_BYTES
-                yield items.pop()
-        self._note(_DRAINING)
-        random.shuffle(items)
-        while items:
-            yield items.pop()
-
-    def fill_in(self, fetch: Callable[[Sequence[int]], list[bytes]]) -> None:
-        """Reads the records that entered while draws were played again."""
-        if self._items and self.can_replay:
-            numbers = [number for number, _ in self._items]
-            self._items[:] = zip(numbers, fetch(numbers), strict=True)
-            self._bytes = sum(len(data) + ITEM_BYTES for _, data in self._items)
-
-    def _is_full(self) -> bool:
-        if self._most is not None:
-            return len(self._items) >= self._most
-        if self._draws < self._replayed:
-            return len(self._items) == self._logged.get(self._draws, self._held)
-        return self._bytes > BUFFER_BYTES
-
-    def _note(self, held: int) -> None:
-        if held != self._held and self._draws >= self._replayed:
-            self.log += [self._draws, held]
-        self._draws, self._held = self._draws + 1, held
-
-
 _BUNDLE_BYTES = 1 << 20
 _AHEAD_BYTES = 64 << 20
 _FEWEST_BUNDLES_AHEAD = 3
@@ -113,20 +59,37 @@ class Share(NamedTuple):
 
     @property
     def records(self) -> int:
+        """How many records it reads."""
         return sum(map(len, self.own + self.repeated))
 
 
 class Order:
     """Divides a selection among ranks and workers, and gives each its records.
 
+    Args:
+        features: The stored features that the reader needs.
+
     Attributes:
+        features: Those that the records are packed with.
         may_be_sorted: Whether the records are to be shuffled, and their stored order is no help.
         record_bytes: About how much memory a stored record takes.
         held: About how many records the shuffle buffer holds.
     """
 
-    def __init__(self, dataset: StoredDataset, selection: Selection, options: ReadOptions) -> None:
+    def __init__(
+        self,
+        dataset: StoredDataset,
+        selection: Selection,
+        options: ReadOptions,
+        features: list[str],
+    ) -> None:
         self._dataset, self._selection, self._options = dataset, selection, options
+        is_weighed = options.shuffle and not options.shuffle_buffer
+        self.features = [
+            name
+            for name, feature in dataset.schema.features.items()
+            if name in features or (is_weighed and varies_in_size(feature))
+        ]
         self.may_be_sorted = options.shuffle and not dataset.is_shuffled
         self.record_bytes = _record_bytes(dataset) + ITEM_BYTES
         self.held = options.shuffle_buffer or max(BUFFER_BYTES // self.record_bytes, 1)
@@ -163,7 +126,7 @@ class Order:
         return [segment for part in parts for segment in self._dataset.segments(part)]
 
     def items(
-        self, share: Share, random: np.random.Generator, skip: int, buffer: ShuffleBuffer
+        self, share: Share, random: np.random.Generator, skip: int, buffer: "ShuffleBuffer"
     ) -> Generator[Item, None, None]:
         """Yields the records of a share after the first `skip`.
 
@@ -180,7 +143,7 @@ class Order:
                     supply.start_reading()
             deque(islice(stream, skip), maxlen=0)
             supply.start_reading()
-            buffer.fill_in(self._dataset.fetch)
+            buffer.fill_in(lambda numbers: self._dataset.take_packed(numbers, self.features))
             yield from stream
 
     def _lined_up(self) -> list[range]:
@@ -202,12 +165,13 @@ class Order:
         places = share.own + share.repeated
         if self.may_be_sorted and (len(share.own) > 1 or share.records > self.held):
             numbers = self._in_random_runs(Selection(places), random)
-            return _Fetcher(self._dataset, numbers, max(_FETCH_BYTES // self.record_bytes, 1))
+            size = max(_FETCH_BYTES // self.record_bytes, 1)
+            return _Fetcher(self._dataset, self.features, numbers, size)
         segments = self.segments(places)
         if not self._options.shuffle:
-            return _Mixer(self._dataset, segments, 1)
+            return _Mixer(self._dataset, self.features, segments, 1)
         segments = [segments[at] for at in random.permutation(len(segments))]
-        return _Mixer(self._dataset, segments, SHARDS_MIXED)
+        return _Mixer(self._dataset, self.features, segments, SHARDS_MIXED)
 
     def _in_random_runs(self, own: Selection, random: np.random.Generator) -> Iterator[int]:
         """Yields the numbers at these places, in runs so short that the buffer holds many."""
@@ -245,14 +209,73 @@ def _record_bytes(dataset: StoredDataset) -> int:
     return int(schema.record_bytes(np.array([4 * stored]))[0])  # a base deflates to two bits
 
 
+class ShuffleBuffer:
+    """Holds `most` records, or without that number as many as fit in BUFFER_BYTES.
+
+    How many fit depends on each record's `weight`, and decides each draw. So `log` notes each
+    change, as the number of the draw and then the number of records held. Given the log of an
+    earlier run, the first `skip` draws need no weights.
+    """
+
+    def __init__(
+        self, most: int | None, weight: Callable[[bytes], int], log: list[int] | None, skip: int
+    ) -> None:
+        self._weight = weight
+        self._most, self._items, self._bytes = most, list[Item](), 0
+        self.can_replay = most is not None or log is not None
+        self._replayed = 0 if log is None else skip
+        changes = zip((log or [])[::2], (log or [])[1::2], strict=True)
+        self._logged = {draw: held for draw, held in changes if draw < skip}
+        self.log = [number for change in self._logged.items() for number in change]
+        self._draws, self._held = 0, _DRAINING
+
+    def shuffled(self, stream: Iterator[Item], random: np.random.Generator) -> Iterator[Item]:
+        """Yields the items of a stream in a random order."""
+        items, weight = self._items, self._weight
+        for item in stream:
+            items.append(item)
+            self._bytes += weight(item[1]) + ITEM_BYTES
+            while items and self._is_full():
+                self._note(len(items))
+                at = int(random.random() * len(items))
+                items[at], items[-1] = items[-1], items[at]
+                self._bytes -= weight(items[-1][1]) + ITEM_BYTES
+                yield items.pop()
+        self._note(_DRAINING)
+        random.shuffle(items)
+        while items:
+            yield items.pop()
+
+    def fill_in(self, fetch: Callable[[Sequence[int]], list[bytes]]) -> None:
+        """Reads the records that entered while draws were played again."""
+        if self._items and self.can_replay:
+            numbers = [number for number, _ in self._items]
+            self._items[:] = zip(numbers, fetch(numbers), strict=True)
+            self._bytes = sum(self._weight(data) + ITEM_BYTES for _, data in self._items)
+
+    def _is_full(self) -> bool:
+        if self._most is not None:
+            return len(self._items) >= self._most
+        if self._draws < self._replayed:
+            return len(self._items) == self._logged.get(self._draws, self._held)
+        return self._bytes > BUFFER_BYTES
+
+    def _note(self, held: int) -> None:
+        if held != self._held and self._draws >= self._replayed:
+            self.log += [self._draws, held]
+        self._draws, self._held = self._draws + 1, held
+
+
 class _Fetcher:
     """Fetches records by their numbers, `size` at a time and a bounded distance ahead.
 
     Until `start_reading`, it gives records without their content.
     """
 
-    def __init__(self, dataset: StoredDataset, numbers: Iterator[int], size: int) -> None:
-        self._dataset, self._numbers, self._size = dataset, numbers, size
+    def __init__(
+        self, dataset: StoredDataset, features: list[str], numbers: Iterator[int], size: int
+    ) -> None:
+        self._dataset, self._features, self._numbers, self._size = dataset, features, numbers, size
         # Small records on a disk cost mostly Python's time, for which threads would only compete.
         threads = SHARDS_MIXED if size < _MANY_RECORDS or storage.is_remote(dataset.folder) else 1
         self._threads = ThreadPoolExecutor(threads, "genobeam-reader")
@@ -266,7 +289,7 @@ class _Fetcher:
         while not self._is_reading and (number := next(self._numbers, None)) is not None:
             yield number, UNREAD
         while numbers := list(islice(self._numbers, self._size)):
-            self._coming.append(self._threads.submit(_fetched, self._dataset, numbers))
+            self._coming.append(self._threads.submit(self._fetch, numbers))
             if len(self._coming) == _FETCHES_AHEAD:
                 yield from self._coming.popleft().result()
         while self._coming:
@@ -275,13 +298,12 @@ class _Fetcher:
     def close(self) -> None:
         _abandon(self._threads, self._coming)
 
-
-def _fetched(dataset: StoredDataset, numbers: list[int]) -> list[Item]:
-    return list(zip(numbers, dataset.fetch(numbers), strict=True))
+    def _fetch(self, numbers: list[int]) -> list[Item]:
+        return list(zip(numbers, self._dataset.take_packed(numbers, self._features), strict=True))
 
 
 def _abandon(threads: ThreadPoolExecutor, coming: Iterable[Future[Any]]) -> None:
-    """Does not wait, because the garbage collector may call it from any thread."""
+    """Cancels what is to come. It does not wait, because the garbage collector may call it."""
     for future in coming:
         future.cancel()
     threads.shutdown(wait=False)
@@ -302,8 +324,10 @@ class _Mixer:
     Until `start_reading`, it gives records without their content.
     """
 
-    def __init__(self, dataset: StoredDataset, segments: list[Segment], mixed: int) -> None:
-        self._dataset = dataset
+    def __init__(
+        self, dataset: StoredDataset, features: list[str], segments: list[Segment], mixed: int
+    ) -> None:
+        self._stream = partial(dataset.stream_packed, names=features)
         self._bundles = _bundles_ahead(dataset.schema, mixed + 1)
         cursors = [_Cursor(segment, segment.start) for segment in segments]
         self._active, self._waiting = deque(cursors[:mixed]), deque(cursors[mixed:])
@@ -313,7 +337,7 @@ class _Mixer:
         self._is_reading = True
         for cursor in self._open_cursors():
             if cursor.records is None and cursor.at < cursor.segment.stop:
-                rest = self._dataset.serialized(cursor.segment._replace(start=cursor.at))
+                rest = self._stream(cursor.segment._replace(start=cursor.at))
                 cursor.records = _ReadAhead(rest, self._bundles)
 
     def __iter__(self) -> Iterator[Item]:
@@ -379,7 +403,7 @@ def _bundle(records: Iterator[bytes]) -> list[bytes]:
 
 
 def _bundles_ahead(schema: Schema, streams: int) -> int:
-    """Far enough that a second core inflates much of the next shard while this one is read."""
+    """Returns enough for a second core to inflate much of the next shard while one is read."""
     if schema.length is None:
         return _FEWEST_BUNDLES_AHEAD
     largest = _BUNDLE_BYTES + schema.fixed_bytes

@@ -18,7 +18,7 @@ from genobeam.arrays import Ints
 from genobeam.dataset.stored import StoredDataset
 from genobeam.reading.decoder import Buffers, Decoder
 from genobeam.reading.options import RecordOptions, Selection, whole_number
-from genobeam.records.example import rows
+from genobeam.records.batches import rows
 from genobeam.records.schema import Record
 
 _NO_EPOCH = -1
@@ -32,7 +32,7 @@ class _Epoch:
         self.shared = multiprocessing.RawValue("q", value) if shared is None else shared
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A process that is being started shares it. Any other copy has its own."""
+        """Shares the number with a process that is being started. Any other copy has its own."""
         return _Epoch, (self.shared.value, self.shared if get_spawning_popen() else None)
 
 
@@ -86,7 +86,7 @@ class Records(Sequence[Record]):
         self._reads, self._scratch = _Reads(os.getpid()), _Scratch()
 
     def __repr__(self) -> str:
-        """The same in every run, and wherever the dataset lies: Grain's checkpoints compare it."""
+        """Names the records alike in every run and place, since Grain's checkpoints compare it."""
         dataset = self._dataset
         names = {dataset.numbers(name): name for name in dataset.manifest.splits}
         splits = f"{[names[part] for part in self._selection.splits]}{self._selection.omission}"
@@ -99,6 +99,7 @@ class Records(Sequence[Record]):
 
     @property
     def epoch(self) -> int:
+        """The epoch that was set, or 0."""
         return max(int(self._epoch.shared.value), 0)
 
     def set_epoch(self, epoch: int) -> None:
@@ -120,20 +121,20 @@ class Records(Sequence[Record]):
         return self.__getitems__([position])[0]
 
     def __getitems__(self, positions: Iterable[SupportsIndex]) -> list[Record]:
-        """Several records, for much less than the cost of each alone."""
+        """Returns several records, for much less than the cost of each alone."""
         places, epoch = self._places(positions), int(self._epoch.shared.value)
         if not len(places):
             return []
         keys = numbers = self._selection.numbers(places)
         if epoch == _NO_EPOCH:  # a first pass in order adds nothing, and so is epoch 0
             keys, epoch = numbers + (self._reads.take(len(places)) - places) * _ODD, 0
-        serialized = self._dataset.fetch(numbers)
-        size = 1 if self._is_ragged else len(numbers)  # a batch would be padded
+        stored, buffers = self._dataset.take(numbers, self._decoder.needs), self._scratch.buffers
+        if not self._is_ragged:
+            return list(rows(self._decoder.batch(stored, keys, epoch, buffers)))
         records: list[Record] = []
-        for at in range(0, len(numbers), size):
-            some = slice(at, at + size)
-            columns = self._dataset.columns(serialized[some], numbers[some])
-            records += rows(self._decoder.batch(columns, keys[some], epoch, self._scratch.buffers))
+        for at in range(len(numbers)):  # one at a time, since a batch would be padded
+            one = {name: column[at : at + 1] for name, column in stored.items()}
+            records += rows(self._decoder.batch(one, keys[at : at + 1], epoch, buffers))
         return records
 
     def _places(self, positions: Iterable[SupportsIndex]) -> Ints:

@@ -19,8 +19,7 @@ from genobeam.errors import InputError
 from genobeam.reading.decoder import Buffers, Decoder
 from genobeam.reading.options import ReadOptions, Selection, whole_number
 from genobeam.reading.order import Item, Logs, Order, ShuffleBuffer
-from genobeam.records.batches import Batch
-from genobeam.records.example import rows
+from genobeam.records.batches import Batch, rows
 from genobeam.records.schema import Record
 
 ORIGIN = "dataset"
@@ -39,12 +38,12 @@ class Turn(NamedTuple):
 
 
 class SplitStream:
-    """Some splits of one dataset."""
+    """Streams the decoded records of some splits of one dataset."""
 
     def __init__(self, dataset: StoredDataset, selection: Selection, options: ReadOptions) -> None:
         self.dataset, self.selection, self.options = dataset, selection, options
-        self.order = Order(dataset, selection, options)
         self._decoder = Decoder(dataset, options)
+        self.order = Order(dataset, selection, options, self._decoder.needs)
         self.specs = self._decoder.specs
         if options.bucket and dataset.schema.length is not None:
             raise InputError("bucket applies to variable-length records only.")
@@ -66,12 +65,13 @@ class SplitStream:
         return max(1, _GROUP_BYTES // size)
 
     def count(self, turn: Turn) -> int:
+        """Returns how many elements the share has in an epoch."""
         return self.options.elements(self.order.share(turn.place, turn.workers).records)
 
     def elements(
         self, turn: Turn, skip: int, logs: Logs, name: str = "records"
     ) -> Generator[Record, None, None]:
-        """All but the first `skip`. The shuffle buffer keeps its log in `logs`, under `name`."""
+        """Yields all but the first `skip`. The shuffle buffer keeps its log in `logs[name]`."""
         with closing(self.groups(turn, skip, logs, name)) as groups:
             for group in groups:
                 if self.options.batch_size:
@@ -82,7 +82,7 @@ class SplitStream:
     def groups(
         self, turn: Turn, skip: int, logs: Logs, name: str = "records"
     ) -> Generator[Columns, None, None]:
-        """The same elements, in groups of `group_size` records."""
+        """Yields the same elements, in groups of `group_size` records."""
         options, buffers = self.options, defaultdict[str, Buffers](Buffers)
         share = self.order.share(turn.place, turn.workers)
         seed = [options.seed, turn.epoch, options.rank, turn.place]
@@ -92,12 +92,13 @@ class SplitStream:
         for _ in range(pools):
             for_batches.permutation(BATCHES_SORTED)
         unread = (skip - rest) * (options.batch_size or 1)
-        buffer = ShuffleBuffer(options.shuffle_buffer, logs.get(name), unread)
+        weight = self.dataset.container.weight
+        buffer = ShuffleBuffer(options.shuffle_buffer, weight, logs.get(name), unread)
         logs[name] = buffer.log
         items = self.order.items(share, for_records, unread, buffer)
         with closing(items):
             for group in islice(self._grouped(items, for_batches), rest, None):
-                yield self._decoder.batch(*self._parse(group), turn.epoch, buffers)
+                yield self._decoder.batch(*self._unpack(group), turn.epoch, buffers)
 
     def _grouped(self, items: Iterator[Item], random: np.random.Generator) -> Iterator[list[Item]]:
         options, size = self.options, self.group_size
@@ -107,19 +108,19 @@ class SplitStream:
                 del pool[len(pool) - len(pool) % size :]
             starts = np.arange(0, len(pool), size)
             if options.bucket and pool:
-                lengths = self._parse(pool)[0]["length"]
+                lengths = self._unpack(pool)[0]["length"]
                 pool = [pool[at] for at in np.argsort(lengths, kind="stable")]
                 starts = random.permutation(starts) if options.shuffle else starts
             for at in starts:
                 yield pool[at : at + size]
 
-    def _parse(self, items: list[Item]) -> tuple[Batch, Ints]:
+    def _unpack(self, items: list[Item]) -> tuple[Batch, Ints]:
         numbers, records = zip(*items, strict=True)
-        return self.dataset.columns(records, numbers), np.array(numbers)
+        return self.dataset.unpack(records, numbers, self.order.features), np.array(numbers)
 
 
 class Mixture:
-    """Several sources. An epoch has every element of each, and each element names its source."""
+    """Mixes streams. An epoch has every element of each, and each element names its source."""
 
     def __init__(self, sources: Mapping[str, SplitStream]) -> None:
         self.sources = dict(sources)
@@ -132,12 +133,15 @@ class Mixture:
 
     @property
     def identity(self) -> str:
+        """Tells which records these are and how they are dealt."""
         return " ".join(source.identity for source in self.sources.values())
 
     def count(self, turn: Turn) -> int:
+        """Returns how many elements the share has in an epoch."""
         return sum(source.count(turn) for source in self.sources.values())
 
     def elements(self, turn: Turn, skip: int, logs: Logs) -> Generator[Record, None, None]:
+        """Yields all but the first `skip` elements."""
         names, sources = list(self.sources), list(self.sources.values())
         choices = np.repeat(np.arange(len(sources)), [source.count(turn) for source in sources])
         if self.options.shuffle:
@@ -184,7 +188,7 @@ class Position:
 
 
 class Reader:
-    """Iterable any number of times. Each pass starts the epoch after the last one's."""
+    """Iterates over a source any number of times. Each pass starts with the next epoch."""
 
     def __init__(self, source: AnySource) -> None:
         self._source, self._options = source, source.options
@@ -214,7 +218,7 @@ class Reader:
         self._current = None
 
     def state_dict(self) -> State:
-        """The place after the last element given, as a few plain values."""
+        """Returns the place after the last element given, as a few plain values."""
         position = self._current
         if position is None or position.has_ended:
             position = self._next_position()
@@ -227,7 +231,7 @@ class Reader:
         self._current = None
 
     def __len__(self) -> int:
-        """The records, or the batches, of one pass on this rank."""
+        """Returns the records, or the batches, of one pass on this rank."""
         if self._options.epochs is None:
             raise TypeError("A reader that repeats without end has no length.")
         return self._source.count(Turn(0)) * self._options.epochs
@@ -236,7 +240,7 @@ class Reader:
         return Pass(self, self._begin())
 
     def _worker(self) -> tuple[int, int]:
-        """This consumer's number, and how many divide the rank's records."""
+        """Returns this consumer's number, and how many divide the rank's records."""
         return 0, 1
 
     def _convert(self, element: Record) -> Record:
@@ -266,7 +270,7 @@ class Reader:
         return self._current
 
     def _settings(self) -> State:
-        """What decides the order. The rank is left out: Lightning gives one rank's state to all."""
+        """Returns what decides the order, less the rank: Lightning gives one's state to all."""
         return self._options.model_dump(include=_ORDER_OPTIONS) | {"records": self._source.identity}
 
     def _state(self, position: Position) -> State:
@@ -304,7 +308,7 @@ class Reader:
             yield Turn(first + number, (worker + number) % workers, workers)
 
     def _elements(self, position: Position) -> Generator[Record, None, None]:
-        """The rest of a pass. It keeps `position` up to date."""
+        """Yields the rest of a pass, and keeps `position` up to date."""
         skip = position.given
         for turn in self._turns(position.epoch):
             if skip and skip >= (count := self._source.count(turn)):
@@ -339,12 +343,15 @@ class Pass(Iterator[Record]):
         return next(self._elements)
 
     def close(self) -> None:
+        """Stops reading ahead."""
         self._elements.close()
 
     def state_dict(self) -> State:
+        """Returns the place after the last element given, even if the pass has ended."""
         return self._reader._state(self._position)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Goes on from where `state_dict` was called."""
         self.close()
         self._position = self._reader._begin(self._reader._position(state))
         self._elements = self._reader._elements(self._position)

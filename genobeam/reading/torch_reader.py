@@ -31,6 +31,7 @@ class TorchReader(Reader, torch.utils.data.IterableDataset):  # type: ignore[mis
         return super().__iter__()
 
     def state_dict(self) -> State:
+        """Returns the reader's place, which only a worker or a reader with no workers knows."""
         if self._read_by_workers and not _in_worker():
             raise InputError(
                 "A DataLoader's workers read ahead, so the reader cannot know which batches were "
@@ -76,11 +77,11 @@ class _Shuffled(torch.utils.data.RandomSampler):  # type: ignore[misc]
 
 
 class _Listed(list[int]):
-    """Positions in a fixed order. Unlike a plain list, it can be given `set_epoch`."""
+    """Positions in a fixed order. Unlike an ordinary list, it can be given `set_epoch`."""
 
 
 def _sources(dataset: Any) -> list[Any]:
-    """genobeam's readers or records, within any Subset or ConcatDataset."""
+    """Returns genobeam's readers or records, within any Subset or ConcatDataset."""
     if isinstance(dataset, torch.utils.data.Subset):
         return _sources(dataset.dataset)
     if isinstance(dataset, torch.utils.data.ConcatDataset):
@@ -147,6 +148,7 @@ class Loader(StatefulDataLoader):  # type: ignore[misc]
             self.load_state_dict({"epoch": epoch, "given": 0})
 
     def state_dict(self) -> dict[str, Any]:
+        """Returns the epoch, and the place after the last batch given."""
         with suppress(TypeError):  # a reader that repeats without end has no length
             if self._given and self._given == len(self):
                 return {"epoch": self._epoch + self._epochs_in_pass, "given": 0}
@@ -157,6 +159,7 @@ class Loader(StatefulDataLoader):  # type: ignore[misc]
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next pass go on from where `state_dict` was called."""
         if state.get("source", self._source) != self._source:
             raise InputError(
                 f"This state was saved in mid-epoch from {state['source']}, and cannot resume "

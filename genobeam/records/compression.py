@@ -109,7 +109,7 @@ def deflate_binary(binary: Array) -> bytes:
 
 
 def restarted(data: bytes, spare_bits: int) -> bytes:
-    """A deflate stream that starts `spare_bits` into its first byte, made one that starts at 0.
+    """Turns a deflate stream that starts `spare_bits` into a byte into one that starts at 0.
 
     Python's inflaters cannot skip bits. So empty blocks go in front, as many as end at that bit.
     """
@@ -165,9 +165,11 @@ class Deflater:
         self._checksum, self._size = self._update(b""), 0
 
     def head(self) -> bytes:
+        """Returns the start of the file."""
         return _HEADERS[self._compression]
 
     def block(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        """Yields the next block, which holds these pieces."""
         if self._compression == "none":
             yield from pieces
             return
@@ -182,6 +184,7 @@ class Deflater:
                 yield from _deflate(run)
 
     def tail(self) -> bytes:
+        """Returns the end of the file, with the checksum of all its blocks."""
         if self._compression == "zlib":
             return _LAST_BLOCK + struct.pack(">I", self._checksum)
         if self._compression == "gzip":
@@ -198,7 +201,7 @@ class Deflater:
 def compress(
     pieces: Iterable[bytes], compression: Compression, level: int | None = None
 ) -> Iterator[bytes]:
-    """The file that holds the pieces in one block."""
+    """Yields the file that holds the pieces in one block."""
     deflater = Deflater(compression, level)
     yield deflater.head()
     yield from deflater.block(pieces)
@@ -247,7 +250,7 @@ def _stored(data: bytes) -> bytes:
 def inflate(
     chunks: Iterator[bytes], compression: Compression | Literal["raw"], history: bytes = b""
 ) -> Iterator[bytes]:
-    """The content of a file, in bounded memory. Raises ValueError where the file is damaged.
+    """Yields a file's content in bounded memory. Raises ValueError where the file is damaged.
 
     Args:
         chunks: The file.
@@ -274,7 +277,7 @@ def inflate(
 
 
 def inflate_block(data: bytes, history: bytes) -> Iterator[bytes]:
-    """The content of some whole blocks, only as far as it is asked for."""
+    """Yields the content of some whole blocks, only as far as it is asked for."""
     # zlib-ng starts sooner, and ISA-L goes faster.
     library: Any = zlib_ng if len(data) < _SMALL_BLOCK else isal_zlib
     step = len(data) + 1024 if len(data) < _SMALL_BLOCK else max(_BATCH, 4 * len(data))

@@ -8,35 +8,38 @@ a layout is walked field by field once. A later record whose framing bytes are t
 the same places, and each feature is then converted for the whole batch at once.
 """
 
+import math
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import pairwise, repeat
+from itertools import pairwise
 from operator import add, itemgetter
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from genobeam.arrays import Array, Ints
+from genobeam.imports import tensorflow
 from genobeam.records import batches
-from genobeam.records.batches import Batch
-from genobeam.records.batches import rows as rows
+from genobeam.records.batches import Batch, Features
 from genobeam.records.schema import Record, Schema, StoredFeature
 
 Pieces: TypeAlias = Sequence[bytes]
-"""One record."""
+"""One record, in parts that are still to be joined."""
 
 CHUNK_BYTES = 1 << 18
 """A `SequenceExample` holds its encoded bases in chunks of this size."""
 
 _LIST_FIELD = {"bytes": 1, "float": 2, "int64": 3}
 _UINT64 = (1 << 64) - 1
+_VARINT_LIMITS = np.array([1 << bits for bits in range(7, 64, 7)], np.uint64)
+_MOST_LAYOUTS = 4096
+
+_Raw: TypeAlias = bytes | memoryview
 
 
-def serialize_all(
-    batch: Batch, features: dict[str, StoredFeature], chunked: bool = False
-) -> list[Pieces]:
-    """The serialized records, each in pieces to be joined. Each array is a piece of its own.
+def serialize_all(batch: Batch, features: Features, chunked: bool = False) -> list[Pieces]:
+    """Returns the serialized records, each in pieces. Each array is a piece of its own.
 
     Args:
         batch: The values.
@@ -61,31 +64,44 @@ def serialize_all(
     return records
 
 
-def serialize(record: Record, features: dict[str, StoredFeature]) -> Pieces:
+def serialize(record: Record, features: Features) -> Pieces:
+    """Returns one record as an Example, in pieces."""
     return serialize_all(batches.of([record]), features)[0]
 
 
-def value_spans(data: bytes | memoryview) -> dict[str, list[slice]]:
-    """Where the raw values of every feature and feature list lie.
+def sizes(batch: Batch, features: Features) -> Ints:
+    """Returns the size that each record has as an Example, without serializing it.
 
-    Raises:
-        ValueError: If `data` is not an Example or a SequenceExample.
+    The batch need hold only the features that `varies_in_size`.
     """
-    found: dict[str, list[slice]] = {}
-    try:
-        for part, entries in _fields(data, slice(0, len(data))):
-            for _, entry in _fields(data, entries):
-                fields = dict(_fields(data, entry))
-                features = [fields[2]] if part == 1 else [f for _, f in _fields(data, fields[2])]
-                found[str(data[fields[1]], "utf-8")] = [
-                    value
-                    for feature in features
-                    for _, listed in _fields(data, feature)
-                    for _, value in _fields(data, listed)
-                ]
-    except (IndexError, KeyError, UnicodeError):
-        raise ValueError("it is not a tf.train.Example") from None
-    return found
+
+    def field(size: Any) -> Any:
+        return 1 + _varint_sizes(size) + size
+
+    total = np.zeros(batches.count(batch), np.int64)
+    for name, feature in features.items():
+        if not varies_in_size(feature):
+            payload = math.prod(n or 0 for n in feature.shape) * np.dtype(feature.dtype).itemsize
+            total += len(_entry_head(name, feature.type, payload)) + payload
+        elif name in batch:
+            payloads = _payload_sizes(batch[name], feature)
+            total += field(field(len(name.encode())) + field(field(field(payloads))))
+    return np.asarray(field(total))
+
+
+def varies_in_size(feature: StoredFeature) -> bool:
+    """Returns whether a feature takes more bytes in some Examples than in others."""
+    return feature.dtype == "string" or feature.type == "int64" or None in feature.shape
+
+
+def _payload_sizes(column: Array | list[Any], feature: StoredFeature) -> Ints:
+    if feature.type == "int64" and isinstance(column, np.ndarray):
+        return np.asarray(_varint_sizes(column).sum(axis=tuple(range(1, column.ndim))))
+    return np.fromiter(map(len, _payloads(column, feature)), np.int64, len(column))
+
+
+def _varint_sizes(numbers: Any) -> Any:
+    return 1 + _VARINT_LIMITS.searchsorted(np.asarray(numbers).astype(np.uint64), side="right")
 
 
 def _feature_list(bases: bytes) -> list[bytes]:
@@ -156,33 +172,80 @@ def _varint(number: int) -> bytes:
     return bytes(encoded)
 
 
-def _read_varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
-    number = 0
-    for shift in range(0, 64, 7):
-        byte = data[at]
-        at += 1
-        number |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return number & _UINT64, at
-    raise IndexError
+class Parser:
+    """Parses serialized records into batches of the schema's features, or of those named."""
+
+    def __init__(self, schema: Schema, names: Iterable[str] | None = None) -> None:
+        self._features = {name: schema.features[name] for name in names or schema.features}
+        self._layouts: dict[int, list[_Layout]] = {}
+
+    def parse(self, records: Sequence[bytes]) -> Batch:
+        """Returns the batch of one or more records. Arrays may be read-only.
+
+        Raises:
+            ValueError: If any is not such a record.
+        """
+        columns = zip(*map(self._values, records), strict=True)
+        batch = {}
+        for (name, feature), values in zip(self._features.items(), columns, strict=True):
+            try:
+                batch[name] = _column(values, feature)
+            except ValueError:
+                raise ValueError(f"its {name!r} is not {feature.dtype} {feature.shape}") from None
+        return batch
+
+    def _values(self, record: bytes) -> Any:
+        size = len(record)
+        data = record if size < batches.LARGE_BYTES else memoryview(record)
+        for layout in self._layouts.get(size, ()):
+            if layout.framing(data) == layout.expected:
+                return layout.values(data)
+        if len(self._layouts) > _MOST_LAYOUTS:
+            self._layouts.clear()
+        layout = _Layout(data, list(self._features))
+        self._layouts[size] = [layout, *self._layouts.get(size, [])[:63]]
+        return layout.values(data)
 
 
-def _fields(data: bytes | memoryview, message: slice) -> Iterator[tuple[int, slice]]:
-    """The fields of a message. In these formats every one is length-delimited."""
-    at, end = message.start, message.stop
-    while at < end:
-        tag = data[at]
-        size, at = _read_varint(data, at + 1)
-        if tag & 0x87 != 2 or at + size > end:
-            raise IndexError
-        yield tag >> 3, slice(at, at + size)
-        at += size
+def parse_in_tensorflow(serialized: Any, schema: Schema) -> dict[str, Any]:
+    """Parses a tensor of one record or of several with TensorFlow's own operations.
+
+    Each array comes as a string of its raw bytes, for `tf.io.decode_raw`.
+    """
+    tf = tensorflow()
+    types = {"bytes": tf.string, "int64": tf.int64, "float": tf.float32}
+    spec = {
+        name: tf.io.FixedLenFeature(() if feature.is_array else feature.shape, types[feature.type])
+        for name, feature in schema.features.items()
+    }
+    if schema.record == "Example" or spec.pop("sequence", None) is None:
+        return dict(tf.io.parse_example(serialized, spec))
+    chunks = {"sequence": tf.io.FixedLenSequenceFeature((), tf.string)}
+    context, lists, _ = tf.io.parse_sequence_example(serialized, spec, chunks)
+    return {**context, "sequence": tf.strings.reduce_join(lists["sequence"], axis=-1)}
 
 
-_Raw: TypeAlias = bytes | memoryview
+def value_spans(data: bytes | memoryview) -> dict[str, list[slice]]:
+    """Returns where the raw values of every feature and feature list lie.
 
-_LARGE = 1 << 15
-_MOST_LAYOUTS = 4096
+    Raises:
+        ValueError: If `data` is not an Example or a SequenceExample.
+    """
+    found: dict[str, list[slice]] = {}
+    try:
+        for part, entries in _fields(data, slice(0, len(data))):
+            for _, entry in _fields(data, entries):
+                fields = dict(_fields(data, entry))
+                features = [fields[2]] if part == 1 else [f for _, f in _fields(data, fields[2])]
+                found[str(data[fields[1]], "utf-8")] = [
+                    value
+                    for feature in features
+                    for _, listed in _fields(data, feature)
+                    for _, value in _fields(data, listed)
+                ]
+    except (IndexError, KeyError, UnicodeError):
+        raise ValueError("it is not a tf.train.Example") from None
+    return found
 
 
 class _Layout:
@@ -207,54 +270,13 @@ class _Layout:
         return [b"".join([data[span] for span in each]) for each in self._spans]
 
 
-class Parser:
-    def __init__(self, schema: Schema) -> None:
-        self._features = schema.features
-        self._layouts: dict[int, list[_Layout]] = {}
-
-    def parse(self, records: Sequence[bytes]) -> Batch:
-        """The schema's features of one or more records. Arrays may be read-only.
-
-        Raises:
-            ValueError: If any is not such a record.
-        """
-        columns = zip(*map(self._values, records), strict=True)
-        batch = {}
-        for (name, feature), values in zip(self._features.items(), columns, strict=True):
-            try:
-                batch[name] = _column(values, feature)
-            except ValueError:
-                raise ValueError(f"its {name!r} is not {feature.dtype} {feature.shape}") from None
-        return batch
-
-    def _values(self, record: bytes) -> Any:
-        size = len(record)
-        data = record if size < _LARGE else memoryview(record)
-        for layout in self._layouts.get(size, ()):
-            if layout.framing(data) == layout.expected:
-                return layout.values(data)
-        if len(self._layouts) > _MOST_LAYOUTS:
-            self._layouts.clear()
-        layout = _Layout(data, list(self._features))
-        self._layouts[size] = [layout, *self._layouts.get(size, [])[:63]]
-        return layout.values(data)
-
-
 def _column(values: Sequence[_Raw], feature: StoredFeature) -> Array | list[Array]:
-    if feature.dtype == "string":
-        return np.fromiter(map(str, values, repeat("utf-8")), object, len(values))
-    is_ragged = None in feature.shape
-    if feature.type == "int64":
-        numbers, counts = _read_varints(values)
-        if is_ragged:
-            return [feature.view(part.data) for part in np.split(numbers, np.cumsum(counts)[:-1])]
-        is_regular = (counts == counts[0]).all()
-    elif is_ragged or len(values[0]) >= _LARGE:
-        return [feature.view(value) for value in values]
-    else:
-        numbers = np.frombuffer(b"".join(values), feature.dtype)
-        is_regular = len(set(map(len, values))) == 1
-    if not is_regular:
+    if feature.type != "int64":
+        return batches.column_of_bytes(values, feature)
+    numbers, counts = _read_varints(values)
+    if None in feature.shape:
+        return [feature.view(part.data) for part in np.split(numbers, np.cumsum(counts)[:-1])]
+    if (counts != counts[0]).any():
         raise ValueError
     return numbers.reshape(len(values), *(size or 0 for size in feature.shape))
 
@@ -271,3 +293,26 @@ def _read_varints(values: Sequence[_Raw]) -> tuple[Ints, Ints]:
     shifts = 7 * (np.arange(len(data)) - edges[:-1].repeat(widths))
     numbers = np.add.reduceat((data & 0x7F).astype(np.int64) << shifts, edges[:-1])
     return numbers, before - np.concatenate([[0], before[:-1]])
+
+
+def _read_varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
+    number = 0
+    for shift in range(0, 64, 7):
+        byte = data[at]
+        at += 1
+        number |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return number & _UINT64, at
+    raise IndexError
+
+
+def _fields(data: bytes | memoryview, message: slice) -> Iterator[tuple[int, slice]]:
+    """The fields of a message. In these formats every one is length-delimited."""
+    at, end = message.start, message.stop
+    while at < end:
+        tag = data[at]
+        size, at = _read_varint(data, at + 1)
+        if tag & 0x87 != 2 or at + size > end:
+            raise IndexError
+        yield tag >> 3, slice(at, at + size)
+        at += size

@@ -24,4 +24,4 @@ def test_a_frozen_dataset_validates_and_gives_any_record(cli, cache, name):
         assert (records[n]["start"], records[n]["label"]) == (10 * n, n)
         assert np.array_equal(records[n]["sequence"], one_hot(BASES[10 * n : 10 * n + 20]))
         assert records[n]["target"].tolist() == [[n], [n + 1]]
-    assert not (cache / "indexes").exists()
+    assert not list(cache.rglob("indexes"))

@@ -20,7 +20,7 @@ from helpers import (
 
 import genobeam
 from genobeam import Feature, InputError, ValidationError
-from genobeam.dataset.containers import zarr_arrays
+from genobeam.dataset.containers import zarr_groups
 from genobeam.jobs import tasks
 
 zarr = pytest.importorskip("zarr")
@@ -187,12 +187,12 @@ def test_a_lost_file_is_not_read_as_zeros_nor_a_damaged_one_at_all(copy, cli):
 
 
 def test_a_wrong_transposition_fails_validation_and_leaves_no_dataset(job, tmp_path, monkeypatch):
-    add = zarr_arrays.ArrayWriter.add
+    add = zarr_groups.ArrayWriter.add
 
     def untransposed(self, value):
         return add(self, np.reshape(value, (3, 6)).T if np.shape(value) == (6, 3) else value)
 
-    monkeypatch.setattr(zarr_arrays.ArrayWriter, "add", untransposed)
+    monkeypatch.setattr(zarr_groups.ArrayWriter, "add", untransposed)
     with pytest.raises(ValidationError, match="Validation failed"):
         build(out=tmp_path, format="zarr", **job)
     assert not list(tmp_path.glob("*.json")) + list(tmp_path.glob("examples/**/zarr.json"))

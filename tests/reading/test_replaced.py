@@ -50,7 +50,7 @@ def test_every_reader_says_that_the_dataset_was_replaced(folder, versions, reade
 
 def test_a_shard_that_changes_in_mid_pass_gives_no_new_record(folder, versions):
     dataset = StoredDataset.open(str(folder))
-    records = dataset.serialized(dataset.segments(dataset.numbers("train"))[0])
+    records = dataset.stream_packed(dataset.segments(dataset.numbers("train"))[0])
     next(records)
     replace(folder, versions)
     with pytest.raises(ValidationError, match=REPLACED):

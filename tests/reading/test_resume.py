@@ -44,18 +44,18 @@ def test_what_came_before_is_not_read(toy, options, monkeypatch):
     stopped, resumed = (toy.dataset.numpy("train", batch_size=2, **options) for _ in range(2))
     before = {label for batch in islice(stopped, 7) for label in batch["label"].tolist()}
     resumed.load_state_dict(stopped.state_dict())
-    read, fetch, serialized = [], StoredDataset.fetch, StoredDataset.serialized
+    read, take, stream = [], StoredDataset.take_packed, StoredDataset.stream_packed
 
-    def fetching(dataset, numbers):
+    def fetching(dataset, numbers, names):
         read.extend(numbers)
-        return fetch(dataset, numbers)
+        return take(dataset, numbers, names)
 
-    def streaming(dataset, segment):
+    def streaming(dataset, segment, names):
         read.extend(range(segment.first + segment.start, segment.first + segment.stop))
-        return serialized(dataset, segment)
+        return stream(dataset, segment, names)
 
-    monkeypatch.setattr(StoredDataset, "fetch", fetching)
-    monkeypatch.setattr(StoredDataset, "serialized", streaming)
+    monkeypatch.setattr(StoredDataset, "take_packed", fetching)
+    monkeypatch.setattr(StoredDataset, "stream_packed", streaming)
     list(resumed)
     assert sorted(read) == sorted(set(range(23)) - before)
 

@@ -9,9 +9,11 @@ from hypothesis import strategies as st
 
 from genobeam import ValidationError
 from genobeam.arrays import TEXT
-from genobeam.records import batches, example, tfrecord
+from genobeam.dataset.containers import tfrecord
+from genobeam.records import batches, example
+from genobeam.records.batches import rows
 from genobeam.records.compression import compress
-from genobeam.records.example import Parser, rows
+from genobeam.records.example import Parser
 from genobeam.records.schema import Schema, StoredFeature
 
 INFLATE = {"zlib": zlib.decompress, "gzip": gzip.decompress, "none": bytes}
@@ -178,7 +180,9 @@ def test_a_batch_of_arrays_is_written_as_tensorflow_writes_its_records(tmp_path_
     names, pairs = [name for name, *_ in given], [pair for _, *pair in given]
     bases = np.array(pairs).astype(np.uint8)
     texts = {"name": np.array(names, TEXT), "other": np.array(names[::-1], object)}
-    serialized = example.serialize_all(texts | {"pair": np.array(pairs), "bases": bases}, MIXED)
+    batch = texts | {"pair": np.array(pairs), "bases": bases}
+    serialized = example.serialize_all(batch, MIXED)
+    assert example.sizes(batch, MIXED).tolist() == [sum(map(len, each)) for each in serialized]
 
     path = tmp_path_factory.mktemp("batch") / "theirs"
     with tf.io.TFRecordWriter(str(path)) as writer:

@@ -1,12 +1,21 @@
-"""The ways to store records. To add one, subclass `Container` and list it in `CONTAINERS`."""
+"""The ways to store records.
+
+To add one, subclass `Container` in a file of its own, list it here, and give it a read-back in
+`validation/read_back.py`.
+"""
 
 from genobeam.dataset.containers.base import Container as Container
-from genobeam.dataset.containers.tfrecords import TFRecords
+from genobeam.dataset.containers.tfrecord import TFRecords
 from genobeam.dataset.containers.zarr_groups import ZarrGroups
 from genobeam.dataset.manifest import Manifest
 
-CONTAINERS: dict[str, type[Container]] = {kind.name: kind for kind in (TFRecords, ZarrGroups)}
+CONTAINERS: dict[str, type[Container]] = {
+    TFRecords.name: TFRecords,
+    ZarrGroups.name: ZarrGroups,
+}
+"""The choices of --format. The first is the default."""
 
 
 def container_of(manifest: Manifest) -> Container:
+    """Returns the container that writes and reads this dataset."""
     return CONTAINERS[manifest.container](manifest)

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from genobeam import ValidationError
-from genobeam.dataset.containers import container_of, tfrecords
-from genobeam.dataset.containers.base import Files
+from genobeam.dataset.containers import container_of, seek_points
+from genobeam.dataset.layout import Files
 from genobeam.dataset.manifest import FileInfo, Manifest, ShardInfo
 from genobeam.dataset.stored import Segment, StoredDataset
 from genobeam.records import batches
@@ -59,7 +59,7 @@ def stored(folder, records, kind="zlib", level=None, recompress=None):
 def check_any_order(dataset, records):
     numbers = np.random.default_rng(1).permutation(len(records)).tolist()
     for asked in (numbers, numbers[:3] * 2, [len(records) - 1]):
-        batch = dataset.columns(dataset.fetch(asked), asked)
+        batch = dataset.take(asked)
         assert batch["start"].tolist() == [records[n]["start"] for n in asked]
         assert np.array_equal(batch["sequence"], [records[n]["sequence"] for n in asked])
     for start in numbers[:12]:
@@ -106,18 +106,18 @@ def test_a_shard_without_an_index_gets_one_in_the_cache(tmp_path, cache, shape, 
     records = windows(*shape)
     check_any_order(stored(folder, records, kind, recompress=recompress), records)
     assert [path.name for path in folder.iterdir()] == ["shard"]
-    assert [path.suffix for path in (cache / "indexes").iterdir()] == [".index"]
+    assert len(list(cache.glob("*/indexes/*/index"))) == 1
 
 
 def test_an_index_is_made_once_and_again_if_the_cache_is_cleared(tmp_path, cache, cli, monkeypatch):
-    records, made, write = windows(200, 700, 200), [], tfrecords._write
-    monkeypatch.setattr(tfrecords, "_write", lambda *given: made.append(write(*given)))
+    records, made, write = windows(200, 700, 200), [], seek_points.write_index
+    monkeypatch.setattr(seek_points, "write_index", lambda *given: made.append(write(*given)))
     dataset = stored(tmp_path, records, recompress=flushed_often)
     copies = [StoredDataset(dataset.files, dataset.manifest) for _ in range(6)]
     with ThreadPoolExecutor(6) as pool:
-        assert len(set(pool.map(lambda copy: copy.fetch([650])[0], copies))) == len(made) == 1
+        assert len(set(pool.map(lambda copy: copy.take_packed([650])[0], copies))) == len(made) == 1
     assert cli("cache", "--clear").status == 0
-    assert not list(cache.rglob("*.index"))
+    assert not list(cache.rglob("index"))
     check_any_order(copies[0], records)
 
 
@@ -129,13 +129,13 @@ def test_damage_is_found_in_its_record_and_spares_what_comes_later(tmp_path, kin
     content[len(content) // 2] ^= 1
     (tmp_path / "shard").write_bytes(content)
     with pytest.raises(ValidationError, match="shard cannot be read at record 4"):
-        dataset.fetch([3, 4])
+        dataset.take([3, 4])
     later = Segment(dataset.manifest.shards[0], 0, 5, 9)
-    assert list(dataset.serialized(later)) == dataset.fetch([5, 6, 7, 8])
+    assert list(dataset.stream_packed(later)) == dataset.take_packed([5, 6, 7, 8])
 
 
 def test_a_damaged_index_is_named(tmp_path):
     dataset = stored(tmp_path, windows(200, 50, 200))
     (tmp_path / "index").write_bytes((tmp_path / "index").read_bytes()[16:])
     with pytest.raises(ValidationError, match="index fails its checksum"):
-        dataset.fetch([30])
+        dataset.take([30])
