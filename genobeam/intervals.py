@@ -74,6 +74,12 @@ class Spans:
         """Returns some of the set's intervals."""
         return Spans(self.starts[which], self.ends[which])
 
+    def cut(self, size: int) -> "Spans":
+        """Returns the same positions, with each interval cut into pieces of at most this size."""
+        owner, step = expand(0, -((self.starts - self.ends) // size))
+        starts = self.starts[owner] + step * size
+        return Spans(starts, np.minimum(starts + size, self.ends[owner]))
+
     def covered(self, starts: Ints, ends: Ints) -> Ints:
         """Returns how many positions of each interval are in the set."""
         return self._below(ends) - self._below(starts)

@@ -10,14 +10,14 @@ from genobeam.arrays import TEXT, Array, Columns, Ints
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import counted
 from genobeam.inputs.contigs import Contigs
-from genobeam.intervals import Spans
+from genobeam.intervals import Spans, select
+from genobeam.records.encodings import reverse_complement
 from genobeam.report.places import Copy, CopyWindow
 from genobeam.windows.homology.audit import meaning
 from genobeam.windows.homology.pairs import Pairs, find_identical_windows, find_pairs
 from genobeam.windows.homology.search import Search, Thresholds, limit, scales
 from genobeam.windows.homology.seeds import Bases
 
-_COMPLEMENT = bytes.maketrans(b"ACGT", b"TGCA")
 _FAR = 1 << 38
 _LISTED = 100
 
@@ -61,7 +61,7 @@ def audit(ours: StoredDataset, theirs: StoredDataset, name: str, thresholds: Thr
     is_held_out = np.array([own != "train" for own in names])[split]
 
     def union(which: Array) -> Spans:
-        return Spans.union(spans[0][which], spans[1][which])
+        return Spans.union(*select(spans, which))
 
     tasks = []
     for number, own in enumerate(names):
@@ -137,7 +137,5 @@ def _write(dataset: StoredDataset, places: Ints, file: IO[bytes]) -> None:
             length = schema.length or int(record["length"])
             letters = schema.codec.letters(record[schema.sequences[0]], length)
             file.seek(place)
-            file.write(
-                letters.translate(_COMPLEMENT)[::-1] if record.get("strand") == "-" else letters
-            )
+            file.write(reverse_complement(letters) if record.get("strand") == "-" else letters)
     file.flush()

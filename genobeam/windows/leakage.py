@@ -1,4 +1,4 @@
-"""Counts the windows that share bases across splits."""
+"""Applies --leakage: counts, and drops, the windows that share bases across splits."""
 
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
@@ -8,14 +8,11 @@ from pydantic import BaseModel
 
 from genobeam.arrays import Array, Bools, Ints
 from genobeam.errors import InputError, Notes, counted, some
-from genobeam.intervals import Spans
+from genobeam.intervals import IntervalIndex, Intervals, Spans, SplitOverlaps, select
 from genobeam.windows.windows import Windows
 
 Policy: TypeAlias = Literal["warn", "drop", "error"]
-Intervals: TypeAlias = tuple[Ints, Ints]
-"""Starts and ends, on the contigs' common axis."""
 
-HEADLINE = "Leakage: splits share bases."
 _PAIRS_DESCRIBED = 3
 
 
@@ -41,36 +38,8 @@ class Leak(BaseModel):
         )
 
 
-def audit(windows: Windows, crop: int) -> list[Leak]:
-    """One entry for each ordered pair of splits that share any base.
-
-    The two entries of a pair are neighbours, and the later split's comes first.
-    """
-    return count(windows.split_names, windows.split, windows.on_axis(), windows.on_axis(crop))
-
-
-def count(names: Sequence[str], split: Array, inputs: Intervals, targets: Intervals) -> list[Leak]:
-    """The audit of windows that are known only by their splits' numbers and their spans."""
-    if len(names) < 2:
-        return []
-    index, found = _Index(split, len(names), inputs), {}
-    for other, members in enumerate(index.members):
-        their_inputs = Spans.union(*_take(inputs, members))
-        hit = index.overlapping(their_inputs, other)
-        if len(hit):
-            their_targets, own = Spans.union(*_take(targets, members)), _take(targets, hit)
-            kinds = (hit[their_targets.overlaps(*own)], hit[their_inputs.overlaps(*own)], hit)
-            counts = np.stack([np.bincount(split[k], minlength=len(names)) for k in kinds], axis=1)
-            for one in np.flatnonzero(counts[:, -1]).tolist():
-                found[min(one, other), max(one, other), other] = (one, *counts[one].tolist())
-    return [
-        Leak(split=names[one], other=names[other], target_target=a, target_input=b, input_input=c)
-        for (_, _, other), (one, a, b, c) in sorted(found.items())
-    ]
-
-
 def without_overlaps(windows: Windows, policy: Policy | None, notes: Notes) -> Windows:
-    """Applies --leakage. By default, only a training window gives way, to any held-out one."""
+    """Drops the windows that --leakage says to: by default, training ones in a held-out split."""
     if policy in ("warn", "error"):
         return windows
     if policy == "drop":
@@ -91,11 +60,6 @@ def without_overlaps(windows: Windows, policy: Policy | None, notes: Notes) -> W
     return windows
 
 
-def training_side(windows: Windows) -> Bools:
-    """The training windows that share a base with a held-out one."""
-    return giving_way(windows, (~windows.training_splits()).astype(np.int64))
-
-
 def report(windows: Windows, crop: int, policy: Policy | None, notes: Notes) -> list[Leak]:
     """Returns the overlaps between splits, and tells of them or stops, as --leakage says."""
     leaks = audit(windows, crop)
@@ -114,15 +78,55 @@ def report(windows: Windows, crop: int, policy: Policy | None, notes: Notes) -> 
     return leaks
 
 
+def audit(windows: Windows, crop: int) -> list[Leak]:
+    """Counts the overlaps between the splits of some windows. See `count`."""
+    return count(windows.split_names, windows.split, windows.on_axis(), windows.on_axis(crop))
+
+
+def count(names: Sequence[str], split: Array, inputs: Intervals, targets: Intervals) -> list[Leak]:
+    """Returns an entry for each ordered pair of splits that share any base.
+
+    The two entries of a pair are neighbours, and the later split's comes first.
+    """
+    if len(names) < 2:
+        return []
+    overlaps, found = SplitOverlaps(IntervalIndex(inputs), split), {}
+    for other, members in enumerate(overlaps.members):
+        their_inputs = overlaps.bases_of(members)
+        hit = overlaps.touching(their_inputs, other)
+        if len(hit):
+            their_targets, own = Spans.union(*select(targets, members)), select(targets, hit)
+            kinds = (hit[their_targets.overlaps(*own)], hit[their_inputs.overlaps(*own)], hit)
+            counts = np.stack([np.bincount(split[k], minlength=len(names)) for k in kinds], axis=1)
+            for one in np.flatnonzero(counts[:, -1]).tolist():
+                found[min(one, other), max(one, other), other] = (one, *counts[one].tolist())
+    return [
+        Leak(split=names[one], other=names[other], target_target=a, target_input=b, input_input=c)
+        for (_, _, other), (one, a, b, c) in sorted(found.items())
+    ]
+
+
+def giving_way(windows: Windows, ranks: Ints) -> Bools:
+    """Returns which windows share a base with a kept one whose split has a higher rank."""
+    if ranks.min() == ranks.max():
+        return np.zeros(len(windows), bool)
+    return SplitOverlaps(IntervalIndex(windows.on_axis()), ranks[windows.split]).giving_way()
+
+
+def training_side(windows: Windows) -> Bools:
+    """Returns which training windows share a base with a held-out one."""
+    return giving_way(windows, (~windows.training_splits()).astype(np.int64))
+
+
 def harmless(windows: Windows) -> str:
-    """Says why what these splits still share is no leak."""
+    """Returns a sentence on why what these splits still share is no leak."""
     if windows.training_splits().any():
         return "Nothing in train is shared with a held-out split."
     return "When you hold folds out, the readers leave the training side out."
 
 
 def describe(leaks: list[Leak]) -> str:
-    """The worst pairs of an audit, each from its held-out side."""
+    """Returns a sentence on the worst pairs of splits, each from its held-out side."""
     held_out = sorted(leaks[::2], key=lambda leak: -leak.input_input)
     parts = [
         f"{leak.other} overlaps {counted(leak.input_input, leak.split + ' window')} ({leak.kinds})"
@@ -130,45 +134,4 @@ def describe(leaks: list[Leak]) -> str:
     ]
     if (more := len(held_out) - _PAIRS_DESCRIBED) > 0:
         parts.append(f"and {counted(more, 'more pair')} of splits")
-    return f"{HEADLINE} The split {'; '.join(parts)}."
-
-
-class _Index:
-    """Windows by position, so that the work grows with the overlaps and not with the pairs."""
-
-    def __init__(self, split: Array, splits: int, spans: Intervals) -> None:
-        self._split, self._spans = split, spans
-        self._order = order = np.argsort(spans[0])
-        self._starts, self._reach = spans[0][order], np.maximum.accumulate(spans[1][order])
-        cuts = np.cumsum(np.bincount(split, minlength=splits))[:-1]
-        self.members = np.split(order[np.argsort(split[order], kind="stable")], cuts)
-
-    def overlapping(self, bases: Spans, but: int) -> Ints:
-        """The windows that hold any of these bases, but for those of one split."""
-        near = Spans.union(
-            np.searchsorted(self._reach, bases.starts, "right"),
-            np.searchsorted(self._starts, bases.ends),
-        )
-        sizes = near.ends - near.starts
-        places = np.arange(sizes.sum()) + np.repeat(near.ends - np.cumsum(sizes), sizes)
-        windows = self._order[places]
-        windows = windows[self._split[windows] != but]
-        return np.asarray(windows[bases.overlaps(*_take(self._spans, windows))])
-
-
-def _take(spans: Intervals, which: Array) -> Intervals:
-    return spans[0][which], spans[1][which]
-
-
-def giving_way(windows: Windows, ranks: Ints) -> Bools:
-    """The windows that share a base with a kept one whose split has a higher rank."""
-    lost, levels = np.zeros(len(windows), bool), int(ranks.max()) + 1
-    if ranks.min() == ranks.max():
-        return lost
-    spans = windows.on_axis()
-    index = _Index(ranks[windows.split], levels, spans)
-    for rank in range(levels - 1, 0, -1):
-        members = index.members[rank]
-        kept = Spans.union(*_take(spans, members[~lost[members]]))
-        lost[index.overlapping(kept, rank)] = True
-    return lost
+    return f"Leakage: splits share bases. The split {'; '.join(parts)}."

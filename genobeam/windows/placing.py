@@ -10,12 +10,12 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from genobeam import limits
-from genobeam.arrays import Array, Bools, Columns, Ints
+from genobeam.arrays import Array, Bools, Columns, Ints, numbered
 from genobeam.errors import InputError, Notes, counted, quote, some
 from genobeam.inputs.bed import BedRows
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.vcf import Variants
-from genobeam.intervals import Spans
+from genobeam.intervals import Spans, ranges
 from genobeam.windows.splits import split_order
 from genobeam.windows.windows import Drops, Origin, Windows
 
@@ -23,65 +23,8 @@ _ALTERNATES = (
     *("*_alt", "*_fix", "chr*_*_hap[0-9]", "HLA-*", "CHR_H*", "HSCHR*", "HG*_PATCH"),
     *("*decoy*", "hs37d5", "hs38d1*", "chrEBV"),
 )
-"""As UCSC, the 1000 Genomes Project and Ensembl name them."""
+"""Alternate, patch, decoy and HLA contigs, as UCSC, 1000 Genomes and Ensembl name them."""
 _is_alternate = re.compile("|".join(map(fnmatch.translate, _ALTERNATES))).match
-
-
-class Choice(NamedTuple):
-    chosen: Bools
-    named: Bools
-    """The contigs that --contigs gives by their exact names."""
-
-
-def choose(
-    contigs: Contigs, wanted: Sequence[str], unwanted: Sequence[str], notes: Notes
-) -> Choice:
-    """Applies the two options. An exact name is never a pattern, and no pattern overrules it."""
-    named, matched = _select(contigs, wanted, "--contigs", notes)
-    barred, barred_by_pattern = _select(contigs, unwanted, "--exclude-contigs", notes)
-    if not wanted:
-        matched[:] = True
-    return Choice((named | matched & ~barred_by_pattern) & ~barred, named)
-
-
-def without_alternates(
-    contigs: Contigs, choice: Choice, wanted: Sequence[str], notes: Notes
-) -> Bools:
-    """The chosen contigs, less the alternate, patch, decoy and HLA ones that the user did not name.
-
-    A pattern names them if it matches nothing else. Where there is no other contig, they stay.
-    """
-    unnamed = np.flatnonzero(choice.chosen & ~choice.named).tolist()
-    found = {contigs.names[n]: n for n in unnamed if _is_alternate(contigs.names[n])}
-    for word in wanted if found else ():
-        if all(map(_is_alternate, matches := fnmatch.filter(contigs.names, word))):
-            found = {name: n for name, n in found.items() if name not in matches}
-    if len(found) in (0, choice.chosen.sum()):
-        return choice.chosen
-    patterns = [pattern for pattern in _ALTERNATES if fnmatch.filter(found, pattern)]
-    notes.tell(
-        f"Left out {counted(len(found), 'alternate, patch, decoy or HLA contig')} "
-        f"({some([*found], 3)}), since reads are not counted on them as elsewhere. To tile "
-        f"them too, use --contigs {shlex.quote(','.join([*(wanted or ['*']), *patterns]))}."
-    )
-    chosen = choice.chosen.copy()
-    chosen[list(found.values())] = False
-    return chosen
-
-
-def _select(contigs: Contigs, words: Sequence[str], flag: str, notes: Notes) -> tuple[Bools, Bools]:
-    """The contigs that an option names, and those that its patterns match."""
-    named, matched = np.zeros((2, len(contigs.names)), bool)
-    patterns = [word for word in words if re.search(r"[*?[]", word) and contigs.find(word) is None]
-    named[contigs.select([word for word in words if word not in patterns], flag, notes)] = True
-    for pattern in patterns:
-        found = np.array([fnmatch.fnmatchcase(name, pattern) for name in contigs.names])
-        if not found.any():
-            notes.warn(
-                "unmatched-contigs", f"{flag}: no contig matches {quote(pattern)}. {contigs.hint()}"
-            )
-        matched |= found
-    return named, matched
 
 
 def tile(
@@ -92,8 +35,7 @@ def tile(
     A labelled span starts at each region's start, and one that ends flush is kept.
     """
     span = length - 2 * crop
-    offsets, lengths = contigs.offsets[chosen], contigs.lengths[chosen]
-    regions = Spans.union(offsets, offsets + lengths).without(gaps)
+    regions = contigs.spans(chosen).without(gaps)
     sizes = regions.ends - regions.starts
     counts = np.maximum((sizes - span) // stride + 1, 0)
     if not counts.any():
@@ -109,8 +51,7 @@ def tile(
             f"{counted(len(sizes), 'region' if len(gaps) else 'contig')}, with "
             f"{sizes[short].sum() / sizes.sum():.1%} of the bases."
         )
-    contig = np.searchsorted(contigs.offsets, regions.starts, "right") - 1
-    steps = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    contig, steps = contigs.contig_at(regions.starts), ranges(0, counts)
     starts = np.repeat(regions.starts - contigs.offsets[contig], counts) + steps * stride
     origin = Origin(np.repeat(contig, counts), starts, starts + span)
     return Windows.of(Drops(contigs, origin), starts - crop, starts + span + crop)
@@ -151,7 +92,7 @@ Edge: TypeAlias = Literal["pad", "shift", "drop", "error"]
 
 
 def from_rows(rows: BedRows, contigs: Contigs, length: int | None, mirror: bool = True) -> Windows:
-    """A window of `length` centred on each row or, with no length, each row as it is."""
+    """Returns a window of `length` centred on each row or, with no length, each row as it is."""
     drops = Drops(contigs, Origin(rows.contig, rows.start, rows.end, rows.line), rows.bad)
     features: Columns = {}
     if "name" in rows.text:
@@ -164,10 +105,9 @@ def from_rows(rows: BedRows, contigs: Contigs, length: int | None, mirror: bool 
 
 def with_splits(windows: Windows, splits: Array) -> Windows:
     """Puts each window in the split that is named for it."""
-    cells: list[str] = splits.tolist()
-    names = tuple(sorted(set(cells), key=split_order))
-    numbers = {name: at for at, name in enumerate(names)}
-    split = np.fromiter(map(numbers.__getitem__, cells), np.int16, len(cells))
+    found, which = numbered(splits)
+    names = tuple(sorted(found, key=split_order))
+    split = np.array([names.index(name) for name in found], np.int16)[which]
     return replace(windows, split_names=names, split=split)
 
 
@@ -179,8 +119,21 @@ def _starts(rows: BedRows, length: int, mirror: bool) -> Ints:
     return np.where(rows.minus, (rows.twice_centre - 1) // 2 - (length - 1) // 2, forward)
 
 
+def from_variants(
+    variants: Variants, contigs: Contigs, length: int, index: int | None = None
+) -> Windows:
+    """Returns a window for each variant, with REF's first base at `index` or else the middle."""
+    position = variants.features["position"]
+    ends = position + np.strings.str_len(variants.features["ref"])
+    drops = Drops(
+        contigs, Origin(variants.contig, position, ends, variants.line), variants.left_out
+    )
+    start = position - (length // 2 if index is None else index)
+    return Windows.of(drops, start, start + length, variants.features)
+
+
 def whole_contigs(contigs: Contigs) -> Windows:
-    """Each FASTA record as it is."""
+    """Returns each FASTA record as a window."""
     start = np.zeros(len(contigs.names), np.int64)
     origin = Origin(np.arange(len(start)), start, contigs.lengths)
     return Windows.of(Drops(contigs, origin), start, contigs.lengths)
@@ -199,7 +152,7 @@ def check_lengths(windows: Windows, path: str) -> Windows:
 
 
 def fit_to_contigs(windows: Windows, edge: Edge, path: str, notes: Notes) -> Windows:
-    """Deals with windows whose stored bases leave their contig."""
+    """Applies --edge to the windows whose stored bases leave their contig."""
     lengths = windows.contigs.lengths[windows.contig]
     outside = (windows.start < 0) | (windows.end > lengths)
     if not outside.any():
@@ -223,7 +176,7 @@ def fit_to_contigs(windows: Windows, edge: Edge, path: str, notes: Notes) -> Win
 
 
 def warn_of_repeats(windows: Windows, path: str, notes: Notes) -> None:
-    """Counts repeats within a split. Those across splits overlap, and are left to --leakage."""
+    """Warns of rows that repeat within a split. Those across splits are left to --leakage."""
     origin, rows = windows.drops.origin, windows.origin
     keys = [windows.minus, windows.split, origin.end[rows], origin.start[rows]]
     keys += [windows.start, windows.contig]
@@ -245,14 +198,63 @@ def _describe(windows: Windows, index: int, path: str) -> str:
     return f"{path}{line}: {name}:{origin.start[row]}-{origin.end[row]}"
 
 
-def from_variants(
-    variants: Variants, contigs: Contigs, length: int, index: int | None = None
-) -> Windows:
-    """REF's first base sits at `index`, which is `length // 2` unless it is given."""
-    position = variants.features["position"]
-    ends = position + np.strings.str_len(variants.features["ref"])
-    drops = Drops(
-        contigs, Origin(variants.contig, position, ends, variants.line), variants.left_out
+class Choice(NamedTuple):
+    """The contigs to use, as a mask."""
+
+    chosen: Bools
+    named: Bools
+    """The contigs that --contigs gives by their exact names."""
+
+
+def choose(
+    contigs: Contigs, wanted: Sequence[str], unwanted: Sequence[str], notes: Notes
+) -> Choice:
+    """Applies --contigs and --exclude-contigs.
+
+    An exact name is never a pattern, and no pattern overrules it.
+    """
+    named, matched = _select(contigs, wanted, "--contigs", notes)
+    barred, barred_by_pattern = _select(contigs, unwanted, "--exclude-contigs", notes)
+    if not wanted:
+        matched[:] = True
+    return Choice((named | matched & ~barred_by_pattern) & ~barred, named)
+
+
+def without_alternates(
+    contigs: Contigs, choice: Choice, wanted: Sequence[str], notes: Notes
+) -> Bools:
+    """Returns the chosen contigs, less the alternate ones that the user did not name.
+
+    A pattern names them if it matches nothing else. Where there is no other contig, they stay.
+    """
+    unnamed = np.flatnonzero(choice.chosen & ~choice.named).tolist()
+    found = {contigs.names[n]: n for n in unnamed if _is_alternate(contigs.names[n])}
+    for word in wanted if found else ():
+        if all(map(_is_alternate, matches := fnmatch.filter(contigs.names, word))):
+            found = {name: n for name, n in found.items() if name not in matches}
+    if len(found) in (0, choice.chosen.sum()):
+        return choice.chosen
+    patterns = [pattern for pattern in _ALTERNATES if fnmatch.filter(found, pattern)]
+    notes.tell(
+        f"Left out {counted(len(found), 'alternate, patch, decoy or HLA contig')} "
+        f"({some([*found], 3)}), since reads are not counted on them as elsewhere. To tile "
+        f"them too, use --contigs {shlex.quote(','.join([*(wanted or ['*']), *patterns]))}."
     )
-    start = position - (length // 2 if index is None else index)
-    return Windows.of(drops, start, start + length, variants.features)
+    chosen = choice.chosen.copy()
+    chosen[list(found.values())] = False
+    return chosen
+
+
+def _select(contigs: Contigs, words: Sequence[str], flag: str, notes: Notes) -> tuple[Bools, Bools]:
+    """Returns the contigs that an option names, and those that its patterns match."""
+    named, matched = np.zeros((2, len(contigs.names)), bool)
+    patterns = [word for word in words if re.search(r"[*?[]", word) and contigs.find(word) is None]
+    named[contigs.select([word for word in words if word not in patterns], flag, notes)] = True
+    for pattern in patterns:
+        found = np.array([fnmatch.fnmatchcase(name, pattern) for name in contigs.names])
+        if not found.any():
+            notes.warn(
+                "unmatched-contigs", f"{flag}: no contig matches {quote(pattern)}. {contigs.hint()}"
+            )
+        matched |= found
+    return named, matched

@@ -4,49 +4,23 @@ Regions are cut on the grid of the windows, so a split's share is known in windo
 bases, and is met even on a small genome. A window that would straddle a cut is dropped.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
 from genobeam.arrays import Array, Bools, Ints, breadth_first, connected, run_starts
 from genobeam.errors import InputError, Notes, counted, quote, some, suggest
-from genobeam.intervals import Spans, expand
+from genobeam.intervals import IntervalIndex, SplitOverlaps, expand
 from genobeam.windows.windows import Windows, window_hashes
 
-
-def hold_out(
-    stored: Sequence[str], valid: Sequence[str], test: Sequence[str]
-) -> dict[str, list[str]]:
-    """The stored splits that make up each of train, valid and test. Train has all the rest.
-
-    A stored split that is itself called valid or test stays so, unless other splits take its name.
-    """
-    held = [*valid, *test]
-    if unknown := [name for name in held if name not in stored]:
-        raise InputError(
-            f"There is no fold {quote(unknown[0])} to hold out.{suggest(unknown[0], stored)} "
-            f"The splits are {some(stored, 12)}."
-        )
-    if twice := [name for name in held if held.count(name) > 1]:
-        raise InputError(f"{twice[0]} is held out twice. Give each fold to valid or to test.")
-    chosen = {"valid": list(valid), "test": list(test)}
-    for name, parts in chosen.items():
-        if name in stored and name not in held:
-            if parts:
-                raise InputError(
-                    f"There is already a split called {name}, which would become part of train. "
-                    f"Add it to those given for {name}."
-                )
-            parts.append(name)
-    train = [name for name in stored if name not in chosen["valid"] + chosen["test"]]
-    if not train:
-        raise InputError("Every split is held out, which leaves nothing for train.")
-    return {name: parts for name, parts in ({"train": train} | chosen).items() if parts}
-
+Wanted: TypeAlias = Mapping[str, float | list[int]]
+"""Each split's share of all windows, or its contigs. The first takes what the others leave."""
 
 TOLERANCE = 0.03
+"""How far a split's share may be from the one that was asked for."""
 _REGIONS_A_SPLIT = 20
 _WINDOWS_A_LOST_ONE = 30
 _ROUNDS = 12
@@ -57,17 +31,12 @@ _SMOOTHINGS = 8
 _LOSS_WEIGHT = 0.25
 """How much a lost share of the windows counts, against the same error in a split's share."""
 _STRADDLER, _NEAR_COPY = -1, -2
-
-
-def split_order(name: str) -> tuple[int, str]:
-    """Sorts train, valid, test, then fold0, fold1 and so on."""
-    usual = ("train", "valid", "test")
-    return (usual.index(name), "") if name in usual else (len(usual) + len(name), name)
+"""What stands for the split of a window that is dropped, by the reason."""
 
 
 def assign(
     windows: Windows,
-    wanted: dict[str, float | list[int]],
+    wanted: Wanted,
     seed: int,
     given: bool,
     notes: Notes,
@@ -77,8 +46,7 @@ def assign(
 
     Args:
         windows: In any order.
-        wanted: Each split's share of all windows, or its contigs. The first split's share
-            shrinks by what the contigs take.
+        wanted: The splits to make.
         seed: Decides which regions go where.
         given: These are a user's rows, to be dropped only if the shares cannot be met otherwise.
         notes: Hears of shares that were missed.
@@ -97,7 +65,7 @@ def assign(
         shares[0] = max(len(free) / len(windows) - shares[1:].sum(), 1 / len(windows))
         dealt = np.flatnonzero(shares)
         hashes = window_hashes(windows, f"split:{seed}")
-        free, starts, ends = _lined_up(windows, free, hashes, shares[dealt])
+        free, starts, ends = _sorted_along_axis(windows, free, hashes, shares[dealt])
         dealer = _Dealer(starts, ends, hashes[free], shares[dealt])
         place = np.full(len(windows), -1)
         place[free] = np.arange(len(free))
@@ -121,7 +89,7 @@ def assign(
     return windows
 
 
-def _lined_up(
+def _sorted_along_axis(
     windows: Windows, which: Ints, hashes: Array, shares: Array
 ) -> tuple[Ints, Ints, Ints]:
     """Sorts these windows along an axis, and returns them with their starts and ends on it.
@@ -139,14 +107,17 @@ def _lined_up(
         return which, starts, ends
     order = np.argsort(hashes[which[firsts]] * is_small, kind="stable")
     contig = windows.contig[which[firsts[order]]]
-    room = windows.contigs.lengths[contig] + 1
+    sizes = windows.contigs.lengths[contig] + 1
     owner, moved = expand(firsts[order], counts[order])
-    shift = (np.cumsum(room) - room - windows.contigs.offsets[contig])[owner]
+    shift = (np.cumsum(sizes) - sizes - windows.contigs.offsets[contig])[owner]
     return which[moved], starts[moved] + shift, ends[moved] + shift
 
 
 class _Dealer:
-    """Deals windows, sorted along the genome, by shares. A lost one has a negative split."""
+    """Deals windows, which are sorted along the genome, to splits by their shares.
+
+    A deal is a split's number for every window, which is negative for one that is dropped.
+    """
 
     def __init__(self, starts: Ints, ends: Ints, hashes: Array, shares: Array) -> None:
         self._starts, self._ends, self._hashes = starts, ends, hashes
@@ -155,23 +126,24 @@ class _Dealer:
         self._region_size = max(1, int(self._count * self._shares.min() / _REGIONS_A_SPLIT))
 
     def deal(self, given: bool) -> Ints:
+        """Returns a deal. A user's `given` rows are all kept if the shares allow it."""
         if len(self._shares) == 1:
             return np.zeros(self._count, np.int64)
         uncut = self._deal_uncut() if given else None
-        if uncut is not None and self._miss(uncut) <= TOLERANCE:
+        if uncut is not None and self._error(uncut) <= TOLERANCE:
             return uncut
         cut = self._deal_cut()
-        return cut if uncut is None or self._miss(cut) < self._miss(uncut) else uncut
+        return cut if uncut is None or self._error(cut) < self._error(uncut) else uncut
 
-    def _miss(self, split: Ints) -> float:
-        """The largest error in a share. An empty split is worse than any."""
+    def _error(self, split: Ints) -> float:
+        """Returns a deal's largest error in a share. An empty split is worse than any."""
         counts = np.bincount(split[split >= 0], minlength=len(self._shares))
         return float(
             np.abs(counts / max(counts.sum(), 1) - self._shares).max() + (counts == 0).sum()
         )
 
     def deal_linked(self, pairs: Ints, given: bool) -> tuple[Ints, int]:
-        """Keeps linked windows together. Also returns how many the largest group holds.
+        """Returns a deal that keeps linked windows together, and the size of the largest group.
 
         In the two rows of `pairs`, -1 stands for a window on a contig that is held out by name.
         """
@@ -196,20 +168,20 @@ class _Dealer:
             tried.append((self._cost(whole), whole))
             # Were a group of most windows kept whole, only oddities would be left to hold out.
             is_dominant = 2 * largest > self._count
-            if (is_dominant or self._miss(whole) > TOLERANCE) and is_linked[after].all():
+            if (is_dominant or self._error(whole) > TOLERANCE) and is_linked[after].all():
                 for line in self._lines(group, edges, is_linked):
                     cut = self._deal_groups(group, size, line, links, beside_named)
                     tried.append((self._cost(cut) - is_dominant * TOLERANCE, cut))
             best = min(tried, key=lambda attempt: attempt[0])[1]
-            if self._miss(best) <= TOLERANCE:
+            if self._error(best) <= TOLERANCE:
                 break
         return best, largest
 
     def _cost(self, split: Ints) -> float:
-        return self._miss(split) + _LOSS_WEIGHT * float(np.mean(split < 0))
+        return self._error(split) + _LOSS_WEIGHT * float(np.mean(split < 0))
 
     def _lines(self, group: Ints, edges: Ints, is_linked: Bools) -> Iterator[Ints]:
-        """Ways to line up the windows of large groups so that linked ones are near each other.
+        """Yields orders of the windows of large groups, in which linked ones are neighbours.
 
         The tiles of several strains form such a group, which is long and thin. A family of copies
         of one element is not, and stays whole. The first line starts where the seed decides, and
@@ -266,15 +238,19 @@ class _Dealer:
             split[barred[split[barred] > 0]] = _NEAR_COPY
             split[links[ranks > ranks[::-1]]] = _NEAR_COPY
             split[self._straddlers(split, priority)] = _STRADDLER
-            best = min(best, (self._miss(split), split), key=lambda attempt: attempt[0])
+            best = min(best, (self._error(split), split), key=lambda attempt: attempt[0])
             if best[0] <= TOLERANCE / 3 or split.min() >= 0:
                 break
             quotas = self._corrected(quotas, split)
         return best[1]
 
+    @cached_property
+    def _index(self) -> IntervalIndex:
+        return IntervalIndex((self._starts, self._ends), np.arange(self._count))
+
     def _is_apart(self) -> Bools:
-        """The windows that share no base with any before them."""
-        return np.append(True, self._starts[1:] >= np.maximum.accumulate(self._ends)[:-1])
+        """Returns which windows share no base with any before them."""
+        return np.append(True, self._starts[1:] >= self._index.reach[:-1])
 
     def _deal_uncut(self) -> Ints:
         """Keeps every run of overlapping windows whole, so that none is lost."""
@@ -286,23 +262,25 @@ class _Dealer:
     def _deal_whole(self, firsts: Ints, sizes: Ints, quotas: Array) -> Ints:
         """Gives each region, largest first, to the emptiest split that it fits in."""
         quotas = np.maximum(quotas, 1)
-        room, split = quotas.copy(), np.zeros(len(firsts), np.int64)
+        unfilled, split = quotas.copy(), np.zeros(len(firsts), np.int64)
         for done, region in enumerate(np.lexsort((self._hashes[firsts], -sizes)).tolist()):
-            fits, is_empty = room >= sizes[region], room == quotas
-            split[region] = np.argmax(np.where(fits, room / quotas, -1) if fits.any() else room)
+            fits, is_empty = unfilled >= sizes[region], unfilled == quotas
+            split[region] = np.argmax(
+                np.where(fits, unfilled / quotas, -1) if fits.any() else unfilled
+            )
             if len(firsts) - done <= is_empty.sum():  # no region can be spared
-                split[region] = np.argmax(room * is_empty)
-            room[split[region]] -= sizes[region]
+                split[region] = np.argmax(unfilled * is_empty)
+            unfilled[split[region]] -= sizes[region]
         return split
 
     @cached_property
     def cut_size(self) -> int:
-        """Regions this long lose few of their windows at their ends."""
+        """The number of windows in a region that loses few of them at its ends."""
         reached = np.searchsorted(self._starts, self._ends) - np.arange(self._count) - 1
         return max(self._region_size, int(_WINDOWS_A_LOST_ONE * np.mean(reached)))
 
     def _corrected(self, quotas: Array, split: Ints) -> Array:
-        """Quotas that make up for most of what each split lost at its boundaries."""
+        """Returns quotas that make up for most of what each split lost at its boundaries."""
         kept = np.bincount(split[split >= 0], minlength=len(quotas))
         return np.asarray(quotas + 0.7 * (self._shares * kept.sum() - kept))
 
@@ -318,28 +296,19 @@ class _Dealer:
             split = np.empty(self._count, np.int64)
             split[line] = smallest_first[np.searchsorted(cuts, position, "right")]
             split[self._straddlers(split, smallest_first)] = _STRADDLER
-            best = min(best, (self._miss(split), split), key=lambda attempt: attempt[0])
+            best = min(best, (self._error(split), split), key=lambda attempt: attempt[0])
             if best[0] < 0.001:
                 break
             quotas = self._corrected(quotas, split)
         return best[1]
 
     def _straddlers(self, split: Ints, priority: Ints) -> Bools:
-        """The windows that share a base with a kept one of a split of higher priority."""
-        lost, taken = np.zeros(self._count, bool), Spans.union()
-        for number in priority:
-            members = np.flatnonzero(split == number)
-            starts, ends = self._starts[members], self._ends[members]
-            lost[members] = clash = taken.overlaps(starts, ends)
-            taken = Spans.union(
-                np.append(taken.starts, starts[~clash]), np.append(taken.ends, ends[~clash])
-            )
-        return lost
+        """Returns which windows share a base with a kept one of a split earlier in `priority`."""
+        rank = np.argsort(priority[::-1])[split.clip(0)] * (split >= 0)
+        return SplitOverlaps(self._index, rank).giving_way() & (split >= 0)
 
 
-def _check(
-    windows: Windows, wanted: dict[str, float | list[int]], before: int, largest: int, notes: Notes
-) -> None:
+def _check(windows: Windows, wanted: Wanted, before: int, largest: int, notes: Notes) -> None:
     """Refuses an empty split, and warns of missed shares. `largest` is of the linked groups."""
     counts, grouped = windows.counts(), ""
     if largest > max(TOLERANCE * before, 1):
@@ -352,7 +321,7 @@ def _check(
         if not count:
             why = "" if isinstance(wanted[name], list) else grouped
             raise InputError(
-                f"The split {name} would be empty. {why or _why(name, wanted, before)}"
+                f"The split {name} would be empty. {why or _why_empty(name, wanted, before)}"
             )
     missed = [
         f"{name} has {counts[name] / len(windows):.1%} of the windows, not {share:.1%}"
@@ -366,7 +335,7 @@ def _check(
         notes.warn("split-shares", f"{some(missed, 3)}. {grouped or coarse}")
 
 
-def _why(name: str, wanted: dict[str, float | list[int]], count: int) -> str:
+def _why_empty(name: str, wanted: Wanted, count: int) -> str:
     if isinstance(wanted[name], list):
         return f"No window is left on the contigs of --{name}. Name others."
     if not any(isinstance(choice, list) for choice in wanted.values()):
@@ -375,3 +344,40 @@ def _why(name: str, wanted: dict[str, float | list[int]], count: int) -> str:
         cause = "The contigs held out by name leave too few windows."
     fewer = "fewer --folds" if name.startswith("fold") else "--valid 0 --test 0"
     return f"{cause} Use {fewer}, or a shorter --length."
+
+
+def split_order(name: str) -> tuple[int, str]:
+    """Returns a key that sorts train, valid, test, then fold0, fold1 and so on."""
+    usual = ("train", "valid", "test")
+    return (usual.index(name), "") if name in usual else (len(usual) + len(name), name)
+
+
+def hold_out(
+    stored: Sequence[str], valid: Sequence[str], test: Sequence[str]
+) -> dict[str, list[str]]:
+    """Returns the stored splits that make up each of train, valid and test.
+
+    Train has all that are not held out. A stored split that is itself called valid or test stays
+    so, unless other splits take its name.
+    """
+    held = [*valid, *test]
+    if unknown := [name for name in held if name not in stored]:
+        raise InputError(
+            f"There is no fold {quote(unknown[0])} to hold out.{suggest(unknown[0], stored)} "
+            f"The splits are {some(stored, 12)}."
+        )
+    if twice := [name for name in held if held.count(name) > 1]:
+        raise InputError(f"{twice[0]} is held out twice. Give each fold to valid or to test.")
+    chosen = {"valid": list(valid), "test": list(test)}
+    for name, parts in chosen.items():
+        if name in stored and name not in held:
+            if parts:
+                raise InputError(
+                    f"There is already a split called {name}, which would become part of train. "
+                    f"Add it to those given for {name}."
+                )
+            parts.append(name)
+    train = [name for name in stored if name not in chosen["valid"] + chosen["test"]]
+    if not train:
+        raise InputError("Every split is held out, which leaves nothing for train.")
+    return {name: parts for name, parts in ({"train": train} | chosen).items() if parts}

@@ -26,6 +26,96 @@ _BATCH = 100_000
 
 
 @dataclass(frozen=True)
+class Windows:
+    """A table of windows, held as one array for each column."""
+
+    contig: Ints
+    start: Ints
+    """Of the stored bases; negative where padded."""
+    end: Ints
+    minus: Bools
+    origin: Ints
+    """Each window's index in `drops.origin`."""
+    split: Array
+    """Each window's index in `split_names`."""
+    features: Columns
+    """Further features, such as `name` and `label`."""
+    drops: "Drops"
+    split_names: tuple[str, ...] = ()
+    folds: dict[str, list[str]] = field(default_factory=dict)
+    """Where folds are held out, the splits that make up each of train, valid and test."""
+
+    @classmethod
+    def of(cls, drops: "Drops", start: Ints, end: Ints, features: Columns | None = None) -> Self:
+        """Returns one forward window, in no split yet, for each tile or row of `drops.origin`."""
+        count = len(start)
+        minus, split = np.zeros(count, bool), np.zeros(count, np.int16)
+        origin = np.arange(count)
+        return cls(drops.origin.contig, start, end, minus, origin, split, features or {}, drops)
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    @property
+    def contigs(self) -> Contigs:
+        """The genome's contigs, which `contig` numbers."""
+        return self.drops.contigs
+
+    def take(self, which: Array) -> Self:
+        """Returns the windows that a mask or a list of numbers chooses."""
+        arrays = ("contig", "start", "end", "minus", "origin", "split")
+        features = {name: column[which] for name, column in self.features.items()}
+        return replace(self, features=features, **{n: getattr(self, n)[which] for n in arrays})
+
+    def drop(self, which: Bools, reason: str) -> Self:
+        """Returns the windows without these, which are entered in `drops` with the reason."""
+        if not which.any():
+            return self
+        self.drops.add(reason, self.origin[which])
+        return self.take(~which)
+
+    def on_axis(self, crop: int = 0) -> tuple[Ints, Ints]:
+        """Returns each window's real bases, less `crop` a side, on the contigs' common axis."""
+        return self.contigs.on_axis(self.contig, self.start + crop, self.end - crop)
+
+    def counts(self) -> dict[str, int]:
+        """Returns the number of windows in each split."""
+        counts = np.bincount(self.split, minlength=len(self.split_names))
+        return dict(zip(self.split_names, counts.tolist(), strict=True))
+
+    def ranks(self) -> Ints:
+        """Returns each split's rank. Where two splits clash, the one of lower rank gives way.
+
+        Train gives way to valid, valid to test, and a fold to those numbered above it. Folds that
+        make up one of the three share its rank.
+        """
+        if self.folds:
+            rank = {name: at for at, names in enumerate(self.folds.values()) for name in names}
+            return np.array([rank[name] for name in self.split_names])
+        is_late = [name in ("valid", "test") for name in self.split_names]
+        return np.argsort(np.argsort(is_late, kind="stable"))
+
+    def training_splits(self) -> Bools:
+        """Returns whether each split is train, or one of the folds that make it up."""
+        return np.isin(self.split_names, self.folds.get("train", ["train"]))
+
+    def contig_lengths(self) -> dict[str, int]:
+        """Returns the lengths of the contigs that have windows, kept or dropped."""
+        used = np.unique(self.drops.origin.contig).tolist()
+        return {self.contigs.names[contig]: int(self.contigs.lengths[contig]) for contig in used}
+
+    def columns(self) -> Columns:
+        """Returns the features that are known before any base is read."""
+        return {
+            "chrom": np.array(self.contigs.names, TEXT)[self.contig],
+            "start": self.start,
+            "end": self.end,
+            "strand": np.array(["+", "-"], TEXT)[self.minus.view(np.uint8)],
+            **self.features,
+        }
+
+
+@dataclass(frozen=True)
 class Origin:
     """The tiles or rows that windows came from, as the user would recognise them."""
 
@@ -45,17 +135,19 @@ class Drops:
     _groups: list[tuple[str, Ints]] = field(default_factory=list)
 
     def add(self, reason: str, origins: Ints) -> None:
+        """Notes that some tiles or rows, by their index in `origin`, were left out."""
         if len(origins):
             self._groups.append((reason, origins))
 
     def counts(self) -> dict[str, int]:
+        """Returns how many were left out for each reason."""
         counts = Counter(row.reason for row in self.bad_rows)
         for reason, origins in self._groups:
             counts[reason] += len(origins)
         return dict(counts)
 
     def columns(self) -> Columns:
-        """`chrom`, `start`, `end`, `line` (0 for a tile) and `reason` of each that has a place."""
+        """Returns `chrom`, `start`, `end`, `line` (0 for a tile) and `reason`, where known."""
         bad = [(row.chrom, row.start, row.end, row.line, row.reason) for row in self.bad_rows]
         parts, origin, names = [dropped_columns(bad)], self.origin, self.contigs.names
         for reason, origins in self._groups:
@@ -72,7 +164,7 @@ class Drops:
         return {name: np.concatenate([part[name] for part in parts]) for name in _DROPPED_COLUMNS}
 
     def table(self) -> Iterator[bytes]:
-        """The content of dropped.tsv."""
+        """Yields the content of dropped.tsv."""
         yield DROPPED_HEADER
         for row in self.bad_rows:
             yield tsv.line(row.chrom, row.start, row.end, row.line, row.reason)
@@ -91,7 +183,7 @@ class Drops:
 
 
 def dropped_columns(rows: Iterable[Sequence[Any]]) -> Columns:
-    """Of rows as dropped.tsv has them, leaving out those that name no place."""
+    """Returns rows of dropped.tsv as columns, leaving out those that name no place."""
     placed = []
     for chrom, start, end, line, reason in rows:
         with suppress(ValueError, OverflowError):
@@ -103,100 +195,17 @@ def dropped_columns(rows: Iterable[Sequence[Any]]) -> Columns:
     }
 
 
-@dataclass(frozen=True)
-class Windows:
-    contig: Ints
-    start: Ints
-    """Of the stored bases; negative where padded."""
-    end: Ints
-    minus: Bools
-    origin: Ints
-    """Each window's place in `drops.origin`."""
-    split: Array
-    """Each window's place in `split_names`."""
-    features: Columns
-    """Further features, such as `name` and `label`."""
-    drops: Drops
-    split_names: tuple[str, ...] = ()
-    folds: dict[str, list[str]] = field(default_factory=dict)
-    """Where folds are held out, the splits that make up each of train, valid and test."""
-
-    @classmethod
-    def of(cls, drops: Drops, start: Ints, end: Ints, features: Columns | None = None) -> Self:
-        """One forward window, in no split yet, for each tile or row of `drops.origin`."""
-        count = len(start)
-        minus, split = np.zeros(count, bool), np.zeros(count, np.int16)
-        origin = np.arange(count)
-        return cls(drops.origin.contig, start, end, minus, origin, split, features or {}, drops)
-
-    def __len__(self) -> int:
-        return len(self.start)
-
-    @property
-    def contigs(self) -> Contigs:
-        return self.drops.contigs
-
-    def take(self, which: Array) -> Self:
-        arrays = ("contig", "start", "end", "minus", "origin", "split")
-        features = {name: column[which] for name, column in self.features.items()}
-        return replace(self, features=features, **{n: getattr(self, n)[which] for n in arrays})
-
-    def drop(self, which: Bools, reason: str) -> Self:
-        if not which.any():
-            return self
-        self.drops.add(reason, self.origin[which])
-        return self.take(~which)
-
-    def on_axis(self, crop: int = 0) -> tuple[Ints, Ints]:
-        """The real bases of each window, less `crop` a side, on the contigs' common axis."""
-        return self.contigs.on_axis(self.contig, self.start + crop, self.end - crop)
-
-    def counts(self) -> dict[str, int]:
-        counts = np.bincount(self.split, minlength=len(self.split_names))
-        return dict(zip(self.split_names, counts.tolist(), strict=True))
-
-    def ranks(self) -> Ints:
-        """Where two splits clash, the one of lower rank gives way.
-
-        Train gives way to valid, valid to test, and a fold to those numbered above it. Folds that
-        make up one of the three share its rank.
-        """
-        if self.folds:
-            rank = {name: at for at, names in enumerate(self.folds.values()) for name in names}
-            return np.array([rank[name] for name in self.split_names])
-        is_late = [name in ("valid", "test") for name in self.split_names]
-        return np.argsort(np.argsort(is_late, kind="stable"))
-
-    def training_splits(self) -> Bools:
-        """Whether each split is train, or one of the folds that make it up."""
-        return np.isin(self.split_names, self.folds.get("train", ["train"]))
-
-    def contig_lengths(self) -> dict[str, int]:
-        """Of the contigs that have windows, kept or dropped."""
-        used = np.unique(self.drops.origin.contig).tolist()
-        return {self.contigs.names[contig]: int(self.contigs.lengths[contig]) for contig in used}
-
-    def columns(self) -> Columns:
-        """The features that are known before any base is read."""
-        return {
-            "chrom": np.array(self.contigs.names, TEXT)[self.contig],
-            "start": self.start,
-            "end": self.end,
-            "strand": np.array(["+", "-"], TEXT)[self.minus.view(np.uint8)],
-            **self.features,
-        }
-
-
 def window_hashes(windows: Windows, salt: str) -> Array:
+    """Returns a uint64 for each window, which depends only on where it lies."""
     return place_hashes(windows.contigs, windows.contig, windows.start, windows.end, salt)
 
 
 def place_hashes(contigs: Contigs, contig: Ints, start: Ints, end: Ints, salt: str) -> Array:
-    """A uint64 for each interval, from its contig's name and its coordinates."""
+    """Returns a uint64 for each interval, from its contig's name and its coordinates."""
     return salted_hash(salt, text_hashes(contigs.names)[contig], start, end)
 
 
 def in_record_order(windows: Windows, seed: int, shuffle: bool) -> Windows:
-    """Grouped by split, and within each either shuffled or as they were."""
+    """Returns the windows grouped by split, and within each shuffled or as they were."""
     keys = [window_hashes(windows, f"order:{seed}")] if shuffle else []
     return windows.take(np.lexsort([*keys, windows.split]))

@@ -8,7 +8,7 @@ from planting import diverged, plan, planted, splits_of, table
 from genobeam.errors import InputError
 from genobeam.storage.cache import clear
 from genobeam.windows.homology import search
-from genobeam.windows.homology.chains import edit_distances
+from genobeam.windows.homology.search import edit_distances
 
 A, B = random_bases(60_000, 1), random_bases(60_000, 2)
 HELD_OUT = {"length": 30_000, "valid": 0, "test": "b"}

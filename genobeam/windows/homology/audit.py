@@ -14,11 +14,10 @@ from genobeam import storage, tsv
 from genobeam.arrays import TEXT, Array, Columns, Ints
 from genobeam.errors import InputError, counted
 from genobeam.inputs.genome import Genome
-from genobeam.intervals import Spans
+from genobeam.intervals import Intervals, Spans, select
 from genobeam.windows.homology.pairs import Pairs, find_identical_windows, find_pairs
 from genobeam.windows.homology.search import Found, Search, Thresholds, limit, scales
 from genobeam.windows.homology.seeds import Bases
-from genobeam.windows.leakage import Intervals
 from genobeam.windows.windows import Windows
 
 Policy: TypeAlias = Literal["warn", "group", "drop", "error", "off"]
@@ -63,10 +62,12 @@ class NearCopies(BaseModel):
 
     @property
     def meaning(self) -> str:
+        """What a near-copy is, in words."""
         return meaning(self.length, self.identity)
 
     @property
     def warning(self) -> str:
+        """The warning for a dataset that keeps its near-copies."""
         return (
             f"Near-copies: {self.finding} ({self.meaning}). Scores on them may be too high. "
             f"The dataset's {TABLE} lists the pairs."
@@ -74,6 +75,7 @@ class NearCopies(BaseModel):
 
     @property
     def finding(self) -> str:
+        """How many held-out windows have a near-copy, in words."""
         count = (
             f"at least {self.windows:,}" if self.limits and self.windows else f"{self.windows:,}"
         )
@@ -84,7 +86,10 @@ class NearCopies(BaseModel):
 
 
 class Audit:
-    """Judges any of the windows that it was made for, in whatever splits they are by then."""
+    """A search for near-copies among some windows.
+
+    Its methods take any of those windows, in whatever splits they are by then.
+    """
 
     def __init__(
         self, genome: Genome, windows: Windows, thresholds: Thresholds, policy: Policy
@@ -97,7 +102,7 @@ class Audit:
         """The splits that `_found` is for."""
         spans, folder = windows.on_axis(), storage.parent(genome.index_path)
         for length, members, own in scales(thresholds, spans):
-            covered = _union(spans, members)
+            covered = Spans.union(*select(spans, members))
             if words := limit(covered, length, thresholds.identity):
                 if policy != "warn":
                     raise InputError(
@@ -107,7 +112,8 @@ class Audit:
                     )
                 self._limits.append(words)
             search = Search(self._bases, covered, length, thresholds.identity, folder)
-            self._searches.append((search, covered, None if own is None else _union(spans, own)))
+            focus = None if own is None else Spans.union(*select(spans, own))
+            self._searches.append((search, covered, focus))
 
     def links(self, windows: Windows) -> tuple[Ints, Ints]:
         """Returns pairs of windows that join each family of near-copies into one group.
@@ -130,7 +136,7 @@ class Audit:
         return self._pairs(windows.on_axis(), windows.split, thresholds, straddling)
 
     def crossing(self, windows: Windows, straddling: bool = False) -> Pairs:
-        """The pairs in different splits, longest first. `other` is the training side."""
+        """Returns the pairs in different splits, longest first, with the training side `other`."""
         pairs = self.pairs(windows, self._thresholds, straddling)
         rank = windows.ranks()[windows.split]
         pairs = pairs.take(rank[pairs.one] != rank[pairs.other])
@@ -182,8 +188,9 @@ class Audit:
         return windows.drop(lost, "near-copy")
 
     def summary(self, windows: Windows, pairs: Pairs) -> NearCopies:
+        """Returns the counts of these pairs, for the manifest."""
         (starts, ends), names, split = windows.on_axis(), windows.split_names, windows.split
-        is_held_out = ~np.isin(names, windows.folds.get("train", ["train"]))[split]
+        is_held_out = ~windows.training_splits()[split]
         window, partner = np.append(pairs.one, pairs.other), np.append(pairs.other, pairs.one)
         window, partner = window[is_held_out[window]], partner[is_held_out[window]]
         window, other = np.divmod(np.unique(window * len(names) + split[partner]), len(names))
@@ -218,7 +225,7 @@ class Audit:
         if before and is_within and (self._is_exhaustive or _holds(splits, before)):
             return
         self._searched, self._found = splits, []
-        others = [_merged(splits[:n] + splits[n + 1 :]) for n in range(len(splits))]
+        others = [Spans.joined(splits[:n] + splits[n + 1 :]) for n in range(len(splits))]
         for search, _, focus in self._searches:
             self._found.append(search.run(list(zip(others, splits, strict=True)), focus))
 
@@ -232,7 +239,7 @@ class Audit:
 
 
 def meaning(length: int | None, identity: float) -> str:
-    """What a near-copy is, in words."""
+    """Returns what a near-copy is, in words."""
     least = f"at least {length:,} bp" if length else "half the shorter window, or 10,000 bp,"
     return f"{least} at about {100 * identity:g}% identity or more"
 
@@ -281,19 +288,13 @@ def table(windows: Windows, pairs: Pairs) -> Iterator[bytes]:
     return table_text(pair_table(windows, pairs))
 
 
-def _union(spans: Intervals, which: Array) -> Spans:
-    return Spans.union(spans[0][which], spans[1][which])
-
-
 def _by_split(windows: Windows) -> list[Spans]:
     spans = windows.on_axis()
-    return [_union(spans, windows.split == number) for number in np.unique(windows.split)]
+    return [
+        Spans.union(*select(spans, windows.split == number)) for number in np.unique(windows.split)
+    ]
 
 
 def _holds(wholes: list[Spans], parts: list[Spans]) -> bool:
+    """Returns whether each of `wholes` contains its part."""
     return not any(map(Spans.without, parts, wholes))
-
-
-def _merged(parts: list[Spans]) -> Spans:
-    edges = [np.stack([part.starts, part.ends]) for part in [Spans.union(), *parts]]
-    return Spans.union(*np.concatenate(edges, axis=1))

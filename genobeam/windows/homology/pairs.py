@@ -1,8 +1,4 @@
-"""Finds the pairs of windows that are near-copies.
-
-Two that differ in few places agree in two of several blocks, so each window is compared, base for
-base, with a few that share such a pair of blocks.
-"""
+"""Finds the pairs of windows that are near-copies, from a search's matches or as wholes."""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -10,11 +6,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from genobeam.arrays import Array, Bools, Ints, run_starts, search_sorted
-from genobeam.intervals import expand
+from genobeam.arrays import Array, Bools, Ints, run_starts
+from genobeam.intervals import IntervalIndex, Intervals, expand
 from genobeam.windows.homology.search import SHORTEST, Found, Thresholds
-from genobeam.windows.homology.seeds import UNKNOWN, Bases, Excerpt
-from genobeam.windows.leakage import Intervals
+from genobeam.windows.homology.seeds import COMPLEMENT, UNKNOWN, Bases, Excerpt
 
 # A copy that just meets the thresholds is measured a little above or below them.
 _IDENTITY_SLACK = 0.005
@@ -39,7 +34,7 @@ class Pairs(NamedTuple):
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:
-        """Each pair once, with its longest stretch, and the higher-numbered window as `one`."""
+        """Returns each pair once, with its longest stretch and its later window as `one`."""
         none = np.zeros(0, np.int64)
         empty = cls(none, none, none, np.zeros(0), np.zeros(0, bool), none, none)
         pairs = cls(*map(np.concatenate, zip(empty, *parts, strict=True)))
@@ -48,11 +43,12 @@ class Pairs(NamedTuple):
         return pairs.take(run_starts(pairs.one, pairs.other))
 
     def take(self, which: Array) -> Self:
+        """Returns some of the pairs."""
         columns: list[Array] = [column[which] for column in self]
         return type(self)(*columns)
 
     def turned(self, which: Bools) -> Self:
-        """With the two windows of these pairs exchanged."""
+        """Returns the pairs, with the two windows exchanged in these."""
         return self._replace(
             one=np.where(which, self.other, self.one),
             other=np.where(which, self.one, self.other),
@@ -61,24 +57,13 @@ class Pairs(NamedTuple):
         )
 
 
-class _Shelf(NamedTuple):
-    """Windows of one split and of similar lengths, in order of their starts."""
-
-    members: Ints
-    starts: Ints
-    reach: Ints
-    """The furthest end so far."""
-    furthest: Ints
-    """The window that has it."""
-
-
 def find_pairs(
     found: Found, spans: Intervals, split: Array, thresholds: Thresholds, straddling: bool = False
 ) -> list[Pairs]:
-    """Returns the pairs in parts, for `Pairs.joined`. Both windows may be in one split.
+    """Returns the windows at both ends of the matches, in parts for `Pairs.joined`.
 
-    Where many windows of a split overlap a copy, only those that hold most of it are paired with
-    it. So the pairs grow with the windows, and not with their square.
+    Both windows may be in one split. Where many windows of a split overlap a copy, only those that
+    hold most of it are paired with it. So the pairs grow with the windows, and not their square.
 
     With `straddling`, windows that share less than they need are paired too, if that is part of a
     copy much longer than they are. Such are the tiles of two strains, which are out of phase.
@@ -92,10 +77,11 @@ def find_pairs(
     # Each match is taken from both sides: first from `a`, then from `b`.
     low = np.append(matches.a_start[long], matches.b_start[long])
     high = np.append(matches.a_end[long], matches.b_end[long])
-    shelves, totals = list(_shelves(spans, split)), np.append(0, np.cumsum(matches.errors))
+    indexes, totals = _indexes(spans, split), np.append(0, np.cumsum(matches.errors))
     first_tiles = np.cumsum(matches.tiles) - matches.tiles
 
-    side, one = map(np.concatenate, zip(*(_holding(s, low, high) for s in shelves), strict=True))
+    near = (index.candidates(low, high) for index in indexes)
+    side, one = map(np.concatenate, zip(*near, strict=True))
     begin, end = np.maximum(starts[one], low[side]), np.minimum(ends[one], high[side])
     is_part = straddling & (high[side] - low[side] >= 1.5 * (ends - starts)[one])
     divisor = np.where(is_part, _STRADDLING, 1)
@@ -103,7 +89,7 @@ def find_pairs(
     side, one, begin, end, divisor = (x[enough] for x in (side, one, begin, end, divisor))
 
     def across(side: Ints, begin: Ints, end: Ints) -> tuple[Ints, Ints, Ints]:
-        """The other side of each match, and the part of it that these parts match."""
+        """Returns the other side of each match, and the part of it that these parts match."""
         facing, size = (side + len(long)) % len(low), high[side] - low[side]
         scale = (high[facing] - low[facing]) / size
         before = np.where(
@@ -114,7 +100,7 @@ def find_pairs(
 
     facing, image_start, image_end = across(side, begin, end)
     parts = []
-    for other in (partner for shelf in shelves for partner in _partners(shelf, image_start)):
+    for other in (partner for index in indexes for partner in index.neighbours(image_start)):
         there = np.maximum(starts[other], image_start), np.minimum(ends[other], image_end)
         least = np.maximum(np.minimum(needed[one], needed[other]) // divisor, 1)
         at = np.flatnonzero((there[1] - there[0] >= least) & (one != other))
@@ -147,7 +133,7 @@ def find_pairs(
 
 
 def _best_stretch(totals: Ints, begins: Ints, stops: Ints, tiles: Ints) -> tuple[Ints, Ints]:
-    """Within each run of tiles, where so many in a row have the fewest errors, and those errors."""
+    """Returns where in each run so many `tiles` have the fewest errors, and those errors."""
     owner, first = expand(begins, stops - begins - tiles + 1)
     errors = totals[first + tiles[owner]] - totals[first]
     best = np.lexsort((errors, owner))[run_starts(owner)]
@@ -155,7 +141,10 @@ def _best_stretch(totals: Ints, begins: Ints, stops: Ints, tiles: Ints) -> tuple
 
 
 def _part_of(pairs: Pairs, skipped: Ints, size: Ints, is_on_a: Bools) -> Pairs:
-    """`skipped` counts along side `a` of the match, which is that of `one` where `is_on_a`."""
+    """Returns the pairs with a part of each stretch.
+
+    `skipped` counts along side `a` of the match, which is that of `one` where `is_on_a`.
+    """
     on_b = np.where(pairs.reverse, np.maximum(pairs.shared - size - skipped, 0), skipped)
     return pairs._replace(
         shared=size,
@@ -164,37 +153,24 @@ def _part_of(pairs: Pairs, skipped: Ints, size: Ints, is_on_a: Bools) -> Pairs:
     )
 
 
-def _shelves(spans: Intervals, split: Array) -> Iterator[_Shelf]:
-    """One long window among short ones would make every stretch seem near all of them."""
+def _indexes(spans: Intervals, split: Array) -> list[IntervalIndex]:
+    """Returns an index of the windows of each split and each range of lengths.
+
+    In a common index, one long window would make every stretch seem near all the short ones.
+    """
     starts, ends = spans
     kind = split.astype(np.int64) * 32 + np.frexp(ends - starts)[1] // 2
     order = np.argsort(kind << int(ends.max()).bit_length() | starts, kind="stable")
-    for members in np.split(order, run_starts(kind[order])[1:]):
-        reach = np.maximum.accumulate(ends[members])
-        holder = np.where(ends[members] == reach, np.arange(len(members)), 0)
-        yield _Shelf(members, starts[members], reach, members[np.maximum.accumulate(holder)])
-
-
-def _holding(shelf: _Shelf, low: Ints, high: Ints) -> tuple[Ints, Ints]:
-    """Each stretch, with each window that may overlap it."""
-    first = search_sorted(shelf.reach, low, "right")
-    stretch, place = expand(first, np.maximum(search_sorted(shelf.starts, high) - first, 0))
-    return stretch, shelf.members[place]
-
-
-def _partners(shelf: _Shelf, starts: Ints) -> tuple[Ints, Ints]:
-    """For each stretch, the window that reaches furthest into it from before, and the next."""
-    after = search_sorted(shelf.starts, starts, "right")
-    return shelf.furthest[np.maximum(after - 1, 0)], shelf.members.take(after, mode="clip")
-
-
-_OPPOSITE = np.array([3, 2, 1, 0, UNKNOWN], np.uint8)
+    return [IntervalIndex(spans, part) for part in np.split(order, run_starts(kind[order])[1:])]
 
 
 def find_identical_windows(
     bases: Bases, spans: Intervals, split: Array, thresholds: Thresholds
 ) -> list[Pairs]:
-    """Compares short windows as wholes. One with a twin in another split is paired with one."""
+    """Returns pairs of nearly identical windows that are too short for the seeds to find.
+
+    A window that has such a copy in another split is paired with at least one there.
+    """
     starts, ends = spans
     lengths = ends - starts
     short = np.flatnonzero((lengths < SHORTEST) & (thresholds.needed(lengths).clip(1) <= lengths))
@@ -202,7 +178,7 @@ def find_identical_windows(
     for width in np.unique(lengths[short]).tolist():
         which = short[lengths[short] == width]
         firsts = starts[which]
-        excerpt = Excerpt(bases, bases.contig_at(firsts), firsts, firsts + width, width)
+        excerpt = Excerpt(bases, bases.contigs.contig_at(firsts), firsts, firsts + width, width)
         codes = excerpt.rows(np.arange(len(which)), firsts)
         one, other, reverse, identity = _alike(codes, split[which], thresholds.identity)
         shared = np.full(len(one), width)
@@ -214,9 +190,14 @@ def find_identical_windows(
 
 
 def _alike(codes: Array, split: Array, least: float) -> tuple[Ints, Ints, Array, Array]:
-    """Pairs of rows, with whether they are on opposite strands, and their identity."""
+    """Returns the pairs of rows that are alike, whether on opposite strands, and their identity.
+
+    Two rows that differ in few places agree in two of several blocks. So each is compared, base for
+    base, with a few that share such a pair of blocks.
+    """
     count, width = codes.shape
-    strands = np.stack([codes, _OPPOSITE[codes[:, ::-1]]], axis=1).reshape(2 * count, width)
+    opposite = np.frombuffer(COMPLEMENT, np.uint8)[codes[:, ::-1]]
+    strands = np.stack([codes, opposite], axis=1).reshape(2 * count, width)
     words, unknown = np.zeros((2, len(strands)), np.int64)  # two bits for each base
     for column in strands.T:
         words, unknown = words << 2 | column & 3, unknown << 2 | (column == UNKNOWN)

@@ -1,27 +1,31 @@
-"""Finds the stretches of some windows that are like stretches of others."""
+"""Finds the stretches of some windows that are like stretches of others.
+
+The hits of shared seeds are lined up into chains, and the best chains are compared base for base.
+A hit's diagonal is `b - a`, or `b + a` if the two places are on opposite strands, so the hits of
+one copy have nearly the same diagonal.
+"""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from genobeam.arrays import Array, Bools, Ints, run_starts
-from genobeam.intervals import Spans
+from genobeam.arrays import Array, Bools, Ints, connected, run_starts
+from genobeam.intervals import Intervals, Spans, expand, ranges
 from genobeam.windows.homology import seeds
-from genobeam.windows.homology.chains import (
-    Chains,
+from genobeam.windows.homology.seeds import (
+    COMPLEMENT,
+    UNKNOWN,
+    Bases,
+    Excerpt,
     Hits,
-    Matches,
-    Pieces,
     SeedIndex,
-    compare,
-    line_up,
+    even_pieces,
 )
-from genobeam.windows.homology.seeds import Bases
-from genobeam.windows.leakage import Intervals
 
 DEFAULT_LENGTH = 10_000
 DEFAULT_IDENTITY = 0.9
@@ -42,27 +46,57 @@ _BATCH_HITS = 1 << 19
 _BATCH_BASES = 1 << 22
 _BREAK_EVEN = 0.11
 """A match runs on through sequence that is up to this much less alike than was asked for."""
+_CHUNK = 1 << 18
+_LANES = 1 << 14
+_MOST_GAPS = 0.1
+"""The errors taken back in a chain, for each base in its good tiles. Without a limit, scattered
+microsatellites would pass for one copy with many gaps."""
 
 
 @dataclass(frozen=True)
 class Thresholds:
+    """How long and how alike a shared stretch has to be, to make two windows near-copies."""
+
     length: int | None = None
     identity: float = DEFAULT_IDENTITY
 
     def needed(self, window_lengths: Ints) -> Ints:
-        """How many bases a window of each length must share."""
+        """Returns how many bases a window of each length must share."""
         if self.length is not None:
             return np.full(len(window_lengths), self.length)
         half = (window_lengths // 2).clip(SHORTEST, DEFAULT_LENGTH)
         return np.asarray(np.minimum(half, window_lengths))
 
     def common_length(self, window_lengths: Ints) -> int | None:
-        """What nearly all of them must share. One that its contig's end cuts short needs less."""
+        """Returns the bases that nearly all of these windows must share, if they agree."""
         needed = self.needed(window_lengths)
         return int(needed.max()) if np.mean(needed == needed.max()) > 0.8 else None
 
 
+@dataclass(frozen=True)
+class Matches:
+    """Stretches that are alike. Positions within one are matched in proportion."""
+
+    a_start: Ints
+    a_end: Ints
+    b_start: Ints
+    b_end: Ints
+    reverse: Bools
+    tiles: Ints
+    errors: Array
+    """The differences in each tile, match after match, in the order of `a`."""
+
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        """Returns the matches of all the parts."""
+        nothing = np.zeros(0, np.uint8)
+        columns = ([getattr(part, field.name) for part in parts] for field in fields(cls))
+        return cls(*(np.concatenate(column or [nothing]) for column in columns))
+
+
 class Found(NamedTuple):
+    """What one search found."""
+
     matches: Matches
     tile: int
     """The bases in each tile of the matches, and so the precision of their ends."""
@@ -72,15 +106,43 @@ class Found(NamedTuple):
     """Every two places that share seeds were compared."""
 
 
+@dataclass(frozen=True)
+class Chains:
+    """Hits, chain after chain, and in order of `a` within each. A chain joins two contigs."""
+
+    a: Ints
+    b: Ints
+    reverse: Bools
+    firsts: Ints
+
+    def __len__(self) -> int:
+        return len(self.firsts)
+
+    @cached_property
+    def sizes(self) -> Ints:
+        """The number of hits in each chain."""
+        return np.diff(self.firsts, append=len(self.a))
+
+    def extent(self, side: Ints) -> tuple[Ints, Ints]:
+        """Returns the lowest and the highest of each chain's `a` or `b`."""
+        return np.minimum.reduceat(side, self.firsts), np.maximum.reduceat(side, self.firsts)
+
+    def take(self, which: Array) -> Self:
+        """Returns some of the chains."""
+        sizes = self.sizes[which]
+        hits = ranges(self.firsts[which], sizes)
+        return type(self)(self.a[hits], self.b[hits], self.reverse[hits], np.cumsum(sizes) - sizes)
+
+
 class Search:
     """The seeds of a genome, sampled finely enough to find copies of one length and identity."""
 
     def __init__(
         self, bases: Bases, covered: Spans, length: int, identity: float, cache: str | None
     ) -> None:
-        """`cache` is the genome's folder in the cache."""
+        """Indexes the seeds of `covered`. `cache` is the genome's folder in the cache."""
         self._bases, self._length, self._identity = bases, length, identity
-        self._size = int((covered.ends - covered.starts).sum())
+        self._size = covered.size
         self._seeding = seeding = _seeding(self._size, length, identity)
         whole = int(bases.contigs.lengths.sum())
         if not (
@@ -106,10 +168,10 @@ class Search:
         tile, break_even = min(max(self._length // 10, 8), 64), 1 - self._identity + _BREAK_EVEN
         parts, frequent, asked, is_exhaustive = [], 0, 0, True
         for queries, targets in tasks:
-            theirs = Pieces.of(targets, 2 * self._length)
-            ours = theirs if queries is targets else Pieces.of(queries, 2 * self._length)
+            theirs = even_pieces(targets, 2 * self._length)
+            ours = theirs if queries is targets else even_pieces(queries, 2 * self._length)
             hits, repeats = self._index.hits(ours, theirs, focus, most_hits)
-            frequent, asked = frequent + repeats, asked + int((ours.ends - ours.starts).sum())
+            frequent, asked = frequent + repeats, asked + ours.size
             for own, batch in _batches(hits, ours, self._length):
                 chains, reach, is_strong = self._chains(batch, own, repeats > 0)
                 costs = 2 * reach - np.subtract(*chains.extent(chains.a))
@@ -118,20 +180,20 @@ class Search:
                 is_exhaustive &= len(chosen) == len(chains)
                 cuts = run_starts(np.cumsum(costs[chosen]) // _BATCH_BASES)
                 parts += [
-                    compare(chains.take(some), self._bases, tile, reach[some], break_even)
+                    _compare(chains.take(some), self._bases, tile, reach[some], break_even)
                     for some in np.split(chosen, cuts)[1:]
                 ]
         share = min(frequent * self._seeding.spacing / max(asked, 1), 1)
         return Found(Matches.joined(parts), tile, share, is_exhaustive and not frequent)
 
-    def _chains(self, hits: Hits, pieces: Pieces, has_families: bool) -> tuple[Chains, Ints, Bools]:
+    def _chains(self, hits: Hits, pieces: Spans, has_families: bool) -> tuple[Chains, Ints, Bools]:
         """Returns the chains that may be copies, how far to follow each, and which are strong."""
         length, k, spacing = self._length, self._seeding.k, self._seeding.spacing
         between_hits = round(max(spacing, k / 2) / self._identity**k)
         reach = min(max(6 * between_hits, length // 2), length)
         shortest = min(length - 8 * between_hits, length // 2)
         drift, gap = max(length // 8, min(length // 4, 256)), max(reach, 2 * between_hits)
-        chains = line_up(hits, self._bases, drift, gap, singles=shortest <= 0)
+        chains = _line_up(hits, self._bases, drift, gap, singles=shortest <= 0)
         low, high = chains.extent(chains.a)
         coverage = _coverage(hits, pieces, low)
         # The typical copy may change along a family, which leaves several short chains.
@@ -162,15 +224,15 @@ def scales(thresholds: Thresholds, spans: Intervals) -> list[tuple[int, Array, A
 
 
 def limit(covered: Spans, length: int, identity: float) -> str | None:
-    """Says in words if so much sequence needs more seeds than memory can be expected to hold."""
-    seeding = _seeding(int((covered.ends - covered.starts).sum()), length, identity)
+    """Returns words for how the search is cut short, if its seeds would not fit in memory."""
+    seeding = _seeding(covered.size, length, identity)
     if seeding.spacing > max(length * identity**seeding.k / _HITS_NEEDED, 1):
         return f"one {seeding.k}-mer in {seeding.spacing} was looked up"
     return None
 
 
 def _seeding(size: int, length: int, identity: float) -> seeds.Seeding:
-    """Seeds are long enough to be rare by chance, and as sparse as the thresholds allow."""
+    """Chooses seeds that are long enough to be rare by chance, and as sparse as may be."""
     k = 2 * math.ceil(math.log(64 * max(size, 1), 16))
     k = min(max(k, 20 if length >= 2000 else 12), 24)
     wanted, needed = (
@@ -184,25 +246,26 @@ def _seeding(size: int, length: int, identity: float) -> seeds.Seeding:
     return seeds.Seeding(k, min(spacing, _WIDEST_SPACING))
 
 
-def _batches(hits: Hits, pieces: Pieces, margin: int) -> Iterator[tuple[Pieces, Hits]]:
-    """Runs of pieces, each with the hits that start in it or within `margin` of it."""
+def _batches(hits: Hits, pieces: Spans, margin: int) -> Iterator[tuple[Spans, Hits]]:
+    """Yields runs of pieces, each with the hits that start in it or within `margin` of it."""
     count = min(-(-len(hits.a) // _BATCH_HITS), 64)
     sample = np.sort(hits.a[:: max(len(hits.a) >> 14, 1)])
     firsts = pieces.ends.searchsorted(sample[np.arange(1, count) * len(sample) // max(count, 1)])
-    for low, high in pairwise(np.unique([0, *firsts, len(pieces.ends)]) if count else []):
+    for low, high in pairwise(np.unique([0, *firsts, len(pieces)]) if count else []):
         start, end = int(pieces.starts[low]) - margin, int(pieces.ends[high - 1]) + margin
-        own = Pieces(pieces.starts[low:high], pieces.ends[low:high])
+        own = pieces.take(slice(low, high))
         yield own, hits.take(np.flatnonzero((hits.a >= start) & (hits.a < end)))
 
 
-def _coverage(hits: Hits, pieces: Pieces, places: Ints) -> Ints:
-    """How many seeds have a hit in the piece of each of these places."""
+def _coverage(hits: Hits, pieces: Spans, places: Ints) -> Ints:
+    """Returns how many seeds have a hit in the piece of each of these places."""
     seeded = np.sort(hits.a)
-    before, through = seeded[run_starts(seeded)].searchsorted(np.array(pieces, seeded.dtype))
+    edges = np.array([pieces.starts, pieces.ends], seeded.dtype)
+    before, through = seeded[run_starts(seeded)].searchsorted(edges)
     return np.asarray((through - before)[(pieces.starts.searchsorted(places, "right") - 1).clip(0)])
 
 
-def _best(chains: Chains, is_strong: Bools, pieces: Pieces, costs: Ints, budget: int) -> Ints:
+def _best(chains: Chains, is_strong: Bools, pieces: Spans, costs: Ints, budget: int) -> Ints:
     """Chooses the chains to compare, given the bases that each would cost.
 
     These are the chain with the most hits in each piece; if they are strong, the next few and the
@@ -228,3 +291,186 @@ def _best(chains: Chains, is_strong: Bools, pieces: Pieces, costs: Ints, budget:
     order = np.argsort(np.where(is_needed, -np.inf, -chains.sizes), kind="stable")
     affordable = np.searchsorted(np.cumsum(costs[order]), budget)
     return np.sort(order[: max(affordable, is_needed.sum())])
+
+
+def _line_up(hits: Hits, bases: Bases, drift: int, gap: int, singles: bool) -> Chains:
+    """Chains hits that are within `gap` of each other, and about `drift` in their diagonals.
+
+    A hit that is near no other is a chain only with `singles`.
+    """
+    bits = bases.position_bits + 1
+    band_bits = max(drift.bit_length() - 1, 2 * bits + 1 - 62)  # so that a key fits in 64 bits
+    a = hits.a.astype(np.int64)
+    keys = np.where(hits.reverse, (1 << bits) + a, (1 << bits - 1) - a)
+    keys += hits.b
+    keys >>= band_bits
+    keys <<= bits
+    keys += hits.a
+    order = np.argsort(keys)
+    keys.sort()
+    linked, root = _linked(keys, 1 << bits, min(gap, (1 << bits - 1) - 1))
+    if singles:
+        roots = np.arange(len(keys))
+        roots[linked] = linked[root]
+        root = roots
+    else:
+        order = order[linked]
+    a, b = a[order], hits.b[order].astype(np.int64)
+    by_chain = np.lexsort((b, root << bits | a))
+    a, b, reverse = a[by_chain], b[by_chain], hits.reverse[order[by_chain]]
+    firsts = run_starts(root[by_chain], bases.contigs.contig_at(a), bases.contigs.contig_at(b))
+    return Chains(a, b, reverse, firsts)
+
+
+def _linked(keys: Ints, band: int, gap: int) -> tuple[Ints, Ints]:
+    """Returns the hits that are near another, on the same diagonals or the next, and their sets."""
+    ones, others = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
+    for first in range(0, len(keys), _CHUNK):
+        own = np.arange(first, min(first + _CHUNK, len(keys)))
+        above = np.searchsorted(keys, keys[own] + band)
+        for near, step in ((own + 1, 0), (above - 1, band), (above, band)):
+            near = np.minimum(near, len(keys) - 1)
+            is_near = (np.abs(keys[near] - keys[own] - step) <= gap) & (near != own)
+            ones.append(own[is_near])
+            others.append(near[is_near])
+    one, other, is_linked = np.concatenate(ones), np.concatenate(others), np.zeros(len(keys), bool)
+    is_linked[one] = is_linked[other] = True
+    number, linked = np.cumsum(is_linked) - 1, np.flatnonzero(is_linked)
+    return linked, connected(len(linked), number[one], number[other])
+
+
+def _compare(chains: Chains, bases: Bases, tile: int, reach: Ints, break_even: float) -> Matches:
+    """Compares the two sides of each chain.
+
+    Args:
+        chains: At least one.
+        bases: What they were found in.
+        tile: How many bases are aligned at a time; at most 64.
+        reach: How far past its outermost hits each chain is followed.
+        break_even: A match ends where a larger share of the bases than this differs.
+    """
+    low, high = chains.extent(chains.a)
+    ours, theirs = bases.contigs.contig_at(low), bases.contigs.contig_at(chains.b[chains.firsts])
+    offsets, lengths = bases.contigs.offsets[ours], bases.contigs.lengths[ours]
+    starts, ends = np.maximum(low - reach, offsets), np.minimum(high + reach, offsets + lengths)
+    chain, step = expand(0, -((starts - ends) // tile))
+    a = np.minimum(starts[chain] + step * tile, ends[chain] - tile)
+    reverse = chains.reverse[chains.firsts][chain]
+
+    # An insertion may lie on either side of a tile, so it is tried in line with both neighbours.
+    bits, owner = bases.position_bits + 1, np.repeat(np.arange(len(chains)), chains.sizes)
+    keys = (owner << bits) + chains.a
+    after = np.searchsorted(keys, (chain << bits) + a + tile // 2)
+    first, last = chains.firsts[chain], (chains.firsts + chains.sizes - 1)[chain]
+    b, other_b = (
+        chains.b[hit] + np.where(reverse, chains.a[hit] - a - tile, a - chains.a[hit])
+        for hit in ((after - 1).clip(first, last), after.clip(first, last))
+    )
+
+    margin, heads = tile // 4, run_starts(chain)
+    lowest = np.minimum.reduceat(np.minimum(b, other_b), heads) - margin
+    highest = np.maximum.reduceat(np.maximum(b, other_b), heads) + tile + margin
+    patterns = Excerpt(bases, ours, a[heads], ends + tile, tile)
+    texts = Excerpt(bases, theirs, lowest, highest, tile + 2 * margin)
+
+    def differences(which: Ints, places: Ints) -> Array:
+        errors = np.zeros(len(which), np.uint8)
+        for at in range(0, len(which), _LANES):
+            part = which[at : at + _LANES]
+            pattern = patterns.rows(chain[part], a[part])
+            text = texts.rows(chain[part], places[part] - margin)
+            opposite = text[reverse[part], ::-1].tobytes().translate(COMPLEMENT)
+            text[reverse[part]] = np.frombuffer(opposite, np.uint8).reshape(-1, text.shape[1])
+            errors[at : at + _LANES] = _differences(pattern, text, margin)
+        return errors
+
+    errors = differences(np.arange(len(a)), b)
+    doubtful = np.flatnonzero((errors > tile // 10) & (other_b != b))
+    again = differences(doubtful, other_b)
+    better = doubtful[again < errors[doubtful]]
+    errors[doubtful], b[better] = np.minimum(again, errors[doubtful]), other_b[better]
+
+    hit = (np.searchsorted(keys, (chain << bits) + a) - 1).clip(first, last)
+    diagonals = chains.a[hit] + np.where(reverse, chains.b[hit], -chains.b[hit])
+    errors -= _due_to_gaps(errors, diagonals, chain, tile)
+
+    kept = np.flatnonzero(_in_good_stretch(round(100 * break_even * tile), errors, chain))
+    firsts = run_starts(kept - np.arange(len(kept)), chain[kept])
+    a, b = a[kept], b[kept]
+    return Matches(
+        a[firsts],
+        np.maximum.reduceat(a, firsts) + tile,
+        np.minimum.reduceat(b, firsts),
+        np.maximum.reduceat(b, firsts) + tile,
+        reverse[kept][firsts],
+        np.diff(firsts, append=len(kept)),
+        errors[kept],
+    )
+
+
+def _due_to_gaps(errors: Array, diagonals: Ints, chain: Ints, tile: int) -> Array:
+    """Returns each tile's errors to take back, so that a gap counts once whatever its length.
+
+    A gap lies in the last tiles before the diagonal changes. Bases that only `a` has are compared
+    with unrelated ones, and about half of them differ.
+    """
+    due = np.zeros(len(errors), np.uint8)
+    firsts = run_starts(chain, diagonals)
+    gaps = np.flatnonzero(chain[firsts[1:]] == chain[firsts[:-1]])
+    size = diagonals[firsts[gaps + 1]] - diagonals[firsts[gaps]]
+    allowed = np.minimum(np.abs(size) - 1, tile // 4 + size.clip(0) * 6 // 10)
+    counts = firsts[gaps + 1] - firsts[gaps]
+    gap, tiles = expand(firsts[gaps], counts)
+    excess = (errors[tiles].astype(np.int64) - tile // 16).clip(0)
+    totals = np.cumsum(excess)
+    later = totals[np.cumsum(counts) - 1][gap] - totals
+    due[tiles] = (allowed[gap] - later).clip(0, excess)
+    alike = np.bincount(chain, errors <= tile // 10) * tile * _MOST_GAPS
+    share: Array = np.minimum(alike / np.bincount(chain, due).clip(1), 1)
+    return np.asarray(due * share[chain], np.uint8)
+
+
+def _in_good_stretch(allowance: int, errors: Array, chain: Ints) -> Bools:
+    """Returns the tiles where a running score, never below 0, is positive from both ends."""
+    scores = allowance - 100 * errors.astype(np.int64)
+    is_good = np.ones(len(scores), bool)
+    for way in (slice(None), slice(None, None, -1)):
+        own, firsts = scores[way], run_starts(chain[way])
+        steps = own.copy()
+        steps[firsts[1:]] -= np.add.reduceat(np.abs(own), firsts)[:-1]  # forgets the chain before
+        totals = np.cumsum(steps)
+        is_good[way] &= totals > np.minimum.accumulate(totals - own)
+    return is_good
+
+
+def _differences(pattern: Array, text: Array, margin: int) -> Array:
+    """Returns, for each row, the fewest edits that turn the pattern into a part of the text."""
+    in_line = text[:, margin : margin + pattern.shape[1]]
+    errors = ((pattern != in_line) | (pattern == UNKNOWN)).sum(axis=1, dtype=np.uint8)
+    if len(unlike := np.flatnonzero(errors > 1)):
+        errors[unlike] = edit_distances(pattern[unlike], text[unlike])
+    return np.asarray(errors)
+
+
+def edit_distances(pattern: Array, text: Array) -> Array:
+    """Runs Myers's bit-vector algorithm (1999) on all rows at once. N matches nothing."""
+    count, length = pattern.shape
+    word = np.min_scalar_type((1 << length) - 1)
+    padded = np.full((count, 8 * word.itemsize), UNKNOWN, np.uint8)
+    padded[:, :length] = pattern
+    places = np.zeros((UNKNOWN + 1, count), word)
+    for code in range(UNKNOWN):
+        places[code] = np.packbits(padded == code, bitorder="little").view(word)
+    up, down = ~np.zeros(count, word), np.zeros(count, word)
+    score, best = np.full((2, count), length, word)
+    lanes = np.arange(count)
+    for column in np.ascontiguousarray(text.T):
+        equal = places.take(column.astype(np.intp) * count + lanes)
+        level = (((equal & up) + up) ^ up) | equal | down
+        rises, falls = down | ~(level | up), up & level
+        score += rises >> length - 1 & 1
+        score -= falls >> length - 1 & 1
+        np.minimum(best, score, out=best)
+        rises += rises
+        up, down = (falls + falls) | ~(level | rises), rises & level
+    return np.asarray(best)

@@ -1,26 +1,31 @@
-"""Reads the bases of a genome and samples its k-mers, so that copies on either strand share seeds.
+"""Samples a genome's k-mers as seeds, and pairs the places that share one on either strand.
 
 A k-mer is a seed if its middle has purines on the left and pyrimidines on the right. That
 pattern is its own reverse complement, and is as frequent in an AT-rich genome as in any other.
 
 A sketch is a sorted array with one uint64 for each seed: from the top, a hash that both strands
 share, the position of the seed's middle, and one bit for its strand.
+
+A rare seed pairs each of its places with every other. A frequent one pairs each place only with
+a typical piece of sequence that has it: one whose seeds have the most copies. In a family, that is
+the copy which is nearest to them all.
 """
 
 import os
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import xxhash
 from numpy.lib.stride_tricks import sliding_window_view
 
 from genobeam import storage
-from genobeam.arrays import Array, Ints, run_starts
+from genobeam.arrays import Array, Bools, Ints, run_starts
 from genobeam.errors import GenobeamError
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.genome import Genome
@@ -28,8 +33,21 @@ from genobeam.intervals import Spans, expand
 
 UNKNOWN = 4
 """The code of any letter but A, C, G and T, which are 0 to 3."""
-_CODES = bytes("ACGTacgt".find(chr(n)) % 4 if n in b"ACGTacgt" else UNKNOWN for n in range(256))
+COMPLEMENT = bytes([3, 2, 1, 0]).ljust(256, bytes([UNKNOWN]))
+"""A table for `bytes.translate`, from a base's code to that of its complement."""
+_CODE_OF = dict(zip(b"ACGTacgt", (0, 1, 2, 3) * 2, strict=True))
+_CODES = bytes(_CODE_OF.get(letter, UNKNOWN) for letter in range(256))
 _PAGE = 1 << 16
+_VERSION = 1
+_BATCH_SEEDS = 1 << 15
+_FEWEST_BATCH_BASES = 1 << 19
+_MOST_THREADS = 4
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_DIGEST_BYTES = 8
+_FEWEST_COPIES, _MOST_COPIES = 2, 64
+"""A seed is rare up to some number of copies between these, as the budget allows."""
+_TYPICAL = 0.9
+_CHUNK = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -46,19 +64,12 @@ class Bases:
         return cls(genome.clean_path, genome.contigs, genome.byte_offsets, genome.line_widths)
 
     @property
-    def whole(self) -> Spans:
-        return Spans.union(self.contigs.offsets, self.contigs.offsets + self.contigs.lengths)
-
-    @property
     def position_bits(self) -> int:
         return int(self.contigs.offsets[-1] + self.contigs.lengths[-1]).bit_length()
 
-    def contig_at(self, positions: Array) -> Ints:
-        return np.searchsorted(self.contigs.offsets, positions, "right") - 1
-
     def letters(self, starts: Ints, ends: Ints) -> bytes:
         """Stretches joined end to end. They are in order, and each lies in one contig."""
-        contig = self.contig_at(starts)
+        contig = self.contigs.contig_at(starts)
         firsts, lasts = self._byte(contig, starts), self._byte(contig, ends - 1) + 1
         pages, pieces = [*run_starts(firsts // _PAGE).tolist(), len(starts)], []
         spans = list(zip(firsts.tolist(), lasts.tolist(), strict=True))
@@ -94,7 +105,7 @@ class Excerpt:
         self._shifts = needed.covered(np.zeros_like(firsts), firsts) + width - firsts
 
     def rows(self, stretch: Ints, starts: Ints) -> Array:
-        """A row of `width` codes from each start in its stretch, unknown outside the contig."""
+        """Returns `width` codes from each start in its stretch, unknown outside the contig."""
         low, high, width = self._low[stretch], self._high[stretch], self._width
         rows = self._rows[(starts + self._shifts[stretch]).clip(0, len(self._rows) - 1)]
         cut = np.flatnonzero((starts < low) | (starts + width > high))
@@ -104,16 +115,10 @@ class Excerpt:
         return np.asarray(rows)
 
 
-_VERSION = 1
-_BATCH_SEEDS = 1 << 15
-_FEWEST_BATCH_BASES = 1 << 19
-_MOST_THREADS = 4
-_ODD = np.uint64(0x9E3779B97F4A7C15)
-_DIGEST_BYTES = 8
-
-
 @dataclass(frozen=True)
 class Seeding:
+    """How seeds are sampled."""
+
     k: int
     """Even, and at most 24."""
     spacing: int
@@ -121,7 +126,7 @@ class Seeding:
 
 
 def sketch(bases: Bases, spans: Spans, seeding: Seeding) -> Array:
-    """The seeds that lie wholly in these spans."""
+    """Returns the sketch of the seeds that lie wholly in these spans."""
     size = max(_BATCH_SEEDS * seeding.spacing, _FEWEST_BATCH_BASES)
     owner, step = expand(0, -((spans.starts - spans.ends) // size))
     starts = spans.starts[owner] + step * size
@@ -141,13 +146,13 @@ def sketch(bases: Bases, spans: Spans, seeding: Seeding) -> Array:
 
 
 def cached_sketch(bases: Bases, seeding: Seeding, folder: str) -> Array:
-    """The sketch of a whole genome, kept in its folder of the cache."""
+    """Returns the sketch of a whole genome, which is kept in the cache."""
     path = storage.join(folder, f"sketch-{_VERSION}-{seeding.k}-{seeding.spacing}.seeds")
     with suppress(OSError):
         content = memoryview(storage.read(path))
         if xxhash.xxh3_64_digest(content[_DIGEST_BYTES:]) == content[:_DIGEST_BYTES]:
             return np.frombuffer(content[_DIGEST_BYTES:], np.uint64)
-    seeds = sketch(bases, bases.whole, seeding)
+    seeds = sketch(bases, bases.contigs.spans(), seeding)
     with suppress(OSError), storage.publish(path) as file:  # a full cache only costs time
         file.write(xxhash.xxh3_64_digest(seeds.data))
         file.write(seeds.data)
@@ -155,6 +160,7 @@ def cached_sketch(bases: Bases, seeding: Seeding, folder: str) -> Array:
 
 
 def _seeds(bases: Bases, starts: Ints, ends: Ints, seeding: Seeding) -> Array:
+    """Returns the seeds of some stretches, unsorted."""
     k, half = seeding.k, seeding.k // 2
     letters = np.frombuffer(bases.letters(starts, ends), np.uint8)
     if len(letters) < k:
@@ -180,7 +186,7 @@ def _seeds(bases: Bases, starts: Ints, ends: Ints, seeding: Seeding) -> Array:
 
 
 def _anchors(pyrimidines: Array, count: int, seeding: Seeding) -> Ints:
-    """Where seeds start. Each condition on the bases around the middle halves their number.
+    """Returns where seeds start. Each condition on the middle bases halves their number.
 
     `pyrimidines` has a bit for each base, so 64 places are tested at a time.
     """
@@ -199,7 +205,7 @@ def _anchors(pyrimidines: Array, count: int, seeding: Seeding) -> Ints:
 
 
 def _words(bits: Array, at: Ints) -> Array:
-    """At least 25 bits from each of these places on."""
+    """Returns at least 25 bits from each of these places on."""
     padded = np.append(bits, np.zeros(3, np.uint8))
     words: Array = np.ndarray(len(bits), "<u4", padded.data, strides=(1,))
     return np.asarray(words.take(at >> 3) >> (at & 7).astype(np.uint32))
@@ -207,4 +213,162 @@ def _words(bits: Array, at: Ints) -> Array:
 
 @cache
 def _mirrored(bits: int) -> Array:
+    """Returns a table of every number of so many bits, with its bits reversed."""
     return np.array([int(f"{n:0{bits}b}"[::-1], 2) for n in range(1 << bits)], np.uint32)
+
+
+def even_pieces(spans: Spans, size: int) -> Spans:
+    """Returns the spans, each cut into equal pieces of about this size."""
+    lengths = spans.ends - spans.starts
+    counts = np.maximum((lengths + size // 2) // size, 1)
+    span, step = expand(0, counts)
+    first, length, count = spans.starts[span], lengths[span], counts[span]
+    return Spans(first + step * length // count, first + (step + 1) * length // count)
+
+
+class Hits(NamedTuple):
+    """Pairs of a query's position `a` and a target's position `b` that share a seed."""
+
+    a: Array
+    b: Array
+    reverse: Bools
+
+    def take(self, which: Array) -> Self:
+        """Returns some of the hits."""
+        return type(self)(self.a[which], self.b[which], self.reverse[which])
+
+
+@dataclass(frozen=True)
+class SeedIndex:
+    """The seeds that occur more than once, in a run for each k-mer."""
+
+    positions: Array
+    strands: Bools
+    firsts: Ints
+    """Where each run starts."""
+    sorted_positions: Array
+    places: Array
+    """Each seed's place in `sorted_positions`."""
+    weights: Array
+    """A running total, along `sorted_positions`, of the logarithm of each seed's copies."""
+
+    @classmethod
+    def of(cls, seeds: Array, position_bits: int) -> Self:
+        """Indexes a sketch."""
+        mask = (1 << position_bits) - 1
+        parts = [(np.zeros(0, np.min_scalar_type(mask)), np.zeros(0, bool), np.zeros(0, np.int64))]
+        for chunk, counts in _runs(seeds, position_bits):
+            shared = chunk[np.repeat(counts > 1, counts)]
+            positions = (shared >> 1 & mask).astype(parts[0][0].dtype)
+            parts.append((positions, (shared & 1).astype(bool), counts[counts > 1]))
+        positions, strands, counts = map(np.concatenate, zip(*parts, strict=True))
+        del parts, seeds
+        keys = positions.astype(np.uint64)  # sorting these is several times faster than argsort
+        keys <<= 64 - position_bits
+        keys |= np.arange(len(keys), dtype=np.uint32)
+        keys.sort()
+        keys &= (1 << 64 - position_bits) - 1
+        order, places = keys.view(np.int64), np.empty(len(keys), np.uint32)
+        places[order] = np.arange(len(order), dtype=np.uint32)
+        weights = np.zeros(len(order) + 1, np.uint32)
+        weights[1:] = np.repeat((2 * np.log2(counts)).astype(np.uint8), counts)[order]
+        np.cumsum(weights, out=weights)
+        return cls(
+            positions, strands, np.cumsum(counts) - counts, positions[order], places, weights
+        )
+
+    def hits(
+        self, queries: Spans, targets: Spans, focus: Spans | None, most_hits: int
+    ) -> tuple[Hits, int]:
+        """Returns the hits from queries to targets, and how many query seeds were frequent.
+
+        Args:
+            queries: If they are `targets` itself, a pair of places gives one hit and not two.
+            targets: Where to look for the queries' seeds.
+            focus: Only the k-mers that occur here are used.
+            most_hits: The budget for rare seeds.
+        """
+        theirs = self._piece_of(targets)
+        ours = theirs if queries is targets else self._piece_of(queries)
+        asking, offered = self._count(ours >= 0), self._count(theirs >= 0)
+        if focus is not None:
+            asking *= self._count(self._piece_of(focus) >= 0) > 0
+        work = asking * offered // (2 if queries is targets else 1)
+        totals = np.cumsum(np.bincount(offered.clip(0, _MOST_COPIES + 1), work, _MOST_COPIES + 2))
+        copies = max(int(np.searchsorted(totals[:-1], most_hits, "right")) - 1, _FEWEST_COPIES)
+
+        parts = [Hits(self.positions[:0], self.positions[:0], self.strands[:0])]
+        for run, seed in self._members((work > 0) & (offered <= copies)):
+            query, target = np.flatnonzero(ours[seed] >= 0), seed[theirs[seed] >= 0]
+            counts = np.bincount(run[theirs[seed] >= 0])
+            owner, at = expand((np.cumsum(counts) - counts)[run[query]], counts[run[query]])
+            one, other = seed[query][owner], target[at]
+            is_kept = one > other if queries is targets else one != other
+            parts.append(self._between(one[is_kept], other[is_kept]))
+        is_frequent = (work > 0) & (offered > copies)
+        low, high = self._within(targets)
+        weights = np.append((self.weights[high] - self.weights[low]).astype(np.int64), -1)
+        for run, seed in self._members(is_frequent):
+            parts.append(self._to_typical(run, seed, ours[seed], theirs[seed], weights))
+        hits = Hits(*map(np.concatenate, zip(*parts, strict=True)))
+        return hits, int(asking[is_frequent].sum())
+
+    def _to_typical(
+        self, run: Ints, seed: Ints, piece: Array, target: Array, weights: Ints
+    ) -> Hits:
+        """Pairs each query with the first target in its run that has nearly the highest weight.
+
+        Taking the first keeps to one strain along a genome, so that chains are long. In a tandem
+        repeat a piece has a seed many times, and these are paired off in order.
+        """
+        weight = weights[target]
+        fit = np.flatnonzero(weight >= _TYPICAL * np.maximum.reduceat(weight, run_starts(run))[run])
+        best = np.flatnonzero(target == target[fit[run_starts(run[fit])]][run])
+        counts = np.bincount(run[best])
+        firsts = run_starts(run, piece)
+        nth = np.arange(len(run)) - np.repeat(firsts, np.diff(firsts, append=len(run)))
+        first, count = best[np.cumsum(counts) - counts][run], counts[run]
+        nth = np.minimum(nth, count - 1)
+        is_opposite = self.strands[seed] != self.strands[seed[first]]
+        other = seed[first + np.where(is_opposite, count - 1 - nth, nth)]
+        is_kept = (piece >= 0) & (seed != other)
+        return self._between(seed[is_kept], other[is_kept])
+
+    def _between(self, one: Ints, other: Ints) -> Hits:
+        reverse = self.strands[one] != self.strands[other]
+        return Hits(self.positions[one], self.positions[other], reverse)
+
+    def _members(self, is_chosen: Bools) -> Iterator[tuple[Ints, Ints]]:
+        """Yields the seeds of the chosen runs in parts, each with its run's number in the part."""
+        firsts = self.firsts[is_chosen]
+        counts = np.diff(self.firsts, append=len(self.positions))[is_chosen]
+        edges = run_starts((np.cumsum(counts) - counts) // _CHUNK).tolist()
+        for low, high in pairwise([*edges, len(counts)]):
+            yield expand(firsts[low:high], counts[low:high])
+
+    def _count(self, is_counted: Bools) -> Ints:
+        return np.add.reduceat(is_counted, self.firsts, dtype=np.int32).astype(np.int64)
+
+    def _within(self, pieces: Spans) -> tuple[Ints, Ints]:
+        """Returns the range of each piece in `sorted_positions`."""
+        edges = np.array([pieces.starts, pieces.ends], self.positions.dtype)
+        low, high = self.sorted_positions.searchsorted(edges)
+        return low, high
+
+    def _piece_of(self, pieces: Spans) -> Array:
+        """Returns the piece that holds each seed, or -1."""
+        edges = np.column_stack(self._within(pieces)).ravel()
+        numbers = np.full(len(edges) + 1, -1, np.int32)
+        numbers[1::2] = np.arange(len(pieces))
+        return np.repeat(numbers, np.diff(edges, prepend=0, append=len(self.places)))[self.places]
+
+
+def _runs(seeds: Array, position_bits: int) -> Iterator[tuple[Array, Bools, Ints]]:
+    """Yields parts of a sketch, each with the lengths of its runs of one k-mer."""
+    start, below_hash = 0, np.uint64((2 << position_bits) - 1)
+    while start < len(seeds):
+        last = seeds[min(start + _CHUNK, len(seeds)) - 1]
+        end = int(np.searchsorted(seeds, last | below_hash, "right"))
+        firsts = run_starts(seeds[start:end] >> position_bits + 1)
+        yield seeds[start:end], np.diff(firsts, append=end - start)
+        start = end
