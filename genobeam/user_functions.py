@@ -28,7 +28,7 @@ _BOOKKEEPING = {
 
 
 def digest(function: object) -> str:
-    """Differs whenever the function's code does, or any value or helper that it refers to.
+    """Returns a hash of a function's code, and of every value and helper that it refers to.
 
     A pickle would not serve: it names an importable function without its code, and it changes
     with line numbers and from one notebook cell to the next.
@@ -37,7 +37,7 @@ def digest(function: object) -> str:
 
 
 def pack(function: object) -> bytes:
-    """A pickle that holds the user's own modules too, which a worker may be unable to import."""
+    """Pickles a function with the user's own modules, which a worker may be unable to import."""
     walk = _Walk()
     walk.digest(function)
     with ExitStack() as stack:
@@ -108,7 +108,7 @@ class _Walk:
         return [member for member in members if member[0] not in _BOOKKEEPING]
 
     def _state(self, value: object) -> list[Any]:
-        """What pickling keeps of any other object. `pack` refuses one that it cannot keep."""
+        """Returns what pickling keeps of any other object. `pack` refuses one that it cannot keep."""
         try:
             reducer = copyreg.dispatch_table.get(type(value))  # as patterns and ufuncs have
             reduced = reducer(value) if reducer else value.__reduce_ex__(4)

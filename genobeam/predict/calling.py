@@ -25,7 +25,7 @@ def framed(one_hot: Array, first: int, length: int) -> Array:
 
 @dataclass
 class Caller:
-    """It is pickled, and sent to workers."""
+    """Calls a model on one-hot sequences, as `fitting` settled. It is sent to the workers."""
 
     model: Model
     signature: str
@@ -44,15 +44,15 @@ class Caller:
     """Their hash when the job was planned."""
 
     def offset(self, stored_length: int) -> int:
-        """Where the first stored base lies in the model's input, which has the same centre."""
+        """Returns where the first stored base lies in the model's input. Both have one centre."""
         return (self.length or stored_length) // 2 - stored_length // 2
 
     def placed(self, one_hot: Array, shift: int = 0) -> Array:
-        """The model's input: the sequence moved to the right by `shift`, cropped or padded."""
+        """Returns the model's input: the sequence moved right by `shift`, cropped or padded."""
         return framed(one_hot, self.offset(len(one_hot)) + shift, self.length or len(one_hot))
 
     def predict(self, rows: list[Array]) -> list[Outputs]:
-        """With --rc, each is the mean of both strands."""
+        """Returns the outputs for each row. With --rc, they are the mean of both strands."""
         forward = self.call(rows)
         if self.partners is None:
             return forward
@@ -66,7 +66,7 @@ class Caller:
         return forward
 
     def call(self, rows: list[Array]) -> list[Outputs]:
-        """The model's own outputs for each row."""
+        """Returns the model's own outputs for each row."""
         found = []
         for at in range(0, len(rows), self.batch_size):
             some = rows[at : at + self.batch_size]
@@ -75,7 +75,7 @@ class Caller:
         return found
 
     def has_bins_of(self, output: str, width: int, length: int, bins: int) -> bool:
-        """Whether moving a random sequence by some bins of this width moves an output as many."""
+        """Returns whether moving a random sequence by bins of this width moves an output too."""
         lag = max(bins // 4, 1)
         bases = np.eye(4, dtype=np.float32)[np.random.default_rng(0).integers(4, size=2 * length)]
         rows = [framed(bases, -first, length) for first in (0, lag * width)]
@@ -124,13 +124,15 @@ Predicted = dict[str, list[Outputs]]
 
 
 class ModelInput(NamedTuple):
+    """One view of a record: an allele's sequence, which may be moved."""
+
     one_hot: Array
     shift: int = 0
     """How far it is moved to the right, besides each of --shifts."""
 
 
 class Views:
-    """Alleles that follow one another at one site share the reference's prediction."""
+    """Predicts the views of records. Consecutive alleles at a site share REF's prediction."""
 
     def __init__(self, caller: Caller, shifts: tuple[int, ...]) -> None:
         self._caller, self._shifts = caller, shifts
@@ -138,6 +140,7 @@ class Views:
         self._reference: list[Outputs] = []
 
     def predict(self, records: list[dict[str, ModelInput]]) -> list[Predicted]:
+        """Returns the predictions for each view of each record."""
         records = list(map(self._unshared, records))
         rows = [
             self._caller.placed(view.one_hot, view.shift + shift)

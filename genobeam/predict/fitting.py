@@ -19,7 +19,10 @@ _LARGEST_BATCH = 64
 def make_caller(
     model: Model, config: PredictConfig, stored: int | None, sample: Array, notes: Notes
 ) -> Caller:
-    """`stored` is the dataset's length of window, and `sample` one of its one-hot sequences."""
+    """Returns a caller that gives the model a dataset's sequences in the shape that it takes.
+
+    `stored` is the dataset's length of window, and `sample` one of its one-hot sequences.
+    """
     signature = model.choose(config.signature)
     inputs = model.loaded.functions[signature].inputs
     spec = next(iter(inputs.values()), Tensor("", ()))
@@ -51,7 +54,7 @@ def make_caller(
 
 
 def _orders(spec: Tensor) -> list[str]:
-    """Where an input may have its four channels."""
+    """Returns where an input may have its four channels."""
     if spec.shape is None:
         return ["last", "first"]
     if len(spec.shape) != 3 or spec.dtype == "string":
@@ -66,6 +69,7 @@ def _length(spec: Tensor, order: str) -> int | None:
 
 
 def _by_trial(callers: list[Caller], sample: Array) -> Caller:
+    """Returns the only caller whose order of axes the model accepts."""
     working, failures = [], []
     for caller in callers:
         try:
@@ -201,6 +205,7 @@ def _check_strands_are_known(
 
 
 def _usable(outputs: Outputs, caller: Caller, config: PredictConfig, notes: Notes) -> Outputs:
+    """Returns the outputs that --outputs names, or else all that can be stored."""
     signature = caller.signature
     usable = {n: v for n, v in outputs.items() if v.dtype.kind in "biufV" and v.size}
     if not usable:
@@ -218,7 +223,7 @@ def _usable(outputs: Outputs, caller: Caller, config: PredictConfig, notes: Note
 
 
 def _check_repeatable(first: Outputs, again: Outputs) -> None:
-    """Noise far too slight for validation to see could still swamp a variant's effect."""
+    """Refuses a model with noise, which could swamp a variant's effect unseen by validation."""
     for name in first:
         one, other = (outputs[name].astype(np.float64) for outputs in (first, again))
         with np.errstate(invalid="ignore"):
@@ -230,7 +235,7 @@ def _check_repeatable(first: Outputs, again: Outputs) -> None:
 
 
 def _positions(table: TargetsTable | None) -> Array | None:
-    """A table's index column, unless it only counts the rows from 0 or from 1."""
+    """Returns a table's index column, unless that only counts the rows from 0 or from 1."""
     if table is None or not all(label.isdecimal() for label in table.labels):
         return None
     rows = np.array([int(label[:9]) for label in table.labels])
@@ -241,7 +246,7 @@ def _positions(table: TargetsTable | None) -> Array | None:
 def _has_tracks_first(
     values: Array, caller: Caller, table: TargetsTable | None, rows: Array | None
 ) -> bool:
-    """An output has the order of the input, unless the table fits only the other."""
+    """Returns whether an output's tracks come first: as in the input, if the table allows."""
     usual, other = values.shape if caller.channels_first else values.shape[::-1]
     if table is None or len(table.tracks) == usual or (rows is not None and rows.max() < usual):
         return caller.channels_first
@@ -249,6 +254,7 @@ def _has_tracks_first(
 
 
 def _only_one(outputs: Outputs, names: list[str], notes: Notes) -> Outputs:
+    """Returns the one output to score."""
     if len(names) > 1:
         raise InputError(f"--scores takes one output. Give --outputs one of: {some(names, 20)}.")
     if len(outputs) > 1:

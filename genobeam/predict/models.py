@@ -21,16 +21,41 @@ import xxhash
 from genobeam import storage
 from genobeam.arrays import Array
 from genobeam.errors import GenobeamError, InputError, quote, some, suggest
-from genobeam.imports import tensorflow
+from genobeam.imports import require, tensorflow
 from genobeam.inputs.files import InputFile, identify
 from genobeam.storage import cache
 
-OUT_OF_MEMORY = "The model ran out of memory. Lower --batch-size or --workers."
+_OUT_OF_MEMORY = "The model ran out of memory. Lower --batch-size or --workers."
 _PREFERRED = ("serving_default", "predict_on_batch", "model.predict_on_batch")
 _loading = threading.Lock()
 
 
+def find_model(path: str, device: str | None = None) -> "Model":
+    """Returns the model that --model names, without loading it."""
+    if _names_a_function(path):
+        return FromFunction.find(path, device)
+    if not storage.exists(path) and not path.endswith((".keras", ".pt", ".pt2", ".pth")):
+        return SavedModel.find(path, device)
+    if path.endswith("/" + _GRAPH):
+        return SavedModel.find(storage.parent(path), device)
+    file, members = identify(path), set()
+    with suppress(zipfile.BadZipFile), storage.open_read(path) as opened:
+        members = {name.rpartition("/")[2] for name in zipfile.ZipFile(opened).namelist()}
+    for member, kind in _BY_MEMBER.items():
+        if member in members:
+            return kind(path, (file,), device)
+    raise InputError(
+        f"{path} is not a .keras file, a PyTorch export or a TorchScript file, or it is cut short. "
+        "A file of weights, or a pickled model, is never loaded. Load it in your own code, and "
+        "save it with torch.export.save(torch.export.export(model.eval(), (example,)), "
+        "'model.pt2') or Keras's model.save('model.keras'). Or give --model module:function, for "
+        "a function that returns the torch.nn.Module."
+    )
+
+
 class Tensor(NamedTuple):
+    """The type and the shape of a model's input or output."""
+
     dtype: str
     shape: tuple[int | None, ...] | None
     """None where even the rank is unknown."""
@@ -45,6 +70,8 @@ class CallFailed(Exception):
 
 @dataclass(frozen=True)
 class Function:
+    """One way to call a model, such as a signature of a SavedModel."""
+
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
     """As far as the model states them."""
@@ -52,7 +79,9 @@ class Function:
     """From a float32 batch, which is its one input, to its outputs by name."""
 
 
-class Loaded(NamedTuple):
+class LoadedModel(NamedTuple):
+    """A model in memory."""
+
     functions: dict[str, Function]
     variables: Callable[[], list[tuple[str, tuple[int, ...]]]]
     """Their names and shapes."""
@@ -62,28 +91,31 @@ class Loaded(NamedTuple):
 
 @dataclass(frozen=True)
 class Model(ABC):
-    """Small enough to send to workers, each of which loads the model once."""
+    """A model's path and files. Each worker is sent this, and loads the model once."""
 
     path: str
     files: tuple[InputFile, ...]
     device: str | None
 
     @abstractmethod
-    def load(self) -> Loaded: ...
+    def load(self) -> LoadedModel:
+        """Loads the model. Callers use `loaded`, which does so once."""
 
     def inputs(self) -> dict[str, InputFile]:
-        """Its files, by their roles in the manifest."""
+        """Returns the model's files, by their roles in the manifest."""
         return {"model": self.files[0]}
 
     def reserve_device(self) -> None:  # noqa: B027
         """Keeps TensorFlow off the model's GPU. Call it before TensorFlow runs anything."""
 
     @property
-    def loaded(self) -> Loaded:
+    def loaded(self) -> LoadedModel:
+        """The model in this process's memory."""
         with _loading:
             return _load(self)
 
     def choose(self, signature: str | None) -> str:
+        """Returns the function that --signature names, or else the usual one."""
         offered = self.loaded.functions
         if signature is None:
             usual = [name for name in _PREFERRED if name in offered]
@@ -100,8 +132,8 @@ class Model(ABC):
         )
 
 
-def named(outputs: Any) -> dict[str, Any]:
-    """A model's result, as tensors by name."""
+def _by_name(outputs: Any) -> dict[str, Any]:
+    """Returns a model's result as tensors by name."""
     if isinstance(outputs, Mapping):
         return dict(sorted((str(name), value) for name, value in outputs.items()))
     return {f"output_{n}": value for n, value in enumerate(_flattened(outputs))}
@@ -109,14 +141,14 @@ def named(outputs: Any) -> dict[str, Any]:
 
 def _flattened(outputs: Any) -> list[Any]:
     if isinstance(outputs, Mapping):
-        outputs = list(named(outputs).values())
+        outputs = list(_by_name(outputs).values())
     if isinstance(outputs, list | tuple):
         return [value for part in outputs for value in _flattened(part)]
     return [outputs]
 
 
 @lru_cache(maxsize=1)
-def _load(model: Model) -> Loaded:
+def _load(model: Model) -> LoadedModel:
     try:
         return model.load()
     except (GenobeamError, MemoryError):
@@ -126,8 +158,8 @@ def _load(model: Model) -> Loaded:
         raise InputError(f"{model.path} cannot be loaded: {reason}.") from error
 
 
-def on_device(device: str | None) -> AbstractContextManager[object]:
-    """With none chosen, TensorFlow takes a GPU if it has one."""
+def _on_device(device: str | None) -> AbstractContextManager[object]:
+    """Returns a context for --device. With none, TensorFlow takes a GPU if it has one."""
     if device is None:
         return nullcontext()
     kind, _, number = device.partition(":")
@@ -138,20 +170,22 @@ def on_device(device: str | None) -> AbstractContextManager[object]:
     return context
 
 
-def function_of(trace: Any, call: Callable[[str, Any], Any], device: str | None) -> Function:
-    """`trace` states the inputs and outputs. `call` takes the one input's name and value."""
+def _tensorflow_function(
+    trace: Any, call: Callable[[str, Any], Any], device: str | None
+) -> Function:
+    """Wraps `call`, which takes the one input's name and value. `trace` states the shapes."""
     tf = tensorflow()
     specs = tf.nest.flatten(trace.structured_input_signature)
     inputs = {s.name or "input": _tensor(s) for s in specs if isinstance(s, tf.TensorSpec)}
-    outputs = {name: _tensor(spec) for name, spec in named(trace.structured_outputs).items()}
+    outputs = {name: _tensor(spec) for name, spec in _by_name(trace.structured_outputs).items()}
 
     def run(batch: Array) -> dict[str, Array]:
         ((name, spec),) = inputs.items()
         try:
-            with on_device(device):
-                results = named(call(name, tf.cast(batch, spec.dtype)))
+            with _on_device(device):
+                results = _by_name(call(name, tf.cast(batch, spec.dtype)))
         except tf.errors.ResourceExhaustedError as error:
-            raise GenobeamError(OUT_OF_MEMORY) from error
+            raise GenobeamError(_OUT_OF_MEMORY) from error
         except tf.errors.OpError as error:
             lines = [
                 text for text in error.message.splitlines() if text.strip() and "[[" not in text
@@ -167,9 +201,11 @@ def _tensor(spec: Any) -> Tensor:
 
 
 class KerasFile(Model):
-    def load(self) -> Loaded:
+    """A .keras file."""
+
+    def load(self) -> LoadedModel:
         tf = tensorflow()
-        with storage.local_copy(self.path) as path, on_device(self.device):
+        with storage.local_copy(self.path) as path, _on_device(self.device):
             model = tf.keras.models.load_model(path, compile=False, safe_mode=True)
         if not getattr(model, "inputs", None):
             raise InputError(
@@ -182,23 +218,28 @@ class KerasFile(Model):
 
         specs = [tf.TensorSpec(each.shape, each.dtype) for each in model.inputs]
         trace = tf.function(infer, autograph=False).get_concrete_function(*specs)
-        function = function_of(trace, lambda name, batch: trace(batch), self.device)
-        return Loaded({"call": function}, lambda: [(w.path, tuple(w.shape)) for w in model.weights])
+        function = _tensorflow_function(trace, lambda name, batch: trace(batch), self.device)
+        return LoadedModel(
+            {"call": function}, lambda: [(w.path, tuple(w.shape)) for w in model.weights]
+        )
 
 
-GRAPH = "saved_model.pb"
+_GRAPH = "saved_model.pb"
 
 
 class SavedModel(Model):
+    """A TensorFlow SavedModel."""
+
     @classmethod
     def find(cls, folder: str, device: str | None) -> Self:
-        if not storage.exists(storage.join(folder, GRAPH)):
+        """Returns the SavedModel in a folder."""
+        if not storage.exists(storage.join(folder, _GRAPH)):
             raise InputError(
-                f"{folder} is not a SavedModel: it has no {GRAPH}. A Keras model becomes one with "
+                f"{folder} is not a SavedModel: it has no {_GRAPH}. A Keras model becomes one with "
                 "model.export(folder). --model also takes a .keras file, a PyTorch export, a "
                 "TorchScript file or module:function."
             )
-        paths = [storage.join(folder, GRAPH)]
+        paths = [storage.join(folder, _GRAPH)]
         for part in (storage.join(folder, name) for name in ("variables", "assets")):
             paths += [storage.join(part, name) for name in sorted(storage.listing(part))]
         return cls(folder, tuple(identify(path) for path in paths if storage.exists(path)), device)
@@ -207,30 +248,36 @@ class SavedModel(Model):
         others = {f"model {f.path.removeprefix(self.path + '/')}": f for f in self.files[1:]}
         return super().inputs() | others
 
-    def load(self) -> Loaded:
-        with on_device(self.device):
+    def load(self) -> LoadedModel:
+        with _on_device(self.device):
             root = tensorflow().saved_model.load(self._local_folder())
         functions = {
-            name: function_of(signature, partial(_by_keyword, signature), self.device)
+            name: _tensorflow_function(signature, partial(_by_keyword, signature), self.device)
             for name, signature in root.signatures.items()
         }
         for prefix, owner in (("", root), ("model.", getattr(root, "model", None))):
             function = getattr(owner, "predict_on_batch", None)
             if traces := getattr(function, "concrete_functions", None):
                 call = partial(_by_position, function)
-                functions[f"{prefix}predict_on_batch"] = function_of(traces[0], call, self.device)
-        return Loaded(functions, partial(_variables, root))  # which keeps the weights alive too
+                functions[f"{prefix}predict_on_batch"] = _tensorflow_function(
+                    traces[0], call, self.device
+                )
+        return LoadedModel(
+            functions, partial(_variables, root)
+        )  # which keeps the weights alive too
 
     def _local_folder(self) -> str:
         if not storage.is_remote(self.path):
             return self.path
-        folder = cache.path("models", cache.key([file.digest for file in self.files]))
+        return cache.entry("models", [file.digest for file in self.files], self._download)
+
+    def _download(self, folder: str) -> None:
         for file in self.files:
-            if not storage.exists(copy := folder + file.path.removeprefix(self.path)):
-                with storage.open_read(file.path) as source, storage.publish(copy) as target:
-                    shutil.copyfileobj(source, target)
-                    file.check_unchanged()
-        return folder
+            copy = folder + file.path.removeprefix(self.path)
+            os.makedirs(os.path.dirname(copy), exist_ok=True)
+            with storage.open_read(file.path) as source, open(copy, "wb") as target:
+                shutil.copyfileobj(source, target)
+            file.check_unchanged()
 
 
 def _by_keyword(function: Any, name: str, batch: Any) -> Any:
@@ -247,19 +294,15 @@ def _variables(root: Any) -> list[tuple[str, tuple[int, ...]]]:
     return [(each.name.removesuffix(":0"), tuple(each.shape)) for each in found]
 
 
-def library() -> Any:
-    try:
-        import torch
-    except ImportError:
-        raise InputError(
-            "A PyTorch model needs the 'torch' extra. In genobeam's checkout, run: "
-            "pip install '.[torch]'"
-        ) from None
+def _torch() -> Any:
+    require("torch", "A PyTorch model")
+    import torch
+
     return torch
 
 
-def find_device(name: str | None) -> Any:
-    torch = library()
+def _torch_device(name: str | None) -> Any:
+    torch = _torch()
     try:
         return torch.zeros(1, device=(name or "cpu").replace("gpu", "cuda")).device
     except (RuntimeError, AssertionError) as error:  # the second, in a build without CUDA
@@ -267,23 +310,25 @@ def find_device(name: str | None) -> Any:
         raise InputError(f"--device {name}: PyTorch cannot use it here: {reason}") from None
 
 
-def loaded(module: Any, device: Any, inputs: dict[str, Tensor] | None = None) -> Loaded:
-    """Of a module that is on its device, and ready for inference."""
-    torch = library()
+def _loaded_module(
+    module: Any, device: Any, inputs: dict[str, Tensor] | None = None
+) -> LoadedModel:
+    """Wraps a PyTorch module that is on its device, and ready for inference."""
+    torch = _torch()
     if inputs is None:
         weights = [each for each in module.parameters() if each.is_floating_point()]
-        inputs = {"input": Tensor(_name(weights[0].dtype) if weights else "float32", None)}
+        inputs = {"input": Tensor(_dtype_name(weights[0].dtype) if weights else "float32", None)}
     dtype = getattr(torch, next(iter(inputs.values())).dtype)
 
     def call(batch: Array) -> dict[str, Array]:
         try:
             with torch.inference_mode():
-                results = named(module(torch.from_numpy(batch).to(device, dtype)))
+                results = _by_name(module(torch.from_numpy(batch).to(device, dtype)))
         except (MemoryError, torch.cuda.OutOfMemoryError) as error:
-            raise GenobeamError(OUT_OF_MEMORY) from error
+            raise GenobeamError(_OUT_OF_MEMORY) from error
         except Exception as error:  # the model's own code may raise anything
             if "can't allocate memory" in str(error):
-                raise GenobeamError(OUT_OF_MEMORY) from error
+                raise GenobeamError(_OUT_OF_MEMORY) from error
             raise CallFailed(str(error).strip().rpartition("\n")[2] or repr(error)) from error
         return {
             name: (value.float() if value.is_floating_point() else value).cpu().numpy()
@@ -291,59 +336,68 @@ def loaded(module: Any, device: Any, inputs: dict[str, Tensor] | None = None) ->
             if torch.is_tensor(value)
         }
 
-    return Loaded(
+    return LoadedModel(
         {"forward": Function(inputs, {}, call)},
         lambda: [(name, tuple(each.shape)) for name, each in module.named_parameters()],
     )
 
 
 class PyTorchModel(Model):
+    """What the kinds of PyTorch model have in common."""
+
     def reserve_device(self) -> None:
-        """Validation runs TensorFlow beside the model, and it would take all of a GPU's memory."""
+        """Hides the GPU from validation's TensorFlow, which would take all of its memory."""
         if self.device not in (None, "cpu"):
             with suppress(RuntimeError):  # it has started already, in a process that is not ours
                 tensorflow().config.set_visible_devices([], "GPU")
 
 
 class TorchScript(PyTorchModel):
-    def load(self) -> Loaded:
-        device = find_device(self.device)
+    """A file from torch.jit.save."""
+
+    def load(self) -> LoadedModel:
+        device = _torch_device(self.device)
         with storage.open_read(self.path) as file:
-            return loaded(library().jit.load(file, map_location=device).eval(), device)
+            return _loaded_module(_torch().jit.load(file, map_location=device).eval(), device)
 
 
 class Export(PyTorchModel):
-    def load(self) -> Loaded:
-        device = find_device(self.device)
+    """A file from torch.export.save."""
+
+    def load(self) -> LoadedModel:
+        device = _torch_device(self.device)
         from torch.export.passes import move_to_device_pass
 
         with storage.local_copy(self.path) as path:
-            program = move_to_device_pass(library().export.load(path), device)
+            program = move_to_device_pass(_torch().export.load(path), device)
         inputs = {}
         for node in program.graph.nodes:
             if node.op == "placeholder" and node.name in program.graph_signature.user_inputs:
                 example = node.meta["val"]
                 shape = tuple(size if isinstance(size, int) else None for size in example.shape)
-                inputs[node.name] = Tensor(_name(example.dtype), shape)
-        return loaded(program.module(), device, inputs)
+                inputs[node.name] = Tensor(_dtype_name(example.dtype), shape)
+        return _loaded_module(program.module(), device, inputs)
 
 
-def _name(dtype: Any) -> str:
+def _dtype_name(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-_NAME = re.compile(r"(?P<folder>.*)/(?P<module>[\w-]+(\.\w+)*?)(\.py)?:(?P<function>\w+)")
-"""As an absolute path has it. The folder is searched for the module first."""
+_FUNCTION_PATH = re.compile(r"(?P<folder>.*)/(?P<module>[\w-]+(\.\w+)*?)(\.py)?:(?P<function>\w+)")
+"""module:function, made an absolute path. The folder is searched for the module first."""
 
 
-def names_a_function(path: str) -> bool:
+def _names_a_function(path: str) -> bool:
     is_local = not storage.is_remote(path)
-    return is_local and _NAME.fullmatch(path) is not None and not os.path.exists(path)
+    return is_local and _FUNCTION_PATH.fullmatch(path) is not None and not os.path.exists(path)
 
 
 class FromFunction(PyTorchModel):
+    """A user's function that returns a torch.nn.Module."""
+
     @classmethod
     def find(cls, path: str, device: str | None) -> Self:
+        """Returns the model for a path that ends in module:function."""
         folder, module, _ = _parts(path)
         spec = None
         with _searching(folder), suppress(ModuleNotFoundError):
@@ -355,10 +409,10 @@ class FromFunction(PyTorchModel):
     def inputs(self) -> dict[str, InputFile]:
         return {"model source": self.files[0]}
 
-    def load(self) -> Loaded:
-        """It is seeded, so that random weights are the same in every process."""
-        torch, (folder, name, function) = library(), _parts(self.path)
-        device = find_device(self.device)
+    def load(self) -> LoadedModel:
+        """Calls the function with a fixed seed, so that random weights agree in every process."""
+        torch, (folder, name, function) = _torch(), _parts(self.path)
+        device = _torch_device(self.device)
         with _searching(folder), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             make = getattr(importlib.import_module(name), function)
@@ -369,11 +423,11 @@ class FromFunction(PyTorchModel):
                 f"{name}:{function} returns {type(module).__name__}, and not a torch.nn.Module."
             )
         weights = _hash(module.state_dict())
-        return loaded(module.eval().to(device), device)._replace(weights=weights)
+        return _loaded_module(module.eval().to(device), device)._replace(weights=weights)
 
 
 def _parts(path: str) -> tuple[str, str, str]:
-    found = _NAME.fullmatch(path)
+    found = _FUNCTION_PATH.fullmatch(path)
     assert found is not None
     return found["folder"] or "/", found["module"], found["function"]
 
@@ -388,7 +442,7 @@ def _searching(folder: str) -> Iterator[None]:
 
 
 def _hash(state: dict[str, Any]) -> str:
-    torch, digest = library(), xxhash.xxh3_64()
+    torch, digest = _torch(), xxhash.xxh3_64()
     for name, value in state.items():
         if torch.is_tensor(value):
             digest.update(name.encode())
@@ -402,27 +456,4 @@ _BY_MEMBER: dict[str, type[KerasFile | Export | TorchScript]] = {
     "serialized_exported_program.json": Export,
     "constants.pkl": TorchScript,
 }
-"""Each of these files is a zip archive, and is known by a name in it."""
-
-
-def find_model(path: str, device: str | None = None) -> Model:
-    """Loads nothing yet."""
-    if names_a_function(path):
-        return FromFunction.find(path, device)
-    if not storage.exists(path) and not path.endswith((".keras", ".pt", ".pt2", ".pth")):
-        return SavedModel.find(path, device)
-    if path.endswith("/" + GRAPH):
-        return SavedModel.find(storage.parent(path), device)
-    file, members = identify(path), set()
-    with suppress(zipfile.BadZipFile), storage.open_read(path) as opened:
-        members = {name.rpartition("/")[2] for name in zipfile.ZipFile(opened).namelist()}
-    for member, kind in _BY_MEMBER.items():
-        if member in members:
-            return kind(path, (file,), device)
-    raise InputError(
-        f"{path} is not a .keras file, a PyTorch export or a TorchScript file, or it is cut short. "
-        "A file of weights, or a pickled model, is never loaded. Load it in your own code, and "
-        "save it with torch.export.save(torch.export.export(model.eval(), (example,)), "
-        "'model.pt2') or Keras's model.save('model.keras'). Or give --model module:function, for "
-        "a function that returns the torch.nn.Module."
-    )
+"""The kinds of model file, which are all zip archives, by a name that only that kind holds."""

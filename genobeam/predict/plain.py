@@ -39,6 +39,7 @@ class Alone:
             self._known |= zip(keys, self._both_strands(inputs), strict=True)
 
     def check(self, letters: str, shifts: tuple[int, ...], stored: Outputs) -> None:
+        """Raises Mismatch unless the stored outputs are the mean of those at each shift."""
         for output, values in stored.items():
             each = [self.predict(letters, shift)[output].astype(np.float64) for shift in shifts]
             expected = sum(each[1:], each[0]) / len(each)
@@ -50,6 +51,7 @@ class Alone:
                 )
 
     def predict(self, letters: str, shift: int) -> Outputs:
+        """Returns the outputs for some letters, moved to the right by `shift`."""
         if (letters, shift) not in self._known:
             (self._known[letters, shift],) = self._both_strands([self._seen(letters, shift)])
         return self._known[letters, shift]

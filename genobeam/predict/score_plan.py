@@ -57,7 +57,10 @@ def make_scorer(
     sample: tuple[str, Array],
     notes: Notes,
 ) -> Scorer:
-    """`sample` is the output's name and one prediction. --tracks narrows the caller too."""
+    """Returns the scorer for --scores, and narrows the caller to --tracks.
+
+    `sample` is the output's name and one prediction.
+    """
     (output, predicted), facts = sample, model_facts(config, dataset)
     count = predicted.shape[-1] if predicted.ndim else 1
     bins, transform = predicted.size // count, facts.get("transform")
@@ -110,6 +113,7 @@ def make_scorer(
 
 
 def _numbered(output: str, count: int) -> TargetsTable:
+    """Returns a table that only numbers an output's tracks."""
     specs = (
         TrackSpec(identifier=f"{output}:{at}", file="", sum_stat="sum", strand_pair=at)
         for at in range(count)
@@ -118,7 +122,7 @@ def _numbered(output: str, count: int) -> TargetsTable:
 
 
 def _only_transform(table: TargetsTable, config: PredictConfig) -> str:
-    """The transform of a table that has nothing to undo, or a statistic that only one has."""
+    """Returns the transform of a table that has nothing to undo, or that fits only one."""
     statistics = {track.sum_stat for track in table.tracks}
     fitting = [name for name, each in TRANSFORMS.items() if statistics <= each.statistics.keys()]
     may_be_soft = config.clip == "soft" or not (config.clip or table.has_column("clip_soft"))
@@ -151,7 +155,7 @@ def _checked(table: TargetsTable, transform: str, config: PredictConfig) -> Targ
 def _narrowed(
     table: TargetsTable, chosen: Sequence[str], caller: Caller, output: str
 ) -> TargetsTable:
-    """A pair is chosen by either strand, or by its joint name."""
+    """Applies --tracks. A pair is chosen by either strand, or by its joint name."""
     joint = {column.name: column.plus for column in _columns(table.tracks)}
     known = {track.identifier for track in table.tracks}
     named: list[int | str] = [name if name in known else joint.get(name, name) for name in chosen]
@@ -181,7 +185,7 @@ def _columns(tracks: Sequence[TrackSpec]) -> list[ScoredTrack]:
 def _local(
     columns: list[ScoredTrack], table: TargetsTable, config: PredictConfig, notes: Notes
 ) -> list[int]:
-    """The columns whose `window` is `local`."""
+    """Returns the columns whose `window` is `local`."""
     is_local = [
         any((name.lower(), cell.lower()) == ("window", "local") for name, cell in row.items())
         for row in table.cells
@@ -201,7 +205,7 @@ def _local(
 
 
 def _width(scorer: Scorer, caller: Caller, stated: int | None, dataset: Manifest) -> int:
-    """The width of the model's bins: as stated, as the model shows, or as a crop implies."""
+    """Returns the width of the model's bins: as stated, as it shows, or as a crop implies."""
     schema, bins, length = dataset.record_schema, scorer.bins, scorer.length
     if stated and stated * bins <= length:
         return stated

@@ -10,7 +10,7 @@ from genobeam.arrays import TEXT, Array, Ints
 from genobeam.errors import InputError, Notes, some
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.text import TextFile
-from genobeam.intervals import Spans
+from genobeam.intervals import IntervalIndex, Spans
 from genobeam.records.schema import Record, StoredFeature
 from genobeam.tracks.spec import TRANSFORMS, TrackSpec
 
@@ -89,23 +89,21 @@ class Untransform:
 
 @dataclass(frozen=True)
 class Genes:
-    """In order of their starts on the contigs' common axis."""
+    """The genes of --genes, in order of their starts on the contigs' common axis."""
 
     contigs: Contigs
     ids: Array
     names: Array
     strands: Array
-    starts: Ints
-    ends: Ints
-    reach: Ints
-    """The furthest end so far."""
+    index: IntervalIndex
+    """Of each gene, from its first exon to its last."""
     first_exons: Ints
     exon_starts: Ints
     exon_ends: Ints
 
     @classmethod
     def read(cls, path: str, lengths: dict[str, int], notes: Notes) -> Self:
-        """Only those on the contigs that have variants."""
+        """Reads the genes that lie on the contigs in `lengths`, which are those with variants."""
         from genobeam.inputs.genes import NoSharedContig, read_genes
 
         contigs, own = Contigs(tuple(lengths), np.array(list(lengths.values()))), Notes()
@@ -123,26 +121,24 @@ class Genes:
             exons.append(contigs.on_axis(np.array(gene.contig), spans.starts, spans.ends))
         order = np.argsort([starts[0] for starts, _ in exons], kind="stable").tolist()
         genes, exons = [genes[at] for at in order], [exons[at] for at in order]
-        ends = np.array([ends[-1] for _, ends in exons])
+        extents = np.array([(starts[0], ends[-1]) for starts, ends in exons])
         return cls(
             contigs,
             np.array([gene.id for gene in genes], TEXT),
             np.array([gene.name for gene in genes], TEXT),
             np.array([gene.strand for gene in genes], TEXT),
-            np.array([starts[0] for starts, _ in exons]),
-            ends,
-            np.maximum.accumulate(ends),
+            IntervalIndex((extents[:, 0], extents[:, 1]), np.arange(len(genes))),
             np.cumsum([0, *(len(starts) for starts, _ in exons)]),
             *map(np.concatenate, zip(*exons, strict=True)),
         )
 
     def exons(self, gene: int) -> Spans:
+        """Returns the union of a gene's exons."""
         own = slice(self.first_exons[gene], self.first_exons[gene + 1])
         return Spans(self.exon_starts[own], self.exon_ends[own])
 
     def in_bins(self, chrom: str, edges: Ints, rounds: bool) -> list[tuple[int, float, Array]]:
-        """Returns each gene that has any of these bins: its number, the share of its exons' bases
-        that lies in the bins, and which bins it has.
+        """Returns each gene in these bins, the share of its exons in them, and which bins it has.
 
         An exon has the bins that it touches or, if `rounds`, those between the edges nearest to
         its own. A tie goes to the even edge, as in borzoi_sed.py.
@@ -152,9 +148,9 @@ class Genes:
         origin, width = self.contigs.offsets[contig] + edges[0], edges[1] - edges[0]
         down, up = (np.rint, np.rint) if rounds else (np.floor, np.ceil)
         places, found = np.arange(len(edges) - 1), []
-        for gene in range(self.reach.searchsorted(starts[0]), self.starts.searchsorted(ends[0])):
+        for gene in self.index.candidates(starts, ends)[1].tolist():
             exons = self.exons(gene)
-            if self.ends[gene] <= starts[0] or not (covered := exons.covered(starts, ends)[0]):
+            if not (covered := exons.covered(starts, ends)[0]):
                 continue
             own = Spans.union(
                 down((exons.starts - origin) / width), up((exons.ends - origin) / width)
@@ -164,12 +160,12 @@ class Genes:
         return found
 
     def most_within(self, chroms: Array, starts: Ints, ends: Ints) -> int:
-        """No one of these stretches touches more genes."""
+        """Returns the largest number of genes that any one of these intervals touches."""
         names, places = np.unique(chroms, return_inverse=True)
         contig = np.array([self.contigs.find(name) for name in names.tolist()])[places]
         starts, ends = self.contigs.on_axis(contig, starts, ends)
-        counts = self.starts.searchsorted(ends) - np.sort(self.ends).searchsorted(starts, "right")
-        return int(counts.max())
+        gene_starts, gene_ends = map(np.sort, self.index.intervals)
+        return int((gene_starts.searchsorted(ends) - gene_ends.searchsorted(starts, "right")).max())
 
 
 SCORE, GENE_SCORE, GENE, EXON_SHARE = "score/", "gene_score/", "gene", "exon_share"
@@ -178,7 +174,7 @@ MOVED_REF, MOVED_ALT = "moved_sequence", "moved_alt_sequence"
 LOCAL_WINDOW = 2048
 
 Script = Literal["baskerville", "borzoi"]
-Pair = tuple[Array, Array]
+Alleles = tuple[Array, Array]
 """Untransformed (bins, tracks), for REF and for ALT."""
 
 
@@ -194,6 +190,8 @@ class ScoredTrack(NamedTuple):
 
 @dataclass
 class Scorer:
+    """Turns the predictions for a variant's alleles into its scores."""
+
     names: tuple[str, ...]
     output: str
     columns: list[ScoredTrack]
@@ -217,6 +215,7 @@ class Scorer:
         return max(self.length // 2 - 1, 0)
 
     def features(self) -> dict[str, StoredFeature]:
+        """Returns the features that hold the scores."""
         count, slots = len(self.columns), self.gene_slots
         features = {SCORE + name: StoredFeature.array("float32", count) for name in self.names}
         if self.genes:
@@ -229,7 +228,7 @@ class Scorer:
         return features
 
     def first_bin(self, position: Ints, deleted: Ints | int) -> Ints:
-        """Where the bins begin on the contig. borzoi_sed.py moves them by a deletion's length."""
+        """Returns where the bins begin. borzoi_sed.py moves them by a deletion's length."""
         first = position - self.index + (self.length - self.bins * self.width) // 2
         return first + deleted if self.indels == "centre" else first
 
@@ -252,23 +251,23 @@ class Scorer:
         shaped = (each.reshape(self.bins, -1) for each in by_shift)
         return [self.untransform(v) if self.untransform else v.astype(np.float32) for v in shaped]
 
-    def _pairs(self, views: dict[str, list[Array]], moved: str) -> list[Pair]:
-        """The pairs whose scores are averaged, with this moved view if the variant has it."""
-        plain = list(zip(views["sequence"], views["alt_sequence"], strict=True))
+    def _pairs(self, views: dict[str, list[Array]], moved: str) -> list[Alleles]:
+        """Returns the pairs whose scores are averaged, with this moved view if there is one."""
+        unmoved = list(zip(views["sequence"], views["alt_sequence"], strict=True))
         if moved not in views:
-            return plain
+            return unmoved
         others, cut = views[moved], self.bins // 2
         if self.indels == "stitch":
             lefts = views["sequence" if moved == MOVED_REF else "alt_sequence"]
             others = [np.vstack([a[:cut], b[cut:]]) for a, b in zip(lefts, others, strict=True)]
         pairs = [
             (other, alt) if moved == MOVED_REF else (ref, other)
-            for (ref, alt), other in zip(plain, others, strict=True)
+            for (ref, alt), other in zip(unmoved, others, strict=True)
         ]
-        return pairs if self.indels == "stitch" else plain + pairs
+        return pairs if self.indels == "stitch" else unmoved + pairs
 
-    def _local_scores(self, pairs: list[Pair]) -> Array:
-        """The PyTorch baskerville's, whose logSED is that of the mean of the pairs."""
+    def _local_scores(self, pairs: list[Alleles]) -> Array:
+        """Scores the bins near the variant. As in baskerville, logSED is of the pairs' mean."""
         half = max(LOCAL_WINDOW // self.width // 2, 1)
         near = slice(max(self.bins // 2 - half, 0), self.bins // 2 + half)
         found = self._scores(pairs, near, ".")
@@ -278,7 +277,7 @@ class Scorer:
             found[row] = self._scores([(ref, alt)], slice(None), ".")[row]
         return found
 
-    def _gene_scores(self, genes: Genes, variant: Record, pairs: list[Pair]) -> Record:
+    def _gene_scores(self, genes: Genes, variant: Record, pairs: list[Alleles]) -> Record:
         by_gene = np.zeros((len(self.names), self.gene_slots, len(self.columns)), np.float32)
         numbers, shares = np.full(self.gene_slots, -1, np.int32), np.zeros(self.gene_slots, "f4")
         first = self.first_bin(
@@ -292,8 +291,8 @@ class Scorer:
         record = {GENE_SCORE + name: rows for name, rows in zip(self.names, by_gene, strict=True)}
         return record | {GENE: numbers, EXON_SHARE: shares}
 
-    def _scores(self, pairs: list[Pair], bins: slice | Array, strand: str) -> Array:
-        """(scores, columns) over some bins: for each column, on this strand or else on both."""
+    def _scores(self, pairs: list[Alleles], bins: slice | Array, strand: str) -> Array:
+        """Returns (scores, columns) over some bins, on this strand or else on both."""
         plus, minus = np.array([column[2:] for column in self.columns]).T
         is_paired = plus != minus
 

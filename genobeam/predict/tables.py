@@ -92,10 +92,13 @@ class Collector:
 
 
 class OutputTable(ABC):
+    """A table that `predict` writes beside its records, from a part for each shard."""
+
     file: str
 
     @property
     def files(self) -> tuple[str, ...]:
+        """The names of all its files."""
         return (self.file,)
 
     @abstractmethod
@@ -104,17 +107,21 @@ class OutputTable(ABC):
 
     @abstractmethod
     def contents(self, parts: list[Part]) -> dict[str, Iterator[bytes]]:
-        """Of each of its files."""
+        """Returns the content of each of its files, by name."""
 
 
 class TextTable(OutputTable):
+    """A table of tab-separated text."""
+
     @abstractmethod
-    def header(self) -> Iterable[str]: ...
+    def header(self) -> Iterable[str]:
+        """Returns the names of the columns."""
 
     def contents(self, parts: list[Part]) -> dict[str, Iterator[bytes]]:
         return {self.file: self.text(parts)}
 
     def text(self, parts: list[Part]) -> Iterator[bytes]:
+        """Yields the header, and then each shard's lines."""
         yield line(*self.header())
         for _, path in parts:
             yield storage.read(path)
@@ -122,6 +129,8 @@ class TextTable(OutputTable):
 
 @dataclass
 class TopClasses(TextTable):
+    """The most probable classes of each record, for --top-k."""
+
     classes: dict[str, list[str]]
     """The class names of each output that is a vector."""
     file = "top_k.tsv"
@@ -140,6 +149,8 @@ class TopClasses(TextTable):
 
 @dataclass
 class VariantEffects(TextTable):
+    """Each variant's change in each track, summed over the bins."""
+
     tracks: dict[str, int]
     """How many tracks each output has."""
     file = "variant_effects.tsv"
@@ -197,7 +208,7 @@ def _centre(values: Array, bins: int) -> Array:
 
 
 def _pearson(n: Array, x: Array, y: Array, xx: Array, yy: Array, xy: Array) -> Array:
-    """NaN where either side is constant."""
+    """Returns Pearson's r from its sums, or NaN where either side is constant."""
     spread_x, spread_y = xx - x * x / n, yy - y * y / n
     varies = (spread_x > 1e-12 * xx) & (spread_y > 1e-12 * yy)
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -215,6 +226,8 @@ _GROUP_ROWS = 1 << 19
 
 @dataclass
 class ScoreFiles(OutputTable):
+    """The scores of --scores: in HDF5 as baskerville writes them, and in Parquet."""
+
     scorer: Scorer
     file = HDF5
 
@@ -243,7 +256,7 @@ class ScoreFiles(OutputTable):
         return {name: _written(name, writers[name], parts) for name in self.files}
 
     def _write_hdf5(self, path: str, parts: list[Part]) -> None:
-        """Each score is at the top, as in baskerville's TensorFlow version, and under `cov`."""
+        """Writes each score both at the top and under `cov`, for the two baskervilles."""
         import h5py
 
         scorer = self.scorer
@@ -281,7 +294,7 @@ class ScoreFiles(OutputTable):
         return self._long(about, {name: batch[GENE_SCORE + name] for name in self.scorer.names})
 
     def _long(self, about: Columns, scores: Columns) -> Any:
-        """A row for each row of `about` and each track."""
+        """Returns an Arrow table with a row for each row of `about` and each track."""
         import pyarrow as pa
 
         count, names = len(about["pos"]), _encoded([each.name for each in self.scorer.columns])
@@ -316,7 +329,7 @@ def _batches(parts: list[Part]) -> Iterator[Columns]:
 def _written(
     name: str, write: Callable[[str, list[Part]], None], parts: list[Part]
 ) -> Iterator[bytes]:
-    """Both libraries need a file that they can seek in."""
+    """Yields a file's content, by way of a temporary file that its library can seek in."""
     with storage.temporary_file(name) as path:
         write(path, parts)
         with open(path, "rb") as file:
@@ -337,7 +350,7 @@ def _append(file: Any, name: str, values: Array) -> None:
 
 
 def _percentiles(scores: Any) -> Array:
-    """(tracks, percentiles), of evenly spaced variants where there are many."""
+    """Returns (tracks, percentiles), of evenly spaced variants where there are many."""
     step = -(-len(scores) // _RANKED_VARIANTS)
     blocks = (
         scores[::step, at : at + _RANKED_TRACKS] for at in range(0, scores.shape[1], _RANKED_TRACKS)

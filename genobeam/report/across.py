@@ -1,4 +1,4 @@
-"""Near-copies between two datasets. It reads their records, so it needs neither genome."""
+"""Finds near-copies between two datasets from their records, so that it needs neither genome."""
 
 import tempfile
 from contextlib import closing
@@ -32,6 +32,8 @@ class SharedWindows(NamedTuple):
 
 
 class Across(NamedTuple):
+    """The near-copies between two datasets."""
+
     meaning: str
     splits: list[SharedWindows]
     longest: list[Copy]
@@ -41,7 +43,10 @@ class Across(NamedTuple):
 
 
 def audit(ours: StoredDataset, theirs: StoredDataset, name: str, thresholds: Thresholds) -> Across:
-    """Both must hold sequence. The two training splits are not compared with each other."""
+    """Searches two datasets, which both hold sequence, for near-copies of each other's windows.
+
+    The two training splits are not compared with each other.
+    """
     rows = [_rows(ours), _rows(theirs)]
     chrom, start, end = (
         np.concatenate([r[key] for r in rows]) for key in ("chrom", "start", "end")
@@ -119,7 +124,7 @@ def audit(ours: StoredDataset, theirs: StoredDataset, name: str, thresholds: Thr
 
 
 def _rows(dataset: StoredDataset) -> Columns:
-    """Where there are no coordinates, each record is a contig of its own."""
+    """Returns a dataset's coordinates. Where it has none, each record is a contig of its own."""
     if dataset.coordinates:
         return dataset.coordinates
     count = sum(dataset.manifest.splits.values())
@@ -131,6 +136,7 @@ def _rows(dataset: StoredDataset) -> Columns:
 
 
 def _write(dataset: StoredDataset, places: Ints, file: IO[bytes]) -> None:
+    """Writes each record's letters, on the plus strand, at its place in a file."""
     schema = dataset.schema
     with closing(dataset.records(range(len(places)))) as records:
         for place, record in zip(places.tolist(), records, strict=True):

@@ -19,6 +19,8 @@ _KNOWN_WORDS = np.flatnonzero((np.indices((5,) * K).reshape(K, -1) != _UNKNOWN).
 
 
 class Composition(NamedTuple):
+    """The make-up of one window's bases."""
+
     gc: float
     """Of the known bases; NaN with none."""
     unknown: float
@@ -35,6 +37,7 @@ class MeasuredBases(NamedTuple):
 
 
 def excerpt(stored: Array, length: int, codec: Encoding) -> MeasuredBases:
+    """Copies a stored sequence, or evenly spaced pieces of a long one."""
     if length <= MOST_BASES:
         return MeasuredBases(stored.copy(), 1, length)
     whole_rows = len(stored) - length % 2  # an odd length may end in a padded row
@@ -43,6 +46,7 @@ def excerpt(stored: Array, length: int, codec: Encoding) -> MeasuredBases:
 
 
 def measure(excerpt: MeasuredBases, codec: Encoding) -> Composition:
+    """Returns the composition of an excerpt."""
     ranks = (codec.decode(excerpt.stored, excerpt.bases) @ _WEIGHTS).astype(np.uint8)
     codes = (_UNKNOWN - ranks).reshape(excerpt.pieces, -1)  # 0 to 3 for ACGT
     unknown = int(np.count_nonzero(codes == _UNKNOWN))
@@ -70,7 +74,7 @@ _DRAWS = 4
 
 
 class Distance(NamedTuple):
-    """In percentage points of k-mer frequency."""
+    """A distance between two sets of windows, in percentage points of k-mer frequency."""
 
     distance: float
     baseline: float
@@ -80,7 +84,7 @@ class Distance(NamedTuple):
 
 
 def frechet(first: Array, second: Array) -> float:
-    """The distance (not its square) between the Gaussians fitted to two sets of rows.
+    """Returns the distance (not its square) between the Gaussians fitted to two sets of rows.
 
     With covariances A'A and B'B, the trace of the root of their product is the sum of the
     singular values of AB'. That holds, and is stable, with fewer rows than columns too.
@@ -94,7 +98,7 @@ def frechet(first: Array, second: Array) -> float:
 
 
 def compare(reference: Array, other: Array) -> Distance | None:
-    """How far `other` lies from `reference`; None where either has too few windows.
+    """Returns how far `other` lies from `reference`, or None if either has too few windows.
 
     Even two samples of one population lie apart, the more so the smaller they are. So the
     distance and its baseline both come from samples of one size, averaged over a few draws.

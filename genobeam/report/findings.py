@@ -39,7 +39,8 @@ def tell(manifest: Manifest, notes: Notes) -> None:
     notes.warnings |= manifest.coded_warnings
     if manifest.dropped and "dropped" not in manifest.warning_codes:
         notes.tell(_drops(manifest, tiled=True))
-    if manifest.record_schema.target_dtype == "float32":
+    schema = manifest.record_schema
+    if any(schema.features[name].dtype == "float32" for name in schema.targets):
         notes.tell("The targets are stored as float32, which takes twice the space of float16.")
     for column, classes in list(manifest.classes.items())[:_NAMED]:
         numbered = [f"{number} = {name}" for number, name in enumerate(classes)]

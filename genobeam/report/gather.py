@@ -17,6 +17,8 @@ _MOST_VALUES = 20
 
 
 class LabelColumn(NamedTuple):
+    """One column of a dataset's labels."""
+
     name: str
     classes: list[str]
     """The words that its numbers stand for, if they do."""
@@ -24,7 +26,7 @@ class LabelColumn(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelTally:
-    """One column, over some records."""
+    """The statistics of one column of labels over some records."""
 
     records: int
     total: float
@@ -35,6 +37,7 @@ class LabelTally:
 
     @classmethod
     def of(cls, values: Array, column: LabelColumn) -> Self:
+        """Returns the tally of some values."""
         if not len(values):  # all are masked as missing
             return cls(0, 0, math.inf, -math.inf, Counter())
         distinct, counts = np.unique(values, return_counts=True)
@@ -56,7 +59,7 @@ class LabelTally:
 
 
 class Balance(NamedTuple):
-    """One column, split by split."""
+    """The statistics of one column of labels, split by split."""
 
     name: str
     splits: dict[str, LabelTally]
@@ -65,6 +68,7 @@ class Balance(NamedTuple):
 
 
 def columns(manifest: Manifest) -> list[LabelColumn]:
+    """Returns the columns of a dataset's labels."""
     schema = manifest.record_schema
     if schema.label is None:
         return []
@@ -79,6 +83,7 @@ def columns(manifest: Manifest) -> list[LabelColumn]:
 
 
 def balance(column: LabelColumn, splits: dict[str, LabelTally]) -> Balance:
+    """Returns a column's balance, from its tally in each split."""
     counts = {split: tally.counts for split, tally in splits.items() if tally.counts is not None}
     names = dict(enumerate(column.classes))
     if not names and len(counts) == len(splits):
@@ -102,6 +107,8 @@ _EXAMPLE_BASES = 60
 
 
 class Example(NamedTuple):
+    """A record that the report shows."""
+
     split: str
     place: int
     features: dict[str, Any]
@@ -114,6 +121,8 @@ class Example(NamedTuple):
 
 @dataclass
 class ShardTally:
+    """What the report keeps of one shard."""
+
     split: str
     compositions: list[bases.Composition] = field(default_factory=list)
     are_peaks: list[bool] = field(default_factory=list)
@@ -135,7 +144,7 @@ class Design:
         self.firsts: dict[str, int] = dict(zip(self.splits, firsts, strict=False))
 
     def sampled(self, split: str) -> set[int]:
-        """Places in a split: one from each of as many equal stretches as it has samples."""
+        """Returns the records of a split to measure: one from each of some equal stretches."""
         count = self.splits[split]
         share = min(_FULLY_SAMPLED_SPLITS / len(self.splits), 1)
         wanted = max(int(_SAMPLED_WINDOWS * share), _FEWEST_SAMPLED_WINDOWS)
@@ -145,16 +154,16 @@ class Design:
         return set((edges[:-1] + offsets.astype(np.int64)).tolist())
 
     def examples(self, split: str) -> range:
-        """The first record of each of the first splits; more of each where they are few."""
+        """Returns the records of a split to show. Only the first few splits have any."""
         shown = list(self.splits)[:_EXAMPLES]
         return range(_EXAMPLES // len(shown) if split in shown else 0)
 
 
 class Gatherer:
-    """Sees each record of one shard, in order. How they are batched makes no difference."""
+    """Gathers one shard's tally. It is an `Observer`, and the batches' sizes do not matter."""
 
     def __init__(self, design: Design, shard: int, split: str, first: int) -> None:
-        """`shard` and `first` number the shard and its first record in the whole dataset."""
+        """Takes the numbers of the shard and of its first record in the whole dataset."""
         self._design, self._shard, self._seen = design, shard, 0
         self._first = first - design.firsts[split]
         self._sampled = design.sampled(split) if design.schema.sequences else set()
@@ -165,6 +174,7 @@ class Gatherer:
         self._excerpts: list[bases.MeasuredBases] = []
 
     def add(self, batch: Columns) -> None:
+        """Takes the shard's next records."""
         design, tally, schema = self._design, self._tally, self._design.schema
         count, first = len(next(iter(batch.values()))), self._first + self._seen
         for place in sorted(self._sampled.intersection(range(first, first + count))):
@@ -186,6 +196,7 @@ class Gatherer:
         self._seen += count
 
     def result(self) -> ShardTally:
+        """Returns the shard's tally."""
         # Measured all together, which takes a fraction of the time that it would between batches.
         codec = self._design.schema.codec
         self._tally.compositions = [bases.measure(excerpt, codec) for excerpt in self._excerpts]
@@ -199,15 +210,15 @@ class Gatherer:
 
 
 def reference_split(manifest: Manifest) -> str:
-    """The split that the others are compared with."""
+    """Returns the split that the others are compared with."""
     return "train" if "train" in manifest.splits else next(iter(manifest.splits))
 
 
 def _example(design: Design, split: str, place: int, record: dict[str, Any]) -> Example:
     schema = design.schema
     arrays = {name for name, feature in schema.features.items() if feature.is_array}
-    plain = {name: np.asarray(v).tolist() for name, v in record.items() if name not in arrays}
-    length = schema.length or plain["length"]
+    scalars = {name: np.asarray(v).tolist() for name, v in record.items() if name not in arrays}
+    length = schema.length or scalars["length"]
     middle = slice(max(length // 2 - _EXAMPLE_BASES // 2, 0), length // 2 + _EXAMPLE_BASES // 2)
     letters = {
         n: schema.codec.letters(record[n], length)[middle].decode() for n in schema.sequences
@@ -218,4 +229,4 @@ def _example(design: Design, split: str, place: int, record: dict[str, Any]) -> 
         runs = np.arange(0, signal.bins, math.ceil(signal.bins / _EXAMPLE_POINTS))
         for track in (np.arange(_EXAMPLE_TRACKS) * signal.width // _EXAMPLE_TRACKS).tolist():
             curves[track] = np.maximum.reduceat(widen(values[:, track]), runs)
-    return Example(split, place, plain, letters, curves)
+    return Example(split, place, scalars, letters, curves)

@@ -236,8 +236,9 @@ def _curves(summary: Summary, colours: dict[str, str]) -> list[tuple[str, list[c
     if table is None:
         return []
     span, unit = float(table.signal.bins), ""
-    if table.signal.specs and (width := summary.manifest.record_schema.bin):
-        span, unit = (span * width / 1000, " kb") if span * width > 2000 else (span * width, " bp")
+    if axis := summary.manifest.record_schema.features[table.signal.name].axis:
+        span *= axis.step
+        span, unit = (span / 1000, " kb") if span > 2000 else (span, " bp")
     rows = []
     for number in summary.examples[0].curves:
         lines = [

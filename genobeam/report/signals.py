@@ -27,6 +27,8 @@ _HISTOGRAM_STEPS = 12
 
 
 class ReportedTrack(NamedTuple):
+    """One row of the report's table of tracks."""
+
     number: int
     name: str
     description: str
@@ -42,7 +44,7 @@ class ReportedTrack(NamedTuple):
 
 @dataclass(frozen=True)
 class Sums:
-    """Over the sampled bins."""
+    """Each track's sums over the sampled bins."""
 
     bins: int
     total: Array
@@ -63,7 +65,7 @@ class Sums:
 
 @dataclass(frozen=True)
 class SignalTally:
-    """Of some records. Few shards have sums, so that thousands of tracks stay small."""
+    """A feature's statistics over some records. Few shards have sums, to keep it small."""
 
     minimum: Array
     maximum: Array
@@ -96,7 +98,7 @@ class Signal:
         self._kept_step = self._step(int(np.clip(_KEPT_VALUES // self.width, *_KEPT_BINS)))
 
     def _step(self, wanted: int) -> int:
-        """Between sampled bins, so as to give about this many."""
+        """Returns the step between sampled bins that gives about this many."""
         step = max(math.ceil(self.all_bins / self._shard_step / wanted), 1)
         while math.gcd(step, self.bins) > 1:  # so that every place in a window is seen
             step += 1
@@ -104,6 +106,7 @@ class Signal:
 
     @classmethod
     def all_of(cls, manifest: Manifest, shards: int) -> list["Signal"]:
+        """Returns a signal for each feature that holds tracks or predictions."""
         schema = manifest.record_schema
         return [
             cls(name, manifest, shards)
@@ -113,7 +116,7 @@ class Signal:
         ]
 
     def tally(self, batch: Array, shard: int, first: int) -> SignalTally:
-        """Of the records from place `first` in a shard."""
+        """Returns the tally of a batch, whose first record is at index `first` in its shard."""
         values = batch.reshape(-1, self.width)
         minimum, maximum, filled = _extremes(values)
         sums = None
@@ -127,6 +130,7 @@ class Signal:
         return SignalTally(minimum, maximum, np.packbits(filled), sums)
 
     def tracks(self, tally: SignalTally) -> list[ReportedTrack]:
+        """Returns a row for each track, from the tally of all shards."""
         assert tally.sums is not None
         sums, maxima = tally.sums, tally.maximum.astype(float).tolist()
         means, zeros = (sums.total / sums.bins).tolist(), (sums.zeros / sums.bins).tolist()
@@ -145,7 +149,7 @@ class Signal:
 
 
 def _histograms(tally: SignalTally, kept: Array) -> list[list[int]]:
-    """For each track, how many kept bins lie in each equal step from its minimum to its maximum."""
+    """Counts each track's kept bins in equal steps from its minimum to its maximum."""
     low, high = widen(tally.minimum), widen(tally.maximum)
     with np.errstate(invalid="ignore", divide="ignore"):
         shares = np.nan_to_num((widen(kept) - low) / (high - low), copy=False)
@@ -160,7 +164,7 @@ def _count(found: Bools) -> Array:
 
 
 def _extremes(values: Array) -> tuple[Array, Array, Bools]:
-    """Each column's minimum and maximum, and whether it is anywhere other than zero.
+    """Returns each column's minimum and maximum, and whether it is anywhere other than zero.
 
     NumPy is slow with float16 and with short rows. So rows are laid side by side, and values
     are compared by their bits, which are in the same order where none is negative.
@@ -180,7 +184,7 @@ def _extremes(values: Array) -> tuple[Array, Array, Bools]:
 
 
 def _ceilings(specs: list[TrackSpec], dtype: str, manifest: Manifest) -> Array:
-    """(candidates, tracks): the stored value of a clipped bin, lowest candidate first.
+    """Returns the stored value of a clipped bin as (candidates, tracks), the lowest first.
 
     Basenji's datasets do not say whether `scale` came before `clip`, so they have two.
     """
@@ -205,6 +209,8 @@ _OPPOSED = -0.2
 
 @dataclass(frozen=True)
 class Likeness:
+    """How the tracks of one feature correlate."""
+
     bins: int
     closest: Ints
     """For each track, the one that it correlates with best; -1 if it or all others are constant."""
@@ -220,7 +226,7 @@ class Likeness:
 
     @classmethod
     def of(cls, sample: Array, specs: Sequence[TrackSpec]) -> Self:
-        """`sample` is (bins, tracks). A model's outputs have no `specs`."""
+        """Compares the tracks of a (bins, tracks) sample. A model's outputs have no `specs`."""
         values = np.nan_to_num(widen(sample).T, posinf=0, neginf=0)
         units, width = _units(values), len(values)
         varies = np.asarray(units.any(axis=1))
@@ -239,7 +245,7 @@ class Likeness:
 
 
 def _units(values: Array) -> Array:
-    """Rows whose products are Pearson's r. That of a constant track is all 0."""
+    """Returns rows whose products are Pearson's r. That of a constant track is all 0."""
     centred = values - values.mean(axis=1, keepdims=True, dtype=np.float64).astype(np.float32)
     sizes = np.sqrt(np.einsum("ij,ij->i", centred, centred, dtype=np.float64))
     centred /= np.where(sizes > 0, sizes, 1).astype(np.float32)[:, None]
@@ -247,12 +253,12 @@ def _units(values: Array) -> Array:
 
 
 def _r(some: Array, others: Array) -> Array:
-    """Rounded, so that the page does not depend on the order in which a processor sums."""
+    """Returns Pearson's r, rounded so that the order in which a processor sums cannot show."""
     return np.asarray(np.round(some @ others.T, 4))
 
 
 def _closest(units: Array, varies: Array) -> tuple[Ints, Array]:
-    """Each block of tracks is compared with itself and those after it."""
+    """Returns the track that each correlates with best, and their r, a block at a time."""
     closest, best = np.full(len(units), -1), np.full(len(units), -np.inf)
     for first in range(0, len(units), _BLOCK):
         block = _r(units[first : first + _BLOCK], units[first:])
@@ -267,13 +273,16 @@ def _closest(units: Array, varies: Array) -> tuple[Ints, Array]:
 
 
 def _are_copies(pair: Array) -> bool:
-    """One shared spike can make two tracks correlate, but not their roots as well."""
+    """Returns whether two tracks' roots correlate too, which one shared spike cannot cause."""
     roots = _units(np.sign(pair) * np.sqrt(np.abs(pair)))
     return bool(np.count_nonzero(pair[0]) >= _FEWEST_FILLED and roots[0] @ roots[1] >= _DUPLICATE)
 
 
 def _swapped(values: Array, specs: Sequence[TrackSpec]) -> list[int]:
-    """Genes lie on the same strands in every sample, so plus less minus should agree in all."""
+    """Returns the plus tracks of the pairs whose strands go against those of the others.
+
+    Genes lie on the same strands in every sample, so plus less minus should agree in all.
+    """
     plus = [at for at, strand in enumerate(strands_of(specs)) if strand == "+"]
     roots = [
         np.sqrt(np.abs(values[rows])) for rows in (plus, [specs[at].strand_pair for at in plus])
