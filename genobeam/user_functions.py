@@ -108,7 +108,7 @@ class _Walk:
         return [member for member in members if member[0] not in _BOOKKEEPING]
 
     def _state(self, value: object) -> list[Any]:
-        """Returns what pickling keeps of any other object. `pack` refuses one that it cannot keep."""
+        """Returns what pickling keeps of any other object. `pack` refuses one that it cannot."""
         try:
             reducer = copyreg.dispatch_table.get(type(value))  # as patterns and ufuncs have
             reduced = reducer(value) if reducer else value.__reduce_ex__(4)

@@ -31,7 +31,7 @@ def model_facts(config: PredictConfig, dataset: Manifest) -> dict[str, Any]:
     options that the variants were built with. A default of `build` states nothing.
     """
     built = first_build(dataset)
-    facts = {
+    settings = {
         name: value
         for name in ("transform", "bin")
         if (value := built.options.get(name)) and built.command == "build"
@@ -42,10 +42,12 @@ def model_facts(config: PredictConfig, dataset: Manifest) -> dict[str, Any]:
         with suppress(ValidationError):  # another program's manifest.json
             trained = read_manifest(storage.parent(config.targets))
     if trained and trained.transform:
-        facts |= {"transform": trained.transform, "bin": trained.record_schema.bin}
-        facts["clip"] = trained.options.get("clip")
+        features = trained.record_schema.features.values()
+        widths = {feature.axis.step for feature in features if feature.tracks and feature.axis}
+        settings |= {"transform": trained.transform, "clip": trained.options.get("clip")}
+        settings["bin"] = widths.pop() if len(widths) == 1 else None
     flags = {"transform": config.transform, "clip": config.clip, "bin": config.bin}
-    return {name: value for name in flags if (value := flags[name] or facts.get(name))}
+    return {name: value for name in flags if (value := flags[name] or settings.get(name))}
 
 
 def make_scorer(
@@ -61,16 +63,16 @@ def make_scorer(
 
     `sample` is the output's name and one prediction.
     """
-    (output, predicted), facts = sample, model_facts(config, dataset)
+    (output, predicted), settings = sample, model_facts(config, dataset)
     count = predicted.shape[-1] if predicted.ndim else 1
-    bins, transform = predicted.size // count, facts.get("transform")
+    bins, transform = predicted.size // count, settings.get("transform")
     if table is None:
         notes.tell("With no --targets, the predictions are scored as they are, and by number.")
         table = _numbered(output, count)
     else:
         transform = transform or _only_transform(table, config)
         table = with_clip_rule(
-            _checked(table, transform, config), transform, facts.get("clip"), notes
+            _checked(table, transform, config), transform, settings.get("clip"), notes
         )
     if config.tracks and predicted.ndim:
         table = _narrowed(table, config.tracks, caller, output)
@@ -99,7 +101,7 @@ def make_scorer(
     if config.genes and bins == 1:
         raise InputError(f"--genes needs bins, and {output} has none. {BINS_NEED_AN_AXIS}")
     if config.genes or scorer.local:
-        scorer.width = _width(scorer, caller, facts.get("bin"), dataset)
+        scorer.width = _width(scorer, caller, settings.get("bin"), dataset)
         notes.tell(f"The model has {bins:,} bins of {scorer.width:,} bp, centred in its input.")
     if config.genes:
         scorer.genes = Genes.read(config.genes, dataset.contigs, notes)
