@@ -1,6 +1,7 @@
 """Finds near-copies between two datasets from their records, so that it needs neither genome."""
 
 import tempfile
+from collections.abc import Iterator
 from contextlib import closing
 from typing import IO, NamedTuple
 
@@ -18,7 +19,7 @@ from genobeam.windows.homology.pairs import Pairs, find_identical_windows, find_
 from genobeam.windows.homology.search import Search, Thresholds, limit, scales
 from genobeam.windows.homology.seeds import Bases
 
-_FAR = 1 << 38
+_LONGEST_CONTIG = 1 << 38
 _LISTED = 100
 
 
@@ -47,80 +48,105 @@ def audit(ours: StoredDataset, theirs: StoredDataset, name: str, thresholds: Thr
 
     The two training splits are not compared with each other.
     """
-    rows = [_rows(ours), _rows(theirs)]
-    chrom, start, end = (
-        np.concatenate([r[key] for r in rows]) for key in ("chrom", "start", "end")
-    )
-    names = [*ours.manifest.splits, *theirs.manifest.splits]
-    counts = [*ours.manifest.splits.values(), *theirs.manifest.splits.values()]
-    split, first_other = np.repeat(np.arange(len(names)), counts), len(rows[0]["start"])
-    is_theirs = np.arange(len(split)) >= first_other
+    records = _Records(ours, theirs)
+    pairs, limits = _search(records, thresholds)
+    name_of = np.array(records.split_names)[records.split]
+    leaks = pairs.take(name_of[pairs.one] != name_of[pairs.other])
+    listed = leaks.take(np.argsort(-leaks.shared, kind="stable")[:_LISTED])
+    worded = meaning(thresholds.common_length(records.end - records.start), thresholds.identity)
+    warnings = list(_warnings(records, leaks, name, worded))
+    return Across(worded, _counts(records, pairs), _copies(records, listed), limits, warnings)
 
-    # Windows that overlap are laid over each other, or they would count as copies of a repeat.
-    far = _FAR * (np.unique(chrom, return_inverse=True)[1] + is_theirs * len(chrom))
-    merged = Spans.union(far + start, far + end)
-    layout = Contigs(("",) * len(merged), merged.ends - merged.starts)
-    stretch = np.searchsorted(merged.starts, far + start, "right") - 1
-    places = layout.offsets[stretch] + far + start - merged.starts[stretch]
-    spans = places, places + end - start
-    is_held_out = np.array([own != "train" for own in names])[split]
 
-    def union(which: Array) -> Spans:
-        return Spans.union(*select(spans, which))
+class _Records:
+    """The records of both datasets, ours first, laid out on the contigs of a temporary genome.
 
-    tasks = []
-    for number, own in enumerate(names):
-        is_other = is_theirs != (number >= len(ours.manifest.splits))
-        tasks.append((union(is_other & (is_held_out | (own != "train"))), union(split == number)))
+    Records that overlap are laid over each other, or they would count as copies of a repeat.
+    """
+
+    def __init__(self, ours: StoredDataset, theirs: StoredDataset) -> None:
+        self.ours, self.theirs, rows = ours, theirs, [_rows(ours), _rows(theirs)]
+        self.chrom, self.start, self.end = (
+            np.concatenate([each[key] for each in rows]) for key in ("chrom", "start", "end")
+        )
+        self.split_names = [*ours.manifest.splits, *theirs.manifest.splits]
+        counts = [*ours.manifest.splits.values(), *theirs.manifest.splits.values()]
+        self.split = np.repeat(np.arange(len(counts)), counts)
+        self.is_theirs = self.split >= len(ours.manifest.splits)
+        self.is_held_out = np.array([name != "train" for name in self.split_names])[self.split]
+
+        contig = np.unique(self.chrom, return_inverse=True)[1] + self.is_theirs * len(self.chrom)
+        starts, lengths = contig * _LONGEST_CONTIG + self.start, self.end - self.start
+        merged = Spans.union(starts, starts + lengths)
+        self.contigs = Contigs(("",) * len(merged), merged.ends - merged.starts)
+        stretch = np.searchsorted(merged.starts, starts, "right") - 1
+        places = self.contigs.offsets[stretch] + starts - merged.starts[stretch]
+        self.spans = places, places + lengths
+
+    def bases_of(self, which: Array) -> Spans:
+        return Spans.union(*select(self.spans, which))
+
+    def window(self, number: int, copy_start: int) -> CopyWindow:
+        """Returns a record with a place in it, both in the coordinates of its own genome."""
+        start, end = int(self.start[number]), int(self.end[number])
+        copy_start += start - int(self.spans[0][number])
+        split = self.split_names[self.split[number]]
+        return CopyWindow(split, str(self.chrom[number]), start, end, copy_start)
+
+
+def _search(records: _Records, thresholds: Thresholds) -> tuple[Pairs, list[str]]:
+    """Returns the pairs across the datasets, with ours as `one`, and how the search was bounded."""
+    spans, split, contigs = records.spans, records.split, records.contigs
+    is_theirs, is_held_out, tasks = records.is_theirs, records.is_held_out, []
+    for number, name in enumerate(records.split_names):
+        is_other = is_theirs != (number >= len(records.ours.manifest.splits))
+        queries = records.bases_of(is_other & (is_held_out | (name != "train")))
+        tasks.append((queries, records.bases_of(split == number)))
     with tempfile.NamedTemporaryFile(prefix="genobeam-") as file:
-        _write(ours, places[:first_other], file)
-        _write(theirs, places[first_other:], file)
-        bases = Bases(file.name, layout, layout.offsets, layout.lengths + 1)
+        _write(records.ours, spans[0][~is_theirs], file)
+        _write(records.theirs, spans[0][is_theirs], file)
+        bases = Bases(file.name, contigs, contigs.offsets, contigs.lengths + 1)
         parts, limits = find_identical_windows(bases, spans, split, thresholds), list[str]()
         for length, members, shortest in scales(thresholds, spans):
-            search = Search(bases, union(members), length, thresholds.identity, None)
-            found = search.run(tasks, None if shortest is None else union(shortest))
+            covered = records.bases_of(members)
+            search = Search(bases, covered, length, thresholds.identity, None)
+            found = search.run(tasks, None if shortest is None else records.bases_of(shortest))
             parts += find_pairs(found, spans, split, thresholds)
-            limits += filter(None, [limit(union(members), length, thresholds.identity)])
+            limits += filter(None, [limit(covered, length, thresholds.identity)])
     pairs = Pairs.joined(parts)
     is_across = is_theirs[pairs.one] & ~is_theirs[pairs.other]
     pairs = pairs.take(is_across & (is_held_out[pairs.one] | is_held_out[pairs.other]))
-    pairs = pairs.turned(is_theirs[pairs.one])
+    return pairs.turned(is_theirs[pairs.one]), limits
 
-    kinds, shared = split[pairs.one] * len(names) + split[pairs.other], []
+
+def _counts(records: _Records, pairs: Pairs) -> list[SharedWindows]:
+    names, counts = records.split_names, []
+    kinds = records.split[pairs.one] * len(names) + records.split[pairs.other]
     for kind in np.unique(kinds).tolist():
         windows = (len(np.unique(side[kinds == kind])) for side in (pairs.one, pairs.other))
-        shared.append(SharedWindows(names[kind // len(names)], names[kind % len(names)], *windows))
+        counts.append(SharedWindows(names[kind // len(names)], names[kind % len(names)], *windows))
+    return counts
 
-    def end_of(window: int, copy_start: int) -> CopyWindow:
-        low, high = int(start[window]), int(end[window])
-        copy_start += low - int(places[window])
-        return CopyWindow(names[split[window]], str(chrom[window]), low, high, copy_start)
 
-    name_of = np.array(names)[split]
-    leaks = pairs.take(name_of[pairs.one] != name_of[pairs.other])
-    listed = leaks.take(np.argsort(-leaks.shared, kind="stable")[:_LISTED])
-    longest = [
-        Copy(end_of(one, at), end_of(other, other_at), "-" if reverse else "+", size, identity)
-        for one, other, size, identity, reverse, at, other_at in zip(
-            *(column.tolist() for column in listed), strict=True
-        )
-    ]
-    worded = meaning(thresholds.common_length(end - start), thresholds.identity)
-    warnings = []
-    sides = (
-        (leaks.one, ~is_theirs, "this dataset", name),
-        (leaks.other, is_theirs, name, "this one"),
-    )
-    for side, is_own, owner, other in sides:
-        if count := int(is_held_out[np.unique(side)].sum()):
-            total = counted(int((is_held_out & is_own).sum()), "held-out window")
-            warnings.append(
+def _copies(records: _Records, pairs: Pairs) -> list[Copy]:
+    ones = map(records.window, pairs.one.tolist(), pairs.one_start.tolist())
+    others = map(records.window, pairs.other.tolist(), pairs.other_start.tolist())
+    strands = np.where(pairs.reverse, "-", "+").tolist()
+    return list(map(Copy, ones, others, strands, pairs.shared.tolist(), pairs.identity.tolist()))
+
+
+def _warnings(records: _Records, leaks: Pairs, name: str, worded: str) -> Iterator[str]:
+    for side, is_own, owner, other in (
+        (leaks.one, ~records.is_theirs, "this dataset", name),
+        (leaks.other, records.is_theirs, name, "this one"),
+    ):
+        if count := int(records.is_held_out[np.unique(side)].sum()):
+            total = counted(int((records.is_held_out & is_own).sum()), "held-out window")
+            yield (
                 f"Near-copies: {count:,} of {total} of {owner} {'has' if count == 1 else 'have'} "
                 f"a near-copy in a different split of {other} ({worded}). To train on both, build "
                 "one with --splits-from the other, and with --alignment if their genomes differ."
             )
-    return Across(worded, shared, longest, limits, warnings)
 
 
 def _rows(dataset: StoredDataset) -> Columns:
