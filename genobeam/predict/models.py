@@ -32,7 +32,7 @@ _loading = threading.Lock()
 
 def find_model(path: str, device: str | None = None) -> "Model":
     """Returns the model that --model names, without loading it."""
-    if _names_a_function(path):
+    if names_a_function(path):
         return FromFunction.find(path, device)
     if not storage.exists(path) and not path.endswith((".keras", ".pt", ".pt2", ".pth")):
         return SavedModel.find(path, device)
@@ -387,7 +387,8 @@ _FUNCTION_PATH = re.compile(r"(?P<folder>.*)/(?P<module>[\w-]+(\.\w+)*?)(\.py)?:
 """module:function, made an absolute path. The folder is searched for the module first."""
 
 
-def _names_a_function(path: str) -> bool:
+def names_a_function(path: str) -> bool:
+    """Returns whether --model is module:function, and not the path of a file."""
     is_local = not storage.is_remote(path)
     return is_local and _FUNCTION_PATH.fullmatch(path) is not None and not os.path.exists(path)
 

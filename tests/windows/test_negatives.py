@@ -33,7 +33,7 @@ ROWS = [
 
 @pytest.fixture
 def job(tmp_path, monkeypatch):
-    monkeypatch.setattr(negatives, "_STRETCH", 1000)
+    monkeypatch.setattr(negatives, "_READ_BASES", 1000)
     fasta = write_fasta(tmp_path / "g.fa", GENOME)
     return {"fasta": fasta, "intervals": write_rows(tmp_path / "p.bed", ROWS), "length": LENGTH}
 

@@ -100,7 +100,7 @@ class Audit:
         self._found: list[Found] = []
         self._searched: list[Spans] | None = None
         """The splits that `_found` is for."""
-        spans, folder = windows.on_axis(), storage.parent(genome.index_path)
+        spans, key = windows.on_axis(), storage.parent(genome.index_path).rpartition("/")[2]
         for length, members, own in scales(thresholds, spans):
             covered = Spans.union(*select(spans, members))
             if words := limit(covered, length, thresholds.identity):
@@ -111,7 +111,7 @@ class Audit:
                         "--homology-identity, or use --homology warn to keep any that there are."
                     )
                 self._limits.append(words)
-            search = Search(self._bases, covered, length, thresholds.identity, folder)
+            search = Search(self._bases, covered, length, thresholds.identity, key)
             focus = None if own is None else Spans.union(*select(spans, own))
             self._searches.append((search, covered, focus))
 

@@ -16,7 +16,6 @@ import numpy as np
 
 from genobeam.arrays import Array, Bools, Ints, connected, run_starts
 from genobeam.intervals import Intervals, Spans, expand, ranges
-from genobeam.windows.homology import seeds
 from genobeam.windows.homology.seeds import (
     COMPLEMENT,
     UNKNOWN,
@@ -24,7 +23,10 @@ from genobeam.windows.homology.seeds import (
     Excerpt,
     Hits,
     SeedIndex,
+    Seeding,
+    cached_sketch,
     even_pieces,
+    sketch,
 )
 
 DEFAULT_LENGTH = 10_000
@@ -138,21 +140,18 @@ class Search:
     """The seeds of a genome, sampled finely enough to find copies of one length and identity."""
 
     def __init__(
-        self, bases: Bases, covered: Spans, length: int, identity: float, cache: str | None
+        self, bases: Bases, covered: Spans, length: int, identity: float, genome_key: str | None
     ) -> None:
-        """Indexes the seeds of `covered`. `cache` is the genome's folder in the cache."""
+        """Indexes the seeds of `covered`. Given a `genome_key`, the sketch may be cached."""
         self._bases, self._length, self._identity = bases, length, identity
         self._size = covered.size
         self._seeding = seeding = _seeding(self._size, length, identity)
         whole = int(bases.contigs.lengths.sum())
-        if not (
-            2 * self._size >= whole >= _CACHED_BASES and whole <= seeding.spacing * _CACHED_SEEDS
-        ):
-            cache = None
+        is_most = 2 * self._size >= whole >= _CACHED_BASES
+        key = genome_key if is_most and whole <= seeding.spacing * _CACHED_SEEDS else None
+        # The sketch has no name here, so that the index can free its memory.
         self._index = SeedIndex.of(
-            seeds.cached_sketch(bases, seeding, cache)
-            if cache
-            else seeds.sketch(bases, covered, seeding),
+            cached_sketch(bases, seeding, key) if key else sketch(bases, covered, seeding),
             bases.position_bits,
         )
 
@@ -231,7 +230,7 @@ def limit(covered: Spans, length: int, identity: float) -> str | None:
     return None
 
 
-def _seeding(size: int, length: int, identity: float) -> seeds.Seeding:
+def _seeding(size: int, length: int, identity: float) -> Seeding:
     """Chooses seeds that are long enough to be rare by chance, and as sparse as may be."""
     k = 2 * math.ceil(math.log(64 * max(size, 1), 16))
     k = min(max(k, 20 if length >= 2000 else 12), 24)
@@ -243,7 +242,7 @@ def _seeding(size: int, length: int, identity: float) -> seeds.Seeding:
         2 ** math.ceil(math.log2(max(size / most, 1))) for most in (_CHEAP_SEEDS, _MOST_SEEDS)
     )
     spacing = max(wanted, min(cheap, needed)) if possible <= needed else cheap
-    return seeds.Seeding(k, min(spacing, _WIDEST_SPACING))
+    return Seeding(k, min(spacing, _WIDEST_SPACING))
 
 
 def _batches(hits: Hits, pieces: Spans, margin: int) -> Iterator[tuple[Spans, Hits]]:

@@ -14,22 +14,20 @@ the copy which is nearest to them all.
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
-import xxhash
 from numpy.lib.stride_tricks import sliding_window_view
 
-from genobeam import storage
 from genobeam.arrays import Array, Bools, Ints, run_starts
 from genobeam.errors import GenobeamError
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.genome import Genome
 from genobeam.intervals import Spans, expand
+from genobeam.storage import cache
 
 UNKNOWN = 4
 """The code of any letter but A, C, G and T, which are 0 to 3."""
@@ -43,7 +41,6 @@ _BATCH_SEEDS = 1 << 15
 _FEWEST_BATCH_BASES = 1 << 19
 _MOST_THREADS = 4
 _ODD = np.uint64(0x9E3779B97F4A7C15)
-_DIGEST_BYTES = 8
 _FEWEST_COPIES, _MOST_COPIES = 2, 64
 """A seed is rare up to some number of copies between these, as the budget allows."""
 _TYPICAL = 0.9
@@ -82,7 +79,8 @@ class Bases:
         if len(letters) != (ends - starts).sum():
             raise GenobeamError(
                 f"{self.path} does not match its index. "
-                "Run 'genobeam cache --clear', then the command again."
+                "Run 'genobeam cache --clear', then the command again.",
+                code="run-again",
             )
         return letters
 
@@ -145,18 +143,11 @@ def sketch(bases: Bases, spans: Spans, seeding: Seeding) -> Array:
     return seeds
 
 
-def cached_sketch(bases: Bases, seeding: Seeding, folder: str) -> Array:
+def cached_sketch(bases: Bases, seeding: Seeding, genome_key: str) -> Array:
     """Returns the sketch of a whole genome, which is kept in the cache."""
-    path = storage.join(folder, f"sketch-{_VERSION}-{seeding.k}-{seeding.spacing}.seeds")
-    with suppress(OSError):
-        content = memoryview(storage.read(path))
-        if xxhash.xxh3_64_digest(content[_DIGEST_BYTES:]) == content[:_DIGEST_BYTES]:
-            return np.frombuffer(content[_DIGEST_BYTES:], np.uint64)
-    seeds = sketch(bases, bases.contigs.spans(), seeding)
-    with suppress(OSError), storage.publish(path) as file:  # a full cache only costs time
-        file.write(xxhash.xxh3_64_digest(seeds.data))
-        file.write(seeds.data)
-    return seeds
+    key, whole = (_VERSION, genome_key, seeding.k, seeding.spacing), bases.contigs.spans()
+    content = cache.content("sketches", key, lambda: sketch(bases, whole, seeding).data)
+    return np.frombuffer(content, np.uint64)
 
 
 def _seeds(bases: Bases, starts: Ints, ends: Ints, seeding: Seeding) -> Array:
@@ -211,7 +202,7 @@ def _words(bits: Array, at: Ints) -> Array:
     return np.asarray(words.take(at >> 3) >> (at & 7).astype(np.uint32))
 
 
-@cache
+@lru_cache
 def _mirrored(bits: int) -> Array:
     """Returns a table of every number of so many bits, with its bits reversed."""
     return np.array([int(f"{n:0{bits}b}"[::-1], 2) for n in range(1 << bits)], np.uint32)
