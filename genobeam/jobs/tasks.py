@@ -157,7 +157,8 @@ def _commit(staged: StagedJob, job: Job, validated: list[Validated]) -> None:
     if [shard.number for shard in validated] != list(range(len(job.shards))):
         raise GenobeamError(
             f"The runner validated {len(validated):,} of {len(job.shards):,} shards. "
-            "Run the command again."
+            "Run the command again.",
+            code="run-again",
         )
     list(in_threads(InputFile.check_unchanged, job.inputs))
     infos, accumulators = [], _accumulators(job)
