@@ -56,7 +56,8 @@ class InputFile:
         if now is None or now.size != self.size or not self._is_same(now.stamp):
             raise GenobeamError(
                 f"{self.path} {'changed' if now else 'disappeared'} while the job was running. "
-                "Once it is stable, run the command again, with --overwrite if its content is new."
+                "Once it is stable, run the command again, with --overwrite if its content is new.",
+                code="run-again",
             )
 
     def cached(self, kind: str, how: object, make: Callable[[str], object]) -> str:
@@ -92,7 +93,8 @@ class InputFile:
         self.check_unchanged()
         if self._stamps() != before:
             raise GenobeamError(
-                f"{self.path} was moved or altered while it was read. Run the command again."
+                f"{self.path} was moved or altered while it was read. Run the command again.",
+                code="run-again",
             )
 
     def _stamps(self) -> tuple[storage.Stat | None, int]:

@@ -81,17 +81,31 @@ def content(kind: str, key: object, make: Callable[[], bytes]) -> bytes:
     def write(folder: str) -> None:
         made.append(make())
         Path(folder, "content").write_bytes(made[0])
+        if memoryview(made[0]).nbytes > _HASHED_BYTES:  # it is read whole, so it can be hashed
+            Path(folder, "hash").write_bytes(xxhash.xxh3_64_digest(made[0]))
 
     with suppress(CacheError, FileNotFoundError):
-        folder = entry(kind, key, write)
-        return made[0] if made else Path(folder, "content").read_bytes()
+        folder = Path(entry(kind, key, write))
+        if not made:
+            found = (folder / "content").read_bytes()
+            is_checked = len(found) <= _HASHED_BYTES
+            if is_checked or xxhash.xxh3_64_digest(found) == (folder / "hash").read_bytes():
+                return found
+            forget(kind, key)
     return made[0] if made else make()
 
 
 def damaged(file: str) -> GenobeamError:
     """Removes a cached file that its reader found damaged, and returns the error to raise."""
     storage.remove(file)
-    return GenobeamError(f"{file} was damaged, and is now removed. Run the command again.")
+    message = f"{file} was damaged, and is now removed. Run the command again."
+    return GenobeamError(message, code="run-again")
+
+
+def vanished(file: str) -> GenobeamError:
+    """Returns the error for a cached file that was deleted while a job used it."""
+    message = f"{file} was removed from the cache. Run the command again."
+    return GenobeamError(message, code="run-again")
 
 
 def forget(kind: str, key: object) -> None:

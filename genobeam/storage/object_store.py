@@ -1,6 +1,5 @@
 """`gs://` and `s3://` through fsspec, whose clients do the retrying. `storage` is the way in."""
 
-import importlib.util
 import io
 import os
 import posixpath
@@ -10,11 +9,11 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any
 
+from genobeam import imports
 from genobeam.errors import InputError, StoreError
 from genobeam.storage.threads import in_threads
 
 EXTRAS = {"gs": "gcp", "s3": "aws"}
-_MODULES = {"gs": "gcsfs", "s3": "s3fs"}
 _PAGE = 128 << 10
 _READ_AHEAD = 16 << 20
 _SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
@@ -25,17 +24,6 @@ _NO_CREDENTIALS = ("NoCredentialsError", "PartialCredentialsError", "DefaultCred
 
 _clients: set[Any] = set()
 """A forked process makes its own. Were it to drop its parent's, it would close their sockets."""
-
-
-def missing_extra(subject: str, extra: str) -> InputError:
-    return InputError(
-        f"{subject} the '{extra}' extra. In genobeam's checkout, run: pip install '.[{extra}]'"
-    )
-
-
-def require(scheme: str, subject: str = "") -> None:
-    if importlib.util.find_spec(_MODULES[scheme]) is None:
-        raise missing_extra(subject or f"{scheme}:// paths need", EXTRAS[scheme])
 
 
 def without_secrets(text: str) -> str:
@@ -76,7 +64,14 @@ def read(path: str, start: int, size: int | None) -> bytes:
 
 
 class RangeReader(io.RawIOBase):
-    """Reads by ranges, further ahead the longer it goes in order. It may be used after a fork."""
+    """An object as a file, which reads further ahead the longer it is read in order.
+
+    It may be used after a fork.
+
+    fsspec's read-ahead has one block size, and forgets its block when the file is closed. With
+    small blocks it makes 14 times the requests for a file that is read in order, and with large
+    ones it fetches 100 times the bytes for a few windows of a bigWig.
+    """
 
     def __init__(self, path: str) -> None:
         if (found := stat(path)) is None:
@@ -208,7 +203,7 @@ def _file_system(scheme: str, as_stored: bool) -> Any:
 def _client(path: str, as_stored: bool = False, writing: bool = False) -> Iterator[Any]:
     """The path's file system. Errors lose their cause, which may quote a credential."""
     scheme = path.partition("://")[0]
-    require(scheme)
+    imports.require(EXTRAS[scheme], f"A {scheme}:// path")
     try:
         fs = _file_system(scheme, as_stored)
         _clients.add(fs)

@@ -31,7 +31,6 @@ import zstandard
 
 from genobeam import storage
 from genobeam.arrays import Array, Ints
-from genobeam.errors import GenobeamError
 from genobeam.storage import cache
 from genobeam.storage.ranged import open_ranges
 from genobeam.storage.threads import in_threads
@@ -147,7 +146,7 @@ class PartFile:
             with open_ranges(self.path) as read:
                 pieces = read(starts, ends)
         except FileNotFoundError:
-            raise GenobeamError(f"{self.path} has left the cache. Run the command again.") from None
+            raise cache.vanished(self.path) from None
         found = [bytes(piece[:-_SEAL_BYTES]) for piece in pieces]
         for place, data, piece in zip(places, found, pieces, strict=True):
             if self._seal(data, place) != piece[-_SEAL_BYTES:]:

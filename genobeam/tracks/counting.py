@@ -10,8 +10,7 @@ from genobeam.errors import InputError, Notes, quote, some
 from genobeam.inputs import numbers
 from genobeam.inputs.files import identify
 from genobeam.inputs.table import normal_name
-from genobeam.tracks.formats import FORMATS
-from genobeam.tracks.formats.text_rows import check_one_kind_of_read, strands_in
+from genobeam.tracks.formats import FORMATS, is_vague
 from genobeam.tracks.spec import UNMAPPED, USUALLY_EXCLUDED, Counting, Track, TrackSpec, read_shift
 
 _FLAGS = {"count": "--count", "shift": "--cut-shift", "min_mapq": "--min-mapq"}
@@ -43,14 +42,13 @@ def with_countings(
     strands: dict[str, set[str]] = defaultdict(set)
     for track, row in zip(tracks, rows, strict=True):
         try:
-            if FORMATS[track.spec.format].read_columns:
+            if (kind := FORMATS[track.spec.format]).read_columns:
                 stated = _stated(track, row)
                 filled = _from_flags(track, stated, flags)
                 used.update(filled)
                 counting = _counting(track, stated | filled, folder)
-                is_text = not FORMATS[track.spec.format].is_known_by_content
-                if is_text and counting.count != "coverage" and _is_vague(row.get("format", "")):
-                    check_one_kind_of_read(track.file.path, track.spec.format)
+                if counting.count != "coverage" and is_vague(row.get("format", "")):
+                    kind.check_has_reads(track.file.path)
                 track = track._replace(spec=track.spec.model_copy(update={"reads": counting}))
             else:
                 _check_nothing_to_count(track, row, strands[track.file.digest])
@@ -128,10 +126,6 @@ def _stated(track: Track, row: dict[str, str]) -> dict[str, Any]:
     return stated
 
 
-def _is_vague(format_cell: str) -> bool:
-    return not format_cell or format_cell.lower().lstrip(".").startswith("bed")
-
-
 def _check_nothing_to_count(track: Track, row: dict[str, str], strands: set[str]) -> None:
     """Refuses the cells for reads in the row of another file, unless they only describe it.
 
@@ -151,7 +145,7 @@ def _check_nothing_to_count(track: Track, row: dict[str, str], strands: set[str]
             if column in ("count", "library", "strand"):
                 continue
         if column == "strand":
-            strands |= {str(value), *(strands_in(path) if name == "peaks" else ())}
+            strands |= {str(value), *FORMATS[name].strands_of_rows(path)}
             if len(strands) < 2:
                 continue
         raise ValueError(

@@ -22,15 +22,9 @@ from genobeam.inputs.files import identify
 from genobeam.storage.threads import in_threads
 from genobeam.tracks import formats, strands
 from genobeam.tracks.formats import open_track, own_lengths
-from genobeam.tracks.formats.text_rows import PACKED
 from genobeam.tracks.spec import Track, TrackSpec
 from genobeam.tracks.table import TargetsTable
 
-_SUFFIX = re.compile(
-    r"(\.(bw|bigwig|w5|h5|hdf5|wdf5|bb|bigbed|bam|cram|bg|bdg|bedgraph|tagalign|bed"
-    rf"|(narrow|broad|gapped)peak)|\.(wig|sam)|(?:(?<=fragments)|(?<=frags))(\.sorted)?\.tsv){PACKED}",
-    re.IGNORECASE,
-)
 _INDEX = re.compile(r"\.(bai|csi|crai|tbi|fai)$")
 _LEFTOVER = re.compile(
     r"(~|\.(bak\d*|backup|old|orig|save|sw[op]|(gs)?te?mp|(file)?part|partial|(cr|op)?download"
@@ -41,7 +35,7 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def is_named_as_track(path: str) -> bool:
-    return _SUFFIX.search(path) is not None
+    return formats.SUFFIX.search(path) is not None
 
 
 def is_table(given: Sequence[str]) -> bool:
@@ -73,7 +67,7 @@ def find_tracks(given: Sequence[str], notes: Notes) -> list[str]:
 
 def names_of(paths: Sequence[str]) -> list[str]:
     """Each file's name without its suffix. Where that is not enough, it has more of its path."""
-    stems = [_SUFFIX.sub("", posixpath.basename(path)) for path in paths]
+    stems = [formats.SUFFIX.sub("", posixpath.basename(path)) for path in paths]
     counts, folders = Counter(stems), [path.split("/")[:-1] for path in paths]
     shared = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))))
     return [

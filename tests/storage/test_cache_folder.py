@@ -11,7 +11,7 @@ import xxhash
 from helpers import NO_SPLITS, build, fasta_text, random_bases, write_bigwig, write_targets
 
 from genobeam import limits
-from genobeam.errors import InputError
+from genobeam.errors import GenobeamError, InputError
 from genobeam.inputs import files
 from genobeam.storage import cache as entries
 
@@ -46,7 +46,7 @@ def job(tmp_path, cache, monkeypatch):
 
 def test_clearing_removes_all_that_a_build_wrote_and_nothing_else(job, cache, cli, tmp_path):
     build(**job, out=tmp_path / "out")
-    written = dict.fromkeys(("hashes", "genomes", "tracks"), 0)
+    written = dict.fromkeys(("hashes", "genomes", "headers", "tracks"), 0)
     for name in set(files_in(cache)) - {MARK}:
         written[name.split("/")[1]] += (cache / name).stat().st_size
     assert all(written.values())
@@ -107,6 +107,23 @@ def test_a_damaged_entry_is_made_again(cache, size, name):
         file.write(b"x")
     assert make("prepared", "a", size + 1) == folder
     assert (folder / "file").read_bytes() == bytes(size + 1)
+
+
+def test_a_large_value_that_changes_unseen_by_its_size_and_time_is_made_again(cache):
+    value = bytes(5 << 20)
+    entries.content("sketches", "a", lambda: value)
+    [file] = cache.rglob("content")
+    before = file.stat()
+    file.write_bytes(b"x" + value[1:])
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert entries.content("sketches", "a", lambda: value) == value
+
+
+def test_a_value_is_still_given_if_the_cache_cannot_be_written(cache):
+    cache.write_text("a file, where a folder should be")
+    assert entries.content("hashes", "a", lambda: b"value") == b"value"
+    with pytest.raises(GenobeamError, match="The cache cannot be written"):
+        make("genomes", "a")
 
 
 def test_one_limit_evicts_the_least_recently_used_of_any_kind(cache, monkeypatch):

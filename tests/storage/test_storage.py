@@ -34,7 +34,7 @@ class Store:
 
     def install(self, patch):
         patch.setattr(object_store, "_file_system", lambda scheme, as_stored: self)
-        patch.setattr(object_store, "require", lambda scheme: None)
+        patch.setattr(object_store.imports, "require", lambda *extra: None)
         patch.setattr(object_store, "_PAGE", 8)
         return self
 

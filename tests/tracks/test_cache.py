@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import pickle
 import resource
 import shutil
 from collections import Counter
@@ -24,6 +25,7 @@ from genobeam.jobs.build import BuildPlanner
 from genobeam.options.build import BuildConfig
 from genobeam.tracks.bin_cache import BinCache
 from genobeam.tracks.binning import Binner, Grid, Rules
+from genobeam.tracks.formats.base import cached_header
 from genobeam.tracks.spec import Track, TrackSpec
 
 LENGTHS = {"a": 1024, "b": 1024}
@@ -206,6 +208,16 @@ def test_a_cut_cache_file_is_passed_over(job, cache, pattern):
     before = binned_targets(**job)
     os.truncate(min(cache.glob(f"*/tracks/*/{pattern}")), 10)
     np.testing.assert_equal(binned_targets(**job), before)
+
+
+def test_a_header_is_read_once_and_may_hold_nothing_but_values(tmp_path, cache):
+    file = files.identify(str(write_bases(tmp_path / "t.bw", _values(0))))
+    contigs = Contigs(tuple(LENGTHS), np.array([*LENGTHS.values()]))
+    assert cached_header(file, contigs, "a", lambda: 1) == 1
+    assert cached_header(file, replace(contigs), "a", lambda: 2) == 1
+    assert cached_header(file, replace(contigs, aliases={"c": 0}), "a", lambda: 3) == 3
+    with pytest.raises(pickle.UnpicklingError, match=r"cannot hold builtins\.print"):
+        cached_header(file, contigs, "b", lambda: print)
 
 
 def _store(path, tracks, windows, root):

@@ -24,7 +24,9 @@ from tracks.per_base import (
 )
 
 from genobeam.errors import Notes
+from genobeam.inputs import bed
 from genobeam.inputs.contigs import Contigs
+from genobeam.intervals import Spans
 from genobeam.tracks.discovery import identify_tracks, survey
 from genobeam.tracks.spec import TrackSpec
 
@@ -91,6 +93,40 @@ def test_peaks_are_one_inside_any_interval(tmp_path, name):
     for contig, start, end in peaks:
         values[contig][start:end] = 1
     _assert_reads_as(tmp_path, file, values)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "chrom,start,end\nchr1,3,40\nchr1,30,1e+02\n",
+        '"","seqnames","start","end","width"\n"1","chr1",4,40,37\n"2","chr1",31,100,70\n',
+        "track name=t\n# made by hand\n1 3 40\n\n1 30 100.0\nUn 0 9\n",
+    ],
+    ids=["csv", "GRanges", "spaces"],
+)
+def test_both_routes_read_peaks_from_any_kind_of_table(tmp_path, text):
+    (file := tmp_path / "t.bed").write_text(text)
+    values = {contig: np.zeros(size) for contig, size in LENGTHS.items()}
+    values["chr1"][3:100] = 1
+    _assert_reads_as(tmp_path, file, values)
+
+
+MISREADINGS = {
+    "a base late": lambda spans: Spans(spans.starts + 1, spans.ends),
+    "a peak lost": lambda spans: Spans(spans.starts[1:], spans.ends[1:]),
+    "two peaks joined": lambda spans: Spans(spans.starts[:1], spans.ends[-1:]),
+}
+
+
+@pytest.mark.parametrize("fault", MISREADINGS)
+def test_validation_catches_peaks_that_were_misread(tmp_path, cache, cli, monkeypatch, fault):
+    file = write_rows(tmp_path / "t.bed", [("chr1", 3, 40), ("chr1", 100, 170)])
+    options = inputs(tmp_path, {"chr1": 256}, [{"file": file, "sum_stat": "sum"}]) | SHAPE
+    read = bed.read_spans
+    monkeypatch.setattr(bed, "read_spans", lambda *a, **k: MISREADINGS[fault](read(*a, **k)))
+    result = cli("build", *flags(options))
+    assert result.status == 1 and "where its file gives" in result.err
+    assert not (options["out"] / "manifest.json").exists()
 
 
 @pytest.mark.parametrize("name", ["t.BW", "t.dat", "no suffix", "t[1].bigWig"])
@@ -170,9 +206,9 @@ def test_an_unusable_track_is_refused_by_name(tmp_path, cli, name):
     options = inputs(tmp_path, LENGTHS, [{"file": name, "sum_stat": "sum"}]) | SHAPE
     result = cli("build", *flags(options))
     assert result.status == 2
-    assert name in result.err
-    assert words in result.err
-    assert "Traceback" not in result.err
+    # Nothing else is printed, such as a library's warning or panic.
+    [refusal] = [line for line in result.err.splitlines() if not line.startswith("Note: ")]
+    assert refusal.startswith("Error: ") and name in refusal and words in refusal
     assert not list(tmp_path.rglob("*.tfr"))
 
 

@@ -11,7 +11,7 @@ from planting import plan
 
 import genobeam
 from genobeam import InputError
-from genobeam.tracks import bin_cache
+from genobeam.tracks import binning
 from genobeam.tracks.formats import open_track
 from genobeam.transforms import AddTargets
 
@@ -187,7 +187,7 @@ def test_bins_are_not_kept_if_their_file_was_swapped_while_it_was_read(
         swap()
 
     with monkeypatch.context() as patch:
-        patch.setattr(bin_cache, "open_track", swapped)
+        patch.setattr(binning, "open_track", swapped)
         with pytest.raises(genobeam.GenobeamError, match="moved or altered while it was read"):
             build(**job, targets=track)
     assert first_bin(build(**job, targets=track)) == [1]

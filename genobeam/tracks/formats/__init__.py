@@ -19,7 +19,7 @@ from genobeam.tracks.formats.bigwig import BigWig
 from genobeam.tracks.formats.fragments import Fragments, TagAlign, UnshiftedFragments
 from genobeam.tracks.formats.hdf5 import Hdf5
 from genobeam.tracks.formats.peaks import BigBed, Peaks
-from genobeam.tracks.formats.text_rows import kind_of_text
+from genobeam.tracks.formats.text_rows import PACKED, kind_of_text
 from genobeam.tracks.spec import Track
 
 ADVICE = {
@@ -71,6 +71,10 @@ FORMATS: dict[str, type[TrackFile]] = {
 }
 """By the name that the targets table and the manifest use. The first that accepts a file has it."""
 
+_SUFFIXES = [kind.suffix for kind in FORMATS.values() if kind.suffix] + [r"\.(wig|sam)"]
+SUFFIX = re.compile(f"({'|'.join(_SUFFIXES)}){PACKED}", re.IGNORECASE)
+"""The end of a track's name, or that of a file which is refused with advice."""
+
 _HEAD_BYTES = 512
 _OUR_SIDE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE)
 """Failures that are no fault of the track."""
@@ -121,6 +125,11 @@ def open_track(track: Track, contigs: Contigs) -> Iterator[TrackFile]:
         yield FORMATS[name](track, contigs, stack)
 
 
+def is_vague(format_cell: str) -> bool:
+    """Returns whether a `format` cell leaves it open what the file's rows are."""
+    return not format_cell or format_cell.lower().lstrip(".").startswith("bed")
+
+
 def _format_named(track: Track) -> str:
     cell = track.spec.format
     word = re.sub(r"^bed\s+|^\.|\.gz$", "", cell.lower())  # ENCODE writes "bed narrowPeak"
@@ -160,9 +169,7 @@ def _blaming(file: InputFile) -> Iterator[None]:
             raise
         if str(getattr(error, "filename", "")).startswith(cache.path("prepared")):
             if isinstance(error, FileNotFoundError):
-                raise GenobeamError(
-                    f"{error.filename} was removed from the cache. Run the command again."
-                ) from None
+                raise cache.vanished(error.filename) from None
             raise
         if not (is_panic or isinstance(error, Exception)):
             raise

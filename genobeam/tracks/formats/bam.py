@@ -10,17 +10,16 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
 from operator import attrgetter
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from isal import isal_zlib
 
-from genobeam import storage
+from genobeam import imports, storage
 from genobeam.errors import InputError, Notes
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
-from genobeam.tracks.cached import prepared, remembered
-from genobeam.tracks.formats.base import Match, match_lengths
+from genobeam.tracks.formats.base import Match, cached_header, match_lengths
 from genobeam.tracks.formats.plain import PlainReads
 from genobeam.tracks.formats.reads import (
     Reads,
@@ -40,25 +39,24 @@ _one_command = threading.Lock()
 
 
 def library() -> Any:
-    try:
-        import pysam
-    except ImportError:
-        raise InputError(
-            "BAM and CRAM tracks need the 'reads' extra. In genobeam's checkout, run: "
-            "pip install '.[reads]'"
-        ) from None
+    """Returns pysam, silenced."""
+    imports.require("reads", "A BAM or CRAM track")
+    import pysam
+
     pysam.set_verbosity(0)
     return pysam
 
 
 def local_path(file: InputFile) -> str:
-    """htslib cannot read through fsspec, so a file in a bucket is copied into the cache."""
+    """Returns a path that htslib can read. A file in a bucket is copied into the cache."""
+    if not storage.is_remote(file.path):
+        return file.path
 
-    def download(copy: BinaryIO) -> None:
-        with storage.open_read(file.path) as source:
+    def download(folder: str) -> None:
+        with storage.open_read(file.path) as source, open(f"{folder}/copy", "wb") as copy:
             shutil.copyfileobj(source, copy, 8 << 20)
 
-    return prepared(file, "copy", download) if storage.is_remote(file.path) else file.path
+    return f"{file.cached('prepared', 'copy', download)}/copy"
 
 
 def open_reads(path: str, index: str | None = None, with_tags: bool = False) -> Any:
@@ -77,7 +75,8 @@ def open_indexed(file: InputFile, with_tags: bool = False) -> Any:
     sound and up to date, and that is all it takes to make one.
     """
     path = local_path(file)
-    index = prepared(file, "index", lambda draft: _make_index(file, path, draft.name))
+    folder = file.cached("prepared", "index", lambda to: _make_index(file, path, f"{to}/index"))
+    index = f"{folder}/index"
     try:
         return open_reads(path, index, with_tags)
     except (OSError, ValueError):
@@ -101,7 +100,7 @@ def _make_index(file: InputFile, path: str, index: str) -> None:
         with _one_command:
             pysam.index("-c", "-@", "2", "-o", index, path)
     except pysam.SamtoolsError:
-        _check_present(path, index)
+        _check_present(path, storage.parent(index))
         _check_sorted(file, path)
         raise InputError(f"{file.path} cannot be indexed. Try samtools index on it.") from None
 
@@ -136,7 +135,7 @@ class Alignments(ReadsFile):
     def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
         super().__init__(track, contigs, stack)
         self._stack = stack
-        self.match = remembered(contigs, ("alignments", track.file), self._read_header)
+        self.match = cached_header(track.file, contigs, "alignments", self._read_header)
 
     def check(self, notes: Notes) -> None:
         counting, path = self._counting, self._file.path
@@ -156,7 +155,7 @@ class Alignments(ReadsFile):
             )
         if counting.barcodes:
             listed = self._listed(counting)
-            held = remembered(self._contigs, ("first barcodes", self._file), self._first_barcodes)
+            held = cached_header(self._file, self._contigs, "first barcodes", self._first_barcodes)
             if not held:
                 raise InputError(
                     f"The first reads of {path} have no {_BARCODE_TAG} tag, so a list of barcodes "
@@ -173,8 +172,8 @@ class Alignments(ReadsFile):
         if (self._counting.require_flags | self._counting.exclude_flags) & (FIRST | SECOND):
             return False
         reads = islice(self._library.fetch(), _SAMPLED_READS)
-        return remembered(
-            self._contigs, ("paired", self._file), lambda: any(read.is_paired for read in reads)
+        return cached_header(
+            self._file, self._contigs, "paired", lambda: any(read.is_paired for read in reads)
         )
 
     def _reads(self, contig: int, start: int, end: int) -> Iterator[Reads]:
@@ -242,6 +241,10 @@ class Alignments(ReadsFile):
 
 
 class Bam(Alignments):
+    """A BAM file."""
+
+    suffix = r"\.bam"
+
     @staticmethod
     def accepts(path: str, head: bytes) -> bool:
         with suppress(isal_zlib.error):
@@ -250,6 +253,10 @@ class Bam(Alignments):
 
 
 class Cram(Alignments):
+    """A CRAM file, which is read without its reference."""
+
+    suffix = r"\.cram"
+
     @staticmethod
     def accepts(path: str, head: bytes) -> bool:
         return re.match(rb"CRAM[\x01-\x04]", head) is not None

@@ -1,22 +1,36 @@
 """What a track format supplies, and how its contigs are paired with the FASTA's."""
 
+import io
+import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from dataclasses import dataclass, is_dataclass
+from functools import lru_cache
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from genobeam.arrays import Array, Bools, Ints
 from genobeam.errors import InputError, Notes, some
 from genobeam.inputs.contigs import Contigs, is_mitochondrion
+from genobeam.inputs.files import InputFile
 from genobeam.intervals import ranges
+from genobeam.storage import cache
 from genobeam.tracks.formats.plain import Steps
 from genobeam.tracks.spec import Track, TrackSpec
+from genobeam.version import __version__
 
 BATCH_BASES = 1 << 21
 """About how many bases binning asks a track for at once."""
+_HEADER_VERSION = 1
+"""Raise it whenever a format changes what it gives to `cached_header`."""
+_PICKLED_NAMES = {
+    "builtins": ("range",),
+    "numpy": ("dtype", "ndarray", "scalar", "_frombuffer", "_reconstruct"),
+}
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -83,12 +97,51 @@ def match_lengths(path: str, lengths: dict[str, int], contigs: Contigs) -> Match
     return Match(path, spelled != b"", spelled, conflicts, notes)
 
 
+def cached_header(file: InputFile, contigs: Contigs, what: object, read: Callable[[], T]) -> T:
+    """Returns what `read` finds in a track, from the cache after its first use.
+
+    Args:
+        file: The track's file.
+        contigs: Those of the FASTA, on which the value may depend.
+        what: A JSON-serializable name for the value, with all else that it depends on.
+        read: Returns built-in values, arrays and our own dataclasses. The arrays may come back
+            read-only.
+    """
+
+    def pickled() -> bytes:
+        with file.held_still():
+            return pickle.dumps(read(), protocol=5)
+
+    source = file.path, file.digest, file.encoding, _digest(contigs)
+    data = cache.content("headers", (_HEADER_VERSION, __version__, source, what), pickled)
+    return cast(T, _ValueUnpickler(io.BytesIO(data)).load())
+
+
+@lru_cache(maxsize=4)
+def _digest(contigs: Contigs) -> str:
+    return cache.key(contigs.names, contigs.lengths.tolist(), dict(contigs.aliases))
+
+
+class _ValueUnpickler(pickle.Unpickler):
+    """Builds only values, since other users may be able to write to a shared cache."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        package = module.partition(".")[0]
+        if name in _PICKLED_NAMES.get(package, ()):
+            return super().find_class(module, name)
+        if package == "genobeam" and is_dataclass(found := super().find_class(module, name)):
+            return found
+        raise pickle.UnpicklingError(f"a cached header cannot hold {module}.{name}")
+
+
 class TrackFile(ABC):
     """An open track. Contigs are given by their number in the FASTA.
 
     Stretches lie inside a contig that the track holds, and are mostly asked for from left to right.
     """
 
+    suffix: ClassVar[str] = ""
+    """A regular expression for the end of its files' names, less any suffix of compression."""
     other_names: ClassVar[tuple[str, ...]] = ()
     """What else the table's `format` column may call it, in lower case."""
     is_known_by_content: ClassVar[bool] = True
@@ -107,7 +160,7 @@ class TrackFile(ABC):
     def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
         """Opens the file, with whatever must be closed put on `stack`.
 
-        Validation opens a track again and again, so slow work belongs in `memo.remembered`.
+        Validation opens a track again and again, so slow work belongs in `cached_header`.
         """
 
     @staticmethod
@@ -119,6 +172,16 @@ class TrackFile(ABC):
     def check_is_meant(path: str) -> None:
         """Refuses a file that was accepted but looks like another kind, unless the table says."""
         return
+
+    @staticmethod
+    def check_has_reads(path: str) -> None:
+        """Refuses a file whose reads' 5' ends are in doubt, unless the table names its format."""
+        return
+
+    @staticmethod
+    def strands_of_rows(path: str) -> set[str]:
+        """Returns the strands that the file's rows state, where its values ignore them."""
+        return set()
 
     @staticmethod
     def settings(path: str) -> dict[str, object]:
@@ -161,6 +224,14 @@ class TrackFile(ABC):
 
 _WORTH_A_SLICE = 300
 """With fewer runs than this in each, stretches are cut out sooner all at once."""
+_HEADER_VERSION = 1
+"""Raise it whenever a format changes what it gives to `cached_header`."""
+_PICKLED_NAMES = {
+    "builtins": ("range",),
+    "numpy": ("dtype", "ndarray", "scalar", "_frombuffer", "_reconstruct"),
+}
+
+T = TypeVar("T")
 
 
 class Runs(NamedTuple):

@@ -36,6 +36,7 @@ _LAYOUT = TextLayout("a bedGraph", 3, "<f4", _value, may_be_empty=False)
 
 
 class BedGraph(RunsFile):
+    suffix = r"\.(bg|bdg|bedgraph)"
     other_names = ("bg", "bdg")
     is_known_by_content = False
     upstream_reads_float16 = True

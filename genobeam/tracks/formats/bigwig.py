@@ -26,10 +26,9 @@ from genobeam.arrays import Array, Ints
 from genobeam.errors import InputError
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
-from genobeam.intervals import Spans, ranges
+from genobeam.intervals import IntervalIndex, Spans, ranges
 from genobeam.storage.ranged import ReadRanges, open_ranges
-from genobeam.tracks.cached import remembered
-from genobeam.tracks.formats.base import Match, Runs, RunsFile, match_lengths
+from genobeam.tracks.formats.base import Match, Runs, RunsFile, cached_header, match_lengths
 from genobeam.tracks.formats.plain import PlainBigWig, Steps
 from genobeam.tracks.spec import Track
 
@@ -95,9 +94,10 @@ class BigWigIndex:
         """Blocks that must be read before the index can be trusted."""
         blocks = blocks[(blocks[:, FIRST] <= blocks[:, LAST]) & (blocks[:, SIZE] > 0)]
         self.blocks = blocks[np.argsort(blocks[:, FIRST], kind="stable")]
-        self._firsts = np.append(self.blocks[:, FIRST], np.uint64(2**64 - 1))
-        self._reached = np.append(np.uint64(0), np.maximum.accumulate(self.blocks[:, LAST]))
-        """For each block, how far those before it reach."""
+        # An empty block at each end of the axis spares `find` its edge cases.
+        bounds = np.pad(self.blocks[:, :OFFSET].T, ((0, 0), (1, 1)))
+        bounds[:, -1] = 2**64 - 1
+        self._padded = IntervalIndex((bounds[FIRST], bounds[LAST]), np.arange(bounds.shape[1]))
 
     def find(self, contig: int, starts: Ints, ends: Ints) -> Ints:
         """The places in `blocks` of those that some stretches need.
@@ -107,10 +107,10 @@ class BigWigIndex:
         """
         origin = np.uint64(contig << 32)
         lows, highs = origin + starts.astype(np.uint64), origin + ends.astype(np.uint64)
-        first = self._reached.searchsorted(lows, "right") - 1
-        last = self._firsts.searchsorted(highs)
-        first = np.maximum(first - (self._firsts[first] > lows), 0)
-        last = np.minimum(last + (self._reached[last] < highs), len(self.blocks))
+        first, last = self._padded.bounds(lows, highs)
+        first = np.maximum(first - 1 - (self._padded.starts[first] > lows), 0)
+        last = np.minimum(last - 1 + (self._padded.reach[last - 1] < highs), len(self.blocks))
+        last = np.maximum(last, 0)
         if len(starts) == 1:
             return np.arange(first[0], last[0])
         return np.unique(ranges(first, last - first))
@@ -207,14 +207,15 @@ _WORD = struct.Struct("<I")
 
 
 class BigWig(RunsFile):
+    suffix = r"\.(bw|bigwig)"
     other_names = ("bw",)
     upstream_reads_float16 = True
 
     def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
         self._file, self._contigs, self._stack = track.file, contigs, stack
         self._read = stack.enter_context(open_ranges(track.file.path))
-        self._header, self._listed, self._numbers, self.match = remembered(
-            contigs, ("bigwig", track.file), self._read_header
+        self._header, self._listed, self._numbers, self.match = cached_header(
+            track.file, contigs, "bigwig", self._read_header
         )
         self._kept: dict[int, tuple[int, memoryview]] = {}
         """The blocks that the next stretch may need too, by their place in the index."""
@@ -252,8 +253,7 @@ class BigWig(RunsFile):
         return steps.bases(start, end)
 
     def plain_steps(self, contig: int, starts: Ints, ends: Ints) -> Steps | None:
-        library, reader = self._library, self._second_reader
-        leaves = remembered(self._contigs, ("leaves", self._file), reader.leaves)
+        library, (reader, leaves) = self._library, self._plain_reader
         firsts, lasts, values = reader.intervals(leaves, int(self._numbers[contig]), starts, ends)
         try:
             steps = Steps.of_intervals(firsts, lasts, values, ValueError)
@@ -268,8 +268,9 @@ class BigWig(RunsFile):
         return steps
 
     @cached_property
-    def _second_reader(self) -> PlainBigWig:
-        return PlainBigWig(self._read)
+    def _plain_reader(self) -> tuple[PlainBigWig, Array]:
+        reader = PlainBigWig(self._read)
+        return reader, cached_header(self._file, self._contigs, "leaves", reader.leaves)
 
     def _read_header(self) -> tuple[Header, Array, Ints, Match]:
         """With the numbers of the file's contigs, and the number for each contig of the FASTA."""
@@ -300,7 +301,7 @@ class BigWig(RunsFile):
         import pybigtools
 
         # A damaged index could make the library abort the process.
-        remembered(self._contigs, ("sound index", self._file), lambda: len(self._index.blocks))
+        cached_header(self._file, self._contigs, "sound index", lambda: len(self._index.blocks))
         path = self._file.path
         by_path = path.endswith((".bw", ".bigWig", ".bigwig")) and path.isprintable()
         if by_path and not storage.is_remote(path):

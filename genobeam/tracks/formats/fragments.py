@@ -21,6 +21,7 @@ _LAYOUT = TextLayout("a fragments file", 3, "<u8", reads.barcode_hash)
 
 
 class Fragments(ReadsFile):
+    suffix = r"((?<=fragments)|(?<=frags))(\.sorted)?\.tsv"
     other_names = ("fragment",)
     is_known_by_content = False
     read_columns = ("count", "shift", "strand", "barcodes")
@@ -34,6 +35,10 @@ class Fragments(ReadsFile):
     @staticmethod
     def accepts(path: str, head: bytes) -> bool:
         return kind_of_text(path) == "fragments"
+
+    @staticmethod
+    def check_has_reads(path: str) -> None:
+        text_rows.check_one_kind_of_read(path, "fragments")
 
     def check(self, notes: Notes) -> None:
         counting, path, held = self._counting, self._file.path, self._store.distinct
@@ -97,6 +102,9 @@ def _flags(strand: str) -> int:
 
 
 class TagAlign(ReadsFile):
+    """A file with a row for each read, and its strand in column 6."""
+
+    suffix = r"\.tagalign"
     is_known_by_content = False
     read_columns = ("count", "shift", "strand")
 
@@ -109,6 +117,10 @@ class TagAlign(ReadsFile):
     @staticmethod
     def accepts(path: str, head: bytes) -> bool:
         return kind_of_text(path) == "tagalign"
+
+    @staticmethod
+    def check_has_reads(path: str) -> None:
+        text_rows.check_one_kind_of_read(path, "tagalign")
 
     def _reads(self, contig: int, start: int, end: int) -> Iterator[Reads]:
         return (Reads(*rows) for rows in self._store.rows(contig, start, end))

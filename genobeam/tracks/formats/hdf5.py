@@ -10,20 +10,20 @@ from genobeam import storage
 from genobeam.arrays import Array
 from genobeam.errors import InputError, quote
 from genobeam.inputs.contigs import Contigs
-from genobeam.tracks.cached import remembered
-from genobeam.tracks.formats.base import Match, TrackFile, match_lengths
+from genobeam.tracks.formats.base import Match, TrackFile, cached_header, match_lengths
 from genobeam.tracks.spec import Track
 
 
 class Hdf5(TrackFile):
+    suffix = r"\.(w5|h5|hdf5|wdf5)"
     other_names = ("w5", "h5", "wdf5")
 
     def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
         self._file = stack.enter_context(_opened(track.file.path))
         self._scale = track.spec.w5_scale
         self._current: tuple[int, Any] = (-1, None)
-        self.match, self.upstream_reads_float16 = remembered(
-            contigs, ("hdf5", track.file), lambda: self._list_arrays(track.file.path, contigs)
+        self.match, self.upstream_reads_float16 = cached_header(
+            track.file, contigs, "hdf5", lambda: self._list_arrays(track.file.path, contigs)
         )
 
     @staticmethod

@@ -1,22 +1,27 @@
 """Peak calls as a track, from a BED or a bigBed: 1 inside any interval, else 0."""
 
 import struct
+from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cached_property, partial
+from itertools import chain
 
 import numpy as np
 
 from genobeam import storage
 from genobeam.arrays import Array, Bools, Ints
-from genobeam.errors import InputError, Notes
+from genobeam.errors import Notes
 from genobeam.inputs import bed
+from genobeam.inputs.bed_layout import BedFormat, ColumnOptions, LayoutFinder
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
-from genobeam.inputs.table import OR_SKIP
+from genobeam.inputs.numbers import whole_number
+from genobeam.inputs.table import TableReader
+from genobeam.inputs.text import TextFile
 from genobeam.intervals import Spans
-from genobeam.tracks.cached import remembered
 from genobeam.tracks.formats import text_rows
-from genobeam.tracks.formats.base import Match, Runs, RunsFile, match_lengths
+from genobeam.tracks.formats.base import Match, Runs, RunsFile, cached_header, match_lengths
 from genobeam.tracks.formats.plain import Pile, Steps
 from genobeam.tracks.spec import Track
 
@@ -27,14 +32,15 @@ _MOST_MISSED = 10
 
 
 class Peaks(RunsFile):
+    suffix = r"\.(bed|(narrow|broad|gapped)peak)"
     other_names = ("peak", "narrowpeak", "broadpeak", "gappedpeak")
     is_known_by_content = False
     holds_peaks = True
 
     def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
-        self._lengths = contigs.lengths
-        self._spans, self.match = remembered(
-            contigs, ("peaks", track.file), lambda: _read(track.file, contigs)
+        self._file, self._contigs, self._lengths = track.file, contigs, contigs.lengths
+        self._spans, self.match = cached_header(
+            track.file, contigs, "peaks", lambda: _read(track.file, contigs)
         )
 
     @staticmethod
@@ -44,6 +50,10 @@ class Peaks(RunsFile):
     @staticmethod
     def check_is_meant(path: str) -> None:
         text_rows.check_not_coverage(path)
+
+    @staticmethod
+    def strands_of_rows(path: str) -> set[str]:
+        return text_rows.strands_in(path)
 
     def measured(self) -> Bools:
         origins = np.arange(len(self._lengths) + 1) * _ROOM
@@ -61,11 +71,17 @@ class Peaks(RunsFile):
         return np.nan_to_num(super().bases(contig, start, end), copy=False)
 
     def plain_steps(self, contig: int, starts: Ints, ends: Ints) -> Steps:
-        origin, spans, pile = contig * _ROOM, self._spans, Pile()
-        first, last = spans.starts.searchsorted([origin + starts.min(), origin + ends.max()])
-        near = slice(max(first - 1, spans.starts.searchsorted(origin)), last)
-        pile.add(spans.starts[near] - origin, spans.ends[near] - origin)
-        return pile.steps()
+        numbers, positions, levels = self._plain_table
+        own = slice(*numbers.searchsorted([contig, contig + 1]))
+        if own.start == own.stop:
+            return Pile().steps()
+        first, last = own.start + positions[own].searchsorted([starts.min(), ends.max()], "right")
+        return Steps(positions[first - 1 : last], levels[first - 1 : last].astype(np.float64))
+
+    @cached_property
+    def _plain_table(self) -> tuple[Array, Ints, Bools]:
+        read = partial(_read_plainly, self._file, self._contigs)
+        return cached_header(self._file, self._contigs, "plain peaks", read)
 
 
 def searched_contigs(has_peaks: Bools, peaks: int, lengths: Ints) -> Bools:
@@ -78,10 +94,9 @@ def _read(file: InputFile, contigs: Contigs) -> tuple[Spans, Match]:
     text_rows.check_one_track(file)
     notes, count = Notes(), len(contigs.names)
     roomy = replace(contigs, lengths=np.full(count, _ROOM - 1))
-    try:
-        spans = bed.read_spans(file.path, roomy, notes, encoding=file.encoding, may_be_empty=False)
-    except InputError as error:  # a track's rows are never skipped
-        raise InputError(str(error).replace(OR_SKIP, "")) from None
+    spans = bed.read_spans(
+        file.path, roomy, notes, skip_bad=None, encoding=file.encoding, may_be_empty=False
+    )
     contig, start = np.divmod(spans.starts, _ROOM)
     past = start >= contigs.lengths[contig]
     conflicts = {
@@ -92,7 +107,43 @@ def _read(file: InputFile, contigs: Contigs) -> tuple[Spans, Match]:
     return spans, Match(file.path, held, names, conflicts, notes, has_lengths=False)
 
 
+def _read_plainly(file: InputFile, contigs: Contigs) -> tuple[Array, Ints, Bools]:
+    """Returns the contig, position and level of each step, for validation.
+
+    It shares with `_read` only how lines are cut into cells, and which column is which.
+    """
+    table = TableReader(TextFile(file.path, file.encoding), BedFormat(contigs, {}))
+    chunks = table.chunks()
+    first = next(chunks)
+    layout = LayoutFinder(table, first, contigs, ColumnOptions(is_mask=True), Notes()).layout()
+    decimal_comma = table.dialect.delimiter == ";"
+
+    def position(cell: str) -> int:
+        try:
+            return int(cell)
+        except ValueError:
+            return whole_number(cell, decimal_comma)
+
+    edges: dict[str, list[int]] = defaultdict(list)
+    for chunk in chain([first], chunks):
+        columns = map(chunk.column, (layout.chrom, layout.start, layout.end))
+        for name, start, end in zip(*columns, strict=True):
+            edges[name] += position(start) - layout.one_based, position(end)
+    piles: dict[int, Pile] = defaultdict(Pile)
+    for name, own in edges.items():
+        if (contig := contigs.find(name)) is not None:
+            pairs = np.array(own, np.float64).clip(0, contigs.lengths[contig]).astype(np.int64)
+            piles[contig].add(pairs[0::2], pairs[1::2])
+    found = sorted(piles) or [0]
+    positions, depths = zip(*(piles[contig].steps() for contig in found), strict=True)
+    numbers = np.repeat(np.array(found, np.int32), list(map(len, positions)))
+    return numbers, np.concatenate(positions), np.concatenate(depths) > 0
+
+
 class BigBed(RunsFile):
+    """Peaks in a bigBed file."""
+
+    suffix = r"\.(bb|bigbed)"
     other_names = ("bb",)
     holds_peaks = True
 
@@ -103,9 +154,10 @@ class BigBed(RunsFile):
         self._lengths = contigs.lengths
         self._library = pybigtools.open(stack.enter_context(storage.open_read(path)))
         stack.callback(self._library.close)
-        self.match = remembered(
+        self.match = cached_header(
+            track.file,
             contigs,
-            ("bigbed", track.file),
+            "bigbed",
             lambda: match_lengths(path, self._library.chroms(), contigs),
         )
 

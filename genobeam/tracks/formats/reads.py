@@ -5,7 +5,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import repeat
 from typing import NamedTuple, TypeAlias
 
@@ -16,11 +16,11 @@ from genobeam.arrays import Array, Bools, Ints
 from genobeam.errors import InputError, Notes, counted, quote
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import identify
+from genobeam.inputs.table import split_lines
 from genobeam.inputs.text import TextFile
 from genobeam.intervals import Spans
-from genobeam.tracks.cached import remembered
 from genobeam.tracks.formats import plain
-from genobeam.tracks.formats.base import BATCH_BASES, Runs, RunsFile, TrackFile
+from genobeam.tracks.formats.base import BATCH_BASES, Runs, RunsFile, TrackFile, cached_header
 from genobeam.tracks.formats.plain import Pile, PlainReads, Steps
 from genobeam.tracks.spec import REVERSE, SECOND, Counting, Track, TrackSpec
 
@@ -34,18 +34,16 @@ def read_barcodes(counting: Counting, encoding: str | None) -> frozenset[str]:
     text = TextFile(path, encoding)
     if text.check_size() > _MOST:
         raise text.over_limit(f"{_MOST:,} barcodes")
-    for first, lines in text.lines():
-        for number, line in enumerate(lines, first):
-            barcode = line.strip().rstrip(",;").strip('"')
-            if barcode.startswith("#"):
-                continue
-            if "\t" in barcode or '"' in barcode:  # a split-pool barcode may have commas
-                raise InputError(
-                    f"{path}, line {number}: a list of barcodes has one column, but this line is "
-                    f"{quote(line)}. Give each track a file of its own cells' barcodes."
-                )
-            if barcode:
-                found.append(barcode)
+    for number, (barcode, *others) in split_lines(text, "\t"):  # a barcode may have commas
+        if barcode.startswith("#"):
+            continue
+        if others or '"' in barcode:
+            raise InputError(
+                f"{path}, line {number}: a list of barcodes has one column, but this line is "
+                f"{quote(' '.join([barcode, *others]))}. Give each track a file of its own cells' "
+                "barcodes."
+            )
+        found.append(barcode)
     if found and found[0].lower() in _HEADINGS:
         del found[0]
     if not found:
@@ -212,8 +210,8 @@ class ReadsFile(RunsFile):
         """The barcodes that a row asks for, if any."""
         if not counting.barcodes:
             return frozenset()
-        key = "barcodes", counting.barcodes_hash
-        return remembered(self._contigs, key, lambda: read_barcodes(counting, self._file.encoding))
+        read = partial(read_barcodes, counting, self._file.encoding)
+        return cached_header(self._file, self._contigs, ("barcodes", counting.barcodes_hash), read)
 
     def _has_listed_read(self) -> bool:
         """Reads until it finds a read of a listed cell."""

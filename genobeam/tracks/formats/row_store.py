@@ -3,6 +3,10 @@
 The track needs no order and no index. It is read once, a chunk at a time, and each chunk is sorted
 and stored in small blocks. A block holds its rows twice: as arrays for binning, and as the user's
 own lines for validation. Each has a checksum. A table of the blocks ends the file.
+
+Parquet does not serve. With row groups as small as these blocks, its footer takes 2 ms for each
+million rows whenever it is opened. With larger ones, an unsorted track is read 6 to 19 times
+more slowly.
 """
 
 import io
@@ -20,17 +24,18 @@ import zstandard
 
 from genobeam import storage
 from genobeam.arrays import Array
-from genobeam.errors import GenobeamError, InputError, quote, some
+from genobeam.errors import InputError, quote, some
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
 from genobeam.intervals import Spans
-from genobeam.tracks.cached import prepared, remembered
+from genobeam.storage import cache
 from genobeam.tracks.formats import text_rows
-from genobeam.tracks.formats.base import Match, match_lengths
+from genobeam.tracks.formats.base import Match, cached_header, match_lengths
 from genobeam.tracks.formats.text_rows import TextChunk, TextLayout
 
 CONTIG, FIRST, LAST_START, REACH, OFFSET, ARRAYS, LINES = range(7)
 """The columns of the table of blocks. The last two are sizes in bytes."""
+_VERSION = 1
 _BLOCK_ROWS = 2048
 _THREADS = 4
 _MOST_DISTINCT = 1 << 23
@@ -138,35 +143,31 @@ class _Stored:
     """The file in the cache, which is made if it is not there."""
 
     def __init__(self, file: InputFile, layout: TextLayout, stack: ExitStack) -> None:
-        self._path = prepared(
-            file,
-            "rows",
-            lambda draft: write(file, layout, draft),
-            layout.called,
-            file.encoding,
-            has_checksums=True,
-        )
+        def make(folder: str) -> None:
+            with open(storage.join(folder, "rows"), "wb") as draft:
+                write(file, layout, draft)
+
+        folder = file.cached("prepared", (_VERSION, layout.called), make)
+        self._path = storage.join(folder, "rows")
         self._file = stack.enter_context(storage.open_read(self._path))
+        self.written = os.fstat(self._file.fileno()).st_mtime_ns
+        """Tells this file from one that was made again, whose blocks may lie elsewhere."""
         self._unpack = zstandard.ZstdDecompressor().decompress
 
     def read(self, offset: int, size: int) -> bytes:
         try:
             return self._unpack(os.pread(self._file.fileno(), size, offset))
         except (zstandard.ZstdError, MemoryError):
-            raise self._damaged() from None
+            raise cache.damaged(self._path) from None
 
     def contents(self) -> tuple[list[str], Array, Array]:
         """The contigs' names, the table of blocks, and the distinct values."""
         end = self._file.seek(0, io.SEEK_END) - 8
         offset = int.from_bytes(os.pread(self._file.fileno(), 8, max(end, 0)), "little")
         if offset >= end:
-            raise self._damaged()
+            raise cache.damaged(self._path)
         with np.load(io.BytesIO(self.read(offset, end - offset))) as saved:
             return saved["names"].tolist(), saved["table"], saved["distinct"]
-
-    def _damaged(self) -> GenobeamError:
-        storage.remove(self._path)
-        return GenobeamError(f"{self._path} was damaged, and is removed. Run the command again.")
 
 
 def reaches(file: InputFile, layout: TextLayout) -> dict[str, int]:
@@ -187,8 +188,9 @@ class RowStore:
         self, file: InputFile, layout: TextLayout, contigs: Contigs, stack: ExitStack
     ) -> None:
         self._layout, self._stored = layout, _Stored(file, layout, stack)
-        self._table, self.distinct, self.match = remembered(
-            contigs, ("rows", file, layout.called), lambda: self._read_table(file.path, contigs)
+        what = "rows", layout.called, self._stored.written
+        self._table, self.distinct, self.match = cached_header(
+            file, contigs, what, lambda: self._read_table(file.path, contigs)
         )
         """`distinct` has the sorted values of a column that is not numbers, unless too many."""
         self._latest: dict[int, Rows] = {}
