@@ -1,1 +1,1 @@
-"""Options, planning, the Beam graph, runners and the command line."""
+"""Runs jobs. Start with `genome_to_tfrecords`, which is the whole product as a short pipeline."""

@@ -13,19 +13,17 @@ from genobeam.dataset import lock
 from genobeam.dataset.manifest import Manifest, ShardInfo, read_manifest
 from genobeam.dataset.output import damage
 from genobeam.errors import GenobeamError, InputError, Notes, from_os_error
-from genobeam.jobs.build import BuildPlanner
-from genobeam.jobs.events import Stage
-from genobeam.jobs.job import Planner
+from genobeam.jobs import commands
 from genobeam.jobs.launch import Finished, Launch
 from genobeam.jobs.plan import Plan
+from genobeam.jobs.stages import StageName
 from genobeam.options.build import BuildConfig
+from genobeam.options.groups import JobOptions
 from genobeam.options.job_file import configured
-from genobeam.pipeline.runners.choice import choose
-from genobeam.pipeline.runners.host import root_logger_kept
-from genobeam.pipeline.runners.runner import Runner
+from genobeam.pipeline.runners import Runner, choose, root_logger_kept
 from genobeam.reading.dataset import Dataset
 from genobeam.report import findings
-from genobeam.storage import cache, disk_space
+from genobeam.storage import cache
 from genobeam.storage.threads import in_threads
 
 Status = Literal["built", "resumed", "unchanged", "submitted", "prepared"]
@@ -35,6 +33,8 @@ _log = logging.getLogger("genobeam")
 
 @dataclass
 class Outcome:
+    """How a run ended."""
+
     status: Status
     folder: str
     manifest: Manifest
@@ -52,28 +52,31 @@ class Watcher:
         self.notes = Notes()
 
     def planned(self, plan: Plan) -> None:
-        """The work is about to start, and from now on can be resumed."""
+        """Hears that the work is about to start, and from now on can be resumed."""
         self.notes.log()
 
-    def advance(self, stage: Stage, done: int) -> None:
-        pass
+    def advance(self, stage: StageName, done: int) -> None:
+        """Hears that more of a stage is done."""
 
     def tell(self, news: str) -> None:
-        """A sentence about the cluster, such as how many jobs are waiting."""
+        """Hears a sentence about the cluster, such as how many jobs are waiting."""
         _log.warning("%s", news)
 
 
-def run(planner: Planner[Any], flags: Sequence[str], watcher: Watcher) -> Outcome:
+def run(config: JobOptions, flags: Sequence[str], watcher: Watcher) -> Outcome:
+    """Takes any command's options to a finished dataset, on the runner that they choose."""
     started = time.monotonic()
-    if planner.config.out is None:
+    if config.out is None:
         raise InputError("--out is required. It names the folder for the dataset.")
     try:
         with (
-            root_logger_kept,
-            disk_space.cache(cache.root()).named_if_full(),
-            closing(choose(planner.config, flags)) as runner,
+            root_logger_kept(),
+            cache.in_use(),
+            closing(choose(config, flags)) as runner,
         ):
-            outcome = _Run(planner, runner, watcher, started).outcome()
+            outcome = _Run(config, runner, watcher, started).outcome()
+        if outcome.status != "unchanged":
+            cache.trim()
     except OSError as error:
         raise from_os_error(error) from error
     watcher.notes.warnings |= outcome.manifest.coded_warnings
@@ -83,13 +86,14 @@ def run(planner: Planner[Any], flags: Sequence[str], watcher: Watcher) -> Outcom
 
 class _Run:
     def __init__(
-        self, planner: Planner[Any], runner: Runner, watcher: Watcher, started: float
+        self, config: JobOptions, runner: Runner, watcher: Watcher, started: float
     ) -> None:
-        self._planner, self._runner, self._watcher = planner, runner, watcher
+        self._runner, self._watcher = runner, watcher
         runner.tell = watcher.tell
         self._stage_starts = {"plan": started}
-        runner.check_paths([file.path for file in planner.inputs.values()])
-        self._launch = Launch(planner)
+        self._job = commands.resolve(config, watcher.notes)
+        runner.check_paths([file.path for file in self._job.inputs.values()])
+        self._launch = Launch(self._job, watcher.notes)
         self._output = self._launch.output
 
     def outcome(self) -> Outcome:
@@ -102,9 +106,9 @@ class _Run:
     def _execute(self, hold: lock.Hold) -> Outcome:
         output, runner = self._output, self._runner
         if runner.notice:
-            self._planner.notes.tell(runner.notice)
+            self._watcher.notes.tell(runner.notice)
         runner.warm_up()
-        plan = self._planner.plan()
+        plan = commands.plan(self._job, self._watcher.notes)
         ticket = self._launch.stage(plan, hold.lease, runner.workers, runner.on_cluster)
         resumes = bool(output.receipts())
         self._watcher.planned(plan)
@@ -134,7 +138,7 @@ class _Run:
 
         return not any(in_threads(problem, manifest.shards))
 
-    def _advance(self, stage: Stage, done: int) -> None:
+    def _advance(self, stage: StageName, done: int) -> None:
         self._stage_starts.setdefault(stage, time.monotonic())
         self._watcher.advance(stage, done)
 
@@ -172,9 +176,8 @@ def build(
     imports.require_pipeline()
     config = configured(BuildConfig, config, options)
     watcher = Watcher()
-    planner = BuildPlanner(config.changed(wait=True), watcher.notes)
     try:
-        outcome = run(planner, beam_flags, watcher)
+        outcome = run(config.changed(wait=True), beam_flags, watcher)
         findings.tell(outcome.manifest, watcher.notes)
     finally:
         watcher.notes.log()

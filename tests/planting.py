@@ -5,7 +5,7 @@ import random
 import numpy as np
 
 from genobeam.errors import Notes
-from genobeam.jobs.build import BuildPlanner
+from genobeam.jobs import commands
 from genobeam.options.build import BuildConfig
 
 
@@ -22,7 +22,8 @@ def planted(bases, start, copy):
 
 
 def plan(**options):
-    return BuildPlanner(BuildConfig(**options), Notes()).plan()
+    notes = Notes()
+    return commands.plan(commands.resolve(BuildConfig(**options), notes), notes)
 
 
 def splits_of(plan):

@@ -14,9 +14,8 @@ from genobeam import storage
 from genobeam.dataset import layout
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, Notes
-from genobeam.jobs.build import BuildPlanner
+from genobeam.jobs import build
 from genobeam.jobs.launch import prepare_for_pipeline
-from genobeam.jobs.staging import StagedJob
 from genobeam.jobs.validate import Validation, failure
 from genobeam.options.build import BuildConfig
 from genobeam.options.job_file import configured
@@ -42,23 +41,17 @@ class BuildDataset(beam.PTransform):
     """
 
     def __init__(
-        self, config: BuildConfig | StagedJob | str | os.PathLike[str] | None = None, **options: Any
+        self, config: BuildConfig | str | os.PathLike[str] | None = None, **options: Any
     ) -> None:
         super().__init__()
-        self._job: BuildConfig | StagedJob
-        if isinstance(config, StagedJob):  # genobeam's own commands stage the job, and watch it
-            self._job = config
-        else:
-            self._job = configured(BuildConfig, config, options)
+        self._config = configured(BuildConfig, config, options)
 
     def expand(self, start: Any) -> Any:
-        job = self._job
-        ticket = (
-            job if isinstance(job, StagedJob) else prepare_for_pipeline(BuildPlanner(job, Notes()))
-        )
-        if not ticket.shards:
-            return start | "UpToDate" >> beam.Create([ticket.output.folder])
-        return run_job(start, ticket)
+        notes = Notes()
+        staged = prepare_for_pipeline(build.resolve(self._config, notes), build.plan, notes)
+        if not staged.shards:
+            return start | "UpToDate" >> beam.Create([staged.output.folder])
+        return run_job(start, staged)
 
 
 @with_input_types(beam.pvalue.PBegin)
@@ -109,7 +102,7 @@ class ReadDataset(HasMetadata):
         self._shards = [
             (name, segment.numbers) for name, part in parts for segment in dataset.segments(part)
         ]
-        self.facts = {
+        self.metadata = {
             "contigs": manifest.contigs,
             "encoding": schema.encoding,
             "crop": schema.crop if schema.bin or schema.crop else None,
@@ -120,6 +113,7 @@ class ReadDataset(HasMetadata):
             "features": schema.features,
             "classes": manifest.classes,
             "folds": splits.folds,
+            "mirrored": schema.mirrored,
         }
 
     def expand(self, start: Any) -> Any:

@@ -1,5 +1,6 @@
-"""The steps that read a window's bases, add its tracks and encode it."""
+"""The steps that plan windows, read their bases, add their tracks and encode them."""
 
+import copy
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -8,21 +9,26 @@ from typing import Any
 
 import apache_beam as beam
 import numpy as np
+from apache_beam.pvalue import AsSingleton, TaggedOutput
 from apache_beam.typehints import with_input_types, with_output_types
 
 from genobeam import storage
+from genobeam.arrays import TEXT
 from genobeam.errors import InputError, Notes, quote, some
 from genobeam.inputs import genome
 from genobeam.inputs.contigs import Contigs
-from genobeam.inputs.files import InputFile, identify
-from genobeam.jobs import genome_source
-from genobeam.jobs.elements import WindowMetadata
+from genobeam.inputs.files import InputFile, changes_blamed, identify
+from genobeam.jobs import build, genome_source
+from genobeam.jobs.elements import PLAN_ROW, WindowMetadata
 from genobeam.jobs.targets import WindowBinner
-from genobeam.jobs.track_plan import TrackPlanner, make_grid
+from genobeam.jobs.track_plan import make_grid, resolve_targets
 from genobeam.options.build import BuildConfig
+from genobeam.options.groups import BinOptions, FormatOptions
+from genobeam.records import batches
 from genobeam.records.encodings import ENCODINGS
 from genobeam.records.feature import place_of
 from genobeam.records.schema import StoredFeature
+from genobeam.storage import cache
 from genobeam.transforms.stages import count
 
 Window = dict[str, Any]
@@ -32,11 +38,12 @@ Window = dict[str, Any]
 class HasMetadata(beam.PTransform):
     """A transform that later ones can ask about its output."""
 
-    facts: dict[str, Any]
+    metadata: dict[str, Any]
     """Fields of `WindowMetadata`."""
 
 
 def metadata_of(collection: Any) -> WindowMetadata:
+    """Returns what the transforms before a collection have said of its windows."""
     known: dict[Any, WindowMetadata] = {}
 
     def after(step: Any) -> WindowMetadata:
@@ -50,18 +57,118 @@ def metadata_of(collection: Any) -> WindowMetadata:
         holder = step
         while holder is not None and not isinstance(holder.transform, HasMetadata):
             holder = holder.parent
-        known[step] = replace(found, **holder.transform.facts) if holder else found
+        known[step] = replace(found, **holder.transform.metadata) if holder else found
         return known[step]
 
     return after(collection.producer)
 
 
 def _merged(found: WindowMetadata, branches: list[WindowMetadata], name: str) -> WindowMetadata:
-    """A branch that none of genobeam's steps has touched, as in a join, has no say."""
+    """Merges one field of several inputs' metadata, ignoring inputs that have none."""
     values = [getattr(branch, name) for branch in branches if branch != WindowMetadata()]
+    if name == "plan":  # windows of the user's own may join the planned ones
+        values = [plan for plan in values if plan]
     if any(value != values[0] for value in values):
         raise InputError(f"Windows that differ in their {name} cannot go into one dataset.")
     return replace(found, **{name: values[0]})
+
+
+_NOT_OF_WINDOWS = (*FormatOptions.model_fields, "encoding", "features", "store_unmappable")
+_CHUNK_BASES = 16 << 20
+_CHUNK_WINDOWS = 10_000
+
+
+@with_input_types(beam.pvalue.PBegin)
+@with_output_types(Window)
+class PlanWindows(HasMetadata):
+    """Gives the windows that `genobeam build` would store, with their labels and splits.
+
+    Each is a dict with `chrom`, `start`, `end`, `strand`, `split`, any of its row's `name`, `label`
+    and the like, and `plan_row`, from which `WriteDataset` knows its place in the dataset. The
+    options are checked at once. The windows are planned by one worker, in the first step.
+
+    Args:
+        fasta: The genome.
+        options: Those of `build` for windows, labels and splits. With `targets` and `bin`, it
+            leaves out the contigs that no track has, as `build` does.
+
+    Example:
+        >>> pipeline | PlanWindows("genome.fa", length=1024, test="chr2") | ReadWindows("genome.fa")
+    """
+
+    def __init__(self, fasta: str | os.PathLike[str], **options: Any) -> None:
+        super().__init__()
+        if refused := [name for name in options if name in _NOT_OF_WINDOWS]:
+            raise InputError(
+                f"PlanWindows takes the options for windows, labels and splits, and not "
+                f"{quote(refused[0])}."
+            )
+        config, self._notes = BuildConfig(fasta=fasta, **options), Notes()
+        self._job = job = build.resolve(config, self._notes)
+        self._notes.log()
+        self.metadata = {
+            "plan": job,
+            "fasta": job.inputs["fasta"],
+            "aliases": job.inputs.get("aliases"),
+            "bin": config.bin if config.unmappable else None,
+        }
+
+    def expand(self, start: Any) -> Any:
+        self._outputs = (
+            start
+            | "Start" >> beam.Create([None])
+            | "Plan"
+            >> beam.FlatMap(_plan, self._job, self._notes).with_outputs(
+                "features", "selection", main="chunks"
+            )
+        )
+        return (
+            self._outputs.chunks  # the columns of many windows
+            | beam.Reshuffle()
+            | "Windows" >> beam.FlatMap(_windows_of)
+        )
+
+
+def planned_side_inputs(collection: Any) -> tuple[Any, Any]:
+    """Returns two side inputs from the `PlanWindows` before a collection, or else two constants.
+
+    The first has the windows' features. The second has their `Selection` and its notes.
+    """
+    steps, seen = [collection.producer], set()
+    while steps:
+        holder = step = steps.pop()
+        while holder is not None and not isinstance(holder.transform, PlanWindows):
+            holder = holder.parent
+        if holder is not None:
+            outputs = holder.transform._outputs
+            return AsSingleton(outputs.features), AsSingleton(outputs.selection)
+        if step is not None and step not in seen:
+            seen.add(step)
+            steps += [given.producer for given in step.inputs]
+    return {}, (None, Notes())
+
+
+def _plan(_: None, job: build.BuildJob, earlier: Notes) -> Iterator[Any]:
+    notes = copy.deepcopy(earlier)
+    try:
+        with cache.in_use(), changes_blamed(job.inputs.values()):
+            selection = build.plan_windows(job, notes)
+    finally:
+        notes.log()
+    windows, rows = selection.windows, selection.windows.columns()
+    count("windows_planned", len(windows))
+    yield TaggedOutput("features", build.column_features(rows))
+    unlabelled = replace(selection, windows=replace(windows, features={}))
+    yield TaggedOutput("selection", (unlabelled, notes))
+    rows["split"] = np.array(windows.split_names, TEXT)[windows.split]
+    rows[PLAN_ROW] = np.arange(len(windows))
+    step = int(np.clip(_CHUNK_BASES // np.mean(windows.end - windows.start), 1, _CHUNK_WINDOWS))
+    for at in range(0, len(windows), step):
+        yield {name: column[at : at + step] for name, column in rows.items()}
+
+
+def _windows_of(chunk: Any) -> Iterator[Window]:
+    return batches.rows({n: c.tolist() if c.ndim == 1 else c for n, c in chunk.items()})
 
 
 @with_input_types(Mapping[str, Any])
@@ -70,7 +177,8 @@ class ReadWindows(HasMetadata):
     """Adds `sequence`, as bytes of letters, to dicts with `chrom`, `start` and `end`.
 
     Coordinates are 0-based with the end excluded. Bases outside the contig are N. A window whose
-    `strand` is `-` is reverse-complemented; one with no `strand` gets `+`.
+    `strand` is `-` is reverse-complemented; one with no `strand` gets `+`. The variants of
+    `PlanWindows` also get `alt_sequence`.
 
     Args:
         fasta: The genome.
@@ -90,10 +198,14 @@ class ReadWindows(HasMetadata):
         self._contigs = contigs = genome.open_genome(self._fasta, notes, names).contigs
         notes.log()
         lengths = dict(zip(contigs.names, contigs.lengths.tolist(), strict=True))
-        self.facts = {"fasta": self._fasta, "aliases": names, "contigs": lengths}
+        self.metadata = {"fasta": self._fasta, "contigs": lengths}
+        if names:
+            self.metadata["aliases"] = names
 
     def expand(self, windows: Any) -> Any:
-        return windows | beam.Map(_read, self._fasta, self._contigs)
+        plan = metadata_of(windows).plan
+        are_variants = plan is not None and plan.config.variants is not None
+        return windows | beam.Map(_read, self._fasta, self._contigs, are_variants)
 
 
 @with_input_types(Mapping[str, Any])
@@ -112,13 +224,13 @@ class OneHotEncode(HasMetadata):
         super().__init__()
         if encoding not in ENCODINGS:
             raise InputError(f"The encoding {quote(encoding)} is not one of {some([*ENCODINGS])}.")
-        self.facts = {"encoding": encoding}
+        self.metadata = {"encoding": encoding}
 
     def expand(self, windows: Any) -> Any:
-        return windows | beam.Map(_encode, self.facts["encoding"], metadata_of(windows).encoding)
+        return windows | beam.Map(_encode, self.metadata["encoding"], metadata_of(windows).encoding)
 
 
-def _read(window: Any, fasta: InputFile, contigs: Contigs) -> Window:
+def _read(window: Any, fasta: InputFile, contigs: Contigs, are_variants: bool) -> Window:
     if absent := [name for name in ("chrom", "start", "end") if window.get(name) is None]:
         raise InputError(f"ReadWindows was given no value for {absent[0]} in {quote(window, 200)}.")
     start, end = _position(window, "start"), _position(window, "end")
@@ -130,7 +242,9 @@ def _read(window: Any, fasta: InputFile, contigs: Contigs) -> Window:
         raise InputError(f"{chrom}:{start}-{end} on strand {quote(strand)} is not in {fasta.path}.")
     where = {"chrom": chrom, "start": start, "end": end, "strand": "-" if strand == "-" else "+"}
     count("windows_read")
-    return {**window, **where, "sequence": genome_source.read_one(genome.reader(fasta), where)}
+    placed, reader = {**window, **where}, genome.reader(fasta)
+    read = batches.of([placed if are_variants else where])
+    return placed | batches.first(genome_source.read_letters(reader, read))
 
 
 def _position(window: Any, name: str) -> int:
@@ -141,7 +255,7 @@ def _position(window: Any, name: str) -> int:
 
 
 def _encode(window: Any, encoding: str, earlier: str) -> Window:
-    """A sequence that is an array, and not letters, is in the earlier encoding."""
+    """Encodes a window's sequences, which are letters or arrays in the earlier encoding."""
     count("windows_encoded")
     letters = {name: window[name] for name in genome_source.SEQUENCES if name in window}
     for name, stored in letters.items():
@@ -203,7 +317,8 @@ class AddTargets(HasMetadata):
         super().__init__()
         if unknown := sorted(options.keys() - _OPTIONS):
             raise InputError(f"AddTargets takes {some(_OPTIONS, 20)}, not {quote(unknown[0])}.")
-        self._options: dict[str, Any] = {"targets": targets, "bin": bin, "crop": crop} | options
+        self._fasta = options.pop("fasta", None)
+        self._config = BinOptions(targets=targets, bin=bin, crop=crop, **options)
 
     def expand(self, windows: Any) -> Any:
         if _has_targets(windows):
@@ -211,39 +326,38 @@ class AddTargets(HasMetadata):
                 "A second AddTargets would discard the tracks of the first. Give all the tracks "
                 "to one AddTargets, as a list or in one table."
             )
-        config, notes = self._config(windows), Notes()
-        aliases = identify(config.aliases) if config.aliases else None
-        contigs = genome.open_genome(identify(config.fasta), notes, aliases).contigs
-        tracks = TrackPlanner(config, config.transform, notes)
-        tracks.check(has_minus_rows=False)
+        config, earlier, notes = self._config, metadata_of(windows), Notes()
+        if earlier.plan and earlier.plan.config.crop != config.crop:
+            raise InputError(
+                f"PlanWindows has crop={earlier.plan.config.crop}, and AddTargets has "
+                f"crop={config.crop}. Give both the same."
+            )
+        fasta = identify(storage.absolute(self._fasta)) if self._fasta else earlier.fasta
+        if fasta is None:
+            raise InputError("AddTargets needs ReadWindows before it, or fasta=.")
+        aliases = identify(config.aliases) if config.aliases else earlier.aliases
+        contigs = genome.open_genome(fasta, notes, aliases).contigs
+        tracks = resolve_targets(config, config.transform, notes)
+        tracks.check(False, notes)
         grid = make_grid(config, contigs, 1, config.bin, notes)
         notes.log()
-        self.facts = {
+        self.metadata = {
             "crop": config.crop,
             "bin": config.bin,
             "tracks": list(tracks.table.tracks),
             "transform": config.transform,
             "targets_text": tracks.table.text(),
-            "inputs": tracks.inputs(),
-            "features": metadata_of(windows).features
+            "inputs": tracks.inputs,
+            "features": earlier.features
             | {"target": StoredFeature.of_tracks(1, len(tracks.tracks), tracks.rules.dtype)},
         }
         binner = WindowBinner(grid, tracks.rules, tracks.tracks, config.crop)
-        batches = windows | beam.BatchElements(_BATCH_WINDOWS, _BATCH_WINDOWS)
-        return batches | "Bin" >> beam.FlatMap(_add, binner)
-
-    def _config(self, windows: Any) -> BuildConfig:
-        """The options of a build with one bin, which are checked as any build's are."""
-        earlier = metadata_of(windows)
-        files = {"fasta": earlier.fasta, "aliases": earlier.aliases}
-        options = {name: file.path for name, file in files.items() if file} | self._options
-        if "fasta" not in options:
-            raise InputError("AddTargets needs ReadWindows before it, or fasta=.")
-        return BuildConfig(**options, length=2 * options["crop"] + options["bin"])
+        batched = windows | beam.BatchElements(_BATCH_WINDOWS, _BATCH_WINDOWS)
+        return batched | "Bin" >> beam.FlatMap(_add, binner)
 
 
 def _has_targets(windows: Any) -> bool:
-    """Whether they come from `AddTargets`, with no step of the user's to rename its `target`."""
+    """Says whether they come from `AddTargets`, with no step between to rename its `target`."""
     step = windows.producer
     while step is not None and not isinstance(step.transform, HasMetadata):
         step = step.parent

@@ -1,9 +1,11 @@
 """The sinks: `WriteDataset` makes a finished dataset, and `ToExample` serves a sink of your own."""
 
+import copy
 import os
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import apache_beam as beam
@@ -15,7 +17,7 @@ from genobeam import storage
 from genobeam.dataset.output import Output
 from genobeam.dataset.versions import root_of
 from genobeam.errors import InputError
-from genobeam.jobs import write
+from genobeam.jobs import parts, write
 from genobeam.jobs.elements import (
     Features,
     Recorder,
@@ -28,13 +30,13 @@ from genobeam.jobs.elements import (
 )
 from genobeam.jobs.launch import prepare_for_pipeline
 from genobeam.jobs.staging import StagedJob
-from genobeam.jobs.write import WritePlanner
+from genobeam.options.groups import LeakageOptions
 from genobeam.records import example
 from genobeam.records.feature import Feature, check_names, conform, declare
 from genobeam.records.schema import StoredFeature
 from genobeam.transforms import stages
 from genobeam.transforms.stages import count
-from genobeam.transforms.windows import metadata_of
+from genobeam.transforms.windows import metadata_of, planned_side_inputs
 
 _RAW = StoredFeature.array("uint8")
 
@@ -125,7 +127,8 @@ class WriteDataset(beam.PTransform):
 
     A window's `split` chooses its split, which is `train` if it has none. Text and single numbers
     are stored as they are. Any other value of your own must be declared in `features`. The
-    encoding, the tracks and the genome are known from the earlier steps of the pipeline.
+    encoding, the tracks and the genome are known from the earlier steps of the pipeline. So are
+    the order, the classes and the near-copies of windows that come from `PlanWindows`.
 
     Args:
         out: The dataset's folder. Every worker must reach it by this path.
@@ -146,20 +149,20 @@ class WriteDataset(beam.PTransform):
         super().__init__()
         self._config = WriteConfig(out=out, **options)
         self._features = check_names(features or {})
-        self._parts = Output(root_of(storage.absolute(out))).work(write.FOLDER)
+        self._parts = Output(root_of(storage.absolute(out))).work(parts.FOLDER)
 
     def expand(self, windows: Any) -> Any:
-        facts = metadata_of(windows)
-        config = _with_bins(self._config, facts)
-        writer = write.PartWriter(
-            storage.join(self._parts, uuid.uuid4().hex), Recorder(config, facts, self._features)
-        )
+        metadata = metadata_of(windows)
+        config = _with_earlier_options(self._config, metadata)
+        planned_features, selection = planned_side_inputs(windows)
+        recorder = partial(Recorder, config, metadata, self._features)
+        writer = _WriteParts(storage.join(self._parts, uuid.uuid4().hex), recorder)
         staged = (
             windows
             | "OneWindow" >> beam.WindowInto(GlobalWindows())
-            | "WriteParts" >> beam.ParDo(_WriteParts(writer))  # a Part for many records
+            | "WriteParts" >> beam.ParDo(writer, planned_features)  # a Part for many records
             | "GatherParts" >> beam.combiners.ToList()
-            | "Plan" >> beam.Map(_plan, config, facts)  # one Ticket
+            | "Plan" >> beam.Map(_plan, config, metadata, selection)  # one StagedJob
         )
         ticket = beam.pvalue.AsSingleton(staged)
         numbers = (
@@ -172,31 +175,43 @@ class WriteDataset(beam.PTransform):
 
 
 class _WriteParts(beam.DoFn):
-    def __init__(self, writer: write.PartWriter) -> None:
+    def __init__(self, folder: str, recorder: Callable[[Features], Recorder]) -> None:
         super().__init__()
-        self._writer = writer
+        self._folder, self._recorder = folder, recorder
 
-    def process(self, window: Any) -> Iterator[write.Part]:
+    def start_bundle(self) -> None:
+        self._writer: parts.PartWriter | None = None
+
+    def process(self, window: Any, planned: Any) -> Iterator[parts.Part]:
+        self._writer = self._writer or parts.PartWriter(self._folder, self._recorder(planned))
         self._writer.add(window)
         if self._writer.is_full:
             yield from self._writer.flush()
 
-    def finish_bundle(self) -> Iterator[write.Part]:
-        for part in self._writer.flush():
+    def finish_bundle(self) -> Iterator[parts.Part]:
+        for part in self._writer.flush() if self._writer else ():
             yield GlobalWindows.windowed_value(part)
 
 
-def _with_bins(config: WriteConfig, facts: WindowMetadata) -> WriteConfig:
-    for name in ("crop", "bin"):
-        if (earlier := getattr(facts, name)) is not None:
-            if config.is_set(name) and getattr(config, name) != earlier:
-                raise InputError(f"The windows already have {name}={earlier}. Leave {name} out.")
-            config = config.changed(**{name: earlier})
-    return config
+def _with_earlier_options(config: WriteConfig, metadata: WindowMetadata) -> WriteConfig:
+    """Takes on the options that earlier transforms have settled, and refuses other values."""
+    settled = {n: value for n in ("crop", "bin") if (value := getattr(metadata, n)) is not None}
+    if metadata.plan:
+        names = ("crop", "seed", *LeakageOptions.model_fields)
+        settled |= {name: getattr(metadata.plan.config, name) for name in names}
+    for name, earlier in settled.items():
+        is_given = config.is_set(name) or (metadata.plan and name in config.model_fields_set)
+        if is_given and getattr(config, name) != earlier:
+            raise InputError(f"The windows already have {name}={earlier}. Leave {name} out.")
+    return config.changed(**settled)
 
 
-def _plan(waiting: list[write.Part], config: WriteConfig, facts: WindowMetadata) -> StagedJob:
-    return prepare_for_pipeline(WritePlanner(config, facts, waiting))
+def _plan(
+    waiting: list[parts.Part], config: WriteConfig, metadata: WindowMetadata, planned: Any
+) -> StagedJob:
+    selection, notes = planned
+    job = write.resolve(config, metadata, waiting, selection)
+    return prepare_for_pipeline(job, write.plan, copy.deepcopy(notes))
 
 
 def _tidy(dataset: str, folder: str) -> str:

@@ -1,15 +1,14 @@
 """plan.npz.gz: what a run decided, kept so that nothing later has to parse or guess again.
 
-It is a gzipped NumPy archive of four tables. `rows/` has each feature that was known before any
-base was read, in record order. `dropped/` has the tiles and rows that were left out. `regions/` has
-the splits as regions that cover the genome. `files/` names the dataset's files, which can thus be
-told from a user's if the manifest is lost.
+It is a gzipped NumPy archive of the tables of `PlanTables`, with a member for each column. A last
+table, `files`, names the dataset's files, which can thus be told from a user's if the manifest is
+lost. For an older dataset that lacks a table, its text files stand in.
 """
 
 import io
 import json
-from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
@@ -23,17 +22,26 @@ from genobeam.dataset.manifest import FileName
 from genobeam.dataset.output import damage
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import ValidationError
+from genobeam.windows.homology import audit
 from genobeam.windows.windows import dropped_columns
 
 _TEXT_SUFFIX = ".json"
 
 
-class KeptPlan(NamedTuple):
+class PlanTables(NamedTuple):
+    """The tables of a plan. One that does not apply has no columns."""
+
     rows: Columns
+    """Each feature that was known before any base was read, in record order."""
     dropped: Columns
+    """The tiles and rows that were left out."""
     regions: Columns
+    """The splits, as regions that cover the genome."""
+    near_copies: Columns
+    """The pairs of near-copies in two splits."""
 
     def dump(self, files: set[str]) -> Iterator[bytes]:
+        """Gives the content of plan.npz.gz, for a dataset that has these files."""
         tables = self._asdict() | {"files": {"name": np.array(sorted(files), TEXT)}}
         arrays: dict[str, Array] = {}
         for table, columns in tables.items():
@@ -46,15 +54,35 @@ class KeptPlan(NamedTuple):
         yield igzip.compress(archive.getbuffer(), 1, mtime=0)
 
 
-def table_in(content: bytes, table: Literal["rows", "dropped", "regions", "files"]) -> Columns:
-    """One table of a plan.npz.gz."""
-    archive, columns = np.load(io.BytesIO(igzip.decompress(content))), {}
-    for key in (key for key in archive if key.startswith(f"{table}/")):
-        name, column = key.partition("/")[2], archive[key]
-        if name.endswith(_TEXT_SUFFIX):
-            column = np.array(json.loads(column.tobytes()), TEXT)
-        columns[name.removesuffix(_TEXT_SUFFIX)] = column
-    return columns
+def table_in(content: bytes, table: str) -> Columns:
+    """Reads one table from the content of a plan.npz.gz."""
+    return _table(_archive(content), table)
+
+
+def read_plan(dataset: StoredDataset) -> PlanTables:
+    """Reads all of a dataset's plan."""
+    archive = _archive_of(dataset)
+    return PlanTables(*(_read(dataset, archive, table) for table in PlanTables._fields))
+
+
+def rows_of(dataset: StoredDataset) -> Columns:
+    """Reads the planned features, or of a dataset that keeps no plan, its coordinates."""
+    return _read(dataset, _archive_of(dataset), "rows")
+
+
+def dropped_of(dataset: StoredDataset) -> Columns:
+    """Reads the places of the tiles and rows that were left out."""
+    return _read(dataset, _archive_of(dataset), "dropped")
+
+
+def regions_of(dataset: StoredDataset) -> Columns:
+    """Reads the regions of a dataset's splits, which are empty if it records none."""
+    return _read(dataset, _archive_of(dataset), "regions")
+
+
+def near_copies_of(dataset: StoredDataset) -> Columns:
+    """Reads a dataset's pairs of near-copies, or no columns if it was not searched."""
+    return _read(dataset, _archive_of(dataset), "near_copies")
 
 
 def orphans(folder: str) -> set[str]:
@@ -69,36 +97,50 @@ def orphans(folder: str) -> set[str]:
         return set()  # it is not genobeam's, or it lists no files
 
 
-def rows_of(dataset: StoredDataset) -> Columns:
-    """Of a dataset that keeps no plan, as much as sequences.bed tells."""
-    content = _content(dataset)
-    return table_in(content, "rows") if content else dataset.coordinates
+def _read(dataset: StoredDataset, archive: Mapping[str, Array], table: str) -> Columns:
+    """Reads one table from the archive, or else from the text file that stands in for it."""
+    if columns := _table(archive, table):
+        return columns
+    if table == "rows" and not archive:
+        return dataset.coordinates
+    if table == "dropped":
+        return _dropped_in(dataset.side_file(layout.DROPPED) or b"")
+    if table == "near_copies" and dataset.manifest.homology:
+        return audit.read_table(_checked(dataset, audit.TABLE), dataset.manifest.contigs)
+    return {}
 
 
-def dropped_of(dataset: StoredDataset) -> Columns:
-    if content := _content(dataset):
-        return table_in(content, "dropped")
-    return _dropped_in(dataset.side_file(layout.DROPPED) or b"")
+def _table(archive: Mapping[str, Array], table: str) -> Columns:
+    columns = {}
+    for key in (key for key in archive if key.startswith(f"{table}/")):
+        name, column = key.partition("/")[2], archive[key]
+        if name.endswith(_TEXT_SUFFIX):
+            column = np.array(json.loads(column.tobytes()), TEXT)
+        columns[name.removesuffix(_TEXT_SUFFIX)] = column
+    return columns
 
 
-def regions_of(dataset: StoredDataset) -> Columns:
-    """The regions of a dataset's splits; empty if it records none."""
-    content = _content(dataset)
-    return table_in(content, "regions") if content else {}
+def _archive(content: bytes) -> Mapping[str, Array]:
+    return np.load(io.BytesIO(igzip.decompress(content))) if content else {}
 
 
-def _content(dataset: StoredDataset) -> bytes | None:
+def _archive_of(dataset: StoredDataset) -> Mapping[str, Array]:
+    return _archive(_checked(dataset, layout.PLAN))
+
+
+def _checked(dataset: StoredDataset, name: str) -> bytes:
+    """Reads a side file and checks it against the manifest. One that is not listed is empty."""
     for info in dataset.manifest.files:
-        if info.file == layout.PLAN:
-            if problem := damage(dataset.path(layout.PLAN), info):
+        if info.file == name:
+            if problem := damage(dataset.path(name), info):
                 dataset.check_unchanged()
-                raise ValidationError(f"{dataset.path(layout.PLAN)} {problem}.")
-            return dataset.files.read(layout.PLAN)
-    return None
+                raise ValidationError(f"{dataset.path(name)} {problem}.")
+            return dataset.files.read(name)
+    return b""
 
 
 def _dropped_in(table: bytes) -> Columns:
-    """The rows of a dropped.tsv, for a dataset that keeps no plan."""
+    """Parses the rows of a dropped.tsv, for a dataset that keeps no plan."""
     lines = [text.rstrip("\r").split("\t") for text in table.decode(errors="replace").split("\n")]
     rows = [cells for cells in lines[1:] if len(cells) == 5]
     return dropped_columns([(chrom.removeprefix("'"), *rest) for chrom, *rest in rows])

@@ -3,13 +3,12 @@
 import datetime
 import re
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
 from genobeam import storage
 from genobeam.dataset import layout
-from genobeam.dataset.manifest import Manifest, read_manifest
+from genobeam.dataset.manifest import read_manifest
 from genobeam.errors import InputError, suggest
 
 _PLACEHOLDERS = {"{date}": r"\d{4}-\d\d-\d\d", "{fingerprint}": "[0-9a-f]+"}
@@ -18,6 +17,8 @@ _STARTED = ".latest-started"
 
 @dataclass(frozen=True)
 class Latest:
+    """The `latest` pointer in a folder of versions."""
+
     root: str
     started: float
     """When this run read its inputs."""
@@ -35,21 +36,13 @@ class Latest:
 
 
 def root_of(template: str) -> str:
-    """The folder that holds an `--out`'s versions; for one with no placeholder, itself."""
+    """Returns the folder of an --out's versions, or with no placeholder the --out itself."""
     marks = [template.find(mark) for mark in _PLACEHOLDERS if mark in template]
     return storage.parent(template[: min(marks)]) if marks else template
 
 
-def resolve(
-    template: str, fingerprint: str, is_wanted: Callable[[Manifest], bool]
-) -> tuple[str, Latest | None]:
-    """The output folder, and its pointer if the template makes versions.
-
-    Args:
-        template: The value of `--out`.
-        fingerprint: The job's, which names a new version.
-        is_wanted: Whether a finished version is the job's dataset.
-    """
+def resolve(template: str, fingerprint: str) -> tuple[str, Latest | None]:
+    """Returns a job's output folder, and its pointer if --out is a template that makes versions."""
     for word in set(re.findall(r"\{\w+\}", template)) - _PLACEHOLDERS.keys():
         if near := suggest(word.lower(), _PLACEHOLDERS):
             raise InputError(f"--out has no placeholder {word}.{near}")
@@ -65,7 +58,7 @@ def resolve(
     latest = Latest(root, time.time())
     if current != root:
         _check_is_a_version(current, template, root)
-        if (manifest := read_manifest(current)) and is_wanted(manifest):
+        if (manifest := read_manifest(current)) and manifest.fingerprint == fingerprint:
             return current, latest
     for name in (layout.MANIFEST, layout.LATEST) if current == root else ():
         if storage.exists(storage.join(root, name)):
@@ -78,7 +71,7 @@ def resolve(
 
 
 def previous(template: str) -> str | None:
-    """The finished version that a new one follows: the latest or, if that is gone, the newest."""
+    """Returns the version that a new one follows: the latest or, if that is gone, the newest."""
     root = root_of(template)
     if root == template:
         return None

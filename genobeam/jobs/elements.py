@@ -11,15 +11,21 @@ from genobeam.errors import InputError, quote, some
 from genobeam.inputs import genome
 from genobeam.inputs.files import InputFile
 from genobeam.jobs import genome_source
-from genobeam.options.groups import LeakageOptions
+from genobeam.jobs.build import BuildJob
+from genobeam.options.groups import JobOptions, LeakageOptions
 from genobeam.options.kinds import SPLITS, TRACKS, WINDOW_SIZE, WINDOWS, Whole, option
 from genobeam.records.encodings import ENCODINGS
 from genobeam.records.feature import Feature, conform, declare, place_of
 from genobeam.records.schema import Record, StoredFeature
 from genobeam.tracks.spec import TrackSpec
 
+PLAN_ROW = "plan_row"
+"""The key under which a window from `PlanWindows` has its place in the dataset's order."""
 
-class WriteConfig(LeakageOptions):
+
+class WriteConfig(LeakageOptions, JobOptions):
+    """The options of `WriteDataset`."""
+
     command: ClassVar[str] = "WriteDataset"
 
     crop: Whole = option(0, (WINDOWS, "BP"), "Unlabelled bases at each end of a window.", ge=0)
@@ -48,6 +54,9 @@ class WindowMetadata:
     features: dict[str, StoredFeature] = field(default_factory=dict)
     classes: dict[str, list[str]] = field(default_factory=dict)
     folds: dict[str, list[str]] = field(default_factory=dict)
+    mirrored: bool = True
+    plan: BuildJob | None = None
+    """The job of the `PlanWindows` that the windows come from."""
 
 
 _NEEDED = ("chrom", "start", "end", "sequence")
@@ -68,7 +77,7 @@ def refuse_nulls(element: Mapping[str, Any]) -> None:
 
 
 def infer(name: str, value: object) -> StoredFeature:
-    """The feature that holds some text, a number, or a list of numbers."""
+    """Returns the feature that holds some text, a number, or a list of numbers."""
     if isinstance(value, str):
         return _listed(name, "string", ())
     numbers = np.asarray(value)
@@ -100,6 +109,7 @@ def refuse_loss(name: str, value: Any, window: Mapping[str, Any]) -> None:
 
 
 def check_alike(one: Features, other: Features) -> None:
+    """Refuses two sets of features that differ."""
     if one == other:
         return
     if absent := sorted(one.keys() ^ other.keys()):
@@ -117,10 +127,13 @@ class Recorder:
     """Checks each element. Until all lengths are known, an axis of bases has the size None."""
 
     config: WriteConfig
-    facts: WindowMetadata
+    metadata: WindowMetadata
     features: dict[str, Feature]
+    planned: Features
+    """The features that `PlanWindows` gave the windows, if they come from it."""
 
     def record(self, element: Mapping[str, Any]) -> tuple[Record, Features]:
+        """Returns an element's values in their stored form, and how each is stored."""
         window = self._window(element)
         length = window["end"] - window["start"]
         declared = self._declared(window, length)
@@ -130,23 +143,34 @@ class Recorder:
         if absent := sorted(declared.keys() - window.keys()):
             raise InputError(f"The feature {quote(absent[0])} is not in {place_of(window)}.")
         if isinstance(window["sequence"], bytes | str):
-            window |= genome_source.encode_one(window, ENCODINGS[self.facts.encoding])
+            window |= genome_source.encode_one(window, ENCODINGS[self.metadata.encoding])
         features, record = {}, {}
         for name, value in window.items():
             feature = declared.get(name) or self._undeclared(name, value, window)
             features[name] = feature
             if feature.role == "sequence":
-                feature = StoredFeature.of_sequence(self.facts.encoding, length)
+                feature = StoredFeature.of_sequence(self.metadata.encoding, length)
             if feature.channels == "tracks" and getattr(value, "dtype", None) == np.float32:
                 feature = feature.widened()
             record[name] = conform(name, feature, value, window)
         return record, features
+
+    def has_planned_letters(self, record: Record) -> bool:
+        """Says whether a record still has the letters that `PlanWindows` searched."""
+        plan, fasta = self.metadata.plan, self.metadata.fasta
+        if plan is None or plan.config.homology == "off":
+            return True
+        if fasta is None or fasta.digest != plan.inputs["fasta"].digest:
+            return False
+        return record["chrom"] in self.metadata.contigs and self._read(record) is not None
 
     def _window(self, element: Mapping[str, Any]) -> Record:
         if not isinstance(element, Mapping) or not element.keys() >= set(_NEEDED):
             raise InputError(f"WriteDataset takes dicts with {some(_NEEDED)}, as from ReadWindows.")
         refuse_nulls(element)
         window = {name: value for name, value in element.items() if name not in _NOT_STORED}
+        if self.planned:
+            window.pop(PLAN_ROW, None)
         if element.get("length", own := window["end"] - window["start"]) != own:
             raise InputError(f"The length of {place_of(window)} must be its own. Rename yours.")
         if window.setdefault("strand", "+") not in ("+", "-"):
@@ -154,7 +178,7 @@ class Recorder:
         return window
 
     def _declared(self, window: Record, length: int) -> Features:
-        config, facts = self.config, self.facts
+        config, metadata = self.config, self.metadata
         span, width = length - 2 * config.crop, config.bin or 1
         if span < 1 or span % width:
             raise InputError(
@@ -162,14 +186,12 @@ class Recorder:
                 f"of {width} bp."
             )
         bins = span // width if config.bin else None
-        declared = {}
-        for name in [name for name in facts.features if name in window]:
-            feature = facts.features[name]
-            if feature.per != "record":
-                first = bins if feature.per == "bin" else None
-                feature = feature.model_copy(update={"shape": (first, *feature.shape[1:])})
-            declared[name] = feature
-        sequence = StoredFeature.of_sequence(facts.encoding, None)
+        declared = {
+            name: feature.fitted(None if feature.per == "base" else length, config.crop, config.bin)
+            for name, feature in (metadata.features | self.planned).items()
+            if name in window
+        }
+        sequence = StoredFeature.of_sequence(metadata.encoding, None)
         declared |= {name: sequence for name in genome_source.SEQUENCES if name in window}
         return declared | declare(self.features, None, bins)
 
@@ -184,12 +206,16 @@ class Recorder:
         return infer(name, value)
 
     def _letters(self, window: Record) -> Record:
-        """Those of the FASTA, which has lower case, unless the user has changed the sequence."""
-        stored, codec = window["sequence"], ENCODINGS[self.facts.encoding]
-        if isinstance(stored, bytes | str):
+        """Returns the FASTA's letters, which have lower case, unless the sequence was changed."""
+        if isinstance(window["sequence"], bytes | str):
             return {}
-        if self.facts.fasta is not None:
-            letters = genome_source.read_one(genome.reader(self.facts.fasta), window)
-            if np.array_equal(codec.encode(letters), stored):
-                return {"sequence": letters}
-        return {"sequence": codec.letters(stored, window["end"] - window["start"])}
+        codec, length = ENCODINGS[self.metadata.encoding], window["end"] - window["start"]
+        return {"sequence": self._read(window) or codec.letters(window["sequence"], length)}
+
+    def _read(self, window: Record) -> bytes | None:
+        """Reads a window's letters from the FASTA, if they are what its encoded sequence holds."""
+        if self.metadata.fasta is None:
+            return None
+        letters = genome_source.read_one(genome.reader(self.metadata.fasta), window)
+        encoded = ENCODINGS[self.metadata.encoding].encode(letters)
+        return letters if np.array_equal(encoded, window["sequence"]) else None

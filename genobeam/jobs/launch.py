@@ -2,43 +2,48 @@
 
 import heapq
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from genobeam import storage
 from genobeam.dataset import lock, versions
 from genobeam.dataset.lock import Lease
 from genobeam.dataset.manifest import Manifest, read_manifest
 from genobeam.dataset.output import Output, damage, strays
-from genobeam.errors import GenobeamError, InputError, ValidationError
+from genobeam.errors import GenobeamError, InputError, Notes, ValidationError
 from genobeam.inputs.files import InputFile, changes_blamed
 from genobeam.jobs import staging
-from genobeam.jobs.job import Planner
+from genobeam.jobs.job import Job
+from genobeam.jobs.leakage import tell_of_other_search
 from genobeam.jobs.plan import Plan
 from genobeam.jobs.staging import StagedJob, Stored
+from genobeam.options.build import BuildConfig
+from genobeam.options.groups import JobOptions
 from genobeam.report import findings
 from genobeam.storage import cache, disk_space
 from genobeam.storage.threads import in_threads
-from genobeam.tracks import cached
 from genobeam.version import __version__
 
 
 class Finished(NamedTuple):
+    """A dataset that was in the output already."""
+
     manifest: Manifest
     just_now: bool
     """An earlier run's commit had to be completed."""
 
 
 class Launch:
-    def __init__(self, planner: Planner[Any]) -> None:
-        self._planner, self._config = planner, planner.config
+    """Finds a job's output folder, holds it, and lays the plan down there."""
+
+    def __init__(self, job: Job[JobOptions], notes: Notes) -> None:
+        self._job, self._config, self._notes = job, job.config, notes
         if self._config.out is None:
             raise InputError("--out is required. It names the folder for the dataset.")
-        folder, self._latest = versions.resolve(
-            self._config.out, planner.identity.fingerprint, planner.recognizes
-        )
+        folder, self._latest = versions.resolve(self._config.out, job.fingerprint)
         if not storage.is_remote(folder) and os.path.isfile(folder):
             raise InputError(f"--out {folder} is a file. Name a folder.")
         self.output = Output(folder)
@@ -48,7 +53,7 @@ class Launch:
 
     @contextmanager
     def begin(self, on_cluster: bool) -> Iterator[Finished | lock.Hold]:
-        """The dataset, if it is there already. Otherwise the output is held for the block."""
+        """Gives the dataset if it is there already, and otherwise holds the output."""
         output = self.output
         if not output.has_work() and (found := self.finished()):  # no lock: it may be read-only
             yield self._announce(found, just_now=False)
@@ -59,7 +64,7 @@ class Launch:
                 output.tidy()
                 yield self._announce(found, just_now=swapped)
             else:
-                with changes_blamed(self._planner.inputs.values()), self._held:
+                with changes_blamed(self._job.inputs.values()), self._held:
                     yield hold
 
     def stage(
@@ -69,17 +74,8 @@ class Launch:
         output = self.output
         list(in_threads(InputFile.check_unchanged, plan.inputs))
         replacing = staging.claim(plan, output, self._config.overwrite, self._afresh)
-        if (store := plan.source.store) is not None:
-            if on_cluster and self._config.scratch is None:
-                store.root = output.work("tracks")
-            store.drafts = storage.join(store.root, "drafts", cache.key(output.folder))
-            storage.remove_tree(store.drafts)
-            is_in_cache = store.root == cache.path("tracks") and not storage.is_remote(store.root)
-            if is_in_cache:
-                self._held.enter_context(cached.in_use(store.folder))
-            store.schedule(workers)
-            if is_in_cache:
-                cached.trim(room_for=store.bytes_to_write())
+        in_output = on_cluster and self._config.scratch is None
+        self._held.enter_context(plan.source.claimed(output, workers, in_output))
         try:
             disk_space.check(_needs(plan, output, 0 if on_cluster else workers))
         except GenobeamError:
@@ -88,15 +84,15 @@ class Launch:
         return staging.stage(plan, output, replacing, lease, self._latest)
 
     def finished(self) -> Manifest | None:
-        """The dataset in the output, if it is the one asked for. Refuses to replace another."""
-        output, identity, overwrite = self.output, self._planner.identity, self._config.overwrite
+        """Returns the output's dataset if it is the job's, and refuses to replace another."""
+        output, identity, overwrite = self.output, self._job.identity, self._config.overwrite
         try:
             found = read_manifest(output.folder)
         except ValidationError as error:
             raise InputError(str(error)) from None
         if found is None:
             return None
-        if not self._planner.recognizes(found):
+        if found.fingerprint != identity.fingerprint:
             if overwrite and self._latest is None:
                 return None
             way_out = (
@@ -106,6 +102,8 @@ class Launch:
                 f"{output.folder} holds a dataset that differs: {identity.changes_since(found)}. "
                 f"{way_out}, or choose another --out."
             )
+        if isinstance(self._config, BuildConfig):
+            tell_of_other_search(self._config, found, self._notes)
         if self._afresh:
             return None
         for info in found.all_files:
@@ -121,7 +119,7 @@ class Launch:
 
     def _announce(self, manifest: Manifest, just_now: bool) -> Finished:
         if self._config.runs_users_code and not just_now:
-            self._planner.notes.tell(
+            self._notes.tell(
                 f"{self.output.folder} is up to date, so your function made no record. If anything "
                 "that it reads has changed, add --overwrite (in Python, overwrite=True)."
             )
@@ -131,25 +129,27 @@ class Launch:
 
 
 def _needs(plan: Plan, output: Output, workers_here: int) -> Iterator[tuple[disk_space.Room, int]]:
-    """The bytes that this machine's folders must hold. A file for a store is first made here."""
-    done, store, uploads = output.receipts(), plan.source.store, []
+    """Gives the bytes that this machine's folders must hold, with files that await upload."""
+    done, uploads = output.receipts(), []
     shards = [shard for shard in plan.shards if shard.file not in done]
     if storage.is_remote(output.folder):
         uploads += [plan.estimated_bytes([shard]) for shard in shards]
     else:
         yield disk_space.output(output.folder), plan.estimated_bytes(shards)
-    if store is not None and store.tasks:
-        size, tasks = store.bytes_to_write(), len(store.tasks)
-        if storage.is_remote(store.root):
-            uploads += [size // tasks] * tasks
-        elif store.root == cache.path("tracks"):
-            yield disk_space.cache(cache.root()), size
+    scratch: Counter[str] = Counter()
+    for task in plan.source.tasks():
+        if storage.is_remote(task.scratch):
+            uploads.append(task.bytes)
         else:
-            yield disk_space.scratch(store.root), size
+            scratch[task.scratch] += task.bytes
+    for folder, size in scratch.items():
+        is_cache = folder == cache.path("tracks")
+        yield disk_space.cache(cache.root()) if is_cache else disk_space.scratch(folder), size
     if uploads:
         yield disk_space.temporary(), sum(heapq.nlargest(workers_here, uploads))
 
 
+J = TypeVar("J", bound=Job[JobOptions])
 _WORKERS = 8
 """How many workers the tracks are divided among, unless `workers` says."""
 
@@ -168,28 +168,32 @@ class _TasksLease(Lease):
             raise
 
 
-def prepare_for_pipeline(planner: Planner[Any]) -> StagedJob:
-    """The ticket has no shards if the dataset is up to date. Its commit then does nothing."""
+def prepare_for_pipeline(job: J, plan_job: Callable[[J, Notes], Plan], notes: Notes) -> StagedJob:
+    """Plans and stages a job for a Beam pipeline that the caller runs.
+
+    The staged job has no shards if the dataset is up to date. Its commit then does nothing.
+    """
     try:
-        return _stage(planner)
+        with cache.in_use():
+            return _stage(job, plan_job, notes)
     finally:
-        planner.notes.log()
+        notes.log()
 
 
-def _stage(planner: Planner[Any]) -> StagedJob:
-    launch = Launch(planner)
+def _stage(job: J, plan_job: Callable[[J, Notes], Plan], notes: Notes) -> StagedJob:
+    launch = Launch(job, notes)
     with launch.begin(on_cluster=True) as begun:
         if isinstance(begun, Finished):
-            findings.tell(begun.manifest, planner.notes)
+            findings.tell(begun.manifest, notes)
             no_job = Stored(launch.output.work("jobs", "none"), 0, 0, "")
             fingerprint = begun.manifest.fingerprint
             return StagedJob(
                 no_job, launch.output, fingerprint, None, None, __version__, 0, 0, False
             )
-        lease, workers = _TasksLease(**vars(begun.lease)), planner.config.workers or _WORKERS
-        plan = planner.plan()
+        lease, workers = _TasksLease(**vars(begun.lease)), job.config.workers or _WORKERS
+        plan = plan_job(job, notes)
         ticket = launch.stage(plan, lease, workers, on_cluster=True)
         begun.handed_over = True
     lease.suspend()  # the pipeline may never be run
-    findings.tell(plan.manifest, planner.notes)
-    return replace(ticket, told=(*planner.notes.notices, *planner.notes.warnings))
+    findings.tell(plan.manifest, notes)
+    return replace(ticket, told=(*notes.notices, *notes.warnings))

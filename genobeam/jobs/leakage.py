@@ -1,16 +1,14 @@
 """Applies --leakage and --homology, for any command that makes a training split."""
 
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from genobeam.arrays import Array, Ints
+from genobeam.arrays import Array, Columns, Ints
 from genobeam.dataset.manifest import Manifest
 from genobeam.errors import InputError, Notes, counted
 from genobeam.inputs.genome import Genome
-from genobeam.jobs.job import SideFiles
 from genobeam.options.groups import LeakageOptions
 from genobeam.windows import leakage
 from genobeam.windows.homology import audit
@@ -24,10 +22,11 @@ class Separated(NamedTuple):
     windows: Windows
     leaks: list[leakage.Leak]
     near_copies: audit.NearCopies | None
-    side_files: SideFiles
+    pairs: Columns
+    """The near-copies in two splits, if there was a search."""
 
 
-class LeakPlanner:
+class Separator:
     """Keeps held-out windows apart from training ones, by their places and by their sequence.
 
     It searches the genome at most once, for the first windows that it is asked about. With no
@@ -40,7 +39,7 @@ class LeakPlanner:
         self._searched: audit.Audit | None = None
 
     def links(self, windows: Windows) -> tuple[Ints, Ints] | None:
-        """The pairs of windows that the splits should keep together."""
+        """Returns the pairs of windows that the splits should keep together."""
         if self._config.homology != "group":
             return None
         return self._audit(windows, "group").links(windows)
@@ -60,16 +59,16 @@ class LeakPlanner:
         policy = self._config.homology
         origins = windows.origin
         windows = leakage.without_overlaps(windows, self._config.leakage, self._notes)
-        near_copies, side_files = None, SideFiles()
+        near_copies, pairs = None, Columns()
         if self._genome and policy != "off" and len(windows.split_names) > 1:
             found = self._audit(windows, "drop" if policy == "group" else policy)
             if policy in ("group", "drop"):
                 if seniority is not None:
                     seniority = seniority[np.isin(origins, windows.origin)]
                 windows = self._thinned(found, windows, dealt, seniority)
-            near_copies, side_files = self._report(found, windows)
+            near_copies, pairs = self._report(found, windows)
         leaks = leakage.report(windows, crop, self._config.leakage, self._notes)
-        return Separated(windows, leaks, near_copies, side_files)
+        return Separated(windows, leaks, near_copies, pairs)
 
     def _thinned(
         self, found: audit.Audit, windows: Windows, dealt: bool, seniority: Array | None
@@ -93,7 +92,7 @@ class LeakPlanner:
             )
         return windows
 
-    def _report(self, found: audit.Audit, windows: Windows) -> tuple[audit.NearCopies, SideFiles]:
+    def _report(self, found: audit.Audit, windows: Windows) -> tuple[audit.NearCopies, Columns]:
         """Warns or stops. The table has the pairs between training folds too, for the readers."""
         policy, rank = self._config.homology, windows.ranks()[windows.split]
         pairs = found.crossing(replace(windows, folds={}))
@@ -113,7 +112,7 @@ class LeakPlanner:
                 f"{audit.TABLE} lists {counted(summary.pairs, 'pair')} of near-copies in two "
                 f"splits. {leakage.harmless(windows)} --homology drop separates them."
             )
-        return summary, {audit.TABLE: partial(audit.table, windows, pairs)}
+        return summary, audit.pair_table(windows, pairs)
 
     def _audit(self, windows: Windows, policy: audit.Policy) -> audit.Audit:
         assert self._genome is not None

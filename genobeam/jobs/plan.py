@@ -3,22 +3,35 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from genobeam import limits, tsv
 from genobeam.arrays import Array, Columns
 from genobeam.dataset import layout
-from genobeam.dataset.containers import container_of
-from genobeam.dataset.manifest import Manifest
-from genobeam.errors import InputError, quote, sized, some
+from genobeam.dataset.containers import CONTAINERS, container_of
+from genobeam.dataset.manifest import Manifest, library_versions
+from genobeam.dataset.plan_file import PlanTables
+from genobeam.dataset.stored import StoredDataset
+from genobeam.errors import InputError, Notes, quote, sized, some
 from genobeam.inputs.files import InputFile
+from genobeam.jobs.job import Job
 from genobeam.jobs.source import Shard, Source
+from genobeam.options.groups import JobOptions
 from genobeam.records import batches, example
-from genobeam.records.compression import compress
+from genobeam.records.compression import Compression, compress
+from genobeam.records.schema import Schema
+from genobeam.windows import split_map
+from genobeam.windows.homology import audit
+
+SideFiles = dict[str, Callable[[], Iterable[bytes]]]
+"""For each file's name, a function that gives its content."""
+Sample = tuple[float, list[bytes]]
+"""The size of one part of a record, and some pieces of that part, to see how they compress."""
 
 _SHARD_BYTES = (32 << 20, 256 << 20)
 _SHARDS_WANTED = 32
@@ -28,109 +41,159 @@ _BREAKS_BED = re.compile(r'^["#]|\s|^$')
 
 
 @dataclass(frozen=True)
-class Sharding:
-    records: int | None
-    """A fixed number for each shard, which overrides the rest."""
-    cuts: Sequence[int] = ()
-    """Records that must start a shard."""
-    by_bytes: bool = True
-
-
-@dataclass
 class Plan:
+    """Every record and shard of a dataset, and the source that will make the records."""
+
     manifest: Manifest
     """All but what only writing can tell."""
     rows: Columns
     """The features known in advance, in record order."""
     source: Source
     inputs: list[InputFile]
-    side_files: dict[str, Callable[[], Iterable[bytes]]]
-    """The content of each file that is known in advance."""
+    side_files: SideFiles
     compression_level: int | None
-    sharding: Sharding
-    stored_share: float
-    """The estimated size on disk over the serialized size, of what is not in `rows`."""
-    shards: list[Shard] = field(init=False)
-    record_bytes: Array = field(init=False)
-    stored_bytes: Array = field(init=False)
-
-    def __post_init__(self) -> None:
-        self._weigh()
-        self._check_contigs()
-        container = container_of(self.manifest)
-        container.check()
-        fitting = max(int(_budget(self.record_bytes) // self.record_bytes.max()), 1)
-        if fixed := container.shard_records(self.sharding.records, fitting):
-            self.manifest.shard_records, self.sharding = fixed, Sharding(fixed)
-        for name, content in container.side_files().items():
-            self.side_files[name] = partial(iter, [content])
-        self.shards = [
-            replace(shard, files=container.shard_files(shard.split, shard.number))
-            for shard in _cut(self.manifest.splits, self.record_bytes, self.sharding)
-        ]
+    shards: list[Shard]
+    record_bytes: Array
+    """The estimated size of each record, serialized."""
+    stored_bytes: Array
+    """The same on disk."""
 
     def estimated_bytes(self, shards: Iterable[Shard] | None = None) -> int:
+        """Estimates the size on disk of some shards, or of all."""
         spans = ((s.first, s.first + s.count) for s in (self.shards if shards is None else shards))
         return int(sum(self.stored_bytes[a:b].sum() for a, b in spans))
 
     @property
     def file_names(self) -> set[str]:
-        """Those of the finished dataset, but for its report."""
+        """The names of the finished dataset's files, but for its report."""
         shards = {name for shard in self.shards for name in shard.files}
-        return {
-            *shards,
-            *self.side_files,
-            *self.source.later_files,
-            layout.MANIFEST,
-            layout.STATISTICS,
-        }
+        later = {*self.source.later_files, layout.MANIFEST, layout.STATISTICS}
+        return shards | self.side_files.keys() | later
 
-    def _weigh(self) -> None:
-        """Estimates each record's size. Planned columns are measured on a sample of the rows."""
-        schema, count = self.manifest.record_schema, sum(self.manifest.splits.values())
-        planned = {name: f for name, f in schema.features.items() if name in self.rows}
-        rest = {name: f for name, f in schema.features.items() if name not in planned}
-        others = schema.model_copy(update={"features": rest}).record_bytes(
-            self.rows.get("length", np.zeros(count, np.int64))
+
+@dataclass(frozen=True)
+class Sharding:
+    """Where shards are cut, unless --records-per-shard or the container fixes their size."""
+
+    cuts: Sequence[int] = ()
+    """Records that must start a shard."""
+    by_bytes: bool = True
+
+
+def new_manifest(
+    job: Job[JobOptions],
+    schema: Schema,
+    previous: StoredDataset | None,
+    notes: Notes,
+    **fields: Any,
+) -> Manifest:
+    """Returns the manifest of a job's dataset, with the warnings so far and these other fields."""
+    check_record_size(sum(feature.size for feature in schema.features.values()))
+    container = CONTAINERS[getattr(job.config, "format", "tfrecord")]
+    compression = fields.pop("compression", job.config.compression)
+    if compression not in container.compressions:
+        compression = container.compressions[0]
+    return Manifest(
+        **dict(job.identity),
+        record_schema=schema,
+        arguments=job.config.arguments(),
+        readings=notes.readings,
+        warnings=list(notes.warnings),
+        warning_codes=list(notes.warnings.values()),
+        predecessor=previous.manifest.fingerprint if previous else None,
+        versions=library_versions(),
+        container=container.name,
+        compression=compression,
+        **fields,
+    )
+
+
+def make_plan(
+    job: Job[JobOptions],
+    manifest: Manifest,
+    tables: PlanTables,
+    source: Source,
+    side_files: SideFiles,
+    samples: list[Sample],
+    sharding: Sharding | None = None,
+) -> Plan:
+    """Cuts a job's records into shards, and adds the side files that every dataset has."""
+    rows, level, fixed = tables.rows, job.config.compression_level, job.config.records_per_shard
+    record_bytes, stored_bytes = _record_sizes(manifest, rows, samples, level)
+    if "chrom" in rows:
+        manifest = _with_contigs_checked(manifest, rows["chrom"])
+    container = container_of(manifest)
+    container.check()
+    fitting = max(int(_budget(record_bytes) // record_bytes.max()), 1)
+    if size := container.shard_records(fixed, fitting):
+        manifest, fixed = manifest.model_copy(update={"shard_records": size}), size
+        container = container_of(manifest)
+    shards = [
+        replace(shard, files=container.shard_files(shard.split, shard.number))
+        for shard in _cut(manifest.splits, record_bytes, fixed, sharding or Sharding())
+    ]
+    files = side_files | {layout.PLAN: lambda: tables.dump(plan.file_names)}
+    if tables.near_copies:
+        files[audit.TABLE] = partial(audit.table_text, tables.near_copies)
+    if tables.regions:
+        files[layout.SPLITS] = partial(split_map.bed, tables.regions)
+    if "chrom" in rows:
+        crop = manifest.record_schema.crop
+        files[layout.SEQUENCES] = partial(sequences_bed, rows, manifest.splits, crop)
+    files |= {name: partial(iter, [content]) for name, content in container.side_files().items()}
+    inputs = list(job.inputs.values())
+    plan: Plan = Plan(
+        manifest, rows, source, inputs, files, level, shards, record_bytes, stored_bytes
+    )
+    return plan
+
+
+def _record_sizes(
+    manifest: Manifest, rows: Columns, samples: list[Sample], level: int | None
+) -> tuple[Array, Array]:
+    """Estimates each record's size, serialized and on disk. Planned columns are sampled."""
+    schema, count = manifest.record_schema, sum(manifest.splits.values())
+    planned = {name: f for name, f in schema.features.items() if name in rows}
+    rest = {name: f for name, f in schema.features.items() if name not in planned}
+    others = schema.model_copy(update={"features": rest}).record_bytes(
+        rows.get("length", np.zeros(count, np.int64))
+    )
+    stored = others * _stored_share(samples, manifest, level)
+    if not planned:
+        return others, stored
+    texts = [np.strings.str_len(c) for c in rows.values() if c.dtype.kind == "T"]
+    letters = sum(texts, np.zeros(count, np.int64))
+    cells = sum(column[:1].size for column in rows.values())
+    chosen = np.linspace(0, count - 1, min(count, _SAMPLED_CELLS // cells + 1, 200), dtype=int)
+    sample = batches.rows(batches.take(rows, chosen))
+    pieces = [b"".join(example.serialize(row, planned)) for row in sample]
+    own = letters + (sum(map(len, pieces)) - letters[chosen].sum()) // len(chosen)
+    return others + own, stored + own * _stored_share([(1, [b"".join(pieces)])], manifest, level)
+
+
+def _with_contigs_checked(manifest: Manifest, chroms: Array) -> Manifest:
+    """Refuses or warns of odd contig names, which sequences.bed must hold as they are."""
+    known = manifest.contigs or set(chroms.tolist())
+    odd = [name for name in known if _BREAKS_BED.search(name) or tsv.is_formula(name)]
+    odd = sorted(set(odd).intersection(chroms.tolist())) if odd else []
+    broken = [quote(name) for name in odd if _BREAKS_BED.search(name)]
+    if broken and "source" not in manifest.inputs:  # a stored dataset has no way out
+        raise InputError(
+            f"{layout.SEQUENCES} cannot hold a contig whose name starts with # or a double "
+            f"quote, or has white space: {some(broken)}. Rename such contigs, or leave them "
+            "out with --exclude-contigs."
         )
-        self.record_bytes, self.stored_bytes = others, others * self.stored_share
-        if not planned:
-            return
-        texts = [np.strings.str_len(c) for c in self.rows.values() if c.dtype.kind == "T"]
-        letters = sum(texts, np.zeros(count, np.int64))
-        cells = sum(column[:1].size for column in self.rows.values())
-        chosen = np.linspace(0, count - 1, min(count, _SAMPLED_CELLS // cells + 1, 200), dtype=int)
-        sample = batches.rows(batches.take(self.rows, chosen))
-        pieces = [b"".join(example.serialize(row, planned)) for row in sample]
-        own = letters + (sum(map(len, pieces)) - letters[chosen].sum()) // len(chosen)
-        share = stored_share([(1, [b"".join(pieces)])], self.manifest, self.compression_level)
-        self.record_bytes, self.stored_bytes = others + own, self.stored_bytes + own * share
-
-    def _check_contigs(self) -> None:
-        """sequences.bed holds the contigs' names as they are, since other programs look them up."""
-        if "chrom" not in self.rows:
-            return
-        chroms = self.rows["chrom"]
-        known = self.manifest.contigs or set(chroms.tolist())
-        odd = [name for name in known if _BREAKS_BED.search(name) or tsv.is_formula(name)]
-        odd = sorted(set(odd).intersection(chroms.tolist())) if odd else []
-        broken = [quote(name) for name in odd if _BREAKS_BED.search(name)]
-        if broken and "source" not in self.manifest.inputs:  # a stored dataset has no way out
-            raise InputError(
-                f"{layout.SEQUENCES} cannot hold a contig whose name starts with # or a double "
-                f"quote, or has white space: {some(broken)}. Rename such contigs, or leave them "
-                "out with --exclude-contigs."
-            )
-        if formulas := [quote(name) for name in odd if tsv.is_formula(name)]:
-            warning = (
-                f"{layout.SEQUENCES} names contigs that a spreadsheet would run as formulas: "
-                f"{some(formulas)}. Import it as text."
-            )
-            self.manifest.warnings.append(warning)
-            self.manifest.warning_codes.append("formula-text")
+    if not (formulas := [quote(name) for name in odd if tsv.is_formula(name)]):
+        return manifest
+    warning = (
+        f"{layout.SEQUENCES} names contigs that a spreadsheet would run as formulas: "
+        f"{some(formulas)}. Import it as text."
+    )
+    return manifest.with_warnings(manifest.coded_warnings | {warning: "formula-text"})
 
 
 def check_record_size(size: int) -> None:
+    """Refuses records that are too large to be read."""
     if size > limits.RECORD_BYTES:
         raise InputError(
             f"One record would take {sized(size)}, over the limit of 1 GiB. Use fewer tracks or "
@@ -138,11 +201,10 @@ def check_record_size(size: int) -> None:
         )
 
 
-def stored_share(
-    samples: list[tuple[float, list[bytes]]], manifest: Manifest, level: int | None
-) -> float:
-    """How well records will compress, from (weight, sample pieces) for each of their parts."""
-    kind = "zlib" if manifest.compression == "zstd" else manifest.compression  # much the same size
+def _stored_share(samples: list[Sample], manifest: Manifest, level: int | None) -> float:
+    """Estimates the size on disk over the serialized size."""
+    # zstd gives much the same size as zlib.
+    kind: Compression = "zlib" if manifest.compression == "zstd" else manifest.compression
     shares = [
         sum(map(len, compress(pieces, kind, level))) / sum(map(len, pieces))
         for _, pieces in samples
@@ -151,7 +213,7 @@ def stored_share(
 
 
 def sequences_bed(rows: Columns, splits: dict[str, int], crop: int) -> Iterator[bytes]:
-    """The labelled spans, in record order."""
+    """Gives the content of sequences.bed: the labelled spans, in record order."""
     first = 0
     for split, count in splits.items():
         for at in range(first, first + count, _BED_BATCH):
@@ -165,17 +227,19 @@ def sequences_bed(rows: Columns, splits: dict[str, int], crop: int) -> Iterator[
 
 
 def _budget(sizes: Array) -> float:
-    """The bytes of a shard before compression."""
+    """Returns the bytes of a shard before compression."""
     return float(np.clip(sizes.sum() / _SHARDS_WANTED, *_SHARD_BYTES))
 
 
-def _cut(splits: dict[str, int], sizes: Array, sharding: Sharding) -> Iterator[Shard]:
-    """By default, of about equal size and small enough to keep all cores busy on a modest job."""
+def _cut(
+    splits: dict[str, int], sizes: Array, fixed: int | None, sharding: Sharding
+) -> Iterator[Shard]:
+    """Cuts shards of `fixed` records, or else of equal size and enough to keep all cores busy."""
     budget, first = _budget(sizes), 0
     for split, count in splits.items():
         edges = {0, *(cut - first for cut in sharding.cuts if first < cut < first + count)}
-        if sharding.records is not None:
-            edges = set(range(0, count, sharding.records))
+        if fixed is not None:
+            edges = set(range(0, count, fixed))
         elif sharding.by_bytes:
             ends = np.cumsum(sizes[first : first + count])
             shards = math.ceil(ends[-1] / budget)

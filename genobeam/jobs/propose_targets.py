@@ -11,8 +11,10 @@ import numpy as np
 from genobeam import storage
 from genobeam.arrays import Array
 from genobeam.errors import InputError, Notes, counted, some
-from genobeam.inputs.table import Table, normal_name
-from genobeam.options.build import BuildConfig
+from genobeam.inputs.table import TableFormat, TableReader, normal_name
+from genobeam.inputs.text import TextFile
+from genobeam.options.build import PresetOptions
+from genobeam.options.groups import BinOptions
 from genobeam.tracks import discovery
 from genobeam.tracks.formats import FORMATS
 from genobeam.tracks.spec import TRANSFORMS, Track, TrackSpec
@@ -29,6 +31,8 @@ _SAMPLE_COLUMNS = (
 
 
 class TrackMetadata(NamedTuple):
+    """What ENCODE's metadata says of a track."""
+
     assay: str = ""
     """A key of `_ASSAYS`, or else what ENCODE calls it."""
     description: str = ""
@@ -38,7 +42,7 @@ class TrackMetadata(NamedTuple):
 
 
 def read_metadata(path: str, specs: Sequence[TrackSpec], notes: Notes) -> list[TrackMetadata]:
-    """For each track. One is known by its name, or by an accession within its name."""
+    """Reads each track's metadata, which is found by its name or by an accession in its name."""
     rows, found = _rows(path, notes), []
     for spec in specs:
         keys = [spec.identifier, *_ACCESSION.findall(spec.identifier)]
@@ -60,7 +64,7 @@ def read_metadata(path: str, specs: Sequence[TrackSpec], notes: Notes) -> list[T
 
 
 def described(specs: Sequence[TrackSpec], abouts: Sequence[TrackMetadata]) -> list[TrackSpec]:
-    """With descriptions, and with the strands that the metadata knows named `+` and `-`."""
+    """Returns the specs with descriptions, and with known strands named `+` and `-`."""
     changes: list[dict[str, object]] = [
         {"description": about.description} if about.description else {} for about in abouts
     ]
@@ -76,17 +80,26 @@ def described(specs: Sequence[TrackSpec], abouts: Sequence[TrackMetadata]) -> li
     return [spec.model_copy(update=change) for spec, change in zip(specs, changes, strict=True)]
 
 
-def _rows(path: str, notes: Notes) -> dict[str, dict[str, str]]:
-    """By accession, the cells by their column's normal name."""
+class _MetadataFormat(TableFormat):
+    """Tells the rows of ENCODE's metadata by their accessions."""
 
-    def is_header(cells: list[str]) -> bool:
+    def is_row(self, cells: list[str]) -> bool:
+        return any(map(_ACCESSION.fullmatch, cells))
+
+    def is_header(self, cells: list[str]) -> bool:
         return not set(map(normal_name, _KEYS)).isdisjoint(map(normal_name, cells))
 
-    table = Table(path, lambda cells: any(map(_ACCESSION.fullmatch, cells)), is_header, notes=notes)
+    def starts_with_row_names(self, header: list[str], rows: list[list[str]]) -> bool:
+        return rows[0][0].isdigit() and super().starts_with_row_names(header, rows)
+
+
+def _rows(path: str, notes: Notes) -> dict[str, dict[str, str]]:
+    """Reads each accession's cells, by their column's normal name."""
+    table = TableReader(TextFile(path, notes=notes), _MetadataFormat())
     key = table.position(*_KEYS)
-    if table.header is None or key is None or table.position("assay") is None:
+    if key is None or table.position("assay") is None:
         raise InputError(f"{path} needs the columns 'File accession' and 'Assay', as ENCODE's has.")
-    names = list(map(normal_name, table.header))
+    names = list(map(normal_name, table.dialect.headings))
     return {
         cells[key]: dict(zip(names, cells, strict=False))
         for chunk in table.chunks()
@@ -135,7 +148,7 @@ def propose(strands: list[Track], assay: str, transform: str, width: int) -> tup
     track = strands[0]
     if FORMATS[track.spec.format].read_columns:
         return Rule("sum", 1, None, None), "It holds reads. Fill in count or shift."
-    if track.spec.format in ("peaks", "bigbed"):
+    if FORMATS[track.spec.format].holds_peaks:
         return Rule("max", 1, None, None), "It holds peaks, so a bin is 1 if a peak touches it."
     rule, reason = _published(assay, transform)
     samples = [_pooled(each, width, is_mean=rule.sum_stat == "mean") for each in strands]
@@ -192,6 +205,10 @@ def _round(value: float) -> float:
 _COLUMNS = ("identifier", "file", "clip", "clip_soft", "scale", "sum_stat", "strand_pair")
 
 
+class _Options(PresetOptions, BinOptions):
+    """The bins and the transform that the numbers are proposed for."""
+
+
 def write_table(
     files: Sequence[str],
     out: str,
@@ -200,10 +217,10 @@ def write_table(
     overwrite: bool,
     notes: Notes,
 ) -> TargetsTable:
-    """Each row's cell `reason` says why it has its numbers."""
+    """Writes a targets table with proposed numbers. Each row's `reason` says why it has them."""
     if storage.exists(out) and not overwrite:
         raise InputError(f"{out} exists, and may have been edited. Give --overwrite to replace it.")
-    build = BuildConfig(fasta=out, targets=files, preset=preset)  # for its bins and transform
+    options = _Options(targets=files, preset=preset)
     tracks = discovery.listed_tracks(files, None, notes)
     specs, abouts = [track.spec for track in tracks], [TrackMetadata()] * len(tracks)
     if metadata_file:
@@ -218,7 +235,9 @@ def write_table(
     for at, spec in enumerate(specs):
         if at not in proposals:
             pair = sorted({at, spec.strand_pair})
-            found = propose([tracks[n] for n in pair], abouts[at].assay, build.transform, build.bin)
+            found = propose(
+                [tracks[n] for n in pair], abouts[at].assay, options.transform, options.bin
+            )
             proposals |= dict.fromkeys(pair, found)
         rule, reason = proposals[at]
         rows.append(spec.model_copy(update=rule._asdict() | {"scale": rule.scale * spec.scale}))

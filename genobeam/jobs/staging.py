@@ -1,6 +1,5 @@
 """A plan, laid down in the output's work folder where every worker can reach it."""
 
-import copy
 import hashlib
 import pickle
 import uuid
@@ -20,7 +19,6 @@ from genobeam.errors import GenobeamError
 from genobeam.inputs.files import InputFile
 from genobeam.jobs.plan import Plan
 from genobeam.jobs.source import Shard, Source
-from genobeam.jobs.targets import settle_dtype
 from genobeam.storage import cache
 from genobeam.version import __version__
 
@@ -50,7 +48,9 @@ class Stored:
                 "same path, and nothing else may touch it during the run."
             ) from None
         if hashlib.sha256(data).hexdigest() != self.sha256:
-            raise GenobeamError(f"{self.path} has changed during the run. Run the command again.")
+            raise GenobeamError(
+                f"{self.path} has changed during the run. Run the command again.", "run-again"
+            )
         return pickle.loads(data)
 
 
@@ -69,8 +69,6 @@ class StagedJob:
     shards: int
     needs_tensorflow: bool
     """Whether writing does, as well as validation."""
-    executor: str | None = None
-    """Names the local runner that takes this job's tasks from Beam; see `dispatch`."""
     told: tuple[str, ...] | None = None
     """Where no command watches the job, what was logged at its start. Its commit logs the rest."""
 
@@ -95,10 +93,7 @@ class Job:
     @cached_property
     def binned(self) -> Self:
         """The job once its tracks are binned, which settles the dtype of its targets."""
-        if self.source.store is None:
-            return self
-        source = copy.copy(self.source)
-        manifest, source.store = settle_dtype(self.manifest, self.source.store)
+        manifest, source = self.source.settled(self.manifest)
         restated = {}
         if manifest.record_schema != self.manifest.record_schema:
             for name, content in container_of(manifest).side_files().items():
@@ -163,7 +158,7 @@ def stage(
             lease,
             latest,
             __version__,
-            bin_tasks=len(plan.source.store.tasks) if plan.source.store else 0,
+            bin_tasks=len(plan.source.tasks()),
             shards=len(plan.shards),
             needs_tensorflow=plan.source.needs_tensorflow,
         )

@@ -8,12 +8,13 @@ from pydantic import BeforeValidator, model_validator
 from genobeam.errors import InputError, quote
 from genobeam.inputs.columns import parse_columns
 from genobeam.inputs.labels import LabelType
+from genobeam.inputs.rows import Anchor
 from genobeam.options import job_file
 from genobeam.options.groups import (
+    BinOptions,
     FormatOptions,
     LeakageOptions,
     Pairs,
-    TrackOptions,
     with_encoding,
 )
 from genobeam.options.kinds import (
@@ -29,6 +30,7 @@ from genobeam.options.kinds import (
     AnyCase,
     HeldOut,
     Names,
+    Options,
     Path,
     Real,
     Whole,
@@ -37,16 +39,21 @@ from genobeam.options.kinds import (
 )
 from genobeam.records.encodings import EncodingName
 from genobeam.records.feature import check_names
-from genobeam.tracks.spec import DEFAULT_TRANSFORM, TransformName
-from genobeam.windows.placing import Anchor, Edge
+from genobeam.windows.placing import Edge
 from genobeam.windows.splits_from import AlignedAs
+
+DEFAULT_SHARE = 0.1
+"""Of the windows, for each of valid and test."""
+Preset = Literal["basenji2", "enformer", "borzoi", "chrombpnet"]
 
 
 def _spelled(value: object) -> object:
     return "centre" if value == "center" else value
 
 
-class RowOptions(TrackOptions):
+class RowOptions(Options):
+    """Windows that are centred on the rows of a file, and their labels."""
+
     intervals: Path | None = option(
         None,
         (START, "FILE"),
@@ -60,17 +67,22 @@ class RowOptions(TrackOptions):
         "The point of each row that its window is centred on. On the minus strand, start and tss "
         "are the rightmost base. The default is the summit where there is one, or else the "
         "centre.",
+        needs="intervals",
+        excludes="variable_length",
     )
     level: Annotated[Literal["gene", "transcript"], AnyCase] = option(
         "gene",
         (ROWS, "KIND"),
         "Whether a GTF or GFF3 file gives a window for each gene or for each transcript.",
+        needs="intervals",
     )
     where: Pairs = option(
         (),
         (ROWS, "KEY=VALUE"),
         "Keep only the genes with this attribute, as in gene_type=protein_coding. Separate "
         "several values with commas, or exclude them with !=. Repeat the flag for more conditions.",
+        repeats="listed",
+        needs="intervals",
     )
     negatives: Real | None = option(
         None,
@@ -79,6 +91,8 @@ class RowOptions(TrackOptions):
         "within each split. It may be a fraction.",
         gt=0,
         le=1000,
+        needs="intervals",
+        excludes="variable_length",
     )
     label_table: Path | None = option(
         None,
@@ -86,30 +100,37 @@ class RowOptions(TrackOptions):
         "Take the labels, and any splits, from this table, joined to the rows by name. Every "
         "column of numbers but ids and coordinates is a label, unless --label-column chooses.",
         "input",
+        needs="intervals",
     )
     keep_missing: bool = option(
         False,
         (LABELS, ""),
         "Keep rows whose labels are missing from --label-table. Those labels are stored as 0, and "
         "the feature label_mask marks them.",
+        needs="label_table",
     )
     label_column: Names = option(
         (),
         (LABELS, "N|NAME"),
         "The columns that hold labels: numbers from 1, ranges such as 4-1003, or header names. "
         "Where the headings are numbers too, write heading=4 or number=4.",
+        repeats="joined",
+        needs="intervals",
     )
     label_type: Annotated[LabelType, AnyCase] = option(
         "auto",
         (LABELS, "KIND"),
         "How to read the labels. number reads them as numbers, float as float32 even if that "
         "rounds them, and class as classes even if they look like numbers.",
+        needs="label_column label_table",
     )
     columns: Annotated[tuple[str, ...], BeforeValidator(parse_columns)] = option(
         (),
         (ROWS, "ROLE=N|NAME"),
         "Say which column is which, as in chrom=2,start=3,end=4,strand=5,summit=none. The other "
         "roles are name, split, abs_summit and width.",
+        repeats="joined",
+        needs="intervals",
     )
     one_based: bool | None = option(
         None,
@@ -121,6 +142,7 @@ class RowOptions(TrackOptions):
         False,
         (ROWS, ""),
         "Reverse-complement the windows of rows on the minus strand, with their targets.",
+        needs="intervals",
     )
     mirror_strands: bool = option(
         True,
@@ -144,6 +166,7 @@ class RowOptions(TrackOptions):
         (ROWS, "VCF"),
         "Make a record for each ALT allele, with the reference and the changed sequence.",
         "input",
+        excludes="intervals variable_length",
     )
     variant_index: Whole | None = option(
         None,
@@ -151,32 +174,105 @@ class RowOptions(TrackOptions):
         "The index of REF's first base in its window, from 0. The default is length // 2, and "
         "baskerville's is one less.",
         ge=0,
+        needs="variants",
     )
-
-    @property
-    def uses_blacklist(self) -> bool:
-        return bool(self.targets or self.negatives)
 
     @model_validator(mode="after")
     def _check_rows(self) -> Self:
-        self._need("intervals", "label_column", "stranded", "columns")
-        if self.one_based:
-            self._need("intervals", "one_based")
-        self._need("intervals", "anchor", "level", "where", "negatives", "label_table")
-        if not self.label_table:
-            self._need("label_column", "label_type")
-        self._need("label_table", "keep_missing")
-        self._need("variants", "variant_index")
-        self._exclude("variable_length", "anchor", "negatives")
+        if self.one_based and not self.intervals:
+            raise InputError("--one-based has no effect without --intervals.")
         return self
 
 
-DEFAULT_SHARE = 0.1
-"""Of the windows, for each of valid and test."""
-Preset = Literal["basenji2", "enformer", "borzoi", "chrombpnet"]
+class SplitOptions(Options):
+    """How windows are divided into splits."""
+
+    valid: HeldOut | None = option(
+        None,
+        (SPLITS, "F|NAMES"),
+        "The validation split: a fraction of the windows, contig names, or a fold if your splits "
+        "are folds. The default is 0.1.",
+        repeats="joined",
+    )
+    test: HeldOut | None = option(
+        None,
+        (SPLITS, "F|NAMES"),
+        "The test split, given in the same way as --valid. The default is 0.1.",
+        repeats="joined",
+    )
+    folds: Whole | None = option(
+        None,
+        (SPLITS, "N"),
+        "Make N folds of equal size, instead of train, valid and test.",
+        ge=2,
+        le=1000,
+        excludes="splits_from",
+    )
+    splits_from: Path | None = option(
+        None,
+        (SPLITS, "BED|DIR|JSON"),
+        "Give each window the split of the region that it lies in. The regions come from a BED "
+        "with splits, a dataset, or ChromBPNet's lists of chromosomes. Use it to fine-tune a "
+        "published model on its own folds.",
+        "input",
+    )
+    alignment: Path | None = option(
+        None,
+        (SPLITS, "FILE"),
+        "A UCSC chain or net file, or a PAF file, that aligns this genome with the genome of "
+        "--splits-from.",
+        "input",
+        needs="splits_from",
+    )
+    aligned_as: Annotated[AlignedAs, AnyCase] | None = option(
+        None,
+        (SPLITS, "SIDE"),
+        "Whether this genome is the target or the query of --alignment. It is needed only if the "
+        "contigs fit both.",
+        needs="alignment",
+    )
+    seed: Whole = option(
+        0, (SPLITS, "N"), "The random seed, which decides the splits and the order of records."
+    )
+
+    @model_validator(mode="after")
+    def _check_splits(self) -> Self:
+        for name in ("valid", "test"):
+            if self.splits_from and isinstance(getattr(self, name), float):
+                raise InputError(
+                    f"{flag(name)} does not go with --splits-from, unless it names a fold."
+                )
+        if self.folds and (self.valid or self.test):
+            raise InputError("--folds does not go with --valid or --test. Leave one out.")
+        shares = [DEFAULT_SHARE if part is None else part for part in (self.valid, self.test)]
+        if sum(share for share in shares if isinstance(share, float)) >= 1:
+            raise InputError("--valid and --test (0.1 each by default) leave nothing for train.")
+        return self
 
 
-class BuildConfig(RowOptions, FormatOptions, LeakageOptions):
+class PresetOptions(Options):
+    """The choice of a published model, whose settings stand in for options that are not given."""
+
+    preset: Annotated[Preset, AnyCase] | None = option(
+        None,
+        (START, "NAME"),
+        "Use a published model's window length, crop, bin width, encoding and transform.",
+        "run",
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if (name := str(values.get("preset")).strip().lower()) not in get_args(Preset):
+            return values
+        text = resources.files("genobeam.configs").joinpath(f"{name}.yaml").read_text()
+        preset = job_file.parse(text, name, BuildConfig)
+        return {n: preset[n] for n in preset if n in cls.model_fields} | with_encoding(values)
+
+
+class BuildConfig(
+    SplitOptions, PresetOptions, RowOptions, BinOptions, FormatOptions, LeakageOptions
+):
     """The options of `build`, which are checked at once and cannot be changed afterwards.
 
     Args:
@@ -195,20 +291,12 @@ class BuildConfig(RowOptions, FormatOptions, LeakageOptions):
         "The genome, as a FASTA file, compressed or not, or a 2bit file.",
         "input",
     )
-    preset: Annotated[Preset, AnyCase] | None = option(
-        None,
-        (START, "NAME"),
-        "Use a published model's window length, crop, bin width, encoding and transform.",
-        "run",
-    )
     length: Whole = option(
-        131072, (START, "BP"), "Length of each window in base pairs.", **WINDOW_SIZE
-    )
-    crop: Whole = option(
-        0,
-        (WINDOWS, "BP"),
-        "Base pairs at each end of a window that have sequence but no targets.",
-        ge=0,
+        131072,
+        (START, "BP"),
+        "Length of each window in base pairs.",
+        **WINDOW_SIZE,
+        excludes="variable_length",
     )
     stride: Whole | None = option(
         None,
@@ -216,15 +304,20 @@ class BuildConfig(RowOptions, FormatOptions, LeakageOptions):
         "Distance between tiles in base pairs. The default is length - 2 x crop.",
         ge=1,
         le=2**40,
+        excludes="intervals variants variable_length",
     )
     contigs: Names = option(
         (),
         (WINDOWS, "NAMES"),
         "Use only these contigs. Patterns such as 'chr?' work too. Tiles leave out alternate and "
         "decoy contigs, and those that no track has, unless you name them.",
+        repeats="joined",
     )
     exclude_contigs: Names = option(
-        (), (WINDOWS, "NAMES"), "Leave these contigs out. Patterns such as '*_alt' work too."
+        (),
+        (WINDOWS, "NAMES"),
+        "Leave these contigs out. Patterns such as '*_alt' work too.",
+        repeats="joined",
     )
     gaps: Path | None = option(
         None,
@@ -242,63 +335,16 @@ class BuildConfig(RowOptions, FormatOptions, LeakageOptions):
         ge=0,
         le=1,
     )
-    valid: HeldOut | None = option(
-        None,
-        (SPLITS, "F|NAMES"),
-        "The validation split: a fraction of the windows, contig names, or a fold if your splits "
-        "are folds. The default is 0.1.",
-    )
-    test: HeldOut | None = option(
-        None,
-        (SPLITS, "F|NAMES"),
-        "The test split, given in the same way as --valid. The default is 0.1.",
-    )
-    folds: Whole | None = option(
-        None,
-        (SPLITS, "N"),
-        "Make N folds of equal size, instead of train, valid and test.",
-        ge=2,
-        le=1000,
-    )
-    splits_from: Path | None = option(
-        None,
-        (SPLITS, "BED|DIR|JSON"),
-        "Give each window the split of the region that it lies in. The regions come from a BED "
-        "with splits, a dataset, or ChromBPNet's lists of chromosomes. Use it to fine-tune a "
-        "published model on its own folds.",
-        "input",
-    )
-    alignment: Path | None = option(
-        None,
-        (SPLITS, "FILE"),
-        "A UCSC chain or net file, or a PAF file, that aligns this genome with the genome of "
-        "--splits-from.",
-        "input",
-    )
-    aligned_as: Annotated[AlignedAs, AnyCase] | None = option(
-        None,
-        (SPLITS, "SIDE"),
-        "Whether this genome is the target or the query of --alignment. It is needed only if the "
-        "contigs fit both.",
-    )
-    seed: Whole = option(
-        0, (SPLITS, "N"), "The random seed, which decides the splits and the order of records."
-    )
-    bin: Whole = option(128, (TRACKS, "BP"), "Bin width in base pairs.", **WINDOW_SIZE)
-    transform: Annotated[TransformName, AnyCase] = option(
-        DEFAULT_TRANSFORM,
-        (TRACKS, "NAME"),
-        "Whose formulas to use for pooling, scaling and clipping coverage into targets.",
-    )
     unmappable_max: Real = option(
         0.5,
         (TRACKS, "F"),
         "Drop a window if at least this fraction of its bins is unmappable.",
         gt=0,
         le=1,
+        needs="unmappable",
     )
     store_unmappable: bool = option(
-        False, (TRACKS, ""), "Store which of each window's bins are unmappable."
+        False, (TRACKS, ""), "Store which of each window's bins are unmappable.", needs="unmappable"
     )
     encoding: Annotated[EncodingName, AnyCase] = option(
         "uint8",
@@ -318,10 +364,12 @@ class BuildConfig(RowOptions, FormatOptions, LeakageOptions):
 
     @property
     def tiles(self) -> bool:
+        """Whether the windows are tiles of the genome."""
         return not (self.intervals or self.variants or self.variable_length)
 
     @property
     def has_bins(self) -> bool:
+        """Whether anything divides the labelled span into bins."""
         per_bin = any(feature.per == "bin" for feature in (self.features or {}).values())
         return bool(self.targets or self.unmappable or per_bin)
 
@@ -344,39 +392,13 @@ class BuildConfig(RowOptions, FormatOptions, LeakageOptions):
                 del options[name]
         return options
 
-    @model_validator(mode="before")
-    @classmethod
-    def _apply_preset(cls, values: dict[str, Any]) -> dict[str, Any]:
-        if (name := str(values.get("preset")).strip().lower()) not in get_args(Preset):
-            return values
-        text = resources.files("genobeam.configs").joinpath(f"{name}.yaml").read_text()
-        return job_file.parse(text, name, cls) | with_encoding(values)
-
     @model_validator(mode="after")
-    def _check_splits(self) -> Self:
-        self._need("splits_from", "alignment")
-        self._need("alignment", "aligned_as")
-        self._exclude("splits_from", "folds")
-        for name in ("valid", "test"):
-            if self.splits_from and isinstance(getattr(self, name), float):
-                raise InputError(
-                    f"{flag(name)} does not go with --splits-from, unless it names a fold."
-                )
+    def _check(self) -> Self:
         if not self.variable_length and (self.homology_length or 0) > self.length:
             raise InputError(
                 f"--homology-length {self.homology_length} is more than --length {self.length}, "
                 "so no window could hold a near-copy."
             )
-        return self
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        self._need("unmappable", "unmappable_max", "store_unmappable")
-        self._exclude("intervals", "stride", "variants")
-        self._exclude("variants", "stride", "targets")
-        self._exclude(
-            "variable_length", "length", "crop", "stride", "variants", "targets", "unmappable"
-        )
         for name, feature in (self.features or {}).items():
             if feature.make is None:
                 raise InputError(f"The feature {quote(name)} needs make=, a function of a window.")
@@ -396,9 +418,4 @@ class BuildConfig(RowOptions, FormatOptions, LeakageOptions):
                 f"The labelled span, --length {self.length} less twice --crop {self.crop}, is "
                 f"{self.span} bp. That is not a whole number of bins of --bin {self.bin}."
             )
-        if self.folds and (self.valid or self.test):
-            raise InputError("--folds does not go with --valid or --test. Leave one out.")
-        shares = [DEFAULT_SHARE if part is None else part for part in (self.valid, self.test)]
-        if sum(share for share in shares if isinstance(share, float)) >= 1:
-            raise InputError("--valid and --test (0.1 each by default) leave nothing for train.")
         return self

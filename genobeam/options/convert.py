@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import model_validator
 
+from genobeam.errors import InputError
 from genobeam.options.groups import FormatOptions, FromDatasetOptions, LeakageOptions, TrackOptions
 from genobeam.options.kinds import (
     START,
@@ -21,8 +22,8 @@ from genobeam.records.encodings import EncodingName
 from genobeam.tracks.spec import TransformName
 
 
-class ConvertConfig(FromDatasetOptions, TrackOptions, FormatOptions, LeakageOptions):
-    """What is not given stays as it is in the source, except the format."""
+class ConvertConfig(TrackOptions, FromDatasetOptions, FormatOptions, LeakageOptions):
+    """The options of `convert`. What is not given stays as in the source, but for the format."""
 
     command: ClassVar[str] = "convert"
 
@@ -39,12 +40,14 @@ class ConvertConfig(FromDatasetOptions, TrackOptions, FormatOptions, LeakageOpti
         (),
         (TRACKS, "NAMES"),
         "Keep only these tracks, given as identifiers or as positions from 0.",
+        repeats="joined",
     )
     bin: Whole | None = option(
         None,
         (TRACKS, "BP"),
         "Bin width in base pairs, for a dataset that has no bins yet.",
         **WINDOW_SIZE,
+        needs="targets",
     )
     transform: Annotated[TransformName, AnyCase] | None = option(
         None,
@@ -63,6 +66,6 @@ class ConvertConfig(FromDatasetOptions, TrackOptions, FormatOptions, LeakageOpti
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self._need("targets", "bin")
-        self._need("unmappable_clip", "unmappable")
+        if self.unmappable and not self.is_set("unmappable_clip"):
+            raise InputError("--unmappable has no effect without --unmappable-clip.")
         return self

@@ -10,13 +10,14 @@ from genobeam import limits
 from genobeam.dataset.containers import CONTAINERS
 from genobeam.errors import InputError, quote
 from genobeam.options.kinds import (
-    REPEATED,
     ROWS,
     RUNNING,
     SPLITS,
     START,
     STORAGE,
     TRACKS,
+    WINDOW_SIZE,
+    WINDOWS,
     AnyCase,
     Options,
     Path,
@@ -28,7 +29,14 @@ from genobeam.options.kinds import (
     option,
 )
 from genobeam.records.compression import Compression
-from genobeam.tracks.spec import ClipRule, Count, TargetType, read_shift
+from genobeam.tracks.spec import (
+    DEFAULT_TRANSFORM,
+    ClipRule,
+    Count,
+    TargetType,
+    TransformName,
+    read_shift,
+)
 from genobeam.windows import leakage as overlap
 from genobeam.windows.homology import audit
 from genobeam.windows.homology.search import DEFAULT_IDENTITY, LOWEST_IDENTITY, SHORTEST
@@ -49,7 +57,7 @@ CLUSTER_LISTS = (
 
 
 def pairs(value: object) -> list[Any]:
-    """KEY=VALUE texts, from one, a list, or a mapping whose values may be lists."""
+    """Reads KEY=VALUE texts, from one, a list, or a mapping whose values may be lists."""
     if isinstance(value, Mapping):
         lists = {key: item if isinstance(item, list) else [item] for key, item in value.items()}
         value = [f"{key}={item}" for key, items in lists.items() for item in items]
@@ -57,6 +65,7 @@ def pairs(value: object) -> list[Any]:
 
 
 def key_of(pair: object) -> str:
+    """Returns the key of a KEY=VALUE text, with underscores for dashes."""
     return str(pair).partition("=")[0].strip().replace("-", "_")
 
 
@@ -77,6 +86,7 @@ class JobOptions(Options):
         (START, "DIR"),
         "The folder to write. Its name may contain {date} and {fingerprint}.",
         "run",
+        is_path=True,
     )
     compression: Annotated[Compression, AnyCase] = option(
         "zlib", (STORAGE, "KIND"), "How shards are compressed."
@@ -121,6 +131,8 @@ class JobOptions(Options):
         "An option for the scheduler's jobs, such as queue=cpu or walltime=04:00:00. Repeat the "
         "flag to give several.",
         "run",
+        repeats="listed",
+        needs="cluster",
     )
     scratch: Path | None = option(
         None,
@@ -128,6 +140,7 @@ class JobOptions(Options):
         "The folder in which to keep tracks once they are binned, for this and later builds. The "
         "default is the cache, or on a cluster a temporary folder in the output.",
         "run",
+        is_path=True,
     )
     shared_paths: bool = option(
         False,
@@ -154,41 +167,26 @@ class JobOptions(Options):
         """Whether records come from a function, which may read what no fingerprint covers."""
         return False
 
-    def resolved(self) -> dict[str, Any]:
-        """The options that shape the dataset."""
-        return self.model_dump(mode="json", include=set(self.named("content")))
-
     def arguments(self) -> list[str]:
         """Gives the words of a command that makes the same dataset, but for its `--out`."""
         names = [*self.named("input"), *self.named("content")]
         values, words = self.model_dump(mode="json", include=set(names)), [self.command]
         for name in filter(self.is_set, names):
-            value, metavar = values[name], self.about(name).metavar
+            value, about = values[name], self.about(name)
             if name == "source":
                 words.insert(1, value)
             elif isinstance(value, bool):
                 words.append(flag(name if value else f"no_{name}"))
             else:
                 texts = list(map(str, value if isinstance(value, list) else [value]))
-                if metavar not in REPEATED:
-                    texts = [("/" if metavar == "F/R" else ",").join(texts)]
+                if about.repeats != "listed":
+                    texts = [about.separator.join(texts)]
                 for text in texts:
                     words += [f"{flag(name)}={text}"] if text[:1] == "-" else [flag(name), text]
         return words
 
-    def _need(self, needed: str, *names: str) -> None:
-        for name in names:
-            if self.is_set(name) and not self.is_set(needed):
-                raise InputError(f"{flag(name)} has no effect without {flag(needed)}.")
-
-    def _exclude(self, given: str, *names: str) -> None:
-        for name in names:
-            if self.is_set(name) and self.is_set(given):
-                raise InputError(f"{flag(name)} does not go with {flag(given)}. Leave one out.")
-
     @model_validator(mode="after")
     def _check_cluster(self) -> Self:
-        self._need("cluster", "cluster_option")
         keys = list(map(key_of, self.cluster_option))
         for key in keys:
             if keys.count(key) > 1 and key not in CLUSTER_LISTS:
@@ -203,7 +201,7 @@ class JobOptions(Options):
 
 
 class FormatOptions(JobOptions):
-    """For a command that also has `encoding`."""
+    """The choice of a container, for a command that also has `encoding`."""
 
     format: Annotated[ContainerName, AnyCase] = option(
         "tfrecord",
@@ -225,7 +223,7 @@ class FormatOptions(JobOptions):
 
 
 def with_encoding(values: dict[str, Any]) -> dict[str, Any]:
-    """The options as given, with the encoding that their format calls for."""
+    """Returns the options as given, with the encoding that their format calls for."""
     container = CONTAINERS.get(str(values.get("format")).strip().lower())
     if container is None or container.encoding is None:
         return values
@@ -237,7 +235,7 @@ def with_encoding(values: dict[str, Any]) -> dict[str, Any]:
     return values | {"encoding": container.encoding}
 
 
-class TrackOptions(JobOptions):
+class TrackOptions(Options):
     """What every command that can bin tracks takes."""
 
     targets: Paths | None = option(
@@ -246,6 +244,8 @@ class TrackOptions(JobOptions):
         "The tracks to predict: a table like Basenji's targets.txt, a folder, a pattern such as "
         "'*.bw', or track files.",
         "input",
+        repeats="listed",
+        excludes="variants variable_length",
     )
     clip: Annotated[ClipRule, AnyCase] | None = option(
         None,
@@ -253,21 +253,30 @@ class TrackOptions(JobOptions):
         "Whether the targets table's clip column is a hard limit, or a soft one above which "
         "values grow as a square root. It is hard by default, except under the basenji2 transform "
         "in a table with no clip_soft column.",
+        needs="targets",
     )
     count: Annotated[Count, AnyCase] | None = option(
         None,
         (TRACKS, "WHAT"),
         "What to count in files of reads or fragments: shifted cut sites, unshifted 5' ends, or "
         "every aligned base. The targets table can override this.",
+        needs="targets",
     )
     cut_shift: Annotated[tuple[int, int], BeforeValidator(read_shift)] | None = option(
         None,
         (TRACKS, "F/R"),
         "Count cut sites, moving the 5' ends of forward and reverse reads by this much. Give +4/-4 "
         "for ATAC-seq reads, or 0/+1 for 10x fragments, to equal ChromBPNet.",
+        separator="/",
+        needs="targets",
     )
     min_mapq: Whole | None = option(
-        None, (TRACKS, "N"), "Count only reads with at least this mapping quality.", ge=0, le=255
+        None,
+        (TRACKS, "N"),
+        "Count only reads with at least this mapping quality.",
+        ge=0,
+        le=255,
+        needs="targets",
     )
     blacklist: Path | None = option(
         None,
@@ -275,6 +284,7 @@ class TrackOptions(JobOptions):
         "Regions of artefacts. Coverage in them is limited to the window's baseline, which is its "
         "median under the default transform.",
         "input",
+        needs="targets negatives",
     )
     unmappable: Path | None = option(
         None,
@@ -282,6 +292,7 @@ class TrackOptions(JobOptions):
         "Regions where reads cannot be mapped. The bins that they overlap are marked as "
         "unmappable.",
         "input",
+        excludes="variable_length",
     )
     unmappable_clip: Real = option(
         1.0,
@@ -289,12 +300,14 @@ class TrackOptions(JobOptions):
         "Limit the value of each unmappable bin to this quantile of all the bins in its window.",
         ge=0,
         le=1,
+        needs="unmappable",
     )
     target_dtype: Annotated[TargetType, AnyCase] | None = option(
         None,
         (TRACKS, "NAME"),
         "How targets are stored. By default they are float16, or float32 if float16 cannot hold "
         "them. Asking for float16 limits them to 65,504.",
+        needs="targets",
     )
     decimals: Whole | None = option(
         None,
@@ -302,14 +315,19 @@ class TrackOptions(JobOptions):
         "Round targets to this many decimal places, so that they compress better.",
         ge=0,
         le=10,
+        needs="targets",
     )
     interpolate: bool = option(
         False,
         (TRACKS, ""),
         "Fill bases that a track does not cover by linear interpolation, instead of with 0.",
+        needs="targets",
     )
     bit_compatible: bool = option(
-        False, (TRACKS, ""), "Round as baskerville does, to match its values exactly."
+        False,
+        (TRACKS, ""),
+        "Round as baskerville does, to match its values exactly.",
+        needs="targets",
     )
     aliases: Path | None = option(
         None,
@@ -332,25 +350,37 @@ class TrackOptions(JobOptions):
 
     @property
     def target_paths(self) -> tuple[str, ...]:
+        """All that --targets names."""
         return (self.targets,) if isinstance(self.targets, str) else self.targets or ()
-
-    @property
-    def uses_blacklist(self) -> bool:
-        return bool(self.targets)
 
     @model_validator(mode="after")
     def _check_tracks(self) -> Self:
-        if not self.uses_blacklist:
-            self._need("targets", "blacklist")
-        self._need("targets", "unmappable_clip", "target_dtype", "decimals", "interpolate")
-        self._need("targets", "bit_compatible", "clip", "count", "cut_shift", "min_mapq")
-        self._need("unmappable", "unmappable_clip")
+        if self.is_set("unmappable_clip") and not self.targets:
+            raise InputError("--unmappable-clip has no effect without --targets.")
         if self.bit_compatible and self.target_dtype == "float32":
             raise InputError("--bit-compatible stores float16. Leave --target-dtype out.")
         return self
 
 
-class LeakageOptions(JobOptions):
+class BinOptions(TrackOptions):
+    """Tracks, with the bins that they are pooled into."""
+
+    crop: Whole = option(
+        0,
+        (WINDOWS, "BP"),
+        "Base pairs at each end of a window that have sequence but no targets.",
+        ge=0,
+        excludes="variable_length",
+    )
+    bin: Whole = option(128, (TRACKS, "BP"), "Bin width in base pairs.", **WINDOW_SIZE)
+    transform: Annotated[TransformName, AnyCase] = option(
+        DEFAULT_TRANSFORM,
+        (TRACKS, "NAME"),
+        "Whose formulas to use for pooling, scaling and clipping coverage into targets.",
+    )
+
+
+class LeakageOptions(Options):
     """What every command that can make a training split takes."""
 
     leakage: Annotated[overlap.Policy, AnyCase] | None = option(
@@ -400,6 +430,8 @@ class LeakageOptions(JobOptions):
 
 
 class FromDatasetOptions(JobOptions):
+    """What every command that starts from a dataset takes."""
+
     source: Path = option(
         ..., (START, "DATASET"), "A dataset that genobeam, Basenji or baskerville wrote.", "input"
     )

@@ -17,7 +17,7 @@ _NULLS = ("", "~", "null")
 
 
 def read(path: str, model: type[Options]) -> dict[str, Any]:
-    """The file's options, with its paths taken from its own folder."""
+    """Reads a job file's options, with its paths taken from its own folder."""
     if "." not in path.rpartition("/")[2] and not storage.exists(path):
         raise InputError(f"There is no job file {path}. Lists take commas, as in --test chr1,chr2.")
     identify(path)
@@ -40,7 +40,7 @@ def read(path: str, model: type[Options]) -> dict[str, Any]:
 
 
 def parse(text: str, origin: str, model: type[Options]) -> dict[str, Any]:
-    """Values stay text, to be read as flags are: YAML would make a contig `010` the number 8."""
+    """Parses YAML options. Values stay text, since YAML would make a contig `010` the number 8."""
     lines = text.replace("\xa0", " ").split("\n")
     text = "\n".join(
         "" if line.startswith("```") else line.rstrip().expandtabs(2) for line in lines
@@ -101,6 +101,7 @@ M = TypeVar("M", bound=Options)
 def configured(
     model: type[M], given: M | str | os.PathLike[str] | None, overrides: dict[str, Any]
 ) -> M:
+    """Returns the options of a model or a job file, with some of them overridden."""
     if isinstance(given, Options):
         return given.changed(**overrides)
     from_file = {} if given is None else read(storage.absolute(given), model)

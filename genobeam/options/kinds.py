@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from genobeam import limits, storage
 from genobeam.errors import InputError, quote, some, suggest
@@ -23,34 +23,56 @@ PYTHON_ONLY = "Python only"
 
 Role = Literal["content", "input", "run"]
 """An option shapes the dataset, or names a file whose content does, or only says how to run."""
-REPEATED = ("KEY=VALUE", "TRACKS")
-"""The kinds of value that have a flag for each item, since an item may hold a comma."""
+Repeats = Literal["refused", "joined", "listed"]
+"""What a repeated flag means. Values are joined by commas, or listed if one may hold a comma."""
 _WINDOW_UNIT = 4096
 """Long windows and their crops, such as 196,608 and 40,960, are multiples of it."""
 
 
 @dataclass(frozen=True)
 class OptionInfo:
+    """What `option` was told, besides what pydantic keeps."""
+
     group: str
     metavar: str
     role: Role
     is_path: bool
+    repeats: Repeats
+    separator: str
+    needs: tuple[str, ...]
+    excludes: tuple[str, ...]
 
 
 def option(
-    default: Any, about: tuple[str, str], help: str, role: Role = "content", **limits: Any
+    default: Any,
+    about: tuple[str, str],
+    help: str,
+    role: Role = "content",
+    *,
+    is_path: bool = False,
+    repeats: Repeats = "refused",
+    separator: str = ",",
+    needs: str = "",
+    excludes: str = "",
+    **limits: Any,
 ) -> Any:
     """Defines an option once, for flags, YAML keys and the reference page.
 
     Args:
         default: Its default.
-        about: The heading that it is listed under, and the name of its value.
+        about: The heading that it is listed under, and the name of its value. A switch has none.
         help: One or two sentences.
         role: How it bears on a dataset's fingerprint.
+        is_path: Whether it is a path, as every input is. A job file's paths start at its folder.
+        repeats: What it means to give its flag twice.
+        separator: What stands between its items in one flag.
+        needs: Options, separated by spaces, without one of which it has no effect.
+        excludes: Options, separated by spaces, that it does not go with.
         limits: Pydantic's bounds.
     """
-    field = Field(default, description=help, **limits)
-    field.metadata.append(OptionInfo(*about, role, is_path=role == "input" or about[1] == "DIR"))
+    field, is_path = Field(default, description=help, **limits), is_path or role == "input"
+    related = tuple(needs.split()), tuple(excludes.split())
+    field.metadata.append(OptionInfo(*about, role, is_path, repeats, separator, *related))
     return field
 
 
@@ -103,6 +125,7 @@ def _real(value: object) -> object:
 
 
 def names_of(value: object) -> tuple[str, ...]:
+    """Reads names from a list or from text with commas, without repeats."""
     if isinstance(value, str):
         value = value.split(",")
     if not isinstance(value, list | tuple | range):
@@ -147,11 +170,15 @@ WINDOW_SIZE: dict[str, Any] = {"ge": 1, "le": limits.WINDOW_LENGTH}
 
 
 def flag(name: str) -> str:
+    """Returns the flag of an option."""
     return "--" + name.replace("_", "-")
 
 
 class Options(BaseModel):
-    """Frozen and checked on construction, which raises InputError."""
+    """A group of options. A command's options inherit from each of its groups.
+
+    They are frozen, and checked on construction, which raises InputError.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
     command: ClassVar[str]
@@ -168,17 +195,19 @@ class Options(BaseModel):
 
     @classmethod
     def about(cls, name: str) -> OptionInfo:
+        """Returns the definition of an option."""
         return next(
             item for item in cls.model_fields[name].metadata if isinstance(item, OptionInfo)
         )
 
     @classmethod
     def named(cls, role: Role) -> list[str]:
+        """Names the options that have a role."""
         return [name for name in cls.model_fields if cls.about(name).role == role]
 
     @classmethod
     def fault_in(cls, name: str, value: object) -> str | None:
-        """What is wrong with one option's value, whatever the other options are."""
+        """Says what is wrong with one option's value, whatever the other options are."""
         try:
             pydantic.TypeAdapter(cls.model_fields[name].rebuild_annotation()).validate_python(value)
         except pydantic.ValidationError as error:
@@ -186,11 +215,27 @@ class Options(BaseModel):
         return None
 
     def is_set(self, name: str) -> bool:
-        """Whether an option has another value than its default."""
+        """Says whether an option has another value than its default."""
         return bool(getattr(self, name) != type(self).model_fields[name].default)
 
     def changed(self, /, **values: Any) -> Self:
+        """Returns the options with some other values, checked again."""
         return type(self)(**self.model_dump(include=set(self._given)) | values)
+
+    def resolved(self) -> dict[str, Any]:
+        """Returns the options that shape the dataset, as the fingerprint takes them."""
+        return self.model_dump(mode="json", include=set(self.named("content")))
+
+    @model_validator(mode="after")
+    def _check_related(self) -> Self:
+        given = set(filter(self.is_set, type(self).model_fields))
+        for name in (name for name in type(self).model_fields if name in given):
+            about = self.about(name)
+            if about.needs and given.isdisjoint(about.needs):
+                raise InputError(f"{flag(name)} has no effect without {flag(about.needs[0])}.")
+            if other := next((other for other in about.excludes if other in given), None):
+                raise InputError(f"{flag(name)} does not go with {flag(other)}. Leave one out.")
+        return self
 
     @classmethod
     def _explain(cls, problem: Mapping[str, Any]) -> str:

@@ -17,6 +17,7 @@ from genobeam.options.kinds import (
     Names,
     Path,
     Whole,
+    flag,
     names_of,
     option,
 )
@@ -47,6 +48,8 @@ def _device(name: str) -> str:
 
 
 class PredictConfig(FromDatasetOptions):
+    """The options of `predict`."""
+
     command: ClassVar[str] = "predict"
 
     model: Path = option(
@@ -70,7 +73,10 @@ class PredictConfig(FromDatasetOptions):
         "found from the model.",
     )
     outputs: Names = option(
-        (), (MODEL, "NAMES"), "The model's outputs to use. The default is all of them."
+        (),
+        (MODEL, "NAMES"),
+        "The model's outputs to use. The default is all of them.",
+        repeats="joined",
     )
     targets: Path | None = option(
         None,
@@ -89,9 +95,10 @@ class PredictConfig(FromDatasetOptions):
         (),
         (MODEL, "BP,..."),
         "Average over these shifts of the sequence, such as 0,1,-1. The default is 0.",
+        repeats="joined",
     )
     splits: Names = option(
-        (), (MODEL, "NAMES"), "The splits to predict. The default is all of them."
+        (), (MODEL, "NAMES"), "The splits to predict. The default is all of them.", repeats="joined"
     )
     fit: bool = option(
         False,
@@ -109,6 +116,7 @@ class PredictConfig(FromDatasetOptions):
         (MODEL, "K"),
         "For a classifier, write a table of the K highest-scoring classes of each record.",
         ge=1,
+        excludes="scores",
     )
     batch_size: Whole | None = option(
         None,
@@ -130,6 +138,7 @@ class PredictConfig(FromDatasetOptions):
         (),
         (SCORING, "NAMES"),
         f"Score each variant, instead of storing its predictions. Any of {', '.join(SCORES)}.",
+        repeats="joined",
     )
     transform: Annotated[TransformName, AnyCase] | None = option(
         None,
@@ -137,29 +146,35 @@ class PredictConfig(FromDatasetOptions):
         "The arithmetic that made the model's targets, which is undone before scoring. It can be "
         "left out if --targets is a dataset's targets.txt, or if the variants were built with the "
         "model's preset.",
+        needs="scores",
     )
     script: Annotated[Script, AnyCase] | None = option(
         None,
         (SCORING, "NAME"),
         "Whose scoring scripts to equal. The default is borzoi under the borzoi transform, and "
         "baskerville otherwise.",
+        needs="scores",
     )
     clip: Annotated[ClipRule, AnyCase] | None = option(
         None,
         (SCORING, "RULE"),
         "Whether the targets table's clip column was a soft or a hard limit. The default is the "
         "same as in build.",
+        needs="scores",
     )
     tracks: Names = option(
         (),
         (SCORING, "NAMES"),
         "Score only these tracks, given by identifier or by position from 0.",
+        repeats="joined",
+        needs="scores",
     )
     genes: Path | None = option(
         None,
         (SCORING, "GTF"),
         "Also score each gene of this GTF or GFF3 file, over its exons and on its strand.",
         "input",
+        needs="scores",
     )
     bin: Whole | None = option(
         None,
@@ -175,7 +190,7 @@ class PredictConfig(FromDatasetOptions):
         "stitch the two predictions. By default baskerville averages, and Borzoi lines up neither.",
     )
     keep_predictions: bool = option(
-        False, (SCORING, ""), "Store the predictions as well as the scores."
+        False, (SCORING, ""), "Store the predictions as well as the scores.", needs="scores"
     )
 
     @property
@@ -183,16 +198,16 @@ class PredictConfig(FromDatasetOptions):
         return names_a_function(self.model)
 
     def resolved(self) -> dict[str, Any]:
-        """No file's content says which function is meant."""
+        """Adds the name of a model that is a function, which no file's content gives."""
         return super().resolved() | ({"model": self.model} if names_a_function(self.model) else {})
 
     @model_validator(mode="after")
     def _check_scores(self) -> Self:
-        self._need("scores", "transform", "script", "clip", "tracks", "genes", "keep_predictions")
-        if self.indels != "stitch":  # which older manifests record for every job
-            self._need("scores", "indels")
-        self._need("targets", "transform", "clip")
-        self._exclude("scores", "top_k")
+        if self.indels == "average" and not self.scores:  # older manifests record stitch for all
+            raise InputError("--indels has no effect without --scores.")
+        for name in ("transform", "clip"):
+            if self.is_set(name) and not self.targets:
+                raise InputError(f"{flag(name)} has no effect without --targets.")
         if self.targets and not (self.scores or self.rc):
             raise InputError("--targets has no effect without --scores or --rc.")
         return self

@@ -13,21 +13,20 @@ from typing import Any, get_args
 from genobeam import storage
 from genobeam.dataset import layout
 from genobeam.dataset.stored import StoredDataset
-from genobeam.errors import InputError, ValidationError, counted, quote, sized
+from genobeam.errors import InputError, ValidationError, counted, quote, sized, some
 from genobeam.inputs.files import changes_blamed
-from genobeam.jobs import build
-from genobeam.jobs.commands import INPUTS, PLANNERS
-from genobeam.jobs.job import Planner
+from genobeam.jobs import commands
+from genobeam.jobs.commands import COMMANDS, INPUTS
 from genobeam.jobs.launch import Launch
 from genobeam.jobs.validate import Validation, failure
-from genobeam.options.build import BuildConfig, Preset
+from genobeam.options.build import Preset
+from genobeam.options.groups import JobOptions, LeakageOptions
 from genobeam.options.job_file import configured
 from genobeam.options.kinds import flag
 from genobeam.pipeline import api
 from genobeam.pipeline.cli import describe
 from genobeam.pipeline.cli.terminal import Terminal
-from genobeam.pipeline.runners.choice import choose
-from genobeam.pipeline.runners.runner import usable_cores
+from genobeam.pipeline.runners import choose, usable_cores
 from genobeam.report import across, findings
 from genobeam.report.bases import Distance
 from genobeam.report.summary import Comparison, Summary, survey
@@ -38,11 +37,10 @@ Arguments = argparse.Namespace
 
 
 def write(arguments: Arguments, terminal: Terminal) -> None:
-    """build, convert and predict."""
+    """Runs build, convert or predict."""
     if arguments.command != "build" and not hasattr(arguments, "source"):
         raise InputError(f"Name the dataset: genobeam {arguments.command} DATASET --out DIR")
-    planner = _planner(arguments.command, arguments, terminal)
-    outcome = api.run(planner, arguments.beam_flags, terminal)
+    outcome = api.run(_config(arguments.command, arguments), arguments.beam_flags, terminal)
     more: tuple[dict[str, Any], describe.Lines] = {}, []
     if arguments.command == "predict" and outcome.status not in ("submitted", "prepared"):
         more = describe.results(outcome.folder, outcome.manifest)
@@ -50,6 +48,7 @@ def write(arguments: Arguments, terminal: Terminal) -> None:
 
 
 def predict(arguments: Arguments, terminal: Terminal) -> None:
+    """Runs a model over a dataset, or only describes the model."""
     if arguments.describe is None:
         write(arguments, terminal)
     elif not hasattr(arguments, "model"):
@@ -60,20 +59,23 @@ def predict(arguments: Arguments, terminal: Terminal) -> None:
         )
 
 
+@cache.in_use()
 def plan(arguments: Arguments, terminal: Terminal) -> None:
-    planner = _planner("build", arguments, terminal)
-    runner = choose(planner.config, arguments.beam_flags)
-    runner.check_paths([file.path for file in planner.inputs.values()])
+    """Checks a build's inputs, and says what it would make."""
+    config = _config("build", arguments)
+    runner = choose(config, arguments.beam_flags)
+    job = commands.resolve(config, terminal.notes)
+    runner.check_paths([file.path for file in job.inputs.values()])
     if runner.notice:
         terminal.notes.tell(runner.notice)
-    if planner.config.out is not None:
-        launch = Launch(planner)
+    if config.out is not None:
+        launch = Launch(job, terminal.notes)
         try:
             launch.finished()
         except (InputError, ValidationError) as error:
             terminal.notes.warn("output-in-the-way", f"A build would stop at its output. {error}")
-    with changes_blamed(planner.inputs.values()):
-        planned = planner.plan()
+    with changes_blamed(job.inputs.values()):
+        planned = commands.plan(job, terminal.notes)
     manifest, size, shards = planned.manifest, planned.estimated_bytes(), len(planned.shards)
     terminal.notes.warnings |= manifest.coded_warnings
     content = {"status": "planned", **describe.facts(manifest)}
@@ -82,16 +84,17 @@ def plan(arguments: Arguments, terminal: Terminal) -> None:
         *describe.overview(manifest),
         describe.storage_line(manifest, shards, f"about {sized(size)}"),
     ]
-    if (store := planned.source.store) is not None:
-        store.schedule(planner.config.workers or usable_cores())
-        content["scratch_bytes"] = scratch = store.bytes_to_write()
-        lines.append(("Scratch", f"{sized(scratch)} of binned tracks to write in {store.root}"))
+    if folders := planned.source.scratch_folders:
+        planned.source.schedule(config.workers or usable_cores())
+        content["scratch_bytes"] = scratch = sum(task.bytes for task in planned.source.tasks())
+        lines.append(("Scratch", f"{sized(scratch)} of binned tracks to write in {some(folders)}"))
     terminal.result(
         content, f"The inputs passed every check. The dataset would be:\n{describe.table(lines)}"
     )
 
 
 def demo(arguments: Arguments, terminal: Terminal) -> None:
+    """Simulates some inputs, and builds a dataset of them."""
     from genobeam.demo import simulate
 
     folder = storage.join(storage.absolute(arguments.out), "inputs")
@@ -108,6 +111,7 @@ def demo(arguments: Arguments, terminal: Terminal) -> None:
 
 
 def validate(arguments: Arguments, terminal: Terminal) -> None:
+    """Reads every record of a dataset, and checks it."""
     dataset = _open(arguments, terminal)
     manifest = dataset.manifest
     moved = {name: path for name in INPUTS if (path := getattr(arguments, name))}
@@ -131,12 +135,13 @@ def validate(arguments: Arguments, terminal: Terminal) -> None:
     text = f"{describe.short(dataset.folder)} is valid: {counted(records, 'record')} in "
     text += counted(shards, "shard")
     text += ", each computed again from the inputs." if arguments.deep else "."
-    if arguments.deep and build.were_made(manifest):
+    if arguments.deep and validation.has_users_features:
         text += " Your own features were checked, but not made again."
     terminal.result(content | describe.facts(manifest), text)
 
 
 def inspect(arguments: Arguments, terminal: Terminal) -> None:
+    """Shows a dataset's manifest, or one of its records."""
     dataset = _open(arguments, terminal)
     manifest = dataset.manifest
     if arguments.record is None:
@@ -156,6 +161,7 @@ def inspect(arguments: Arguments, terminal: Terminal) -> None:
 
 
 def show_cache(arguments: Arguments, terminal: Terminal) -> None:
+    """Shows the size of the cache, and clears it if asked."""
     sizes = cache.sizes()
     if arguments.clear:
         cache.clear()
@@ -164,11 +170,10 @@ def show_cache(arguments: Arguments, terminal: Terminal) -> None:
     terminal.result({"path": cache.root(), "bytes": sizes, "cleared": arguments.clear}, text)
 
 
-def _planner(command: str, arguments: Arguments, terminal: Terminal) -> Planner[Any]:
-    kind, planner = PLANNERS[command]
+def _config(command: str, arguments: Arguments) -> JobOptions:
+    kind = COMMANDS[command].options
     given = {name: value for name, value in vars(arguments).items() if name in kind.model_fields}
-    config = configured(kind, getattr(arguments, "job", None) or None, given)
-    return planner(config, terminal.notes)
+    return configured(kind, getattr(arguments, "job", None) or None, given)
 
 
 def _open(arguments: Arguments, terminal: Terminal) -> StoredDataset:
@@ -182,6 +187,7 @@ _SPLITS_SHOWN = 12
 
 
 def add_report_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags of `report`."""
     parser.add_argument("dataset", metavar="DIR", help="The dataset's folder.")
     parser.add_argument("--against", metavar="OTHER", help="Compare it with another dataset.")
     parser.add_argument(
@@ -201,7 +207,8 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run_report(arguments: argparse.Namespace, terminal: Terminal) -> None:
+def run_report(arguments: Arguments, terminal: Terminal) -> None:
+    """Writes a dataset's report, and compares the dataset with another if asked."""
     from genobeam.report import page
 
     thresholds = _thresholds(arguments)
@@ -238,12 +245,12 @@ def run_report(arguments: argparse.Namespace, terminal: Terminal) -> None:
 
 
 def _thresholds(arguments: argparse.Namespace) -> Thresholds:
-    """They are read and checked as those of `build` are."""
+    """Reads and checks the thresholds of a near-copy, as `build` does."""
     values = {name: getattr(arguments, name) for name in ("homology_length", "homology_identity")}
     given = {name: value for name, value in values.items() if value is not None}
     if given and arguments.against is None:
         raise InputError(f"{flag(min(given))} has no effect without --against.")
-    config = BuildConfig(fasta=arguments.dataset, variable_length=True, **given)
+    config = LeakageOptions(**given)
     return Thresholds(config.homology_length, config.homology_identity)
 
 
@@ -329,6 +336,7 @@ _SHOWN = 20
 
 
 def add_targets_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags of `targets`."""
     parser.add_argument(
         "files", nargs="+", metavar="FILES", help="Track files, folders of them, or patterns."
     )
@@ -347,7 +355,8 @@ def add_targets_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="Replace an existing table.")
 
 
-def run_targets(arguments: argparse.Namespace, terminal: Terminal) -> None:
+def run_targets(arguments: Arguments, terminal: Terminal) -> None:
+    """Writes a targets table for some track files."""
     from genobeam.jobs.propose_targets import write_table
 
     files, out = list(map(storage.absolute, arguments.files)), storage.absolute(arguments.out)

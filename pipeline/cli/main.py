@@ -19,7 +19,7 @@ from genobeam.errors import GenobeamError, InputError, ValidationError, from_os_
 from genobeam.jobs.commands import INPUTS
 from genobeam.options.build import BuildConfig
 from genobeam.options.convert import ConvertConfig
-from genobeam.options.kinds import GROUPS, PYTHON_ONLY, REPEATED, Options, flag
+from genobeam.options.kinds import GROUPS, PYTHON_ONLY, Options, flag
 from genobeam.pipeline.cli import commands
 from genobeam.pipeline.cli.terminal import Terminal
 from genobeam.predict.options import PredictConfig
@@ -30,6 +30,8 @@ _FIRST = ("source", "fasta", "model", "out", "preset", "targets", "intervals", "
 
 
 class FlagParser(argparse.ArgumentParser):
+    """A parser that raises InputError, and refuses a flag that is given twice."""
+
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings, allow_abbrev=False, formatter_class=_Formatter)
         self.register("action", None, _Once)
@@ -42,6 +44,7 @@ class FlagParser(argparse.ArgumentParser):
 
     @property
     def flags(self) -> dict[str, argparse.Action]:
+        """Each flag's action."""
         return self._option_string_actions
 
 
@@ -77,8 +80,11 @@ class _Switch(argparse.Action):
             parser.error(f"both {flag(self.dest)} and {flag('no_' + self.dest)} are given")
 
 
+_ACTIONS: dict[str, Any] = {"refused": _Once, "joined": _Joined, "listed": "append"}
+
+
 def described(model: type[Options]) -> Iterator[tuple[str, str, str, str]]:
-    """(group, name, metavar, description) of each option, in the order that people meet them."""
+    """Gives each option's group, name, metavar and description, in the order of --help."""
 
     def place(name: str) -> tuple[int, int]:
         return GROUPS.index(model.about(name).group), (*_FIRST, name).index(name)
@@ -106,9 +112,7 @@ def add_options(parser: FlagParser, model: type[Options]) -> None:
         if name == "source":
             add(name, nargs="?", metavar=metavar, help=text, default=argparse.SUPPRESS)
         elif metavar:
-            action: Any = _Joined if metavar.endswith(("NAMES", "|NAME", ",...")) else _Once
-            if metavar in REPEATED:
-                action = "append"
+            action = _ACTIONS[model.about(name).repeats]
             add(flag(name), action=action, metavar=metavar, help=text, **common)
         else:  # the form that restates the default is there to override a job file
             shown = {not model.model_fields[name].default: text}
@@ -118,8 +122,8 @@ def add_options(parser: FlagParser, model: type[Options]) -> None:
 
 
 def divide(parser: FlagParser, words: list[str]) -> tuple[list[str], list[str]]:
-    """The words that are genobeam's, and those that are Beam's."""
-    from genobeam.pipeline.runners.choice import takes_value
+    """Returns the words that are genobeam's, and those that are Beam's."""
+    from genobeam.pipeline.runners.beam_options import takes_value
 
     own: list[str] = []
     beam: list[str] = []
@@ -181,6 +185,8 @@ write 'plan' in place of 'build'."""
 _BEAM = "Beam's own flags, such as --runner and --flink_master, are passed on to Beam."
 _DATASET = "The dataset's folder."
 _RESUME = "Run the same command again to resume."
+_SAY_TO_RERUN = ("run-again", "store-failed")
+"""The codes of the errors whose own text says to run the command again."""
 
 
 class _Signalled(KeyboardInterrupt):
@@ -189,7 +195,7 @@ class _Signalled(KeyboardInterrupt):
 
 
 def run() -> NoReturn:
-    """The entry point."""
+    """Runs the command that the process was given, and exits."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, _interrupt)
@@ -204,6 +210,7 @@ def run() -> NoReturn:
 
 
 def main(words: Sequence[str]) -> int:
+    """Runs one command, reports any failure, and returns the exit status."""
     terminal, verbose = Terminal(), "--verbose" in words
     terminal.as_json = "--json" in words
     try:
@@ -219,25 +226,28 @@ def main(words: Sequence[str]) -> int:
         return 128 + signal.SIGPIPE
     except KeyboardInterrupt as stop:
         status = 128 + getattr(stop, "number", signal.SIGINT)
-        return _fail(terminal, f"Stopped. {_RESUME}" if terminal.resumable else "Stopped.", status)
+        message = f"Stopped. {_RESUME}" if terminal.resumable else "Stopped."
+        return _fail(terminal, message, status, "stopped")
     except Exception as caught:
         terminal.stop_progress()
         if verbose:
             traceback.print_exception(caught)
         error = from_os_error(caught) if isinstance(caught, OSError) else caught
         if isinstance(error, MemoryError):
-            error = GenobeamError("Out of memory.")
+            error = GenobeamError("Out of memory.", "out-of-memory")
         elif not isinstance(error, GenobeamError):
             summary = f"{type(error).__name__}: {str(error)[-2000:]}"
-            error = GenobeamError(f"Unexpected {summary}\n--verbose shows where it arose.")
-        resumes = terminal.resumable and not isinstance(error, InputError | ValidationError)
-        hint = f"\n{_RESUME}" if resumes and "again" not in str(error) else ""
-        return _fail(terminal, f"Error: {error}{hint}", error.exit_status)
+            error = GenobeamError(
+                f"Unexpected {summary}\n--verbose shows where it arose.", "unexpected"
+            )
+        has_advice = isinstance(error, InputError | ValidationError) or error.code in _SAY_TO_RERUN
+        hint = f"\n{_RESUME}" if terminal.resumable and not has_advice else ""
+        return _fail(terminal, f"Error: {error}{hint}", error.exit_status, error.code)
 
 
 @functools.cache
 def parsers() -> tuple[FlagParser, dict[str, FlagParser]]:
-    """The top parser, and each command's."""
+    """Returns the top parser, and each command's."""
     top = FlagParser(prog="genobeam", description=_ABOUT)
     top.add_argument("--version", action="version", version=f"genobeam {__version__}")
     chooser = top.add_subparsers(dest="command", metavar="COMMAND", title="commands")
@@ -350,11 +360,11 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
     raise _Signalled(number)
 
 
-def _fail(terminal: Terminal, message: str, status: int) -> int:
+def _fail(terminal: Terminal, message: str, status: int, code: str) -> int:
     terminal.stop_progress()
     terminal.say_notes()
     terminal.say(message)
     if terminal.as_json:
-        error = message.removeprefix("Error: ")
-        print(json.dumps({"status": "failed", "exit_status": status, "error": error}, indent=1))
+        failure = {"status": "failed", "exit_status": status, "code": code}
+        print(json.dumps(failure | {"error": message.removeprefix("Error: ")}, indent=1))
     return status

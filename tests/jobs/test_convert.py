@@ -20,7 +20,7 @@ from helpers import (
 )
 
 import genobeam
-from genobeam.jobs.convert import ConvertSource
+from genobeam.jobs.stored_sources import Copied
 
 BASES = {
     "chr1": random_bases(1500, 1) + "N" * 20 + random_bases(480, 2),
@@ -272,8 +272,16 @@ def test_swapped_source_shards_of_one_size_are_found(cli, inputs, tmp_path):
     )
 
 
+def _copied_with(name, fault):
+    """`Copied.make`, with a fault in one feature."""
+    make = Copied.make
+    return lambda *given: (batch | {name: fault(batch[name])} for batch in make(*given))
+
+
 def test_a_planted_fault_fails_validation(cli, source, tmp_path, monkeypatch):
-    monkeypatch.setattr(ConvertSource, "_kept_tracks", lambda self, target: target[:, ::-1])
+    monkeypatch.setattr(
+        Copied, "make", _copied_with("target", lambda targets: [t[:, ::-1] for t in targets])
+    )
     result = cli("convert", source, "--out", tmp_path / "new")
     assert result.status == 1 and "differs from its original's track" in result.err
 
@@ -360,9 +368,6 @@ def test_a_faulty_table_is_carried_as_it_is_and_never_rewritten(cli, convert, tm
 
 
 def test_a_carried_feature_that_changes_fails_validation(cli, source, tmp_path, monkeypatch):
-    sequences = ConvertSource._sequences
-    monkeypatch.setattr(
-        ConvertSource, "_sequences", lambda *a: sequences(*a) | {"label": a[2]["label"] + 1}
-    )
+    monkeypatch.setattr(Copied, "make", _copied_with("label", lambda labels: labels + 1))
     result = cli("convert", source, "--out", tmp_path / "new")
     assert result.status == 1 and "its label is '2', not '1' as planned" in result.err
