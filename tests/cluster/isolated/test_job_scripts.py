@@ -12,8 +12,7 @@ from faults.processes import wait_for
 
 from genobeam import BuildConfig, InputError
 from genobeam.options.job_file import configured
-from genobeam.pipeline.runners.batch import Jobs
-from genobeam.pipeline.runners.batch_script import JobScript, parse
+from genobeam.pipeline.runners.batch import Jobs, JobScript, parse
 
 ADDRESS = "tls://127.0.0.1:8786"
 SITE = ["queue=cpu", "walltime=04:00"]
@@ -199,3 +198,15 @@ def test_the_workers_arguments_are_quoted_and_a_sites_variables_are_kept():
         last = text(script("slurm", "worker_extra_args=--resources 'A=1 B=2' ; ls")).rstrip()
     assert """--local-directory "$TMPDIR"'/my dask; ls' """ in last
     assert last.endswith("--resources 'A=1 B=2' ';' ls")
+
+
+def test_loading_dask_jobqueue_works_in_a_thread_and_leaves_ctrl_c_alone():
+    code = """
+import importlib, signal
+from concurrent.futures import ThreadPoolExecutor
+
+before = signal.getsignal(signal.SIGINT), signal.signal
+ThreadPoolExecutor().submit(importlib.import_module, "genobeam.pipeline.runners.batch").result()
+assert (signal.getsignal(signal.SIGINT), signal.signal) == before
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
