@@ -250,5 +250,6 @@ def _reader(fasta: InputFile, cache_root: str) -> GenomeReader:
 def _mismatch(path: str, where: str = "") -> GenobeamError:
     return GenobeamError(
         f"{path} does not match its index{where}. "
-        "Run 'genobeam cache --clear', then the command again."
+        "Run 'genobeam cache --clear', then the command again.",
+        code="run-again",
     )

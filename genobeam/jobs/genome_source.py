@@ -2,26 +2,24 @@
 
 import pickle
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from operator import add
 
 import numpy as np
 
-from genobeam.arrays import Array, Columns, Ints
+from genobeam.arrays import Columns, Ints
 from genobeam.errors import InputError, quote
 from genobeam.inputs import genome
 from genobeam.inputs.files import InputFile
 from genobeam.inputs.genome import GenomeReader
-from genobeam.jobs import targets
-from genobeam.jobs.source import FeatureSource, Shard, Source, each_batch
+from genobeam.jobs.source import FeatureSource, Shard
 from genobeam.records import batches
 from genobeam.records.batches import Batch
 from genobeam.records.encodings import Encoding, reverse_complement
 from genobeam.records.feature import conform, place_of
 from genobeam.records.schema import Record, Schema, StoredFeature
-from genobeam.tracks.bin_cache import BinCache
-from genobeam.tracks.grid import Grid
+from genobeam.tracks.binning import Grid
 from genobeam.validation import plain_sequence, plain_targets
 from genobeam.validation.checks import Check, Mismatch
 
@@ -68,8 +66,7 @@ class Mask(FeatureSource):
             is_minus = (windows["strand"] == "-")[:, None]
             yield windows | {self.name: np.where(is_minus, marked[:, ::-1], marked)}
 
-    @contextmanager
-    def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:
+    def checker(self, shard: Shard, rows: Columns, deep: bool) -> AbstractContextManager[Check]:
         def check(index: int, record: Record) -> None:
             contig = self.grid.contigs.find(record["chrom"])
             assert contig is not None  # `Sequences` has checked it
@@ -77,7 +74,7 @@ class Mask(FeatureSource):
             if (record[self.name] != (marked[::-1] if record["strand"] == "-" else marked)).any():
                 raise Mismatch(f"its {self.name} differs from the unmappable regions")
 
-        yield check
+        return nullcontext(check)
 
 
 @dataclass
@@ -96,9 +93,8 @@ class UserFeatures(FeatureSource):
             windows = batches.rows(batch | lists)
             yield batch | batches.of(make_features(each, makers, features) for each in windows)
 
-    @contextmanager
-    def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:
-        yield lambda index, record: None
+    def checker(self, shard: Shard, rows: Columns, deep: bool) -> AbstractContextManager[Check]:
+        return nullcontext(lambda index, record: None)
 
 
 def read_sequences(reader: GenomeReader, windows: Batch) -> list[bytes]:
@@ -108,19 +104,29 @@ def read_sequences(reader: GenomeReader, windows: Batch) -> list[bytes]:
 
 def read_letters(reader: GenomeReader, windows: Batch) -> dict[str, list[bytes]]:
     """Reads each window's `sequence` and, for variants, its `alt_sequence`, on its strand."""
-    if not windows.keys() >= {"position", "ref", "alt"}:
-        return {"sequence": read_sequences(reader, windows)}
-    chroms, starts, ends = _places(windows)
-    bases = reader.fetch_all(chroms, starts, ends)
-    positions, sizes = np.asarray(windows["position"], np.int64), ends - starts
+    letters = {"sequence": reader.fetch_all(*_places(windows))}
+    if windows.keys() >= {"position", "ref", "alt"}:
+        letters["alt_sequence"] = _apply_alleles(reader, windows, letters["sequence"])
+    return {name: _on_strands(sequences, windows) for name, sequences in letters.items()}
+
+
+def _apply_alleles(reader: GenomeReader, variants: Batch, bases: list[bytes]) -> list[bytes]:
+    """Returns the plus strand with each ALT in place of its REF, cut or filled at the right."""
+    chroms, starts, ends = _places(variants)
+    positions = np.asarray(variants["position"], np.int64)
     lefts = [
         (letters[:before] + alt.encode())[: len(letters)]
-        for letters, before, alt in zip(bases, positions - starts, windows["alt"], strict=True)
+        for letters, before, alt in zip(bases, positions - starts, variants["alt"], strict=True)
     ]
-    after_refs = positions + np.array([len(ref) for ref in windows["ref"]], np.int64)
-    missing = sizes - np.array([len(left) for left in lefts], np.int64)
-    changed = list(map(add, lefts, reader.fetch_all(chroms, after_refs, after_refs + missing)))
-    return {"sequence": _on_strands(bases, windows), "alt_sequence": _on_strands(changed, windows)}
+    after_refs = positions + np.array([len(ref) for ref in variants["ref"]], np.int64)
+    missing = ends - starts - np.array([len(left) for left in lefts], np.int64)
+    return list(map(add, lefts, reader.fetch_all(chroms, after_refs, after_refs + missing)))
+
+
+def read_one(reader: GenomeReader, window: Record) -> bytes:
+    """Reads one window's bases on its strand."""
+    bases = reader.fetch(window["chrom"], int(window["start"]), int(window["end"]))
+    return reverse_complement(bases) if window["strand"] == "-" else bases
 
 
 def _places(windows: Batch) -> tuple[list[str], Ints, Ints]:
@@ -135,7 +141,7 @@ def _on_strands(sequences: list[bytes], windows: Batch) -> list[bytes]:
 
 
 def make_features(window: Record, makers: Makers, declared: Mapping[str, StoredFeature]) -> Record:
-    """The user's features of a window that still has its letters."""
+    """Returns the user's features of a window that still has its letters."""
     made = {}
     for name, make in makers.items():
         try:
@@ -151,75 +157,10 @@ def make_features(window: Record, makers: Makers, declared: Mapping[str, StoredF
     return made
 
 
-def encode_letters(windows: Batch, codec: Encoding) -> Batch:
-    """The stored form of the windows' sequences."""
-    encoded = {}
-    for name in windows.keys() & SEQUENCES:
-        encoded[name] = codec.encode_all(
-            [b.encode("ascii", "replace") if isinstance(b, str) else b for b in windows[name]]
-        )
-    return encoded
-
-
-def read_one(reader: GenomeReader, window: Record) -> bytes:
-    return read_sequences(reader, batches.of([window]))[0]
-
-
 def encode_one(window: Record, codec: Encoding) -> Record:
-    return batches.first(encode_letters(batches.of([window]), codec))
-
-
-@dataclass
-class GenomeSource(Source):  # TRANSITION
-    fasta: InputFile
-    schema: Schema
-    store: BinCache | None = None
-    umap: Grid | None = None
-    """Given where records are to hold their unmappable bins."""
-
-    makers: dict[str, bytes] = field(default_factory=dict)
-    """The pickled function of each of the user's features. Only `batches` unpickles them."""
-
-    def files(self) -> list[InputFile]:
-        return [self.fasta]
-
-    def batches(self, shard: Shard, rows: Columns) -> Iterator[Batch]:
-        reader, schema = genome.reader(self.fasta), self.schema
-        binned = targets.ShardTargets(self.store, shard) if self.store else None
-        makers = {name: pickle.loads(packed) for name, packed in self.makers.items()}
-        for _, windows in each_batch(shard, rows, schema):
-            more: Batch = read_letters(reader, windows)
-            if binned is not None:
-                more["target"] = [binned.take(strand) for strand in windows["strand"].tolist()]
-            if self.umap is not None:
-                more["umap"] = self._unmappable(self.umap, windows)
-            if makers:
-                plain = {name: column.tolist() for name, column in windows.items()} | more
-                more |= batches.of(
-                    make_features(window, makers, schema.features) for window in batches.rows(plain)
-                )
-            yield windows | more | encode_letters(more, schema.codec)
-
-    def _unmappable(self, grid: Grid, windows: Batch) -> Array:
-        contig = np.array([grid.contigs.find(name) for name in windows["chrom"].tolist()])
-        marked = grid.unmappable_bins(contig, windows["start"] + self.schema.crop)
-        return np.where((windows["strand"] == "-")[:, None], marked[:, ::-1], marked)
-
-    @contextmanager
-    def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:
-        prepared = genome.reader(self.fasta).genome
-        binned = targets.TargetsChecker(self.store, shard, deep) if self.store else None
-
-        def check(index: int, record: Record) -> None:
-            plain_sequence.check(prepared, record, self.schema.encoding)
-            if binned is not None:
-                binned.check(index, record["target"], record["strand"])
-            if self.umap is not None:
-                contig = prepared.contigs.find(record["chrom"]) or 0
-                marked = plain_targets.unmappable_bins(
-                    self.umap, contig, record["start"] + self.schema.crop
-                )
-                if (record["umap"] != (marked[::-1] if record["strand"] == "-" else marked)).any():
-                    raise Mismatch("its umap differs from the unmappable regions")
-
-        yield check
+    """Returns the stored form of each sequence that a window has as letters."""
+    letters = {name: window[name] for name in SEQUENCES if name in window}
+    return {
+        name: codec.encode(bases.encode("ascii", "replace") if isinstance(bases, str) else bases)
+        for name, bases in letters.items()
+    }

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from genobeam import storage
 from genobeam.accumulator import Accumulator
 from genobeam.arrays import Columns
 from genobeam.dataset.manifest import Manifest
@@ -21,9 +20,7 @@ from genobeam.inputs.files import InputFile
 from genobeam.records import batches
 from genobeam.records.batches import Batch
 from genobeam.records.schema import Record, Schema
-from genobeam.storage import cache
-from genobeam.tracks import cached
-from genobeam.validation.checks import Check, Observer
+from genobeam.validation.checks import Check
 
 if TYPE_CHECKING:
     from genobeam.jobs.stored_sources import Originals
@@ -100,15 +97,12 @@ class FeatureSource(ABC):
         """The folder that the tasks write under."""
         return None
 
-    def claimed(self, output: Output, in_output: bool) -> AbstractContextManager[object]:
-        """Holds the scratch folder for one run. `in_output` puts it in the work folder."""
-        return nullcontext()
-
-    def schedule(self, workers: int) -> None:  # noqa: B027
-        """Divides what is left to prepare into tasks for this many workers."""
+    def scheduled(self, workers: int, output: Output | None, in_output: bool) -> Self:
+        """Returns this source with tasks for what is left to prepare. See `Source.schedule`."""
+        return self
 
     def tasks(self) -> list[Task]:
-        """Returns the tasks that `schedule` made."""
+        """Returns the tasks that must be done before any shard is written."""
         return []
 
     def settled(self, manifest: Manifest) -> tuple[Manifest, Self]:
@@ -117,8 +111,9 @@ class FeatureSource(ABC):
 
     # Validation of a finished dataset.
 
-    def use_recorded_rules(self, manifest: Manifest) -> None:  # noqa: B027
-        """Takes on the rules by which the dataset was made, where they differ from today's."""
+    def as_recorded(self, manifest: Manifest) -> Self:
+        """Returns this source with the rules by which the dataset was made."""
+        return self
 
     @property
     def check_ahead_size(self) -> int:
@@ -139,24 +134,15 @@ class FeatureSource(ABC):
         """Returns what sees every record as validation reads it back, and makes those files."""
         return []
 
-    def observer(self, shard: Shard, output: Output) -> Observer | None:  # TRANSITION
-        return None
-
-    def conclude(self, observed: list[Any]) -> dict[str, Iterator[bytes]]:
-        """Returns further files of the dataset, given each shard's `Observer.result()`."""
-        return {}
-
 
 class Source:
-    """Makes a job's whole records. Each method applies its namesake in every feature source.
+    """Makes a job's whole records, and checks them, by way of its feature sources.
 
     Args:
         schema: Of the records.
         feature_sources: In the order in which they add their features.
         originals: The stored records that the new ones start from, if the job reads a dataset.
     """
-
-    originals: "Originals | None" = None
 
     def __init__(
         self,
@@ -208,22 +194,20 @@ class Source:
         """The folders that tasks write under, which every worker must reach."""
         return sorted({source.scratch for source in self.feature_sources if source.scratch})
 
-    @contextmanager
-    def claimed(self, output: Output, workers: int, in_output: bool) -> Iterator[None]:
-        """Holds the scratch folders for one run, schedules its tasks, and makes room for them."""
-        with ExitStack() as stack:
-            for source in self.feature_sources:
-                stack.enter_context(source.claimed(output, in_output))
-            self.schedule(workers)
-            in_cache = cache.path("tracks")
-            if in_cache in self.scratch_folders and not storage.is_remote(in_cache):
-                cached.trim(sum(t.bytes for t in self.tasks() if t.scratch == in_cache))
-            yield
+    def schedule(self, workers: int, output: Output | None = None, in_output: bool = False) -> None:
+        """Divides what is left to prepare into tasks.
 
-    def schedule(self, workers: int) -> None:
-        """Divides what is left to prepare into tasks for this many workers."""
-        for source in self.feature_sources:
-            source.schedule(workers)
+        Args:
+            workers: How many will share the tasks.
+            output: The output that this run has claimed. Without it, nothing is written.
+            in_output: The tasks write in its work folder, which every worker can reach.
+        """
+        sources = self.feature_sources
+        self.feature_sources = [source.scheduled(workers, output, in_output) for source in sources]
+
+    def claimed(self, output: Output, workers: int, in_output: bool) -> Any:  # TRANSITION
+        self.schedule(workers, output, in_output)
+        return nullcontext()
 
     def tasks(self) -> list[Task]:
         """Returns all that must be done before any shard is written."""
@@ -235,18 +219,11 @@ class Source:
         for source in self.feature_sources:
             manifest, settled = source.settled(manifest)
             sources.append(settled)
-        if type(self) is not Source:  # TRANSITION
-            import copy
-
-            old = copy.copy(self)
-            old.__dict__.update(store=sources[0].bins if sources else None)
-            return manifest, old
         return manifest, Source(self.schema, sources, self.originals)
 
     def use_recorded_rules(self, manifest: Manifest) -> None:
         """Takes on the rules by which a finished dataset was made."""
-        for source in self.feature_sources:
-            source.use_recorded_rules(manifest)
+        self.feature_sources = [source.as_recorded(manifest) for source in self.feature_sources]
 
     @property
     def check_ahead_size(self) -> int:
@@ -267,39 +244,7 @@ class Source:
         """Returns what sees every record as validation reads it back, and makes those files."""
         return [a for source in self.feature_sources for a in source.accumulators(shards, output)]
 
-    def observer(self, shard: Shard, output: Output) -> Observer | None:
-        """Returns what sees every record of the shard as validation reads it back."""
-        return self._summing.observer(shard, output) if self._summing else None
-
-    def conclude(self, observed: list[Any]) -> dict[str, Iterator[bytes]]:
-        """Returns further files of the dataset, given each shard's `Observer.result()`."""
-        return self._summing.conclude(observed) if self._summing else {}
-
-    @property
-    def _summing(self) -> FeatureSource | None:
-        """The source that has files of its own to add. A job has at most one."""
-        summing = [source for source in self.feature_sources if source.later_files]
-        assert len(summing) <= 1
-        return summing[0] if summing else None
-
-    def __getattr__(self, name: str) -> Any:  # TRANSITION
-        from genobeam.jobs.targets import Tracks
-
-        if name == "feature_sources":
-            store = self.__dict__.get("store")
-            return [Tracks("target", store)] if store else []
-        if name == "store":
-            return next((s.bins for s in self.feature_sources if isinstance(s, Tracks)), None)
-        if name == "numbers" and self.originals:
-            return self.originals.numbers
-        raise AttributeError(name)
-
 
 def _planned_batches(shard: Shard, rows: Columns, schema: Schema) -> Iterator[Batch]:
     for part in batches.cut(schema.record_bytes(rows.get("length", np.zeros(shard.count, int)))):
         yield {name: column[part] for name, column in rows.items()}
-
-
-def each_batch(shard: Shard, rows: Columns, schema: Schema) -> Any:  # TRANSITION
-    for part in batches.cut(schema.record_bytes(rows.get("length", np.zeros(shard.count, int)))):
-        yield part, {name: column[part] for name, column in rows.items()}

@@ -1,28 +1,22 @@
-"""Makes records from ones that are stored already: in a dataset, or in a pipeline's parts."""
+"""The feature sources of `convert`, and the stored records that it and `predict` start from."""
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
-import xxhash
-from isal import isal_zlib
 
-from genobeam import storage
-from genobeam.arrays import Array, Columns, Ints
+from genobeam.arrays import Columns, Ints
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, ValidationError
 from genobeam.inputs import genome
 from genobeam.inputs.files import InputFile
-from genobeam.jobs import targets
-from genobeam.jobs.elements import Features
-from genobeam.jobs.genome_source import Sequences, read_letters, read_sequences
-from genobeam.jobs.source import FeatureSource, Shard, Source, each_batch
-from genobeam.records import batches, example
+from genobeam.jobs.genome_source import Sequences
+from genobeam.jobs.source import FeatureSource, Shard
+from genobeam.records import batches
 from genobeam.records.batches import Batch
-from genobeam.records.encodings import ENCODINGS
+from genobeam.records.encodings import ENCODINGS, UNKNOWN_CODE
 from genobeam.records.schema import Record, Schema
-from genobeam.tracks.bin_cache import BinCache
 from genobeam.validation import plain_sequence
 from genobeam.validation.checks import Check, Mismatch
 
@@ -123,92 +117,6 @@ class Originals:
         return ValidationError(f"{self.dataset.folder}: {self.describe(int(number))} {problem}.")
 
 
-@dataclass
-class DatasetSource(Source):  # TRANSITION
-    dataset: StoredDataset
-    numbers: Ints
-    """For each new record, the number of its original. They increase."""
-    inputs: list[InputFile]
-
-    def files(self) -> list[InputFile]:
-        return self.inputs
-
-    def original_batches(self, shard: Shard) -> Generator[tuple[Ints, Batch], None, None]:
-        """The shard's originals with their numbers, checked against sequences.bed."""
-        wanted = self.numbers[shard.first : shard.first + shard.count]
-        first = int(wanted[0])
-        with closing(self.dataset.batches(range(first, int(wanted[-1]) + 1))) as stored:
-            for batch in stored:
-                count = batches.count(batch)
-                numbers = wanted[slice(*wanted.searchsorted([first, first + count]))]
-                if len(numbers):
-                    kept = batch if len(numbers) == count else batches.take(batch, numbers - first)
-                    self._check_originals(numbers, kept)
-                    yield numbers, kept
-                first += count
-
-    def originals(self, shard: Shard) -> Generator[tuple[int, Record], None, None]:
-        """The same, one at a time."""
-        with closing(self.original_batches(shard)) as found:
-            for numbers, batch in found:
-                yield from zip(numbers.tolist(), batches.rows(batch), strict=True)
-
-    @contextmanager
-    def original_finder(self, shard: Shard, deep: bool) -> Iterator[Callable[[int], Record]]:
-        """Finds originals by their place in the shard, asked for in order."""
-
-        def fetch(index: int) -> Record:
-            numbers = [int(self.numbers[shard.first + index])]
-            return batches.first(self.dataset.columns(self.dataset.fetch(numbers), numbers))
-
-        if not deep and all(each.parts for each in self.dataset.manifest.shards):
-            yield fetch  # the index leads straight to the few that are sampled
-            return
-        with closing(self.originals(shard)) as originals:
-            placed = enumerate(originals)
-            yield lambda index: next(record for at, (_, record) in placed if at == index)
-
-    def lengths(self, originals: Batch) -> list[int]:
-        if length := self.dataset.schema.length:
-            return [length] * batches.count(originals)
-        return [int(length) for length in originals["length"]]
-
-    def letters(self, original: Record, name: str) -> bytes:
-        schema = self.dataset.schema
-        return schema.codec.letters(original[name], schema.length or int(original["length"]))
-
-    def proven_letters(self, original: Record, name: str) -> str:
-        """The same, shown by plain code to be what the original holds."""
-        letters = self.letters(original, name).decode()
-        if plain_sequence.encode(letters, self.dataset.schema.encoding) != original[name].tobytes():
-            raise Mismatch(f"the {name} of its original was decoded wrongly")
-        return letters
-
-    def describe(self, number: int) -> str:
-        """Names an original for people."""
-        split = next(s for s in self.dataset.manifest.splits if number in self.dataset.numbers(s))
-        name = f"record {split}:{number - self.dataset.numbers(split).start}"
-        if not (known := self.dataset.coordinates):
-            return name
-        return f"{name} ({known['chrom'][number]}:{known['start'][number]}-{known['end'][number]})"
-
-    def _check_originals(self, numbers: Ints, batch: Batch) -> None:
-        schema, known = self.dataset.schema, self.dataset.coordinates
-        for name, column in known.items():
-            if (differs := column[numbers] != np.asarray(batch[name], column.dtype)).any():
-                raise self._faulty(numbers[differs.argmax()], "is not where sequences.bed says")
-        for name in schema.sequences:
-            stored, lengths = batch[name], self.lengths(batch)
-            if isinstance(stored, np.ndarray) and schema.codec.is_legal(stored, lengths[0]):
-                continue
-            if False in (legal := list(map(schema.codec.is_legal, stored, lengths))):
-                problem = f"is not a legal {schema.encoding} encoding"
-                raise self._faulty(numbers[legal.index(False)], problem)
-
-    def _faulty(self, number: int, problem: str) -> ValidationError:
-        return ValidationError(f"{self.dataset.folder}: {self.describe(int(number))} {problem}.")
-
-
 def check_carried(record: Record, original: Record, changed: Columns | set[str]) -> None:
     """Checks that every feature of both, but the `changed`, is the same in both."""
     for name in (record.keys() & original.keys()).difference(changed):
@@ -218,8 +126,8 @@ def check_carried(record: Record, original: Record, changed: Columns | set[str])
 
 
 _INDEX = ENCODINGS["index"]
-_UNKNOWN = 4
 _GAPS, _BASES_A_GAP = 8, 4096
+"""An assembly has at most 8 runs of N in a window, and one more for each 4,096 bases."""
 
 
 @dataclass
@@ -306,8 +214,8 @@ class ComparedSequences(Sequences):
             return
         stored, fetched = _INDEX.encode(old), _INDEX.encode(centre)
         differs = stored != fetched
-        if self.originals.dataset.manifest.random_n and _UNKNOWN not in stored:
-            unknown = fetched == _UNKNOWN
+        if self.originals.dataset.manifest.random_n and UNKNOWN_CODE not in stored:
+            unknown = fetched == UNKNOWN_CODE
             # An assembly's gaps are few. A hard-masked FASTA has an N run every kilobase or so.
             if np.count_nonzero(unknown[1:] > unknown[:-1]) <= _GAPS + len(old) // _BASES_A_GAP:
                 differs &= ~unknown
@@ -318,204 +226,3 @@ class ComparedSequences(Sequences):
                 "is another assembly or hard-masked, or the rows of sequences.bed are not in the "
                 "order of the records."
             )
-
-
-@dataclass
-class ConvertSource(DatasetSource):  # TRANSITION
-    schema: Schema
-    columns: list[int]
-    """The original tracks that are kept. Those of `store` follow them."""
-    fasta: InputFile | None
-    """Given where the old bases are to be compared with it, and perhaps widened from it."""
-    store: BinCache | None = None
-
-    @property
-    def _widens(self) -> bool:
-        return self.schema.length != self.dataset.schema.length
-
-    def batches(self, shard: Shard, rows: Columns) -> Iterator[Batch]:
-        added = targets.ShardTargets(self.store, shard) if self.store else None
-        done, target = 0, self.schema.target or ""
-        for numbers, originals in self.original_batches(shard):
-            batch = originals | {name: rows[name][done : done + len(numbers)] for name in rows}
-            batch |= self._sequences(numbers, batch)
-            parts = [list(map(self._kept_tracks, originals[target]))] if self.columns else []
-            if added:
-                parts.append([added.take(strand) for strand in batch["strand"]])
-            if parts:
-                batch[target] = (
-                    parts[0] if len(parts) == 1 else list(map(np.hstack, zip(*parts, strict=True)))
-                )
-            done += len(numbers)
-            yield batch
-
-    def _sequences(self, numbers: Ints, batch: Batch) -> Batch:
-        """The new sequences, for originals that already have their new coordinates."""
-        names, codec, old = self.schema.sequences, self.schema.codec, self.dataset.schema.codec
-        if self.fasta is not None:
-            reader = genome.reader(self.fasta)
-            if len(names) > 1:
-                fetched = read_letters(reader, batch)
-            else:  # a user's own `ref`, `alt` and `position` do not make a variant
-                fetched = {"sequence": read_sequences(reader, batch)}
-            stored = old.letters_of_all(batch["sequence"], self.lengths(batch))
-            for each in zip(numbers.tolist(), stored, fetched["sequence"], strict=True):
-                self._check_centre(*each)
-            if self._widens:
-                return {name: codec.encode_all(fetched[name]) for name in names}
-        if codec is old:
-            return {}
-        return {
-            name: codec.encode_all(old.letters_of_all(batch[name], self.lengths(batch)))
-            for name in names
-        }
-
-    @contextmanager
-    def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:
-        schema, target = self.schema, self.schema.target or ""
-        unchanged = [] if self._widens else schema.sequences
-        binned = targets.TargetsChecker(self.store, shard, deep) if self.store else None
-
-        def check(index: int, record: Record) -> None:
-            original = find(index)
-            check_carried(record, original, {*rows, *schema.sequences, target})
-            if self._widens and self.fasta is not None:
-                plain_sequence.check(genome.reader(self.fasta).genome, record, schema.encoding)
-            for name in unchanged:
-                letters = self.proven_letters(original, name)
-                if plain_sequence.encode(letters, schema.encoding) != record[name].tobytes():
-                    raise Mismatch(f"its {name} differs from its original's")
-            for new, old in enumerate(self.columns):
-                kept = original[target][:, old].astype(record[target].dtype)
-                if record[target][:, new].tobytes() != kept.tobytes():
-                    raise Mismatch(f"its track {new} differs from its original's track {old}")
-            if binned is not None:
-                binned.check(index, record[target][:, len(self.columns) :], record["strand"])
-
-        with self.original_finder(shard, deep) as find:
-            yield check
-
-    def _kept_tracks(self, target: Array) -> Array:
-        return target if self.columns == [*range(target.shape[1])] else target[:, self.columns]
-
-    def _check_centre(self, number: int, old: bytes, new: bytes) -> None:
-        margin = (len(new) - len(old)) // 2
-        if (centre := new[margin : margin + len(old)].upper()) == old:
-            return
-        stored, fetched = _INDEX.encode(old), _INDEX.encode(centre)
-        differs = stored != fetched
-        if self.dataset.manifest.random_n and _UNKNOWN not in stored:
-            unknown = fetched == _UNKNOWN
-            # An assembly's gaps are few. A hard-masked FASTA has an N run every kilobase or so.
-            if np.count_nonzero(unknown[1:] > unknown[:-1]) <= _GAPS + len(old) // _BASES_A_GAP:
-                differs &= ~unknown
-        if differs.any():
-            assert self.fasta is not None
-            raise InputError(
-                f"{self.dataset.folder}: {self.describe(number)} differs from {self.fasta.path} at "
-                f"{differs.sum():,} of {len(old):,} bases. Either the FASTA is another assembly "
-                "or hard-masked, or the rows of sequences.bed are not in the order of the records."
-            )
-
-
-def digest(record: Record, features: Features) -> int:
-    """Of a record's values. It shares no code with the Example format."""
-    state = xxhash.xxh3_64()
-    for name in sorted(features):
-        dtype, value = features[name].dtype, record[name]
-        content = str(value).encode() if dtype == "string" else np.asarray(value, dtype).tobytes()
-        state.update(xxhash.xxh3_64_digest(content))
-    return state.intdigest()
-
-
-@dataclass
-class Parts(FeatureSource):
-    """The records that a pipeline gave to `WriteDataset`, from the files that it keeps them in."""
-
-    paths: list[str]
-    schema: Schema
-    """Of the records in the parts."""
-    places: Columns
-    """Each record's `part`, `offset`, `size`, `digest` and `is_widened`, in record order."""
-
-    def _schema_of(self, is_widened: bool) -> Schema:
-        return self.schema.widened("target") if is_widened else self.schema
-
-    def make(self, shard: Shard, made: Iterator[Batch]) -> Iterator[Batch]:
-        own = slice(shard.first, shard.first + shard.count)
-        part, offset, size = (self.places[name][own] for name in ("part", "offset", "size"))
-        ranges = {}
-        for number in np.unique(part).tolist():
-            first, last = offset[part == number].min(), (offset + size)[part == number].max()
-            ranges[number] = first, storage.read(self.paths[number], int(first), int(last - first))
-        widths = self.places["is_widened"][own].tolist()
-        parse = {width: example.Parser(self._schema_of(width)).parse for width in set(widths)}
-        places = slice(0, 0)
-        for planned in made:
-            places = slice(places.stop, places.stop + batches.count(planned))
-            records = []
-            for at in range(places.start, places.stop):
-                first, content = ranges[part[at]]
-                packed = content[offset[at] - first : offset[at] - first + size[at]]
-                records.append(isal_zlib.decompress(packed))
-            if len(parse) == 1:
-                yield planned | parse[widths[0]](records)
-            else:
-                each = zip(widths[places], records, strict=True)
-                yield planned | batches.of(batches.first(parse[w]([data])) for w, data in each)
-
-    @contextmanager
-    def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:
-        def check(index: int, record: Record) -> None:
-            given = int(self.places["digest"][shard.first + index])
-            schema = self._schema_of(self.places["is_widened"][shard.first + index])
-            if digest(record, schema.features) != given:
-                raise Mismatch("it differs from the element that WriteDataset was given")
-
-        yield check
-
-
-@dataclass
-class PartsSource(Source):  # TRANSITION
-    paths: list[str]
-    schema: Schema
-    """Of the records in the parts."""
-    places: Columns
-    """Each record's `part`, `offset`, `size`, `digest` and `is_widened`, in record order."""
-
-    def _schema_of(self, is_widened: bool) -> Schema:
-        return self.schema.widened("target") if is_widened else self.schema
-
-    def files(self) -> list[InputFile]:
-        return []
-
-    def batches(self, shard: Shard, rows: Columns) -> Iterator[Batch]:
-        own = slice(shard.first, shard.first + shard.count)
-        part, offset, size = (self.places[name][own] for name in ("part", "offset", "size"))
-        ranges = {}
-        for number in np.unique(part).tolist():
-            first, last = offset[part == number].min(), (offset + size)[part == number].max()
-            ranges[number] = first, storage.read(self.paths[number], int(first), int(last - first))
-        widths = self.places["is_widened"][own].tolist()
-        parse = {width: example.Parser(self._schema_of(width)).parse for width in set(widths)}
-        for places, planned in each_batch(shard, rows, self.schema):
-            records = []
-            for at in range(places.start, places.stop):
-                first, content = ranges[part[at]]
-                packed = content[offset[at] - first : offset[at] - first + size[at]]
-                records.append(isal_zlib.decompress(packed))
-            if len(parse) == 1:
-                yield planned | parse[widths[0]](records)
-            else:
-                each = zip(widths[places], records, strict=True)
-                yield planned | batches.of(batches.first(parse[w]([data])) for w, data in each)
-
-    @contextmanager
-    def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:
-        def check(index: int, record: Record) -> None:
-            given = int(self.places["digest"][shard.first + index])
-            schema = self._schema_of(self.places["is_widened"][shard.first + index])
-            if digest(record, schema.features) != given:
-                raise Mismatch("it differs from the element that WriteDataset was given")
-
-        yield check
