@@ -24,10 +24,13 @@ _LETTERS = np.frombuffer(b"TCAG", np.uint8)[np.arange(256)[:, None] >> [6, 4, 2,
 
 
 def is_two_bit(path: str) -> bool:
+    """Tells whether a file starts as a 2bit file does."""
     return storage.read(path, 0, 4) in _BYTE_ORDERS
 
 
 class TwoBitFile(TextFile):
+    """A 2bit file, read as the text of a FASTA."""
+
     @property
     def verbatim(self) -> bool:
         return False
@@ -35,14 +38,14 @@ class TwoBitFile(TextFile):
     def blocks(self, errors: str = "strict") -> Iterator[bytes]:
         try:
             with storage.open_read(self.path) as file:
-                yield from _Reader(file).as_fasta()
+                yield from _TwoBitReader(file).as_fasta()
         except EOFError:
             raise InputError(
                 f"{self.path} is a 2bit file that is cut short or damaged. Download it again."
             ) from None
 
 
-class _Reader:
+class _TwoBitReader:
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._size = file, file.seek(0, io.SEEK_END)
         file.seek(0)
@@ -99,7 +102,7 @@ def _covered(spans: Spans, start: int, size: int) -> Bools:
 
 
 _SPACE = b" \t\n\x0b\x0c\x1a"
-_PLAIN = b"ACGTNacgtn"
+_USUAL = b"ACGTNacgtn"
 _AMBIGUOUS = b"RYKMSWBDHVUXrykmswbdhvux-."
 _NEWLINE = 10
 
@@ -122,6 +125,8 @@ class Entry:
 
 @dataclass
 class Scan:
+    """What one pass over a FASTA has found."""
+
     entries: list[Entry] = field(default_factory=list)
     edges: list[tuple[int, Array]] = field(default_factory=list)
     """`unknown`, kept small: places on the axis, each with the edges that count from it."""
@@ -129,7 +134,7 @@ class Scan:
     """Unknown bases written with another letter than N."""
 
     def unknown(self) -> Ints:
-        """Start, end, start, end... of unknown stretches, on the axis of `Contigs.offsets`."""
+        """Returns start, end, start, end... of the unknown stretches, on the contigs' axis."""
         parts = [edges.astype(np.int64) + place for place, edges in self.edges]
         return np.concatenate([np.zeros(0, np.int64), *parts])
 
@@ -171,7 +176,7 @@ class _Scanner:
                 self._check_preamble(part)
             elif self._copy is not None and self._hold_gap(part):
                 continue
-            elif self._copy is not None or not self._take_plain(part):
+            elif self._copy is not None or not self._take_in_place(part):
                 self._take(part)
         self._check_content()
         self._write(b"")
@@ -180,7 +185,7 @@ class _Scanner:
         return self._scan
 
     def _parts(self) -> Iterator[tuple[bool, bytes]]:
-        """Whole `>` and `;` lines, and the stretches between them."""
+        """Yields whole `>` and `;` lines, and the stretches between them."""
         header, line_is_new = b"", True
         for block in self._text.blocks("surrogateescape"):  # a description may hold any bytes
             at = 0
@@ -232,7 +237,7 @@ class _Scanner:
         self._scan.entries.append(Entry(name, self._line, offset))
         self._check_limit(len(self._scan.entries), limits.WINDOWS, "records")
 
-    def _take_plain(self, part: bytes) -> bool:
+    def _take_in_place(self, part: bytes) -> bool:
         """Checks the layout in place, and takes the stretch if it is nothing but A, C, G and T."""
         entry, size = self._scan.entries[-1], len(part)
         before, entry.size = entry.size, entry.size + size
@@ -305,9 +310,9 @@ class _Scanner:
         self._check_limit(self._stretches, limits.UNKNOWN_STRETCHES, "stretches of unknown bases")
 
     def _check_letters(self, part: bytes) -> bytes:
-        """The bases of a stretch that has spaces or rare letters."""
+        """Returns the bases of a stretch that has spaces or rare letters."""
         bases = part.translate(None, _SPACE)
-        others = bases.translate(None, _PLAIN)
+        others = bases.translate(None, _USUAL)
         if illegal := others.translate(None, _AMBIGUOUS):
             raise self._illegal(part, illegal[0], len(others) / len(bases))
         self._scan.ambiguous += len(others)

@@ -18,6 +18,7 @@ CODE_TYPES = ("int64", "int32", "int16", "int8", "uint8")
 
 
 def whole_number(name: str, value: object, least: int) -> int:
+    """Returns an argument as an int, or refuses it."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number from {least}, not {value!r}.")
     return int(value)
@@ -68,7 +69,7 @@ def _flips(value: object) -> object:
 
 
 def _dtype(value: Any) -> str:
-    """The name of a type of NumPy, PyTorch or TensorFlow."""
+    """Returns the name of a type of NumPy, PyTorch or TensorFlow."""
     if isinstance(value, type):
         value = np.dtype(value)
     name = str(getattr(value, "name", value)).removeprefix("torch.")
@@ -104,7 +105,7 @@ class RecordOptions(BaseModel):
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> Self:
-        """Raises an InputError for the first keyword that is unknown or has a bad value."""
+        """Returns the options, or refuses the first keyword that is unknown or has a bad value."""
         if unknown := [name for name in keywords if name not in cls.model_fields]:
             hint = suggest(unknown[0], cls.model_fields)
             raise InputError(f"This reader has no option {quote(unknown[0])}.{hint}")
@@ -115,7 +116,7 @@ class RecordOptions(BaseModel):
 
 
 class ReadOptions(RecordOptions):
-    """Those, and the options that decide which records a stream gives, and in what order."""
+    """The options of a stream: those of a record, and which records it gives in what order."""
 
     batch_size: Size = None
     drop_remainder: Switch = False

@@ -74,7 +74,7 @@ class Feature:
 def declare(
     features: Mapping[str, Feature], length: int | None, bins: int | None
 ) -> dict[str, StoredFeature]:
-    """How users' features are stored, in records of this many bases and bins."""
+    """Returns how users' features are stored, in records of this many bases and bins."""
     stored = {}
     for name, feature in features.items():
         if feature.per == "bin" and bins is None:
@@ -95,6 +95,7 @@ def declare(
 
 
 def check_names(features: Any) -> dict[str, Feature]:
+    """Returns the option `features` as a dict, or refuses it."""
     if not isinstance(features, Mapping):
         raise InputError("features must be a dict of genobeam.Feature, given from Python.")
     for name, feature in features.items():
@@ -116,7 +117,7 @@ def place_of(window: Mapping[str, Any]) -> str:
 
 
 def conform(name: str, feature: StoredFeature, value: object, window: Mapping[str, Any]) -> Any:
-    """A user's value in its stored form. It is refused if it is not what was declared."""
+    """Returns a user's value in its stored form, or refuses it if it is not what was declared."""
     try:
         if feature.dtype == "string":
             return _text(value)
@@ -133,9 +134,10 @@ def _text(value: object) -> str:
 
 
 def _array(value: object, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
-    """An array must fit by its type, so that the first window shows a mistake.
+    """Converts a value to this type and shape, or raises a ValueError with the reason.
 
-    Python's numbers have no stated precision, and need only fit by kind and range.
+    An array must fit by its type, so that the first window shows a mistake. Python's numbers have
+    no stated precision, and need only fit by kind and range.
     """
     if isinstance(value, np.ma.MaskedArray) and value.mask.any():
         raise ValueError("has masked values. Fill them in")
