@@ -8,8 +8,8 @@ from helpers import (
     NO_SPLITS,
     build,
     one_hot,
+    opposite,
     random_bases,
-    reverse_complement,
     write_bigwig,
     write_fasta,
     write_rows,
@@ -88,7 +88,7 @@ def check(both, record, span):
     """Derives a record from its own coordinates. Its bins cover the central `span` bases."""
     start, end, is_minus = int(record["start"]), int(record["end"]), record["strand"] in ("-", b"-")
     letters = both.bases[start:end]
-    expected = one_hot(reverse_complement(letters) if is_minus else letters)
+    expected = one_hot(opposite(letters) if is_minus else letters)
     np.testing.assert_array_equal(record["sequence"], expected)
     first = (start + end - span) // 2
     for name, width in WIDTHS.items():
