@@ -34,6 +34,7 @@ from genobeam.reading.stream import (
     Turn,
 )
 from genobeam.records.encodings import COMPLEMENT_CODES, UNKNOWN_CODE
+from genobeam.records.example import parse_in_tensorflow
 from genobeam.records.schema import Record
 
 _QUIET_SECONDS = 0.25
@@ -187,26 +188,15 @@ class NativeDecoder:
         return padding
 
     def _parse(self, data: Any, number: Any) -> Tensors:
-        tf, features = self._tf, self._schema.features
-        kinds = {"bytes": tf.string, "int64": tf.int64, "float": tf.float32}
-        spec = {
-            name: tf.io.FixedLenFeature([] if f.type == "bytes" else f.shape, kinds[f.type])
-            for name, f in features.items()
-        }
-        if self._schema.record == "SequenceExample" and spec.pop("sequence", None):
-            chunks = {"sequence": tf.io.FixedLenSequenceFeature([], tf.string)}
-            record, lists = tf.io.parse_single_sequence_example(data, spec, chunks)
-            record["sequence"] = tf.strings.reduce_join(lists["sequence"])
-        else:
-            record = tf.io.parse_single_example(data, spec)
-        for name, feature in features.items():
+        tf, record = self._tf, parse_in_tensorflow(data, self._schema)
+        for name, feature in self._schema.features.items():
             if feature.is_array:
                 shape = [-1 if size is None else size for size in feature.shape]
                 record[name] = tf.reshape(tf.io.decode_raw(record[name], feature.dtype), shape)
         for name, column in self._coordinates.items():
             record[name] = tf.constant(column.tolist(), self._view.stored[name].dtype)[number]
             record["strand"] = tf.constant("+")
-        return dict(record)
+        return record
 
     def _codes(self, stored: Any, size: Any) -> Any:
         """Returns A, C, G and T as 0 to 3, and an unknown base as 4."""

@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from genobeam.arrays import Array
+from genobeam.errors import InputError, some
 from genobeam.records.encodings import ENCODINGS, Encoding
 
 Record: TypeAlias = dict[str, Any]
@@ -196,6 +197,27 @@ class Schema(BaseModel):
                 axis = Axis.centred(length, feature.axis.step, feature.axis.count)
                 features[name] = feature.model_copy(update={"axis": axis})
         return self.changed(length=length, crop=crop, features=features)
+
+    def with_tracks(self, kept: list[int], added: int) -> Self:
+        """Returns the schema with some of its tracks, and with new ones in the last feature.
+
+        A feature with no track left goes. Where there was none, the new ones make up `target`.
+        """
+        features, names = dict(self.features), self.targets
+        if added and not names:
+            features["target"], names = StoredFeature.of_tracks(self.bins or 0, 0), ["target"]
+        first = 0
+        for name in names:
+            feature = features[name]
+            own = [at for at in kept if at in feature.tracks]
+            if kept[first : first + len(own)] != own:
+                raise InputError(f"Choose the tracks of {some(names)} in that order.")
+            count = len(own) + (added if name == names[-1] else 0)
+            changes = {"shape": (*feature.shape[:-1], count), "first_track": first}
+            features[name], first = feature.model_copy(update=changes), first + count
+            if not count:
+                del features[name]
+        return self.changed(features=features)
 
     def widened(self, name: str) -> Self:
         """Returns the schema with this feature as float32."""

@@ -13,7 +13,7 @@ from genobeam import ValidationError, one_hot_encode
 from genobeam.inputs import genome
 from genobeam.jobs import genome_source
 from genobeam.records import encodings
-from genobeam.tracks.grid import Grid
+from genobeam.tracks.binning import Grid
 
 SHARD = "tfrecords/train-1.tfr"
 
