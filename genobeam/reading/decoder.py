@@ -309,7 +309,7 @@ class Decoder:
         cut = view.cut(self._draws(numbers, epoch), is_minus, np.where)
         flips, moved = flips | cut.flip, {}
         if view.moves:
-            places = {n: np.array(records[n], np.int64) for n in ("start", "end") if n in records}
+            places = {n: np.array(records[n], np.int64) for n in records.keys() & {"start", "end"}}
             moved = view.coordinates(places, cut, is_minus, np.where)
         batch: Columns = {}
         for name, (dtype, _) in self.specs.items():

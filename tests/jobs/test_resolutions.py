@@ -59,7 +59,7 @@ def both(tmp_path_factory):
     bases, coverage, tables = random_bases(SIZE), {}, {}
     for feature, names in NAMES.items():
         coverage[feature] = random.integers(0, 50, (SIZE, len(names)))
-        coverage[feature][:, [name == "e" for name in names]] *= 1000
+        coverage[feature][:, [name == "e" for name in names]] *= 10_000
         for name, values in zip(names, coverage[feature].T, strict=True):
             runs = [("chr1", at, at + 1, value) for at, value in enumerate(values)]
             write_bigwig(folder / f"{name}.bw", {"chr1": SIZE}, runs)
