@@ -277,8 +277,9 @@ def sniff(head: Sequence[Line], table_format: TableFormat) -> Dialect:
     splitter = _Splitter(table_format, delimiter, widest)
     header, titles, start = _find_header(lines[:_SAMPLE], splitter)
 
-    below = lines[start:] if header or titles else []
-    rows = [splitter.split(line) for _, line in below if not is_comment(line)]
+    below = (line for _, line in lines[start:] if not is_comment(line))
+    repeat = _named(header)
+    rows = [row for row in map(splitter.split, below) if row != repeat] if header or titles else []
     guessed_header = None
     if titles and not header and table_format.has_any_headings:
         cells, width = splitter.split(titles[-1][1]), usual_width(map(len, rows))
@@ -289,14 +290,17 @@ def sniff(head: Sequence[Line], table_format: TableFormat) -> Dialect:
     headings = ["", *header] if is_shifted else header
     end_of_head = head[-1][0] + 1 if head else 1
     first_row = lines[start][0] if start < len(lines) else end_of_head
-    return Dialect(
-        delimiter, widest, first_row, _without_blank_end(header), headings, titles, guessed_header
-    )
+    return Dialect(delimiter, widest, first_row, _named(header), headings, titles, guessed_header)
 
 
 def outgrow_header(rows: Sequence[Sequence[str]], header: list[str]) -> bool:
     """Whether rows are wider than the header's names, as R's are when it writes row names."""
-    return 0 < len(_without_blank_end(header)) < max(map(len, rows), default=0)
+    return 0 < len(_named(header)) < max(map(len, rows), default=0)
+
+
+def _named(header: list[str]) -> list[str]:
+    """Returns a header without the empty cells at its end."""
+    return header[: max((at + 1 for at, cell in enumerate(header) if cell), default=0)]
 
 
 def usual_width(widths: Iterable[int]) -> int:
@@ -426,7 +430,10 @@ def split(line: str, delimiter: str, cells_needed: int = -1) -> list[str]:
         cells = next(_parse([line.replace("\t", " ").strip()], delimiter))
     else:
         cells = next(_parse([line], delimiter))
-    return _without_blank_end([cell.strip(PADDING) for cell in cells])
+    cells = [cell.strip(PADDING) for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
 
 
 def split_alone(line: str, delimiters: str = "\t;, ", cells_needed: int = -1) -> list[str]:
@@ -434,8 +441,11 @@ def split_alone(line: str, delimiters: str = "\t;, ", cells_needed: int = -1) ->
     line = line.rstrip("\t;, ")
     delimiter = delimiter_of(line, delimiters)
     cells = split(line, delimiter, cells_needed)
-    is_all_quoted = len(cells) == 1 and '"' in line  # as a spreadsheet saves what it did not cut
-    return split(cells[0], delimiter, cells_needed) if is_all_quoted else cells
+    if '"' in line and (len(cells) == 1 or line.count('"') % 2):
+        # The quote is stray, or a spreadsheet has quoted the whole of a line that it did not cut.
+        unquoted = delimiter.join(cell.strip(' "') for cell in line.split(delimiter))
+        return split(unquoted, delimiter, cells_needed)
+    return cells
 
 
 def delimiter_of(line: str, delimiters: str = "\t;, ") -> str:
@@ -459,13 +469,6 @@ def _parse(lines: list[str], delimiter: str) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
-def _without_blank_end(cells: list[str]) -> list[str]:
-    end = len(cells)
-    while end and not cells[end - 1]:
-        end -= 1
-    return cells if end == len(cells) else cells[:end]
-
-
 def regular_columns(block: LineBlock, delimiter: str) -> list[Sequence[str]] | None:
     """Returns what `split` would give, by column, if all lines are rows of three or more cells.
 
@@ -477,6 +480,10 @@ def regular_columns(block: LineBlock, delimiter: str) -> list[Sequence[str]] | N
         return None
     if has_quotes and (f"{delimiter} " in text or "\n " in "\n" + text):
         return None  # Arrow sees a quote only at the very start of a cell
+    if delimiter == " " and not has_quotes:  # columns may be aligned with several spaces
+        while "  " in text:
+            text = text.replace("  ", " ")
+        block = block._replace(text=text.replace("\n ", "\n").lstrip(" ").encode())
     if (table := arrow_table(block, delimiter)) is None:
         return None
     columns: list[Sequence[str]] = [column.to_pylist() for column in table.columns]
@@ -486,8 +493,7 @@ def regular_columns(block: LineBlock, delimiter: str) -> list[Sequence[str]] | N
         columns = [[cell.strip(PADDING) for cell in column] for column in columns]
     while columns and not any(columns[-1]):
         columns.pop()
-    filled = columns if delimiter == " " else columns[-1:]  # several spaces are one delimiter
-    if len(columns) < 3 or not all(map(all, filled)):
+    if len(columns) < 3 or not all(columns[-1]):
         return None
     return columns if all(map(_ORDINARY_START.match, set(columns[0]))) else None
 
