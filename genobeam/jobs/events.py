@@ -1,3 +1,0 @@
-from genobeam.jobs.stages import StageName as Stage
-
-__all__ = ["Stage"]

@@ -1,3 +1,0 @@
-from genobeam.pipeline.runners import Runner, usable_cores
-
-__all__ = ["Runner", "usable_cores"]
