@@ -11,7 +11,7 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
-from genobeam.arrays import Array, Bools, Ints, search_sorted
+from genobeam.arrays import Array, Bools, Ints, run_starts, search_sorted
 
 Intervals: TypeAlias = tuple[Ints, Ints]
 """Starts and ends, in any order. They may overlap."""
@@ -58,7 +58,7 @@ class Spans:
     @classmethod
     def joined(cls, sets: Iterable["Spans"]) -> Self:
         """Returns the union of several sets."""
-        listed = [cls.union(), *sets]
+        listed = [Spans.union(), *sets]
         starts = np.concatenate([spans.starts for spans in listed])
         return cls.union(starts, np.concatenate([spans.ends for spans in listed]))
 
@@ -164,17 +164,18 @@ class SplitOverlaps:
     The work grows with the overlaps, and not with the pairs of splits.
 
     Attributes:
-        members: For each split up to the highest, its windows in the order of their starts.
+        members: For each split up to the highest, its windows that may touch another split.
     """
 
     def __init__(self, windows: IntervalIndex, split: Array) -> None:
         """Takes the windows, and the number of each one's split."""
-        self._windows, self._split = windows, split
-        by_split = np.argsort(split[windows.order].astype(np.int16), kind="stable")
-        self.members = np.split(windows.order[by_split], np.cumsum(np.bincount(split))[:-1])
+        near = windows.order[_near_boundaries(windows, split[windows.order])]
+        self._windows, self._split = IntervalIndex(windows.intervals, near), split
+        by_split = near[np.argsort(split[near].astype(np.int16), kind="stable")]
+        self.members = np.split(by_split, np.cumsum(np.bincount(split[near]))[:-1])
 
     def touching(self, bases: Spans, split: int) -> Ints:
-        """Returns the windows outside a split that have any of these bases."""
+        """Returns the windows outside a split that have any of these bases of its members."""
         index = self._windows
         near = Spans.union(*index.bounds(bases.starts, bases.ends))
         found = index.order[ranges(near.starts, near.ends - near.starts)]
@@ -202,3 +203,13 @@ class SplitOverlaps:
             members = self.members[split]
             lost[self.touching(self.bases_of(members[~lost[members]]), split)] = True
         return lost
+
+
+def _near_boundaries(index: IntervalIndex, split: Array) -> Bools:
+    """Returns which intervals, in the index's order, overlap one outside their run of one split."""
+    firsts = run_starts(split)
+    sizes = np.diff(firsts, append=len(split))
+    reach_before = np.append(-_NOWHERE, index.reach)[firsts].repeat(sizes)
+    start_after = np.append(index.starts, _NOWHERE)[firsts + sizes].repeat(sizes)
+    ends = index.intervals[1][index.order]
+    return np.asarray((index.starts < reach_before) | (ends > start_after))

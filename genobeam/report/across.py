@@ -11,13 +11,13 @@ from genobeam.arrays import TEXT, Array, Columns, Ints
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import counted
 from genobeam.inputs.contigs import Contigs
+from genobeam.inputs.genome import Genome
 from genobeam.intervals import Spans, select
 from genobeam.records.encodings import reverse_complement
 from genobeam.report.places import Copy, CopyWindow
 from genobeam.windows.homology.audit import meaning
 from genobeam.windows.homology.pairs import Pairs, find_identical_windows, find_pairs
 from genobeam.windows.homology.search import Search, Thresholds, limit, scales
-from genobeam.windows.homology.seeds import Bases
 
 _LONGEST_CONTIG = 1 << 38
 _LISTED = 100
@@ -96,7 +96,7 @@ class _Records:
 
 def _search(records: _Records, thresholds: Thresholds) -> tuple[Pairs, list[str]]:
     """Returns the pairs across the datasets, with ours as `one`, and how the search was bounded."""
-    spans, split, contigs = records.spans, records.split, records.contigs
+    spans, split = records.spans, records.split
     is_theirs, is_held_out, tasks = records.is_theirs, records.is_held_out, []
     for number, name in enumerate(records.split_names):
         is_other = is_theirs != (number >= len(records.ours.manifest.splits))
@@ -105,11 +105,11 @@ def _search(records: _Records, thresholds: Thresholds) -> tuple[Pairs, list[str]
     with tempfile.NamedTemporaryFile(prefix="genobeam-") as file:
         _write(records.ours, spans[0][~is_theirs], file)
         _write(records.theirs, spans[0][is_theirs], file)
-        bases = Bases(file.name, contigs, contigs.offsets, contigs.lengths + 1)
-        parts, limits = find_identical_windows(bases, spans, split, thresholds), list[str]()
+        genome = Genome.of_letters(file.name, records.contigs, Spans.union())
+        parts, limits = find_identical_windows(genome, spans, split, thresholds), list[str]()
         for length, members, shortest in scales(thresholds, spans):
             covered = records.bases_of(members)
-            search = Search(bases, covered, length, thresholds.identity, None)
+            search = Search(genome, covered, length, thresholds.identity)
             found = search.run(tasks, None if shortest is None else records.bases_of(shortest))
             parts += find_pairs(found, spans, split, thresholds)
             limits += filter(None, [limit(covered, length, thresholds.identity)])

@@ -13,7 +13,6 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from genobeam import storage
 from genobeam.arrays import TEXT, Array, Columns
 from genobeam.dataset import plan_file
 from genobeam.dataset.manifest import Manifest
@@ -94,16 +93,6 @@ class Summary:
         left_out = Dropped.of(dropped, places.contigs) if dropped else self.dropped
         copies = Copies.of(pairs, places.contigs) if pairs else None
         return replace(self, places=places, dropped=left_out, copies=copies)
-
-    @classmethod
-    def of(cls, manifest, shards, places, dropped, copies_file=None):  # type: ignore
-        summing = SummaryAccumulator(manifest, manifest.shards)
-        for shard in shards:
-            summing.merge(shard)
-        pairs = audit.read_table(storage.read(copies_file), manifest.contigs) if copies_file else {}
-        left_out = Dropped.of(dropped, places.contigs) if places and dropped else Dropped({}, False)
-        copies = Copies.of(pairs, places.contigs) if pairs and places else None
-        return replace(summing.finish(manifest), places=places, dropped=left_out, copies=copies)
 
     @property
     def reference(self) -> str:

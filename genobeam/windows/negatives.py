@@ -8,7 +8,6 @@ from genobeam.arrays import Array, Bools, Ints, salted_hash
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.genome import Genome
 from genobeam.intervals import IntervalIndex, Spans, SplitOverlaps, expand, ranges
-from genobeam.windows.homology.seeds import Bases
 from genobeam.windows.windows import Drops, Origin, Windows, window_hashes
 
 _READ_BASES = 1 << 22
@@ -57,8 +56,8 @@ def nearest_splits(found: Windows, rows: Windows) -> Array:
 def touches_another_split(found: Windows, rows: Windows) -> Bools:
     """Returns which candidates share a base with a row's window or candidate of another split."""
     starts, ends = map(np.append, found.on_axis(), rows.on_axis())
-    overlaps = SplitOverlaps(IntervalIndex((starts, ends)), np.append(found.split, rows.split))
-    return overlaps.touches_another()[: len(found)]
+    index = IntervalIndex((starts, ends), np.argsort(starts, kind="stable"))  # most are in order
+    return SplitOverlaps(index, np.append(found.split, rows.split)).touches_another()[: len(found)]
 
 
 def match(
@@ -95,21 +94,21 @@ def gc_shares(genome: Genome, starts: Ints, ends: Ints) -> Array:
     edges = np.concatenate([starts, ends])
     order = np.argsort(edges)
     below = np.empty_like(edges)
-    below[order] = _gc_below(Bases.of(genome), edges[order])
+    below[order] = _gc_below(genome, edges[order])
     known = ends - starts - genome.unknown.covered(starts, ends)
     return np.asarray((below[len(starts) :] - below[: len(starts)]) / np.maximum(known, 1))
 
 
-def _gc_below(bases: Bases, positions: Ints) -> Ints:
+def _gc_below(genome: Genome, positions: Ints) -> Ints:
     """Returns a running count of G and C at sorted positions, which holds within a contig."""
-    counts, contigs = np.zeros(len(positions), np.int64), bases.contigs
+    counts, contigs = np.zeros(len(positions), np.int64), genome.contigs
     for contig in np.unique(contigs.contig_at(positions)).tolist():
         low = int(contigs.offsets[contig])
         first, last = positions.searchsorted([low, low + contigs.lengths[contig] + 1])
         total, end = 0, int(positions[last - 1])
         for start in range(int(positions[first]), end, _READ_BASES):
             stop = min(start + _READ_BASES, end)
-            letters = np.frombuffer(bases.letters(np.array([start]), np.array([stop])), np.uint8)
+            letters = np.frombuffer(genome.letters(np.array([start]), np.array([stop])), np.uint8)
             inside = slice(*positions.searchsorted([start, stop], "right"))
             found = _count_below(letters, np.append(positions[inside] - start, len(letters)))
             counts[inside], total = total + found[:-1], total + int(found[-1])

@@ -12,8 +12,8 @@ import numpy as np
 from genobeam import limits
 from genobeam.arrays import Array, Bools, Columns, Ints, numbered
 from genobeam.errors import InputError, Notes, counted, quote, some
-from genobeam.inputs.bed import BedRows
 from genobeam.inputs.contigs import Contigs
+from genobeam.inputs.rows import Rows
 from genobeam.inputs.vcf import Variants
 from genobeam.intervals import Spans, ranges
 from genobeam.windows.splits import split_order
@@ -91,7 +91,7 @@ def twice_end(anchor: str, start: Ints, end: Ints, minus: Bools) -> Ints:
 Edge: TypeAlias = Literal["pad", "shift", "drop", "error"]
 
 
-def from_rows(rows: BedRows, contigs: Contigs, length: int | None, mirror: bool = True) -> Windows:
+def from_rows(rows: Rows, contigs: Contigs, length: int | None, mirror: bool = True) -> Windows:
     """Returns a window of `length` centred on each row or, with no length, each row as it is."""
     drops = Drops(contigs, Origin(rows.contig, rows.start, rows.end, rows.line), rows.bad)
     features: Columns = {}
@@ -111,12 +111,13 @@ def with_splits(windows: Windows, splits: Array) -> Windows:
     return replace(windows, split_names=names, split=split)
 
 
-def _starts(rows: BedRows, length: int, mirror: bool) -> Ints:
-    """Where a window cannot be centred exactly, it leans one way along the contig or its strand."""
-    forward = rows.centre - length // 2
+def _starts(rows: Rows, length: int, mirror: bool) -> Ints:
+    """Returns the starts. A window that cannot be centred leans along its contig or its strand."""
+    forward = rows.anchor - length // 2
     if not mirror:
         return forward
-    return np.where(rows.minus, (rows.twice_centre - 1) // 2 - (length - 1) // 2, forward)
+    backward = rows.anchor - rows.anchor_between_bases - (length - 1) // 2
+    return np.where(rows.minus, backward, forward)
 
 
 def from_variants(

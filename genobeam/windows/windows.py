@@ -9,10 +9,9 @@ from typing import Any, Self
 import numpy as np
 
 from genobeam import tsv
-from genobeam.arrays import TEXT, Array, Bools, Columns, Ints, text_hashes
-from genobeam.arrays import salted_hash as salted_hash
+from genobeam.arrays import TEXT, Array, Bools, Columns, Ints, salted_hash, text_hashes
+from genobeam.inputs.bad_rows import BadRow
 from genobeam.inputs.contigs import Contigs
-from genobeam.inputs.table import BadRow
 
 DROPPED_HEADER = b"chrom\tstart\tend\tline\treason\n"
 _DROPPED_COLUMNS: dict[str, Any] = {

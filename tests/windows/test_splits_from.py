@@ -102,7 +102,7 @@ def test_windows_take_the_split_of_their_orthologue(fasta, tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CHAIN.removesuffix("200\n"), "line 7.*cut short"),
+        (CHAIN.removesuffix("200\n"), "line 6.*cut short"),
         (CHAIN.replace("chr1 600", "chr1 601"), "neither genome"),
         (CHAIN.replace("m1 900", "chr1 600"), "--aligned-as"),
         ("chr1\t0\t100\n", "line 1"),

@@ -10,14 +10,13 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from pydantic import BaseModel
 
-from genobeam import storage, tsv
+from genobeam import tsv
 from genobeam.arrays import TEXT, Array, Columns, Ints
 from genobeam.errors import InputError, counted
 from genobeam.inputs.genome import Genome
 from genobeam.intervals import Intervals, Spans, select
 from genobeam.windows.homology.pairs import Pairs, find_identical_windows, find_pairs
 from genobeam.windows.homology.search import Found, Search, Thresholds, limit, scales
-from genobeam.windows.homology.seeds import Bases
 from genobeam.windows.windows import Windows
 
 Policy: TypeAlias = Literal["warn", "group", "drop", "error", "off"]
@@ -94,13 +93,13 @@ class Audit:
     def __init__(
         self, genome: Genome, windows: Windows, thresholds: Thresholds, policy: Policy
     ) -> None:
-        self._bases, self._thresholds = Bases.of(genome), thresholds
+        self._genome, self._thresholds = genome, thresholds
         self._searches: list[tuple[Search, Spans, Spans | None]] = []
         self._limits: list[str] = []
         self._found: list[Found] = []
         self._searched: list[Spans] | None = None
         """The splits that `_found` is for."""
-        spans, key = windows.on_axis(), storage.parent(genome.index_path).rpartition("/")[2]
+        spans = windows.on_axis()
         for length, members, own in scales(thresholds, spans):
             covered = Spans.union(*select(spans, members))
             if words := limit(covered, length, thresholds.identity):
@@ -111,7 +110,7 @@ class Audit:
                         "--homology-identity, or use --homology warn to keep any that there are."
                     )
                 self._limits.append(words)
-            search = Search(self._bases, covered, length, thresholds.identity, key)
+            search = Search(genome, covered, length, thresholds.identity)
             focus = None if own is None else Spans.union(*select(spans, own))
             self._searches.append((search, covered, focus))
 
@@ -232,7 +231,7 @@ class Audit:
     def _pairs(
         self, spans: Intervals, split: Array, thresholds: Thresholds, straddling: bool
     ) -> Pairs:
-        parts = find_identical_windows(self._bases, spans, split, thresholds)
+        parts = find_identical_windows(self._genome, spans, split, thresholds)
         for found in self._found:
             parts += find_pairs(found, spans, split, thresholds, straddling)
         return Pairs.joined(parts)

@@ -7,9 +7,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from genobeam.arrays import Array, Bools, Ints, run_starts
+from genobeam.inputs.genome import Genome
 from genobeam.intervals import IntervalIndex, Intervals, expand
-from genobeam.windows.homology.search import SHORTEST, Found, Thresholds
-from genobeam.windows.homology.seeds import COMPLEMENT, UNKNOWN, Bases, Excerpt
+from genobeam.records.encodings import COMPLEMENT_CODES, UNKNOWN_CODE
+from genobeam.windows.homology.search import SHORTEST, Excerpt, Found, Thresholds
 
 # A copy that just meets the thresholds is measured a little above or below them.
 _IDENTITY_SLACK = 0.005
@@ -165,7 +166,7 @@ def _indexes(spans: Intervals, split: Array) -> list[IntervalIndex]:
 
 
 def find_identical_windows(
-    bases: Bases, spans: Intervals, split: Array, thresholds: Thresholds
+    genome: Genome, spans: Intervals, split: Array, thresholds: Thresholds
 ) -> list[Pairs]:
     """Returns pairs of nearly identical windows that are too short for the seeds to find.
 
@@ -178,7 +179,7 @@ def find_identical_windows(
     for width in np.unique(lengths[short]).tolist():
         which = short[lengths[short] == width]
         firsts = starts[which]
-        excerpt = Excerpt(bases, bases.contigs.contig_at(firsts), firsts, firsts + width, width)
+        excerpt = Excerpt(genome, genome.contigs.contig_at(firsts), firsts, firsts + width, width)
         codes = excerpt.rows(np.arange(len(which)), firsts)
         one, other, reverse, identity = _alike(codes, split[which], thresholds.identity)
         shared = np.full(len(one), width)
@@ -196,11 +197,11 @@ def _alike(codes: Array, split: Array, least: float) -> tuple[Ints, Ints, Array,
     base, with a few that share such a pair of blocks.
     """
     count, width = codes.shape
-    opposite = np.frombuffer(COMPLEMENT, np.uint8)[codes[:, ::-1]]
+    opposite = COMPLEMENT_CODES[codes[:, ::-1]]
     strands = np.stack([codes, opposite], axis=1).reshape(2 * count, width)
     words, unknown = np.zeros((2, len(strands)), np.int64)  # two bits for each base
     for column in strands.T:
-        words, unknown = words << 2 | column & 3, unknown << 2 | (column == UNKNOWN)
+        words, unknown = words << 2 | column & 3, unknown << 2 | (column == UNKNOWN_CODE)
     low_bits, most_errors = (4**width - 1) // 3, int(width * (1 - least) + 1e-9)
     edges = 4 ** np.linspace(0, width, most_errors + 3).astype(np.int64)
 

@@ -13,14 +13,13 @@ from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from genobeam.arrays import Array, Bools, Ints, connected, run_starts
+from genobeam.inputs.genome import Genome
 from genobeam.intervals import Intervals, Spans, expand, ranges
+from genobeam.records.encodings import COMPLEMENT, ENCODINGS, UNKNOWN_CODE
 from genobeam.windows.homology.seeds import (
-    COMPLEMENT,
-    UNKNOWN,
-    Bases,
-    Excerpt,
     Hits,
     SeedIndex,
     Seeding,
@@ -139,20 +138,18 @@ class Chains:
 class Search:
     """The seeds of a genome, sampled finely enough to find copies of one length and identity."""
 
-    def __init__(
-        self, bases: Bases, covered: Spans, length: int, identity: float, genome_key: str | None
-    ) -> None:
-        """Indexes the seeds of `covered`. Given a `genome_key`, the sketch may be cached."""
-        self._bases, self._length, self._identity = bases, length, identity
+    def __init__(self, genome: Genome, covered: Spans, length: int, identity: float) -> None:
+        """Indexes the seeds of `covered`."""
+        self._genome, self._length, self._identity = genome, length, identity
         self._size = covered.size
         self._seeding = seeding = _seeding(self._size, length, identity)
-        whole = int(bases.contigs.lengths.sum())
-        is_most = 2 * self._size >= whole >= _CACHED_BASES
-        key = genome_key if is_most and whole <= seeding.spacing * _CACHED_SEEDS else None
+        whole = int(genome.contigs.lengths.sum())
+        is_large = 2 * self._size >= whole >= _CACHED_BASES
+        is_cached = genome.key and is_large and whole <= seeding.spacing * _CACHED_SEEDS
         # The sketch has no name here, so that the index can free its memory.
         self._index = SeedIndex.of(
-            cached_sketch(bases, seeding, key) if key else sketch(bases, covered, seeding),
-            bases.position_bits,
+            cached_sketch(genome, seeding) if is_cached else sketch(genome, covered, seeding),
+            genome.position_bits,
         )
 
     def run(self, tasks: list[tuple[Spans, Spans]], focus: Spans | None = None) -> Found:
@@ -179,7 +176,7 @@ class Search:
                 is_exhaustive &= len(chosen) == len(chains)
                 cuts = run_starts(np.cumsum(costs[chosen]) // _BATCH_BASES)
                 parts += [
-                    _compare(chains.take(some), self._bases, tile, reach[some], break_even)
+                    _compare(chains.take(some), self._genome, tile, reach[some], break_even)
                     for some in np.split(chosen, cuts)[1:]
                 ]
         share = min(frequent * self._seeding.spacing / max(asked, 1), 1)
@@ -192,7 +189,7 @@ class Search:
         reach = min(max(6 * between_hits, length // 2), length)
         shortest = min(length - 8 * between_hits, length // 2)
         drift, gap = max(length // 8, min(length // 4, 256)), max(reach, 2 * between_hits)
-        chains = _line_up(hits, self._bases, drift, gap, singles=shortest <= 0)
+        chains = _line_up(hits, self._genome, drift, gap, singles=shortest <= 0)
         low, high = chains.extent(chains.a)
         coverage = _coverage(hits, pieces, low)
         # The typical copy may change along a family, which leaves several short chains.
@@ -292,12 +289,12 @@ def _best(chains: Chains, is_strong: Bools, pieces: Spans, costs: Ints, budget: 
     return np.sort(order[: max(affordable, is_needed.sum())])
 
 
-def _line_up(hits: Hits, bases: Bases, drift: int, gap: int, singles: bool) -> Chains:
+def _line_up(hits: Hits, genome: Genome, drift: int, gap: int, singles: bool) -> Chains:
     """Chains hits that are within `gap` of each other, and about `drift` in their diagonals.
 
     A hit that is near no other is a chain only with `singles`.
     """
-    bits = bases.position_bits + 1
+    bits = genome.position_bits + 1
     band_bits = max(drift.bit_length() - 1, 2 * bits + 1 - 62)  # so that a key fits in 64 bits
     a = hits.a.astype(np.int64)
     keys = np.where(hits.reverse, (1 << bits) + a, (1 << bits - 1) - a)
@@ -317,7 +314,7 @@ def _line_up(hits: Hits, bases: Bases, drift: int, gap: int, singles: bool) -> C
     a, b = a[order], hits.b[order].astype(np.int64)
     by_chain = np.lexsort((b, root << bits | a))
     a, b, reverse = a[by_chain], b[by_chain], hits.reverse[order[by_chain]]
-    firsts = run_starts(root[by_chain], bases.contigs.contig_at(a), bases.contigs.contig_at(b))
+    firsts = run_starts(root[by_chain], genome.contigs.contig_at(a), genome.contigs.contig_at(b))
     return Chains(a, b, reverse, firsts)
 
 
@@ -338,26 +335,26 @@ def _linked(keys: Ints, band: int, gap: int) -> tuple[Ints, Ints]:
     return linked, connected(len(linked), number[one], number[other])
 
 
-def _compare(chains: Chains, bases: Bases, tile: int, reach: Ints, break_even: float) -> Matches:
+def _compare(chains: Chains, genome: Genome, tile: int, reach: Ints, break_even: float) -> Matches:
     """Compares the two sides of each chain.
 
     Args:
         chains: At least one.
-        bases: What they were found in.
+        genome: What they were found in.
         tile: How many bases are aligned at a time; at most 64.
         reach: How far past its outermost hits each chain is followed.
         break_even: A match ends where a larger share of the bases than this differs.
     """
     low, high = chains.extent(chains.a)
-    ours, theirs = bases.contigs.contig_at(low), bases.contigs.contig_at(chains.b[chains.firsts])
-    offsets, lengths = bases.contigs.offsets[ours], bases.contigs.lengths[ours]
+    ours, theirs = genome.contigs.contig_at(low), genome.contigs.contig_at(chains.b[chains.firsts])
+    offsets, lengths = genome.contigs.offsets[ours], genome.contigs.lengths[ours]
     starts, ends = np.maximum(low - reach, offsets), np.minimum(high + reach, offsets + lengths)
     chain, step = expand(0, -((starts - ends) // tile))
     a = np.minimum(starts[chain] + step * tile, ends[chain] - tile)
     reverse = chains.reverse[chains.firsts][chain]
 
     # An insertion may lie on either side of a tile, so it is tried in line with both neighbours.
-    bits, owner = bases.position_bits + 1, np.repeat(np.arange(len(chains)), chains.sizes)
+    bits, owner = genome.position_bits + 1, np.repeat(np.arange(len(chains)), chains.sizes)
     keys = (owner << bits) + chains.a
     after = np.searchsorted(keys, (chain << bits) + a + tile // 2)
     first, last = chains.firsts[chain], (chains.firsts + chains.sizes - 1)[chain]
@@ -369,8 +366,8 @@ def _compare(chains: Chains, bases: Bases, tile: int, reach: Ints, break_even: f
     margin, heads = tile // 4, run_starts(chain)
     lowest = np.minimum.reduceat(np.minimum(b, other_b), heads) - margin
     highest = np.maximum.reduceat(np.maximum(b, other_b), heads) + tile + margin
-    patterns = Excerpt(bases, ours, a[heads], ends + tile, tile)
-    texts = Excerpt(bases, theirs, lowest, highest, tile + 2 * margin)
+    patterns = Excerpt(genome, ours, a[heads], ends + tile, tile)
+    texts = Excerpt(genome, theirs, lowest, highest, tile + 2 * margin)
 
     def differences(which: Ints, places: Ints) -> Array:
         errors = np.zeros(len(which), np.uint8)
@@ -405,6 +402,30 @@ def _compare(chains: Chains, bases: Bases, tile: int, reach: Ints, break_even: f
         np.diff(firsts, append=len(kept)),
         errors[kept],
     )
+
+
+class Excerpt:
+    """The codes of some stretches, read once. A stretch may reach past the ends of its contig."""
+
+    def __init__(self, genome: Genome, contig: Ints, starts: Ints, ends: Ints, width: int) -> None:
+        self._low, self._width = genome.contigs.offsets[contig], width
+        self._high = self._low + genome.contigs.lengths[contig]
+        firsts, lasts = starts.clip(self._low, self._high), ends.clip(self._low, self._high)
+        needed, margin = Spans.union(firsts, lasts), bytes(width)
+        read = genome.letters(needed.starts, needed.ends)
+        codes = ENCODINGS["index"].encode(margin + read + margin)
+        self._rows = sliding_window_view(codes, width)
+        self._shifts = needed.covered(np.zeros_like(firsts), firsts) + width - firsts
+
+    def rows(self, stretch: Ints, starts: Ints) -> Array:
+        """Returns `width` codes from each start in its stretch, unknown outside the contig."""
+        low, high, width = self._low[stretch], self._high[stretch], self._width
+        rows = self._rows[(starts + self._shifts[stretch]).clip(0, len(self._rows) - 1)]
+        cut = np.flatnonzero((starts < low) | (starts + width > high))
+        positions = starts[cut, None] + np.arange(width)
+        is_inside = (positions >= low[cut, None]) & (positions < high[cut, None])
+        rows[cut] = np.where(is_inside, rows[cut], UNKNOWN_CODE)
+        return np.asarray(rows)
 
 
 def _due_to_gaps(errors: Array, diagonals: Ints, chain: Ints, tile: int) -> Array:
@@ -445,7 +466,7 @@ def _in_good_stretch(allowance: int, errors: Array, chain: Ints) -> Bools:
 def _differences(pattern: Array, text: Array, margin: int) -> Array:
     """Returns, for each row, the fewest edits that turn the pattern into a part of the text."""
     in_line = text[:, margin : margin + pattern.shape[1]]
-    errors = ((pattern != in_line) | (pattern == UNKNOWN)).sum(axis=1, dtype=np.uint8)
+    errors = ((pattern != in_line) | (pattern == UNKNOWN_CODE)).sum(axis=1, dtype=np.uint8)
     if len(unlike := np.flatnonzero(errors > 1)):
         errors[unlike] = edit_distances(pattern[unlike], text[unlike])
     return np.asarray(errors)
@@ -455,10 +476,10 @@ def edit_distances(pattern: Array, text: Array) -> Array:
     """Runs Myers's bit-vector algorithm (1999) on all rows at once. N matches nothing."""
     count, length = pattern.shape
     word = np.min_scalar_type((1 << length) - 1)
-    padded = np.full((count, 8 * word.itemsize), UNKNOWN, np.uint8)
+    padded = np.full((count, 8 * word.itemsize), UNKNOWN_CODE, np.uint8)
     padded[:, :length] = pattern
-    places = np.zeros((UNKNOWN + 1, count), word)
-    for code in range(UNKNOWN):
+    places = np.zeros((UNKNOWN_CODE + 1, count), word)
+    for code in range(UNKNOWN_CODE):
         places[code] = np.packbits(padded == code, bitorder="little").view(word)
     up, down = ~np.zeros(count, word), np.zeros(count, word)
     score, best = np.full((2, count), length, word)

@@ -20,22 +20,12 @@ from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from genobeam.arrays import Array, Bools, Ints, run_starts
-from genobeam.errors import GenobeamError
-from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.genome import Genome
 from genobeam.intervals import Spans, expand
 from genobeam.storage import cache
 
-UNKNOWN = 4
-"""The code of any letter but A, C, G and T, which are 0 to 3."""
-COMPLEMENT = bytes([3, 2, 1, 0]).ljust(256, bytes([UNKNOWN]))
-"""A table for `bytes.translate`, from a base's code to that of its complement."""
-_CODE_OF = dict(zip(b"ACGTacgt", (0, 1, 2, 3) * 2, strict=True))
-_CODES = bytes(_CODE_OF.get(letter, UNKNOWN) for letter in range(256))
-_PAGE = 1 << 16
 _VERSION = 1
 _BATCH_SEEDS = 1 << 15
 _FEWEST_BATCH_BASES = 1 << 19
@@ -48,72 +38,6 @@ _CHUNK = 1 << 18
 
 
 @dataclass(frozen=True)
-class Bases:
-    """A local file of letters. Positions are on the common axis of its contigs."""
-
-    path: str
-    contigs: Contigs
-    byte_offsets: Ints
-    line_widths: Ints
-
-    @classmethod
-    def of(cls, genome: Genome) -> Self:
-        return cls(genome.clean_path, genome.contigs, genome.byte_offsets, genome.line_widths)
-
-    @property
-    def position_bits(self) -> int:
-        return int(self.contigs.offsets[-1] + self.contigs.lengths[-1]).bit_length()
-
-    def letters(self, starts: Ints, ends: Ints) -> bytes:
-        """Stretches joined end to end. They are in order, and each lies in one contig."""
-        contig = self.contigs.contig_at(starts)
-        firsts, lasts = self._byte(contig, starts), self._byte(contig, ends - 1) + 1
-        pages, pieces = [*run_starts(firsts // _PAGE).tolist(), len(starts)], []
-        spans = list(zip(firsts.tolist(), lasts.tolist(), strict=True))
-        with open(self.path, "rb") as file:
-            for low, high in pairwise(pages):
-                origin = file.seek(spans[low][0])
-                page = file.read(spans[high - 1][1] - origin)
-                pieces += [page[first - origin : last - origin] for first, last in spans[low:high]]
-        letters = b"".join(pieces).replace(b"\n", b"")
-        if len(letters) != (ends - starts).sum():
-            raise GenobeamError(
-                f"{self.path} does not match its index. "
-                "Run 'genobeam cache --clear', then the command again.",
-                code="run-again",
-            )
-        return letters
-
-    def _byte(self, contig: Ints, positions: Ints) -> Ints:
-        within = positions - self.contigs.offsets[contig]
-        return self.byte_offsets[contig] + within + within // self.line_widths[contig]
-
-
-class Excerpt:
-    """The codes of some stretches, read once. A stretch may reach past the ends of its contig."""
-
-    def __init__(self, bases: Bases, contig: Ints, starts: Ints, ends: Ints, width: int) -> None:
-        self._low, self._width = bases.contigs.offsets[contig], width
-        self._high = self._low + bases.contigs.lengths[contig]
-        firsts, lasts = starts.clip(self._low, self._high), ends.clip(self._low, self._high)
-        needed, margin = Spans.union(firsts, lasts), bytes(width)
-        read = bases.letters(needed.starts, needed.ends)
-        codes = np.frombuffer((margin + read + margin).translate(_CODES), np.uint8)
-        self._rows = sliding_window_view(codes, width)
-        self._shifts = needed.covered(np.zeros_like(firsts), firsts) + width - firsts
-
-    def rows(self, stretch: Ints, starts: Ints) -> Array:
-        """Returns `width` codes from each start in its stretch, unknown outside the contig."""
-        low, high, width = self._low[stretch], self._high[stretch], self._width
-        rows = self._rows[(starts + self._shifts[stretch]).clip(0, len(self._rows) - 1)]
-        cut = np.flatnonzero((starts < low) | (starts + width > high))
-        positions = starts[cut, None] + np.arange(width)
-        is_inside = (positions >= low[cut, None]) & (positions < high[cut, None])
-        rows[cut] = np.where(is_inside, rows[cut], UNKNOWN)
-        return np.asarray(rows)
-
-
-@dataclass(frozen=True)
 class Seeding:
     """How seeds are sampled."""
 
@@ -123,7 +47,7 @@ class Seeding:
     """The mean distance between seeds, a power of two."""
 
 
-def sketch(bases: Bases, spans: Spans, seeding: Seeding) -> Array:
+def sketch(genome: Genome, spans: Spans, seeding: Seeding) -> Array:
     """Returns the sketch of the seeds that lie wholly in these spans."""
     size = max(_BATCH_SEEDS * seeding.spacing, _FEWEST_BATCH_BASES)
     owner, step = expand(0, -((spans.starts - spans.ends) // size))
@@ -132,7 +56,7 @@ def sketch(bases: Bases, spans: Spans, seeding: Seeding) -> Array:
     batches = run_starts((np.cumsum(ends - starts) - (ends - starts)) // size)
 
     def of_batch(edges: tuple[int, int]) -> Array:
-        return _seeds(bases, starts[slice(*edges)], ends[slice(*edges)], seeding)
+        return _seeds(genome, starts[slice(*edges)], ends[slice(*edges)], seeding)
 
     content = bytearray()  # grows in place, where joining arrays would need twice the memory
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
@@ -143,17 +67,17 @@ def sketch(bases: Bases, spans: Spans, seeding: Seeding) -> Array:
     return seeds
 
 
-def cached_sketch(bases: Bases, seeding: Seeding, genome_key: str) -> Array:
+def cached_sketch(genome: Genome, seeding: Seeding) -> Array:
     """Returns the sketch of a whole genome, which is kept in the cache."""
-    key, whole = (_VERSION, genome_key, seeding.k, seeding.spacing), bases.contigs.spans()
-    content = cache.content("sketches", key, lambda: sketch(bases, whole, seeding).data)
+    key, whole = (_VERSION, genome.key, seeding.k, seeding.spacing), genome.contigs.spans()
+    content = cache.content("sketches", key, lambda: sketch(genome, whole, seeding).data)
     return np.frombuffer(content, np.uint64)
 
 
-def _seeds(bases: Bases, starts: Ints, ends: Ints, seeding: Seeding) -> Array:
+def _seeds(genome: Genome, starts: Ints, ends: Ints, seeding: Seeding) -> Array:
     """Returns the seeds of some stretches, unsorted."""
     k, half = seeding.k, seeding.k // 2
-    letters = np.frombuffer(bases.letters(starts, ends), np.uint8)
+    letters = np.frombuffer(genome.letters(starts, ends), np.uint8)
     if len(letters) < k:
         return np.zeros(0, np.uint64)
     # In ASCII of either case, bit 1 is set in C and G, and bit 2 in G and T.
@@ -171,7 +95,7 @@ def _seeds(bases: Bases, starts: Ints, ends: Ints, seeding: Seeding) -> Array:
     left = mirrored.take(strong & mask) << half | mirrored.take(~keto & mask)
     right = (strong >> half & mask) << half | keto >> half & mask
     kmers = np.minimum(left, right).astype(np.uint64) << k | np.maximum(left, right)
-    shift = bases.position_bits + 1
+    shift = genome.position_bits + 1
     seeds = kmers * _ODD >> shift << shift | middles << 1 | (left > right)
     return np.asarray(seeds[is_whole])
 
@@ -354,7 +278,7 @@ class SeedIndex:
         return np.repeat(numbers, np.diff(edges, prepend=0, append=len(self.places)))[self.places]
 
 
-def _runs(seeds: Array, position_bits: int) -> Iterator[tuple[Array, Bools, Ints]]:
+def _runs(seeds: Array, position_bits: int) -> Iterator[tuple[Array, Ints]]:
     """Yields parts of a sketch, each with the lengths of its runs of one k-mer."""
     start, below_hash = 0, np.uint64((2 << position_bits) - 1)
     while start < len(seeds):
