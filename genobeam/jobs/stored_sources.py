@@ -63,8 +63,7 @@ class Originals:
         """Finds originals by their place in the shard, asked for in order."""
 
         def fetch(index: int) -> Record:
-            numbers = [int(self.numbers[shard.first + index])]
-            return batches.first(self.dataset.columns(self.dataset.fetch(numbers), numbers))
+            return batches.first(self.dataset.take([int(self.numbers[shard.first + index])]))
 
         if not deep and all(each.parts for each in self.dataset.manifest.shards):
             yield fetch  # the index leads straight to the few that are sampled
@@ -117,7 +116,7 @@ class Originals:
         return ValidationError(f"{self.dataset.folder}: {self.describe(int(number))} {problem}.")
 
 
-def check_carried(record: Record, original: Record, changed: Columns | set[str]) -> None:
+def check_carried(record: Record, original: Record, changed: set[str]) -> None:
     """Checks that every feature of both, but the `changed`, is the same in both."""
     for name in (record.keys() & original.keys()).difference(changed):
         new, old = np.asarray(record[name]), np.asarray(original[name])
@@ -127,7 +126,6 @@ def check_carried(record: Record, original: Record, changed: Columns | set[str])
 
 _INDEX = ENCODINGS["index"]
 _GAPS, _BASES_A_GAP = 8, 4096
-"""An assembly has at most 8 runs of N in a window, and one more for each 4,096 bases."""
 
 
 @dataclass

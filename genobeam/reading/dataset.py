@@ -15,6 +15,7 @@ import numpy.typing as npt
 
 from genobeam import imports, storage
 from genobeam.arrays import Array
+from genobeam.dataset.containers import tfrecord
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, quote, some
 from genobeam.reading.options import ReadOptions, RecordOptions, whole_number
@@ -22,7 +23,6 @@ from genobeam.reading.records import Records
 from genobeam.reading.splits import Leakage, SplitNames, Splits
 from genobeam.reading.stream import AnySource, Mixture, Reader, SplitStream
 from genobeam.reading.tensorflow_reader import TensorFlowReader, native_dataset
-from genobeam.records import tfrecord
 from genobeam.tracks.spec import TRANSFORMS
 from genobeam.tracks.table import track_positions
 

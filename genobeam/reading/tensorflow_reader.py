@@ -285,7 +285,7 @@ class _Epochs:
 
     def __init__(self, source: SplitStream) -> None:
         self._source, self._options, dataset = source, source.options, source.dataset
-        if dataset.manifest.container != "tfrecord":
+        if not dataset.container.is_native_to_tensorflow:
             raise InputError(
                 f"native=True reads TFRecord files, and {dataset.folder} has none. Leave it out, "
                 "or convert the dataset to that format."
@@ -383,7 +383,7 @@ class _Epochs:
         dataset = self._source.dataset
         size = float(dataset.schema.fixed_bytes)
         if dataset.schema.length is None and self._segments:
-            with closing(dataset.serialized(self._segments[0])) as records:
+            with closing(dataset.stream_packed(self._segments[0])) as records:
                 size = float(np.mean([len(data) for data in islice(records, _RECORDS_SAMPLED)]))
         return max(int(BUFFER_BYTES // (size + ITEM_BYTES)), 1)
 

@@ -16,6 +16,7 @@ from helpers import (
     write_targets,
 )
 
+import genobeam
 from genobeam import InputError, ValidationError
 from genobeam.jobs import build as planning
 from genobeam.jobs.source import Source
@@ -168,3 +169,16 @@ def test_validation_checks_the_second_source_too(both, tmp_path, monkeypatch):
     monkeypatch.setattr(Tracks, "make", swapped)
     with pytest.raises(ValidationError, match=r"track '[de]' is .* where its file gives"):
         with_both(both.options, both.tables, tmp_path / "both", monkeypatch)
+
+
+def test_convert_widens_both_and_keeps_each_features_own_tracks(both, cli, out):
+    wider = ["--fasta", both.options["fasta"], "--length", 260, "--encoding", "index"]
+    assert cli("convert", both.dataset.path, "--out", out, "--tracks", "a,d,e", *wider).status == 0
+    dataset, flip = genobeam.open_dataset(out), {"reverse_complement": "always"}
+    coarse = dataset.metadata["schema"]["features"]["coarse"]
+    assert (coarse["axis"], coarse["first_track"]) == ({"offset": 34, "step": 12, "count": 16}, 1)
+    expected = both.dataset.numpy("train", tracks=["a", "d", "e"], **flip)
+    for new, old in zip(dataset.numpy("train", length=LENGTH, **flip), expected, strict=True):
+        np.testing.assert_equal(new, old)
+    result = cli("convert", both.dataset.path, "--out", out.with_name("mixed"), "--tracks", "d,a")
+    assert result.status == 2 and "in that order" in result.err
