@@ -25,6 +25,7 @@ from genobeam.inputs.table import (
     TableFormat,
     TableReader,
     normal_name,
+    unnamed_columns,
     usual_width,
 )
 
@@ -188,13 +189,11 @@ class BedFormat(TableFormat):
         names = list(map(normal_name, header))
         wanted = [self._headed["chrom"]] if "chrom" in self._headed else NAMES["chrom"]
         chrom = next((names.index(name) for name in wanted if name in names), 0)
-        if not any(header[max(map(len, rows)) - 2 :]):  # two columns or more are unnamed
-            return False
         under, beside = (
             sum(at < len(row) and row[at] in self._contigs for row in rows)
             for at in (chrom, chrom + 1)
         )
-        return beside >= max(under, 1)
+        return unnamed_columns(header, rows) == 1 and beside >= max(under, 1)
 
 
 class LayoutFinder:

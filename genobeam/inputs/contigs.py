@@ -10,7 +10,7 @@ import numpy as np
 
 from genobeam.arrays import Array, Ints, numbered
 from genobeam.errors import InputError, Notes, counted, quote, some, suggest
-from genobeam.inputs.table import outgrow_header, split_lines
+from genobeam.inputs.table import split_lines, unnamed_columns
 from genobeam.inputs.text import TextFile
 from genobeam.intervals import Spans
 
@@ -162,10 +162,10 @@ def _rows(text: TextFile) -> list[_Row]:
 
 def _has_row_numbers(table: list[tuple[str, ...]]) -> bool:
     """Whether R or pandas has numbered the rows. Those numbers are not contigs 1, 2, 3."""
-    if len(table) < 2 or len(table[1]) < 3:
+    if len(table) < 2 or max(map(len, table[1:])) < 3:
         return False
     header, *rows = table
-    is_unnamed = not header[0] or outgrow_header(rows[:1], list(header))
+    is_unnamed = not header[0] or unnamed_columns(header, rows) == 1
     return is_unnamed and all(cells[0].isdecimal() for cells in rows) and rows[0][0] in ("0", "1")
 
 

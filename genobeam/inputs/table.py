@@ -64,7 +64,8 @@ class TableFormat(ABC):
 
     def starts_with_row_names(self, header: list[str], rows: list[list[str]]) -> bool:
         """Whether the first column is the unnamed one, where rows are wider than the header."""
-        return max(map(len, rows)) > len(header)  # else a delimiter at its end left the last so
+        # A header that ends with a delimiter leaves its last column unnamed instead.
+        return max(map(len, rows)) > len(header)
 
 
 @dataclass(frozen=True)
@@ -286,21 +287,23 @@ def sniff(head: Sequence[Line], table_format: TableFormat) -> Dialect:
         is_prose = delimiter == " " and len(cells) > width
         if len(cells) >= max(3, width - 1) and not is_prose:
             header, guessed_header = cells, titles.pop()
-    is_shifted = outgrow_header(rows, header) and table_format.starts_with_row_names(header, rows)
-    headings = ["", *header] if is_shifted else header
+    headings = header
+    if unnamed_columns(header, rows) > 0 and table_format.starts_with_row_names(header, rows):
+        headings = ["", *header]
     end_of_head = head[-1][0] + 1 if head else 1
     first_row = lines[start][0] if start < len(lines) else end_of_head
     return Dialect(delimiter, widest, first_row, _named(header), headings, titles, guessed_header)
 
 
-def outgrow_header(rows: Sequence[Sequence[str]], header: list[str]) -> bool:
-    """Whether rows are wider than the header's names, as R's are when it writes row names."""
-    return 0 < len(_named(header)) < max(map(len, rows), default=0)
+def unnamed_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -> int:
+    """Returns how much wider rows are than the header's names. R's row names make it 1."""
+    return max(map(len, rows), default=0) - len(_named(header)) if header else 0
 
 
-def _named(header: list[str]) -> list[str]:
+def _named(header: Sequence[str]) -> list[str]:
     """Returns a header without the empty cells at its end."""
-    return header[: max((at + 1 for at, cell in enumerate(header) if cell), default=0)]
+    width = max((at + 1 for at, cell in enumerate(header) if cell), default=0)
+    return list(header[:width])
 
 
 def usual_width(widths: Iterable[int]) -> int:
@@ -531,13 +534,3 @@ def arrow_table(block: LineBlock, delimiter: str, types: Mapping[int, str] | Non
     except (pa.ArrowInvalid, pa.ArrowKeyError):
         return None
     return table if len(table) == block.line_count else None
-
-
-OR_SKIP = ", or leave them out with --skip-bad-rows, which lists each"
-
-
-class Table(TableReader):  # TEMPORARY, until its one caller has moved to TableReader
-    def __init__(self, path: str, is_row: Any, is_header: Any, notes: Notes) -> None:
-        methods = {"is_row": staticmethod(is_row), "is_header": staticmethod(is_header)}
-        super().__init__(TextFile(path, notes=notes), type("F", (TableFormat,), methods)())
-        self.header = self.dialect.headings or None

@@ -29,6 +29,7 @@ FORMS = {
     "pairs": "NC_01.1 chr1\nNC_01.1 CM_1\nNC_02.1 chr2\n",
     "pairs, the other way": '"from","to"\n"chr1","NC_01.1"\n"CM_1","NC_01.1"\n"chr2","NC_02.1"\n',
     "a column of remarks": UCSC.replace("\n", "\trefseq\n"),
+    "R's row names": "a,b,c,d\n1,chr2,NC_02.1,,\n2,chr1,CM_1,x,NC_01.1\n",
     "pandas's index": ",a,b,c\n0,chr1,CM_1,NC_01.1\n1,chr2,,NC_02.1\n",
 }
 

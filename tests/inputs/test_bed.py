@@ -1,12 +1,14 @@
 import codecs
 import gzip
+import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import build, one_hot, random_bases, raw_records, write_fasta
+from planting import plan
 
-from genobeam import limits
+from genobeam import limits, storage
 from genobeam.errors import InputError, Notes
 from genobeam.inputs.bed import read_spans
 from genobeam.inputs.contigs import Contigs
@@ -171,6 +173,27 @@ def windows_of(rows):
 def test_every_form_of_a_bed_gives_the_same_rows(form, read, notes):
     assert as_written(read(FORMS[form], ["5"], stranded=True)) == ROWS
     assert not notes.warnings
+
+
+@pytest.mark.parametrize("has_arrow", [True, False])
+@pytest.mark.parametrize("form", ["clean", "aligned", "commas", "quoted", "trailing empty cells"])
+def test_a_long_table_gives_the_same_rows_with_arrow_and_without(
+    form, has_arrow, read, monkeypatch
+):
+    if not has_arrow:
+        monkeypatch.setitem(sys.modules, "pyarrow", None)
+    rows = read(FORMS[form] * 2000 + "# a note\n" + FORMS[form] * 2000, ["5"], stranded=True)
+    assert as_written(rows) == ROWS * 4000
+    assert rows.line.tolist() == [*range(1, 6001), *range(6002, 12_002)]
+
+
+def test_a_plan_opens_its_rows_to_hash_recognise_count_and_parse_them(tmp_path, monkeypatch):
+    fasta = write_fasta(tmp_path / "g.fa", {"chr1": random_bases(100)})
+    (rows := tmp_path / "r.bed").write_text("chr1\t10\t20\ttrain\n")
+    opened, open_read = [], storage.open_read
+    monkeypatch.setattr(storage, "open_read", lambda path: opened.append(path) or open_read(path))
+    plan(fasta=fasta, intervals=rows, length=8)
+    assert opened.count(str(rows)) == 4
 
 
 @pytest.mark.parametrize("form", WITH_LABEL_COLUMN)

@@ -47,6 +47,7 @@ def read(tmp_path, notes):
         ),
         ([("-", "a", "b", 20, 10, "chr2")], {"chrom": 6, "start": 5, "end": 4}, False),
         ([("chr2", 10, 20, "-")], "", False),
+        ([("on", "start", "end", "strand"), ("r1", "chr2", 10, 20, "-")], "chrom=on", False),
         ([("strand", "id", "x", "end", "start", "on"), ("-", "a", "b", 20, 10, "chr2")], "", False),
         ([("chr2", 10, 20, "a", -1, "+")], "strand=5", False),
         ([("chr2", 11, 20, "-")], "", True),
@@ -252,5 +253,5 @@ def test_a_suffix_that_moves_the_windows_is_in_the_fingerprint(job, tmp_path):
     build(**job, intervals=as_bed)
     assert manifest(job["out"])["readings"][str(as_bed)]["centre"] == "the midpoint"
     build(**job, intervals=as_bed)
-    with pytest.raises(InputError, match="is now narrowPeak, by its name"):
+    with pytest.raises(InputError, match="the kind of --intervals is now narrowPeak"):
         build(**job, intervals=as_peaks)

@@ -6,6 +6,7 @@ import lzma
 
 import pytest
 import xxhash
+import zstandard
 from helpers import NO_SPLITS, build, manifest, random_bases, write_fasta
 from planting import plan
 
@@ -15,6 +16,7 @@ from genobeam.inputs.text import TextFile, normal_name
 
 WESTERN = ["café", "Müller", "µg", "5\u2019UTR", "€5", "±2°", "ÅÄÖ", "é", "½"]
 OTHERS = ["染色体", "Δ", "β-actin", "ген", "😀", "Łódź", "→"]
+PACKERS = [gzip.compress, bz2.compress, lzma.compress, zstandard.compress]
 ASCII_ROWS = "chr1\t10\t20\tplain\n" * 10_000
 
 
@@ -52,6 +54,12 @@ def test_a_named_encoding_is_used_but_spares_unicode_files(read, encoding, name)
         assert read(text.encode(saved_as), encoding) == text
 
 
+@pytest.mark.parametrize("name", ["klingon", "base64", "rot13", "utf-7", "unicode-escape"])
+def test_a_name_that_is_not_a_usable_encoding_is_refused(name):
+    with pytest.raises(ValueError, match=r"(?i)utf-8"):
+        normal_name(name)
+
+
 def test_a_guess_is_a_warning_that_shows_its_effect_and_names_the_flag(read):
     notes = Notes()
     read("chr1\t1\t5\tčep\n".encode("cp1250"), notes=notes)
@@ -74,13 +82,13 @@ def test_bytes_that_do_not_fit_are_refused_naming_the_flag(read, content, encodi
         read(content, encoding)
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress])
+@pytest.mark.parametrize("pack", [bytes, *PACKERS, lambda text: gzip.compress(gzip.compress(text))])
 @pytest.mark.parametrize("name", ["rows.bed", "rows.bed.gz", "rows.xz"])
 def test_compression_goes_by_content_whatever_the_suffix(read, pack, name):
     assert read(pack(b"chr1\t1\t5\n"), name=name) == "chr1\t1\t5\n"
 
 
-@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress])
+@pytest.mark.parametrize("pack", PACKERS)
 def test_cut_compressed_data_is_refused(read, pack):
     with pytest.raises(InputError, match="cut short"):
         read(pack(ASCII_ROWS.encode())[:-9])
