@@ -14,9 +14,9 @@ from genobeam.accumulator import Accumulator
 from genobeam.arrays import Array, Columns
 from genobeam.dataset import layout
 from genobeam.dataset.containers import Container, container_of
-from genobeam.dataset.containers.base import hash_of_ends
+from genobeam.dataset.layout import damage, hash_of_ends
 from genobeam.dataset.manifest import FileInfo, Manifest, ShardInfo, read_manifest
-from genobeam.dataset.output import Output, damage
+from genobeam.dataset.output import Output
 from genobeam.errors import GenobeamError, Notes, OutputBusyError, ValidationError
 from genobeam.inputs.files import InputFile
 from genobeam.jobs.source import Advance, Shard
@@ -80,16 +80,15 @@ def validate_shard(staged: StagedJob, written: Written, advance: Advance) -> Val
         rows = job.shard_rows(written.index)
         observers = [each.observer(written.index) for each in _accumulators(job)]
         try:
-            with job.source.checker(shard, rows, deep=False) as check:
-                shards.validate_shard(
-                    job.locate,
-                    written.info,
-                    job.manifest,
-                    rows,
-                    check=check,
-                    observers=observers,
-                    advance=advance,
-                )
+            shards.validate_shard(
+                job.locate,
+                written.info,
+                job.manifest,
+                rows,
+                checker=job.source.checker(shard, rows, deep=False),
+                observers=observers,
+                advance=advance,
+            )
         except ValidationError as error:
             reason = _discard(job, shard, str(error))
             raise ValidationError(

@@ -19,7 +19,7 @@ from genobeam.dataset import lock
 from genobeam.dataset.output import Output
 from genobeam.inputs import files
 from genobeam.jobs import tasks
-from genobeam.jobs.genome_source import GenomeSource
+from genobeam.jobs.source import Source
 from genobeam.report.page import StagedReport
 
 FOREIGN = {
@@ -292,7 +292,7 @@ def test_an_overwrite_replaces_the_old_datasets_report(job, out, tmp_path):
 @pytest.mark.parametrize(
     ("step", "published"),
     [
-        ((GenomeSource, "batches"), []),
+        ((Source, "batches"), []),
         ((StagedReport, "finish"), ["train-0", "train-1"]),
     ],
     ids=["while writing", "at the commit"],

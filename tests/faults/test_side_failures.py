@@ -13,7 +13,7 @@ from genobeam import GenobeamError, InputError, ValidationError, storage
 from genobeam.jobs import tasks
 from genobeam.report import findings, gather, page, summary
 from genobeam.storage import object_store
-from genobeam.validation import shards
+from genobeam.validation import read_back
 
 
 @pytest.fixture
@@ -97,7 +97,7 @@ def test_a_retry_of_a_failed_validation_gives_the_first_reason(options, monkeypa
         return validate(*arguments)
 
     monkeypatch.setattr(tasks, "validate_shard", tried_twice)
-    monkeypatch.setattr(shards, "damage", lambda path, info: storage.read(path) and "is wrong")
+    monkeypatch.setattr(read_back, "damage", lambda path, info: storage.read(path) and "is wrong")
     with pytest.raises(ValidationError, match=r"train-\d\.tfr is wrong"):
         helpers.build(**options)
 
