@@ -26,6 +26,8 @@ _SETTLED_SECONDS = 2  # a file changed more lately may change again within one c
 
 @dataclass(frozen=True)
 class InputFile:
+    """An input file, as it was when it was identified."""
+
     path: str
     size: int
     digest: str
@@ -43,15 +45,16 @@ class InputFile:
         return self.stamp.split(":")[0]
 
     def has_hash(self, recorded: str) -> bool:
-        """Whether a manifest's hash is this file's. The oldest know a large track by its ends."""
+        """Returns whether a manifest's hash, of any kind that manifests hold, is this file's."""
         if recorded.startswith("ends-") and self.size > _SMALL:
             return recorded == _hash_ends(self.path, self.size)
         if recorded.startswith("xxh128:") and self.digest.startswith("gzip-"):
-            with storage.open_read(self.path) as file:  # older ones, a gzip file by its bytes
+            with storage.open_read(self.path) as file:  # a gzip file that is known by its bytes
                 return recorded == _hash_rest(file)
         return recorded == self.digest
 
     def check_unchanged(self) -> None:
+        """Raises an error if the file is gone, or its content has changed."""
         now = storage.stat(self.path)
         if now is None or now.size != self.size or not self._is_same(now.stamp):
             raise GenobeamError(
@@ -102,7 +105,7 @@ class InputFile:
         return storage.stat(self.path), link
 
     def _is_same(self, stamp: str) -> bool:
-        """Another stamp may mean only a new link or mode, or another machine's copy."""
+        """Returns whether the content is the same. A new link, mode or copy changes the stamp."""
         if stamp == self.stamp:
             return True
         same_inode = stamp.split(":")[-1] == self.stamp.split(":")[-1]
@@ -116,7 +119,7 @@ class InputFile:
 
 @contextmanager
 def changes_blamed(files: Iterable[InputFile]) -> Iterator[None]:
-    """Where the block fails and an input has changed, reports the change, and not its effect."""
+    """Reports an input's change in place of its effect, if the block fails after one."""
     try:
         yield
     except Exception:
@@ -179,7 +182,7 @@ def _not_a_file(path: str) -> str:
 
 
 def _hash(path: str, size: int) -> str:
-    """Leaves out the time stamp and the file name that gzip puts in its header."""
+    """Returns a file's digest, without the time and the name that gzip puts in its header."""
     with storage.open_read(path) as file:
         head = file.read(4096)
         # bgzip has neither, but an extra field, and its indexes depend on its very bytes.

@@ -11,17 +11,31 @@ import shutil
 import stat as modes
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import BinaryIO, NamedTuple
+from itertools import pairwise
+from typing import BinaryIO, NamedTuple, TypeAlias
 
+import numpy as np
+
+from genobeam.arrays import Ints
 from genobeam.errors import InputError
 from genobeam.storage import disk_space, object_store
+from genobeam.storage.threads import in_threads
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+]+)://")
 
+ReadRanges: TypeAlias = Callable[[Ints, Ints], list[memoryview]]
+"""Takes starts and ends. A range that passes the end of the file comes back short."""
+
+_LOCAL_GAP = 1 << 12
+_REMOTE_GAP = 1 << 18
+"""Ranges this close are fetched together, with the bytes between them."""
+
 
 class Stat(NamedTuple):
+    """A file's size and version."""
+
     size: int
     stamp: str
     """Differs after any write to the file."""
@@ -30,11 +44,12 @@ class Stat(NamedTuple):
 
 
 def is_remote(path: str) -> bool:
+    """Returns whether a path is a URL, such as an object's."""
     return _SCHEME.match(path) is not None
 
 
 def absolute(path: str | os.PathLike[str], base: str = "") -> str:
-    """The one spelling of a user's path. A relative one starts at `base`."""
+    """Returns the one spelling of a user's path. A relative one starts at `base`."""
     text = os.fspath(path).removeprefix("file://")
     if not text or "\0" in text:
         raise InputError(f"{text!r} is not a path.")
@@ -58,15 +73,17 @@ def absolute(path: str | os.PathLike[str], base: str = "") -> str:
 
 
 def join(folder: str, *names: str) -> str:
+    """Returns a path below a folder, local or remote."""
     return "/".join((folder.rstrip("/"), *names))
 
 
 def parent(path: str) -> str:
+    """Returns the folder that holds a path."""
     return posixpath.dirname(path)
 
 
 def stat(path: str) -> Stat | None:
-    """Size and change stamp of a regular file; None where there is none."""
+    """Returns the size and version of a regular file, or None if there is none."""
     try:
         if is_remote(path):
             about = object_store.stat(path)
@@ -81,11 +98,12 @@ def stat(path: str) -> Stat | None:
 
 
 def exists(path: str) -> bool:
+    """Returns whether there is a regular file at a path."""
     return stat(path) is not None
 
 
 def listing(folder: str) -> dict[str, int]:
-    """The names in a folder, with their sizes. A missing folder is empty."""
+    """Returns the names in a folder, with their sizes. A missing folder is empty."""
     try:
         if is_remote(folder):
             return object_store.listing(folder)
@@ -96,12 +114,14 @@ def listing(folder: str) -> dict[str, int]:
 
 
 def open_read(path: str) -> BinaryIO:
+    """Opens a file or an object for reading, at any position."""
     if is_remote(path):
         return io.BufferedReader(object_store.RangeReader(path))
     return open(path, "rb")
 
 
 def read(path: str, start: int = 0, size: int | None = None) -> bytes:
+    """Returns a range of a file's bytes, which is short if it passes the end."""
     if is_remote(path):
         return object_store.read(path, start, size)
     with open(path, "rb") as file:
@@ -110,8 +130,42 @@ def read(path: str, start: int = 0, size: int | None = None) -> bytes:
 
 
 @contextmanager
+def open_ranges(path: str) -> Iterator[ReadRanges]:
+    """Opens a file or an object, and yields a function that reads many ranges of it."""
+    if is_remote(path):
+
+        def download(spans: list[tuple[int, int]]) -> list[bytes]:
+            return list(in_threads(lambda span: read(path, *span), spans))
+
+        yield lambda starts, ends: _read_ranges(download, starts, ends, _REMOTE_GAP)
+        return
+    with open_read(path) as file:
+
+        def pread(spans: list[tuple[int, int]]) -> list[bytes]:
+            return [os.pread(file.fileno(), size, start) for start, size in spans]
+
+        yield lambda starts, ends: _read_ranges(pread, starts, ends, _LOCAL_GAP)
+
+
+def _read_ranges(
+    fetch: Callable[[list[tuple[int, int]]], list[bytes]], starts: Ints, ends: Ints, gap: int
+) -> list[memoryview]:
+    if not len(starts):
+        return []
+    between = starts[1:] - ends[:-1]
+    cuts = [0, *(np.flatnonzero((between < 0) | (between > gap)) + 1).tolist(), len(starts)]
+    lows, highs, groups = starts.tolist(), ends.tolist(), list(pairwise(cuts))
+    fetched = fetch([(lows[first], highs[last - 1] - lows[first]) for first, last in groups])
+    pieces = []
+    for (first, last), content in zip(groups, fetched, strict=True):
+        data, origin = memoryview(content), lows[first]
+        pieces += [data[lows[at] - origin : highs[at] - origin] for at in range(first, last)]
+    return pieces
+
+
+@contextmanager
 def temporary_file(name: str) -> Iterator[str]:
-    """A path in a folder that lasts as long as the block. If its disk fills, the error says so."""
+    """Yields a path in a temporary folder. If its disk fills, the error says so."""
     with (
         disk_space.temporary().named_if_full(),
         tempfile.TemporaryDirectory(prefix="genobeam-") as folder,
@@ -126,7 +180,7 @@ def temporary_file(name: str) -> Iterator[str]:
 
 @contextmanager
 def local_copy(path: str) -> Iterator[str]:
-    """A local path with the file's content, for libraries that take nothing else."""
+    """Yields a local path with the file's content, for libraries that take nothing else."""
     if not is_remote(path):
         yield path
         return
@@ -138,7 +192,7 @@ def local_copy(path: str) -> Iterator[str]:
 
 @contextmanager
 def publish(path: str, drafts: str | None = None) -> Iterator[BinaryIO]:
-    """A seekable file that appears at `path`, synced, only if the block ends without error.
+    """Yields a seekable file that appears at `path`, synced, only if the block ends well.
 
     Args:
         path: Where it appears.
@@ -187,7 +241,7 @@ def create(path: str, content: bytes) -> None:
 
 
 def move(source: str, target: str) -> None:
-    """Atomic locally. On an object store, both names exist for a moment."""
+    """Renames a file: atomically on a disk, and by way of a copy in an object store."""
     if is_remote(source):
         object_store.copy(source, target)
         remove(source)
@@ -198,6 +252,7 @@ def move(source: str, target: str) -> None:
 
 
 def remove(path: str) -> None:
+    """Removes a file, if there is one."""
     with suppress(FileNotFoundError):
         if is_remote(path):
             object_store.remove(path)
@@ -217,6 +272,7 @@ def remove_tree(path: str) -> None:
 
 
 def make_folder(folder: str) -> None:
+    """Makes a local folder and its parents, if they are missing."""
     if not os.path.isdir(folder):
         os.makedirs(folder, exist_ok=True)
         _sync_folder(parent(folder))

@@ -1,4 +1,4 @@
-"""The folders that a job fills, and what to tell a user when one has too little room."""
+"""The folders that a job fills, and what to tell a user when one has too little space."""
 
 import errno
 import os
@@ -13,49 +13,57 @@ from typing import NamedTuple
 from genobeam.errors import GenobeamError, sized
 
 
-class Room(NamedTuple):
+class Folder(NamedTuple):
+    """A folder that a job fills, with its name and its remedy as a message gives them."""
+
     name: str
-    folder: str
-    way_out: str
+    path: str
+    remedy: str
 
     @contextmanager
     def named_if_full(self) -> Iterator[None]:
+        """Turns a full disk under this folder into an error that names it."""
         try:
             yield
         except OSError as error:
-            is_here = PurePath(str(error.filename)).is_relative_to(self.folder)
+            is_here = PurePath(str(error.filename)).is_relative_to(self.path)
             if is_here and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise GenobeamError(self.full(error)) from None
             raise
 
     def full(self, error: OSError) -> str:
         """Returns the message for a write that found no space."""
-        return (
-            f"{self.name}, {self.folder}, is full: {error.strerror}. Make room, or {self.way_out}."
-        )
+        return f"{self.name}, {self.path}, is full: {error.strerror}. Make room, or {self.remedy}."
 
 
-def output(folder: str) -> Room:
-    return Room("The output folder", folder, "choose another --out")
+Room = Folder  # TRANSITION
 
 
-def scratch(folder: str) -> Room:
-    return Room("The scratch folder", folder, "choose another --scratch")
+def output(path: str) -> Folder:
+    """Returns the folder that --out names."""
+    return Folder("The output folder", path, "choose another --out")
 
 
-def cache(folder: str) -> Room:
-    return Room("The cache", folder, "set GENOBEAM_CACHE to another folder")
+def scratch(path: str) -> Folder:
+    """Returns the folder that --scratch names."""
+    return Folder("The scratch folder", path, "choose another --scratch")
 
 
-def temporary() -> Room:
-    return Room("The temporary folder", tempfile.gettempdir(), "set TMPDIR to another folder")
+def cache(path: str) -> Folder:
+    """Returns the cache's folder."""
+    return Folder("The cache", path, "set GENOBEAM_CACHE to another folder")
 
 
-def check(needs: Iterable[tuple[Room, int]]) -> None:
-    """Refuses to start unless each local folder has room for its bytes. They may share a disk."""
+def temporary() -> Folder:
+    """Returns the system's temporary folder."""
+    return Folder("The temporary folder", tempfile.gettempdir(), "set TMPDIR to another folder")
+
+
+def check(needs: Iterable[tuple[Folder, int]]) -> None:
+    """Refuses to start unless each local folder has space for its bytes. They may share a disk."""
     by_disk: Counter[int] = Counter()
-    for room, size in needs:
-        existing = room.folder
+    for folder, size in needs:
+        existing = folder.path
         while not os.path.exists(existing):
             existing = os.path.dirname(existing)
         disk, free = os.stat(existing).st_dev, shutil.disk_usage(existing).free
@@ -63,5 +71,5 @@ def check(needs: Iterable[tuple[Room, int]]) -> None:
         if by_disk[disk] > free:
             raise GenobeamError(
                 f"Too little disk space: the job needs about {sized(by_disk[disk])} on the disk "
-                f"of {room.folder}, which has {sized(free)} free. Make room, or {room.way_out}."
+                f"of {folder.path}, which has {sized(free)} free. Make room, or {folder.remedy}."
             )

@@ -27,14 +27,14 @@ _clients: set[Any] = set()
 
 
 def without_secrets(text: str) -> str:
-    """Another library's message, fit to be shown."""
+    """Returns another library's message with any credentials hidden."""
     for secret in filter(None, map(os.environ.get, _SECRETS)):
         text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", "***", text)
     return _URL_SECRET.sub("***", text)
 
 
 def stat(path: str) -> tuple[int, str] | None:
-    """Size and version; None for a folder."""
+    """Returns an object's size and version, or None for a folder."""
     with _client(path) as fs:
         info = fs.info(path)
     stamp = info.get("ETag") or info.get("generation") or info.get("etag")
@@ -42,6 +42,7 @@ def stat(path: str) -> tuple[int, str] | None:
 
 
 def listing(folder: str) -> dict[str, int]:
+    """Returns the names in a folder, with their sizes."""
     own = folder.partition("://")[2].rstrip("/")  # consoles make a folder as an empty object
     with _client(folder) as fs:
         entries = fs.ls(folder + "/", detail=True)
@@ -50,7 +51,7 @@ def listing(folder: str) -> dict[str, int]:
 
 
 def read(path: str, start: int, size: int | None) -> bytes:
-    """Short only at the object's end, as a local read is."""
+    """Returns a range of an object's bytes, which is short only if it passes the end."""
     if size is None and not start:
         with _client(path) as fs:
             return bytes(fs.cat_file(path))
@@ -115,12 +116,12 @@ class RangeReader(io.RawIOBase):
 
 @lru_cache(maxsize=256)
 def _page(path: str, stamp: str, start: int, size: int) -> bytes:
-    """Remembered, since a track is opened again and again, and its index is read each time."""
+    """Returns a small range, and keeps it: a track's index is read each time that it is opened."""
     return _range(path, start, size)
 
 
 def upload(source: str, path: str) -> None:
-    """From a whole local file, since a stream that fails midway can leave a partial object.
+    """Uploads a whole local file. A stream that failed midway could leave a partial object.
 
     An object of another size is taken for a partial one, so racing writers must have equal bytes.
     fsspec's transactions do not serve: all of a client's threads would share one.
@@ -136,12 +137,13 @@ def upload(source: str, path: str) -> None:
 
 
 def write(path: str, content: bytes, mode: str = "overwrite") -> None:
-    """A small object, which a store takes whole or not at all. Of racing writers, the last wins."""
+    """Writes a small object, whole or not at all. Of racing writers, the last wins."""
     with _client(path, writing=True) as fs:
         fs.pipe_file(path, content, mode=mode)
 
 
 def create(path: str, content: bytes) -> None:
+    """Writes a small object, or raises FileExistsError if there is one."""
     try:
         write(path, content, mode="create")
     except FileExistsError:
@@ -152,17 +154,19 @@ def create(path: str, content: bytes) -> None:
 
 
 def copy(source: str, target: str) -> None:
+    """Copies an object within its store."""
     with _client(source) as fs:
         fs.cp_file(source, target)
 
 
 def remove(path: str) -> None:
+    """Removes an object, if there is one."""
     with suppress(FileNotFoundError), _client(path) as fs:
         fs.rm_file(path)
 
 
 def remove_tree(path: str) -> None:
-    """Object by object, since fsspec's `rm` takes `[` in a name for a pattern."""
+    """Removes a folder's objects one by one, since fsspec's `rm` takes `[` for a pattern."""
     scheme = path.partition("://")[0]
     with suppress(FileNotFoundError):
         with _client(path) as fs:
@@ -171,7 +175,7 @@ def remove_tree(path: str) -> None:
 
 
 def _range(path: str, start: int, size: int) -> bytes:
-    """Of the bytes as stored. An object with gzip Content-Encoding is thus a gzip file."""
+    """Returns the bytes as stored, so an object with gzip Content-Encoding is a gzip file."""
     with _client(path, as_stored=True) as fs:
         data = bytes(fs.cat_file(path, start=start, end=start + size))
         if len(data) != size:
@@ -180,7 +184,7 @@ def _range(path: str, start: int, size: int) -> bytes:
 
 
 def _file_system(scheme: str, as_stored: bool) -> Any:
-    """fsspec keeps one for each process and set of arguments."""
+    """Returns a store's client. fsspec keeps one for each process and set of arguments."""
     import fsspec.config
 
     if scheme == "s3":
@@ -201,7 +205,7 @@ def _file_system(scheme: str, as_stored: bool) -> Any:
 
 @contextmanager
 def _client(path: str, as_stored: bool = False, writing: bool = False) -> Iterator[Any]:
-    """The path's file system. Errors lose their cause, which may quote a credential."""
+    """Yields the path's file system. Errors lose their cause, which may quote a credential."""
     scheme = path.partition("://")[0]
     imports.require(EXTRAS[scheme], f"A {scheme}:// path")
     try:

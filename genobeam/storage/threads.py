@@ -12,7 +12,7 @@ _BATCH = 512
 
 
 def in_threads(action: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """The results in order. Only one batch of them is held at a time."""
+    """Yields the action's results in order, and holds only one batch of them at a time."""
     with ThreadPoolExecutor(_THREADS) as pool:
         for first in range(0, len(items), _BATCH):
             yield from pool.map(action, items[first : first + _BATCH])

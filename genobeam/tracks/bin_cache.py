@@ -1,13 +1,5 @@
 """The cache of binned tracks.
 
-It has a head, the palettes, and a row for each window. The head says where each of the others
-starts, and has each track's extremes. A track's palette is its distinct values, and a row gives
-each bin's rank there: all the low bytes, then all the high ones. Coverage has few distinct values,
-so its ranks compress far better than its float16 bytes do. A file of float32 has no palettes, and
-its rows hold the bins' own bytes in the same way.
-
-Each piece ends in a CRC32C that covers its place too.
-
 Tracks are grouped into blocks, and windows into parts that are contiguous along the genome. One
 task bins one part of one block into one file, and opens each of the block's track files once.
 Rows are in the genome's order, so the same windows in any order or split share their files.
@@ -31,8 +23,7 @@ import zstandard
 
 from genobeam import storage
 from genobeam.arrays import Array, Ints
-from genobeam.storage import cache
-from genobeam.storage.ranged import open_ranges
+from genobeam.storage import cache, open_ranges
 from genobeam.storage.threads import in_threads
 from genobeam.tracks.binning import TrackWindows, bin_windows, sharing_a_file
 from genobeam.tracks.spec import Track
@@ -44,23 +35,104 @@ _FIRST_ROW_PLACE = 1
 # Short matches among ranks are mostly chance, and cost more time than they save bytes.
 _SETTINGS = zstandard.ZstdCompressionParameters.from_level(1, min_match=7, hash_log=10)
 
+_CACHE_VERSION = 6
+_BLOCK_TRACKS = 64
+_PART_BYTES = 384 << 20
+"""A task holds its part in memory."""
+_PART_BINS = 12 << 20
+_TASKS_A_WORKER = 2
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+"""Its multiples, less their whole parts, are evenly spread however many there are."""
+
 
 class Head(NamedTuple):
+    """The start of a `PartFile`."""
+
     edges: Array
     """Where the palettes and each row start, and where the last row ends."""
     extremes: Array
     """(tracks, 2): the peak of each, and how many of its bins saturated."""
 
 
+class PartFile:
+    """The file of one block of tracks over one part of the windows.
+
+    It has a head, the palettes, and a row for each window. The head says where each of the others
+    starts, and has each track's extremes. A track's palette is its distinct values, and a row gives
+    each bin's rank there: all the low bytes, then all the high ones. Coverage has few distinct
+    values, so its ranks compress far better than its float16 bytes do. A file of float32 has no
+    palettes, and its rows hold the bins' own bytes in the same way.
+
+    Each piece ends in a CRC32C that covers its place too.
+    """
+
+    def __init__(self, path: str, windows: int, tracks: int) -> None:
+        self.path, self._pieces, self._tracks = path, _FIRST_ROW_PLACE + windows, tracks
+        self._seed = xxhash.xxh32_intdigest("/".join(path.split("/")[-2:]).encode())
+        self._head_bytes = 4 * (self._pieces + 1) + 16 * tracks + _SEAL_BYTES
+        self._head: Head | None = None
+
+    def write(self, values: Array, extremes: Array, drafts: str | None) -> None:
+        """Writes (windows, tracks, bins), and overwrites them in doing so."""
+        sizes = [self._head_bytes]
+        with storage.publish(self.path, drafts) as file:
+            file.seek(self._head_bytes)
+            for place, data in enumerate(_packed(values)):
+                sizes.append(file.write(data) + file.write(self._seal(data, place)))
+            head = np.cumsum(sizes).astype("<u4").tobytes() + extremes.astype("<f8").tobytes()
+            file.seek(0)
+            file.write(head + self._seal(head, _HEAD_PLACE))
+
+    def is_whole(self, size: int | None) -> bool:
+        """Returns whether the file, which has this size, ends where its head says."""
+        if size is None or size < self._head_bytes:
+            return False
+        try:
+            return storage.read(self.path, 4 * self._pieces, 4) == struct.pack("<I", size % 2**32)
+        except FileNotFoundError:
+            return False
+
+    def head(self) -> Head:
+        """Returns the file's head, which is read once."""
+        if self._head is None:
+            [data] = self._read([_HEAD_PLACE], np.array([0]), np.array([self._head_bytes]))
+            edges = np.frombuffer(data, "<u4", self._pieces + 1)
+            extremes = np.frombuffer(data, "<f8", offset=edges.nbytes).reshape(-1, 2)
+            self._head = Head(edges, extremes)
+        return self._head
+
+    def rows(self, windows: Ints) -> Array:
+        """Returns the (windows, tracks, bins) of some of its windows, given in order."""
+        edges, places = self.head().edges, np.append(_PALETTES_PLACE, _FIRST_ROW_PLACE + windows)
+        starts, ends = edges[places].astype(np.int64), edges[places + 1].astype(np.int64)
+        palettes, *rows = self._read(places.tolist(), starts, ends)
+        return _unpacked(palettes, rows, self._tracks)
+
+    def _read(self, places: list[int], starts: Ints, ends: Ints) -> list[bytes]:
+        try:
+            with open_ranges(self.path) as read:
+                pieces = read(starts, ends)
+        except FileNotFoundError:
+            raise cache.vanished(self.path) from None
+        found = [bytes(piece[:-_SEAL_BYTES]) for piece in pieces]
+        for place, data, piece in zip(places, found, pieces, strict=True):
+            if self._seal(data, place) != piece[-_SEAL_BYTES:]:
+                raise cache.damaged(self.path)
+        return found
+
+    def _seal(self, data: bytes, place: int) -> bytes:
+        return struct.pack("<I", google_crc32c.extend((self._seed + place) % 2**32, data))
+
+
 def stored_share(sample: Array, tracks: int) -> float:
-    """About how small the files make bins like these, which are (windows, some tracks, bins)."""
+    """Returns about how small the files make bins like these (windows, some tracks, bins)."""
     _, *rows = _packed(sample.copy())
     overhead = (4 + _SEAL_BYTES) / (sample.itemsize * sample.shape[2] * tracks)
     return float(sum(map(len, rows)) / sample.nbytes + overhead)
 
 
 def _packed(values: Array) -> Iterator[bytes]:
-    """The palettes and then each row, compressed. It may overwrite `values`."""
+    """Yields the palettes and then each row, compressed. It may overwrite `values`."""
     compress = zstandard.ZstdCompressor(compression_params=_SETTINGS).compress
     if values.dtype == np.float32:
         yield b""
@@ -99,82 +171,17 @@ def _unpacked(palettes: bytes, rows: list[bytes], tracks: int) -> Array:
     return np.asarray(ranks.view(np.float16))
 
 
-class PartFile:
-    def __init__(self, path: str, windows: int, tracks: int) -> None:
-        self.path, self._pieces, self._tracks = path, _FIRST_ROW_PLACE + windows, tracks
-        self._seed = xxhash.xxh32_intdigest("/".join(path.split("/")[-2:]).encode())
-        self._head_bytes = 4 * (self._pieces + 1) + 16 * tracks + _SEAL_BYTES
-        self._head: Head | None = None
-
-    def write(self, values: Array, extremes: Array, drafts: str | None) -> None:
-        """Takes (windows, tracks, bins), and overwrites them."""
-        sizes = [self._head_bytes]
-        with storage.publish(self.path, drafts) as file:
-            file.seek(self._head_bytes)
-            for place, data in enumerate(_packed(values)):
-                sizes.append(file.write(data) + file.write(self._seal(data, place)))
-            head = np.cumsum(sizes).astype("<u4").tobytes() + extremes.astype("<f8").tobytes()
-            file.seek(0)
-            file.write(head + self._seal(head, _HEAD_PLACE))
-
-    def is_whole(self, size: int | None) -> bool:
-        """Whether the file, which has this size, ends where its head says."""
-        if size is None or size < self._head_bytes:
-            return False
-        try:
-            return storage.read(self.path, 4 * self._pieces, 4) == struct.pack("<I", size % 2**32)
-        except FileNotFoundError:
-            return False
-
-    def head(self) -> Head:
-        if self._head is None:
-            [data] = self._read([_HEAD_PLACE], np.array([0]), np.array([self._head_bytes]))
-            edges = np.frombuffer(data, "<u4", self._pieces + 1)
-            extremes = np.frombuffer(data, "<f8", offset=edges.nbytes).reshape(-1, 2)
-            self._head = Head(edges, extremes)
-        return self._head
-
-    def rows(self, windows: Ints) -> Array:
-        """The (windows, tracks, bins) of some of its windows, which should be in order."""
-        edges, places = self.head().edges, np.append(_PALETTES_PLACE, _FIRST_ROW_PLACE + windows)
-        starts, ends = edges[places].astype(np.int64), edges[places + 1].astype(np.int64)
-        palettes, *rows = self._read(places.tolist(), starts, ends)
-        return _unpacked(palettes, rows, self._tracks)
-
-    def _read(self, places: list[int], starts: Ints, ends: Ints) -> list[bytes]:
-        try:
-            with open_ranges(self.path) as read:
-                pieces = read(starts, ends)
-        except FileNotFoundError:
-            raise cache.vanished(self.path) from None
-        found = [bytes(piece[:-_SEAL_BYTES]) for piece in pieces]
-        for place, data, piece in zip(places, found, pieces, strict=True):
-            if self._seal(data, place) != piece[-_SEAL_BYTES:]:
-                raise cache.damaged(self.path)
-        return found
-
-    def _seal(self, data: bytes, place: int) -> bytes:
-        return struct.pack("<I", google_crc32c.extend((self._seed + place) % 2**32, data))
-
-
-_CACHE_VERSION = 6
-_BLOCK_TRACKS = 64
-_PART_BYTES = 384 << 20
-"""A task holds its part in memory."""
-_PART_BINS = 12 << 20
-_TASKS_A_WORKER = 2
-_GOLDEN_RATIO = (5**0.5 - 1) / 2
-"""Its multiples, less their whole parts, are evenly spread however many there are."""
-
-
 @dataclass(frozen=True)
 class TrackBlock:
+    """Tracks that are stored together, in one file for each part of the windows."""
+
     keys: tuple[str, ...]
     parts: int
     dtype: str
 
     @cached_property
     def name(self) -> str:
+        """The start of its files' names."""
         return cache.key(self.keys, self.parts, self.dtype)
 
 
@@ -231,6 +238,7 @@ class BinCache(TrackWindows):
 
     @cached_property
     def folder(self) -> str:
+        """The folder for these windows and rules, whatever the tracks."""
         grid, order = self.grid, self._genome_order
         masks = [grid.blacklist]
         if self.rules.unmappable_clip < 1:
@@ -258,15 +266,17 @@ class BinCache(TrackWindows):
         self.uses[:] = self._uses(blocks)
 
     def task_size(self, task: int) -> int:
-        """Tracks times windows."""
+        """Returns a task's tracks times its windows."""
         block, part = self.tasks[task]
         return len(block.keys) * len(self._part(block, part))
 
     def bytes_to_write(self) -> int:
+        """Returns about how many bytes all the tasks will write."""
         bins = sum(map(self.task_size, range(len(self.tasks)))) * self.grid.bins
         return math.ceil(self.itemsize * bins * self.stored_share)
 
     def run(self, task: int, advance: Callable[[int], None]) -> None:
+        """Does one task: bins a block of tracks over a part of the windows, into a file."""
         block, part = self.tasks[task]
         if task == 0 or self.tasks[task - 1][0] != block:
             listed = storage.join(self.folder, f"{block.name}.json")
@@ -278,7 +288,7 @@ class BinCache(TrackWindows):
         self._file(block, part).write(values, np.column_stack(extremes), self.drafts)
 
     def widened(self) -> Self:
-        """The same in float32, for a store whose tracks are binned and do not fit float16."""
+        """Returns the same in float32, for tracks that were binned and do not fit float16."""
         blocks = [
             TrackBlock(
                 tuple(key for key in block.keys if key in self._by_key),
@@ -292,7 +302,7 @@ class BinCache(TrackWindows):
         return replace(self, rules=rules, uses=uses, tasks=tasks, _unassigned=[*range(len(tasks))])
 
     def catch_up(self, shard: int) -> None:
-        """Makes the files that a widened store lacks.
+        """Makes the files that a widened cache lacks.
 
         Each shard starts at another place and skips what it finds, so that they share the work.
         """
@@ -304,7 +314,7 @@ class BinCache(TrackWindows):
         self._unassigned.clear()
 
     def read(self, first: int, count: int) -> Array:
-        """The (count, bins, tracks) targets of consecutive records, on the forward strand."""
+        """Returns the (count, bins, tracks) of consecutive records, on the forward strand."""
         targets = np.empty((count, self.grid.bins, len(self.tracks)), self.rules.dtype)
         records = np.argsort(self._ranks[first : first + count])
         ranks = self._ranks[first + records]
@@ -318,7 +328,7 @@ class BinCache(TrackWindows):
         return targets
 
     def extremes(self) -> tuple[Array, Ints]:
-        """Of each track, once all are binned: its peak, and how many of its bins saturated."""
+        """Returns each track's peak and its count of saturated bins, once all are binned."""
         peaks, saturated = np.zeros(len(self.tracks)), np.zeros(len(self.tracks), np.int64)
         for block, source, target in self.uses:
             files = [self._file(block, part) for part in range(block.parts)]
@@ -352,7 +362,7 @@ class BinCache(TrackWindows):
         return {}
 
     def _file(self, block: TrackBlock, part: int) -> PartFile:
-        """The same object each time, since it keeps the file's head."""
+        """Returns the same object each time, since that keeps the file's head."""
         if (block.name, part) not in self._files:
             path = storage.join(self.folder, f"{block.name}-{part}.f{8 * self.itemsize}")
             file = PartFile(path, len(self._part(block, part)), len(block.keys))
@@ -360,7 +370,7 @@ class BinCache(TrackWindows):
         return self._files[block.name, part]
 
     def _cached_blocks(self, files: dict[str, int]) -> list[tuple[TrackBlock, list[int]]]:
-        """Those with a wanted track, with their missing parts. The most nearly complete first."""
+        """Returns the blocks with a wanted track and their missing parts, the fullest first."""
         blocks = []
         for name in sorted(name for name in files if name.endswith(".json")):
             try:
@@ -402,12 +412,12 @@ class BinCache(TrackWindows):
 
 
 def _as_slice(indexes: Array) -> Array | slice:
-    """A slice where that selects the same, since it copies several times faster."""
+    """Returns a slice where that selects the same, since it copies several times faster."""
     return slice(indexes[0], indexes[-1] + 1) if (np.diff(indexes) == 1).all() else indexes
 
 
 def _even_parts(blocks: int, workers: int, fewest: int) -> int:
-    """Parts a block, so that each worker gets a few tasks and as near the same number as can be."""
+    """Returns the parts of a block that give each worker a few tasks, as evenly as can be."""
     least = max(math.ceil(_TASKS_A_WORKER * workers / blocks), fewest)
     if blocks * fewest >= 8 * _TASKS_A_WORKER * workers:
         return least

@@ -1,4 +1,7 @@
-"""Pools a track into the bins of many windows, and transforms it."""
+"""Pools tracks into the bins of many windows, and transforms them. `bin_windows` is the way in.
+
+Windows that touch are joined into stretches, so that their common bins are pooled once.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -39,7 +42,7 @@ _SAMPLED_BASES = 1 << 18
 
 @dataclass(frozen=True)
 class Grid:
-    """Windows are given to its methods by contig and by the start of the labelled span."""
+    """The bins of a window, and the masks. A window is a contig and its labelled span's start."""
 
     contigs: Contigs
     bins: int
@@ -50,13 +53,15 @@ class Grid:
 
     @property
     def span(self) -> int:
+        """The bases of a window's labelled span."""
         return self.bins * self.width
 
     def on_axis(self, contig: Ints, start: Ints) -> tuple[Ints, Ints]:
+        """Returns the labelled spans on the genome's axis, cut to their contigs."""
         return self.contigs.on_axis(contig, start, start + self.span)
 
     def unmappable_bins(self, contig: Ints, start: Ints) -> Bools:
-        """A (windows, bins) mask.
+        """Returns a (windows, bins) mask of the bins that are unmappable.
 
         A region marks each bin that it touches, but not its first if it starts in that bin's last
         tenth, nor its last if it ends in that bin's first tenth.
@@ -75,6 +80,7 @@ class Grid:
         return np.cumsum(steps, axis=1)[:, :-1] > 0
 
     def unmappable_shares(self, contig: Ints, start: Ints) -> Array:
+        """Returns the share of each window's bins that are unmappable."""
         shares, step = np.zeros(len(start)), max(1, _MASK_BINS // self.bins)
         for at in range(0, len(start), step):
             part = slice(at, at + step)
@@ -96,10 +102,11 @@ class Rules:
     """The targets stay float16, and those beyond its range are held to it."""
 
     def widened(self) -> Self:
+        """Returns the same rules for float32 targets."""
         return replace(self, dtype="float32")
 
     def needs_float32(self, peaks: Array) -> Bools:
-        """For tracks whose largest bins have these sizes, whether float16 would misstate each.
+        """Returns whether float16 would misstate each track whose largest bin has this size.
 
         Small bins beside larger ones do no harm: none is then rounded by more than the largest is.
         """
@@ -109,7 +116,7 @@ class Rules:
         return is_misstated & (self.dtype == "float16" and not self.saturates)
 
     def effective(self, track: TrackSpec) -> TrackSpec:
-        """The track, with its numbers cut to baskerville's six decimals where that is matched."""
+        """Returns the track, with baskerville's six decimals under --bit-compatible."""
         if not self.bit_compatible:
             return track
         numbers = {name: getattr(track, name) for name in ("scale", "clip", "clip_soft")}
@@ -202,9 +209,9 @@ class Stretch:
     start: int
     end: int
     blacklisted: list[tuple[int, int]] | None = None
-    """Set for a window whose values depend on its own extent."""
+    """Its blacklisted intervals. Set if it is one window whose values depend on its own extent."""
     first_bin: int = 0
-    """Its place among the bins of all the passes."""
+    """Its place among the bins of all the batches."""
 
 
 class ReadBatch:
@@ -219,17 +226,19 @@ class ReadBatch:
         self.bins = slice(first.first_bin, last.first_bin + (last.end - last.start) // width)
 
 
-def plan_passes(grid: Grid, contig: Ints, start: Ints, alone: bool) -> tuple[list[ReadBatch], Ints]:
-    """What to read, and where each window's bins start among those of all the passes.
+def _plan_batches(
+    grid: Grid, contig: Ints, start: Ints, per_window: bool
+) -> tuple[list[ReadBatch], Ints]:
+    """Returns what to read, and where each window's bins start among those of all batches.
 
     Args:
         grid: The bins and the masks.
         contig: Of each window.
         start: Of each window's labelled span.
-        alone: Every window's values depend on its own extent.
+        per_window: Every window's values depend on its own extent.
     """
-    homes = _stretches(grid, contig, start, alone)
-    distinct = {id(stretch): stretch for stretch in homes}.values()
+    stretches = _stretches(grid, contig, start, per_window)
+    distinct = {id(stretch): stretch for stretch in stretches}.values()
     groups: list[list[Stretch]] = []
     bins = 0
     for stretch in sorted(distinct, key=lambda stretch: (stretch.contig, stretch.start)):
@@ -239,16 +248,16 @@ def plan_passes(grid: Grid, contig: Ints, start: Ints, alone: bool) -> tuple[lis
             groups[-1].append(stretch)
         else:
             groups.append([stretch])
-    first_bins, origins = np.array([(home.first_bin, home.start) for home in homes]).T
-    passes = [ReadBatch(group, grid.width) for group in groups]
-    return passes, first_bins + (start - origins) // grid.width
+    first_bins, origins = np.array([(each.first_bin, each.start) for each in stretches]).T
+    batches = [ReadBatch(group, grid.width) for group in groups]
+    return batches, first_bins + (start - origins) // grid.width
 
 
-def _stretches(grid: Grid, contig: Ints, start: Ints, alone: bool) -> list[Stretch]:
-    """The stretch that holds each window."""
+def _stretches(grid: Grid, contig: Ints, start: Ints, per_window: bool) -> list[Stretch]:
+    """Returns the stretch that holds each window."""
     lows, highs = grid.on_axis(contig, start)
-    special = alone | (highs - lows < grid.span) | grid.blacklist.overlaps(lows, highs)
-    homes: dict[int, Stretch] = {}
+    special = per_window | (highs - lows < grid.span) | grid.blacklist.overlaps(lows, highs)
+    stretches: dict[int, Stretch] = {}
     last = None
     for at in np.lexsort((start, start % grid.width, contig, special)).tolist():
         here = Stretch(int(contig[at]), int(start[at]), int(start[at]) + grid.span)
@@ -258,8 +267,8 @@ def _stretches(grid: Grid, contig: Ints, start: Ints, alone: bool) -> list[Stret
             here.blacklisted = [(low + padding, high + padding) for low, high in inside]
         elif last is not None and _continues(last, here, grid):
             last.end, here = here.end, last
-        homes[at] = last = here
-    return [homes[at] for at in range(len(start))]
+        stretches[at] = last = here
+    return [stretches[at] for at in range(len(start))]
 
 
 def _continues(last: Stretch, window: Stretch, grid: Grid) -> bool:
@@ -274,7 +283,7 @@ def _continues(last: Stretch, window: Stretch, grid: Grid) -> bool:
 
 
 def _joins(group: list[Stretch], stretch: Stretch, bases: int) -> bool:
-    """Stretches are read together, since each call has a fixed cost."""
+    """Returns whether a stretch can be read with a group, which saves the fixed cost of a call."""
     return (
         group[0].contig == stretch.contig
         and group[0].blacklisted is None
@@ -285,7 +294,7 @@ def _joins(group: list[Stretch], stretch: Stretch, bases: int) -> bool:
 
 
 class Extremes(NamedTuple):
-    """What decides whether a track's bins fit float16."""
+    """The figures that decide whether a track's bins fit float16."""
 
     peak: float | Array
     """The largest size of any before it is rounded: in all the windows, or in each."""
@@ -302,41 +311,41 @@ class Binner:
         self._grid, self._rules, self._transform = grid, rules, TRANSFORMS[rules.transform]
         self._peak_of_each = peak_of_each
         self._keeps_float16 = rules.bit_compatible and self._transform.pools_float16
-        alone = rules.interpolate or self._keeps_float16
-        self._passes, self._first_bins = plan_passes(grid, contig, start, alone)
+        per_window = rules.interpolate or self._keeps_float16
+        self._batches, self._first_bins = _plan_batches(grid, contig, start, per_window)
         self._unmappable = None
         if rules.unmappable_clip < 1:
             self._unmappable = grid.unmappable_bins(contig, start)
 
     def bin(self, file: TrackFile, track: TrackSpec) -> tuple[Array, Extremes]:
-        """The (windows, bins) targets, which are right unless their peak `needs_float32`."""
+        """Returns one track's (windows, bins) targets, and their extremes."""
         return next(self.bin_each(file, [track]))
 
     def bin_each(
         self, file: TrackFile, tracks: Sequence[TrackSpec]
     ) -> Iterator[tuple[Array, Extremes]]:
-        """What `bin` gives for each of several tracks, from one reading of their file."""
+        """Yields what `bin` gives for each of several tracks, from one reading of their file."""
         tracks = [self._rules.effective(track) for track in tracks]
-        shape = len(tracks), self._passes[-1].bins.stop
+        shape = len(tracks), self._batches[-1].bins.stop
         stored, beyond = np.empty(shape, self._rules.dtype), np.zeros(shape, bool)
         limit, peaks = float(np.finfo(stored.dtype).max), [0.0] * len(tracks)
         sizes = np.empty(shape) if self._peak_of_each else None
-        held = file.match.holds(np.array([each.contig for each in self._passes]))
+        held = file.match.holds(np.array([batch.contig for batch in self._batches]))
         views = file.for_tracks(tracks)
-        for each, is_held in zip(self._passes, held.tolist(), strict=True):
+        for batch, is_held in zip(self._batches, held.tolist(), strict=True):
             pooled: dict[TrackFile, dict[tuple[str, bool], Array]] = {view: {} for view in views}
             for row, (track, view) in enumerate(zip(tracks, views, strict=True)):
                 if is_held:
-                    values = self._values(view, track, each, pooled[view])
+                    values = self._values(view, track, batch, pooled[view])
                 else:
                     values = self._transform.forward(np.zeros(1), track)
                 if sizes is not None:
-                    sizes[row, each.bins] = np.abs(values)
+                    sizes[row, batch.bins] = np.abs(values)
                 if not (peak := _peak(values)) <= limit:
-                    self._check_storable(values, track, each)
-                    beyond[row, each.bins] = np.abs(values) > limit
+                    self._check_storable(values, track, batch)
+                    beyond[row, batch.bins] = np.abs(values) > limit
                     values = values.clip(-limit, limit)
-                stored[row, each.bins], peaks[row] = values, max(peaks[row], peak)
+                stored[row, batch.bins], peaks[row] = values, max(peaks[row], peak)
         for row, peak in enumerate(peaks):
             is_saturated = self._rules.saturates and peak > limit
             saturated = int(self._windows(beyond[row]).sum()) if is_saturated else 0
@@ -357,12 +366,12 @@ class Binner:
         self,
         file: TrackFile,
         track: TrackSpec,
-        each: ReadBatch,
+        batch: ReadBatch,
         pooled: dict[tuple[str, bool], Array],
     ) -> Array:
-        """The bins of one pass, transformed. `pooled` keeps what other tracks can use too."""
+        """Returns one batch's bins, transformed. `pooled` keeps what other tracks can use too."""
         if self._rules.bit_compatible:
-            parts = [self._pooled_as_upstream(file, track, stretch) for stretch in each.stretches]
+            parts = [self._pooled_as_upstream(file, track, stretch) for stretch in batch.stretches]
             return np.concatenate([self._transform.forward(part, track) for part in parts])
         pool: str = self._transform.statistics[track.sum_stat].pool
         scale = track.scale if self._transform.scales_first else 1.0
@@ -372,26 +381,26 @@ class Binner:
             pool = "min"
         key = pool, track.sign_first
         if key not in pooled:
-            pooled[key] = self._pooled(file, each, *key)
+            pooled[key] = self._pooled(file, batch, *key)
         values = pooled[key] * scale
         if track.clip is None and not self._rules.saturates and _peak(pooled[key]) > _NEAR_INFINITY:
             values[np.abs(pooled[key]) > _NEAR_INFINITY] *= np.inf
         values += 0.0  # the sign of a zero would tell how the stretch was read
         return self._transform.forward(values, track)
 
-    def _pooled(self, file: TrackFile, each: ReadBatch, pool: str, turned: bool) -> Array:
-        """The bins of one pass, in float64."""
-        if not each.needs_bases and (pool == "sum" or not turned):
-            bins = file.bins(each.contig, each.starts, each.ends, self._grid.width, pool)
+    def _pooled(self, file: TrackFile, batch: ReadBatch, pool: str, turned: bool) -> Array:
+        """Returns one batch's bins, in float64."""
+        if not batch.needs_bases and (pool == "sum" or not turned):
+            bins = file.bins(batch.contig, batch.starts, batch.ends, self._grid.width, pool)
             # A stored NaN or infinity needs the care that bases get.
             if bins is not None and -INFINITY < bins.min() <= bins.max() < INFINITY:
                 return -bins if turned else bins
-        parts = (self._bases(file, stretch, turned) for stretch in each.stretches)
+        parts = (self._bases(file, stretch, turned) for stretch in batch.stretches)
         rows = (bases.reshape(-1, self._grid.width) for bases in parts)
         return np.concatenate([_pool(bases, pool, np.float64) for bases in rows])
 
     def _pooled_as_upstream(self, file: TrackFile, track: TrackSpec, stretch: Stretch) -> Array:
-        """A stretch's bins, in the precision that baskerville has them in."""
+        """Returns a stretch's bins, in the precision that baskerville has them in."""
         bases = self._bases(file, stretch, track.sign_first)
         if self._transform.scales_first:
             bases = track.scale * bases
@@ -401,7 +410,7 @@ class Binner:
         return _pool(bases.reshape(-1, self._grid.width), pool, np.float32)
 
     def _bases(self, file: TrackFile, stretch: Stretch, turned: bool) -> Array:
-        """A number for each base, after interpolation and the blacklist."""
+        """Returns a number for each base, after interpolation and the blacklist."""
         contig, start, end = stretch.contig, stretch.start, stretch.end
         first, last = max(start, 0), min(end, int(self._grid.contigs.lengths[contig]))
         if first >= last:
@@ -442,10 +451,10 @@ class Binner:
         ceilings = _quantile(exact, self._rules.unmappable_clip).astype(rows.dtype)[:, None]
         targets[affected] = np.where(self._unmappable[affected], np.minimum(rows, ceilings), rows)
 
-    def _check_storable(self, values: Array, track: TrackSpec, each: ReadBatch) -> None:
+    def _check_storable(self, values: Array, track: TrackSpec, batch: ReadBatch) -> None:
         def place(bins: Bools) -> str:
-            starts = ranges(each.starts, each.ends - each.starts)[:: self._grid.width]
-            return f"{self._grid.contigs.names[each.contig]}:{starts[bins.argmax()]}"
+            starts = ranges(batch.starts, batch.ends - batch.starts)[:: self._grid.width]
+            return f"{self._grid.contigs.names[batch.contig]}:{starts[bins.argmax()]}"
 
         name = f"Track {quote(track.identifier)} ({track.file})"
         if (undefined := np.isnan(values)).any():
@@ -498,7 +507,7 @@ def _interpolated(values: Array, uncovered: Array) -> Array:
 
 
 def _quantile(values: Array, share: float) -> Array:
-    """Linear quantiles of the last axis, rounded as NumPy 1.24 did whatever the version."""
+    """Returns linear quantiles of the last axis, rounded as NumPy 1.24 rounds them."""
     below, weight = divmod(share * (values.shape[-1] - 1), 1)
     ranks = [int(below), min(int(below) + 1, values.shape[-1] - 1)]
     ordered = np.sort(np.asarray(values, np.float64), axis=-1)

@@ -28,7 +28,7 @@ def with_countings(
     folder: str,
     notes: Notes,
 ) -> list[Track]:
-    """The tracks, with `reads` in the spec of each file of reads. Others are left as they are.
+    """Returns the tracks, with `reads` set in the spec of each file of reads.
 
     Args:
         tracks: With their formats settled.
@@ -68,7 +68,7 @@ def with_countings(
 
 
 def settled_cells(spec: TrackSpec) -> dict[str, str]:
-    """The cells that flags may have filled in, so that a saved table needs no flag."""
+    """Returns the cells that flags may have filled in, so that a saved table needs no flag."""
     if (reads := spec.reads) is None:
         return {}
     cells: dict[str, str] = {"count": reads.count}
@@ -111,7 +111,7 @@ _READERS: dict[str, Callable[[str], object]] = {
 
 
 def _stated(track: Track, row: dict[str, str]) -> dict[str, Any]:
-    """The values of the cells that are not blank."""
+    """Returns the values of the cells that are not blank."""
     stated, name = {}, track.spec.format
     for heading, cell in row.items():
         column = normal_name(heading)
@@ -156,7 +156,7 @@ def _check_nothing_to_count(track: Track, row: dict[str, str], strands: set[str]
 
 
 def _from_flags(track: Track, stated: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
-    """The flags that apply to a row. A shift, wherever it is given, asks for cut sites."""
+    """Returns the flags that apply to a row. A shift, wherever it is given, asks for cuts."""
     columns = FORMATS[track.spec.format].read_columns
     filled = {name: flags[name] for name in flags if name in columns and name not in stated}
     if "shift" in stated:

@@ -33,20 +33,27 @@ _LEFTOVER = re.compile(
 )
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
+STRETCH = 1 << 16
+_STRETCHES = 128
+T = TypeVar("T")
+_SHOWN = 10
+_SHOWN_TRACKS = 12
+
 
 def is_named_as_track(path: str) -> bool:
+    """Returns whether a path has the suffix of a track."""
     return formats.SUFFIX.search(path) is not None
 
 
 def is_table(given: Sequence[str]) -> bool:
-    """Whether --targets names a targets table, and not the tracks themselves."""
+    """Returns whether --targets names a targets table, and not the tracks themselves."""
     if len(given) > 1 or _is_track(given[0]):
         return False
     return storage.exists(given[0]) or not (_is_pattern(given[0]) or _is_folder(given[0]))
 
 
 def find_tracks(given: Sequence[str], notes: Notes) -> list[str]:
-    """The files in the order given. In a folder or a pattern, `rep2` comes before `rep10`."""
+    """Returns the files in the order given. In a folder or a pattern, `rep2` precedes `rep10`."""
     found = []
     for path in given:
         if storage.exists(path) or not (_is_pattern(path) or _is_folder(path)):
@@ -66,7 +73,7 @@ def find_tracks(given: Sequence[str], notes: Notes) -> list[str]:
 
 
 def names_of(paths: Sequence[str]) -> list[str]:
-    """Each file's name without its suffix. Where that is not enough, it has more of its path."""
+    """Returns each file's name without its suffix, or more of its path where names repeat."""
     stems = [formats.SUFFIX.sub("", posixpath.basename(path)) for path in paths]
     counts, folders = Counter(stems), [path.split("/")[:-1] for path in paths]
     shared = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))))
@@ -96,7 +103,7 @@ def _tracks_among(given: str, notes: Notes) -> list[str]:
 
 
 def _is_leftover(path: str) -> bool:
-    """Whether it is named as a backup or an unfinished download, or like `a.bw.1` or `a.bw_old`."""
+    """Returns whether it is named as a backup or a partial download, or like `a.bw.1`."""
     name = posixpath.basename(path)
     stem, ending = posixpath.splitext(name)
     stems = (stem, stem + re.split(r"[-_ ]", ending)[0])
@@ -118,12 +125,8 @@ def _is_folder(path: str) -> bool:
     return os.path.isdir(path)
 
 
-STRETCH = 1 << 16
-_STRETCHES = 128
-
-
 def sample(track: Track) -> Iterator[Array]:
-    """The bases of evenly spaced stretches, with 0 where uncovered. None for peaks or reads."""
+    """Yields the bases of evenly spaced stretches, 0 where uncovered; none for peaks or reads."""
     lengths = own_lengths(track)
     if not lengths:
         return
@@ -139,18 +142,13 @@ def sample(track: Track) -> Iterator[Array]:
 
 
 def is_negative(track: Track) -> bool:
-    """Whether its sample has negative values and no positive one, as a minus strand may."""
+    """Returns whether a track's sample has negative values and no positive one."""
     has_negatives = False
     for bases in sample(track):
         if bases.max() > 0:
             return False
         has_negatives |= bool(bases.min() < 0)
     return has_negatives
-
-
-T = TypeVar("T")
-
-_SHOWN = 10
 
 
 def identify_tracks(specs: Sequence[TrackSpec], encoding: str | None = None) -> list[Track]:
@@ -173,10 +171,7 @@ def recognise_tracks(tracks: Sequence[Track]) -> list[Track]:
 
 
 def measured_contigs(tracks: Sequence[Track], contigs: Contigs) -> Bools:
-    """Says for each contig of the FASTA whether any of these recognised tracks has measured it.
-
-    What is read is remembered, so `survey` does not read it again if it gets the same `contigs`.
-    """
+    """Returns, for each contig of the FASTA, whether any of these tracks has measured it."""
     measured = np.zeros(len(contigs.names), bool)
 
     def add(track: Track) -> None:
@@ -229,7 +224,7 @@ def survey(tracks: Sequence[Track], contigs: Contigs, window_contigs: Ints, note
 
 
 def _try_each(action: Callable[[Track], T], tracks: Sequence[Track]) -> tuple[list[T], list[str]]:
-    """The results in order, and the refusals. Remote files are looked at several at a time."""
+    """Returns the results in order, and the refusals. Remote files are tried several at a time."""
 
     def attempt(track: Track) -> T | InputError:
         try:
@@ -251,11 +246,8 @@ def _refuse(problems: list[str]) -> None:
         raise InputError("\n".join(problems))
 
 
-_SHOWN_TRACKS = 12
-
-
 def listed_tracks(given: Sequence[str], encoding: str | None, notes: Notes) -> list[Track]:
-    """Named by file, paired by name and summed."""
+    """Returns the tracks that are given with no table: named by file, paired by name, summed."""
     paths = find_tracks(given, notes)
     names = names_of(paths)
     pairs, look_stranded = strands.pair_by_name(names), strands.look_stranded(names)
@@ -274,7 +266,7 @@ def listed_tracks(given: Sequence[str], encoding: str | None, notes: Notes) -> l
 
 
 def upright(tracks: Sequence[Track], known_minus: Container[int] = ()) -> list[TrackSpec]:
-    """Their specs, with a scale of -1 for each minus strand that is stored as negatives.
+    """Returns the tracks' specs, with a scale of -1 for each minus strand stored as negatives.
 
     Args:
         tracks: As `listed_tracks` gives them.
@@ -292,7 +284,7 @@ def upright(tracks: Sequence[Track], known_minus: Container[int] = ()) -> list[T
 
 
 def table_of(specs: Sequence[TrackSpec], notes: Notes) -> TargetsTable:
-    """Also says all that was decided."""
+    """Returns the table for tracks that were given with none, and tells what was decided."""
     names = [spec.identifier for spec in specs]
     notes.tell(
         f"There is no targets table, so each bin is the sum of its bases, with no clip. "
@@ -306,6 +298,7 @@ def table_of(specs: Sequence[TrackSpec], notes: Notes) -> TargetsTable:
 
 
 def tell_of_strands(specs: Sequence[TrackSpec], notes: Notes) -> None:
+    """Tells which tracks were paired, and which were turned over."""
     sides = zip(specs, strands.strands_of(specs), strict=True)
     pairs = [
         f"{spec.identifier} with {specs[spec.strand_pair].identifier}"
@@ -319,6 +312,7 @@ def tell_of_strands(specs: Sequence[TrackSpec], notes: Notes) -> None:
 
 
 def warn_of_lone_strands(specs: Sequence[TrackSpec], notes: Notes) -> None:
+    """Warns of the tracks that may be one strand, and have no pair."""
     if alone := [spec.identifier for spec in specs if spec.lone_strand]:
         notes.warn(
             "unpaired-strands",

@@ -23,6 +23,18 @@ LARGEST_SHIFT = 1000
 
 _SHIFT = re.compile(r"([-+]?[0-9]{1,9})\s*/\s*([-+]?[0-9]{1,9})")
 
+TransformName: TypeAlias = Literal["baskerville", "borzoi", "basenji2"]
+DEFAULT_TRANSFORM: TransformName = "baskerville"
+ClipRule: TypeAlias = Literal["soft", "hard"]
+TargetType: TypeAlias = Literal["float16", "float32"]
+Pool: TypeAlias = Literal["sum", "mean", "max", "median"]
+_ROOTED: dict[str, Pool] = {"sum_sqrt": "sum", "mean_sqrt": "mean", "avg_sqrt": "mean"}
+_LABELS: dict[str, Any] = dict.fromkeys(
+    ["identifier", "description", "file", "strand_pair", "lone_strand"], True
+)
+_LABELS["reads"] = {"barcodes"}
+"""The fields of a spec that have no effect on its track's values."""
+
 
 class Counting(BaseModel):
     """The columns of a targets table that concern a file of reads, with every blank filled in."""
@@ -43,7 +55,7 @@ class Counting(BaseModel):
     barcodes_hash: str = ""
 
     def in_words(self) -> str:
-        """All but the strand and the barcodes, which differ from row to row."""
+        """Describes the counting, less the strand and the barcodes, which differ by row."""
         words = {
             "cuts": f"cut sites, shifted by {shift_text(self.shift)}",
             "5prime": "5' ends, unshifted",
@@ -63,7 +75,7 @@ class Counting(BaseModel):
 
 
 def read_shift(value: object) -> tuple[int, int]:
-    """Takes `+4/-4`, or a pair of numbers. Raises ValueError for anything else."""
+    """Reads `+4/-4`, or a pair of numbers. Raises ValueError for anything else."""
     text = "/".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
     found = _SHIFT.fullmatch(text.strip().replace("\N{MINUS SIGN}", "-"))
     if found is None:
@@ -75,14 +87,8 @@ def read_shift(value: object) -> tuple[int, int]:
 
 
 def shift_text(shift: tuple[int, int]) -> str:
+    """Returns a shift as it is written, such as `+4/-4`."""
     return "/".join(f"{bases:+d}" if bases else "0" for bases in shift)
-
-
-TransformName: TypeAlias = Literal["baskerville", "borzoi", "basenji2"]
-DEFAULT_TRANSFORM: TransformName = "baskerville"
-ClipRule: TypeAlias = Literal["soft", "hard"]
-TargetType: TypeAlias = Literal["float16", "float32"]
-Pool: TypeAlias = Literal["sum", "mean", "max", "median"]
 
 
 class TrackSpec(BaseModel):
@@ -100,7 +106,7 @@ class TrackSpec(BaseModel):
     strand_pair: int
     """The position of the track for the opposite strand; its own if it has none."""
 
-    # The oldest manifests lack the fields below. The defaults say how those were made.
+    # A manifest may lack the fields below. The defaults then say how its tracks were read.
     format: str = ""
     """A key of `formats.FORMATS`."""
     sign_first: bool = False
@@ -114,17 +120,19 @@ class TrackSpec(BaseModel):
 
     @property
     def factor(self) -> float:
-        """What is left of `scale` once `sign_first` has been applied."""
+        """The part of `scale` that is left once `sign_first` has been applied."""
         return -self.scale if self.sign_first else self.scale
 
     def softened(self) -> "TrackSpec":
-        """With its `clip` as a soft threshold."""
+        """Returns the spec with its `clip` as a soft threshold."""
         if self.clip is None:
             return self
         return self.model_copy(update={"clip": None, "clip_soft": self.clip})
 
 
 class Statistic(NamedTuple):
+    """A `sum_stat`: how bases are pooled, the function applied next, and its inverse."""
+
     pool: Pool
     squash: Callable[[Array], Array] = np.asarray
     unsquash: Callable[[Array], Array] = np.asarray
@@ -132,6 +140,8 @@ class Statistic(NamedTuple):
 
 @dataclass(frozen=True)
 class Transform:
+    """One published recipe for turning pooled bases into targets."""
+
     statistics: dict[str, Statistic]
     scales_first: bool
     soft_offset: int
@@ -145,13 +155,13 @@ class Transform:
     """Its own script never widened the bases, which matters where that is matched."""
 
     def with_sign_first(self, track: TrackSpec) -> TrackSpec:
-        """A negative scale turns a track over, so its sign goes first even if its size is last."""
+        """Returns the spec with a negative scale's sign applied first, even if its size is last."""
         if track.scale > 0 or self.scales_first:
             return track
         return track.model_copy(update={"sign_first": True})
 
     def forward(self, pooled: Array, track: TrackSpec) -> Array:
-        """Targets from pooled values, in their precision. NaN where that is undefined.
+        """Returns the targets of pooled values, in their precision, or NaN where undefined.
 
         The bases must have been scaled if `scales_first`, and turned over if `sign_first`.
         """
@@ -165,7 +175,7 @@ class Transform:
             return values if self.scales_first else track.factor * values
 
     def inverse(self, targets: Array, track: TrackSpec) -> Array:
-        """Pooled coverage from targets. What `clip` cut off cannot be recovered."""
+        """Returns the pooled coverage of targets. What `clip` cut off cannot be recovered."""
         values = targets if self.scales_first else targets / track.factor
         if (soft := track.clip_soft) is not None:
             offset = self.soft_offset
@@ -176,7 +186,7 @@ class Transform:
         return -values if track.sign_first else values
 
     def ceiling(self, track: TrackSpec) -> float | None:
-        """The target value of a bin that was clipped."""
+        """Returns the target value of a bin that was clipped."""
         if track.clip is None:
             return None
         return track.clip if self.scales_first else abs(track.clip * track.scale)
@@ -187,7 +197,7 @@ def _shifted_root(pool: Pool) -> Statistic:
 
 
 def _three_quarters(x: Array) -> Array:
-    """x ** 0.75, the same on every CPU. NumPy's own power is a bit off where it uses AVX-512."""
+    """Returns x ** 0.75, the same on every CPU. NumPy's power differs under AVX-512."""
     root = np.sqrt(x, dtype=np.float64)
     return np.asarray(root * np.sqrt(root), x.dtype)
 
@@ -204,7 +214,6 @@ _COMMON = {
     "median": Statistic("median"),
     "peak": Statistic("mean", lambda x: np.sqrt(4 * x).clip(0, 1), lambda y: y**2 / 4),
 }
-_ROOTED: dict[str, Pool] = {"sum_sqrt": "sum", "mean_sqrt": "mean", "avg_sqrt": "mean"}
 _EXP75 = Statistic(
     "sum", lambda x: _three_quarters(1 + x) - 1, lambda y: np.maximum(y + 1, 0) ** (4 / 3) - 1
 )
@@ -235,14 +244,9 @@ TRANSFORMS: dict[str, Transform] = {
 }
 
 
-_LABELS: dict[str, Any] = dict.fromkeys(
-    ["identifier", "description", "file", "strand_pair", "lone_strand"], True
-)
-_LABELS["reads"] = {"barcodes"}
-"""The fields of a spec that have no effect on its track's values."""
-
-
 class Track(NamedTuple):
+    """A row of a targets table, with its identified file."""
+
     spec: TrackSpec
     file: InputFile
 

@@ -13,11 +13,11 @@ HOW_TO_PAIR = (
     "own row, with no lone_strand, if it is not stranded."
 )
 
-_PLAIN_WORDS = {"plus": "minus", "forward": "reverse", "fwd": "rev"}
-_OPPOSITES = _PLAIN_WORDS | {"+": "-", "pos": "neg", "positive": "negative", "pl": "mn"}
+_CLEAR_WORDS = {"plus": "minus", "forward": "reverse", "fwd": "rev"}
+_OPPOSITES = _CLEAR_WORDS | {"+": "-", "pos": "neg", "positive": "negative", "pl": "mn"}
 _OPPOSITES |= {"str1": "str2", "sense": "antisense", "watson": "crick", "fw": "rv"}
 _OPPOSITES |= {"strand1": "strand2", "top": "bottom", "f": "r", "p": "m"}
-"""Only the plain words pair tracks. The others may mean something else, or either strand."""
+"""Only the clear words pair tracks. The others may mean something else, or either strand."""
 _PLUS_OF = {minus: plus for plus, minus in _OPPOSITES.items()}
 _TELLING_ALONE = {"+", "-", "pos", "neg", "str1", "str2", "watson", "crick"}
 _WORD = re.compile(
@@ -50,31 +50,31 @@ class _Side(NamedTuple):
         return self.word in _PLUS_OF
 
     @property
-    def is_plain(self) -> bool:
+    def is_clear(self) -> bool:
         before, plus, after = self.pair
         if re.match(r"[._ -]?strand", after):
-            return plus in _PLAIN_WORDS
+            return plus in _CLEAR_WORDS
         if plus == "plus" and (not self.ends_name or re.search(r"(?<![a-z])cd\d+[._ -]$", before)):
             return False
-        return plus in _PLAIN_WORDS
+        return plus in _CLEAR_WORDS
 
 
 def _side(name: str) -> _Side | None:
-    plain = _PROTEIN.sub(lambda found: "0" * len(found[0]), name)
-    found = [word for word in _WORD.finditer(plain) if word[0].lower() in _OPPOSITES | _PLUS_OF]
+    masked = _PROTEIN.sub(lambda found: "0" * len(found[0]), name)
+    found = [word for word in _WORD.finditer(masked) if word[0].lower() in _OPPOSITES | _PLUS_OF]
     words = [word for word in found if word[0].lower() not in _WEAK_WORDS]
-    weak = [word for word in found if not plain[word.end() :][:1].isdigit()]  # as in R1 or p53
-    if not (candidates := words or list(_WORD_ENDING.finditer(plain)) or weak):
+    weak = [word for word in found if not masked[word.end() :][:1].isdigit()]  # as in R1 or p53
+    if not (candidates := words or list(_WORD_ENDING.finditer(masked)) or weak):
         return None
     word, (start, end) = candidates[-1][0].lower(), candidates[-1].span()
     pair = name[:start].lower(), _PLUS_OF.get(word, word), name[end:].lower()
-    ends_name = all(map(_OF_FILES.fullmatch, _WORD.findall(plain[end:])))
+    ends_name = all(map(_OF_FILES.fullmatch, _WORD.findall(masked[end:])))
     return _Side(pair, word, ends_name, stands_alone=bool(words))
 
 
 def pair_by_name(names: Sequence[str]) -> list[int]:
-    """The position of each name's opposite strand, or its own. The two differ in one plain word."""
-    sides = {at: side for at, side in enumerate(map(_side, names)) if side and side.is_plain}
+    """Returns the position of each name's opposite strand, or its own. One clear word differs."""
+    sides = {at: side for at, side in enumerate(map(_side, names)) if side and side.is_clear}
     places = {(side.pair, side.is_minus): at for at, side in sides.items()}
     counts, pairs = Counter(side.pair for side in sides.values()), list(range(len(names)))
     for at, side in sides.items():
@@ -84,19 +84,20 @@ def pair_by_name(names: Sequence[str]) -> list[int]:
 
 
 def is_named_minus(name: str) -> bool:
+    """Returns whether a name clearly says that it is a minus strand."""
     side = _side(name)
-    return side is not None and side.is_plain and side.is_minus and side.stands_alone
+    return side is not None and side.is_clear and side.is_minus and side.stands_alone
 
 
 def look_stranded(names: Sequence[str]) -> list[bool]:
-    """Whether each may be one strand: by a telling word, or by a name with the opposite word."""
+    """Returns whether each name may be one strand: by a telling word, or by its opposite."""
     sides = list(map(_side, names))
     present = {(side.pair, side.is_minus) for side in sides if side}
     return [
         side is not None
         and (
             (side.pair, not side.is_minus) in present
-            or (side.stands_alone and side.pair[1] in _PLAIN_WORDS)
+            or (side.stands_alone and side.pair[1] in _CLEAR_WORDS)
             or (side.ends_name and side.word in _TELLING_ALONE)
         )
         for side in sides
@@ -125,7 +126,7 @@ def _is_alone(track: TrackSpec, at: int) -> bool:
 
 
 def strands_of(tracks: Sequence[TrackSpec]) -> list[str]:
-    """`+`, `-`, or `.` for a track with no pair.
+    """Returns each track's strand: `+`, `-`, or `.` if it has no pair.
 
     Where neither a pair's names nor its rule for counting tell, the first of the two is `+`.
     """
@@ -138,7 +139,7 @@ def strands_of(tracks: Sequence[TrackSpec]) -> list[str]:
 
 
 def joint_name(plus: str, minus: str) -> str:
-    """One name for a pair: that of its plus strand, without the strand."""
+    """Returns one name for a pair: that of its plus strand, without the strand."""
     if not _are_named_as_pair(plus, minus):
         return plus.removesuffix("+") or plus
     side = _side(plus)
@@ -160,4 +161,4 @@ def _are_named_as_pair(plus: str, minus: str) -> bool:
     one, other = _side(plus), _side(minus)
     if one is None or other is None or one.pair != other.pair:
         return False
-    return other.is_minus and not one.is_minus and one.word in (*_PLAIN_WORDS, "+")
+    return other.is_minus and not one.is_minus and one.word in (*_CLEAR_WORDS, "+")

@@ -24,11 +24,17 @@ from genobeam.tracks.formats import open_track
 from genobeam.tracks.formats.base import TrackFile
 from genobeam.tracks.spec import TrackSpec
 
+_MOST_HASHES = 1 << 24
+"""Where records times tracks are more than this, tracks share a hash."""
+_BATCH_BASES = 1 << 21
+_TASK_BATCHES = 32
+_FEW_BINS = 128
+
 
 def bounds(
     file: TrackFile, track: TrackSpec, grid: Grid, rules: Rules, contig: int, start: int
 ) -> tuple[Array, Array]:
-    """The least and the greatest value that each bin of a forward window may hold."""
+    """Returns the least and the greatest value that each bin of a forward window may hold."""
     track = rules.effective(track)
     rows = base_values(file, track, grid, rules, contig, start).reshape(grid.bins, grid.width)
     if rules.transform == "baskerville":
@@ -94,6 +100,7 @@ def _statistic(track: TrackSpec) -> str:
 
 
 def unmappable_bins(grid: Grid, contig: int, start: int) -> Bools:
+    """Returns whether each bin of a window is unmappable."""
     marked, width = np.zeros(grid.bins, bool), grid.width
     for begin, end in _overlaps(grid, grid.unmappable, contig, start):
         for at in range(begin // width, (end - 1) // width + 1):
@@ -102,7 +109,7 @@ def unmappable_bins(grid: Grid, contig: int, start: int) -> Bools:
 
 
 def _overlaps(grid: Grid, regions: Spans, contig: int, start: int) -> list[tuple[int, int]]:
-    """The regions on the contig that touch the labelled span, counted from its start."""
+    """Returns the regions that touch the labelled span, counted from its start."""
     offset, length = grid.contigs.offsets[contig], grid.contigs.lengths[contig]
     first, last = max(start, 0), min(start + grid.span, length)
     near = slice(
@@ -116,6 +123,7 @@ def _overlaps(grid: Grid, regions: Spans, contig: int, start: int) -> list[tuple
 def base_values(
     file: TrackFile, track: TrackSpec, grid: Grid, rules: Rules, contig: int, start: int
 ) -> Array:
+    """Returns the labelled span's bases, after interpolation and the blacklist."""
     values = np.zeros(grid.span)
     first, last = max(start, 0), min(start + grid.span, int(grid.contigs.lengths[contig]))
     if file.match.holds(np.array([contig]))[0] and first < last:
@@ -182,13 +190,6 @@ def _stored(x: Array, marked: Bools, rules: Rules, side: int) -> Array:
     return x.astype(rules.dtype, copy=False)
 
 
-_MOST_HASHES = 1 << 24
-"""Where records times tracks are more than this, tracks share a hash."""
-_BATCH_BASES = 1 << 21
-_TASK_BATCHES = 32
-_FEW_BINS = 128
-
-
 def are_worthwhile(targets: TrackWindows) -> bool:
     """Returns whether most right records would have the hash that is worked out for them.
 
@@ -207,7 +208,7 @@ class _Batch(NamedTuple):
     rows: Ints
     contig: int
     starts: Ints
-    is_plain: Bools
+    is_simple: Bools
     """Whether each window's bins depend on their own bases alone."""
     marks: Array | None
     """The unmappable bins, as packed bits, where they are clipped."""
@@ -266,15 +267,15 @@ class TargetHashes:
             for at in range(0, len(own), size):
                 some = own[at : at + size]
                 contig, starts, marks = int(targets.contig[some[0]]), targets.start[some], None
-                is_plain = (starts >= 0) & (starts + grid.span <= grid.contigs.lengths[contig])
+                is_simple = (starts >= 0) & (starts + grid.span <= grid.contigs.lengths[contig])
                 lows = grid.contigs.offsets[contig] + starts
                 begun = grid.blacklist.starts.searchsorted(lows + grid.span)
-                is_plain &= begun == grid.blacklist.ends.searchsorted(lows, "right")
+                is_simple &= begun == grid.blacklist.ends.searchsorted(lows, "right")
                 if targets.rules.unmappable_clip < 1:
                     marked = [unmappable_bins(grid, contig, s) for s in starts.tolist()]
                     marks = np.packbits(marked, axis=1)
                 yield _Batch(
-                    some, contig, starts, is_plain & (not targets.rules.interpolate), marks
+                    some, contig, starts, is_simple & (not targets.rules.interpolate), marks
                 )
 
     def _hash(self, numbers: list[int], batches: list[_Batch]) -> tuple[list[int], Ints, Array]:
@@ -308,15 +309,15 @@ class TargetHashes:
         pooled = {way: np.zeros((len(batch.rows), grid.bins)) for way in examples}
         if not files[0].match.held[batch.contig]:
             return [pooled[way] for way in ways]
-        if batch.is_plain.any():
-            starts, ends, places = _stretches(batch.starts[batch.is_plain], grid.bins, grid.width)
+        if batch.is_simple.any():
+            starts, ends, places = _stretches(batch.starts[batch.is_simple], grid.bins, grid.width)
             for (file, is_turned, pool), values in pooled.items():
                 bins = pooled_bins(
                     file, rules, batch.contig, starts, ends, grid.width, pool, is_turned
                 )
                 windows = np.lib.stride_tricks.sliding_window_view(bins, grid.bins)
-                values[batch.is_plain] = windows[places]
-        for at in np.flatnonzero(~batch.is_plain).tolist():
+                values[batch.is_simple] = windows[places]
+        for at in np.flatnonzero(~batch.is_simple).tolist():
             for way, spec in examples.items():
                 start = int(batch.starts[at])
                 bases = base_values(way[0], spec, grid, rules, batch.contig, start)

@@ -2,7 +2,8 @@
 
 from genobeam.errors import Notes
 from genobeam.inputs.files import identify
-from genobeam.jobs.build import BuildPlanner
+from genobeam.jobs import commands
+from genobeam.jobs.targets import Tracks
 from genobeam.options.build import BuildConfig
 from genobeam.tracks.formats import open_track
 from genobeam.tracks.spec import Track, TrackSpec
@@ -16,9 +17,10 @@ def opened(path, contigs):
 
 
 def planned_store(notes=None, **options):
-    store = BuildPlanner(BuildConfig(**options), notes or Notes()).plan().source.store
-    store.schedule(1)
-    return store
+    notes = notes or Notes()
+    plan = commands.plan(commands.resolve(BuildConfig(**options), notes), notes)
+    [bins] = [each.bins for each in plan.source.feature_sources if isinstance(each, Tracks)]
+    return bins.placed(1)
 
 
 def binned_targets(notes=None, **options):

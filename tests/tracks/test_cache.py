@@ -13,16 +13,14 @@ import deflate
 import numpy as np
 import pytest
 from helpers import build, shard_bytes, write_rows, write_targets
-from tracks.binned import binned_targets
+from tracks.binned import binned_targets, planned_store
 from tracks.per_base import assert_rounds_to, built_targets, coverage, expected, inputs, write_bases
 
 from genobeam import storage
-from genobeam.errors import GenobeamError, Notes
+from genobeam.errors import GenobeamError
 from genobeam.inputs import files
 from genobeam.inputs.contigs import Contigs
 from genobeam.intervals import Spans
-from genobeam.jobs.build import BuildPlanner
-from genobeam.options.build import BuildConfig
 from genobeam.tracks.bin_cache import BinCache
 from genobeam.tracks.binning import Binner, Grid, Rules
 from genobeam.tracks.formats.base import cached_header
@@ -238,7 +236,7 @@ def _store(path, tracks, windows, root):
 )
 def test_work_divides_evenly_among_workers(tmp_path, tracks, workers):
     store = _store(write_bases(tmp_path / "t.bw", _values(0)), tracks, 30_000, tmp_path)
-    store.schedule(workers)
+    store = store.placed(workers)
     sizes = [store.task_size(task) for task in range(len(store.tasks))]
     assert sum(sizes) == tracks * 30_000
     assert max(sum(sizes[n::workers]) for n in range(workers)) <= 1.07 * sum(sizes) / workers
@@ -247,7 +245,7 @@ def test_work_divides_evenly_among_workers(tmp_path, tracks, workers):
 def test_a_shard_opens_one_file_for_each_block_of_tracks(tmp_path, monkeypatch):
     values = _values(0)
     store = _store(write_bases(tmp_path / "t.bw", values), 640, 5, tmp_path)
-    store.schedule(1)
+    store = store.placed(1)
     for task in range(len(store.tasks)):
         store.run(task, lambda done: None)
     store.extremes()  # reads each file's head, which is kept
@@ -279,9 +277,8 @@ def test_a_task_opens_each_file_once_and_inflates_each_block_once(tmp_path, monk
     file = write_bases(tmp_path / "t.bw", values)
     tracks = [{"file": file, "sum_stat": stat} for stat in ("sum", "max", "mean_sqrt")]
     options = inputs(tmp_path, {"a": 60_000}, tracks) | {"length": 4096, "bin": 32, "stride": 1001}
-    store = BuildPlanner(BuildConfig(**options), Notes()).plan().source.store
     monkeypatch.setattr("genobeam.tracks.bin_cache._TASKS_A_WORKER", 1)
-    store.schedule(1)
+    store = planned_store(**options)
     inflate, open_read = Mock(wraps=deflate.zlib_decompress), Mock(wraps=storage.open_read)
     monkeypatch.setattr(deflate, "zlib_decompress", inflate)
     monkeypatch.setattr(storage, "open_read", open_read)
@@ -295,8 +292,8 @@ def test_a_task_opens_each_file_once_and_inflates_each_block_once(tmp_path, monk
 
 def test_a_borzoi_sized_build_opens_each_track_once_for_hundreds_of_windows(tmp_path):
     store = _store(write_bases(tmp_path / "t.bw", _values(0)), 7611, 55_497, tmp_path)
-    store.grid = replace(store.grid, bins=6144, width=32)
-    store.schedule(128)
+    store = replace(store, grid=replace(store.grid, bins=6144, width=32))
+    store = store.placed(128)
     assert sum(len(block.keys) for block, _ in store.tasks) < 1_000_000
     assert max(map(store.task_size, range(len(store.tasks)))) * 6144 * 2 <= 384 << 20
 

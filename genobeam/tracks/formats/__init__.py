@@ -22,7 +22,7 @@ from genobeam.tracks.formats.peaks import BigBed, Peaks
 from genobeam.tracks.formats.text_rows import PACKED, kind_of_text
 from genobeam.tracks.spec import Track
 
-ADVICE = {
+_ADVICE = {
     "sam": "Convert it to BAM with samtools sort.",
     "wig": "Convert it to bigWig with wigToBigWig.",
 }
@@ -32,30 +32,6 @@ _CALLED = {"sam": "a SAM file of reads", "wig": "a wiggle file"}
 _FIRST_BYTES = {"sam": rb"@(HD\tVN|SQ\tSN):", "wig": rb"(?s:(.*\n)?)(fixed|variable)Step\s"}
 _PACKED_TRACK = rb"\x26\xfc\x8f\x88|\x89HDF|\xeb\xf2\x89\x87"
 _BAD_DOWNLOAD = rb"(?i)\s*($|<(!doctype|html|\?xml))|version https://git-lfs"
-
-
-def refusal(path: str, head: bytes) -> InputError:
-    """For a file that no format accepts."""
-    if re.match(_BAD_DOWNLOAD, head):
-        return InputError(
-            f"{path} is not a bigWig or any other track: it is empty, a web page or a Git LFS "
-            "pointer. Download it again."
-        )
-    with suppress(isal_zlib.error):
-        head = isal_zlib.decompressobj(wbits=31).decompress(head, 512)
-    if re.match(_PACKED_TRACK, head):
-        return InputError(
-            f"{path} is a gzipped bigWig, bigBed or HDF5 file. Unpack it with gunzip."
-        )
-    for kind, first in _FIRST_BYTES.items():
-        if re.match(first, head):
-            return InputError(f"{path} is {_CALLED[kind]}, which cannot be a track. {ADVICE[kind]}")
-    return InputError(
-        f"{path} is not a bigWig, bigBed, HDF5 (w5), BAM or CRAM file, and neither its name nor "
-        "its rows say what it is. If it is text, write bedgraph, fragments, tagalign or peaks in "
-        "a format column of the targets table."
-    )
-
 
 FORMATS: dict[str, type[TrackFile]] = {
     "bigwig": BigWig,
@@ -70,18 +46,16 @@ FORMATS: dict[str, type[TrackFile]] = {
     "peaks": Peaks,
 }
 """By the name that the targets table and the manifest use. The first that accepts a file has it."""
-
 _SUFFIXES = [kind.suffix for kind in FORMATS.values() if kind.suffix] + [r"\.(wig|sam)"]
 SUFFIX = re.compile(f"({'|'.join(_SUFFIXES)}){PACKED}", re.IGNORECASE)
 """The end of a track's name, or that of a file which is refused with advice."""
-
 _HEAD_BYTES = 512
 _OUR_SIDE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE)
 """Failures that are no fault of the track."""
 
 
 def recognise(track: Track) -> Track:
-    """The track, with what its file decides in its spec: the format, and that format's settings.
+    """Returns the track, with its file's format and that format's settings in its spec.
 
     Args:
         track: Its `format` is still a cell of the targets table.
@@ -91,7 +65,7 @@ def recognise(track: Track) -> Track:
         head = storage.read(path, 0, _HEAD_BYTES)
         found = _accepting(path, head)
         if not stated and not found:
-            raise refusal(path, head)
+            raise _refusal(path, head)
         if not stated:
             FORMATS[found].check_is_meant(path)
         elif stated != found and any(FORMATS[n].is_known_by_content for n in (stated, found) if n):
@@ -105,11 +79,13 @@ def recognise(track: Track) -> Track:
 
 
 def own_lengths(track: Track) -> dict[str, int]:
+    """Returns the lengths of a track's own contigs; none for reads or peaks."""
     with _blaming(track.file):
         return FORMATS[track.spec.format].own_lengths(track)
 
 
 def is_track(path: str) -> bool:
+    """Returns whether any format accepts a file."""
     return bool(_accepting(path, storage.read(path, 0, _HEAD_BYTES)))
 
 
@@ -118,7 +94,7 @@ def open_track(track: Track, contigs: Contigs) -> Iterator[TrackFile]:
     """Opens a track. Any failure to read it, there or inside the block, names the file."""
     path = track.file.path
     with _blaming(track.file), ExitStack() as stack:
-        # The oldest manifests record no format.
+        # A manifest may record no format.
         name = track.spec.format or _accepting(path, storage.read(path, 0, _HEAD_BYTES))
         if name not in FORMATS:
             raise InputError(f"{path} has a format that this version of genobeam cannot read.")
@@ -130,6 +106,31 @@ def is_vague(format_cell: str) -> bool:
     return not format_cell or format_cell.lower().lstrip(".").startswith("bed")
 
 
+def _refusal(path: str, head: bytes) -> InputError:
+    """Returns the error for a file that no format accepts."""
+    if re.match(_BAD_DOWNLOAD, head):
+        return InputError(
+            f"{path} is not a bigWig or any other track: it is empty, a web page or a Git LFS "
+            "pointer. Download it again."
+        )
+    with suppress(isal_zlib.error):
+        head = isal_zlib.decompressobj(wbits=31).decompress(head, 512)
+    if re.match(_PACKED_TRACK, head):
+        return InputError(
+            f"{path} is a gzipped bigWig, bigBed or HDF5 file. Unpack it with gunzip."
+        )
+    for kind, first in _FIRST_BYTES.items():
+        if re.match(first, head):
+            return InputError(
+                f"{path} is {_CALLED[kind]}, which cannot be a track. {_ADVICE[kind]}"
+            )
+    return InputError(
+        f"{path} is not a bigWig, bigBed, HDF5 (w5), BAM or CRAM file, and neither its name nor "
+        "its rows say what it is. If it is text, write bedgraph, fragments, tagalign or peaks in "
+        "a format column of the targets table."
+    )
+
+
 def _format_named(track: Track) -> str:
     cell = track.spec.format
     word = re.sub(r"^bed\s+|^\.|\.gz$", "", cell.lower())  # ENCODE writes "bed narrowPeak"
@@ -139,8 +140,8 @@ def _format_named(track: Track) -> str:
     for name, kind in FORMATS.items():
         if word == name or word in kind.other_names:
             return name
-    if word in ADVICE:
-        raise InputError(f"{track.file.path}: the format {cell} cannot be a track. {ADVICE[word]}")
+    if word in _ADVICE:
+        raise InputError(f"{track.file.path}: the format {cell} cannot be a track. {_ADVICE[word]}")
     if word:
         raise InputError(
             f"The format {quote(cell)} in the targets table is not one of {', '.join(FORMATS)}."

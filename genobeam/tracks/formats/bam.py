@@ -37,6 +37,10 @@ tags. Without the bases it never looks for a reference, on the disk or on the ne
 _one_command = threading.Lock()
 """pysam's commands share the process's standard streams."""
 
+_BATCH = 1 << 12
+_SAMPLED_READS = 100_000
+_BARCODE_TAG = "CB"
+
 
 def library() -> Any:
     """Returns pysam, silenced."""
@@ -60,6 +64,7 @@ def local_path(file: InputFile) -> str:
 
 
 def open_reads(path: str, index: str | None = None, with_tags: bool = False) -> Any:
+    """Opens a BAM or CRAM file, in a way that never looks for its reference."""
     options = []
     if _is_cram(path):
         options = [b"required_fields=%d" % (_PLACES | _TAGS * with_tags), b"decode_md=0"]
@@ -121,12 +126,9 @@ def _check_sorted(file: InputFile, path: str) -> None:
             seen.add(contig)
 
 
-_BATCH = 1 << 12
-_SAMPLED_READS = 100_000
-_BARCODE_TAG = "CB"
-
-
 class Alignments(ReadsFile):
+    """A file of aligned reads, which htslib reads."""
+
     read_columns = (
         *("count", "shift", "strand", "library"),
         *("min_mapq", "exclude_flags", "require_flags", "barcodes"),
@@ -168,7 +170,7 @@ class Alignments(ReadsFile):
                 raise barcode_mismatch(counting, min(listed), path, min(held))
 
     def _has_both_mates(self) -> bool:
-        """Whether reads are paired, and the row's flags do not choose one of each pair."""
+        """Returns whether reads are paired, and the row's flags do not choose one of each pair."""
         if (self._counting.require_flags | self._counting.exclude_flags) & (FIRST | SECOND):
             return False
         reads = islice(self._library.fetch(), _SAMPLED_READS)

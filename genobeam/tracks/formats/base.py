@@ -32,10 +32,20 @@ _PICKLED_NAMES = {
 
 T = TypeVar("T")
 
+_WORTH_A_SLICE = 300
+"""With fewer runs than this in each, stretches are cut out sooner all at once."""
+_HEADER_VERSION = 1
+"""Raise it whenever a format changes what it gives to `cached_header`."""
+_PICKLED_NAMES = {
+    "builtins": ("range",),
+    "numpy": ("dtype", "ndarray", "scalar", "_frombuffer", "_reconstruct"),
+}
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
 class Match:
-    """Each array has an item for each contig of the FASTA."""
+    """A pairing of a track's contigs with the FASTA's. Arrays follow the FASTA's order."""
 
     path: str
     held: Bools
@@ -49,29 +59,30 @@ class Match:
     """Whether the track states its contigs' lengths, which vouch for those that agree."""
 
     def name(self, contig: int) -> str:
+        """Returns the track's own name for a contig of the FASTA."""
         return str(self.names[contig].decode())
 
     def holds(self, contigs: Ints) -> Bools:
-        """Says whether the track has each of these contigs."""
+        """Returns whether the track has each of these contigs."""
         return self.held[contigs]
 
     def check_assembly(self, used: Ints, contigs: Contigs) -> None:
         """Refuses the track unless it agrees with the FASTA on the contigs that have windows."""
         nuclear = [n for n in self.conflicts if not is_mitochondrion(contigs.names[n])]
-        way_out = "Use the FASTA that the track was made with"
+        remedy = "Use the FASTA that the track was made with"
         if len(nuclear) > 1 and not self.has_lengths:  # nothing shows that the others agree
             wrong = nuclear
         else:
             wrong = np.intersect1d(used, list(self.conflicts)).astype(int).tolist()
-            way_out += ", or leave that contig out (--exclude-contigs)"
+            remedy += ", or leave that contig out (--exclude-contigs)"
         if wrong:
             raise InputError(
-                f"{self.path} is for another assembly: {self.conflicts[wrong[0]]}. {way_out}."
+                f"{self.path} is for another assembly: {self.conflicts[wrong[0]]}. {remedy}."
             )
 
 
 def match_lengths(path: str, lengths: dict[str, int], contigs: Contigs) -> Match:
-    """For a track that lists its contigs. An exact name wins over another spelling."""
+    """Pairs the contigs that a track lists with the FASTA's. An exact name wins."""
     candidates: dict[int, list[str]] = {}
     for name in lengths:
         if (contig := contigs.find(name)) is not None:
@@ -166,7 +177,7 @@ class TrackFile(ABC):
     @staticmethod
     @abstractmethod
     def accepts(path: str, head: bytes) -> bool:
-        """Whether a file with this name and these first bytes has this format."""
+        """Returns whether a file with this name and these first bytes has this format."""
 
     @staticmethod
     def check_is_meant(path: str) -> None:
@@ -185,64 +196,52 @@ class TrackFile(ABC):
 
     @staticmethod
     def settings(path: str) -> dict[str, object]:
-        """The fields of a `TrackSpec` that the file itself states."""
+        """Returns the fields of a `TrackSpec` that the file itself states."""
         return {}
 
     @staticmethod
     def own_lengths(track: Track) -> dict[str, int]:
-        """Its contigs, for sampling its values with no genome. Reads and peaks give none."""
+        """Returns the file's contigs, for sampling with no genome; none for reads or peaks."""
         return {}
 
     def check(self, notes: Notes) -> None:
-        """When planning, refuses or warns of a row of the table that does not suit the file."""
+        """Refuses or warns of a row of the table that does not suit the file, at plan time."""
         return
 
     def measured(self) -> Bools:
-        """Says for each contig of the FASTA whether the track's zeros there are real ones."""
+        """Returns, for each contig of the FASTA, whether the track's zeros there are real."""
         return self.match.held
 
     def for_tracks(self, tracks: Sequence[TrackSpec]) -> list["TrackFile"]:
-        """For each of several rows that name this file, what gives that row's bases."""
+        """Returns a view of the file for each of several rows that name it."""
         return [self] * len(tracks)
 
     @abstractmethod
     def bases(self, contig: int, start: int, end: int) -> Array:
-        """A float64 for each base of a stretch; NaN where it is not covered."""
+        """Returns a float64 for each base of a stretch, or NaN where it is not covered."""
 
     @abstractmethod
     def plain_bases(self, contig: int, start: int, end: int) -> Array:
-        """The same for validation, by a route that shares as little as it can with the others."""
+        """Returns the same for validation, by a route that shares as little as it can."""
 
     def plain_steps(self, contig: int, starts: Ints, ends: Ints) -> Steps | None:
         """Returns validation's own reading of several stretches, if there is a fast way."""
         return None
 
     def bins(self, contig: int, starts: Ints, ends: Ints, width: int, pool: str) -> Array | None:
-        """The bins of several stretches, with uncovered bases as 0, if there is a fast way."""
+        """Returns several stretches' bins, with uncovered bases as 0, if there is a fast way."""
         return None
 
 
-_WORTH_A_SLICE = 300
-"""With fewer runs than this in each, stretches are cut out sooner all at once."""
-_HEADER_VERSION = 1
-"""Raise it whenever a format changes what it gives to `cached_header`."""
-_PICKLED_NAMES = {
-    "builtins": ("range",),
-    "numpy": ("dtype", "ndarray", "scalar", "_frombuffer", "_reconstruct"),
-}
-
-T = TypeVar("T")
-
-
 class Runs(NamedTuple):
-    """They are in order, none is empty, and none overlaps another."""
+    """Sorted intervals with one value each. None is empty, and none overlaps another."""
 
     starts: Array
     ends: Array
     values: Array
 
     def within(self, starts: Ints, ends: Ints) -> "Runs":
-        """The runs of some stretches, on an axis along which those lie end to end from 0."""
+        """Returns the runs of some stretches, on an axis where those lie end to end from 0."""
         firsts = self.ends.searchsorted(starts.astype(self.ends.dtype), "right")
         lasts = self.starts.searchsorted(ends.astype(self.starts.dtype))
         counts, shifts = lasts - firsts, np.cumsum(ends - starts) - ends
@@ -261,7 +260,7 @@ class Runs(NamedTuple):
         )
 
     def bases(self, length: int) -> Array:
-        """A float64 for each base from 0, with NaN between the runs."""
+        """Returns a float64 for each base from 0, with NaN between the runs."""
         edges = np.empty(2 * len(self.starts) + 2, np.int64)
         edges[0], edges[1:-1:2], edges[2:-1:2], edges[-1] = 0, self.starts, self.ends, length
         values = np.full(len(edges) - 1, np.nan)
@@ -269,7 +268,11 @@ class Runs(NamedTuple):
         return np.repeat(values, np.diff(edges))
 
     def sums(self, bins: int, width: int) -> Array:
-        """The sum of the bases in each bin from 0."""
+        """Returns the sum of the bases in each bin from 0.
+
+        A bin is summed from its own runs alone. Differences of a running total would lose small
+        values after a large one, and would depend on where the reading began.
+        """
         first = self.starts // width
         first_ends = (first + 1) * width
         heads = (np.minimum(self.ends, first_ends) - self.starts).astype(np.float64)
@@ -290,7 +293,7 @@ class Runs(NamedTuple):
         return sums
 
     def maxima(self, bins: int, width: int) -> Array:
-        """The largest base in each bin from 0, where no value is negative."""
+        """Returns the largest base in each bin from 0, where no value is negative."""
         first = self.starts // width
         counts = (self.ends - 1) // width - first + 1
         maxima = np.zeros(bins)
@@ -298,7 +301,7 @@ class Runs(NamedTuple):
         return maxima
 
     def _slice(self, first: int, last: int, start: int, end: int, shift: int) -> "Runs":
-        """Runs `first..last`, cut to `start..end` and then moved by `shift`."""
+        """Returns runs `first..last`, cut to `start..end` and then moved by `shift`."""
         starts, ends = self.starts[first:last] + shift, self.ends[first:last] + shift
         if len(starts):  # the ends are cut before the shift, which could take them out of range
             starts[0] = max(self.starts[first], start) + shift
@@ -311,7 +314,7 @@ class RunsFile(TrackFile):
 
     @abstractmethod
     def runs(self, contig: int, starts: Ints, ends: Ints) -> Runs:
-        """All the runs that touch these stretches, and perhaps more of the contig's."""
+        """Returns all the runs that touch these stretches, and perhaps more of the contig's."""
 
     def plain_bases(self, contig: int, start: int, end: int) -> Array:
         steps = self.plain_steps(contig, np.array([start]), np.array([end]))

@@ -36,6 +36,8 @@ _LAYOUT = TextLayout("a bedGraph", 3, "<f4", _value, may_be_empty=False)
 
 
 class BedGraph(RunsFile):
+    """A text file with a row for each run of bases, and its value in column 4."""
+
     suffix = r"\.(bg|bdg|bedgraph)"
     other_names = ("bg", "bdg")
     is_known_by_content = False

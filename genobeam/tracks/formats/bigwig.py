@@ -8,7 +8,7 @@ So an odd entry is only a reason to read its block, and the file is refused if v
 
 Binning inflates the data blocks itself and views them as arrays, which is several times faster
 than a library's loop over intervals. Validation reads the same file with pybigtools and, for all
-the records at once, with `bigwig_plain`.
+the records at once, with `plain.PlainBigWig`.
 """
 
 import struct
@@ -27,7 +27,7 @@ from genobeam.errors import InputError
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
 from genobeam.intervals import IntervalIndex, Spans, ranges
-from genobeam.storage.ranged import ReadRanges, open_ranges
+from genobeam.storage import ReadRanges, open_ranges
 from genobeam.tracks.formats.base import Match, Runs, RunsFile, cached_header, match_lengths
 from genobeam.tracks.formats.plain import PlainBigWig, Steps
 from genobeam.tracks.spec import Track
@@ -40,8 +40,18 @@ FIRST, LAST, OFFSET, SIZE = range(4)
 _INDEX_MAGIC = 0x2468ACE0
 _DEEPEST = 32
 
+_LONGEST_CONTIG = 2**31 - 1
+_KEPT = 1 << 13
+_BEDGRAPH, _VARIABLE_STEP, _FIXED_STEP = 1, 2, 3
+_ITEM_WORDS = {_BEDGRAPH: 3, _VARIABLE_STEP: 2, _FIXED_STEP: 1}
+_BLOCK_HEADERS = {order: struct.Struct(order + "II4xIIBxH") for order in "<>"}
+_BLOCK_HEADER_BYTES = 24
+_LARGEST_INFLATED = _BLOCK_HEADER_BYTES + 12 * 0xFFFF
+_WORD = struct.Struct("<I")
+
 
 def damaged(file: InputFile, reason: str) -> InputError:
+    """Returns the refusal of a damaged file."""
     return InputError(
         f"The track {file.path} is cut short or damaged: {reason}. Download or make it again."
     )
@@ -49,6 +59,8 @@ def damaged(file: InputFile, reason: str) -> InputError:
 
 @dataclass(frozen=True)
 class Header:
+    """The fields of a bigWig's header that reading needs."""
+
     order: str
     """Of bytes, as `struct` writes it."""
     data: range
@@ -60,7 +72,7 @@ class Header:
 
 
 def read_header(file: InputFile, read: ReadRanges) -> tuple[Header, list[tuple[str, int, int]]]:
-    """The header, and each contig's name, number and length. It takes a few small reads."""
+    """Returns the header, and each contig's name, number and length, in a few small reads."""
     pages = _Pages(file, read)
     zooms, names, data, index, block_bytes = pages.unpack(6, "HQQQ20xI")
     if block_bytes > LARGEST_BLOCK:
@@ -100,7 +112,7 @@ class BigWigIndex:
         self._padded = IntervalIndex((bounds[FIRST], bounds[LAST]), np.arange(bounds.shape[1]))
 
     def find(self, contig: int, starts: Ints, ends: Ints) -> Ints:
-        """The places in `blocks` of those that some stretches need.
+        """Returns the places in `blocks` of those that some stretches need.
 
         Where a stretch ends between blocks, the next one out is among them: its bounds may have
         been damaged, and reading it will show that.
@@ -151,7 +163,7 @@ class _Pages:
         return struct.unpack(fields, self.read(offset, struct.calcsize(fields)))
 
     def contigs(self, offset: int, key_size: int, depth: int = 0) -> Iterator[tuple[str, int, int]]:
-        """The name, number and length of each contig below a node of their tree."""
+        """Yields the name, number and length of each contig below a node of their tree."""
         is_leaf, count = self._enter(offset, depth)
         data = self.read(offset + 4, count * (key_size + 8))
         fields = f"{self.order}{key_size}s{'II' if is_leaf else 'Q'}"
@@ -162,7 +174,7 @@ class _Pages:
                 yield from self.contigs(values[0], key_size, depth + 1)
 
     def blocks(self, index: int) -> tuple[Array, Array]:
-        """An index's blocks, cut to the bounds of the nodes above them, and which are odd."""
+        """Returns an index's blocks, cut to the bounds of their nodes, and which are odd."""
         if self.unpack(index, "I")[0] != _INDEX_MAGIC:
             raise damaged(self._file, "its index is missing")
         leaves = [np.zeros((0, 6), np.uint64), *self._leaves(index + 48, 0, 2**64 - 1, 0)]
@@ -173,7 +185,7 @@ class _Pages:
         return blocks, odd | (blocks[:, FIRST] > blocks[:, LAST])
 
     def _leaves(self, offset: int, low: int, high: int, depth: int) -> Iterator[Array]:
-        """The blocks of each leaf below a node, with two more columns for `low` and `high`."""
+        """Yields the blocks of each leaf below a node, with columns for `low` and `high`."""
         is_leaf, count = self._enter(offset, depth)
         width = 4 if is_leaf else 3
         data = self.read(offset + 4, count * width * 8)
@@ -196,17 +208,9 @@ class _Pages:
         return bool(is_leaf), count
 
 
-_LONGEST_CONTIG = 2**31 - 1
-_KEPT = 1 << 13
-_BEDGRAPH, _VARIABLE_STEP, _FIXED_STEP = 1, 2, 3
-_ITEM_WORDS = {_BEDGRAPH: 3, _VARIABLE_STEP: 2, _FIXED_STEP: 1}
-_BLOCK_HEADERS = {order: struct.Struct(order + "II4xIIBxH") for order in "<>"}
-_BLOCK_HEADER_BYTES = 24
-_LARGEST_INFLATED = _BLOCK_HEADER_BYTES + 12 * 0xFFFF
-_WORD = struct.Struct("<I")
-
-
 class BigWig(RunsFile):
+    """A bigWig file, in either byte order."""
+
     suffix = r"\.(bw|bigwig)"
     other_names = ("bw",)
     upstream_reads_float16 = True
@@ -273,7 +277,7 @@ class BigWig(RunsFile):
         return reader, cached_header(self._file, self._contigs, "leaves", reader.leaves)
 
     def _read_header(self) -> tuple[Header, Array, Ints, Match]:
-        """With the numbers of the file's contigs, and the number for each contig of the FASTA."""
+        """Returns the header, the file's contig numbers, those of the FASTA's, and the match."""
         path = self._file.path
         header, listed = read_header(self._file, self._read)
         match = match_lengths(path, {name: length for name, _, length in listed}, self._contigs)
@@ -312,7 +316,7 @@ class BigWig(RunsFile):
         return reader
 
     def _decode(self, blocks: Array) -> list[tuple[int, memoryview]]:
-        """Each block's contig number, and its items as little-endian (start, end, value)."""
+        """Returns each block's contig number, and its little-endian (start, end, value) items."""
         offsets, sizes = blocks[:, OFFSET].astype(np.int64), blocks[:, SIZE].astype(np.int64)
         pieces, decoded = self._read(offsets, offsets + sizes), []
         for (first, last), stored in zip(blocks[:, :OFFSET].tolist(), pieces, strict=True):
@@ -365,7 +369,7 @@ def _are_in_order(runs: Runs) -> bool:
 
 
 def _items(block: memoryview, order: str) -> tuple[int, memoryview]:
-    """The contig number of an inflated block, and its items in the form of a bedGraph block's."""
+    """Returns an inflated block's contig number, and its items as a bedGraph block has them."""
     owner, start, step, span, kind, count = _BLOCK_HEADERS[order].unpack_from(block)
     size = 4 * _ITEM_WORDS[kind] * count
     stored = block[_BLOCK_HEADER_BYTES : _BLOCK_HEADER_BYTES + size]

@@ -21,6 +21,8 @@ _LAYOUT = TextLayout("a fragments file", 3, "<u8", reads.barcode_hash)
 
 
 class Fragments(ReadsFile):
+    """A file with a row for each fragment, and its cell's barcode in column 4."""
+
     suffix = r"((?<=fragments)|(?<=frags))(\.sorted)?\.tsv"
     other_names = ("fragment",)
     is_known_by_content = False

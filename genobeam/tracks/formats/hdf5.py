@@ -15,6 +15,8 @@ from genobeam.tracks.spec import Track
 
 
 class Hdf5(TrackFile):
+    """An HDF5 file with an array of bases for each contig."""
+
     suffix = r"\.(w5|h5|hdf5|wdf5)"
     other_names = ("w5", "h5", "wdf5")
 
@@ -61,7 +63,7 @@ class Hdf5(TrackFile):
         return self._current[1]
 
     def _list_arrays(self, path: str, contigs: Contigs) -> tuple[Match, bool]:
-        """The match of their names and lengths, and whether all are float16."""
+        """Returns the match of the arrays' names and lengths, and whether all are float16."""
         lengths, all_float16 = {}, True
         for name, array in _arrays(self._file):
             lengths[name] = len(array)

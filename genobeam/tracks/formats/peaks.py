@@ -25,13 +25,15 @@ from genobeam.tracks.formats.base import Match, Runs, RunsFile, cached_header, m
 from genobeam.tracks.formats.plain import Pile, Steps
 from genobeam.tracks.spec import Track
 
-_ROOM = 1 << 36
+_STRIDE = 1 << 36
 """The peaks' axis has this much for each contig, so that a peak past a contig's end is seen."""
 _MOST_MISSED = 10
 """By chance alone, a contig that should have this many peaks has none once in 22,000 times."""
 
 
 class Peaks(RunsFile):
+    """Peaks in a BED or a table like one."""
+
     suffix = r"\.(bed|(narrow|broad|gapped)peak)"
     other_names = ("peak", "narrowpeak", "broadpeak", "gappedpeak")
     is_known_by_content = False
@@ -56,12 +58,12 @@ class Peaks(RunsFile):
         return text_rows.strands_in(path)
 
     def measured(self) -> Bools:
-        origins = np.arange(len(self._lengths) + 1) * _ROOM
+        origins = np.arange(len(self._lengths) + 1) * _STRIDE
         has_peaks = np.diff(self._spans.starts.searchsorted(origins)) > 0
         return searched_contigs(has_peaks, len(self._spans), self._lengths)
 
     def runs(self, contig: int, starts: Ints, ends: Ints) -> Runs:
-        origin, spans = contig * _ROOM, self._spans
+        origin, spans = contig * _STRIDE, self._spans
         first = spans.ends.searchsorted(origin + starts.min(), "right")
         near = slice(first, spans.starts.searchsorted(origin + ends.max()))
         found = spans.starts[near] - origin
@@ -93,11 +95,11 @@ def searched_contigs(has_peaks: Bools, peaks: int, lengths: Ints) -> Bools:
 def _read(file: InputFile, contigs: Contigs) -> tuple[Spans, Match]:
     text_rows.check_one_track(file)
     notes, count = Notes(), len(contigs.names)
-    roomy = replace(contigs, lengths=np.full(count, _ROOM - 1))
+    unbounded = replace(contigs, lengths=np.full(count, _STRIDE - 1))
     spans = bed.read_spans(
-        file.path, roomy, notes, skip_bad=None, encoding=file.encoding, may_be_empty=False
+        file.path, unbounded, notes, skip_bad=None, encoding=file.encoding, may_be_empty=False
     )
-    contig, start = np.divmod(spans.starts, _ROOM)
+    contig, start = np.divmod(spans.starts, _STRIDE)
     past = start >= contigs.lengths[contig]
     conflicts = {
         number: f"it has a peak at {contigs.names[number]}:{at}, past that contig's end"

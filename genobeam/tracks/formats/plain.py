@@ -1,8 +1,4 @@
-"""Validation's own way to read tracks. It shares no index or arithmetic with binning.
-
-pybigtools takes several times as long as binning does. This reader trusts its input, so it is only
-for a file whose index has been checked.
-"""
+"""Validation's own way to read tracks. It shares no index or arithmetic with binning."""
 
 import struct
 from collections.abc import Callable, Iterator
@@ -12,11 +8,13 @@ import numpy as np
 from isal import isal_zlib
 
 from genobeam.arrays import Array, Bools, Ints
-from genobeam.storage.ranged import ReadRanges
+from genobeam.storage import ReadRanges
 from genobeam.tracks.spec import Counting
 
 _FAR = 1 << 40
 _MOST_WAITING = 1 << 18
+
+_HEADER_BYTES, _INDEX_HEADER_BYTES, _BLOCK_HEADER_BYTES = 64, 48, 24
 
 
 class Steps(NamedTuple):
@@ -29,7 +27,7 @@ class Steps(NamedTuple):
     def of_intervals(
         cls, starts: Array, ends: Array, values: Array, overlap: Callable[[int], Exception]
     ) -> Self:
-        """Takes intervals in any order. Raises `overlap(position)` if two share a base."""
+        """Returns the steps of intervals in any order. Raises `overlap(position)` if two meet."""
         if not ((starts < ends).all() and (ends[:-1] <= starts[1:]).all()):
             order = np.flatnonzero(starts < ends)
             order = order[np.argsort(starts[order], kind="stable")]
@@ -45,6 +43,7 @@ class Steps(NamedTuple):
         return cls(positions, levels)
 
     def bases(self, start: int, end: int) -> Array:
+        """Returns the level at each base of a stretch."""
         first, last = self.positions.searchsorted([start, end], "right")
         sizes = np.diff(self.positions[first:last], prepend=start, append=end)
         return self.levels[first - 1 : last].repeat(sizes)
@@ -78,6 +77,7 @@ class Pile:
         self._waiting = 0
 
     def add(self, starts: Array, ends: Array) -> None:
+        """Adds intervals, in any order."""
         self._positions += [starts, ends]
         self._changes += [np.ones(len(starts), np.int64), np.full(len(ends), -1)]
         self._waiting += len(starts)
@@ -87,6 +87,7 @@ class Pile:
             self._waiting = 0
 
     def steps(self) -> Steps:
+        """Returns the count at each base."""
         positions = np.concatenate(self._positions)
         order = np.argsort(positions, kind="stable")
         positions, levels = positions[order], np.concatenate(self._changes)[order].cumsum()
@@ -135,10 +136,9 @@ def regions(starts: Ints, ends: Ints, gap: int) -> Iterator[tuple[int, int]]:
     return zip(starts[is_first].tolist(), ends[np.roll(is_first, -1)].tolist(), strict=True)
 
 
-_HEADER_BYTES, _INDEX_HEADER_BYTES, _BLOCK_HEADER_BYTES = 64, 48, 24
-
-
 class PlainBigWig:
+    """A second bigWig reader, several times faster than pybigtools. The index must be sound."""
+
     def __init__(self, read: ReadRanges) -> None:
         self._read = read
         [head] = read(np.array([0]), np.array([_HEADER_BYTES]))

@@ -28,8 +28,17 @@ _MOST = 10_000_000
 _HEADINGS = {"x", "0", "barcode", "barcodes", "cell", "cells"}
 """R calls a lone column x, and pandas calls it 0."""
 
+_NEAR = 1 << 15
+"""Stretches this close are read together, since an index leads no closer to either."""
+_KEPT_BASES = 2 * BATCH_BASES
+"""Enough for each row of the table to find a whole batch still counted."""
+_Counted: TypeAlias = dict[tuple[int, bytes, bytes], dict[Counting, Runs]]
+"""Each row's depth, by the contig, starts and ends that were asked for."""
+_MOST_WAITING = 1 << 17
+
 
 def read_barcodes(counting: Counting, encoding: str | None) -> frozenset[str]:
+    """Reads the list of cells that a row of the table names."""
     path, found = counting.barcodes, []
     text = TextFile(path, encoding)
     if text.check_size() > _MOST:
@@ -54,16 +63,17 @@ def read_barcodes(counting: Counting, encoding: str | None) -> frozenset[str]:
 
 
 def barcode_hash(barcode: str) -> int:
-    """A hash that stands for a barcode in arrays."""
+    """Returns the hash that stands for a barcode in arrays."""
     return xxhash.xxh3_64_intdigest(barcode.encode())
 
 
 def barcode_hashes(barcodes: Iterable[str]) -> Array:
+    """Returns the hash of each barcode."""
     return np.fromiter(map(barcode_hash, barcodes), np.uint64)
 
 
 def find_hashes(wanted: Array, among: Array) -> Ints:
-    """Where each code is in a sorted array, which is not empty; -1 where it is not there."""
+    """Returns where each hash is in a sorted array that is not empty, or else -1."""
     found = among.searchsorted(wanted).clip(max=len(among) - 1)
     return np.where(among[found] == wanted, found, -1)
 
@@ -80,6 +90,7 @@ class Cells:
             self.members[counting][self.numbers(own)] = True
 
     def numbers(self, wanted: Array) -> Ints:
+        """Returns the number for each barcode's hash, or -1 if no list has it."""
         return find_hashes(wanted, self._codes)
 
 
@@ -100,21 +111,13 @@ def barcode_mismatch(counting: Counting, listed: str, reads: str, held: str) -> 
 def warn_of_absent(
     counting: Counting, absent: list[str], total: int, reads: str, notes: Notes
 ) -> None:
+    """Warns of listed barcodes that a file of reads lacks."""
     if absent:
         notes.warn(
             "missing-barcodes",
             f"{reads} lacks {len(absent):,} of the {counted(total, 'barcode')} in "
             f"{counting.barcodes}, such as {quote(absent[0])}.",
         )
-
-
-_NEAR = 1 << 15
-"""Stretches this close are read together, since an index leads no closer to either."""
-_KEPT_BASES = 2 * BATCH_BASES
-"""Enough for each row of the table to find a whole pass still counted."""
-
-_Counted: TypeAlias = dict[tuple[int, bytes, bytes], dict[Counting, Runs]]
-"""Each row's depth, by the contig, starts and ends that were asked for."""
 
 
 class Reads(NamedTuple):
@@ -146,14 +149,14 @@ class ReadsFile(RunsFile):
 
     @abstractmethod
     def _reads(self, contig: int, start: int, end: int) -> Iterator[Reads]:
-        """The reads that touch a stretch, and perhaps others, in batches of a bounded size."""
+        """Yields the reads that touch a stretch, and perhaps others, in bounded batches."""
 
     @abstractmethod
     def _plain_reads(self, contig: int, start: int, end: int) -> Iterator[PlainReads]:
-        """The same, by another route, for validation."""
+        """Yields the same by another route, for validation."""
 
     def for_tracks(self, tracks: Sequence[TrackSpec]) -> list[TrackFile]:
-        """It is for a file that has not been read yet. The views share what is counted."""
+        """Returns views that share what is counted. The file must not have been read yet."""
         countings = [track.reads or self._counting for track in tracks]
         self._countings = list(dict.fromkeys(countings))
         views: dict[Counting, TrackFile] = {}
@@ -207,7 +210,7 @@ class ReadsFile(RunsFile):
         return numbers, members
 
     def _listed(self, counting: Counting) -> frozenset[str]:
-        """The barcodes that a row asks for, if any."""
+        """Returns the barcodes that a row asks for, if any."""
         if not counting.barcodes:
             return frozenset()
         read = partial(read_barcodes, counting, self._file.encoding)
@@ -228,7 +231,7 @@ class ReadsFile(RunsFile):
         return Cells(lists) if lists else None
 
     def _count(self, contig: int, starts: Ints, ends: Ints) -> dict[Counting, Runs]:
-        """Only the stretches themselves are counted, so that what is kept stays small."""
+        """Counts the reads for each row, only within the stretches, so that little is kept."""
         members = self._cells.members if self._cells else {}
         wanted, regions = Spans.union(starts, ends), Spans.union(starts, ends + _NEAR)
         margin = max(abs(bases) for counting in self._countings for bases in counting.shift)
@@ -247,7 +250,7 @@ class ReadsFile(RunsFile):
 
 
 def _intervals(reads: Reads, counting: Counting, members: Bools | None) -> tuple[Array, Array]:
-    """The intervals that the reads each add 1 to."""
+    """Returns the intervals that the reads each add 1 to."""
     kept = _passing(reads, counting, members)
     if counting.count == "coverage" and reads.blocks is not None:
         owners, starts, ends = reads.blocks
@@ -276,10 +279,9 @@ def _passing(reads: Reads, counting: Counting, members: Bools | None) -> Bools:
     return kept
 
 
-_MOST_WAITING = 1 << 17
-
-
 class Depth:
+    """A running count of the intervals that lie on each base."""
+
     def __init__(self) -> None:
         self._edges: Ints = np.zeros(0, np.int64)
         self._steps: Ints = np.zeros(0, np.int64)
@@ -289,7 +291,7 @@ class Depth:
         self._waiting = 0
 
     def add(self, starts: Array, ends: Array) -> None:
-        """Takes intervals in any order. Empty ones count for nothing."""
+        """Adds intervals, in any order. Empty ones count for nothing."""
         self._starts.append(starts)
         self._ends.append(ends)
         self._waiting += len(starts)
@@ -297,7 +299,7 @@ class Depth:
             self._merge()
 
     def runs(self) -> Runs:
-        """The depth wherever it is not 0."""
+        """Returns the depth wherever it is not 0."""
         self._merge()
         depths = np.cumsum(self._steps)
         covered = np.flatnonzero(depths)

@@ -40,6 +40,11 @@ _BLOCK_ROWS = 2048
 _THREADS = 4
 _MOST_DISTINCT = 1 << 23
 
+_BATCH_BLOCKS = 64
+_KEPT_BLOCKS = 16
+_OVERHANG = 1000
+"""How far past a contig's end the pile-up of its extended reads may go."""
+
 
 class _Packed(NamedTuple):
     """One chunk. Its table counts contigs in its own `names`, and has no offsets yet."""
@@ -51,6 +56,7 @@ class _Packed(NamedTuple):
 
 
 def write(file: InputFile, layout: TextLayout, draft: BinaryIO) -> None:
+    """Reads a text track, and writes its blocks and their table."""
     names: dict[str, int] = {}
     tables, distinct = [], np.zeros(0, layout.dtype)
     for packed in _packed_chunks(file, layout):
@@ -72,7 +78,7 @@ def write(file: InputFile, layout: TextLayout, draft: BinaryIO) -> None:
 
 
 def _packed_chunks(file: InputFile, layout: TextLayout) -> Iterator[_Packed]:
-    """In order. A few are packed at once, while the next is read."""
+    """Yields the packed chunks in order. A few are packed at once, while the next is read."""
     threads = min(_THREADS, os.cpu_count() or 1)
     waiting: deque[Future[_Packed]] = deque()
     with ThreadPoolExecutor(threads) as pool:
@@ -107,7 +113,7 @@ def _pack(path: str, chunk: TextChunk, layout: TextLayout) -> _Packed:
 
 
 def _take_lines(text: bytes, edges: Array, lines: Array) -> tuple[memoryview, Array]:
-    """These lines end to end, and their edges there."""
+    """Returns these lines end to end, and their edges there."""
     import pyarrow as pa
 
     if np.array_equal(lines, np.arange(len(lines))):
@@ -118,7 +124,7 @@ def _take_lines(text: bytes, edges: Array, lines: Array) -> tuple[memoryview, Ar
 
 
 def _distinct(values: Array) -> Array:
-    """Several times faster than np.unique, which hashes."""
+    """Returns the sorted distinct values, several times faster than np.unique, which hashes."""
     ordered = np.sort(values)
     return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
 
@@ -127,13 +133,9 @@ def _compressor() -> zstandard.ZstdCompressor:
     return zstandard.ZstdCompressor(level=-1, write_checksum=True)
 
 
-_BATCH_BLOCKS = 64
-_KEPT_BLOCKS = 16
-_OVERHANG = 1000
-"""How far past a contig's end the pile-up of its extended reads may go."""
-
-
 class Rows(NamedTuple):
+    """A batch of a text track's rows, on one contig."""
+
     starts: Array
     ends: Array
     values: Array
@@ -161,7 +163,7 @@ class _Stored:
             raise cache.damaged(self._path) from None
 
     def contents(self) -> tuple[list[str], Array, Array]:
-        """The contigs' names, the table of blocks, and the distinct values."""
+        """Returns the contigs' names, the table of blocks, and the distinct values."""
         end = self._file.seek(0, io.SEEK_END) - 8
         offset = int.from_bytes(os.pread(self._file.fileno(), 8, max(end, 0)), "little")
         if offset >= end:
@@ -171,7 +173,7 @@ class _Stored:
 
 
 def reaches(file: InputFile, layout: TextLayout) -> dict[str, int]:
-    """For each contig, a length that holds all its rows."""
+    """Returns, for each contig, a length that holds all its rows."""
     with ExitStack() as stack:
         names, table, _ = _Stored(file, layout, stack).contents()
     return {name: end + 1 for name, end in _furthest(names, table, REACH).items()}
@@ -184,6 +186,8 @@ def _furthest(names: list[str], table: Array, column: int) -> dict[str, int]:
 
 
 class RowStore:
+    """The rows of a text track, read by region from its entry in the cache."""
+
     def __init__(
         self, file: InputFile, layout: TextLayout, contigs: Contigs, stack: ExitStack
     ) -> None:
@@ -196,7 +200,7 @@ class RowStore:
         self._latest: dict[int, Rows] = {}
 
     def rows(self, contig: int, start: int, end: int) -> Iterator[Rows]:
-        """In batches, the rows that touch a stretch or its ends, and some others."""
+        """Yields batches of the rows that touch a stretch or its ends, and some others."""
         return self._rows(self._table, contig, start, end)
 
     def _rows(self, table: Array, contig: int, start: int, end: int) -> Iterator[Rows]:
@@ -241,7 +245,7 @@ class RowStore:
         return Rows(*(column[near] for column in rows))
 
     def _read_table(self, path: str, contigs: Contigs) -> tuple[Array, Array, Match]:
-        """The table comes back as columns, with the contigs numbered and ordered as the FASTA's."""
+        """Returns the table as columns in the FASTA's order, the distinct values and the match."""
         names, table, distinct = self._stored.contents()
         furthest = _furthest(names, table, LAST_START)
         match, numbers = _match(path, names, contigs)
@@ -255,7 +259,7 @@ class RowStore:
         return table, distinct, replace(match, conflicts=conflicts, has_lengths=False)
 
     def _fits(self, table: Array, contig: int, last_start: int, length: int) -> bool:
-        """Whether any rows that start past a contig's end only carry on from those inside it."""
+        """Returns whether the rows that start past a contig's end only continue those inside."""
         if not length <= last_start < length + _OVERHANG:
             return last_start < length
         batches = self._rows(table, contig, length - 1, last_start)
