@@ -235,6 +235,7 @@ def in_use() -> Iterator[None]:
 
     If the cache's disk fills during the block, the error says so.
     """
+    _limit()  # a bad one is refused before the job, and not by the trimming after it
     with ExitStack() as stack, disk_space.cache(root()).named_if_full():
         with suppress(OSError):  # where the cache cannot be written or locked, nobody can trim it
             job = path("running", uuid.uuid4().hex)

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import google_crc32c
 import numpy as np
@@ -124,7 +124,7 @@ class PartFile:
         return struct.pack("<I", google_crc32c.extend((self._seed + place) % 2**32, data))
 
 
-def stored_share(sample: Array, tracks: int) -> float:
+def _stored_share(sample: Array, tracks: int) -> float:
     """Returns about how small the files make bins like these (windows, some tracks, bins)."""
     _, *rows = _packed(sample.copy())
     overhead = (4 + _SEAL_BYTES) / (sample.itemsize * sample.shape[2] * tracks)
@@ -193,7 +193,7 @@ class _Use(NamedTuple):
     target: Array | slice
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class BinCache(TrackWindows):
     """The targets of a plan's windows, which are in record order, and the files that hold them.
 
@@ -209,7 +209,6 @@ class BinCache(TrackWindows):
     uses: list[_Use] = field(default_factory=list)
     tasks: list[tuple[TrackBlock, int]] = field(default_factory=list)
     """The files that were missing when it was placed."""
-    hashes: Any = None  # TRANSITION
     _unassigned: list[int] = field(default_factory=list)
     """The tasks that no runner deals out, so that `catch_up` must do them."""
 
@@ -224,14 +223,14 @@ class BinCache(TrackWindows):
         """
         root = root or self.root
         drafts = storage.join(root, "drafts", cache.key(out)) if out else None
-        share = stored_share(self.sample, len(self.tracks))
+        share = _stored_share(self.sample, len(self.tracks))
         placed = replace(self, root=root, drafts=drafts, stored_share=share, uses=[], tasks=[])
         is_in_cache = root == cache.path("tracks")
         if drafts:
             storage.remove_tree(drafts)
             if is_in_cache:
                 cache.keep(placed.folder)
-        placed.schedule(workers)
+        placed._schedule(workers)
         if drafts and is_in_cache:
             cache.trim(reserve=placed.bytes_to_write())
         return placed
@@ -249,21 +248,6 @@ class BinCache(TrackWindows):
         names = grid.contigs.names, sorted(grid.contigs.aliases.items())
         options = (names, grid.bins, grid.width, astuple(self.rules.widened()))  # for both dtypes
         return storage.join(self.root, cache.key(_CACHE_VERSION, __version__, digests, options))
-
-    def schedule(self, workers: int) -> None:
-        """Finds what the cache holds, and divides the rest into even tasks. Writes nothing."""
-        files = storage.listing(self.folder)
-        wanted, blocks = set(self._keys), []
-        self.tasks.clear()  # TRANSITION
-        for block, missing in self._cached_blocks(files):
-            if wanted.issuperset(block.keys) if missing else wanted.intersection(block.keys):
-                blocks.append(block)
-                self.tasks.extend((block, part) for part in missing)
-                wanted.difference_update(block.keys)
-        for block in self._new_blocks(wanted, workers):
-            blocks.append(block)
-            self.tasks.extend((block, part) for part in range(block.parts))
-        self.uses[:] = self._uses(blocks)
 
     def task_size(self, task: int) -> int:
         """Returns a task's tracks times its windows."""
@@ -368,6 +352,20 @@ class BinCache(TrackWindows):
             file = PartFile(path, len(self._part(block, part)), len(block.keys))
             self._files[block.name, part] = file
         return self._files[block.name, part]
+
+    def _schedule(self, workers: int) -> None:
+        """Fills in a new copy's `uses` and `tasks`, from the files that exist."""
+        files = storage.listing(self.folder)
+        wanted, blocks = set(self._keys), []
+        for block, missing in self._cached_blocks(files):
+            if wanted.issuperset(block.keys) if missing else wanted.intersection(block.keys):
+                blocks.append(block)
+                self.tasks.extend((block, part) for part in missing)
+                wanted.difference_update(block.keys)
+        for block in self._new_blocks(wanted, workers):
+            blocks.append(block)
+            self.tasks.extend((block, part) for part in range(block.parts))
+        self.uses.extend(self._uses(blocks))
 
     def _cached_blocks(self, files: dict[str, int]) -> list[tuple[TrackBlock, list[int]]]:
         """Returns the blocks with a wanted track and their missing parts, the fullest first."""

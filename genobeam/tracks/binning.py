@@ -124,7 +124,7 @@ class Rules:
         return track.model_copy(update={name: value for name, value in rounded.items() if value})
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class TrackWindows:
     """All that decides the targets of some windows, which may be in any order."""
 
@@ -317,14 +317,10 @@ class Binner:
         if rules.unmappable_clip < 1:
             self._unmappable = grid.unmappable_bins(contig, start)
 
-    def bin(self, file: TrackFile, track: TrackSpec) -> tuple[Array, Extremes]:
-        """Returns one track's (windows, bins) targets, and their extremes."""
-        return next(self.bin_each(file, [track]))
-
     def bin_each(
         self, file: TrackFile, tracks: Sequence[TrackSpec]
     ) -> Iterator[tuple[Array, Extremes]]:
-        """Yields what `bin` gives for each of several tracks, from one reading of their file."""
+        """Yields each track's (windows, bins) and extremes, from one reading of their file."""
         tracks = [self._rules.effective(track) for track in tracks]
         shape = len(tracks), self._batches[-1].bins.stop
         stored, beyond = np.empty(shape, self._rules.dtype), np.zeros(shape, bool)

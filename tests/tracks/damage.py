@@ -57,7 +57,7 @@ def main(source, trials):
         path.write_bytes(data)
         file = InputFile(str(path), len(data), name, storage.stat(str(path)).stamp)
         with open_track(Track(spec, file), contigs) as track:
-            return binner.bin(track, spec)[0], track.match.held.sum()
+            return next(binner.bin_each(track, [spec]))[0], track.match.held.sum()
 
     right, held = read("sound", source.read_bytes())
     assert right.any()

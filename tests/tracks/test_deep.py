@@ -11,7 +11,7 @@ from helpers import build, write_rows
 from tracks.made_reads import BARCODES, LENGTHS, random_reads, write_reads
 from tracks.per_base import coverage, inputs, write_bases
 
-from genobeam.jobs.targets import ShardTargets
+from genobeam.jobs.targets import Tracks
 from genobeam.tracks.formats import plain, text_rows
 from genobeam.validation import plain_targets
 
@@ -71,15 +71,16 @@ def test_right_records_need_no_check_of_their_own(job, cli, tmp_path, monkeypatc
 @pytest.mark.parametrize("hashes", [1, 24, 1000])
 @pytest.mark.parametrize(("record", "track"), [(0, 0), (3, 13), (7, 15)])
 def test_one_wrong_bin_is_found(job, cli, monkeypatch, record, track, hashes):
-    take, taken = ShardTargets.take, count()
+    make, taken = Tracks.make, count()
 
-    def spoiled(self, strand):
-        target = take(self, strand).copy()
-        target[5, track] += next(taken) == record
-        return target
+    def spoiled(*given):
+        for batch in make(*given):
+            targets = np.array(batch["target"])
+            targets[:, 5, track] += [next(taken) == record for _ in targets]
+            yield batch | {"target": targets}
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ShardTargets, "take", spoiled)
+        patch.setattr(Tracks, "make", spoiled)
         patch.setattr(plain_targets, "bounds", lambda *_: np.repeat([[-np.inf], [np.inf]], 8, 1))
         build(**job)
     monkeypatch.setattr(plain_targets, "_MOST_HASHES", hashes)

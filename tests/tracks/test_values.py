@@ -113,14 +113,14 @@ def test_bins_equal_per_base_arithmetic_and_pass_validation(
         options = world.interpolate, world.decimals, world.unmappable_clip, world.dtype
         rules = binning.Rules(transform, exact, *options, saturates=is_half)
         with opened(path, grid.contigs) as file:
-            targets, _ = binning.Binner(grid, rules, contig, start).bin(file, spec)
+            targets, _ = next(binning.Binner(grid, rules, contig, start).bin_each(file, [spec]))
             for at, stored in enumerate(targets):
                 if not exact:
                     assert_rounds_to(stored, _expected(world, *world.windows[at]), world.decimals)
                 low, high = plain_targets.bounds(file, spec, grid, rules, contig[at], start[at])
                 assert ((low <= stored) & (stored <= high)).all()
                 alone = binning.Binner(grid, rules, contig[at : at + 1], start[at : at + 1])
-                assert alone.bin(file, spec)[0].tobytes() == stored.tobytes()
+                assert next(alone.bin_each(file, [spec]))[0].tobytes() == stored.tobytes()
 
 
 @settings(max_examples=EXAMPLES // 10)
@@ -199,8 +199,10 @@ def test_other_tools_bigwigs_equal_per_base_arithmetic(reference, name):
     for stat, scale in [("sum", 1), ("mean", 0.001), ("max", 1), ("median", 1), ("sum_sqrt", 0.3)]:
         track = {"sum_stat": stat, "scale": scale}
         with opened(path, contigs) as file:
-            found, _ = binner.bin(
-                file, TrackSpec(identifier="t", file=path, strand_pair=0, **track)
+            found, _ = next(
+                binner.bin_each(
+                    file, [TrackSpec(identifier="t", file=path, strand_pair=0, **track)]
+                )
             )
         assert found.any() or stat == "median"
         assert_rounds_to(found, [expected(values[n], at, 16, 128, track) for n, at in windows])
