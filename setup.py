@@ -42,7 +42,6 @@ setup(
     install_requires=[
         "apache-beam>=2.69,<3",
         "tensorflow>=2.20,<3",
-        "loky>=3.5,<4",
         "pyarrow>=17",
         "ml-dtypes!=0.7.0",  # that release adds a second to every import of TensorFlow
         *light_requirements(),

@@ -10,7 +10,6 @@ import pysam
 import pytest
 from helpers import NO_SPLITS, build, fasta_text, one_hot, random_bases, raw_records
 
-from genobeam.inputs import fasta as fasta_scan
 from genobeam.inputs import genome
 from genobeam.inputs.files import identify
 
@@ -214,7 +213,7 @@ def test_the_cache_goes_by_content_not_by_path(fasta, monkeypatch):
     fasta.write_bytes(GZIP)
     first = genome.prepare(identify(str(fasta)))
     moved = fasta.rename(fasta.with_name("moved.fa"))
-    monkeypatch.setattr(fasta_scan, "scan_fasta", lambda *_: pytest.fail("scanned again"))
+    monkeypatch.setattr(genome, "scan_fasta", lambda *_: pytest.fail("scanned again"))
     assert genome.prepare(identify(str(moved))).clean_path == first.clean_path
 
 
@@ -241,7 +240,8 @@ def test_clearing_the_cache_removes_its_copies_and_nothing_else(fasta, cache, cl
     assert cli("cache", "--json").json["path"] == str(cache)
     assert len(copies(cache)) == 1
     assert cli("cache", "--clear").status == 0
-    assert [path.name for path in cache.rglob("*") if path.is_file()] == ["mine.txt"]
+    left = sorted(path.name for path in cache.rglob("*") if path.is_file())
+    assert left == ["CACHEDIR.TAG", "mine.txt"]
     assert cli("validate", tmp_path / "first", "--deep").status == 0
     assert tiles(fasta, tmp_path / "second") == TILES
 
