@@ -20,7 +20,7 @@ from genobeam.errors import Notes
 from genobeam.inputs import genome
 from genobeam.inputs.files import identify
 from genobeam.intervals import Spans
-from genobeam.jobs.build import BuildPlanner
+from genobeam.jobs import commands
 from genobeam.options.build import BuildConfig
 from genobeam.windows import placing, splits
 from genobeam.windows.homology.audit import Audit
@@ -90,7 +90,7 @@ def real(arguments: argparse.Namespace) -> None:
                 options = {"fasta": fasta, "length": length, "homology": policy, "seed": seed}
                 if kind == "contigs":
                     options |= {"valid": 0, "test": names[3 * seed : 3 * seed + 3]}
-                plan = BuildPlanner(BuildConfig(**options), Notes()).plan()
+                plan = commands.plan(commands.resolve(BuildConfig(**options), Notes()), Notes())
                 counts, rows = plan.manifest.splits, plan.rows
                 where = zip(rows["chrom"].tolist(), rows["start"].tolist(), strict=True)
                 split = dict(

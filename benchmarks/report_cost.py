@@ -10,7 +10,7 @@ from genobeam.dataset import plan_file
 from genobeam.dataset.stored import StoredDataset
 from genobeam.report import findings, page
 from genobeam.report.summary import SummaryAccumulator
-from genobeam.validation import shards
+from genobeam.validation.read_back import tf_batches
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("dataset", type=Path)
@@ -28,7 +28,7 @@ def timed(action, *arguments):
 def observe(index):
     shard = manifest.shards[index]
     observer = timed(timed(SummaryAccumulator, manifest, places).observer, index)
-    for batch in shards.batches(dataset.path(shard.file), manifest.compression, dataset.schema):
+    for batch in tf_batches(dataset.path(shard.file), manifest.compression, dataset.schema):
         timed(observer.add, batch)
     return timed(observer.result)
 

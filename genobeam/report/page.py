@@ -28,7 +28,6 @@ from genobeam.report.summary import (
     TrackTable,
 )
 from genobeam.storage.threads import in_threads
-from genobeam.windows.homology import audit
 
 if TYPE_CHECKING:
     import jinja2
@@ -126,14 +125,8 @@ class StagedReport:
     def _summary(self, manifest: Manifest) -> Summary:
         plan = storage.read(self._output.waiting(layout.PLAN))
         rows = in_threads(self._shard_rows, range(len(self._shards)))
-        pairs = (
-            audit.read_table(storage.read(self._output.waiting(audit.TABLE)), manifest.contigs)
-            if manifest.homology
-            else {}
-        )
-        return self._accumulator.finish(manifest).with_plan(
-            rows, plan_file.table_in(plan, "dropped"), pairs
-        )
+        dropped, pairs = (plan_file.table_in(plan, name) for name in ("dropped", "near_copies"))
+        return self._accumulator.finish(manifest).with_plan(rows, dropped, pairs)
 
 
 class _Guard:

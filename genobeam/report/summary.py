@@ -22,7 +22,6 @@ from genobeam.report.across import Across
 from genobeam.report.gather import Design, Example, Gatherer, ShardTally, reference_split
 from genobeam.report.places import Copies, Dropped, Places
 from genobeam.report.signals import Likeness
-from genobeam.windows.homology import audit
 from genobeam.windows.leakage import Leak
 
 _AUDITED = ("build", "convert")
@@ -237,12 +236,7 @@ def survey(dataset: StoredDataset, threads: int, advance: Callable[[int], None])
     finally:
         stopped.set()
         pool.shutdown(cancel_futures=True)
-    dropped = plan_file.dropped_of(dataset)
-    pairs = (
-        audit.read_table(dataset.side_file(audit.TABLE) or b"", manifest.contigs)
-        if manifest.homology
-        else {}
-    )
+    dropped, pairs = plan_file.dropped_of(dataset), plan_file.near_copies_of(dataset)
     return accumulator.finish(manifest).with_plan([coordinates], dropped, pairs)
 
 

@@ -19,6 +19,8 @@ from genobeam.intervals import Spans, ranges
 from genobeam.windows.splits import split_order
 from genobeam.windows.windows import Drops, Origin, Windows
 
+Edge: TypeAlias = Literal["pad", "shift", "drop", "error"]
+
 _ALTERNATES = (
     *("*_alt", "*_fix", "chr*_*_hap[0-9]", "HLA-*", "CHR_H*", "HSCHR*", "HG*_PATCH"),
     *("*decoy*", "hs37d5", "hs38d1*", "chrEBV"),
@@ -73,22 +75,6 @@ def _nothing_fits(
     return InputError(
         f"No window fits. {found}, and a window's labelled span needs {span:,}. Try {fits}."
     )
-
-
-Anchor: TypeAlias = Literal["centre", "summit", "start", "end", "tss", "tes"]
-ENDS = ("start", "end", "tss", "tes")
-"""The anchors that depend on a row's strand."""
-OF_GENES = ("tss", "tes")
-"""Those of them that mean nothing where the strand is unknown."""
-
-
-def twice_end(anchor: str, start: Ints, end: Ints, minus: Bools) -> Ints:
-    """The middle of each row's first or last base along its strand, in half bases."""
-    is_left = minus != (anchor in ("start", "tss"))
-    return np.asarray(2 * np.where(is_left, start, np.maximum(end - 1, start)) + 1)
-
-
-Edge: TypeAlias = Literal["pad", "shift", "drop", "error"]
 
 
 def from_rows(rows: Rows, contigs: Contigs, length: int | None, mirror: bool = True) -> Windows:

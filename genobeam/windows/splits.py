@@ -304,8 +304,9 @@ class _Dealer:
 
     def _straddlers(self, split: Ints, priority: Ints) -> Bools:
         """Returns which windows share a base with a kept one of a split earlier in `priority`."""
-        rank = np.argsort(priority[::-1])[split.clip(0)] * (split >= 0)
-        return SplitOverlaps(self._index, rank).giving_way() & (split >= 0)
+        ranks = np.append(np.argsort(priority[::-1]), [0, 0])  # the last two, for dropped windows
+        lost = SplitOverlaps(self._index, ranks.astype(np.int16)[split]).giving_way()
+        return lost & (split >= 0)
 
 
 def _check(windows: Windows, wanted: Wanted, before: int, largest: int, notes: Notes) -> None:

@@ -1,3 +1,4 @@
+import json
 import random
 
 import numpy as np
@@ -170,6 +171,26 @@ def test_the_report_draws_copies_within_a_dataset_and_finds_them_in_another(tmp_
         for chrom, split in (("a", "train"), ("b", "test"))
         for start in (0, 20_000, 40_000)
     }
+
+
+def test_the_report_takes_copies_from_the_plan_or_else_from_the_list(tmp_path, cli):
+    fasta = with_copy(tmp_path, A[5000:19_000])
+    fasta.write_text(fasta.read_text().replace(">a", ">=a"))  # which homology.tsv escapes
+    build(fasta=fasta, out=(out := tmp_path / "out"), **KEPT)
+
+    def section():
+        return (out / "report.html").read_text().split('id="copies"')[1].split("</section>")[0]
+
+    built, listed = section(), (out / "homology.tsv").read_bytes()
+    assert ">=a:0-30000" in built and b"\t'=a\t" in listed
+    (out / "homology.tsv").write_text("edited")
+    assert cli("report", out).status == 0 and section() == built
+
+    (out / "homology.tsv").write_bytes(listed)
+    older = manifest(out)
+    older["files"] = [info for info in older["files"] if info["file"] != "plan.npz.gz"]
+    (out / "manifest.json").write_text(json.dumps(older))
+    assert cli("report", out).status == 0 and section() == built
 
 
 @pytest.mark.parametrize("strand", "+-")

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any, Literal, TypeAlias
@@ -271,20 +270,15 @@ def table_text(table: Columns) -> Iterator[bytes]:
 
 
 def read_table(content: bytes, contig_names: Iterable[str]) -> Columns:
-    """Parses the homology.tsv of an older dataset, whose plan has no pairs. Skips damaged rows."""
-    unescaped, rows = {tsv.cell(name): name for name in contig_names}, []
-    for line in content.decode(errors="replace").split("\n")[1:]:
-        with suppress(ValueError, OverflowError):
-            cells = zip(_COLUMNS.values(), line.rstrip("\r").split("\t"), strict=True)
-            rows.append([unescaped.get(c, c) if kind is TEXT else kind(c) for kind, c in cells])
-    return {
-        name: np.array([row[at] for row in rows], kind)
-        for at, (name, kind) in enumerate(_COLUMNS.items())
-    }
-
-
-def table(windows: Windows, pairs: Pairs) -> Iterator[bytes]:
-    return table_text(pair_table(windows, pairs))
+    """Parses the content of a homology.tsv into the columns of `pair_table`."""
+    cells, table = content.decode().replace("\n", "\t").split("\t")[len(_COLUMNS) : -1], {}
+    unescaped = {tsv.cell(name): name for name in contig_names}
+    for at, (name, kind) in enumerate(_COLUMNS.items()):
+        column = cells[at :: len(_COLUMNS)]
+        if name.endswith("chrom"):
+            column = [unescaped.get(cell, cell) for cell in column]
+        table[name] = np.array(column, kind)
+    return table
 
 
 def _by_split(windows: Windows) -> list[Spans]:
