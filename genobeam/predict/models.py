@@ -301,7 +301,8 @@ def _torch() -> Any:
     return torch
 
 
-def _torch_device(name: str | None) -> Any:
+def find_device(name: str | None) -> Any:
+    """Returns PyTorch's device for --device, having tried it."""
     torch = _torch()
     try:
         return torch.zeros(1, device=(name or "cpu").replace("gpu", "cuda")).device
@@ -356,7 +357,7 @@ class TorchScript(PyTorchModel):
     """A file from torch.jit.save."""
 
     def load(self) -> LoadedModel:
-        device = _torch_device(self.device)
+        device = find_device(self.device)
         with storage.open_read(self.path) as file:
             return _loaded_module(_torch().jit.load(file, map_location=device).eval(), device)
 
@@ -365,7 +366,7 @@ class Export(PyTorchModel):
     """A file from torch.export.save."""
 
     def load(self) -> LoadedModel:
-        device = _torch_device(self.device)
+        device = find_device(self.device)
         from torch.export.passes import move_to_device_pass
 
         with storage.local_copy(self.path) as path:
@@ -413,7 +414,7 @@ class FromFunction(PyTorchModel):
     def load(self) -> LoadedModel:
         """Calls the function with a fixed seed, so that random weights agree in every process."""
         torch, (folder, name, function) = _torch(), _parts(self.path)
-        device = _torch_device(self.device)
+        device = find_device(self.device)
         with _searching(folder), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             make = getattr(importlib.import_module(name), function)
