@@ -43,7 +43,7 @@ def main(words: Sequence[str] | None = None) -> None:
     parser.add_argument("--stride", type=int, help="The bases from one window to the next.")
     arguments, beam_flags = parser.parse_known_args(words)
 
-    options = PipelineOptions(beam_flags)
+    options = PipelineOptions(["--direct_num_workers=4", *beam_flags])  # threads, on this machine
     # Beam's default, DirectRunner, downloads Prism before it falls back to FnApiRunner.
     runner = options.view_as(StandardOptions).runner or FnApiRunner()
     with beam.Pipeline(runner, options) as pipeline:

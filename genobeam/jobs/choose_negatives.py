@@ -88,8 +88,7 @@ def _free_bases(
             )
         )
     used = chosen & np.isin(np.arange(len(chosen)), rows.contig)
-    offsets = contigs.offsets[used]
-    return Spans.union(offsets, offsets + contigs.lengths[used]).without(Spans.joined(barred))
+    return contigs.spans(used).without(Spans.joined(barred))
 
 
 def _features(

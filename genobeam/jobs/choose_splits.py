@@ -22,9 +22,9 @@ from genobeam.jobs.track_plan import spread
 from genobeam.options.build import DEFAULT_SHARE, BuildConfig
 from genobeam.options.kinds import flag
 from genobeam.records.encodings import reverse_complement
-from genobeam.windows import splits, splits_from
+from genobeam.windows import split_map, splits
 from genobeam.windows.split_map import SplitMap
-from genobeam.windows.splits import hold_out
+from genobeam.windows.splits import Wanted, hold_out
 from genobeam.windows.windows import Windows
 
 if TYPE_CHECKING:
@@ -38,8 +38,6 @@ _NEW_SERIES = "To start a new series, with new splits, give --out another folder
 
 Links = Callable[[Windows], tuple[Ints, Ints] | None]
 """Gives the pairs of windows to keep in one split, if any."""
-Wanted = dict[str, float | list[int]]
-"""Each split's share of the windows, or its contigs."""
 
 
 @dataclass(frozen=True)
@@ -131,9 +129,9 @@ def _from_regions(
 
         def place(given: Windows, notes: Notes) -> Windows:
             chains = read_alignment(alignment)
-            return splits_from.by_orthologue(given, regions, chains, config.aligned_as, notes)
+            return split_map.by_orthologue(given, regions, chains, config.aligned_as, notes)
     else:
-        inherited = splits_from.split_map(regions, contigs, config.length, notes)
+        inherited = split_map.of_regions(regions, contigs, config.length, notes)
         if dataset and (clash := _other_bases(dataset, contigs, job.inputs["fasta"])):
             raise InputError(
                 f"{dataset.folder} is of another genome: {clash}, so its coordinates mean nothing "
@@ -141,7 +139,7 @@ def _from_regions(
             )
 
         def place(given: Windows, notes: Notes) -> Windows:
-            return splits_from.by_position(given, inherited, path, notes)
+            return split_map.by_position(given, inherited, path, notes)
 
     windows = place(windows, notes)
     if any(_named(config)):
@@ -199,7 +197,7 @@ def _as_before(
             "this version cannot keep that one's splits. If the contigs were renamed, give "
             f"--aliases. {_NEW_SERIES}"
         )
-    clash = splits_from.other_length(earlier.lengths, contigs)
+    clash = split_map.other_length(earlier.lengths, contigs)
     if clash := clash or _other_bases(previous, contigs, job.inputs["fasta"]):
         raise InputError(
             f"The FASTA is another assembly than that of {previous.folder}: {clash}. This "
@@ -210,14 +208,14 @@ def _as_before(
     inherited = SplitMap.of(earlier, contigs).covering(length, rule.wanted, job.config.seed)
 
     def place(given: Windows, notes: Notes) -> Windows:
-        return splits_from.by_position(given, inherited, "The previous version", notes)
+        return split_map.by_position(given, inherited, "The previous version", notes)
 
     windows, rule = place(windows, notes), replace(rule, inherited=inherited, place=place)
     if lost := [name for name in rule.wanted or () if name not in windows.split_names]:
         raise InputError(f"No window lies where {previous.folder} has {lost[0]}. {_NEW_SERIES}")
     if rule.is_dealt and (linked := links(windows)) is not None:
         is_new = inherited.place(windows)[1] == 0
-        windows = splits_from.with_their_copies(windows, linked, is_new, rule.were_stored(windows))
+        windows = split_map.with_their_copies(windows, linked, is_new, rule.were_stored(windows))
     return windows, rule
 
 

@@ -155,14 +155,14 @@ class Recorder:
             record[name] = conform(name, feature, value, window)
         return record, features
 
-    def has_planned_letters(self, record: Record) -> bool:
-        """Says whether a record still has the letters that `PlanWindows` searched."""
-        plan, fasta = self.metadata.plan, self.metadata.fasta
-        if plan is None or plan.config.homology == "off":
-            return True
-        if fasta is None or fasta.digest != plan.inputs["fasta"].digest:
-            return False
-        return record["chrom"] in self.metadata.contigs and self._read(record) is not None
+    def fasta_letters(self, window: Record) -> bytes | None:
+        """Reads a window's letters from the FASTA, if they are what its encoded sequence holds."""
+        fasta = self.metadata.fasta
+        if fasta is None or window["chrom"] not in self.metadata.contigs:
+            return None
+        letters = genome_source.read_one(genome.reader(fasta), window)
+        encoded = ENCODINGS[self.metadata.encoding].encode(letters)
+        return letters if np.array_equal(encoded, window["sequence"]) else None
 
     def _window(self, element: Mapping[str, Any]) -> Record:
         if not isinstance(element, Mapping) or not element.keys() >= set(_NEEDED):
@@ -210,12 +210,4 @@ class Recorder:
         if isinstance(window["sequence"], bytes | str):
             return {}
         codec, length = ENCODINGS[self.metadata.encoding], window["end"] - window["start"]
-        return {"sequence": self._read(window) or codec.letters(window["sequence"], length)}
-
-    def _read(self, window: Record) -> bytes | None:
-        """Reads a window's letters from the FASTA, if they are what its encoded sequence holds."""
-        if self.metadata.fasta is None:
-            return None
-        letters = genome_source.read_one(genome.reader(self.metadata.fasta), window)
-        encoded = ENCODINGS[self.metadata.encoding].encode(letters)
-        return letters if np.array_equal(encoded, window["sequence"]) else None
+        return {"sequence": self.fasta_letters(window) or codec.letters(window["sequence"], length)}

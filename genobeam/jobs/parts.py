@@ -1,6 +1,7 @@
 """The files in which `WriteDataset` keeps a pipeline's records until all of them are known.
 
 A part's records are in the order that they will have, so a shard reads one range of each part.
+A sequence that no step has changed is left empty there, and is read from the FASTA again.
 """
 
 import re
@@ -15,10 +16,13 @@ import xxhash
 from isal import isal_zlib
 
 from genobeam import storage
-from genobeam.arrays import TEXT, Columns
+from genobeam.arrays import TEXT, Array, Columns
 from genobeam.errors import InputError, quote
+from genobeam.inputs import genome
 from genobeam.inputs.contigs import Contigs
+from genobeam.inputs.files import InputFile
 from genobeam.jobs.elements import PLAN_ROW, Features, Recorder, check_alike
+from genobeam.jobs.genome_source import read_sequences
 from genobeam.jobs.source import FeatureSource, Shard
 from genobeam.jobs.staging import Stored
 from genobeam.records import batches, example
@@ -39,7 +43,7 @@ _INDEX: dict[str, Any] = {
     "split": TEXT,
     "digest": np.uint64,
     "is_widened": bool,
-    "has_planned_letters": bool,
+    "is_in_fasta": bool,
     PLAN_ROW: np.int64,  # -1 unless it comes from `PlanWindows`
 }
 
@@ -80,14 +84,16 @@ class PartWriter:
         is_widened = "target" in record and _is_widened(record["target"], features["target"])
         if is_widened:
             features = features | {"target": features["target"].widened()}
-        packed = isal_zlib.compress(b"".join(example.serialize(record, features)), 1)
+        is_in_fasta = self._recorder.fasta_letters(record) is not None
+        kept = record | {"sequence": record["sequence"][:0]} if is_in_fasta else record
+        packed = isal_zlib.compress(b"".join(example.serialize(kept, features)), 1)
         row = {name: record[name] for name in ("chrom", "start", "end", "strand", *self._planned)}
         self._bytes += len(packed) + 500 + sum(getattr(v, "nbytes", 0) for v in row.values())
         self._rows.append(
             row
             | {"split": split, "digest": digest(record, features), "is_widened": is_widened}
-            | {"has_planned_letters": self._recorder.has_planned_letters(record)}
-            | {PLAN_ROW: element.get(PLAN_ROW, -1) if self._planned else -1, "packed": packed}
+            | {PLAN_ROW: element.get(PLAN_ROW, -1) if self._planned else -1}
+            | {"is_in_fasta": is_in_fasta, "packed": packed}
         )
 
     @property
@@ -127,6 +133,10 @@ class Parts(FeatureSource):
     """Of the records in the parts."""
     places: Columns
     """Each record's `part`, `offset`, `size`, `digest` and `is_widened`, in record order."""
+    fasta: InputFile | None
+
+    def files(self) -> list[InputFile]:
+        return [self.fasta] if self.fasta else []
 
     def _schema_of(self, is_widened: bool) -> Schema:
         return self.schema.widened("target") if is_widened else self.schema
@@ -149,10 +159,24 @@ class Parts(FeatureSource):
                 packed = content[offset[at] - first : offset[at] - first + size[at]]
                 records.append(isal_zlib.decompress(packed))
             if len(parse) == 1:
-                yield planned | parse[widths[0]](records)
+                batch = parse[widths[0]](records)
             else:
                 each = zip(widths[places], records, strict=True)
-                yield planned | batches.of(batches.first(parse[w]([data])) for w, data in each)
+                batch = batches.of(batches.first(parse[w]([data])) for w, data in each)
+            yield planned | batch | {"sequence": self._sequences(batch)}
+
+    def _sequences(self, batch: Batch) -> Array | list[Array]:
+        """Returns a batch's sequences, with the empty ones filled in from the FASTA."""
+        stored = batch["sequence"]
+        empty = np.flatnonzero([not len(sequence) for sequence in stored])
+        if self.fasta is None or not len(empty):
+            return stored
+        letters = read_sequences(genome.reader(self.fasta), batches.take(batch, empty))
+        encoded = self.schema.codec.encode_all(letters)
+        if len(empty) == len(stored):
+            return encoded
+        filling = iter(encoded)
+        return [sequence if len(sequence) else next(filling) for sequence in stored]
 
     @contextmanager
     def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:
@@ -166,7 +190,7 @@ class Parts(FeatureSource):
 
 
 def _is_widened(target: Any, declared: StoredFeature) -> bool:
-    """Whether `AddTargets` gave this window float32, where others may have float16."""
+    """Says whether `AddTargets` gave this window float32, where others may have float16."""
     return declared.dtype == "float16" and target.dtype == np.float32
 
 

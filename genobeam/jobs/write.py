@@ -105,7 +105,7 @@ def _select(job: WriteJob, notes: Notes) -> Selection:
     metadata, planned = job.metadata, job.planned
     if planned and (windows := _in_planned_order(job.index, planned.windows)):
         is_whole = np.array_equal(windows.origin, planned.windows.origin)
-        if is_whole and job.index["has_planned_letters"].all():
+        if is_whole and _has_planned_letters(job):
             return replace(planned, windows=windows)
         windows, leaks, near_copies, pairs = _separated(job, windows, notes)
         return replace(planned, windows=windows, leaks=leaks, near_copies=near_copies, pairs=pairs)
@@ -123,6 +123,13 @@ def _select(job: WriteJob, notes: Notes) -> Selection:
     classes, names = (planned.classes, planned.label_names) if planned else (metadata.classes, [])
     mirrored = planned.mirrored if planned else metadata.mirrored
     return Selection(windows, False, regions, classes, names, leaks, near_copies, pairs, mirrored)
+
+
+def _has_planned_letters(job: WriteJob) -> bool:
+    """Says whether every record still has the letters that `PlanWindows` searched."""
+    fasta, plan = job.metadata.fasta, job.metadata.plan
+    is_same_fasta = fasta and plan and fasta.digest == plan.inputs["fasta"].digest
+    return bool(is_same_fasta and job.index["is_in_fasta"].all())
 
 
 def _in_planned_order(index: Columns, planned: Windows) -> Windows | None:
@@ -173,8 +180,7 @@ def _as_genome(job: WriteJob, windows: Windows, folder: str) -> Genome:
                     forward = reverse_complement(letters) if windows.minus[at] else letters
                     file.seek(starts[at])
                     file.write(forward[skipped[at] :][: ends[at] - starts[at]])
-    whole = Spans.union(contigs.offsets, contigs.offsets + contigs.lengths)
-    unknown = whole.without(Spans.union(starts, ends))
+    unknown = contigs.spans().without(Spans.union(starts, ends))
     return Genome.of_letters(path, contigs, unknown)
 
 
@@ -182,8 +188,8 @@ def _source(job: WriteJob, schema: Schema, records: Ints) -> Source:
     """Returns the source of these rows of the index, in this order."""
     paths = [part.index.path for part in job.parts]
     given = schema.model_copy(update={"record": "Example", "features": job.parts[0].features})
-    places = ("part", "offset", "size", "digest", "is_widened")
-    return Source(schema, [Parts(paths, given, {n: job.index[n][records] for n in places})])
+    places = {n: job.index[n][records] for n in ("part", "offset", "size", "digest", "is_widened")}
+    return Source(schema, [Parts(paths, given, places, job.metadata.fasta)])
 
 
 def _schema(job: WriteJob, lengths: Ints) -> Schema:

@@ -40,7 +40,7 @@ from genobeam.options.kinds import (
 from genobeam.records.encodings import EncodingName
 from genobeam.records.feature import check_names
 from genobeam.windows.placing import Edge
-from genobeam.windows.splits_from import AlignedAs
+from genobeam.windows.split_map import AlignedAs
 
 DEFAULT_SHARE = 0.1
 """Of the windows, for each of valid and test."""
