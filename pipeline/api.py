@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from genobeam import imports
 from genobeam.dataset import lock
+from genobeam.dataset.layout import damage
 from genobeam.dataset.manifest import Manifest, ShardInfo, read_manifest
-from genobeam.dataset.output import damage
 from genobeam.errors import GenobeamError, InputError, Notes, from_os_error
 from genobeam.jobs import commands
 from genobeam.jobs.launch import Finished, Launch
@@ -109,11 +109,11 @@ class _Run:
             self._watcher.notes.tell(runner.notice)
         runner.warm_up()
         plan = commands.plan(self._job, self._watcher.notes)
-        ticket = self._launch.stage(plan, hold.lease, runner.workers, runner.on_cluster)
+        staged = self._launch.stage(plan, hold.lease, runner.workers, runner.on_cluster)
         resumes = bool(output.receipts())
         self._watcher.planned(plan)
         try:
-            counters = runner.run(ticket, plan, self._advance)
+            counters = runner.run(staged, plan, self._advance)
         finally:
             hold.handed_over = runner.job_is_live
         if counters is None:
@@ -122,7 +122,7 @@ class _Run:
         found = read_manifest(output.folder)
         if (
             found is None
-            or found.fingerprint != ticket.fingerprint
+            or found.fingerprint != staged.fingerprint
             or not self._finished_whole(found)
         ):
             raise GenobeamError(

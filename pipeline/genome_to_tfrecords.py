@@ -43,9 +43,11 @@ def main(words: Sequence[str] | None = None) -> None:
     parser.add_argument("--stride", type=int, help="The bases from one window to the next.")
     arguments, beam_flags = parser.parse_known_args(words)
 
-    options = PipelineOptions(["--direct_num_workers=4", *beam_flags])  # threads, on this machine
-    # Beam's default, DirectRunner, downloads Prism before it falls back to FnApiRunner.
-    runner = options.view_as(StandardOptions).runner or FnApiRunner()
+    options = PipelineOptions(beam_flags)
+    runner = options.view_as(StandardOptions).runner
+    if runner is None:  # Beam's default, DirectRunner, would first download Prism
+        runner = FnApiRunner()
+        options = PipelineOptions(beam_flags, direct_num_workers=4, direct_running_mode=None)
     with beam.Pipeline(runner, options) as pipeline:
         genome_to_tfrecords(pipeline, **vars(arguments))
 

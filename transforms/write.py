@@ -157,21 +157,21 @@ class WriteDataset(beam.PTransform):
         planned_features, selection = planned_side_inputs(windows)
         recorder = partial(Recorder, config, metadata, self._features)
         writer = _WriteParts(storage.join(self._parts, uuid.uuid4().hex), recorder)
-        staged = (
+        planned = (
             windows
             | "OneWindow" >> beam.WindowInto(GlobalWindows())
             | "WriteParts" >> beam.ParDo(writer, planned_features)  # a Part for many records
             | "GatherParts" >> beam.combiners.ToList()
             | "Plan" >> beam.Map(_plan, config, metadata, selection)  # one StagedJob
         )
-        ticket = beam.pvalue.AsSingleton(staged)
+        staged = beam.pvalue.AsSingleton(planned)
         numbers = (
             windows.pipeline
             | "Lanes" >> beam.Create(range(stages.LANES), reshuffle=False)
-            | "NumberShards" >> beam.FlatMap(_numbers, ticket)
+            | "NumberShards" >> beam.FlatMap(_numbers, staged)
             | beam.Reshuffle()
         )
-        return stages.finish_shards(numbers, ticket) | "Tidy" >> beam.Map(_tidy, self._parts)
+        return stages.finish_shards(numbers, staged) | "Tidy" >> beam.Map(_tidy, self._parts)
 
 
 class _WriteParts(beam.DoFn):
@@ -222,5 +222,5 @@ def _tidy(dataset: str, folder: str) -> str:
     return dataset
 
 
-def _numbers(lane: int, ticket: StagedJob) -> Iterable[int]:
-    return stages.in_lane(lane, ticket.shards)
+def _numbers(lane: int, staged: StagedJob) -> Iterable[int]:
+    return stages.in_lane(lane, staged.shards)

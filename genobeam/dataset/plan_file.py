@@ -18,8 +18,8 @@ from pydantic import TypeAdapter
 from genobeam import storage
 from genobeam.arrays import TEXT, Array, Columns
 from genobeam.dataset import layout
+from genobeam.dataset.layout import damage
 from genobeam.dataset.manifest import FileName
-from genobeam.dataset.output import damage
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import ValidationError
 from genobeam.windows.homology import audit

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from genobeam.arrays import TEXT, Bools, Columns, Ints
-from genobeam.dataset import coordinates, plan_file
+from genobeam.dataset import plan_file
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, Notes, counted, some
 from genobeam.inputs.chains import read_alignment
@@ -21,6 +21,7 @@ from genobeam.intervals import Spans
 from genobeam.jobs.track_plan import spread
 from genobeam.options.build import DEFAULT_SHARE, BuildConfig
 from genobeam.options.kinds import flag
+from genobeam.records.batches import concatenate
 from genobeam.records.encodings import reverse_complement
 from genobeam.windows import split_map, splits
 from genobeam.windows.split_map import SplitMap
@@ -222,7 +223,7 @@ def _as_before(
 def _wanted(config: BuildConfig, contigs: Contigs, notes: Notes) -> Wanted:
     if config.folds:
         return {f"fold{number}": 1 / config.folds for number in range(config.folds)}
-    wanted: Wanted = {"train": 1.0}
+    wanted: dict[str, float | list[int]] = {"train": 1.0}
     for name, choice in (("valid", config.valid), ("test", config.test)):
         if isinstance(choice, tuple):
             held: float | list[int] = contigs.select(choice, f"--{name}", notes)
@@ -306,7 +307,7 @@ def _regions_of(dataset: StoredDataset) -> Regions:
     split = np.repeat(np.array(list(splits), TEXT), list(splits.values()))
     rows = dataset.coordinates | {"split": split, "is_free": np.zeros(len(split), bool)}
     if recorded := plan_file.regions_of(dataset):
-        rows = coordinates.concatenate([rows, recorded])
+        rows = concatenate([rows, recorded])
         # They cover each contig, so the last of them ends where it does.
         order = np.argsort(recorded["end"], kind="stable")
         ends = recorded["chrom"][order].tolist(), recorded["end"][order].tolist()

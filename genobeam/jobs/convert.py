@@ -10,10 +10,8 @@ import numpy as np
 
 from genobeam.arrays import Columns
 from genobeam.dataset import layout
-from genobeam.dataset.coordinates import concatenate
 from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.plan_file import PlanTables, read_plan
-from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, Notes, quote, some
 from genobeam.inputs.contigs import Contigs, with_aliases
 from genobeam.inputs.genome import Genome, open_genome
@@ -35,6 +33,7 @@ from genobeam.jobs.track_plan import (
 from genobeam.options.convert import ConvertConfig
 from genobeam.options.kinds import flag
 from genobeam.records import batches
+from genobeam.records.batches import concatenate
 from genobeam.records.schema import Schema, StoredFeature
 from genobeam.tracks.discovery import measured_contigs
 from genobeam.tracks.spec import DEFAULT_TRANSFORM, TrackSpec
@@ -135,21 +134,23 @@ def plan(job: ConvertJob, notes: Notes, stored: Manifest | None = None) -> Plan:
             [derived.dropped_table(dataset)], islice(drops.table(), 1, None)
         )
 
-    schema = _schema(dataset, geometry, tables.rows, len(table.tracks) if table else 0)
+    schema = _schema(job, geometry, tables.rows)
     originals = Originals(dataset, numbers, job.watched)
     sources: list[FeatureSource] = [Copied(originals, schema, job.kept)]
     if fasta:
         sources.append(ComparedSequences(fasta, schema, originals))
     samples = _sample(Source(schema, sources, originals), tables.rows, len(numbers))
-    if added and windows and schema.bin:
+    if added and windows:
         if stored is None:
             _check_masks(config, _new_settings(job))
             added.check(bool((tables.rows["strand"] == "-").any()), notes)
-        shape = schema.bins or 0, schema.bin
-        grid = make_grid(config, windows.contigs, *shape, notes, is_stored=stored is not None)
-        starts = windows.start + schema.crop
+        name = schema.targets[-1]
+        axis = schema.features[name].axis
+        assert axis and axis.count
+        grid = make_grid(config, windows.contigs, axis.count, axis.step, notes, stored is not None)
+        starts = windows.start + axis.offset
         bins = added.bin_cache(grid, windows.contig, starts, config.scratch, notes)
-        sources.append(Tracks(schema.target or "", bins))
+        sources.append(Tracks(name, bins))
         samples.append(sample_targets(bins))
 
     splits = derived.kept_splits(dataset, numbers)
@@ -223,15 +224,12 @@ def _geometry(job: ConvertJob) -> Schema:
     )
 
 
-def _schema(dataset: StoredDataset, geometry: Schema, rows: Columns, tracks: int) -> Schema:
-    features = dict(geometry.features)
+def _schema(job: ConvertJob, geometry: Schema, rows: Columns) -> Schema:
+    features = geometry.features | derived.carried_features(job.dataset, rows)
     for name in geometry.sequences:
         features[name] = StoredFeature.of_sequence(geometry.encoding, geometry.length)
-    if tracks and geometry.length and geometry.bin:
-        bins = (geometry.length - 2 * geometry.crop) // geometry.bin
-        target = StoredFeature.of_tracks(bins, tracks, geometry.target_dtype)
-        features[geometry.target or "target"] = target
-    return geometry.changed(features=features | derived.carried_features(dataset, rows))
+    added = len(job.added.tracks) if job.added else 0
+    return geometry.changed(features=features).with_tracks(job.kept, added)
 
 
 def _windows(job: ConvertJob, margin: int, genome: Genome | None, notes: Notes) -> Windows:

@@ -7,11 +7,10 @@ import numpy as np
 
 from genobeam import storage
 from genobeam.arrays import TEXT, Columns, Ints
-from genobeam.dataset import basenji, layout
-from genobeam.dataset.output import damage
+from genobeam.dataset import layout
 from genobeam.dataset.stored import StoredDataset
 from genobeam.dataset.versions import root_of
-from genobeam.errors import InputError, Notes, ValidationError
+from genobeam.errors import InputError, Notes
 from genobeam.inputs.files import InputFile, identify
 from genobeam.jobs.job import Job
 from genobeam.jobs.plan import Sharding
@@ -63,8 +62,8 @@ def resolve_source(
     inputs = {"source": identify(dataset.path(layout.STATISTICS))}
     inputs |= {f"source {name}": file for name in names if (file := identified(name))}
     decisions = {}
-    if dataset.manifest.container == "zarr":  # a file for each row is too many to list as inputs
-        files = in_threads(identified, basenji.zarr_files(dataset.folder, dataset.manifest))
+    if unlisted := dataset.container.unlisted_files(dataset.files):  # too many to list as inputs
+        files = in_threads(identified, unlisted)
         decisions["source.arrays"] = cache.key([file and file.digest for file in files])[:16]
     return dataset, inputs, decisions
 
@@ -74,9 +73,7 @@ def check_source(dataset: StoredDataset, notes: Notes) -> None:
     manifest = dataset.manifest
     with dataset.files.unchanged():
         for info in (*manifest.files, *manifest.shards):
-            path = dataset.path(info.file)
-            if problem := damage(path, info, thorough=info in manifest.files):
-                raise ValidationError(f"{path} {problem}.")
+            layout.check_file(dataset.path(info.file), info, thorough=info in manifest.files)
     for warning in manifest.warnings if dataset.is_basenji else ():
         notes.tell(f"{dataset.folder}: {warning}")
 

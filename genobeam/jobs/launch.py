@@ -4,15 +4,16 @@ import heapq
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from genobeam import storage
 from genobeam.dataset import lock, versions
+from genobeam.dataset.layout import damage
 from genobeam.dataset.lock import Lease
 from genobeam.dataset.manifest import Manifest, read_manifest
-from genobeam.dataset.output import Output, damage, strays
+from genobeam.dataset.output import Output, strays
 from genobeam.errors import GenobeamError, InputError, Notes, ValidationError
 from genobeam.inputs.files import InputFile, changes_blamed
 from genobeam.jobs import staging
@@ -48,8 +49,6 @@ class Launch:
             raise InputError(f"--out {folder} is a file. Name a folder.")
         self.output = Output(folder)
         self._afresh = self._config.overwrite and self._config.runs_users_code
-        self._held = ExitStack()
-        """What `stage` takes, until the block of `begin` ends."""
 
     @contextmanager
     def begin(self, on_cluster: bool) -> Iterator[Finished | lock.Hold]:
@@ -64,18 +63,18 @@ class Launch:
                 output.tidy()
                 yield self._announce(found, just_now=swapped)
             else:
-                with changes_blamed(self._job.inputs.values()), self._held:
+                with changes_blamed(self._job.inputs.values()):
                     yield hold
 
     def stage(
         self, plan: Plan, lease: lock.Lease | None, workers: int, on_cluster: bool
     ) -> staging.StagedJob:
-        """Claims the output. Only then is it known what is left to do, and what room is free."""
+        """Claims the output. Only then is it known what is left to do, and what space is free."""
         output = self.output
         list(in_threads(InputFile.check_unchanged, plan.inputs))
         replacing = staging.claim(plan, output, self._config.overwrite, self._afresh)
         in_output = on_cluster and self._config.scratch is None
-        self._held.enter_context(plan.source.claimed(output, workers, in_output))
+        plan.source.schedule(workers, output, in_output)
         try:
             disk_space.check(_needs(plan, output, 0 if on_cluster else workers))
         except GenobeamError:
@@ -128,7 +127,9 @@ class Launch:
         return Finished(manifest, just_now)
 
 
-def _needs(plan: Plan, output: Output, workers_here: int) -> Iterator[tuple[disk_space.Room, int]]:
+def _needs(
+    plan: Plan, output: Output, workers_here: int
+) -> Iterator[tuple[disk_space.Folder, int]]:
     """Gives the bytes that this machine's folders must hold, with files that await upload."""
     done, uploads = output.receipts(), []
     shards = [shard for shard in plan.shards if shard.file not in done]
@@ -192,8 +193,8 @@ def _stage(job: J, plan_job: Callable[[J, Notes], Plan], notes: Notes) -> Staged
             )
         lease, workers = _TasksLease(**vars(begun.lease)), job.config.workers or _WORKERS
         plan = plan_job(job, notes)
-        ticket = launch.stage(plan, lease, workers, on_cluster=True)
+        staged = launch.stage(plan, lease, workers, on_cluster=True)
         begun.handed_over = True
     lease.suspend()  # the pipeline may never be run
     findings.tell(plan.manifest, notes)
-    return replace(ticket, told=(*notes.notices, *notes.warnings))
+    return replace(staged, told=(*notes.notices, *notes.warnings))

@@ -167,7 +167,7 @@ class Parts(FeatureSource):
 
     def _sequences(self, batch: Batch) -> Array | list[Array]:
         """Returns a batch's sequences, with the empty ones filled in from the FASTA."""
-        stored = batch["sequence"]
+        stored: Array | list[Array] = batch["sequence"]
         empty = np.flatnonzero([not len(sequence) for sequence in stored])
         if self.fasta is None or not len(empty):
             return stored

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast, get_args
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from genobeam.errors import InputError, Notes, quote, sized, some
 from genobeam.inputs.files import InputFile
 from genobeam.jobs.job import Job
 from genobeam.jobs.source import Shard, Source
-from genobeam.options.groups import JobOptions
+from genobeam.options.groups import DEFAULT_FORMAT, JobOptions
 from genobeam.records import batches, example
 from genobeam.records.compression import Compression, compress
 from genobeam.records.schema import Schema
@@ -89,7 +89,7 @@ def new_manifest(
 ) -> Manifest:
     """Returns the manifest of a job's dataset, with the warnings so far and these other fields."""
     check_record_size(sum(feature.size for feature in schema.features.values()))
-    container = CONTAINERS[getattr(job.config, "format", "tfrecord")]
+    container = CONTAINERS[getattr(job.config, "format", DEFAULT_FORMAT)]
     compression = fields.pop("compression", job.config.compression)
     if compression not in container.compressions:
         compression = container.compressions[0]
@@ -203,8 +203,8 @@ def check_record_size(size: int) -> None:
 
 def _stored_share(samples: list[Sample], manifest: Manifest, level: int | None) -> float:
     """Estimates the size on disk over the serialized size."""
-    # zstd gives much the same size as zlib.
-    kind: Compression = "zlib" if manifest.compression == "zstd" else manifest.compression
+    is_known = manifest.compression in get_args(Compression)  # any other gives much the same size
+    kind = cast(Compression, manifest.compression if is_known else "zlib")
     shares = [
         sum(map(len, compress(pieces, kind, level))) / sum(map(len, pieces))
         for _, pieces in samples

@@ -40,6 +40,7 @@ class Stored:
         return cls(path, offset, len(data), hashlib.sha256(data).hexdigest())
 
     def load(self) -> object:
+        """Reads the value, and checks that it is what was written."""
         try:
             data = storage.read(self.path, self.offset, self.size)
         except FileNotFoundError:
@@ -73,12 +74,15 @@ class StagedJob:
     """Where no command watches the job, what was logged at its start. Its commit logs the rest."""
 
     def check_lease(self) -> None:
+        """Raises an OutputBusyError if another run has taken over the output."""
         if self.lease is not None:
             self.lease.check()
 
 
 @dataclass(frozen=True)
-class Job:
+class StagedPlan:
+    """A plan as the workers have it. Each shard's planned rows are loaded when they are needed."""
+
     output: Output
     manifest: Manifest
     source: Source
@@ -102,7 +106,7 @@ class Job:
         return replace(self, manifest=manifest, source=source, restated=restated)
 
     def locate(self, name: str) -> str:
-        """Where a file of the new dataset is until the commit."""
+        """Returns where a file of the new dataset is until the commit."""
         if name in self.restated:
             return self.restated[name]
         if self.replacing or any(info.file == name for info in self.manifest.files):
@@ -110,9 +114,11 @@ class Job:
         return self.output.path(name)
 
     def shard_path(self, shard: Shard) -> str:
+        """Returns where a shard's main file is until the commit."""
         return self.locate(shard.file)
 
     def shard_rows(self, index: int) -> Columns:
+        """Reads the planned features of one shard."""
         rows = self.rows[index].load()
         assert isinstance(rows, dict)
         return rows
@@ -135,13 +141,14 @@ def claim(plan: Plan, output: Output, overwrite: bool, afresh: bool) -> bool:
 def stage(
     plan: Plan, output: Output, replacing: bool, lease: Lease | None, latest: Latest | None
 ) -> StagedJob:
+    """Writes a plan and its side files to the output's work folder."""
     files = [output.stage(name, content()) for name, content in plan.side_files.items()]
     manifest = plan.manifest.model_copy(update={"files": files})
     storage.remove_tree(output.work("jobs"))
     path = output.work("jobs", uuid.uuid4().hex)
     with storage.publish(path, output.drafts) as file:
         rows = [Stored.append(rows_of(plan.rows, shard), file, path) for shard in plan.shards]
-        job = Job(
+        job = StagedPlan(
             output,
             manifest,
             plan.source,
@@ -165,20 +172,25 @@ def stage(
 
 
 def rows_of(rows: Columns, shard: Shard) -> Columns:
+    """Returns a shard's part of the planned features."""
     return {name: column[shard.first : shard.first + shard.count] for name, column in rows.items()}
 
 
-def load(ticket: StagedJob) -> Job:
-    if ticket.version != __version__:
+def load(staged: StagedJob) -> StagedPlan:
+    """Reads a staged plan, once in each process."""
+    if staged.version != __version__:
         raise GenobeamError(
-            f"The job was planned by genobeam {ticket.version}, but a worker has {__version__}. "
+            f"The job was planned by genobeam {staged.version}, but a worker has {__version__}. "
             "Install the same version on both."
         )
-    return _load(ticket.job)
+    return _load(staged.job)
 
 
 @lru_cache(maxsize=1)
-def _load(stored: Stored) -> Job:
+def _load(stored: Stored) -> StagedPlan:
     job = stored.load()
-    assert isinstance(job, Job)
+    assert isinstance(job, StagedPlan)
     return job
+
+
+Job = StagedPlan  # TRANSITION

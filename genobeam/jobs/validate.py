@@ -1,11 +1,11 @@
 """Validates a finished dataset again, against the plan that it keeps."""
 
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
 from itertools import accumulate
 
 from genobeam.dataset import layout, plan_file
-from genobeam.dataset.output import damage, strays
+from genobeam.dataset.layout import damage
+from genobeam.dataset.output import strays
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, Notes, ValidationError, counted, some
 from genobeam.jobs.commands import COMMANDS
@@ -75,12 +75,10 @@ class Validation:
         shard = Shard(info.split, number, self._firsts[number], info.records)
         locate, rows = self._dataset.path, rows_of(self._rows, shard)
         try:
-            with self._dataset.files.unchanged(), ExitStack() as stack:
-                check = None
-                if self._source is not None:
-                    check = stack.enter_context(self._source.checker(shard, rows, deep=True))
+            with self._dataset.files.unchanged():
+                checker = self._source.checker(shard, rows, deep=True) if self._source else None
                 validate_shard(
-                    locate, info, manifest, rows, check=check, deep=True, advance=advance
+                    locate, info, manifest, rows, checker=checker, deep=True, advance=advance
                 )
         except ValidationError as error:
             return [str(error)]

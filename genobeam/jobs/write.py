@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 
 from genobeam.arrays import TEXT, Columns, Ints, run_starts
-from genobeam.dataset import coordinates, layout
+from genobeam.dataset import layout
 from genobeam.errors import InputError, Notes, counted
 from genobeam.inputs.genome import Genome
 from genobeam.intervals import Spans
@@ -25,6 +25,7 @@ from genobeam.jobs.plan import Plan, SideFiles, make_plan, new_manifest
 from genobeam.jobs.source import Shard, Source
 from genobeam.jobs.staging import rows_of
 from genobeam.jobs.targets import float32_warning
+from genobeam.records.batches import concatenate
 from genobeam.records.encodings import reverse_complement
 from genobeam.records.schema import Schema, StoredFeature
 from genobeam.storage import cache
@@ -58,7 +59,7 @@ def resolve(
     indexes = [cast(Columns, part.index.load()) for part in parts]
     for number, index in enumerate(indexes):
         index["part"] = np.full(len(index["size"]), number)
-    index = coordinates.concatenate(indexes)
+    index = concatenate(indexes)
     order = np.lexsort([index[PLAN_ROW], index["split"], index["digest"]])
     hashes = [xxhash.xxh3_128_hexdigest(index[n][order].tobytes()) for n in ("digest", PLAN_ROW)]
     declared = {name: feature.model_dump() for name, feature in parts[0].features.items()}
@@ -95,7 +96,7 @@ def plan(job: WriteJob, notes: Notes) -> Plan:
     if schema.target:
         fields |= {"tracks": metadata.tracks, "transform": metadata.transform}
     manifest = new_manifest(job, schema, previous_version(job.config), notes, **fields)
-    samples = [(1.0, [bytes(1 << 16)])]  # the parts are no smaller, and have found room
+    samples = [(1.0, [bytes(1 << 16)])]  # the parts are no smaller, and have fitted on the disk
     source = _source(job, schema, records)
     return make_plan(job, manifest, selection.tables(rows), source, side_files, samples)
 

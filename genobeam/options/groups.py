@@ -47,6 +47,7 @@ else:
     ContainerName = Literal[tuple(CONTAINERS)]
 
 
+DEFAULT_FORMAT = next(iter(CONTAINERS))
 CLUSTER_LISTS = (
     "job_extra_directives",
     "job_directives_skip",
@@ -204,9 +205,9 @@ class FormatOptions(JobOptions):
     """The choice of a container, for a command that also has `encoding`."""
 
     format: Annotated[ContainerName, AnyCase] = option(
-        "tfrecord",
+        DEFAULT_FORMAT,
         (STORAGE, "NAME"),
-        "Write TFRecord shards, or Zarr groups for baskerville's PyTorch code.",
+        "The container of the records.",
     )
 
     @model_validator(mode="before")

@@ -145,7 +145,7 @@ def _variants(dataset: StoredDataset, planned: Columns, numbers: Ints) -> Column
         }
         parts = [
             {name: np.array(batch[name], kind) for name, kind in kinds.items()}
-            for batch in dataset.batches(range(int(numbers[-1]) + 1))
+            for batch in dataset.batches(range(int(numbers[-1]) + 1), list(kinds))
         ]
         known |= {name: np.concatenate([part[name] for part in parts]) for name in kinds}
     return {name: column[numbers] for name, column in known.items()}
