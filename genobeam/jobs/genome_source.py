@@ -24,7 +24,6 @@ from genobeam.validation import plain_sequence, plain_targets
 from genobeam.validation.checks import Check, Mismatch
 
 SEQUENCES = ("sequence", "alt_sequence")
-Makers = Mapping[str, Callable[[Record], object]]
 
 
 @dataclass
@@ -140,7 +139,11 @@ def _on_strands(sequences: list[bytes], windows: Batch) -> list[bytes]:
     return sequences
 
 
-def make_features(window: Record, makers: Makers, declared: Mapping[str, StoredFeature]) -> Record:
+def make_features(
+    window: Record,
+    makers: Mapping[str, Callable[[Record], object]],
+    declared: Mapping[str, StoredFeature],
+) -> Record:
     """Returns the user's features of a window that still has its letters."""
     made = {}
     for name, make in makers.items():

@@ -6,9 +6,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -156,7 +156,8 @@ class Source:
         """Yields the shard's records in their stored form, given their planned features."""
         made: Iterator[Batch]
         if self.originals is None:
-            made = _planned_batches(shard, rows, self.schema)
+            sizes = self.schema.record_bytes(rows.get("length", np.zeros(shard.count, int)))
+            made = ({name: rows[name][part] for name in rows} for part in batches.cut(sizes))
         else:
             made = self.originals.with_rows(shard, rows)
         for source in self.feature_sources:
@@ -205,10 +206,6 @@ class Source:
         sources = self.feature_sources
         self.feature_sources = [source.scheduled(workers, output, in_output) for source in sources]
 
-    def claimed(self, output: Output, workers: int, in_output: bool) -> Any:  # TRANSITION
-        self.schedule(workers, output, in_output)
-        return nullcontext()
-
     def tasks(self) -> list[Task]:
         """Returns all that must be done before any shard is written."""
         return [task for source in self.feature_sources for task in source.tasks()]
@@ -243,8 +240,3 @@ class Source:
     def accumulators(self, shards: Sequence[Shard], output: Output) -> list[MakesFiles]:
         """Returns what sees every record as validation reads it back, and makes those files."""
         return [a for source in self.feature_sources for a in source.accumulators(shards, output)]
-
-
-def _planned_batches(shard: Shard, rows: Columns, schema: Schema) -> Iterator[Batch]:
-    for part in batches.cut(schema.record_bytes(rows.get("length", np.zeros(shard.count, int)))):
-        yield {name: column[part] for name, column in rows.items()}

@@ -82,6 +82,7 @@ class View:
             [options.length, options.shift, options.jitter, options.reverse_complement]
         )
         self._bins = {n: f.axis for n, f in self.stored.items() if f.axis and f.per == "bin"}
+        self._bin_width = self._schema.bin or 1  # what the option `bins` counts in
         self._check_options(manifest.tracks)
         self._trims = {name: self._trim(axis) for name, axis in self._bins.items()}
         self._step = math.lcm(*(axis.step for axis in self._bins.values()))
@@ -154,11 +155,6 @@ class View:
                 f"{most:,} fit the sequence, and as many must go from each side."
             )
         return (stored - bins) // 2
-
-    @property
-    def _bin_width(self) -> int:
-        """The width of the bins that the option `bins` counts."""
-        return self._schema.bin or 1
 
     def _names(self) -> list[str]:
         if self._options.features is None:

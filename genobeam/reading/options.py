@@ -28,12 +28,12 @@ def _count(value: object, info: ValidationInfo) -> int:
     return whole_number(str(info.field_name), value, 0)
 
 
-def _size(value: object, info: ValidationInfo) -> int | None:
-    return None if value is None else whole_number(str(info.field_name), value, 1)
-
-
 def _positive(value: object, info: ValidationInfo) -> int:
     return whole_number(str(info.field_name), value, 1)
+
+
+def _size(value: object, info: ValidationInfo) -> int | None:
+    return None if value is None else _positive(value, info)
 
 
 def _switch(value: object, info: ValidationInfo) -> bool:

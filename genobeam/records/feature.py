@@ -154,6 +154,8 @@ def _array(value: object, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array
         raise ValueError(f"is {found}, and is declared as {dtype}. Convert it, or declare that")
     if given.shape != shape:
         raise ValueError(f"has the shape {given.shape}, and is declared with {shape}")
+    if given.dtype == dtype and dtype.kind != "f":
+        return given.copy()  # a user's function may fill the same array for the next window
     with np.errstate(over="ignore"):
         stored = given.astype(dtype)
     if not np.isfinite(stored).all():
