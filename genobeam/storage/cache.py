@@ -21,6 +21,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 import platformdirs
 import xxhash
@@ -42,6 +43,8 @@ _LIMIT_VARIABLE = "GENOBEAM_CACHE_GB"
 _DEFAULT_GB = 50
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+
+Data = TypeVar("Data", bytes, memoryview)
 
 
 class CacheError(GenobeamError):
@@ -74,9 +77,9 @@ def entry(kind: str, key: object, make: Callable[[str], object]) -> str:
     return str(found)
 
 
-def content(kind: str, key: object, make: Callable[[], bytes]) -> bytes:
+def content(kind: str, key: object, make: Callable[[], Data]) -> Data | bytes:
     """Returns what `make` returns, by way of an entry. A cache that fails only costs time."""
-    made: list[bytes] = []
+    made: list[Data] = []
 
     def write(folder: str) -> None:
         made.append(make())

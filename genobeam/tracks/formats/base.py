@@ -34,13 +34,6 @@ T = TypeVar("T")
 
 _WORTH_A_SLICE = 300
 """With fewer runs than this in each, stretches are cut out sooner all at once."""
-_HEADER_VERSION = 1
-"""Raise it whenever a format changes what it gives to `cached_header`."""
-_PICKLED_NAMES = {
-    "builtins": ("range",),
-    "numpy": ("dtype", "ndarray", "scalar", "_frombuffer", "_reconstruct"),
-}
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
