@@ -8,7 +8,7 @@ import pytest
 
 import genobeam
 
-OLDEST = Path(__file__).parents[1] / "fixtures/format-1/tiled"
+OLDEST = Path(__file__).parents[1] / "fixtures/format-1/example"
 
 
 def opened_with(folder, change):

@@ -18,10 +18,12 @@ from helpers import (
 
 import genobeam
 from genobeam import InputError, ValidationError
+from genobeam.dataset.manifest import read_manifest
 from genobeam.jobs import build as planning
 from genobeam.jobs.source import Source
 from genobeam.jobs.targets import Tracks
 from genobeam.records.schema import Axis, StoredFeature
+from genobeam.report.signals import Signal
 
 SIZE, LENGTH, CROP = 6000, 240, 24
 WIDTHS = {"target": 8, "coarse": 12}
@@ -33,19 +35,19 @@ def with_both(options, tables, out, patch):
     """No option asks for two outputs, so one job's tracks are added to the plan of another."""
     make_plan, coarse = planning.make_plan, SimpleNamespace()
 
-    def keep(job, manifest, plan_tables, source, *more):
-        coarse.specs, coarse.bins = manifest.tracks, source.feature_sources[1].bins
-        return make_plan(job, manifest, plan_tables, source, *more)
+    def keep(job, manifest, planned, source, *more):
+        coarse.table, coarse.bins = job.targets.table, source.feature_sources[1].bins
+        return make_plan(job, manifest, planned, source, *more)
 
-    def add(job, manifest, plan_tables, source, *more):
-        first, schema = len(manifest.tracks), manifest.record_schema
+    def add(job, manifest, planned, source, side_files, samples):
+        schema, table = manifest.record_schema, job.targets.table.joined(coarse.table)
         axis = Axis(offset=CROP, step=12, count=16)
-        feature = StoredFeature.of_tracks(16, 2, axis=axis, first_track=first)
+        feature = StoredFeature.of_tracks(16, 2, axis=axis, first_track=3)
         schema = schema.changed(features=schema.features | {"coarse": feature})
-        specs = [s.model_copy(update={"strand_pair": s.strand_pair + first}) for s in coarse.specs]
-        changes = {"record_schema": schema, "tracks": manifest.tracks + specs}
+        manifest = manifest.model_copy(update={"record_schema": schema, "tracks": [*table.tracks]})
         source = Source(schema, [*source.feature_sources, Tracks("coarse", coarse.bins)])
-        return make_plan(job, manifest.model_copy(update=changes), plan_tables, source, *more)
+        side_files = side_files | {"targets.txt": lambda: [table.text()]}
+        return make_plan(job, manifest, planned, source, side_files, samples)
 
     patch.setattr(planning, "make_plan", keep)
     build(**options, targets=tables["coarse"], bin=12, out=out.with_name("alone"))
@@ -182,3 +184,11 @@ def test_convert_widens_both_and_keeps_each_features_own_tracks(both, cli, out):
         np.testing.assert_equal(new, old)
     result = cli("convert", both.dataset.path, "--out", out.with_name("mixed"), "--tracks", "d,a")
     assert result.status == 2 and "in that order" in result.err
+
+
+def test_the_report_names_each_features_own_tracks(both):
+    manifest = read_manifest(both.dataset.path)
+    signals = {signal.name: signal.specs for signal in Signal.all_of(manifest, 1)}
+    assert {name: "".join(s.identifier for s in specs) for name, specs in signals.items()} == NAMES
+    assert {name: [s.strand_pair for s in specs] for name, specs in signals.items()} == PAIRS
+    assert not [text for text in manifest.warnings if "report could not be made" in text]
