@@ -66,7 +66,8 @@ def entry(kind: str, key: object, make: Callable[[str], object]) -> str:
         CacheError: If the entry must be made and the cache cannot be written.
     """
     found = Path(path(kind, _name(key)))
-    _touch(found)
+    with suppress(OSError):
+        os.utime(found)
     # Eviction takes the lock and then looks at the time, so it cannot miss this use.
     if not os.path.exists(found.with_suffix(".lock")) and _is_whole(found):
         return str(found)
@@ -164,11 +165,6 @@ def _mark(ours: Path) -> None:
 
 def _name(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
-
-
-def _touch(found: Path) -> None:
-    with suppress(OSError):
-        os.utime(found)
 
 
 def _publish(found: Path, make: Callable[[str], object]) -> None:

@@ -36,9 +36,6 @@ class Folder(NamedTuple):
         return f"{self.name}, {self.path}, is full: {error.strerror}. Make room, or {self.remedy}."
 
 
-Room = Folder  # TRANSITION
-
-
 def output(path: str) -> Folder:
     """Returns the folder that --out names."""
     return Folder("The output folder", path, "choose another --out")

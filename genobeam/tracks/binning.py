@@ -56,10 +56,6 @@ class Grid:
         """The bases of a window's labelled span."""
         return self.bins * self.width
 
-    def on_axis(self, contig: Ints, start: Ints) -> tuple[Ints, Ints]:
-        """Returns the labelled spans on the genome's axis, cut to their contigs."""
-        return self.contigs.on_axis(contig, start, start + self.span)
-
     def unmappable_bins(self, contig: Ints, start: Ints) -> Bools:
         """Returns a (windows, bins) mask of the bins that are unmappable.
 
@@ -67,7 +63,7 @@ class Grid:
         tenth, nor its last if it ends in that bin's first tenth.
         """
         regions, width = self.unmappable, self.width
-        lows, highs = self.on_axis(contig, start)
+        lows, highs = self.contigs.on_axis(contig, start, start + self.span)
         window, region = regions.overlap_pairs(lows, highs)
         origin = (self.contigs.offsets[contig] + start)[window]
         begin = np.maximum(regions.starts[region], lows[window]) - origin
@@ -188,7 +184,7 @@ def bin_windows(
             with open_track(tracks[columns[0]], grid.contigs) as opened:
                 binned = binner.bin_each(opened, [tracks[column].spec for column in columns])
                 for column in columns:
-                    values[:, column], (peaks[column], saturated[column]) = next(binned)
+                    values[:, column], peaks[column], saturated[column] = next(binned)
                     advance(windows)
     return Binned(values, peaks, saturated)
 
@@ -255,7 +251,7 @@ def _plan_batches(
 
 def _stretches(grid: Grid, contig: Ints, start: Ints, per_window: bool) -> list[Stretch]:
     """Returns the stretch that holds each window."""
-    lows, highs = grid.on_axis(contig, start)
+    lows, highs = grid.contigs.on_axis(contig, start, start + grid.span)
     special = per_window | (highs - lows < grid.span) | grid.blacklist.overlaps(lows, highs)
     stretches: dict[int, Stretch] = {}
     last = None
@@ -293,15 +289,6 @@ def _joins(group: list[Stretch], stretch: Stretch, bases: int) -> bool:
     )
 
 
-class Extremes(NamedTuple):
-    """The figures that decide whether a track's bins fit float16."""
-
-    peak: float | Array
-    """The largest size of any before it is rounded: in all the windows, or in each."""
-    saturated: int
-    """How many were held to float16's range."""
-
-
 class Binner:
     """Bins any number of tracks over one batch of windows."""
 
@@ -319,19 +306,18 @@ class Binner:
 
     def bin_each(
         self, file: TrackFile, tracks: Sequence[TrackSpec]
-    ) -> Iterator[tuple[Array, Extremes]]:
-        """Yields each track's (windows, bins) and extremes, from one reading of their file."""
+    ) -> Iterator[tuple[Array, float | Array, int]]:
+        """Yields each track's part of a `Binned`, from one reading of their file."""
         tracks = [self._rules.effective(track) for track in tracks]
         shape = len(tracks), self._batches[-1].bins.stop
         stored, beyond = np.empty(shape, self._rules.dtype), np.zeros(shape, bool)
         limit, peaks = float(np.finfo(stored.dtype).max), [0.0] * len(tracks)
         sizes = np.empty(shape) if self._peak_of_each else None
-        held = file.match.holds(np.array([batch.contig for batch in self._batches]))
         views = file.for_tracks(tracks)
-        for batch, is_held in zip(self._batches, held.tolist(), strict=True):
+        for batch in self._batches:
             pooled: dict[TrackFile, dict[tuple[str, bool], Array]] = {view: {} for view in views}
             for row, (track, view) in enumerate(zip(tracks, views, strict=True)):
-                if is_held:
+                if file.match.held[batch.contig]:
                     values = self._values(view, track, batch, pooled[view])
                 else:
                     values = self._transform.forward(np.zeros(1), track)
@@ -346,7 +332,7 @@ class Binner:
             is_saturated = self._rules.saturates and peak > limit
             saturated = int(self._windows(beyond[row]).sum()) if is_saturated else 0
             found = peak if sizes is None else self._windows(sizes[row]).max(axis=1)
-            yield self._finished(self._windows(stored[row])), Extremes(found, saturated)
+            yield self._finished(self._windows(stored[row])), found, saturated
 
     def _windows(self, values: Array) -> Array:
         return np.asarray(sliding_window_view(values, self._grid.bins)[self._first_bins])

@@ -10,6 +10,7 @@ from genobeam.errors import InputError, Notes, quote, some
 from genobeam.inputs import numbers
 from genobeam.inputs.files import identify
 from genobeam.inputs.table import normal_name
+from genobeam.tracks.discovery import refuse_all
 from genobeam.tracks.formats import FORMATS, is_vague
 from genobeam.tracks.spec import UNMAPPED, USUALLY_EXCLUDED, Counting, Track, TrackSpec, read_shift
 
@@ -18,7 +19,6 @@ _SHIFTS = (
     "To equal ChromBPNet, the shift is +4/-4 for unshifted ATAC-seq reads, and 0/+1 for DNase-seq "
     "or for files already shifted by +4/-5, such as 10x fragments."
 )
-_SHOWN = 10
 
 
 def with_countings(
@@ -55,10 +55,7 @@ def with_countings(
         except ValueError as error:
             problems.append(f"Track {quote(track.spec.identifier)}: {error}")
         settled.append(track)
-    if len(problems) > _SHOWN:
-        problems[_SHOWN:] = [f"And {len(problems) - _SHOWN:,} more tracks."]
-    if problems:
-        raise InputError("\n".join(problems))
+    refuse_all(problems)
     if unused := sorted(flags.keys() - used):
         raise InputError(
             f"{_FLAGS[unused[0]]} has no effect, since no track is a file of reads that needs it."

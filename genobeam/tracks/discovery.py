@@ -141,16 +141,6 @@ def sample(track: Track) -> Iterator[Array]:
                 yield np.nan_to_num(file.bases(contig, start, end), posinf=0, neginf=0)
 
 
-def is_negative(track: Track) -> bool:
-    """Returns whether a track's sample has negative values and no positive one."""
-    has_negatives = False
-    for bases in sample(track):
-        if bases.max() > 0:
-            return False
-        has_negatives |= bool(bases.min() < 0)
-    return has_negatives
-
-
 def identify_tracks(specs: Sequence[TrackSpec], encoding: str | None = None) -> list[Track]:
     """Hashes each file once, however many rows or links name it."""
     real = [s.file if storage.is_remote(s.file) else os.path.realpath(s.file) for s in specs]
@@ -166,7 +156,7 @@ def identify_tracks(specs: Sequence[TrackSpec], encoding: str | None = None) -> 
 def recognise_tracks(tracks: Sequence[Track]) -> list[Track]:
     """Settles each track's format, and reports every file that has none in a single error."""
     outcomes, problems = _try_each(formats.recognise, tracks)
-    _refuse(problems)
+    refuse_all(problems)
     return outcomes
 
 
@@ -210,7 +200,7 @@ def survey(tracks: Sequence[Track], contigs: Contigs, window_contigs: Ints, note
         return match.notes, doubts
 
     outcomes, problems = _try_each(look, list(distinct.values()))
-    _refuse(problems)
+    refuse_all(problems)
     for found, _ in outcomes:
         notes.extend(found)
     doubts = [doubt for _, found in outcomes for doubt in found]
@@ -238,7 +228,8 @@ def _try_each(action: Callable[[Track], T], tracks: Sequence[Track]) -> tuple[li
     return results, [str(outcome) for outcome in outcomes if isinstance(outcome, InputError)]
 
 
-def _refuse(problems: list[str]) -> None:
+def refuse_all(problems: list[str]) -> None:
+    """Raises one error that lists these problems of tracks, if there are any."""
     problems = list(dict.fromkeys(problems))
     if len(problems) > _SHOWN:
         problems[_SHOWN:] = [f"And {len(problems) - _SHOWN:,} more tracks."]
@@ -276,11 +267,20 @@ def upright(tracks: Sequence[Track], known_minus: Container[int] = ()) -> list[T
     for at, track in enumerate(tracks):
         spec, pair = track.spec, track.spec.strand_pair
         is_minus = sides[at] == "-" or at in known_minus or strands.is_named_minus(spec.identifier)
-        is_turned = is_minus and is_negative(track)
+        is_turned = is_minus and _is_negative(track)
         if is_turned and pair != at:  # a plus strand with negative values makes them a ratio
             is_turned = all(bases.min() >= 0 for bases in sample(tracks[pair]))
         specs.append(spec.model_copy(update={"scale": -1.0}) if is_turned else spec)
     return specs
+
+
+def _is_negative(track: Track) -> bool:
+    has_negatives = False
+    for bases in sample(track):
+        if bases.max() > 0:
+            return False
+        has_negatives |= bool(bases.min() < 0)
+    return has_negatives
 
 
 def table_of(specs: Sequence[TrackSpec], notes: Notes) -> TargetsTable:

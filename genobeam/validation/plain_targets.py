@@ -126,7 +126,7 @@ def base_values(
     """Returns the labelled span's bases, after interpolation and the blacklist."""
     values = np.zeros(grid.span)
     first, last = max(start, 0), min(start + grid.span, int(grid.contigs.lengths[contig]))
-    if file.match.holds(np.array([contig]))[0] and first < last:
+    if file.match.held[contig] and first < last:
         values[first - start : last - start] = file.plain_bases(contig, first, last)
     values = np.clip(-values if track.sign_first else values, -INFINITY, INFINITY)
     if rules.bit_compatible:

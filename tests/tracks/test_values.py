@@ -113,7 +113,7 @@ def test_bins_equal_per_base_arithmetic_and_pass_validation(
         options = world.interpolate, world.decimals, world.unmappable_clip, world.dtype
         rules = binning.Rules(transform, exact, *options, saturates=is_half)
         with opened(path, grid.contigs) as file:
-            targets, _ = next(binning.Binner(grid, rules, contig, start).bin_each(file, [spec]))
+            targets, *_ = next(binning.Binner(grid, rules, contig, start).bin_each(file, [spec]))
             for at, stored in enumerate(targets):
                 if not exact:
                     assert_rounds_to(stored, _expected(world, *world.windows[at]), world.decimals)
@@ -199,7 +199,7 @@ def test_other_tools_bigwigs_equal_per_base_arithmetic(reference, name):
     for stat, scale in [("sum", 1), ("mean", 0.001), ("max", 1), ("median", 1), ("sum_sqrt", 0.3)]:
         track = {"sum_stat": stat, "scale": scale}
         with opened(path, contigs) as file:
-            found, _ = next(
+            found, *_ = next(
                 binner.bin_each(
                     file, [TrackSpec(identifier="t", file=path, strand_pair=0, **track)]
                 )

@@ -14,11 +14,10 @@ from genobeam.inputs.files import InputFile
 from genobeam.storage import cache
 from genobeam.tracks.formats.bam import Bam, Cram
 from genobeam.tracks.formats.base import TrackFile
-from genobeam.tracks.formats.bedgraph import BedGraph
 from genobeam.tracks.formats.bigwig import BigWig
-from genobeam.tracks.formats.fragments import Fragments, TagAlign, UnshiftedFragments
 from genobeam.tracks.formats.hdf5 import Hdf5
 from genobeam.tracks.formats.peaks import BigBed, Peaks
+from genobeam.tracks.formats.text import BedGraph, Fragments, TagAlign, UnshiftedFragments
 from genobeam.tracks.formats.text_rows import PACKED, kind_of_text
 from genobeam.tracks.spec import Track
 

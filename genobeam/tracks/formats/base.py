@@ -55,10 +55,6 @@ class Match:
         """Returns the track's own name for a contig of the FASTA."""
         return str(self.names[contig].decode())
 
-    def holds(self, contigs: Ints) -> Bools:
-        """Returns whether the track has each of these contigs."""
-        return self.held[contigs]
-
     def check_assembly(self, used: Ints, contigs: Contigs) -> None:
         """Refuses the track unless it agrees with the FASTA on the contigs that have windows."""
         nuclear = [n for n in self.conflicts if not is_mitochondrion(contigs.names[n])]
@@ -252,11 +248,11 @@ class Runs(NamedTuple):
             self.values[taken],
         )
 
-    def bases(self, length: int) -> Array:
-        """Returns a float64 for each base from 0, with NaN between the runs."""
+    def bases(self, length: int, between: float = np.nan) -> Array:
+        """Returns a float64 for each base from 0, with `between` where there is no run."""
         edges = np.empty(2 * len(self.starts) + 2, np.int64)
         edges[0], edges[1:-1:2], edges[2:-1:2], edges[-1] = 0, self.starts, self.ends, length
-        values = np.full(len(edges) - 1, np.nan)
+        values = np.full(len(edges) - 1, between)
         values[1::2] = self.values
         return np.repeat(values, np.diff(edges))
 
@@ -305,6 +301,8 @@ class Runs(NamedTuple):
 class RunsFile(TrackFile):
     """A track that is made of runs of bases with one value."""
 
+    between_runs: ClassVar[float] = np.nan
+
     @abstractmethod
     def runs(self, contig: int, starts: Ints, ends: Ints) -> Runs:
         """Returns all the runs that touch these stretches, and perhaps more of the contig's."""
@@ -316,7 +314,11 @@ class RunsFile(TrackFile):
 
     def bases(self, contig: int, start: int, end: int) -> Array:
         starts, ends = np.array([start]), np.array([end])
-        return self.runs(contig, starts, ends).within(starts, ends).bases(end - start)
+        return (
+            self.runs(contig, starts, ends)
+            .within(starts, ends)
+            .bases(end - start, self.between_runs)
+        )
 
     def bins(self, contig: int, starts: Ints, ends: Ints, width: int, pool: str) -> Array | None:
         if pool not in ("sum", "max"):

@@ -38,6 +38,7 @@ class Peaks(RunsFile):
     other_names = ("peak", "narrowpeak", "broadpeak", "gappedpeak")
     is_known_by_content = False
     holds_peaks = True
+    between_runs = 0.0
 
     def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
         self._file, self._contigs, self._lengths = track.file, contigs, contigs.lengths
@@ -68,9 +69,6 @@ class Peaks(RunsFile):
         near = slice(first, spans.starts.searchsorted(origin + ends.max()))
         found = spans.starts[near] - origin
         return Runs(found, spans.ends[near] - origin, np.ones(len(found)))
-
-    def bases(self, contig: int, start: int, end: int) -> Array:
-        return np.nan_to_num(super().bases(contig, start, end), copy=False)
 
     def plain_steps(self, contig: int, starts: Ints, ends: Ints) -> Steps:
         numbers, positions, levels = self._plain_table
@@ -148,6 +146,7 @@ class BigBed(RunsFile):
     suffix = r"\.(bb|bigbed)"
     other_names = ("bb",)
     holds_peaks = True
+    between_runs = 0.0
 
     def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
         import pybigtools
@@ -179,9 +178,6 @@ class BigBed(RunsFile):
         edges = np.array([row[:2] for row in rows], np.int64).reshape(-1, 2)
         peaks = Spans.union(edges[:, 0], edges[:, 1])
         return Runs(peaks.starts, peaks.ends, np.ones(len(peaks)))
-
-    def bases(self, contig: int, start: int, end: int) -> Array:
-        return np.nan_to_num(super().bases(contig, start, end), copy=False)
 
     def plain_steps(self, contig: int, starts: Ints, ends: Ints) -> Steps:
         rows = list(

@@ -137,6 +137,8 @@ class Reads(NamedTuple):
 class ReadsFile(RunsFile):
     """A track that is counted from reads. A base with no read is 0, and is never uncovered."""
 
+    between_runs = 0.0
+
     def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
         assert track.spec.reads is not None
         self._file, self._contigs, self._counting = track.file, contigs, track.spec.reads
@@ -172,9 +174,6 @@ class ReadsFile(RunsFile):
                 self._counted.clear()
             self._counted[request] = self._count(contig, starts, ends)
         return self._counted[request][self._counting]
-
-    def bases(self, contig: int, start: int, end: int) -> Array:
-        return np.nan_to_num(super().bases(contig, start, end), copy=False)
 
     def plain_steps(self, contig: int, starts: Ints, ends: Ints) -> Steps:
         request = contig, starts.tobytes(), ends.tobytes()
