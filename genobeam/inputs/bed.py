@@ -1,9 +1,8 @@
 """Reads BED3 to BED12, narrowPeak and tables with the same columns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, compress, product
-from typing import Any
 
 import numpy as np
 
@@ -310,57 +309,3 @@ class _ChunkParser:
         for i in self._reject(np.array([cell in _EVERY_BLANK for cell in cells])):
             self._note(i, "empty label", f"the label in column {label} is empty")
         return cells
-
-
-# TEMPORARY, until the callers have moved to inputs/rows.py.
-@dataclass(frozen=True)
-class BedRows:
-    path: str
-    line: Ints
-    contig: Ints
-    start: Ints
-    end: Ints
-    twice_centre: Ints
-    minus: Array
-    text: Columns
-    labels: dict[str, list[str]]
-    bad: list[BadRow]
-    has_summits: bool = False
-    may_group_with_points: bool = False
-    circular: Sequence[int] = ()
-
-    @property
-    def centre(self) -> Ints:
-        return self.twice_centre // 2
-
-    anchor = centre
-
-    @property
-    def anchor_between_bases(self) -> Array:
-        return np.asarray(self.twice_centre % 2 == 0)
-
-
-def is_annotation(file: TextFile) -> bool:
-    return table_kind(file).format == "genes"
-
-
-def read_rows(path: str, contigs: Contigs, notes: Notes, **old: Any) -> BedRows:
-    from genobeam.inputs import rows
-
-    flag = old["every_strand_needed_by"]
-    anchor = flag.split()[1] if flag else "start" if old["stranded"] else None
-    is_flag = old["strand_needed_by"] == "--stranded"
-    options = rows.RowOptions(
-        old["columns"], old["labels"], old["one_based"], is_flag, skip_bad_rows=old["skip_bad"]
-    )
-    if "summit=none" in old["columns"]:
-        options = replace(options, anchor=anchor if flag or not is_flag else None)
-    file, given = (
-        TextFile(path, old["encoding"], notes),
-        dict(c.split("=", 1) for c in old["columns"]),
-    )
-    r = rows._bed_rows(file, table_kind(file), given, contigs, notes, options)
-    has_summits = notes.readings[path]["centre"] != "the midpoint"
-    twice = 2 * r.anchor + ~r.anchor_between_bases
-    places = r.line, r.contig, r.start, r.end, twice, r.minus
-    return BedRows(path, *places, r.text, r.labels, r.bad, has_summits, r.may_group_with_points)

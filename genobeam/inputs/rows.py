@@ -66,14 +66,6 @@ class Rows:
     may_group_with_points: bool = False
     are_genes: bool = False
 
-    @property
-    def centre(self) -> Ints:  # TEMPORARY
-        return self.anchor
-
-    @property
-    def twice_centre(self) -> Ints:  # TEMPORARY
-        return 2 * self.anchor + ~self.anchor_between_bases
-
 
 def read_rows(file: TextFile, contigs: Contigs, notes: Notes, options: RowOptions) -> Rows:
     """Reads the rows that are to become records.
@@ -147,14 +139,18 @@ def _bed_rows(
             f"{path}: windows are centred on the summits in column {summits.column + 1}. "
             "For midpoints, use --columns summit=none."
         )
-    text = {name: columns[name] for name in ("name", "split") if name in columns}
+    text: Columns = {name: columns[name] for name in ("name", "split") if name in columns}
     if "split" in text:
         text["split"] = read_splits(path, text["split"].tolist(), columns["line"])
     _warn_of_overruns(path, columns, contigs, notes)
     anchor, is_between = _anchors(path, columns, options.anchor)
     return Rows(
         path,
-        **{name: columns[name] for name in ("line", "contig", "start", "end", "minus")},
+        line=columns["line"],
+        contig=columns["contig"],
+        start=columns["start"],
+        end=columns["end"],
+        minus=columns["minus"],
         anchor=anchor,
         anchor_between_bases=is_between,
         text=text,

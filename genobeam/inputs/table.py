@@ -17,7 +17,6 @@ from typing import Any
 
 from genobeam import limits
 from genobeam.errors import InputError, Notes, counted, quote
-from genobeam.inputs.bad_rows import BadRow as BadRow
 from genobeam.inputs.text import LineBlock, TextFile
 
 DELIMITERS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
