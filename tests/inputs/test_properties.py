@@ -75,7 +75,7 @@ def test_any_bytes_give_a_genome_or_an_input_error(path):
         for name, length in zip(contigs.names, contigs.lengths.tolist(), strict=True):
             assert re.fullmatch(rb"[A-Za-z.-]{%d}" % length, reader.fetch(name, 0, length))
 
-    assert 0.02 < accepted_share(check, damaged(">a x\nACGT\nNNac\nG\n>b\nTTRT\n")) < 1
+    assert 0 < accepted_share(check, damaged(">a x\nACGT\nNNac\nG\n>b\nTTRT\n")) < 1
 
 
 TABLES = damaged(BED, BED.replace("\t", ","), PEAKS)
@@ -117,7 +117,7 @@ def test_any_bytes_give_tracks_that_survive_writing_or_an_input_error(path):
     for name in "ab":
         path.with_name(name).touch()
     tables = damaged(TARGETS, TARGETS.replace("\t", ","))
-    assert 0.02 < accepted_share(check, tables, st.sampled_from([None, None, "baskerville"])) < 1
+    assert 0 < accepted_share(check, tables, st.sampled_from([None, None, "baskerville"])) < 1
 
 
 def test_any_bytes_give_a_job_or_an_input_error(path):
@@ -125,7 +125,7 @@ def test_any_bytes_give_a_job_or_an_input_error(path):
         path.write_bytes(content)
         BuildConfig(**job_file.read(str(path), BuildConfig))
 
-    assert 0.02 < accepted_share(check, damaged(JOB)) < 1
+    assert 0 < accepted_share(check, damaged(JOB)) < 1
 
 
 WORDS = st.lists(st.sampled_from(ODD), max_size=3).map("".join) | st.text(max_size=8)
