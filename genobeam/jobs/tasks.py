@@ -20,7 +20,7 @@ from genobeam.dataset.output import Output
 from genobeam.errors import GenobeamError, Notes, OutputBusyError, ValidationError
 from genobeam.inputs.files import InputFile
 from genobeam.jobs.source import Advance, Shard
-from genobeam.jobs.staging import Job, StagedJob, Stored, load
+from genobeam.jobs.staging import StagedJob, StagedPlan, Stored, load
 from genobeam.records.batches import Batch, count
 from genobeam.report import findings
 from genobeam.report.page import StagedReport
@@ -131,7 +131,7 @@ def count_validated(staged: StagedJob, written: Written, result: Validated) -> d
 
 
 @contextmanager
-def _working_on(staged: StagedJob, is_binned: bool = True) -> Iterator[Job]:
+def _working_on(staged: StagedJob, is_binned: bool = True) -> Iterator[StagedPlan]:
     """Gives the job, keeps its lease alive, and names the folder if a disk fills."""
     with ExitStack() as stack:
         job = load(staged)
@@ -152,7 +152,7 @@ def _was_committed(staged: StagedJob) -> bool:
     return found is not None and found.fingerprint == staged.fingerprint
 
 
-def _commit(staged: StagedJob, job: Job, validated: list[Validated]) -> None:
+def _commit(staged: StagedJob, job: StagedPlan, validated: list[Validated]) -> None:
     if [shard.number for shard in validated] != list(range(len(job.shards))):
         raise GenobeamError(
             f"The runner validated {len(validated):,} of {len(job.shards):,} shards. "
@@ -183,7 +183,7 @@ def _commit(staged: StagedJob, job: Job, validated: list[Validated]) -> None:
         notes.log()
 
 
-def _check_present(job: Job, infos: list[ShardInfo]) -> None:
+def _check_present(job: StagedPlan, infos: list[ShardInfo]) -> None:
     def check(info: FileInfo) -> None:
         path = job.locate(info.file)
         if problem := damage(path, info, thorough=False):
@@ -202,7 +202,7 @@ def _batches(staged: StagedJob, index: int, advance: Advance) -> Iterator[Batch]
     staged.check_lease()
 
 
-def _discard(job: Job, shard: Shard, reason: str) -> str:
+def _discard(job: StagedPlan, shard: Shard, reason: str) -> str:
     """Removes a shard that failed, so that the next run writes it again.
 
     Returns:
@@ -229,7 +229,7 @@ class Result:
     """What the observer of each of `_accumulators` saw."""
 
 
-def _accumulators(job: Job) -> list[Accumulator[Any]]:
+def _accumulators(job: StagedPlan) -> list[Accumulator[Any]]:
     """Returns all that is gathered over the shards: the source's, the container's, the report."""
     return [
         *job.source.accumulators(job.shards, job.output),

@@ -10,10 +10,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from genobeam.jobs.plan import Plan
-from genobeam.jobs.stages import StageName
 from genobeam.pipeline.api import Watcher
 
-_TITLES = {"bin": "Binning tracks", "write": "Writing", "validate": "Validating"}
+_TITLES = {"bin": "Binning tracks", "write": "Writing", "validate": "Validating", "read": "Reading"}
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _LINE_SECONDS = 10
 
@@ -76,22 +75,23 @@ class Terminal(Watcher):
         self.expect("write", records)
         self.expect("validate", records)
 
-    def expect(self, stage: StageName, total: int) -> None:
+    def expect(self, stage: str, total: int) -> None:
         """Announces how much work a stage has, so that its progress is shown."""
         self._totals[stage] = total
         if self._stream.isatty() and os.environ.get("TERM") != "dumb":
             self._bars = self._bars or self._start_bars()
             self._bar_ids[stage] = self._bars.add_task(_TITLES[stage], total=total, start=False)
 
-    def advance(self, stage: StageName, done: int) -> None:
+    def advance(self, stage: str, done: int) -> None:
         if stage not in self._totals:
             return
         total, before = self._totals[stage], self._done.get(stage)
         self._done[stage] = now = min((before or 0) + done, total)
+        is_due = before is None or time.monotonic() - self._line_at > _LINE_SECONDS
         if self._bars is not None:
             self._bars.start_task(self._bar_ids[stage])
             self._bars.update(self._bar_ids[stage], completed=now)
-        elif now != before and (now == total or before is None or self._line_is_due()):
+        elif now != before and (now == total or is_due):
             self._line_at = time.monotonic()
             self.say(f"{_TITLES[stage]}: {now / total:.0%} ({now:,} of {total:,})")
 
@@ -103,9 +103,6 @@ class Terminal(Watcher):
         if self._bars is not None:
             self._bars.stop()
         self._bars, self._totals, self._done = None, {}, {}
-
-    def _line_is_due(self) -> bool:
-        return time.monotonic() - self._line_at > _LINE_SECONDS
 
     def _start_bars(self) -> Any:
         from rich import progress
