@@ -2,13 +2,14 @@
 
 import argparse
 import time
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
-from types import SimpleNamespace
 
 from genobeam.dataset import plan_file
 from genobeam.dataset.stored import StoredDataset
 from genobeam.report import findings, page
+from genobeam.report.places import Places
 from genobeam.report.summary import SummaryAccumulator
 from genobeam.validation.read_back import tf_batches
 
@@ -27,22 +28,23 @@ def timed(action, *arguments):
 
 def observe(index):
     shard = manifest.shards[index]
-    observer = timed(timed(SummaryAccumulator, manifest, places).observer, index)
+    observer = timed(timed(SummaryAccumulator, manifest, starts).observer, index)
     for batch in tf_batches(dataset.path(shard.file), manifest.compression, dataset.schema):
         timed(observer.add, batch)
     return timed(observer.result)
 
 
 def write(parts):
-    accumulator = SummaryAccumulator(manifest, places)
+    accumulator = SummaryAccumulator(manifest, starts)
     for part in parts:
         accumulator.merge(part)
     dropped = plan_file.dropped_of(dataset)
-    summary = accumulator.finish(manifest).with_plan([dataset.coordinates], dropped, {})
+    found = Places.of(manifest, [dataset.coordinates], dropped, {})
+    summary = replace(accumulator.finish(manifest), places=found)
     return page.render(summary, list(findings.warnings(summary)))
 
 
 firsts = accumulate((shard.records for shard in manifest.shards), initial=0)
-places = [SimpleNamespace(split=shard.split, first=next(firsts)) for shard in manifest.shards]
-timed(write, [observe(index) for index in range(len(places))])
+starts = [(shard.split, next(firsts)) for shard in manifest.shards]
+timed(write, [observe(index) for index in range(len(starts))])
 print(sum(spent))

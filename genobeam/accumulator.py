@@ -1,16 +1,8 @@
 """The one way to gather something over all the records of a dataset.
 
 Each shard's task shows its records to an `Observer`, whose result is that shard's part. The parts
-are then merged in one place, in the order of the shards:
-
-    observer = accumulator.observer(shard)    # where the shard is read
-    for batch in batches:
-        observer.add(batch)
-    part = observer.result()
-
-    for part in parts:                        # where the dataset is finished
-        accumulator.merge(part)
-    accumulator.finish(manifest)
+are then merged in one place, in the order of the shards. Each task makes its own accumulator, so
+one that only a job's tasks use can be its own observer.
 """
 
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -34,7 +26,7 @@ class Observer(Protocol):
 
 
 class Accumulator(Protocol[Result_co]):
-    """Gathers something over all shards. Each task makes its own, so that has to be cheap."""
+    """Gathers something over all shards. It is cheap to make."""
 
     def observer(self, shard: int) -> Observer:
         """Returns an observer for the shard with this number."""

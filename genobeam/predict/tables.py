@@ -2,11 +2,11 @@
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,78 +23,11 @@ Part = tuple[str, str]
 """A shard's split, and the path of what it adds to a table."""
 
 
-class Tables:
-    """Gathers the tables of one run. It is an `Accumulator`.
-
-    A shard's rows wait in the work folder, and its part is only their paths.
-    """
-
-    def __init__(
-        self,
-        tables: Sequence["OutputTable"],
-        shards: Sequence[Shard],
-        originals: Callable[[Shard], Iterator[tuple[int, Record]]],
-        output: Output,
-    ) -> None:
-        """`originals` reads the numbered records that a shard's predictions were made from."""
-        self._tables, self._shards, self._originals, self._output = (
-            tables,
-            shards,
-            originals,
-            output,
-        )
-        self._parts: list[dict[str, Part]] = []
-
-    def observer(self, shard: int) -> "Collector":
-        """Returns what gathers one shard's rows of each table."""
-        own = self._shards[shard]
-        return Collector(self._tables, own, self._originals(own), self._output)
-
-    def merge(self, part: dict[str, Part]) -> None:
-        """Notes where the next shard's rows are."""
-        self._parts.append(part)
-
-    def finish(self, manifest: Manifest) -> dict[str, Iterator[bytes]]:
-        """Returns the content of each table's files, by name."""
-        files: dict[str, Iterator[bytes]] = {}
-        for table in self._tables:
-            files |= table.contents([each[table.file] for each in self._parts])
-        return files
-
-
-class Collector:
-    """Adds one shard's predictions to each table. It is an `Observer`."""
-
-    def __init__(
-        self,
-        tables: Sequence["OutputTable"],
-        shard: Shard,
-        originals: Iterator[tuple[int, Record]],
-        output: Output,
-    ) -> None:
-        self._tables, self._shard, self._output = tables, shard, output
-        self._originals = (record for _, record in originals)
-        self._parts = {table.file: bytearray() for table in tables}
-
-    def add(self, batch: Columns) -> None:
-        """Takes the shard's next stored predictions."""
-        for table in self._tables:
-            table.add(self._parts[table.file], batch, self._originals, self._shard.split)
-
-    def result(self) -> dict[str, Part]:
-        """Writes the shard's rows of each table, and returns where they are."""
-        parts = {}
-        for file, content in self._parts.items():
-            path = self._output.work("tables", f"{self._shard.first}-{file}")
-            self._output.put(path, [bytes(content)])
-            parts[file] = (self._shard.split, path)
-        return parts
-
-
 class OutputTable(ABC):
-    """A table that `predict` writes beside its records, from a part for each shard."""
+    """A table that `predict` writes beside its records. By default it is tab-separated text."""
 
     file: str
+    header: Sequence[str] = ()
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -105,38 +38,62 @@ class OutputTable(ABC):
     def add(self, part: bytearray, batch: Columns, originals: Iterator[Record], split: str) -> None:
         """Adds a batch of stored predictions to a shard's part."""
 
-    @abstractmethod
-    def contents(self, parts: list[Part]) -> dict[str, Iterator[bytes]]:
-        """Returns the content of each of its files, by name."""
-
-
-class TextTable(OutputTable):
-    """A table of tab-separated text."""
-
-    @abstractmethod
-    def header(self) -> Iterable[str]:
-        """Returns the names of the columns."""
-
-    def contents(self, parts: list[Part]) -> dict[str, Iterator[bytes]]:
-        return {self.file: self.text(parts)}
-
-    def text(self, parts: list[Part]) -> Iterator[bytes]:
-        """Yields the header, and then each shard's lines."""
-        yield line(*self.header())
+    def content(self, file: str, parts: list[Part]) -> Iterator[bytes]:
+        """Yields the content of one of its files."""
+        yield line(*self.header)
         for _, path in parts:
             yield storage.read(path)
 
 
 @dataclass
-class TopClasses(TextTable):
+class Tables:
+    """Gathers the tables of one run. It is an `Accumulator`, and its observer.
+
+    A shard's rows wait in the work folder, and its part is only their paths.
+    """
+
+    tables: Sequence[OutputTable]
+    shards: Sequence[Shard]
+    read_originals: Callable[[Shard], Iterator[tuple[int, Record]]]
+    """Reads the numbered records that a shard's predictions were made from."""
+    output: Output
+    _merged: list[list[Part]] = field(default_factory=list)
+
+    def observer(self, shard: int) -> Self:
+        self._shard, self._rows = self.shards[shard], [bytearray() for _ in self.tables]
+        self._originals = (record for _, record in self.read_originals(self._shard))
+        return self
+
+    def add(self, batch: Columns) -> None:
+        for table, rows in zip(self.tables, self._rows, strict=True):
+            table.add(rows, batch, self._originals, self._shard.split)
+
+    def result(self) -> list[Part]:
+        paths = [self.output.work("tables", f"{self._shard.first}-{t.file}") for t in self.tables]
+        for path, rows in zip(paths, self._rows, strict=True):
+            self.output.put(path, [bytes(rows)])
+        return [(self._shard.split, path) for path in paths]
+
+    def merge(self, part: list[Part]) -> None:
+        self._merged.append(part)
+
+    def finish(self, manifest: Manifest) -> dict[str, Iterator[bytes]]:
+        """Returns the content of each table's files, by name."""
+        return {
+            file: table.content(file, [parts[at] for parts in self._merged])
+            for at, table in enumerate(self.tables)
+            for file in table.files
+        }
+
+
+@dataclass
+class TopClasses(OutputTable):
     """The most probable classes of each record, for --top-k."""
 
     classes: dict[str, list[str]]
     """The class names of each output that is a vector."""
     file = "top_k.tsv"
-
-    def header(self) -> Iterable[str]:
-        return ("chrom", "start", "end", "name", "split", "output", "rank", "class", "score")
+    header = ("chrom", "start", "end", "name", "split", "output", "rank", "class", "score")
 
     def add(self, part: bytearray, batch: Columns, originals: Iterator[Record], split: str) -> None:
         for at in range(len(next(iter(batch.values())))):
@@ -148,16 +105,16 @@ class TopClasses(TextTable):
 
 
 @dataclass
-class VariantEffects(TextTable):
+class VariantEffects(OutputTable):
     """Each variant's change in each track, summed over the bins."""
 
     tracks: dict[str, int]
     """How many tracks each output has."""
     file = "variant_effects.tsv"
 
-    def header(self) -> Iterable[str]:
+    def __post_init__(self) -> None:
         columns = [f"{output}:{n}" for output, count in self.tracks.items() for n in range(count)]
-        return ("chrom", "pos", "name", "ref", "alt", *columns)
+        self.header = ("chrom", "pos", "name", "ref", "alt", *columns)
 
     def add(self, part: bytearray, batch: Columns, originals: Iterator[Record], split: str) -> None:
         effects = np.concatenate([batch[f"effect/{output}"] for output in self.tracks], axis=1)
@@ -167,7 +124,7 @@ class VariantEffects(TextTable):
 
 
 @dataclass
-class Correlations(TextTable):
+class Correlations(OutputTable):
     """Pearson's r of each track with its target, over all bins of a split."""
 
     outputs: list[str]
@@ -175,9 +132,7 @@ class Correlations(TextTable):
     target: str
     """The feature that holds the dataset's tracks."""
     file = "correlations.tsv"
-
-    def header(self) -> Iterable[str]:
-        return ("split", "output", "track", "identifier", "pearson")
+    header = ("split", "output", "track", "identifier", "pearson")
 
     def add(self, part: bytearray, batch: Columns, originals: Iterator[Record], split: str) -> None:
         if not part:
@@ -190,8 +145,8 @@ class Correlations(TextTable):
                 sums[0] += bins
                 sums[1:] += [values.sum(axis=0) for values in (x, y, x * x, y * y, x * y)]
 
-    def text(self, parts: list[Part]) -> Iterator[bytes]:
-        yield line(*self.header())
+    def content(self, file: str, parts: list[Part]) -> Iterator[bytes]:
+        yield line(*self.header)
         for split in dict.fromkeys(split for split, _ in parts):
             totals = sum(self._sums(storage.read(path)) for name, path in parts if name == split)
             for output, sums in zip(self.outputs, np.asarray(totals), strict=True):
@@ -247,13 +202,15 @@ class ScoreFiles(OutputTable):
         np.savez(saved := io.BytesIO(), allow_pickle=False, **arrays)
         part += saved.tell().to_bytes(8, "little") + saved.getvalue()
 
-    def contents(self, parts: list[Part]) -> dict[str, Iterator[bytes]]:
-        writers: dict[str, Callable[[str, list[Part]], None]] = {
-            HDF5: self._write_hdf5,
-            PARQUET: partial(_write_parquet, self._variant_rows),
-            GENE_PARQUET: partial(_write_parquet, self._gene_rows),
-        }
-        return {name: _written(name, writers[name], parts) for name in self.files}
+    def content(self, file: str, parts: list[Part]) -> Iterator[bytes]:
+        with storage.temporary_file(file) as path:  # both libraries need to seek
+            if file == HDF5:
+                self._write_hdf5(path, parts)
+            else:
+                rows_of = self._variant_rows if file == PARQUET else self._gene_rows
+                _write_parquet(path, map(rows_of, _batches(parts)))
+            with open(path, "rb") as written:
+                yield from iter(partial(written.read, 1 << 22), b"")
 
     def _write_hdf5(self, path: str, parts: list[Part]) -> None:
         """Writes each score both at the top and under `cov`, for the two baskervilles."""
@@ -326,16 +283,6 @@ def _batches(parts: list[Part]) -> Iterator[Columns]:
                     yield dict(saved)
 
 
-def _written(
-    name: str, write: Callable[[str, list[Part]], None], parts: list[Part]
-) -> Iterator[bytes]:
-    """Yields a file's content, by way of a temporary file that its library can seek in."""
-    with storage.temporary_file(name) as path:
-        write(path, parts)
-        with open(path, "rb") as file:
-            yield from iter(partial(file.read, 1 << 22), b"")
-
-
 def _append(file: Any, name: str, values: Array) -> None:
     import h5py
 
@@ -359,11 +306,10 @@ def _percentiles(scores: Any) -> Array:
     return np.concatenate(found).astype(np.float32)
 
 
-def _write_parquet(rows_of: Callable[[Columns], Any], path: str, parts: list[Part]) -> None:
+def _write_parquet(path: str, tables: Iterator[Any]) -> None:
     import pyarrow as pa
     from pyarrow import parquet
 
-    tables = map(rows_of, _batches(parts))
     waiting = [next(tables)]
     with parquet.ParquetWriter(path, waiting[0].schema, compression="zstd") as writer:
         rows = len(waiting[0])

@@ -22,14 +22,14 @@ _NAMED = 5
 
 def warnings(summary: Summary) -> Warnings:
     """Returns the manifest's warnings and then the report's own, each with its code."""
-    manifest, tables = summary.manifest, summary.tables
+    manifest, tables, places = summary.manifest, summary.tables, summary.places
     found = {
         "track-values": (warning for table in tables for warning in _tracks(table)),
         "track-likeness": (warning for table in tables for warning in _likeness(table, manifest)),
         "missing-classes": _classes(summary),
         "unknown-bases": _unknown(summary),
         "leakage": _leakage(summary),
-        "dropped": _dropped(manifest, tiled=not summary.dropped.has_rows),
+        "dropped": _dropped(manifest, tiled=not (places and places.has_dropped_rows)),
     }
     return manifest.coded_warnings | {text: code for code in found for text in found[code]}
 

@@ -5,13 +5,13 @@ import math
 import posixpath
 import shlex
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from genobeam import storage
-from genobeam.accumulator import Observer
 from genobeam.arrays import Columns
 from genobeam.dataset import layout, plan_file
 from genobeam.dataset.manifest import Manifest
@@ -19,21 +19,15 @@ from genobeam.dataset.output import Output
 from genobeam.errors import counted, sized
 from genobeam.report import bases, charts, findings
 from genobeam.report.gather import ShardTally
+from genobeam.report.places import Places
 from genobeam.report.signals import ReportedTrack
-from genobeam.report.summary import (
-    Comparison,
-    CountedShard,
-    Summary,
-    SummaryAccumulator,
-    TrackTable,
-)
+from genobeam.report.summary import Comparison, Summary, SummaryAccumulator, TrackTable
 from genobeam.storage.threads import in_threads
 
 if TYPE_CHECKING:
     import jinja2
 
 _log = logging.getLogger("genobeam")
-
 
 _SPLIT_COLOURS = (
     "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#999933",
@@ -58,7 +52,8 @@ def render(summary: Summary, warnings: list[str], against: Comparison | None = N
         against=against,
         colours=colours,
         drop_colours=_colours(manifest.dropped, _DROP_COLOURS),
-        map=_map(summary),
+        places=summary.places,
+        map=_map(summary.places) if summary.places else [],
         histograms=_histograms(summary, colours, against),
         negatives_chart=charts.histogram(
             [charts.Series(gc, _KIND_COLOURS[kind]) for kind, gc in summary.gc_by_kind.items()],
@@ -72,7 +67,7 @@ def render(summary: Summary, warnings: list[str], against: Comparison | None = N
 
 
 class StagedReport:
-    """The report of a dataset that is being written. It is an `Accumulator`.
+    """The report of a dataset that is being written. It is an `Accumulator`, and its observer.
 
     A failure here becomes a warning, and never costs the dataset. A shard's part is its tally, or
     else the reason why it has none.
@@ -81,87 +76,60 @@ class StagedReport:
     def __init__(
         self,
         manifest: Manifest,
-        shards: Sequence[CountedShard],
+        shards: Sequence[Any],
         shard_rows: Callable[[int], Columns],
         output: Output,
     ) -> None:
-        """Takes the planned manifest and shards, and what loads a shard's planned rows."""
-        self._shards, self._shard_rows, self._output = shards, shard_rows, output
-        self._guard = _Guard()
-        with self._guard:
-            self._accumulator = SummaryAccumulator(manifest, shards)
+        """Takes the plan's manifest and shards, and what loads a shard's planned rows."""
+        self._rows, self._count, self._output = shard_rows, len(shards), output
+        self._failure, starts = "", [(shard.split, shard.first) for shard in shards]
+        self._accumulator = self._attempt(lambda: SummaryAccumulator(manifest, starts))
 
-    def observer(self, shard: int) -> Observer:
-        """Returns an observer that raises nothing."""
-        return _GuardedObserver(lambda: self._accumulator.observer(shard), self._guard.failure)
-
-    def merge(self, part: ShardTally | str) -> None:
-        """Takes the next shard's tally, or the reason why it has none."""
-        if isinstance(part, str):
-            self._guard.failure = part
-        elif not self._guard.failure:
-            with self._guard:
-                self._accumulator.merge(part)
-
-    def finish(self, manifest: Manifest) -> Manifest:
-        """Stages report.html, and returns the manifest with it and with the report's warnings.
-
-        A report.html of the user's own is left as it is.
-        """
-        if not self._guard.failure:
-            with self._guard:
-                summary = self._summary(manifest)
-                manifest = manifest.with_warnings(findings.warnings(summary))
-                if layout.is_foreign_report(self._output.path(layout.REPORT)):
-                    return manifest
-                file = self._output.stage(layout.REPORT, [render(summary, manifest.warnings)])
-                return manifest.model_copy(update={"files": [*manifest.files, file]})
-        warning = (
-            f"The dataset is validated, but its report could not be made ({self._guard.failure}), "
-            "so the report's warnings may be missing. 'genobeam report' tries again."
-        )
-        return manifest.with_warnings(manifest.coded_warnings | {warning: "no-report"})
-
-    def _summary(self, manifest: Manifest) -> Summary:
-        plan = storage.read(self._output.waiting(layout.PLAN))
-        rows = in_threads(self._shard_rows, range(len(self._shards)))
-        dropped, pairs = (plan_file.table_in(plan, name) for name in ("dropped", "near_copies"))
-        return self._accumulator.finish(manifest).with_plan(rows, dropped, pairs)
-
-
-class _Guard:
-    """A context that logs an error and keeps the reason, in place of raising it."""
-
-    def __init__(self, failure: str = "") -> None:
-        self.failure = failure
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        if isinstance(error, Exception):
-            _log.warning("The report could not be made.", exc_info=error)
-            self.failure = f"{type(error).__name__}: {error}"[:300].rstrip(". :")
-        return isinstance(error, Exception)
-
-
-class _GuardedObserver:
-    def __init__(self, make: Callable[[], Observer], failure: str) -> None:
-        self._guard = _Guard(failure)
-        if not failure:
-            with self._guard:
-                self._observer = make()
+    def observer(self, shard: int) -> Self:
+        self._gatherer = self._attempt(lambda: self._accumulator.observer(shard))
+        return self
 
     def add(self, batch: Columns) -> None:
-        if not self._guard.failure:
-            with self._guard:
-                self._observer.add(batch)
+        self._attempt(lambda: self._gatherer.add(batch))
 
-    def result(self) -> Any:
-        if not self._guard.failure:
-            with self._guard:
-                return self._observer.result()
-        return self._guard.failure
+    def result(self) -> ShardTally | str:
+        return self._attempt(lambda: self._gatherer.result()) or self._failure
+
+    def merge(self, part: ShardTally | str) -> None:
+        if isinstance(part, str):
+            self._failure = part
+        self._attempt(lambda: self._accumulator.merge(part))
+
+    def finish(self, manifest: Manifest) -> Manifest:
+        """Stages report.html, and returns the manifest with it and with the report's warnings."""
+        self._manifest = manifest
+        self._attempt(self._stage)
+        if not self._failure:
+            return self._manifest
+        warning = (
+            f"The dataset is validated, but its report could not be made ({self._failure}), so the "
+            "report's warnings may be missing. 'genobeam report' tries again."
+        )
+        return self._manifest.with_warnings(self._manifest.coded_warnings | {warning: "no-report"})
+
+    def _stage(self) -> None:
+        plan = storage.read(self._output.waiting(layout.PLAN))
+        tables = (plan_file.table_in(plan, name) for name in ("dropped", "near_copies"))
+        places = Places.of(self._manifest, in_threads(self._rows, range(self._count)), *tables)
+        summary = replace(self._accumulator.finish(self._manifest), places=places)
+        self._manifest = manifest = self._manifest.with_warnings(findings.warnings(summary))
+        if not layout.is_foreign_report(self._output.path(layout.REPORT)):
+            file = self._output.stage(layout.REPORT, [render(summary, manifest.warnings)])
+            self._manifest = manifest.model_copy(update={"files": [*manifest.files, file]})
+
+    def _attempt(self, step: Callable[[], Any]) -> Any:
+        """Returns what a step does, or None if it or an earlier step failed."""
+        try:
+            return None if self._failure else step()
+        except Exception as error:
+            _log.warning("The report could not be made.", exc_info=error)
+            self._failure = f"{type(error).__name__}: {error}"[:300].rstrip(". :")
+            return None
 
 
 def file_name(path: str) -> str:
@@ -200,14 +168,9 @@ def _colours(names: Iterable[str], first: tuple[str, ...]) -> dict[str, str]:
     }
 
 
-def _map(summary: Summary) -> list[charts.MapRow]:
-    if summary.places is None:
-        return []
-    dropped = {
-        why: s for why, s in summary.dropped.spans.items() if why in summary.manifest.dropped
-    }
-    copied = {"near-copy": summary.copies.spans} if summary.copies else {}
-    return charts.rows(summary.places.contigs, [summary.places.labelled(), dropped, copied])
+def _map(places: Places) -> list[charts.MapRow]:
+    dropped = {why: s for why, s in places.dropped.items() if why in places.manifest.dropped}
+    return charts.rows(places.contigs, [places.labelled(), dropped, {"near-copy": places.copied}])
 
 
 def _histograms(

@@ -12,76 +12,6 @@ from genobeam.inputs.contigs import Contigs
 from genobeam.intervals import Intervals, Spans
 from genobeam.windows import leakage
 
-
-@dataclass(frozen=True)
-class Places:
-    """The stored span of each record of a dataset."""
-
-    manifest: Manifest
-    contigs: Contigs
-    """Where the manifest has no lengths, each ends with its last window."""
-    contig: Ints
-    start: Ints
-    end: Ints
-
-    @classmethod
-    def of(cls, manifest: Manifest, parts: Iterable[Columns]) -> Self | None:
-        """Takes the records' coordinates, in parts and in order. Returns None if they have none."""
-        numbers, columns = {name: n for n, name in enumerate(manifest.contigs)}, []
-        for rows in parts:
-            if "chrom" not in rows:
-                return None
-            names, places = numbered(rows["chrom"])
-            found = np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int64)
-            columns.append((found[places], rows["start"], rows["end"]))
-        contig, start, end = map(np.concatenate, zip(*columns, strict=True))
-        lengths = np.ones(len(numbers), np.int64)
-        np.maximum.at(lengths, contig, end)
-        lengths[: len(manifest.contigs)] = list(manifest.contigs.values())
-        names = list(numbers)
-        if not manifest.contigs:
-            order = np.argsort(-lengths, kind="stable")
-            names, lengths = [names[n] for n in order], lengths[order]
-            contig = np.argsort(order)[contig]
-        return cls(manifest, Contigs(tuple(names), lengths), contig, start, end)
-
-    def labelled(self) -> dict[str, Spans]:
-        """Returns the labelled bases of each split, on the contigs' common axis."""
-        cuts = np.cumsum(list(self.manifest.splits.values()))[:-1]
-        starts, ends = (np.split(edges, cuts) for edges in self._targets())
-        return dict(zip(self.manifest.splits, map(Spans.union, starts, ends), strict=True))
-
-    def audit(self) -> list[leakage.Leak]:
-        """Counts the windows that share bases across splits."""
-        splits = self.manifest.splits
-        split = np.repeat(np.arange(len(splits), dtype=np.int16), list(splits.values()))
-        inputs = self.contigs.on_axis(self.contig, self.start, self.end)
-        return leakage.count(list(splits), split, inputs, self._targets())
-
-    def _targets(self) -> Intervals:
-        crop = self.manifest.record_schema.crop
-        return self.contigs.on_axis(self.contig, self.start + crop, self.end - crop)
-
-
-class Dropped(NamedTuple):
-    """Where the tiles and rows that were left out lie."""
-
-    spans: dict[str, Spans]
-    """By reason."""
-    has_rows: bool
-    """Whether any is a line of the user's file, and not a tile."""
-
-    @classmethod
-    def of(cls, rows: Columns, contigs: Contigs) -> "Dropped":
-        """Takes a kept plan's dropped rows. One on an unknown contig has no span."""
-        contig, spans = _numbers(rows["chrom"], contigs), {}
-        for reason in dict.fromkeys(rows["reason"][contig >= 0].tolist()):
-            own = (rows["reason"] == reason) & (contig >= 0)
-            on_axis = contigs.on_axis(contig[own], rows["start"][own], rows["end"][own])
-            spans[reason] = Spans.union(*on_axis)
-        return cls(spans, bool(rows["line"].any()))
-
-
 _LISTED_PAIRS = 300
 
 
@@ -105,29 +35,90 @@ class Copy(NamedTuple):
     identity: float
 
 
-class Copies(NamedTuple):
-    """A dataset's near-copies: every shared stretch, and the longest pairs."""
+@dataclass(frozen=True)
+class Places:
+    """The stored span of each record of a dataset, and what its plan tells besides."""
 
-    spans: Spans
-    longest: list[Copy]
+    manifest: Manifest
+    contigs: Contigs
+    """Where the manifest has no lengths, each ends with its last window."""
+    contig: Ints
+    start: Ints
+    end: Ints
+    dropped: dict[str, Spans]
+    """The tiles and rows that were left out, by reason."""
+    has_dropped_rows: bool
+    """Whether any of those is a line of the user's file, and not a tile."""
+    copied: Spans
+    """Every stretch that near-copies share."""
+    longest_copies: list[Copy]
 
     @classmethod
-    def of(cls, pairs: Columns, contigs: Contigs) -> Self:
-        """Takes a kept plan's pairs, which are longest first. Skips any on an unknown contig."""
-        sides, shared = ("", "other_"), pairs["shared_length"]
-        contig = np.stack([_numbers(pairs[side + "chrom"], contigs) for side in sides])
-        starts = np.stack([pairs[side + "copy_start"] for side in sides])
-        known = np.flatnonzero((contig >= 0).all(axis=0))
-        stretches = (column[:, known].ravel() for column in (contig, starts, starts + shared))
-        longest = []
-        for at in known[:_LISTED_PAIRS].tolist():
-            row = {name: column.item(at) for name, column in pairs.items()}
-            one, other = (
-                CopyWindow(*(row[s + name] for name in CopyWindow._fields)) for s in sides
-            )
-            identity = round(row["identity"], 3)  # as homology.tsv has it
-            longest.append(Copy(one, other, row["strand"], row["shared_length"], identity))
-        return cls(Spans.union(*contigs.on_axis(*stretches)), longest)
+    def of(
+        cls, manifest: Manifest, parts: Iterable[Columns], dropped: Columns, pairs: Columns
+    ) -> Self | None:
+        """Takes a plan's rows, in parts, and its other tables. Returns None with no coordinates."""
+        numbers, columns = {name: n for n, name in enumerate(manifest.contigs)}, []
+        for rows in parts:
+            if "chrom" not in rows:
+                return None
+            names, places = numbered(rows["chrom"])
+            found = np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int64)
+            columns.append((found[places], rows["start"], rows["end"]))
+        contig, start, end = map(np.concatenate, zip(*columns, strict=True))
+        lengths = np.ones(len(numbers), np.int64)
+        np.maximum.at(lengths, contig, end)
+        lengths[: len(manifest.contigs)] = list(manifest.contigs.values())
+        names = list(numbers)
+        if not manifest.contigs:
+            order = np.argsort(-lengths, kind="stable")
+            names, lengths = [names[n] for n in order], lengths[order]
+            contig = np.argsort(order)[contig]
+        contigs = Contigs(tuple(names), lengths)
+        drops = _dropped(dropped, contigs), bool(dropped["line"].any())
+        copies = _copies(pairs, contigs) if pairs else (Spans.union(), [])
+        return cls(manifest, contigs, contig, start, end, *drops, *copies)
+
+    def labelled(self) -> dict[str, Spans]:
+        """Returns the labelled bases of each split, on the contigs' common axis."""
+        cuts = np.cumsum(list(self.manifest.splits.values()))[:-1]
+        starts, ends = (np.split(edges, cuts) for edges in self._targets())
+        return dict(zip(self.manifest.splits, map(Spans.union, starts, ends), strict=True))
+
+    def audit(self) -> list[leakage.Leak]:
+        """Counts the windows that share bases across splits."""
+        splits = self.manifest.splits
+        split = np.repeat(np.arange(len(splits), dtype=np.int16), list(splits.values()))
+        inputs = self.contigs.on_axis(self.contig, self.start, self.end)
+        return leakage.count(list(splits), split, inputs, self._targets())
+
+    def _targets(self) -> Intervals:
+        crop = self.manifest.record_schema.crop
+        return self.contigs.on_axis(self.contig, self.start + crop, self.end - crop)
+
+
+def _dropped(rows: Columns, contigs: Contigs) -> dict[str, Spans]:
+    contig, spans = _numbers(rows["chrom"], contigs), {}
+    for reason in dict.fromkeys(rows["reason"][contig >= 0].tolist()):
+        own = (rows["reason"] == reason) & (contig >= 0)
+        on_axis = contigs.on_axis(contig[own], rows["start"][own], rows["end"][own])
+        spans[reason] = Spans.union(*on_axis)
+    return spans
+
+
+def _copies(pairs: Columns, contigs: Contigs) -> tuple[Spans, list[Copy]]:
+    sides, shared = ("", "other_"), pairs["shared_length"]
+    contig = np.stack([_numbers(pairs[side + "chrom"], contigs) for side in sides])
+    starts = np.stack([pairs[side + "copy_start"] for side in sides])
+    known = np.flatnonzero((contig >= 0).all(axis=0))
+    stretches = (column[:, known].ravel() for column in (contig, starts, starts + shared))
+    longest = []
+    for at in known[:_LISTED_PAIRS].tolist():
+        row = {name: column.item(at) for name, column in pairs.items()}
+        one, other = (CopyWindow(*(row[s + name] for name in CopyWindow._fields)) for s in sides)
+        identity = round(row["identity"], 3)  # as homology.tsv has it
+        longest.append(Copy(one, other, row["strand"], row["shared_length"], identity))
+    return Spans.union(*contigs.on_axis(*stretches)), longest
 
 
 def _numbers(names: Array, contigs: Contigs) -> Ints:

@@ -1,26 +1,26 @@
 """All that the report knows of a dataset, gathered from its shards and its plan."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from operator import add
 from threading import Event
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from genobeam.arrays import TEXT, Array, Columns
+from genobeam.arrays import TEXT, Array
 from genobeam.dataset import plan_file
 from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.stored import StoredDataset
 from genobeam.report import bases, gather, signals
 from genobeam.report.across import Across
 from genobeam.report.gather import Design, Example, Gatherer, ShardTally, reference_split
-from genobeam.report.places import Copies, Dropped, Places
+from genobeam.report.places import Places
 from genobeam.report.signals import Likeness
 from genobeam.windows.leakage import Leak
 
@@ -76,22 +76,7 @@ class Summary:
     gc_by_kind: dict[str, Array]
     """Where there are negatives, the GC of the sampled `peaks` and `negatives`."""
     places: Places | None = None
-    dropped: Dropped = field(default_factory=lambda: Dropped({}, False))
-    copies: Copies | None = None
-
-    def with_plan(self, rows: Iterable[Columns], dropped: Columns, pairs: Columns) -> Self:
-        """Returns the summary with what a plan tells: where records, drops and near-copies lie.
-
-        Args:
-            rows: The records' coordinates, in parts and in order.
-            dropped: The tiles and rows that were left out.
-            pairs: The near-copies. It has no columns if there was no search.
-        """
-        if (places := Places.of(self.manifest, rows)) is None:
-            return self
-        left_out = Dropped.of(dropped, places.contigs) if dropped else self.dropped
-        copies = Copies.of(pairs, places.contigs) if pairs else None
-        return replace(self, places=places, dropped=left_out, copies=copies)
+    """None where there are no coordinates."""
 
     @property
     def reference(self) -> str:
@@ -151,22 +136,12 @@ class Comparison:
         return cls(name, other, pairs)
 
 
-class CountedShard(Protocol):
-    """What is known of a shard before it is read."""
-
-    @property
-    def split(self) -> str: ...
-
-    @property
-    def first(self) -> int:
-        """The number of its first record in the whole dataset."""
-
-
 class SummaryAccumulator:
     """Gathers a `Summary` of the records. It is an `Accumulator`."""
 
-    def __init__(self, manifest: Manifest, shards: Sequence[CountedShard]) -> None:
-        self._design, self._shards = Design(manifest, len(shards)), shards
+    def __init__(self, manifest: Manifest, starts: Sequence[tuple[str, int]]) -> None:
+        """Takes each shard's split, and the number of its first record in the whole dataset."""
+        self._design, self._starts = Design(manifest, len(starts)), starts
         self._examples: list[Example] = []
         self._windows: defaultdict[str, list[bases.Composition]] = defaultdict(list)
         self._gc_by_kind: defaultdict[str, list[float]] = defaultdict(list)
@@ -174,25 +149,20 @@ class SummaryAccumulator:
         self._tracks: dict[str, signals.SignalTally] = {}
 
     def observer(self, shard: int) -> Gatherer:
-        """Returns what gathers one shard's tally."""
-        return Gatherer(self._design, shard, self._shards[shard].split, self._shards[shard].first)
+        return Gatherer(self._design, shard, *self._starts[shard])
 
     def merge(self, part: ShardTally) -> None:
-        """Adds the next shard's tally to the running totals."""
         self._examples += part.examples
         self._windows[part.split] += part.compositions
         for is_peak, window in zip(part.are_peaks, part.compositions, strict=False):
             if not np.isnan(window.gc):
                 self._gc_by_kind["peaks" if is_peak else "negatives"].append(window.gc)
-        earlier = self._labels.get(part.split)
-        self._labels[part.split] = (
-            list(map(add, earlier, part.columns)) if earlier else part.columns
-        )
+        before = self._labels.get(part.split)
+        self._labels[part.split] = list(map(add, before, part.columns)) if before else part.columns
         for name, tally in part.tracks.items():
             self._tracks[name] = self._tracks[name] + tally if name in self._tracks else tally
 
     def finish(self, manifest: Manifest) -> Summary:
-        """Returns the summary of all the merged shards."""
         labels = [
             gather.balance(column, {split: found[at] for split, found in self._labels.items()})
             for at, column in enumerate(self._design.labels)
@@ -207,43 +177,32 @@ class SummaryAccumulator:
         )
 
 
-class _StoredShard(NamedTuple):
-    split: str
-    first: int
-    records: int
-
-
 def survey(dataset: StoredDataset, threads: int, advance: Callable[[int], None]) -> Summary:
     """Reads every record and returns the summary. `advance` hears how many more have been read."""
     manifest, coordinates, stopped = dataset.manifest, dataset.coordinates, Event()
-    firsts = accumulate((shard.records for shard in manifest.shards), initial=0)
-    shards = [_StoredShard(shard.split, next(firsts), shard.records) for shard in manifest.shards]
-    accumulator = SummaryAccumulator(manifest, shards)
+    firsts = [0, *accumulate(shard.records for shard in manifest.shards)]
+    starts = [(shard.split, first) for shard, first in zip(manifest.shards, firsts, strict=False)]
+    accumulator = SummaryAccumulator(manifest, starts)
 
-    def observe(number: int) -> ShardTally:
-        observer, shard = accumulator.observer(number), shards[number]
-        for batch in _batches(dataset, range(shard.first, shard.first + shard.records)):
-            if stopped.is_set():
-                break
-            observer.add(batch)
+    def observe(shard: int) -> ShardTally:
+        observer = accumulator.observer(shard)
+        with closing(dataset.batches(range(firsts[shard], firsts[shard + 1]))) as batches:
+            for batch in batches:
+                if stopped.is_set():
+                    break
+                observer.add({name: _stacked(column) for name, column in batch.items()})
         return observer.result()
 
     pool = ThreadPoolExecutor(threads)
     try:
-        for shard, part in zip(shards, pool.map(observe, range(len(shards))), strict=True):
+        for shard, part in zip(manifest.shards, pool.map(observe, range(len(starts))), strict=True):
             accumulator.merge(part)
             advance(shard.records)
     finally:
         stopped.set()
         pool.shutdown(cancel_futures=True)
-    dropped, pairs = plan_file.dropped_of(dataset), plan_file.near_copies_of(dataset)
-    return accumulator.finish(manifest).with_plan([coordinates], dropped, pairs)
-
-
-def _batches(dataset: StoredDataset, numbers: range) -> Iterator[Columns]:
-    with closing(dataset.batches(numbers)) as batches:
-        for batch in batches:
-            yield {name: _stacked(column) for name, column in batch.items()}
+    tables = plan_file.dropped_of(dataset), plan_file.near_copies_of(dataset)
+    return replace(accumulator.finish(manifest), places=Places.of(manifest, [coordinates], *tables))
 
 
 def _stacked(column: Array | list[Array]) -> Array:

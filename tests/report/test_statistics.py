@@ -3,7 +3,6 @@ import math
 import pickle
 import re
 from collections import Counter
-from types import SimpleNamespace
 
 import helpers
 import numpy as np
@@ -110,7 +109,7 @@ def manifest_of(shape, shards, per_shard, transform="baskerville", **track):
 def summarised(targets, batch=2, shards=1, **facts):
     per_shard = len(targets) // shards
     manifest = manifest_of(targets.shape[1:], shards, per_shard, **facts)
-    places = [SimpleNamespace(split="train", first=index * per_shard) for index in range(shards)]
+    places = [("train", index * per_shard) for index in range(shards)]
     accumulator = SummaryAccumulator(manifest, places)
     for index, records in enumerate(np.split(targets.astype(np.float16), shards)):
         gatherer = accumulator.observer(index)
