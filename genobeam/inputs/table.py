@@ -529,6 +529,7 @@ def arrow_table(block: LineBlock, delimiter: str, types: Mapping[int, str] | Non
             ),
             arrow.ParseOptions(delimiter=delimiter),
             arrow.ConvertOptions(column_types=by_name, include_columns=wanted, null_values=[]),
+            pa.system_memory_pool(),  # Arrow's own reserves a gigabyte, which `ulimit -v` counts
         )
     except (pa.ArrowInvalid, pa.ArrowKeyError):
         return None
