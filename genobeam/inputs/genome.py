@@ -18,7 +18,7 @@ import numpy as np
 import pyfaidx
 
 from genobeam import storage
-from genobeam.arrays import Array, Ints, run_starts
+from genobeam.arrays import Ints, run_starts
 from genobeam.errors import GenobeamError, InputError, Notes, counted, quote
 from genobeam.inputs.contigs import Contigs, with_aliases
 from genobeam.inputs.fasta import NeedsCopy, TwoBitFile, is_two_bit, scan_fasta
@@ -58,22 +58,13 @@ class Genome:
         return cls(contigs, unknown, 0, path, path, contigs.offsets, contigs.lengths + 1)
 
     @property
-    def whole(self) -> Spans:
-        """Every contig, on the common axis."""
-        return Spans.union(self.contigs.offsets, self.contigs.offsets + self.contigs.lengths)
-
-    @property
     def position_bits(self) -> int:
         """How many bits a position on the common axis takes."""
         return int(self.contigs.offsets[-1] + self.contigs.lengths[-1]).bit_length()
 
-    def contig_at(self, positions: Array) -> Ints:
-        """Returns the contig of each position on the common axis."""
-        return np.searchsorted(self.contigs.offsets, positions, "right") - 1
-
     def letters(self, starts: Ints, ends: Ints) -> bytes:
         """Returns stretches of the common axis, joined end to end. Each lies in one contig."""
-        contig = self.contig_at(starts)
+        contig = self.contigs.contig_at(starts)
         origins = self.contigs.offsets[contig]
         letters = b"".join(self.lines(contig, starts - origins, ends - origins)).replace(b"\n", b"")
         if len(letters) != (ends - starts).sum():
