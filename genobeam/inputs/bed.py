@@ -1,8 +1,10 @@
-"""Reads BED3 to BED12, narrowPeak and tables with the same columns."""
+"""Recognises and reads BED3 to BED12, narrowPeak and tables with the same columns."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, compress, product
+from itertools import chain, compress, islice, product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from genobeam.inputs import numbers
 from genobeam.inputs.bad_rows import NO_STRAND, PAST_END, UNKNOWN, BadRow, BadRows
 from genobeam.inputs.bed_layout import (
     NUMBERED_STRANDS,
+    OF_GENES,
     STRANDS,
     BedFormat,
     BedLayout,
@@ -21,11 +24,27 @@ from genobeam.inputs.bed_layout import (
 )
 from genobeam.inputs.columns import OR_NONE, has_split_names
 from genobeam.inputs.contigs import Contigs
-from genobeam.inputs.kinds import TableKind, table_kind
 from genobeam.inputs.table import Chunk, TableReader
 from genobeam.inputs.text import TextFile
 from genobeam.intervals import Spans
 
+_JUDGED_LINES = 20
+_MOST_COMMENTS = 100_000
+_COMMENT = re.compile(r"#(?!#gff-v)|$")
+_CELL = r"[^\t]*\t"
+_WORD = r"(?=[^\t]*[^\t\d.eE+ -])[^\t]*\t"
+_NUMBER = r'[ "]*\d[\d.eE+]*[ "]*\t'
+_GENES = (
+    rf'##gff-version|(?!#){_CELL}{_CELL}{_WORD}{_NUMBER}{_NUMBER}{_CELL}"?[-+.?*]"?\t"?[012.]"?\t'
+)
+_OTHERS = {
+    "vcf": rf"##fileformat=VCF|#CHROM\tPOS\tID\tREF|{_CELL}\d+\t(\.|rs\d+)\t[ACGTN]+\t",
+    "sam": r"@(HD\tVN|SQ\tSN):",
+    "wiggle": r"(fixed|variable)Step\s",
+    "fasta": r">[^\t,;]*$",
+    "html": r"(?i)\s*<(!doctype|html|\?xml)",
+    "bedgraph": r"track.*(?i:type=bedgraph)",
+}
 _NOT_BED = {
     "vcf": "a VCF. Give it to --variants",
     "genes": "GFF or GTF, which counts from 1. Only --intervals takes one, so make a BED of it",
@@ -43,6 +62,32 @@ _EVERY_BLANK = frozenset(
     for letters in product(*zip(blank, blank.upper(), strict=True))
 )
 """In every letter case, which is quicker than putting each cell in lower case."""
+
+
+class TableKind(NamedTuple):
+    """A file's format, and the line that shows it. Any table of no other format is `bed`."""
+
+    format: str
+    line: int
+
+
+def table_kind(file: TextFile) -> TableKind:
+    """Recognises a file. `genes` is GTF or GFF3, which may begin with many comments."""
+    lines = islice((line[:10_000] for _, batch in file.lines() for line in batch), _MOST_COMMENTS)
+    head, rows = [], 0
+    for number, line in enumerate(lines, 1):
+        if re.match(_GENES, line):
+            return TableKind("genes", number)
+        if number <= _JUDGED_LINES:
+            head.append(line)
+        rows += not _COMMENT.match(line)
+        if rows == _JUDGED_LINES:
+            break
+    for name, pattern in _OTHERS.items():
+        for number, line in enumerate(head, 1):
+            if re.match(pattern, line):
+                return TableKind(name, number)
+    return TableKind("bed", 1)
 
 
 @dataclass(frozen=True)
@@ -64,20 +109,15 @@ class Bed:
 
 
 def read_bed(
-    file: TextFile,
-    kind: TableKind,
-    contigs: Contigs,
-    options: ColumnOptions,
-    skip_bad: bool | None,
-    notes: Notes,
+    file: TextFile, kind: TableKind, contigs: Contigs, options: ColumnOptions, notes: Notes
 ) -> Bed | None:
-    """Reads a table, or returns None if it has no rows. `skip_bad` is as for `BadRows`."""
-    if kind.format in _NOT_BED and "start" not in options.columns:
+    """Reads a table, or returns None if it has no rows."""
+    if kind.format in _NOT_BED and "start" not in options.given:
         where, looks = f"{file.path}, line {kind.line}", _NOT_BED[kind.format]
         raise InputError(f"{where}: this is not BED; it looks like {looks}.")
     most_rows = limits.LINES if options.is_mask else limits.WINDOWS
     counted_rows = file.check_size(most_rows + _TITLE_LINES)
-    table = TableReader(file, BedFormat(contigs, options.columns))
+    table = TableReader(file, BedFormat(contigs, options.given))
     chunks = table.chunks()
     if (first := next(chunks, None)) is None:
         return None
@@ -85,7 +125,7 @@ def read_bed(
         raise file.too_many_rows()
     layout = LayoutFinder(table, first, contigs, options, notes).layout()
 
-    bad, delimiter = BadRows(file.path, skip_bad), table.dialect.delimiter
+    bad, delimiter = BadRows(file.path, options.skip_bad_rows), table.dialect.delimiter
     parser = _ChunkParser(delimiter, layout, options, contigs, bad)
     parts, total = [], 0
     for chunk in chain([first], chunks):
@@ -122,8 +162,8 @@ def read_spans(
     Without `may_be_empty`, so is a row that covers no base. `skip_bad` is as for `BadRows`.
     """
     file = TextFile(path, encoding, notes)
-    bed = read_bed(file, table_kind(file), contigs, ColumnOptions(is_mask=True), skip_bad, notes)
-    if bed is None:
+    options = ColumnOptions(skip_bad_rows=skip_bad, is_mask=True)
+    if (bed := read_bed(file, table_kind(file), contigs, options, notes)) is None:
         if must_apply:
             raise InputError(f"{path} has no rows, so it would have no effect. Leave it out.")
         return Spans.union()
@@ -196,7 +236,7 @@ class _ChunkParser:
         self._chunk, self._good = chunk, np.ones(len(chunk.lines), bool)
         layout, widths = self._layout, np.array(chunk.widths)
         # Among commas or spaces, a cell too many or too few moves the others into its place.
-        may_slip = self._delimiter != "\t" and bool(layout.labels or self._options.stranded)
+        may_slip = self._delimiter != "\t" and bool(layout.labels or self._options.uses_strands)
         for i in self._reject(may_slip & (widths > layout.width)):
             self._note(i, "too many columns", f"more than {layout.width} columns; quote its text")
         for i in self._reject(widths <= max(layout.chrom, layout.start, layout.end)):
@@ -292,14 +332,14 @@ class _ChunkParser:
         return offset
 
     def _minus(self) -> Array:
-        if not self._options.stranded or self._layout.strand is None:
+        if not self._options.uses_strands or self._layout.strand is None:
             return np.zeros(len(self._good), bool)
         cells, is_minus = self._chunk.column(self._layout.strand), STRANDS | NUMBERED_STRANDS
         for i in self._reject(np.array([cell not in is_minus for cell in cells])):
             self._note(i, "bad strand", f"the strand {quote(cells[i])} is not +, - or .")
-        if flag := self._options.every_strand_needed_by:
+        if (anchor := self._options.anchor) in OF_GENES:
             for i in self._reject(np.array([cell in (".", "*") for cell in cells])):
-                self._note(i, NO_STRAND, f"it has no strand, which {flag} needs")
+                self._note(i, NO_STRAND, f"it has no strand, which --anchor {anchor} needs")
         return np.array([is_minus.get(cell, False) for cell in cells])
 
     def _label(self, label: str, index: int) -> Sequence[str]:

@@ -4,7 +4,9 @@ import re
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
+from typing import Literal, TypeAlias
 
 from genobeam.errors import InputError, Notes, some
 from genobeam.inputs.columns import (
@@ -29,6 +31,11 @@ from genobeam.inputs.table import (
     usual_width,
 )
 
+Anchor: TypeAlias = Literal["centre", "summit", "start", "end", "tss", "tes"]
+ENDS = ("start", "end", "tss", "tes")
+"""The anchors that depend on a row's strand."""
+OF_GENES = ("tss", "tes")
+"""The anchors that mean nothing where the strand is unknown."""
 STRANDS = {"+": False, ".": False, "*": False, "-": True, "\u2212": True}
 """Whether each way of writing a strand means the minus strand."""
 NUMBERED_STRANDS = {"1": False, "+1": False, "-1": True}
@@ -59,34 +66,35 @@ _ENDINGS = {
 _NOT_AN_END = re.compile(r"len(gth)?|width|size|score|signal|label|count|summit|(p_?)?val(ue)?|p")
 _LEAST_DEPTH = 0.05
 """Summits lie well inside their peaks. Flags and counts, read as offsets, hug the start."""
+_OR_NUMBERS = ", or give their numbers, as in --columns chrom=2,start=3,end=4"
 _ONE_BASE = " For single positions from 1, give one column as start and end, with --one-based."
 
 
 @dataclass(frozen=True)
 class ColumnOptions:
-    """What the options say about a table."""
+    """The options of `build` that say how to read a file of rows, under the same names."""
 
-    columns: Mapping[str, str] = field(default_factory=dict)
-    """What --columns gives for each role."""
-    labels: Sequence[str] = ()
-    stranded: bool = False
+    columns: Sequence[str] = ()
+    label_column: Sequence[str] = ()
     one_based: bool | None = None
+    stranded: bool = False
+    anchor: Anchor | None = None
+    level: Literal["gene", "transcript"] | None = None
+    where: Sequence[str] = ()
+    skip_bad_rows: bool | None = False
+    """None for a file that the flag does not apply to."""
     is_mask: bool = False
-    """Only its coordinates matter, and no option describes it."""
-    strand_needed_by: str = "--stranded"
-    """The flag that needs a column of strands. With none, a file that lacks one is all on +."""
-    every_strand_needed_by: str = ""
-    """The flag that cannot place a row whose strand is unknown."""
+    """Only the file's coordinates matter, and no option describes it."""
+
+    @cached_property
+    def given(self) -> dict[str, str]:
+        """The column that --columns gives for each role."""
+        return dict(item.split("=", 1) for item in self.columns)
 
     @property
-    def way_out(self) -> str:
-        """What to tell a user whose coordinates were not found."""
-        if self.is_mask:
-            return "Name them chrom, start and end in a header."
-        return (
-            "Name them chrom, start and end in a header, or give their numbers, as in "
-            "--columns chrom=2,start=3,end=4."
-        )
+    def uses_strands(self) -> bool:
+        """Whether the rows' strands turn or move their windows."""
+        return self.stranded or self.anchor in ENDS
 
 
 @dataclass(frozen=True)
@@ -210,6 +218,8 @@ class LayoutFinder:
         self._table, self._first, self._contigs = table, first, contigs
         self._options, self._notes, self._path = options, notes, table.path
         self._width = usual_width(first.widths)
+        or_flag = "" if options.is_mask else _OR_NUMBERS
+        self._way_out = f"Name them chrom, start and end in a header{or_flag}."
         self._header = table.dialect.headings
         self._names = self._header + [""] * (len(first.columns) - len(self._header))
         is_counted = list(filter(None, self._names))[:3] == ["0", "1", "2"]  # as pandas does
@@ -229,8 +239,9 @@ class LayoutFinder:
         in_bed_order = (start, end) == (chrom + 1, chrom + 2)
         layout.strand = self._strand(chrom + 5 if in_bed_order else None)
         layout.split = self._split(layout)
-        layout.summits = self._summits(layout)
-        layout.name, given = self._find("name"), self._options.columns
+        if self._options.anchor in (None, "summit"):
+            layout.summits = self._summits(layout)
+        layout.name, given = self._find("name"), self._options.given
         taken = (layout.strand, layout.split, layout.summits.column, self._find("width"))
         fourth_is_free = chrom + 3 < len(self._first.columns) and chrom + 3 not in taken
         if layout.name == layout.split and "name" not in given:
@@ -246,7 +257,7 @@ class LayoutFinder:
 
     def _find(self, role: str) -> int | None:
         """Returns the column that --columns gives for a role, or else the header does."""
-        if (given := self._options.columns.get(role)) is not None:
+        if (given := self._options.given.get(role)) is not None:
             return None if given == NONE else self._index(given, f"--columns {role}=")
         try:
             return self._table.position(*NAMES.get(role, [role]))
@@ -267,14 +278,14 @@ class LayoutFinder:
             names = [name for name in self._header if re.fullmatch(ending, normal_name(name))]
             if found[role] is None and len(names) == 1:
                 found[role] = self._table.position(names[0])
-        first = found["chrom"] if "chrom" in self._options.columns else None
+        first = found["chrom"] if "chrom" in self._options.given else None
         if first is None and None in found.values():
             first = self._first_of_bed(found["start"], found["end"])
         chrom, start, end = (
             (first or 0) + n if at is None else at for n, at in enumerate(found.values())
         )
         name_of_end = normal_name("".join(self._header[end : end + 1]))
-        is_chosen = "end" in self._options.columns
+        is_chosen = "end" in self._options.given
         is_one_base = is_chosen and self._options.one_based and chrom != start == end
         is_odd = not is_chosen and _NOT_AN_END.fullmatch(name_of_end)
         if is_odd or (len({chrom, start, end}) < 3 and not is_one_base):
@@ -284,7 +295,7 @@ class LayoutFinder:
             one_base = "" if self._options.is_mask else _ONE_BASE
             raise InputError(
                 f"{self._path}: it is not clear which three columns are the contig, the start and "
-                f"the end.{header} {self._options.way_out}{one_base}"
+                f"the end.{header} {self._way_out}{one_base}"
             )
         return chrom, start, end
 
@@ -306,7 +317,7 @@ class LayoutFinder:
         if counts_up and 1 < shifted == len(cells) and not self._header:
             raise InputError(
                 f"{self._path}: column 1 may hold contigs or row numbers, so it is not clear "
-                f"which columns are the coordinates. {self._options.way_out}"
+                f"which columns are the coordinates. {self._way_out}"
             )
         return 0
 
@@ -346,19 +357,20 @@ class LayoutFinder:
 
     def _strand(self, sixth: int | None) -> int | None:
         strand, first, options = self._find("strand"), self._first, self._options
-        is_open = strand is None and "strand" not in options.columns
+        is_open = strand is None and "strand" not in options.given
         if is_open and sixth is not None and _mostly(STRANDS.__contains__, first.sample(sixth)):
             strand = sixth
-        if not options.stranded:
+        if not options.uses_strands:
             return strand
         signed = [at for at in range(min(len(first.columns), 50)) if _are_signs(first.sample(at))]
         if is_open and strand is None and len(signed) == 1:
             return signed[0]
-        if strand is None and not options.strand_needed_by:
-            return None
         if strand is None:
+            if not options.stranded and options.anchor not in OF_GENES:
+                return None  # all rows are then on +
+            flag = "--stranded" if options.stranded else f"--anchor {options.anchor}"
             raise InputError(
-                f"{options.strand_needed_by}: {self._path} has no strand in column 6, or in one "
+                f"{flag}: {self._path} has no strand in column 6, or in one "
                 "named strand. Give its column with --columns strand=NUMBER."
             )
         if is_open and signed and not {"+", "-"} & set(first.sample(strand)):
@@ -369,7 +381,7 @@ class LayoutFinder:
         return strand
 
     def _split(self, layout: BedLayout) -> int | None:
-        given = self._options.columns
+        given = self._options.given
         if (split := self._find("split")) is not None or "split" in given:
             return split
         taken = {layout.chrom, layout.start, layout.end, layout.strand}
@@ -382,7 +394,7 @@ class LayoutFinder:
         return split
 
     def _summits(self, layout: BedLayout) -> Summits:
-        first, given, tenth = self._first, self._options.columns.keys(), layout.chrom + 9
+        first, given, tenth = self._first, self._options.given.keys(), layout.chrom + 9
         roles = ("abs_summit", "summit")
         for role in given & roles or roles:
             column = self._find(role)
@@ -401,7 +413,7 @@ class LayoutFinder:
 
     def _labels(self) -> dict[str, int]:
         labels = {}
-        for given in self._options.labels:
+        for given in self._options.label_column:
             for label, at in self._headings.find(given, "--label-column ").items():
                 heading = self._headings.names[at]
                 labels[heading if heading.isdecimal() and label.isdecimal() else label] = at
@@ -414,7 +426,7 @@ class LayoutFinder:
                     f"--label-column {label} is a coordinate of {self._path}. Numbers count all "
                     "its columns from 1."
                 )
-            if index == layout.split and "split" not in self._options.columns:
+            if index == layout.split and "split" not in self._options.given:
                 raise InputError(
                     f"{self._path}: column {index + 1} gives the splits, so leave it out of "
                     f"--label-column. {OR_NONE}"

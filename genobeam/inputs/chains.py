@@ -82,17 +82,13 @@ class _Blocks:
         self.add(pair, (t_start, t), (q_start, q))
 
 
-class _Lines:
-    """The lines that hold anything. It remembers the last, for messages."""
+class _LastLine:
+    """Gives the lines that hold anything, and remembers the last of them for messages."""
 
-    def __init__(self, file: TextFile) -> None:
-        self.number, self.text = 0, ""
-        self._lines = self._read(file)
+    number: int = 0
+    text: str = ""
 
-    def __iter__(self) -> Iterator[str]:
-        return self._lines
-
-    def _read(self, file: TextFile) -> Iterator[str]:
+    def read(self, file: TextFile) -> Iterator[str]:
         comments = 0
         for first, lines in file.lines(longest=_LONGEST_LINE):
             for number, line in enumerate(lines, first):
@@ -107,8 +103,9 @@ class _Lines:
 
 def read_alignment(file: TextFile) -> Alignment:
     """Reads a chain, a net or PAF, whichever its first line shows it to be."""
-    lines, blocks = _Lines(file), _Blocks()
-    first = next(iter(lines), "")
+    last, blocks = _LastLine(), _Blocks()
+    lines = last.read(file)
+    first = next(lines, "")
     kind = next((word for word in ("chain", "net") if first.split()[:1] == [word]), "PAF")
     read = {"chain": _read_chain, "net": _read_net, "PAF": _read_paf}[kind]
     try:
@@ -118,7 +115,7 @@ def read_alignment(file: TextFile) -> Alignment:
         raise
     except (ValueError, IndexError, OverflowError):
         raise InputError(
-            f"{file.path}, line {lines.number}: {quote(lines.text)} is not valid {kind}, or the "
+            f"{file.path}, line {last.number}: {quote(last.text)} is not valid {kind}, or the "
             "file is cut short there. --alignment takes a UCSC chain or net, or PAF."
         ) from None
     columns = np.frombuffer(blocks.numbers, np.int64).reshape(-1, 7).T

@@ -11,9 +11,9 @@ from urllib.parse import unquote
 from genobeam.errors import InputError, Notes, counted, quote, some, suggest
 from genobeam.inputs import gff
 from genobeam.inputs.bad_rows import PAST_END, UNKNOWN, BadRow, BadRows
+from genobeam.inputs.bed import table_kind
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.gff import Kind, Lines
-from genobeam.inputs.kinds import table_kind
 from genobeam.inputs.text import TextFile
 from genobeam.intervals import Spans
 
@@ -153,7 +153,7 @@ def read_genes(
     notes: Notes,
     level: Level = "gene",
     where: Sequence[str] = (),
-    skip_bad: bool = False,
+    skip_bad: bool | None = False,
     ignore_unknown: bool = False,
     fault: Callable[[Gene], tuple[str, str] | None] = lambda gene: None,
 ) -> Annotation:

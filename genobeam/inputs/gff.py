@@ -66,8 +66,9 @@ class Lines(NamedTuple):
 
 def read_lines(file: TextFile, bad: BadRows) -> Iterator[Lines]:
     """Reads all that comes before a GFF3's sequences. Lines that cannot be read go to `bad`."""
-    for line_numbers, lines in _batches(file):
-        table = _checked(_parse(file.path, line_numbers, lines, bad), bad)
+    rows = _rows(file)
+    while lines := dict(islice(rows, _BATCH_LINES)):
+        table = _checked(_parse(file.path, lines, bad), bad)
         is_gff3 = pc.match_substring_regex(table["attributes"], _GFF3_START)
         yield from _grouped(table.filter(is_gff3), is_gff3=True)
         yield from _grouped(table.filter(pc.invert(is_gff3)), is_gff3=False)
@@ -92,13 +93,6 @@ def _finder(key: str) -> re.Pattern[str]:
     return re.compile(rf';\s*{re.escape(key)}(?:\s*(=)\s*|\s+)("[^"]*"(?:[\s,]*"[^"]*")*|[^;]*)')
 
 
-def _batches(file: TextFile) -> Iterator[tuple[list[int], list[str]]]:
-    """Yields the numbers and the text of the lines that are rows."""
-    rows = _rows(file)
-    while batch := dict(islice(rows, _BATCH_LINES)):
-        yield list(batch), list(batch.values())
-
-
 def _rows(file: TextFile) -> Iterator[tuple[int, str]]:
     for first, batch in file.lines():
         for number, padded in enumerate(batch, first):
@@ -109,15 +103,15 @@ def _rows(file: TextFile) -> Iterator[tuple[int, str]]:
                 yield number, line
 
 
-def _parse(path: str, line_numbers: list[int], lines: list[str], bad: BadRows) -> pa.Table:
+def _parse(path: str, lines: dict[int, str], bad: BadRows) -> pa.Table:
     """Returns the nine columns as text, and each line's number."""
-    block = LineBlock(line_numbers[0], len(lines), "\n".join([*lines, ""]).encode())
+    block = LineBlock(min(lines), len(lines), "\n".join([*lines.values(), ""]).encode())
     table = arrow_table(block, "\t")
     if table is not None and table.num_columns == len(_COLUMNS):
         columns = map(pc.utf8_trim_whitespace, table.columns)
-        return pa.table([*columns, np.array(line_numbers)], schema=_SCHEMA)
+        return pa.table([*columns, np.array(list(lines))], schema=_SCHEMA)
     rows = []
-    for number, line in zip(line_numbers, lines, strict=True):
+    for number, line in lines.items():
         if is_open(line, "\t"):
             raise unclosed_quote(path, number)
         if len(cells := split(line, "\t")) == len(_COLUMNS):

@@ -1,46 +1,25 @@
 """Reads --intervals, a BED-like table or genes, and decides where each row's window is centred."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from genobeam.arrays import TEXT, Bools, Columns, Ints
 from genobeam.errors import InputError, Notes, counted
 from genobeam.inputs.bad_rows import NO_STRAND, BadRow
-from genobeam.inputs.bed import read_bed
-from genobeam.inputs.bed_layout import ColumnOptions
-from genobeam.inputs.columns import NONE, read_splits
+from genobeam.inputs.bed import TableKind, read_bed, table_kind
+from genobeam.inputs.bed_layout import ENDS, OF_GENES, ColumnOptions
+from genobeam.inputs.bed_layout import Anchor as Anchor
+from genobeam.inputs.columns import read_splits
 from genobeam.inputs.contigs import Contigs
-from genobeam.inputs.kinds import TableKind, table_kind
 from genobeam.inputs.text import TextFile
 
 if TYPE_CHECKING:
-    from genobeam.inputs.genes import Gene, Level
+    from genobeam.inputs.genes import Gene
 
-Anchor: TypeAlias = Literal["centre", "summit", "start", "end", "tss", "tes"]
-ENDS = ("start", "end", "tss", "tes")
-"""The anchors that depend on a row's strand."""
-OF_GENES = ("tss", "tes")
-"""The anchors that mean nothing where the strand is unknown."""
-
-
-@dataclass(frozen=True)
-class RowOptions:
-    """The options of `build` that say how to read --intervals, under the same names."""
-
-    columns: Sequence[str] = ()
-    label_column: Sequence[str] = ()
-    """Empty if the labels are in another table."""
-    one_based: bool | None = None
-    stranded: bool = False
-    anchor: Anchor | None = None
-    level: "Level | None" = None
-    """None unless it was given."""
-    where: Sequence[str] = ()
-    skip_bad_rows: bool = False
+RowOptions = ColumnOptions  # TEMPORARY
 
 
 @dataclass(frozen=True)
@@ -67,16 +46,16 @@ class Rows:
     are_genes: bool = False
 
 
-def read_rows(file: TextFile, contigs: Contigs, notes: Notes, options: RowOptions) -> Rows:
+def read_rows(file: TextFile, contigs: Contigs, notes: Notes, options: ColumnOptions) -> Rows:
     """Reads the rows that are to become records.
 
     With --columns for its start, an annotation is read as any table, with a row for each line.
     """
-    kind, given = table_kind(file), dict(item.split("=", 1) for item in options.columns)
-    if kind.format == "genes" and "start" not in given:
-        rows = _gene_rows(file, given, contigs, notes, options)
+    kind = table_kind(file)
+    if kind.format == "genes" and "start" not in options.given:
+        rows = _gene_rows(file, contigs, notes, options)
     else:
-        rows = _bed_rows(file, kind, given, contigs, notes, options)
+        rows = _bed_rows(file, kind, contigs, notes, options)
     if options.anchor in ENDS:
         notes.record(file.path, centre=f"the {options.anchor} of each row, by its strand")
     if not options.stranded and (count := int(rows.minus.sum())):
@@ -111,14 +90,9 @@ def _anchors(path: str, columns: Columns, anchor: Anchor | None) -> tuple[Ints, 
 
 
 def _bed_rows(
-    file: TextFile,
-    kind: TableKind,
-    given: dict[str, str],
-    contigs: Contigs,
-    notes: Notes,
-    options: RowOptions,
+    file: TextFile, kind: TableKind, contigs: Contigs, notes: Notes, options: ColumnOptions
 ) -> Rows:
-    path = file.path
+    path, given = file.path, options.given
     for flag, value in (("--level", options.level), ("--where", options.where)):
         if value:
             raise InputError(f"{flag} has no effect, since {path} is not read as genes.")
@@ -128,8 +102,9 @@ def _bed_rows(
             f"{path} is a bedGraph, and each of its runs becomes a record. To predict its "
             "values, give it to --targets, or give --label-column 4.",
         )
-    wanted = _column_options(kind, given, options)
-    if (bed := read_bed(file, kind, contigs, wanted, options.skip_bad_rows, notes)) is None:
+    if kind.format == "genes" and options.one_based is None:
+        options = replace(options, one_based=True)
+    if (bed := read_bed(file, kind, contigs, options, notes)) is None:
         raise InputError(f"{path} has no rows. Each needs a contig, a start and an end.")
 
     columns, summits = bed.columns, bed.layout.summits
@@ -160,22 +135,6 @@ def _bed_rows(
     )
 
 
-def _column_options(kind: TableKind, given: dict[str, str], options: RowOptions) -> ColumnOptions:
-    """Returns what the options, and --anchor among them, ask of a table's columns."""
-    if options.anchor not in (None, "summit"):
-        given = {role: at for role, at in given.items() if role != "abs_summit"} | {"summit": NONE}
-    anchor_flag = f"--anchor {options.anchor}" if options.anchor in OF_GENES else ""
-    is_from_one = options.one_based is None and kind.format == "genes"
-    return ColumnOptions(
-        given,
-        options.label_column,
-        stranded=options.stranded or options.anchor in ENDS,
-        one_based=is_from_one or options.one_based,
-        strand_needed_by="--stranded" if options.stranded else anchor_flag,
-        every_strand_needed_by=anchor_flag,
-    )
-
-
 def _warn_of_overruns(path: str, columns: Columns, contigs: Contigs, notes: Notes) -> None:
     """Warns of rows that lie mostly outside their contigs. To overhang one is ordinary."""
     (centre, _), lengths = _anchors(path, columns, None), contigs.lengths[columns["contig"]]
@@ -188,13 +147,11 @@ def _warn_of_overruns(path: str, columns: Columns, contigs: Contigs, notes: Note
         )
 
 
-def _gene_rows(
-    file: TextFile, given: dict[str, str], contigs: Contigs, notes: Notes, options: RowOptions
-) -> Rows:
+def _gene_rows(file: TextFile, contigs: Contigs, notes: Notes, options: ColumnOptions) -> Rows:
     from genobeam.inputs.genes import read_genes  # it needs Arrow, which is slow to import
 
     path = file.path
-    if given.items() - {("split", NONE)} or options.one_based or options.label_column:
+    if set(options.columns) - {"split=none"} or options.one_based or options.label_column:
         raise InputError(
             f"{path} is read as genes, so --columns, --one-based and --label-column do not apply "
             "to it. For labels, give --label-table."

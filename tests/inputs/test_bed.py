@@ -11,9 +11,10 @@ from planting import plan
 from genobeam import limits, storage
 from genobeam.errors import InputError, Notes
 from genobeam.inputs.bed import read_spans
+from genobeam.inputs.bed_layout import ColumnOptions
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.labels import read_labels
-from genobeam.inputs.rows import RowOptions, read_rows
+from genobeam.inputs.rows import read_rows
 from genobeam.inputs.text import TextFile
 from genobeam.windows.placing import from_rows
 
@@ -149,7 +150,7 @@ def read(tmp_path, notes):
             TextFile(str(path), notes=notes),
             contigs,
             notes,
-            RowOptions(label_column=labels, **options),
+            ColumnOptions(label_column=labels, **options),
         )
 
     return read

@@ -7,8 +7,9 @@ from planting import plan
 
 from genobeam import BuildConfig, InputError
 from genobeam.errors import Notes
+from genobeam.inputs.bed_layout import ColumnOptions
 from genobeam.inputs.contigs import Contigs
-from genobeam.inputs.rows import RowOptions, read_rows
+from genobeam.inputs.rows import read_rows
 from genobeam.inputs.text import TextFile
 
 CONTIGS = Contigs(("chr1", "chr2"), np.full(2, 9000))
@@ -26,7 +27,7 @@ def read(tmp_path, notes):
     def read(rows, columns=(), file="rows.bed", **options):
         path = str(write_rows(tmp_path / file, rows))
         columns = BuildConfig(fasta="g.fa", intervals=path, columns=columns).columns
-        return read_rows(TextFile(path), CONTIGS, notes, RowOptions(columns, **options))
+        return read_rows(TextFile(path), CONTIGS, notes, ColumnOptions(columns, **options))
 
     return read
 

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from genobeam.errors import InputError, Notes
+from genobeam.inputs.bed_layout import ColumnOptions
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.labels import read_labels
-from genobeam.inputs.rows import RowOptions, read_rows
+from genobeam.inputs.rows import read_rows
 from genobeam.inputs.text import TextFile
 
 
@@ -18,7 +19,7 @@ def read(tmp_path, notes):
     def read(cells, kind="auto", columns="4"):
         path = tmp_path / "rows.bed"
         path.write_bytes("".join(f"chr1\t1\t5\t{cell}\n" for cell in cells).encode())
-        contigs, options = Contigs(("chr1",), np.array([9])), RowOptions(label_column=[columns])
+        contigs, options = Contigs(("chr1",), np.array([9])), ColumnOptions(label_column=[columns])
         rows = read_rows(TextFile(str(path)), contigs, notes, options)
         return read_labels(rows, notes, kind)
 

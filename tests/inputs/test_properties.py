@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 
 from genobeam.errors import InputError, Notes
 from genobeam.inputs import bed, fasta, genome, table, text
+from genobeam.inputs.bed_layout import ColumnOptions
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import identify
 from genobeam.inputs.labels import read_labels
-from genobeam.inputs.rows import RowOptions, read_rows
+from genobeam.inputs.rows import read_rows
 from genobeam.inputs.text import LineBlock, TextFile
 from genobeam.options import job_file
 from genobeam.options.build import BuildConfig
@@ -92,7 +93,7 @@ def test_any_bytes_give_spans_or_an_input_error(path):
 def test_any_bytes_give_rows_or_an_input_error(path):
     def check(content, labels, flag):
         path.write_bytes(content)
-        options = RowOptions(label_column=labels, stranded=not flag, skip_bad_rows=flag)
+        options = ColumnOptions(label_column=labels, stranded=not flag, skip_bad_rows=flag)
         rows = read_rows(TextFile(str(path)), CONTIGS, Notes(), options)
         found = read_labels(rows, Notes())
         assert found is None or np.isfinite(found.values).all()
@@ -248,5 +249,5 @@ def test_no_row_vanishes(path, changes, top, delimiter, more, block):
             expected.append(len(lines))
     path.write_text("\n".join(lines))
     with patch.object(text, "BLOCK", block):
-        rows = read_rows(TextFile(str(path)), CONTIGS, Notes(), RowOptions(skip_bad_rows=True))
+        rows = read_rows(TextFile(str(path)), CONTIGS, Notes(), ColumnOptions(skip_bad_rows=True))
     assert sorted(rows.line.tolist() + [row.line for row in rows.bad]) == expected
