@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pybigtools
+import xxhash
 
 from genobeam import storage
 from genobeam.errors import InputError
@@ -53,17 +54,19 @@ def main(source, trials):
     path = source.with_name("damaged.bw")
     spec = TrackSpec(identifier="t", file=str(path), sum_stat="sum", strand_pair=0)
 
-    def read(name, data):
+    def read(data):
         path.write_bytes(data)
-        file = InputFile(str(path), len(data), name, storage.stat(str(path)).stamp)
+        file = InputFile(
+            str(path), len(data), xxhash.xxh3_128_hexdigest(data), storage.stat(str(path)).stamp
+        )
         with open_track(Track(spec, file), contigs) as track:
             return next(binner.bin_each(track, [spec]))[0], track.match.held.sum()
 
-    right, held = read("sound", source.read_bytes())
+    right, held = read(source.read_bytes())
     assert right.any()
     for name, data in copies(source.read_bytes(), trials):
         try:
-            found, count = read(name, data)
+            found, count = read(data)
         except InputError as error:
             print(name, "refused" if str(path) in str(error) else "WRONG", flush=True)
             continue
