@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from genobeam import imports
-from genobeam.dataset import lock
 from genobeam.dataset.layout import damage
 from genobeam.dataset.manifest import Manifest, ShardInfo, read_manifest
+from genobeam.dataset.output import Output
 from genobeam.errors import GenobeamError, InputError, Notes, from_os_error
 from genobeam.jobs import commands
 from genobeam.jobs.launch import Finished, Launch
@@ -69,12 +69,8 @@ def run(config: JobOptions, flags: Sequence[str], watcher: Watcher) -> Outcome:
     if config.out is None:
         raise InputError("--out is required. It names the folder for the dataset.")
     try:
-        with (
-            root_logger_kept(),
-            cache.in_use(),
-            closing(choose(config, flags)) as runner,
-        ):
-            outcome = _Run(config, runner, watcher, started).outcome()
+        with root_logger_kept(), cache.in_use(), closing(choose(config, flags)) as runner:
+            outcome = _run(config, runner, watcher, started)
         if outcome.status != "unchanged":
             cache.trim()
     except OSError as error:
@@ -84,69 +80,58 @@ def run(config: JobOptions, flags: Sequence[str], watcher: Watcher) -> Outcome:
     return outcome
 
 
-class _Run:
-    def __init__(
-        self, config: JobOptions, runner: Runner, watcher: Watcher, started: float
-    ) -> None:
-        self._runner, self._watcher = runner, watcher
-        runner.tell = watcher.tell
-        self._stage_starts = {"plan": started}
-        self._job = commands.resolve(config, watcher.notes)
-        runner.check_paths([file.path for file in self._job.inputs.values()])
-        self._launch = Launch(self._job, watcher.notes)
-        self._output = self._launch.output
+def _run(config: JobOptions, runner: Runner, watcher: Watcher, started: float) -> Outcome:
+    notes, starts = watcher.notes, {"plan": started}
 
-    def outcome(self) -> Outcome:
-        with self._launch.begin(self._runner.on_cluster) as begun:
-            if isinstance(begun, Finished):
-                status: Status = "resumed" if begun.just_now else "unchanged"
-                return Outcome(status, self._output.folder, begun.manifest)
-            return self._execute(begun)
+    def advance(stage: StageName, done: int) -> None:
+        starts.setdefault(stage, time.monotonic())
+        watcher.advance(stage, done)
 
-    def _execute(self, hold: lock.Hold) -> Outcome:
-        output, runner = self._output, self._runner
+    runner.tell = watcher.tell
+    job = commands.resolve(config, notes)
+    runner.check_paths([file.path for file in job.inputs.values()])
+    launch = Launch(job, notes)
+    folder = launch.output.folder
+    with launch.begin(runner.on_cluster) as begun:
+        if isinstance(begun, Finished):
+            return Outcome("resumed" if begun.just_now else "unchanged", folder, begun.manifest)
         if runner.notice:
-            self._watcher.notes.tell(runner.notice)
+            notes.tell(runner.notice)
         runner.warm_up()
-        plan = commands.plan(self._job, self._watcher.notes)
-        staged = self._launch.stage(plan, hold.lease, runner.workers, runner.on_cluster)
-        resumes = bool(output.receipts())
-        self._watcher.planned(plan)
+        plan = commands.plan(job, notes)
+        staged = launch.stage(plan, begun.lease, runner.workers, runner.on_cluster)
+        status: Status = "resumed" if launch.output.receipts() else "built"
+        watcher.planned(plan)
         try:
-            counters = runner.run(staged, plan, self._advance)
+            counters = runner.run(staged, plan, advance)
         finally:
-            hold.handed_over = runner.job_is_live
+            begun.handed_over = runner.job_is_live
         if counters is None:
-            seconds = self._seconds()
-            return Outcome(runner.left_as, output.folder, plan.manifest, seconds, {}, runner.job_id)
-        found = read_manifest(output.folder)
-        if (
-            found is None
-            or found.fingerprint != staged.fingerprint
-            or not self._finished_whole(found)
-        ):
-            raise GenobeamError(
-                f"The runner reported success, but {output.folder} does not hold the dataset. "
-                "Its workers must see that path as this machine does."
+            return Outcome(
+                runner.left_as, folder, plan.manifest, _seconds(starts), {}, runner.job_id
             )
-        status: Status = "resumed" if resumes else "built"
-        return Outcome(status, output.folder, found, self._seconds(), counters)
+        manifest = _finished_manifest(launch.output, job.fingerprint)
+        return Outcome(status, folder, manifest, _seconds(starts), counters)
 
-    def _finished_whole(self, manifest: Manifest) -> bool:
-        def problem(shard: ShardInfo) -> str | None:
-            return damage(self._output.path(shard.file), shard, thorough=False)
 
-        return not any(in_threads(problem, manifest.shards))
+def _finished_manifest(output: Output, fingerprint: str) -> Manifest:
+    """Reads the manifest that a runner has committed, and checks that every shard is there."""
 
-    def _advance(self, stage: StageName, done: int) -> None:
-        self._stage_starts.setdefault(stage, time.monotonic())
-        self._watcher.advance(stage, done)
+    def problem(shard: ShardInfo) -> str | None:
+        return damage(output.path(shard.file), shard, thorough=False)
 
-    def _seconds(self) -> dict[str, float]:
-        ends = [*list(self._stage_starts.values())[1:], time.monotonic()]
-        return {
-            name: end - at for (name, at), end in zip(self._stage_starts.items(), ends, strict=True)
-        }
+    found = read_manifest(output.folder)
+    if not found or found.fingerprint != fingerprint or any(in_threads(problem, found.shards)):
+        raise GenobeamError(
+            f"The runner reported success, but {output.folder} does not hold the dataset. "
+            "Its workers must see that path as this machine does."
+        )
+    return found
+
+
+def _seconds(starts: dict[str, float]) -> dict[str, float]:
+    ends = [*list(starts.values())[1:], time.monotonic()]
+    return {name: end - at for (name, at), end in zip(starts.items(), ends, strict=True)}
 
 
 def build(

@@ -18,10 +18,8 @@ from pydantic import TypeAdapter
 from genobeam import storage
 from genobeam.arrays import TEXT, Array, Columns
 from genobeam.dataset import layout
-from genobeam.dataset.layout import damage
 from genobeam.dataset.manifest import FileName
 from genobeam.dataset.stored import StoredDataset
-from genobeam.errors import ValidationError
 from genobeam.windows.homology import audit
 from genobeam.windows.windows import dropped_columns
 
@@ -65,19 +63,14 @@ def read_plan(dataset: StoredDataset) -> PlanTables:
     return PlanTables(*(_read(dataset, archive, table) for table in PlanTables._fields))
 
 
-def rows_of(dataset: StoredDataset) -> Columns:
-    """Reads the planned features, or of a dataset that keeps no plan, its coordinates."""
-    return _read(dataset, _archive_of(dataset), "rows")
+def table_of(dataset: StoredDataset, table: str) -> Columns:
+    """Reads one table of a dataset's plan."""
+    return _read(dataset, _archive_of(dataset), table)
 
 
 def dropped_of(dataset: StoredDataset) -> Columns:
     """Reads the places of the tiles and rows that were left out."""
     return _read(dataset, _archive_of(dataset), "dropped")
-
-
-def regions_of(dataset: StoredDataset) -> Columns:
-    """Reads the regions of a dataset's splits, which are empty if it records none."""
-    return _read(dataset, _archive_of(dataset), "regions")
 
 
 def near_copies_of(dataset: StoredDataset) -> Columns:
@@ -132,9 +125,8 @@ def _checked(dataset: StoredDataset, name: str) -> bytes:
     """Reads a side file and checks it against the manifest. One that is not listed is empty."""
     for info in dataset.manifest.files:
         if info.file == name:
-            if problem := damage(dataset.path(name), info):
-                dataset.check_unchanged()
-                raise ValidationError(f"{dataset.path(name)} {problem}.")
+            with dataset.files.unchanged():
+                layout.check_file(dataset.path(name), info)
             return dataset.files.read(name)
     return b""
 

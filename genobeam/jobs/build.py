@@ -233,8 +233,3 @@ def _pickled(features: Mapping[str, Feature]) -> dict[str, bytes]:
                 "Open files and connections inside the function."
             ) from None
     return pickles
-
-
-class BuildPlanner:  # TRANSITION
-    def __init__(self, config: BuildConfig, notes: Notes) -> None:
-        self.plan = lambda: plan(resolve(config, notes), notes)

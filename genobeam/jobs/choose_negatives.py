@@ -35,18 +35,9 @@ def with_negatives(
     grid: Grid | None,
     notes: Notes,
 ) -> Windows:
-    """Returns the rows, followed by their negatives.
+    """Returns the rows, followed by their negatives, which lie on the `chosen` contigs.
 
-    Args:
-        rows: In their splits.
-        labels: Those of the rows. A column of classes gains the class `background`.
-        chosen: The contigs to use.
-        gaps: The bases to leave out.
-        rule: How the rows got their splits.
-        config: The build's options.
-        genome: Gives GC content and unknown bases.
-        grid: Gives the unmappable regions.
-        notes: Hears how well the negatives match.
+    Where the `labels` have a column of classes, it gains the class `background`.
     """
     ratio = config.negatives or 0.0
     wanted = np.rint(ratio * np.array(list(rows.counts().values()))).astype(np.int64)

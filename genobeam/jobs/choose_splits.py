@@ -306,7 +306,7 @@ def _regions_of(dataset: StoredDataset) -> Regions:
     splits, lengths = dataset.manifest.splits, dict(dataset.manifest.contigs)
     split = np.repeat(np.array(list(splits), TEXT), list(splits.values()))
     rows = dataset.coordinates | {"split": split, "is_free": np.zeros(len(split), bool)}
-    if recorded := plan_file.regions_of(dataset):
+    if recorded := plan_file.table_of(dataset, "regions"):
         rows = concatenate([rows, recorded])
         # They cover each contig, so the last of them ends where it does.
         order = np.argsort(recorded["end"], kind="stable")

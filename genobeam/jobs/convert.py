@@ -135,7 +135,7 @@ def plan(job: ConvertJob, notes: Notes, stored: Manifest | None = None) -> Plan:
         )
 
     schema = _schema(job, geometry, tables.rows)
-    originals = Originals(dataset, numbers, job.watched)
+    originals = Originals(dataset, numbers, list(job.named_inputs.values()))
     sources: list[FeatureSource] = [Copied(originals, schema, job.kept)]
     if fasta:
         sources.append(ComparedSequences(fasta, schema, originals))

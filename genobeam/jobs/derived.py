@@ -32,11 +32,6 @@ class DerivedJob(Job[C]):
 
     dataset: StoredDataset
 
-    @property
-    def watched(self) -> list[InputFile]:
-        """The inputs that every task checks for changes. The commit checks all."""
-        return list(self.named_inputs.values())
-
 
 def resolve_source(
     config: FromDatasetOptions,

@@ -2,6 +2,7 @@
 
 import heapq
 import os
+import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,24 +10,22 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from genobeam import storage
-from genobeam.dataset import lock, versions
+from genobeam.dataset import lock, plan_file, versions
 from genobeam.dataset.layout import damage
 from genobeam.dataset.lock import Lease
 from genobeam.dataset.manifest import Manifest, read_manifest
 from genobeam.dataset.output import Output, strays
 from genobeam.errors import GenobeamError, InputError, Notes, ValidationError
 from genobeam.inputs.files import InputFile, changes_blamed
-from genobeam.jobs import staging
 from genobeam.jobs.job import Job
 from genobeam.jobs.leakage import tell_of_other_search
 from genobeam.jobs.plan import Plan
-from genobeam.jobs.staging import StagedJob, Stored
+from genobeam.jobs.staging import StagedJob, StagedPlan, Stored, rows_of
 from genobeam.options.build import BuildConfig
 from genobeam.options.groups import JobOptions
 from genobeam.report import findings
 from genobeam.storage import cache, disk_space
 from genobeam.storage.threads import in_threads
-from genobeam.version import __version__
 
 
 class Finished(NamedTuple):
@@ -49,6 +48,7 @@ class Launch:
             raise InputError(f"--out {folder} is a file. Name a folder.")
         self.output = Output(folder)
         self._afresh = self._config.overwrite and self._config.runs_users_code
+        """No shard of an earlier run is kept."""
 
     @contextmanager
     def begin(self, on_cluster: bool) -> Iterator[Finished | lock.Hold]:
@@ -66,21 +66,39 @@ class Launch:
                 with changes_blamed(self._job.inputs.values()):
                     yield hold
 
-    def stage(
-        self, plan: Plan, lease: lock.Lease | None, workers: int, on_cluster: bool
-    ) -> staging.StagedJob:
-        """Claims the output. Only then is it known what is left to do, and what space is free."""
+    def stage(self, plan: Plan, lease: Lease | None, workers: int, on_cluster: bool) -> StagedJob:
+        """Claims the output, and writes the plan and its side files to the work folder."""
         output = self.output
         list(in_threads(InputFile.check_unchanged, plan.inputs))
-        replacing = staging.claim(plan, output, self._config.overwrite, self._afresh)
-        in_output = on_cluster and self._config.scratch is None
-        plan.source.schedule(workers, output, in_output)
+        replacing = self._claim(plan)
+        # Only now is it known what is left to do, and what space is free.
+        plan.source.schedule(workers, output, on_cluster and self._config.scratch is None)
         try:
             disk_space.check(_needs(plan, output, 0 if on_cluster else workers))
         except GenobeamError:
             output.tidy()
             raise
-        return staging.stage(plan, output, replacing, lease, self._latest)
+        files = [output.stage(name, content()) for name, content in plan.side_files.items()]
+        manifest = plan.manifest.model_copy(update={"files": files})
+        storage.remove_tree(output.work("jobs"))
+        path = output.work("jobs", uuid.uuid4().hex)
+        with storage.publish(path, output.drafts) as file:
+            rows = [Stored.append(rows_of(plan.rows, shard), file, path) for shard in plan.shards]
+            level, source = self._config.compression_level, plan.source
+            whole = StagedPlan(
+                output, manifest, source, plan.inputs, plan.shards, rows, level, replacing
+            )
+            stored = Stored.append(whole, file, path)
+        return StagedJob(
+            stored,
+            output,
+            manifest.fingerprint,
+            lease,
+            self._latest,
+            bin_tasks=len(source.tasks()),
+            shards=len(plan.shards),
+            needs_tensorflow=source.needs_tensorflow,
+        )
 
     def finished(self) -> Manifest | None:
         """Returns the output's dataset if it is the job's, and refuses to replace another."""
@@ -115,6 +133,16 @@ class Launch:
         if problems := strays(output.folder, found):
             raise ValidationError(f"{problems[0]} Move it.")
         return found
+
+    def _claim(self, plan: Plan) -> bool:
+        """Takes the output for this plan, and returns whether it replaces a finished dataset."""
+        manifest, output = plan.manifest, self.output
+        shards = {name for shard in plan.shards for name in shard.files}
+        cuts = [(shard.file, shard.count) for shard in plan.shards]
+        same_records = manifest.fingerprint, manifest.predecessor, manifest.versions, cuts
+        key = uuid.uuid4().hex if self._afresh else cache.key(*same_records)
+        others, orphans = plan.file_names - shards, plan_file.orphans(output.folder)
+        return output.claim(manifest, key, shards, others, orphans, self._config.overwrite)
 
     def _announce(self, manifest: Manifest, just_now: bool) -> Finished:
         if self._config.runs_users_code and not just_now:
@@ -175,26 +203,17 @@ def prepare_for_pipeline(job: J, plan_job: Callable[[J, Notes], Plan], notes: No
     The staged job has no shards if the dataset is up to date. Its commit then does nothing.
     """
     try:
-        with cache.in_use():
-            return _stage(job, plan_job, notes)
+        launch = Launch(job, notes)
+        with cache.in_use(), launch.begin(on_cluster=True) as begun:
+            if isinstance(begun, Finished):
+                findings.tell(begun.manifest, notes)
+                no_plan = Stored(launch.output.work("jobs", "none"), 0, 0, "")
+                return StagedJob(no_plan, launch.output, job.fingerprint)
+            lease, plan = _TasksLease(**vars(begun.lease)), plan_job(job, notes)
+            staged = launch.stage(plan, lease, job.config.workers or _WORKERS, on_cluster=True)
+            begun.handed_over = True
+        lease.suspend()  # the pipeline may never be run
+        findings.tell(plan.manifest, notes)
+        return replace(staged, told=(*notes.notices, *notes.warnings))
     finally:
         notes.log()
-
-
-def _stage(job: J, plan_job: Callable[[J, Notes], Plan], notes: Notes) -> StagedJob:
-    launch = Launch(job, notes)
-    with launch.begin(on_cluster=True) as begun:
-        if isinstance(begun, Finished):
-            findings.tell(begun.manifest, notes)
-            no_job = Stored(launch.output.work("jobs", "none"), 0, 0, "")
-            fingerprint = begun.manifest.fingerprint
-            return StagedJob(
-                no_job, launch.output, fingerprint, None, None, __version__, 0, 0, False
-            )
-        lease, workers = _TasksLease(**vars(begun.lease)), job.config.workers or _WORKERS
-        plan = plan_job(job, notes)
-        staged = launch.stage(plan, lease, workers, on_cluster=True)
-        begun.handed_over = True
-    lease.suspend()  # the pipeline may never be run
-    findings.tell(plan.manifest, notes)
-    return replace(staged, told=(*notes.notices, *notes.warnings))

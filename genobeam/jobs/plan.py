@@ -51,7 +51,6 @@ class Plan:
     source: Source
     inputs: list[InputFile]
     side_files: SideFiles
-    compression_level: int | None
     shards: list[Shard]
     record_bytes: Array
     """The estimated size of each record, serialized."""
@@ -142,9 +141,7 @@ def make_plan(
         files[layout.SEQUENCES] = partial(sequences_bed, rows, manifest.splits, crop)
     files |= {name: partial(iter, [content]) for name, content in container.side_files().items()}
     inputs = list(job.inputs.values())
-    plan: Plan = Plan(
-        manifest, rows, source, inputs, files, level, shards, record_bytes, stored_bytes
-    )
+    plan: Plan = Plan(manifest, rows, source, inputs, files, shards, record_bytes, stored_bytes)
     return plan
 
 

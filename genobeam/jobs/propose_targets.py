@@ -121,6 +121,8 @@ def _about(row: dict[str, str]) -> TrackMetadata:
 
 
 class Rule(NamedTuple):
+    """The numbers of one row of a targets table."""
+
     sum_stat: str
     scale: float
     clip_soft: float | None
@@ -144,7 +146,7 @@ _FITS = (1 / 1000, 2)
 
 
 def propose(strands: list[Track], assay: str, transform: str, width: int) -> tuple[Rule, str]:
-    """The rule for a track or a pair, whose scale is positive, and the reasons for it."""
+    """Returns the rule for a track or a pair, whose scale is positive, and the reasons for it."""
     track = strands[0]
     if FORMATS[track.spec.format].read_columns:
         return Rule("sum", 1, None, None), "It holds reads. Fill in count or shift."
@@ -174,7 +176,7 @@ def _published(assay: str, transform: str) -> tuple[Rule, str]:
 
 
 def _pooled(track: Track, width: int, is_mean: bool) -> Array:
-    """The sizes of the sampled bins that are not zero."""
+    """Returns the sizes of the sampled bins that are not zero."""
     sums = [np.add.reduceat(b, np.arange(0, len(b), width)) for b in discovery.sample(track)]
     pooled = np.abs(np.concatenate([np.zeros(0), *sums])) / (width if is_mean else 1)
     return np.asarray(pooled[pooled > 0])

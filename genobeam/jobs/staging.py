@@ -2,14 +2,12 @@
 
 import hashlib
 import pickle
-import uuid
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import BinaryIO, Self
 
 from genobeam import storage
 from genobeam.arrays import Columns
-from genobeam.dataset import plan_file
 from genobeam.dataset.containers import container_of
 from genobeam.dataset.lock import Lease
 from genobeam.dataset.manifest import Manifest
@@ -17,9 +15,7 @@ from genobeam.dataset.output import Output
 from genobeam.dataset.versions import Latest
 from genobeam.errors import GenobeamError
 from genobeam.inputs.files import InputFile
-from genobeam.jobs.plan import Plan
 from genobeam.jobs.source import Shard, Source
-from genobeam.storage import cache
 from genobeam.version import __version__
 
 
@@ -62,13 +58,13 @@ class StagedJob:
     job: Stored
     output: Output
     fingerprint: str
-    lease: Lease | None
-    latest: Latest | None
+    lease: Lease | None = None
+    latest: Latest | None = None
     """A pointer to move to this dataset once it is finished."""
-    version: str
-    bin_tasks: int
-    shards: int
-    needs_tensorflow: bool
+    version: str = __version__
+    bin_tasks: int = 0
+    shards: int = 0
+    needs_tensorflow: bool = False
     """Whether writing does, as well as validation."""
     told: tuple[str, ...] | None = None
     """Where no command watches the job, what was logged at its start. Its commit logs the rest."""
@@ -124,53 +120,6 @@ class StagedPlan:
         return rows
 
 
-def claim(plan: Plan, output: Output, overwrite: bool, afresh: bool) -> bool:
-    """Takes the output for this plan. Returns whether it replaces a finished dataset.
-
-    With `afresh`, no shard of an earlier run is kept.
-    """
-    manifest = plan.manifest
-    shards = {name for shard in plan.shards for name in shard.files}
-    cuts = [(shard.file, shard.count) for shard in plan.shards]
-    same_records = manifest.fingerprint, manifest.predecessor, manifest.versions, cuts
-    key = uuid.uuid4().hex if afresh else cache.key(*same_records)
-    orphans = plan_file.orphans(output.folder)
-    return output.claim(manifest, key, shards, plan.file_names - shards, orphans, overwrite)
-
-
-def stage(
-    plan: Plan, output: Output, replacing: bool, lease: Lease | None, latest: Latest | None
-) -> StagedJob:
-    """Writes a plan and its side files to the output's work folder."""
-    files = [output.stage(name, content()) for name, content in plan.side_files.items()]
-    manifest = plan.manifest.model_copy(update={"files": files})
-    storage.remove_tree(output.work("jobs"))
-    path = output.work("jobs", uuid.uuid4().hex)
-    with storage.publish(path, output.drafts) as file:
-        rows = [Stored.append(rows_of(plan.rows, shard), file, path) for shard in plan.shards]
-        job = StagedPlan(
-            output,
-            manifest,
-            plan.source,
-            plan.inputs,
-            plan.shards,
-            rows,
-            plan.compression_level,
-            replacing,
-        )
-        return StagedJob(
-            Stored.append(job, file, path),
-            output,
-            manifest.fingerprint,
-            lease,
-            latest,
-            __version__,
-            bin_tasks=len(plan.source.tasks()),
-            shards=len(plan.shards),
-            needs_tensorflow=plan.source.needs_tensorflow,
-        )
-
-
 def rows_of(rows: Columns, shard: Shard) -> Columns:
     """Returns a shard's part of the planned features."""
     return {name: column[shard.first : shard.first + shard.count] for name, column in rows.items()}
@@ -191,6 +140,3 @@ def _load(stored: Stored) -> StagedPlan:
     job = stored.load()
     assert isinstance(job, StagedPlan)
     return job
-
-
-Job = StagedPlan  # TRANSITION

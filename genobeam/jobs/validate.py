@@ -34,7 +34,7 @@ class Validation:
             for info in manifest.files
             if (problem := damage(dataset.path(info.file), info))
         ]
-        self._rows = {} if self.file_problems else plan_file.rows_of(dataset)
+        self._rows = {} if self.file_problems else plan_file.table_of(dataset, "rows")
         self._source: Source | None = None
         if job is not None and not self.file_problems:
             self._source = COMMANDS[manifest.command].source_of(job, manifest, self._rows)
@@ -52,7 +52,7 @@ class Validation:
     def has_users_features(self) -> bool:
         """Whether a user's function made some features of a build, which cannot be made again."""
         manifest, schema = self._dataset.manifest, self._dataset.schema
-        own = {*self._rows, *schema.sequences, schema.target}
+        own = {*self._rows, *schema.sequences, *schema.targets}
         if manifest.options.get("store_unmappable"):
             own.add("umap")
         has_plan = any(info.file == layout.PLAN for info in manifest.files)

@@ -55,7 +55,7 @@ def plan(job: PredictJob, notes: Notes) -> Plan:
     chosen = job.config.splits or old.splits
     numbers = np.sort(np.concatenate([np.array(dataset.numbers(split)) for split in chosen]))
     earlier = read_plan(dataset)
-    originals = Originals(dataset, numbers, job.watched)
+    originals = Originals(dataset, numbers, list(job.named_inputs.values()))
     predictions, outputs = _predictions(job, originals, earlier.rows, notes)
     rows = derived.original_rows(dataset, earlier.rows, numbers)
     features = predictions.features() | derived.carried_features(dataset, rows)

@@ -30,6 +30,7 @@ _MANY_REPEATS = 0.2
 
 
 def facts(manifest: Manifest) -> dict[str, Any]:
+    """Returns the facts that --json gives of any dataset or plan."""
     schema = manifest.record_schema
     return {
         "fingerprint": manifest.fingerprint,
@@ -55,6 +56,7 @@ def facts(manifest: Manifest) -> dict[str, Any]:
 
 
 def overview(manifest: Manifest) -> Lines:
+    """Describes a dataset's windows, splits and leakage, and how its inputs were read."""
     schema, total = manifest.record_schema, sum(manifest.splits.values())
     lines = [("Window length", f"{schema.length:,} bp" if schema.length else "varies by record")]
     if schema.length and (schema.crop or schema.bin):
@@ -107,13 +109,14 @@ def _readings(readings: dict[str, dict[str, str]]) -> Lines:
 
 
 def storage_line(manifest: Manifest, shards: int, size: str) -> tuple[str, str]:
+    """Describes a dataset's size and storage."""
     schema = manifest.record_schema
     encoding = f"{schema.encoding} sequence, " if schema.sequences else ""
     compression = "uncompressed" if manifest.compression == "none" else manifest.compression
     return "Size", f"{size} in {counted(shards, 'shard')} ({encoding}{compression})"
 
 
-def finished(manifest: Manifest) -> Lines:
+def _finished(manifest: Manifest) -> Lines:
     size = "unknown," if manifest.shard_bytes is None else sized(manifest.shard_bytes)
     return [*overview(manifest), storage_line(manifest, len(manifest.shards), size)]
 
@@ -121,6 +124,7 @@ def finished(manifest: Manifest) -> Lines:
 def outcome(
     result: Outcome, more_facts: dict[str, Any], more_lines: Lines
 ) -> tuple[dict[str, Any], str]:
+    """Describes how a run ended, and how to read its dataset."""
     manifest, folder = result.manifest, short(result.folder)
     content = {"status": result.status, "out": result.folder, **facts(manifest), **more_facts}
     content |= {"shards": len(manifest.shards), "bytes": manifest.shard_bytes}
@@ -147,11 +151,12 @@ def outcome(
         f"batch = next(iter({reader}))  # or .torch, .numpy",
         f"print(batch[{feature!r}].shape)",
     ]
-    text = [title, table(finished(manifest) + more_lines), "", "Read it in Python:", ""]
+    text = [title, table(_finished(manifest) + more_lines), "", "Read it in Python:", ""]
     return content, "\n".join(text + [f"    {line}" for line in usage])
 
 
 def inspection(manifest: Manifest) -> str:
+    """Describes a dataset with its features and provenance."""
     schema = manifest.record_schema
     features = [(name, _declaration(feature)) for name, feature in schema.features.items()]
     options = [
@@ -171,11 +176,12 @@ def inspection(manifest: Manifest) -> str:
             *_first_few(inputs),
             ("Versions", ", ".join(f"{name} {v}" for name, v in manifest.versions.items())),
         ]
-    parts = [table(finished(manifest)), f"\nFeatures of each {schema.record}", table(features)]
+    parts = [table(_finished(manifest)), f"\nFeatures of each {schema.record}", table(features)]
     return "\n".join([*parts, "\nProvenance", table(origin)])
 
 
 def record(values: Record, manifest: Manifest) -> tuple[dict[str, Any], str]:
+    """Describes one record."""
     schema = manifest.record_schema
     content, lines = {}, []
     for name, value in values.items():
@@ -203,12 +209,13 @@ def record(values: Record, manifest: Manifest) -> tuple[dict[str, Any], str]:
 
 
 def table(lines: Lines) -> str:
+    """Lays out titled lines in two columns."""
     width = max(len(title) for title, _ in lines)
     return "\n".join(f"  {title:<{width}}  {text}" for title, text in lines)
 
 
 def short(path: str) -> str:
-    """Relative, where that is below the working directory."""
+    """Makes a path relative, if it is below the working directory."""
     return path if storage.is_remote(path) else path.removeprefix(os.getcwd() + os.sep)
 
 
@@ -238,10 +245,8 @@ def _first_few(lines: Lines) -> Lines:
     return [*lines[:_SHOWN_ITEMS], ("", f"and {len(lines) - _SHOWN_ITEMS:,} more; see --json")]
 
 
-_TRACKS_SHOWN = 6
-
-
 def description(path: str, pattern: str) -> tuple[dict[str, Any], str]:
+    """Describes a model's signatures, and its variables that match a pattern."""
     model = find_model(path).loaded
     signatures, text = {}, []
     for name, function in model.functions.items():
@@ -269,7 +274,7 @@ def description(path: str, pattern: str) -> tuple[dict[str, Any], str]:
 
 
 def results(folder: str, manifest: Manifest) -> tuple[dict[str, Any], Lines]:
-    """The stored outputs, the tables and the correlations."""
+    """Describes a prediction's stored outputs, tables and correlations."""
     features = manifest.record_schema.features
     shapes = [f"{name} {feature.shape}" for name, feature in features.items() if feature.is_array]
     files = {info.file for info in manifest.files}
@@ -286,8 +291,8 @@ def results(folder: str, manifest: Manifest) -> tuple[dict[str, Any], Lines]:
     correlations: dict[str, dict[str, list[float | None]]] = {}
     for (split, output), tracks in groups.items():
         defined = [r for _, r in tracks if not math.isnan(r)]
-        each = ", ".join(f"{name} {r:.3f}" for name, r in tracks[:_TRACKS_SHOWN])
-        if len(tracks) > _TRACKS_SHOWN:
+        each = ", ".join(f"{name} {r:.3f}" for name, r in tracks[:_SHOWN_ITEMS])
+        if len(tracks) > _SHOWN_ITEMS:
             each += ", ..."
         mean = f"mean {np.mean(defined):.3f}" if defined else "undefined"
         lines.append((f"Pearson, {split}", f"{output}: {mean} ({each})"))

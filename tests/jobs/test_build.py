@@ -91,7 +91,9 @@ def test_the_manifest_and_statistics_describe_the_files(fasta, out):
         "dtype": "uint8",
         "shape": [60, 4],
         "per": "base",
+        "axis": {"offset": 0, "step": 1, "count": 60},
         "channels": "bases",
+        "first_track": 0,
         "role": "sequence",
     }
 
