@@ -16,7 +16,8 @@ from helpers import manifest, random_bases, write_fasta
 import genobeam
 from genobeam.dataset.versions import Latest
 from genobeam.errors import ValidationError
-from genobeam.jobs import staging, tasks
+from genobeam.jobs import tasks
+from genobeam.jobs.launch import Launch
 from genobeam.validation import shards
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
@@ -168,10 +169,8 @@ def test_a_commit_that_is_tried_again_still_moves_latest(nightly, tmp_path, monk
 
 
 def test_a_worker_with_another_version_refuses_the_job(nightly, monkeypatch):
-    stage = staging.stage
-    monkeypatch.setattr(
-        staging, "stage", lambda *a: dataclasses.replace(stage(*a), version="0.0.1")
-    )
+    stage = Launch.stage
+    monkeypatch.setattr(Launch, "stage", lambda *a: dataclasses.replace(stage(*a), version="0.0.1"))
     result = nightly(1)
     assert result.status == 1 and "planned by genobeam 0.0.1" in result.err
 

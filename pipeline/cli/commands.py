@@ -3,7 +3,6 @@
 import argparse
 import os
 import re
-import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -182,7 +181,6 @@ def _open(arguments: Arguments, terminal: Terminal) -> StoredDataset:
     return dataset
 
 
-_LINE_SECONDS = 10
 _SPLITS_SHOWN = 12
 
 
@@ -275,17 +273,12 @@ def _unwritable(out: str, reason: str) -> InputError:
 
 
 def _survey(dataset: StoredDataset, terminal: Terminal) -> Summary:
-    total, done, said_at = sum(dataset.manifest.splits.values()), 0, time.monotonic()
+    total = sum(dataset.manifest.splits.values())
     terminal.say(f"Reading {counted(total, 'record')} of {describe.short(dataset.folder)}")
-
-    def advance(records: int) -> None:
-        nonlocal done, said_at
-        done += records
-        if time.monotonic() - said_at > _LINE_SECONDS:
-            said_at = time.monotonic()
-            terminal.say(f"Reading: {done / total:.0%} ({done:,} of {total:,})")
-
-    return survey(dataset, usable_cores(), advance)
+    terminal.expect("read", total)
+    summary = survey(dataset, usable_cores(), partial(terminal.advance, "read"))
+    terminal.stop_progress()
+    return summary
 
 
 def _facts(summary: Summary, against: Comparison | None) -> dict[str, Any]:
