@@ -10,16 +10,13 @@ from genobeam.arrays import TEXT, Bools, Columns, Ints
 from genobeam.errors import InputError, Notes, counted
 from genobeam.inputs.bad_rows import NO_STRAND, BadRow
 from genobeam.inputs.bed import TableKind, read_bed, table_kind
-from genobeam.inputs.bed_layout import ENDS, OF_GENES, ColumnOptions
-from genobeam.inputs.bed_layout import Anchor as Anchor
+from genobeam.inputs.bed_layout import ENDS, OF_GENES, Anchor, ColumnOptions
 from genobeam.inputs.columns import read_splits
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.text import TextFile
 
 if TYPE_CHECKING:
     from genobeam.inputs.genes import Gene
-
-RowOptions = ColumnOptions  # TEMPORARY
 
 
 @dataclass(frozen=True)

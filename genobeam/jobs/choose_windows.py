@@ -12,12 +12,13 @@ from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, Notes, counted, quote, some
 from genobeam.inputs import bed
 from genobeam.inputs.bad_rows import PAST_END
+from genobeam.inputs.bed_layout import ColumnOptions
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
 from genobeam.inputs.genome import Genome, reader
 from genobeam.inputs.label_table import Joined, join_labels
 from genobeam.inputs.labels import Labels, read_labels, read_labels_with_gaps
-from genobeam.inputs.rows import RowOptions, read_rows
+from genobeam.inputs.rows import read_rows
 from genobeam.inputs.text import TextFile
 from genobeam.inputs.vcf import read_variants
 from genobeam.intervals import Spans
@@ -214,7 +215,7 @@ def _from_intervals(
     config: BuildConfig, contigs: Contigs, notes: Notes
 ) -> tuple[Windows, Labels | None, bool]:
     """Returns a labelled window for each row of --intervals, and whether strands are mirrored."""
-    options = RowOptions(
+    options = ColumnOptions(
         columns=config.columns,
         label_column=() if config.label_table else config.label_column,
         one_based=config.one_based,

@@ -6,9 +6,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 from pydantic import BeforeValidator, model_validator
 
 from genobeam.errors import InputError, quote
+from genobeam.inputs.bed_layout import Anchor
 from genobeam.inputs.columns import parse_columns
 from genobeam.inputs.labels import LabelType
-from genobeam.inputs.rows import Anchor
 from genobeam.options import job_file
 from genobeam.options.groups import (
     BinOptions,
