@@ -20,7 +20,7 @@ from genobeam.dataset.containers import tfrecord
 from genobeam.inputs.files import identify
 from genobeam.inputs.text import TextFile
 from genobeam.records import example
-from genobeam.storage.ranged import open_ranges
+from genobeam.storage import open_ranges
 from genobeam.tracks.formats import bigwig
 
 IMPORT = """

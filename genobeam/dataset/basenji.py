@@ -413,8 +413,3 @@ def _positions(texts: Sequence[str]) -> Ints:
     if max(-min(numbers), max(numbers)) >= 1 << 62:
         raise ValueError
     return np.array(numbers, np.int64)
-
-
-def zarr_files(folder: str, manifest: Manifest) -> list[str]:
-    """Deprecated."""
-    return ZarrGroups(manifest).unlisted_files(layout.Files(folder, []))

@@ -144,7 +144,7 @@ def has_other_ends(path: str, info: "FileInfo") -> bool:
     if info.ends:
         return hash_of_ends(path, info.size) != info.ends
     is_known = info.sha256 is not None and info.size <= 2 * _END_BYTES
-    return is_known and hashlib.sha256(storage.read(path)).hexdigest() != info.sha256
+    return is_known and _digest(path) != info.sha256
 
 
 def _sha256(path: str) -> str:
@@ -155,8 +155,9 @@ def _sha256(path: str) -> str:
     return digest.hexdigest()
 
 
-def _digest(path: str) -> bytes | None:
+def _digest(path: str) -> str | None:
+    """Returns the SHA-256 of a small file, in one request, or None if it is missing."""
     try:
-        return hashlib.sha256(storage.read(path)).digest()
+        return hashlib.sha256(storage.read(path)).hexdigest()
     except (FileNotFoundError, NotADirectoryError):
         return None

@@ -31,7 +31,7 @@ from pydantic import BaseModel
 from genobeam import storage
 from genobeam.dataset import layout
 from genobeam.dataset.containers import CONTAINERS
-from genobeam.dataset.layout import damage as damage
+from genobeam.dataset.layout import damage
 from genobeam.dataset.manifest import (
     FileInfo,
     FileName,

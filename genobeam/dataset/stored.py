@@ -169,14 +169,13 @@ class StoredDataset:
     def take(self, numbers: Numbers, names: Names = None) -> Batch:
         """Returns these records as they are stored. Numbers may be in any order, and repeat."""
         asked, features = np.asarray(numbers).tolist(), self._features(names)
-        rows = self._rows_by_shard(asked)
-        if len(rows) > 1 or asked != sorted(set(asked)):
-            return self._unpack(self._take_packed(asked, rows, features), asked, features)
-        ((number, own),) = rows.items()
-        shard = self.manifest.shards[number]
+        number = bisect_right(self._firsts, asked[0]) - 1
+        if asked[-1] >= self._firsts[number + 1] or asked != sorted(set(asked)):
+            return self._unpack(self.take_packed(asked, names), asked, features)
+        shard, rows = self.manifest.shards[number], [each - self._firsts[number] for each in asked]
         with self.files.unchanged():
-            self.check_shard(shard, own)
-            batch = self.container.take(self.files, shard, own, features)
+            self.check_shard(shard, rows)
+            batch = self.container.take(self.files, shard, rows, features)
         return self._with_coordinates(batch, asked)
 
     def batches(self, numbers: range, names: Names = None) -> Generator[Batch, None, None]:
@@ -207,15 +206,29 @@ class StoredDataset:
 
     def take_packed(self, numbers: Numbers, names: Names = None) -> list[bytes]:
         """Returns these records, each packed into bytes for a shuffle to hold."""
-        asked = np.asarray(numbers).tolist()
-        return self._take_packed(asked, self._rows_by_shard(asked), self._features(names))
+        asked, features = np.asarray(numbers).tolist(), self._features(names)
+        wanted, parts, at = sorted(set(asked)), [], 0
+        while at < len(wanted):
+            number = bisect_right(self._firsts, wanted[at]) - 1
+            first, stop = self._firsts[number], bisect_left(wanted, self._firsts[number + 1], at)
+            parts.append((self.manifest.shards[number], [each - first for each in wanted[at:stop]]))
+            at = stop
+
+        def read(part: tuple[ShardInfo, list[int]]) -> list[bytes]:
+            self.check_shard(*part)
+            return self.container.take_packed(self.files, *part, features)
+
+        with self.files.unchanged():
+            mapped = in_threads if storage.is_remote(self.folder) else map
+            found = list(chain.from_iterable(mapped(read, parts)))
+        if asked == wanted:
+            return found
+        return list(map(dict(zip(wanted, found, strict=True)).__getitem__, asked))
 
     def unpack(self, records: Sequence[bytes], numbers: Numbers, names: Names = None) -> Batch:
         """Returns the batch of records that have these numbers, and were packed with `names`."""
         self._check_unchanged_if_local()
         return self._unpack(records, numbers, self._features(names))
-
-    serialized, fetch, columns = stream_packed, take_packed, unpack
 
     def check_shard(self, shard: ShardInfo, rows: Sequence[int] = ()) -> None:
         """Raises a ValidationError if a shard's files are not the manifest's, by size or ends.
@@ -252,30 +265,6 @@ class StoredDataset:
             return stored
         chosen = {name: stored[name] for name in names if name in stored}
         return chosen or dict(islice(stored.items(), 1))
-
-    def _rows_by_shard(self, numbers: list[int]) -> dict[int, list[int]]:
-        """Returns the rows of these records, in increasing order, by the number of their shard."""
-        wanted, rows, at = sorted(set(numbers)), {}, 0
-        while at < len(wanted):
-            shard = bisect_right(self._firsts, wanted[at]) - 1
-            first, stop = self._firsts[shard], bisect_left(wanted, self._firsts[shard + 1], at)
-            rows[shard], at = [number - first for number in wanted[at:stop]], stop
-        return rows
-
-    def _take_packed(
-        self, numbers: list[int], rows: dict[int, list[int]], features: Features
-    ) -> list[bytes]:
-        def read(number: int) -> list[bytes]:
-            shard = self.manifest.shards[number]
-            self.check_shard(shard, rows[number])
-            return self.container.take_packed(self.files, shard, rows[number], features)
-
-        with self.files.unchanged():
-            each = in_threads if storage.is_remote(self.folder) else map
-            found = list(chain.from_iterable(each(read, list(rows))))
-        if numbers == (in_order := sorted(set(numbers))):
-            return found
-        return list(map(dict(zip(in_order, found, strict=True)).__getitem__, numbers))
 
     def _unpack(self, records: Sequence[bytes], numbers: Numbers, features: Features) -> Batch:
         try:

@@ -23,7 +23,6 @@ def validate_shard(
     rows: Columns,
     *,
     checker: AbstractContextManager[Check | None] | None = None,
-    check: Check | None = None,
     deep: bool = False,
     observers: Sequence[Observer] = (),
     advance: Callable[[int], None] = lambda done: None,
@@ -43,7 +42,7 @@ def validate_shard(
     sample = range(info.records) if deep else _sample(info, rows, manifest)
     path, faults = locate(info.file), list[str]()
     read_back = READ_BACKS[manifest.container](locate, info, manifest, faults)
-    with checker or nullcontext(check) as check, closing(read_back) as batches:
+    with checker or nullcontext() as check, closing(read_back) as batches:
         try:
             for count, batch in _checked(batches, path, info, manifest, rows, check, sample):
                 for observer in observers:

@@ -9,7 +9,6 @@ import numpy as np
 
 from genobeam.arrays import Array, Columns
 from genobeam.dataset.layout import Files
-from genobeam.dataset.layout import hash_of_ends as hash_of_ends
 from genobeam.dataset.manifest import FileInfo, Manifest, ShardInfo
 from genobeam.records import batches, example
 from genobeam.records.batches import Batch, Features
@@ -117,8 +116,7 @@ class Container(ABC):
         """Returns the batch of packed records, which may be from several shards."""
         return batches.unpack(records, features)
 
-    @staticmethod
-    def weight(record: bytes) -> int:
+    def weight(self, record: bytes) -> int:
         """Returns the bytes that a packed record counts for in a shuffle buffer."""
         return batches.weight(record)
 

@@ -1,1 +1,0 @@
-from genobeam.records.batches import concatenate as concatenate

@@ -1,1 +1,0 @@
-from genobeam.dataset.containers.tfrecord import read as read
