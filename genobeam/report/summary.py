@@ -201,7 +201,7 @@ def survey(dataset: StoredDataset, threads: int, advance: Callable[[int], None])
     finally:
         stopped.set()
         pool.shutdown(cancel_futures=True)
-    tables = plan_file.dropped_of(dataset), plan_file.near_copies_of(dataset)
+    tables = (plan_file.table_of(dataset, name) for name in ("dropped", "near_copies"))
     return replace(accumulator.finish(manifest), places=Places.of(manifest, [coordinates], *tables))
 
 
