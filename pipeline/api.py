@@ -2,6 +2,8 @@
 
 import logging
 import os
+import random
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import closing
@@ -42,7 +44,7 @@ class Outcome:
     """From the start of each stage to the start of the next."""
     counters: dict[str, int] = field(default_factory=dict)
     job_id: str | None = None
-    """The runner's own, for a job that was left running."""
+    """The runner's own name for the job, if it has one."""
 
 
 class Watcher:
@@ -107,11 +109,10 @@ def _run(config: JobOptions, runner: Runner, watcher: Watcher, started: float) -
         finally:
             begun.handed_over = runner.job_is_live
         if counters is None:
-            return Outcome(
-                runner.left_as, folder, plan.manifest, _seconds(starts), {}, runner.job_id
-            )
-        manifest = _finished_manifest(launch.output, job.fingerprint)
-        return Outcome(status, folder, manifest, _seconds(starts), counters)
+            status, manifest = runner.left_as, plan.manifest
+        else:
+            manifest = _finished_manifest(launch.output, job.fingerprint)
+        return Outcome(status, folder, manifest, _seconds(starts), counters or {}, runner.job_id)
 
 
 def _finished_manifest(output: Output, fingerprint: str) -> Manifest:
@@ -160,10 +161,13 @@ def build(
     """
     imports.require_pipeline()
     config = configured(BuildConfig, config, options)
-    watcher = Watcher()
+    watcher, random_state = Watcher(), random.getstate()
     try:
         outcome = run(config.changed(wait=True), beam_flags, watcher)
         findings.tell(outcome.manifest, watcher.notes)
     finally:
         watcher.notes.log()
+        # Beam draws from `random`. A program that goes on beside the build must not be rewound.
+        if threading.current_thread() is threading.main_thread():
+            random.setstate(random_state)
     return Dataset(outcome.folder)

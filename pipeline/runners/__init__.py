@@ -29,8 +29,7 @@ def choose(config: "JobOptions", flags: Sequence[str]) -> "Runner":
     """Returns the runner that the options and Beam's flags ask for. It has started nothing yet."""
     if config.cluster:
         if flags:
-            flag = flags[0].partition("=")[0]
-            raise InputError(f"--cluster does not go with {flag}. Leave one out.")
+            raise InputError(f"--cluster does not go with {flags[0].split('=')[0]}. Leave one out.")
         imports.require("dask", "--cluster")
         from genobeam.pipeline.runners.batch import BatchRunner
 
@@ -42,7 +41,7 @@ def choose(config: "JobOptions", flags: Sequence[str]) -> "Runner":
     if name == "direct":
         from genobeam.pipeline.runners.local import LocalRunner
 
-        return LocalRunner(config, flags)
+        return LocalRunner(config, flags, options)
     if name == "dask":
         imports.require("dask", "DaskRunner")
         from genobeam.pipeline.runners.dask import ExistingCluster
@@ -51,7 +50,7 @@ def choose(config: "JobOptions", flags: Sequence[str]) -> "Runner":
 
     from genobeam.pipeline.runners.beam import BeamRunner
 
-    return BeamRunner(config, beam_options.Cluster(name, options, config.workers), flags)
+    return BeamRunner(config, flags, beam_options.Cluster(name, options, config.workers))
 
 
 class Runner(ABC):

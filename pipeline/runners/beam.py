@@ -19,6 +19,7 @@ from contextlib import ExitStack, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
@@ -51,7 +52,7 @@ _log = logging.getLogger("genobeam")
 class BeamRunner(Runner):
     """Hands the job's graph to one of Beam's runners, whose workers run the tasks."""
 
-    def __init__(self, config: JobOptions, cluster: Cluster, flags: Sequence[str]) -> None:
+    def __init__(self, config: JobOptions, flags: Sequence[str], cluster: Cluster) -> None:
         self._config, self._cluster, self._flags = config, cluster, flags
         self.on_cluster, self.workers = not cluster.workers_are_here, cluster.workers
         self.left_as = "submitted" if cluster.submits else "prepared"
@@ -71,7 +72,7 @@ class BeamRunner(Runner):
     def run(self, staged: StagedJob, plan: Plan, advance: Advance) -> dict[str, int] | None:
         progress = _Progress(staged.output, plan, advance)
         result = self._submit(staged)
-        if self._cluster.is_dry_run:
+        if self._cluster.flags.dry_run:
             return None
         self.job_is_live = True
         if not self._cluster.submits:
@@ -87,7 +88,11 @@ class BeamRunner(Runner):
             for holder in filter(None, (self._flink, result)):
                 wait([_in_background(holder.cancel)], _CANCEL_SECONDS)
             raise
-        return _counters(result)
+        try:
+            return counters(result)
+        except Exception as error:  # the dataset is finished, with or without them
+            _log.warning("The runner gave no counters: %s", without_secrets(str(error)))
+            return {}
 
     def close(self) -> None:
         self._stops.close()
@@ -96,7 +101,8 @@ class BeamRunner(Runner):
 
     def _submit(self, staged: StagedJob) -> Any:
         cluster, most_tasks = self._cluster, max(staged.shards, staged.bin_tasks)
-        name, slots = cluster.job_name(staged.fingerprint), 0
+        name = cluster.flags.job_name or f"genobeam-{staged.fingerprint[:12]}-{uuid4().hex[:6]}"
+        slots = 0
         if cluster.flink_master:
             self._flink = _FlinkJob(cluster.flink_master, name)
             with suppress(OSError):
@@ -165,14 +171,6 @@ def _is_running(result: Any) -> bool | None:
     with suppress(Exception):
         return result.state not in ("DONE", "FAILED", "CANCELLED", "UPDATED", "DRAINED")
     return None
-
-
-def _counters(result: Any) -> dict[str, int]:
-    try:
-        return counters(result)
-    except Exception as error:  # the dataset is finished, with or without them
-        _log.warning("The runner gave no counters: %s", without_secrets(str(error)))
-        return {}
 
 
 def _failure(what: str, error: BaseException) -> Exception:
@@ -287,9 +285,7 @@ class _FlinkJob:
 def package(folder: str, paths: Iterable[str]) -> list[str]:
     """Writes a wheel and its requirements into `folder`, and returns Beam's flags for them.
 
-    Args:
-        folder: An empty local folder.
-        paths: Those that the job will use. They decide the extras.
+    The paths that the job will use decide which of genobeam's extras are required.
     """
     schemes = {path.partition("://")[0] for path in paths if storage.is_remote(path)}
     needs = _requirements({object_store.EXTRAS[scheme] for scheme in schemes})

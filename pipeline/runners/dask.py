@@ -45,24 +45,29 @@ class DaskRunner(Runner):
         if not config.wait:
             raise InputError("--no-wait does not go with Dask: this command leads the job.")
         self._config, self.workers = config, config.workers or CLUSTER_WORKERS
+        self._said, self._said_at, self._looked_at = "", 0.0, 0.0
 
     def run(self, staged: StagedJob, plan: Plan, advance: Advance) -> dict[str, int]:
-        news = _News(self, total=staged.bin_tasks + 2 * staged.shards + 1)
+        self._tasks, self._done = staged.bin_tasks + 2 * staged.shards + 1, 0
         counters: Counter[str] = Counter()
         with self._client(staged, plan) as client:
             with _marked(staged, plan) as paths:
-                (missing,) = _results(
-                    [client.submit(_unseen, staged, paths, pure=False)], news.poll
-                )
-            if missing:
-                raise InputError(
-                    f"A worker cannot find {some(missing, 3)}. The inputs, --out and --scratch "
-                    "must be on a file system that all workers share, at the same paths."
-                )
-            for done in map_stages(client, staged, advance, news.poll):
-                news.done += 1
+                check = client.submit(_check_worker, staged, paths, pure=False)
+                list(_results([check], self._tell_news))
+            for done in map_stages(client, staged, advance, self._tell_news):
+                self._done += 1
                 counters.update(done.counters)
         return dict(counters)
+
+    def _tell_news(self) -> None:
+        """Tells the user what the cluster is doing when that changes, and now and then anyway."""
+        now = time.monotonic()
+        if now - self._looked_at < _NEWS_SECONDS:
+            return
+        self._looked_at, state = now, self.state()
+        if state != self._said or now - self._said_at > _REMINDER_SECONDS:
+            self._said, self._said_at = state, now
+            self.tell(f"{state} Tasks: {self._done:,} of {self._tasks:,} done.")
 
     @abstractmethod
     def state(self) -> str:
@@ -189,23 +194,6 @@ def _failure(error: Exception) -> Exception:
     return error
 
 
-class _News:
-    """Tells the user what the cluster is doing when that changes, and now and then anyway."""
-
-    def __init__(self, runner: DaskRunner, total: int) -> None:
-        self._runner, self._total, self.done = runner, total, 0
-        self._said, self._said_at, self._looked_at = "", 0.0, 0.0
-
-    def poll(self) -> None:
-        now = time.monotonic()
-        if now - self._looked_at < _NEWS_SECONDS:
-            return
-        self._looked_at, state = now, self._runner.state()
-        if state != self._said or now - self._said_at > _REMINDER_SECONDS:
-            self._said, self._said_at = state, now
-            self._runner.tell(f"{state} Tasks: {self.done:,} of {self._total:,} done.")
-
-
 @contextmanager
 def _marked(staged: StagedJob, plan: Plan) -> Iterator[dict[str, str]]:
     """Gives a file to look for in each path that workers need. Every node has its own /tmp."""
@@ -221,9 +209,11 @@ def _marked(staged: StagedJob, plan: Plan) -> Iterator[dict[str, str]]:
             storage.remove(mark)
 
 
-def _unseen(staged: StagedJob, paths: dict[str, str]) -> list[str]:
-    """Returns the paths that this worker lacks. Loading the job also checks genobeam's version."""
-    missing = [path for path, file in paths.items() if not os.path.exists(file)]
-    if not missing:
-        staging.load(staged)
-    return missing
+def _check_worker(staged: StagedJob, paths: dict[str, str]) -> None:
+    """Refuses a worker that lacks one of the paths, or has another version of genobeam."""
+    if missing := [path for path, file in paths.items() if not os.path.exists(file)]:
+        raise InputError(
+            f"A worker cannot find {some(missing, 3)}. The inputs, --out and --scratch "
+            "must be on a file system that all workers share, at the same paths."
+        )
+    staging.load(staged)

@@ -9,7 +9,9 @@ import queue
 import shutil
 import threading
 import uuid
+from argparse import Namespace
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -34,15 +36,19 @@ _Event = tuple[StageName, int] | dict[str, int] | BaseException
 
 
 class LocalRunner(Runner):
-    """Runs the tasks in a pool of processes, or with one worker in this process."""
+    """Runs the tasks in a pool of processes, or in this process if there is one worker."""
 
-    def __init__(self, config: JobOptions, flags: Sequence[str]) -> None:
+    def __init__(self, config: JobOptions, flags: Sequence[str], values: Namespace) -> None:
+        """Takes Beam's flags, and the values of those among them that size a local run."""
         if not config.wait:
             raise InputError("--no-wait needs a cluster: a local job ends with its command.")
-        self.workers, self._flags = config.workers or usable_cores(), list(flags)
+        self.workers = config.workers or max(values.direct_num_workers or 0, 0) or usable_cores()
+        mode = values.direct_running_mode
+        has_processes = mode == "multi_processing" if mode else self.workers > 1
+        self._flags = list(flags)
         self._events: queue.SimpleQueue[_Event] = queue.SimpleQueue()
-        self._pool = Pool(self.workers, self._events.put) if self.workers > 1 else None
-        self._task_here = threading.Lock()
+        self._pool = Pool(self.workers, self._events.put) if has_processes else None
+        self._threads = ThreadPoolExecutor(self.workers, "genobeam-task")
         self._stopping = False
 
     def warm_up(self) -> None:
@@ -70,8 +76,7 @@ class LocalRunner(Runner):
         self._stopping = True
         if self._pool:
             self._pool.close()
-        with self._task_here:
-            pass
+        self._threads.shutdown(cancel_futures=True)
 
     def execute(self, stage: Stage, staged: StagedJob, element: Any) -> Done | None:
         """Runs one task for the graph. Its error goes to `run`, and not to Beam's log."""
@@ -82,13 +87,10 @@ class LocalRunner(Runner):
 
         call = partial(run_task, stage, staged, element)
         try:
-            if self._pool is None:
-                with self._task_here:
-                    self._check_running()
-                    return call(report)
             self._check_running()
-            done: Done = self._pool.run(call, report, stage.needs_tensorflow(staged))
-            return done
+            if self._pool:
+                return self._pool.run(call, report, stage.needs_tensorflow(staged))
+            return self._threads.submit(call, report).result()
         except Exception as error:
             if not self._stopping:
                 self._events.put(error)
@@ -119,7 +121,7 @@ class LocalRunner(Runner):
         from genobeam.transforms.stages import add_job, counters
 
         self._check_running()
-        bundles = _BUNDLES_A_WORKER * self.workers if self._pool else 1
+        bundles = _BUNDLES_A_WORKER * self.workers if self.workers > 1 else 1
         options = PipelineOptions(
             self._flags,
             direct_num_workers=min(bundles, max(staged.shards, staged.bin_tasks)),

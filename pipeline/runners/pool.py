@@ -21,7 +21,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import IO, Any
+from typing import IO, Any, TypeVar, cast
 
 from genobeam import imports
 from genobeam.errors import GenobeamError
@@ -33,7 +33,8 @@ ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
 }
-Call = Callable[[Callable[[int], None]], Any]
+Result = TypeVar("Result")
+Call = Callable[[Callable[[int], None]], Result]
 """A task that can be pickled. It takes a function to which it reports its progress."""
 
 _THREADS_A_TENSORFLOW = 8
@@ -70,7 +71,9 @@ class Pool:
             for _ in range(min(self._workers, 2)):
                 self._start("numpy")
 
-    def run(self, call: Call, report: Callable[[int], None], needs_tensorflow: bool) -> Any:
+    def run(
+        self, call: Call[Result], report: Callable[[int], None], needs_tensorflow: bool
+    ) -> Result:
         """Waits for a free worker, and returns what `call` returns there or raises its error."""
         kind = "tensorflow" if needs_tensorflow else "numpy"
         with self._lock:
@@ -90,7 +93,7 @@ class Pool:
             self._idle[kind].put(connection)
         if "error" in reply:
             raise reply["error"]
-        return reply["result"]
+        return cast(Result, reply["result"])
 
     def close(self) -> None:
         """Kills the workers, and waits until they are gone."""
@@ -183,7 +186,7 @@ def _import_tasks(with_tensorflow: bool) -> None:
 def _answer(connection: Connection) -> None:
     with suppress(EOFError, ConnectionError):
         while True:
-            call: Call = connection.recv()
+            call = connection.recv()
             try:
                 reply = {"result": call(lambda done: connection.send({"progress": done}))}
             except Exception as error:

@@ -53,7 +53,6 @@ def test_workers_that_end_with_the_command_are_not_a_cluster(flags, on_cluster):
         (["--azure_connection_string=hunter2"], "has no effect"),
         (["--s3_secret_acess_key=hunter2"], "Neither genobeam nor Beam"),
         (["--flink_mastr=hunter2"], "Did you mean --flink_master?"),
-        (["--direct_num_workers=2"], "--workers says how many"),
         (["--direct_runner_bundle_repeat=x"], "invalid int value"),
         (["--worker_machine_type=hunter2"], "Add --runner DataflowRunner"),
         (["--dask_client_address=hunter2"], "without --runner DaskRunner"),
@@ -73,6 +72,13 @@ def test_a_flag_that_would_mislead_is_refused_without_its_value(cli, tmp_path, f
     result = cli("plan", "--fasta", tmp_path / "x.fa", "--verbose", *flags)
     assert result.status == 2 and told in result.err
     assert "hunter2" not in result.out + result.err
+
+
+def test_direct_num_workers_stands_in_for_workers():
+    assert runner(["--direct_num_workers=7"]).workers == 7
+    assert runner(["--direct_num_workers=7"], workers=3).workers == 3
+    for flag in ("--direct_num_workers=0", "--runner=DirectRunner"):
+        assert runner([flag]).workers == runner([]).workers
 
 
 def test_a_switch_takes_no_value_and_a_list_takes_several(cli, fasta, tmp_path):
