@@ -2,10 +2,12 @@
 
     <root>/genobeam-entries/
         CACHEDIR.TAG            marks the folder as ours; nothing outside it is ever deleted
-        <kind>/<key>/           an entry, whose time of change is that of its last use
+        <kind>/<key>            an entry, whose time of change is that of its last use
         <kind>/<key>.draft/     an entry that is being made, or deleted
         <kind>/<key>.lock       held while either is done
         running/<id>.draft/     a running job, whose time of change is that of its start
+
+An entry is a folder of files (`entry`), or one value in one file (`content`).
 
 No entry that was used since a running job started is evicted. That protects all that the job's
 workers use too, and needs no open file for each entry.
@@ -21,6 +23,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from stat import S_ISDIR
 from typing import TypeVar
 
 import platformdirs
@@ -33,6 +36,8 @@ from genobeam.storage import disk_space
 
 KINDS = ("hashes", "genomes", "sketches", "headers", "prepared", "tracks", "models", "indexes")
 
+_LIMITED = KINDS[1:]
+"""Hashes are so small and so many that looking at each would cost more than evicting it saves."""
 _OURS = "genobeam-entries"
 _TAG = "CACHEDIR.TAG"
 _TAG_TEXT = "Signature: 8a477f597d28d172789f06886806bc55\n# genobeam's cache.\n"
@@ -66,8 +71,7 @@ def entry(kind: str, key: object, make: Callable[[str], object]) -> str:
         CacheError: If the entry must be made and the cache cannot be written.
     """
     found = Path(path(kind, _name(key)))
-    with suppress(OSError):
-        os.utime(found)
+    _touch(found)
     # Eviction takes the lock and then looks at the time, so it cannot miss this use.
     if not os.path.exists(found.with_suffix(".lock")) and _is_whole(found):
         return str(found)
@@ -78,25 +82,33 @@ def entry(kind: str, key: object, make: Callable[[str], object]) -> str:
     return str(found)
 
 
-def content(kind: str, key: object, make: Callable[[], Data]) -> Data | bytes:
-    """Returns what `make` returns, by way of an entry. A cache that fails only costs time."""
-    made: list[Data] = []
+def content(kind: str, key: object, make: Callable[[], Data], least: int = 0) -> Data | bytes:
+    """Returns what `make` returns, which is kept if it has at least `least` bytes.
 
-    def write(folder: str) -> None:
-        made.append(make())
-        Path(folder, "content").write_bytes(made[0])
-        if memoryview(made[0]).nbytes > _HASHED_BYTES:  # it is read whole, so it can be hashed
-            Path(folder, "hash").write_bytes(xxhash.xxh3_64_digest(made[0]))
+    The file starts with a hash of the rest, so it needs no lock, draft or sync: one that is not
+    whole is made again. A cache that cannot be written only costs time.
+    """
+    found = path(kind, _name(key))
+    with suppress(OSError), open(found, "rb", buffering=0) as stored:
+        checksum, data = stored.read(8), stored.read()
+        if checksum == xxhash.xxh3_64_digest(data):
+            _touch(found)
+            return data
+        os.remove(found)
+    made = make()
+    if memoryview(made).nbytes >= least:
+        with suppress(OSError):
+            os.makedirs(storage.parent(found), exist_ok=True)
+            with open(found, "xb") as file:
+                file.write(xxhash.xxh3_64_digest(made))
+                file.write(made)
+    return made
 
-    with suppress(CacheError, FileNotFoundError):
-        folder = Path(entry(kind, key, write))
-        if not made:
-            found = (folder / "content").read_bytes()
-            is_checked = len(found) <= _HASHED_BYTES
-            if is_checked or xxhash.xxh3_64_digest(found) == (folder / "hash").read_bytes():
-                return found
-            forget(kind, key)
-    return made[0] if made else make()
+
+def forget(kind: str, key: object) -> None:
+    """Deletes a value that `content` kept."""
+    with suppress(OSError):
+        os.remove(path(kind, _name(key)))
 
 
 def damaged(file: str) -> GenobeamError:
@@ -110,13 +122,6 @@ def vanished(file: str) -> GenobeamError:
     """Returns the error for a cached file that was deleted while a job used it."""
     message = f"{file} was removed from the cache. Run the command again."
     return GenobeamError(message, code="run-again")
-
-
-def forget(kind: str, key: object) -> None:
-    """Deletes an entry, unless it is being made."""
-    found = Path(path(kind, _name(key)))
-    with suppress(OSError), locked(f"{found}.lock", wait=False):
-        _delete(found)
 
 
 def keep(folder: str) -> None:
@@ -167,22 +172,26 @@ def _name(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
+def _touch(found: str | Path) -> None:
+    with suppress(OSError):  # it may be missing, or another user's
+        os.utime(found)
+
+
 def _publish(found: Path, make: Callable[[str], object]) -> None:
     draft = found.with_suffix(".draft")
     draft.mkdir()
     try:
         make(str(draft))
-        files = [file for file in draft.rglob("*") if file.is_file()]
-        for file in files:
+        checksums = []
+        for file in filter(Path.is_file, draft.rglob("*")):
             if file.stat().st_size > _HASHED_BYTES:  # a crash could leave a hole that is not seen
                 with file.open("rb") as written:
                     os.fsync(written.fileno())
-        checksums = {str(file.relative_to(draft)): _checksum(file) for file in files}
-        (draft / _CHECKSUMS).write_text(json.dumps(list(checksums.items())))
+            checksums.append((str(file.relative_to(draft)), _checksum(file)))
+        (draft / _CHECKSUMS).write_text(json.dumps(checksums))
         draft.rename(found)
-    except BaseException:
+    finally:
         shutil.rmtree(draft, ignore_errors=True)
-        raise
 
 
 def _is_whole(found: Path) -> bool:
@@ -248,41 +257,34 @@ def trim(reserve: int = 0) -> None:
     """Evicts the least recently used entries, until `reserve` more bytes fit in the limit.
 
     An old entry stays if it fits in what the newer ones leave, so that a set of bins that is
-    over the limit does not take every remembered hash with it.
+    over the limit does not take every genome with it.
     """
-    free = _limit() - reserve
-    for kind in KINDS:
-        _live_drafts(kind)
-    entries = []
-    for found in (each for kind in KINDS for each in Path(path(kind)).glob("*/")):
-        with suppress(FileNotFoundError):
-            if not found.suffix:
-                entries.append((found.stat().st_mtime_ns, found))
+    free, entries = _limit() - reserve, []
+    for kind in _LIMITED:
+        entries += [(used, found) for used, found in _listed(kind) if not found.suffix]
     for used, found in sorted(entries, reverse=True):
-        size = _size(str(found))
+        size = _size(found)
         if size <= free or not _evict(found, used):
             free -= size
 
 
 def _evict(found: Path, used: int) -> bool:
     with suppress(OSError), locked(f"{found}.lock", wait=False):
-        if found.stat().st_mtime_ns == used < min(_live_drafts("running"), default=math.inf):
+        starts = [started for started, job in _listed("running") if job.suffix == ".draft"]
+        if found.stat().st_mtime_ns == used < min(starts, default=math.inf):
             _delete(found)
             return True
     return False
 
 
-def _live_drafts(kind: str) -> list[int]:
-    """Deletes the drafts of processes that were killed, and returns the times of the others."""
-    times = []
-    for draft in Path(path(kind)).glob("*.draft"):
-        try:
-            with locked(str(draft.with_suffix(".lock")), wait=False):
-                storage.remove_tree(str(draft))
-        except OSError:  # such as the TimeoutError of a lock that is held
-            with suppress(FileNotFoundError):
-                times.append(draft.stat().st_mtime_ns)
-    return times
+def _listed(kind: str) -> Iterator[tuple[int, Path]]:
+    """Yields a kind's times and paths, and deletes the drafts of processes that were killed."""
+    for found in Path(path(kind)).glob("*"):
+        if found.suffix == ".draft":
+            with suppress(OSError), locked(str(found.with_suffix(".lock")), wait=False):
+                storage.remove_tree(str(found))
+        with suppress(FileNotFoundError):
+            yield found.stat().st_mtime_ns, found
 
 
 def _limit() -> float:
@@ -297,17 +299,14 @@ def _limit() -> float:
 
 def sizes() -> dict[str, int]:
     """Returns the bytes that the cache holds of each kind."""
-    return {kind: _size(path(kind)) for kind in KINDS}
+    return {kind: _size(Path(path(kind))) for kind in KINDS}
 
 
-def _size(folder: str) -> int:
-    total = 0
-    with suppress(OSError), os.scandir(folder) as files:
-        for file in files:
-            with suppress(FileNotFoundError):  # a running job's files come and go
-                is_folder = file.is_dir(follow_symlinks=False)
-                total += _size(file.path) if is_folder else file.stat(follow_symlinks=False).st_size
-    return total
+def _size(found: Path | os.DirEntry[str]) -> int:
+    with suppress(OSError):  # a running job's files come and go
+        status = found.stat(follow_symlinks=False)
+        return sum(map(_size, os.scandir(found))) if S_ISDIR(status.st_mode) else status.st_size
+    return 0
 
 
 def clear() -> None:

@@ -46,7 +46,7 @@ def job(tmp_path, cache, monkeypatch):
 
 def test_clearing_removes_all_that_a_build_wrote_and_nothing_else(job, cache, cli, tmp_path):
     build(**job, out=tmp_path / "out")
-    written = dict.fromkeys(("hashes", "genomes", "headers", "tracks"), 0)
+    written = dict.fromkeys(("hashes", "genomes", "tracks"), 0)
     for name in set(files_in(cache)) - {MARK}:
         written[name.split("/")[1]] += (cache / name).stat().st_size
     assert all(written.values())
@@ -89,13 +89,12 @@ def used_long_ago(*folders):
 def test_threads_that_ask_at_once_make_an_entry_once(cache):
     made = []
 
-    def slowly():
+    def slowly(folder):
         made.append(time.sleep(0.1))
-        return b"value"
 
     with ThreadPoolExecutor(4) as pool:
-        found = list(pool.map(lambda _: entries.content("headers", "a", slowly), range(4)))
-    assert (found, len(made)) == ([b"value"] * 4, 1)
+        found = set(pool.map(lambda _: entries.entry("prepared", "a", slowly), range(4)))
+    assert (len(found), len(made)) == (1, 1)
 
 
 @pytest.mark.parametrize("size", [1000, 5 << 20])
@@ -112,11 +111,22 @@ def test_a_damaged_entry_is_made_again(cache, size, name):
 def test_a_large_value_that_changes_unseen_by_its_size_and_time_is_made_again(cache):
     value = bytes(5 << 20)
     entries.content("sketches", "a", lambda: value)
-    [file] = cache.rglob("content")
+    [file] = cache.glob("*/sketches/*")
     before = file.stat()
-    file.write_bytes(b"x" + value[1:])
+    file.write_bytes(file.read_bytes()[:-1] + b"x")
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert entries.content("sketches", "a", lambda: value) == value
+    assert entries.content("sketches", "a", lambda: b"not asked") == value
+
+
+def test_a_value_in_one_file_is_evicted_like_a_folder(cache, monkeypatch):
+    for kind in ("headers", "sketches"):
+        entries.content(kind, "a", lambda: bytes(1000))
+    used_long_ago(*(values := sorted(cache.glob("*/*/*"))))
+    entries.content("headers", "a", pytest.fail)
+    monkeypatch.setenv("GENOBEAM_CACHE_GB", "1.5e-6")
+    entries.trim()
+    assert list(cache.glob("*/*/*")) == values[:1]
 
 
 def test_a_value_is_still_given_if_the_cache_cannot_be_written(cache):
@@ -128,7 +138,7 @@ def test_a_value_is_still_given_if_the_cache_cannot_be_written(cache):
 
 def test_one_limit_evicts_the_least_recently_used_of_any_kind(cache, monkeypatch):
     folders = [make(kind, "a") for kind in ("genomes", "prepared", "models", "indexes")]
-    small = make("hashes", "a", 10)
+    small = make("indexes", "small", 10)
     used_long_ago(small, *folders)
     make("genomes", "a")
     monkeypatch.setenv("GENOBEAM_CACHE_GB", "3.5e-6")

@@ -211,8 +211,12 @@ def test_a_cut_cache_file_is_passed_over(job, cache, pattern):
 def test_a_header_is_read_once_and_may_hold_nothing_but_values(tmp_path, cache):
     file = files.identify(str(write_bases(tmp_path / "t.bw", _values(0))))
     contigs = Contigs(tuple(LENGTHS), np.array([*LENGTHS.values()]))
-    assert cached_header(file, contigs, "a", lambda: 1) == 1
-    assert cached_header(file, replace(contigs), "a", lambda: 2) == 1
+    assert cached_header(file, contigs, "small", lambda: 1) == 1
+    assert cached_header(file, contigs, "small", lambda: 2) == 1
+    assert not list(cache.glob("*/headers/*"))
+    large = bytes(1 << 14)
+    assert cached_header(file, contigs, "a", lambda: large) == large
+    assert cached_header(file, replace(contigs), "a", lambda: 2) == large
     assert cached_header(file, replace(contigs, aliases={"c": 0}), "a", lambda: 3) == 3
     with pytest.raises(pickle.UnpicklingError, match=r"cannot hold builtins\.print"):
         cached_header(file, contigs, "b", lambda: print)

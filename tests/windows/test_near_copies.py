@@ -131,7 +131,7 @@ def test_the_sketch_is_cached_mended_and_cleared(tmp_path, cache, monkeypatch):
     monkeypatch.setattr(search, "_CACHED_BASES", 0)
     fasta = with_copy(tmp_path, A[5000:19_000])
     assert plan(fasta=fasta, **KEPT).manifest.homology.pairs == 1
-    (sketch,) = cache.glob("*/sketches/*/content")
+    (sketch,) = cache.glob("*/sketches/*")
     content, inode = sketch.read_bytes(), sketch.stat().st_ino
     assert plan(fasta=fasta, **KEPT).manifest.homology.pairs == 1
     assert sketch.stat().st_ino == inode

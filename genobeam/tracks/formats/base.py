@@ -2,11 +2,13 @@
 
 import io
 import pickle
+import threading
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, is_dataclass
-from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -25,6 +27,8 @@ BATCH_BASES = 1 << 21
 """About how many bases binning asks a track for at once."""
 _HEADER_VERSION = 1
 """Raise it whenever a format changes what it gives to `cached_header`."""
+_SMALL_HEADER = 1 << 14
+"""One of fewer bytes stays in memory, and takes no file in the cache."""
 _PICKLED_NAMES = {
     "builtins": ("range",),
     "numpy": ("dtype", "ndarray", "scalar", "_frombuffer", "_reconstruct"),
@@ -97,8 +101,11 @@ def match_lengths(path: str, lengths: dict[str, int], contigs: Contigs) -> Match
     return Match(path, spelled != b"", spelled, conflicts, notes)
 
 
-def cached_header(file: InputFile, contigs: Contigs, what: object, read: Callable[[], T]) -> T:
-    """Returns what `read` finds in a track, from the cache after its first use.
+def cached_header(file: InputFile, contigs: Contigs, what: Hashable, read: Callable[[], T]) -> T:
+    """Returns what `read` finds in a track, and keeps it for when the track is opened again.
+
+    Validation goes round all the tracks again and again, so all are kept: the small values in
+    memory, and the large ones in the cache.
 
     Args:
         file: The track's file.
@@ -112,14 +119,27 @@ def cached_header(file: InputFile, contigs: Contigs, what: object, read: Callabl
         with file.held_still():
             return pickle.dumps(read(), protocol=5)
 
-    source = file.path, file.digest, file.encoding, _digest(contigs)
-    data = cache.content("headers", (_HEADER_VERSION, __version__, source, what), pickled)
+    kept = _kept.get(contigs) or _kept.setdefault(contigs, _Headers(contigs))
+    with kept.locks[file, what]:  # threads that ask together wait for the first
+        if (data := kept.small.get((file, what))) is None:
+            source = file.path, file.digest, file.encoding, kept.contigs_key
+            key = _HEADER_VERSION, __version__, source, what
+            data = cache.content("headers", key, pickled, least=_SMALL_HEADER)
+            if len(data) < _SMALL_HEADER:
+                kept.small[file, what] = data
     return cast(T, _ValueUnpickler(io.BytesIO(data)).load())
 
 
-@lru_cache(maxsize=4)
-def _digest(contigs: Contigs) -> str:
-    return cache.key(contigs.names, contigs.lengths.tolist(), dict(contigs.aliases))
+class _Headers:
+    """What this process keeps of the tracks that it has opened with one FASTA."""
+
+    def __init__(self, contigs: Contigs) -> None:
+        self.contigs_key = cache.key(contigs.names, contigs.lengths.tolist(), dict(contigs.aliases))
+        self.small: dict[Hashable, bytes] = {}
+        self.locks: dict[Hashable, threading.Lock] = defaultdict(threading.Lock)
+
+
+_kept: weakref.WeakKeyDictionary[Contigs, _Headers] = weakref.WeakKeyDictionary()
 
 
 class _ValueUnpickler(pickle.Unpickler):
