@@ -37,12 +37,14 @@ class Place:
         return sorted(name.removeprefix(prefix) for name in self.fs.find(folder))
 
     def files(self, folder=None):
-        """Every file's content, but the manifest's, which names the inputs' paths."""
+        """Returns each file's content, without the inputs' paths that two of them name."""
         folder = folder or self.out
-        return {
-            name: None if name == "manifest.json" else self.fs.cat_file(f"{folder}/{name}")
-            for name in self.names(folder)
-        }
+        files = {name: self.fs.cat_file(f"{folder}/{name}") for name in self.names(folder)}
+        if "manifest.json" in files:
+            files["manifest.json"] = None
+        if "report.html" in files:  # its command gives a URL whole, and a local path relative
+            files["report.html"] = files["report.html"].replace(f"{self.inputs}/".encode(), b"")
+        return files
 
     def receipts(self):
         return self.names(f"{self.out}/.genobeam/receipts")
