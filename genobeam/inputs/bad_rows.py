@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from genobeam.errors import InputError, Notes, counted
+from genobeam.inputs.contigs import Contigs
 
 UNKNOWN, PAST_END, NO_STRAND = "unknown contig", "past the contig's end", "no strand"
 """The reasons that several formats share."""
@@ -37,6 +38,13 @@ class BadRows:
         self.count += 1
         if self.skip or len(self.rows) < 1000:
             self.rows.append(row)
+
+    def assembly_hint(self, contigs: Contigs) -> str:
+        """Returns the likely cause of rows that have no place in the genome, if there are any."""
+        reasons = {row.reason for row in self.rows}
+        if PAST_END in reasons:
+            return "The rows may be for another assembly than the FASTA."
+        return contigs.hint() if UNKNOWN in reasons else ""
 
     def settle(self, total: int, notes: Notes, hint: str = "") -> None:
         """Refuses the file, or warns, if any of its `total` rows is bad."""

@@ -3,27 +3,20 @@
 import re
 import statistics
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import Literal, TypeAlias
 
 from genobeam.errors import InputError, Notes, some
-from genobeam.inputs.columns import (
-    NONE,
-    OR_NONE,
-    ROLES,
-    Headings,
-    as_ranges,
-    column_number,
-    find_split_column,
-    is_named_narrow_peak,
-)
+from genobeam.inputs import columns
+from genobeam.inputs.columns import NONE, ROLES, column_number, find_columns
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.numbers import BLANKS, looks_numeric, whole_or_none
 from genobeam.inputs.table import (
     INDEX_NAMES,
     Chunk,
+    Headings,
     TableFormat,
     TableReader,
     normal_name,
@@ -66,6 +59,7 @@ _ENDINGS = {
 _NOT_AN_END = re.compile(r"len(gth)?|width|size|score|signal|label|count|summit|(p_?)?val(ue)?|p")
 _LEAST_DEPTH = 0.05
 """Summits lie well inside their peaks. Flags and counts, read as offsets, hug the start."""
+_CHOOSE_SPLIT = "Choose one with --columns split=NUMBER"
 _OR_NUMBERS = ", or give their numbers, as in --columns chrom=2,start=3,end=4"
 _ONE_BASE = " For single positions from 1, give one column as start and end, with --one-based."
 
@@ -97,21 +91,6 @@ class ColumnOptions:
         return self.stranded or self.anchor in ENDS
 
 
-@dataclass(frozen=True)
-class Summits:
-    """Where a table has its summits, if it has any."""
-
-    column: int | None = None
-    are_positions: bool = False
-    """Whether they count along the contig, as the start does, and not from the row's start."""
-
-    def __str__(self) -> str:
-        if self.column is None:
-            return "the midpoint"
-        counted = "along the contig" if self.are_positions else "from the row's start"
-        return f"the summit in column {self.column + 1}, counted {counted}"
-
-
 @dataclass
 class BedLayout:
     """Which column of a BED-like table is which, by indexes from 0."""
@@ -128,39 +107,36 @@ class BedLayout:
     split: int | None = None
     unused: Sequence[int] = ()
     """Where no column gives splits, those that might yet do so further down."""
-    summits: Summits = field(default_factory=Summits)
+    summit: int | None = None
+    summits_are_positions: bool = False
+    """Whether they count along the contig, as the start does, and not from the row's start."""
 
     def reading(self) -> dict[str, str]:
         """Returns the layout in words, for the plan and the manifest."""
         indexes = {role: getattr(self, role) for role in ROLES[:6]}
-        columns = [f"{role}={at + 1}" for role, at in indexes.items() if at is not None]
-        found = {"columns": ",".join(columns), "starts": f"from {int(self.one_based)}"}
+        roles = [f"{role}={at + 1}" for role, at in indexes.items() if at is not None]
+        found = {"columns": ",".join(roles), "starts": f"from {int(self.one_based)}"}
         if self.labels:
-            found["label columns"] = ",".join(as_ranges(list(self.labels.values())))
+            found["label columns"] = ",".join(columns.as_ranges(list(self.labels.values())))
         return found
 
 
 class BedFormat(TableFormat):
-    """Tells the rows of a BED-like table by their contigs and coordinates.
-
-    Args:
-        contigs: Those of the genome.
-        given: What --columns gives for each role.
-    """
+    """Tells the rows of a BED-like table by their contigs and coordinates. `given` is --columns."""
 
     has_any_headings = True
 
     def __init__(self, contigs: Contigs, given: Mapping[str, str]) -> None:
         self._contigs, self._given = contigs, given
-        self._numbered = {
+        numbered = {
             role: column_number(text.removeprefix("number=")) for role, text in given.items()
         }
         self._headed = {
             role: normal_name(text.removeprefix("heading="))
             for role, text in given.items()
-            if self._numbered[role] is None and text != NONE
+            if numbered[role] is None and text != NONE
         }
-        start, end = self._numbered.get("start"), self._numbered.get("end")
+        start, end = numbered.get("start"), numbered.get("end")
         self._pairs = [(1, 2), (2, 3)] if start is None or end is None else [(start, end)]
         """Where the start and the end may be."""
 
@@ -218,14 +194,12 @@ class LayoutFinder:
         self._table, self._first, self._contigs = table, first, contigs
         self._options, self._notes, self._path = options, notes, table.path
         self._width = usual_width(first.widths)
-        or_flag = "" if options.is_mask else _OR_NUMBERS
-        self._way_out = f"Name them chrom, start and end in a header{or_flag}."
+        self._way_out = f"Name them chrom, start and end in a header{self._advice(_OR_NUMBERS)}."
         self._header = table.dialect.headings
         self._names = self._header + [""] * (len(first.columns) - len(self._header))
         is_counted = list(filter(None, self._names))[:3] == ["0", "1", "2"]  # as pandas does
-        self._headings = Headings(
-            self._path, [""] * len(self._names) if is_counted else self._names
-        )
+        names = [""] * len(self._names) if is_counted else self._names
+        self._headings = Headings(table.path, names)
 
     def layout(self) -> BedLayout:
         """Returns the layout, or refuses a table that could be read in two ways."""
@@ -240,9 +214,9 @@ class LayoutFinder:
         layout.strand = self._strand(chrom + 5 if in_bed_order else None)
         layout.split = self._split(layout)
         if self._options.anchor in (None, "summit"):
-            layout.summits = self._summits(layout)
+            layout.summit, layout.summits_are_positions = self._summits(layout)
         layout.name, given = self._find("name"), self._options.given
-        taken = (layout.strand, layout.split, layout.summits.column, self._find("width"))
+        taken = (layout.strand, layout.split, layout.summit, self._find("width"))
         fourth_is_free = chrom + 3 < len(self._first.columns) and chrom + 3 not in taken
         if layout.name == layout.split and "name" not in given:
             layout.name = None
@@ -251,25 +225,29 @@ class LayoutFinder:
         self._check_labels(layout)
         return layout
 
+    def _advice(self, text: str) -> str:
+        """Returns advice to use a flag, unless no flag applies to this file."""
+        return "" if self._options.is_mask else text
+
     def _known(self, column: int) -> int:
         """Counts the first cells of a column that name a contig."""
         return sum(cell in self._contigs for cell in self._first.sample(column))
 
     def _find(self, role: str) -> int | None:
         """Returns the column that --columns gives for a role, or else the header does."""
-        if (given := self._options.given.get(role)) is not None:
-            return None if given == NONE else self._index(given, f"--columns {role}=")
+        given, flag = self._options.given.get(role), f"--columns {role}="
+        if given == NONE:
+            return None
+        if given is not None:
+            index, *others = find_columns(self._headings, given, flag).values()
+            if others:
+                raise InputError(f"{flag}{given} gives several columns. Choose one.")
+            return index
         try:
             return self._table.position(*NAMES.get(role, [role]))
         except InputError as error:
-            hint = "" if self._options.is_mask else f" Or choose one with --columns {role}=NUMBER."
+            hint = self._advice(f" Or choose one with {flag}NUMBER.")
             raise InputError(f"{error}{hint}") from None
-
-    def _index(self, column: str, flag: str) -> int:
-        index, *others = self._headings.find(column, flag).values()
-        if others:
-            raise InputError(f"{flag}{column} gives several columns. Choose one.")
-        return index
 
     def _coordinates(self) -> tuple[int, int, int]:
         """Finds the coordinates by --columns, by name, or else as in BED, after any row numbers."""
@@ -289,13 +267,11 @@ class LayoutFinder:
         is_one_base = is_chosen and self._options.one_based and chrom != start == end
         is_odd = not is_chosen and _NOT_AN_END.fullmatch(name_of_end)
         if is_odd or (len({chrom, start, end}) < 3 and not is_one_base):
-            header = (
-                f" Its header is {some(self._table.dialect.header, 12)}." if self._header else ""
-            )
-            one_base = "" if self._options.is_mask else _ONE_BASE
+            names = self._table.dialect.header
+            header = f" Its header is {some(names, 12)}." if names else ""
             raise InputError(
                 f"{self._path}: it is not clear which three columns are the contig, the start and "
-                f"the end.{header} {self._way_out}{one_base}"
+                f"the end.{header} {self._way_out}{self._advice(_ONE_BASE)}"
             )
         return chrom, start, end
 
@@ -336,22 +312,20 @@ class LayoutFinder:
             return False
         from_one = _headings_count_from_one(self._names, layout.chrom, layout.start)
         if from_one:
-            undo = "" if self._options.is_mask else " If they count from 0, add --no-one-based."
+            undo = self._advice(" If they count from 0, add --no-one-based.")
             self._notes.tell(f"{self._path}: its headings show that starts count from 1.{undo}")
             return True
         if from_one is None or all(start == end for start, end in rows):
-            sign = (
-                "has headings that are"
-                if from_one is None
-                else "has ends equal to its starts, as is"
-            )
+            sign = "headings that are" if from_one is None else "ends equal to its starts, as is"
             way_out = "Give --one-based if it does, and --no-one-based if it counts from 0."
             if self._options.is_mask:
                 way_out = "Save it as BED, with no header and with starts from 0."
-            raise InputError(f"{self._path} {sign} usual in tables that count from 1. {way_out}")
+            raise InputError(
+                f"{self._path} has {sign} usual in tables that count from 1. {way_out}"
+            )
         is_id = layout.chrom > 0 and normal_name(self._names[0]) not in INDEX_NAMES
         if is_id and self._table.position("chromstart", "txstart", "genostart") is None:
-            hint = "" if self._options.is_mask else " If they count from 1, add --one-based."
+            hint = self._advice(" If they count from 1, add --one-based.")
             self._notes.tell(f"{self._path}: read its starts as counting from 0.{hint}")
         return False
 
@@ -387,34 +361,43 @@ class LayoutFinder:
         taken = {layout.chrom, layout.start, layout.end, layout.strand}
         taken |= {self._find(role) for role in given}
         others = [at for at in range(len(self._names)) if at not in taken]
-        columns = ((at, self._names[at], self._first.column(at)) for at in others)
-        split = find_split_column(self._path, columns, "Choose one with --columns split=NUMBER")
+        cells = ((at, self._names[at], self._first.column(at)) for at in others)
+        split = columns.find_split_column(self._path, cells, _CHOOSE_SPLIT)
         if split is None:
             layout.unused = sorted(set(others).difference(layout.labels.values()))
         return split
 
-    def _summits(self, layout: BedLayout) -> Summits:
-        first, given, tenth = self._first, self._options.given.keys(), layout.chrom + 9
-        roles = ("abs_summit", "summit")
-        for role in given & roles or roles:
-            column = self._find(role)
-            if column is not None and (role in given or column not in layout.labels.values()):
-                absolute = role == "abs_summit"
-                return _summits_in_column(first, column, layout.start, layout.end, absolute)
-            if role in given or column is not None:
-                return Summits()
+    def _summits(self, layout: BedLayout) -> tuple[int | None, bool]:
+        """Returns the column of summits, and whether they count along the contig."""
+        given, roles = self._options.given, ("abs_summit", "summit")
+        for role in given.keys() & roles or roles:
+            if (column := self._find(role)) is not None or role in given:
+                if role not in given and column in layout.labels.values():
+                    column = None
+                break
+        else:
+            role, column = "summit", self._tenth_column(layout)
+        if column is None or all(cell.lower() in BLANKS for cell in self._first.column(column)):
+            return None, False
+        are_positions = _are_positions(self._first, column, layout.start, layout.end)
+        return column, are_positions or role == "abs_summit"
+
+    def _tenth_column(self, layout: BedLayout) -> int | None:
+        """Returns the column of a narrowPeak's summits, if the table is one."""
+        tenth = layout.chrom + 9
         is_named = tenth == self._table.position("peak")
         if self._header and not is_named and tenth != self._table.position("9", "v10", "x10"):
-            return Summits()
+            return None
         is_taken = tenth in (*layout.labels.values(), layout.split, self._find("name"))
         if layout.strand != layout.chrom + 5 or self._width <= tenth or is_taken:
-            return Summits()
-        return _summits_in_tenth_column(self._path, first, layout.chrom, is_named)
+            return None
+        is_named = is_named or columns.is_named_narrow_peak(self._path)
+        return tenth if is_named or _is_narrow_peak(self._path, self._first, layout.chrom) else None
 
     def _labels(self) -> dict[str, int]:
         labels = {}
         for given in self._options.label_column:
-            for label, at in self._headings.find(given, "--label-column ").items():
+            for label, at in find_columns(self._headings, given, "--label-column ").items():
                 heading = self._headings.names[at]
                 labels[heading if heading.isdecimal() and label.isdecimal() else label] = at
         return labels
@@ -427,10 +410,7 @@ class LayoutFinder:
                     "its columns from 1."
                 )
             if index == layout.split and "split" not in self._options.given:
-                raise InputError(
-                    f"{self._path}: column {index + 1} gives the splits, so leave it out of "
-                    f"--label-column. {OR_NONE}"
-                )
+                raise columns.splits_as_labels(self._path, index)
             if index == layout.strand:
                 raise InputError(
                     f"{self._path}: column {index + 1} is the strand, not a label. Use --stranded "
@@ -466,47 +446,29 @@ def _headings_count_from_one(headings: Sequence[str], chrom: int, start: int) ->
     return None if is_r_or_gff or is_homer_or_saf or names[start] == "start_position" else False
 
 
-def _summits_in_column(first: Chunk, column: int, start: int, end: int, absolute: bool) -> Summits:
-    """Returns the summits in a column that a header or the user has named."""
-    if all(cell.lower() in BLANKS for cell in first.column(column)):
-        return Summits()
-    return Summits(column, absolute or _are_positions(first, column, start, end))
-
-
-def _summits_in_tenth_column(path: str, first: Chunk, chrom: int, is_named: bool) -> Summits:
-    """Returns a narrowPeak's summits, if a table that begins as BED6 is one.
-
-    Args:
-        path: The file.
-        first: Its first rows.
-        chrom: The index of the contig's column.
-        is_named: The header calls the tenth column `peak`.
-    """
+def _is_narrow_peak(path: str, first: Chunk, chrom: int) -> bool:
+    """Whether a table that begins as BED6 is a narrowPeak, by its cells. Refuses one in doubt."""
     start, end, signal, p, q, tenth = (chrom + n for n in (1, 2, 6, 7, 8, 9))
-    scores = [cell for at in (signal, p, q) for cell in first.sample(at)]
     is_bed9 = first.sample(signal) == first.sample(start) or all(
         _are_positions(first, at, start, end) for at in (signal, p)
     )
-    found = _summits_in_column(first, tenth, start, end, absolute=False)
-    rows = _whole_rows(first, tenth, start, end)
-    depths = [summit / max(b - a, 1) for summit, a, b in rows if summit != -1]
-    are_deep = not depths or statistics.median(depths) >= _LEAST_DEPTH
-    if is_named or is_named_narrow_peak(path):
-        return found
-
+    scores = [cell for at in (signal, p, q) for cell in first.sample(at)]
     are_scores = all(_mostly(looks_numeric, first.sample(at)) for at in (signal, p, q)) or all(
         looks_numeric(cell) or cell == "." for cell in scores
     )
+    rows = _whole_rows(first, tenth, start, end)
     are_whole = 2 * len(rows) > len(first.sample(tenth))
     if is_bed9 or not (are_scores and are_whole) or _count_blocks(first, tenth):
-        return Summits()
+        return False
     # A narrowPeak's summits lie deep in its rows, and its scores are placeholders or fractions.
+    depths = [summit / max(b - a, 1) for summit, a, b in rows if summit != -1]
+    are_deep = not depths or statistics.median(depths) >= _LEAST_DEPTH
     has_ten, are_counts = len(first.columns) == tenth + 1, all(map(str.isdecimal, scores))
     are_constant = all(len(set(first.sample(at))) == 1 for at in (signal, p, q))
     if are_deep and (not are_counts or (has_ten and are_constant)):
-        return found
+        return True
     if not are_deep and (are_counts or not has_ten):
-        return Summits()
+        return False
     raise InputError(
         f"{path}: it is not clear whether column {tenth + 1} holds a narrowPeak's summits. If it "
         f"does, give --columns summit={tenth + 1}, and if not, --columns summit=none."
@@ -528,7 +490,7 @@ def _are_positions(first: Chunk, column: int, start: int, end: int) -> bool:
     return 2 * sum(inside) > len(first.sample(column))
 
 
-def _whole_rows(first: Chunk, *columns: int) -> list[tuple[int, ...]]:
+def _whole_rows(first: Chunk, *indexes: int) -> list[tuple[int, ...]]:
     """Returns these columns' values in those of the first rows where all are whole numbers."""
-    rows = zip(*(map(whole_or_none, first.sample(at)) for at in columns), strict=True)
+    rows = zip(*(map(whole_or_none, first.sample(at)) for at in indexes), strict=True)
     return [row for row in rows if None not in row]

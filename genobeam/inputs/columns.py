@@ -1,7 +1,7 @@
 """Finds the columns that an option names, and a column of splits, in any table."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -9,11 +9,19 @@ import numpy as np
 from genobeam.arrays import TEXT, Array, Ints
 from genobeam.errors import InputError, quote, some, suggest
 from genobeam.inputs.numbers import BLANKS
-from genobeam.inputs.table import normal_name
+from genobeam.inputs.table import Headings, normal_name
 
 ROLES = ("chrom", "start", "end", "name", "strand", "split", "summit", "abs_summit", "width")
 NONE = "none"
+OR_NONE = "If the column does not give splits, use --columns split=none."
+
 _MOST_COLUMNS = 1_000_000
+_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+_SPLITS |= dict.fromkeys(("valid", "val", "validation"), "valid")
+_SPLIT_HEADING = re.compile(r"(.+[_.])?(split|partition)([_.]?(id|name|\d+))?")
+_FOLD_HEADING = re.compile(r"((cv|k|test|.*val(id\w*)?)[_.]?)?fold([_.]?(idx?|index|n[ou].*))?")
+_MARK_HEADING = re.compile(r"(i[sn][_.]?)?(train(ing)?|test|val(id|idation)?|h[oe]ld.?out)(.set)?")
+_MARK = "[01tfynx]|true|false|yes|no"
 
 
 def parse_columns(value: object) -> object:
@@ -41,70 +49,46 @@ def parse_columns(value: object) -> object:
     return tuple(f"{role}={given[role]}" for role in ROLES if role in given)
 
 
-class Headings:
-    """Finds a table's columns by their headings or their numbers.
+def find_columns(headings: Headings, given: str, flag: str) -> dict[str, int]:
+    """Returns the index of each column that a heading, a number or a range such as `4-6` names.
 
-    Args:
-        path: The table.
-        names: Each column's heading, which is empty where it has none.
+    `heading=4` and `number=4` tell the column headed 4 from the fourth.
     """
-
-    def __init__(self, path: str, names: Sequence[str]) -> None:
-        self._path, self.names = path, names
-        self._places = defaultdict(list)
-        for at, name in enumerate(names):
-            self._places[normal_name(name)].append(at)
-
-    def find(self, given: str, flag: str) -> dict[str, int]:
-        """Returns the index of each column that a heading, a number or a range stands for.
-
-        `heading=4` and `number=4` tell the column headed 4 from the fourth.
-        """
-        kind, _, text = given.partition("=")
-        if kind not in ("heading", "number") or not text:
-            kind, text = "", given
-        is_whole = kind != "number" and normal_name(text) in self._places
-        items = [text] if is_whole else expand_range(text)
-        are_numbers = kind != "heading" and None not in map(column_number, items)
-        numbers = {n: int(n) - 1 for n in items if are_numbers and 0 < int(n) <= len(self.names)}
-        headed = {item: self._headed(item) for item in items if kind != "number"}
-        headings = {item: at for item, at in headed.items() if at is not None}
-        if len(numbers) == len(headings) == len(items) and numbers != headings:
-            raise InputError(
-                f"{flag}{given} is unclear, since {self._path} has numbers as headings. Give "
-                f"{flag}heading={text} to go by them, or {flag}number={text} to count from 1."
-            )
-        for found in (headings, numbers):
-            if len(found) == len(items):
-                return found
-        if are_numbers:
-            problem = f"has {len(self.names):,} columns, counted from 1."
-        else:
-            known = list(filter(None, self.names))
-            listed = f"It has {some(known, 12)}." if known else "It has no header; give a number."
-            lacking = next(item for item in items if item not in headings)
-            problem = f"has no column named {quote(lacking)}.{suggest(lacking, known)} {listed}"
-        raise InputError(f"{flag}{given}: {self._path} {problem}")
-
-    def _headed(self, name: str) -> int | None:
-        alike = self._places.get(normal_name(name), [])
-        found = [at for at in alike if self.names[at] == name] or alike
-        if len(found) > 1:
-            raise InputError(f"{self._path} has two columns named {quote(name)}. Rename one.")
-        return found[0] if found else None
+    path, width = headings.path, len(headings.names)
+    kind, _, text = given.partition("=")
+    if kind not in ("heading", "number") or not text:
+        kind, text = "", given
+    is_heading = kind != "number" and headings.position(text, prefer_exact=True) is not None
+    items, ends = [text], re.fullmatch(r"([0-9]{1,8})-([0-9]{1,8})", text)
+    if not is_heading and ends and int(ends[1]) <= int(ends[2]) <= _MOST_COLUMNS:
+        items = list(map(str, range(int(ends[1]), int(ends[2]) + 1)))
+    are_numbers = kind != "heading" and None not in map(column_number, items)
+    by_number = {n: int(n) - 1 for n in items if are_numbers and 0 < int(n) <= width}
+    by_heading = {
+        item: at
+        for item in items
+        if kind != "number" and (at := headings.position(item, prefer_exact=True)) is not None
+    }
+    if len(by_number) == len(by_heading) == len(items) and by_number != by_heading:
+        raise InputError(
+            f"{flag}{given} is unclear, since {path} has numbers as headings. Give "
+            f"{flag}heading={text} to go by them, or {flag}number={text} to count from 1."
+        )
+    for found in (by_heading, by_number):
+        if len(found) == len(items):
+            return found
+    if are_numbers:
+        raise InputError(f"{flag}{given}: {path} has {width:,} columns, counted from 1.")
+    known = list(filter(None, headings.names))
+    listed = f"It has {some(known, 12)}." if known else "It has no header; give a number."
+    lacking = next(item for item in items if item not in by_heading)
+    problem = f"has no column named {quote(lacking)}.{suggest(lacking, known)} {listed}"
+    raise InputError(f"{flag}{given}: {path} {problem}")
 
 
 def column_number(text: str) -> int | None:
     """Returns the index, from 0, that a number from 1 stands for. None for a name."""
     return int(text) - 1 if re.fullmatch(r"[0-9]{1,8}", text) else None
-
-
-def expand_range(text: str) -> list[str]:
-    """Returns `4-6` as 4, 5 and 6. Anything else stays as it is."""
-    ends = re.fullmatch(r"([0-9]{1,8})-([0-9]{1,8})", text)
-    if ends is None or not int(ends[1]) <= int(ends[2]) <= _MOST_COLUMNS:
-        return [text]
-    return [str(number) for number in range(int(ends[1]), int(ends[2]) + 1)]
 
 
 def as_ranges(indexes: Sequence[int]) -> list[str]:
@@ -116,16 +100,6 @@ def as_ranges(indexes: Sequence[int]) -> list[str]:
         else:
             runs.append([number])
     return [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
-
-
-OR_NONE = "If the column does not give splits, use --columns split=none."
-
-_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-_SPLITS |= dict.fromkeys(("valid", "val", "validation"), "valid")
-_SPLIT_HEADING = re.compile(r"(.+[_.])?(split|partition)([_.]?(id|name|\d+))?")
-_FOLD_HEADING = re.compile(r"((cv|k|test|.*val(id\w*)?)[_.]?)?fold([_.]?(idx?|index|n[ou].*))?")
-_MARK_HEADING = re.compile(r"(i[sn][_.]?)?(train(ing)?|test|val(id|idation)?|h[oe]ld.?out)(.set)?")
-_MARK = "[01tfynx]|true|false|yes|no"
 
 
 def split_name(cell: str) -> str:
@@ -155,10 +129,7 @@ def find_split_column(
 ) -> int | None:
     """Returns the one column that is meant to give splits, by its cells or by its heading.
 
-    Args:
-        path: The table.
-        columns: The index, the heading (which may be empty) and the cells of each to consider.
-        way_out: How to choose among several.
+    `columns` has the index, heading and cells of each candidate. `way_out` tells how to choose.
     """
     found, marks = [], []
     for at, heading, cells in columns:
@@ -182,6 +153,13 @@ def find_split_column(
             f"train, valid or test. {OR_NONE}"
         )
     return found[0] if found else None
+
+
+def splits_as_labels(path: str, at: int) -> InputError:
+    """Returns the refusal of a --label-column that gives the splits."""
+    return InputError(
+        f"{path}: column {at + 1} gives the splits, so leave it out of --label-column. {OR_NONE}"
+    )
 
 
 def read_splits(path: str, cells: list[str], lines: Ints) -> Array:

@@ -79,9 +79,9 @@ class Contigs:
         return list(found.values())
 
     def tell_of_spellings(self, source: str, found: dict[str, int], notes: Notes) -> None:
-        """Tells of the names in `found` that the FASTA spells in another way."""
-        pairs = [f"{name} as {self.names[i]}" for name, i in found.items() if name != self.names[i]]
-        if pairs:
+        """Tells of the names in `found` that the FASTA spells in another way. -1 is no contig."""
+        own = {name: self.names[at] for name, at in found.items() if at >= 0}
+        if pairs := [f"{name} as {own[name]}" for name in own if name != own[name]]:
             notes.tell(f"{source}: read {some(pairs, 3)}, as the FASTA spells them.")
 
     @cached_property

@@ -31,11 +31,8 @@ def is_two_bit(path: str) -> bool:
 class TwoBitFile(TextFile):
     """A 2bit file, read as the text of a FASTA."""
 
-    @property
-    def verbatim(self) -> bool:
-        return False
-
     def blocks(self, errors: str = "strict") -> Iterator[bytes]:
+        self.verbatim = False
         try:
             with storage.open_read(self.path) as file:
                 yield from _TwoBitReader(file).as_fasta()

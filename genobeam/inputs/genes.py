@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import Literal, TypeAlias
@@ -10,8 +10,9 @@ from urllib.parse import unquote
 
 from genobeam.errors import InputError, Notes, counted, quote, some, suggest
 from genobeam.inputs import gff
-from genobeam.inputs.bad_rows import PAST_END, UNKNOWN, BadRow, BadRows
+from genobeam.inputs.bad_rows import NO_STRAND, PAST_END, UNKNOWN, BadRow, BadRows
 from genobeam.inputs.bed import table_kind
+from genobeam.inputs.bed_layout import ENDS, OF_GENES, Anchor
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.gff import Kind, Lines
 from genobeam.inputs.text import TextFile
@@ -36,23 +37,38 @@ _Placed = tuple[Lines, str, str]
 
 
 @dataclass(slots=True, eq=False)
-class GeneModel:
+class Gene:
     """A gene or a transcript. Where it has no line of its own, it spans what belongs to it."""
 
     id: str
     chrom: str
     strand: str
+    """`+`, `-`, or `.` where the file does not know it."""
     line: int
     attributes: str
     start: int
     end: int
-    gene: "GeneModel | None" = None
+    gene: "Gene | None" = None
     """Of a transcript."""
+    contig: int = -1
     has_line: bool = False
     is_scattered: bool = False
     """It has several lines of its own, at different places."""
-    transcripts: list["GeneModel"] = field(default_factory=list)
+    transcripts: list["Gene"] = field(default_factory=list)
     parts: list[Lines] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        """Its symbol, such as TP53, or else its id."""
+        keys = _NAME_KEYS["transcript" if self.gene else "gene"]
+        return next((value for key in keys for value in self.values(key)), self.id)
+
+    @property
+    def has_copies(self) -> bool:
+        """Whether its transcripts lie apart with no gene line, as UCSC's copies of a gene do."""
+        if self.has_line or len(copies := self.transcripts) < 2:
+            return False
+        return len(Spans.union([copy.start for copy in copies], [copy.end for copy in copies])) > 1
 
     def values(self, key: str) -> list[str]:
         """Returns an attribute's values.
@@ -101,41 +117,6 @@ class NoSharedContig(InputError):
     """Some of those that the annotation has."""
 
 
-@dataclass(frozen=True, slots=True)
-class Gene:
-    """A gene or a transcript. Its coordinates count from 0, and its end is excluded."""
-
-    id: str
-    contig: int
-    start: int
-    end: int
-    strand: str
-    """`+`, `-`, or `.` where the file does not know it."""
-    line: int
-    model: GeneModel
-
-    @property
-    def name(self) -> str:
-        """Its symbol, such as TP53, or else its id."""
-        keys = _NAME_KEYS["transcript" if self.model.gene else "gene"]
-        return next((value for key in keys for value in self.model.values(key)), self.id)
-
-    @property
-    def has_copies(self) -> bool:
-        """Whether its transcripts lie apart, and no line says that they are one gene.
-
-        UCSC's files have no gene lines, and give all copies of a gene the same id.
-        """
-        transcripts = self.model.transcripts
-        if self.model.has_line or len(transcripts) < 2:
-            return False
-        return len(Spans.union([t.start for t in transcripts], [t.end for t in transcripts])) > 1
-
-    def exons(self) -> Spans:
-        """Returns the exons of all its transcripts, merged, as positions on its contig."""
-        return self.model.exons()
-
-
 @dataclass(frozen=True)
 class Annotation:
     """The genes or transcripts that were read from a file."""
@@ -154,20 +135,14 @@ def read_genes(
     level: Level = "gene",
     where: Sequence[str] = (),
     skip_bad: bool | None = False,
+    anchor: Anchor | None = None,
     ignore_unknown: bool = False,
-    fault: Callable[[Gene], tuple[str, str] | None] = lambda gene: None,
 ) -> Annotation:
-    """Reads an annotation.
+    """Reads the genes or the transcripts of a GTF or GFF3 file.
 
-    Args:
-        file: A GTF or GFF3 file.
-        contigs: Those of the genome.
-        notes: Hears how the file was read.
-        level: Whether to give its genes or its transcripts.
-        where: Conditions such as `gene_type=protein_coding,lncRNA` or `tag!=basic`. All must hold.
-        skip_bad: Set unusable lines aside, instead of refusing the file.
-        ignore_unknown: A gene on a contig that the genome lacks is passed over, and is not bad.
-        fault: Gives a short reason and a full one if the caller cannot use a gene, which is bad.
+    `where` has conditions such as `gene_type=protein_coding,lncRNA`, which must all hold. With an
+    `anchor`, a gene on which the file gives no such place is a bad row. So is one on a contig that
+    the genome lacks, unless `ignore_unknown`.
     """
     path, bad = file.path, BadRows(file.path, skip_bad)
     if table_kind(file).format != "genes":
@@ -182,77 +157,68 @@ def read_genes(
             f"{path}, line {loose[0].line}: left out a CDS or UTR that has no Parent, and so "
             f"belongs to none of the file's genes ({len(loose):,} in all).",
         )
-    models = _assemble(lines, bad)
+    genes = _assemble(lines, bad)
     if level == "transcript":
-        models = [transcript for gene in models for transcript in gene.transcripts]
-        models.sort(key=lambda transcript: transcript.line)
-    if not models:
+        genes = [transcript for gene in genes for transcript in gene.transcripts]
+        genes.sort(key=lambda transcript: transcript.line)
+    if not genes:
         bad.settle(bad.count, notes)
         raise InputError(
             f"{path} has no {level}s. A GTF names them with {level}_id, and a GFF3 with ID and "
             "Parent. To make a row of every line, give --intervals the flags "
             "--columns chrom=1,start=4,end=5,strand=7."
         )
-    notes.record(path, format="GTF or GFF3, with starts from 1", rows=counted(len(models), level))
+    notes.record(path, format="GTF or GFF3, with starts from 1", rows=counted(len(genes), level))
     if where:
-        passes = zip(*(_passing(models, each, level, path, notes) for each in where), strict=True)
-        if not (models := list(compress(models, map(all, passes)))):
+        passes = zip(*(_passing(genes, each, level, path, notes) for each in where), strict=True)
+        if not (genes := list(compress(genes, map(all, passes)))):
             raise InputError(f"{path}: no {level} passes --where {' and '.join(where)}.")
-    total = len(models) + bad.count
-    genes = []
-    for gene in _on_genome(models, contigs, bad, notes, ignore_unknown):
-        if problem := fault(gene):
-            bad.add(BadRow(gene.line, gene.model.chrom, str(gene.start), str(gene.end), *problem))
-        else:
-            genes.append(gene)
-    is_elsewhere = any(row.reason == PAST_END for row in bad.rows)
-    hint = contigs.hint() if any(row.reason == UNKNOWN for row in bad.rows) else ""
-    bad.settle(total, notes, "It may be for another assembly." if is_elsewhere else hint)
+    total = len(genes) + bad.count
+    genes = _usable(genes, contigs, bad, notes, anchor, ignore_unknown)
+    bad.settle(total, notes, bad.assembly_hint(contigs))
     _warn_of_shared_ids(genes, level, path, notes)
     found = (contigs.find(name) for name in sorted(circular))
     return Annotation(genes, sorted(bad.rows + loose), [at for at in found if at is not None])
 
 
-def _attribute_values(
-    models: Sequence[GeneModel], key: str, path: str, notes: Notes
-) -> list[list[str]]:
-    """Returns each model's values of an attribute, which the file may have by another name."""
+def _attribute_values(genes: Sequence[Gene], key: str, path: str, notes: Notes) -> list[list[str]]:
+    """Returns each gene's values of an attribute, which the file may have by another name."""
     for name in [key, *(n for names in _SYNONYMS if key in names for n in names if n != key)]:
-        if any(found := [model.values(name) for model in models]):
+        if any(found := [gene.values(name) for gene in genes]):
             if name != key:
                 notes.tell(f"{path}: read {name} for {key}.")
             return found
-    is_transcript = models[0].gene is not None
+    is_transcript = genes[0].gene is not None
     if key in _SYNONYMS[0] or (key in _SYNONYMS[1] and is_transcript):
-        owners = [(model.gene or model) if key in _SYNONYMS[0] else model for model in models]
+        owners = [(gene.gene or gene) if key in _SYNONYMS[0] else gene for gene in genes]
         if any(found := [owner.values("biotype") for owner in owners]):
             notes.tell(f"{path}: read biotype for {key}.")
             return found
-    sample = models[:: 1 + len(models) // _SAMPLED]
-    known = sorted({name for model in sample for name in gff.keys(model.attributes)})
+    sample = genes[:: 1 + len(genes) // _SAMPLED]
+    known = sorted({name for gene in sample for name in gff.keys(gene.attributes)})
     raise InputError(
         f"{path}: no {'transcript' if is_transcript else 'gene'} has the attribute {quote(key)}."
-        f"{suggest(key, known)} They have {some(known, 15)}.{_level_hint(models, key)}"
+        f"{suggest(key, known)} They have {some(known, 15)}.{_level_hint(genes, key)}"
     )
 
 
 def _passing(
-    models: list[GeneModel], condition: str, level: Level, path: str, notes: Notes
+    genes: list[Gene], condition: str, level: Level, path: str, notes: Notes
 ) -> list[bool]:
-    """Whether each model meets a condition. A value that none has is taken for a slip."""
+    """Whether each gene meets a condition. A value that none has is taken for a slip."""
     key, _, listed = condition.partition("=")
     key, is_negated = key.removesuffix("!").strip(), key.endswith("!")
     wanted = {value.strip().strip('"') for value in listed.split(",")}
     found = [  # some GTFs list values within one pair of quotes, as in "basic,CCDS"
         [item for value in values for item in re.split(r",(?! )", value)]
-        for values in _attribute_values(models, key, path, notes)
+        for values in _attribute_values(genes, key, path, notes)
     ]
     present = Counter(value for values in found for value in values)
     if lacking := sorted(wanted - present.keys()):
         commonest = [value for value, _ in present.most_common()]
         raise InputError(
             f"{path}: no {level} has {key} {quote(lacking[0])}, so correct it in --where or leave "
-            f"it out.{suggest(lacking[0], commonest[:_SAMPLED])}{_level_hint(models, key)} "
+            f"it out.{suggest(lacking[0], commonest[:_SAMPLED])}{_level_hint(genes, key)} "
             f"The values are {some(commonest, 8)}."
         )
     passes = [wanted.isdisjoint(values) == is_negated for values in found]
@@ -260,43 +226,55 @@ def _passing(
     return passes
 
 
-def _level_hint(models: Sequence[GeneModel], key: str) -> str:
-    transcripts = (one for model in models[:_SAMPLED] for one in model.transcripts)
+def _level_hint(genes: Sequence[Gene], key: str) -> str:
+    transcripts = (one for gene in genes[:_SAMPLED] for one in gene.transcripts)
     if any(set(one.values(key)) - set(one.gene.values(key)) for one in transcripts if one.gene):
         return f" Transcripts have their own {key}; for these, use --level transcript."
     return ""
 
 
-def _on_genome(
-    models: list[GeneModel], contigs: Contigs, bad: BadRows, notes: Notes, ignore_unknown: bool
+def _usable(
+    genes: list[Gene],
+    contigs: Contigs,
+    bad: BadRows,
+    notes: Notes,
+    anchor: Anchor | None,
+    ignore_unknown: bool,
 ) -> list[Gene]:
-    numbers = {name: contigs.find(name) for name in dict.fromkeys(m.chrom for m in models)}
-    known = {name: number for name, number in numbers.items() if number is not None}
+    """Finds each gene's contig, and returns those that have a place on it."""
+    names = list(dict.fromkeys(gene.chrom for gene in genes))
+    known = {name: at for name in names if (at := contigs.find(name)) is not None}
     if not known:
-        error = NoSharedContig(
-            f"{bad.path} shares no contig with the FASTA: it has {some(list(numbers))}. "
-            f"{contigs.hint()}"
-        )
-        error.contigs = some(list(numbers))
+        problem = f"{bad.path} shares no contig with the FASTA: it has {some(names)}."
+        error = NoSharedContig(f"{problem} {contigs.hint()}")
+        error.contigs = some(names)
         raise error
     contigs.tell_of_spellings(bad.path, known, notes)
-    genes, ignored, lengths = [], 0, contigs.lengths.tolist()
-    for model in models:
-        contig, place = numbers[model.chrom], (model.chrom, str(model.start), str(model.end))
-        if contig is None and ignore_unknown:
-            ignored += 1
-        elif contig is None:
-            detail = f"the FASTA has no contig {quote(model.chrom)}"
-            bad.add(BadRow(model.line, *place, UNKNOWN, detail))
-        elif model.start >= lengths[contig]:
-            detail = f"{model.id} is past the end of {model.chrom}, {lengths[contig]}"
-            bad.add(BadRow(model.line, *place, PAST_END, detail))
-        else:
-            strand = model.strand if model.strand in ("+", "-") else "."
-            genes.append(Gene(model.id, contig, model.start, model.end, strand, model.line, model))
-    if ignored:
+    if ignore_unknown and (ignored := sum(gene.chrom not in known for gene in genes)):
         notes.tell(f"{bad.path}: ignored {counted(ignored, 'gene')} on contigs the FASTA lacks.")
-    return genes
+        genes = [gene for gene in genes if gene.chrom in known]
+    usable, lengths = [], contigs.lengths.tolist()
+    for gene in genes:
+        gene.contig = known.get(gene.chrom, -1)
+        if fault := _fault(gene, lengths[gene.contig], anchor):
+            bad.add(BadRow(gene.line, gene.chrom, str(gene.start), str(gene.end), *fault))
+        else:
+            usable.append(gene)
+    return usable
+
+
+def _fault(gene: Gene, length: int, anchor: Anchor | None) -> tuple[str, str] | None:
+    if gene.contig < 0:
+        return UNKNOWN, f"the FASTA has no contig {quote(gene.chrom)}"
+    if gene.start >= length:
+        return PAST_END, f"{gene.id} is past the end of {gene.chrom}, {length}"
+    if anchor in OF_GENES and gene.strand == ".":
+        return NO_STRAND, f"{gene.id} has no strand, which --anchor {anchor} needs"
+    if anchor and gene.is_scattered:
+        return "in pieces", f"{gene.id} has several lines of its own, at different places"
+    if anchor and anchor not in ENDS and gene.has_copies:
+        return "in pieces", f"{gene.id} has transcripts that lie apart; see --level transcript"
+    return None
 
 
 def _warn_of_shared_ids(genes: list[Gene], level: Level, path: str, notes: Notes) -> None:
@@ -306,7 +284,7 @@ def _warn_of_shared_ids(genes: list[Gene], level: Level, path: str, notes: Notes
             f"{path} uses {counted(len(repeated), 'id')} on several contigs or strands "
             f"({some(repeated, 3)}). Each place counts as a {level} of its own.",
         )
-    if scattered := [gene.id for gene in genes if gene.has_copies or gene.model.is_scattered]:
+    if scattered := [gene.id for gene in genes if gene.has_copies or gene.is_scattered]:
         notes.warn(
             "scattered-genes",
             f"{path} has {counted(len(scattered), level)} in pieces that lie apart "
@@ -333,39 +311,34 @@ def _without_loose_parts(all_lines: list[Lines]) -> tuple[list[Lines], list[BadR
             and held.within(middle := (lines.starts[0] + lines.ends[0]) // 2, middle + 1)
         ]
     loose = [
-        BadRow(
-            lines.line, lines.chrom, str(min(lines.starts)), str(max(lines.ends)), "no Parent", ""
-        )
-        for lines in parts
+        BadRow(part.line, part.chrom, str(min(part.starts)), str(max(part.ends)), "no Parent", "")
+        for part in parts
     ]
     left_out = {row.line for row in loose}
     return [lines for lines in all_lines if lines.line not in left_out], loose
 
 
-def _assemble(all_lines: Iterable[Lines], bad: BadRows) -> list[GeneModel]:
+def _assemble(all_lines: list[Lines], bad: BadRows) -> list[Gene]:
     """Returns the genes, in the order of the file. An id on two contigs gives two genes."""
-    gtf: list[Lines] = []
-    gff3: list[Lines] = []
-    for lines in all_lines:
-        (gff3 if lines.is_gff3 else gtf).append(lines)
-    placed = [*_place_gtf(gtf, bad), *_place_gff3(gff3, bad)]
+    placed = list(_place_gtf([lines for lines in all_lines if not lines.is_gff3], bad))
+    placed += _place_gff3([lines for lines in all_lines if lines.is_gff3], bad)
     placed.sort(key=lambda item: min(item[0].kind, Kind.EXON))
-    genes: dict[tuple[str, str, str], GeneModel] = {}
-    with_line: dict[tuple[str, str], GeneModel] = {}
-    transcripts: dict[tuple[GeneModel, str], GeneModel] = {}
+    genes: dict[tuple[str, str, str], Gene] = {}
+    with_line: dict[tuple[str, str], Gene] = {}
+    transcripts: dict[tuple[Gene, str], Gene] = {}
     for lines, gene_id, transcript_id in placed:
         gene = genes.get(key := (lines.chrom, lines.strand, gene_id))
         if gene is None and lines.kind != Kind.GENE:  # a trans-spliced gene is on both strands
             gene = with_line.get((lines.chrom, gene_id))
         if gene is None:
-            gene = genes[key] = _model(gene_id, lines)
+            gene = genes[key] = _new_gene(gene_id, lines)
         gene.add(lines, is_own=lines.kind == Kind.GENE)
         if lines.kind == Kind.GENE:
             with_line[lines.chrom, gene_id] = gene
             continue
         owner = transcripts.get((gene, transcript_id)) if transcript_id else gene
         if owner is None:
-            owner = transcripts[gene, transcript_id] = _model(transcript_id, lines, gene)
+            owner = transcripts[gene, transcript_id] = _new_gene(transcript_id, lines, gene)
             gene.transcripts.append(owner)
         if owner is not gene:
             owner.add(lines, is_own=lines.kind == Kind.TRANSCRIPT)
@@ -374,12 +347,13 @@ def _assemble(all_lines: Iterable[Lines], bad: BadRows) -> list[GeneModel]:
     return sorted(genes.values(), key=lambda gene: gene.line)
 
 
-def _model(name: str, lines: Lines, gene: GeneModel | None = None) -> GeneModel:
+def _new_gene(name: str, lines: Lines, gene: Gene | None = None) -> Gene:
     if lines.is_gff3:  # Ensembl and NCBI put a prefix before the id that their GTF gives
         prefix = _NCBI_PREFIX if "gbkey=" in lines.attributes else _ENSEMBL_PREFIX
         name = prefix.sub("", unquote(name))
+    strand = lines.strand if lines.strand in ("+", "-") else "."
     place = lines.starts[0], lines.ends[0]
-    return GeneModel(name, lines.chrom, lines.strand, lines.line, lines.attributes, *place, gene)
+    return Gene(name, lines.chrom, strand, lines.line, lines.attributes, *place, gene)
 
 
 def _place_gtf(all_lines: list[Lines], bad: BadRows) -> Iterator[_Placed]:
@@ -404,9 +378,8 @@ def _place_gff3(all_lines: list[Lines], bad: BadRows) -> Iterator[_Placed]:
     transcripts = {}
     for lines in all_lines:
         is_child = (lines.chrom, lines.parent) in genes and lines.kind <= Kind.TRANSCRIPT
-        if (lines.id and (is_child or (lines.chrom, lines.id) in with_parts)) or (
-            lines.id and lines.kind == Kind.TRANSCRIPT and not lines.parent
-        ):
+        is_orphan = lines.kind == Kind.TRANSCRIPT and not lines.parent
+        if lines.id and (is_child or is_orphan or (lines.chrom, lines.id) in with_parts):
             transcripts[lines.chrom, lines.id] = lines
 
     def gene_of(lines: Lines, name: str) -> str:

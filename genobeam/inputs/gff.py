@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from enum import IntEnum
 from functools import cache
-from itertools import islice
+from itertools import islice, repeat
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -105,7 +105,7 @@ def _rows(file: TextFile) -> Iterator[tuple[int, str]]:
 
 def _parse(path: str, lines: dict[int, str], bad: BadRows) -> pa.Table:
     """Returns the nine columns as text, and each line's number."""
-    block = LineBlock(min(lines), len(lines), "\n".join([*lines.values(), ""]).encode())
+    block = LineBlock(1, len(lines), "\n".join([*lines.values(), ""]).encode())
     table = arrow_table(block, "\t")
     if table is not None and table.num_columns == len(_COLUMNS):
         columns = map(pc.utf8_trim_whitespace, table.columns)
@@ -171,21 +171,10 @@ def _grouped(table: pa.Table, is_gff3: bool) -> Iterator[Lines]:
     lists = groups.aggregate([("row", "min"), ("start", "list"), ("end", "list")])
     lists = lists.sort_by("row_min")
     first = table.take(lists["row_min"]).to_pydict()
-    for at, (starts, ends) in enumerate(
-        zip(lists["start_list"].to_pylist(), lists["end_list"].to_pylist(), strict=True)
-    ):
-        yield Lines(
-            first["chrom"][at],
-            first["strand"][at],
-            Kind(first["kind"][at]),
-            is_gff3,
-            first["id"][at],
-            first["parent"][at],
-            first["line"][at],
-            first["attributes"][at],
-            starts,
-            ends,
-        )
+    kinds = map(list(Kind).__getitem__, first["kind"])
+    shared = first["chrom"], first["strand"], kinds, repeat(is_gff3), first["id"], first["parent"]
+    places = lists["start_list"].to_pylist(), lists["end_list"].to_pylist()
+    return map(Lines, *shared, first["line"], first["attributes"], *places)
 
 
 def _first_values(table: pa.Table, key: str) -> pa.ChunkedArray:

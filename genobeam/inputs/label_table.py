@@ -11,15 +11,8 @@ import numpy as np
 
 from genobeam.arrays import Array, Bools, Ints
 from genobeam.errors import InputError, Notes, counted, quote, some
-from genobeam.inputs import numbers
-from genobeam.inputs.columns import (
-    OR_NONE,
-    Headings,
-    find_split_column,
-    is_split_heading,
-    read_splits,
-)
-from genobeam.inputs.table import TableFormat, TableReader, normal_name
+from genobeam.inputs import columns, numbers
+from genobeam.inputs.table import Headings, TableFormat, TableReader, normal_name
 from genobeam.inputs.text import TextFile
 
 _KEY_COLUMNS = 3
@@ -89,8 +82,8 @@ def join_labels(
     names = _composed(names)
     bare_names = set(map(_bare, names))
     table = _read(TextFile(path, encoding, notes), bare_names, notes)
-    finder = Headings(path, table.headings)
-    chosen = [at for given in wanted for at in finder.find(given, "--label-column ").values()]
+    headings, flag = Headings(path, table.headings), "--label-column "
+    chosen = [at for given in wanted for at in columns.find_columns(headings, given, flag).values()]
     key = _key_column(table, bare_names, chosen)
     keys = _composed(table.cells(key))
     places = _places(path, names, keys, table.lines, notes)
@@ -106,11 +99,8 @@ def join_labels(
     notes.record(path, names=f"in column {key + 1}")
     if (split := _split_column(table, key) if with_splits else None) is not None:
         if split in chosen:
-            raise InputError(
-                f"{path}: column {split + 1} gives the splits, so leave it out of "
-                f"--label-column. {OR_NONE}"
-            )
-        splits = read_splits(path, list(map(table.cells(split).__getitem__, taken)), lines)
+            raise columns.splits_as_labels(path, split)
+        splits = columns.read_splits(path, list(map(table.cells(split).__getitem__, taken)), lines)
         notes.record(path, splits=f"in column {split + 1}")
     may_group = numbers.may_group_with_points(chain(*table.columns), table.delimiter)
     labels = {}
@@ -205,26 +195,21 @@ def _read(file: TextFile, bare_names: set[str], notes: Notes) -> _LabelTable:
     table = TableReader(file, _LabelFormat(bare_names))
     path, headings = file.path, table.dialect.headings
     lines: list[int] = []
-    columns: list[list[str]] = []
+    pieces: list[list[str]] = []
     for chunk in table.chunks():
-        if not columns:
-            columns = [[] for _ in range(max(len(headings), len(chunk.columns)))]
-        if max(chunk.widths) > (width := len(headings) or len(columns)):
-            line = next(
-                n for n, cells in zip(chunk.lines, chunk.widths, strict=True) if cells > width
-            )
+        pieces = pieces or [[] for _ in range(max(len(headings), len(chunk.columns)))]
+        if len(wide := np.flatnonzero(np.array(chunk.widths) > (len(headings) or len(pieces)))):
+            line = chunk.lines[wide[0]]
             raise InputError(f"{path}, line {line}: the row has more cells than the first line.")
         lines += chunk.lines
-        for at, pieces in enumerate(columns):
-            pieces.append("\n".join(chunk.column(at)))
-    if len(columns) < 2:
+        for at, column in enumerate(pieces):
+            column.append("\n".join(chunk.column(at)))
+    if len(pieces) < 2:
         raise InputError(f"{path} needs a column of names, and at least one of labels.")
     table.report(notes)
-    counts = Counter(filter(None, headings))
-    if twice := [name for name, count in counts.items() if count > 1]:
+    if twice := [name for name, count in Counter(headings).items() if name and count > 1]:
         raise InputError(f"{path} has two columns named {quote(twice[0])}. Rename one.")
-    headings = headings or [""] * len(columns)
-    return _LabelTable(path, table.dialect.delimiter, headings, lines, columns)
+    return _LabelTable(path, table.dialect.delimiter, headings or [""] * len(pieces), lines, pieces)
 
 
 def _key_column(table: _LabelTable, bare_names: set[str], labels: list[int]) -> int:
@@ -265,8 +250,8 @@ def _split_column(table: _LabelTable, key: int) -> int | None:
         has_words = any(initial in piece for piece in table.columns[at] for initial in "tTvVfF")
         return table.cells(at) if has_words else table.sample(at)
 
-    columns = ((at, table.headings[at], cells(at)) for at in others)
-    return find_split_column(table.path, columns, "Give the right one the heading split")
+    candidates = ((at, table.headings[at], cells(at)) for at in others)
+    return columns.find_split_column(table.path, candidates, "Give the right one the heading split")
 
 
 def _is_number_or_blank(cell: str) -> bool:
@@ -328,7 +313,7 @@ def _measurements(table: _LabelTable, key: int, split: int | None, notes: Notes)
             continue
         is_numeric = 2 * sum(map(numbers.looks_numeric, cells)) > len(cells)
         describes_row = any(table.has_heading(at, kind) for kind in (_IDS, _PLACES))
-        describes_row |= is_split_heading(table.headings[at])
+        describes_row |= columns.is_split_heading(table.headings[at])
         if (any(table.headings) or at < key) and table.holds_row_numbers(at):
             describes_row |= bool(table.headings[at]) or _counts_up(cells)
         if describes_row and is_numeric and not table.headings[at].lower().endswith("length"):

@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 from itertools import compress
@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from genobeam.arrays import Array, Columns, Ints
+from genobeam.arrays import Array, Ints
 from genobeam.errors import InputError, Notes, quote, some
 from genobeam.inputs import numbers
 from genobeam.inputs.label_table import Joined, are_present
@@ -49,7 +49,7 @@ def read_labels(rows: Rows | Joined, notes: Notes, kind: LabelType = "auto") -> 
         _Column(rows, name, "\n".join(rows.labels.pop(name)), rows.line, notes)
         for name in list(rows.labels)
     )
-    return _stacked(*_typed(columns, kind), rows.path, notes)
+    return _typed(columns, kind, rows.path, notes)
 
 
 def read_labels_with_gaps(joined: Joined, notes: Notes, kind: LabelType) -> Labels:
@@ -68,51 +68,45 @@ def read_labels_with_gaps(joined: Joined, notes: Notes, kind: LabelType) -> Labe
             mask[matched[is_there], at] = 1
             text = "\n".join(compress(cells, is_there))
             yield _Column(joined, name, text, joined.line[is_there], notes)
+        missing = mask.size - np.count_nonzero(mask)
+        notes.record(joined.path, missing=f"{missing:,} of {mask.size:,}")
 
-    columns, classes, is_float = _typed(present(), kind)
-    for at, name in enumerate(names):
-        values, columns[name] = columns[name], np.zeros(len(mask), columns[name].dtype)
-        columns[name][mask[:, at] == 1] = values
-    notes.record(joined.path, missing=f"{mask.size - np.count_nonzero(mask):,} of {mask.size:,}")
-    labels = _stacked(columns, classes, is_float, joined.path, notes)
-    return replace(labels, mask=mask.reshape(labels.values.shape))
+    return _typed(present(), kind, joined.path, notes, mask)
 
 
 def _typed(
-    given: Iterable["_Column"], kind: LabelType
-) -> tuple[Columns, dict[str, list[str]], bool]:
-    """Returns each column's numbers, the classes of words, and whether all become floats."""
-    columns, classes, is_float = {}, {}, kind == "float"
-    refusal = None
-    for column in given:
-        name = column.name
+    given: Iterable["_Column"], kind: LabelType, path: str, notes: Notes, mask: Array | None = None
+) -> Labels:
+    """Types each column, and joins them. With a mask, a column has only the cells that it marks."""
+    columns, classes, is_float, refusal = {}, {}, kind == "float", None
+    for at, column in enumerate(given):
         if kind in ("auto", "number"):
             column.check_points()
         values = None if kind == "class" else column.simple_numbers()
         if values is None and (kind == "class" or (kind == "auto" and column.holds_words())):
-            classes[name], values = column.distinct, column.codes
+            classes[column.name], values = column.distinct, column.codes
         else:
             values = column.numbers(may_be_lists=kind == "auto") if values is None else values
             if kind == "auto":
                 column.check_spellings(values)
         if values.dtype.kind == "f":
             is_float = True
-            columns[name] = column.as_float32(values, is_wanted=kind == "float")
+            values = column.as_float32(values, is_wanted=kind == "float")
         else:
             refusal = refusal or column.refusal_to_round(values)
-            columns[name] = _narrowed(values)
+            values = _narrowed(values)
+        if mask is not None:
+            present, values = values, np.zeros(len(mask), values.dtype)
+            values[mask[:, at] == 1] = present
+        columns[column.name] = values
     if is_float and refusal and kind != "float":
         raise refusal
-    return columns, classes, is_float
-
-
-def _stacked(
-    columns: Columns, classes: dict[str, list[str]], is_float: bool, path: str, notes: Notes
-) -> Labels:
+    notes.record(path, **{"label type": "float32" if is_float else "int64"})
     dtype = np.float32 if is_float else np.result_type(*{c.dtype for c in columns.values()})
     values = np.stack(list(columns.values()), axis=1, dtype=dtype, casting="unsafe")
-    notes.record(path, **{"label type": "float32" if is_float else "int64"})
-    return Labels(values[:, 0] if len(columns) == 1 else values, classes, list(columns))
+    if len(columns) == 1:
+        values, mask = values[:, 0], None if mask is None else mask[:, 0]
+    return Labels(values, classes, list(columns), mask)
 
 
 def _narrowed(values: Ints) -> Array:
@@ -184,11 +178,11 @@ class _Column:
         # Whatever writes 27 for 27.000 also writes 1.4 for 1.400.
         last = r"\d" if self._may_group_with_points else "0" if has_whole else None
         if last and (cell := re.search(rf"^[+-]?[1-9]\d{{0,2}}\.\d\d{last}$", text, re.MULTILINE)):
-            problem = (
-                f"{quote(cell[0])} may have a decimal point or a thousands mark. Write it with no "
-                "thousands mark or, if the point marks decimals, use --label-type float."
+            raise InputError(
+                f"{self._label(self._cells.index(cell[0]))} may have a decimal point or a "
+                "thousands mark. Write it with no thousands mark or, if the point marks decimals, "
+                "use --label-type float."
             )
-            raise InputError(self._about(self._cells.index(cell[0]), problem))
 
     def check_spellings(self, values: Array) -> None:
         """Points out cells that differ only in their zeros, such as 1.1 and 1.10."""
@@ -202,11 +196,10 @@ class _Column:
         for cell, value in zip(self._cells, values.tolist(), strict=True):
             other = seen.setdefault(value, cell)
             if cell.removesuffix(".0") != other.removesuffix(".0"):
-                problem = (
-                    f"{quote(cell)} is the same number as {quote(other)}. If they are names, use "
-                    "--label-type class; if they are numbers, --label-type number."
+                message = (
+                    f"{self._label(self._cells.index(cell))} is the same number as {quote(other)}. "
+                    "If they are names, use --label-type class; if numbers, --label-type number."
                 )
-                message = self._about(self._cells.index(cell), problem)
                 if (cell + other).isdecimal() or all(map(_OUTLINE_NUMBER.fullmatch, spellings)):
                     raise InputError(message)
                 self._notes.warn("same-number", message)
@@ -218,26 +211,24 @@ class _Column:
         if is_wanted:
             return stored
         if len(lost := np.flatnonzero((values != 0) & (stored == 0))):
-            problem = f"is too small for float32, and would become 0 ({len(lost):,} in all)"
-            cell = quote(self._cells[lost[0]])
-            raise InputError(self._about(lost[0], f"{cell} {problem}. Take logarithms. {_ACCEPT}"))
+            raise InputError(
+                f"{self._label(lost[0])} is too small for float32, and would become 0 "
+                f"({len(lost):,} in all). Take logarithms. {_ACCEPT}"
+            )
         for row in np.flatnonzero(np.abs(values - stored) >= 1).tolist():
             if float(str(stored[row])) != values[row]:  # 1.5e30 keeps the digits that it has
                 problem = f"would become {stored[row]:.0f} in float32"
-                raise InputError(
-                    self._about(row, f"{quote(self._cells[row])} {problem}. {_ACCEPT}")
-                )
+                raise InputError(f"{self._label(row)} {problem}. {_ACCEPT}")
         return stored
 
     def refusal_to_round(self, values: Ints) -> InputError | None:
         """Returns the error to raise if another column makes these whole numbers float32."""
         for row in np.flatnonzero(np.abs(values) > 2**24).tolist():
             if (stored := int(np.float32(values[row]))) != int(values[row]):
-                problem = (
-                    f"{quote(self._cells[row])} would become {stored}, since another column has "
+                return InputError(
+                    f"{self._label(row)} would become {stored}, since another column has "
                     f"fractions and all are stored as float32. Leave one of the two out. {_ACCEPT}"
                 )
-                return InputError(self._about(row, problem))
         return None
 
     def holds_words(self) -> bool:
@@ -273,11 +264,10 @@ class _Column:
         commas = list(filter(numbers.has_decimal_comma, self.distinct))
         if decimal_comma := bool(commas):
             if may_be_lists and _are_lists(self.distinct):
-                problem = (
-                    f"{quote(commas[0])} may be a list of classes. If so, give each a column of "
-                    "its own; if the comma marks decimals, use --label-type number."
+                raise InputError(
+                    f"{self._label(self._cells.index(commas[0]))} may be a list of classes. If so, "
+                    "give each a column; if the comma marks decimals, use --label-type number."
                 )
-                raise InputError(self._about(self._cells.index(commas[0]), problem))
             self._notes.tell(
                 f"{self._path}: column {self.name} has decimal commas, as in {quote(commas[0])}."
             )
@@ -291,12 +281,10 @@ class _Column:
         largest = max(range(len(values)), key=lambda code: abs(values[code]))
         if whole and abs(values[largest]) < 2**63:
             return np.array(list(map(int, values)), np.int64)[self.codes]
-        if abs(values[largest]) > _FLOAT32_MAX:
-            text = self.distinct[largest]
-            raise self._error(text, f"{quote(text)} is too large for float32")
-        if whole and self.distinct[largest].lstrip("+-").isdecimal():
-            text = self.distinct[largest]
-            raise self._error(text, f"{quote(text)} is too large for int64")
+        text, is_huge = self.distinct[largest], abs(values[largest]) > _FLOAT32_MAX
+        if is_huge or (whole and text.lstrip("+-").isdecimal()):
+            dtype = "float32" if is_huge else "int64"
+            raise self._error(text, f"{quote(text)} is too large for {dtype}")
         # What is too small even for float64 stays above 0, so that its loss is noticed.
         floats = [float(value) or math.ulp(0) * bool(value) for value in values]
         return np.array(floats)[self.codes]
@@ -304,7 +292,10 @@ class _Column:
     def _error(self, text: str, problem: str) -> InputError:
         row = int(np.argmax(self.codes == self.distinct.index(text)))
         way_out = "Correct it, or make each value a class with --label-type class."
-        return InputError(self._about(row, f"{problem}. {way_out}"))
+        return InputError(f"{self._place(row)} {problem}. {way_out}")
 
-    def _about(self, row: int, problem: str) -> str:
-        return f"{self._path}, line {self._lines[row]}, column {self.name}: the label {problem}"
+    def _label(self, row: int) -> str:
+        return f"{self._place(row)} {quote(self._cells[row])}"
+
+    def _place(self, row: int) -> str:
+        return f"{self._path}, line {self._lines[row]}, column {self.name}: the label"

@@ -26,10 +26,7 @@ def looks_numeric(text: str) -> bool:
 def number(text: str, decimal_comma: bool = False, whole: bool = False) -> Decimal:
     """Reads a number exactly. Raises ValueError, saying why, where it cannot.
 
-    Args:
-        text: The cell.
-        decimal_comma: The file shows that a comma marks decimals, so `1,250` is not ambiguous.
-        whole: The value has to be a whole number, so `1,250` is not ambiguous either.
+    `1,250` is ambiguous unless the file shows a `decimal_comma`, or the value has to be `whole`.
     """
     bare = text.replace("\u2212", "-")
     if grouped := _GROUPED.fullmatch(bare):
@@ -54,6 +51,8 @@ def number(text: str, decimal_comma: bool = False, whole: bool = False) -> Decim
 
 def whole_number(text: str, decimal_comma: bool = False) -> int:
     """Reads a whole number that fits int64. Raises ValueError, saying why, where it cannot."""
+    if (digits := text.removesuffix(".0")).isdecimal() and len(digits) < 19:
+        return int(digits)
     value = number(text, decimal_comma, whole=True)
     if abs(value) > _LARGEST:
         raise ValueError(f"{quote(text)} is too large")

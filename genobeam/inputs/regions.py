@@ -1,7 +1,7 @@
 """Reads the splits that --splits-from gives: BED rows, or ChromBPNet's lists of chromosomes."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -87,7 +87,7 @@ def _rows(file: TextFile, notes: Notes) -> Iterator[tuple[str, int, int, str]]:
         notes.record(file.path, columns=",".join(f"{role}={at + 1}" for role, at in roles))
 
 
-def _named_columns(cells: list[str]) -> tuple[int, int, int, int | None] | None:
+def _named_columns(cells: Sequence[str]) -> tuple[int, int, int, int | None] | None:
     """Returns where a header has the contig, the start, the end and any split."""
     names = [normal_name(cell) for cell in cells]
     chrom, start, end, split = (

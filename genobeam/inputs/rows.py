@@ -1,22 +1,17 @@
 """Reads --intervals, a BED-like table or genes, and decides where each row's window is centred."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from genobeam.arrays import TEXT, Bools, Columns, Ints
 from genobeam.errors import InputError, Notes, counted
-from genobeam.inputs.bad_rows import NO_STRAND, BadRow
+from genobeam.inputs.bad_rows import BadRow
 from genobeam.inputs.bed import TableKind, read_bed, table_kind
-from genobeam.inputs.bed_layout import ENDS, OF_GENES, Anchor, ColumnOptions
+from genobeam.inputs.bed_layout import ENDS, Anchor, ColumnOptions
 from genobeam.inputs.columns import read_splits
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.text import TextFile
-
-if TYPE_CHECKING:
-    from genobeam.inputs.genes import Gene
 
 
 @dataclass(frozen=True)
@@ -104,32 +99,26 @@ def _bed_rows(
     if (bed := read_bed(file, kind, contigs, options, notes)) is None:
         raise InputError(f"{path} has no rows. Each needs a contig, a start and an end.")
 
-    columns, summits = bed.columns, bed.layout.summits
-    notes.record(path, centre=str(summits))
-    if summits.column is not None and not given.keys() & {"summit", "abs_summit"}:
-        notes.tell(
-            f"{path}: windows are centred on the summits in column {summits.column + 1}. "
-            "For midpoints, use --columns summit=none."
-        )
+    columns, summit = bed.columns, bed.layout.summit
+    notes.record(path, centre="the midpoint")
+    if summit is not None:
+        how = "along the contig" if bed.layout.summits_are_positions else "from the row's start"
+        notes.record(path, centre=f"the summit in column {summit + 1}, counted {how}")
+        if not given.keys() & {"summit", "abs_summit"}:
+            notes.tell(
+                f"{path}: windows are centred on the summits in column {summit + 1}. "
+                "For midpoints, use --columns summit=none."
+            )
     text: Columns = {name: columns[name] for name in ("name", "split") if name in columns}
     if "split" in text:
         text["split"] = read_splits(path, text["split"].tolist(), columns["line"])
     _warn_of_overruns(path, columns, contigs, notes)
-    anchor, is_between = _anchors(path, columns, options.anchor)
-    return Rows(
-        path,
-        line=columns["line"],
-        contig=columns["contig"],
-        start=columns["start"],
-        end=columns["end"],
-        minus=columns["minus"],
-        anchor=anchor,
-        anchor_between_bases=is_between,
-        text=text,
-        bad=bed.bad,
-        labels=bed.labels,
-        may_group_with_points=bed.may_group_with_points,
+    line, contig, start, end, minus = (
+        columns[name] for name in ("line", "contig", "start", "end", "minus")
     )
+    anchors = _anchors(path, columns, options.anchor)
+    rows = Rows(path, line, contig, start, end, minus, *anchors, text, bed.bad.rows)
+    return replace(rows, labels=bed.labels, may_group_with_points=bed.may_group_with_points)
 
 
 def _warn_of_overruns(path: str, columns: Columns, contigs: Contigs, notes: Notes) -> None:
@@ -153,32 +142,19 @@ def _gene_rows(file: TextFile, contigs: Contigs, notes: Notes, options: ColumnOp
             f"{path} is read as genes, so --columns, --one-based and --label-column do not apply "
             "to it. For labels, give --label-table."
         )
-    level, fault = options.level or "gene", partial(_unplaceable, options.anchor)
-    found = read_genes(
-        file, contigs, notes, level, options.where, options.skip_bad_rows, fault=fault
-    )
+    level, anchor = options.level or "gene", options.anchor or "centre"
+    found = read_genes(file, contigs, notes, level, options.where, options.skip_bad_rows, anchor)
     notes.record(path, centre="the midpoint")
     line, contig, start, end = np.array(
         [(gene.line, gene.contig, gene.start, gene.end) for gene in found.genes], np.int64
     ).T
     minus = np.array([gene.strand == "-" for gene in found.genes])
     columns = {"start": start, "end": end, "minus": minus}
-    anchor, is_between = _anchors(path, columns, options.anchor)
+    base, is_between = _anchors(path, columns, anchor)
     lengths = contigs.lengths[contig]
-    is_past_origin = np.isin(contig, found.circular) & (anchor >= lengths)
-    anchor = np.where(is_past_origin, anchor - lengths, anchor)
+    is_past_origin = np.isin(contig, found.circular) & (base >= lengths)
+    base = np.where(is_past_origin, base - lengths, base)
     text: Columns = {"name": np.array([gene.id for gene in found.genes], TEXT)}
     return Rows(
-        path, line, contig, start, end, minus, anchor, is_between, text, found.bad, are_genes=True
+        path, line, contig, start, end, minus, base, is_between, text, found.bad, are_genes=True
     )
-
-
-def _unplaceable(anchor: Anchor | None, gene: "Gene") -> tuple[str, str] | None:
-    """Returns why the file does not tell where a gene's window lies, if it does not."""
-    if anchor in OF_GENES and gene.strand == ".":
-        return NO_STRAND, f"{gene.id} has no strand, which --anchor {anchor} needs"
-    if gene.model.is_scattered:
-        return "in pieces", f"{gene.id} has several lines of its own, at different places"
-    if anchor not in ENDS and gene.has_copies:
-        return "in pieces", f"{gene.id} has transcripts that lie apart; see --level transcript"
-    return None

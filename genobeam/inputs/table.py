@@ -8,16 +8,15 @@ lines one at a time, and serves alone for small files and where Arrow is not ins
 import csv
 import re
 from abc import ABC, abstractmethod
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from itertools import islice, zip_longest
 from typing import Any
 
 from genobeam import limits
 from genobeam.errors import InputError, Notes, counted, quote
-from genobeam.inputs.text import LineBlock, TextFile
+from genobeam.inputs.text import BLOCK, LineBlock, TextFile
 
 DELIMITERS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 PADDING = " \t\xa0\u200b\x0b\x0c\x1a"
@@ -67,23 +66,74 @@ class TableFormat(ABC):
         return max(map(len, rows)) > len(header)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Dialect:
-    """How a table was saved."""
+    """How a table was saved, and so how its lines are cut."""
 
+    table_format: TableFormat
     delimiter: str
     widest: int
     """The most cells in any of its first lines."""
-    first_row: int
+    first_row: int = 1
     """The number of the line on which its rows start."""
-    header: list[str]
+    header: list[str] = field(default_factory=list)
     """The header's cells as written. It is empty if there is no header."""
-    headings: list[str]
+    headings: list[str] = field(default_factory=list)
     """The header's cells, each at its column's index. An unnamed column's is empty."""
-    titles: list[Line]
+    titles: list[Line] = field(default_factory=list)
     """The prose above the header or the first row."""
-    guessed_header: Line | None
+    guessed_header: Line | None = None
     """The header, if it was taken for one only by its width."""
+
+    def split(self, line: str) -> list[str]:
+        """Returns a line's cells. One typed with spaces among lines with tabs is understood too."""
+        cells = split(line, self.delimiter)
+        if len(cells) < 3 and self.delimiter != " " and not self.table_format.is_row(cells):
+            spaced = split(line, " ")
+            fits = len(spaced) <= self.widest  # else a cell with a space in it has been cut
+            return spaced if fits and self.table_format.is_row(spaced) else cells
+        return cells
+
+    def closed(self, line: str, queue: "_LineQueue") -> str | None:
+        """Joins a line to those that its quoted cell runs over. None if one could be a row."""
+        if not is_open(line, self.delimiter):
+            return line
+        taken = []
+        for number, more in islice(iter(queue.take, None), _QUOTED_LINES):
+            taken.append((number, more))
+            quoted = split(more.partition('"')[0], self.delimiter)
+            as_wide = self.delimiter != " " and len(quoted) >= max(3, self.widest)
+            closes = more.count('"') % 2 == 1  # if so, the rest of it belongs to this row
+            cells = quoted if closes else split(more, self.delimiter)
+            if as_wide or self.table_format.is_row(cells) or len(line) > limits.LINE_BYTES:
+                break
+            line += f" {more}" if more.strip() else ""
+            if closes and not is_open(line, self.delimiter):
+                return line
+        queue.lines.extendleft(reversed(taken))
+        return None
+
+
+class Headings:
+    """Finds a table's columns by name, in any letter case. An unnamed column's heading is empty."""
+
+    def __init__(self, path: str, names: Sequence[str]) -> None:
+        self.path, self.names = path, names
+        self._places = defaultdict(list)
+        for at, name in enumerate(names):
+            self._places[normal_name(name)].append(at)
+
+    def position(self, *names: str, prefer_exact: bool = False) -> int | None:
+        """Returns the index of the one column that has the first of these names, if any has."""
+        for name in names:
+            found = self._places.get(normal_name(name), [])
+            if prefer_exact:
+                found = [at for at in found if self.names[at] == name] or found
+            if len(found) > 1:
+                raise InputError(f"{self.path} has two columns named {quote(name)}. Rename one.")
+            if found:
+                return found[0]
+        return None
 
 
 @dataclass(frozen=True)
@@ -117,19 +167,9 @@ class TableReader:
         # Counting lines as well as bytes keeps the columns of a wide table's blocks long.
         self._blocks = file.line_blocks(limits.LINE_BYTES, _SAMPLE)
         head = self._read_head()
-        self.dialect = dialect = sniff(head, table_format)
-        self._splitter = _Splitter(table_format, dialect.delimiter, dialect.widest)
+        self.dialect = sniff(head, table_format)
+        self.position = Headings(self.path, self.dialect.headings).position
         self._queue = _LineQueue(head, self._blocks)
-
-    def position(self, *names: str) -> int | None:
-        """Returns the index of the column with the first of these names, in any letter case."""
-        for name in map(normal_name, names):
-            found = self._positions.get(name, ())
-            if len(found) > 1:
-                raise InputError(f"{self.path} has two columns named {quote(name)}. Rename one.")
-            if found:
-                return found[0]
-        return None
 
     def chunks(self) -> Iterator[Chunk]:
         """Yields all the rows, a chunk at a time."""
@@ -165,13 +205,6 @@ class TableReader:
             notes.tell(f"{path}: skipped {rows} commented out with #.")
         header = "yes" if dialect.header else "no"
         notes.record(path, delimiter=DELIMITERS[dialect.delimiter], header=header)
-
-    @cached_property
-    def _positions(self) -> dict[str, list[int]]:
-        positions: dict[str, list[int]] = {}
-        for index, heading in enumerate(self.dialect.headings):
-            positions.setdefault(normal_name(heading), []).append(index)
-        return positions
 
     def _read_head(self) -> list[Line]:
         """Reads enough lines to judge by. A block of nothing but comments is not kept."""
@@ -209,9 +242,9 @@ class TableReader:
             if is_comment(line):
                 self._commented_rows += self._is_commented_row(line)
             elif number >= self.dialect.first_row and not is_blank(line):
-                if (whole := self._splitter.closed(line, self._queue)) is None:
+                if (whole := self.dialect.closed(line, self._queue)) is None:
                     raise unclosed_quote(self.path, number)
-                if (cells := self._splitter.split(whole)) != self.dialect.header:
+                if (cells := self.dialect.split(whole)) != self.dialect.header:
                     yield number, cells
 
 
@@ -230,68 +263,36 @@ class _LineQueue:
         return self.lines.popleft() if self.lines else None
 
 
-@dataclass(frozen=True)
-class _Splitter:
-    """Cuts the lines of one table, by what its other lines show."""
-
-    table_format: TableFormat
-    delimiter: str
-    widest: int
-
-    def split(self, line: str) -> list[str]:
-        """Returns a line's cells. One typed with spaces among lines with tabs is understood too."""
-        cells = split(line, self.delimiter)
-        if len(cells) < 3 and self.delimiter != " " and not self.table_format.is_row(cells):
-            spaced = split(line, " ")
-            fits = len(spaced) <= self.widest  # else a cell with a space in it has been cut
-            return spaced if fits and self.table_format.is_row(spaced) else cells
-        return cells
-
-    def closed(self, line: str, queue: _LineQueue) -> str | None:
-        """Joins a line to those that its quoted cell runs over. None if one could be a row."""
-        if not is_open(line, self.delimiter):
-            return line
-        taken = []
-        for number, more in islice(iter(queue.take, None), _QUOTED_LINES):
-            taken.append((number, more))
-            quoted = split(more.partition('"')[0], self.delimiter)
-            as_wide = self.delimiter != " " and len(quoted) >= max(3, self.widest)
-            closes = more.count('"') % 2 == 1  # if so, the rest of it belongs to this row
-            cells = quoted if closes else split(more, self.delimiter)
-            if as_wide or self.table_format.is_row(cells) or len(line) > limits.LINE_BYTES:
-                break
-            line += f" {more}" if more.strip() else ""
-            if closes and not is_open(line, self.delimiter):
-                return line
-        queue.lines.extendleft(reversed(taken))
-        return None
-
-
 def sniff(head: Sequence[Line], table_format: TableFormat) -> Dialect:
     """Finds a table's delimiter, titles, header and row names from its first lines."""
     sample = list(islice((line for _, line in head if _shows_dialect(line, table_format)), _SAMPLE))
     delimiter = _find_delimiter(sample, table_format)
+    dialect = Dialect(table_format, delimiter, _widest(sample, delimiter))
     # Quoted cells can be followed from line to line only now that the delimiter is known.
-    lines = _joined(head, _Splitter(table_format, delimiter, _widest(sample, delimiter)))
-    widest = _widest([line for _, line in lines[:_SAMPLE]], delimiter)
-    splitter = _Splitter(table_format, delimiter, widest)
-    header, titles, start = _find_header(lines[:_SAMPLE], splitter)
+    queue = _LineQueue(head)
+    lines = [
+        (number, line if is_comment(line) else dialect.closed(line, queue) or line)
+        for number, line in iter(queue.take, None)
+        if _shows_dialect(line, table_format)
+    ]
+    dialect.widest = _widest([line for _, line in lines[:_SAMPLE]], delimiter)
+    header, title_count, start = _find_header([line for _, line in lines[:_SAMPLE]], dialect)
+    titles = [(number, line) for number, line in lines[:title_count] if not is_comment(line)]
 
     below = (line for _, line in lines[start:] if not is_comment(line))
     repeat = _named(header)
-    rows = [row for row in map(splitter.split, below) if row != repeat] if header or titles else []
-    guessed_header = None
+    rows = [row for row in map(dialect.split, below) if row != repeat] if header or titles else []
     if titles and not header and table_format.has_any_headings:
-        cells, width = splitter.split(titles[-1][1]), usual_width(map(len, rows))
+        cells, width = dialect.split(titles[-1][1]), usual_width(map(len, rows))
         is_prose = delimiter == " " and len(cells) > width
         if len(cells) >= max(3, width - 1) and not is_prose:
-            header, guessed_header = cells, titles.pop()
-    headings = header
+            header, dialect.guessed_header = cells, titles.pop()
+    dialect.header, dialect.headings, dialect.titles = _named(header), header, titles
     if unnamed_columns(header, rows) > 0 and table_format.starts_with_row_names(header, rows):
-        headings = ["", *header]
-    end_of_head = head[-1][0] + 1 if head else 1
-    first_row = lines[start][0] if start < len(lines) else end_of_head
-    return Dialect(delimiter, widest, first_row, _named(header), headings, titles, guessed_header)
+        dialect.headings = ["", *header]
+    if head:
+        dialect.first_row = lines[start][0] if start < len(lines) else head[-1][0] + 1
+    return dialect
 
 
 def unnamed_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -> int:
@@ -319,16 +320,6 @@ def _shows_dialect(line: str, table_format: TableFormat) -> bool:
     return line.startswith(("#", '"#')) and any(map(table_format.is_header, cells))
 
 
-def _joined(head: Sequence[Line], splitter: _Splitter) -> list[Line]:
-    """Returns the lines that are worth judging by, with each quoted cell on one line."""
-    queue = _LineQueue(head)
-    return [
-        (number, line if is_comment(line) else splitter.closed(line, queue) or line)
-        for number, line in iter(queue.take, None)
-        if _shows_dialect(line, splitter.table_format)
-    ]
-
-
 def _widest(lines: list[str], delimiter: str) -> int:
     return max((len(split(line, delimiter)) for line in lines), default=0)
 
@@ -347,53 +338,49 @@ def _find_delimiter(sample: list[str], table_format: TableFormat) -> str:
     return next(delimiter for delimiter, score in scores.items() if 2 * score >= best)
 
 
-def _find_header(sample: list[Line], splitter: _Splitter) -> tuple[list[str], list[Line], int]:
-    """Returns the header's cells, the titles, and the place in `sample` where the rows start."""
-    table_format, start = splitter.table_format, None
+def _find_header(sample: list[str], dialect: Dialect) -> tuple[list[str], int, int]:
+    """Returns the header's cells, and the places in `sample` where titles end and rows start."""
+    table_format, start = dialect.table_format, None
     header: list[str] = []
-
-    def titles_before(index: int) -> list[Line]:
-        return [(number, line) for number, line in sample[:index] if not is_comment(line)]
-
-    for index, (_, line) in enumerate(sample):
-        if cells := _header_cells(line, sample[-1][1], splitter):
+    for index, line in enumerate(sample):
+        if cells := _header_cells(line, sample[-1], dialect):
             header = cells
             if is_comment(line):
                 continue
-            if index + 1 == len(sample) or not _is_title(line, sample[index + 1][1], splitter):
-                return header, titles_before(index), index + 1
+            if index + 1 == len(sample) or not _is_title(line, sample[index + 1], dialect):
+                return header, index, index + 1
             header = []
         elif not is_comment(line):
-            if header or table_format.is_row(split(line, splitter.delimiter)):
+            if header or table_format.is_row(split(line, dialect.delimiter)):
                 start = index if start is None else start
                 break
-            is_doubtful = table_format.may_be_row(line) or table_format.is_row(splitter.split(line))
+            is_doubtful = table_format.may_be_row(line) or table_format.is_row(dialect.split(line))
             if start is None and is_doubtful:
                 start = index
     # With no row in sight nothing is a title, and the caller explains the first line.
-    return header, titles_before(start or 0), start or 0
+    return header, start or 0, start or 0
 
 
-def _header_cells(line: str, row: str, splitter: _Splitter) -> list[str]:
+def _header_cells(line: str, row: str, dialect: Dialect) -> list[str]:
     """Returns a header's cells, with those of unnamed columns at its end; none for another line."""
-    text, delimiter = line.lstrip("#"), splitter.delimiter
+    text, delimiter = line.lstrip("#"), dialect.delimiter
     cells = split(text, delimiter)
     if len(cells) == 1 and not is_comment(line):
         cells = split(text, " ")
-    is_prose = delimiter == " " and is_comment(line) and len(cells) > len(splitter.split(row))
-    if is_prose or not splitter.table_format.is_header(cells):
+    is_prose = delimiter == " " and is_comment(line) and len(cells) > len(dialect.split(row))
+    if is_prose or not dialect.table_format.is_header(cells):
         return []
     unnamed = 0 if delimiter == " " else len(text) - len(text.rstrip(delimiter))
     return cells + [""] * unnamed
 
 
-def _is_title(line: str, next_line: str, splitter: _Splitter) -> bool:
+def _is_title(line: str, next_line: str, dialect: Dialect) -> bool:
     """Whether what could be the header is a title above it, or names groups of columns."""
-    cells, below = split(line, splitter.delimiter), split(next_line, splitter.delimiter)
+    cells, below = split(line, dialect.delimiter), split(next_line, dialect.delimiter)
     is_sparse = sum(map(bool, cells)) <= max(1, len(below) - 2)
-    is_short = len(cells) < len(below) <= len(_header_cells(line, next_line, splitter))
-    is_above_header = splitter.table_format.is_header(below)
-    return (is_sparse or is_short) and is_above_header and not splitter.table_format.is_row(below)
+    is_short = len(cells) < len(below) <= len(_header_cells(line, next_line, dialect))
+    is_above_header = dialect.table_format.is_header(below)
+    return (is_sparse or is_short) and is_above_header and not dialect.table_format.is_row(below)
 
 
 def normal_name(name: str) -> str:
@@ -458,10 +445,14 @@ def delimiter_of(line: str, delimiters: str = "\t;, ") -> str:
     return delimiter
 
 
-def split_lines(file: TextFile, delimiters: str = "\t;, ") -> Iterator[tuple[int, list[str]]]:
+def split_lines(file: TextFile, delimiters: str = "\t;, ") -> Iterator[tuple[int, Sequence[str]]]:
     """Yields the number of each line that has cells, and what `split_alone` makes of it."""
-    for first, lines in file.lines():
-        for number, line in enumerate(lines, first):
+    single_cells = re.compile(rf'(?:\w[^{delimiters}"\n]*\w\n)*'.encode())
+    for block in file.line_blocks(BLOCK):
+        if single_cells.fullmatch(block.text):  # as in a list of a million barcodes
+            yield from enumerate(zip(block.lines()), block.first_line)
+            continue
+        for number, line in enumerate(block.lines(), block.first_line):
             if cells := split_alone(line, delimiters):
                 yield number, cells
 
@@ -503,11 +494,8 @@ def regular_columns(block: LineBlock, delimiter: str) -> list[Sequence[str]] | N
 def arrow_table(block: LineBlock, delimiter: str, types: Mapping[int, str] | None = None) -> Any:
     """Returns an Arrow table with a row for each line, or None if Arrow cannot give one.
 
-    Args:
-        block: The lines.
-        delimiter: What lies between their cells.
-        types: The columns to read, by index, each with the name of an Arrow type or `category`.
-            Without it, every column is read as text.
+    `types` has the columns to read, by index, each with the name of an Arrow type or `category`.
+    Without it, every column is read as text.
     """
     try:
         import pyarrow as pa

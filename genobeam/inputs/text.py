@@ -3,10 +3,10 @@
 import codecs
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from encodings.aliases import aliases
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, BinaryIO, Literal, NamedTuple
 
 import numpy as np
@@ -18,7 +18,26 @@ from genobeam.errors import GenobeamError, InputError, Notes, quote
 BLOCK = 60 << 10
 """Small enough that malloc reuses the arrays made from a block, and the CPU's cache holds them."""
 
+_BLOCKS_AHEAD = 512
 _NAME_IT = "Name its encoding with --text-encoding, such as cp1250 or shift-jis"
+_GUESSES = ("cp1252", "latin_1")
+"""Nearly any bytes are valid in these, so nothing shows that the file was saved in them."""
+_COMPRESSIONS: dict[bytes, Literal["gz", "bz2", "xz", "zst"]] = {
+    b"\x1f\x8b": "gz",
+    b"BZh": "bz2",
+    b"\xfd7zXZ\0": "xz",
+    b"\x28\xb5\x2f\xfd": "zst",
+}
+_NOT_TEXT = {
+    b"PK\x03\x04": "a zip archive or an Excel workbook. Unpack it, or save the sheet as text",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as text",
+    b"\x43\x27\x41\x1a": "a 2bit genome. Give it to --fasta, uncompressed",
+    b"\x1a\x41\x27\x43": "a 2bit genome. Give it to --fasta, uncompressed",
+    b"\xeb\xf2\x89\x87": "a bigBed file. Convert it with bigBedToBed",
+    b"\x26\xfc\x8f\x88": "a bigWig file. Give it to --targets",
+    b"version https://git-lfs": "a Git LFS pointer. Fetch the file with git lfs pull",
+}
+_BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 
 
 class LineBlock(NamedTuple):
@@ -36,54 +55,42 @@ class LineBlock(NamedTuple):
 class TextFile:
     """A text input, which is read as bytes of UTF-8 or as lines.
 
-    Args:
-        path: The file.
-        encoding: What --text-encoding says of files that are not plainly ASCII or Unicode.
-        notes: Is told of the encoding, unless the file is ASCII.
+    `encoding` is what --text-encoding says of files that are not plainly ASCII or Unicode.
     """
 
     def __init__(self, path: str, encoding: str | None = None, notes: Notes | None = None) -> None:
-        self.path = path
-        self._given, self._notes = encoding, notes or Notes()
-        self._unpacked, self._rewritten = Unpacked(path), False
-
-    @property
-    def verbatim(self) -> bool:
+        self.path, self._given, self._notes = path, encoding, notes or Notes()
+        self.verbatim = True
         """Whether the blocks so far are the file's own bytes."""
-        return not (self._unpacked.is_compressed or self._rewritten)
+        self._head: list[bytes] = []
+        self._rest: Iterator[bytes] | None = None
 
     def blocks(self, errors: str = "strict") -> Iterator[bytes]:
         """Yields the content as UTF-8, with LF line ends. `errors` is as for `bytes.decode`."""
-        after_cr, blank = False, 0
-        for block in filter(None, self._as_utf8(errors)):
-            if after_cr:
-                block = block.removeprefix(b"\n")
-            after_cr = block.endswith(b"\r")
-            if b"\r" in block:
-                self._rewritten = True
-                block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-            blank = blank + len(block) if block.isspace() else 0
-            if blank > limits.BLANK_BYTES:
-                raise self.over_limit(f"{limits.BLANK_BYTES >> 20} MiB of blank lines in a row")
-            if block:
-                yield block
+        blocks = chain(self._head, self._rest or self._read(errors))
+        self._head, self._rest = [], None
+        return blocks
+
+    def first_lines(self) -> Iterator[str]:
+        """Yields the lines of the first 30 MiB. The next read of the file carries on from this."""
+        self._rest = self._read()
+        self._head = list(islice(self._rest, _BLOCKS_AHEAD))
+        return (line for block in self._whole_lines(self._head) for line in block.lines())
 
     def lines(
         self, longest: int = limits.LINE_BYTES, cells_needed: int = 0
     ) -> Iterator[tuple[int, list[str]]]:
         """Yields batches of lines, each with the number of its first.
 
-        Args:
-            longest: A line of more bytes than this is refused.
-            cells_needed: If given, such a line is instead cut after this many tabs.
+        A line of over `longest` bytes is refused or, with `cells_needed`, cut after that many tabs.
         """
-        for block in self._whole_lines(longest, cells_needed):
+        for block in self._whole_lines(self.blocks(), longest, cells_needed):
             yield block.first_line, block.lines()
 
     def line_blocks(self, size: float = math.inf, count: float = math.inf) -> Iterator[LineBlock]:
         """Yields blocks of whole lines. Each but the last has `size` bytes or `count` lines."""
         first, pieces, held_bytes, held_lines = 1, [], 0, 0
-        for block in self._whole_lines(limits.LINE_BYTES, 0):
+        for block in self._whole_lines(self.blocks()):
             pieces.append(block.text)
             held_bytes += len(block.text)
             held_lines += block.line_count
@@ -94,13 +101,41 @@ class TextFile:
         if pieces:
             yield LineBlock(first, held_lines, b"".join(pieces))
 
-    def check_size(self, most_rows: int | None = None) -> int:
+    def unpacked(self) -> Iterator[bytes]:
+        """Yields the file's bytes, decompressed as its content shows, whatever its suffix."""
+        try:
+            with storage.open_read(self.path) as file:
+                head = file.read(14)
+                _check_bgzf_end(file, head)
+                file.seek(0)
+                stream = _decompressed(file, head)
+                if stream is not file:  # a download is sometimes compressed again on its way
+                    self.verbatim = False
+                    stream = _decompressed(stream, stream.peek(6))
+                block = stream.read(BLOCK)
+                _check_is_text(self.path, block)
+                while block:
+                    yield block
+                    block = stream.read(BLOCK)
+        except GenobeamError:
+            raise
+        except EOFError:
+            raise InputError(
+                f"{self.path} is cut short: its compressed data ends early. "
+                "Download or copy it again."
+            ) from None
+        except Exception as error:  # each decompressor has an error class of its own
+            reason = getattr(error, "strerror", None) or f"its compressed data is damaged ({error})"
+            raise InputError(f"{self.path} cannot be read: {reason}.") from None
+
+    def check_size(self, most_rows: float = math.inf) -> int:
         """Refuses too many lines, or too many rows, before parsing. Returns the number of rows.
 
         Every line that is neither empty nor a comment counts as a row.
         """
         lines, rows, line_is_new = 0, 0, True
-        for block in self.blocks():
+        is_all_kept = 0 < len(self._head) < _BLOCKS_AHEAD
+        for block in self._head if is_all_kept else self._read():
             letters = np.frombuffer(block, np.uint8)
             firsts = letters[np.append(line_is_new, letters[:-1] == ord("\n"))]
             lines += len(firsts)
@@ -108,7 +143,7 @@ class TextFile:
             line_is_new = block.endswith(b"\n")
             if lines > limits.LINES:
                 raise self.over_limit(f"{limits.LINES:,} lines")
-            if most_rows is not None and rows > most_rows:
+            if rows > most_rows:
                 raise self.too_many_rows()
         return rows
 
@@ -132,10 +167,12 @@ class TextFile:
             f"{self.path} is over the limit of {limit}. Check that this is the right file."
         )
 
-    def _whole_lines(self, longest: int, cells_needed: int) -> Iterator[LineBlock]:
+    def _whole_lines(
+        self, blocks: Iterable[bytes], longest: int = limits.LINE_BYTES, cells_needed: int = 0
+    ) -> Iterator[LineBlock]:
         """Yields the lines that end in each block of bytes."""
         number, unended, is_cut = 1, bytearray(), False
-        for block in self.blocks():
+        for block in blocks:
             if b"\0" in block:
                 line = number + block.count(b"\n", 0, block.index(b"\0"))
                 raise InputError(f"{self.path}, line {line}: this is binary data, not text.")
@@ -155,9 +192,24 @@ class TextFile:
         if last := bytes(unended).rstrip(b"\x1a"):  # DOS ended files with Ctrl-Z
             yield _line_block(number, last + b"\n")
 
+    def _read(self, errors: str = "strict") -> Iterator[bytes]:
+        after_cr, blank = False, 0
+        for block in filter(None, self._as_utf8(errors)):
+            if after_cr:
+                block = block.removeprefix(b"\n")
+            after_cr = block.endswith(b"\r")
+            if b"\r" in block:
+                self.verbatim = False
+                block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            blank = blank + len(block) if block.isspace() else 0
+            if blank > limits.BLANK_BYTES:
+                raise self.over_limit(f"{limits.BLANK_BYTES >> 20} MiB of blank lines in a row")
+            if block:
+                yield block
+
     def _as_utf8(self, errors: str) -> Iterator[bytes]:
         """Yields the content as UTF-8. The first block that is not ASCII shows the encoding."""
-        blocks = self._unpacked.blocks()
+        blocks = self.unpacked()
         sample = next(blocks, b"")
         if not _is_wide(sample):
             while sample and sample.isascii():
@@ -169,7 +221,7 @@ class TextFile:
         sample += more
         encoding = self._choose_encoding(sample, is_whole=not more)
         decoder = codecs.getincrementaldecoder(encoding)(errors)
-        self._rewritten |= encoding != "utf_8" or sample.startswith(codecs.BOM_UTF8)
+        self.verbatim &= encoding == "utf_8" and not sample.startswith(codecs.BOM_UTF8)
         try:
             for block in chain([sample.removeprefix(codecs.BOM_UTF8)], blocks, [b""]):
                 yield decoder.decode(block, final=not block).encode("utf-8", errors)
@@ -207,10 +259,6 @@ def _line_block(first_line: int, text: bytes) -> LineBlock:
     return LineBlock(first_line, int(count), text)
 
 
-_GUESSES = ("cp1252", "latin_1")
-"""Nearly any bytes are valid in these, so nothing shows that the file was saved in them."""
-
-
 def normal_name(encoding: str) -> str:
     """Returns the one spelling of the name that a user gave for an encoding."""
     try:
@@ -241,64 +289,12 @@ def _is_wide(head: bytes) -> bool:
     return b"\0" in head[:4]
 
 
-_COMPRESSIONS: dict[bytes, Literal["gz", "bz2", "xz", "zst"]] = {
-    b"\x1f\x8b": "gz",
-    b"BZh": "bz2",
-    b"\xfd7zXZ\0": "xz",
-    b"\x28\xb5\x2f\xfd": "zst",
-}
-_NOT_TEXT = {
-    b"PK\x03\x04": "a zip archive or an Excel workbook. Unpack it, or save the sheet as text",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as text",
-    b"\x43\x27\x41\x1a": "a 2bit genome. Give it to --fasta, uncompressed",
-    b"\x1a\x41\x27\x43": "a 2bit genome. Give it to --fasta, uncompressed",
-    b"\xeb\xf2\x89\x87": "a bigBed file. Convert it with bigBedToBed",
-    b"\x26\xfc\x8f\x88": "a bigWig file. Give it to --targets",
-    b"version https://git-lfs": "a Git LFS pointer. Fetch the file with git lfs pull",
-}
-_BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
-
-
-class Unpacked:
-    """A file's bytes, decompressed as its content shows, whatever its suffix."""
-
-    def __init__(self, path: str) -> None:
-        self.path = path
-        self.is_compressed = False
-
-    def blocks(self) -> Iterator[bytes]:
-        """Yields the bytes. Refuses damaged data, and formats that are often mistaken for text."""
-        try:
-            with storage.open_read(self.path) as file:
-                head = file.read(14)
-                _check_bgzf_end(file, head)
-                file.seek(0)
-                stream = _decompressed(file, head)
-                self.is_compressed = stream is not file
-                if self.is_compressed:  # a download is sometimes compressed again on its way
-                    stream = _decompressed(stream, stream.peek(6))
-                block = stream.read(BLOCK)
-                self._check_is_text(block)
-                while block:
-                    yield block
-                    block = stream.read(BLOCK)
-        except GenobeamError:
-            raise
-        except EOFError:
-            raise InputError(
-                f"{self.path} is cut short: its compressed data ends early. "
-                "Download or copy it again."
-            ) from None
-        except Exception as error:  # each decompressor has an error class of its own
-            reason = getattr(error, "strerror", None) or f"its compressed data is damaged ({error})"
-            raise InputError(f"{self.path} cannot be read: {reason}.") from None
-
-    def _check_is_text(self, head: bytes) -> None:
-        for magic, kind in _NOT_TEXT.items():
-            if head.startswith(magic):
-                raise InputError(f"{self.path} looks like {kind}.")
-        if head[257:263] in (b"ustar\0", b"ustar ") and b"\0" in head[:257]:
-            raise InputError(f"{self.path} looks like a tar archive. Unpack it.")
+def _check_is_text(path: str, head: bytes) -> None:
+    for magic, kind in _NOT_TEXT.items():
+        if head.startswith(magic):
+            raise InputError(f"{path} looks like {kind}.")
+    if head[257:263] in (b"ustar\0", b"ustar ") and b"\0" in head[:257]:
+        raise InputError(f"{path} looks like a tar archive. Unpack it.")
 
 
 def _decompressed(file: BinaryIO, head: bytes) -> Any:

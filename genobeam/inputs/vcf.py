@@ -19,7 +19,7 @@ from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.genome import GenomeReader
 from genobeam.inputs.numbers import BLANKS, whole_or_none
 from genobeam.inputs.table import split_alone
-from genobeam.inputs.text import TextFile, Unpacked
+from genobeam.inputs.text import TextFile
 
 _TYPES: tuple[Any, ...] = (np.int64, TEXT, np.int64, TEXT, TEXT, TEXT)
 _BCF_BATCH = 10_000
@@ -120,7 +120,7 @@ def _alleles(file: TextFile) -> Iterator[list[_Allele]]:
 
 
 def _lines(file: TextFile) -> Iterator[tuple[int, list[str]]]:
-    if next(Unpacked(file.path).blocks(), b"").startswith(b"BCF\2"):
+    if next(file.unpacked(), b"").startswith(b"BCF\2"):
         return _bcf_lines(file.path)
     file.check_size(limits.WINDOWS)
     return file.lines(cells_needed=5)
@@ -165,9 +165,7 @@ def _site(line: str, path: str, number: int) -> tuple[int, str, int, str, str, s
     cells = split_alone(line, "\t ", cells_needed=5)[:5]
     if len(cells) == 5 and all(cells):
         chrom, written, name, ref, alts = cells
-        is_digits = written.isdecimal() and len(written) < 19
-        position = int(written) if is_digits else whole_or_none(written)
-        if position is not None and position >= 0:
+        if (position := whole_or_none(written)) is not None and position >= 0:
             return number, chrom, position - 1, name, ref, alts
     raise InputError(
         f"{path}, line {number}: {quote(line)} is not a VCF row. "

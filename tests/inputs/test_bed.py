@@ -188,13 +188,13 @@ def test_a_long_table_gives_the_same_rows_with_arrow_and_without(
     assert rows.line.tolist() == [*range(1, 6001), *range(6002, 12_002)]
 
 
-def test_a_plan_opens_its_rows_to_hash_recognise_count_and_parse_them(tmp_path, monkeypatch):
+def test_a_plan_opens_its_rows_once_to_hash_them_and_once_to_read_them(tmp_path, monkeypatch):
     fasta = write_fasta(tmp_path / "g.fa", {"chr1": random_bases(100)})
     (rows := tmp_path / "r.bed").write_text("chr1\t10\t20\ttrain\n")
     opened, open_read = [], storage.open_read
     monkeypatch.setattr(storage, "open_read", lambda path: opened.append(path) or open_read(path))
     plan(fasta=fasta, intervals=rows, length=8)
-    assert opened.count(str(rows)) == 4
+    assert opened.count(str(rows)) == 2
 
 
 @pytest.mark.parametrize("form", WITH_LABEL_COLUMN)
