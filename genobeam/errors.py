@@ -77,23 +77,24 @@ class StoreError(GenobeamError):
 
 
 def quote(value: object, width: int = 60) -> str:
-    """A user's value, shortened and with control characters escaped."""
+    """Returns a user's value in quotes, shortened and with control characters escaped."""
     text = str(value)
     return repr(text if len(text) <= width else text[:width] + "...")
 
 
 def some(items: Sequence[object], most: int = 5) -> str:
-    """The first few items, and how many more there are."""
+    """Lists the first few items, and says how many more there are."""
     shown = ", ".join(str(item) for item in items[:most])
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
 
 
 def counted(number: int, noun: str) -> str:
+    """Returns a number with its noun, as in "1 record" and "1,200 records"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def sized(size: float) -> str:
-    """A number of bytes, for people."""
+    """Returns a number of bytes in a fitting unit, as in "1.5 MB"."""
     for unit in ("B", "kB", "MB", "GB"):
         if size < 999.5:
             return f"{size:.3g} {unit}"
@@ -102,18 +103,15 @@ def sized(size: float) -> str:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """' Did you mean X?', or nothing where no known word is close."""
+    """Returns " Did you mean X?", or nothing where no known word is close."""
     close = difflib.get_close_matches(word[:100], list(known), n=1)
     return f" Did you mean {close[0]}?" if close else ""
 
 
 def from_os_error(error: OSError) -> GenobeamError:
-    """Words a failure of the disk or the object store."""
+    """Returns the error to report for a failure of the disk or the object store."""
     where = f"{error.filename}: " if error.filename else ""
     return GenobeamError(f"{where}{error.strerror or error}. Check free space and permissions.")
-
-
-_log = logging.getLogger("genobeam")
 
 
 Warnings = dict[str, str]
@@ -133,10 +131,12 @@ class Notes:
     shown: set[str] = field(default_factory=set, compare=False, repr=False)
 
     def tell(self, message: str) -> None:
+        """Adds a notice, unless it is there already."""
         if message not in self.notices:
             self.notices.append(message)
 
     def warn(self, code: str, message: str) -> None:
+        """Adds a warning with its code."""
         self.warnings[message] = code
 
     def record(self, path: str, **decided: str) -> None:
@@ -144,6 +144,7 @@ class Notes:
         self.readings.setdefault(path, {}).update(decided)
 
     def extend(self, other: "Notes") -> None:
+        """Adds all that other notes hold."""
         for path, decided in other.readings.items():
             self.record(path, **decided)
         for message in other.notices:
@@ -160,4 +161,4 @@ class Notes:
     def log(self) -> None:
         """Shows what is new to a Python caller, at the lowest level that is seen by default."""
         for line in self.take_new():
-            _log.warning("%s", line)
+            logging.getLogger("genobeam").warning("%s", line)

@@ -59,6 +59,7 @@ BEAM_EXTRAS = ("pandas", "pyarrow", "bson", "apache_beam.io.gcp.bigquery")
 TENSORFLOW_EXTRAS = ("keras.src.optimizers", "pandas")
 """Each library loads its extras if it can, which takes most of a second. No task needs them."""
 
+_LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 _lock = threading.RLock()
 _is_own_process = False
 
@@ -86,9 +87,6 @@ def without(extras: tuple[str, ...]) -> Iterator[None]:
                 del sys.modules[name]
             gc.freeze()
             gc.enable()
-
-
-_LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 
 
 @cache

@@ -5,7 +5,7 @@ WINDOWS = 20_000_000
 RECORD_BYTES = 1 << 30
 LINE_BYTES = 1 << 20
 LINES = 50_000_000
-"""Of a table or VCF, blank lines and comments included."""
+"""The lines of a table or VCF, blank lines and comments included."""
 BLANK_BYTES = 64 << 20
 """White space in a row, in any text."""
 BASES = 200_000_000_000
@@ -15,4 +15,4 @@ ONLY_UNKNOWN = 1_000_000
 """Bases in a FASTA that has no known one."""
 UNKNOWN_STRETCHES = 50_000_000
 COMMENTS = 1_000_000
-"""Lines of a FASTA or an alignment."""
+"""The comment lines of a FASTA or an alignment."""

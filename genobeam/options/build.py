@@ -11,6 +11,7 @@ from genobeam.inputs.columns import parse_columns
 from genobeam.inputs.labels import LabelType
 from genobeam.options import job_file
 from genobeam.options.groups import (
+    ENCODING_HELP,
     BinOptions,
     FormatOptions,
     LeakageOptions,
@@ -346,12 +347,7 @@ class BuildConfig(
     store_unmappable: bool = option(
         False, (TRACKS, ""), "Store which of each window's bins are unmappable.", needs="unmappable"
     )
-    encoding: Annotated[EncodingName, AnyCase] = option(
-        "uint8",
-        (STORAGE, "NAME"),
-        "How the sequence is stored: one-hot as uint8, float32, float16 or packed bits, or as an "
-        "index from 0 to 4 for each base.",
-    )
+    encoding: Annotated[EncodingName, AnyCase] = option("uint8", (STORAGE, "NAME"), ENCODING_HELP)
 
     features: Annotated[dict[str, Any], BeforeValidator(check_names)] | None = option(
         None, (PYTHON_ONLY, ""), "Further features, each a `genobeam.Feature` by its name.", "run"

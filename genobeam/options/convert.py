@@ -5,7 +5,13 @@ from typing import Annotated, ClassVar, Self
 from pydantic import model_validator
 
 from genobeam.errors import InputError
-from genobeam.options.groups import FormatOptions, FromDatasetOptions, LeakageOptions, TrackOptions
+from genobeam.options.groups import (
+    ENCODING_HELP,
+    FormatOptions,
+    FromDatasetOptions,
+    LeakageOptions,
+    TrackOptions,
+)
 from genobeam.options.kinds import (
     START,
     STORAGE,
@@ -55,10 +61,7 @@ class ConvertConfig(TrackOptions, FromDatasetOptions, FormatOptions, LeakageOpti
         "The formulas that made the targets, for a dataset that does not record them.",
     )
     encoding: Annotated[EncodingName, AnyCase] | None = option(
-        None,
-        (STORAGE, "NAME"),
-        "How the sequence is stored: one-hot as uint8, float32, float16 or packed bits, or as an "
-        "index from 0 to 4 for each base.",
+        None, (STORAGE, "NAME"), ENCODING_HELP
     )
     compression: Annotated[Compression, AnyCase] | None = option(  # type: ignore[assignment]
         None, (STORAGE, "KIND"), "How shards are compressed."

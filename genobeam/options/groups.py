@@ -47,6 +47,10 @@ else:
     ContainerName = Literal[tuple(CONTAINERS)]
 
 
+ENCODING_HELP = (
+    "How the sequence is stored: one-hot as uint8, float32, float16 or packed bits, or as an "
+    "index from 0 to 4 for each base."
+)
 DEFAULT_FORMAT = next(iter(CONTAINERS))
 CLUSTER_LISTS = (
     "job_extra_directives",
@@ -86,8 +90,7 @@ class JobOptions(Options):
         None,
         (START, "DIR"),
         "The folder to write. Its name may contain {date} and {fingerprint}.",
-        "run",
-        is_path=True,
+        "output",
     )
     compression: Annotated[Compression, AnyCase] = option(
         "zlib", (STORAGE, "KIND"), "How shards are compressed."
@@ -140,8 +143,7 @@ class JobOptions(Options):
         (RUNNING, "DIR"),
         "The folder in which to keep tracks once they are binned, for this and later builds. The "
         "default is the cache, or on a cluster a temporary folder in the output.",
-        "run",
-        is_path=True,
+        "output",
     )
     shared_paths: bool = option(
         False,
@@ -169,7 +171,7 @@ class JobOptions(Options):
         return False
 
     def arguments(self) -> list[str]:
-        """Gives the words of a command that makes the same dataset, but for its `--out`."""
+        """Returns the words of a command that makes the same dataset, but for its `--out`."""
         names = [*self.named("input"), *self.named("content")]
         values, words = self.model_dump(mode="json", include=set(names)), [self.command]
         for name in filter(self.is_set, names):
@@ -187,15 +189,11 @@ class JobOptions(Options):
         return words
 
     @model_validator(mode="after")
-    def _check_cluster(self) -> Self:
+    def _check_job(self) -> Self:
         keys = list(map(key_of, self.cluster_option))
         for key in keys:
             if keys.count(key) > 1 and key not in CLUSTER_LISTS:
                 raise InputError(f"--cluster-option {key} is given twice, and takes one value.")
-        return self
-
-    @model_validator(mode="after")
-    def _check_compression(self) -> Self:
         if self.compression == "none" and self.compression_level is not None:
             raise InputError("--compression-level has no effect with --compression none.")
         return self
@@ -205,9 +203,7 @@ class FormatOptions(JobOptions):
     """The choice of a container, for a command that also has `encoding`."""
 
     format: Annotated[ContainerName, AnyCase] = option(
-        DEFAULT_FORMAT,
-        (STORAGE, "NAME"),
-        "The container of the records.",
+        DEFAULT_FORMAT, (STORAGE, "NAME"), "The container of the records."
     )
 
     @model_validator(mode="before")

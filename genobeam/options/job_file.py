@@ -14,6 +14,22 @@ from genobeam.options.groups import CLUSTER_LISTS, key_of, pairs
 from genobeam.options.kinds import Options
 
 _NULLS = ("", "~", "null")
+M = TypeVar("M", bound=Options)
+
+
+def configured(
+    model: type[M], given: M | str | os.PathLike[str] | None, overrides: dict[str, Any]
+) -> M:
+    """Returns the options of a model or a job file, with some of them overridden."""
+    if isinstance(given, Options):
+        return given.changed(**overrides)
+    from_file = {} if given is None else read(storage.absolute(given), model)
+    values = from_file | overrides
+    if "cluster_option" in from_file.keys() & overrides.keys():  # these add to the file's
+        earlier, later = pairs(from_file["cluster_option"]), pairs(overrides["cluster_option"])
+        replaced = set(map(key_of, later)).difference(CLUSTER_LISTS)
+        values["cluster_option"] = [p for p in earlier if key_of(p) not in replaced] + later
+    return model(**values)
 
 
 def read(path: str, model: type[Options]) -> dict[str, Any]:
@@ -30,12 +46,13 @@ def read(path: str, model: type[Options]) -> dict[str, Any]:
             raise InputError(
                 f"{path} is over 1 MiB, so it is not a job file. Did you mean --fasta?"
             )
-    values = parse("\n".join(lines), path, model)
-    for name, value in values.items():
-        if model.about(name).is_path and isinstance(value, str):
-            values[name] = storage.absolute(value, storage.parent(path))
-        elif model.about(name).is_path:
-            values[name] = [storage.absolute(item, storage.parent(path)) for item in value]
+    values, folder = parse("\n".join(lines), path, model), storage.parent(path)
+    for name in values.keys() & {*model.named("input"), *model.named("output")}:
+        paths = values[name]
+        if isinstance(paths, str):
+            values[name] = storage.absolute(paths, folder)
+        else:
+            values[name] = [storage.absolute(each, folder) for each in paths]
     return values
 
 
@@ -93,21 +110,3 @@ def _value(node: yaml.Node, where: str) -> str | list[str] | None:
     if not all(isinstance(item, yaml.ScalarNode) for item in node.value):
         raise InputError(f"{where} takes a value or a list. Put text that has {{ or [ in quotes.")
     return [item.value for item in node.value]
-
-
-M = TypeVar("M", bound=Options)
-
-
-def configured(
-    model: type[M], given: M | str | os.PathLike[str] | None, overrides: dict[str, Any]
-) -> M:
-    """Returns the options of a model or a job file, with some of them overridden."""
-    if isinstance(given, Options):
-        return given.changed(**overrides)
-    from_file = {} if given is None else read(storage.absolute(given), model)
-    values = from_file | overrides
-    if "cluster_option" in from_file.keys() & overrides.keys():  # these add to the file's
-        earlier, later = pairs(from_file["cluster_option"]), pairs(overrides["cluster_option"])
-        replaced = set(map(key_of, later)).difference(CLUSTER_LISTS)
-        values["cluster_option"] = [p for p in earlier if key_of(p) not in replaced] + later
-    return model(**values)

@@ -20,59 +20,43 @@ GROUPS = (START, MODEL, SCORING, WINDOWS, ROWS, LABELS, SPLITS, TRACKS, STORAGE,
 PYTHON_ONLY = "Python only"
 """An option that has no flag."""
 
-
-Role = Literal["content", "input", "run"]
-"""An option shapes the dataset, or names a file whose content does, or only says how to run."""
-Repeats = Literal["refused", "joined", "listed"]
-"""What a repeated flag means. Values are joined by commas, or listed if one may hold a comma."""
+Role = Literal["content", "input", "output", "run"]
+"""An option shapes the dataset, names a file whose content does, names a folder to write, or only
+says how to run."""
 _WINDOW_UNIT = 4096
 """Long windows and their crops, such as 196,608 and 40,960, are multiples of it."""
 
 
 @dataclass(frozen=True)
 class OptionInfo:
-    """What `option` was told, besides what pydantic keeps."""
+    """What defines an option, besides its type, default, description and bounds."""
 
     group: str
+    """The heading that it is listed under."""
     metavar: str
+    """The name of its value. A switch has none."""
     role: Role
-    is_path: bool
-    repeats: Repeats
-    separator: str
-    needs: tuple[str, ...]
-    excludes: tuple[str, ...]
+    repeats: Literal["refused", "joined", "listed"] = "refused"
+    """What a repeated flag means. Values are joined by commas, or listed if they may hold one."""
+    separator: str = ","
+    """What stands between its items in one flag."""
+    needs: str = ""
+    """Options, separated by spaces, without one of which it has no effect."""
+    excludes: str = ""
+    """Options, separated by spaces, that it does not go with."""
 
 
 def option(
-    default: Any,
-    about: tuple[str, str],
-    help: str,
-    role: Role = "content",
-    *,
-    is_path: bool = False,
-    repeats: Repeats = "refused",
-    separator: str = ",",
-    needs: str = "",
-    excludes: str = "",
-    **limits: Any,
+    default: Any, about: tuple[str, str], help: str, role: Role = "content", **more: Any
 ) -> Any:
     """Defines an option once, for flags, YAML keys and the reference page.
 
-    Args:
-        default: Its default.
-        about: The heading that it is listed under, and the name of its value. A switch has none.
-        help: One or two sentences.
-        role: How it bears on a dataset's fingerprint.
-        is_path: Whether it is a path, as every input is. A job file's paths start at its folder.
-        repeats: What it means to give its flag twice.
-        separator: What stands between its items in one flag.
-        needs: Options, separated by spaces, without one of which it has no effect.
-        excludes: Options, separated by spaces, that it does not go with.
-        limits: Pydantic's bounds.
+    `about` is its group and metavar. `more` holds the bounds `ge`, `gt` and `le`, and any other
+    fields of `OptionInfo`.
     """
-    field, is_path = Field(default, description=help, **limits), is_path or role == "input"
-    related = tuple(needs.split()), tuple(excludes.split())
-    field.metadata.append(OptionInfo(*about, role, is_path, repeats, separator, *related))
+    bounds = {name: more.pop(name) for name in ("ge", "gt", "le") if name in more}
+    field = Field(default, description=help, **bounds)
+    field.metadata.append(OptionInfo(*about, role, **more))
     return field
 
 
@@ -86,7 +70,7 @@ def _path(value: object) -> object:
 
 
 def _paths(value: object) -> object:
-    """One path stays a single text."""
+    """Reads one path as a text, and several as a tuple."""
     if not isinstance(value, Iterable) or isinstance(value, str):
         return _path(value)
     if not (paths := tuple(map(_path, value))):
@@ -136,7 +120,7 @@ def names_of(value: object) -> tuple[str, ...]:
 
 
 def _held_out(value: object) -> object:
-    """0 or a decimal below 1 is a fraction. Anything else, 1 too, is contig names."""
+    """Reads 0 or a decimal below 1 as a fraction, and anything else, 1 too, as contig names."""
     if isinstance(value, float):
         if not 0 <= value < 1:
             raise ValueError(f"{value} is not a fraction from 0 to below 1")
@@ -196,9 +180,8 @@ class Options(BaseModel):
     @classmethod
     def about(cls, name: str) -> OptionInfo:
         """Returns the definition of an option."""
-        return next(
-            item for item in cls.model_fields[name].metadata if isinstance(item, OptionInfo)
-        )
+        metadata = cls.model_fields[name].metadata
+        return next(item for item in metadata if isinstance(item, OptionInfo))
 
     @classmethod
     def named(cls, role: Role) -> list[str]:
@@ -228,13 +211,13 @@ class Options(BaseModel):
 
     @model_validator(mode="after")
     def _check_related(self) -> Self:
-        given = set(filter(self.is_set, type(self).model_fields))
-        for name in (name for name in type(self).model_fields if name in given):
-            about = self.about(name)
-            if about.needs and given.isdisjoint(about.needs):
-                raise InputError(f"{flag(name)} has no effect without {flag(about.needs[0])}.")
-            if other := next((other for other in about.excludes if other in given), None):
-                raise InputError(f"{flag(name)} does not go with {flag(other)}. Leave one out.")
+        given = list(filter(self.is_set, type(self).model_fields))
+        for name in given:
+            needs, excludes = self.about(name).needs.split(), self.about(name).excludes.split()
+            if needs and not set(needs).intersection(given):
+                raise InputError(f"{flag(name)} has no effect without {flag(needs[0])}.")
+            if others := [other for other in excludes if other in given]:
+                raise InputError(f"{flag(name)} does not go with {flag(others[0])}. Leave one out.")
         return self
 
     @classmethod

@@ -17,7 +17,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from genobeam import imports
 from genobeam.errors import GenobeamError, InputError, ValidationError, from_os_error, suggest
 from genobeam.jobs.commands import INPUTS
-from genobeam.options.build import BuildConfig
+from genobeam.options.build import BuildConfig, Preset
 from genobeam.options.convert import ConvertConfig
 from genobeam.options.kinds import GROUPS, PYTHON_ONLY, Options, flag
 from genobeam.pipeline.cli import commands
@@ -26,31 +26,246 @@ from genobeam.predict.options import PredictConfig
 from genobeam.tracks.discovery import is_named_as_track
 from genobeam.version import __version__
 
+_ABOUT = """\
+genobeam turns a genome into checked training data for sequence models.
+
+  genobeam demo
+  genobeam build --fasta genome.fa.gz --out dataset
+
+'genobeam COMMAND --help' describes each command."""
+_BUILD_EXAMPLES = """
+
+Tile a genome into train, valid and test windows:
+  genobeam build --fasta hg38.fa.gz --out tiles
+
+Add a folder of bigWigs as targets, in the shapes that Borzoi takes:
+  genobeam build --fasta hg38.fa.gz --targets bigwigs/ \\
+      --preset borzoi --out coverage
+
+Centre a window on each peak, labelled by column 5, and test on chr8:
+  genobeam build --fasta hg38.fa.gz --intervals peaks.bed --label-column 5 \\
+      --length 1000 --test chr8 --out peaks
+
+Most jobs need only the common options. To check a job without building it,
+write 'plan' in place of 'build'."""
+_BEAM = "Beam's own flags, such as --runner and --flink_master, are passed on to Beam."
 _FIRST = ("source", "fasta", "model", "out", "preset", "targets", "intervals", "length")
+"""The options that lead --help, in order."""
+_DEMO = "genobeam-demo"
+_RESUME = "Run the same command again to resume."
+_SAY_TO_RERUN = ("run-again", "store-failed")
+"""The codes of the errors whose own text says to run the command again."""
+
+
+def run() -> NoReturn:
+    """Runs the command that the process was given, and exits."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, _interrupt)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)  # imports and parsing make many objects, and few cycles
+    imports.own_process()
+    status = main(sys.argv[1:])
+    with suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(status)  # TensorFlow and gRPC take long to shut down, and after a failure may hang
+
+
+def main(words: Sequence[str]) -> int:
+    """Runs one command, reports any failure, and returns the exit status."""
+    terminal, verbose = Terminal(as_json="--json" in words), "--verbose" in words
+    try:
+        with nullcontext() if verbose else terminal.libraries_silenced():
+            arguments = _parse(list(words))
+            if arguments.command in ("build", "convert", "demo", "predict"):
+                imports.require_pipeline()
+            arguments.handler(arguments, terminal)
+        return 0
+    except SystemExit as stop:  # --help and --version
+        return int(stop.code or 0)
+    except BrokenPipeError:
+        return 128 + signal.SIGPIPE
+    except KeyboardInterrupt as stop:
+        status = 128 + getattr(stop, "number", signal.SIGINT)
+        message = f"Stopped. {_RESUME}" if terminal.resumable else "Stopped."
+        return _fail(terminal, message, status, "stopped")
+    except Exception as caught:
+        terminal.stop_progress()
+        if verbose:
+            traceback.print_exception(caught)
+        error = from_os_error(caught) if isinstance(caught, OSError) else caught
+        if isinstance(error, MemoryError):
+            error = GenobeamError("Out of memory.", "out-of-memory")
+        elif not isinstance(error, GenobeamError):
+            summary = f"{type(error).__name__}: {str(error)[-2000:]}"
+            error = GenobeamError(
+                f"Unexpected {summary}\n--verbose shows where it arose.", "unexpected"
+            )
+        has_advice = isinstance(error, InputError | ValidationError) or error.code in _SAY_TO_RERUN
+        hint = f"\n{_RESUME}" if terminal.resumable and not has_advice else ""
+        return _fail(terminal, f"Error: {error}{hint}", error.exit_status, error.code)
+
+
+class _Signalled(KeyboardInterrupt):
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    raise _Signalled(number)
+
+
+def _fail(terminal: Terminal, message: str, status: int, code: str) -> int:
+    terminal.stop_progress()
+    terminal.say_notes()
+    terminal.say(message)
+    if terminal.as_json:
+        failure = {"status": "failed", "exit_status": status, "code": code}
+        print(json.dumps(failure | {"error": message.removeprefix("Error: ")}, indent=1))
+    return status
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    top, by_command = parsers()
+    if not words or words[0] not in by_command:
+        top.parse_args(words or ["--help"])
+        top.error("the command comes first")
+    parser = by_command[words[0]]
+    own, beam_flags = _divide(parser, words[1:]) if parser.epilog else (words[1:], [])
+    return parser.parse_args(own, argparse.Namespace(command=words[0], beam_flags=beam_flags))
+
+
+@functools.cache
+def parsers() -> tuple["FlagParser", dict[str, "FlagParser"]]:
+    """Returns the top parser, and each command's, which has the command's function as `handler`."""
+    top = FlagParser(prog="genobeam", description=_ABOUT)
+    top.add_argument("--version", action="version", version=f"genobeam {__version__}")
+    chooser = top.add_subparsers(metavar="COMMAND", title="commands")
+
+    def command(usage: str, handler: Callable[..., None], summary: str) -> FlagParser:
+        name = usage.split()[0]
+        parser = chooser.add_parser(name, help=summary, description=summary)
+        parser.usage = f"genobeam {usage}"
+        parser.set_defaults(handler=handler)
+        return parser
+
+    summary = "Simulate a small genome with tracks, and build it."
+    demo = command("demo [--out DIR]", commands.demo, summary)
+    demo.add("--out DIR", "The folder to write. The default is %(default)s.", default=_DEMO)
+    demo.add("--workers N", "How many cores to use. The default is all.")
+
+    summary = "Check a build's inputs, and say what it would make."
+    plan = command("plan [JOB.yaml] --fasta FASTA [flags]", commands.plan, summary)
+    summary = "Build a dataset and validate it."
+    build = command("build [JOB.yaml] --fasta FASTA --out DIR [flags]", commands.write, summary)
+    build.description = summary + _BUILD_EXAMPLES
+    for parser in (plan, build):
+        parser.add("job JOB.yaml", "A file of options. Flags override it.", nargs="?")
+        parser.add_options(BuildConfig)
+
+    summary = "Write a targets table for some track files, with proposed numbers."
+    targets = command("targets FILES... --out TABLE [flags]", commands.targets, summary)
+    targets.add("files FILES", "Track files, folders of them, or patterns.", nargs="+")
+    targets.add("--out TABLE", "The table to write.", required=True)
+    targets.add(
+        "--preset NAME",
+        "The preset that you will build with, which decides the bins and the arithmetic. "
+        f"The choices are {', '.join(get_args(Preset))}.",
+    )
+    targets.add(
+        "--metadata TSV", "ENCODE's metadata.tsv, which gives each file's assay, sample and strand."
+    )
+    targets.add("--overwrite", "Replace an existing table.")
+
+    summary = "Read every record of a dataset, and check it."
+    validate = command("validate DIR [flags]", commands.validate, summary)
+    validate.add("--deep", "Also compute every record again from the inputs.")
+    moved = validate.add_argument_group("With --deep, for inputs that have moved")
+    for name in INPUTS:
+        was = "the original dataset" if name == "source" else f"the file given as {flag(name)}"
+        moved.add_argument(flag(name), metavar="PATH", help=f"Where {was} is now.")
+
+    summary = "Show what a dataset holds and how it was made."
+    inspect = command("inspect DIR [flags]", commands.inspect, summary)
+    inspect.add("--record SPLIT:N", "Show one record, such as train:17.")
+
+    report = command("report DIR [flags]", commands.report, "Write a dataset's report.html.")
+    report.add("--against OTHER", "Compare it with another dataset.")
+    report.add(
+        "--homology-length BP", "With --against, the length of the shortest near-copy to look for."
+    )
+    report.add(
+        "--homology-identity F", "With --against, the lowest identity that counts as a near-copy."
+    )
+    report.add("--out FILE", "The page to write. The default is report.html in the dataset.")
+    for parser in (validate, inspect, report):
+        parser.add("dataset DIR", "The dataset's folder.")
+
+    summary = "Make a new dataset from an existing one."
+    convert = command("convert DATASET --out DIR [flags]", commands.write, summary)
+    convert.add_options(ConvertConfig)
+    convert.epilog = f"Whatever no flag changes is kept as it is.\n{_BEAM}"
+
+    summary = "Run a model over a dataset, or score its variants."
+    predict = command("predict DATASET --model MODEL --out DIR [flags]", commands.predict, summary)
+    predict.add(
+        "--describe PATTERN",
+        "Only list the model's signatures, and the variables whose names match PATTERN.",
+        nargs="?",
+        const="",
+    )
+    predict.add_options(PredictConfig)
+
+    cache = command(
+        "cache [--clear]", commands.show_cache, "Show where the cache is, and its size."
+    )
+    cache.add("--clear", "Empty the cache. Finished datasets do not need it.")
+
+    for parser in chooser.choices.values():
+        add = parser.add_argument_group("Output").add_argument
+        add("--json", action="store_true", help="Print the result as one JSON object.")
+        add("--verbose", action="store_true", help="Show logs and tracebacks.")
+    return top, dict(chooser.choices)
 
 
 class FlagParser(argparse.ArgumentParser):
     """A parser that raises InputError, and refuses a flag that is given twice."""
 
     def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings, allow_abbrev=False, formatter_class=_Formatter)
+        formatter = functools.partial(argparse.RawDescriptionHelpFormatter, max_help_position=30)
+        super().__init__(**settings, allow_abbrev=False, formatter_class=formatter)
         self.register("action", None, _Once)
+        self.flags = self._option_string_actions
+
+    def add(self, usage: str, text: str, **settings: Any) -> None:
+        """Adds an argument, as in `--out DIR`. One that names no value is a switch."""
+        name, _, metavar = usage.partition(" ")
+        settings |= {"metavar": metavar} if metavar else {"action": "store_true"}
+        self.add_argument(name, help=text, **settings)
+
+    def add_options(self, model: type[Options]) -> None:
+        """Adds a flag for each of a job's options. One that is not given is absent when parsed."""
+        self.epilog = _BEAM
+        group_of = functools.cache(self.add_argument_group)
+        for group, name, metavar, text in described(model):
+            add = functools.partial(group_of(group).add_argument, default=argparse.SUPPRESS)
+            if name == "source":
+                add(name, nargs="?", metavar=metavar, help=text)
+            elif metavar:
+                action = _ACTIONS[model.about(name).repeats]
+                add(flag(name), action=action, metavar=metavar, help=text)
+            else:  # the form that restates the default is hidden, and only overrides a job file
+                for value, spelling in ((True, flag(name)), (False, flag("no_" + name))):
+                    is_hidden = value == bool(model.model_fields[name].default)
+                    shown = argparse.SUPPRESS if is_hidden else text
+                    add(spelling, dest=name, action=_Switch, nargs=0, const=value, help=shown)
 
     def error(self, message: str) -> NoReturn:
         near = ""
         if unknown := re.match(r"unrecognized arguments: (--[\w-]+)", message):
             message, near = f"There is no flag {unknown[1]}", suggest(unknown[1], self.flags)
         raise InputError(f"{message[0].upper()}{message[1:]}.{near} See '{self.prog} --help'.")
-
-    @property
-    def flags(self) -> dict[str, argparse.Action]:
-        """Each flag's action."""
-        return self._option_string_actions
-
-
-class _Formatter(argparse.RawDescriptionHelpFormatter):
-    def __init__(self, prog: str) -> None:
-        super().__init__(prog, max_help_position=30)
 
 
 class _Joined(argparse.Action):
@@ -84,7 +299,7 @@ _ACTIONS: dict[str, Any] = {"refused": _Once, "joined": _Joined, "listed": "appe
 
 
 def described(model: type[Options]) -> Iterator[tuple[str, str, str, str]]:
-    """Gives each option's group, name, metavar and description, in the order of --help."""
+    """Yields each option's group, name, metavar and description, in the order of --help."""
 
     def place(name: str) -> tuple[int, int]:
         return GROUPS.index(model.about(name).group), (*_FIRST, name).index(name)
@@ -101,27 +316,13 @@ def described(model: type[Options]) -> Iterator[tuple[str, str, str, str]]:
         yield about.group, name, about.metavar, text
 
 
-def add_options(parser: FlagParser, model: type[Options]) -> None:
-    """Adds a flag for each option. Flags that are not given are absent from the result."""
-    groups = {}
-    for group, name, metavar, text in described(model):
-        if group not in groups:
-            groups[group] = parser.add_argument_group(group)
-        add = groups[group].add_argument
-        common: dict[str, Any] = {"dest": name, "default": argparse.SUPPRESS}
-        if name == "source":
-            add(name, nargs="?", metavar=metavar, help=text, default=argparse.SUPPRESS)
-        elif metavar:
-            action = _ACTIONS[model.about(name).repeats]
-            add(flag(name), action=action, metavar=metavar, help=text, **common)
-        else:  # the form that restates the default is there to override a job file
-            shown = {not model.model_fields[name].default: text}
-            for value, spelling in ((True, flag(name)), (False, flag("no_" + name))):
-                help_text = shown.get(value, argparse.SUPPRESS)
-                add(spelling, action=_Switch, nargs=0, const=value, help=help_text, **common)
+def _choices(annotation: Any) -> list[str]:
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [choice for inner in get_args(annotation) for choice in _choices(inner)]
 
 
-def divide(parser: FlagParser, words: list[str]) -> tuple[list[str], list[str]]:
+def _divide(parser: FlagParser, words: list[str]) -> tuple[list[str], list[str]]:
     """Returns the words that are genobeam's, and those that are Beam's."""
     from genobeam.pipeline.runners.beam_options import takes_value
 
@@ -144,7 +345,7 @@ def divide(parser: FlagParser, words: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _one_track_a_flag(words: list[str]) -> Iterator[str]:
-    """A shell turns `--targets *.bw` into many words. A job file or a dataset may follow them."""
+    """Repeats --targets before each file that a shell made of `--targets *.bw`."""
     is_listing = False
     for before, word in zip(["", *words], words, strict=False):
         is_track = is_named_as_track(word) and not word.startswith("--")
@@ -152,219 +353,3 @@ def _one_track_a_flag(words: list[str]) -> Iterator[str]:
             yield "--targets"
         is_listing = is_track and (is_listing or before == "--targets")
         yield word
-
-
-def _choices(annotation: Any) -> list[str]:
-    if get_origin(annotation) is Literal:
-        return list(get_args(annotation))
-    return [choice for inner in get_args(annotation) for choice in _choices(inner)]
-
-
-_ABOUT = """\
-genobeam turns a genome into checked training data for sequence models.
-
-  genobeam demo
-  genobeam build --fasta genome.fa.gz --out dataset
-
-'genobeam COMMAND --help' describes each command."""
-_BUILD_EXAMPLES = """
-
-Tile a genome into train, valid and test windows:
-  genobeam build --fasta hg38.fa.gz --out tiles
-
-Add a folder of bigWigs as targets, in the shapes that Borzoi takes:
-  genobeam build --fasta hg38.fa.gz --targets bigwigs/ \\
-      --preset borzoi --out coverage
-
-Centre a window on each peak, labelled by column 5, and test on chr8:
-  genobeam build --fasta hg38.fa.gz --intervals peaks.bed --label-column 5 \\
-      --length 1000 --test chr8 --out peaks
-
-Most jobs need only the common options. To check a job without building it,
-write 'plan' in place of 'build'."""
-_BEAM = "Beam's own flags, such as --runner and --flink_master, are passed on to Beam."
-_DATASET = "The dataset's folder."
-_RESUME = "Run the same command again to resume."
-_SAY_TO_RERUN = ("run-again", "store-failed")
-"""The codes of the errors whose own text says to run the command again."""
-
-
-class _Signalled(KeyboardInterrupt):
-    def __init__(self, number: int) -> None:
-        self.number = number
-
-
-def run() -> NoReturn:
-    """Runs the command that the process was given, and exits."""
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, _interrupt)
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(100_000)  # imports and parsing make many objects, and few cycles
-    imports.own_process()
-    status = main(sys.argv[1:])
-    with suppress(OSError):
-        sys.stdout.flush()
-        sys.stderr.flush()
-    os._exit(status)  # TensorFlow and gRPC take long to shut down, and after a failure may hang
-
-
-def main(words: Sequence[str]) -> int:
-    """Runs one command, reports any failure, and returns the exit status."""
-    terminal, verbose = Terminal(), "--verbose" in words
-    terminal.as_json = "--json" in words
-    try:
-        with nullcontext() if verbose else terminal.libraries_silenced():
-            arguments = _parse(list(words))
-            if arguments.command in ("build", "convert", "demo", "predict"):
-                imports.require_pipeline()
-            arguments.handler(arguments, terminal)
-        return 0
-    except SystemExit as stop:  # --help and --version
-        return int(stop.code or 0)
-    except BrokenPipeError:
-        return 128 + signal.SIGPIPE
-    except KeyboardInterrupt as stop:
-        status = 128 + getattr(stop, "number", signal.SIGINT)
-        message = f"Stopped. {_RESUME}" if terminal.resumable else "Stopped."
-        return _fail(terminal, message, status, "stopped")
-    except Exception as caught:
-        terminal.stop_progress()
-        if verbose:
-            traceback.print_exception(caught)
-        error = from_os_error(caught) if isinstance(caught, OSError) else caught
-        if isinstance(error, MemoryError):
-            error = GenobeamError("Out of memory.", "out-of-memory")
-        elif not isinstance(error, GenobeamError):
-            summary = f"{type(error).__name__}: {str(error)[-2000:]}"
-            error = GenobeamError(
-                f"Unexpected {summary}\n--verbose shows where it arose.", "unexpected"
-            )
-        has_advice = isinstance(error, InputError | ValidationError) or error.code in _SAY_TO_RERUN
-        hint = f"\n{_RESUME}" if terminal.resumable and not has_advice else ""
-        return _fail(terminal, f"Error: {error}{hint}", error.exit_status, error.code)
-
-
-@functools.cache
-def parsers() -> tuple[FlagParser, dict[str, FlagParser]]:
-    """Returns the top parser, and each command's."""
-    top = FlagParser(prog="genobeam", description=_ABOUT)
-    top.add_argument("--version", action="version", version=f"genobeam {__version__}")
-    chooser = top.add_subparsers(dest="command", metavar="COMMAND", title="commands")
-
-    def add(name: str, handler: Callable[..., None], summary: str, usage: str) -> FlagParser:
-        parser = chooser.add_parser(
-            name, help=summary, description=summary, prog=f"genobeam {name}"
-        )
-        parser.usage = f"genobeam {name} {usage}"
-        parser.set_defaults(handler=handler, command=name)
-        return parser
-
-    demo = add(
-        "demo", commands.demo, "Simulate a small genome with tracks, and build it.", "[--out DIR]"
-    )
-    demo.add_argument(
-        "--out",
-        metavar="DIR",
-        default="genobeam-demo",
-        help="The folder to write. The default is %(default)s.",
-    )
-    demo.add_argument("--workers", metavar="N", help="How many cores to use. The default is all.")
-    for name, handler, summary, usage in (
-        ("plan", commands.plan, "Check a build's inputs, and say what it would make.", ""),
-        ("build", commands.write, "Build a dataset and validate it.", " --out DIR"),
-    ):
-        parser = add(name, handler, summary, f"[JOB.yaml] --fasta FASTA{usage} [flags]")
-        parser.add_argument(
-            "job", nargs="?", metavar="JOB.yaml", help="A file of options. Flags override it."
-        )
-        add_options(parser, BuildConfig)
-        parser.epilog = _BEAM
-        if name == "build":
-            parser.description = summary + _BUILD_EXAMPLES
-
-    summary = "Write a targets table for some track files, with proposed numbers."
-    commands.add_targets_arguments(
-        add("targets", commands.run_targets, summary, "FILES... --out TABLE [flags]")
-    )
-    validate = add(
-        "validate",
-        commands.validate,
-        "Read every record of a dataset, and check it.",
-        "DIR [flags]",
-    )
-    validate.add_argument("dataset", metavar="DIR", help=_DATASET)
-    validate.add_argument(
-        "--deep", action="store_true", help="Also compute every record again from the inputs."
-    )
-    moved = validate.add_argument_group("With --deep, for inputs that have moved")
-    for name in INPUTS:
-        was = "the original dataset" if name == "source" else f"the file given as {flag(name)}"
-        moved.add_argument(flag(name), metavar="PATH", help=f"Where {was} is now.")
-    inspect = add(
-        "inspect", commands.inspect, "Show what a dataset holds and how it was made.", "DIR [flags]"
-    )
-    inspect.add_argument("dataset", metavar="DIR", help=_DATASET)
-    inspect.add_argument("--record", metavar="SPLIT:N", help="Show one record, such as train:17.")
-    commands.add_report_arguments(
-        add("report", commands.run_report, "Write a dataset's report.html.", "DIR [flags]")
-    )
-    convert = add(
-        "convert",
-        commands.write,
-        "Make a new dataset from an existing one.",
-        "DATASET --out DIR [flags]",
-    )
-    add_options(convert, ConvertConfig)
-    convert.epilog = f"Whatever no flag changes is kept as it is.\n{_BEAM}"
-    predict = add(
-        "predict",
-        commands.predict,
-        "Run a model over a dataset, or score its variants.",
-        "DATASET --model MODEL --out DIR [flags]",
-    )
-    predict.add_argument(
-        "--describe",
-        nargs="?",
-        const="",
-        metavar="PATTERN",
-        help="Only list the model's signatures, and the variables whose names match PATTERN.",
-    )
-    add_options(predict, PredictConfig)
-    predict.epilog = _BEAM
-    cache = add("cache", commands.show_cache, "Show where the cache is, and its size.", "[--clear]")
-    cache.add_argument(
-        "--clear", action="store_true", help="Empty the cache. Finished datasets do not need it."
-    )
-
-    for parser in chooser.choices.values():
-        output = parser.add_argument_group("Output")
-        output.add_argument(
-            "--json", action="store_true", help="Print the result as one JSON object."
-        )
-        output.add_argument("--verbose", action="store_true", help="Show logs and tracebacks.")
-    return top, dict(chooser.choices)
-
-
-def _parse(words: list[str]) -> argparse.Namespace:
-    top, by_command = parsers()
-    if not words or words[0] not in by_command:
-        top.parse_args(words or ["--help"])
-        top.error("the command comes first")
-    parser = by_command[words[0]]
-    own, beam_flags = divide(parser, words[1:]) if parser.epilog else (words[1:], [])
-    return parser.parse_args(own, argparse.Namespace(beam_flags=beam_flags))
-
-
-def _interrupt(number: int, frame: FrameType | None) -> None:
-    raise _Signalled(number)
-
-
-def _fail(terminal: Terminal, message: str, status: int, code: str) -> int:
-    terminal.stop_progress()
-    terminal.say_notes()
-    terminal.say(message)
-    if terminal.as_json:
-        failure = {"status": "failed", "exit_status": status, "code": code}
-        print(json.dumps(failure | {"error": message.removeprefix("Error: ")}, indent=1))
-    return status

@@ -20,9 +20,9 @@ _LINE_SECONDS = 10
 class Terminal(Watcher):
     """Shows a command's notes, progress and result."""
 
-    def __init__(self) -> None:
+    def __init__(self, as_json: bool) -> None:
         super().__init__()
-        self.as_json = False
+        self.as_json = as_json
         self.resumable = False
         self._stream = sys.stderr
         self._totals: dict[str, int] = {}
