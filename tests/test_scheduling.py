@@ -16,8 +16,8 @@ from helpers import manifest, random_bases, write_fasta
 import genobeam
 from genobeam.dataset.versions import Latest
 from genobeam.errors import ValidationError
-from genobeam.jobs import tasks
-from genobeam.jobs.launch import Launch
+from genobeam.jobs import stages
+from genobeam.jobs.staging import Launch
 from genobeam.validation import shards
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
@@ -156,7 +156,7 @@ def test_the_command_of_the_kubernetes_job_builds(cli, tmp_path):
 
 
 def test_a_commit_that_is_tried_again_still_moves_latest(nightly, tmp_path, monkeypatch):
-    commit = tasks.commit
+    commit = stages.commit
 
     def die_before_the_pointer_and_retry(*arguments):
         with monkeypatch.context() as patch, pytest.raises(OSError):
@@ -164,13 +164,15 @@ def test_a_commit_that_is_tried_again_still_moves_latest(nightly, tmp_path, monk
             commit(*arguments)
         commit(*arguments)
 
-    monkeypatch.setattr(tasks, "commit", die_before_the_pointer_and_retry)
+    monkeypatch.setattr(stages.COMMIT, "task", die_before_the_pointer_and_retry)
     assert nightly(1).json["out"] == latest(tmp_path)
 
 
 def test_a_worker_with_another_version_refuses_the_job(nightly, monkeypatch):
-    stage = Launch.stage
-    monkeypatch.setattr(Launch, "stage", lambda *a: dataclasses.replace(stage(*a), version="0.0.1"))
+    stage = Launch._stage
+    monkeypatch.setattr(
+        Launch, "_stage", lambda *a: dataclasses.replace(stage(*a), version="0.0.1")
+    )
     result = nightly(1)
     assert result.status == 1 and "planned by genobeam 0.0.1" in result.err
 

@@ -15,7 +15,7 @@ from genobeam.dataset import layout
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, Notes
 from genobeam.jobs import build
-from genobeam.jobs.launch import prepare_for_pipeline
+from genobeam.jobs.staging import prepare_for_pipeline
 from genobeam.jobs.validate import Validation, failure
 from genobeam.options.build import BuildConfig
 from genobeam.options.job_file import configured

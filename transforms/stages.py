@@ -11,7 +11,7 @@ from unittest import mock
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
-from apache_beam.pvalue import AsList
+from apache_beam.pvalue import AsList, AsSingleton
 
 from genobeam import errors
 from genobeam.errors import GenobeamError
@@ -46,9 +46,16 @@ def run_job(start: Any, staged: StagedJob, execute: Execute | None = None) -> An
     return results
 
 
-def finish_shards(numbers: Any, staged: Any) -> Any:
-    """Writes and validates the numbered shards, then commits. `staged` may be a side input."""
-    results = numbers | Step(WRITE, staged)
+def run_planned_job(planned: Any) -> Any:
+    """Does as `run_job`, for a collection of one staged job that has nothing to prepare."""
+    staged = AsSingleton(planned)
+    results = (
+        planned.pipeline
+        | "Lanes" >> beam.Create(range(LANES), reshuffle=False)
+        | "NumberShards" >> beam.FlatMap(lambda lane, job: _in_lane(lane, job.shards), staged)
+        | beam.Reshuffle()
+        | Step(WRITE, staged)
+    )
     for stage in STAGES[STAGES.index(WRITE) + 1 :]:
         results = _handed_to(stage, results) | Step(stage, staged)
     return results
@@ -81,11 +88,11 @@ class Deal(beam.PTransform):
     def expand(self, start: Any) -> Any:
         lanes = start | "Lanes" >> beam.Create(range(min(self._count, LANES)), reshuffle=False)
         return (
-            lanes | "Number" >> beam.FlatMap(in_lane, self._count, self._after) | beam.Reshuffle()
+            lanes | "Number" >> beam.FlatMap(_in_lane, self._count, self._after) | beam.Reshuffle()
         )
 
 
-def in_lane(lane: int, count: int, _after: object = None) -> Iterable[int]:
+def _in_lane(lane: int, count: int, _after: object = None) -> Iterable[int]:
     """Returns the numbers below `count` that belong to one of the `LANES`."""
     return range(lane, count, LANES)
 

@@ -1,10 +1,11 @@
 """The steps that plan windows, read their bases, add their tracks and encode them."""
 
 import copy
+import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import apache_beam as beam
@@ -18,10 +19,11 @@ from genobeam.errors import InputError, Notes, quote, some
 from genobeam.inputs import genome
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile, changes_blamed, identify
-from genobeam.jobs import build, genome_source
-from genobeam.jobs.elements import PLAN_ROW, WindowMetadata
-from genobeam.jobs.targets import WindowBinner
-from genobeam.jobs.track_plan import make_grid, resolve_targets
+from genobeam.jobs import build
+from genobeam.jobs.choose_windows import select_windows
+from genobeam.jobs.elements import PLAN_ROW, SEQUENCES, WindowBinner, WindowMetadata, encode_one
+from genobeam.jobs.source import read_letters
+from genobeam.jobs.targets import make_grid, resolve_targets
 from genobeam.options.build import BuildConfig
 from genobeam.options.groups import BinOptions, FormatOptions
 from genobeam.records import batches
@@ -44,33 +46,32 @@ class HasMetadata(beam.PTransform):
 
 def metadata_of(collection: Any) -> WindowMetadata:
     """Returns what the transforms before a collection have said of its windows."""
-    known: dict[Any, WindowMetadata] = {}
 
+    @functools.cache
     def after(step: Any) -> WindowMetadata:
-        if step in known:
-            return known[step]
         branches = [after(given.producer) for given in step.inputs if given.producer is not None]
-        found = branches[0] if branches else WindowMetadata()
-        for name in (field.name for field in fields(WindowMetadata)):
-            if any(getattr(other, name) != getattr(found, name) for other in branches[1:]):
-                found = _merged(found, branches, name)
-        holder = step
-        while holder is not None and not isinstance(holder.transform, HasMetadata):
-            holder = holder.parent
-        known[step] = replace(found, **holder.transform.metadata) if holder else found
-        return known[step]
+        known = [branch for branch in branches if branch != WindowMetadata()]
+        found = functools.reduce(_merged, known) if known else WindowMetadata()
+        own = _enclosing(step, HasMetadata)
+        return replace(found, **own.transform.metadata) if own else found
 
     return after(collection.producer)
 
 
-def _merged(found: WindowMetadata, branches: list[WindowMetadata], name: str) -> WindowMetadata:
-    """Merges one field of several inputs' metadata, ignoring inputs that have none."""
-    values = [getattr(branch, name) for branch in branches if branch != WindowMetadata()]
-    if name == "plan":  # windows of the user's own may join the planned ones
-        values = [plan for plan in values if plan]
-    if any(value != values[0] for value in values):
-        raise InputError(f"Windows that differ in their {name} cannot go into one dataset.")
-    return replace(found, **{name: values[0]})
+def _merged(one: WindowMetadata, other: WindowMetadata) -> WindowMetadata:
+    """Merges the metadata of two collections. Unplanned windows may join planned ones."""
+    merged, other = (replace(a, plan=a.plan or b.plan) for a, b in ((one, other), (other, one)))
+    for name, value in vars(merged).items():
+        if value != getattr(other, name):
+            raise InputError(f"Windows that differ in their {name} cannot go into one dataset.")
+    return merged
+
+
+def _enclosing(step: Any, kind: type) -> Any:
+    """Returns the applied transform of this kind that a step of the graph is part of, or None."""
+    while step is not None and not isinstance(step.transform, kind):
+        step = step.parent
+    return step
 
 
 _NOT_OF_WINDOWS = (*FormatOptions.model_fields, "encoding", "features", "store_unmappable")
@@ -136,11 +137,8 @@ def planned_side_inputs(collection: Any) -> tuple[Any, Any]:
     """
     steps, seen = [collection.producer], set()
     while steps:
-        holder = step = steps.pop()
-        while holder is not None and not isinstance(holder.transform, PlanWindows):
-            holder = holder.parent
-        if holder is not None:
-            outputs = holder.transform._outputs
+        if planner := _enclosing(step := steps.pop(), PlanWindows):
+            outputs = planner.transform._outputs
             return AsSingleton(outputs.features), AsSingleton(outputs.selection)
         if step is not None and step not in seen:
             seen.add(step)
@@ -152,7 +150,7 @@ def _plan(_: None, job: build.BuildJob, earlier: Notes) -> Iterator[Any]:
     notes = copy.deepcopy(earlier)
     try:
         with cache.in_use(), changes_blamed(job.inputs.values()):
-            selection = build.plan_windows(job, notes)
+            selection = select_windows(job, *build.open_inputs(job, notes), None, notes)
     finally:
         notes.log()
     windows, rows = selection.windows, selection.windows.columns()
@@ -242,9 +240,9 @@ def _read(window: Any, fasta: InputFile, contigs: Contigs, are_variants: bool) -
         raise InputError(f"{chrom}:{start}-{end} on strand {quote(strand)} is not in {fasta.path}.")
     where = {"chrom": chrom, "start": start, "end": end, "strand": "-" if strand == "-" else "+"}
     count("windows_read")
-    placed, reader = {**window, **where}, genome.reader(fasta)
-    read = batches.of([placed if are_variants else where])
-    return placed | batches.first(genome_source.read_letters(reader, read))
+    placed = {**window, **where}
+    is_variant = are_variants and placed.keys() >= {"position", "ref", "alt"}
+    return placed | batches.first(read_letters(fasta, batches.of([placed]), is_variant))
 
 
 def _position(window: Any, name: str) -> int:
@@ -257,7 +255,7 @@ def _position(window: Any, name: str) -> int:
 def _encode(window: Any, encoding: str, earlier: str) -> Window:
     """Encodes a window's sequences, which are letters or arrays in the earlier encoding."""
     count("windows_encoded")
-    letters = {name: window[name] for name in genome_source.SEQUENCES if name in window}
+    letters = {name: window[name] for name in SEQUENCES if name in window}
     for name, stored in letters.items():
         if not isinstance(stored, bytes | str):
             length, codec = int(window["end"] - window["start"]), ENCODINGS[earlier]
@@ -268,7 +266,7 @@ def _encode(window: Any, encoding: str, earlier: str) -> Window:
                     f"The {name} of {place_of(window)} is neither letters nor {earlier}."
                 )
             letters[name] = codec.letters(typed, length)
-    return {**window, **genome_source.encode_one(letters, ENCODINGS[encoding])}
+    return {**window, **encode_one(letters, ENCODINGS[encoding])}
 
 
 _OPTIONS = (
@@ -358,10 +356,7 @@ class AddTargets(HasMetadata):
 
 def _has_targets(windows: Any) -> bool:
     """Says whether they come from `AddTargets`, with no step between to rename its `target`."""
-    step = windows.producer
-    while step is not None and not isinstance(step.transform, HasMetadata):
-        step = step.parent
-    if step is None:
+    if (step := _enclosing(windows.producer, HasMetadata)) is None:
         return False
     return isinstance(step.transform, AddTargets) or any(map(_has_targets, step.inputs))
 

@@ -17,7 +17,7 @@ from genobeam import storage
 from genobeam.dataset.output import Output
 from genobeam.dataset.versions import root_of
 from genobeam.errors import InputError
-from genobeam.jobs import parts, write
+from genobeam.jobs import write
 from genobeam.jobs.elements import (
     Features,
     Recorder,
@@ -28,8 +28,7 @@ from genobeam.jobs.elements import (
     refuse_loss,
     refuse_nulls,
 )
-from genobeam.jobs.launch import prepare_for_pipeline
-from genobeam.jobs.staging import StagedJob
+from genobeam.jobs.staging import StagedJob, prepare_for_pipeline
 from genobeam.options.groups import LeakageOptions
 from genobeam.records import example
 from genobeam.records.feature import Feature, check_names, conform, declare
@@ -149,7 +148,7 @@ class WriteDataset(beam.PTransform):
         super().__init__()
         self._config = WriteConfig(out=out, **options)
         self._features = check_names(features or {})
-        self._parts = Output(root_of(storage.absolute(out))).work(parts.FOLDER)
+        self._parts = Output(root_of(storage.absolute(out))).work("parts")
 
     def expand(self, windows: Any) -> Any:
         metadata = metadata_of(windows)
@@ -164,14 +163,7 @@ class WriteDataset(beam.PTransform):
             | "GatherParts" >> beam.combiners.ToList()
             | "Plan" >> beam.Map(_plan, config, metadata, selection)  # one StagedJob
         )
-        staged = beam.pvalue.AsSingleton(planned)
-        numbers = (
-            windows.pipeline
-            | "Lanes" >> beam.Create(range(stages.LANES), reshuffle=False)
-            | "NumberShards" >> beam.FlatMap(_numbers, staged)
-            | beam.Reshuffle()
-        )
-        return stages.finish_shards(numbers, staged) | "Tidy" >> beam.Map(_tidy, self._parts)
+        return stages.run_planned_job(planned) | "Tidy" >> beam.Map(_tidy, self._parts)
 
 
 class _WriteParts(beam.DoFn):
@@ -180,15 +172,15 @@ class _WriteParts(beam.DoFn):
         self._folder, self._recorder = folder, recorder
 
     def start_bundle(self) -> None:
-        self._writer: parts.PartWriter | None = None
+        self._writer: write.PartWriter | None = None
 
-    def process(self, window: Any, planned: Any) -> Iterator[parts.Part]:
-        self._writer = self._writer or parts.PartWriter(self._folder, self._recorder(planned))
+    def process(self, window: Any, planned: Any) -> Iterator[write.Part]:
+        self._writer = self._writer or write.PartWriter(self._folder, self._recorder(planned))
         self._writer.add(window)
         if self._writer.is_full:
             yield from self._writer.flush()
 
-    def finish_bundle(self) -> Iterator[parts.Part]:
+    def finish_bundle(self) -> Iterator[write.Part]:
         for part in self._writer.flush() if self._writer else ():
             yield GlobalWindows.windowed_value(part)
 
@@ -207,7 +199,7 @@ def _with_earlier_options(config: WriteConfig, metadata: WindowMetadata) -> Writ
 
 
 def _plan(
-    waiting: list[parts.Part], config: WriteConfig, metadata: WindowMetadata, planned: Any
+    waiting: list[write.Part], config: WriteConfig, metadata: WindowMetadata, planned: Any
 ) -> StagedJob:
     selection, notes = planned
     job = write.resolve(config, metadata, waiting, selection)
@@ -220,7 +212,3 @@ def _tidy(dataset: str, folder: str) -> str:
         with suppress(OSError):
             os.rmdir(storage.parent(folder))
     return dataset
-
-
-def _numbers(lane: int, staged: StagedJob) -> Iterable[int]:
-    return stages.in_lane(lane, staged.shards)

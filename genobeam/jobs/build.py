@@ -2,36 +2,34 @@
 
 import os
 import pickle
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from genobeam import storage, user_functions
-from genobeam.arrays import Columns
+from genobeam.arrays import Columns, Ints
 from genobeam.dataset import layout
 from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, Notes, quote
 from genobeam.inputs.columns import is_named_narrow_peak
-from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile, identify
 from genobeam.inputs.genome import Genome, open_genome, reader
-from genobeam.jobs.choose_windows import Selection, select_windows
-from genobeam.jobs.genome_source import Mask, Sequences, UserFeatures
-from genobeam.jobs.job import Job, identify_inputs, previous_version
-from genobeam.jobs.plan import Plan, Sample, SideFiles, check_record_size, make_plan, new_manifest
-from genobeam.jobs.source import FeatureSource, Source
-from genobeam.jobs.targets import Tracks
-from genobeam.jobs.track_plan import (
-    Targets,
-    make_grid,
-    resolve_targets,
-    sample_targets,
+from genobeam.jobs.choose_windows import select_windows
+from genobeam.jobs.plan import (
+    Job,
+    Plan,
+    SideFiles,
+    check_record_size,
+    identify_inputs,
+    make_plan,
+    new_manifest,
+    previous_version,
     spread,
-    warn_of_moved_tracks,
 )
+from genobeam.jobs.source import FeatureSource, Mask, Sample, Sequences, Source, UserFeatures
+from genobeam.jobs.targets import Targets, make_grid, resolve_targets, warn_of_moved_tracks
 from genobeam.options.build import BuildConfig
 from genobeam.records.feature import Feature, declare
 from genobeam.records.schema import Schema, StoredFeature
@@ -48,6 +46,19 @@ class BuildJob(Job[BuildConfig]):
     targets: Targets | None
     splits_from: StoredDataset | None
     """The dataset that --splits-from names, unless it names a file."""
+
+    def tell_of_finished(self, manifest: Manifest, notes: Notes) -> None:
+        """Says that new thresholds for near-copies were not applied, as they change no record."""
+        config, searched, length = self.config, manifest.homology, self.config.homology_length
+        if searched and searched.identity == config.homology_identity:
+            is_other = length not in (None, searched.length)
+        else:
+            is_other = bool(searched or length or config.is_set("homology_identity"))
+        if is_other and config.homology == "warn":
+            notes.tell(
+                "The dataset is finished, so it was not searched for near-copies at these "
+                "thresholds. To search it, write plan in place of build."
+            )
 
 
 def resolve(config: BuildConfig, notes: Notes) -> BuildJob:
@@ -75,61 +86,52 @@ def resolve(config: BuildConfig, notes: Notes) -> BuildJob:
 
 def plan(job: BuildJob, notes: Notes) -> Plan:
     """Checks a build's inputs against each other, and decides every record and shard."""
-    config, targets, previous = job.config, job.targets, previous_version(job.config)
-    check_record_size(sum(feature.size for feature in _arrays(job).values()))
-    genome = _open_genome(job, notes)
-    grid = _grid(config, genome.contigs, notes)
+    config, previous, made = job.config, previous_version(job.config), _made_features(job)
+    check_record_size(made)
+    genome, grid = open_inputs(job, notes)
     selection = select_windows(job, genome, grid, previous, notes)
     windows, rows = selection.windows, selection.windows.columns()
     if config.variable_length:
         rows["length"] = windows.end - windows.start
-    schema = _schema(job, rows, selection.mirrored)
+    schema = Schema(
+        record="SequenceExample" if config.variable_length else "Example",
+        length=None if config.variable_length else config.length,
+        crop=config.crop,
+        bin=config.bin if config.has_bins else None,
+        mirrored=selection.mirrored,
+        encoding=config.encoding,
+        features=_joined(made, column_features(rows)),
+    )
     side_files: SideFiles = {layout.DROPPED: windows.drops.table}
-
-    samples, tracks = [_sample_sequence(job.inputs["fasta"], rows, schema)], None
-    if targets and grid:
+    fields = selection.manifest_fields()
+    if targets := job.targets:
         targets.check(bool(windows.minus.any()), notes)
         if previous:
             targets = targets.following(previous.manifest.tracks, notes)
             warn_of_moved_tracks(previous.manifest.tracks, targets.table.tracks, notes)
         side_files[layout.TARGETS] = partial(iter, [targets.table.text()])
-        starts = windows.start + config.crop
-        tracks = Tracks(
-            "target", targets.bin_cache(grid, windows.contig, starts, config.scratch, notes)
-        )
-        samples.append(sample_targets(tracks.bins))
-    manifest = new_manifest(
-        job,
-        schema,
-        previous,
-        notes,
-        tracks=list(targets.table.tracks) if targets else [],
-        transform=config.transform if targets else None,
-        **selection.manifest_fields(),
-    )
-    source = _source(job, schema, tracks, grid)
+        fields |= {"tracks": list(targets.table.tracks), "transform": config.transform}
+    source = _source(job, schema, targets, grid, windows.contig, windows.start, notes)
+    samples = [_sample_sequence(job.inputs["fasta"], rows, schema)]
+    samples += [each.sample() for each in source.prepared]
+    manifest = new_manifest(job, schema, previous, notes, **fields)
     return make_plan(job, manifest, selection.tables(rows), source, side_files, samples)
-
-
-def plan_windows(job: BuildJob, notes: Notes) -> Selection:
-    """Selects the windows that `plan` would, for a pipeline that makes the records itself."""
-    genome = _open_genome(job, notes)
-    return select_windows(job, genome, _grid(job.config, genome.contigs, notes), None, notes)
 
 
 def source_of(job: BuildJob, manifest: Manifest, rows: Columns) -> Source:
     """Returns a source for the rows of a finished dataset. The user's table is not read again."""
-    notes = Notes()
-    contigs = _open_genome(job, notes).contigs
-    grid = _grid(job.config, contigs, notes, is_stored=True)
-    tracks = None
-    if job.targets and grid:
-        contig = np.array([contigs.find(name) for name in rows["chrom"].tolist()])
-        starts = rows["start"] + job.config.crop
-        tracks = Tracks(
-            "target", job.targets.bin_cache(grid, contig, starts, job.config.scratch, notes)
-        )
-    return _source(job, manifest.record_schema, tracks, grid)
+    genome, grid = open_inputs(job, notes := Notes(), is_stored=True)
+    contig = genome.contigs.numbers(rows["chrom"])
+    return _source(job, manifest.record_schema, job.targets, grid, contig, rows["start"], notes)
+
+
+def open_inputs(job: BuildJob, notes: Notes, is_stored: bool = False) -> tuple[Genome, Grid | None]:
+    """Opens a build's genome, and makes the grid of its bins if it has any."""
+    config, genome = job.config, open_genome(job.inputs["fasta"], notes, job.inputs.get("aliases"))
+    if not config.has_bins:
+        return genome, None
+    bins = config.span // config.bin
+    return genome, make_grid(config, genome.contigs, bins, config.bin, notes, is_stored)
 
 
 def column_features(rows: Columns) -> dict[str, StoredFeature]:
@@ -150,44 +152,30 @@ def _dataset_at(path: str) -> StoredDataset | None:
     return dataset
 
 
-def _open_genome(job: BuildJob, notes: Notes) -> Genome:
-    return open_genome(job.inputs["fasta"], notes, job.inputs.get("aliases"))
-
-
-def _grid(
-    config: BuildConfig, contigs: Contigs, notes: Notes, is_stored: bool = False
-) -> Grid | None:
-    if not config.has_bins:
-        return None
-    return make_grid(config, contigs, config.span // config.bin, config.bin, notes, is_stored)
-
-
-def _source(job: BuildJob, schema: Schema, tracks: Tracks | None, grid: Grid | None) -> Source:
-    config = job.config
-    sources: list[FeatureSource] = [Sequences(job.inputs["fasta"], schema)]
-    if tracks:
-        sources.append(tracks)
+def _source(
+    job: BuildJob,
+    schema: Schema,
+    targets: Targets | None,
+    grid: Grid | None,
+    contig: Ints,
+    start: Ints,
+    notes: Notes,
+) -> Source:
+    """Returns the source of the records whose windows start at these places."""
+    config, fasta = job.config, job.inputs["fasta"]
+    sources: list[FeatureSource] = [Sequences(fasta, schema)]
+    if grid and targets:
+        name, spans_start = schema.targets[0], start + config.crop
+        sources.append(targets.source(name, grid, contig, spans_start, config.scratch, notes))
     if grid and config.store_unmappable:
         sources.append(Mask("umap", grid, schema.crop))
     if config.features:
-        sources.append(UserFeatures(schema, _pickled(config.features)))
-    return Source(schema, sources)
+        makers = {name: _pickled(name, feature) for name, feature in config.features.items()}
+        sources.append(UserFeatures(schema, makers))
+    return Source(schema, sources, [fasta])
 
 
-def _schema(job: BuildJob, rows: Columns, mirrored: bool) -> Schema:
-    config = job.config
-    return Schema(
-        record="SequenceExample" if config.variable_length else "Example",
-        length=None if config.variable_length else config.length,
-        crop=config.crop,
-        bin=config.bin if config.has_bins else None,
-        mirrored=mirrored,
-        encoding=config.encoding,
-        features=_joined(_arrays(job), column_features(rows)),
-    )
-
-
-def _arrays(job: BuildJob) -> dict[str, StoredFeature]:
+def _made_features(job: BuildJob) -> dict[str, StoredFeature]:
     """Returns the features that are made, as against planned."""
     config = job.config
     length, bins = None if config.variable_length else config.length, config.span // config.bin
@@ -221,15 +209,11 @@ def _sample_sequence(fasta: InputFile, rows: Columns, schema: Schema) -> Sample:
     return schema.codec.size(length) * len(schema.sequences), pieces
 
 
-def _pickled(features: Mapping[str, Feature]) -> dict[str, bytes]:
-    """Pickles each feature's function."""
-    pickles = {}
-    for name, feature in features.items():
-        try:
-            pickles[name] = user_functions.pack(feature.make)
-        except (TypeError, pickle.PicklingError) as error:
-            raise InputError(
-                f"The function of the feature {quote(name)} cannot be sent to workers: {error}. "
-                "Open files and connections inside the function."
-            ) from None
-    return pickles
+def _pickled(name: str, feature: Feature) -> bytes:
+    try:
+        return user_functions.pack(feature.make)
+    except (TypeError, pickle.PicklingError) as error:
+        raise InputError(
+            f"The function of the feature {quote(name)} cannot be sent to workers: {error}. "
+            "Open files and connections inside the function."
+        ) from None

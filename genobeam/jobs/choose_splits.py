@@ -1,29 +1,32 @@
 """Gives a build's windows their splits: the user's, the previous version's, or new ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from genobeam.arrays import TEXT, Bools, Columns, Ints
+from genobeam.arrays import TEXT, Bools, Columns
 from genobeam.dataset import plan_file
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, Notes, counted, some
 from genobeam.inputs.chains import read_alignment
 from genobeam.inputs.contigs import Contigs, is_mitochondrion
 from genobeam.inputs.files import InputFile
-from genobeam.inputs.genome import reader
+from genobeam.inputs.genome import Genome, reader
 from genobeam.inputs.regions import Regions, read_regions
 from genobeam.inputs.text import TextFile
 from genobeam.intervals import Spans
-from genobeam.jobs.track_plan import spread
+from genobeam.jobs.plan import spread
+from genobeam.jobs.selection import search
 from genobeam.options.build import DEFAULT_SHARE, BuildConfig
 from genobeam.options.kinds import flag
 from genobeam.records.batches import concatenate
 from genobeam.records.encodings import reverse_complement
 from genobeam.windows import split_map, splits
+from genobeam.windows.homology.audit import Audit
+from genobeam.windows.negatives import nearest_splits
 from genobeam.windows.split_map import SplitMap
 from genobeam.windows.splits import Wanted, hold_out
 from genobeam.windows.windows import Windows
@@ -36,9 +39,6 @@ _SAMPLED_BASES = 10_000
 _SAME_GENOME = 0.9
 """The identity of a dataset's bases with the FASTA's, above which its coordinates hold here."""
 _NEW_SERIES = "To start a new series, with new splits, give --out another folder."
-
-Links = Callable[[Windows], tuple[Ints, Ints] | None]
-"""Gives the pairs of windows to keep in one split, if any."""
 
 
 @dataclass(frozen=True)
@@ -54,32 +54,36 @@ class SplitRule:
     """Puts windows in the splits of their regions, if regions gave the splits."""
     is_dealt: bool = False
     """Whether genobeam chose where every split lies."""
+    found: Audit | None = None
+    """The near-copies among the windows, if the splits were to keep them together."""
 
-    def by_region(self, windows: Windows) -> Windows | None:
-        """Puts further windows in the splits of their regions, if regions gave the splits."""
-        if self.place is None:
-            return None
-        try:
-            return self.place(windows, Notes())
-        except InputError:  # none of them lies in a split
-            return windows.take(np.zeros(len(windows), bool))
+    def place_further(self, further: Windows, placed: Windows) -> Windows:
+        """Puts further windows in the splits of their regions, or else of the nearest placed ones.
+
+        It leaves out those that lie in no split, or that the previous version had in another.
+        """
+        names, previous = placed.split_names, self.previous
+        if self.place and len(further):
+            try:
+                further = self.place(further, Notes())
+            except InputError:  # none of them lies in a split
+                further = further.take(np.zeros(len(further), bool))
+            numbers = [names.index(name) if name in names else -1 for name in further.split_names]
+            split = np.array(numbers, np.int64)[further.split]
+        else:
+            split = nearest_splits(further, placed)
+            if previous and {*previous.manifest.splits} == {*names}:
+                for number, name in enumerate(names):
+                    elsewhere = _bases_of(previous, set(names) - {name}, further.contigs)
+                    split[(split == number) & elsewhere.overlaps(*further.on_axis())] = -1
+        return replace(further, split=split.astype(np.int16), split_names=names).take(split >= 0)
 
     def were_stored(self, windows: Windows) -> Bools:
         """Says whether each window shares a base with one of the version whose splits it keeps."""
         if self.previous is None or self.wanted is None or self.inherited is None:
             return np.zeros(len(windows), bool)
-        stored = _bases_of(self.previous, list(self.previous.manifest.splits), windows.contigs)
+        stored = _bases_of(self.previous, self.previous.manifest.splits, windows.contigs)
         return stored.overlaps(*windows.on_axis())
-
-    def would_move(self, windows: Windows) -> Bools:
-        """Says whether the previous version stored any of each window's bases in another split."""
-        moves, spans = np.zeros(len(windows), bool), windows.on_axis()
-        if (previous := self.previous) and {*previous.manifest.splits} == {*windows.split_names}:
-            for number, name in enumerate(windows.split_names):
-                others = [other for other in previous.manifest.splits if other != name]
-                elsewhere = _bases_of(previous, others, windows.contigs)
-                moves |= (windows.split == number) & elsewhere.overlaps(*spans)
-        return moves
 
     def regions(self, windows: Windows, seed: int) -> Columns:
         """Returns the splits of the final windows, as regions that cover the genome."""
@@ -89,7 +93,7 @@ class SplitRule:
 
 
 def assign_splits(
-    windows: Windows, job: "BuildJob", previous: StoredDataset | None, links: Links, notes: Notes
+    windows: Windows, job: "BuildJob", genome: Genome, previous: StoredDataset | None, notes: Notes
 ) -> tuple[Windows, SplitRule]:
     """Puts every window into a split. The rows of a table may have theirs already."""
     rule = SplitRule(previous if previous and previous.coordinates else None)
@@ -98,7 +102,7 @@ def assign_splits(
     elif windows.split_names:
         windows = _as_given(windows, job.config)
     else:
-        windows, rule = _from_options(windows, job, rule, links, notes)
+        windows, rule = _from_options(windows, job, genome, rule, notes)
     for name, count in windows.counts().items():
         if not count:
             raise InputError(
@@ -164,10 +168,10 @@ def _as_given(windows: Windows, config: BuildConfig) -> Windows:
 
 
 def _from_options(
-    windows: Windows, job: "BuildJob", rule: SplitRule, links: Links, notes: Notes
+    windows: Windows, job: "BuildJob", genome: Genome, rule: SplitRule, notes: Notes
 ) -> tuple[Windows, SplitRule]:
     """Makes the splits that --valid, --test and --folds ask for, or keeps the previous ones."""
-    config = job.config
+    config, previous, groups = job.config, rule.previous, job.config.homology == "group"
     wanted = _wanted(config, windows.contigs, notes)
     rule = replace(rule, wanted=wanted, is_dealt=not any(_named(config)))
     has_shares = sum(isinstance(each, float) for each in wanted.values()) > 1
@@ -178,20 +182,36 @@ def _from_options(
             f"published {config.preset} model was trained on parts of every one of them. To "
             "fine-tune it, hold out its own folds with --splits-from.",
         )
-    if rule.previous is not None:
-        _check_asks_the_same(config, rule.previous, list(wanted))
-        if len(wanted) > 1:
-            return _as_before(windows, job, rule, links, notes)
-    linked = links(windows) if has_shares else None
-    return splits.assign(windows, wanted, config.seed, not config.tiles, notes, linked), rule
+    if previous:
+        _check_asks_the_same(config, previous, list(wanted))
+    if previous is None or len(wanted) == 1:
+        found = search(windows, genome, config, "group") if groups and has_shares else None
+        links = found.links(windows) if found else None
+        windows = splits.assign(windows, wanted, config.seed, not config.tiles, notes, links)
+        return windows, replace(rule, found=found)
+
+    earlier = _earlier_regions(previous, windows.contigs, job.inputs["fasta"])
+    notes.tell(f"Keeping the splits of the previous version, {previous.folder}.")
+    length = int(np.mean(windows.end - windows.start))
+    inherited = SplitMap.of(earlier, windows.contigs).covering(length, wanted, config.seed)
+
+    def place(given: Windows, notes: Notes) -> Windows:
+        return split_map.by_position(given, inherited, "The previous version", notes)
+
+    windows = place(windows, notes)
+    if lost := [name for name in wanted if name not in windows.split_names]:
+        raise InputError(f"No window lies where {previous.folder} has {lost[0]}. {_NEW_SERIES}")
+    found = search(windows, genome, config, "group") if groups and rule.is_dealt else None
+    rule = replace(rule, inherited=inherited, place=place, found=found)
+    if found:
+        links, is_new = found.links(windows), inherited.place(windows)[1] == 0
+        windows = split_map.with_their_copies(windows, links, is_new, rule.were_stored(windows))
+    return windows, rule
 
 
-def _as_before(
-    windows: Windows, job: "BuildJob", rule: SplitRule, links: Links, notes: Notes
-) -> tuple[Windows, SplitRule]:
-    """Gives the windows the splits of the previous version's regions."""
-    assert rule.previous is not None
-    previous, contigs, earlier = rule.previous, windows.contigs, _regions_of(rule.previous)
+def _earlier_regions(previous: StoredDataset, contigs: Contigs, fasta: InputFile) -> Regions:
+    """Returns the previous version's splits as regions, unless it is of another genome."""
+    earlier = _regions_of(previous)
     if (contigs.numbers(earlier.chrom) < 0).all():
         raise InputError(
             f"The FASTA has no contig of {previous.folder} ({some([*earlier.lengths])}), so "
@@ -199,25 +219,12 @@ def _as_before(
             f"--aliases. {_NEW_SERIES}"
         )
     clash = split_map.other_length(earlier.lengths, contigs)
-    if clash := clash or _other_bases(previous, contigs, job.inputs["fasta"]):
+    if clash := clash or _other_bases(previous, contigs, fasta):
         raise InputError(
             f"The FASTA is another assembly than that of {previous.folder}: {clash}. This "
             f"version cannot keep that one's splits. {_NEW_SERIES}"
         )
-    notes.tell(f"Keeping the splits of the previous version, {previous.folder}.")
-    length = int(np.mean(windows.end - windows.start))
-    inherited = SplitMap.of(earlier, contigs).covering(length, rule.wanted, job.config.seed)
-
-    def place(given: Windows, notes: Notes) -> Windows:
-        return split_map.by_position(given, inherited, "The previous version", notes)
-
-    windows, rule = place(windows, notes), replace(rule, inherited=inherited, place=place)
-    if lost := [name for name in rule.wanted or () if name not in windows.split_names]:
-        raise InputError(f"No window lies where {previous.folder} has {lost[0]}. {_NEW_SERIES}")
-    if rule.is_dealt and (linked := links(windows)) is not None:
-        is_new = inherited.place(windows)[1] == 0
-        windows = split_map.with_their_copies(windows, linked, is_new, rule.were_stored(windows))
-    return windows, rule
+    return earlier
 
 
 def _wanted(config: BuildConfig, contigs: Contigs, notes: Notes) -> Wanted:
@@ -277,13 +284,10 @@ def _check_asks_the_same(config: BuildConfig, previous: StoredDataset, names: li
 
 def _warn_of_moves(windows: Windows, previous: StoredDataset, notes: Notes) -> None:
     """Warns where the user's splits hold out bases that the previous version trained on."""
-    manifest = previous.manifest
-    parts = [name for name in manifest.folds.get("train", ["train"]) if name in manifest.splits]
-    trained = _bases_of(previous, parts, windows.contigs)
-    is_training = windows.training_splits()[windows.split]
-    was_trained_on = trained.overlaps(*windows.on_axis()) & ~is_training
+    trained = _bases_of(previous, previous.manifest.folds.get("train", ["train"]), windows.contigs)
+    is_training, (starts, ends) = windows.training_splits()[windows.split], windows.on_axis()
+    was_trained_on = trained.overlaps(starts, ends) & ~is_training
     # An overlap that this version has too is --leakage's to drop or to report.
-    starts, ends = windows.on_axis()
     was_trained_on &= ~Spans.union(starts[is_training], ends[is_training]).overlaps(starts, ends)
     if count := int(was_trained_on.sum()):
         notes.warn(
@@ -293,7 +297,7 @@ def _warn_of_moves(windows: Windows, previous: StoredDataset, notes: Notes) -> N
         )
 
 
-def _bases_of(dataset: StoredDataset, names: list[str], contigs: Contigs) -> Spans:
+def _bases_of(dataset: StoredDataset, names: Collection[str], contigs: Contigs) -> Spans:
     """Returns the bases that some splits of a dataset store."""
     rows, splits = dataset.coordinates, dataset.manifest.splits
     contig = contigs.numbers(rows["chrom"])

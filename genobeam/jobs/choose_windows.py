@@ -1,16 +1,14 @@
-"""Chooses a build's windows, their labels, their splits and their order."""
+"""Chooses a build's windows, their labels, their negatives and their order."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from genobeam import limits
 from genobeam.arrays import TEXT, Array, Bools, Columns
-from genobeam.dataset.plan_file import PlanTables
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, Notes, counted, quote, some
-from genobeam.inputs import bed
 from genobeam.inputs.bad_rows import PAST_END
 from genobeam.inputs.bed_layout import ColumnOptions
 from genobeam.inputs.contigs import Contigs
@@ -22,60 +20,26 @@ from genobeam.inputs.rows import read_rows
 from genobeam.inputs.text import TextFile
 from genobeam.inputs.vcf import read_variants
 from genobeam.intervals import Spans
-from genobeam.jobs.choose_negatives import with_negatives
-from genobeam.jobs.choose_splits import assign_splits
-from genobeam.jobs.leakage import Separator
+from genobeam.jobs.choose_splits import SplitRule, assign_splits
+from genobeam.jobs.selection import Selection, separate
+from genobeam.jobs.targets import spans_in
 from genobeam.options.build import BuildConfig
+from genobeam.records.batches import concatenate
 from genobeam.tracks.binning import Grid
 from genobeam.tracks.discovery import measured_contigs
-from genobeam.windows import placing
-from genobeam.windows.homology import audit
-from genobeam.windows.leakage import Leak
+from genobeam.windows import negatives, placing
 from genobeam.windows.placing import from_variants
-from genobeam.windows.windows import Windows, in_record_order
+from genobeam.windows.windows import Origin, Windows, in_record_order
 
 if TYPE_CHECKING:
     from genobeam.jobs.build import BuildJob
 
 
-_NO_SPLITS = "split=none"
-
-
-@dataclass(frozen=True)
-class Selection:
-    """A build's windows in their splits and in record order, and what was learned of them."""
-
-    windows: Windows
-    shuffled: bool
-    regions: Columns
-    """The splits, as regions that cover the genome."""
-    classes: dict[str, list[str]]
-    label_names: list[str]
-    leaks: list[Leak]
-    near_copies: audit.NearCopies | None
-    pairs: Columns
-    """The near-copies in two splits, if there was a search."""
-    mirrored: bool
-    """Whether a window's centre has the same index on both strands."""
-
-    def manifest_fields(self) -> dict[str, Any]:
-        """Returns what the manifest says of the windows."""
-        return {
-            "splits": self.windows.counts(),
-            "folds": self.windows.folds,
-            "shuffled": self.shuffled,
-            "classes": self.classes,
-            "label_names": self.label_names,
-            "contigs": self.windows.contig_lengths(),
-            "dropped": self.windows.drops.counts(),
-            "bad_rows": len(self.windows.drops.bad_rows),
-            "leakage": self.leaks,
-            "homology": self.near_copies,
-        }
-
-    def tables(self, rows: Columns) -> PlanTables:
-        """Returns the plan's tables, given the windows' planned features."""
-        return PlanTables(rows, self.windows.drops.columns(), self.regions, self.pairs)
+BACKGROUND = "background"
+"""The name and the class of a negative."""
+_CLOSE_GC = 2
+"""The percentage points of GC within which a negative is close to its row."""
+_WELL_MATCHED = 0.9
 
 
 def select_windows(
@@ -87,21 +51,12 @@ def select_windows(
 ) -> Selection:
     """Places, filters, splits and orders a build's windows, and keeps the splits apart.
 
-    Args:
-        job: The build.
-        genome: Its FASTA.
-        grid: Its bins, if it has any.
-        previous: The version whose splits are to be kept, if any.
-        notes: Hears what was dropped, and why.
+    `grid` has the build's bins, if it has any. `previous` is the version whose splits it keeps.
     """
     config, contigs = job.config, genome.contigs
     measured = measured_contigs(job.targets.tracks, contigs) if job.targets else None
     chosen, unmeasured = _chosen_contigs(config, contigs, measured, notes)
-    gaps, labels, mirrored = Spans.union(), None, True
-    if config.gaps:
-        gaps = bed.read_spans(
-            config.gaps, contigs, notes, config.skip_bad_rows, encoding=config.text_encoding
-        )
+    gaps, labels, mirrored = spans_in(config.gaps, config, contigs, notes), None, True
     if config.tiles:
         stride = config.stride or config.span
         windows = placing.tile(
@@ -116,25 +71,29 @@ def select_windows(
     if config.variants and (config.valid, config.test, config.folds) == (None, None, None):
         windows = replace(windows, split_names=("test",))
     shuffled = bool(config.negatives) or not windows.split_names
-    separator = Separator(config, genome, notes)
-    windows, rule = assign_splits(windows, job, previous, separator.links, notes)
+    windows, rule = assign_splits(windows, job, genome, previous, notes)
     if config.intervals:
         placing.warn_of_repeats(windows, config.intervals, notes)
     if config.negatives:
-        windows = with_negatives(windows, labels, chosen, gaps, rule, config, genome, grid, notes)
-        separator = Separator(config, genome, notes)  # any search so far has seen only the rows
+        free = _free_bases(windows, chosen, gaps, config, genome, notes)
+        found = _negatives(windows, free, rule, config, genome, grid, notes)
+        features = _negatives_features(windows, len(found), labels, config, notes)
+        windows = _with_negatives(windows, found, features)
     windows = in_record_order(windows, config.seed, shuffled)
 
-    # A new window gives way to one of the previous version, and a negative to a row.
-    seniority = 2 * rule.were_stored(windows) + windows.features.get("is_peak", 0)
-    windows, leaks, near_copies, pairs = separator.separate(
-        windows, config.crop, rule.is_dealt, seniority
-    )
     classes, names = (labels.classes, labels.names) if labels else ({}, [])
-    regions = rule.regions(windows, config.seed)
-    return Selection(
-        windows, shuffled, regions, classes, names, leaks, near_copies, pairs, mirrored
+    selection = separate(
+        Selection(windows, shuffled, mirrored, classes, names),
+        config.crop,
+        genome,
+        config,
+        notes,
+        found=None if config.negatives else rule.found,  # that search saw only the rows
+        is_dealt=rule.is_dealt,
+        # A new window gives way to one of the previous version, and a negative to a row.
+        seniority=2 * rule.were_stored(windows) + windows.features.get("is_peak", 0),
     )
+    return replace(selection, regions=rule.regions(selection.windows, config.seed))
 
 
 def _chosen_contigs(
@@ -152,18 +111,18 @@ def _chosen_contigs(
         return chosen, np.zeros_like(chosen)
     unmeasured = chosen & ~measured & ~choice.named
     way_out = "To keep them with targets of 0, name every contig to use in --contigs."
-    for which, is_fatal in ((unmeasured & held_out, True), (unmeasured, False)):
-        listed = [contigs.names[number] for number in np.flatnonzero(which).tolist()]
-        if listed and (is_fatal or len(listed) == chosen.sum()):
-            raise InputError(
-                f"No track has {some(listed)}, so windows there would have false targets. "
-                f"Check the tracks, or choose other contigs. {way_out}"
-            )
-        if listed and config.tiles:
-            notes.tell(
-                f"Left out {counted(len(listed), 'contig')} that no track has "
-                f"({some(listed, 3)}). {way_out}"
-            )
+    fatal = unmeasured & held_out
+    listed = [contigs.names[at] for at in np.flatnonzero(fatal if fatal.any() else unmeasured)]
+    if fatal.any() or 0 < len(listed) == chosen.sum():
+        raise InputError(
+            f"No track has {some(listed)}, so windows there would have false targets. "
+            f"Check the tracks, or choose other contigs. {way_out}"
+        )
+    if listed and config.tiles:
+        notes.tell(
+            f"Left out {counted(len(listed), 'contig')} that no track has ({some(listed, 3)}). "
+            f"{way_out}"
+        )
     return chosen, unmeasured
 
 
@@ -198,9 +157,7 @@ def _filtered(windows: Windows, config: BuildConfig, genome: Genome, grid: Grid 
         windows = windows.drop(unknown == sizes, "no known base")
     else:
         windows = windows.drop(unknown / np.maximum(sizes, 1) > most, "unknown bases")
-    if config.unmappable and grid is not None:
-        shares = grid.unmappable_shares(windows.contig, windows.start + config.crop)
-        windows = windows.drop(shares >= config.unmappable_max, "unmappable")
+    windows = windows.drop(_are_unmappable(windows, config, grid), "unmappable")
     if not len(windows):
         counts = windows.drops.counts()
         reasons = ", ".join(f"{count:,} for {quote(why)}" for why, count in counts.items())
@@ -209,6 +166,13 @@ def _filtered(windows: Windows, config: BuildConfig, genome: Genome, grid: Grid 
             "--max-n, --edge, --contigs, --gaps or --unmappable-max."
         )
     return windows
+
+
+def _are_unmappable(windows: Windows, config: BuildConfig, grid: Grid | None) -> Bools:
+    if not config.unmappable or grid is None:
+        return np.zeros(len(windows), bool)
+    shares = grid.unmappable_shares(windows.contig, windows.start + config.crop)
+    return shares >= config.unmappable_max
 
 
 def _from_intervals(
@@ -225,9 +189,8 @@ def _from_intervals(
         where=config.where,
         skip_bad_rows=config.skip_bad_rows,
     )
-    found = read_rows(
-        TextFile(str(config.intervals), config.text_encoding, notes), contigs, notes, options
-    )
+    file = TextFile(str(config.intervals), config.text_encoding, notes)
+    found = read_rows(file, contigs, notes, options)
     length = None if config.variable_length else config.length
     mirrored = config.mirror_strands or found.are_genes or config.anchor is not None
     windows = placing.from_rows(found, contigs, length, mirrored)
@@ -235,7 +198,7 @@ def _from_intervals(
         sizes = contigs.lengths[found.contig]
         windows = windows.drop(found.anchor >= sizes if length else found.end > sizes, PAST_END)
     if config.label_table:
-        windows, labels = _joined(windows, config.label_table, config, notes)
+        windows, labels = _join_labels(windows, config.label_table, config, notes)
     else:
         labels = read_labels(found, notes, config.label_type)
     if labels:
@@ -244,7 +207,7 @@ def _from_intervals(
     return windows, labels, mirrored
 
 
-def _joined(
+def _join_labels(
     windows: Windows, path: str, config: BuildConfig, notes: Notes
 ) -> tuple[Windows, Labels | None]:
     """Joins the labels, and any splits, of --label-table to the windows by name."""
@@ -254,10 +217,9 @@ def _joined(
             "with --columns name=NUMBER."
         )
     names = windows.features["name"].tolist()
-    with_splits = _NO_SPLITS not in config.columns
+    with_splits = "split=none" not in config.columns
     joined = join_labels(path, names, config.label_column, config.text_encoding, notes, with_splits)
-    has_own_splits = bool(windows.split_names)
-    if has_own_splits and joined.splits is not None:
+    if windows.split_names and joined.splits is not None:
         _check_splits_agree(windows.take(joined.is_matched), joined, joined.splits, config)
     elif joined.splits is not None:  # a row that the table lacks has no split, so cannot be kept
         windows = placing.with_splits(windows.drop(~joined.is_matched, "no label"), joined.splits)
@@ -267,9 +229,8 @@ def _joined(
     if not joined.is_matched.all():
         notes.tell("Rows with no labels are dropped. To keep them with a mask, add --keep-missing.")
     joined.check_has_no_gaps()
-    return windows.drop(~joined.is_matched, "no label"), read_labels(
-        joined, notes, config.label_type
-    )
+    windows = windows.drop(~joined.is_matched, "no label")
+    return windows, read_labels(joined, notes, config.label_type)
 
 
 def _check_splits_agree(
@@ -283,3 +244,131 @@ def _check_splits_agree(
             f"{splits[at]}, but {config.intervals} puts it in {own[at]} "
             f"({counted(len(differing), 'such row')}). Remove one of the two columns of splits."
         )
+
+
+def _free_bases(
+    rows: Windows, chosen: Bools, gaps: Spans, config: BuildConfig, genome: Genome, notes: Notes
+) -> Spans:
+    """Returns the known bases of the rows' contigs that no row, gap or blacklist covers."""
+    contigs, origin = rows.contigs, rows.drops.origin
+    ends = np.maximum(origin.end, origin.start + 1)
+    barred = [Spans.union(*contigs.on_axis(origin.contig, origin.start, ends)), gaps]
+    barred += [Spans.union(*rows.on_axis(config.crop)), genome.unknown]
+    barred.append(spans_in(config.blacklist, config, contigs, notes))
+    used = chosen & np.isin(np.arange(len(chosen)), rows.contig)
+    return contigs.spans(used).without(Spans.joined(barred))
+
+
+def _negatives(
+    rows: Windows,
+    free: Spans,
+    rule: SplitRule,
+    config: BuildConfig,
+    genome: Genome,
+    grid: Grid | None,
+    notes: Notes,
+) -> Windows:
+    """Returns windows in the `free` bases that match the rows' GC content, in their splits."""
+    ratio = config.negatives or 0.0
+    wanted = np.rint(ratio * np.array(list(rows.counts().values()))).astype(np.int64)
+    if len(rows) + wanted.sum() > limits.WINDOWS:
+        raise InputError(
+            f"--negatives {ratio:g} would pass the limit of {limits.WINDOWS:,} windows."
+        )
+    found = negatives.candidates(rows.contigs, free, config.length, wanted.sum(), config.seed)
+    found = rule.place_further(found.take(~_are_unmappable(found, config, grid)), rows)
+    found = found.take(~negatives.touches_another_split(found, rows))
+    gc = negatives.gc_shares(genome, *map(np.append, rows.on_axis(), found.on_axis()))
+    rows_gc, found_gc = gc[: len(rows)], gc[len(rows) :]
+    matched = negatives.match(found, found_gc, rows, rows_gc, ratio, config.seed)
+    found, found_gc = found.take(matched.chosen), found_gc[matched.chosen]
+    if wanted.sum() and not len(found):
+        raise InputError(
+            f"--negatives found no stretch of {config.length:,} bp that is clear of "
+            "rows' windows, gaps, blacklisted and unknown bases, on a contig that has rows. "
+            "Use a shorter --length, or fewer rows."
+        )
+    if not len(found):
+        raise InputError(f"--negatives {ratio:g} gives no window for so few rows.")
+
+    close = float(np.mean(matched.distances <= _CLOSE_GC))
+    quality = (
+        f"{close:.1%} are within {_CLOSE_GC} percentage points of their row's GC content, and the "
+        f"mean GC is {found_gc.mean():.1%} against the rows' {rows_gc.mean():.1%}"
+    )
+    notes.record(str(config.intervals), negatives=f"{len(found):,}; {quality}")
+    counts = zip(found.counts().items(), wanted.tolist(), strict=True)
+    if short := [f"{name} has {n:,} of {want:,}" for (name, n), want in counts if n < want]:
+        notes.warn(
+            "few-negatives",
+            f"There is too little free sequence for --negatives {ratio:g}: "
+            f"{some(short, 8)}. Of the {counted(len(found), 'negative')}, {quality}.",
+        )
+    elif close < _WELL_MATCHED:
+        notes.warn(
+            "negatives-gc",
+            f"The free sequence has too few windows with the rows' GC. Of the negatives, "
+            f"{quality}. Fewer --negatives would match better.",
+        )
+    return found
+
+
+def _negatives_features(
+    rows: Windows, count: int, labels: Labels | None, config: BuildConfig, notes: Notes
+) -> Columns:
+    """Returns the negatives' names and labels. A column of classes gains `background`."""
+    features = {
+        name: np.zeros((count, *column.shape[1:]), column.dtype)
+        for name, column in rows.features.items()
+    }
+    if "name" in features:
+        features["name"] = np.full(count, BACKGROUND, TEXT)
+    if labels is None:
+        return features
+    if config.label_type == "auto":
+        _check_zero_is_no_class(rows.features["label"].reshape(len(rows), -1), labels)
+    values = features["label"].reshape(count, len(labels.names))
+    for at, name in enumerate(labels.names):
+        if classes := labels.classes.get(name):
+            if BACKGROUND not in classes:
+                classes.append(BACKGROUND)
+            values[:, at] = classes.index(BACKGROUND)
+    masked = ", masked as missing" if "label_mask" in features else ""
+    notes.tell(f"A negative's label is 0, or the class {BACKGROUND}{masked}.")
+    return features
+
+
+def _check_zero_is_no_class(values: Array, labels: Labels) -> None:
+    """Refuses whole numbers that may name classes, if 0 is among them.
+
+    Several columns of 0 and 1 are tasks, in each of which a negative is rightly 0.
+    """
+    if values.shape[1] > 1 and np.isin(values, (0, 1)).all():
+        return
+    for name, column in zip(labels.names, values.T, strict=True):
+        if name not in labels.classes and (column == 0).any() and not (column % 1).any():
+            raise InputError(
+                f"The label {quote(name)} has whole numbers, and 0 is among them. If they name "
+                "classes, use --label-type class, which gives the negatives a class of their "
+                "own. If 0 means no signal, use --label-type number."
+            )
+
+
+def _with_negatives(rows: Windows, found: Windows, features: Columns) -> Windows:
+    """Appends the negatives to the rows. In the account of origins they are on no line."""
+    old, count = rows.drops.origin, len(found)
+    assert old.line is not None
+    origin = Origin(
+        np.append(old.contig, found.contig),
+        np.append(old.start, found.start),
+        np.append(old.end, found.end),
+        np.append(old.line, np.zeros(count, np.int64)),
+    )
+    found = replace(found, origin=len(old.start) + np.arange(count))
+    arrays = ("contig", "start", "end", "minus", "origin", "split")
+    both: dict[str, Any] = {
+        name: np.append(getattr(rows, name), getattr(found, name)) for name in arrays
+    }
+    is_peak = {"is_peak": np.repeat([1, 0], [len(rows), count])}
+    features = concatenate([rows.features, features]) | is_peak
+    return replace(rows, features=features, drops=replace(rows.drops, origin=origin), **both)

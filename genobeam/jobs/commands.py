@@ -7,8 +7,7 @@ from genobeam.arrays import Columns
 from genobeam.dataset.manifest import Manifest
 from genobeam.errors import Notes
 from genobeam.jobs import build, convert
-from genobeam.jobs.job import Job
-from genobeam.jobs.plan import Plan
+from genobeam.jobs.plan import Job, Plan
 from genobeam.jobs.source import Source
 from genobeam.options.build import BuildConfig
 from genobeam.options.convert import ConvertConfig

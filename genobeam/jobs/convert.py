@@ -1,7 +1,8 @@
 """Resolves and plans `convert`, which makes a new dataset from an existing one."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any
@@ -16,33 +17,42 @@ from genobeam.errors import InputError, Notes, quote, some
 from genobeam.inputs.contigs import Contigs, with_aliases
 from genobeam.inputs.genome import Genome, open_genome
 from genobeam.jobs import derived
-from genobeam.jobs.job import identify_inputs, previous_version
-from genobeam.jobs.leakage import Separated, Separator
-from genobeam.jobs.plan import Plan, Sample, SideFiles, make_plan, new_manifest
-from genobeam.jobs.source import FeatureSource, Shard, Source
-from genobeam.jobs.stored_sources import ComparedSequences, Copied, Originals
-from genobeam.jobs.targets import Tracks
-from genobeam.jobs.track_plan import (
+from genobeam.jobs.derived import Originals, check_carried
+from genobeam.jobs.plan import (
+    Plan,
+    SideFiles,
+    identify_inputs,
+    make_plan,
+    new_manifest,
+    previous_version,
+)
+from genobeam.jobs.selection import Selection, separate
+from genobeam.jobs.source import FeatureSource, Sample, Sequences, Shard, Source
+from genobeam.jobs.targets import (
     Targets,
     make_grid,
     resolve_targets,
-    sample_targets,
     warn_of_moved_tracks,
     with_clip_rule,
 )
 from genobeam.options.convert import ConvertConfig
 from genobeam.options.kinds import flag
 from genobeam.records import batches
-from genobeam.records.batches import concatenate
-from genobeam.records.schema import Schema, StoredFeature
+from genobeam.records.batches import Batch, concatenate
+from genobeam.records.encodings import ENCODINGS, UNKNOWN_CODE
+from genobeam.records.schema import Record, Schema, StoredFeature
 from genobeam.tracks.discovery import measured_contigs
 from genobeam.tracks.spec import DEFAULT_TRANSFORM, TrackSpec
 from genobeam.tracks.table import TargetsTable, in_order_of, read_targets, track_positions
+from genobeam.validation import plain_sequence
+from genobeam.validation.checks import Check, Mismatch
 from genobeam.windows import leakage
 from genobeam.windows.windows import Drops, Origin, Windows
 
 _VALUE_OPTIONS = ("decimals", "interpolate", "bit_compatible", "unmappable_clip")
 _TRIED = 3
+_GAPS, _BASES_A_GAP = 8, 4096
+"""An assembly's gaps are few. A hard-masked FASTA has a run of N every kilobase or so."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +81,8 @@ def resolve(config: ConvertConfig, notes: Notes) -> ConvertJob:
     if config.targets:
         transform = transform or settings.get("transform", DEFAULT_TRANSFORM)
         added = resolve_targets(config, str(transform), notes, settings.get("clip"))
-        if dataset.schema.target_dtype == "float32":
+        joined = dataset.schema.targets[-1:]  # the feature that they will be added to, if any
+        if any(dataset.schema.features[name].dtype == "float32" for name in joined):
             if config.target_dtype == "float16":
                 raise InputError(
                     "The dataset's targets are float32, and convert never rounds them. Leave "
@@ -81,9 +92,8 @@ def resolve(config: ConvertConfig, notes: Notes) -> ConvertJob:
                 added = replace(added, rules=added.rules.widened())
     elif not old.tracks:
         transform = None
-    kept = [*range(len(old.tracks))]
-    if config.tracks:
-        kept = track_positions(old.tracks, config.tracks)
+    every = [*range(len(old.tracks))]
+    kept = track_positions(old.tracks, config.tracks) if config.tracks else every
     inputs |= identify_inputs(config, source=None, targets=None)
     if added:
         inputs |= added.inputs
@@ -96,11 +106,8 @@ def resolve(config: ConvertConfig, notes: Notes) -> ConvertJob:
 def plan(job: ConvertJob, notes: Notes, stored: Manifest | None = None) -> Plan:
     """Checks a conversion, and decides every record and shard.
 
-    Args:
-        job: The conversion.
-        notes: Hears what was dropped, and why.
-        stored: The job's finished dataset, if that is being validated. No rule for new datasets
-            then refuses it.
+    `stored` is the job's finished dataset, if that is being validated. No rule for new datasets
+    then refuses it.
     """
     config, dataset, old = job.config, job.dataset, job.dataset.manifest
     derived.check_source(dataset, notes)
@@ -110,50 +117,50 @@ def plan(job: ConvertJob, notes: Notes, stored: Manifest | None = None) -> Plan:
     if config.compression_level and compression == "none":
         raise InputError("--compression-level needs --compression, as the dataset has none.")
 
-    earlier, dropped = read_plan(dataset), Counter(old.dropped)
-    numbers, tables = np.arange(sum(old.splits.values())), earlier._replace(rows={}, near_copies={})
+    earlier, fields = read_plan(dataset), dict[str, Any]()
     side_files: SideFiles = {layout.TARGETS: lambda: [table.text()]} if table else {}
-    side_files[layout.DROPPED] = lambda: [derived.dropped_table(dataset)]
-    fasta, windows, near_copies = job.inputs.get("fasta"), None, None
-    leaks: list[leakage.Leak] = []
     if dataset.coordinates:
-        genome = open_genome(fasta, notes, job.inputs.get("aliases")) if fasta else None
-        windows = _windows(job, geometry.crop - dataset.schema.crop, genome, notes)
-        # A dataset that records no rules has kept its unmeasured records.
-        if added and not job.kept and (stored is None or stored.rules is not None):
-            windows = _without_unmeasured(windows, added)
-        windows, leaks, near_copies, pairs = _separated(job, windows, geometry, genome, notes)
-        numbers, drops, placed = windows.origin, windows.drops, windows.columns()
-        rows = derived.original_rows(dataset, earlier.rows, numbers)
-        rows |= {name: placed[name] for name in ("chrom", "start", "end")}
+        selection = _select(job, geometry, stored, notes)
+        windows, drops = selection.windows, selection.windows.drops
+        originals, placed = Originals(dataset, windows.origin), windows.columns()
+        rows = originals.rows(earlier.rows) | {n: placed[n] for n in ("chrom", "start", "end")}
+        pairs = selection.pairs or (earlier.near_copies if selection.near_copies else {})
         left_out = concatenate([earlier.dropped, drops.columns()])
-        pairs = pairs or (earlier.near_copies if near_copies else {})
         tables = PlanTables(rows, left_out, earlier.regions, pairs)
-        dropped.update(drops.counts())
         side_files[layout.DROPPED] = lambda: chain(
-            [derived.dropped_table(dataset)], islice(drops.table(), 1, None)
+            derived.dropped_table(dataset), islice(drops.table(), 1, None)
         )
+        dropped = Counter(old.dropped)
+        dropped.update(drops.counts())
+        fields = {"dropped": dropped, "leakage": selection.leaks, "homology": selection.near_copies}
+        if config.fasta:
+            fields["contigs"] = windows.contig_lengths()
+    else:
+        originals = Originals(dataset, np.arange(sum(old.splits.values())))
+        rows, tables = {}, earlier._replace(rows={}, near_copies={})
+        side_files[layout.DROPPED] = lambda: derived.dropped_table(dataset)
 
-    schema = _schema(job, geometry, tables.rows)
-    originals = Originals(dataset, numbers, list(job.named_inputs.values()))
-    sources: list[FeatureSource] = [Copied(originals, schema, job.kept)]
-    if fasta:
+    features = geometry.features | originals.carried_features(rows)
+    sequence = StoredFeature.of_sequence(geometry.encoding, geometry.length)
+    schema = geometry.changed(features=features | dict.fromkeys(geometry.sequences, sequence))
+    schema = schema.with_tracks(job.kept, len(added.tracks) if added else 0)
+    sources: list[FeatureSource] = [Copied(originals, schema, job.kept, set(rows))]
+    if fasta := job.inputs.get("fasta"):
         sources.append(ComparedSequences(fasta, schema, originals))
-    samples = _sample(Source(schema, sources, originals), tables.rows, len(numbers))
-    if added and windows:
+    source = Source(schema, sources, list(job.named_inputs.values()), originals)
+    samples = _sample(source, rows, len(originals.numbers))
+    if added:  # `_geometry` has seen to it that there are coordinates
         if stored is None:
             _check_masks(config, _new_settings(job))
-            added.check(bool((tables.rows["strand"] == "-").any()), notes)
-        name = schema.targets[-1]
-        axis = schema.features[name].axis
+            added.check(bool((rows["strand"] == "-").any()), notes)
+        axis = schema.features[name := schema.targets[-1]].axis
         assert axis and axis.count
         grid = make_grid(config, windows.contigs, axis.count, axis.step, notes, stored is not None)
         starts = windows.start + axis.offset
-        bins = added.bin_cache(grid, windows.contig, starts, config.scratch, notes)
-        sources.append(Tracks(name, bins))
-        samples.append(sample_targets(bins))
+        tracks = added.source(name, grid, windows.contig, starts, config.scratch, notes)
+        source = replace(source, feature_sources=[*sources, tracks])
+        samples.append(tracks.sample())
 
-    splits = derived.kept_splits(dataset, numbers)
     is_mixed = added and job.kept and not (old.transform or config.transform)
     manifest = new_manifest(
         job,
@@ -161,24 +168,15 @@ def plan(job: ConvertJob, notes: Notes, stored: Manifest | None = None) -> Plan:
         previous,
         notes,
         compression=compression,
-        splits=splits,
-        folds=derived.kept_folds(dataset, splits),
-        shuffled=dataset.is_shuffled,
-        classes=old.classes,
-        label_names=old.label_names,
+        shuffled=dataset.manifest.shuffled,
         tracks=list(table.tracks) if table else [],
         transform=None if is_mixed else job.transform,
         track_settings=_new_settings(job),
         random_n=old.random_n and schema.length == dataset.schema.length,
         saturated=[old.saturated[at] if old.saturated else 0 for at in job.kept],
-        contigs=windows.contig_lengths() if windows and config.fasta else old.contigs,
-        dropped=dict(dropped),
-        leakage=leaks,
-        homology=near_copies,
+        **originals.manifest_fields() | fields,
     )
-    source = Source(schema, sources, originals)
-    sharding = derived.original_sharding(dataset, numbers, schema)
-    return make_plan(job, manifest, tables, source, side_files, samples, sharding)
+    return make_plan(job, manifest, tables, source, side_files, samples)
 
 
 def source_of(job: ConvertJob, manifest: Manifest, rows: Columns) -> Source:
@@ -224,12 +222,30 @@ def _geometry(job: ConvertJob) -> Schema:
     )
 
 
-def _schema(job: ConvertJob, geometry: Schema, rows: Columns) -> Schema:
-    features = geometry.features | derived.carried_features(job.dataset, rows)
-    for name in geometry.sequences:
-        features[name] = StoredFeature.of_sequence(geometry.encoding, geometry.length)
-    added = len(job.added.tracks) if job.added else 0
-    return geometry.changed(features=features).with_tracks(job.kept, added)
+def _select(job: ConvertJob, geometry: Schema, stored: Manifest | None, notes: Notes) -> Selection:
+    """Returns the windows to keep: all, unless they are widened or have no tracks."""
+    config, dataset, fasta = job.config, job.dataset, job.inputs.get("fasta")
+    genome = open_genome(fasta, notes, job.inputs.get("aliases")) if fasta else None
+    windows = _windows(job, geometry.crop - dataset.schema.crop, genome, notes)
+    # A dataset that records no rules has kept its unmeasured records.
+    if job.added and not job.kept and (stored is None or stored.rules is not None):
+        is_measured = measured_contigs(job.added.tracks, windows.contigs)[windows.contig]
+        windows = windows.drop(~is_measured & is_measured.any(), "contig in no track")
+        if empty := [name for name, count in windows.counts().items() if not count]:
+            raise InputError(
+                f"No track has the contigs of the split {empty[0]}, so it would have false "
+                "targets. Add a track that has them."
+            )
+    is_wider = geometry.length != dataset.schema.length
+    if not is_wider and config.leakage is None and leakage.training_side(windows).any():
+        config = config.changed(leakage="warn")
+    asks = any(map(job.config.is_set, ("homology", "homology_length", "homology_identity")))
+    if not (is_wider or (asks and config.homology not in ("warn", "off"))):
+        selection = separate(Selection(windows), geometry.crop, None, config, notes)
+        return replace(selection, near_copies=dataset.manifest.homology)
+    if genome is None:
+        raise InputError("--homology needs --fasta, to search it for near-copies.")
+    return separate(Selection(windows), geometry.crop, genome, config, notes)
 
 
 def _windows(job: ConvertJob, margin: int, genome: Genome | None, notes: Notes) -> Windows:
@@ -270,40 +286,11 @@ def _recorded_contigs(job: ConvertJob, notes: Notes) -> Contigs:
     return with_aliases(contigs, aliases.path, aliases.encoding, notes)
 
 
-def _without_unmeasured(windows: Windows, targets: Targets) -> Windows:
-    """Drops the windows on contigs that no track has, whose targets would be false zeros."""
-    is_measured = measured_contigs(targets.tracks, windows.contigs)[windows.contig]
-    windows = windows.drop(~is_measured & is_measured.any(), "contig in no track")
-    if empty := [name for name, count in windows.counts().items() if not count]:
-        raise InputError(
-            f"No track has the contigs of the split {empty[0]}, so it would have false "
-            "targets. Add a track that has them."
-        )
-    return windows
-
-
-def _separated(
-    job: ConvertJob, windows: Windows, geometry: Schema, genome: Genome | None, notes: Notes
-) -> Separated:
-    """Keeps the splits of widened windows apart. Any other conversion keeps every record."""
-    config, dataset = job.config, job.dataset
-    is_wider = geometry.length != dataset.schema.length
-    asks = any(map(config.is_set, ("homology", "homology_length", "homology_identity")))
-    searches = is_wider or (asks and config.homology not in ("warn", "off"))
-    if searches and genome is None:
-        raise InputError("--homology needs --fasta, to search it for near-copies.")
-    if not is_wider and config.leakage is None and leakage.training_side(windows).any():
-        config = config.changed(leakage="warn")
-    separator = Separator(config, genome if searches else None, notes)
-    separated, found = separator.separate(windows, geometry.crop), dataset.manifest.homology
-    return separated if searches else separated._replace(near_copies=found)
-
-
 def _sample(source: Source, rows: Columns, count: int) -> list[Sample]:
     """Converts the first records: that shows a wrong FASTA now, and how well they compress."""
     shard = Shard("", 0, 0, min(_TRIED, count))
-    first = {name: column[: shard.count] for name, column in rows.items()}
-    records = list(chain.from_iterable(map(batches.rows, source.batches(shard, first))))
+    made = source.batches(shard, shard.part_of(rows))
+    records = [record for batch in made for record in batches.rows(batch)]
     arrays = [name for name, feature in source.schema.features.items() if feature.is_array]
     pieces = [[r[name].tobytes() for r in records] for name in arrays if name in records[0]]
     return [(len(sample[0]), sample) for sample in pieces]
@@ -413,3 +400,96 @@ def _settings(manifest: Manifest) -> dict[str, Any]:
 
 def _values_of(options: dict[str, Any], has_blacklist: bool) -> dict[str, Any]:
     return {name: options[name] for name in _VALUE_OPTIONS} | {"blacklist": has_blacklist}
+
+
+@dataclass
+class Copied(FeatureSource):
+    """What `convert` takes from the originals: all but the tracks that it leaves out."""
+
+    originals: Originals
+    schema: Schema
+    """Of the new records."""
+    tracks: list[int]
+    """The positions of the tracks that are kept, among all of the dataset's."""
+    planned: set[str]
+    """The features that the plan gives, in place of the originals' own."""
+
+    def make(self, shard: Shard, made: Iterator[Batch]) -> Iterator[Batch]:
+        old = self.originals.dataset.schema
+        recoded = old.sequences if self.schema.encoding != old.encoding else []
+        for batch in made:
+            batch |= {name: self.originals.letters(batch, name) for name in recoded}
+            for name in old.targets:
+                held = old.features[name].tracks
+                channels = [track - held.start for track in self.tracks if track in held]
+                if channels != [*range(len(held))]:
+                    batch[name] = [target[:, channels] for target in batch[name]]
+            yield batch
+
+    @contextmanager
+    def checker(self, shard: Shard, deep: bool) -> Iterator[Check]:
+        schema, old = self.schema, self.originals.dataset.schema
+        same_bases = schema.sequences if schema.length == old.length else []
+
+        def check(index: int, record: Record) -> None:
+            original = find(index)
+            check_carried(record, original, {*self.planned, *schema.sequences, *old.targets})
+            for name in same_bases:
+                letters = self.originals.proven_letters(original, name)
+                if plain_sequence.encode(letters, schema.encoding) != record[name].tobytes():
+                    raise Mismatch(f"its {name} differs from its original's")
+            for name in old.targets:
+                held = old.features[name].tracks
+                for new, track in enumerate(track for track in self.tracks if track in held):
+                    kept = original[name][:, track - held.start].astype(record[name].dtype)
+                    if record[name][:, new].tobytes() != kept.tobytes():
+                        raise Mismatch(f"its track {new} differs from its original's track {track}")
+
+        with self.originals.finder(shard, deep) as find:
+            yield check
+
+
+@dataclass
+class ComparedSequences(Sequences):
+    """Compares the originals' bases with the FASTA, and takes wider windows from it if asked."""
+
+    originals: Originals
+
+    @property
+    def _widens(self) -> bool:
+        return self.schema.length != self.originals.dataset.schema.length
+
+    def make(self, shard: Shard, made: Iterator[Batch]) -> Iterator[Batch]:
+        place = shard.first
+        for batch in made:
+            fetched, stored = self._read(batch), batch["sequence"]
+            if not isinstance(stored[0], bytes):
+                stored = self.originals.letters(batch, "sequence")
+            numbers = self.originals.numbers[place : place + len(stored)].tolist()
+            for each in zip(numbers, stored, fetched["sequence"], strict=True):
+                self._check_centre(*each)
+            place += len(stored)
+            yield batch | fetched if self._widens else batch
+
+    def checker(self, shard: Shard, deep: bool) -> AbstractContextManager[Check]:
+        if self._widens:
+            return super().checker(shard, deep)
+        return nullcontext(lambda index, record: None)  # `Copied` checks the stored bases
+
+    def _check_centre(self, number: int, old: bytes, new: bytes) -> None:
+        margin = (len(new) - len(old)) // 2
+        if (centre := new[margin : margin + len(old)].upper()) == old:
+            return
+        stored, fetched = map(ENCODINGS["index"].encode, (old, centre))
+        differs = stored != fetched
+        if self.originals.dataset.manifest.random_n and UNKNOWN_CODE not in stored:
+            unknown = fetched == UNKNOWN_CODE
+            if np.count_nonzero(unknown[1:] > unknown[:-1]) <= _GAPS + len(old) // _BASES_A_GAP:
+                differs &= ~unknown
+        if differs.any():
+            raise InputError(
+                f"{self.originals.dataset.folder}: {self.originals.describe(number)} differs from "
+                f"{self.fasta.path} at {differs.sum():,} of {len(old):,} bases. Either the FASTA "
+                "is another assembly or hard-masked, or the rows of sequences.bed are not in the "
+                "order of the records."
+            )

@@ -1,26 +1,41 @@
-"""Turns a pipeline's dicts into records of one schema."""
+"""What the transforms do with a pipeline's dicts: bin their tracks, and make records of them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import logging
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
 
-from genobeam.errors import InputError, quote, some
+from genobeam.arrays import Array
+from genobeam.errors import InputError, Notes, quote, some
 from genobeam.inputs import genome
 from genobeam.inputs.files import InputFile
-from genobeam.jobs import genome_source
 from genobeam.jobs.build import BuildJob
+from genobeam.jobs.source import make_features
+from genobeam.jobs.targets import float32_warning, on_strand
 from genobeam.options.groups import JobOptions, LeakageOptions
 from genobeam.options.kinds import SPLITS, TRACKS, WINDOW_SIZE, WINDOWS, Whole, option
-from genobeam.records.encodings import ENCODINGS
+from genobeam.records.encodings import ENCODINGS, Encoding, reverse_complement
 from genobeam.records.feature import Feature, conform, declare, place_of
 from genobeam.records.schema import Record, StoredFeature
-from genobeam.tracks.spec import TrackSpec
+from genobeam.tracks.binning import Grid, Rules, TrackWindows, bin_windows
+from genobeam.tracks.discovery import measured_contigs, survey
+from genobeam.tracks.spec import Track, TrackSpec
+from genobeam.tracks.strands import check_reversible
 
 PLAN_ROW = "plan_row"
 """The key under which a window from `PlanWindows` has its place in the dataset's order."""
+SEQUENCES = ("sequence", "alt_sequence")
+_NEEDED = ("chrom", "start", "end", "sequence")
+_NOT_STORED = ("split", "length")
+_LISTS = {"string": "bytes", "int64": "int64", "float32": "float"}
+
+Features = dict[str, StoredFeature]
+
+_log = logging.getLogger("genobeam")
 
 
 class WriteConfig(LeakageOptions, JobOptions):
@@ -57,13 +72,6 @@ class WindowMetadata:
     mirrored: bool = True
     plan: BuildJob | None = None
     """The job of the `PlanWindows` that the windows come from."""
-
-
-_NEEDED = ("chrom", "start", "end", "sequence")
-_NOT_STORED = ("split", "length")
-_LISTS = {"string": "bytes", "int64": "int64", "float32": "float"}
-
-Features = dict[str, StoredFeature]
 
 
 def refuse_nulls(element: Mapping[str, Any]) -> None:
@@ -124,7 +132,7 @@ def check_alike(one: Features, other: Features) -> None:
 
 @dataclass
 class Recorder:
-    """Checks each element. Until all lengths are known, an axis of bases has the size None."""
+    """Makes a record of each element. An axis of bases has no size until all lengths are known."""
 
     config: WriteConfig
     metadata: WindowMetadata
@@ -139,11 +147,11 @@ class Recorder:
         declared = self._declared(window, length)
         makers = {n: f.make for n, f in self.features.items() if f.make and n not in window}
         if makers:
-            window |= genome_source.make_features(window | self._letters(window), makers, declared)
+            window |= make_features(window | self._letters(window), makers, declared)
         if absent := sorted(declared.keys() - window.keys()):
             raise InputError(f"The feature {quote(absent[0])} is not in {place_of(window)}.")
         if isinstance(window["sequence"], bytes | str):
-            window |= genome_source.encode_one(window, ENCODINGS[self.metadata.encoding])
+            window |= encode_one(window, ENCODINGS[self.metadata.encoding])
         features, record = {}, {}
         for name, value in window.items():
             feature = declared.get(name) or self._undeclared(name, value, window)
@@ -160,7 +168,10 @@ class Recorder:
         fasta = self.metadata.fasta
         if fasta is None or window["chrom"] not in self.metadata.contigs:
             return None
-        letters = genome_source.read_one(genome.reader(fasta), window)
+        bases = genome.reader(fasta).fetch(
+            window["chrom"], int(window["start"]), int(window["end"])
+        )
+        letters = reverse_complement(bases) if window["strand"] == "-" else bases
         encoded = ENCODINGS[self.metadata.encoding].encode(letters)
         return letters if np.array_equal(encoded, window["sequence"]) else None
 
@@ -179,21 +190,15 @@ class Recorder:
 
     def _declared(self, window: Record, length: int) -> Features:
         config, metadata = self.config, self.metadata
-        span, width = length - 2 * config.crop, config.bin or 1
-        if span < 1 or span % width:
-            raise InputError(
-                f"With crop={config.crop}, {place_of(window)} has no labelled span of whole bins "
-                f"of {width} bp."
-            )
-        bins = span // width if config.bin else None
+        bins = _bins_of(window, config.crop, config.bin or 1)
         declared = {
             name: feature.fitted(None if feature.per == "base" else length, config.crop, config.bin)
             for name, feature in (metadata.features | self.planned).items()
             if name in window
         }
         sequence = StoredFeature.of_sequence(metadata.encoding, None)
-        declared |= {name: sequence for name in genome_source.SEQUENCES if name in window}
-        return declared | declare(self.features, None, bins)
+        declared |= {name: sequence for name in SEQUENCES if name in window}
+        return declared | declare(self.features, None, bins if config.bin else None)
 
     def _undeclared(self, name: str, value: object, window: Record) -> StoredFeature:
         if name != "label" and not np.isscalar(value):
@@ -211,3 +216,88 @@ class Recorder:
             return {}
         codec, length = ENCODINGS[self.metadata.encoding], window["end"] - window["start"]
         return {"sequence": self.fasta_letters(window) or codec.letters(window["sequence"], length)}
+
+
+def encode_one(window: Record, codec: Encoding) -> Record:
+    """Returns the stored form of each sequence that a window has as letters."""
+    letters = {name: window[name] for name in SEQUENCES if name in window}
+    return {
+        name: codec.encode(bases.encode("ascii", "replace") if isinstance(bases, str) else bases)
+        for name, bases in letters.items()
+    }
+
+
+def _bins_of(window: Record, crop: int, width: int) -> int:
+    """Returns how many bins a window's labelled span has."""
+    span = int(window["end"]) - int(window["start"]) - 2 * crop
+    if span < 1 or span % width:
+        raise InputError(
+            f"With crop={crop}, {place_of(window)} has no labelled span of whole bins of "
+            f"{width} bp."
+        )
+    return span // width
+
+
+@dataclass
+class WindowBinner:
+    """Bins tracks for windows as they come, which is what `AddTargets` does. It has no cache."""
+
+    grid: Grid
+    """With any number of bins: that follows from each window's length."""
+    rules: Rules
+    tracks: Sequence[Track]
+    crop: int
+    _surveyed: set[int] = field(default_factory=set)
+    _warned: set[str] = field(default_factory=set)
+
+    def targets(self, windows: Sequence[Record]) -> list[Array]:
+        """Returns each window's (bins, tracks) on its strand, in the dtype that it alone needs."""
+        if any(window.get("strand") == "-" for window in windows):
+            check_reversible([track.spec for track in self.tracks], "A window on the minus strand")
+        by_bins = defaultdict(list)
+        for at, window in enumerate(windows):
+            by_bins[_bins_of(window, self.crop, self.grid.width)].append(at)
+        found: dict[int, Array] = {}
+        for bins, places in by_bins.items():
+            binned = self._binned([windows[at] for at in places], bins)
+            found.update(zip(places, binned, strict=True))
+        pairs = [track.spec.strand_pair for track in self.tracks]
+        return [on_strand(found[at], each.get("strand"), pairs) for at, each in enumerate(windows)]
+
+    def _binned(self, windows: list[Record], bins: int) -> list[Array]:
+        contig = np.array([self._contig(window) for window in windows])
+        start = np.array([int(window["start"]) + self.crop for window in windows])
+        if not self._surveyed.issuperset(contig.tolist()):
+            survey(self.tracks, self.grid.contigs, contig, notes := Notes())
+            if not (is_measured := measured_contigs(self.tracks, self.grid.contigs)[contig]).all():
+                raise InputError(
+                    f"No track has the contig of {place_of(windows[int(is_measured.argmin())])}, "
+                    "so its targets would be false. Filter such windows out before AddTargets."
+                )
+            self._surveyed.update(contig.tolist())
+            for warning in notes.warnings:
+                self._warn_once(warning)
+        wanted = TrackWindows(replace(self.grid, bins=bins), self.rules, self.tracks, contig, start)
+        values, peaks, saturated = bin_windows(wanted, peak_of_each=True)
+        for track, count in zip(self.tracks, saturated.tolist(), strict=True):
+            if count:
+                self._warn_once(f"{track.spec.identifier} has bins that are limited to 65,504.")
+        targets = [np.ascontiguousarray(target.T) for target in values]
+        if len(unfit := np.flatnonzero(self.rules.needs_float32(peaks).any(axis=0))):
+            self._warn_once(float32_warning(["the bins of some windows"]))
+            again = replace(
+                wanted, rules=self.rules.widened(), contig=contig[unfit], start=start[unfit]
+            )
+            for at, target in zip(unfit.tolist(), bin_windows(again).values, strict=True):
+                targets[at] = np.ascontiguousarray(target.T)
+        return targets
+
+    def _warn_once(self, warning: str) -> None:
+        if warning not in self._warned:
+            self._warned.add(warning)
+            _log.warning("%s", warning)
+
+    def _contig(self, window: Record) -> int:
+        if (contig := self.grid.contigs.find(str(window["chrom"]))) is None:
+            raise InputError(f"The FASTA has no contig for {place_of(window)}.")
+        return contig

@@ -1,43 +1,112 @@
-"""A dataset that is decided in every detail, and not yet written."""
+"""A job, which is a command's options and inputs, and its plan, which decides every record.
+
+Each command has a function `resolve`, which makes its `Job`, and a function `plan`, which turns
+that into a `Plan`. Resolving is cheap, since it is all that a rerun does to find that its dataset
+is up to date.
+"""
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any, cast, get_args
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast, get_args
 
 import numpy as np
 
 from genobeam import limits, tsv
-from genobeam.arrays import Array, Columns
-from genobeam.dataset import layout
+from genobeam.arrays import Array, Columns, Ints
+from genobeam.dataset import layout, versions
 from genobeam.dataset.containers import CONTAINERS, container_of
-from genobeam.dataset.manifest import Manifest, library_versions
+from genobeam.dataset.manifest import Identity, InputInfo, Manifest, library_versions
+from genobeam.dataset.output import Output
 from genobeam.dataset.plan_file import PlanTables
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, Notes, quote, sized, some
-from genobeam.inputs.files import InputFile
-from genobeam.jobs.job import Job
-from genobeam.jobs.source import Shard, Source
+from genobeam.inputs.files import InputFile, identify
+from genobeam.jobs.source import Sample, Shard, Source
 from genobeam.options.groups import DEFAULT_FORMAT, JobOptions
+from genobeam.options.kinds import Options
 from genobeam.records import batches, example
+from genobeam.records.batches import Features
 from genobeam.records.compression import Compression, compress
 from genobeam.records.schema import Schema
 from genobeam.windows import split_map
 from genobeam.windows.homology import audit
 
+if TYPE_CHECKING:
+    from genobeam.jobs.derived import Originals
+
+
+C = TypeVar("C", bound=JobOptions, covariant=True)
 SideFiles = dict[str, Callable[[], Iterable[bytes]]]
 """For each file's name, a function that gives its content."""
-Sample = tuple[float, list[bytes]]
-"""The size of one part of a record, and some pieces of that part, to see how they compress."""
 
 _SHARD_BYTES = (32 << 20, 256 << 20)
 _SHARDS_WANTED = 32
 _BED_BATCH = 100_000
 _SAMPLED_CELLS = 100_000
 _BREAKS_BED = re.compile(r'^["#]|\s|^$')
+
+
+@dataclass(frozen=True, eq=False)
+class Job(Generic[C]):
+    """All that shapes a dataset. A command adds fields for what it recognised in its inputs."""
+
+    config: C
+    inputs: dict[str, InputFile]
+    """Every file whose content bears on the dataset, by its role. The file that an option names
+    has the option's name as its role."""
+    decisions: dict[str, str] = field(default_factory=dict, kw_only=True)
+    """What else shapes the records, under keys such as `tracks` and `model.weights`."""
+
+    @cached_property
+    def identity(self) -> Identity:
+        """The job's fingerprint, and all that went into it."""
+        inputs = {
+            role: InputInfo(path=file.path, size=file.size, hash=file.digest)
+            for role, file in self.inputs.items()
+        }
+        return Identity.of(self.config.command, self.config.resolved(), inputs, self.decisions)
+
+    @property
+    def named_inputs(self) -> dict[str, InputFile]:
+        """The inputs that an option names itself, as against those that such a file lists."""
+        return {
+            name: self.inputs[name] for name in self.config.named("input") if name in self.inputs
+        }
+
+    @property
+    def fingerprint(self) -> str:
+        """The hash of the job, by which a finished dataset is known to be up to date."""
+        return self.identity.fingerprint
+
+    def tell_of_finished(self, manifest: Manifest, notes: Notes) -> None:
+        """Says which options have no effect, now that the job's dataset is found to be finished."""
+
+
+def identify_inputs(config: Options, **instead: str | None) -> dict[str, InputFile]:
+    """Identifies the file that each option names.
+
+    Args:
+        config: Any options.
+        instead: For an option that does not simply name a file, the file that stands for it, or
+            None if the caller identifies its files.
+    """
+    paths = {name: getattr(config, name) for name in config.named("input")} | instead
+    encoding = getattr(config, "text_encoding", None)
+    return {
+        name: replace(identify(path), encoding=encoding)
+        for name, path in paths.items()
+        if path is not None
+    }
+
+
+def previous_version(config: JobOptions) -> StoredDataset | None:
+    """Opens the latest of a series of versions. It shapes the plan, and not the fingerprint."""
+    folder = versions.previous(config.out) if config.out else None
+    return StoredDataset.open(folder) if folder else None
 
 
 @dataclass(frozen=True)
@@ -69,14 +138,18 @@ class Plan:
         later = {*self.source.later_files, layout.MANIFEST, layout.STATISTICS}
         return shards | self.side_files.keys() | later
 
+    def scheduled(
+        self, workers: int, output: Output | None = None, in_output: bool = False
+    ) -> Self:
+        """Returns the plan with tasks for whatever its source has left to prepare.
 
-@dataclass(frozen=True)
-class Sharding:
-    """Where shards are cut, unless --records-per-shard or the container fixes their size."""
-
-    cuts: Sequence[int] = ()
-    """Records that must start a shard."""
-    by_bytes: bool = True
+        Args:
+            workers: How many will share the tasks.
+            output: The output that this run has claimed. Without it, nothing is written.
+            in_output: The tasks write in its work folder, which every worker can reach.
+        """
+        prepared = [each.scheduled(workers, output, in_output) for each in self.source.prepared]
+        return replace(self, source=self.source.with_prepared(prepared))
 
 
 def new_manifest(
@@ -87,7 +160,7 @@ def new_manifest(
     **fields: Any,
 ) -> Manifest:
     """Returns the manifest of a job's dataset, with the warnings so far and these other fields."""
-    check_record_size(sum(feature.size for feature in schema.features.values()))
+    check_record_size(schema.features)
     container = CONTAINERS[getattr(job.config, "format", DEFAULT_FORMAT)]
     compression = fields.pop("compression", job.config.compression)
     if compression not in container.compressions:
@@ -114,7 +187,6 @@ def make_plan(
     source: Source,
     side_files: SideFiles,
     samples: list[Sample],
-    sharding: Sharding | None = None,
 ) -> Plan:
     """Cuts a job's records into shards, and adds the side files that every dataset has."""
     rows, level, fixed = tables.rows, job.config.compression_level, job.config.records_per_shard
@@ -123,14 +195,11 @@ def make_plan(
         manifest = _with_contigs_checked(manifest, rows["chrom"])
     container = container_of(manifest)
     container.check()
-    fitting = max(int(_budget(record_bytes) // record_bytes.max()), 1)
+    fitting = max(int(_shard_bytes(record_bytes) // record_bytes.max()), 1)
     if size := container.shard_records(fixed, fitting):
         manifest, fixed = manifest.model_copy(update={"shard_records": size}), size
         container = container_of(manifest)
-    shards = [
-        replace(shard, files=container.shard_files(shard.split, shard.number))
-        for shard in _cut(manifest.splits, record_bytes, fixed, sharding or Sharding())
-    ]
+    shards = list(_shards(manifest, record_bytes, fixed, source.originals))
     files = side_files | {layout.PLAN: lambda: tables.dump(plan.file_names)}
     if tables.near_copies:
         files[audit.TABLE] = partial(audit.table_text, tables.near_copies)
@@ -138,11 +207,42 @@ def make_plan(
         files[layout.SPLITS] = partial(split_map.bed, tables.regions)
     if "chrom" in rows:
         crop = manifest.record_schema.crop
-        files[layout.SEQUENCES] = partial(sequences_bed, rows, manifest.splits, crop)
+        files[layout.SEQUENCES] = partial(_sequences_bed, rows, manifest.splits, crop)
     files |= {name: partial(iter, [content]) for name, content in container.side_files().items()}
     inputs = list(job.inputs.values())
     plan: Plan = Plan(manifest, rows, source, inputs, files, shards, record_bytes, stored_bytes)
     return plan
+
+
+def _shards(
+    manifest: Manifest, sizes: Array, fixed: int | None, originals: "Originals | None"
+) -> Iterator[Shard]:
+    """Cuts shards of `fixed` records, or else of equal size and enough to keep all cores busy.
+
+    A shard can only be read from its start, so new shards start where the originals' do. They are
+    cut further only if the records grow much larger.
+    """
+    container, budget, first = container_of(manifest), _shard_bytes(sizes), 0
+    cuts = originals.shard_starts() if originals else []
+    by_bytes = originals is None or originals.swell_in(manifest.record_schema)
+    for split, count in manifest.splits.items():
+        edges = {0, *(cut - first for cut in cuts if first < cut < first + count)}
+        if fixed is not None:
+            edges = set(range(0, count, fixed))
+        elif by_bytes:
+            ends = np.cumsum(sizes[first : first + count])
+            shards = math.ceil(ends[-1] / budget)
+            evenly = np.arange(1, shards) * ends[-1] / shards
+            edges.update((np.searchsorted(ends, evenly) + 1).tolist())
+        for number, (start, end) in enumerate(pairwise(sorted(edges | {count}))):
+            files = container.shard_files(split, number)
+            yield Shard(split, number, first + start, end - start, files)
+        first += count
+
+
+def _shard_bytes(sizes: Array) -> float:
+    """Returns the bytes to aim for in a shard, before compression."""
+    return float(np.clip(sizes.sum() / _SHARDS_WANTED, *_SHARD_BYTES))
 
 
 def _record_sizes(
@@ -189,9 +289,9 @@ def _with_contigs_checked(manifest: Manifest, chroms: Array) -> Manifest:
     return manifest.with_warnings(manifest.coded_warnings | {warning: "formula-text"})
 
 
-def check_record_size(size: int) -> None:
+def check_record_size(features: Features) -> None:
     """Refuses records that are too large to be read."""
-    if size > limits.RECORD_BYTES:
+    if (size := sum(feature.size for feature in features.values())) > limits.RECORD_BYTES:
         raise InputError(
             f"One record would take {sized(size)}, over the limit of 1 GiB. Use fewer tracks or "
             "outputs, a larger --bin or --crop, or a shorter --length."
@@ -209,7 +309,7 @@ def _stored_share(samples: list[Sample], manifest: Manifest, level: int | None) 
     return float(np.average(shares, weights=[weight for weight, _ in samples]))
 
 
-def sequences_bed(rows: Columns, splits: dict[str, int], crop: int) -> Iterator[bytes]:
+def _sequences_bed(rows: Columns, splits: dict[str, int], crop: int) -> Iterator[bytes]:
     """Gives the content of sequences.bed: the labelled spans, in record order."""
     first = 0
     for split, count in splits.items():
@@ -223,26 +323,6 @@ def sequences_bed(rows: Columns, splits: dict[str, int], crop: int) -> Iterator[
         first += count
 
 
-def _budget(sizes: Array) -> float:
-    """Returns the bytes of a shard before compression."""
-    return float(np.clip(sizes.sum() / _SHARDS_WANTED, *_SHARD_BYTES))
-
-
-def _cut(
-    splits: dict[str, int], sizes: Array, fixed: int | None, sharding: Sharding
-) -> Iterator[Shard]:
-    """Cuts shards of `fixed` records, or else of equal size and enough to keep all cores busy."""
-    budget, first = _budget(sizes), 0
-    for split, count in splits.items():
-        edges = {0, *(cut - first for cut in sharding.cuts if first < cut < first + count)}
-        if fixed is not None:
-            edges = set(range(0, count, fixed))
-        elif sharding.by_bytes:
-            ends = np.cumsum(sizes[first : first + count])
-            shards = math.ceil(ends[-1] / budget)
-            edges.update(
-                (np.searchsorted(ends, np.arange(1, shards) * ends[-1] / shards) + 1).tolist()
-            )
-        for number, (start, end) in enumerate(pairwise(sorted(edges | {count}))):
-            yield Shard(split, number, first + start, end - start)
-        first += count
+def spread(count: int, most: int) -> Ints:
+    """Returns up to `most` evenly spaced numbers below `count`."""
+    return np.unique(np.arange(most) * count // most)

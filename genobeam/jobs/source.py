@@ -1,13 +1,16 @@
 """Where a job's records come from: a list of feature sources, each of which adds its columns.
 
-`build` has `Sequences`, `Tracks`, `Mask` and `UserFeatures`. `convert` has `Copied`,
-`ComparedSequences` and `Tracks`. `predict` has `Predictions`, and `WriteDataset` has `Parts`.
+`build` has `Sequences`, `Mask` and `UserFeatures`, which are here, and `Tracks`. `convert` has
+`Copied`, `ComparedSequences` and `Tracks`. `predict` has `Predictions`, and `WriteDataset` `Parts`.
 """
 
+import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import add
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -16,15 +19,23 @@ from genobeam.accumulator import Accumulator
 from genobeam.arrays import Columns
 from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.output import Output
+from genobeam.errors import InputError, quote
+from genobeam.inputs import genome
 from genobeam.inputs.files import InputFile
 from genobeam.records import batches
 from genobeam.records.batches import Batch
-from genobeam.records.schema import Record, Schema
-from genobeam.validation.checks import Check
+from genobeam.records.encodings import reverse_complement
+from genobeam.records.feature import conform, place_of
+from genobeam.records.schema import Record, Schema, StoredFeature
+from genobeam.tracks.binning import Grid
+from genobeam.validation import plain_sequence, plain_targets
+from genobeam.validation.checks import Check, Mismatch
 
 if TYPE_CHECKING:
-    from genobeam.jobs.stored_sources import Originals
+    from genobeam.jobs.derived import Originals
 
+Sample = tuple[float, list[bytes]]
+"""The size of one part of a record, and some pieces of that part, to see how they compress."""
 Advance = Callable[[int], None]
 """Hears how many more units of work are done."""
 MakesFiles = Accumulator[dict[str, Iterator[bytes]]]
@@ -48,6 +59,29 @@ class Shard:
         """The file that stands for the shard."""
         return self.files[0]
 
+    def part_of(self, columns: Columns) -> Columns:
+        """Returns this shard's rows, of columns that have a row for each record of the dataset."""
+        return {name: each[self.first : self.first + self.count] for name, each in columns.items()}
+
+
+class FeatureSource(ABC):
+    """Makes some features of each record, and checks them by a second route. It is pickled."""
+
+    @abstractmethod
+    def make(self, shard: Shard, made: Iterator[Batch]) -> Iterator[Batch]:
+        """Yields a shard's batches with this source's features added.
+
+        `made` has the planned features and those of the earlier sources. A sequence may be given
+        as letters, which the later sources then see.
+        """
+
+    @abstractmethod
+    def checker(self, shard: Shard, deep: bool) -> AbstractContextManager[Check]:
+        """Returns a check of the shard's records, which must be given to it in order.
+
+        With `deep` it is given every record, and checks every value. Otherwise it may sample.
+        """
+
 
 class Task(NamedTuple):
     """Work that must be done before any shard is written, such as binning some tracks."""
@@ -63,94 +97,47 @@ class Task(NamedTuple):
     """The scratch folder that holds `folder`."""
 
 
-class FeatureSource(ABC):
-    """Makes some features of each record, and checks them by a second route.
-
-    It is pickled and sent to workers. Only `make` and `checker` have no default.
-    """
-
-    needs_tensorflow = False
-
-    @abstractmethod
-    def make(self, shard: Shard, made: Iterator[Batch]) -> Iterator[Batch]:
-        """Yields a shard's batches with this source's features added.
-
-        `made` has the planned features and those of the earlier sources. A sequence may be given
-        as letters, which the later sources then see.
-        """
-
-    @abstractmethod
-    def checker(self, shard: Shard, rows: Columns, deep: bool) -> AbstractContextManager[Check]:
-        """Returns a check of the shard's records, which must be given to it in order.
-
-        With `deep` it is given every record, and checks every value. Otherwise it may sample.
-        """
-
-    def files(self) -> list[InputFile]:
-        """Returns the files that `make` reads, which must not change meanwhile."""
-        return []
-
-    # Preparation, before any shard is written.
+class PreparedSource(FeatureSource):
+    """A feature source that has tasks to be done before it can make any shard."""
 
     @property
-    def scratch(self) -> str | None:
+    @abstractmethod
+    def scratch(self) -> str:
         """The folder that the tasks write under."""
-        return None
 
+    @abstractmethod
+    def sample(self) -> Sample:
+        """Returns a little of what it will make, by which the shards are sized."""
+
+    @abstractmethod
     def scheduled(self, workers: int, output: Output | None, in_output: bool) -> Self:
-        """Returns this source with tasks for what is left to prepare. See `Source.schedule`."""
-        return self
+        """Returns this source with tasks for what is left to prepare. See `Plan.scheduled`."""
 
+    @abstractmethod
     def tasks(self) -> list[Task]:
-        """Returns the tasks that must be done before any shard is written."""
-        return []
+        """Returns the tasks that were scheduled."""
 
+    @abstractmethod
     def settled(self, manifest: Manifest) -> tuple[Manifest, Self]:
         """Returns the manifest and this source with what the finished tasks have found."""
-        return manifest, self
-
-    # Validation of a finished dataset.
-
-    def as_recorded(self, manifest: Manifest) -> Self:
-        """Returns this source with the rules by which the dataset was made."""
-        return self
-
-    @property
-    def check_ahead_size(self) -> int:
-        """The units of work that `check_ahead` reports."""
-        return 0
-
-    def check_ahead(self, threads: int, advance: Advance) -> None:  # noqa: B027
-        """Does the work that the deep checks of all shards share, if one process runs them all."""
-
-    # Files that sum up all records.
-
-    @property
-    def later_files(self) -> tuple[str, ...]:
-        """The names of the files that are made from all records, once they are validated."""
-        return ()
-
-    def accumulators(self, shards: Sequence[Shard], output: Output) -> list[MakesFiles]:
-        """Returns what sees every record as validation reads it back, and makes those files."""
-        return []
 
 
+@dataclass(frozen=True)
 class Source:
-    """Makes a job's whole records, and checks them, by way of its feature sources.
+    """Makes a job's whole records, and checks them, by way of its feature sources."""
 
-    Args:
-        schema: Of the records.
-        feature_sources: In the order in which they add their features.
-        originals: The stored records that the new ones start from, if the job reads a dataset.
-    """
-
-    def __init__(
-        self,
-        schema: Schema,
-        feature_sources: Sequence[FeatureSource],
-        originals: "Originals | None" = None,
-    ) -> None:
-        self.schema, self.feature_sources, self.originals = schema, feature_sources, originals
+    schema: Schema
+    feature_sources: Sequence[FeatureSource]
+    """In the order in which they add their features."""
+    inputs: Sequence[InputFile]
+    """The files that must not change while a shard is made."""
+    originals: "Originals | None" = None
+    """The stored records that the new ones start from, if the job reads a dataset."""
+    needs_tensorflow: bool = False
+    """Whether making records does, as well as validating them."""
+    accumulator: Callable[[Sequence[Shard], Output], MakesFiles] | None = None
+    """Makes what sees every record as validation reads it back, and gives the `later_files`."""
+    later_files: Sequence[str] = ()
 
     def batches(self, shard: Shard, rows: Columns) -> Iterator[Batch]:
         """Yields the shard's records in their stored form, given their planned features."""
@@ -168,7 +155,7 @@ class Source:
             yield batch | {name: codec.encode_all(batch[name]) for name in as_letters}
 
     @contextmanager
-    def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:
+    def checker(self, shard: Shard, deep: bool) -> Iterator[Check]:
         """Gives a check of all features of the shard's records, which must come in order."""
 
         def check_all(index: int, record: Record) -> None:
@@ -176,67 +163,134 @@ class Source:
                 check(index, record)
 
         with ExitStack() as stack:
-            checkers = (source.checker(shard, rows, deep) for source in self.feature_sources)
-            checks = [stack.enter_context(checker) for checker in checkers]
+            checks = [stack.enter_context(s.checker(shard, deep)) for s in self.feature_sources]
             yield check_all
 
-    def files(self) -> list[InputFile]:
-        """Returns the files that `batches` reads."""
-        files = [file for source in self.feature_sources for file in source.files()]
-        return [*files, *(self.originals.inputs if self.originals else ())]
-
     @property
-    def needs_tensorflow(self) -> bool:
-        """Whether making records does, as well as validating them."""
-        return any(source.needs_tensorflow for source in self.feature_sources)
+    def prepared(self) -> list[PreparedSource]:
+        """The feature sources that have tasks to be done before any shard is written."""
+        return [source for source in self.feature_sources if isinstance(source, PreparedSource)]
 
     @property
     def scratch_folders(self) -> list[str]:
-        """The folders that tasks write under, which every worker must reach."""
-        return sorted({source.scratch for source in self.feature_sources if source.scratch})
-
-    def schedule(self, workers: int, output: Output | None = None, in_output: bool = False) -> None:
-        """Divides what is left to prepare into tasks.
-
-        Args:
-            workers: How many will share the tasks.
-            output: The output that this run has claimed. Without it, nothing is written.
-            in_output: The tasks write in its work folder, which every worker can reach.
-        """
-        sources = self.feature_sources
-        self.feature_sources = [source.scheduled(workers, output, in_output) for source in sources]
+        """The folders that those tasks write under, which every worker must reach."""
+        return sorted({source.scratch for source in self.prepared})
 
     def tasks(self) -> list[Task]:
-        """Returns all that must be done before any shard is written."""
-        return [task for source in self.feature_sources for task in source.tasks()]
+        """Returns those tasks, once they are scheduled."""
+        return [task for source in self.prepared for task in source.tasks()]
 
-    def settled(self, manifest: Manifest) -> tuple[Manifest, "Source"]:
-        """Returns the manifest and the source with what the finished tasks have found."""
-        sources = []
-        for source in self.feature_sources:
-            manifest, settled = source.settled(manifest)
-            sources.append(settled)
-        return manifest, Source(self.schema, sources, self.originals)
+    def with_prepared(self, prepared: Sequence[PreparedSource]) -> Self:
+        """Returns this source with others in the places of its `prepared` ones."""
+        new = iter(prepared)
+        sources = [next(new) if isinstance(s, PreparedSource) else s for s in self.feature_sources]
+        return replace(self, feature_sources=sources)
 
-    def use_recorded_rules(self, manifest: Manifest) -> None:
-        """Takes on the rules by which a finished dataset was made."""
-        self.feature_sources = [source.as_recorded(manifest) for source in self.feature_sources]
+    def schedule(self, workers: int) -> None:  # TRANSITION
+        new = self.with_prepared([s.scheduled(workers, None, False) for s in self.prepared])
+        object.__setattr__(self, "feature_sources", new.feature_sources)
 
-    @property
-    def check_ahead_size(self) -> int:
-        """The units of work that `check_ahead` reports."""
-        return sum(source.check_ahead_size for source in self.feature_sources)
 
-    def check_ahead(self, threads: int, advance: Advance) -> None:
-        """Does the work that the deep checks of all shards share."""
-        for source in self.feature_sources:
-            source.check_ahead(threads, advance)
+@dataclass
+class Sequences(FeatureSource):
+    """Each window's bases from the FASTA and, for a variant, the same with its ALT."""
 
-    @property
-    def later_files(self) -> tuple[str, ...]:
-        """The names of the files that are made from all records, once they are validated."""
-        return tuple(name for source in self.feature_sources for name in source.later_files)
+    fasta: InputFile
+    schema: Schema
 
-    def accumulators(self, shards: Sequence[Shard], output: Output) -> list[MakesFiles]:
-        """Returns what sees every record as validation reads it back, and makes those files."""
-        return [a for source in self.feature_sources for a in source.accumulators(shards, output)]
+    def make(self, shard: Shard, made: Iterator[Batch]) -> Iterator[Batch]:
+        return (windows | self._read(windows) for windows in made)
+
+    def _read(self, windows: Batch) -> dict[str, list[bytes]]:
+        return read_letters(self.fasta, windows, are_variants=len(self.schema.sequences) > 1)
+
+    def checker(self, shard: Shard, deep: bool) -> AbstractContextManager[Check]:
+        prepared, encoding = genome.reader(self.fasta).genome, self.schema.encoding
+        return nullcontext(lambda index, record: plain_sequence.check(prepared, record, encoding))
+
+
+def read_letters(
+    fasta: InputFile, windows: Batch, are_variants: bool = False
+) -> dict[str, list[bytes]]:
+    """Reads each window's `sequence` and, for variants, its `alt_sequence`, on its strand."""
+    fetch = partial(genome.reader(fasta).fetch_all, np.asarray(windows["chrom"], object).tolist())
+    starts, ends = (np.asarray(windows[name], np.int64) for name in ("start", "end"))
+    letters = {"sequence": fetch(starts, ends)}
+    if are_variants:  # each ALT takes the place of its REF, and the right end is cut or filled
+        positions = np.asarray(windows["position"], np.int64)
+        alleles = zip(letters["sequence"], positions - starts, windows["alt"], strict=True)
+        lefts = [(bases[:before] + alt.encode())[: len(bases)] for bases, before, alt in alleles]
+        after_refs = positions + np.array([len(ref) for ref in windows["ref"]], np.int64)
+        missing = ends - starts - np.array([len(left) for left in lefts], np.int64)
+        letters["alt_sequence"] = list(map(add, lefts, fetch(after_refs, after_refs + missing)))
+    for at in np.flatnonzero(np.asarray(windows["strand"]) == "-").tolist():
+        for sequences in letters.values():
+            sequences[at] = reverse_complement(sequences[at])
+    return letters
+
+
+@dataclass
+class Mask(FeatureSource):
+    """Marks the unmappable bins of each window's labelled span, which starts at base `offset`."""
+
+    name: str
+    grid: Grid
+    offset: int
+
+    def make(self, shard: Shard, made: Iterator[Batch]) -> Iterator[Batch]:
+        for windows in made:
+            contig = np.array([self.grid.contigs.find(name) for name in windows["chrom"].tolist()])
+            marked = self.grid.unmappable_bins(contig, windows["start"] + self.offset)
+            is_minus = (windows["strand"] == "-")[:, None]
+            yield windows | {self.name: np.where(is_minus, marked[:, ::-1], marked)}
+
+    def checker(self, shard: Shard, deep: bool) -> AbstractContextManager[Check]:
+        def check(index: int, record: Record) -> None:
+            contig = self.grid.contigs.find(record["chrom"])
+            assert contig is not None  # `Sequences` has checked it
+            marked = plain_targets.unmappable_bins(self.grid, contig, record["start"] + self.offset)
+            if (record[self.name] != (marked[::-1] if record["strand"] == "-" else marked)).any():
+                raise Mismatch(f"its {self.name} differs from the unmappable regions")
+
+        return nullcontext(check)
+
+
+@dataclass
+class UserFeatures(FeatureSource):
+    """What a user's functions make of each window. They have no second route."""
+
+    schema: Schema
+    makers: dict[str, bytes]
+    """The pickled function of each feature. Only `make` unpickles them."""
+
+    def make(self, shard: Shard, made: Iterator[Batch]) -> Iterator[Batch]:
+        makers = {name: pickle.loads(packed) for name, packed in self.makers.items()}
+        features = self.schema.features
+        for batch in made:
+            lists = {name: batch[name].tolist() for name in batch if not features[name].is_array}
+            windows = batches.rows(batch | lists)
+            yield batch | batches.of(make_features(each, makers, features) for each in windows)
+
+    def checker(self, shard: Shard, deep: bool) -> AbstractContextManager[Check]:
+        return nullcontext(lambda index, record: None)
+
+
+def make_features(
+    window: Record,
+    makers: Mapping[str, Callable[[Record], object]],
+    declared: Mapping[str, StoredFeature],
+) -> Record:
+    """Returns the user's features of a window that still has its letters."""
+    made = {}
+    for name, make in makers.items():
+        try:
+            value = make(dict(window))
+        except (MemoryError, OSError):
+            raise
+        except Exception as error:
+            raise InputError(
+                f"The feature {quote(name)} failed on {place_of(window)} with "
+                f"{type(error).__name__}: {error}"
+            ) from error
+        made[name] = conform(name, declared[name], value, window)
+    return made

@@ -1,32 +1,37 @@
-"""The feature source of binned tracks, with its check, and the binning of a pipeline's windows."""
+"""Resolves --targets, and makes and checks the feature that holds the binned tracks."""
 
-import logging
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from genobeam.arrays import Array, Columns, salted_hash
+from genobeam import storage
+from genobeam.arrays import Array, Ints, salted_hash
 from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.output import Output
-from genobeam.errors import InputError, Notes, quote, some
+from genobeam.errors import Notes, quote, some
+from genobeam.inputs import bed
+from genobeam.inputs.contigs import Contigs
+from genobeam.inputs.files import InputFile, identify
+from genobeam.intervals import Spans
 from genobeam.jobs.plan import check_record_size
-from genobeam.jobs.source import Advance, FeatureSource, Shard, Task
+from genobeam.jobs.source import Advance, PreparedSource, Sample, Shard, Task
+from genobeam.options.groups import TrackOptions
 from genobeam.records.batches import Batch
-from genobeam.records.feature import place_of
-from genobeam.records.schema import Record
+from genobeam.storage import cache
+from genobeam.tracks import discovery
 from genobeam.tracks.bin_cache import BinCache
-from genobeam.tracks.binning import Grid, Rules, TrackWindows, bin_windows
-from genobeam.tracks.discovery import measured_contigs, survey
+from genobeam.tracks.binning import BLACKLIST_MARGIN, Grid, Rules, TrackWindows
+from genobeam.tracks.counting import settled_cells, with_countings
+from genobeam.tracks.discovery import identify_tracks, recognise_tracks, survey
 from genobeam.tracks.formats import open_track
-from genobeam.tracks.spec import Track
+from genobeam.tracks.spec import TRANSFORMS, Track, TrackSpec
 from genobeam.tracks.strands import check_reversible
-from genobeam.tracks.table import in_order_of
+from genobeam.tracks.table import TargetsTable, check_columns, in_order_of, read_targets
 from genobeam.validation import plain_targets
 from genobeam.validation.checks import Check, Mismatch
 from genobeam.validation.plain_targets import TargetHashes, are_worthwhile
@@ -35,11 +40,155 @@ _BATCH_BYTES = 32 << 20
 _BOUNDS_BYTES = 128 << 20
 _SAMPLED_TRACKS = 3
 
-_log = logging.getLogger("genobeam")
+
+@dataclass(frozen=True)
+class Targets:
+    """What --targets names: recognised tracks, their table, and the rules for their values."""
+
+    tracks: list[Track]
+    table: TargetsTable
+    """With every row's settings complete."""
+    rules: Rules
+    inputs: dict[str, InputFile]
+    written: TargetsTable
+    """The table as the user gave it."""
+
+    @property
+    def digest(self) -> str:
+        """A hash of the table's rows, less their paths."""
+        paths: Any = {"file": True, "reads": {"barcodes"}}
+        rows = [spec.model_dump(mode="json", exclude=paths) for spec in self.table.tracks]
+        return cache.key(rows)[:16]
+
+    def check(self, has_minus_rows: bool, notes: Notes) -> None:
+        """Refuses a table that would not do what it says. A stored dataset is not held to this."""
+        specs = self.table.tracks
+        if table := self.inputs.get("targets"):
+            check_columns(table.path, self.written.cells, any(spec.reads for spec in specs))
+        if has_minus_rows:
+            check_reversible(specs, "A window on the minus strand")
+        discovery.warn_of_lone_strands(specs, notes)
+
+    def following(self, previous: Sequence[TrackSpec], notes: Notes) -> Self:
+        """Returns the tracks in the order of an earlier version's, with any new ones after them."""
+        kept = list(in_order_of(previous, self.table.tracks).values())
+        order = [*kept, *sorted(set(range(len(self.tracks))).difference(kept))]
+        if order == sorted(order):
+            return self
+        table = self.table.take(order)
+        notes.tell(
+            "The tracks keep the order of the previous version, and any new ones follow: "
+            f"{some([spec.identifier for spec in table.tracks], 12)}."
+        )
+        files = [self.tracks[at].file for at in order]
+        return replace(self, table=table, tracks=list(map(Track, table.tracks, files)))
+
+    def source(
+        self, name: str, grid: Grid, contig: Ints, start: Ints, scratch: str | None, notes: Notes
+    ) -> "Tracks":
+        """Checks every track, and returns the source for windows with these labelled spans."""
+        survey(self.tracks, grid.contigs, contig, notes)
+        root = scratch or cache.path("tracks")
+        return Tracks(name, BinCache(grid, self.rules, self.tracks, contig, start, root))
+
+
+def resolve_targets(
+    config: TrackOptions, transform: str, notes: Notes, clip: str | None = None
+) -> Targets:
+    """Finds, identifies and recognises each track. `clip` stands in for a missing --clip."""
+    given, encoding, inputs = config.target_paths, config.text_encoding, {}
+    listed: list[Track] = []
+    if discovery.is_table(given):
+        written = read_targets(given[0], notes, transform, encoding)
+        inputs["targets"] = replace(identify(given[0]), encoding=encoding)
+    else:
+        listed = discovery.listed_tracks(given, encoding, notes)
+        written = discovery.table_of(discovery.upright(listed), notes)
+    written.warn_of_formulas(notes)
+    table = with_clip_rule(written, transform, config.clip or clip, notes)
+    specs = [TRANSFORMS[transform].with_sign_first(spec) for spec in table.tracks]
+    if listed:
+        tracks = [Track(spec, track.file) for spec, track in zip(specs, listed, strict=True)]
+    else:
+        tracks = recognise_tracks(identify_tracks(specs, encoding))
+    flags = {"count": config.count, "shift": config.cut_shift, "min_mapq": config.min_mapq}
+    tracks = with_countings(tracks, table.cells, flags, storage.parent(given[0]), notes)
+    table = replace(table, tracks=tuple(track.spec for track in tracks))
+    if any(flag is not None for flag in flags.values()):
+        rows = zip(table.cells, table.tracks, strict=True)
+        cells = tuple(row | settled_cells(spec) for row, spec in rows)
+        table = replace(table, cells=cells, original=None)
+    inputs |= {f"track {number}": track.file for number, track in enumerate(tracks)}
+    for number, (spec, _) in enumerate(tracks):
+        if spec.reads and spec.reads.barcodes:
+            inputs[f"barcodes {number}"] = identify(spec.reads.barcodes)
+    rules = Rules(
+        transform,
+        config.bit_compatible,
+        config.interpolate,
+        config.decimals,
+        config.unmappable_clip,
+        config.target_dtype or "float16",
+        saturates=config.target_dtype == "float16" or config.bit_compatible,
+    )
+    return Targets(tracks, table, rules, inputs, written)
+
+
+def warn_of_moved_tracks(
+    previous: Sequence[TrackSpec], tracks: Sequence[TrackSpec], notes: Notes
+) -> None:
+    """Warns of the previous version's tracks that are gone, or are now in other channels."""
+    places = in_order_of(previous, tracks)
+    if lost := [spec.identifier for at, spec in enumerate(previous) if places.get(at) != at]:
+        notes.warn(
+            "moved-tracks",
+            f"These tracks of the previous version are gone, or in other channels: {some(lost)}. "
+            "A model that was trained on that version needs its outputs matched by name.",
+        )
+
+
+def with_clip_rule(
+    table: TargetsTable, transform: str, rule: str | None, notes: Notes
+) -> TargetsTable:
+    """Returns the table, with each `clip` moved to `clip_soft` if it is a soft one."""
+    if rule is not None:
+        return table.softened() if rule == "soft" else table
+    if not TRANSFORMS[transform].clip_was_soft or table.has_column("clip_soft"):
+        return table
+    if any(spec.clip is not None for spec in table.tracks):
+        notes.tell(
+            "The targets table has no clip_soft column, so clip is a soft threshold, as it was "
+            "for the published Basenji2 and Enformer targets. For a hard limit, give --clip hard."
+        )
+    return table.softened()
+
+
+def make_grid(
+    config: TrackOptions,
+    contigs: Contigs,
+    bins: int,
+    width: int,
+    notes: Notes,
+    is_stored: bool = False,
+) -> Grid:
+    """Reads --blacklist and --unmappable, and returns the grid of bins that they mask."""
+    read = partial(spans_in, config=config, contigs=contigs, notes=notes, must_apply=not is_stored)
+    blacklist = read(config.blacklist, widen=BLACKLIST_MARGIN)
+    return Grid(contigs, bins, width, blacklist, read(config.unmappable))
+
+
+def spans_in(
+    path: str | None, config: TrackOptions, contigs: Contigs, notes: Notes, **how: Any
+) -> Spans:
+    """Reads the regions of an option that may name a BED file. `how` is for `bed.read_spans`."""
+    if path is None:
+        return Spans.union()
+    skip_bad, encoding = config.skip_bad_rows, config.text_encoding
+    return bed.read_spans(path, contigs, notes, skip_bad, encoding=encoding, **how)
 
 
 @dataclass
-class Tracks(FeatureSource):
+class Tracks(PreparedSource):
     """Binned tracks, which are the last channels of the feature `name`.
 
     They are all of its channels, unless `convert` has copied some that come before them.
@@ -53,19 +202,22 @@ class Tracks(FeatureSource):
     def make(self, shard: Shard, made: Iterator[Batch]) -> Iterator[Batch]:
         forward, pairs = self._read(shard), [track.spec.strand_pair for track in self.bins.tracks]
         for batch in made:
-            targets = [_on_strand(next(forward), strand, pairs) for strand in batch["strand"]]
+            targets = [on_strand(next(forward), strand, pairs) for strand in batch["strand"]]
             if self.name in batch:
                 targets = list(map(np.hstack, zip(batch[self.name], targets, strict=True)))
             yield batch | {self.name: targets}
 
     def _read(self, shard: Shard) -> Iterator[Array]:
-        bins = self.bins
-        bins.catch_up(shard.number)
-        step = max(1, _BATCH_BYTES // (bins.itemsize * bins.grid.bins * len(bins.tracks)))
+        self.bins.catch_up(shard.number)
+        step = max(1, _BATCH_BYTES // _record_bytes(self.bins))
         for at in range(0, shard.count, step):
-            yield from bins.read(shard.first + at, min(step, shard.count - at))
+            yield from self.bins.read(shard.first + at, min(step, shard.count - at))
 
-    def checker(self, shard: Shard, rows: Columns, deep: bool) -> AbstractContextManager[Check]:
+    def sample(self) -> Sample:
+        """Returns the bytes of one record's targets, and a few tracks of a few windows."""
+        return _record_bytes(self.bins), [self.bins.sample.swapaxes(1, 2).tobytes()]
+
+    def checker(self, shard: Shard, deep: bool) -> AbstractContextManager[Check]:
         check, own = _Checker(self.bins, shard, deep, self.hashes).check, -len(self.bins.tracks)
         return nullcontext(
             lambda at, record: check(at, record[self.name][:, own:], record["strand"])
@@ -99,7 +251,7 @@ class Tracks(FeatureSource):
             bins = bins.widened()
         if bins.rules.dtype == "float32":
             schema = schema.widened(self.name)
-            check_record_size(sum(feature.size for feature in schema.features.values()))
+            check_record_size(schema.features)
         counts = manifest.saturated + [0] * (len(manifest.tracks) - len(manifest.saturated))
         counts[self._positions(manifest)] = saturated.tolist()
         channels = schema.features[self.name].tracks
@@ -115,7 +267,10 @@ class Tracks(FeatureSource):
         return manifest.with_warnings(notes.warnings), replace(self, bins=bins)
 
     def as_recorded(self, manifest: Manifest) -> Self:
-        """Takes each track's rule from the manifest. The table says only where its file is now."""
+        """Returns this source with the rules by which a finished dataset was made.
+
+        The targets table then says only where each track's file is now.
+        """
         bins, own = self.bins, self._positions(manifest)
         recorded, dtype = manifest.tracks[own], manifest.record_schema.features[self.name].dtype
         rules = bins.rules
@@ -135,10 +290,11 @@ class Tracks(FeatureSource):
 
     @property
     def check_ahead_size(self) -> int:
+        """The tracks times records that `check_ahead` derives."""
         return len(self.bins.tracks) * len(self.bins.start) if are_worthwhile(self.bins) else 0
 
     def check_ahead(self, threads: int, advance: Advance) -> None:
-        """Reads each track once for all shards."""
+        """Reads each track once for the deep checks of all shards, if one process runs them."""
         if self.check_ahead_size:
             self.hashes = TargetHashes(self.bins, range(len(self.bins.start)))
             self.hashes.derive(threads, advance)
@@ -149,7 +305,11 @@ class Tracks(FeatureSource):
         return slice(stop - len(self.bins.tracks), stop)
 
 
-def _on_strand(target: Array, strand: object, pairs: list[int]) -> Array:
+def _record_bytes(targets: TrackWindows) -> int:
+    return targets.itemsize * targets.grid.bins * len(targets.tracks)
+
+
+def on_strand(target: Array, strand: object, pairs: list[int]) -> Array:
     """Returns the (bins, tracks) of the plus strand as a window on this strand has them."""
     return target[::-1].take(pairs, axis=1) if strand == "-" else target
 
@@ -204,9 +364,7 @@ class _Checker:
         targets = self._targets
         numbers = np.argsort(salted_hash(str(row), np.arange(len(targets.tracks))))
         if self._deep:
-            step = max(
-                1, _BOUNDS_BYTES // (2 * targets.itemsize * targets.grid.bins * len(targets.tracks))
-            )
+            step = max(1, _BOUNDS_BYTES // (2 * _record_bytes(targets)))
             self._rows = range(row, min(row + step, self._shard.first + self._shard.count))
         else:
             self._rows, numbers = range(row, row + 1), numbers[:_SAMPLED_TRACKS]
@@ -223,78 +381,3 @@ class _Checker:
                 low, high = plain_targets.bounds(file, track.spec, grid, targets.rules, *window)
                 bounds[at, 0], bounds[at, 1] = low, high
         return bounds
-
-
-@dataclass
-class WindowBinner:
-    """Bins tracks for windows as they come, which is what `AddTargets` does. It has no cache."""
-
-    grid: Grid
-    """With any number of bins: that follows from each window's length."""
-    rules: Rules
-    tracks: Sequence[Track]
-    crop: int
-    _surveyed: set[int] = field(default_factory=set)
-    _warned: set[str] = field(default_factory=set)
-
-    def targets(self, windows: Sequence[Record]) -> list[Array]:
-        """Returns each window's (bins, tracks) on its strand, in the dtype that it alone needs."""
-        if any(window.get("strand") == "-" for window in windows):
-            check_reversible([track.spec for track in self.tracks], "A window on the minus strand")
-        by_bins = defaultdict(list)
-        for at, window in enumerate(windows):
-            by_bins[self._bins(window)].append(at)
-        found: dict[int, Array] = {}
-        for bins, places in by_bins.items():
-            found.update(
-                zip(places, self._binned([windows[at] for at in places], bins), strict=True)
-            )
-        pairs = [track.spec.strand_pair for track in self.tracks]
-        return [_on_strand(found[at], each.get("strand"), pairs) for at, each in enumerate(windows)]
-
-    def _bins(self, window: Record) -> int:
-        span = int(window["end"]) - int(window["start"]) - 2 * self.crop
-        if span < 1 or span % self.grid.width:
-            raise InputError(
-                f"With crop={self.crop}, {place_of(window)} has no labelled span of whole bins of "
-                f"{self.grid.width} bp."
-            )
-        return span // self.grid.width
-
-    def _binned(self, windows: list[Record], bins: int) -> list[Array]:
-        contig = np.array([self._contig(window) for window in windows])
-        start = np.array([int(window["start"]) + self.crop for window in windows])
-        if not self._surveyed.issuperset(contig.tolist()):
-            survey(self.tracks, self.grid.contigs, contig, notes := Notes())
-            if not (is_measured := measured_contigs(self.tracks, self.grid.contigs)[contig]).all():
-                raise InputError(
-                    f"No track has the contig of {place_of(windows[int(is_measured.argmin())])}, "
-                    "so its targets would be false. Filter such windows out before AddTargets."
-                )
-            self._surveyed.update(contig.tolist())
-            for warning in notes.warnings:
-                _log.warning("%s", warning)
-        wanted = TrackWindows(replace(self.grid, bins=bins), self.rules, self.tracks, contig, start)
-        values, peaks, saturated = bin_windows(wanted, peak_of_each=True)
-        for track, count in zip(self.tracks, saturated.tolist(), strict=True):
-            if count:
-                self._warn_once(f"{track.spec.identifier} has bins that are limited to 65,504.")
-        targets = [np.ascontiguousarray(target.T) for target in values]
-        if len(unfit := np.flatnonzero(self.rules.needs_float32(peaks).any(axis=0))):
-            self._warn_once(float32_warning(["the bins of some windows"]))
-            again = replace(
-                wanted, rules=self.rules.widened(), contig=contig[unfit], start=start[unfit]
-            )
-            for at, target in zip(unfit.tolist(), bin_windows(again).values, strict=True):
-                targets[at] = np.ascontiguousarray(target.T)
-        return targets
-
-    def _warn_once(self, warning: str) -> None:
-        if warning not in self._warned:
-            self._warned.add(warning)
-            _log.warning("%s", warning)
-
-    def _contig(self, window: Record) -> int:
-        if (contig := self.grid.contigs.find(str(window["chrom"]))) is None:
-            raise InputError(f"The FASTA has no contig for {place_of(window)}.")
-        return contig

@@ -9,9 +9,9 @@ from genobeam.dataset.output import strays
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, Notes, ValidationError, counted, some
 from genobeam.jobs.commands import COMMANDS
-from genobeam.jobs.job import Job
+from genobeam.jobs.plan import Job
 from genobeam.jobs.source import Shard, Source
-from genobeam.jobs.staging import rows_of
+from genobeam.jobs.targets import Tracks
 from genobeam.options.groups import JobOptions
 from genobeam.options.kinds import flag
 from genobeam.validation.shards import validate_shard
@@ -36,9 +36,13 @@ class Validation:
         ]
         self._rows = {} if self.file_problems else plan_file.table_of(dataset, "rows")
         self._source: Source | None = None
+        self._tracks: list[Tracks] = []
         if job is not None and not self.file_problems:
-            self._source = COMMANDS[manifest.command].source_of(job, manifest, self._rows)
-            self._source.use_recorded_rules(manifest)
+            source = COMMANDS[manifest.command].source_of(job, manifest, self._rows)
+            self._tracks = [
+                s.as_recorded(manifest) for s in source.prepared if isinstance(s, Tracks)
+            ]
+            self._source = source.with_prepared(self._tracks)
         if not dataset.is_basenji:
             self.file_problems += strays(dataset.folder, manifest)
         for split, count in manifest.splits.items():
@@ -61,22 +65,22 @@ class Validation:
     @property
     def track_work(self) -> int:
         """The tracks times records that `work_ahead` derives."""
-        return self._source.check_ahead_size if self._source else 0
+        return sum(tracks.check_ahead_size for tracks in self._tracks)
 
     def work_ahead(self, threads: int, advance: Callable[[int], None]) -> None:
         """Reads each track once for all shards. It saves time if this process checks them all."""
-        if self._source:
-            self._source.check_ahead(threads, advance)
+        for tracks in self._tracks:
+            tracks.check_ahead(threads, advance)
 
     def shard_problems(self, number: int, advance: Callable[[int], None]) -> list[str]:
         """Reads and checks every record of one shard, and returns what is wrong with it."""
         manifest = self._dataset.manifest
         info = manifest.shards[number]
         shard = Shard(info.split, number, self._firsts[number], info.records)
-        locate, rows = self._dataset.path, rows_of(self._rows, shard)
+        locate, rows = self._dataset.path, shard.part_of(self._rows)
         try:
             with self._dataset.files.unchanged():
-                checker = self._source.checker(shard, rows, deep=True) if self._source else None
+                checker = self._source.checker(shard, deep=True) if self._source else None
                 validate_shard(
                     locate, info, manifest, rows, checker=checker, deep=True, advance=advance
                 )

@@ -1,39 +1,253 @@
-"""Resolves and plans `WriteDataset`, once a pipeline's records are all in parts."""
+"""What `WriteDataset` does: keeps a pipeline's records in parts, and plans once all are known.
+
+A part's records are in the order that they will have, so a shard reads one range of each part.
+A sequence that no step has changed is left empty there, and is read from the FASTA again.
+"""
 
 import copy
+import functools
 import os
+import re
 import tempfile
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, pairwise
-from typing import cast
+from itertools import chain, compress, groupby, islice, pairwise
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 import xxhash
+from isal import isal_zlib
 
-from genobeam.arrays import TEXT, Columns, Ints, run_starts
+from genobeam import storage
+from genobeam.arrays import TEXT, Array, Columns, Ints, run_starts
 from genobeam.dataset import layout
-from genobeam.errors import InputError, Notes, counted
+from genobeam.errors import InputError, Notes, counted, quote
+from genobeam.inputs.contigs import Contigs
+from genobeam.inputs.files import InputFile
 from genobeam.inputs.genome import Genome
 from genobeam.intervals import Spans
-from genobeam.jobs.choose_windows import Selection
-from genobeam.jobs.elements import PLAN_ROW, WindowMetadata, WriteConfig, check_alike
-from genobeam.jobs.job import Job, previous_version
-from genobeam.jobs.leakage import Separated, Separator
-from genobeam.jobs.parts import Part, Parts, shuffled_windows
-from genobeam.jobs.plan import Plan, SideFiles, make_plan, new_manifest
-from genobeam.jobs.source import Shard, Source
-from genobeam.jobs.staging import rows_of
+from genobeam.jobs.elements import (
+    PLAN_ROW,
+    Features,
+    Recorder,
+    WindowMetadata,
+    WriteConfig,
+    check_alike,
+)
+from genobeam.jobs.plan import Job, Plan, SideFiles, make_plan, new_manifest, previous_version
+from genobeam.jobs.selection import Selection, separate
+from genobeam.jobs.source import FeatureSource, Shard, Source, read_letters
+from genobeam.jobs.staging import Pickled
 from genobeam.jobs.targets import float32_warning
-from genobeam.records.batches import concatenate
+from genobeam.records import batches, example
+from genobeam.records.batches import Batch, concatenate
 from genobeam.records.encodings import reverse_complement
-from genobeam.records.schema import Schema, StoredFeature
+from genobeam.records.feature import place_of
+from genobeam.records.schema import Record, Schema, StoredFeature
 from genobeam.storage import cache
+from genobeam.validation.checks import Check, Mismatch
 from genobeam.windows.split_map import SplitMap
-from genobeam.windows.windows import Windows
+from genobeam.windows.splits import split_order
+from genobeam.windows.windows import Drops, Origin, Windows, in_record_order
 
+_PART_BYTES = 64 << 20
+_INDEX: dict[str, Any] = {
+    "chrom": TEXT,
+    "start": np.int64,
+    "end": np.int64,
+    "strand": TEXT,
+    "split": TEXT,
+    "digest": np.uint64,
+    "is_widened": bool,  # for each feature of `_of_tracks`
+    "is_in_fasta": bool,
+    PLAN_ROW: np.int64,  # -1 unless it comes from `PlanWindows`
+}
 _RECORD = "record"
 """The feature by which a window knows its row of the index."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """A file of records."""
+
+    index: Pickled[Columns]
+    """Columns that say what each record is, and where it lies in the same file."""
+    features: Features
+    planned: list[str]
+    """The features from `PlanWindows`, such as `label`, which the index has too."""
+
+
+class PartWriter:
+    """Checks elements, and writes them to parts in a folder."""
+
+    def __init__(self, folder: str, recorder: Recorder) -> None:
+        self._folder, self._recorder = folder, recorder
+        self._features: Features = {}
+        self._planned: list[str] = []
+        self._rows: list[Record] = []
+        self._bytes = 0
+
+    def add(self, element: Mapping[str, Any]) -> None:
+        """Keeps an element for the next part."""
+        record, features = self._recorder.record(element)
+        if not self._features:
+            self._features = features
+            self._planned = [n for n, f in self._recorder.planned.items() if features.get(n) == f]
+        check_alike(self._features, features)
+        split = element.get("split", "train")
+        if not (isinstance(split, str) and re.fullmatch(r"\w+", split, re.ASCII)):
+            raise InputError(
+                f"The split of {place_of(record)} is {quote(split)}. Use letters, digits and _."
+            )
+        is_widened = [record[name].dtype != features[name].dtype for name in _of_tracks(features)]
+        features = _widened(features, is_widened)
+        is_in_fasta = self._recorder.fasta_letters(record) is not None
+        kept = record | {"sequence": record["sequence"][:0]} if is_in_fasta else record
+        packed = isal_zlib.compress(b"".join(example.serialize(kept, features)), 1)
+        row = {name: record[name] for name in ("chrom", "start", "end", "strand", *self._planned)}
+        self._bytes += len(packed) + 500 + sum(getattr(v, "nbytes", 0) for v in row.values())
+        self._rows.append(
+            row
+            | {"split": split, "digest": _digest(record, features), "is_widened": is_widened}
+            | {PLAN_ROW: element.get(PLAN_ROW, -1) if self._planned else -1}
+            | {"is_in_fasta": is_in_fasta, "packed": packed}
+        )
+
+    @property
+    def is_full(self) -> bool:
+        """Whether it is time to `flush`."""
+        return self._bytes >= _PART_BYTES
+
+    def flush(self) -> list[Part]:
+        """Writes the records that have been added, if there are any."""
+        rows, self._rows, self._bytes = self._rows, [], 0
+        if not rows:
+            return []
+        dtypes = {name: self._features[name].dtype for name in self._planned}
+        kinds = {name: TEXT if kind == "string" else kind for name, kind in dtypes.items()} | _INDEX
+        index = {name: np.array([row[name] for row in rows], kind) for name, kind in kinds.items()}
+        if (index[PLAN_ROW] >= 0).all():
+            order = np.argsort(index[PLAN_ROW])
+        else:
+            order = _shuffled_windows(index, {}, self._recorder.config.seed).origin
+        index = {name: column[order] for name, column in index.items()}
+        pieces = [rows[at]["packed"] for at in order.tolist()]
+        index["size"] = np.array([len(piece) for piece in pieces])
+        index["offset"] = np.cumsum(index["size"]) - index["size"]
+        path = storage.join(self._folder, uuid.uuid4().hex)
+        with storage.publish(path) as file:
+            file.writelines(pieces)
+            stored = Pickled.append(index, file, path)
+        return [Part(stored, self._features, self._planned)]
+
+
+@dataclass
+class Parts(FeatureSource):
+    """The records that a pipeline gave to `WriteDataset`, from the files that it keeps them in."""
+
+    paths: list[str]
+    schema: Schema
+    """Of the records in the parts."""
+    places: Columns
+    """Each record's `part`, `offset`, `size`, `digest` and `is_widened`, in record order."""
+    fasta: InputFile | None
+
+    def make(self, shard: Shard, made: Iterator[Batch]) -> Iterator[Batch]:
+        records = self._read(shard.part_of(self.places))
+        for planned in made:
+            runs = groupby(islice(records, batches.count(planned)), itemgetter(0))
+            parsed = [parser.parse([data for _, data in run]) for parser, run in runs]
+            batch = parsed[0]
+            if len(parsed) > 1:
+                batch = batches.of(chain.from_iterable(map(batches.rows, parsed)))
+            yield planned | batch | {"sequence": self._sequences(batch)}
+
+    def _read(self, places: Columns) -> Iterator[tuple[example.Parser, bytes]]:
+        """Yields each serialized record with the parser for its dtypes."""
+
+        @functools.cache
+        def parser(*is_widened: bool) -> example.Parser:
+            features = _widened(self.schema.features, is_widened)
+            return example.Parser(self.schema.model_copy(update={"features": features}))
+
+        parts, starts, ends = places["part"], places["offset"], places["offset"] + places["size"]
+        ranges = {}
+        for part in np.unique(parts).tolist():
+            first, last = int(starts[parts == part].min()), int(ends[parts == part].max())
+            ranges[part] = first, storage.read(self.paths[part], first, last - first)
+        for part, start, end, is_widened in zip(
+            parts, starts, ends, places["is_widened"].tolist(), strict=True
+        ):
+            first, content = ranges[part]
+            yield parser(*is_widened), isal_zlib.decompress(content[start - first : end - first])
+
+    def _sequences(self, batch: Batch) -> Array | list[Array]:
+        """Returns a batch's sequences, with the empty ones filled in from the FASTA."""
+        stored: Array | list[Array] = batch["sequence"]
+        empty = np.flatnonzero([not len(sequence) for sequence in stored])
+        if self.fasta is None or not len(empty):
+            return stored
+        letters = read_letters(self.fasta, batches.take(batch, empty))["sequence"]
+        encoded = self.schema.codec.encode_all(letters)
+        if len(empty) == len(stored):
+            return encoded
+        filling = iter(encoded)
+        return [sequence if len(sequence) else next(filling) for sequence in stored]
+
+    def checker(self, shard: Shard, deep: bool) -> AbstractContextManager[Check]:
+        def check(index: int, record: Record) -> None:
+            features = _widened(self.schema.features, places["is_widened"][index])
+            if _digest(record, features) != int(places["digest"][index]):
+                raise Mismatch("it differs from the element that WriteDataset was given")
+
+        places = shard.part_of(self.places)
+        return nullcontext(check)
+
+
+def _of_tracks(features: Features) -> list[str]:
+    """Names the features of tracks, which some windows may have as float32 and others not."""
+    return sorted(name for name, feature in features.items() if feature.channels == "tracks")
+
+
+def _widened(features: Features, is_widened: Any) -> Features:
+    names = compress(_of_tracks(features), is_widened)
+    return features | {name: features[name].widened() for name in names}
+
+
+def _digest(record: Record, features: Features) -> int:
+    """Hashes a record's values. It shares no code with the Example format."""
+    state = xxhash.xxh3_64()
+    for name in sorted(features):
+        dtype, value = features[name].dtype, record[name]
+        content = str(value).encode() if dtype == "string" else np.asarray(value, dtype).tobytes()
+        state.update(xxhash.xxh3_64_digest(content))
+    return state.intdigest()
+
+
+def _shuffled_windows(index: Columns, lengths: dict[str, int], seed: int) -> Windows:
+    """Returns the windows of an index, shuffled within each split as `build` shuffles them.
+
+    A contig that is not in `lengths` is taken to end with its last window.
+    """
+    names, contig = np.unique(index["chrom"], return_inverse=True)
+    sizes = np.zeros(len(names), np.int64)
+    np.maximum.at(sizes, contig, index["end"])
+    known = [lengths.get(name, size) for name, size in zip(names, sizes.tolist(), strict=True)]
+    contigs = Contigs(tuple(names.tolist()), np.array(known))
+    drops = Drops(contigs, Origin(contig, index["start"], index["end"]))
+    given = index["split"].tolist()
+    numbers = {name: at for at, name in enumerate(sorted(set(given), key=split_order))}
+    windows = replace(
+        Windows.of(drops, index["start"], index["end"]),
+        minus=index["strand"] == "-",
+        split=np.array([numbers[name] for name in given], np.int16),
+        split_names=tuple(numbers),
+    )
+    return in_record_order(windows.take(np.argsort(index["digest"])), seed, shuffle=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +270,7 @@ def resolve(
         raise InputError(f"WriteDataset was given no records for {config.out}.")
     for part in parts:
         check_alike(parts[0].features, part.features)
-    indexes = [cast(Columns, part.index.load()) for part in parts]
+    indexes = [part.index.load() for part in parts]
     for number, index in enumerate(indexes):
         index["part"] = np.full(len(index["size"]), number)
     index = concatenate(indexes)
@@ -82,8 +296,9 @@ def plan(job: WriteJob, notes: Notes) -> Plan:
     schema = _schema(job, windows.end - windows.start).changed(mirrored=selection.mirrored)
     if schema.length is None:
         rows["length"] = windows.end - windows.start
-    if count := int(index["is_widened"][records].sum()):
-        schema = schema.widened("target")
+    is_widened = index["is_widened"][records]
+    if count := int(is_widened.any(axis=1).sum()):
+        schema = schema.changed(features=_widened(schema.features, is_widened.any(axis=0)))
         notes.warn("float32-targets", float32_warning([f"the bins of {counted(count, 'window')}"]))
     side_files: SideFiles = {layout.DROPPED: windows.drops.table}
     if schema.target and metadata.targets_text:
@@ -106,24 +321,22 @@ def _select(job: WriteJob, notes: Notes) -> Selection:
     metadata, planned = job.metadata, job.planned
     if planned and (windows := _in_planned_order(job.index, planned.windows)):
         is_whole = np.array_equal(windows.origin, planned.windows.origin)
-        if is_whole and _has_planned_letters(job):
-            return replace(planned, windows=windows)
-        windows, leaks, near_copies, pairs = _separated(job, windows, notes)
-        return replace(planned, windows=windows, leaks=leaks, near_copies=near_copies, pairs=pairs)
+        kept = replace(planned, windows=windows)
+        return kept if is_whole and _has_planned_letters(job) else _separated(job, kept, notes)
 
     folds = planned.windows.folds if planned else metadata.folds
-    windows = shuffled_windows(job.index, metadata.contigs, job.config.seed)
+    windows = _shuffled_windows(job.index, metadata.contigs, job.config.seed)
     windows = replace(windows, features={_RECORD: windows.origin})
     if set(windows.split_names) == set(chain(*folds.values())):
         windows = replace(windows, folds=folds)
-    windows, leaks, near_copies, pairs = _separated(job, windows, notes)
-    regions = {}
-    if metadata.contigs.keys() >= set(windows.contigs.names):
-        used = SplitMap.empty(windows.contigs).with_windows(windows)
-        regions = used.covering(int(np.mean(windows.end - windows.start))).columns()
-    classes, names = (planned.classes, planned.label_names) if planned else (metadata.classes, [])
-    mirrored = planned.mirrored if planned else metadata.mirrored
-    return Selection(windows, False, regions, classes, names, leaks, near_copies, pairs, mirrored)
+    known = planned or Selection(windows, mirrored=metadata.mirrored, classes=metadata.classes)
+    selection = _separated(job, replace(known, windows=windows, shuffled=True, regions={}), notes)
+    windows = selection.windows
+    if not metadata.contigs.keys() >= set(windows.contigs.names):
+        return selection
+    used = SplitMap.empty(windows.contigs).with_windows(windows)
+    regions = used.covering(int(np.mean(windows.end - windows.start)))
+    return replace(selection, regions=regions.columns())
 
 
 def _has_planned_letters(job: WriteJob) -> bool:
@@ -152,11 +365,11 @@ def _in_planned_order(index: Columns, planned: Windows) -> Windows | None:
     return replace(windows, features={_RECORD: records})
 
 
-def _separated(job: WriteJob, windows: Windows, notes: Notes) -> Separated:
+def _separated(job: WriteJob, selection: Selection, notes: Notes) -> Selection:
     with tempfile.TemporaryDirectory(prefix="genobeam-") as folder:
-        searches = job.config.homology != "off" and len(windows.split_names) > 1
-        genome = _as_genome(job, windows, folder) if searches else None
-        return Separator(job.config, genome, notes).separate(windows, job.config.crop)
+        searches = job.config.homology != "off" and len(selection.windows.split_names) > 1
+        genome = _as_genome(job, selection.windows, folder) if searches else None
+        return separate(selection, job.config.crop, genome, job.config, notes)
 
 
 def _as_genome(job: WriteJob, windows: Windows, folder: str) -> Genome:
@@ -175,7 +388,7 @@ def _as_genome(job: WriteJob, windows: Windows, folder: str) -> Genome:
         file.truncate(int(contigs.offsets[-1] + contigs.lengths[-1]) + 1)
         for first, last in pairwise([*run_starts(index["part"]).tolist(), len(lengths)]):
             shard = Shard("", 0, first, last - first)
-            for batch in source.batches(shard, rows_of(rows, shard)):
+            for batch in source.batches(shard, shard.part_of(rows)):
                 sequences = schema.codec.letters_of_all(batch["sequence"], batch["length"])
                 for at, letters in zip(batch["place"], sequences, strict=True):
                     forward = reverse_complement(letters) if windows.minus[at] else letters
@@ -190,7 +403,8 @@ def _source(job: WriteJob, schema: Schema, records: Ints) -> Source:
     paths = [part.index.path for part in job.parts]
     given = schema.model_copy(update={"record": "Example", "features": job.parts[0].features})
     places = {n: job.index[n][records] for n in ("part", "offset", "size", "digest", "is_widened")}
-    return Source(schema, [Parts(paths, given, places, job.metadata.fasta)])
+    fasta = job.metadata.fasta
+    return Source(schema, [Parts(paths, given, places, fasta)], [fasta] if fasta else [])
 
 
 def _schema(job: WriteJob, lengths: Ints) -> Schema:

@@ -12,10 +12,9 @@ from genobeam.dataset.plan_file import PlanTables, read_plan
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, Notes
 from genobeam.jobs import derived
-from genobeam.jobs.job import identify_inputs, previous_version
-from genobeam.jobs.plan import Plan, make_plan, new_manifest
+from genobeam.jobs.derived import Originals
+from genobeam.jobs.plan import Plan, identify_inputs, make_plan, new_manifest, previous_version
 from genobeam.jobs.source import Source
-from genobeam.jobs.stored_sources import Originals
 from genobeam.predict import tables
 from genobeam.predict.calling import Caller
 from genobeam.predict.fitting import choose_outputs, make_caller
@@ -24,6 +23,7 @@ from genobeam.predict.options import PredictConfig
 from genobeam.predict.score_plan import make_scorer, model_facts
 from genobeam.predict.source import Predictions, holds, next_bases
 from genobeam.predict.tables import ScoreFiles
+from genobeam.records.batches import concatenate
 from genobeam.tracks.table import read_targets
 
 Shapes = dict[str, tuple[int, ...]]
@@ -55,35 +55,34 @@ def plan(job: PredictJob, notes: Notes) -> Plan:
     chosen = job.config.splits or old.splits
     numbers = np.sort(np.concatenate([np.array(dataset.numbers(split)) for split in chosen]))
     earlier = read_plan(dataset)
-    originals = Originals(dataset, numbers, list(job.named_inputs.values()))
+    originals = Originals(dataset, numbers)
     predictions, outputs = _predictions(job, originals, earlier.rows, notes)
-    rows = derived.original_rows(dataset, earlier.rows, numbers)
-    features = predictions.features() | derived.carried_features(dataset, rows)
+    rows = originals.rows(earlier.rows)
+    features = predictions.features() | originals.carried_features(rows)
     schema = dataset.schema.changed(record="Example", bin=None, features=features)
     with np.errstate(over="ignore"):
         pieces = [values.astype(np.float16).tobytes() for values in outputs]
-    splits = derived.kept_splits(dataset, numbers)
+    fields = originals.manifest_fields()
+    leaks = [leak for leak in old.leakage if {leak.split, leak.other} <= fields["splits"].keys()]
     manifest = new_manifest(
-        job,
+        job, schema, previous_version(job.config), notes, leakage=leaks, **fields
+    )
+    source = Source(
         schema,
-        previous_version(job.config),
-        notes,
-        splits=splits,
-        folds=derived.kept_folds(dataset, splits),
-        classes=old.classes,
-        label_names=old.label_names,
-        contigs=old.contigs,
-        dropped=old.dropped,
-        leakage=[leak for leak in old.leakage if {leak.split, leak.other} <= splits.keys()],
+        [predictions],
+        list(job.named_inputs.values()),
+        originals,
+        needs_tensorflow=True,
+        accumulator=predictions.accumulator if predictions.tables else None,
+        later_files=[name for table in predictions.tables for name in table.files],
     )
     return make_plan(
         job,
         manifest,
         PlanTables(rows, earlier.dropped, {}, {}),
-        Source(schema, [predictions], originals),
-        {layout.DROPPED: lambda: [derived.dropped_table(dataset)]},
+        source,
+        {layout.DROPPED: lambda: derived.dropped_table(dataset)},
         [(len(piece), [piece]) for piece in pieces],
-        derived.original_sharding(dataset, numbers, schema),
     )
 
 
@@ -138,16 +137,9 @@ def _variants(dataset: StoredDataset, planned: Columns, numbers: Ints) -> Column
     """Returns the variants' places and alleles, from the dataset's plan or else its records."""
     known = dataset.coordinates | planned
     if "position" not in known:
-        kinds: dict[str, np.dtype[Any]] = {
-            "position": np.dtype(np.int64),
-            "ref": TEXT,
-            "alt": TEXT,
-        }
-        parts = [
-            {name: np.array(batch[name], kind) for name, kind in kinds.items()}
-            for batch in dataset.batches(range(int(numbers[-1]) + 1), list(kinds))
-        ]
-        known |= {name: np.concatenate([part[name] for part in parts]) for name in kinds}
+        kinds: dict[str, Any] = {"position": np.int64, "ref": TEXT, "alt": TEXT}
+        stored = dataset.batches(range(int(numbers[-1]) + 1), list(kinds))
+        known |= concatenate([{n: np.array(batch[n], kinds[n]) for n in kinds} for batch in stored])
     return {name: column[numbers] for name, column in known.items()}
 
 

@@ -14,8 +14,8 @@ from genobeam.dataset.output import Output
 from genobeam.errors import GenobeamError, InputError, quote
 from genobeam.inputs import genome
 from genobeam.inputs.files import identify
+from genobeam.jobs.derived import Originals, check_carried
 from genobeam.jobs.source import FeatureSource, MakesFiles, Shard
-from genobeam.jobs.stored_sources import Originals, check_carried
 from genobeam.predict import plain
 from genobeam.predict.calling import Caller, ModelInput, Outputs, Predicted, Views, framed
 from genobeam.predict.scores import MOVED_ALT, MOVED_REF, Scorer
@@ -46,7 +46,6 @@ class Predictions(FeatureSource):
     next_bases: str = ""
     """For each variant, if its scores need it, the base that follows its stored ones."""
     tables: list[OutputTable] = field(default_factory=list)
-    needs_tensorflow = True
 
     def features(self) -> dict[str, StoredFeature]:
         """Returns the features that it makes."""
@@ -79,7 +78,7 @@ class Predictions(FeatureSource):
             yield batches.of(records)
 
     @contextmanager
-    def checker(self, shard: Shard, rows: Columns, deep: bool) -> Iterator[Check]:
+    def checker(self, shard: Shard, deep: bool) -> Iterator[Check]:
         def inputs(index: int) -> tuple[Record, dict[str, str]]:
             original = find(index)
             names = self.originals.dataset.schema.sequences
@@ -124,12 +123,9 @@ class Predictions(FeatureSource):
         with self.originals.finder(shard, deep) as find:
             yield check
 
-    @property
-    def later_files(self) -> tuple[str, ...]:
-        return tuple(name for table in self.tables for name in table.files)
-
-    def accumulators(self, shards: Sequence[Shard], output: Output) -> list[MakesFiles]:
-        return [Tables(self.tables, shards, self.originals.records, output)] if self.tables else []
+    def accumulator(self, shards: Sequence[Shard], output: Output) -> MakesFiles:
+        """Returns what gathers the `tables` over all records."""
+        return Tables(self.tables, shards, self.originals.records, output)
 
     def _views(self, number: int, original: Record) -> dict[str, ModelInput]:
         schema = self.originals.dataset.schema

@@ -21,7 +21,7 @@ from helpers import (
 import genobeam
 from genobeam import Feature, InputError, ValidationError
 from genobeam.dataset.containers import zarr_groups
-from genobeam.jobs import tasks
+from genobeam.jobs import stages
 
 zarr = pytest.importorskip("zarr")
 
@@ -203,16 +203,15 @@ def test_a_stopped_run_resumes_and_its_tasks_may_run_twice(job, built, tmp_path,
         raise genobeam.GenobeamError("stopped")
 
     with monkeypatch.context() as patch, pytest.raises(genobeam.GenobeamError, match="stopped"):
-        patch.setattr(tasks, "_commit", stop)
+        patch.setattr(stages, "_commit", stop)
         build(out=tmp_path, format="zarr", **job)
     with pytest.raises(ValidationError, match="is not finished"):
         genobeam.open_dataset(tmp_path)
     (tmp_path / "examples/train.zarr/label/c.1").write_bytes(b"")
     kept = tmp_path / "examples/train.zarr/target/c.0.0.0"
     before = kept.stat().st_ino
-    for name in ("write_shard", "validate_shard", "commit"):
-        task = getattr(tasks, name)
-        monkeypatch.setattr(tasks, name, lambda *given, task=task: [task(*given), task(*given)][1])
+    for stage in stages.STAGES:
+        monkeypatch.setattr(stage, "task", lambda *a, task=stage.task: [task(*a), task(*a)][1])
     build(out=tmp_path, format="zarr", **job)
     assert files(tmp_path) == files(built) and kept.stat().st_ino == before
 

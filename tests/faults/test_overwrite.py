@@ -18,7 +18,7 @@ from genobeam import GenobeamError, InputError, OutputBusyError, ValidationError
 from genobeam.dataset import lock
 from genobeam.dataset.output import Output
 from genobeam.inputs import files
-from genobeam.jobs import tasks
+from genobeam.jobs import stages
 from genobeam.jobs.source import Source
 from genobeam.report.page import StagedReport
 
@@ -175,12 +175,11 @@ def test_an_overwrite_that_fails_validation_leaves_the_old_dataset(job, old, new
 
 
 def test_tasks_that_run_twice_change_nothing(job, old, new, out, monkeypatch):
-    names = ("write_shard", "validate_shard", "commit")
-    for name in names:
-        monkeypatch.setattr(tasks, name, Mock(wraps=getattr(tasks, name)))
+    for stage in stages.STAGES:
+        monkeypatch.setattr(stage, "task", Mock(wraps=stage.task))
     twice = ["--direct_runner_bundle_repeat=1"]
     assert job.build(plant(out, old), **NEW, overwrite=True, beam_flags=twice) == new
-    assert [getattr(tasks, name).call_count for name in names] == [4, 4, 2]
+    assert [stage.task.call_count for stage in stages.STAGES[1:]] == [4, 4, 2]
 
 
 def test_an_interrupted_build_returns_only_once_its_task_has_stopped(job, out):
@@ -319,14 +318,14 @@ def test_a_run_that_loses_its_lease_publishes_nothing_more(job, out, monkeypatch
     ("loss", "words"), [("result", "validated 1 of 2 shards"), ("file", "train-1.tfr is missing")]
 )
 def test_a_shard_lost_after_validation_stops_the_commit(job, out, monkeypatch, loss, words):
-    commit = tasks.commit
+    commit = stages.commit
 
     def lose_the_last(staged, validated, advance):
         if loss == "file":
             (out / "tfrecords/train-1.tfr").unlink()
         commit(staged, [v for v in validated if loss == "file" or v.number == 0], advance)
 
-    monkeypatch.setattr(tasks, "commit", lose_the_last)
+    monkeypatch.setattr(stages.COMMIT, "task", lose_the_last)
     with pytest.raises(GenobeamError, match=words):
         job.build(out, **NEW)
     assert not (out / "manifest.json").exists()

@@ -10,7 +10,7 @@ import pytest
 
 import genobeam
 from genobeam import GenobeamError, InputError, ValidationError, storage
-from genobeam.jobs import tasks
+from genobeam.jobs import stages
 from genobeam.report import findings, gather, page, summary
 from genobeam.storage import object_store
 from genobeam.validation import read_back
@@ -56,19 +56,19 @@ def test_a_report_that_fails_leaves_a_finished_dataset(options, cli, monkeypatch
 
 
 def test_the_commit_is_handed_a_few_bytes_for_each_shard(options, monkeypatch):
-    commit, handed = tasks.commit, []
+    commit, handed = stages.commit, []
 
     def measured(staged, validated, advance):
         handed.extend(len(pickle.dumps(shard)) for shard in validated)
         return commit(staged, validated, advance)
 
-    monkeypatch.setattr(tasks, "commit", measured)
+    monkeypatch.setattr(stages.COMMIT, "task", measured)
     helpers.build(**options)
     assert len(handed) == 2 and max(handed) < 150
 
 
 def test_a_tasks_error_keeps_its_class_and_code(options, monkeypatch):
-    monkeypatch.setattr(tasks, "write_shard", Mock(side_effect=InputError("Bad row.", "planted")))
+    monkeypatch.setattr(stages.WRITE, "task", Mock(side_effect=InputError("Bad row.", "planted")))
     with pytest.raises(InputError, match=r"^Bad row\.$") as caught:
         helpers.build(**options)
     assert pickle.loads(pickle.dumps(caught.value)).code == "planted"  # as from a worker process
@@ -81,7 +81,7 @@ def test_a_tasks_error_survives_as_text_on_beams_runners(options, monkeypatch):
     from genobeam.transforms import BuildDataset
     from genobeam.transforms.stages import unpack_failure
 
-    monkeypatch.setattr(tasks, "write_shard", Mock(side_effect=InputError("Bad row.", "planted")))
+    monkeypatch.setattr(stages.WRITE, "task", Mock(side_effect=InputError("Bad row.", "planted")))
     with pytest.raises(RuntimeError) as caught, beam.Pipeline(FnApiRunner()) as pipeline:
         pipeline | BuildDataset(**options)
     error = unpack_failure(str(caught.value))
@@ -89,14 +89,14 @@ def test_a_tasks_error_survives_as_text_on_beams_runners(options, monkeypatch):
 
 
 def test_a_retry_of_a_failed_validation_gives_the_first_reason(options, monkeypatch):
-    validate = tasks.validate_shard
+    validate = stages.validate_shard
 
     def tried_twice(*arguments):
         with pytest.raises(ValidationError):
             validate(*arguments)
         return validate(*arguments)
 
-    monkeypatch.setattr(tasks, "validate_shard", tried_twice)
+    monkeypatch.setattr(stages.VALIDATE, "task", tried_twice)
     monkeypatch.setattr(read_back, "damage", lambda path, info: storage.read(path) and "is wrong")
     with pytest.raises(ValidationError, match=r"train-\d\.tfr is wrong"):
         helpers.build(**options)

@@ -45,7 +45,8 @@ def with_both(options, tables, out, patch):
         feature = StoredFeature.of_tracks(16, 2, axis=axis, first_track=3)
         schema = schema.changed(features=schema.features | {"coarse": feature})
         manifest = manifest.model_copy(update={"record_schema": schema, "tracks": [*table.tracks]})
-        source = Source(schema, [*source.feature_sources, Tracks("coarse", coarse.bins)])
+        sources = [*source.feature_sources, Tracks("coarse", coarse.bins)]
+        source = Source(schema, sources, source.inputs)
         side_files = side_files | {"targets.txt": lambda: [table.text()]}
         return make_plan(job, manifest, planned, source, side_files, samples)
 

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from helpers import build, random_bases, shard_bytes, write_fasta, write_rows
 
-from genobeam.jobs import tasks
+from genobeam.jobs import stages
 
 HOST = """
 import json, logging, os, signal, sys, tempfile, threading, time, warnings
@@ -63,7 +63,7 @@ def test_a_build_on_worker_processes_leaves_no_mark_on_its_caller(genome, tmp_pa
 def test_two_builds_in_threads_leave_logging_alone(genome, tmp_path, monkeypatch):
     """The first to start ends while the second is still writing."""
     first_writes, second_writes, first_ended = (threading.Event() for _ in range(3))
-    write_shard = tasks.write_shard
+    write_shard = stages.write_shard
 
     def held(staged, *arguments):
         is_first = staged.output.folder.endswith("first")
@@ -71,7 +71,7 @@ def test_two_builds_in_threads_leave_logging_alone(genome, tmp_path, monkeypatch
         assert (second_writes if is_first else first_ended).wait(60)
         return write_shard(staged, *arguments)
 
-    monkeypatch.setattr(tasks, "write_shard", held)
+    monkeypatch.setattr(stages.WRITE, "task", held)
     monkeypatch.setattr(logging.root, "handlers", [])
     with ThreadPoolExecutor() as threads:
         first = threads.submit(build, fasta=genome, out=tmp_path / "first", length=100)

@@ -9,7 +9,7 @@ import pytest
 from helpers import build, one_hot, opposite, random_bases, raw_records, shard_bytes, write_fasta
 
 from genobeam import InputError, ValidationError
-from genobeam.jobs import genome_source
+from genobeam.jobs import source
 
 CHR1 = random_bases(600, 5)
 HEADER = "##fileformat=VCFv4.2\n##contig=<ID=chr1>\n#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\n"
@@ -175,9 +175,11 @@ def test_torch_reads_both_sequences(fasta, tmp_path):
 
 
 def test_validation_finds_a_fault_that_only_deletions_show(fasta, tmp_path, monkeypatch):
-    real = genome_source.read_letters
+    real = source.read_letters
     monkeypatch.setattr(
-        genome_source, "read_letters", lambda r, w: real(r, w | {"ref": [x[0] for x in w["ref"]]})
+        source,
+        "read_letters",
+        lambda f, w, **k: real(f, w | {"ref": [x[0] for x in w["ref"]]}, **k),
     )
     vcf = write_vcf(tmp_path / "v", [*map(snv, range(1, 200)), site(300, 4, CHR1[299])])
     with pytest.raises(ValidationError, match="record 199: its alt_sequence differs"):

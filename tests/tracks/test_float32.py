@@ -12,7 +12,7 @@ from tracks.per_base import flags, inputs
 
 import genobeam
 from genobeam import InputError
-from genobeam.jobs import tasks
+from genobeam.jobs import stages
 from genobeam.transforms import AddTargets, ReadWindows, ToExample, WriteDataset
 
 SIZE, LENGTH, WIDTH = 64_000, 64, 16
@@ -164,7 +164,7 @@ def test_workers_share_the_second_binning_and_give_the_same_bytes(job, tracks, t
 def test_a_resumed_build_stays_float32(job, tracks, cache, monkeypatch):
     job |= {"targets": tracks, "records_per_shard": 400, "format": "zarr"}
     with monkeypatch.context() as patch:
-        patch.setattr(tasks, "_commit", Mock(side_effect=genobeam.GenobeamError("stopped")))
+        patch.setattr(stages, "_commit", Mock(side_effect=genobeam.GenobeamError("stopped")))
         with pytest.raises(genobeam.GenobeamError, match="stopped"):
             build(**job)
     shutil.rmtree(cache / "genobeam-entries/tracks")

@@ -12,7 +12,7 @@ from helpers import build, manifest, one_hot, opposite, raw_records, shard_bytes
 
 import genobeam
 from genobeam import Feature, InputError
-from genobeam.jobs import parts
+from genobeam.jobs import write as parts
 from genobeam.records import example
 from genobeam.transforms import (
     AddTargets,
@@ -71,6 +71,7 @@ def test_the_steps_give_the_shards_that_build_gives(cli, inputs, windows, built,
     for name in ("sequences.bed", "targets.txt", "statistics.json"):
         assert (out / name).read_text() == (built / name).read_text()
     assert manifest(out)["tracks"] == manifest(built)["tracks"]
+    assert manifest(out)["shuffled"]
     assert manifest(out)["inputs"]["fasta"] == manifest(built)["inputs"]["fasta"]
     for step in ("read", "binned", "encoded", "written", "validated"):
         assert counters[f"windows_{step}"] == 14

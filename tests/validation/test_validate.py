@@ -11,7 +11,7 @@ from helpers import NO_SPLITS, build, fasta_text, manifest, write_rows
 
 from genobeam import ValidationError, one_hot_encode
 from genobeam.inputs import genome
-from genobeam.jobs import genome_source
+from genobeam.jobs import source
 from genobeam.records import encodings
 from genobeam.tracks.binning import Grid
 
@@ -168,7 +168,7 @@ def test_deep_validation_takes_a_moved_input_but_not_a_changed_one(cli, bases, o
         (UINT8, "encode", lambda real: lambda s: real(s).take([0, 1, 3, 2], axis=1)),
         (UINT8, "encode", lambda real: lambda s: np.roll(real(s), 1, 0)),
         (UINT8, "encode", lambda _: partial(one_hot_encode, neutral_value=1, dtype="uint8")),
-        (genome_source, "reverse_complement", lambda real: lambda s: s[::-1]),
+        (source, "reverse_complement", lambda real: lambda s: s[::-1]),
     ],
     ids=["swapped bases", "off by one", "N as ones", "reversed but not complemented"],
 )
@@ -189,8 +189,8 @@ def test_a_conversion_always_derives_a_minus_window_again(cli, fasta, out, tmp_p
     rows = [("chr1", n, n + 1, ".", 0, "-" if n == 500 else "+") for n in range(100, 900)]
     options = {"intervals": write_rows(tmp_path / "b", rows), "length": 50, "stranded": True}
     build(fasta=fasta, out=out, **options, **NO_SPLITS)
-    turn = genome_source.reverse_complement
-    monkeypatch.setattr(genome_source, "reverse_complement", lambda bases: b"N" + turn(bases)[1:])
+    turn = source.reverse_complement
+    monkeypatch.setattr(source, "reverse_complement", lambda bases: b"N" + turn(bases)[1:])
     result = cli("convert", out, "--fasta", fasta, "--length", 60, "--out", tmp_path / "wide")
     assert result.status == 1 and "its sequence differs from the FASTA at chr1:471" in result.err
 

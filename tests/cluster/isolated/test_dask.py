@@ -8,7 +8,7 @@ from apache_beam.runners.dask.dask_runner import DaskRunner
 from cluster.rig import local_files
 from helpers import shard_bytes
 
-from genobeam.jobs import tasks
+from genobeam.jobs import stages
 from genobeam.jobs.stages import WRITE
 from genobeam.pipeline.cli.main import main
 from genobeam.transforms.stages import Step
@@ -43,7 +43,7 @@ def test_a_tasks_error_reaches_the_user(flags, inputs, tmp_path, monkeypatch, ca
     def full(*_):
         raise OSError(28, "No space left on device", "/shared")
 
-    monkeypatch.setattr(tasks, "write_shard", full)
+    monkeypatch.setattr(stages.WRITE, "task", full)
     assert main(["build", f"{inputs}/job.yaml", "--out", f"{tmp_path}/out", *flags]) == 1
     assert "Error: /shared: No space left on device" in capfd.readouterr().err
 
