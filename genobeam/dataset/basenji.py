@@ -7,16 +7,15 @@ import json
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, suppress
 from functools import partial
-from itertools import islice, pairwise
 
 import numpy as np
 from pydantic import BaseModel, NonNegativeInt, PositiveInt
 
 from genobeam import storage
-from genobeam.arrays import TEXT, Columns, Ints
+from genobeam.arrays import TEXT, Array, Columns, numbered
 from genobeam.dataset import layout
 from genobeam.dataset.containers import tfrecord, zarr_groups
 from genobeam.dataset.containers.tfrecord import TFRecords
@@ -36,6 +35,7 @@ _EMPTY_BYTES = 32  # no compressed stream this short holds a record
 _ZARR_SHARD_BYTES = 128 << 20
 _SHARD_NAME = re.compile(r"(\w+)-(?:[0-9]+-)?([0-9]+)\.tfr", re.ASCII)
 """Split and number. Basenji's datasets of several species put the species' number between."""
+_ROW = np.dtype([("chrom", object), ("start", "i8"), ("end", "i8"), ("split", object)])
 _GROUP_NAME = re.compile(r"(\w+)\.zarr", re.ASCII)
 
 
@@ -75,8 +75,7 @@ def describe(folder: str) -> Manifest:
             raise _not_basenjis(folder)
         files = _shard_files(folder, notes)
         if origin := _linked_origin(folder):
-            manifest = _describe_linked(folder, origin, files, stated.counts)
-            return manifest.model_copy(update={"command": COMMAND, "format": 0})
+            return _describe_linked(folder, origin, files, stated.counts)
         first = storage.join(folder, next(iter(files.values()))[0].file)
         container, compression = TFRecords.name, (found := tfrecord.sniff(first))
         schema = _schema_of_records(folder, first, stated, notes)
@@ -126,6 +125,10 @@ def _statistics(folder: str) -> _Statistics:
         raise _not_basenjis(folder) from None
 
 
+def _missing(folder: str, name: str) -> ValidationError:
+    return ValidationError(f"{storage.join(folder, name)} is missing.")
+
+
 def _not_basenjis(folder: str) -> InputError:
     return InputError(
         f"{folder} is not a finished dataset: it has no {layout.MANIFEST}, and "
@@ -134,30 +137,28 @@ def _not_basenjis(folder: str) -> InputError:
 
 
 def _shard_files(folder: str, notes: Notes) -> dict[str, list[ShardInfo]]:
-    numbered: dict[str, list[tuple[int, ShardInfo]]] = {}
+    found: dict[str, dict[int, ShardInfo]] = defaultdict(dict)
     for name, size in storage.listing(storage.join(folder, layout.SHARDS)).items():
         if match := _SHARD_NAME.fullmatch(name):
-            file = f"{layout.SHARDS}/{name}"
-            info = ShardInfo(file=file, size=size, sha256=None, split=match[1], records=0)
-            numbered.setdefault(match[1], []).append((int(match[2]), info))
-    files = {}
-    for split in sorted(numbered, key=split_order):
-        numbers, shards = zip(*sorted(numbered[split], key=lambda pair: pair[0]), strict=True)
-        for before, after in pairwise(range(len(shards))):
-            if numbers[before] == numbers[after]:
+            file, split = f"{layout.SHARDS}/{name}", match[1]
+            shard = ShardInfo(file=file, size=size, sha256=None, split=split, records=0)
+            if (earlier := found[split].setdefault(int(match[2]), shard)) is not shard:
                 raise InputError(
-                    f"{folder}: {shards[before].file} and {shards[after].file} have the same "
-                    "number. Give each species a dataset folder of its own."
+                    f"{folder}: {earlier.file} and {file} have the same number. Give each "
+                    "species a dataset folder of its own."
                 )
-        if missing := sorted(set(range(len(numbers))).difference(numbers)):
-            path = storage.join(folder, tfrecord.shard_file(split, missing[0]))
-            raise ValidationError(f"{path} is missing.")
-        files[split] = list(shards)
-        for shard in shards:  # setup_folds.py puts each fold's last one in the middle of train
+    files: dict[str, list[ShardInfo]] = defaultdict(list)
+    for split in sorted(found, key=split_order):
+        for number in range(len(found[split])):
+            if number not in found[split]:
+                raise _missing(folder, tfrecord.shard_file(split, number))
+            shard = found[split][number]
+            # setup_folds.py puts each fold's last one, which may be empty, in the middle of train.
             if 0 < shard.size < _EMPTY_BYTES and not _count(storage.join(folder, shard.file), None):
-                files[split].remove(shard)
                 notes.warn("empty-shard", f"{shard.file} is an empty shard.")
-    if not (files := {split: shards for split, shards in files.items() if shards}):
+            else:
+                files[split].append(shard)
+    if not files:
         raise InputError(f"{folder} has no records in {layout.SHARDS}/.")
     return files
 
@@ -171,8 +172,7 @@ def _counted(
     """Yields the shards with their counts, which must agree with any sequences.bed."""
     spans = read_spans(folder)
     if absent := sorted((spans or {}).keys() - files.keys()):
-        path = storage.join(folder, tfrecord.shard_file(absent[0], 0))
-        raise ValidationError(f"{path} is missing.")
+        raise _missing(folder, tfrecord.shard_file(absent[0], 0))
     for split, shards in files.items():
         paths = [storage.join(folder, shard.file) for shard in shards]
         rows = len(spans[split]["start"]) if spans and split in spans else 0
@@ -314,7 +314,7 @@ def _zarr_shards(folder: str, schema: Schema, notes: Notes) -> Iterator[ShardInf
             key = array.metadata.encode_chunk_key((first // rows, 0))
             name = f"{zarr_groups.array_folder(split, 'sequence')}/{key}"
             if (about := storage.stat(locate(name))) is None:
-                raise ValidationError(f"{locate(name)} is missing.")
+                raise _missing(folder, name)
             records = min(step, array.shape[0] - first)
             yield ShardInfo(file=name, size=about.size, sha256=None, split=split, records=records)
 
@@ -342,7 +342,7 @@ def _describe_linked(
     """Returns the manifest of `origin`, with its shards named and split as in `links`."""
     manifest = read_manifest(origin)
     if manifest is None:
-        raise ValidationError(f"{storage.join(origin, layout.MANIFEST)} is missing.")
+        raise _missing(origin, layout.MANIFEST)
     originals = {storage.join(origin, shard.file): shard for shard in manifest.shards}
     shards, splits = [], dict.fromkeys(links, 0)
     for link in (link for split in links.values() for link in split):
@@ -361,7 +361,7 @@ def _describe_linked(
                 f"give {splits.get(split, 0):,}. Run setup_folds.py again."
             )
     changes = {"shards": shards, "splits": splits, "files": [], "warnings": [], "leakage": []}
-    return manifest.model_copy(update=changes | {"folds": {}})
+    return manifest.model_copy(update=changes | {"folds": {}, "command": COMMAND, "format": 0})
 
 
 def read_spans(folder: str) -> dict[str, Columns] | None:
@@ -369,47 +369,22 @@ def read_spans(folder: str) -> dict[str, Columns] | None:
     path = storage.join(folder, layout.SEQUENCES)
     if not storage.exists(path):
         return None
-    parts: dict[str, list[Columns]] = {}
-    for first, lines in TextFile(path).lines():
-        try:
-            found = _by_split(lines)
-        except ValueError:
-            number = next(n for n, line in enumerate(lines, first) if not _is_sound(line))
-            raise ValidationError(
-                f"{path}, line {number}: expected a contig, a start, an end and a split."
-            ) from None
-        for split, columns in found.items():
-            parts.setdefault(split, []).append(columns)
-    return {split: batches.concatenate(columns) for split, columns in parts.items()} or None
+    parts = [_parse_rows(path, first, lines) for first, lines in TextFile(path).lines()]
+    rows = np.concatenate([np.zeros(0, _ROW), *parts])
+    columns = {"chrom": rows["chrom"].astype(TEXT), "start": rows["start"], "end": rows["end"]}
+    splits, numbers = numbered(rows["split"])
+    places = {split: np.flatnonzero(numbers == at) for at, split in enumerate(splits)}
+    return {split: batches.take(columns, own) for split, own in places.items()} or None
 
 
-def _by_split(lines: list[str]) -> dict[str, Columns]:
-    if not (rows := list(filter(None, map(str.split, lines)))):
-        return {}
-    chroms, starts, ends, splits = islice(zip(*rows, strict=False), 4)
-    columns = {
-        "chrom": np.array(chroms, TEXT),
-        "start": _positions(starts),
-        "end": _positions(ends),
-    }
-    places = defaultdict(list)
-    for place, split in enumerate(splits):
-        places[split].append(place)
-    if len(places) == 1:
-        return {splits[0]: columns}
-    return {split: batches.take(columns, np.array(own)) for split, own in places.items()}
-
-
-def _is_sound(line: str) -> bool:
-    try:
-        _by_split([line])
-    except ValueError:
-        return False
-    return True
-
-
-def _positions(texts: Sequence[str]) -> Ints:
-    numbers = list(map(int, texts))
-    if max(-min(numbers), max(numbers)) >= 1 << 62:
-        raise ValueError
-    return np.array(numbers, np.int64)
+def _parse_rows(path: str, first: int, lines: list[str]) -> Array:
+    """Parses lines of sequences.bed, which are numbered from `first`."""
+    if not any(map(str.strip, lines)):
+        return np.zeros(0, _ROW)
+    with suppress(ValueError):
+        rows = np.loadtxt(lines, _ROW, comments=None, usecols=range(4), ndmin=1)
+        if np.abs([rows["start"], rows["end"]], dtype=float).max() < 1 << 62:
+            return rows
+    for number, line in enumerate(lines, first) if len(lines) > 1 else ():
+        _parse_rows(path, number, [line])
+    raise ValidationError(f"{path}, line {first}: expected a contig, a start, an end and a split.")

@@ -282,6 +282,8 @@ def upgrade(manifest: dict[str, Any]) -> dict[str, Any]:
         for name, feature in schema["features"].items():
             if "per" not in feature:
                 feature |= _BEHAVIOUR_BY_NAME.get(name, {})
+        if "mirrored" not in schema and manifest["command"] == "WriteDataset":
+            manifest["shuffled"] = True  # it could not yet keep the order of `PlanWindows`
         schema.setdefault("mirrored", _was_mirrored(manifest))
         if manifest.get("rules") is None and manifest["command"] == "build":
             manifest["shuffled"] = not {"intervals", "variants"} & manifest["inputs"].keys()

@@ -59,23 +59,18 @@ def table_in(content: bytes, table: str) -> Columns:
 
 def read_plan(dataset: StoredDataset) -> PlanTables:
     """Reads all of a dataset's plan."""
-    archive = _archive_of(dataset)
+    archive = _archive(dataset.listed_file(layout.PLAN))
     return PlanTables(*(_read(dataset, archive, table) for table in PlanTables._fields))
 
 
 def table_of(dataset: StoredDataset, table: str) -> Columns:
     """Reads one table of a dataset's plan."""
-    return _read(dataset, _archive_of(dataset), table)
+    return _read(dataset, _archive(dataset.listed_file(layout.PLAN)), table)
 
 
 def dropped_of(dataset: StoredDataset) -> Columns:
     """Reads the places of the tiles and rows that were left out."""
-    return _read(dataset, _archive_of(dataset), "dropped")
-
-
-def near_copies_of(dataset: StoredDataset) -> Columns:
-    """Reads a dataset's pairs of near-copies, or no columns if it was not searched."""
-    return _read(dataset, _archive_of(dataset), "near_copies")
+    return _read(dataset, _archive(dataset.listed_file(layout.PLAN)), "dropped")
 
 
 def orphans(folder: str) -> set[str]:
@@ -99,7 +94,7 @@ def _read(dataset: StoredDataset, archive: Mapping[str, Array], table: str) -> C
     if table == "dropped":
         return _dropped_in(dataset.side_file(layout.DROPPED) or b"")
     if table == "near_copies" and dataset.manifest.homology:
-        return audit.read_table(_checked(dataset, audit.TABLE), dataset.manifest.contigs)
+        return audit.read_table(dataset.listed_file(audit.TABLE), dataset.manifest.contigs)
     return {}
 
 
@@ -115,20 +110,6 @@ def _table(archive: Mapping[str, Array], table: str) -> Columns:
 
 def _archive(content: bytes) -> Mapping[str, Array]:
     return np.load(io.BytesIO(igzip.decompress(content))) if content else {}
-
-
-def _archive_of(dataset: StoredDataset) -> Mapping[str, Array]:
-    return _archive(_checked(dataset, layout.PLAN))
-
-
-def _checked(dataset: StoredDataset, name: str) -> bytes:
-    """Reads a side file and checks it against the manifest. One that is not listed is empty."""
-    for info in dataset.manifest.files:
-        if info.file == name:
-            with dataset.files.unchanged():
-                layout.check_file(dataset.path(name), info)
-            return dataset.files.read(name)
-    return b""
 
 
 def _dropped_in(table: bytes) -> Columns:

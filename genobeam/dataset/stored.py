@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Collection, Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, chain, islice
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -15,7 +15,7 @@ import numpy as np
 from genobeam import storage
 from genobeam.arrays import Columns, Ints
 from genobeam.dataset import basenji, layout
-from genobeam.dataset.containers import CONTAINERS, Container
+from genobeam.dataset.containers import CONTAINERS, Container, container_of
 from genobeam.dataset.layout import Files
 from genobeam.dataset.manifest import Manifest, ShardInfo, read_manifest
 from genobeam.errors import InputError, ValidationError, quote, some, suggest
@@ -27,8 +27,6 @@ from genobeam.storage.threads import in_threads
 Numbers: TypeAlias = Sequence[int] | Ints
 Names: TypeAlias = Collection[str] | None
 """The features to read. None stands for all."""
-
-_log = logging.getLogger("genobeam")
 
 
 class Segment(NamedTuple):
@@ -56,6 +54,7 @@ class StoredDataset:
 
     files: Files
     manifest: Manifest
+    _checked: set[str] = field(default_factory=set, init=False, repr=False)
 
     @classmethod
     def open(cls, path: str) -> Self:
@@ -95,7 +94,7 @@ class StoredDataset:
     @cached_property
     def container(self) -> Container:
         """The reader of its shards."""
-        return CONTAINERS[self.manifest.container](self.manifest)
+        return container_of(self.manifest)
 
     @property
     def is_basenji(self) -> bool:
@@ -105,7 +104,7 @@ class StoredDataset:
     @property
     def is_shuffled(self) -> bool:
         """Whether the stored order is known to be random."""
-        return self.manifest.shuffled or self.manifest.command == "write"
+        return self.manifest.shuffled
 
     def path(self, name: str) -> str:
         """Returns the path of one of its files."""
@@ -118,7 +117,7 @@ class StoredDataset:
     def log_warnings(self) -> None:
         """Logs what `genobeam inspect` would warn of."""
         for warning in self.manifest.warnings:
-            _log.warning("%s: %s", self.folder, warning)
+            logging.getLogger("genobeam").warning("%s: %s", self.folder, warning)
 
     def side_file(self, name: str) -> bytes | None:
         """Returns the content of a file that the dataset may lack."""
@@ -126,6 +125,19 @@ class StoredDataset:
             return self.files.read(name)
         except FileNotFoundError:
             return None
+
+    def check_listed(self, name: str) -> bool:
+        """Returns whether the manifest lists a side file, and refuses one that is damaged."""
+        for info in self.manifest.files:
+            if info.file == name:
+                with self.files.unchanged():
+                    layout.check_file(self.path(name), info)
+                return True
+        return False
+
+    def listed_file(self, name: str) -> bytes:
+        """Returns the checked content of a side file. One that the manifest lacks is empty."""
+        return self.files.read(name) if self.check_listed(name) else b""
 
     @cached_property
     def coordinates(self) -> Columns:
@@ -158,12 +170,11 @@ class StoredDataset:
 
     def segments(self, numbers: range) -> list[Segment]:
         """Returns the parts of shards that hold these records."""
-        segments, first = [], 0
-        for shard in self.manifest.shards:
+        segments = []
+        for shard, first in zip(self.manifest.shards, self._firsts, strict=False):
             start, stop = max(numbers.start - first, 0), min(numbers.stop - first, shard.records)
             if start < stop:
                 segments.append(Segment(shard, first, start, stop))
-            first += shard.records
         return segments
 
     def take(self, numbers: Numbers, names: Names = None) -> Batch:
@@ -288,11 +299,8 @@ class StoredDataset:
             self.check_unchanged()
 
     @cached_property
-    def _checked(self) -> set[str]:
-        return set()
-
-    @cached_property
     def _firsts(self) -> list[int]:
+        """The number of each shard's first record, and then the number of records."""
         return [0, *accumulate(shard.records for shard in self.manifest.shards)]
 
 

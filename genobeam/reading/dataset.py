@@ -153,9 +153,8 @@ class Dataset(_Readers):
             >>> dataset.count(["valid", "test"])
             800
         """
-        if split is None:
-            return min(sum(self.splits.values()), _limit(stop_at))
-        return min(len(self._splits.select(split)), _limit(stop_at))
+        total = sum(self.splits.values()) if split is None else len(self._splits.select(split))
+        return min(total, _limit(stop_at))
 
     def records(self, split: SplitNames, **options: Any) -> Records:
         """Returns a sequence of dicts of NumPy arrays, for any `DataLoader` sampler or for Grain.
@@ -294,13 +293,11 @@ def combine(datasets: Mapping[str, Dataset | StrPath], *, leakage: Leakage = Non
     """
     if not isinstance(datasets, Mapping) or not datasets:
         raise InputError('combine takes datasets by name, such as {"human": ..., "mouse": ...}.')
-    return Combined(
-        {
-            str(name): dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
-            for name, dataset in datasets.items()
-        },
-        leakage,
-    )
+    opened = {
+        str(name): dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
+        for name, dataset in datasets.items()
+    }
+    return Combined(opened, leakage)
 
 
 def torch_loader(source: Any, **options: Any) -> Any:

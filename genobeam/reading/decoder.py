@@ -8,6 +8,7 @@ import math
 import weakref
 from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -251,7 +252,7 @@ _FLOAT16_ONE = np.float16(1).view(np.uint16)
 
 
 class Buffers:
-    """Gives arrays for one feature during one pass, and reuses those that have been let go.
+    """Gives arrays for one feature, to any thread, and reuses those that have been let go.
 
     A fresh array of several megabytes costs more in page faults than decoding into it does. And
     TensorFlow copies any array that does not start on a 64-byte boundary.
@@ -260,10 +261,15 @@ class Buffers:
     def __init__(self) -> None:
         self._spare: deque[Array] = deque(maxlen=_SPARES)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Buffers, ()
+
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
         """Returns an aligned array with any content."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
-        block = self._spare.pop() if self._spare else None
+        block = None
+        with suppress(IndexError):
+            block = self._spare.pop()
         if block is None or not size + _ALIGNMENT <= len(block) <= 2 * size + _ALIGNMENT:
             block = np.empty(size + _ALIGNMENT, np.uint8)
         start = -block.ctypes.data % _ALIGNMENT
@@ -283,7 +289,7 @@ class Decoder:
 
     def __init__(self, dataset: StoredDataset, options: RecordOptions) -> None:
         self._schema, self._options = dataset.schema, options
-        self._view = View(dataset, options)
+        self._view, self._codec = View(dataset, options), dataset.schema.codec
         self.specs = self._view.specs
         needs = set(self.specs)
         if needs & {"start", "end"}:
@@ -364,7 +370,7 @@ class Decoder:
         """Tells whether the sequences are in one array, with nothing to crop or to shift."""
         size = self._schema.length
         is_whole = out.shape[1] == size and not firsts.any()
-        return is_whole and isinstance(column, np.ndarray) and self._schema.codec.abuts(size or 0)
+        return is_whole and isinstance(column, np.ndarray) and self._codec.abuts(size or 0)
 
     def _place_stack(self, stored: Array, out: Array, flips: Bools) -> None:
         """Decodes many sequences as if they were one."""
@@ -379,17 +385,16 @@ class Decoder:
 
     def _place_sequence(self, stored: Array, size: int, out: Array, first: int, flip: bool) -> None:
         """Fills `out` from base `first` of the `size` that are stored."""
-        codec = self._schema.codec
         if out.ndim == 1:
-            codes = ENCODINGS["index"].encode(codec.letters(stored, size))
+            codes = ENCODINGS["index"].encode(self._codec.letters(stored, size))
             codes = _window(codes, first, len(out), flip, UNKNOWN_CODE)
             out[:] = COMPLEMENT_CODES.take(codes) if flip else codes
             return
         is_whole = len(out) == size and not first and not flip
         if is_whole and out.dtype == np.float32 and out.flags.c_contiguous:
-            codec.decode_into(stored, out)
+            self._codec.decode_into(stored, out)
             return
-        one_hot = _window(codec.decode(stored, size), first, len(out), flip)
+        one_hot = _window(self._codec.decode(stored, size), first, len(out), flip)
         if flip:
             one_hot = one_hot[:, ::-1]
         if out.dtype == np.float16:  # NumPy converts to float16 slowly

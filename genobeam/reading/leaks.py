@@ -5,19 +5,20 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import compress
+from itertools import compress, count
 from typing import NamedTuple
 
 import numpy as np
 
-from genobeam.arrays import TEXT, Array, Bools, Columns, Ints
+from genobeam.arrays import TEXT, Array, Bools, Columns, Ints, numbered
 from genobeam.dataset import layout
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.genome import Genome
 from genobeam.intervals import Spans
-from genobeam.records.encodings import ENCODINGS
+from genobeam.records.encodings import ENCODINGS, UNKNOWN_CODE, reverse_complement
+from genobeam.records.schema import Record, Schema
 from genobeam.windows.homology import audit
 from genobeam.windows.homology.audit import Audit
 from genobeam.windows.homology.search import DEFAULT_IDENTITY, Thresholds
@@ -37,7 +38,6 @@ _CONTIG_SPACING = 1 << 36
 _PAIRS_COMPARED = 3
 _BASES_COMPARED = 200
 _SAME_GENOME_IDENTITY = 0.8
-_UNKNOWN = 4
 
 
 class CopiedWindows(NamedTuple):
@@ -49,101 +49,89 @@ class CopiedWindows(NamedTuple):
     ends: Ints
 
 
-class Sides:
+class SplitWindows:
     """A dataset's windows on one axis. All that are not in `train` splits are held out."""
 
     def __init__(self, dataset: StoredDataset, train: Sequence[str]) -> None:
         self.dataset, self._train, stored = dataset, train, dataset.manifest.splits
-        self.has_train = any(name in train for name in stored)
-        self.has_held_out = any(name not in train for name in stored)
+        self.is_train: Bools = np.repeat([name in train for name in stored], [*stored.values()])
 
     @cached_property
-    def is_train(self) -> Bools:
-        """Whether each record is for training."""
-        stored = self.dataset.manifest.splits
-        return np.repeat([name in self._train for name in stored], list(stored.values()))
+    def contigs(self) -> tuple[list[str], Ints]:
+        """The names of the contigs that have a window, and each record's number among them."""
+        self.dataset.check_listed(layout.SEQUENCES)
+        return numbered(self.dataset.coordinates["chrom"])
 
-    @cached_property
-    def contigs(self) -> dict[str, int]:
-        """A number for each contig that has a window."""
-        _is_listed(self.dataset, layout.SEQUENCES)
-        names = dict.fromkeys(self.dataset.coordinates["chrom"].tolist())
-        return {name: number for number, name in enumerate(names)}
+    def on_axis(self, contig: Ints | None = None) -> Ints:
+        """Returns the windows' starts and ends. `contig` gives each another contig's number."""
+        offsets = (self.contigs[1] if contig is None else contig) * _CONTIG_SPACING
+        return np.stack([offsets + self.dataset.coordinates[edge] for edge in ("start", "end")])
 
-    @cached_property
-    def contig(self) -> Ints:
-        """The number of each record's contig."""
-        names = self.dataset.coordinates["chrom"].tolist()
-        return np.fromiter(map(self.contigs.__getitem__, names), np.int64, len(names))
+    def held_out(self) -> Spans:
+        """Returns the bases of the held-out windows."""
+        return Spans.union(*self.on_axis()[:, ~self.is_train])
 
-    def on_axis(self, contig: Ints) -> tuple[Ints, Ints]:
-        """Returns the windows' starts and ends, given a number for each one's contig."""
-        places, offsets = self.dataset.coordinates, contig * _CONTIG_SPACING
-        return offsets + places["start"], offsets + places["end"]
-
-    def with_copies(self, copies: CopiedWindows, which: Bools) -> Bools:
-        """Returns which records are the training windows of these copies."""
-        starts, ends = self.on_axis(self.contig)
-        return self.is_train & np.isin((starts + ends) // 2, copies.midpoints[which])
+    def at_midpoints(self, midpoints: Ints) -> Bools:
+        """Returns which records are training windows with these midpoints."""
+        starts, ends = self.on_axis()
+        return self.is_train & np.isin((starts + ends) // 2, midpoints)
 
     def copies(self) -> CopiedWindows:
         """Reads homology.tsv. A midpoint still names a window after it has been widened."""
-        parts = [np.zeros((4, 0), np.int64)]
-        if _is_listed(self.dataset, audit.TABLE):
-            pairs = audit.read_table(self.dataset.files.read(audit.TABLE), self.contigs)
-            parts += [self._copies(pairs, "", "other_"), self._copies(pairs, "other_", "")]
-        midpoints, held_out, starts, ends = np.concatenate(parts, axis=1)
-        return CopiedWindows(midpoints, held_out.astype(bool), starts, ends)
+        pairs = audit.read_table(self.dataset.listed_file(audit.TABLE), self.contigs[0])
+        both_ways = self._copies(pairs, "", "other_"), self._copies(pairs, "other_", "")
+        return CopiedWindows(*map(np.concatenate, zip(*both_ways, strict=True)))
 
-    def _copies(self, pairs: Columns, own: str, other: str) -> Ints:
+    def _copies(self, pairs: Columns, own: str, other: str) -> list[Array]:
         """Returns the fields of `CopiedWindows` for the side of each pair with the prefix `own`."""
-        train = np.array(self._train, TEXT)
+        train, numbers = np.array(self._train, TEXT), dict(zip(self.contigs[0], count()))
         ours, theirs = (
-            np.array([self.contigs.get(name, -1) for name in pairs[side + "chrom"].tolist()], int)
+            np.array([numbers.get(name, -1) for name in pairs[side + "chrom"].tolist()], int)
             for side in (own, other)
         )
         midpoints = ours * _CONTIG_SPACING + (pairs[own + "start"] + pairs[own + "end"]) // 2
         starts = theirs * _CONTIG_SPACING + pairs[other + "copy_start"]
         is_held_out = ~np.isin(pairs[other + "split"], train)
-        fields = np.stack([midpoints, is_held_out, starts, starts + pairs["shared_length"]])
-        return fields[:, np.isin(pairs[own + "split"], train) & (ours >= 0) & (theirs >= 0)]
+        is_kept = np.isin(pairs[own + "split"], train) & (ours >= 0) & (theirs >= 0)
+        fields = midpoints, is_held_out, starts, starts + pairs["shared_length"]
+        return [field[is_kept] for field in fields]
 
 
-def within(sides: Sides) -> dict[str, Bools]:
+def within(own: SplitWindows) -> dict[str, Bools]:
     """Returns, for each kind of leak, which training records leak into the dataset's own folds."""
-    (starts, ends), is_train, copies = sides.on_axis(sides.contig), sides.is_train, sides.copies()
-    held_out = Spans.union(starts[~is_train], ends[~is_train])
+    copies = own.copies()
     return {
-        "leakage": is_train & held_out.overlaps(starts, ends),
-        "homology": sides.with_copies(copies, copies.is_held_out),
+        "leakage": own.is_train & own.held_out().overlaps(*own.on_axis()),
+        "homology": own.at_midpoints(copies.midpoints[copies.is_held_out]),
     }
 
 
-def between(own: Sides, others: Sequence[Sides], search: bool) -> tuple[dict[str, Bools], bool]:
+def between(
+    own: SplitWindows, others: Sequence[SplitWindows], search: bool
+) -> tuple[dict[str, Bools], bool]:
     """Returns which training records leak into what other datasets of the same genome hold out.
 
     Also returns whether a search for near-copies between them was wanted and could not be made.
     """
     held, unseen = [], []
-    for other in (other for other in others if other.has_held_out and own.has_train):
+    for other in (other for other in others if own.is_train.any() and not other.is_train.all()):
         ours, theirs = (set(each.dataset.manifest.contigs.values()) for each in (own, other))
         if ours and theirs and ours.isdisjoint(theirs) and not _is_same_fasta(own, other):
             continue  # spares reading their coordinates
         if own.dataset.coordinates and other.dataset.coordinates:
-            contig = _matching_contigs(own, other)[other.contig]
+            contig = _matching_contigs(own, other)
             if _is_same_fasta(own, other) or _has_same_bases(own, other, contig):
-                starts, ends = places = np.stack(other.on_axis(contig))
+                starts, ends = places = other.on_axis(contig)
                 held.append(places[:, ~other.is_train])
                 # What both hold out was searched when this one was built.
-                both = Spans.union(*np.stack(own.on_axis(own.contig))[:, ~own.is_train])
-                is_new = ~other.is_train & (both.covered(starts, ends) < ends - starts)
+                is_new = ~other.is_train & (own.held_out().covered(starts, ends) < ends - starts)
                 unseen += [(other.dataset, is_new)] if is_new.any() else []
     if not held:
         return {}, False
     held_out, copies = Spans.union(*np.concatenate(held, axis=1)), own.copies()
     is_covered = 2 * held_out.covered(copies.starts, copies.ends) > copies.ends - copies.starts
-    overlaps = own.is_train & held_out.overlaps(*own.on_axis(own.contig))
-    found = {"leakage": overlaps, "homology": own.with_copies(copies, is_covered)}
+    overlaps = own.is_train & held_out.overlaps(*own.on_axis())
+    found = {"leakage": overlaps, "homology": own.at_midpoints(copies.midpoints[is_covered])}
     if search and unseen and (rest := own.is_train & ~overlaps).any():
         if (copied := _with_near_copies((own.dataset, rest), unseen)) is None:
             return found, True
@@ -161,7 +149,7 @@ def _with_near_copies(train: Chosen, held_out: Sequence[Chosen]) -> Bools | None
         or sum(dataset.manifest.shard_bytes or 0 for dataset, _ in parts) > _MOST_BYTES
     ):
         return None
-    pieces = [letters for part in parts for letters in _letters(*part)]
+    pieces = [letters for part in parts for letters in _sequences(*part)]
     text, lengths = b"N".join(pieces), np.array([len(letters) for letters in pieces])
     contigs, ends = Contigs(("records",), np.array([len(text)])), np.cumsum(lengths + 1) - 1
     origin = Origin(np.zeros(len(ends), np.int64), ends - lengths, ends)
@@ -188,41 +176,39 @@ def _with_near_copies(train: Chosen, held_out: Sequence[Chosen]) -> Bools | None
     return found
 
 
-def _letters(dataset: StoredDataset, which: Bools) -> Iterator[bytes]:
-    schema = dataset.schema
-    names = [schema.sequences[0], "length"]
+def _sequences(dataset: StoredDataset, which: Bools) -> Iterator[bytes]:
+    names = [dataset.schema.sequences[0], "length"]
     for numbers in map(dataset.numbers, dataset.manifest.splits):
         if (wanted := which[numbers.start : numbers.stop]).any():
             for record in compress(dataset.records(numbers, names), wanted):
-                length = schema.length or record["length"]
-                yield schema.codec.letters(record[schema.sequences[0]], length)
+                yield _letters(dataset.schema, record)
 
 
-def _matching_contigs(own: Sides, other: Sides) -> Ints:
-    """Returns own's number for each of other's contigs, or -1 if it has none that may be it."""
+def _matching_contigs(own: SplitWindows, other: SplitWindows) -> Ints:
+    """Returns own's number for the contig of each of other's records, or -1 if it has none."""
     ours, theirs = own.dataset.manifest.contigs, other.dataset.manifest.contigs
-    names, numbers = tuple(own.contigs), []
+    names, numbers = tuple(own.contigs[0]), []
     contigs = Contigs(names, np.array([ours.get(name, 0) for name in names]))
-    for name in other.contigs:
+    for name in other.contigs[0]:
         match = contigs.find(name)
         if match is None or len({int(contigs.lengths[match]), theirs.get(name, 0)} - {0}) > 1:
             match = -1
         numbers.append(match)
-    return np.array(numbers)
+    return np.array(numbers)[other.contigs[1]]
 
 
-def _is_same_fasta(own: Sides, other: Sides) -> bool:
+def _is_same_fasta(own: SplitWindows, other: SplitWindows) -> bool:
     one, two = (each.dataset.manifest.inputs.get("fasta") for each in (own, other))
     return bool(one and two and one.hash == two.hash)
 
 
-def _has_same_bases(own: Sides, other: Sides, contig: Ints) -> bool:
+def _has_same_bases(own: SplitWindows, other: SplitWindows, contig: Ints) -> bool:
     """Tells whether two datasets are of one genome, by the bases of a few windows that overlap.
 
     Names do not tell human from mouse, and a Basenji dataset records no contig's length.
     """
     one, two = own.dataset, other.dataset
-    (starts, ends), (their_starts, their_ends) = own.on_axis(own.contig), other.on_axis(contig)
+    (starts, ends), (their_starts, their_ends) = own.on_axis(), other.on_axis(contig)
     order = np.argsort(their_starts)
     following = their_starts[order].searchsorted(starts)
     ours = np.tile(np.arange(len(starts)), 2)
@@ -237,7 +223,7 @@ def _has_same_bases(own: Sides, other: Sides, contig: Ints) -> bool:
         for pair in best[shared[best] > 0]:
             a = _codes(one, ours[pair])[firsts[pair] - starts[ours[pair]] :][: shared[pair]]
             b = _codes(two, theirs[pair])[firsts[pair] - their_starts[theirs[pair]] :][: len(a)]
-            is_known = (a != _UNKNOWN) & (b != _UNKNOWN)
+            is_known = (a != UNKNOWN_CODE) & (b != UNKNOWN_CODE)
             same, known = same + (a == b)[is_known].sum(), known + is_known.sum()
     if not known:
         return bool(one.manifest.contigs and two.manifest.contigs)
@@ -251,17 +237,11 @@ def _depths(dataset: StoredDataset) -> Ints:
 
 def _codes(dataset: StoredDataset, number: int) -> Array:
     """Returns a record's bases on the genome's plus strand, with A, C, G and T as 0 to 3."""
-    (record,), schema = dataset.records(range(number, number + 1)), dataset.schema
-    letters = schema.codec.letters(record[schema.sequences[0]], schema.length or record["length"])
-    codes = ENCODINGS["index"].encode(letters)
-    return np.array([3, 2, 1, 0, _UNKNOWN])[codes[::-1]] if record.get("strand") == "-" else codes
+    (record,) = dataset.records(range(number, number + 1))
+    letters = _letters(dataset.schema, record)
+    is_minus = record.get("strand") == "-"
+    return ENCODINGS["index"].encode(reverse_complement(letters) if is_minus else letters)
 
 
-def _is_listed(dataset: StoredDataset, name: str) -> bool:
-    """Returns whether the manifest lists a file, and raises a ValidationError if it is damaged."""
-    for info in dataset.manifest.files:
-        if info.file == name:
-            with dataset.files.unchanged():
-                layout.check_file(dataset.path(name), info)
-            return True
-    return False
+def _letters(schema: Schema, record: Record) -> bytes:
+    return schema.codec.letters(record[schema.sequences[0]], schema.length or record["length"])

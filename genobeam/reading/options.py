@@ -1,15 +1,13 @@
-"""What the readers take, and the records that they were asked for."""
+"""The readers' options, and the checks of their values."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pydantic
-import xxhash
 from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationInfo, model_validator
 
-from genobeam.arrays import Ints
 from genobeam.errors import InputError, quote, suggest
 
 _ONE_HOT_TYPES = ("float32", "float16", "float64", "bool")
@@ -24,26 +22,14 @@ def whole_number(name: str, value: object, least: int) -> int:
     return int(value)
 
 
-def _count(value: object, info: ValidationInfo) -> int:
-    return whole_number(str(info.field_name), value, 0)
-
-
-def _positive(value: object, info: ValidationInfo) -> int:
-    return whole_number(str(info.field_name), value, 1)
-
-
-def _size(value: object, info: ValidationInfo) -> int | None:
-    return None if value is None else _positive(value, info)
+def _whole(least: int) -> PlainValidator:
+    return PlainValidator(lambda value, info: whole_number(info.field_name, value, least))
 
 
 def _switch(value: object, info: ValidationInfo) -> bool:
     if value not in (True, False):
         raise InputError(f"{info.field_name} must be True or False, not {value!r}.")
     return bool(value)
-
-
-def _switch_or_none(value: object, info: ValidationInfo) -> bool | None:
-    return None if value is None else _switch(value, info)
 
 
 def _several(value: object) -> tuple[Any, ...] | None:
@@ -81,8 +67,8 @@ def _dtype(value: Any) -> str:
     return name
 
 
-Count = Annotated[int, PlainValidator(_count)]
-Size = Annotated[int | None, PlainValidator(_size)]
+Count = Annotated[int, _whole(0)]
+Size = Annotated[int, _whole(1)]
 Switch = Annotated[bool, PlainValidator(_switch)]
 
 
@@ -94,8 +80,8 @@ class RecordOptions(BaseModel):
     seed: Count = 0
     epoch: Count = 0
     tracks: Annotated[tuple[int | str, ...] | None, PlainValidator(_several)] = None
-    length: Size = None
-    bins: Size = None
+    length: Size | None = None
+    bins: Size | None = None
     shift: Count = 0
     jitter: Count = 0
     reverse_complement: Annotated[bool | Literal["always"], PlainValidator(_flips)] = False
@@ -118,15 +104,15 @@ class RecordOptions(BaseModel):
 class ReadOptions(RecordOptions):
     """The options of a stream: those of a record, and which records it gives in what order."""
 
-    batch_size: Size = None
+    batch_size: Size | None = None
     drop_remainder: Switch = False
     bucket: Switch = False
     shuffle: Switch = False
-    shuffle_buffer: Size = None
+    shuffle_buffer: Size | None = None
     repeat: Annotated[bool | int, PlainValidator(_repeat)] = False
     rank: Count = 0
-    world_size: Annotated[int, PlainValidator(_positive)] = 1
-    even_ranks: Annotated[bool | None, PlainValidator(_switch_or_none)] = None
+    world_size: Size = 1
+    even_ranks: Switch | None = None
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -147,55 +133,3 @@ class ReadOptions(RecordOptions):
     def epochs(self) -> int | None:
         """How many epochs one pass has; None for no end."""
         return None if self.repeat is True else int(self.repeat) or 1
-
-
-NO_RECORDS: Ints = np.zeros(0, np.int64)
-
-
-class Selection:
-    """Some stored splits laid end to end, less the records that are left out.
-
-    A record has a *number* in the whole dataset, and a *place* among those selected.
-
-    Args:
-        splits: The numbers of each split's records.
-        left_out: Numbers among those, in increasing order.
-
-    Attributes:
-        places: The places of each split's records.
-    """
-
-    def __init__(self, splits: Sequence[range], left_out: Ints = NO_RECORDS) -> None:
-        self.splits, self.left_out = list(splits), left_out
-        self._ends = np.cumsum([len(split) for split in splits])
-        self._offsets = np.array([split.stop for split in splits]) - self._ends
-        gaps = [
-            left_out[slice(*left_out.searchsorted([split.start, split.stop]))] - offset
-            for split, offset in zip(splits, self._offsets, strict=True)
-        ]
-        self._kept_before_gap = np.concatenate(gaps) - np.arange(len(left_out))
-        ends = (self._ends - np.cumsum([len(each) for each in gaps])).tolist()
-        self.places = list(map(range, [0, *ends], ends))
-
-    def __len__(self) -> int:
-        return self.places[-1].stop
-
-    @property
-    def omission(self) -> str:
-        """Text that differs with the records left out, and is empty if there are none."""
-        if not len(self.left_out):
-            return ""
-        return f" less {len(self.left_out)} ({xxhash.xxh32_hexdigest(self.left_out.tobytes())})"
-
-    def numbers(self, places: Ints) -> Ints:
-        """Returns the numbers of the records at these places."""
-        if len(self.left_out):
-            places = places + self._kept_before_gap.searchsorted(places, side="right")
-        return np.asarray(places + self._offsets[self._ends.searchsorted(places, side="right")])
-
-    def covering(self, places: range) -> list[range]:
-        """Returns the stretches of numbers that hold these places, with any left out between."""
-        parts = (split[max(places.start - split.start, 0) :] for split in self.places)
-        parts = (part[: max(places.stop - part.start, 0)] for part in parts)
-        edges = (self.numbers(np.array([part[0], part[-1]])).tolist() for part in parts if part)
-        return [range(first, last + 1) for first, last in edges]

@@ -14,22 +14,23 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
-from itertools import islice
-from typing import Any, NamedTuple, TypeAlias
+from itertools import islice, repeat
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from genobeam import storage
 from genobeam.dataset.stored import Segment, StoredDataset
 from genobeam.intervals import Spans
-from genobeam.reading.options import ReadOptions, Selection
+from genobeam.reading.options import ReadOptions
+from genobeam.reading.records import Selection
 from genobeam.records.example import varies_in_size
-from genobeam.records.schema import Schema
 
 Item: TypeAlias = tuple[int, bytes]
 """A record's number, and the record as its container packs it."""
+Read: TypeAlias = Callable[[], list[Item]]
+"""Work for a thread. It returns some records, or none if there are no more."""
 Logs: TypeAlias = dict[str, list[int]]
 """The log of each dataset's buffer."""
 
@@ -132,18 +133,17 @@ class Order:
 
         It draws from `random` lazily, so nothing else may.
         """
-        is_shuffled = self._options.shuffle
         with closing(self._supply(share, random)) as supply:
             stream = iter(supply)
             if left_out := set(self._selection.left_out.tolist()):
                 stream = (item for item in stream if item[0] not in left_out)
-            if is_shuffled:
+            if self._options.shuffle:
                 stream = buffer.shuffled(stream, random)
                 if not buffer.can_replay:
                     supply.start_reading()
             deque(islice(stream, skip), maxlen=0)
             supply.start_reading()
-            buffer.fill_in(lambda numbers: self._dataset.take_packed(numbers, self.features))
+            buffer.fill_in(self._fetch)
             yield from stream
 
     def _lined_up(self) -> list[range]:
@@ -161,17 +161,45 @@ class Order:
             for split in self._selection.places
         ]
 
-    def _supply(self, share: Share, random: np.random.Generator) -> "_Mixer | _Fetcher":
+    def _supply(self, share: Share, random: np.random.Generator) -> "_Mixer":
         places = share.own + share.repeated
         if self.may_be_sorted and (len(share.own) > 1 or share.records > self.held):
-            numbers = self._in_random_runs(Selection(places), random)
-            size = max(_FETCH_BYTES // self.record_bytes, 1)
-            return _Fetcher(self._dataset, self.features, numbers, size)
-        segments = self.segments(places)
-        if not self._options.shuffle:
-            return _Mixer(self._dataset, self.features, segments, 1)
-        segments = [segments[at] for at in random.permutation(len(segments))]
-        return _Mixer(self._dataset, self.features, segments, SHARDS_MIXED)
+            return _Mixer([self._fetched(self._in_random_runs(Selection(places), random))], 1)
+        segments, mixed = self.segments(places), 1
+        if self._options.shuffle:
+            segments = [segments[at] for at in random.permutation(len(segments))]
+            mixed = SHARDS_MIXED
+        return _Mixer((self._streamed(segment, mixed + 1) for segment in segments), mixed)
+
+    def _fetched(self, numbers: Iterator[int]) -> "_ReadAhead":
+        """Returns a reader of scattered records, which fetches several megabytes at a time."""
+        size = max(_FETCH_BYTES // self.record_bytes, 1)
+
+        def fetches(rest: Iterator[int]) -> Iterator[Read]:
+            while some := list(islice(rest, size)):
+                yield partial(self._fetch, some)
+
+        # Small records on a disk cost mostly Python's time, for which threads would only compete.
+        waits = size < _MANY_RECORDS or storage.is_remote(self._dataset.folder)
+        return _ReadAhead(numbers, fetches, _FETCHES_AHEAD, SHARDS_MIXED if waits else 1)
+
+    def _fetch(self, numbers: list[int]) -> list[Item]:
+        return list(zip(numbers, self._dataset.take_packed(numbers, self.features), strict=True))
+
+    def _streamed(self, segment: Segment, streams: int) -> "_ReadAhead":
+        """Returns a reader of a segment. It reads to the end, where a shard too long shows."""
+
+        def bundles(rest: Iterator[int]) -> Iterator[Read]:
+            if (first := next(rest, None)) is not None:
+                unread = segment._replace(start=first - segment.first)
+                records = self._dataset.stream_packed(unread, self.features)
+                yield from repeat(partial(_bundle, enumerate(records, first)))
+
+        # Enough for a second core to inflate much of the next shard while one is read.
+        schema, ahead = self._dataset.schema, _FEWEST_BUNDLES_AHEAD
+        if schema.length is not None:
+            ahead = max(_AHEAD_BYTES // streams // (_BUNDLE_BYTES + schema.fixed_bytes), ahead)
+        return _ReadAhead(iter(segment.numbers), bundles, ahead)
 
     def _in_random_runs(self, own: Selection, random: np.random.Generator) -> Iterator[int]:
         """Yields the numbers at these places, in runs so short that the buffer holds many."""
@@ -246,11 +274,10 @@ class ShuffleBuffer:
         while items:
             yield items.pop()
 
-    def fill_in(self, fetch: Callable[[Sequence[int]], list[bytes]]) -> None:
+    def fill_in(self, fetch: Callable[[list[int]], list[Item]]) -> None:
         """Reads the records that entered while draws were played again."""
         if self._items and self.can_replay:
-            numbers = [number for number, _ in self._items]
-            self._items[:] = zip(numbers, fetch(numbers), strict=True)
+            self._items[:] = fetch([number for number, _ in self._items])
             self._bytes = sum(self._weight(data) + ITEM_BYTES for _, data in self._items)
 
     def _is_full(self) -> bool:
@@ -266,145 +293,84 @@ class ShuffleBuffer:
         self._draws, self._held = self._draws + 1, held
 
 
-class _Fetcher:
-    """Fetches records by their numbers, `size` at a time and a bounded distance ahead.
+class _ReadAhead:
+    """Gives the records with some numbers, which threads read a bounded distance ahead.
 
-    Until `start_reading`, it gives records without their content.
+    Until `start`, it gives them without their content.
+
+    Args:
+        numbers: The records' numbers.
+        reads: Takes the numbers that are left at the start, and gives the work of reading them.
+        ahead: How many reads are under way at once.
     """
 
     def __init__(
-        self, dataset: StoredDataset, features: list[str], numbers: Iterator[int], size: int
+        self,
+        numbers: Iterator[int],
+        reads: Callable[[Iterator[int]], Iterator[Read]],
+        ahead: int,
+        threads: int = 1,
     ) -> None:
-        self._dataset, self._features, self._numbers, self._size = dataset, features, numbers, size
-        # Small records on a disk cost mostly Python's time, for which threads would only compete.
-        threads = SHARDS_MIXED if size < _MANY_RECORDS or storage.is_remote(dataset.folder) else 1
+        self._numbers, self._reads, self._ahead = numbers, reads(numbers), ahead
         self._threads = ThreadPoolExecutor(threads, "genobeam-reader")
         self._coming: deque[Future[list[Item]]] = deque()
-        self._is_reading = False
+        self._has_started = False
 
-    def start_reading(self) -> None:
-        self._is_reading = True
+    def start(self) -> None:
+        self._has_started = True
+        for read in islice(self._reads, self._ahead - len(self._coming)):
+            self._coming.append(self._threads.submit(read))
 
     def __iter__(self) -> Iterator[Item]:
-        while not self._is_reading and (number := next(self._numbers, None)) is not None:
+        while not self._has_started and (number := next(self._numbers, None)) is not None:
             yield number, UNREAD
-        while numbers := list(islice(self._numbers, self._size)):
-            self._coming.append(self._threads.submit(self._fetch, numbers))
-            if len(self._coming) == _FETCHES_AHEAD:
-                yield from self._coming.popleft().result()
-        while self._coming:
-            yield from self._coming.popleft().result()
+        while self._coming and (items := self._coming.popleft().result()):
+            self.start()
+            yield from items
+        self.close()
 
     def close(self) -> None:
-        _abandon(self._threads, self._coming)
-
-    def _fetch(self, numbers: list[int]) -> list[Item]:
-        return list(zip(numbers, self._dataset.take_packed(numbers, self._features), strict=True))
-
-
-def _abandon(threads: ThreadPoolExecutor, coming: Iterable[Future[Any]]) -> None:
-    """Cancels what is to come. It does not wait, because the garbage collector may call it."""
-    for future in coming:
-        future.cancel()
-    threads.shutdown(wait=False)
-
-
-@dataclass
-class _Cursor:
-    """A place in a segment."""
-
-    segment: Segment
-    at: int
-    records: "_ReadAhead | None" = None
+        """Cancels what is to come. It does not wait, because the garbage collector may call it."""
+        for future in self._coming:
+            future.cancel()
+        self._threads.shutdown(wait=False)
 
 
 class _Mixer:
-    """Takes records from `mixed` segments in turn, while one more is already being read.
+    """Takes records from `mixed` sources in turn, while one more is already being read."""
 
-    Until `start_reading`, it gives records without their content.
-    """
-
-    def __init__(
-        self, dataset: StoredDataset, features: list[str], segments: list[Segment], mixed: int
-    ) -> None:
-        self._stream = partial(dataset.stream_packed, names=features)
-        self._bundles = _bundles_ahead(dataset.schema, mixed + 1)
-        cursors = [_Cursor(segment, segment.start) for segment in segments]
-        self._active, self._waiting = deque(cursors[:mixed]), deque(cursors[mixed:])
-        self._is_reading = False
+    def __init__(self, sources: Iterable[_ReadAhead], mixed: int) -> None:
+        self._waiting = iter(sources)
+        self._open = list(islice(self._waiting, mixed + 1))
+        self._mixed, self._is_reading = mixed, False
 
     def start_reading(self) -> None:
         self._is_reading = True
-        for cursor in self._open_cursors():
-            if cursor.records is None and cursor.at < cursor.segment.stop:
-                rest = self._stream(cursor.segment._replace(start=cursor.at))
-                cursor.records = _ReadAhead(rest, self._bundles)
+        for source in self._open:
+            source.start()
 
     def __iter__(self) -> Iterator[Item]:
-        active = self._active
-        while active:
-            if (item := self._take(active[0])) is not None:
+        turns = deque((source, iter(source)) for source in self._open[: self._mixed])
+        while turns:
+            if (item := next(turns[0][1], None)) is not None:
                 yield item
-                active.rotate(-1)
+                turns.rotate(-1)
                 continue
-            if (finished := active.popleft()).records:
-                finished.records.close()
-            if self._waiting:
-                active.appendleft(self._waiting.popleft())
-            if self._is_reading:
-                self.start_reading()
+            self._open.remove(turns.popleft()[0])
+            if len(self._open) == self._mixed:  # the last of them has been waiting for its turn
+                turns.appendleft((self._open[-1], iter(self._open[-1])))
+                self._open += islice(self._waiting, 1)
+                if self._is_reading:
+                    self._open[-1].start()
 
     def close(self) -> None:
-        for cursor in self._open_cursors():
-            if cursor.records:
-                cursor.records.close()
-
-    def _open_cursors(self) -> list[_Cursor]:
-        return [*self._active, *islice(self._waiting, 1)]
-
-    def _take(self, cursor: _Cursor) -> Item | None:
-        if cursor.records:  # read to its end, where a shard that is too long shows
-            data = cursor.records.take()
-        else:
-            data = UNREAD if cursor.at < cursor.segment.stop else None
-        if data is None:
-            return None
-        cursor.at += 1
-        return cursor.segment.first + cursor.at - 1, data
+        for source in self._open:
+            source.close()
 
 
-class _ReadAhead:
-    """A thread inflates the records, starting now, a bounded distance ahead."""
-
-    def __init__(self, records: Iterator[bytes], bundles: int) -> None:
-        self._bundle = partial(_bundle, records)
-        self._thread = ThreadPoolExecutor(1, "genobeam-reader")
-        self._coming = deque(self._thread.submit(self._bundle) for _ in range(bundles))
-        self._ready: deque[bytes] = deque()
-
-    def take(self) -> bytes | None:
-        if not self._ready:
-            self._ready.extend(self._coming.popleft().result())
-            if not self._ready:
-                return None
-            self._coming.append(self._thread.submit(self._bundle))
-        return self._ready.popleft()
-
-    def close(self) -> None:
-        _abandon(self._thread, self._coming)
-
-
-def _bundle(records: Iterator[bytes]) -> list[bytes]:
+def _bundle(items: Iterator[Item]) -> list[Item]:
     bundle, size = [], 0
-    while size < _BUNDLE_BYTES and (data := next(records, None)) is not None:
-        bundle.append(data)
-        size += len(data) + ITEM_BYTES
+    while size < _BUNDLE_BYTES and (item := next(items, None)) is not None:
+        bundle.append(item)
+        size += len(item[1]) + ITEM_BYTES
     return bundle
-
-
-def _bundles_ahead(schema: Schema, streams: int) -> int:
-    """Returns enough for a second core to inflate much of the next shard while one is read."""
-    if schema.length is None:
-        return _FEWEST_BUNDLES_AHEAD
-    largest = _BUNDLE_BYTES + schema.fixed_bytes
-    return max(_AHEAD_BYTES // streams // largest, _FEWEST_BUNDLES_AHEAD)

@@ -1,4 +1,4 @@
-"""Records by their position, for a DataLoader with any sampler, or for Grain."""
+"""Records by their place in some splits, for a DataLoader with any sampler, or for Grain."""
 
 import itertools
 import multiprocessing
@@ -6,67 +6,73 @@ import operator
 import os
 import random
 import sys
-import threading
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from multiprocessing.context import get_spawning_popen
 from typing import Any, SupportsIndex, overload
 
 import numpy as np
+import xxhash
 
 from genobeam.arrays import Ints
 from genobeam.dataset.stored import StoredDataset
 from genobeam.reading.decoder import Buffers, Decoder
-from genobeam.reading.options import RecordOptions, Selection, whole_number
+from genobeam.reading.options import RecordOptions, whole_number
 from genobeam.records.batches import rows
 from genobeam.records.schema import Record
 
+NO_RECORDS: Ints = np.zeros(0, np.int64)
 _NO_EPOCH = -1
 _ODD = np.int64(0x5851F42D4C957F2D)
 
 
-class _Epoch:
-    """A number in shared memory, so that it reaches workers that are already running."""
+class Selection:
+    """Some stored splits laid end to end, less the records that are left out.
 
-    def __init__(self, value: int, shared: Any = None) -> None:
-        self.shared = multiprocessing.RawValue("q", value) if shared is None else shared
+    A record has a *number* in the whole dataset, and a *place* among those selected.
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Shares the number with a process that is being started. Any other copy has its own."""
-        return _Epoch, (self.shared.value, self.shared if get_spawning_popen() else None)
+    Args:
+        splits: The numbers of each split's records.
+        left_out: Numbers among those, in increasing order.
 
-
-class _Reads:
-    """Counts the records that a process has read, so that each reading has a draw of its own.
-
-    A worker's count is lost with the worker, so every other process starts somewhere else. In a
-    DataLoader, that is at the worker's seed, which `torch.manual_seed` decides.
+    Attributes:
+        places: The places of each split's records.
     """
 
-    def __init__(self, process: int | None) -> None:
-        self._process, self._count = process, itertools.count()
+    def __init__(self, splits: Sequence[range], left_out: Ints = NO_RECORDS) -> None:
+        self.splits, self.left_out = list(splits), left_out
+        self._ends = np.cumsum([len(split) for split in splits])
+        self._offsets = np.array([split.stop for split in splits]) - self._ends
+        gaps = [
+            left_out[slice(*left_out.searchsorted([split.start, split.stop]))] - offset
+            for split, offset in zip(splits, self._offsets, strict=True)
+        ]
+        self._kept_before_gap = np.concatenate(gaps) - np.arange(len(left_out))
+        ends = (self._ends - np.cumsum([len(each) for each in gaps])).tolist()
+        self.places = list(map(range, [0, *ends], ends))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Reads, (None,)
+    def __len__(self) -> int:
+        return self.places[-1].stop
 
-    def take(self, records: int) -> Ints:
-        """Returns the count at each of the next records."""
-        if self._process != os.getpid():
-            loading = sys.modules.get("torch.utils.data")
-            worker = loading.get_worker_info() if loading else None
-            start = random.Random(worker.seed if worker else None).getrandbits(62)
-            self._process, self._count = os.getpid(), itertools.count(start)
-        return np.fromiter(self._count, np.int64, records)
+    @property
+    def omission(self) -> str:
+        """Text that differs with the records left out, and is empty if there are none."""
+        if not len(self.left_out):
+            return ""
+        return f" less {len(self.left_out)} ({xxhash.xxh32_hexdigest(self.left_out.tobytes())})"
 
+    def numbers(self, places: Ints) -> Ints:
+        """Returns the numbers of the records at these places."""
+        if len(self.left_out):
+            places = places + self._kept_before_gap.searchsorted(places, side="right")
+        return np.asarray(places + self._offsets[self._ends.searchsorted(places, side="right")])
 
-class _Scratch(threading.local):
-    """Each thread's buffers. A copy starts with none."""
-
-    def __init__(self) -> None:
-        self.buffers = defaultdict[str, Buffers](Buffers)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Scratch, ()
+    def covering(self, places: range) -> list[range]:
+        """Returns the stretches of numbers that hold these places, with any left out between."""
+        parts = (split[max(places.start - split.start, 0) :] for split in self.places)
+        parts = (part[: max(places.stop - part.start, 0)] for part in parts)
+        edges = (self.numbers(np.array([part[0], part[-1]])).tolist() for part in parts if part)
+        return [range(first, last + 1) for first, last in edges]
 
 
 class Records(Sequence[Record]):
@@ -83,7 +89,7 @@ class Records(Sequence[Record]):
         self._decoder = Decoder(dataset, options)
         self._is_ragged = any(None in shape for _, shape in self._decoder.specs.values())
         self._epoch = _Epoch(options.epoch if "epoch" in options.model_fields_set else _NO_EPOCH)
-        self._reads, self._scratch = _Reads(os.getpid()), _Scratch()
+        self._reads, self._buffers = _Reads(os.getpid()), defaultdict[str, Buffers](Buffers)
 
     def __repr__(self) -> str:
         """Names the records alike in every run and place, since Grain's checkpoints compare it."""
@@ -128,7 +134,7 @@ class Records(Sequence[Record]):
         keys = numbers = self._selection.numbers(places)
         if epoch == _NO_EPOCH:  # a first pass in order adds nothing, and so is epoch 0
             keys, epoch = numbers + (self._reads.take(len(places)) - places) * _ODD, 0
-        stored, buffers = self._dataset.take(numbers, self._decoder.needs), self._scratch.buffers
+        stored, buffers = self._dataset.take(numbers, self._decoder.needs), self._buffers
         if not self._is_ragged:
             return list(rows(self._decoder.batch(stored, keys, epoch, buffers)))
         records: list[Record] = []
@@ -142,3 +148,37 @@ class Records(Sequence[Record]):
         if outside := [position for position in asked if not -count <= position < count]:
             raise IndexError(f"There is no record {outside[0]:,} among {count:,}.")
         return np.array(asked, np.int64) % count
+
+
+class _Epoch:
+    """A number in shared memory, so that it reaches workers that are already running."""
+
+    def __init__(self, value: int, shared: Any = None) -> None:
+        self.shared = multiprocessing.RawValue("q", value) if shared is None else shared
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Shares the number with a process that is being started. Any other copy has its own."""
+        return _Epoch, (self.shared.value, self.shared if get_spawning_popen() else None)
+
+
+class _Reads:
+    """Counts the records that a process has read, so that each reading has a draw of its own.
+
+    A worker's count is lost with the worker, so every other process starts somewhere else. In a
+    DataLoader, that is at the worker's seed, which `torch.manual_seed` decides.
+    """
+
+    def __init__(self, process: int | None) -> None:
+        self._process, self._count = process, itertools.count()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Reads, (None,)
+
+    def take(self, records: int) -> Ints:
+        """Returns the count at each of the next records."""
+        if self._process != os.getpid():
+            loading = sys.modules.get("torch.utils.data")
+            worker = loading.get_worker_info() if loading else None
+            start = random.Random(worker.seed if worker else None).getrandbits(62)
+            self._process, self._count = os.getpid(), itertools.count(start)
+        return np.fromiter(self._count, np.int64, records)

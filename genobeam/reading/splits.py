@@ -8,12 +8,13 @@ from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
-from genobeam.arrays import Bools
+from genobeam.arrays import Bools, Ints
 from genobeam.dataset import layout
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, counted, quote, some, suggest
 from genobeam.reading import leaks
-from genobeam.reading.options import NO_RECORDS, Selection, whole_number
+from genobeam.reading.options import whole_number
+from genobeam.reading.records import NO_RECORDS, Selection
 from genobeam.windows.splits import hold_out
 
 SplitNames: TypeAlias = str | Iterable[str]
@@ -64,7 +65,7 @@ class Splits:
             raise InputError("The list of splits is empty.")
         if twice := [part for part in parts if parts.count(part) > 1]:
             raise InputError(f"The splits asked for hold {twice[0]} twice.")
-        left_out = np.union1d(*self._left_out.values()) if "train" in names else NO_RECORDS
+        left_out = self._all_left_out() if "train" in names else NO_RECORDS
         return Selection([self.dataset.numbers(part) for part in parts], left_out)
 
     def left_out(self) -> list[dict[str, Any]]:
@@ -79,9 +80,9 @@ class Splits:
     @classmethod
     def kept_apart(cls, parts: Mapping[str, Self], leakage: Leakage) -> dict[str, Self]:
         """Returns copies of these, whose train gives way to what any of the others holds out."""
-        leakage, sides = _checked(leakage), [part._sides() for part in parts.values()]
+        leakage, windows = _checked(leakage), [part._windows() for part in parts.values()]
         narrowed = {name: copy.copy(part) for name, part in parts.items()}
-        for (name, part), own in zip(narrowed.items(), sides, strict=True):
+        for (name, part), own in zip(narrowed.items(), windows, strict=True):
             if len(parts) > 1 and part.dataset.is_basenji and not part.dataset.coordinates:
                 _log.warning(
                     f"{name} has no {layout.SEQUENCES}, so it is taken for another genome than "
@@ -89,7 +90,8 @@ class Splits:
                 )
             part._leakage = leakage or part._leakage
             search = not part._keeps("homology") and part._option("homology") != "off"
-            found, gave_up = leaks.between(own, [each for each in sides if each is not own], search)
+            others = [each for each in windows if each is not own]
+            found, gave_up = leaks.between(own, others, search)
             part._leave_out(found, name, "a window that another dataset holds out")
             if gave_up:
                 _log.warning(
@@ -100,21 +102,21 @@ class Splits:
         return narrowed
 
     def _chosen(self, valid: SplitNames | None, test: SplitNames | None) -> dict[str, list[str]]:
-        """A role that is not given keeps the folds that the manifest records for it."""
+        """Returns each role's folds. A role that is not given keeps those of the manifest."""
         given = {"valid": valid, "test": test}
         named = {role: _listed(names) for role, names in given.items() if names is not None}
         taken = {name for names in named.values() for name in names}
         kept = {role: [n for n in self.folds.get(role, []) if n not in taken] for role in given}
         return hold_out(list(self.dataset.manifest.splits), **kept | named)
 
-    def _sides(self) -> leaks.Sides:
-        return leaks.Sides(self.dataset, self.folds.get("train", ["train"]))
+    def _windows(self) -> leaks.SplitWindows:
+        return leaks.SplitWindows(self.dataset, self.folds.get("train", ["train"]))
 
     def _keep_folds_apart(self) -> None:
         if len(self.folds) == 1:
             return
         if self.dataset.coordinates:
-            self._leave_out(leaks.within(self._sides()), self.dataset.folder, "a held-out window")
+            self._leave_out(leaks.within(self._windows()), self.dataset.folder, "a held-out window")
         elif self._leakage != "warn":
             raise InputError(
                 f"{self.dataset.folder} has no {layout.SEQUENCES}, so train cannot be kept from "
@@ -122,23 +124,25 @@ class Splits:
             )
 
     def _option(self, kind: str) -> object:
-        """What the build was told. An older dataset's options are only its day's defaults."""
+        """Returns the build's option for a kind of leak, unless it is an older build's default."""
         return self.dataset.manifest.rules and self.dataset.manifest.options.get(kind)
 
     def _keeps(self, kind: str) -> bool:
         return (self._leakage or self._option(kind)) == "warn"
 
+    def _all_left_out(self) -> Ints:
+        return np.union1d(*self._left_out.values())
+
     def _leave_out(self, found: dict[str, Bools], name: str, held: str) -> None:
         """Takes the leaking records out of train, or only warns of them if the user asked so."""
-        left_out, kept = dict(self._left_out), NO_RECORDS
-        before = np.union1d(*left_out.values())
+        before, kept = self._all_left_out(), NO_RECORDS
         for kind, is_leaking in found.items():
-            numbers = np.setdiff1d(np.flatnonzero(is_leaking), np.union1d(*left_out.values()))
+            numbers = np.setdiff1d(np.flatnonzero(is_leaking), self._all_left_out())
             if self._keeps(kind):
                 kept = np.union1d(kept, numbers)
-            else:
-                left_out[kind] = np.union1d(left_out[kind], numbers)
-        self._left_out, after = left_out, np.union1d(*left_out.values())
+            else:  # a new dict, since copies share the old one
+                self._left_out = self._left_out | {kind: np.union1d(self._left_out[kind], numbers)}
+        after = self._all_left_out()
         fault = f"sharing bases with {held}, or being a near-copy of one"
         if count := len(after) - len(before):
             if not len(self.select("train")):
@@ -157,7 +161,7 @@ class Splits:
             )
 
     def _held_out_by(self, fold: int) -> tuple[str, str]:
-        """baskerville's rule: that fold is test, and the next is valid."""
+        """Returns test and valid by baskerville's rule: that fold, and the next."""
         count = len(self._fold_names())
         if fold >= count:
             raise InputError(

@@ -17,8 +17,9 @@ from genobeam.arrays import Columns, Ints
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError
 from genobeam.reading.decoder import Buffers, Decoder
-from genobeam.reading.options import ReadOptions, Selection, whole_number
+from genobeam.reading.options import ReadOptions, whole_number
 from genobeam.reading.order import Item, Logs, Order, ShuffleBuffer
+from genobeam.reading.records import Selection
 from genobeam.records.batches import Batch, rows
 from genobeam.records.schema import Record
 
@@ -237,7 +238,7 @@ class Reader:
         return self._source.count(Turn(0)) * self._options.epochs
 
     def __iter__(self) -> Iterator[Record]:
-        return Pass(self, self._begin())
+        return ReaderIterator(self, self._begin())
 
     def _worker(self) -> tuple[int, int]:
         """Returns this consumer's number, and how many divide the rank's records."""
@@ -328,7 +329,7 @@ def _copied(logs: Logs) -> Logs:
     return {name: list(log) for name, log in logs.items()}
 
 
-class Pass(Iterator[Record]):
+class ReaderIterator(Iterator[Record]):
     """One pass over a reader.
 
     It has a state of its own for `StatefulDataLoader`, which restores a worker's iterator even

@@ -20,10 +20,9 @@ from genobeam.dataset.stored import Segment, StoredDataset
 from genobeam.errors import InputError
 from genobeam.imports import tensorflow
 from genobeam.intervals import Spans
-from genobeam.reading import order
 from genobeam.reading.decoder import Cut, Draws, View
 from genobeam.reading.options import CODE_TYPES, RecordOptions
-from genobeam.reading.order import BUFFER_BYTES, ITEM_BYTES
+from genobeam.reading.order import BUFFER_BYTES, ITEM_BYTES, SHARDS_MIXED
 from genobeam.reading.stream import (
     BATCHES_SORTED,
     ORIGIN,
@@ -85,11 +84,9 @@ class TensorFlowReader(Reader):
 
     def dataset(self) -> Any:
         """Returns the `tf.data.Dataset`."""
-        tf, source, options = tensorflow(), self._source, self._options
+        tf, source, is_batched = tensorflow(), self._source, bool(self._options.batch_size)
         # Single records cross into TensorFlow in groups, which is faster.
-        unbatches = (
-            isinstance(source, SplitStream) and not options.batch_size and source.group_size > 1
-        )
+        unbatches = isinstance(source, SplitStream) and not is_batched and source.group_size > 1
 
         def generate() -> Iterator[Columns]:
             position = self._begin()
@@ -99,12 +96,12 @@ class TensorFlowReader(Reader):
             else:
                 yield from _EXIT.guard(self._elements(position))
 
-        spec = signature(source, is_batched=unbatches or bool(options.batch_size))
+        spec = _signature(source, is_batched or unbatches)
         dataset = tf.data.Dataset.from_generator(generate, output_signature=spec)
-        return finish(dataset.prefetch(2).unbatch() if unbatches else dataset, source)
+        return _finished(dataset.prefetch(2).unbatch() if unbatches else dataset, source)
 
 
-def signature(source: AnySource, is_batched: bool) -> dict[str, Any]:
+def _signature(source: AnySource, is_batched: bool) -> dict[str, Any]:
     """Returns each feature's `tf.TensorSpec`. A size that differs between datasets is left open."""
     tf, options = tensorflow(), source.options
     leading = [options.batch_size if options.drop_remainder else None] if is_batched else []
@@ -113,7 +110,7 @@ def signature(source: AnySource, is_batched: bool) -> dict[str, Any]:
             name: tf.TensorSpec([*leading, *shape], dtype)
             for name, (dtype, shape) in source.specs.items()
         }
-    parts = [signature(part, is_batched) for part in source.sources.values()]
+    parts = [_signature(part, is_batched) for part in source.sources.values()]
     common = {}
     for name in dict.fromkeys(name for part in parts for name in part):
         first, *others = (part[name] for part in parts if name in part)
@@ -127,7 +124,7 @@ def signature(source: AnySource, is_batched: bool) -> dict[str, Any]:
     return common | {ORIGIN: tf.TensorSpec(leading, tf.string)}
 
 
-def finish(dataset: Any, source: AnySource) -> Any:
+def _finished(dataset: Any, source: AnySource) -> Any:
     """Tells tf.data how long the dataset is, and tf.distribute how to divide it."""
     tf, options, count = tensorflow(), source.options, source.count(Turn(0))
     if count:
@@ -256,10 +253,10 @@ def native_dataset(source: AnySource) -> Any:
     keys = numbers.take(1).repeat()
     if options.epoch:
         deque(keys.take(options.epoch).batch(options.epoch), maxlen=0)
-    return finish(keys.take(count).flat_map(untraced(epochs.dataset)), source)
+    return _finished(keys.take(count).flat_map(_untraced(epochs.dataset)), source)
 
 
-def untraced(function: Any) -> Any:
+def _untraced(function: Any) -> Any:
     """Keeps AutoGraph from rewriting a function, which is slow and which nothing here needs."""
     return tensorflow().autograph.experimental.do_not_convert(function)
 
@@ -294,7 +291,7 @@ class _Epochs:
         share = source.order.share()
         own, repeated = (source.order.segments(places) for places in share)
         self._edges = _edges(own + repeated, source.selection.left_out)
-        self._lanes = order.SHARDS_MIXED
+        self._lanes = SHARDS_MIXED
         if source.order.may_be_sorted:
             own = _by_shard(own)
             if share.records > source.order.held:
@@ -313,12 +310,12 @@ class _Epochs:
         records = self._serialized(key + options.rank)
         if options.bucket:
             pools = records.batch(self._batch_size * BATCHES_SORTED)
-            return pools.flat_map(untraced(lambda numbers, pool: self._sorted(numbers, pool, key)))
+            return pools.flat_map(_untraced(lambda numbers, pool: self._sorted(numbers, pool, key)))
         return self._decoded(records, key)
 
     def _decoded(self, records: Any, key: Any) -> Any:
         tf, options = tensorflow(), self._options
-        decode = untraced(lambda number, data: self._decoder.record(data, number, key))
+        decode = _untraced(lambda number, data: self._decoder.record(data, number, key))
         records = records.map(decode, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
         if not options.batch_size:
             return records
@@ -361,9 +358,9 @@ class _Epochs:
             return self._sifted(records) if self._is_sifted else records
 
         if not options.shuffle:
-            return segments.flat_map(untraced(read))
+            return segments.flat_map(_untraced(read))
         segments = _shuffled(segments, max(len(paths), 1), seed)
-        records = segments.interleave(untraced(read), cycle_length=self._lanes)
+        records = segments.interleave(_untraced(read), cycle_length=self._lanes)
         buffer = options.shuffle_buffer or self._records_in_buffer()
         return _shuffled(records, buffer, seed + 1)
 
@@ -376,7 +373,7 @@ class _Epochs:
             return numbers[is_own], data[is_own]
 
         size = max(_SIFTED_BYTES // self._source.order.record_bytes, 1)
-        return records.batch(size).map(untraced(own)).unbatch()
+        return records.batch(size).map(_untraced(own)).unbatch()
 
     def _records_in_buffer(self) -> int:
         """Returns how many records fill the buffer. Where sizes vary, the first few decide."""
@@ -418,7 +415,7 @@ class _MixedEpochs:
 
     def __init__(self, mixture: Mixture) -> None:
         self._shuffle, self._is_batched = mixture.options.shuffle, bool(mixture.options.batch_size)
-        signature(mixture, is_batched=False)  # refuses datasets whose features differ
+        _signature(mixture, is_batched=False)  # refuses datasets whose features differ
         self._parts = {name: _Epochs(source) for name, source in mixture.sources.items()}
         self._counts = [source.count(Turn(0)) for source in mixture.sources.values()]
 
@@ -438,4 +435,4 @@ class _MixedEpochs:
             shape = tf.shape(next(iter(element.values())))[:1] if self._is_batched else []
             return element | {ORIGIN: tf.fill(shape, name)}
 
-        return elements.map(untraced(named))
+        return elements.map(_untraced(named))

@@ -105,11 +105,16 @@ def column_of_bytes(
     if feature.dtype == "string":
         return np.fromiter(map(str, values, repeat("utf-8")), object, len(values))
     if None in feature.shape or len(values[0]) >= LARGE_BYTES:
-        return [feature.view(value) for value in values]
+        return [shaped(np.frombuffer(value, feature.dtype), feature) for value in values]
     if len(set(map(len, values))) > 1:
         raise ValueError("the values differ in size")
     numbers = np.frombuffer(b"".join(values), feature.dtype)
     return numbers.reshape(len(values), *(size or 0 for size in feature.shape))
+
+
+def shaped(numbers: Array, feature: StoredFeature) -> Array:
+    """Returns one record's numbers in the feature's shape. Raises ValueError if they do not fit."""
+    return numbers.reshape([-1 if size is None else size for size in feature.shape])
 
 
 def _bytes_of_column(column: Array | list[Any], feature: StoredFeature) -> list[Any]:

@@ -120,7 +120,7 @@ def restarted(data: bytes, spare_bits: int) -> bytes:
 
 
 def _tokens(words: Array) -> tuple[Array, Array]:
-    """Each word's bits: a match where it has occurred in the window, else sixteen literals."""
+    """Returns each word's bits: a match if it has occurred in the window, else 16 literals."""
     # Sorted by word and then place, neighbours differ by their distance, or else by far more.
     keys = np.sort(words.astype(np.uint32) << 16 | _PLACES[: len(words)])
     back = np.full(len(words), _WINDOW + 1, np.intp)
@@ -226,7 +226,7 @@ def _runs(pieces: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _deflate(run: bytes) -> Iterator[bytes]:
-    """Blocks that refer to nothing before them and end on a byte boundary."""
+    """Yields blocks that refer to nothing before them and end on a byte boundary."""
     if len(run) >= _BINARY_PAYS_FROM and (array := np.frombuffer(run, np.uint8)).max() <= 1:
         whole = len(run) - len(run) % WORD
         for at in range(0, whole, LARGEST):

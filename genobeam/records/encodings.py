@@ -233,7 +233,7 @@ class _Bits(Encoding):
 
 
 def _letters(one_hot: Array) -> bytes:
-    """A base's four bytes are one word. One product sums them with weights, in its top byte."""
+    """Takes a base's four bytes as one word, whose product has their weighted sum in its top."""
     words = np.ascontiguousarray(one_hot).view("<u4") * np.uint32(0x04030201)
     return bytes((words >> 24).astype(np.uint8).data).translate(_LETTER_OF_WEIGHT)
 

@@ -41,10 +41,8 @@ _Raw: TypeAlias = bytes | memoryview
 def serialize_all(batch: Batch, features: Features, chunked: bool = False) -> list[Pieces]:
     """Returns the serialized records, each in pieces. Each array is a piece of its own.
 
-    Args:
-        batch: The values.
-        features: Their types. They are written in order of name.
-        chunked: Make `SequenceExample`s, with `sequence` as their feature list.
+    Features are written in order of name. `chunked` makes `SequenceExample`s, with `sequence` as
+    their feature list.
     """
     columns: list[list[bytes]] = []
     totals = [0] * batches.count(batch)
@@ -125,7 +123,7 @@ def _payloads(column: Array | list[Any], feature: StoredFeature) -> list[bytes]:
 
 
 def _varints(numbers: Array) -> list[bytes]:
-    """Each row as a packed list."""
+    """Returns each row as a packed list."""
     widest = len(_varint(int(numbers.max())))
     rests = numbers[..., None] >> np.arange(0, 7 * widest, 7, dtype=np.uint64)
     encoded = rests.astype(np.uint8) | (rests > 0x7F).view(np.uint8) << 7
@@ -147,7 +145,7 @@ def _payload(value: object, feature: StoredFeature) -> bytes:
 
 @lru_cache(maxsize=4096)
 def _entry_head(name: str, kind: str, size: int) -> bytes:
-    """All of a feature-map entry that comes before its payload of `size` bytes."""
+    """Returns all of a feature-map entry that comes before its payload of `size` bytes."""
     head = b""
     for number in (1, _LIST_FIELD[kind], 2):
         head = _tag(number, len(head) + size) + head
@@ -275,14 +273,14 @@ def _column(values: Sequence[_Raw], feature: StoredFeature) -> Array | list[Arra
         return batches.column_of_bytes(values, feature)
     numbers, counts = _read_varints(values)
     if None in feature.shape:
-        return [feature.view(part.data) for part in np.split(numbers, np.cumsum(counts)[:-1])]
+        return [batches.shaped(part, feature) for part in np.split(numbers, np.cumsum(counts)[:-1])]
     if (counts != counts[0]).any():
         raise ValueError
     return numbers.reshape(len(values), *(size or 0 for size in feature.shape))
 
 
 def _read_varints(values: Sequence[_Raw]) -> tuple[Ints, Ints]:
-    """The numbers of all these packed lists, and how many each list has."""
+    """Returns the numbers of all these packed lists, and how many each list has."""
     data = np.frombuffer(b"".join(values), np.uint8)
     edges = np.concatenate([[0], (data < 0x80).nonzero()[0] + 1])
     ends = np.fromiter(map(len, values), np.int64, len(values)).cumsum()
@@ -307,7 +305,7 @@ def _read_varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
 
 
 def _fields(data: bytes | memoryview, message: slice) -> Iterator[tuple[int, slice]]:
-    """The fields of a message. In these formats every one is length-delimited."""
+    """Yields the fields of a message. In these formats every one is length-delimited."""
     at, end = message.start, message.stop
     while at < end:
         tag = data[at]

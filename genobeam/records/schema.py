@@ -16,7 +16,7 @@ from pydantic import (
 
 from genobeam.arrays import Array
 from genobeam.errors import InputError, some
-from genobeam.records.encodings import ENCODINGS, Encoding
+from genobeam.records.encodings import ENCODINGS, Encoding, EncodingName
 
 Record: TypeAlias = dict[str, Any]
 """Feature values by name: `str` for text, numbers, and arrays in their stored form."""
@@ -144,10 +144,6 @@ class StoredFeature(BaseModel):
         axis = Axis.centred(length, step, count)
         return self.model_copy(update={"shape": (count, *self.shape[1:]), "axis": axis})
 
-    def view(self, raw: bytes | memoryview) -> Array:
-        """Returns the array in `raw`, not copied. Raises ValueError if it has the wrong size."""
-        return np.frombuffer(raw, self.dtype).reshape([-1 if n is None else n for n in self.shape])
-
 
 class Schema(BaseModel):
     """The features of a dataset's records, and the window that they describe."""
@@ -163,15 +159,8 @@ class Schema(BaseModel):
     """The width of the bins of every feature that states no axis of its own."""
     mirrored: bool = True
     """Whether a window's centre has the same index in its sequence on both strands."""
-    encoding: str
+    encoding: EncodingName
     features: dict[str, StoredFeature]
-
-    @field_validator("encoding")
-    @classmethod
-    def _known(cls, name: str) -> str:
-        if name not in ENCODINGS:
-            raise ValueError(f"unknown encoding {name!r}")
-        return name
 
     @field_validator("features")
     @classmethod

@@ -127,6 +127,7 @@ def _records(path: str, compression: Compression) -> Any:
 @lru_cache(maxsize=8)
 def _parser(schema_json: str) -> Any:
     tf, schema = tensorflow(), Schema.model_validate_json(schema_json)
+    # For a function with a name, TensorFlow would bury an error's reason in a traceback.
     traced = tf.function(lambda serialized: _parse(serialized, schema), autograph=False)
     return traced.get_concrete_function(tf.TensorSpec((None,), tf.string))
 

@@ -11,6 +11,7 @@ from genobeam.arrays import Array, Columns, numbered, salted_hash
 from genobeam.dataset.layout import Locate
 from genobeam.dataset.manifest import Manifest, ShardInfo
 from genobeam.errors import ValidationError, quote
+from genobeam.records.batches import count
 from genobeam.records.schema import Schema
 from genobeam.validation.checks import Check, Mismatch
 from genobeam.validation.read_back import READ_BACKS, Unreadable
@@ -42,52 +43,37 @@ def validate_shard(
     sample = range(info.records) if deep else _sample(info, rows, manifest)
     path, faults = locate(info.file), list[str]()
     read_back = READ_BACKS[manifest.container](locate, info, manifest, faults)
+    at, schema = 0, manifest.record_schema
     with checker or nullcontext() as check, closing(read_back) as batches:
         try:
-            for count, batch in _checked(batches, path, info, manifest, rows, check, sample):
+            for batch in batches:
+                places = range(at, at + count(batch))
+                if places.stop > info.records:
+                    raise ValidationError(f"{path} has more than its {info.records:,} records.")
+                planned = {name: column[at : places.stop] for name, column in rows.items()}
+                problems = _problems(batch, planned, schema)
+                if check is not None:
+                    problems = chain(problems, _mismatches(check, batch, places, sample))
+                if found := next(problems, None):
+                    window = _window(rows, place := at + found[0])
+                    raise ValidationError(f"{path}, record {place}: {found[1]}.{window}")
                 for observer in observers:
                     observer.add(batch)
-                advance(count)
+                advance(len(places))
+                at = places.stop
+            if at != info.records:
+                faults.append(f"{path} has {at:,} records, not {info.records:,}.")
         except FileNotFoundError:
             faults = [f"{path} is missing."]
+        except Unreadable as error:
+            faults.append(
+                f"{path} cannot be read at record {at} of its {info.records:,} records: {error}."
+                f"{_window(rows, at)}"
+            )
         except ValidationError as error:
             faults.append(str(error))
     if faults:
         raise ValidationError(" ".join(dict.fromkeys(faults)))
-
-
-def _checked(
-    batches: Iterator[Columns],
-    path: str,
-    info: ShardInfo,
-    manifest: Manifest,
-    rows: Columns,
-    check: Check | None,
-    sample: Container[int],
-) -> Iterator[tuple[int, Columns]]:
-    """Yields each batch that passes, with its number of records."""
-    at = 0
-    try:
-        for batch in batches:
-            count = len(next(iter(batch.values())))
-            if at + count > info.records:
-                raise ValidationError(f"{path} has more than its {info.records:,} records.")
-            expected = {name: column[at : at + count] for name, column in rows.items()}
-            problems = _problems(batch, expected, manifest.record_schema)
-            if check is not None:
-                problems = chain(problems, _mismatches(check, batch, range(at, at + count), sample))
-            if found := next(problems, None):
-                place = at + found[0]
-                raise ValidationError(f"{path}, record {place}: {found[1]}.{_window(rows, place)}")
-            yield count, batch
-            at += count
-    except Unreadable as error:
-        raise ValidationError(
-            f"{path} cannot be read at record {at} of its {info.records:,} records: {error}."
-            f"{_window(rows, at)}"
-        ) from None
-    if at != info.records:
-        raise ValidationError(f"{path} has {at:,} records, not {info.records:,}.")
 
 
 def _window(rows: Columns, place: int) -> str:

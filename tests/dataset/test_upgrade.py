@@ -46,6 +46,15 @@ def test_older_windows_were_mirrored_only_for_some_jobs(out, options, readings, 
     assert opened_with(out, change).metadata["schema"]["mirrored"] is mirrored
 
 
+@pytest.mark.parametrize(("is_older", "shuffled"), [(True, True), (False, False)])
+def test_an_older_write_dataset_always_shuffled(out, is_older, shuffled):
+    def change(content):
+        content |= {"command": "WriteDataset", "shuffled": False}
+        content["schema"] |= {} if is_older else {"mirrored": True}
+
+    assert opened_with(out, change).metadata["shuffled"] is shuffled
+
+
 def test_an_axis_that_is_off_centre_is_damage(out):
     def change(content):
         target, width = content["schema"]["features"]["target"], content["schema"]["bin"]

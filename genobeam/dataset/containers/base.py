@@ -104,13 +104,13 @@ class Container(ABC):
         """Yields the records of `stream`, packed."""
         with closing(self.stream(files, shard, rows, features)) as stream:
             for batch in stream:
-                yield from _packed(batch, self.manifest, features)
+                yield from self._packed(batch, features)
 
     def take_packed(
         self, files: Files, shard: ShardInfo, rows: Sequence[int], features: Features
     ) -> list[bytes]:
         """Returns the records of `take`, packed."""
-        return list(_packed(self.take(files, shard, rows, features), self.manifest, features))
+        return list(self._packed(self.take(files, shard, rows, features), features))
 
     def unpack(self, records: Sequence[bytes], features: Features) -> Batch:
         """Returns the batch of packed records, which may be from several shards."""
@@ -120,7 +120,7 @@ class Container(ABC):
         """Returns the bytes that a packed record counts for in a shuffle buffer."""
         return batches.weight(record)
 
-
-def _packed(batch: Batch, manifest: Manifest, features: Features) -> Iterator[bytes]:
-    """A record weighs what its Example would, so that every container shuffles in one order."""
-    return batches.pack(batch, features, example.sizes(batch, manifest.record_schema.features))
+    def _packed(self, batch: Batch, features: Features) -> Iterator[bytes]:
+        """Packs each record with the size of its Example, so that all containers shuffle alike."""
+        weights = example.sizes(batch, self.manifest.record_schema.features)
+        return batches.pack(batch, features, weights)

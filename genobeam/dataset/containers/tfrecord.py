@@ -37,6 +37,21 @@ _BATCH_BYTES = 2 << 20
 _LONG_RUN = 8
 """From this many records in a row, it is quicker to inflate and check them together."""
 
+_FRAME_BYTES = 16  # a record's length and the two checksums
+_MASK = 0xA282EAD8
+_JOINED_BYTES = 1 << 14
+_CHUNK_BYTES = 1 << 18
+
+# For choosing the size of a block.
+_SAMPLE_BYTES = 1 << 19
+_FAST_SIZES = [1 << power for power in range(13, 18)]
+_LEVEL_SIZES = [1 << 17]
+_UNCOMPRESSED_SIZE = 1 << 12
+_LARGEST_SIZE = 1 << 20
+_SMALL_RECORD = 1 << 12
+_INDEX_BYTES = 16
+_MOST_GROWTH = 1.02
+
 
 class TFRecords(Container):
     """Stores a shard as one TFRecord file. Its packed records are the Examples themselves."""
@@ -151,33 +166,36 @@ class TFRecords(Container):
 
     def _records_in(self, block: "Block", content: bytes, rows: Sequence[int]) -> Iterator[bytes]:
         """Yields these rows of a block, as far as its content goes."""
-        chunks, next_row = iter([content]), block.first
-        if _LONG_RUN <= len(rows) == rows[-1] - rows[0] + 1:
-            frames = self._frames_from(block, chunks)
-            frames.skip(rows[0] - next_row)
+        is_long_run = _LONG_RUN <= len(rows) == rows[-1] - rows[0] + 1
+        frames = self._frames_from(block, iter([content]), is_sparing=not is_long_run)
+        if is_long_run:
+            frames.skip(rows[0] - block.first)
             yield from islice(frames.records(), len(rows))
             return
-        if self._compression != "none":
-            chunks = inflate_block(b"".join(block.aligned(chunks)), block.history())
-        frames = Frames(chunks)
-        frames.read(block.skip)
-        for row in rows:
-            frames.skip(row - next_row)
+        for previous, row in pairwise([block.first - 1, *rows]):
+            frames.skip(row - previous - 1)
             if (record := frames.record()) is None:
                 return
             yield record
-            next_row = row + 1
 
-    def _frames_from(self, block: "Block", chunks: Iterator[bytes]) -> "Frames":
-        """Returns the rest of a shard, from the first record of a block."""
+    def _frames_from(
+        self, block: "Block", chunks: Iterator[bytes], is_sparing: bool = False
+    ) -> "Frames":
+        """Returns a shard from a block's first record. `is_sparing` inflates little at a time."""
         if self._compression != "none":
-            chunks = inflate(block.aligned(chunks), "raw", block.history())
+            history = zlib.decompress(block.window) if block.window else b""
+            if block.spare_bits:
+                chunks = chain([restarted(next(chunks, b"\0"), block.spare_bits)], chunks)
+            if is_sparing:
+                chunks = inflate_block(b"".join(chunks), history)
+            else:
+                chunks = inflate(chunks, "raw", history)
         frames = Frames(chunks)
         frames.read(block.skip)
         return frames
 
     def _block_to_stream_from(self, files: Files, shard: ShardInfo, row: int) -> "Block | None":
-        """Returns None to start at the top: making an index costs more than reading up to a row."""
+        """Returns a row's block, or None if making an index costs more than reading up to it."""
         if row == 0 or not (shard.parts or _has_cached_index(files.path(shard.file), shard)):
             return None
         ((block, _),) = self._index(files, shard).blocks([row])
@@ -213,17 +231,7 @@ class Block(NamedTuple):
     spare_bits: int = 0
     """Bits of the first byte that belong to what came before."""
     window: bytes = b""
-    """The 32 KiB that came before, compressed."""
-
-    def history(self) -> bytes:
-        """Returns the inflated bytes that came before, to which the block may refer."""
-        return zlib.decompress(self.window) if self.window else b""
-
-    def aligned(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        """Returns the chunks from `start` on, as a stream that an inflater can begin with."""
-        if not self.spare_bits:
-            return chunks
-        return chain([restarted(next(chunks, b"\0"), self.spare_bits)], chunks)
+    """The 32 KiB that came before, to which the block may refer, compressed."""
 
 
 class BlockIndex(NamedTuple):
@@ -317,13 +325,6 @@ def _read_blocks(path: str, wanted: list[Block]) -> list[bytes]:
         raise ValidationError(f"{path} is missing.") from None
 
 
-_FRAME_BYTES = 16
-
-_MASK = 0xA282EAD8
-_SMALL = 1 << 14
-_CHUNK = 1 << 18
-
-
 def framed(pieces: Pieces) -> Pieces:
     """Returns the pieces of a record in a TFRecord stream, from those of the record itself."""
     return [_head(sum(map(len, pieces))), *pieces, _checksum(*pieces)]
@@ -331,7 +332,7 @@ def framed(pieces: Pieces) -> Pieces:
 
 def framed_all(records: Sequence[Pieces]) -> list[Pieces]:
     """Frames each record of a batch. Small records become one piece each."""
-    if sum(map(len, records[0])) >= _SMALL:
+    if sum(map(len, records[0])) >= _JOINED_BYTES:
         return list(map(framed, records))
     joined = list(map(b"".join, records))
     checksums = _checksums(joined).view("V4").tolist()
@@ -397,11 +398,7 @@ class Frames:
 
 
 def read(path: str, compression: Compression | None = None) -> Generator[bytes, None, None]:
-    """Streams a file's records, checking every checksum.
-
-    Args:
-        path: The file.
-        compression: Found from the file's first bytes where None.
+    """Streams a file's records, checked. By default, its first bytes tell its compression.
 
     Raises:
         ValidationError: Naming the file, if it is missing, damaged or cut short.
@@ -409,7 +406,7 @@ def read(path: str, compression: Compression | None = None) -> Generator[bytes, 
     count = 0
     try:
         with storage.open_read(path) as file:
-            chunks = iter(partial(file.read, _CHUNK), b"")
+            chunks = iter(partial(file.read, _CHUNK_BYTES), b"")
             for data in Frames(inflate(chunks, compression or sniff(path))).records():
                 yield data
                 count += 1
@@ -462,16 +459,6 @@ def _checksums(records: Sequence[bytes]) -> Array:
 
 def _masked(crc: int) -> bytes:
     return struct.pack("<I", ((crc >> 15 | crc << 17) + _MASK) & 0xFFFFFFFF)
-
-
-_SAMPLE_BYTES = 1 << 19
-_FAST_SIZES = [1 << power for power in range(13, 18)]
-_LEVEL_SIZES = [1 << 17]
-_UNCOMPRESSED_SIZE = 1 << 12
-_LARGEST_SIZE = 1 << 20
-_SMALL_RECORD = 1 << 12
-_INDEX_BYTES = 16
-_MOST_GROWTH = 1.02
 
 
 def compress(

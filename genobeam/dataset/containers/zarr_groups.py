@@ -97,9 +97,9 @@ class ZarrGroups(Container):
         documents: dict[str, Any] = {}
         for split, count in self.manifest.splits.items():
             documents[group_folder(split)] = {"node_type": "group", "attributes": {}}
-            for name, feature in self._features.items():
+            for name, writer in self._writers().items():
                 attributes = {"mean": means[name]} if name in means else {}
-                about = self._writer(feature).metadata(count) | {"attributes": attributes}
+                about = writer.metadata(count) | {"attributes": attributes}
                 documents[array_folder(split, name)] = about
         return {
             f"{folder}/zarr.json": json.dumps({"zarr_format": 3} | about, indent=1).encode()
@@ -112,7 +112,7 @@ class ZarrGroups(Container):
         return np.concatenate([[], *(each.sum(axis=(0, 1), dtype=np.float64) for each in targets)])
 
     def write(self, batches: Iterable[Batch], level: int | None) -> Iterator[tuple[int, bytes]]:
-        writers = {name: self._writer(feature) for name, feature in self._features.items()}
+        writers = self._writers()
         for record in chain.from_iterable(map(records_of, batches)):
             for position, (name, writer) in enumerate(writers.items()):
                 if chunk := writer.add(record[name]):
@@ -156,8 +156,9 @@ class ZarrGroups(Container):
             means[name], totals = (totals[:tracks] / (records * bins)).tolist(), totals[tracks:]
         return means
 
-    def _writer(self, feature: StoredFeature) -> "ArrayWriter":
-        return ArrayWriter(feature, self.manifest.shard_records or 1)
+    def _writers(self) -> dict[str, "ArrayWriter"]:
+        rows = self.manifest.shard_records or 1
+        return {name: ArrayWriter(feature, rows) for name, feature in self._features.items()}
 
 
 def group_folder(split: str) -> str:
