@@ -38,7 +38,7 @@ def write(parts):
     accumulator = SummaryAccumulator(manifest, starts)
     for part in parts:
         accumulator.merge(part)
-    dropped = plan_file.dropped_of(dataset)
+    dropped = plan_file.table_of(dataset, "dropped")
     found = Places.of(manifest, [dataset.coordinates], dropped, {})
     summary = replace(accumulator.finish(manifest), places=found)
     return page.render(summary, list(findings.warnings(summary)))
