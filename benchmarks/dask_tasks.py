@@ -16,9 +16,8 @@ import dask
 import distributed
 
 from genobeam.dataset.manifest import ShardInfo
-from genobeam.jobs import tasks
+from genobeam.jobs.stages import COMMIT, VALIDATE, WRITE, Validated, Written
 from genobeam.jobs.staging import StagedJob
-from genobeam.jobs.tasks import Validated
 from genobeam.pipeline.runners.dask import map_stages
 
 TASKS = int(sys.argv[1]) if len(sys.argv) > 1 else 100_000
@@ -28,7 +27,7 @@ SHARDS = TASKS // 2
 def write(staged, index, advance):
     name = f"tfrecords/train-{index}.tfr"
     info = ShardInfo(file=name, size=1, sha256=f"{index:064x}", split="train", records=1)
-    return tasks.Written(index, info, kept=False)
+    return Written(index, info, kept=False)
 
 
 def validate(staged, written, advance):
@@ -41,13 +40,15 @@ def commit(staged, validated, advance):
 
 
 def main():
-    sizes = {"bin_tasks": 0, "shards": SHARDS, "needs_tensorflow": False}
+    sizes = {"preparations": 0, "shards": SHARDS, "needs_tensorflow": False}
     staged = StagedJob(None, None, "", None, None, "", **sizes)
     where = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
     gc.set_threshold(100_000)  # as the genobeam command does
     with (
-        mock.patch.multiple(tasks, write_shard=write, validate_shard=validate, commit=commit),
-        mock.patch.object(tasks, "load", mock.MagicMock()),
+        mock.patch.object(WRITE, "task", write),
+        mock.patch.object(VALIDATE, "task", validate),
+        mock.patch.object(COMMIT, "task", commit),
+        mock.patch.object(StagedJob, "load", mock.MagicMock()),
         dask.config.set({"distributed.worker.profile.enabled": False}),
         distributed.LocalCluster(
             n_workers=2, threads_per_worker=8, processes=False, memory_limit=0, **where

@@ -206,28 +206,6 @@ class ReadWindows(HasMetadata):
         return windows | beam.Map(_read, self._fasta, self._contigs, are_variants)
 
 
-@with_input_types(Mapping[str, Any])
-@with_output_types(Window)
-class OneHotEncode(HasMetadata):
-    """Replaces the letters of `sequence` with an array in one of the stored encodings.
-
-    Args:
-        encoding: As `--encoding` takes it.
-
-    Example:
-        >>> windows | ReadWindows("genome.fa") | OneHotEncode("index")
-    """
-
-    def __init__(self, encoding: str = "uint8") -> None:
-        super().__init__()
-        if encoding not in ENCODINGS:
-            raise InputError(f"The encoding {quote(encoding)} is not one of {some([*ENCODINGS])}.")
-        self.metadata = {"encoding": encoding}
-
-    def expand(self, windows: Any) -> Any:
-        return windows | beam.Map(_encode, self.metadata["encoding"], metadata_of(windows).encoding)
-
-
 def _read(window: Any, fasta: InputFile, contigs: Contigs, are_variants: bool) -> Window:
     if absent := [name for name in ("chrom", "start", "end") if window.get(name) is None]:
         raise InputError(f"ReadWindows was given no value for {absent[0]} in {quote(window, 200)}.")
@@ -252,6 +230,28 @@ def _position(window: Any, name: str) -> int:
     raise InputError(f"The {name} of {place_of(window)} is not a whole number.")
 
 
+@with_input_types(Mapping[str, Any])
+@with_output_types(Window)
+class OneHotEncode(HasMetadata):
+    """Replaces the letters of `sequence` with an array in one of the stored encodings.
+
+    Args:
+        encoding: As `--encoding` takes it.
+
+    Example:
+        >>> windows | ReadWindows("genome.fa") | OneHotEncode("index")
+    """
+
+    def __init__(self, encoding: str = "uint8") -> None:
+        super().__init__()
+        if encoding not in ENCODINGS:
+            raise InputError(f"The encoding {quote(encoding)} is not one of {some([*ENCODINGS])}.")
+        self.metadata = {"encoding": encoding}
+
+    def expand(self, windows: Any) -> Any:
+        return windows | beam.Map(_encode, self.metadata["encoding"], metadata_of(windows).encoding)
+
+
 def _encode(window: Any, encoding: str, earlier: str) -> Window:
     """Encodes a window's sequences, which are letters or arrays in the earlier encoding."""
     count("windows_encoded")
@@ -269,23 +269,7 @@ def _encode(window: Any, encoding: str, earlier: str) -> Window:
     return {**window, **encode_one(letters, ENCODINGS[encoding])}
 
 
-_OPTIONS = (
-    "fasta",
-    "aliases",
-    "text_encoding",
-    "transform",
-    "clip",
-    "count",
-    "cut_shift",
-    "min_mapq",
-    "target_dtype",
-    "decimals",
-    "interpolate",
-    "bit_compatible",
-    "blacklist",
-    "unmappable",
-    "unmappable_clip",
-)
+_OPTIONS = sorted({"fasta", *BinOptions.model_fields} - {"targets", "bin", "crop", "skip_bad_rows"})
 _Path = str | os.PathLike[str]
 _BATCH_WINDOWS = 64
 

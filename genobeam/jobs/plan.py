@@ -89,10 +89,8 @@ class Job(Generic[C]):
 def identify_inputs(config: Options, **instead: str | None) -> dict[str, InputFile]:
     """Identifies the file that each option names.
 
-    Args:
-        config: Any options.
-        instead: For an option that does not simply name a file, the file that stands for it, or
-            None if the caller identifies its files.
+    For an option that does not simply name a file, `instead` gives the file that stands for it, or
+    None if the caller identifies its files.
     """
     paths = {name: getattr(config, name) for name in config.named("input")} | instead
     encoding = getattr(config, "text_encoding", None)
@@ -191,8 +189,14 @@ def make_plan(
     """Cuts a job's records into shards, and adds the side files that every dataset has."""
     rows, level, fixed = tables.rows, job.config.compression_level, job.config.records_per_shard
     record_bytes, stored_bytes = _record_sizes(manifest, rows, samples, level)
+    files = side_files | {layout.PLAN: lambda: tables.dump(plan.file_names)}
+    if tables.near_copies:
+        files[audit.TABLE] = partial(audit.table_text, tables.near_copies)
+    if tables.regions:
+        files[layout.SPLITS] = partial(split_map.bed, tables.regions)
     if "chrom" in rows:
         manifest = _with_contigs_checked(manifest, rows["chrom"])
+        files[layout.SEQUENCES] = partial(_sequences_bed, rows, manifest)
     container = container_of(manifest)
     container.check()
     fitting = max(int(_shard_bytes(record_bytes) // record_bytes.max()), 1)
@@ -200,14 +204,6 @@ def make_plan(
         manifest, fixed = manifest.model_copy(update={"shard_records": size}), size
         container = container_of(manifest)
     shards = list(_shards(manifest, record_bytes, fixed, source.originals))
-    files = side_files | {layout.PLAN: lambda: tables.dump(plan.file_names)}
-    if tables.near_copies:
-        files[audit.TABLE] = partial(audit.table_text, tables.near_copies)
-    if tables.regions:
-        files[layout.SPLITS] = partial(split_map.bed, tables.regions)
-    if "chrom" in rows:
-        crop = manifest.record_schema.crop
-        files[layout.SEQUENCES] = partial(_sequences_bed, rows, manifest.splits, crop)
     files |= {name: partial(iter, [content]) for name, content in container.side_files().items()}
     inputs = list(job.inputs.values())
     plan: Plan = Plan(manifest, rows, source, inputs, files, shards, record_bytes, stored_bytes)
@@ -309,10 +305,10 @@ def _stored_share(samples: list[Sample], manifest: Manifest, level: int | None) 
     return float(np.average(shares, weights=[weight for weight, _ in samples]))
 
 
-def _sequences_bed(rows: Columns, splits: dict[str, int], crop: int) -> Iterator[bytes]:
+def _sequences_bed(rows: Columns, manifest: Manifest) -> Iterator[bytes]:
     """Gives the content of sequences.bed: the labelled spans, in record order."""
-    first = 0
-    for split, count in splits.items():
+    first, crop = 0, manifest.record_schema.crop
+    for split, count in manifest.splits.items():
         for at in range(first, first + count, _BED_BATCH):
             part = slice(at, min(at + _BED_BATCH, first + count))
             spans = (rows["chrom"][part], rows["start"][part] + crop, rows["end"][part] - crop)

@@ -1,4 +1,4 @@
-"""`targets`: writes a table of tracks, with numbers proposed from their values and metadata."""
+"""The `targets` command, which proposes a table of tracks from their values and metadata."""
 
 import os
 import re
@@ -28,6 +28,58 @@ _SAMPLE_COLUMNS = (
     *("experiment accession", "biological replicate(s)", "technical replicate(s)"),
     *("file assembly", "file analysis title"),
 )
+_COLUMNS = ("identifier", "file", "clip", "clip_soft", "scale", "sum_stat", "strand_pair")
+
+
+class _Options(PresetOptions, BinOptions):
+    """The bins and the transform that the numbers are proposed for."""
+
+
+def write_table(
+    files: Sequence[str],
+    out: str,
+    preset: str | None,
+    metadata_file: str | None,
+    overwrite: bool,
+    notes: Notes,
+) -> TargetsTable:
+    """Writes a targets table with proposed numbers. Each row's `reason` says why it has them."""
+    if storage.exists(out) and not overwrite:
+        raise InputError(f"{out} exists, and may have been edited. Give --overwrite to replace it.")
+    options = _Options(targets=files, preset=preset)
+    tracks = discovery.listed_tracks(files, None, notes)
+    specs, metadata = [track.spec for track in tracks], [TrackMetadata()] * len(tracks)
+    if metadata_file:
+        metadata = _read_metadata(metadata_file, specs, notes)
+        specs = _described(specs, metadata)
+    tracks = [track._replace(spec=spec) for track, spec in zip(tracks, specs, strict=True)]
+    specs = discovery.upright(tracks, {at for at, one in enumerate(metadata) if one.strand == "-"})
+    discovery.tell_of_strands(specs, notes)
+    discovery.warn_of_lone_strands(specs, notes)
+    rows, cells = [], []
+    proposals: dict[int, tuple[Rule, str]] = {}
+    for at, spec in enumerate(specs):
+        if at not in proposals:
+            pair = sorted({at, spec.strand_pair})
+            strands = [tracks[n] for n in pair]
+            found = _propose(strands, metadata[at].assay, options.transform, options.bin)
+            proposals |= dict.fromkeys(pair, found)
+        rule, reason = proposals[at]
+        rows.append(spec.model_copy(update=rule._asdict() | {"scale": rule.scale * spec.scale}))
+        cells.append(dict.fromkeys(_COLUMNS, "") | {"file": _from_table(spec.file, out)})
+        if FORMATS[spec.format].read_columns:
+            cells[-1] |= {"count": "", "shift": ""}
+        cells[-1] |= {"description": "", "reason": reason}
+    table = TargetsTable(tuple(rows), tuple(cells))
+    table.warn_of_formulas(notes)
+    storage.write(out, table.text())
+    return table
+
+
+def _from_table(file: str, table: str) -> str:
+    """Returns a file's path, relative to the table if it lies beside or below it."""
+    folder = storage.parent(table)
+    return os.path.relpath(file, folder) if file.startswith(folder + "/") else file
 
 
 class TrackMetadata(NamedTuple):
@@ -41,15 +93,13 @@ class TrackMetadata(NamedTuple):
     """The same for the two strands of one signal."""
 
 
-def read_metadata(path: str, specs: Sequence[TrackSpec], notes: Notes) -> list[TrackMetadata]:
+def _read_metadata(path: str, specs: Sequence[TrackSpec], notes: Notes) -> list[TrackMetadata]:
     """Reads each track's metadata, which is found by its name or by an accession in its name."""
     rows, found = _rows(path, notes), []
     for spec in specs:
         keys = [spec.identifier, *_ACCESSION.findall(spec.identifier)]
-        found.append(next((_about(rows[key]) for key in keys if key in rows), TrackMetadata()))
-    absent = [
-        spec.identifier for spec, one in zip(specs, found, strict=True) if one == TrackMetadata()
-    ]
+        found.append(next((_parsed(rows[key]) for key in keys if key in rows), TrackMetadata()))
+    absent = [specs[at].identifier for at, own in enumerate(found) if own == TrackMetadata()]
     if len(absent) == len(specs):
         raise InputError(
             f"{path} lists none of these tracks: it has {some(list(rows), 3)}, and the files are "
@@ -63,18 +113,18 @@ def read_metadata(path: str, specs: Sequence[TrackSpec], notes: Notes) -> list[T
     return found
 
 
-def described(specs: Sequence[TrackSpec], abouts: Sequence[TrackMetadata]) -> list[TrackSpec]:
+def _described(specs: Sequence[TrackSpec], metadata: Sequence[TrackMetadata]) -> list[TrackSpec]:
     """Returns the specs with descriptions, and with known strands named `+` and `-`."""
     changes: list[dict[str, object]] = [
-        {"description": about.description} if about.description else {} for about in abouts
+        {"description": own.description} if own.description else {} for own in metadata
     ]
     samples = defaultdict(list)
-    for at, about in enumerate(abouts):
-        if about.strand and specs[at].strand_pair == at:
-            samples[about.sample].append(at)
-            changes[at] |= {"identifier": specs[at].identifier + about.strand, "lone_strand": True}
+    for at, own in enumerate(metadata):
+        if own.strand and specs[at].strand_pair == at:
+            samples[own.sample].append(at)
+            changes[at] |= {"identifier": specs[at].identifier + own.strand, "lone_strand": True}
     for members in samples.values():
-        if sorted(abouts[at].strand for at in members) == ["+", "-"]:
+        if sorted(metadata[at].strand for at in members) == ["+", "-"]:
             for at, other in (members, members[::-1]):
                 changes[at] |= {"strand_pair": other, "lone_strand": False}
     return [spec.model_copy(update=change) for spec, change in zip(specs, changes, strict=True)]
@@ -107,7 +157,7 @@ def _rows(path: str, notes: Notes) -> dict[str, dict[str, str]]:
     }
 
 
-def _about(row: dict[str, str]) -> TrackMetadata:
+def _parsed(row: dict[str, str]) -> TrackMetadata:
     def cell(name: str) -> str:
         return row.get(normal_name(name), "")
 
@@ -145,7 +195,7 @@ _FITS = (1 / 1000, 2)
 """How the highest bins may compare with the soft clip before the numbers are changed."""
 
 
-def propose(strands: list[Track], assay: str, transform: str, width: int) -> tuple[Rule, str]:
+def _propose(strands: list[Track], assay: str, transform: str, width: int) -> tuple[Rule, str]:
     """Returns the rule for a track or a pair, whose scale is positive, and the reasons for it."""
     track = strands[0]
     if FORMATS[track.spec.format].read_columns:
@@ -202,58 +252,3 @@ def _fitted(rule: Rule, ratio: float, transform: str) -> Rule:
 
 def _round(value: float) -> float:
     return float(f"{value:.2g}")
-
-
-_COLUMNS = ("identifier", "file", "clip", "clip_soft", "scale", "sum_stat", "strand_pair")
-
-
-class _Options(PresetOptions, BinOptions):
-    """The bins and the transform that the numbers are proposed for."""
-
-
-def write_table(
-    files: Sequence[str],
-    out: str,
-    preset: str | None,
-    metadata_file: str | None,
-    overwrite: bool,
-    notes: Notes,
-) -> TargetsTable:
-    """Writes a targets table with proposed numbers. Each row's `reason` says why it has them."""
-    if storage.exists(out) and not overwrite:
-        raise InputError(f"{out} exists, and may have been edited. Give --overwrite to replace it.")
-    options = _Options(targets=files, preset=preset)
-    tracks = discovery.listed_tracks(files, None, notes)
-    specs, abouts = [track.spec for track in tracks], [TrackMetadata()] * len(tracks)
-    if metadata_file:
-        abouts = read_metadata(metadata_file, specs, notes)
-        specs = described(specs, abouts)
-    tracks = [track._replace(spec=spec) for track, spec in zip(tracks, specs, strict=True)]
-    specs = discovery.upright(tracks, {at for at, one in enumerate(abouts) if one.strand == "-"})
-    discovery.tell_of_strands(specs, notes)
-    discovery.warn_of_lone_strands(specs, notes)
-    rows, cells = [], []
-    proposals: dict[int, tuple[Rule, str]] = {}
-    for at, spec in enumerate(specs):
-        if at not in proposals:
-            pair = sorted({at, spec.strand_pair})
-            found = propose(
-                [tracks[n] for n in pair], abouts[at].assay, options.transform, options.bin
-            )
-            proposals |= dict.fromkeys(pair, found)
-        rule, reason = proposals[at]
-        rows.append(spec.model_copy(update=rule._asdict() | {"scale": rule.scale * spec.scale}))
-        cells.append(dict.fromkeys(_COLUMNS, "") | {"file": _from_table(spec.file, out)})
-        if FORMATS[spec.format].read_columns:
-            cells[-1] |= {"count": "", "shift": ""}
-        cells[-1] |= {"description": "", "reason": reason}
-    table = TargetsTable(tuple(rows), tuple(cells))
-    table.warn_of_formulas(notes)
-    storage.write(out, table.text())
-    return table
-
-
-def _from_table(file: str, table: str) -> str:
-    """Relative where the file is in the table's folder or below, so that both can be moved."""
-    folder = storage.parent(table)
-    return os.path.relpath(file, folder) if file.startswith(folder + "/") else file

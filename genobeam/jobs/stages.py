@@ -166,12 +166,11 @@ def write_shard(staged: StagedJob, index: int, advance: Advance) -> Written:
             advance(shard.count)
             return Written(index, receipt, kept=True)
         pieces = container_of(plan.manifest).write(batches(plan), plan.compression_level)
-        written = plan.output.put_all([plan.locate(name) for name in shard.files], pieces)
+        paths = [plan.locate(name) for name in shard.files]
+        written = zip(shard.files, paths, plan.output.put_all(paths, pieces), strict=True)
         main, *parts = (
-            FileInfo(
-                file=name, size=size, sha256=sha256, ends=hash_of_ends(plan.locate(name), size)
-            )
-            for name, (size, sha256) in zip(shard.files, written, strict=True)
+            FileInfo(file=name, size=size, sha256=sha256, ends=hash_of_ends(path, size))
+            for name, path, (size, sha256) in written
         )
         info = ShardInfo(**dict(main), split=shard.split, records=shard.count, parts=parts)
         plan.output.write_receipt(info)
@@ -181,8 +180,7 @@ def write_shard(staged: StagedJob, index: int, advance: Advance) -> Written:
 def validate_shard(staged: StagedJob, written: Written, advance: Advance) -> Validated:
     """Reads a shard back and checks it, while gathering what the commit needs of its records."""
     with _working_on(staged) as plan:
-        shard = plan.shards[written.index]
-        rows = plan.shard_rows(written.index)
+        shard, rows = plan.shards[written.index], plan.shard_rows(written.index)
         observers = [each.observer(written.index) for each in _accumulators(plan)]
         try:
             shards.validate_shard(

@@ -255,9 +255,8 @@ class Tracks(PreparedSource):
         counts = manifest.saturated + [0] * (len(manifest.tracks) - len(manifest.saturated))
         counts[self._positions(manifest)] = saturated.tolist()
         channels = schema.features[self.name].tracks
-        if hit := [
-            f"{manifest.tracks[n].identifier} ({counts[n]:,})" for n in channels if counts[n]
-        ]:
+        hit = [f"{manifest.tracks[n].identifier} ({counts[n]:,})" for n in channels if counts[n]]
+        if hit:
             notes.warn(
                 "saturated-bins",
                 f"Bins beyond float16's range are stored as 65504: {some(hit)}. To keep their "

@@ -39,10 +39,9 @@ class Validation:
         self._tracks: list[Tracks] = []
         if job is not None and not self.file_problems:
             source = COMMANDS[manifest.command].source_of(job, manifest, self._rows)
-            self._tracks = [
-                s.as_recorded(manifest) for s in source.prepared if isinstance(s, Tracks)
-            ]
-            self._source = source.with_prepared(self._tracks)
+            own = [s.as_recorded(manifest) if isinstance(s, Tracks) else s for s in source.prepared]
+            self._source = source.with_prepared(own)
+            self._tracks = [each for each in own if isinstance(each, Tracks)]
         if not dataset.is_basenji:
             self.file_problems += strays(dataset.folder, manifest)
         for split, count in manifest.splits.items():

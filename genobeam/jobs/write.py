@@ -110,12 +110,10 @@ class PartWriter:
         packed = isal_zlib.compress(b"".join(example.serialize(kept, features)), 1)
         row = {name: record[name] for name in ("chrom", "start", "end", "strand", *self._planned)}
         self._bytes += len(packed) + 500 + sum(getattr(v, "nbytes", 0) for v in row.values())
-        self._rows.append(
-            row
-            | {"split": split, "digest": _digest(record, features), "is_widened": is_widened}
-            | {PLAN_ROW: element.get(PLAN_ROW, -1) if self._planned else -1}
-            | {"is_in_fasta": is_in_fasta, "packed": packed}
-        )
+        row |= {"split": split, "digest": _digest(record, features), "packed": packed}
+        row |= {"is_widened": is_widened, "is_in_fasta": is_in_fasta}
+        row[PLAN_ROW] = element.get(PLAN_ROW, -1) if self._planned else -1
+        self._rows.append(row)
 
     @property
     def is_full(self) -> bool:
@@ -214,6 +212,7 @@ def _of_tracks(features: Features) -> list[str]:
 
 
 def _widened(features: Features, is_widened: Any) -> Features:
+    """Makes some features of tracks float32, given a flag for each of them."""
     names = compress(_of_tracks(features), is_widened)
     return features | {name: features[name].widened() for name in names}
 

@@ -193,3 +193,28 @@ def test_the_report_names_each_features_own_tracks(both):
     assert {name: "".join(s.identifier for s in specs) for name, specs in signals.items()} == NAMES
     assert {name: [s.strand_pair for s in specs] for name, specs in signals.items()} == PAIRS
     assert not [text for text in manifest.warnings if "report could not be made" in text]
+
+
+def test_write_dataset_widens_whichever_feature_of_tracks_needs_it(both, tmp_path, monkeypatch):
+    import apache_beam as beam
+    from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
+    from genobeam.transforms import ReadDataset, WriteDataset
+
+    rows = [{"identifier": name, "file": "d.bw", "sum_stat": "max"} for name in "de"]
+    tables = both.tables | {"coarse": write_targets(both.tables["coarse"].with_name("d.txt"), rows)}
+    with_both(both.options, tables, tmp_path / "narrow", monkeypatch)
+
+    def louder(record):
+        if record["strand"] == "+":
+            return record
+        return record | {"coarse": record["coarse"].astype(np.float32) + 100_001}
+
+    with beam.Pipeline(FnApiRunner()) as pipeline:
+        records = pipeline | ReadDataset(tmp_path / "narrow") | beam.Map(louder)
+        records | WriteDataset(tmp_path / "wide")
+    narrow, wide = (genobeam.open_dataset(tmp_path / name) for name in ("narrow", "wide"))
+    features = wide.metadata["schema"]["features"]
+    assert [features[name]["dtype"] for name in WIDTHS] == ["float16", "float32"]
+    expected = {each["start"]: louder(each)["coarse"].tolist() for each in narrow.numpy("train")}
+    assert {each["start"]: each["coarse"].tolist() for each in wide.numpy("train")} == expected
