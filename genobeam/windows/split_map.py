@@ -4,13 +4,12 @@ The regions come from --splits-from or from the previous version of a dataset. T
 position on the same genome, or through an alignment on another.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
 
-from genobeam import tsv
 from genobeam.arrays import TEXT, Array, Bools, Columns, Ints, connected, numbered, run_starts
 from genobeam.errors import InputError, Notes, counted, some
 from genobeam.inputs.chains import Alignment, Side
@@ -19,7 +18,7 @@ from genobeam.inputs.regions import WHOLE_CONTIG, Regions
 from genobeam.intervals import Intervals, Spans
 from genobeam.windows import leakage
 from genobeam.windows.splits import Wanted, split_order
-from genobeam.windows.windows import Windows, place_hashes
+from genobeam.windows.windows import Windows, formatted_rows, place_hashes
 
 AlignedAs: TypeAlias = Literal["target", "query"]
 
@@ -30,7 +29,7 @@ _BOUNDARY = "split boundary"
 _OTHER_GENOME = "If it is for another assembly or species, give an --alignment of the two."
 _PIECES = 500
 _WINDOWS_A_PIECE = 30
-_BATCH = 100_000
+_NONE = Spans.union()
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ class SplitMap:
 
     def all_of(self, name: str) -> Spans:
         """Returns a split's regions, used or free."""
-        return Spans.joined([self.used[name], self.free.get(name, Spans.union())])
+        return Spans.joined([self.used[name], self.free.get(name, _NONE)])
 
     def with_windows(self, windows: Windows) -> Self:
         """Returns the map with these windows' bases in use by their splits."""
@@ -72,9 +71,7 @@ class SplitMap:
         used = dict(self.used)
         for number, name in enumerate(windows.split_names):
             own = windows.split == number
-            used[name] = Spans.joined(
-                [used.get(name, Spans.union()), Spans(starts[own], ends[own])]
-            )
+            used[name] = Spans.joined([used.get(name, _NONE), Spans(starts[own], ends[own])])
         taken = Spans.joined(used.values())
         free = {name: spans.without(taken) for name, spans in self.free.items()}
         return replace(self, used=used, free=free)
@@ -92,9 +89,8 @@ class SplitMap:
             seed: Decides which pieces go where.
         """
         contigs, names = self.contigs, list(dict.fromkeys([*self.used, *(wanted or ())]))
-        parts = [(names.index(n), spans) for n, spans in (*self.used.items(), *self.free.items())]
-        starts, ends = _edges([spans for _, spans in parts])
-        split = np.concatenate([np.full(len(spans), number) for number, spans in parts])
+        starts, ends, part = self._regions()
+        split = np.array([names.index(name) for name in (*self.used, *self.free)])[part]
         gaps = contigs.spans().without(Spans.union(starts, ends))
         left, right = _split_at(gaps.starts, ends, split), _split_at(gaps.ends, starts, split)
         piece = max(int(contigs.lengths.sum()) // _PIECES, _WINDOWS_A_PIECE * length)
@@ -113,10 +109,10 @@ class SplitMap:
         used, free = {}, {}
         for number, name in enumerate(names):
             inner = gaps.take(is_inner & (left == number))
-            used[name] = Spans.joined([self.used.get(name, Spans.union()), inner])
+            used[name] = Spans.joined([self.used.get(name, _NONE), inner])
             after = Spans(gaps.starts, middles).take(is_outer & (left == number))
             before = Spans(middles, gaps.ends).take(is_outer & (right == number))
-            earlier = self.free.get(name, Spans.union())
+            earlier = self.free.get(name, _NONE)
             free[name] = Spans.joined([earlier, after, before, pieces.take(dealt == number)])
         return replace(self, used=used, free=free)
 
@@ -139,18 +135,23 @@ class SplitMap:
 
     def columns(self) -> Columns:
         """Returns `chrom`, `start`, `end`, `split` and `is_free` of each region, in order."""
-        parts, contigs = [*self.used.items(), *self.free.items()], self.contigs
-        starts, ends = _edges([spans for _, spans in parts])
+        starts, ends, part = self._regions()
         order = np.argsort(starts, kind="stable")
-        part = np.repeat(np.arange(len(parts)), [len(spans) for _, spans in parts])[order]
-        contig = contigs.contig_at(starts[order])
+        contig = self.contigs.contig_at(starts[order])
         return {
-            "chrom": np.array(contigs.names, TEXT)[contig],
-            "start": starts[order] - contigs.offsets[contig],
-            "end": ends[order] - contigs.offsets[contig],
-            "split": np.array([name for name, _ in parts], TEXT)[part],
-            "is_free": part >= len(self.used),
+            "chrom": np.array(self.contigs.names, TEXT)[contig],
+            "start": starts[order] - self.contigs.offsets[contig],
+            "end": ends[order] - self.contigs.offsets[contig],
+            "split": np.array([*self.used, *self.free], TEXT)[part[order]],
+            "is_free": part[order] >= len(self.used),
         }
+
+    def _regions(self) -> tuple[Ints, Ints, Ints]:
+        """Returns each region's start and end, and its set's number among `used` and `free`."""
+        sets = [*self.used.values(), *self.free.values()]
+        starts = np.concatenate([spans.starts for spans in sets])
+        ends = np.concatenate([spans.ends for spans in sets])
+        return starts, ends, np.repeat(np.arange(len(sets)), list(map(len, sets)))
 
     def _deal(self, pieces: Spans, wanted: Wanted, seed: int) -> Ints:
         """Returns an index in `wanted` for each piece."""
@@ -168,17 +169,9 @@ class SplitMap:
 
 
 def bed(regions: Columns) -> Iterator[bytes]:
-    """Yields the content of splits.bed, from `SplitMap.columns`."""
-    for at in range(0, len(regions["start"]), _BATCH):
-        cells = (regions[key][at : at + _BATCH] for key in ("chrom", "start", "end", "split"))
-        yield "".join(
-            f"{tsv.cell(chrom)}\t{start}\t{end}\t{split}\n"
-            for chrom, start, end, split in zip(*(c.tolist() for c in cells), strict=True)
-        ).encode()
-
-
-def _edges(sets: Sequence[Spans]) -> Intervals:
-    return np.concatenate([s.starts for s in sets]), np.concatenate([s.ends for s in sets])
+    """Returns the content of splits.bed, from `SplitMap.columns`."""
+    columns = {name: regions[name] for name in ("chrom", "start", "end", "split")}
+    return formatted_rows("%s\t%d\t%d\t%s\n", columns)
 
 
 def _split_at(positions: Ints, edges: Ints, split: Array) -> Ints:

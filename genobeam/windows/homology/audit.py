@@ -3,20 +3,19 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cache
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from pydantic import BaseModel
 
 from genobeam import tsv
-from genobeam.arrays import TEXT, Array, Columns, Ints
+from genobeam.arrays import TEXT, Array, Bools, Columns, Ints
 from genobeam.errors import InputError, counted
 from genobeam.inputs.genome import Genome
 from genobeam.intervals import Intervals, Spans, select
 from genobeam.windows.homology.pairs import Pairs, find_identical_windows, find_pairs
-from genobeam.windows.homology.search import Found, Search, Thresholds, limit, scales
-from genobeam.windows.windows import Windows
+from genobeam.windows.homology.search import Found, Thresholds, searches
+from genobeam.windows.windows import Windows, formatted_rows
 
 Policy: TypeAlias = Literal["warn", "group", "drop", "error", "off"]
 
@@ -29,7 +28,6 @@ _COLUMNS: dict[str, Any] = {
     "shared_length": np.int64,
     "identity": float,
 }
-_BATCH = 100_000
 _GROUP_MARGIN = 0.05
 _FAR_FEWER = 3
 
@@ -93,25 +91,17 @@ class Audit:
         self, genome: Genome, windows: Windows, thresholds: Thresholds, policy: Policy
     ) -> None:
         self._genome, self._thresholds = genome, thresholds
-        self._searches: list[tuple[Search, Spans, Spans | None]] = []
-        self._limits: list[str] = []
+        self._searches = list(searches(genome, windows.on_axis(), thresholds))
         self._found: list[Found] = []
         self._searched: list[Spans] | None = None
         """The splits that `_found` is for."""
-        spans = windows.on_axis()
-        for length, members, own in scales(thresholds, spans):
-            covered = Spans.union(*select(spans, members))
-            if words := limit(covered, length, thresholds.identity):
-                if policy != "warn":
-                    raise InputError(
-                        "The windows cover too much sequence to search it for near-copies of "
-                        f"{meaning(length, thresholds.identity)}. Raise --homology-length or "
-                        "--homology-identity, or use --homology warn to keep any that there are."
-                    )
-                self._limits.append(words)
-            search = Search(genome, covered, length, thresholds.identity)
-            focus = None if own is None else Spans.union(*select(spans, own))
-            self._searches.append((search, covered, focus))
+        for search in self._searches:
+            if search.limit and policy != "warn":
+                raise InputError(
+                    "The windows cover too much sequence to search it for near-copies of "
+                    f"{meaning(search.length, thresholds.identity)}. Raise --homology-length or "
+                    "--homology-identity, or use --homology warn to keep any that there are."
+                )
 
     def links(self, windows: Windows) -> tuple[Ints, Ints]:
         """Returns pairs of windows that join each family of near-copies into one group.
@@ -119,7 +109,7 @@ class Audit:
         An aligner that counts a gap once finds a higher identity than is measured here, so pairs
         that fall a little short are among them.
         """
-        self._found = [search.run([(own, own)], focus) for search, own, focus in self._searches]
+        self._found = [search.run([(search.covered, search.covered)]) for search in self._searches]
         self._searched = None
         looser = replace(self._thresholds, identity=self._thresholds.identity - _GROUP_MARGIN)
         pairs = self._pairs(windows.on_axis(), np.zeros(len(windows), int), looser, True)
@@ -153,10 +143,9 @@ class Audit:
         while len((pairs := self.crossing(windows, dealt)).one):
             rank = ranks[windows.split[pairs.one]]
             if dealt:
-                kind = rank * len(ranks) + ranks[windows.split[pairs.other]]
-                held, trained = (np.bincount(np.unique(kind << 32 | s) >> 32) for s in pairs[:2])
-                sizes = np.bincount(ranks[windows.split])[np.arange(len(held)) // len(ranks)]
-                pairs = pairs.turned((_FAR_FEWER * held < np.minimum(trained, sizes / 2))[kind])
+                pairs = pairs.turned(
+                    _is_cheaper_to_drop_held_out(pairs, ranks[windows.split], len(ranks))
+                )
             # A window is spared if its near-copy goes, unless that one may stand for others.
             lost = np.zeros(len(windows), bool)
             for level in np.unique(rank)[::-1]:
@@ -204,7 +193,7 @@ class Audit:
                 for (own, other), count in sorted(counts.items())
             ],
             repeats=round(max((found.repeats for found in self._found), default=0), 4),
-            limits=self._limits,
+            limits=[search.limit for search in self._searches if search.limit],
         )
 
     @property
@@ -222,10 +211,9 @@ class Audit:
         is_within = before and len(before) == len(splits) and _holds(before, splits)
         if before and is_within and (self._is_exhaustive or _holds(splits, before)):
             return
-        self._searched, self._found = splits, []
         others = [Spans.joined(splits[:n] + splits[n + 1 :]) for n in range(len(splits))]
-        for search, _, focus in self._searches:
-            self._found.append(search.run(list(zip(others, splits, strict=True)), focus))
+        self._searched, tasks = splits, list(zip(others, splits, strict=True))
+        self._found = [search.run(tasks) for search in self._searches]
 
     def _pairs(
         self, spans: Intervals, split: Array, thresholds: Thresholds, straddling: bool
@@ -261,12 +249,8 @@ def pair_table(windows: Windows, pairs: Pairs) -> Columns:
 def table_text(table: Columns) -> Iterator[bytes]:
     """Yields the content of homology.tsv, from the columns of `pair_table`."""
     yield tsv.line(*_COLUMNS)
-    line = "{}\t" * (len(_COLUMNS) - 1) + "{:.3f}\n"
-    for at in range(0, len(table["identity"]), _BATCH):
-        cells = {name: table[name][at : at + _BATCH].tolist() for name in _COLUMNS}
-        for name in ("chrom", "other_chrom"):
-            cells[name] = map(cache(tsv.cell), cells[name])
-        yield "".join(map(line.format, *cells.values())).encode()
+    line = "%s\t" * (len(_COLUMNS) - 1) + "%.3f\n"
+    yield from formatted_rows(line, {name: table[name] for name in _COLUMNS})
 
 
 def read_table(content: bytes, contig_names: Iterable[str]) -> Columns:
@@ -279,6 +263,17 @@ def read_table(content: bytes, contig_names: Iterable[str]) -> Columns:
             column = [unescaped.get(cell, cell) for cell in column]
         table[name] = np.array(column, kind)
     return table
+
+
+def _is_cheaper_to_drop_held_out(pairs: Pairs, rank: Ints, splits: int) -> Bools:
+    """Returns the pairs between two splits of which the held-out one would lose far fewer windows.
+
+    `rank` is that of each window's split. The held-out split must also lose little of itself.
+    """
+    both = rank[pairs.one] * splits + rank[pairs.other]
+    held, trained = (np.bincount(np.unique(both << 32 | side) >> 32) for side in pairs[:2])
+    sizes = np.bincount(rank)[np.arange(len(held)) // splits]
+    return np.asarray(_FAR_FEWER * held < np.minimum(trained, sizes / 2))[both]
 
 
 def _by_split(windows: Windows) -> list[Spans]:

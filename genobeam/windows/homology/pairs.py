@@ -8,7 +8,7 @@ import numpy as np
 
 from genobeam.arrays import Array, Bools, Ints, run_starts
 from genobeam.inputs.genome import Genome
-from genobeam.intervals import IntervalIndex, Intervals, expand
+from genobeam.intervals import IntervalIndex, Intervals, expand, select
 from genobeam.records.encodings import COMPLEMENT_CODES, UNKNOWN_CODE
 from genobeam.windows.homology.search import SHORTEST, Excerpt, Found, Thresholds
 
@@ -17,6 +17,7 @@ _IDENTITY_SLACK = 0.005
 _LENGTH_SLACK = 0.02
 _EDGE_ERRORS = 0.25
 """The share of one tile that may differ because the end tiles overhang the copy."""
+_MUCH_LONGER = 1.5
 _STRADDLING = 4
 """A window straddles a much longer copy if it holds one part in this many of what it needs."""
 
@@ -69,89 +70,105 @@ def find_pairs(
     With `straddling`, windows that share less than they need are paired too, if that is part of a
     copy much longer than they are. Such are the tiles of two strains, which are out of phase.
     """
-    matches, (starts, ends) = found.matches, spans
-    full = thresholds.needed(ends - starts)
-    needed = full - np.clip(found.tile, full * _LENGTH_SLACK, full / 10).astype(np.int64)
-    long = np.flatnonzero(matches.a_end - matches.a_start >= needed.min())
-    if not len(long):
+    starts, ends = spans
+    asked = thresholds.needed(ends - starts)
+    needed = asked - np.clip(found.tile, asked * _LENGTH_SLACK, asked / 10).astype(np.int64)
+    sides = _Sides(found, shortest=needed.min())
+    if not len(sides.starts):
         return []
-    # Each match is taken from both sides: first from `a`, then from `b`.
-    low = np.append(matches.a_start[long], matches.b_start[long])
-    high = np.append(matches.a_end[long], matches.b_end[long])
-    indexes, totals = _indexes(spans, split), np.append(0, np.cumsum(matches.errors))
-    first_tiles = np.cumsum(matches.tiles) - matches.tiles
 
-    near = (index.candidates(low, high) for index in indexes)
+    # Find each window that holds enough of a side of a match.
+    indexes = _indexes(spans, split)
+    near = (index.candidates(sides.starts, sides.ends) for index in indexes)
     side, one = map(np.concatenate, zip(*near, strict=True))
-    begin, end = np.maximum(starts[one], low[side]), np.minimum(ends[one], high[side])
-    is_part = straddling & (high[side] - low[side] >= 1.5 * (ends - starts)[one])
-    divisor = np.where(is_part, _STRADDLING, 1)
+    begin, end = _clipped(select(spans, one), (sides.starts[side], sides.ends[side]))
+    straddles = straddling & (sides.lengths[side] >= _MUCH_LONGER * (ends - starts)[one])
+    divisor = np.where(straddles, _STRADDLING, 1)
     enough = np.flatnonzero((end - begin) * divisor >= needed.min())
-    side, one, begin, end, divisor = (x[enough] for x in (side, one, begin, end, divisor))
+    side, one, divisor = side[enough], one[enough], divisor[enough]
+    image = sides.image(side, (begin[enough], end[enough]))
 
-    def across(side: Ints, begin: Ints, end: Ints) -> tuple[Ints, Ints, Ints]:
-        """Returns the other side of each match, and the part of it that these parts match."""
-        facing, size = (side + len(long)) % len(low), high[side] - low[side]
-        scale = (high[facing] - low[facing]) / size
-        before = np.where(
-            matches.reverse[long[side % len(long)]], high[side] - end, begin - low[side]
-        )
-        start = low[facing] + np.rint(before * scale).astype(np.int64)
-        return facing, start, start + np.rint((end - begin) * scale).astype(np.int64)
-
-    facing, image_start, image_end = across(side, begin, end)
+    # Pair it with the windows on either hand of where its image starts, on the other side.
     parts = []
-    for other in (partner for index in indexes for partner in index.neighbours(image_start)):
-        there = np.maximum(starts[other], image_start), np.minimum(ends[other], image_end)
+    for other in (partner for index in indexes for partner in index.neighbours(image[0])):
+        there = _clipped(select(spans, other), image)
         least = np.maximum(np.minimum(needed[one], needed[other]) // divisor, 1)
         at = np.flatnonzero((there[1] - there[0] >= least) & (one != other))
-        there = there[0][at], there[1][at]
-        _, *here = across(facing[at], *there)
-        shared = np.minimum(here[1] - here[0], there[1] - there[0])
-
-        number = side[at] % len(long)
-        match, on_a = long[number], np.where(side[at] < len(long), here, there)
-        shares = (on_a - low[number]) / (high[number] - low[number])
-        first, last = np.rint(shares.clip(0, 1) * matches.tiles[match]).astype(np.int64)
-        errors = totals[first_tiles[match] + last] - totals[first_tiles[match] + first]
-        identity = 1 - errors / (np.maximum(last - first, 1) * found.tile)
-        reverse = matches.reverse[match].astype(bool)
-        pairs = Pairs(one[at], other[at], shared, identity, reverse, here[0], there[0])
-        slack = _IDENTITY_SLACK + _EDGE_ERRORS * found.tile / np.maximum(shared, 1)
-        is_alike = identity >= thresholds.identity - slack
-        parts.append(pairs.take(is_alike & (shared >= least[at])))
+        pairs, tiles = sides.measure(one[at], other[at], side[at], select(there, at))
+        slack = _IDENTITY_SLACK + _EDGE_ERRORS * found.tile / np.maximum(pairs.shared, 1)
+        is_alike = pairs.identity >= thresholds.identity - slack
+        parts.append(pairs.take(is_alike & (pairs.shared >= least[at])))
 
         # A copy may run on into sequence that is less alike, which lowers the whole's identity.
-        tiles = -(-np.minimum(full[one], full[other])[at] // found.tile)
-        weak = np.flatnonzero(~is_alike & (last - first > tiles))
-        begins, stops = (first_tiles[match] + first)[weak], (first_tiles[match] + last)[weak]
-        skipped, fewest = _best_stretch(totals, begins, stops, tiles[weak])
-        size, is_on_a = tiles[weak] * found.tile, side[at][weak] < len(long)
-        cores = _part_of(pairs.take(weak), skipped * found.tile, size, is_on_a)
-        cores = cores._replace(identity=1 - fewest / size)
+        count = -(-np.minimum(asked[pairs.one], asked[pairs.other]) // found.tile)
+        weak = np.flatnonzero(~is_alike & (tiles[1] - tiles[0] > count))
+        cores = sides.cores(pairs.take(weak), side[at][weak], select(tiles, weak), count[weak])
         parts.append(cores.take(cores.identity >= thresholds.identity))
     return parts
 
 
-def _best_stretch(totals: Ints, begins: Ints, stops: Ints, tiles: Ints) -> tuple[Ints, Ints]:
-    """Returns where in each run so many `tiles` have the fewest errors, and those errors."""
-    owner, first = expand(begins, stops - begins - tiles + 1)
-    errors = totals[first + tiles[owner]] - totals[first]
-    best = np.lexsort((errors, owner))[run_starts(owner)]
-    return first[best] - begins, errors[best]
+def _clipped(intervals: Intervals, limits: Intervals) -> Intervals:
+    return np.maximum(intervals[0], limits[0]), np.minimum(intervals[1], limits[1])
 
 
-def _part_of(pairs: Pairs, skipped: Ints, size: Ints, is_on_a: Bools) -> Pairs:
-    """Returns the pairs with a part of each stretch.
+class _Sides:
+    """Both sides of each match that is long enough: first every `a`, and then every `b`.
 
-    `skipped` counts along side `a` of the match, which is that of `one` where `is_on_a`.
+    The tiles of all matches are numbered in one sequence, and run along `a` within a match.
     """
-    on_b = np.where(pairs.reverse, np.maximum(pairs.shared - size - skipped, 0), skipped)
-    return pairs._replace(
-        shared=size,
-        one_start=pairs.one_start + np.where(is_on_a, skipped, on_b),
-        other_start=pairs.other_start + np.where(is_on_a, on_b, skipped),
-    )
+
+    def __init__(self, found: Found, shortest: int) -> None:
+        matches, self._tile = found.matches, found.tile
+        long = np.flatnonzero(matches.a_end - matches.a_start >= shortest)
+        self.starts = np.append(matches.a_start[long], matches.b_start[long])
+        self.ends = np.append(matches.a_end[long], matches.b_end[long])
+        self.lengths = self.ends - self.starts
+        match, numbers = np.tile(long, 2), np.arange(2 * len(long))
+        self._is_a, self._facing = numbers < len(long), np.roll(numbers, len(long))
+        self._reverse = matches.reverse[match].astype(bool)
+        self._tiles = matches.tiles[match]
+        self._first_tile = np.cumsum(matches.tiles)[match] - self._tiles
+        self._errors_before = np.append(0, np.cumsum(matches.errors))
+
+    def image(self, side: Ints, parts: Intervals) -> Intervals:
+        """Returns what a part of each of these sides is matched with, on the facing side."""
+        (begin, end), facing = parts, self._facing[side]
+        scale = self.lengths[facing] / self.lengths[side]
+        before = np.where(self._reverse[side], self.ends[side] - end, begin - self.starts[side])
+        start = self.starts[facing] + np.rint(before * scale).astype(np.int64)
+        return start, start + np.rint((end - begin) * scale).astype(np.int64)
+
+    def measure(
+        self, one: Ints, other: Ints, side: Ints, there: Intervals
+    ) -> tuple[Pairs, Intervals]:
+        """Returns the pairs of these windows, and the range of tiles that each pair shares.
+
+        `one` lies on `side`, and `there` is the part of the facing side that `other` holds.
+        """
+        here = self.image(self._facing[side], there)
+        a = np.minimum(side, self._facing[side])
+        shares = (np.where(self._is_a[side], here, there) - self.starts[a]) / self.lengths[a]
+        places = np.rint(shares.clip(0, 1) * self._tiles[side]).astype(np.int64)
+        first, last = self._first_tile[side] + places
+        errors = self._errors_before[last] - self._errors_before[first]
+        identity = 1 - errors / (np.maximum(last - first, 1) * self._tile)
+        shared = np.minimum(here[1] - here[0], there[1] - there[0])
+        pairs = Pairs(one, other, shared, identity, self._reverse[side], here[0], there[0])
+        return pairs, (first, last)
+
+    def cores(self, pairs: Pairs, side: Ints, tiles: Intervals, count: Ints) -> Pairs:
+        """Narrows each pair from its range of tiles to the `count` with the fewest errors."""
+        pair, first = expand(tiles[0], tiles[1] - tiles[0] - count + 1)
+        errors = self._errors_before[first + count[pair]] - self._errors_before[first]
+        best = np.lexsort((errors, pair))[run_starts(pair)]
+        size, skipped_a = count * self._tile, (first[best] - tiles[0]) * self._tile
+        skipped_b = np.where(pairs.reverse, (pairs.shared - size - skipped_a).clip(0), skipped_a)
+        return pairs._replace(
+            shared=size,
+            identity=1 - errors[best] / size,
+            one_start=pairs.one_start + np.where(self._is_a[side], skipped_a, skipped_b),
+            other_start=pairs.other_start + np.where(self._is_a[side], skipped_b, skipped_a),
+        )
 
 
 def _indexes(spans: Intervals, split: Array) -> list[IntervalIndex]:

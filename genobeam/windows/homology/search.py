@@ -17,7 +17,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from genobeam.arrays import Array, Bools, Ints, connected, run_starts
 from genobeam.inputs.genome import Genome
-from genobeam.intervals import Intervals, Spans, expand, ranges
+from genobeam.intervals import Intervals, Spans, expand, ranges, select
 from genobeam.records.encodings import COMPLEMENT, ENCODINGS, UNKNOWN_CODE
 from genobeam.windows.homology.seeds import (
     Hits,
@@ -135,40 +135,66 @@ class Chains:
         return type(self)(self.a[hits], self.b[hits], self.reverse[hits], np.cumsum(sizes) - sizes)
 
 
-class Search:
-    """The seeds of a genome, sampled finely enough to find copies of one length and identity."""
+def searches(genome: Genome, windows: Intervals, thresholds: Thresholds) -> Iterator["Search"]:
+    """Yields the searches that cover some windows, the one for the shortest copies first.
 
-    def __init__(self, genome: Genome, covered: Spans, length: int, identity: float) -> None:
-        """Indexes the seeds of `covered`."""
-        self._genome, self._length, self._identity = genome, length, identity
-        self._size = covered.size
-        self._seeding = seeding = _seeding(self._size, length, identity)
+    There are several only if the windows have very different lengths.
+    """
+    needed = np.maximum(thresholds.needed(windows[1] - windows[0]), SHORTEST)
+    while len(needed):
+        length = int(needed.min())
+        is_later = needed >= _SCALE * length
+        focus = Spans.union(*select(windows, ~is_later)) if is_later.any() else None
+        yield Search(genome, Spans.union(*windows), focus, length, thresholds.identity)
+        windows, needed = select(windows, is_later), needed[is_later]
+
+
+class Search:
+    """A search for copies of one length and identity, with seeds sampled finely enough for it."""
+
+    def __init__(
+        self, genome: Genome, covered: Spans, focus: Spans | None, length: int, identity: float
+    ) -> None:
+        """Takes the bases to search and, if not all, those where a copy must have one side."""
+        self._genome, self.covered, self._focus = genome, covered, focus
+        self.length, self._identity = length, identity
+        self._seeding = _seeding(covered.size, length, identity)
+
+    @property
+    def limit(self) -> str | None:
+        """Words for how the search is cut short, if its seeds would not fit in memory."""
+        k, spacing = self._seeding.k, self._seeding.spacing
+        if spacing > max(self.length * self._identity**k / _HITS_NEEDED, 1):
+            return f"one {k}-mer in {spacing} was looked up"
+        return None
+
+    @cached_property
+    def _index(self) -> SeedIndex:
+        genome, seeding = self._genome, self._seeding
         whole = int(genome.contigs.lengths.sum())
-        is_large = 2 * self._size >= whole >= _CACHED_BASES
+        is_large = 2 * self.covered.size >= whole >= _CACHED_BASES
         is_cached = genome.key and is_large and whole <= seeding.spacing * _CACHED_SEEDS
         # The sketch has no name here, so that the index can free its memory.
-        self._index = SeedIndex.of(
-            cached_sketch(genome, seeding) if is_cached else sketch(genome, covered, seeding),
+        return SeedIndex.of(
+            cached_sketch(genome, seeding) if is_cached else sketch(genome, self.covered, seeding),
             genome.position_bits,
         )
 
-    def run(self, tasks: list[tuple[Spans, Spans]], focus: Spans | None = None) -> Found:
-        """Finds stretches that are alike. Some fall short of the thresholds; `pairs` judges them.
+    def run(self, tasks: list[tuple[Spans, Spans]]) -> Found:
+        """Finds stretches that are alike, given queries and the targets to search for each.
 
-        Args:
-            tasks: Queries, each with the targets in which to look for their copies.
-            focus: Only copies with a side here are of interest.
+        Some fall short of the thresholds; `find_pairs` judges them.
         """
-        most_hits = (1_500_000 + self._size // 600) // len(tasks)
-        most_bases = (15_000_000 + self._size // 80) // len(tasks)
-        tile, break_even = min(max(self._length // 10, 8), 64), 1 - self._identity + _BREAK_EVEN
+        most_hits = (1_500_000 + self.covered.size // 600) // len(tasks)
+        most_bases = (15_000_000 + self.covered.size // 80) // len(tasks)
+        tile, break_even = min(max(self.length // 10, 8), 64), 1 - self._identity + _BREAK_EVEN
         parts, frequent, asked, is_exhaustive = [], 0, 0, True
         for queries, targets in tasks:
-            theirs = even_pieces(targets, 2 * self._length)
-            ours = theirs if queries is targets else even_pieces(queries, 2 * self._length)
-            hits, repeats = self._index.hits(ours, theirs, focus, most_hits)
+            theirs = even_pieces(targets, 2 * self.length)
+            ours = theirs if queries is targets else even_pieces(queries, 2 * self.length)
+            hits, repeats = self._index.hits(ours, theirs, self._focus, most_hits)
             frequent, asked = frequent + repeats, asked + ours.size
-            for own, batch in _batches(hits, ours, self._length):
+            for own, batch in _batches(hits, ours, self.length):
                 chains, reach, is_strong = self._chains(batch, own, repeats > 0)
                 costs = 2 * reach - np.subtract(*chains.extent(chains.a))
                 budget = most_bases * len(batch.a) // len(hits.a)
@@ -184,7 +210,7 @@ class Search:
 
     def _chains(self, hits: Hits, pieces: Spans, has_families: bool) -> tuple[Chains, Ints, Bools]:
         """Returns the chains that may be copies, how far to follow each, and which are strong."""
-        length, k, spacing = self._length, self._seeding.k, self._seeding.spacing
+        length, k, spacing = self.length, self._seeding.k, self._seeding.spacing
         between_hits = round(max(spacing, k / 2) / self._identity**k)
         reach = min(max(6 * between_hits, length // 2), length)
         shortest = min(length - 8 * between_hits, length // 2)
@@ -199,32 +225,6 @@ class Search:
         # Two members of a large family share a rare seed or two by chance, among many others.
         is_strong = chains.sizes >= np.minimum(coverage / _SEEDS_A_HIT, _STRONG_HITS)
         return chains.take(kept), np.where(is_dense, length, reach)[kept], is_strong[kept]
-
-
-def scales(thresholds: Thresholds, spans: Intervals) -> list[tuple[int, Array, Array | None]]:
-    """Divides windows of very different lengths among searches, the shortest first.
-
-    Returns:
-        For each search, the length of the shortest copy, the windows that are long enough to take
-        part, and those of them that no later search has, or None in the last.
-    """
-    needed = np.maximum(thresholds.needed(spans[1] - spans[0]), SHORTEST)
-    found: list[tuple[int, Array, Array | None]] = []
-    windows = np.arange(len(needed))
-    while len(windows):
-        length = int(needed[windows].min())
-        is_later = needed[windows] >= _SCALE * length
-        found.append((length, windows, windows[~is_later] if is_later.any() else None))
-        windows = windows[is_later]
-    return found
-
-
-def limit(covered: Spans, length: int, identity: float) -> str | None:
-    """Returns words for how the search is cut short, if its seeds would not fit in memory."""
-    seeding = _seeding(covered.size, length, identity)
-    if seeding.spacing > max(length * identity**seeding.k / _HITS_NEEDED, 1):
-        return f"one {seeding.k}-mer in {seeding.spacing} was looked up"
-    return None
 
 
 def _seeding(size: int, length: int, identity: float) -> Seeding:
