@@ -14,10 +14,10 @@ from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.genome import Genome
 from genobeam.intervals import Spans, select
 from genobeam.records.encodings import reverse_complement
-from genobeam.report.places import Copy, CopyWindow
+from genobeam.report.places import SIDES, Copy, copy_rows
 from genobeam.windows.homology.audit import meaning
 from genobeam.windows.homology.pairs import Pairs, find_identical_windows, find_pairs
-from genobeam.windows.homology.search import Search, Thresholds, limit, scales
+from genobeam.windows.homology.search import Thresholds, searches
 
 _LONGEST_CONTIG = 1 << 38
 _LISTED = 100
@@ -84,14 +84,8 @@ class _Records:
         self.spans = places, places + lengths
 
     def bases_of(self, which: Array) -> Spans:
+        """Returns the bases of some records, in the temporary genome."""
         return Spans.union(*select(self.spans, which))
-
-    def window(self, number: int, copy_start: int) -> CopyWindow:
-        """Returns a record with a place in it, both in the coordinates of its own genome."""
-        start, end = int(self.start[number]), int(self.end[number])
-        copy_start += start - int(self.spans[0][number])
-        split = self.split_names[self.split[number]]
-        return CopyWindow(split, str(self.chrom[number]), start, end, copy_start)
 
 
 def _search(records: _Records, thresholds: Thresholds) -> tuple[Pairs, list[str]]:
@@ -106,13 +100,10 @@ def _search(records: _Records, thresholds: Thresholds) -> tuple[Pairs, list[str]
         _write(records.ours, spans[0][~is_theirs], file)
         _write(records.theirs, spans[0][is_theirs], file)
         genome = Genome.of_letters(file.name, records.contigs, Spans.union())
-        parts, limits = find_identical_windows(genome, spans, split, thresholds), list[str]()
-        for length, members, shortest in scales(thresholds, spans):
-            covered = records.bases_of(members)
-            search = Search(genome, covered, length, thresholds.identity)
-            found = search.run(tasks, None if shortest is None else records.bases_of(shortest))
-            parts += find_pairs(found, spans, split, thresholds)
-            limits += filter(None, [limit(covered, length, thresholds.identity)])
+        parts, limits = find_identical_windows(genome, spans, split, thresholds), []
+        for search in searches(genome, spans, thresholds):
+            parts += find_pairs(search.run(tasks), spans, split, thresholds)
+            limits += [search.limit] if search.limit else []
     pairs = Pairs.joined(parts)
     is_across = is_theirs[pairs.one] & ~is_theirs[pairs.other]
     pairs = pairs.take(is_across & (is_held_out[pairs.one] | is_held_out[pairs.other]))
@@ -129,10 +120,13 @@ def _counts(records: _Records, pairs: Pairs) -> list[SharedWindows]:
 
 
 def _copies(records: _Records, pairs: Pairs) -> list[Copy]:
-    ones = map(records.window, pairs.one.tolist(), pairs.one_start.tolist())
-    others = map(records.window, pairs.other.tolist(), pairs.other_start.tolist())
-    strands = np.where(pairs.reverse, "-", "+").tolist()
-    return list(map(Copy, ones, others, strands, pairs.shared.tolist(), pairs.identity.tolist()))
+    strands = np.where(pairs.reverse, "-", "+")
+    table = {"strand": strands, "shared_length": pairs.shared, "identity": pairs.identity}
+    for side, which in zip(SIDES, (pairs.one, pairs.other), strict=True):
+        table[side + "split"] = np.array(records.split_names)[records.split[which]]
+        table[side + "chrom"] = records.chrom[which]
+        table[side + "start"], table[side + "end"] = records.start[which], records.end[which]
+    return copy_rows(table, range(len(strands)))
 
 
 def _warnings(records: _Records, leaks: Pairs, name: str, worded: str) -> Iterator[str]:

@@ -13,7 +13,7 @@ from genobeam.arrays import Array, Ints
 from genobeam.errors import some
 from genobeam.inputs.contigs import Contigs
 from genobeam.intervals import Spans
-from genobeam.report.places import Copy
+from genobeam.report.places import SIDES, Copy
 
 _BARS = 25
 _HEADROOM = 1.05
@@ -203,10 +203,11 @@ def arcs(contigs: Contigs, copies: list[Copy]) -> list[Arc]:
     scale, found = _arc_scale(contigs), []
     offsets = dict(zip(contigs.names, contigs.offsets.tolist(), strict=True))
     for copy in copies:
-        ends = sorted(
-            (round((offsets[end.chrom] + end.copy_start) * scale, 1), end.split)
-            for end in (copy.one, copy.other)
-        )
+        ends = []
+        for side in SIDES:
+            place = offsets[copy[side + "chrom"]] + copy[side + "copy_start"]
+            ends.append((round(place * scale, 1), copy[side + "split"]))
+        ends.sort()
         (left, _), (right, _) = ends
         rise = 10 + (ARCS_HEIGHT - 14) * ((right - left) / ARCS_WIDTH) ** 0.5
         radius = max(right - left, 0.1) / 2

@@ -7,8 +7,8 @@ import numpy as np
 
 from genobeam.dataset.manifest import Manifest
 from genobeam.errors import Notes, Warnings, counted, some
-from genobeam.report.signals import ReportedTrack
-from genobeam.report.summary import Summary, TrackTable
+from genobeam.report.signals import ReportedTrack, TrackTable
+from genobeam.report.summary import Summary
 from genobeam.tracks.strands import strands_of
 from genobeam.windows import leakage
 

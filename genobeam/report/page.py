@@ -20,8 +20,8 @@ from genobeam.errors import counted, sized
 from genobeam.report import bases, charts, findings
 from genobeam.report.gather import ShardTally
 from genobeam.report.places import Places
-from genobeam.report.signals import ReportedTrack
-from genobeam.report.summary import Comparison, Summary, SummaryAccumulator, TrackTable
+from genobeam.report.signals import ReportedTrack, TrackTable
+from genobeam.report.summary import Comparison, Summary, SummaryAccumulator
 from genobeam.storage.threads import in_threads
 
 if TYPE_CHECKING:
@@ -60,8 +60,13 @@ def render(summary: Summary, warnings: list[str], against: Comparison | None = N
             "GC content of peaks and negatives",
         ),
         curves=_curves(summary, colours),
-        command=command(manifest),
-        options=options(manifest),
+        command=_command(manifest),
+        options=_options(manifest),
+        with_faults=_with_faults,
+        bases=bases,
+        charts=charts,
+        KIND_COLOURS=_KIND_COLOURS,
+        MOST_LINES=_MOST_LINES,
     )
     return page.encode(errors="backslashreplace")
 
@@ -132,26 +137,25 @@ class StagedReport:
             return None
 
 
-def file_name(path: str) -> str:
+def _file_name(path: str) -> str:
     """Returns a path without its folder, so that a page is the same wherever it is built."""
     return posixpath.basename(path.rstrip("/"))
 
 
-def command(manifest: Manifest) -> str:
+def _command(manifest: Manifest) -> str:
     """Returns the command that makes the dataset, for a shell in its inputs' common folder."""
-    folders = [posixpath.dirname(word) for word in manifest.arguments if word.startswith("/")]
+    paths = [word for word in manifest.arguments if word.startswith("/")]
+    shared = posixpath.commonpath([*map(posixpath.dirname, paths)] or ["/"])
 
     def relative(word: str) -> str:
-        if not word.startswith("/"):
-            return word
         path = posixpath.relpath(word, shared)
         return f"./{path}" if path.startswith(("-", "~")) else path
 
-    shared = posixpath.commonpath(folders) if folders else "/"
-    return shlex.join(["genobeam", *map(relative, manifest.arguments)])
+    words = [relative(word) if word.startswith("/") else word for word in manifest.arguments]
+    return shlex.join(["genobeam", *words])
 
 
-def options(manifest: Manifest) -> list[str]:
+def _options(manifest: Manifest) -> list[str]:
     """Lists each option that has a value, for a dataset that no command makes."""
     return [
         f"{name}={value}"
@@ -251,16 +255,7 @@ def _template() -> "jinja2.Template":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters: dict[str, Any] = {"n": "{:,}".format, "percent": _percent, "figure": _figure}
-    filters |= {"bases": _bases, "counted": counted, "sized": sized, "bars": _bars, "heat": _heat}
-    environment.filters |= filters | {"file_name": file_name}
-    environment.globals |= {
-        "with_faults": _with_faults,
-        "KIND_COLOURS": _KIND_COLOURS,
-        "K": bases.K,
-        "MOST_BASES": bases.MOST_BASES,
-        "MOST_LINES": _MOST_LINES,
-        "FEWEST_WINDOWS": bases.FEWEST_WINDOWS,
-        "charts": charts,
-    }
+    for function in (_percent, _figure, _bases, _bars, _heat, _file_name, counted, sized):
+        environment.filters[function.__name__.removeprefix("_")] = function
+    environment.filters["n"] = "{:,}".format
     return environment.get_template("report.html")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -12,27 +12,12 @@ from genobeam.inputs.contigs import Contigs
 from genobeam.intervals import Intervals, Spans
 from genobeam.windows import leakage
 
+Copy: TypeAlias = dict[str, Any]
+"""A pair of near-copies, by the names of the columns of homology.tsv."""
+
+SIDES = ("", "other_")
+"""What the columns of each window of a pair start with."""
 _LISTED_PAIRS = 300
-
-
-class CopyWindow(NamedTuple):
-    """One window of a pair of near-copies, and where in its contig the shared stretch starts."""
-
-    split: str
-    chrom: str
-    start: int
-    end: int
-    copy_start: int
-
-
-class Copy(NamedTuple):
-    """A pair of near-copies."""
-
-    one: CopyWindow
-    other: CopyWindow
-    strand: str
-    shared: int
-    identity: float
 
 
 @dataclass(frozen=True)
@@ -107,18 +92,19 @@ def _dropped(rows: Columns, contigs: Contigs) -> dict[str, Spans]:
 
 
 def _copies(pairs: Columns, contigs: Contigs) -> tuple[Spans, list[Copy]]:
-    sides, shared = ("", "other_"), pairs["shared_length"]
-    contig = np.stack([_numbers(pairs[side + "chrom"], contigs) for side in sides])
-    starts = np.stack([pairs[side + "copy_start"] for side in sides])
-    known = np.flatnonzero((contig >= 0).all(axis=0))
-    stretches = (column[:, known].ravel() for column in (contig, starts, starts + shared))
-    longest = []
-    for at in known[:_LISTED_PAIRS].tolist():
-        row = {name: column.item(at) for name, column in pairs.items()}
-        one, other = (CopyWindow(*(row[s + name] for name in CopyWindow._fields)) for s in sides)
-        identity = round(row["identity"], 3)  # as homology.tsv has it
-        longest.append(Copy(one, other, row["strand"], row["shared_length"], identity))
-    return Spans.union(*contigs.on_axis(*stretches)), longest
+    contig = np.stack([_numbers(pairs[side + "chrom"], contigs) for side in SIDES])
+    starts = np.stack([pairs[side + "copy_start"] for side in SIDES])
+    ends, known = starts + pairs["shared_length"], np.flatnonzero((contig >= 0).all(axis=0))
+    stretches = contigs.on_axis(*(column[:, known].ravel() for column in (contig, starts, ends)))
+    longest = copy_rows(pairs, known[:_LISTED_PAIRS].tolist())
+    for copy in longest:
+        copy["identity"] = round(copy["identity"], 3)  # as homology.tsv has it
+    return Spans.union(*stretches), longest
+
+
+def copy_rows(pairs: Columns, numbers: Iterable[int]) -> list[Copy]:
+    """Returns some rows of a table of near-copies."""
+    return [{name: column.item(at) for name, column in pairs.items()} for at in numbers]
 
 
 def _numbers(names: Array, contigs: Contigs) -> Ints:

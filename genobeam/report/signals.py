@@ -33,13 +33,31 @@ class ReportedTrack(NamedTuple):
     name: str
     description: str
     mean: float
+    minimum: float
     maximum: float
     zero: float
     clipped: float | None
     """None where the track has no clip."""
-    is_empty: bool
-    minimum: float
     histogram: list[int]
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the track is zero in every bin."""
+        return self.minimum == self.maximum == 0
+
+
+class TrackTable(NamedTuple):
+    """The statistics of each track of one feature."""
+
+    signal: "Signal"
+    tracks: list[ReportedTrack]
+    sampled_bins: int
+    likeness: "Likeness"
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether the sums leave some bins out."""
+        return self.sampled_bins < self.signal.all_bins
 
 
 @dataclass(frozen=True)
@@ -69,14 +87,12 @@ class SignalTally:
 
     minimum: Array
     maximum: Array
-    filled: Array
-    """Packed bits: whether each track is anywhere other than zero."""
     sums: Sums | None
 
     def __add__(self, other: "SignalTally") -> "SignalTally":
         sums = self.sums + other.sums if self.sums and other.sums else self.sums or other.sums
         extremes = np.minimum(self.minimum, other.minimum), np.maximum(self.maximum, other.maximum)
-        return SignalTally(*extremes, self.filled | other.filled, sums)
+        return SignalTally(*extremes, sums)
 
 
 class Signal:
@@ -118,23 +134,20 @@ class Signal:
     def tally(self, batch: Array, shard: int, first: int) -> SignalTally:
         """Returns the tally of a batch, whose first record is at index `first` in its shard."""
         values = batch.reshape(-1, self.width)
-        minimum, maximum, filled = _extremes(values)
-        sums = None
-        if shard % self._shard_step == 0:
-            sample = widen(values[-first * self.bins % self._bin_step :: self._bin_step])
-            across = np.ascontiguousarray(sample.T) if self.width < 32 else sample.T
-            clipped = [_count(np.abs(across) >= level[:, None]) for level in self._ceilings]
-            total = across.sum(axis=1, dtype=np.float64)
-            kept = values[-first * self.bins % self._kept_step :: self._kept_step].copy()
-            sums = Sums(len(sample), total, _count(across == 0), np.array(clipped, np.uint32), kept)
-        return SignalTally(minimum, maximum, np.packbits(filled), sums)
+        if shard % self._shard_step:
+            return SignalTally(*_extremes(values), None)
+        sample = widen(values[-first * self.bins % self._bin_step :: self._bin_step])
+        across = np.ascontiguousarray(sample.T) if self.width < 32 else sample.T
+        clipped = [_count(np.abs(across) >= level[:, None]) for level in self._ceilings]
+        total = across.sum(axis=1, dtype=np.float64)
+        kept = values[-first * self.bins % self._kept_step :: self._kept_step].copy()
+        sums = Sums(len(sample), total, _count(across == 0), np.array(clipped, np.uint32), kept)
+        return SignalTally(*_extremes(values), sums)
 
-    def tracks(self, tally: SignalTally) -> list[ReportedTrack]:
-        """Returns a row for each track, from the tally of all shards."""
-        assert tally.sums is not None
-        sums, maxima = tally.sums, tally.maximum.astype(float).tolist()
-        means, zeros = (sums.total / sums.bins).tolist(), (sums.zeros / sums.bins).tolist()
-        filled = np.unpackbits(tally.filled).tolist()
+    def table(self, tally: SignalTally) -> TrackTable:
+        """Returns the table of tracks, from the tally of all shards."""
+        sums = tally.sums
+        assert sums is not None
         clipped: list[float | None] = [None] * self.width
         if len(self._ceilings):
             counts = np.where(tally.maximum <= self._ceilings[0], sums.clipped[0], sums.clipped[-1])
@@ -142,10 +155,10 @@ class Signal:
             clipped = [None if spec.clip is None else share for spec, share in shares]
         names = [(spec.identifier, spec.description) for spec in self.specs]
         names = names or [(f"{self.name}[{at}]", "") for at in range(self.width)]
-        minima, histograms = tally.minimum.astype(float).tolist(), _histograms(tally, sums.kept)
-        empty = [not is_filled for is_filled in filled]
-        figures = zip(means, maxima, zeros, clipped, empty, minima, histograms, strict=False)
-        return [ReportedTrack(at, *names[at], *row) for at, row in enumerate(figures)]
+        figures = sums.total / sums.bins, tally.minimum, tally.maximum, sums.zeros / sums.bins
+        rows = zip(*np.array(figures).tolist(), clipped, _histograms(tally, sums.kept), strict=True)
+        tracks = [ReportedTrack(at, *names[at], *row) for at, row in enumerate(rows)]
+        return TrackTable(self, tracks, sums.bins, Likeness.of(sums.kept, self.specs))
 
 
 def _histograms(tally: SignalTally, kept: Array) -> list[list[int]]:
@@ -163,8 +176,8 @@ def _count(found: Bools) -> Array:
     return np.asarray(found.sum(axis=1, dtype=np.uint32))
 
 
-def _extremes(values: Array) -> tuple[Array, Array, Bools]:
-    """Returns each column's minimum and maximum, and whether it is anywhere other than zero.
+def _extremes(values: Array) -> tuple[Array, Array]:
+    """Returns each column's minimum and maximum.
 
     NumPy is slow with float16 and with short rows. So rows are laid side by side, and values
     are compared by their bits, which are in the same order where none is negative.
@@ -176,11 +189,11 @@ def _extremes(values: Array) -> tuple[Array, Array, Bools]:
         bits = folded.view(np.uint16).max(axis=0).reshape(fold, width).max(axis=0)
         if bits.max() < 0x8000:
             least = folded.view(np.uint16).min(axis=0).reshape(fold, width).min(axis=0)
-            return least.view(np.float16), bits.view(np.float16), bits > 0
+            return least.view(np.float16), bits.view(np.float16)
     wide = widen(folded)
     maximum = wide.max(axis=0).reshape(fold, width).max(axis=0)
     minimum = wide.min(axis=0).reshape(fold, width).min(axis=0)
-    return minimum.astype(values.dtype), maximum.astype(values.dtype), (minimum < 0) | (maximum > 0)
+    return minimum.astype(values.dtype), maximum.astype(values.dtype)
 
 
 def _ceilings(specs: list[TrackSpec], dtype: str, manifest: Manifest) -> Array:
@@ -199,7 +212,7 @@ def _ceilings(specs: list[TrackSpec], dtype: str, manifest: Manifest) -> Array:
     return np.where(stored > 0, stored, np.float32(np.inf))
 
 
-MOST_DRAWN = 40
+_MOST_DRAWN = 40
 _BLOCK = 1024
 _DUPLICATE = 0.999
 _FEWEST_FILLED = 20
@@ -231,7 +244,7 @@ class Likeness:
         units, width = _units(values), len(values)
         varies = np.asarray(units.any(axis=1))
         closest, closest_r = _closest(units, varies)
-        count = min(width, MOST_DRAWN)
+        count = min(width, _MOST_DRAWN)
         drawn = np.arange(count) * width // count
         matrix = np.where(
             np.outer(varies[drawn], varies[drawn]), _r(units[drawn], units[drawn]), np.nan

@@ -17,11 +17,11 @@ from genobeam.arrays import TEXT, Array
 from genobeam.dataset import plan_file
 from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.stored import StoredDataset
-from genobeam.report import bases, gather, signals
+from genobeam.report import bases, gather
 from genobeam.report.across import Across
 from genobeam.report.gather import Design, Example, Gatherer, ShardTally, reference_split
 from genobeam.report.places import Places
-from genobeam.report.signals import Likeness
+from genobeam.report.signals import SignalTally, TrackTable
 from genobeam.windows.leakage import Leak
 
 _AUDITED = ("build", "convert")
@@ -40,27 +40,6 @@ class Sample(NamedTuple):
         """Returns the sample of some measured windows."""
         gc, unknown, kmers = map(np.array, zip(*windows, strict=True))
         return cls(gc[~np.isnan(gc)], unknown, kmers[~np.isnan(kmers[:, 0])])
-
-
-class TrackTable(NamedTuple):
-    """The statistics of each track of one feature."""
-
-    signal: signals.Signal
-    tracks: list[signals.ReportedTrack]
-    sampled_bins: int
-    likeness: Likeness
-
-    @classmethod
-    def of(cls, signal: signals.Signal, tally: signals.SignalTally) -> Self:
-        """Returns the table for a feature's tally over all shards."""
-        assert tally.sums is not None
-        likeness = Likeness.of(tally.sums.kept, signal.specs)
-        return cls(signal, signal.tracks(tally), tally.sums.bins, likeness)
-
-    @property
-    def is_sampled(self) -> bool:
-        """Whether the sums leave some bins out."""
-        return self.sampled_bins < self.signal.all_bins
 
 
 @dataclass(frozen=True)
@@ -146,7 +125,7 @@ class SummaryAccumulator:
         self._windows: defaultdict[str, list[bases.Composition]] = defaultdict(list)
         self._gc_by_kind: defaultdict[str, list[float]] = defaultdict(list)
         self._labels: dict[str, list[gather.LabelTally]] = {}
-        self._tracks: dict[str, signals.SignalTally] = {}
+        self._tracks: dict[str, SignalTally] = {}
 
     def observer(self, shard: int) -> Gatherer:
         return Gatherer(self._design, shard, *self._starts[shard])
@@ -170,7 +149,7 @@ class SummaryAccumulator:
         return Summary(
             manifest,
             {split: Sample.of(found) for split, found in self._windows.items() if found},
-            [TrackTable.of(signal, self._tracks[signal.name]) for signal in self._design.signals],
+            [signal.table(self._tracks[signal.name]) for signal in self._design.signals],
             labels,
             self._examples,
             {kind: np.array(gc) for kind, gc in sorted(self._gc_by_kind.items(), reverse=True)},

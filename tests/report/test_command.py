@@ -1,8 +1,10 @@
 """The command on a report makes its dataset again."""
 
 import html
+import json
 import re
 import subprocess
+from pathlib import Path
 
 import helpers
 import pytest
@@ -74,3 +76,15 @@ def test_no_command_is_given_for_features_that_were_made_in_python(folder):
     helpers.build(fasta=f"{ODD}/g.fa", length=100, out="made", features=features)
     page = (folder / "made/report.html").read_text()
     assert "genobeam build" not in page and "in Python" in page
+
+
+def test_an_older_datasets_list_of_near_copies_is_held_to_its_checksum(folder, cli):
+    older = helpers.manifest(Path("first"))
+    older["files"] = [info for info in older["files"] if info["file"] != "plan.npz.gz"]
+    Path("first/manifest.json").write_text(json.dumps(older))
+    assert cli("report", "first").status == 0
+    listed = Path("first/homology.tsv")
+    listed.write_bytes(listed.read_bytes().upper())
+    for command in ("report", "validate"):
+        refused = cli(command, "first")
+        assert refused.status and "homology.tsv fails its checksum" in refused.out + refused.err

@@ -131,7 +131,7 @@ def test_track_statistics_are_those_of_all_the_values(targets):
     columns = targets.astype(float).reshape(-1, targets.shape[2]).T
     assert not table.is_sampled
     assert [track.minimum for track in table.tracks] == columns.min(axis=1).tolist()
-    assert [track[3:8] for track in table.tracks] == [
+    assert [(t.mean, t.maximum, t.zero, t.clipped, t.is_empty) for t in table.tracks] == [
         (pytest.approx(c.mean()), c.max(), np.mean(c == 0), np.mean(abs(c) == 4), not c.any())
         for c in columns
     ]
