@@ -2,7 +2,6 @@
 
 import importlib.util
 import json
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -123,11 +122,10 @@ def _bigwig(genome: dict[str, bytes], sites: list[Site], random: np.random.Gener
             (contig, at * _STEP, (at + 1) * _STEP, float(counts[at]))
             for at in np.flatnonzero(counts).tolist()
         ]
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "track.bw")
+    with storage.temporary_file("track.bw") as path:
         lengths = {contig: len(bases) for contig, bases in genome.items()}
-        pybigtools.open(str(path), "w").write(lengths, runs)
-        return path.read_bytes()
+        pybigtools.open(path, "w").write(lengths, runs)
+        return Path(path).read_bytes()
 
 
 def _rates(length: int, sites: list[Site]) -> Array:
@@ -194,6 +192,8 @@ def _bam(peaks: list[Site], lengths: dict[str, int], random: np.random.Generator
     header = {"SQ": [{"SN": name, "LN": length} for name, length in lengths.items()]}
     with storage.temporary_file("atac.bam") as path:
         with pysam.AlignmentFile(path, "wb", header=header) as file:
+            read = pysam.AlignedSegment(file.header)
+            read.query_name, read.cigarstring, read.mapping_quality = "r", f"{_READ}M", 60
             for number, (name, length) in enumerate(lengths.items()):
                 summits = [site.position + 5 for site in peaks if site.contig == name]
                 near = random.normal(np.repeat(summits, _CUTS_A_PEAK), 15).astype(int)
@@ -201,15 +201,8 @@ def _bam(peaks: list[Site], lengths: dict[str, int], random: np.random.Generator
                 cuts = np.append(near, stray)
                 is_reverse = random.random(len(cuts)) < 0.5
                 starts = np.where(is_reverse, cuts + 5 - _READ, cuts - 4)
-                for start, reverse in sorted(
-                    zip(starts.tolist(), is_reverse.tolist(), strict=True)
-                ):
-                    read = pysam.AlignedSegment(file.header)
-                    read.query_name, read.cigarstring, read.mapping_quality = "r", f"{_READ}M", 60
-                    read.reference_id, read.reference_start, read.is_reverse = (
-                        number,
-                        start,
-                        reverse,
-                    )
+                read.reference_id = number
+                for at in np.lexsort((is_reverse, starts)):
+                    read.reference_start, read.is_reverse = starts[at], is_reverse[at]
                     file.write(read)
         return Path(path).read_bytes()

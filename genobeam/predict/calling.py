@@ -110,13 +110,10 @@ class Caller:
                 values = values[None]  # a squeeze has taken the batch axis too
             has_rows = stated is None or stated[:1] in ((None,), (self.fixed_batch,))
             if has_rows and values.shape[:1] == (count,) and name in (self.kept or results):
-                outputs[name] = self._arranged(name, values)
+                values = values.swapaxes(1, 2) if name in self.turned else values
+                tracks = self.kept[name] if self.kept else None
+                outputs[name] = values if tracks is None else values.take(tracks, axis=-1)
         return outputs
-
-    def _arranged(self, name: str, values: Array) -> Array:
-        values = values.swapaxes(1, 2) if name in self.turned else values
-        tracks = self.kept[name] if self.kept else None
-        return values if tracks is None else values.take(tracks, axis=-1)
 
 
 Predicted = dict[str, list[Outputs]]

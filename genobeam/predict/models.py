@@ -27,6 +27,7 @@ from genobeam.storage import cache
 
 _OUT_OF_MEMORY = "The model ran out of memory. Lower --batch-size or --workers."
 _PREFERRED = ("serving_default", "predict_on_batch", "model.predict_on_batch")
+_GRAPH = "saved_model.pb"
 _loading = threading.Lock()
 
 
@@ -171,9 +172,9 @@ def _on_device(device: str | None) -> AbstractContextManager[object]:
 
 
 def _tensorflow_function(
-    trace: Any, call: Callable[[str, Any], Any], device: str | None
+    function: Any, trace: Any, device: str | None, by_keyword: bool = False
 ) -> Function:
-    """Wraps `call`, which takes the one input's name and value. `trace` states the shapes."""
+    """Wraps a TensorFlow function of one input. `trace` states the shapes."""
     tf = tensorflow()
     specs = tf.nest.flatten(trace.structured_input_signature)
     inputs = {s.name or "input": _tensor(s) for s in specs if isinstance(s, tf.TensorSpec)}
@@ -183,15 +184,15 @@ def _tensorflow_function(
         ((name, spec),) = inputs.items()
         try:
             with _on_device(device):
-                results = _by_name(call(name, tf.cast(batch, spec.dtype)))
+                tensor = tf.cast(batch, spec.dtype)
+                results = function(**{name: tensor}) if by_keyword else function(tensor)
         except tf.errors.ResourceExhaustedError as error:
             raise GenobeamError(_OUT_OF_MEMORY) from error
         except tf.errors.OpError as error:
-            lines = [
-                text for text in error.message.splitlines() if text.strip() and "[[" not in text
-            ]
-            raise CallFailed("".join(lines[-1:])) from error
-        return {name: np.asarray(value) for name, value in results.items()}
+            lines = error.message.splitlines()
+            reasons = [line for line in lines if line.strip() and "[[" not in line]
+            raise CallFailed("".join(reasons[-1:])) from error
+        return {name: np.asarray(value) for name, value in _by_name(results).items()}
 
     return Function(inputs, outputs, run)
 
@@ -218,13 +219,10 @@ class KerasFile(Model):
 
         specs = [tf.TensorSpec(each.shape, each.dtype) for each in model.inputs]
         trace = tf.function(infer, autograph=False).get_concrete_function(*specs)
-        function = _tensorflow_function(trace, lambda name, batch: trace(batch), self.device)
+        function = _tensorflow_function(trace, trace, self.device)
         return LoadedModel(
             {"call": function}, lambda: [(w.path, tuple(w.shape)) for w in model.weights]
         )
-
-
-_GRAPH = "saved_model.pb"
 
 
 class SavedModel(Model):
@@ -249,27 +247,21 @@ class SavedModel(Model):
         return super().inputs() | others
 
     def load(self) -> LoadedModel:
+        folder = self.path
+        if storage.is_remote(folder):
+            folder = cache.entry("models", [file.digest for file in self.files], self._download)
         with _on_device(self.device):
-            root = tensorflow().saved_model.load(self._local_folder())
+            root = tensorflow().saved_model.load(folder)
         functions = {
-            name: _tensorflow_function(signature, partial(_by_keyword, signature), self.device)
+            name: _tensorflow_function(signature, signature, self.device, by_keyword=True)
             for name, signature in root.signatures.items()
         }
         for prefix, owner in (("", root), ("model.", getattr(root, "model", None))):
             function = getattr(owner, "predict_on_batch", None)
             if traces := getattr(function, "concrete_functions", None):
-                call = partial(_by_position, function)
-                functions[f"{prefix}predict_on_batch"] = _tensorflow_function(
-                    traces[0], call, self.device
-                )
-        return LoadedModel(
-            functions, partial(_variables, root)
-        )  # which keeps the weights alive too
-
-    def _local_folder(self) -> str:
-        if not storage.is_remote(self.path):
-            return self.path
-        return cache.entry("models", [file.digest for file in self.files], self._download)
+                name = f"{prefix}predict_on_batch"
+                functions[name] = _tensorflow_function(function, traces[0], self.device)
+        return LoadedModel(functions, partial(_variables, root))  # which keeps the weights alive
 
     def _download(self, folder: str) -> None:
         for file in self.files:
@@ -278,14 +270,6 @@ class SavedModel(Model):
             with storage.open_read(file.path) as source, open(copy, "wb") as target:
                 shutil.copyfileobj(source, target)
             file.check_unchanged()
-
-
-def _by_keyword(function: Any, name: str, batch: Any) -> Any:
-    return function(**{name: batch})
-
-
-def _by_position(function: Any, name: str, batch: Any) -> Any:
-    return function(batch)
 
 
 def _variables(root: Any) -> list[tuple[str, tuple[int, ...]]]:
@@ -325,10 +309,9 @@ def _loaded_module(
         try:
             with torch.inference_mode():
                 results = _by_name(module(torch.from_numpy(batch).to(device, dtype)))
-        except (MemoryError, torch.cuda.OutOfMemoryError) as error:
-            raise GenobeamError(_OUT_OF_MEMORY) from error
         except Exception as error:  # the model's own code may raise anything
-            if "can't allocate memory" in str(error):
+            is_memory = isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
+            if is_memory or "can't allocate memory" in str(error):
                 raise GenobeamError(_OUT_OF_MEMORY) from error
             raise CallFailed(str(error).strip().rpartition("\n")[2] or repr(error)) from error
         return {

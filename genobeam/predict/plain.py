@@ -94,10 +94,9 @@ def alleles(scorer: Scorer, record: Record, stored: dict[str, str], last: str) -
     """Returns the model's input for each allele, from the stored letters and the base after."""
     ref, alt, length = record["ref"], record["alt"], scorer.length
     at, lost = int(record["position"] - record["start"]), max(len(ref) - len(alt), 0)
-    known = stored["sequence"]
-    known += (known[:at] + ref + stored["alt_sequence"][at + len(alt) :])[len(known) :][
-        :lost
-    ] + last
+    restored = stored["sequence"][:at] + ref + stored["alt_sequence"][at + len(alt) :]
+    beyond = restored[len(stored["sequence"]) :][:lost]  # which only a deletion's ALT shows
+    known = stored["sequence"] + beyond + last
     left = known[:at].rjust(length, "N")[-length:][length - scorer.index :]
     size = length - len(left)
     if scorer.indels == "centre":
@@ -143,8 +142,10 @@ def check(
         still = [coverage("sequence", 0), coverage("alt_sequence", 0)]
         if not growth or scorer.indels == "centre":
             return list(zip(*still, strict=True))
-        moved = [coverage("sequence", growth), still[1]] if moves_ref else [still[0]]
-        moved += [] if moves_ref else [coverage("alt_sequence", -growth)]
+        if moves_ref:
+            moved = [coverage("sequence", growth), still[1]]
+        else:
+            moved = [still[0], coverage("alt_sequence", -growth)]
         if scorer.indels == "average":
             return [*zip(*still, strict=True), *zip(*moved, strict=True)]
         is_left = np.arange(scorer.bins)[:, None] < middle
@@ -173,8 +174,9 @@ def check(
 
 def _untransformed(scorer: Scorer, predicted: Array) -> Array:
     values = np.array(predicted.reshape(scorer.bins, -1), np.float64, order="F")
-    for at, track in enumerate(scorer.untransform.tracks if scorer.untransform else ()):
-        assert scorer.untransform is not None
+    if scorer.untransform is None:
+        return values
+    for at, track in enumerate(scorer.untransform.tracks):
         statistic = track.sum_stat.replace("peak", "mean")
         spec = track.model_copy(update={"scale": abs(track.scale), "sum_stat": statistic})
         pooled = TRANSFORMS[scorer.untransform.transform].inverse(values[:, at], spec)
@@ -205,7 +207,9 @@ def _compare(
     noise = _NOISE * _score(name, 0 * size, size) + 1e-9
     for at in columns:
         column = scorer.columns[at]
-        tracks = {"+": [column.plus], "-": [column.minus]}.get(strand) or [*{*column[2:]}]
+        tracks = {"+": [column.plus], "-": [column.minus]}.get(strand) or [
+            *{column.plus, column.minus}
+        ]
         parts = by_track[tracks]
         if scorer.script == "borzoi" and len(tracks) > 1:
             added = [[each[:, tracks].sum(axis=1) for each in pair] for pair in pairs]

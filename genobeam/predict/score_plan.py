@@ -71,9 +71,8 @@ def make_scorer(
         table = _numbered(output, count)
     else:
         transform = transform or _only_transform(table, config)
-        table = with_clip_rule(
-            _checked(table, transform, config), transform, settings.get("clip"), notes
-        )
+        _check_statistics(table, transform, config)
+        table = with_clip_rule(table, transform, settings.get("clip"), notes)
     if config.tracks and predicted.ndim:
         table = _narrowed(table, config.tracks, caller, output)
     if predicted.ndim == 1 and count > 1 and not config.targets:
@@ -143,7 +142,7 @@ def _only_transform(table: TargetsTable, config: PredictConfig) -> str:
     return fitting[0] if len(fitting) == 1 else DEFAULT_TRANSFORM
 
 
-def _checked(table: TargetsTable, transform: str, config: PredictConfig) -> TargetsTable:
+def _check_statistics(table: TargetsTable, transform: str, config: PredictConfig) -> None:
     for track in table.tracks:
         if track.sum_stat not in TRANSFORMS[transform].statistics:
             raise InputError(
@@ -151,7 +150,6 @@ def _checked(table: TargetsTable, transform: str, config: PredictConfig) -> Targ
                 f"{quote(track.sum_stat)}, which the {transform} transform lacks. Correct it, or "
                 "give --transform."
             )
-    return table
 
 
 def _narrowed(

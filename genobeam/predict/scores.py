@@ -219,10 +219,8 @@ class Scorer:
         count, slots = len(self.columns), self.gene_slots
         features = {SCORE + name: StoredFeature.array("float32", count) for name in self.names}
         if self.genes:
-            features |= {
-                GENE_SCORE + name: StoredFeature.array("float32", slots, count)
-                for name in self.names
-            }
+            for name in self.names:
+                features[GENE_SCORE + name] = StoredFeature.array("float32", slots, count)
             features[GENE] = StoredFeature.array("int32", slots)
             features[EXON_SHARE] = StoredFeature.array("float32", slots)
         return features
@@ -280,10 +278,8 @@ class Scorer:
     def _gene_scores(self, genes: Genes, variant: Record, pairs: list[Alleles]) -> Record:
         by_gene = np.zeros((len(self.names), self.gene_slots, len(self.columns)), np.float32)
         numbers, shares = np.full(self.gene_slots, -1, np.int32), np.zeros(self.gene_slots, "f4")
-        first = self.first_bin(
-            variant["position"], max(len(variant["ref"]) - len(variant["alt"]), 0)
-        )
-        edges = first + np.arange(self.bins + 1) * self.width
+        deleted = max(len(variant["ref"]) - len(variant["alt"]), 0)
+        edges = self.first_bin(variant["position"], deleted) + np.arange(self.bins + 1) * self.width
         found = genes.in_bins(variant["chrom"], edges, rounds=self.script == "borzoi")
         for slot, (gene, share, bins) in enumerate(found):
             by_gene[:, slot] = self._scores(pairs, bins, genes.strands[gene])
@@ -293,7 +289,7 @@ class Scorer:
 
     def _scores(self, pairs: list[Alleles], bins: slice | Array, strand: str) -> Array:
         """Returns (scores, columns) over some bins, on this strand or else on both."""
-        plus, minus = np.array([column[2:] for column in self.columns]).T
+        plus, minus = np.array([(column.plus, column.minus) for column in self.columns]).T
         is_paired = plus != minus
 
         def added(values: Array) -> Array:
