@@ -12,7 +12,7 @@ from genobeam.arrays import Array, Columns
 from genobeam.dataset import layout
 from genobeam.dataset.manifest import Manifest, read_manifest
 from genobeam.errors import InputError, Notes, ValidationError, counted, quote
-from genobeam.jobs.track_plan import with_clip_rule
+from genobeam.jobs.targets import with_clip_rule
 from genobeam.options.build import BuildConfig
 from genobeam.predict.calling import Caller
 from genobeam.predict.fitting import BINS_NEED_AN_AXIS

@@ -149,9 +149,18 @@ class Drops:
     def columns(self) -> Columns:
         """Returns `chrom`, `start`, `end`, `line` (0 for a tile) and `reason`, where known."""
         bad = [(row.chrom, row.start, row.end, row.line, row.reason) for row in self.bad_rows]
-        parts, names = [dropped_columns(bad)], np.array(self.contigs.names, TEXT)
-        for reason, which in self._groups:
-            parts.append(self._places(which, names) | {"reason": np.full(len(which), reason, TEXT)})
+        parts, origin, names = [dropped_columns(bad)], self.origin, self.contigs.names
+        for reason, origins in self._groups:
+            line = np.zeros(len(origins), np.int64) if origin.line is None else origin.line[origins]
+            parts.append(
+                {
+                    "chrom": np.array(names, TEXT)[origin.contig[origins]],
+                    "start": origin.start[origins],
+                    "end": origin.end[origins],
+                    "line": line,
+                    "reason": np.full(len(origins), reason, TEXT),
+                }
+            )
         return {name: np.concatenate([part[name] for part in parts]) for name in _DROPPED_COLUMNS}
 
     def table(self) -> Iterator[bytes]:
@@ -159,21 +168,18 @@ class Drops:
         yield DROPPED_HEADER
         for row in self.bad_rows:
             yield tsv.line(row.chrom, row.start, row.end, row.line, row.reason)
-        names = np.array(self.contigs.names, object)
-        for reason, which in self._groups:
-            places = self._places(which, names)
-            if self.origin.line is None:
-                places["line"] = np.full(len(which), "")
-            yield from formatted_rows("%s\t%d\t%d\t%s\t" + reason.replace("%", "%%") + "\n", places)
-
-    def _places(self, which: Ints, names: Array) -> Columns:
-        origin = self.origin
-        return {
-            "chrom": names[origin.contig[which]],
-            "start": origin.start[which],
-            "end": origin.end[which],
-            "line": np.zeros(len(which), np.int64) if origin.line is None else origin.line[which],
-        }
+        origin, names = self.origin, [tsv.cell(name) for name in self.contigs.names]
+        for reason, origins in self._groups:
+            for at in range(0, len(origins), _BATCH):
+                part = origins[at : at + _BATCH]
+                lines = [""] * len(part) if origin.line is None else origin.line[part].tolist()
+                spans = (
+                    column[part].tolist() for column in (origin.contig, origin.start, origin.end)
+                )
+                yield "".join(
+                    f"{names[contig]}\t{start}\t{end}\t{line}\t{reason}\n"
+                    for contig, start, end, line in zip(*spans, lines, strict=True)
+                ).encode()
 
 
 def formatted_rows(line: str, columns: Columns) -> Iterator[bytes]:

@@ -161,7 +161,8 @@ def test_the_command_makes_the_page_that_the_build_made(name, request, cli, tmp_
 
 def test_warnings_and_distances_reach_the_terminal_and_json(copy, cli):
     result = cli("report", copy, "--json")
-    assert result.err.splitlines()[1:] == [f"Warning: {warning}" for warning in WARNINGS]
+    said = [line for line in result.err.splitlines()[1:] if not line.startswith("Reading: ")]
+    assert said == [f"Warning: {warning}" for warning in WARNINGS]  # a slow run shows progress too
     found = result.json
     assert (found["report"], found["warnings"]) == (str(copy / "report.html"), WARNINGS)
     assert (found["leakage"], list(found["distances"])) == ([], ["valid", "test"])

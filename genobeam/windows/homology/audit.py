@@ -273,7 +273,7 @@ def _is_cheaper_to_drop_held_out(pairs: Pairs, rank: Ints, splits: int) -> Bools
     both = rank[pairs.one] * splits + rank[pairs.other]
     held, trained = (np.bincount(np.unique(both << 32 | side) >> 32) for side in pairs[:2])
     sizes = np.bincount(rank)[np.arange(len(held)) // splits]
-    return np.asarray(_FAR_FEWER * held < np.minimum(trained, sizes / 2))[both]
+    return np.asarray((_FAR_FEWER * held < np.minimum(trained, sizes / 2))[both])
 
 
 def _by_split(windows: Windows) -> list[Spans]:
