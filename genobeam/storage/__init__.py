@@ -134,10 +134,10 @@ def open_ranges(path: str) -> Iterator[ReadRanges]:
     """Opens a file or an object, and yields a function that reads many ranges of it."""
     if is_remote(path):
 
-        def download(spans: list[tuple[int, int]]) -> list[bytes]:
+        def fetch(spans: list[tuple[int, int]]) -> list[bytes]:
             return list(in_threads(lambda span: read(path, *span), spans))
 
-        yield lambda starts, ends: _read_ranges(download, starts, ends, _REMOTE_GAP)
+        yield lambda starts, ends: _read_ranges(fetch, starts, ends, _REMOTE_GAP)
         return
     with open_read(path) as file:
 
@@ -185,9 +185,14 @@ def local_copy(path: str) -> Iterator[str]:
         yield path
         return
     with temporary_file(posixpath.basename(path)) as copy:
-        with open_read(path) as source, open(copy, "wb") as target:
-            shutil.copyfileobj(source, target, 8 << 20)
+        download(path, copy)
         yield copy
+
+
+def download(path: str, copy: str) -> None:
+    """Copies a file or an object to a local path."""
+    with open_read(path) as source, open(copy, "wb") as target:
+        shutil.copyfileobj(source, target, 8 << 20)
 
 
 @contextmanager
@@ -205,7 +210,7 @@ def publish(path: str, drafts: str | None = None) -> Iterator[BinaryIO]:
             object_store.upload(spool, path)
         return
     folder = drafts or parent(path)
-    make_folder(folder)
+    _make_folder(folder)
     draft = join(folder, f".{uuid.uuid4().hex}.draft")
     try:
         with open(draft, "xb") as file:
@@ -235,7 +240,7 @@ def create(path: str, content: bytes) -> None:
     if is_remote(path):
         object_store.create(path, content)
     else:
-        make_folder(parent(path))
+        _make_folder(parent(path))
         with open(path, "xb") as file:
             file.write(content)
 
@@ -246,7 +251,7 @@ def move(source: str, target: str) -> None:
         object_store.copy(source, target)
         remove(source)
         return
-    make_folder(parent(target))
+    _make_folder(parent(target))
     os.replace(source, target)
     _sync_folder(parent(target))
 
@@ -271,8 +276,7 @@ def remove_tree(path: str) -> None:
         remove(path)
 
 
-def make_folder(folder: str) -> None:
-    """Makes a local folder and its parents, if they are missing."""
+def _make_folder(folder: str) -> None:
     if not os.path.isdir(folder):
         os.makedirs(folder, exist_ok=True)
         _sync_folder(parent(folder))

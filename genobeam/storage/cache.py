@@ -52,10 +52,6 @@ _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 Data = TypeVar("Data", bytes, memoryview)
 
 
-class CacheError(GenobeamError):
-    """The cache cannot be written."""
-
-
 def entry(kind: str, key: object, make: Callable[[str], object]) -> str:
     """Returns the folder of an entry, which is made first if it is missing or damaged.
 
@@ -66,12 +62,10 @@ def entry(kind: str, key: object, make: Callable[[str], object]) -> str:
         key: A JSON-serializable value that holds all that the content depends on.
         make: Writes the entry's files into the empty folder that it is given. That folder is
             then renamed, so the files must not hold its path.
-
-    Raises:
-        CacheError: If the entry must be made and the cache cannot be written.
     """
     found = Path(path(kind, _name(key)))
-    _touch(found)
+    with suppress(OSError):  # it may be missing, or another user's
+        os.utime(found)
     # Eviction takes the lock and then looks at the time, so it cannot miss this use.
     if not os.path.exists(found.with_suffix(".lock")) and _is_whole(found):
         return str(found)
@@ -92,7 +86,8 @@ def content(kind: str, key: object, make: Callable[[], Data], least: int = 0) ->
     with suppress(OSError), open(found, "rb", buffering=0) as stored:
         checksum, data = stored.read(8), stored.read()
         if checksum == xxhash.xxh3_64_digest(data):
-            _touch(found)
+            with suppress(OSError):
+                os.utime(found)
             return data
         os.remove(found)
     made = make()
@@ -147,34 +142,26 @@ def path(kind: str, *names: str) -> str:
     """Returns a path in the marked folder, which is made if there is none."""
     ours = storage.join(root(), _OURS)
     if not os.path.exists(storage.join(ours, _TAG)):
-        _mark(Path(ours))
+        _mark(ours)
     return storage.join(ours, kind, *names)
 
 
-def _mark(ours: Path) -> None:
-    if storage.is_remote(root()):
+def _mark(ours: str) -> None:
+    if storage.is_remote(ours):
         raise InputError(f"GENOBEAM_CACHE is {root()}. Name a folder on a disk.")
-    draft = ours.with_name(f".{_OURS}-{uuid.uuid4().hex}")
-    try:
-        draft.mkdir(parents=True)
-        (draft / _TAG).write_text(_TAG_TEXT)
-        draft.rename(ours)  # fails if there is a folder with anything in it
-    except OSError:
-        shutil.rmtree(draft, ignore_errors=True)
-    if os.path.exists(ours) and not os.path.exists(ours / _TAG):
-        raise CacheError(
-            f"{ours} has no {_TAG}, so it may not be genobeam's. Move or delete it, "
-            "or set GENOBEAM_CACHE to another folder."
-        )
+    with suppress(OSError):  # whoever needs to write there will say why it cannot
+        os.makedirs(ours, exist_ok=True)
+        if not (names := os.listdir(ours)):
+            Path(ours, _TAG).write_text(_TAG_TEXT)
+        elif _TAG not in names:
+            raise GenobeamError(
+                f"{ours} has no {_TAG}, so it may not be genobeam's. Move or delete it, "
+                "or set GENOBEAM_CACHE to another folder."
+            )
 
 
 def _name(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
-
-
-def _touch(found: str | Path) -> None:
-    with suppress(OSError):  # it may be missing, or another user's
-        os.utime(found)
 
 
 def _publish(found: Path, make: Callable[[str], object]) -> None:
@@ -220,7 +207,7 @@ def _delete(found: Path) -> None:
 
 @contextmanager
 def _failures_explained() -> Iterator[None]:
-    """Turns a failure to write the cache into a `CacheError`. One to read an input passes."""
+    """Explains a failure to write the cache. One to read an input passes as it is."""
     try:
         yield
     except OSError as error:
@@ -230,8 +217,8 @@ def _failures_explained() -> Iterator[None]:
             raise
         error.filename = error.filename or root()
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise CacheError(disk_space.cache(root()).full(error)) from None
-        raise CacheError(
+            raise GenobeamError(disk_space.cache(root()).full(error)) from None
+        raise GenobeamError(
             f"The cache cannot be written. {from_os_error(error)} "
             "Or set GENOBEAM_CACHE to another folder."
         ) from None

@@ -23,7 +23,7 @@ _URL_SECRET = re.compile(
 _NO_CREDENTIALS = ("NoCredentialsError", "PartialCredentialsError", "DefaultCredentialsError")
 
 _clients: set[Any] = set()
-"""A forked process makes its own. Were it to drop its parent's, it would close their sockets."""
+"""Clients are kept alive, since a forked process that dropped its parent's would close them."""
 
 
 def without_secrets(text: str) -> str:

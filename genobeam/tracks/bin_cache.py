@@ -45,132 +45,6 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 """Its multiples, less their whole parts, are evenly spread however many there are."""
 
 
-class Head(NamedTuple):
-    """The start of a `PartFile`."""
-
-    edges: Array
-    """Where the palettes and each row start, and where the last row ends."""
-    extremes: Array
-    """(tracks, 2): the peak of each, and how many of its bins saturated."""
-
-
-class PartFile:
-    """The file of one block of tracks over one part of the windows.
-
-    It has a head, the palettes, and a row for each window. The head says where each of the others
-    starts, and has each track's extremes. A track's palette is its distinct values, and a row gives
-    each bin's rank there: all the low bytes, then all the high ones. Coverage has few distinct
-    values, so its ranks compress far better than its float16 bytes do. A file of float32 has no
-    palettes, and its rows hold the bins' own bytes in the same way.
-
-    Each piece ends in a CRC32C that covers its place too.
-    """
-
-    def __init__(self, path: str, windows: int, tracks: int) -> None:
-        self.path, self._pieces, self._tracks = path, _FIRST_ROW_PLACE + windows, tracks
-        self._seed = xxhash.xxh32_intdigest("/".join(path.split("/")[-2:]).encode())
-        self._head_bytes = 4 * (self._pieces + 1) + 16 * tracks + _SEAL_BYTES
-        self._head: Head | None = None
-
-    def write(self, values: Array, extremes: Array, drafts: str | None) -> None:
-        """Writes (windows, tracks, bins), and overwrites them in doing so."""
-        sizes = [self._head_bytes]
-        with storage.publish(self.path, drafts) as file:
-            file.seek(self._head_bytes)
-            for place, data in enumerate(_packed(values)):
-                sizes.append(file.write(data) + file.write(self._seal(data, place)))
-            head = np.cumsum(sizes).astype("<u4").tobytes() + extremes.astype("<f8").tobytes()
-            file.seek(0)
-            file.write(head + self._seal(head, _HEAD_PLACE))
-
-    def is_whole(self, size: int | None) -> bool:
-        """Returns whether the file, which has this size, ends where its head says."""
-        if size is None or size < self._head_bytes:
-            return False
-        try:
-            return storage.read(self.path, 4 * self._pieces, 4) == struct.pack("<I", size % 2**32)
-        except FileNotFoundError:
-            return False
-
-    def head(self) -> Head:
-        """Returns the file's head, which is read once."""
-        if self._head is None:
-            [data] = self._read([_HEAD_PLACE], np.array([0]), np.array([self._head_bytes]))
-            edges = np.frombuffer(data, "<u4", self._pieces + 1)
-            extremes = np.frombuffer(data, "<f8", offset=edges.nbytes).reshape(-1, 2)
-            self._head = Head(edges, extremes)
-        return self._head
-
-    def rows(self, windows: Ints) -> Array:
-        """Returns the (windows, tracks, bins) of some of its windows, given in order."""
-        edges, places = self.head().edges, np.append(_PALETTES_PLACE, _FIRST_ROW_PLACE + windows)
-        starts, ends = edges[places].astype(np.int64), edges[places + 1].astype(np.int64)
-        palettes, *rows = self._read(places.tolist(), starts, ends)
-        return _unpacked(palettes, rows, self._tracks)
-
-    def _read(self, places: list[int], starts: Ints, ends: Ints) -> list[bytes]:
-        try:
-            with open_ranges(self.path) as read:
-                pieces = read(starts, ends)
-        except FileNotFoundError:
-            raise cache.vanished(self.path) from None
-        found = [bytes(piece[:-_SEAL_BYTES]) for piece in pieces]
-        for place, data, piece in zip(places, found, pieces, strict=True):
-            if self._seal(data, place) != piece[-_SEAL_BYTES:]:
-                raise cache.damaged(self.path)
-        return found
-
-    def _seal(self, data: bytes, place: int) -> bytes:
-        return struct.pack("<I", google_crc32c.extend((self._seed + place) % 2**32, data))
-
-
-def _stored_share(sample: Array, tracks: int) -> float:
-    """Returns about how small the files make bins like these (windows, some tracks, bins)."""
-    _, *rows = _packed(sample.copy())
-    overhead = (4 + _SEAL_BYTES) / (sample.itemsize * sample.shape[2] * tracks)
-    return float(sum(map(len, rows)) / sample.nbytes + overhead)
-
-
-def _packed(values: Array) -> Iterator[bytes]:
-    """Yields the palettes and then each row, compressed. It may overwrite `values`."""
-    compress = zstandard.ZstdCompressor(compression_params=_SETTINGS).compress
-    if values.dtype == np.float32:
-        yield b""
-        yield from (compress(row.view(np.uint8).reshape(-1, 4).T.tobytes()) for row in values)
-        return
-    bits, palettes, ranks = values.view(np.uint16), [], np.zeros(1 << 16, np.uint16)
-    for track in range(bits.shape[1]):
-        column = bits[:, track].astype(np.intp)
-        seen = np.zeros(1 << 16, bool)
-        seen[column] = True
-        palettes.append(np.flatnonzero(seen))
-        ranks[palettes[-1]] = np.arange(len(palettes[-1]))
-        bits[:, track] = ranks.take(column)
-    sizes = np.array([len(palette) for palette in palettes], "<u4")
-    steps = np.diff(np.concatenate(palettes), prepend=0).astype("<u2")
-    yield compress(sizes.tobytes() + steps.tobytes())
-    for row in bits:
-        yield compress(row.astype(np.uint8).tobytes() + (row >> 8).astype(np.uint8).tobytes())
-
-
-def _unpacked(palettes: bytes, rows: list[bytes], tracks: int) -> Array:
-    decompress = zstandard.ZstdDecompressor().decompress
-    planes = np.frombuffer(b"".join(map(decompress, rows)), np.uint8)
-    if not palettes:
-        in_order = np.stack(list(planes.reshape(len(rows), 4, tracks, -1).swapaxes(0, 1)), -1)
-        return np.asarray(in_order.view(np.float32)[..., 0])
-    listed = decompress(palettes)
-    sizes = np.frombuffer(listed, "<u4", tracks)
-    values = np.cumsum(np.frombuffer(listed, "<u2", offset=sizes.nbytes), dtype=np.uint16)
-    low, high = planes.reshape(len(rows), 2, tracks, -1).swapaxes(0, 1)
-    ranks = high.astype(np.uint16) << 8 | low
-    first = 0
-    for track, size in enumerate(sizes.tolist()):
-        ranks[:, track] = values[first : first + size].take(ranks[:, track])
-        first += size
-    return np.asarray(ranks.view(np.float16))
-
-
 @dataclass(frozen=True)
 class TrackBlock:
     """Tracks that are stored together, in one file for each part of the windows."""
@@ -316,7 +190,7 @@ class BinCache(TrackWindows):
         peaks, saturated = np.zeros(len(self.tracks)), np.zeros(len(self.tracks), np.int64)
         for block, source, target in self.uses:
             files = [self._file(block, part) for part in range(block.parts)]
-            found = np.array([head.extremes[source] for head in in_threads(PartFile.head, files)])
+            found = np.array([each[source] for _, each in in_threads(PartFile.head, files)])
             peaks[target], saturated[target] = found[..., 0].max(axis=0), found[..., 1].sum(axis=0)
         return peaks, saturated
 
@@ -342,11 +216,11 @@ class BinCache(TrackWindows):
         return range(count * part // block.parts, count * (part + 1) // block.parts)
 
     @cached_property
-    def _files(self) -> dict[tuple[str, int], PartFile]:
+    def _files(self) -> dict[tuple[str, int], "PartFile"]:
         return {}
 
-    def _file(self, block: TrackBlock, part: int) -> PartFile:
-        """Returns the same object each time, since that keeps the file's head."""
+    def _file(self, block: TrackBlock, part: int) -> "PartFile":
+        """Returns a part's file, as the same object each time, since that keeps its head."""
         if (block.name, part) not in self._files:
             path = storage.join(self.folder, f"{block.name}-{part}.f{8 * self.itemsize}")
             file = PartFile(path, len(self._part(block, part)), len(block.keys))
@@ -420,3 +294,120 @@ def _even_parts(blocks: int, workers: int, fewest: int) -> int:
     if blocks * fewest >= 8 * _TASKS_A_WORKER * workers:
         return least
     return min(range(least, 2 * least + 1), key=lambda parts: -blocks * parts % workers / parts)
+
+
+class PartFile:
+    """The file of one block of tracks over one part of the windows.
+
+    It has a head, the palettes, and a row for each window. The head says where each of the others
+    starts, and has each track's extremes. A track's palette is its distinct values, and a row gives
+    each bin's rank there: all the low bytes, then all the high ones. Coverage has few distinct
+    values, so its ranks compress far better than its float16 bytes do. A file of float32 has no
+    palettes, and its rows hold the bins' own bytes in the same way.
+
+    Each piece ends in a CRC32C that covers its place too.
+    """
+
+    def __init__(self, path: str, windows: int, tracks: int) -> None:
+        self.path, self._pieces, self._tracks = path, _FIRST_ROW_PLACE + windows, tracks
+        self._seed = xxhash.xxh32_intdigest("/".join(path.split("/")[-2:]).encode())
+        self._head_bytes = 4 * (self._pieces + 1) + 16 * tracks + _SEAL_BYTES
+        self._head: tuple[Array, Array] | None = None
+
+    def write(self, values: Array, extremes: Array, drafts: str | None) -> None:
+        """Writes (windows, tracks, bins), and overwrites them in doing so."""
+        sizes = [self._head_bytes]
+        with storage.publish(self.path, drafts) as file:
+            file.seek(self._head_bytes)
+            for place, data in enumerate(_packed(values)):
+                sizes.append(file.write(data) + file.write(self._seal(data, place)))
+            head = np.cumsum(sizes).astype("<u4").tobytes() + extremes.astype("<f8").tobytes()
+            file.seek(0)
+            file.write(head + self._seal(head, _HEAD_PLACE))
+
+    def is_whole(self, size: int | None) -> bool:
+        """Returns whether the file, which has this size, ends where its head says."""
+        if size is None or size < self._head_bytes:
+            return False
+        try:
+            return storage.read(self.path, 4 * self._pieces, 4) == struct.pack("<I", size % 2**32)
+        except FileNotFoundError:
+            return False
+
+    def head(self) -> tuple[Array, Array]:
+        """Returns where the pieces start and end, and each track's peak and saturated bins."""
+        if self._head is None:
+            [data] = self._read([_HEAD_PLACE], np.array([0]), np.array([self._head_bytes]))
+            edges = np.frombuffer(data, "<u4", self._pieces + 1)
+            extremes = np.frombuffer(data, "<f8", offset=edges.nbytes).reshape(-1, 2)
+            self._head = edges, extremes
+        return self._head
+
+    def rows(self, windows: Ints) -> Array:
+        """Returns the (windows, tracks, bins) of some of its windows, given in order."""
+        (edges, _), places = self.head(), np.append(_PALETTES_PLACE, _FIRST_ROW_PLACE + windows)
+        starts, ends = edges[places].astype(np.int64), edges[places + 1].astype(np.int64)
+        palettes, *rows = self._read(places.tolist(), starts, ends)
+        return _unpacked(palettes, rows, self._tracks)
+
+    def _read(self, places: list[int], starts: Ints, ends: Ints) -> list[bytes]:
+        try:
+            with open_ranges(self.path) as read:
+                pieces = read(starts, ends)
+        except FileNotFoundError:
+            raise cache.vanished(self.path) from None
+        found = [bytes(piece[:-_SEAL_BYTES]) for piece in pieces]
+        for place, data, piece in zip(places, found, pieces, strict=True):
+            if self._seal(data, place) != piece[-_SEAL_BYTES:]:
+                raise cache.damaged(self.path)
+        return found
+
+    def _seal(self, data: bytes, place: int) -> bytes:
+        return struct.pack("<I", google_crc32c.extend((self._seed + place) % 2**32, data))
+
+
+def _stored_share(sample: Array, tracks: int) -> float:
+    """Returns about how small the files make bins like these (windows, some tracks, bins)."""
+    _, *rows = _packed(sample.copy())
+    overhead = (4 + _SEAL_BYTES) / (sample.itemsize * sample.shape[2] * tracks)
+    return float(sum(map(len, rows)) / sample.nbytes + overhead)
+
+
+def _packed(values: Array) -> Iterator[bytes]:
+    """Yields the palettes and then each row, compressed. It may overwrite `values`."""
+    compress = zstandard.ZstdCompressor(compression_params=_SETTINGS).compress
+    if values.dtype == np.float32:
+        yield b""
+        yield from (compress(row.view(np.uint8).reshape(-1, 4).T.tobytes()) for row in values)
+        return
+    bits, palettes, ranks = values.view(np.uint16), [], np.zeros(1 << 16, np.uint16)
+    for track in range(bits.shape[1]):
+        column = bits[:, track].astype(np.intp)
+        seen = np.zeros(1 << 16, bool)
+        seen[column] = True
+        palettes.append(np.flatnonzero(seen))
+        ranks[palettes[-1]] = np.arange(len(palettes[-1]))
+        bits[:, track] = ranks.take(column)
+    sizes = np.array([len(palette) for palette in palettes], "<u4")
+    steps = np.diff(np.concatenate(palettes), prepend=0).astype("<u2")
+    yield compress(sizes.tobytes() + steps.tobytes())
+    for row in bits:
+        yield compress(row.astype(np.uint8).tobytes() + (row >> 8).astype(np.uint8).tobytes())
+
+
+def _unpacked(palettes: bytes, rows: list[bytes], tracks: int) -> Array:
+    decompress = zstandard.ZstdDecompressor().decompress
+    planes = np.frombuffer(b"".join(map(decompress, rows)), np.uint8)
+    if not palettes:
+        in_order = np.stack(list(planes.reshape(len(rows), 4, tracks, -1).swapaxes(0, 1)), -1)
+        return np.asarray(in_order.view(np.float32)[..., 0])
+    listed = decompress(palettes)
+    sizes = np.frombuffer(listed, "<u4", tracks)
+    values = np.cumsum(np.frombuffer(listed, "<u2", offset=sizes.nbytes), dtype=np.uint16)
+    low, high = planes.reshape(len(rows), 2, tracks, -1).swapaxes(0, 1)
+    ranks = high.astype(np.uint16) << 8 | low
+    first = 0
+    for track, size in enumerate(sizes.tolist()):
+        ranks[:, track] = values[first : first + size].take(ranks[:, track])
+        first += size
+    return np.asarray(ranks.view(np.float16))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -25,7 +25,7 @@ BLACKLIST_MARGIN = 20
 FLOAT16_MAX = 65504.0
 INFINITY = 1e30
 """Stands in for an infinite base, so that it can be clipped and never makes a NaN."""
-BASELINE_BINS = 8
+_BASELINE_BINS = 8
 """With fewer bins than this a window's baseline is 0."""
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -38,6 +38,9 @@ _MASK_BINS = 1 << 22
 _BATCH_STRETCHES = 512
 _SAMPLED_TRACKS = 8
 _SAMPLED_BASES = 1 << 18
+
+_Pooled: TypeAlias = dict[tuple[TrackFile, str, bool], Array]
+"""A batch's bins, by file, pool and sign, for the other tracks that can use them."""
 
 
 @dataclass(frozen=True)
@@ -227,11 +230,7 @@ def _plan_batches(
 ) -> tuple[list[ReadBatch], Ints]:
     """Returns what to read, and where each window's bins start among those of all batches.
 
-    Args:
-        grid: The bins and the masks.
-        contig: Of each window.
-        start: Of each window's labelled span.
-        per_window: Every window's values depend on its own extent.
+    With `per_window`, every window's values depend on its own extent.
     """
     stretches = _stretches(grid, contig, start, per_window)
     distinct = {id(stretch): stretch for stretch in stretches}.values()
@@ -315,10 +314,10 @@ class Binner:
         sizes = np.empty(shape) if self._peak_of_each else None
         views = file.for_tracks(tracks)
         for batch in self._batches:
-            pooled: dict[TrackFile, dict[tuple[str, bool], Array]] = {view: {} for view in views}
+            pooled: _Pooled = {}
             for row, (track, view) in enumerate(zip(tracks, views, strict=True)):
                 if file.match.held[batch.contig]:
-                    values = self._values(view, track, batch, pooled[view])
+                    values = self._values(view, track, batch, pooled)
                 else:
                     values = self._transform.forward(np.zeros(1), track)
                 if sizes is not None:
@@ -345,13 +344,9 @@ class Binner:
         return np.around(targets.astype(wider), self._rules.decimals).astype(targets.dtype)
 
     def _values(
-        self,
-        file: TrackFile,
-        track: TrackSpec,
-        batch: ReadBatch,
-        pooled: dict[tuple[str, bool], Array],
+        self, file: TrackFile, track: TrackSpec, batch: ReadBatch, pooled: _Pooled
     ) -> Array:
-        """Returns one batch's bins, transformed. `pooled` keeps what other tracks can use too."""
+        """Returns one batch's bins, transformed."""
         if self._rules.bit_compatible:
             parts = [self._pooled_as_upstream(file, track, stretch) for stretch in batch.stretches]
             return np.concatenate([self._transform.forward(part, track) for part in parts])
@@ -361,9 +356,9 @@ class Binner:
             pool, scale = "sum", scale / self._grid.width
         elif pool == "max" and scale < 0:
             pool = "min"
-        key = pool, track.sign_first
+        key = file, pool, track.sign_first
         if key not in pooled:
-            pooled[key] = self._pooled(file, batch, *key)
+            pooled[key] = self._pooled(file, batch, pool, track.sign_first)
         values = pooled[key] * scale
         if track.clip is None and not self._rules.saturates and _peak(pooled[key]) > _NEAR_INFINITY:
             values[np.abs(pooled[key]) > _NEAR_INFINITY] *= np.inf
@@ -413,9 +408,8 @@ class Binner:
             if self._rules.interpolate:
                 values, has_gaps = _interpolated(values, uncovered), np.False_
         if stretch.blacklisted:
-            no_baseline = self._grid.bins < BASELINE_BINS or (
-                has_gaps and self._rules.bit_compatible
-            )
+            has_few_bins = self._grid.bins < _BASELINE_BINS
+            no_baseline = has_few_bins or (has_gaps and self._rules.bit_compatible)
             percentile = self._transform.baseline_percentile
             baseline = 0.0 if no_baseline else _quantile(values, percentile / 100).item()
             bound = baseline if self._rules.bit_compatible else abs(baseline)

@@ -126,10 +126,7 @@ def _stated(track: Track, row: dict[str, str]) -> dict[str, Any]:
 def _check_nothing_to_count(track: Track, row: dict[str, str], strands: set[str]) -> None:
     """Refuses the cells for reads in the row of another file, unless they only describe it.
 
-    Args:
-        track: It holds no reads.
-        row: Its cells.
-        strands: Those that other rows gave its file. This row's is added.
+    `strands` has those that other rows gave the same file. This row's is added.
     """
     path, name = track.file.path, track.spec.format
     for heading, cell in row.items():

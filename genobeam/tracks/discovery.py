@@ -21,7 +21,6 @@ from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import identify
 from genobeam.storage.threads import in_threads
 from genobeam.tracks import formats, strands
-from genobeam.tracks.formats import open_track, own_lengths
 from genobeam.tracks.spec import Track, TrackSpec
 from genobeam.tracks.table import TargetsTable
 
@@ -33,7 +32,7 @@ _LEFTOVER = re.compile(
 )
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
-STRETCH = 1 << 16
+_STRETCH = 1 << 16
 _STRETCHES = 128
 T = TypeVar("T")
 _SHOWN = 10
@@ -52,7 +51,7 @@ def is_table(given: Sequence[str]) -> bool:
     return storage.exists(given[0]) or not (_is_pattern(given[0]) or _is_folder(given[0]))
 
 
-def find_tracks(given: Sequence[str], notes: Notes) -> list[str]:
+def _find_tracks(given: Sequence[str], notes: Notes) -> list[str]:
     """Returns the files in the order given. In a folder or a pattern, `rep2` precedes `rep10`."""
     found = []
     for path in given:
@@ -112,7 +111,7 @@ def _is_leftover(path: str) -> bool:
 
 
 def _is_track(path: str) -> bool:
-    return is_named_as_track(path) or (storage.exists(path) and formats.is_track(path))
+    return is_named_as_track(path) or (storage.exists(path) and bool(formats.format_of(path)))
 
 
 def _is_pattern(path: str) -> bool:
@@ -127,17 +126,17 @@ def _is_folder(path: str) -> bool:
 
 def sample(track: Track) -> Iterator[Array]:
     """Yields the bases of evenly spaced stretches, 0 where uncovered; none for peaks or reads."""
-    lengths = own_lengths(track)
+    lengths = formats.own_lengths(track)
     if not lengths:
         return
     contigs = Contigs(tuple(lengths), np.array(list(lengths.values())))
-    firsts = np.append(0, np.cumsum(-(-contigs.lengths // STRETCH)))
-    with open_track(track, contigs) as file:
+    firsts = np.append(0, np.cumsum(-(-contigs.lengths // _STRETCH)))
+    with formats.open_track(track, contigs) as file:
         for number in np.unique(np.arange(_STRETCHES) * firsts[-1] // _STRETCHES).tolist():
             contig = int(firsts.searchsorted(number, "right")) - 1
             if contig < len(lengths) and file.match.held[contig]:
-                start = (number - int(firsts[contig])) * STRETCH
-                end = min(start + STRETCH, int(contigs.lengths[contig]))
+                start = (number - int(firsts[contig])) * _STRETCH
+                end = min(start + _STRETCH, int(contigs.lengths[contig]))
                 yield np.nan_to_num(file.bases(contig, start, end), posinf=0, neginf=0)
 
 
@@ -181,10 +180,11 @@ def survey(tracks: Sequence[Track], contigs: Contigs, window_contigs: Ints, note
         distinct.setdefault((track.file.digest, track.spec.format, track.spec.reads), track)
 
     def look(track: Track) -> tuple[Notes, list[str]]:
-        path, doubts = track.file.path, []
+        path, found, doubts = track.file.path, Notes(), []
         with formats.open_track(track, contigs) as opened:
             match, measured = opened.match, opened.measured()
-            opened.check(match.notes)
+            found.extend(match.notes)
+            opened.check(found)
         match.check_assembly(used, contigs)
         if len(absent := used[~measured[used]]):
             doubts.append(
@@ -197,20 +197,17 @@ def survey(tracks: Sequence[Track], contigs: Contigs, window_contigs: Ints, note
                 f"{counted(len(match.conflicts), 'contig')} where it differs: "
                 f"{next(iter(match.conflicts.values()))}."
             )
-        return match.notes, doubts
+        return found, doubts
 
     outcomes, problems = _try_each(look, list(distinct.values()))
     refuse_all(problems)
     for found, _ in outcomes:
         notes.extend(found)
     doubts = [doubt for _, found in outcomes for doubt in found]
-    for message in doubts[:_SHOWN]:
-        notes.warn("track-contigs", message)
-    if len(doubts) > _SHOWN:
-        notes.warn(
-            "track-contigs",
-            f"{len(doubts) - _SHOWN:,} more tracks lack contigs, or differ in some.",
-        )
+    if (others := len(doubts) - _SHOWN) > 0:
+        doubts[_SHOWN:] = [f"{others:,} more tracks lack contigs, or differ in some."]
+    for doubt in doubts:
+        notes.warn("track-contigs", doubt)
 
 
 def _try_each(action: Callable[[Track], T], tracks: Sequence[Track]) -> tuple[list[T], list[str]]:
@@ -239,7 +236,7 @@ def refuse_all(problems: list[str]) -> None:
 
 def listed_tracks(given: Sequence[str], encoding: str | None, notes: Notes) -> list[Track]:
     """Returns the tracks that are given with no table: named by file, paired by name, summed."""
-    paths = find_tracks(given, notes)
+    paths = _find_tracks(given, notes)
     names = names_of(paths)
     pairs, look_stranded = strands.pair_by_name(names), strands.look_stranded(names)
     specs = [
@@ -287,10 +284,9 @@ def table_of(specs: Sequence[TrackSpec], notes: Notes) -> TargetsTable:
     """Returns the table for tracks that were given with none, and tells what was decided."""
     names = [spec.identifier for spec in specs]
     notes.tell(
-        f"There is no targets table, so each bin is the sum of its bases, with no clip. "
-        f"Found {counted(len(names), 'track')}: {some(names, _SHOWN_TRACKS)}. "
-        "The table is saved as the "
-        "dataset's targets.txt, and 'genobeam targets' writes one to edit."
+        "There is no targets table, so each bin is the sum of its bases, with no clip. "
+        f"Found {counted(len(names), 'track')}: {some(names, _SHOWN_TRACKS)}. The table is saved "
+        "as the dataset's targets.txt, and 'genobeam targets' writes one to edit."
     )
     tell_of_strands(specs, notes)
     columns = dict.fromkeys(["identifier", "file", "clip", "scale", "sum_stat", "strand_pair"], "")

@@ -19,8 +19,13 @@ UNMAPPED, REVERSE, FIRST, SECOND = 0x4, 0x10, 0x40, 0x80
 """SAM flags."""
 USUALLY_EXCLUDED = 0xF04
 """Unmapped, secondary, failed, duplicate and supplementary alignments."""
-LARGEST_SHIFT = 1000
+READ_COLUMNS = (
+    *("count", "shift", "strand", "library"),
+    *("min_mapq", "exclude_flags", "require_flags", "barcodes"),
+)
+"""The columns of a targets table that say how reads are counted."""
 
+_LARGEST_SHIFT = 1000
 _SHIFT = re.compile(r"([-+]?[0-9]{1,9})\s*/\s*([-+]?[0-9]{1,9})")
 
 TransformName: TypeAlias = Literal["baskerville", "borzoi", "basenji2"]
@@ -81,8 +86,8 @@ def read_shift(value: object) -> tuple[int, int]:
     if found is None:
         raise ValueError(f"{quote(text)} is not a shift for each strand, such as 4/-4")
     forward, reverse = int(found[1]), int(found[2])
-    if max(abs(forward), abs(reverse)) > LARGEST_SHIFT:
-        raise ValueError(f"{text} is over the limit of {LARGEST_SHIFT:,} bp")
+    if max(abs(forward), abs(reverse)) > _LARGEST_SHIFT:
+        raise ValueError(f"{text} is over the limit of {_LARGEST_SHIFT:,} bp")
     return forward, reverse
 
 
@@ -116,7 +121,7 @@ class TrackSpec(BaseModel):
     reads: Counting | None = None
     """For a file of reads, how they are counted."""
     lone_strand: bool = False
-    """It is or may be one strand, and has no pair, so it cannot be reverse-complemented."""
+    """The track may be one strand and has no pair, so it cannot be reverse-complemented."""
 
     @property
     def factor(self) -> float:
@@ -147,12 +152,12 @@ class Transform:
     soft_offset: int
     clips_at_zero: bool = False
     clip_was_soft: bool = False
-    """Its tables had no `clip_soft` column, and their `clip` was the soft threshold."""
+    """The recipe's tables had no `clip_soft` column, and their `clip` was the soft threshold."""
     baseline_percentile: int = 50
     blacklist_replaces: bool = False
     """Blacklisted bases become the baseline, instead of being held within it."""
     pools_float16: bool = False
-    """Its own script never widened the bases, which matters where that is matched."""
+    """The recipe's script pools bases as float16, and --bit-compatible does the same."""
 
     def with_sign_first(self, track: TrackSpec) -> TrackSpec:
         """Returns the spec with a negative scale's sign applied first, even if its size is last."""
@@ -252,10 +257,10 @@ class Track(NamedTuple):
 
     @property
     def key(self) -> str:
-        """The same for tracks whose bins are the same."""
+        """A name that tracks share if their bins are the same."""
         return cache.key(self.file.digest, self.spec.model_dump(exclude=_LABELS))
 
     @property
     def reading(self) -> tuple[object, ...]:
-        """The same for tracks that can share an open file."""
+        """A value that tracks share if one open file can serve them."""
         return self.file, self.spec.format, self.spec.w5_scale

@@ -3,7 +3,6 @@
 import csv
 import io
 import math
-import os
 import posixpath
 import re
 from collections import defaultdict, deque
@@ -11,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from operator import attrgetter
-from typing import Any, Self
+from typing import Self
 
 from genobeam import storage, tsv
 from genobeam.errors import InputError, Notes, counted, quote, some, suggest
@@ -19,16 +18,12 @@ from genobeam.inputs import numbers
 from genobeam.inputs.table import INDEX_NAMES, TableFormat, TableReader, normal_name
 from genobeam.inputs.text import TextFile
 from genobeam.storage.threads import in_threads
-from genobeam.tracks.spec import TRANSFORMS, TrackSpec
+from genobeam.tracks.spec import READ_COLUMNS, TRANSFORMS, TrackSpec
 from genobeam.tracks.strands import look_stranded
 
 NUMBERS = ("scale", "clip", "clip_soft")
 _KNOWN = ("identifier", "file", "format", *NUMBERS, "sum_stat", "strand_pair", "description")
 _REQUIRED = ("file", "sum_stat")
-_OF_READS = (
-    *("count", "shift", "strand", "library"),
-    *("min_mapq", "exclude_flags", "require_flags", "barcodes"),
-)
 _FLAGS = (
     *("transform", "blacklist", "unmappable", "unmappable_clip"),
     *("interpolate", "decimals", "bin", "crop", "target_dtype"),
@@ -87,7 +82,7 @@ class TargetsTable:
         return out.getvalue().encode()
 
     def has_column(self, name: str) -> bool:
-        """Whether the table was written with a column of this name."""
+        """Returns whether the table was written with a column of this name."""
         return any(name in row for row in self.cells)
 
     def softened(self) -> Self:
@@ -155,11 +150,19 @@ def read_targets(
     is_strict = transform is not None
     numeric = [row.cells.get(name, "") for row in rows for name in NUMBERS]
     decimal_comma = any(map(numbers.has_decimal_comma, numeric))
-    tracks = []
     pairs = _strand_pairs(rows, is_strict)
+    tracks = []
     for row, pair, is_lone in zip(rows, pairs, _lone_strands(rows, pairs), strict=True):
-        values = _numbers(row, decimal_comma, is_strict)
-        tracks.append(_track(row.cells, pair, values | {"lone_strand": is_lone}))
+        file = row.cells.get("file", "")
+        fields: dict[str, object] = {
+            "identifier": row.cells.get("identifier") or posixpath.basename(file),
+            "description": row.cells.get("description", ""),
+            "file": file,
+            "sum_stat": row.cells["sum_stat"].lower(),
+            "strand_pair": pair,
+            "lone_strand": is_lone,
+        }
+        tracks.append(TrackSpec.model_validate(fields | _numbers(row, decimal_comma, is_strict)))
         _check_sum_stat(row, transform)
     if is_strict:
         files = in_threads(lambda row: _find_file(row, path), rows)
@@ -312,10 +315,10 @@ def _column_names(table: TableReader, needs_files: bool) -> list[str]:
 def check_columns(path: str, rows: Sequence[dict[str, str]], has_reads: bool = False) -> None:
     """Refuses a filled column that was meant to shape the tracks, and would be passed over."""
     filled = dict.fromkeys(name for row in rows for name, cell in row.items() if cell)
-    known = [*NUMBERS, "strand_pair", "identifier", "format", *(_OF_READS if has_reads else ())]
+    known = [*NUMBERS, "strand_pair", "identifier", "format", *(READ_COLUMNS if has_reads else ())]
     absent = [name for name in known if name not in map(normal_name, rows[0])]
     for heading in filled:
-        if (name := normal_name(heading)) in (*_KNOWN, *_OF_READS, *_NOTES):
+        if (name := normal_name(heading)) in (*_KNOWN, *READ_COLUMNS, *_NOTES):
             continue
         is_numeric = all(_NUMERIC.fullmatch(row[heading]) for row in rows if row[heading])
         meant = [word for word in absent if is_numeric or word not in NUMBERS]
@@ -334,7 +337,7 @@ def check_columns(path: str, rows: Sequence[dict[str, str]], has_reads: bool = F
 
 
 def _is_near(name: str, known: str) -> bool:
-    """Whether it is another word for a column, or the same letters but for one slip."""
+    """Returns whether it is another word for a column, or the same letters but for one slip."""
     ours, theirs = known.replace("_", ""), re.sub(r"[\W_]", "", name)
     if theirs in _OTHER_WORDS.get(known, ()) or sorted(theirs) == sorted(ours):
         return True
@@ -397,7 +400,7 @@ def _as_key(cell: str) -> str:
 def _is_standard(
     content: bytes, rows: list[dict[str, str]], labels: list[str], tracks: list[TrackSpec]
 ) -> bool:
-    """Whether pandas, as baskerville calls it, would find in the file just what genobeam found."""
+    """Returns whether pandas, as baskerville calls it, would find just what genobeam found."""
     if not all(name in rows[0] for name in _ALWAYS):
         return False
     lines = [["", *rows[0]]]
@@ -442,17 +445,6 @@ def _numbers(row: _Row, decimal_comma: bool, is_strict: bool) -> dict[str, float
             row.faults.append(f"{name} cannot be {cell}; {blank}")
         values[name] = value
     return values
-
-
-def _track(cells: dict[str, str], pair: int, values: dict[str, Any]) -> TrackSpec:
-    return TrackSpec(
-        identifier=cells.get("identifier") or os.path.basename(cells.get("file", "")),
-        description=cells.get("description", ""),
-        file=cells.get("file", ""),
-        sum_stat=cells["sum_stat"].lower(),
-        strand_pair=pair,
-        **values,
-    )
 
 
 def _check_sum_stat(row: _Row, transform: str | None) -> None:

@@ -36,7 +36,7 @@ def bounds(
 ) -> tuple[Array, Array]:
     """Returns the least and the greatest value that each bin of a forward window may hold."""
     track = rules.effective(track)
-    rows = base_values(file, track, grid, rules, contig, start).reshape(grid.bins, grid.width)
+    rows = _base_values(file, track, grid, rules, contig, start).reshape(grid.bins, grid.width)
     if rules.transform == "baskerville":
         rows = rows * track.scale
     pool = _statistic(track)
@@ -53,14 +53,14 @@ def bounds(
     return low, high
 
 
-def pool_of(track: TrackSpec, rules: Rules) -> str:
-    """Returns the NumPy function that pools a track's bases for `nearest`."""
+def _pool_of(track: TrackSpec, rules: Rules) -> str:
+    """Returns the NumPy function that pools a track's bases for `_nearest`."""
     pool = _statistic(track).replace("mean", "sum")
     is_turned_later = rules.transform == "baskerville" and track.scale < 0
     return "min" if pool == "max" and is_turned_later else pool
 
 
-def pooled_bins(
+def _pooled_bins(
     file: TrackFile,
     rules: Rules,
     contig: int,
@@ -86,7 +86,7 @@ def pooled_bins(
     return np.asarray(getattr(np, pool)(-rows if is_turned else rows, axis=1))
 
 
-def nearest(pooled: Array, track: TrackSpec, grid: Grid, rules: Rules, marked: Bools) -> Array:
+def _nearest(pooled: Array, track: TrackSpec, grid: Grid, rules: Rules, marked: Bools) -> Array:
     """Returns the targets of pooled (windows, bins), with no allowance for rounding."""
     track = rules.effective(track)
     factor = track.scale if rules.transform == "baskerville" else 1
@@ -120,7 +120,7 @@ def _overlaps(grid: Grid, regions: Spans, contig: int, start: int) -> list[tuple
     return [(begins[at] - start, ends[at] - start) for at in np.flatnonzero(begins < ends)]
 
 
-def base_values(
+def _base_values(
     file: TrackFile, track: TrackSpec, grid: Grid, rules: Rules, contig: int, start: int
 ) -> Array:
     """Returns the labelled span's bases, after interpolation and the blacklist."""
@@ -291,7 +291,7 @@ class TargetHashes:
                 pooled = self._pooled(views, specs, batch)
                 hashes.append(
                     [
-                        self._weighted(nearest(own, spec, targets.grid, targets.rules, marked))
+                        self._weighted(_nearest(own, spec, targets.grid, targets.rules, marked))
                         for spec, own in zip(specs, pooled, strict=True)
                     ]
                 )
@@ -302,7 +302,7 @@ class TargetHashes:
         """Returns each row's (windows, bins). Rows take turns, so that they share what is read."""
         grid, rules = self._targets.grid, self._targets.rules
         ways = [
-            (file, spec.sign_first, pool_of(spec, rules))
+            (file, spec.sign_first, _pool_of(spec, rules))
             for file, spec in zip(files, specs, strict=True)
         ]
         examples = dict(zip(ways, specs, strict=True))
@@ -312,7 +312,7 @@ class TargetHashes:
         if batch.is_simple.any():
             starts, ends, places = _stretches(batch.starts[batch.is_simple], grid.bins, grid.width)
             for (file, is_turned, pool), values in pooled.items():
-                bins = pooled_bins(
+                bins = _pooled_bins(
                     file, rules, batch.contig, starts, ends, grid.width, pool, is_turned
                 )
                 windows = np.lib.stride_tricks.sliding_window_view(bins, grid.bins)
@@ -320,7 +320,7 @@ class TargetHashes:
         for at in np.flatnonzero(~batch.is_simple).tolist():
             for way, spec in examples.items():
                 start = int(batch.starts[at])
-                bases = base_values(way[0], spec, grid, rules, batch.contig, start)
+                bases = _base_values(way[0], spec, grid, rules, batch.contig, start)
                 pooled[way][at] = getattr(np, way[2])(bases.reshape(grid.bins, -1), axis=1)
         return [pooled[way] for way in ways]
 

@@ -217,6 +217,8 @@ def test_a_header_is_read_once_and_may_hold_nothing_but_values(tmp_path, cache):
     large = bytes(1 << 14)
     assert cached_header(file, contigs, "a", lambda: large) == large
     assert cached_header(file, replace(contigs), "a", lambda: 2) == large
+    next(cache.glob("*/headers/*")).unlink()  # a process that has read it does not do so again
+    assert cached_header(file, contigs, "a", lambda: 2) == large
     assert cached_header(file, replace(contigs, aliases={"c": 0}), "a", lambda: 3) == 3
     with pytest.raises(pickle.UnpicklingError, match=r"cannot hold builtins\.print"):
         cached_header(file, contigs, "b", lambda: print)

@@ -3,16 +3,14 @@
 import errno
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-
-from isal import isal_zlib
+from contextlib import ExitStack, contextmanager
 
 from genobeam import storage
 from genobeam.errors import GenobeamError, InputError, quote, suggest
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
 from genobeam.storage import cache
-from genobeam.tracks.formats.bam import Bam, Cram
+from genobeam.tracks.formats.bam import Bam, Cram, gunzipped
 from genobeam.tracks.formats.base import TrackFile
 from genobeam.tracks.formats.bigwig import BigWig
 from genobeam.tracks.formats.hdf5 import Hdf5
@@ -20,17 +18,6 @@ from genobeam.tracks.formats.peaks import BigBed, Peaks
 from genobeam.tracks.formats.text import BedGraph, Fragments, TagAlign, UnshiftedFragments
 from genobeam.tracks.formats.text_rows import PACKED, kind_of_text
 from genobeam.tracks.spec import Track
-
-_ADVICE = {
-    "sam": "Convert it to BAM with samtools sort.",
-    "wig": "Convert it to bigWig with wigToBigWig.",
-}
-"""By the name that a `format` cell would have."""
-
-_CALLED = {"sam": "a SAM file of reads", "wig": "a wiggle file"}
-_FIRST_BYTES = {"sam": rb"@(HD\tVN|SQ\tSN):", "wig": rb"(?s:(.*\n)?)(fixed|variable)Step\s"}
-_PACKED_TRACK = rb"\x26\xfc\x8f\x88|\x89HDF|\xeb\xf2\x89\x87"
-_BAD_DOWNLOAD = rb"(?i)\s*($|<(!doctype|html|\?xml))|version https://git-lfs"
 
 FORMATS: dict[str, type[TrackFile]] = {
     "bigwig": BigWig,
@@ -48,6 +35,12 @@ FORMATS: dict[str, type[TrackFile]] = {
 _SUFFIXES = [kind.suffix for kind in FORMATS.values() if kind.suffix] + [r"\.(wig|sam)"]
 SUFFIX = re.compile(f"({'|'.join(_SUFFIXES)}){PACKED}", re.IGNORECASE)
 """The end of a track's name, or that of a file which is refused with advice."""
+_CONVERTIBLE = {
+    "sam": (rb"@(HD\tVN|SQ\tSN):", "a SAM file of reads", "BAM with samtools sort"),
+    "wig": (rb"(?s:(.*\n)?)(fixed|variable)Step\s", "a wiggle file", "bigWig with wigToBigWig"),
+}
+"""The first bytes of formats that cannot be tracks, what each is, and what to convert it to."""
+_BAD_DOWNLOAD = rb"(?i)\s*($|<(!doctype|html|\?xml))|version https://git-lfs"
 _HEAD_BYTES = 512
 _OUR_SIDE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE)
 """Failures that are no fault of the track."""
@@ -56,18 +49,16 @@ _OUR_SIDE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE)
 def recognise(track: Track) -> Track:
     """Returns the track, with its file's format and that format's settings in its spec.
 
-    Args:
-        track: Its `format` is still a cell of the targets table.
+    The `format` that it comes with is a cell of the targets table.
     """
     path, stated = track.file.path, _format_named(track)
     with _blaming(track.file):
-        head = storage.read(path, 0, _HEAD_BYTES)
-        found = _accepting(path, head)
+        found = format_of(path)
         if not stated and not found:
-            raise _refusal(path, head)
+            raise _refusal(path)
         if not stated:
             FORMATS[found].check_is_meant(path)
-        elif stated != found and any(FORMATS[n].is_known_by_content for n in (stated, found) if n):
+        elif stated != found and any(FORMATS[n].magic for n in (stated, found) if n):
             raise InputError(
                 f"{path} is not in the format {track.spec.format}, as the targets table says it "
                 "is. Correct that cell, or leave it blank."
@@ -83,9 +74,10 @@ def own_lengths(track: Track) -> dict[str, int]:
         return FORMATS[track.spec.format].own_lengths(track)
 
 
-def is_track(path: str) -> bool:
-    """Returns whether any format accepts a file."""
-    return bool(_accepting(path, storage.read(path, 0, _HEAD_BYTES)))
+def format_of(path: str) -> str:
+    """Returns the name of the first format that accepts a file, or nothing if none does."""
+    head = storage.read(path, 0, _HEAD_BYTES)
+    return next((name for name, kind in FORMATS.items() if kind.accepts(path, head)), "")
 
 
 @contextmanager
@@ -93,8 +85,7 @@ def open_track(track: Track, contigs: Contigs) -> Iterator[TrackFile]:
     """Opens a track. Any failure to read it, there or inside the block, names the file."""
     path = track.file.path
     with _blaming(track.file), ExitStack() as stack:
-        # A manifest may record no format.
-        name = track.spec.format or _accepting(path, storage.read(path, 0, _HEAD_BYTES))
+        name = track.spec.format or format_of(path)  # a manifest may record none
         if name not in FORMATS:
             raise InputError(f"{path} has a format that this version of genobeam cannot read.")
         yield FORMATS[name](track, contigs, stack)
@@ -105,23 +96,23 @@ def is_vague(format_cell: str) -> bool:
     return not format_cell or format_cell.lower().lstrip(".").startswith("bed")
 
 
-def _refusal(path: str, head: bytes) -> InputError:
+def _refusal(path: str) -> InputError:
     """Returns the error for a file that no format accepts."""
+    head = storage.read(path, 0, _HEAD_BYTES)
     if re.match(_BAD_DOWNLOAD, head):
         return InputError(
             f"{path} is not a bigWig or any other track: it is empty, a web page or a Git LFS "
             "pointer. Download it again."
         )
-    with suppress(isal_zlib.error):
-        head = isal_zlib.decompressobj(wbits=31).decompress(head, 512)
-    if re.match(_PACKED_TRACK, head):
+    head = gunzipped(head) or head
+    if any(kind.accepts(path, head) for kind in (BigWig, BigBed, Hdf5)):
         return InputError(
             f"{path} is a gzipped bigWig, bigBed or HDF5 file. Unpack it with gunzip."
         )
-    for kind, first in _FIRST_BYTES.items():
-        if re.match(first, head):
+    for magic, called, other in _CONVERTIBLE.values():
+        if re.match(magic, head):
             return InputError(
-                f"{path} is {_CALLED[kind]}, which cannot be a track. {_ADVICE[kind]}"
+                f"{path} is {called}, which cannot be a track. Convert it to {other}."
             )
     return InputError(
         f"{path} is not a bigWig, bigBed, HDF5 (w5), BAM or CRAM file, and neither its name nor "
@@ -139,8 +130,9 @@ def _format_named(track: Track) -> str:
     for name, kind in FORMATS.items():
         if word == name or word in kind.other_names:
             return name
-    if word in _ADVICE:
-        raise InputError(f"{track.file.path}: the format {cell} cannot be a track. {_ADVICE[word]}")
+    if word in _CONVERTIBLE:
+        advice = f"Convert it to {_CONVERTIBLE[word][-1]}."
+        raise InputError(f"{track.file.path}: the format {cell} cannot be a track. {advice}")
     if word:
         raise InputError(
             f"The format {quote(cell)} in the targets table is not one of {', '.join(FORMATS)}."
@@ -150,28 +142,24 @@ def _format_named(track: Track) -> str:
     return ""
 
 
-def _accepting(path: str, head: bytes) -> str:
-    return next((name for name, kind in FORMATS.items() if kind.accepts(path, head)), "")
-
-
 @contextmanager
 def _blaming(file: InputFile) -> Iterator[None]:
+    """Turns a library's failure to read a track into a refusal that names the file."""
     try:
         yield
     except InputError:
         file.check_unchanged()
         raise
+    except (GenobeamError, MemoryError):
+        raise
     except BaseException as error:
         is_panic = type(error).__name__ == "PanicException"  # Rust's, which is no Exception
-        if isinstance(error, GenobeamError | MemoryError):
-            raise
-        if getattr(error, "errno", None) in _OUR_SIDE:
+        is_failure = is_panic or isinstance(error, Exception)
+        if not is_failure or getattr(error, "errno", None) in _OUR_SIDE:
             raise
         if str(getattr(error, "filename", "")).startswith(cache.path("prepared")):
             if isinstance(error, FileNotFoundError):
                 raise cache.vanished(error.filename) from None
-            raise
-        if not (is_panic or isinstance(error, Exception)):
             raise
         file.check_unchanged()
         raise InputError(

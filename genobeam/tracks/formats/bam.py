@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -16,19 +15,14 @@ import numpy as np
 from isal import isal_zlib
 
 from genobeam import imports, storage
+from genobeam.arrays import text_hashes
 from genobeam.errors import InputError, Notes
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
 from genobeam.tracks.formats.base import Match, cached_header, match_lengths
 from genobeam.tracks.formats.plain import PlainReads
-from genobeam.tracks.formats.reads import (
-    Reads,
-    ReadsFile,
-    barcode_forms,
-    barcode_hashes,
-    barcode_mismatch,
-)
-from genobeam.tracks.spec import FIRST, SECOND, Track
+from genobeam.tracks.formats.reads import Reads, ReadsFile
+from genobeam.tracks.spec import FIRST, READ_COLUMNS, SECOND, Track
 
 _PLACES, _TAGS = 0x3E, 0x800
 """The fields that htslib decodes from a CRAM file: flags, contig, position, MAPQ and CIGAR; and
@@ -42,97 +36,10 @@ _SAMPLED_READS = 100_000
 _BARCODE_TAG = "CB"
 
 
-def library() -> Any:
-    """Returns pysam, silenced."""
-    imports.require("reads", "A BAM or CRAM track")
-    import pysam
-
-    pysam.set_verbosity(0)
-    return pysam
-
-
-def local_path(file: InputFile) -> str:
-    """Returns a path that htslib can read. A file in a bucket is copied into the cache."""
-    if not storage.is_remote(file.path):
-        return file.path
-
-    def download(folder: str) -> None:
-        with storage.open_read(file.path) as source, open(f"{folder}/copy", "wb") as copy:
-            shutil.copyfileobj(source, copy, 8 << 20)
-
-    return f"{file.cached('prepared', 'copy', download)}/copy"
-
-
-def open_reads(path: str, index: str | None = None, with_tags: bool = False) -> Any:
-    """Opens a BAM or CRAM file, in a way that never looks for its reference."""
-    options = []
-    if _is_cram(path):
-        options = [b"required_fields=%d" % (_PLACES | _TAGS * with_tags), b"decode_md=0"]
-    return library().AlignmentFile(
-        path, index_filename=index, check_sq=False, format_options=options
-    )
-
-
-def open_indexed(file: InputFile, with_tags: bool = False) -> Any:
-    """Opens a file with an index from the cache.
-
-    An index beside the file is never used: only reading all of the file could show that it is
-    sound and up to date, and that is all it takes to make one.
-    """
-    path = local_path(file)
-    folder = file.cached("prepared", "index", lambda to: _make_index(file, path, f"{to}/index"))
-    index = f"{folder}/index"
-    try:
-        return open_reads(path, index, with_tags)
-    except (OSError, ValueError):
-        _check_present(path, index)
-        raise
-
-
-def _check_present(*paths: str) -> None:
-    """Raises an error that names a missing file, which htslib's own do not."""
-    for path in paths:
-        os.stat(path)
-
-
-def _is_cram(path: str) -> bool:
-    return storage.read(path, 0, 4) == b"CRAM"
-
-
-def _make_index(file: InputFile, path: str, index: str) -> None:
-    pysam = library()
-    try:
-        with _one_command:
-            pysam.index("-c", "-@", "2", "-o", index, path)
-    except pysam.SamtoolsError:
-        _check_present(path, storage.parent(index))
-        _check_sorted(file, path)
-        raise InputError(f"{file.path} cannot be indexed. Try samtools index on it.") from None
-
-
-def _check_sorted(file: InputFile, path: str) -> None:
-    with open_reads(path) as reads:
-        contig, start, seen = -2, 0, set()  # no contig has that number
-        for read in reads.fetch(until_eof=True):
-            if read.reference_id == contig:
-                is_in_order = contig < 0 or read.reference_start >= start
-            else:
-                is_in_order = read.reference_id not in seen and -1 not in seen
-            if not is_in_order:
-                raise InputError(
-                    f"{file.path} is not sorted by position. Sort it with samtools sort."
-                )
-            contig, start = read.reference_id, read.reference_start
-            seen.add(contig)
-
-
 class Alignments(ReadsFile):
     """A file of aligned reads, which htslib reads."""
 
-    read_columns = (
-        *("count", "shift", "strand", "library"),
-        *("min_mapq", "exclude_flags", "require_flags", "barcodes"),
-    )
+    read_columns = READ_COLUMNS
 
     def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
         super().__init__(track, contigs, stack)
@@ -156,7 +63,7 @@ class Alignments(ReadsFile):
                 "library begins, or the second of a reverse one."
             )
         if counting.barcodes:
-            listed = self._listed(counting)
+            listed = self._lists[counting]
             held = cached_header(self._file, self._contigs, "first barcodes", self._first_barcodes)
             if not held:
                 raise InputError(
@@ -165,9 +72,9 @@ class Alignments(ReadsFile):
                 )
             # The whole file is searched only for barcodes that are written as its own are.
             if listed.isdisjoint(held) and (
-                barcode_forms(listed).isdisjoint(barcode_forms(held)) or not self._has_listed_read()
+                _forms(listed).isdisjoint(_forms(held)) or not self._has_listed_read()
             ):
-                raise barcode_mismatch(counting, min(listed), path, min(held))
+                raise self._no_barcode_matches(min(held))
 
     def _has_both_mates(self) -> bool:
         """Returns whether reads are paired, and the row's flags do not choose one of each pair."""
@@ -188,7 +95,7 @@ class Alignments(ReadsFile):
                 np.array([read.mapping_quality for read in batch]),
             )
             if self._cells:
-                codes = barcode_hashes(map(_barcode, batch))
+                codes = text_hashes(list(map(_barcode, batch)))
                 reads = reads._replace(cells=self._cells.numbers(codes))
             if any(counting.count == "coverage" for counting in self._countings):
                 blocks = [read.get_blocks() for read in batch]
@@ -207,7 +114,7 @@ class Alignments(ReadsFile):
                 np.fromiter(map(attrgetter(field), batch), np.int64) for field in fields
             )
             cells = blocks = None
-            if any(counting.barcodes for counting in self._countings):
+            if self._lists:
                 cells = list(map(_barcode, batch))
             if any(counting.count == "coverage" for counting in self._countings):
                 listed = [
@@ -219,8 +126,7 @@ class Alignments(ReadsFile):
 
     @cached_property
     def _library(self) -> Any:
-        with_tags = any(counting.barcodes for counting in self._countings)
-        return self._stack.enter_context(open_indexed(self._file, with_tags))
+        return self._stack.enter_context(_open_indexed(self._file, with_tags=bool(self._lists)))
 
     def _first_barcodes(self) -> frozenset[str]:
         return frozenset(map(_barcode, islice(self._library.fetch(), _SAMPLED_READS))) - {""}
@@ -228,12 +134,12 @@ class Alignments(ReadsFile):
     def _read_header(self) -> Match:
         """Matches the contigs that have reads."""
         path = self._file.path
-        with open_reads(local_path(self._file)) as reads:
+        with _open_reads(_local_path(self._file)) as reads:
             lengths = dict(zip(reads.references, reads.lengths, strict=True))
         if not lengths:
             raise InputError(f"The reads of {path} are not aligned. Align them to the genome.")
         match = match_lengths(path, lengths, self._contigs)
-        with open_indexed(self._file) as reads:
+        with _open_indexed(self._file) as reads:
             if reads.is_bam:
                 empty = [s.contig.encode() for s in reads.get_index_statistics() if not s.total]
             else:  # a CRAM file's index has no counts
@@ -246,22 +152,18 @@ class Bam(Alignments):
     """A BAM file."""
 
     suffix = r"\.bam"
+    magic = b"BAM\x01"
 
-    @staticmethod
-    def accepts(path: str, head: bytes) -> bool:
-        with suppress(isal_zlib.error):
-            return bool(isal_zlib.decompressobj(wbits=31).decompress(head, 4) == b"BAM\x01")
-        return False
+    @classmethod
+    def accepts(cls, path: str, head: bytes) -> bool:
+        return gunzipped(head).startswith(cls.magic)
 
 
 class Cram(Alignments):
     """A CRAM file, which is read without its reference."""
 
     suffix = r"\.cram"
-
-    @staticmethod
-    def accepts(path: str, head: bytes) -> bool:
-        return re.match(rb"CRAM[\x01-\x04]", head) is not None
+    magic = rb"CRAM[\x01-\x04]"
 
     def _read_header(self) -> Match:
         # htslib only warns of a file that was cut between two containers.
@@ -270,5 +172,93 @@ class Cram(Alignments):
         return super()._read_header()
 
 
+def gunzipped(head: bytes) -> bytes:
+    """Returns the first bytes of what a gzip file holds, or nothing for any other file."""
+    with suppress(isal_zlib.error):
+        return bytes(isal_zlib.decompressobj(wbits=31).decompress(head, 512))
+    return b""
+
+
+def _pysam() -> Any:
+    """Returns pysam, silenced."""
+    imports.require("reads", "A BAM or CRAM track")
+    import pysam
+
+    pysam.set_verbosity(0)
+    return pysam
+
+
+def _local_path(file: InputFile) -> str:
+    """Returns a path that htslib can read. A file in a bucket is copied into the cache."""
+    if not storage.is_remote(file.path):
+        return file.path
+    folder = file.cached("prepared", "copy", lambda to: storage.download(file.path, f"{to}/copy"))
+    return f"{folder}/copy"
+
+
+def _open_reads(path: str, index: str | None = None, with_tags: bool = False) -> Any:
+    """Opens a BAM or CRAM file, in a way that never looks for its reference."""
+    options = []
+    if re.match(Cram.magic, storage.read(path, 0, 5)):
+        options = [b"required_fields=%d" % (_PLACES | _TAGS * with_tags), b"decode_md=0"]
+    return _pysam().AlignmentFile(
+        path, index_filename=index, check_sq=False, format_options=options
+    )
+
+
+def _open_indexed(file: InputFile, with_tags: bool = False) -> Any:
+    """Opens a file with an index from the cache.
+
+    An index beside the file is never used: only reading all of the file could show that it is
+    sound and up to date, and that is all it takes to make one.
+    """
+    path = _local_path(file)
+    folder = file.cached("prepared", "index", lambda to: _make_index(file, path, f"{to}/index"))
+    index = f"{folder}/index"
+    try:
+        return _open_reads(path, index, with_tags)
+    except (OSError, ValueError):
+        _check_present(path, index)
+        raise
+
+
+def _check_present(*paths: str) -> None:
+    """Raises an error that names a missing file, which htslib's own do not."""
+    for path in paths:
+        os.stat(path)
+
+
+def _make_index(file: InputFile, path: str, index: str) -> None:
+    pysam = _pysam()
+    try:
+        with _one_command:
+            pysam.index("-c", "-@", "2", "-o", index, path)
+    except pysam.SamtoolsError:
+        _check_present(path, storage.parent(index))
+        _check_sorted(file, path)
+        raise InputError(f"{file.path} cannot be indexed. Try samtools index on it.") from None
+
+
+def _check_sorted(file: InputFile, path: str) -> None:
+    with _open_reads(path) as reads:
+        contig, start, seen = -2, 0, set()  # no contig has that number
+        for read in reads.fetch(until_eof=True):
+            if read.reference_id == contig:
+                is_in_order = contig < 0 or read.reference_start >= start
+            else:
+                is_in_order = read.reference_id not in seen and -1 not in seen
+            if not is_in_order:
+                raise InputError(
+                    f"{file.path} is not sorted by position. Sort it with samtools sort."
+                )
+            contig, start = read.reference_id, read.reference_start
+            seen.add(contig)
+
+
 def _barcode(read: Any) -> str:
     return str(read.get_tag(_BARCODE_TAG)) if read.has_tag(_BARCODE_TAG) else ""
+
+
+def _forms(barcodes: frozenset[str]) -> set[str]:
+    """Returns the barcodes' prefixes, suffixes and punctuation, without their bases and digits."""
+    return set(re.sub(r"[ACGTN0-9]+", "N", "\n".join(barcodes)).split("\n"))

@@ -2,11 +2,12 @@
 
 import io
 import pickle
+import re
 import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, is_dataclass
 from typing import Any, ClassVar, NamedTuple, TypeVar, cast
@@ -17,7 +18,7 @@ from genobeam.arrays import Array, Bools, Ints
 from genobeam.errors import InputError, Notes, some
 from genobeam.inputs.contigs import Contigs, is_mitochondrion
 from genobeam.inputs.files import InputFile
-from genobeam.intervals import ranges
+from genobeam.intervals import Spans, ranges
 from genobeam.storage import cache
 from genobeam.tracks.formats.plain import Steps
 from genobeam.tracks.spec import Track, TrackSpec
@@ -25,10 +26,13 @@ from genobeam.version import __version__
 
 BATCH_BASES = 1 << 21
 """About how many bases binning asks a track for at once."""
+NEAR = 1 << 15
+"""Stretches this close are read together, since an index leads no closer to either."""
 _HEADER_VERSION = 1
 """Raise it whenever a format changes what it gives to `cached_header`."""
 _SMALL_HEADER = 1 << 14
-"""One of fewer bytes stays in memory, and takes no file in the cache."""
+"""A header of fewer bytes takes no file in the cache."""
+_KEPT_HEADER_BYTES = 64 << 20
 _PICKLED_NAMES = {
     "builtins": ("range",),
     "numpy": ("dtype", "ndarray", "scalar", "_frombuffer", "_reconstruct"),
@@ -104,15 +108,14 @@ def match_lengths(path: str, lengths: dict[str, int], contigs: Contigs) -> Match
 def cached_header(file: InputFile, contigs: Contigs, what: Hashable, read: Callable[[], T]) -> T:
     """Returns what `read` finds in a track, and keeps it for when the track is opened again.
 
-    Validation goes round all the tracks again and again, so all are kept: the small values in
-    memory, and the large ones in the cache.
+    Validation goes round all the tracks again and again, so every value is kept: the small ones
+    in memory, and the large ones in the cache and, while they fit, in memory too.
 
     Args:
         file: The track's file.
         contigs: Those of the FASTA, on which the value may depend.
         what: A JSON-serializable name for the value, with all else that it depends on.
-        read: Returns built-in values, arrays and our own dataclasses. The arrays may come back
-            read-only.
+        read: Returns built-in values, arrays and our own dataclasses. Nobody may change them.
     """
 
     def pickled() -> bytes:
@@ -121,13 +124,15 @@ def cached_header(file: InputFile, contigs: Contigs, what: Hashable, read: Calla
 
     kept = _kept.get(contigs) or _kept.setdefault(contigs, _Headers(contigs))
     with kept.locks[file, what]:  # threads that ask together wait for the first
-        if (data := kept.small.get((file, what))) is None:
-            source = file.path, file.digest, file.encoding, kept.contigs_key
-            key = _HEADER_VERSION, __version__, source, what
-            data = cache.content("headers", key, pickled, least=_SMALL_HEADER)
-            if len(data) < _SMALL_HEADER:
-                kept.small[file, what] = data
-    return cast(T, _ValueUnpickler(io.BytesIO(data)).load())
+        if (file, what) in kept.values:
+            return cast(T, kept.values[file, what])
+        key = _HEADER_VERSION, __version__, file.path, file.digest, file.encoding, kept.contigs_key
+        data = cache.content("headers", (key, what), pickled, least=_SMALL_HEADER)
+        value: T = _ValueUnpickler(io.BytesIO(data)).load()
+        if len(data) < _SMALL_HEADER or kept.size + len(data) < _KEPT_HEADER_BYTES:
+            kept.values[file, what] = value
+            kept.size += len(data)
+        return value
 
 
 class _Headers:
@@ -135,7 +140,8 @@ class _Headers:
 
     def __init__(self, contigs: Contigs) -> None:
         self.contigs_key = cache.key(contigs.names, contigs.lengths.tolist(), dict(contigs.aliases))
-        self.small: dict[Hashable, bytes] = {}
+        self.values: dict[Hashable, object] = {}
+        self.size = 0
         self.locks: dict[Hashable, threading.Lock] = defaultdict(threading.Lock)
 
 
@@ -164,11 +170,10 @@ class TrackFile(ABC):
     """A regular expression for the end of its files' names, less any suffix of compression."""
     other_names: ClassVar[tuple[str, ...]] = ()
     """What else the table's `format` column may call it, in lower case."""
-    is_known_by_content: ClassVar[bool] = True
-    """`accepts` is never wrong, so the table cannot overrule it."""
+    magic: ClassVar[bytes] = b""
+    """A regular expression for its files' first bytes. No `format` cell can overrule it."""
     read_columns: ClassVar[tuple[str, ...]] = ()
     """For a file of reads, the columns of the table that say how they are counted."""
-
     holds_peaks: ClassVar[bool] = False
     """Its bases are 1 inside a peak and 0 elsewhere."""
 
@@ -183,18 +188,18 @@ class TrackFile(ABC):
         Validation opens a track again and again, so slow work belongs in `cached_header`.
         """
 
-    @staticmethod
-    @abstractmethod
-    def accepts(path: str, head: bytes) -> bool:
+    @classmethod
+    def accepts(cls, path: str, head: bytes) -> bool:
         """Returns whether a file with this name and these first bytes has this format."""
+        return bool(cls.magic and re.match(cls.magic, head))
 
     @staticmethod
     def check_is_meant(path: str) -> None:
         """Refuses a file that was accepted but looks like another kind, unless the table says."""
         return
 
-    @staticmethod
-    def check_has_reads(path: str) -> None:
+    @classmethod
+    def check_has_reads(cls, path: str) -> None:
         """Refuses a file whose reads' 5' ends are in doubt, unless the table names its format."""
         return
 
@@ -318,6 +323,12 @@ class Runs(NamedTuple):
         return Runs(starts, ends, self.values[first:last])
 
 
+def regions(starts: Ints, ends: Ints) -> Iterator[tuple[int, int]]:
+    """Yields regions to read for some stretches, joining those that are `NEAR` one another."""
+    joined = Spans.union(starts, ends + NEAR)
+    return zip(joined.starts.tolist(), (joined.ends - NEAR).tolist(), strict=True)
+
+
 class RunsFile(TrackFile):
     """A track that is made of runs of bases with one value."""
 
@@ -334,11 +345,8 @@ class RunsFile(TrackFile):
 
     def bases(self, contig: int, start: int, end: int) -> Array:
         starts, ends = np.array([start]), np.array([end])
-        return (
-            self.runs(contig, starts, ends)
-            .within(starts, ends)
-            .bases(end - start, self.between_runs)
-        )
+        runs = self.runs(contig, starts, ends).within(starts, ends)
+        return runs.bases(end - start, self.between_runs)
 
     def bins(self, contig: int, starts: Ints, ends: Ints, width: int, pool: str) -> Array | None:
         if pool not in ("sum", "max"):

@@ -32,8 +32,8 @@ from genobeam.tracks.formats.base import Match, Runs, RunsFile, cached_header, m
 from genobeam.tracks.formats.plain import PlainBigWig, Steps
 from genobeam.tracks.spec import Track
 
-BYTE_ORDERS = {b"\x26\xfc\x8f\x88": "<", b"\x88\x8f\xfc\x26": ">"}
-LARGEST_BLOCK = 1 << 26
+_BYTE_ORDERS = {b"\x26\xfc\x8f\x88": "<", b"\x88\x8f\xfc\x26": ">"}
+_LARGEST_BLOCK = 1 << 26
 FIRST, LAST, OFFSET, SIZE = range(4)
 """The columns of an array of blocks. A position has its contig's number in its upper half."""
 
@@ -50,8 +50,7 @@ _LARGEST_INFLATED = _BLOCK_HEADER_BYTES + 12 * 0xFFFF
 _WORD = struct.Struct("<I")
 
 
-def damaged(file: InputFile, reason: str) -> InputError:
-    """Returns the refusal of a damaged file."""
+def _damaged(file: InputFile, reason: str) -> InputError:
     return InputError(
         f"The track {file.path} is cut short or damaged: {reason}. Download or make it again."
     )
@@ -75,14 +74,14 @@ def read_header(file: InputFile, read: ReadRanges) -> tuple[Header, list[tuple[s
     """Returns the header, and each contig's name, number and length, in a few small reads."""
     pages = _Pages(file, read)
     zooms, names, data, index, block_bytes = pages.unpack(6, "HQQQ20xI")
-    if block_bytes > LARGEST_BLOCK:
-        raise damaged(file, "its header is wrong")
+    if block_bytes > _LARGEST_BLOCK:
+        raise _damaged(file, "its header is wrong")
     key_size, value_size, count = pages.unpack(names + 8, "IIQ")
     if value_size != 8 or key_size >= 1 << 16:
-        raise damaged(file, "its list of contigs is wrong")
+        raise _damaged(file, "its list of contigs is wrong")
     contigs = list(pages.contigs(names + 32, key_size))
     if not len({number for _, number, _ in contigs}) == len(contigs) == count:
-        raise damaged(file, "its list of contigs is wrong")
+        raise _damaged(file, "its list of contigs is wrong")
     zoomed = pages.unpack(64, "8xQQ" * zooms)
     data_end = min((at for at in (names, index, *zoomed) if at > data), default=file.size)
     has_end_mark = pages.read(file.size - 4, 4) == pages.magic
@@ -99,7 +98,7 @@ class BigWigIndex:
         pages = _Pages(file, read)
         blocks, odd = pages.blocks(header.index)
         if not _fill_their_place(blocks, pages.unpack(header.index + 8, "Q")[0], header, file.size):
-            raise damaged(file, "its index does not match its data")
+            raise _damaged(file, "its index does not match its data")
         odd |= ~np.isin(blocks[:, FIRST] >> 32, numbers)
         odd[:1] = True  # shows whether the header is right about compression
         self.doubtful = blocks[odd & (blocks[:, SIZE] > 0)]
@@ -131,7 +130,7 @@ class BigWigIndex:
 def _fill_their_place(blocks: Array, promised: int, header: Header, file_size: int) -> bool:
     starts, sizes = blocks[np.argsort(blocks[:, OFFSET], kind="stable")][:, OFFSET:].T
     return not (
-        (sizes > LARGEST_BLOCK).any()
+        (sizes > _LARGEST_BLOCK).any()
         or (starts < header.data.start).any()
         or (starts > file_size).any()
         or (starts + sizes > np.append(starts[1:], np.uint64(file_size))).any()
@@ -147,11 +146,11 @@ class _Pages:
         self._page_size = 1 << (20 if storage.is_remote(file.path) else 15)
         self._visited: set[int] = set()
         self.magic = self.read(0, 4)
-        self.order = BYTE_ORDERS[self.magic]
+        self.order = _BYTE_ORDERS[self.magic]
 
     def read(self, offset: int, size: int) -> bytes:
         if offset + size > self._file.size:
-            raise damaged(self._file, "it points past its own end")
+            raise _damaged(self._file, "it points past its own end")
         if not self._start <= offset <= self._start + len(self._page) - size:
             wanted = min(max(size, self._page_size), self._file.size - offset)
             [page] = self._read(np.array([offset]), np.array([offset + wanted]))
@@ -176,7 +175,7 @@ class _Pages:
     def blocks(self, index: int) -> tuple[Array, Array]:
         """Returns an index's blocks, cut to the bounds of their nodes, and which are odd."""
         if self.unpack(index, "I")[0] != _INDEX_MAGIC:
-            raise damaged(self._file, "its index is missing")
+            raise _damaged(self._file, "its index is missing")
         leaves = [np.zeros((0, 6), np.uint64), *self._leaves(index + 48, 0, 2**64 - 1, 0)]
         blocks, limits = np.split(np.concatenate(leaves), [4], axis=1)
         odd = (blocks[:, FIRST] < limits[:, 0]) | (blocks[:, LAST] > limits[:, 1])
@@ -203,7 +202,7 @@ class _Pages:
     def _enter(self, offset: int, depth: int) -> tuple[bool, int]:
         is_leaf, count = self.unpack(offset, "BxH")
         if is_leaf > 1 or depth > _DEEPEST or offset in self._visited:
-            raise damaged(self._file, "its index is not a tree")
+            raise _damaged(self._file, "its index is not a tree")
         self._visited.add(offset)
         return bool(is_leaf), count
 
@@ -213,6 +212,7 @@ class BigWig(RunsFile):
 
     suffix = r"\.(bw|bigwig)"
     other_names = ("bw",)
+    magic = b"|".join(_BYTE_ORDERS)
     upstream_reads_float16 = True
 
     def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
@@ -223,10 +223,6 @@ class BigWig(RunsFile):
         )
         self._kept: dict[int, tuple[int, memoryview]] = {}
         """The blocks that the next stretch may need too, by their place in the index."""
-
-    @staticmethod
-    def accepts(path: str, head: bytes) -> bool:
-        return head[:4] in BYTE_ORDERS
 
     @staticmethod
     def own_lengths(track: Track) -> dict[str, int]:
@@ -297,7 +293,7 @@ class BigWig(RunsFile):
         for at in range(0, len(index.doubtful), 256):
             found = self._decode(index.doubtful[at : at + 256])
             if not np.isin([owner for owner, items in found if items], self._listed).all():
-                raise damaged(self._file, "it has data for a contig that it does not list")
+                raise _damaged(self._file, "it has data for a contig that it does not list")
         return index
 
     @cached_property
@@ -323,11 +319,11 @@ class BigWig(RunsFile):
             try:
                 owner, items = _items(self._inflate(stored), self._header.order)
             except (deflate.DeflateError, struct.error, KeyError, ValueError):
-                raise damaged(self._file, "a block of its data is unreadable") from None
+                raise _damaged(self._file, "a block of its data is unreadable") from None
             if items:
                 [start], [end] = _WORD.unpack_from(items), _WORD.unpack_from(items, len(items) - 8)
                 if (owner << 32) + start < first or (owner << 32) + end > last:
-                    raise damaged(self._file, "its index does not lead to all of its data")
+                    raise _damaged(self._file, "its index does not lead to all of its data")
             decoded.append((owner, items))
         return decoded
 
@@ -343,7 +339,7 @@ class BigWig(RunsFile):
         """Sorts intervals and drops empty ones. Refuses any that overlap where they are wanted."""
         starts, ends = (edges.view("<u4").astype(np.int64) for edges in runs[:2])
         if (ends < starts).any():
-            raise damaged(self._file, "one of its intervals ends before it starts")
+            raise _damaged(self._file, "one of its intervals ends before it starts")
         order = np.argsort(starts, kind="stable")
         starts, ends, values = starts[order], ends[order], runs.values[order]
         reached = np.maximum(starts, np.append(0, np.maximum.accumulate(ends)[:-1]))

@@ -19,6 +19,7 @@ class Hdf5(TrackFile):
 
     suffix = r"\.(w5|h5|hdf5|wdf5)"
     other_names = ("w5", "h5", "wdf5")
+    magic = b"\x89HDF"
 
     def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
         self._file = stack.enter_context(_opened(track.file.path))
@@ -27,10 +28,6 @@ class Hdf5(TrackFile):
         self.match, self.upstream_reads_float16 = cached_header(
             track.file, contigs, "hdf5", lambda: self._list_arrays(track.file.path, contigs)
         )
-
-    @staticmethod
-    def accepts(path: str, head: bytes) -> bool:
-        return head.startswith(b"\x89HDF")
 
     @staticmethod
     def settings(path: str) -> dict[str, object]:

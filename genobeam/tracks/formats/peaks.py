@@ -36,9 +36,10 @@ class Peaks(RunsFile):
 
     suffix = r"\.(bed|(narrow|broad|gapped)peak)"
     other_names = ("peak", "narrowpeak", "broadpeak", "gappedpeak")
-    is_known_by_content = False
     holds_peaks = True
     between_runs = 0.0
+    check_is_meant = staticmethod(text_rows.check_not_coverage)
+    strands_of_rows = staticmethod(text_rows.strands_in)
 
     def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
         self._file, self._contigs, self._lengths = track.file, contigs, contigs.lengths
@@ -46,22 +47,14 @@ class Peaks(RunsFile):
             track.file, contigs, "peaks", lambda: _read(track.file, contigs)
         )
 
-    @staticmethod
-    def accepts(path: str, head: bytes) -> bool:
+    @classmethod
+    def accepts(cls, path: str, head: bytes) -> bool:
         return text_rows.kind_of_text(path) == "peaks"
-
-    @staticmethod
-    def check_is_meant(path: str) -> None:
-        text_rows.check_not_coverage(path)
-
-    @staticmethod
-    def strands_of_rows(path: str) -> set[str]:
-        return text_rows.strands_in(path)
 
     def measured(self) -> Bools:
         origins = np.arange(len(self._lengths) + 1) * _STRIDE
         has_peaks = np.diff(self._spans.starts.searchsorted(origins)) > 0
-        return searched_contigs(has_peaks, len(self._spans), self._lengths)
+        return _searched_contigs(has_peaks, len(self._spans), self._lengths)
 
     def runs(self, contig: int, starts: Ints, ends: Ints) -> Runs:
         origin, spans = contig * _STRIDE, self._spans
@@ -84,7 +77,7 @@ class Peaks(RunsFile):
         return cached_header(self._file, self._contigs, "plain peaks", read)
 
 
-def searched_contigs(has_peaks: Bools, peaks: int, lengths: Ints) -> Bools:
+def _searched_contigs(has_peaks: Bools, peaks: int, lengths: Ints) -> Bools:
     """Returns the contigs that have peaks, and those that are short enough to have none."""
     density = peaks / max(int(lengths[has_peaks].sum()), 1)
     return has_peaks | (density * lengths < _MOST_MISSED)
@@ -145,6 +138,7 @@ class BigBed(RunsFile):
 
     suffix = r"\.(bb|bigbed)"
     other_names = ("bb",)
+    magic = b"\xeb\xf2\x89\x87|\x87\x89\xf2\xeb"
     holds_peaks = True
     between_runs = 0.0
 
@@ -162,21 +156,16 @@ class BigBed(RunsFile):
             lambda: match_lengths(path, self._library.chroms(), contigs),
         )
 
-    @staticmethod
-    def accepts(path: str, head: bytes) -> bool:
-        return head[:4] in (b"\xeb\xf2\x89\x87", b"\x87\x89\xf2\xeb")
-
     def measured(self) -> Bools:
         # The header lists only contigs with peaks. The data begins with the number of peaks.
         head = storage.read(self._path, 0, 24)
         word = struct.Struct("<Q" if head[0] == 0xEB else ">Q")
         [peaks] = word.unpack(storage.read(self._path, word.unpack_from(head, 16)[0], 8))
-        return searched_contigs(self.match.held, peaks, self._lengths)
+        return _searched_contigs(self.match.held, peaks, self._lengths)
 
     def runs(self, contig: int, starts: Ints, ends: Ints) -> Runs:
         rows = self._library.records(self.match.name(contig), int(starts.min()), int(ends.max()))
-        edges = np.array([row[:2] for row in rows], np.int64).reshape(-1, 2)
-        peaks = Spans.union(edges[:, 0], edges[:, 1])
+        peaks = Spans.union(*np.array([row[:2] for row in rows], np.int64).reshape(-1, 2).T)
         return Runs(peaks.starts, peaks.ends, np.ones(len(peaks)))
 
     def plain_steps(self, contig: int, starts: Ints, ends: Ints) -> Steps:

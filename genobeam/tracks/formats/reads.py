@@ -1,26 +1,32 @@
 """What all files of reads share: filtering by quality and barcode, and counting."""
 
 import copy
-import re
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
 from itertools import repeat
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-import xxhash
 
-from genobeam.arrays import Array, Bools, Ints
-from genobeam.errors import InputError, Notes, counted, quote
+from genobeam.arrays import Array, Bools, Ints, text_hashes
+from genobeam.errors import InputError, quote
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import identify
 from genobeam.inputs.table import split_lines
 from genobeam.inputs.text import TextFile
 from genobeam.intervals import Spans
 from genobeam.tracks.formats import plain
-from genobeam.tracks.formats.base import BATCH_BASES, Runs, RunsFile, TrackFile, cached_header
+from genobeam.tracks.formats.base import (
+    BATCH_BASES,
+    NEAR,
+    Runs,
+    RunsFile,
+    TrackFile,
+    cached_header,
+    regions,
+)
 from genobeam.tracks.formats.plain import Pile, PlainReads, Steps
 from genobeam.tracks.spec import REVERSE, SECOND, Counting, Track, TrackSpec
 
@@ -28,96 +34,9 @@ _MOST = 10_000_000
 _HEADINGS = {"x", "0", "barcode", "barcodes", "cell", "cells"}
 """R calls a lone column x, and pandas calls it 0."""
 
-_NEAR = 1 << 15
-"""Stretches this close are read together, since an index leads no closer to either."""
 _KEPT_BASES = 2 * BATCH_BASES
 """Enough for each row of the table to find a whole batch still counted."""
-_Counted: TypeAlias = dict[tuple[int, bytes, bytes], dict[Counting, Runs]]
-"""Each row's depth, by the contig, starts and ends that were asked for."""
 _MOST_WAITING = 1 << 17
-
-
-def read_barcodes(counting: Counting, encoding: str | None) -> frozenset[str]:
-    """Reads the list of cells that a row of the table names."""
-    path, found = counting.barcodes, []
-    text = TextFile(path, encoding)
-    if text.check_size() > _MOST:
-        raise text.over_limit(f"{_MOST:,} barcodes")
-    for number, (barcode, *others) in split_lines(text, "\t"):  # a barcode may have commas
-        if barcode.startswith("#"):
-            continue
-        if others or '"' in barcode:
-            raise InputError(
-                f"{path}, line {number}: a list of barcodes has one column, but this line is "
-                f"{quote(' '.join([barcode, *others]))}. Give each track a file of its own cells' "
-                "barcodes."
-            )
-        found.append(barcode)
-    if found and found[0].lower() in _HEADINGS:
-        del found[0]
-    if not found:
-        raise InputError(f"{path} lists no barcodes.")
-    if identify(path).digest != counting.barcodes_hash:
-        raise InputError(f"{path} changed while the job was running. Run the command again.")
-    return frozenset(found)
-
-
-def barcode_hash(barcode: str) -> int:
-    """Returns the hash that stands for a barcode in arrays."""
-    return xxhash.xxh3_64_intdigest(barcode.encode())
-
-
-def barcode_hashes(barcodes: Iterable[str]) -> Array:
-    """Returns the hash of each barcode."""
-    return np.fromiter(map(barcode_hash, barcodes), np.uint64)
-
-
-def find_hashes(wanted: Array, among: Array) -> Ints:
-    """Returns where each hash is in a sorted array that is not empty, or else -1."""
-    found = among.searchsorted(wanted).clip(max=len(among) - 1)
-    return np.where(among[found] == wanted, found, -1)
-
-
-class Cells:
-    """Numbers the barcodes of several lists, so that a read's is looked up once for them all."""
-
-    def __init__(self, lists: dict[Counting, frozenset[str]]) -> None:
-        coded = {counting: barcode_hashes(listed) for counting, listed in lists.items()}
-        self._codes = np.unique(np.concatenate(list(coded.values())))
-        self.members = {counting: np.zeros(len(self._codes) + 1, bool) for counting in lists}
-        """For each list, whether each number is in it. The last item stands for -1."""
-        for counting, own in coded.items():
-            self.members[counting][self.numbers(own)] = True
-
-    def numbers(self, wanted: Array) -> Ints:
-        """Returns the number for each barcode's hash, or -1 if no list has it."""
-        return find_hashes(wanted, self._codes)
-
-
-def barcode_forms(barcodes: Iterable[str]) -> set[str]:
-    """Returns the barcodes' prefixes, suffixes and punctuation, without their bases and digits."""
-    return set(re.sub(r"[ACGTN0-9]+", "N", "\n".join(barcodes)).split("\n"))
-
-
-def barcode_mismatch(counting: Counting, listed: str, reads: str, held: str) -> InputError:
-    """Returns the refusal of a list that matches nothing, with one barcode from each side."""
-    return InputError(
-        f"No barcode of {counting.barcodes} is in {reads}: the list has {quote(listed)}, "
-        f"where the reads have {quote(held)}. A list has one column. Check for a prefix, or a "
-        "suffix such as -1."
-    )
-
-
-def warn_of_absent(
-    counting: Counting, absent: list[str], total: int, reads: str, notes: Notes
-) -> None:
-    """Warns of listed barcodes that a file of reads lacks."""
-    if absent:
-        notes.warn(
-            "missing-barcodes",
-            f"{reads} lacks {len(absent):,} of the {counted(total, 'barcode')} in "
-            f"{counting.barcodes}, such as {quote(absent[0])}.",
-        )
 
 
 class Reads(NamedTuple):
@@ -144,7 +63,7 @@ class ReadsFile(RunsFile):
         self._file, self._contigs, self._counting = track.file, contigs, track.spec.reads
         self._countings = [self._counting]
         """Those that each reading of the file serves."""
-        self._counted: _Counted = {}
+        self._counted: dict[tuple[int, bytes, bytes], dict[Counting, Runs]] = {}
         """The latest results, for the other rows that will ask for them."""
         self._plain: dict[tuple[int, bytes, bytes], dict[Counting, Steps]] = {}
         """The same for validation."""
@@ -186,7 +105,7 @@ class ReadsFile(RunsFile):
     def _count_plainly(self, contig: int, starts: Ints, ends: Ints) -> dict[Counting, Steps]:
         piles, wanted = {each: Pile() for each in self._countings}, Spans.union(starts, ends)
         reach = max(max(map(abs, counting.shift)) for counting in piles)
-        for start, end in plain.regions(starts, ends, _NEAR):
+        for start, end in plain.regions(starts, ends, NEAR):
             for reads in self._plain_reads(contig, max(start - reach, 0), end + reach):
                 numbers, members = self._plain_lists
                 cells = np.fromiter(map(numbers.get, reads.barcodes or (), repeat(-1)), np.int64)
@@ -201,19 +120,31 @@ class ReadsFile(RunsFile):
     @cached_property
     def _plain_lists(self) -> tuple[dict[str, int], dict[Counting, Bools]]:
         """A number for each listed barcode, and which each row lists. The last is for others."""
-        lists = {each: self._listed(each) for each in self._countings if each.barcodes}
+        lists = self._lists
         numbers = {barcode: at for at, barcode in enumerate(frozenset().union(*lists.values()))}
         members = {counting: np.zeros(len(numbers) + 1, bool) for counting in lists}
         for counting, listed in lists.items():
             members[counting][[numbers[barcode] for barcode in listed]] = True
         return numbers, members
 
-    def _listed(self, counting: Counting) -> frozenset[str]:
-        """Returns the barcodes that a row asks for, if any."""
-        if not counting.barcodes:
-            return frozenset()
-        read = partial(read_barcodes, counting, self._file.encoding)
-        return cached_header(self._file, self._contigs, ("barcodes", counting.barcodes_hash), read)
+    @cached_property
+    def _lists(self) -> dict[Counting, frozenset[str]]:
+        """The barcodes of each row that lists some."""
+        lists = {}
+        for counting in self._countings:
+            if counting.barcodes:
+                read = partial(_read_barcodes, counting, self._file.encoding)
+                what = "barcodes", counting.barcodes_hash
+                lists[counting] = cached_header(self._file, self._contigs, what, read)
+        return lists
+
+    def _no_barcode_matches(self, held: str) -> InputError:
+        """Returns the refusal of a list that matches nothing, given one barcode of the reads."""
+        return InputError(
+            f"No barcode of {self._counting.barcodes} is in {self._file.path}: the list has "
+            f"{quote(min(self._lists[self._counting]))}, where the reads have {quote(held)}. "
+            "A list has one column. Check for a prefix, or a suffix such as -1."
+        )
 
     def _has_listed_read(self) -> bool:
         """Reads until it finds a read of a listed cell."""
@@ -224,20 +155,17 @@ class ReadsFile(RunsFile):
         )
 
     @cached_property
-    def _cells(self) -> Cells | None:
+    def _cells(self) -> "Cells | None":
         """None where no row that this reading serves has a list."""
-        lists = {each: self._listed(each) for each in self._countings if each.barcodes}
-        return Cells(lists) if lists else None
+        return Cells(self._lists) if self._lists else None
 
     def _count(self, contig: int, starts: Ints, ends: Ints) -> dict[Counting, Runs]:
         """Counts the reads for each row, only within the stretches, so that little is kept."""
         members = self._cells.members if self._cells else {}
-        wanted, regions = Spans.union(starts, ends), Spans.union(starts, ends + _NEAR)
+        wanted = Spans.union(starts, ends)
         margin = max(abs(bases) for counting in self._countings for bases in counting.shift)
         depths = {counting: Depth() for counting in self._countings}
-        for start, end in zip(
-            regions.starts.tolist(), (regions.ends - _NEAR).tolist(), strict=True
-        ):
+        for start, end in regions(starts, ends):
             for reads in self._reads(contig, max(start - margin, 0), end + margin):
                 for counting, depth in depths.items():
                     firsts, lasts = _intervals(reads, counting, members.get(counting))
@@ -246,6 +174,53 @@ class ReadsFile(RunsFile):
                     inside = wanted.overlaps(firsts, lasts) if len(wanted) > 1 else firsts < lasts
                     depth.add(firsts[inside], lasts[inside])
         return {counting: depth.runs() for counting, depth in depths.items()}
+
+
+def _read_barcodes(counting: Counting, encoding: str | None) -> frozenset[str]:
+    """Reads the list of cells that a row of the table names."""
+    path, found = counting.barcodes, []
+    text = TextFile(path, encoding)
+    if text.check_size() > _MOST:
+        raise text.over_limit(f"{_MOST:,} barcodes")
+    for number, (barcode, *others) in split_lines(text, "\t"):  # a barcode may have commas
+        if barcode.startswith("#"):
+            continue
+        if others or '"' in barcode:
+            raise InputError(
+                f"{path}, line {number}: a list of barcodes has one column, but this line is "
+                f"{quote(' '.join([barcode, *others]))}. Give each track a file of its own cells' "
+                "barcodes."
+            )
+        found.append(barcode)
+    if found and found[0].lower() in _HEADINGS:
+        del found[0]
+    if not found:
+        raise InputError(f"{path} lists no barcodes.")
+    if identify(path).digest != counting.barcodes_hash:
+        raise InputError(f"{path} changed while the job was running. Run the command again.")
+    return frozenset(found)
+
+
+def find_hashes(wanted: Array, among: Array) -> Ints:
+    """Returns where each hash is in a sorted array that is not empty, or else -1."""
+    found = among.searchsorted(wanted).clip(max=len(among) - 1)
+    return np.where(among[found] == wanted, found, -1)
+
+
+class Cells:
+    """Numbers the barcodes of several lists, so that a read's is looked up once for them all."""
+
+    def __init__(self, lists: dict[Counting, frozenset[str]]) -> None:
+        coded = {counting: text_hashes(list(listed)) for counting, listed in lists.items()}
+        self._codes = np.unique(np.concatenate(list(coded.values())))
+        self.members = {counting: np.zeros(len(self._codes) + 1, bool) for counting in lists}
+        """For each list, whether each number is in it. The last item stands for -1."""
+        for counting, own in coded.items():
+            self.members[counting][self.numbers(own)] = True
+
+    def numbers(self, wanted: Array) -> Ints:
+        """Returns the number for each barcode's hash, or -1 if no list has it."""
+        return find_hashes(wanted, self._codes)
 
 
 def _intervals(reads: Reads, counting: Counting, members: Bools | None) -> tuple[Array, Array]:

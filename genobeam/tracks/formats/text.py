@@ -4,23 +4,23 @@ import math
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
+import xxhash
 
-from genobeam.arrays import Ints
-from genobeam.errors import InputError, Notes, quote
+from genobeam.arrays import Ints, text_hashes
+from genobeam.errors import InputError, Notes, counted, quote
 from genobeam.inputs import numbers
 from genobeam.inputs.contigs import Contigs
 from genobeam.intervals import Spans
-from genobeam.tracks.formats import plain, reads, text_rows
-from genobeam.tracks.formats.base import Runs, RunsFile
+from genobeam.tracks.formats import plain, text_rows
+from genobeam.tracks.formats.base import NEAR, Runs, RunsFile, regions
 from genobeam.tracks.formats.plain import PlainReads, Steps
-from genobeam.tracks.formats.reads import Reads, ReadsFile
+from genobeam.tracks.formats.reads import Reads, ReadsFile, find_hashes
 from genobeam.tracks.formats.row_store import Rows, RowStore, reaches
 from genobeam.tracks.formats.text_rows import TextLayout, check_plain_bedgraph, kind_of_text
 from genobeam.tracks.spec import REVERSE, Track, shift_text
-
-_NEAR = 1 << 15
 
 
 def _value(cell: str) -> float:
@@ -45,32 +45,26 @@ class BedGraph(RunsFile):
 
     suffix = r"\.(bg|bdg|bedgraph)"
     other_names = ("bg", "bdg")
-    is_known_by_content = False
     upstream_reads_float16 = True
+    check_is_meant = staticmethod(check_plain_bedgraph)
 
     def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
         self._path = track.file.path
         self._store = RowStore(track.file, _BEDGRAPH, contigs, stack)
         self.match = self._store.match
 
-    @staticmethod
-    def accepts(path: str, head: bytes) -> bool:
+    @classmethod
+    def accepts(cls, path: str, head: bytes) -> bool:
         return kind_of_text(path) == "bedgraph"
-
-    @staticmethod
-    def check_is_meant(path: str) -> None:
-        check_plain_bedgraph(path)
 
     @staticmethod
     def own_lengths(track: Track) -> dict[str, int]:
         return reaches(track.file, _BEDGRAPH)
 
     def runs(self, contig: int, starts: Ints, ends: Ints) -> Runs:
-        wanted, regions = Spans.union(starts, ends), Spans.union(starts, ends + _NEAR)
+        wanted = Spans.union(starts, ends)
         parts = [Rows(starts[:0], ends[:0], np.zeros(0, np.float32))]
-        for start, end in zip(
-            regions.starts.tolist(), (regions.ends - _NEAR).tolist(), strict=True
-        ):
+        for start, end in regions(starts, ends):
             for firsts, lasts, values in self._store.rows(contig, start, end):
                 firsts, lasts = firsts.clip(start, end), lasts.clip(start, end)
                 inside = wanted.overlaps(firsts, lasts)  # the gaps may hold far more rows
@@ -86,7 +80,7 @@ class BedGraph(RunsFile):
     def plain_steps(self, contig: int, starts: Ints, ends: Ints) -> Steps:
         parts = [(starts[:0], ends[:0], np.zeros(0, np.float32))]
         wanted = Spans.union(starts, ends)
-        for start, end in plain.regions(starts, ends, _NEAR):
+        for start, end in plain.regions(starts, ends, NEAR):
             for firsts, lasts, values in self._store.plain_rows(contig, start, end):
                 firsts, lasts = firsts.clip(start, end), lasts.clip(start, end)
                 inside = wanted.overlaps(firsts, lasts)
@@ -102,10 +96,32 @@ class BedGraph(RunsFile):
         )
 
 
-_FRAGMENTS = TextLayout("a fragments file", 3, "<u8", reads.barcode_hash)
+class TextReads(ReadsFile):
+    """A text file with a row for each read or fragment."""
+
+    kind: ClassVar[str]
+    """What `kind_of_text` calls it."""
+    layout: ClassVar[TextLayout]
+
+    def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
+        super().__init__(track, contigs, stack)
+        self._store = RowStore(track.file, self.layout, contigs, stack)
+        self.match = self._store.match
+
+    @classmethod
+    def accepts(cls, path: str, head: bytes) -> bool:
+        return kind_of_text(path) == cls.kind
+
+    @classmethod
+    def check_has_reads(cls, path: str) -> None:
+        text_rows.check_one_kind_of_read(path, cls.kind)
 
 
-class Fragments(ReadsFile):
+def _barcode_hash(barcode: str) -> int:
+    return xxhash.xxh3_64_intdigest(barcode.encode())  # as `text_hashes` gives it
+
+
+class Fragments(TextReads):
     """A file with a row for each fragment, and its cell's barcode in column 4.
 
     A fragment counts as a forward read and a reverse one. Its number of duplicates is not read.
@@ -113,22 +129,10 @@ class Fragments(ReadsFile):
 
     suffix = r"((?<=fragments)|(?<=frags))(\.sorted)?\.tsv"
     other_names = ("fragment",)
-    is_known_by_content = False
     read_columns = ("count", "shift", "strand", "barcodes")
+    kind = "fragments"
+    layout = TextLayout("a fragments file", 3, "<u8", _barcode_hash)
     _comes_shifted = True
-
-    def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
-        super().__init__(track, contigs, stack)
-        self._store = RowStore(track.file, _FRAGMENTS, contigs, stack)
-        self.match = self._store.match
-
-    @staticmethod
-    def accepts(path: str, head: bytes) -> bool:
-        return kind_of_text(path) == "fragments"
-
-    @staticmethod
-    def check_has_reads(path: str) -> None:
-        text_rows.check_one_kind_of_read(path, "fragments")
 
     def check(self, notes: Notes) -> None:
         counting, path, held = self._counting, self._file.path, self._store.distinct
@@ -143,14 +147,19 @@ class Fragments(ReadsFile):
                 "shift column. If they are not shifted yet, write unshifted-fragments in a format "
                 "column of the targets table."
             )
-        if counting.barcodes:
-            listed = sorted(self._listed(counting))
-            places = reads.find_hashes(reads.barcode_hashes(listed), held) if len(held) else None
-            if not (self._has_listed_read() if places is None else (places >= 0).any()):
-                raise reads.barcode_mismatch(counting, listed[0], path, self._first_barcode())
-            if places is not None:
-                absent = [listed[at] for at in np.flatnonzero(places < 0).tolist()]
-                reads.warn_of_absent(counting, absent, len(listed), path, notes)
+        if not counting.barcodes:
+            return
+        listed, absent = sorted(self._lists[counting]), []
+        if len(held):  # or else there were too many to keep
+            absent = np.flatnonzero(find_hashes(text_hashes(listed), held) < 0).tolist()
+        if len(absent) == len(listed) or not (len(held) or self._has_listed_read()):
+            raise self._no_barcode_matches(self._first_barcode())
+        if absent:
+            notes.warn(
+                "missing-barcodes",
+                f"{path} lacks {len(absent):,} of the {counted(len(listed), 'barcode')} in "
+                f"{counting.barcodes}, such as {quote(listed[absent[0]])}.",
+            )
 
     def _reads(self, contig: int, start: int, end: int) -> Iterator[Reads]:
         for starts, ends, codes in self._store.rows(contig, start, end):
@@ -165,24 +174,20 @@ class Fragments(ReadsFile):
 
     def _plain_reads(self, contig: int, start: int, end: int) -> Iterator[PlainReads]:
         for starts, ends, cells in self._store.plain_rows(contig, start, end):
-            listed = cells.tolist() if any(each.barcodes for each in self._countings) else None
+            listed = cells.tolist() if self._lists else None
             forward, nothing = np.zeros(len(starts), np.uint16), starts[:0]
             yield PlainReads(starts, ends, forward, None, listed)
             yield PlainReads(starts, ends, forward + 16, None, listed, (nothing, nothing, nothing))
 
     def _first_barcode(self) -> str:
         first = next(text_rows.chunks(self._file)).text.partition(b"\n")[0]
-        return text_rows.read_row(first.decode(), _FRAGMENTS)[3]
+        return text_rows.read_row(first.decode(), self.layout)[3]
 
 
 class UnshiftedFragments(Fragments):
-    """Fragments that the targets table says have had no shift."""
+    """Fragments that the targets table says have had no shift. `Fragments` accepts them first."""
 
     _comes_shifted = False
-
-    @staticmethod
-    def accepts(path: str, head: bytes) -> bool:
-        return False
 
 
 def _flags(strand: str) -> int:
@@ -191,26 +196,13 @@ def _flags(strand: str) -> int:
     return REVERSE if strand == "-" else 0
 
 
-class TagAlign(ReadsFile):
+class TagAlign(TextReads):
     """A file with a row for each read, and its strand in column 6."""
 
     suffix = r"\.tagalign"
-    is_known_by_content = False
     read_columns = ("count", "shift", "strand")
-
-    def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
-        super().__init__(track, contigs, stack)
-        layout = TextLayout("a tagAlign file", 5, "u1", _flags)
-        self._store = RowStore(track.file, layout, contigs, stack)
-        self.match = self._store.match
-
-    @staticmethod
-    def accepts(path: str, head: bytes) -> bool:
-        return kind_of_text(path) == "tagalign"
-
-    @staticmethod
-    def check_has_reads(path: str) -> None:
-        text_rows.check_one_kind_of_read(path, "tagalign")
+    kind = "tagalign"
+    layout = TextLayout("a tagAlign file", 5, "u1", _flags)
 
     def _reads(self, contig: int, start: int, end: int) -> Iterator[Reads]:
         return (Reads(*rows) for rows in self._store.rows(contig, start, end))

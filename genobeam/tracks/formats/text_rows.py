@@ -337,7 +337,7 @@ def _by_rows(path: str) -> str:
 
 @lru_cache(maxsize=64)
 def _judged(path: str, version: storage.Stat | None) -> str:
-    """Judges by the first lines. Gives nothing for peaks."""
+    """Returns what the first lines suggest that a file is, or nothing for peaks."""
     rows, others = _first_lines(path, version)
     if re.search(r"""(?im)^(track\s.*type=["']?bedgraph|#bedgraph)""", others):
         return "bedgraph"
@@ -365,7 +365,7 @@ def _by_cells(rows: list[list[str]]) -> str:
 
 
 def _by_shape(rows: list[list[str]]) -> str:
-    """Reads lie deep on one another, and coverage has rows that abut and differ in a number."""
+    """Tells reads, which lie deep on one another, and coverage, whose rows abut, from peaks."""
     starts, ends = _edges(rows)
     if len(starts) < _FEWEST_JUDGED:
         return ""
@@ -393,14 +393,14 @@ def _is_value(cell: str) -> bool:
 
 
 def _are_motif_sites(rows: list[list[str]]) -> bool:
-    """A motif's sites are often named by their bases, which a cell's barcode resembles."""
+    """Returns whether rows are named by their own bases, which resemble barcodes."""
     if not all(row[1].isdecimal() and row[2].isdecimal() for row in rows):
         return False
     return all(int(row[2]) - int(row[1]) == len(row[3]) for row in rows)
 
 
 def _are_row_numbers(cells: list[str]) -> bool:
-    """Peaks are often named 1, 2, 3 and so on."""
+    """Returns whether cells count up by one, as the names of peaks often do."""
     if len(cells) < _FEWEST_NUMBERED or not all(cell.isdecimal() for cell in cells):
         return False
     return all(int(after) == int(before) + 1 for before, after in pairwise(cells))
