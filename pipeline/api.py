@@ -16,9 +16,9 @@ from genobeam.dataset.manifest import Manifest, ShardInfo, read_manifest
 from genobeam.dataset.output import Output
 from genobeam.errors import GenobeamError, InputError, Notes, from_os_error
 from genobeam.jobs import commands
-from genobeam.jobs.launch import Finished, Launch
 from genobeam.jobs.plan import Plan
 from genobeam.jobs.stages import StageName
+from genobeam.jobs.staging import Finished, Launch
 from genobeam.options.build import BuildConfig
 from genobeam.options.groups import JobOptions
 from genobeam.options.job_file import configured
@@ -101,7 +101,7 @@ def _run(config: JobOptions, runner: Runner, watcher: Watcher, started: float) -
             notes.tell(runner.notice)
         runner.warm_up()
         plan = commands.plan(job, notes)
-        staged = launch.stage(plan, begun.lease, runner.workers, runner.on_cluster)
+        plan, staged = launch.claim(plan, begun.lease, runner.workers, runner.on_cluster)
         status: Status = "resumed" if launch.output.receipts() else "built"
         watcher.planned(plan)
         try:

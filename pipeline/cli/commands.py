@@ -15,7 +15,7 @@ from genobeam.errors import InputError, ValidationError, counted, quote, sized
 from genobeam.inputs.files import changes_blamed
 from genobeam.jobs import commands
 from genobeam.jobs.commands import COMMANDS, INPUTS
-from genobeam.jobs.launch import Launch
+from genobeam.jobs.staging import Launch
 from genobeam.jobs.validate import Validation, failure
 from genobeam.options.groups import JobOptions, LeakageOptions
 from genobeam.options.job_file import configured
@@ -69,7 +69,7 @@ def plan(arguments: Arguments, terminal: Terminal) -> None:
         planned = commands.plan(job, terminal.notes)
     terminal.notes.warnings |= planned.manifest.coded_warnings
     if planned.source.scratch_folders:
-        planned.source.schedule(config.workers or usable_cores())
+        planned = planned.scheduled(config.workers or usable_cores())
     terminal.result(*describe.plan(planned))
 
 

@@ -137,7 +137,7 @@ class BatchRunner(DaskRunner):
 
     @contextmanager
     def _client(self, staged: StagedJob, plan: Plan) -> Iterator[Any]:
-        workers = min(self.workers, max(staged.shards, staged.bin_tasks))
+        workers = min(self.workers, staged.most_tasks)
         script = JobScript(self._kind, self._options, plan, workers)
         with ExitStack() as stack:
             folder = Path(stack.enter_context(self._private_folder(staged)))

@@ -100,7 +100,7 @@ class BeamRunner(Runner):
             self._template_lease.suspend()
 
     def _submit(self, staged: StagedJob) -> Any:
-        cluster, most_tasks = self._cluster, max(staged.shards, staged.bin_tasks)
+        cluster = self._cluster
         name = cluster.flags.job_name or f"genobeam-{staged.fingerprint[:12]}-{uuid4().hex[:6]}"
         slots = 0
         if cluster.flink_master:
@@ -108,7 +108,7 @@ class BeamRunner(Runner):
             with suppress(OSError):
                 slots = self._flink.slots()
         with tempfile.TemporaryDirectory(prefix="genobeam-") as folder:
-            flags = [f"--job_name={name}", *cluster.defaults(most_tasks, slots)]
+            flags = [f"--job_name={name}", *cluster.defaults(staged.most_tasks, slots)]
             if cluster.has_stock_image:
                 flags += package(folder, self._paths)
             try:

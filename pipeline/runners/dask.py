@@ -22,7 +22,6 @@ from distributed import Client, KilledWorker, as_completed
 
 from genobeam import storage
 from genobeam.errors import GenobeamError, InputError, some
-from genobeam.jobs import staging
 from genobeam.jobs.plan import Plan
 from genobeam.jobs.stages import STAGES, Done, run_task
 from genobeam.jobs.staging import StagedJob
@@ -48,7 +47,7 @@ class DaskRunner(Runner):
         self._said, self._said_at, self._looked_at = "", 0.0, 0.0
 
     def run(self, staged: StagedJob, plan: Plan, advance: Advance) -> dict[str, int]:
-        self._tasks, self._done = staged.bin_tasks + 2 * staged.shards + 1, 0
+        self._tasks, self._done = staged.preparations + 2 * staged.shards + 1, 0
         counters: Counter[str] = Counter()
         with self._client(staged, plan) as client:
             with _marked(staged, plan) as paths:
@@ -197,7 +196,9 @@ def _failure(error: Exception) -> Exception:
 @contextmanager
 def _marked(staged: StagedJob, plan: Plan) -> Iterator[dict[str, str]]:
     """Gives a file to look for in each path that workers need. Every node has its own /tmp."""
-    paths = {file.path: file.path for file in plan.inputs} | {staged.output.folder: staged.job.path}
+    paths = {file.path: file.path for file in plan.inputs} | {
+        staged.output.folder: staged.plan.path
+    }
     folders = [path for path in plan.source.scratch_folders if not storage.is_remote(path)]
     marks = {folder: storage.join(folder, f"shared-{uuid.uuid4().hex}") for folder in folders}
     try:
@@ -216,4 +217,4 @@ def _check_worker(staged: StagedJob, paths: dict[str, str]) -> None:
             f"A worker cannot find {some(missing, 3)}. The inputs, --out and --scratch "
             "must be on a file system that all workers share, at the same paths."
         )
-    staging.load(staged)
+    staged.load()

@@ -124,7 +124,7 @@ class LocalRunner(Runner):
         bundles = _BUNDLES_A_WORKER * self.workers if self.workers > 1 else 1
         options = PipelineOptions(
             self._flags,
-            direct_num_workers=min(bundles, max(staged.shards, staged.bin_tasks)),
+            direct_num_workers=min(bundles, staged.most_tasks),
             direct_running_mode=None,  # as "in_memory", without advice to use Beam's own workers
         )
         engine, name = FnApiRunner(), uuid.uuid4().hex

@@ -176,7 +176,6 @@ def dask_setup(worker: Any) -> None:
 def _import_tasks(with_tensorflow: bool) -> None:
     imports.own_process()
     with imports.without(()):  # hides nothing, but pauses the garbage collector
-        import genobeam.jobs.genome_source
         import genobeam.jobs.stages
         import genobeam.jobs.targets  # noqa: F401
     if with_tensorflow:

@@ -2,10 +2,12 @@
 
 import json
 import logging
+import random
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 from helpers import build, random_bases, shard_bytes, write_fasta, write_rows
@@ -13,7 +15,7 @@ from helpers import build, random_bases, shard_bytes, write_fasta, write_rows
 from genobeam.jobs import stages
 
 HOST = """
-import json, logging, os, signal, sys, tempfile, threading, time, warnings
+import json, logging, os, random, signal, sys, tempfile, threading, time, warnings
 import numpy, genobeam
 
 def threads():
@@ -23,6 +25,7 @@ def threads():
 def state():
     return {
         "root logger": [logging.root.level, len(logging.root.handlers)],
+        "random": hash(random.getstate()),
         "numpy": str(numpy.random.get_state()),
         "environment": dict(os.environ),
         "hooks": str([sys.excepthook, threading.excepthook, warnings.showwarning]),
@@ -83,6 +86,41 @@ def test_two_builds_in_threads_leave_logging_alone(genome, tmp_path, monkeypatch
 
     assert shard_bytes(tmp_path / "first") == shard_bytes(tmp_path / "second")
     assert logging.root.handlers == []
+
+
+def test_a_build_in_a_thread_does_not_rewind_the_programs_random(genome, tmp_path, monkeypatch):
+    writes, drew, write_shard = threading.Event(), threading.Event(), stages.write_shard
+
+    def held(*arguments):
+        writes.set()
+        assert drew.wait(60)
+        return write_shard(*arguments)
+
+    monkeypatch.setattr(stages, "write_shard", held)
+    before = random.getstate()
+    with ThreadPoolExecutor() as threads:
+        building = threads.submit(build, fasta=genome, out=tmp_path / "out", length=100)
+        assert writes.wait(60)
+        random.random()
+        drew.set()
+        building.result()
+    assert random.getstate() != before
+
+
+def test_beams_own_flags_can_ask_for_threads(genome, tmp_path, monkeypatch):
+    together, write_shard = threading.Barrier(2), stages.write_shard
+
+    def in_pairs(*arguments):
+        together.wait(60)
+        return write_shard(*arguments)
+
+    job = {"fasta": genome, "length": 100, "valid": 0, "test": 0, "records_per_shard": 25}
+    build(**job, out=tmp_path / "alone")
+    monkeypatch.setattr(stages, "write_shard", counted := Mock(wraps=in_pairs))
+    flags = ["--direct_num_workers=2", "--direct_running_mode=multi_threading"]
+    build(**job, out=tmp_path / "threads", workers=None, beam_flags=flags)
+    assert counted.call_count == 2
+    assert shard_bytes(tmp_path / "threads") == shard_bytes(tmp_path / "alone")
 
 
 @pytest.mark.parametrize(
