@@ -117,6 +117,15 @@ def test_each_feature_has_its_own_axis_tracks_and_dtype(both):
         check(both, record, LENGTH - 2 * CROP)
 
 
+def test_inspect_describes_the_bins_of_each_feature(both, cli):
+    shown = cli("inspect", both.dataset.path).out
+    lines = [" ".join(line.split()) for line in shown.splitlines()]
+    assert [line for line in lines if line.startswith("Bins")] == [
+        "Bins of target 24 of 8 bp, for 3 tracks (baskerville transform)",
+        "Bins of coarse 16 of 12 bp, for 2 tracks (baskerville transform), as float32",
+    ]
+
+
 @pytest.mark.parametrize("native", [False, True])
 @pytest.mark.parametrize(
     ("options", "span", "moves"),
