@@ -16,6 +16,7 @@ from genobeam.pipeline.cli.main import main
 
 def test_the_script_starts_two_task_managers_on_loopback_and_stops_them():
     with flink.cluster() as cluster:
+        wait_until(lambda: cluster.get("overview")["slots-total"] >= 2)  # offered after joining
         managers = cluster.get("taskmanagers")["taskmanagers"]
         slots = {manager["id"]: manager["slotsNumber"] for manager in managers}
         assert slots == {"taskmanager-1": 1, "taskmanager-2": 1}

@@ -78,7 +78,8 @@ def gs_over_tls(relays, tmp_path, monkeypatch):
 def test_forked_workers_read_a_dataset_and_their_parent_still_can(copied, local, gs_over_tls):
     command = [sys.executable, "-c", READ_IN_FORKS, copied.out]
     run = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert (run.stdout, run.stderr) == (f"{manifest(local)['splits']['valid']}\n", "")
+    warnings = "".join(f"{copied.out}: {text}\n" for text in manifest(local)["warnings"])
+    assert (run.stdout, run.stderr) == (f"{manifest(local)['splits']['valid']}\n", warnings)
 
 
 @pytest.mark.parametrize("fault", [503, 500, "drop"])

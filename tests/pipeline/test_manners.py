@@ -96,7 +96,7 @@ def test_a_build_in_a_thread_does_not_rewind_the_programs_random(genome, tmp_pat
         assert drew.wait(60)
         return write_shard(*arguments)
 
-    monkeypatch.setattr(stages, "write_shard", held)
+    monkeypatch.setattr(stages.WRITE, "task", held)
     before = random.getstate()
     with ThreadPoolExecutor() as threads:
         building = threads.submit(build, fasta=genome, out=tmp_path / "out", length=100)
@@ -116,7 +116,7 @@ def test_beams_own_flags_can_ask_for_threads(genome, tmp_path, monkeypatch):
 
     job = {"fasta": genome, "length": 100, "valid": 0, "test": 0, "records_per_shard": 25}
     build(**job, out=tmp_path / "alone")
-    monkeypatch.setattr(stages, "write_shard", counted := Mock(wraps=in_pairs))
+    monkeypatch.setattr(stages.WRITE, "task", counted := Mock(wraps=in_pairs))
     flags = ["--direct_num_workers=2", "--direct_running_mode=multi_threading"]
     build(**job, out=tmp_path / "threads", workers=None, beam_flags=flags)
     assert counted.call_count == 2
