@@ -186,10 +186,6 @@ class Source:
         sources = [next(new) if isinstance(s, PreparedSource) else s for s in self.feature_sources]
         return replace(self, feature_sources=sources)
 
-    def schedule(self, workers: int) -> None:  # TRANSITION
-        new = self.with_prepared([s.scheduled(workers, None, False) for s in self.prepared])
-        object.__setattr__(self, "feature_sources", new.feature_sources)
-
 
 @dataclass
 class Sequences(FeatureSource):

@@ -132,14 +132,6 @@ class StagedJob:
     """Where no command watches the job, what was logged at its start. Its commit logs the rest."""
 
     @property
-    def job(self) -> Pickled[StagedPlan]:  # TRANSITION
-        return self.plan
-
-    @property
-    def bin_tasks(self) -> int:  # TRANSITION
-        return self.preparations
-
-    @property
     def most_tasks(self) -> int:
         """How many tasks the largest stage has."""
         return max(self.preparations, self.shards)
@@ -162,10 +154,6 @@ class StagedJob:
 @lru_cache(maxsize=1)
 def _load_once(plan: Pickled[StagedPlan]) -> StagedPlan:
     return plan.load()
-
-
-def load(staged: StagedJob) -> StagedPlan:  # TRANSITION
-    return staged.load()
 
 
 class Finished(NamedTuple):
@@ -228,11 +216,6 @@ class Launch:
             output.tidy()
             raise
         return plan, self._stage(plan, lease, replacing)
-
-    def stage(self, plan: Plan, lease: Lease | None, workers: int, on_cluster: bool) -> StagedJob:
-        new, staged = self.claim(plan, lease, workers, on_cluster)  # TRANSITION
-        object.__setattr__(plan, "source", new.source)
-        return staged
 
     def finished(self) -> Manifest | None:
         """Returns the output's dataset if it is the job's, and refuses to replace another."""

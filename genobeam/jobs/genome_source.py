@@ -1,1 +1,0 @@
-"""TRANSITION: see source."""

@@ -1,5 +1,0 @@
-"""TRANSITION: see staging."""
-
-from genobeam.jobs.staging import Finished, Launch
-
-__all__ = ["Finished", "Launch"]
