@@ -68,11 +68,6 @@ def table_of(dataset: StoredDataset, table: str) -> Columns:
     return _read(dataset, _archive(dataset.listed_file(layout.PLAN)), table)
 
 
-def dropped_of(dataset: StoredDataset) -> Columns:
-    """Reads the places of the tiles and rows that were left out."""
-    return _read(dataset, _archive(dataset.listed_file(layout.PLAN)), "dropped")
-
-
 def orphans(folder: str) -> set[str]:
     """Names the files of a dataset whose manifest was deleted, as Snakemake does before a rerun."""
     plan = storage.join(folder, layout.PLAN)

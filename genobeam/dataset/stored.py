@@ -101,11 +101,6 @@ class StoredDataset:
         """Whether Basenji or baskerville wrote it, and so it has no manifest of its own."""
         return self.manifest.command == basenji.COMMAND
 
-    @property
-    def is_shuffled(self) -> bool:
-        """Whether the stored order is known to be random."""
-        return self.manifest.shuffled
-
     def path(self, name: str) -> str:
         """Returns the path of one of its files."""
         return self.files.path(name)

@@ -91,7 +91,7 @@ class Order:
             for name, feature in dataset.schema.features.items()
             if name in features or (is_weighed and varies_in_size(feature))
         ]
-        self.may_be_sorted = options.shuffle and not dataset.is_shuffled
+        self.may_be_sorted = options.shuffle and not dataset.manifest.shuffled
         self.record_bytes = _record_bytes(dataset) + ITEM_BYTES
         self.held = options.shuffle_buffer or max(BUFFER_BYTES // self.record_bytes, 1)
         self._runs = self._lined_up()
@@ -352,7 +352,9 @@ class _Mixer:
     def __iter__(self) -> Iterator[Item]:
         turns = deque((source, iter(source)) for source in self._open[: self._mixed])
         while turns:
-            if (item := next(turns[0][1], None)) is not None:
+            if len(turns) == 1:
+                yield from turns[0][1]
+            elif (item := next(turns[0][1], None)) is not None:
                 yield item
                 turns.rotate(-1)
                 continue
