@@ -3,9 +3,8 @@
 import math
 import os
 import re
-from argparse import Action, ArgumentError, ArgumentParser, Namespace
+from argparse import Action, ArgumentParser, Namespace
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
 from difflib import get_close_matches
 from functools import cache
 from typing import Any, NoReturn, cast
@@ -156,15 +155,15 @@ def _parser() -> ArgumentParser:
         from apache_beam.options.pipeline_options import PipelineOptions
 
         PipelineOptions([]).get_all_options(add_extra_args_fn=parsers.append)
-    unlisted: dict[str, dict[str, Any]] = {
-        **{flag: {"type": kind} for flag, kind in _DASK_FLAGS.items()},
-        **{f"--{name}": {} for name in _FLINK_JOB_SERVER_FLAGS},
-        **{f"--{name}": {"action": "store_true"} for name in _FLINK_JOB_SERVER_SWITCHES},
-    }
     parsers[0].error = _refuse
-    for flag, settings in unlisted.items():
-        with suppress(ArgumentError):  # Beam lists Dask's once its DaskRunner has been imported
-            parsers[0].add_argument(flag, **settings)
+    # Once its DaskRunner has been imported, Beam has Dask's flags too, but stores them otherwise.
+    add = parsers[0].add_argument_group(conflict_handler="resolve").add_argument
+    for flag, kind in _DASK_FLAGS.items():
+        add(flag, type=kind)
+    for name in _FLINK_JOB_SERVER_FLAGS:
+        add(f"--{name}")
+    for name in _FLINK_JOB_SERVER_SWITCHES:
+        add(f"--{name}", action="store_true")
     return cast(ArgumentParser, parsers[0])
 
 
