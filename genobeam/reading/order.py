@@ -15,7 +15,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
-from itertools import islice, repeat
+from itertools import chain, islice, repeat
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -29,8 +29,10 @@ from genobeam.records.example import varies_in_size
 
 Item: TypeAlias = tuple[int, bytes]
 """A record's number, and the record as its container packs it."""
-Read: TypeAlias = Callable[[], list[Item]]
-"""Work for a thread. It returns some records, or none if there are no more."""
+Bundle: TypeAlias = tuple[list[int], list[bytes]]
+"""Some records' numbers, and those records."""
+Read: TypeAlias = Callable[[], Bundle]
+"""Work for a thread. An empty bundle means that there are no more records."""
 Logs: TypeAlias = dict[str, list[int]]
 """The log of each dataset's buffer."""
 
@@ -183,8 +185,8 @@ class Order:
         waits = size < _MANY_RECORDS or storage.is_remote(self._dataset.folder)
         return _ReadAhead(numbers, fetches, _FETCHES_AHEAD, SHARDS_MIXED if waits else 1)
 
-    def _fetch(self, numbers: list[int]) -> list[Item]:
-        return list(zip(numbers, self._dataset.take_packed(numbers, self.features), strict=True))
+    def _fetch(self, numbers: list[int]) -> Bundle:
+        return numbers, self._dataset.take_packed(numbers, self.features)
 
     def _streamed(self, segment: Segment, streams: int) -> "_ReadAhead":
         """Returns a reader of a segment. It reads to the end, where a shard too long shows."""
@@ -193,7 +195,7 @@ class Order:
             if (first := next(rest, None)) is not None:
                 unread = segment._replace(start=first - segment.first)
                 records = self._dataset.stream_packed(unread, self.features)
-                yield from repeat(partial(_bundle, enumerate(records, first)))
+                yield from repeat(partial(_bundle, chain([first], rest), records))
 
         # Enough for a second core to inflate much of the next shard while one is read.
         schema, ahead = self._dataset.schema, _FEWEST_BUNDLES_AHEAD
@@ -274,10 +276,10 @@ class ShuffleBuffer:
         while items:
             yield items.pop()
 
-    def fill_in(self, fetch: Callable[[list[int]], list[Item]]) -> None:
+    def fill_in(self, fetch: Callable[[list[int]], Bundle]) -> None:
         """Reads the records that entered while draws were played again."""
         if self._items and self.can_replay:
-            self._items[:] = fetch([number for number, _ in self._items])
+            self._items[:] = zip(*fetch([number for number, _ in self._items]), strict=True)
             self._bytes = sum(self._weight(data) + ITEM_BYTES for _, data in self._items)
 
     def _is_full(self) -> bool:
@@ -313,7 +315,7 @@ class _ReadAhead:
     ) -> None:
         self._numbers, self._reads, self._ahead = numbers, reads(numbers), ahead
         self._threads = ThreadPoolExecutor(threads, "genobeam-reader")
-        self._coming: deque[Future[list[Item]]] = deque()
+        self._coming: deque[Future[Bundle]] = deque()
         self._has_started = False
 
     def start(self) -> None:
@@ -324,9 +326,12 @@ class _ReadAhead:
     def __iter__(self) -> Iterator[Item]:
         while not self._has_started and (number := next(self._numbers, None)) is not None:
             yield number, UNREAD
-        while self._coming and (items := self._coming.popleft().result()):
+        while self._coming:
+            numbers, records = self._coming.popleft().result()
+            if not records:
+                break
             self.start()
-            yield from items
+            yield from zip(numbers, records, strict=True)
         self.close()
 
     def close(self) -> None:
@@ -370,9 +375,9 @@ class _Mixer:
             source.close()
 
 
-def _bundle(items: Iterator[Item]) -> list[Item]:
-    bundle, size = [], 0
-    while size < _BUNDLE_BYTES and (item := next(items, None)) is not None:
-        bundle.append(item)
-        size += len(item[1]) + ITEM_BYTES
-    return bundle
+def _bundle(numbers: Iterator[int], records: Iterator[bytes]) -> Bundle:
+    taken, size = [], 0
+    while size < _BUNDLE_BYTES and (data := next(records, None)) is not None:
+        taken.append(data)
+        size += len(data) + ITEM_BYTES
+    return list(islice(numbers, len(taken))), taken
