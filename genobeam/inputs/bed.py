@@ -1,10 +1,8 @@
-"""Recognises and reads BED3 to BED12, narrowPeak and tables with the same columns."""
+"""Reads BED3 to BED12, narrowPeak and tables with the same columns."""
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass, field
-from itertools import chain, compress, islice, product
-from typing import NamedTuple
+from itertools import chain, compress, product
 
 import numpy as np
 
@@ -20,23 +18,6 @@ from genobeam.inputs.table import Chunk, TableReader
 from genobeam.inputs.text import TextFile
 from genobeam.intervals import Spans
 
-_JUDGED_LINES = 20
-_MOST_COMMENTS = 100_000
-_COMMENT = re.compile(r"#(?!#gff-v)|$")
-_CELL = r"[^\t]*\t"
-_WORD = r"(?=[^\t]*[^\t\d.eE+ -])[^\t]*\t"
-_NUMBER = r'[ "]*\d[\d.eE+]*[ "]*\t'
-_GENES = (
-    rf'##gff-version|(?!#){_CELL}{_CELL}{_WORD}{_NUMBER}{_NUMBER}{_CELL}"?[-+.?*]"?\t"?[012.]"?\t'
-)
-_OTHERS = {
-    "vcf": rf"##fileformat=VCF|#CHROM\tPOS\tID\tREF|{_CELL}\d+\t(\.|rs\d+)\t[ACGTN]+\t",
-    "sam": r"@(HD\tVN|SQ\tSN):",
-    "wiggle": r"(fixed|variable)Step\s",
-    "fasta": r">[^\t,;]*$",
-    "html": r"(?i)\s*<(!doctype|html|\?xml)",
-    "bedgraph": r"track.*(?i:type=bedgraph)",
-}
 _NOT_BED = {
     "vcf": "a VCF. Give it to --variants",
     "genes": "GFF or GTF, which counts from 1. Only --intervals takes one, so make a BED of it",
@@ -56,38 +37,12 @@ _EVERY_BLANK = frozenset(
 """In every letter case, which is quicker than putting each cell in lower case."""
 
 
-class TableKind(NamedTuple):
-    """A file's format, and the line that shows it. Any table of no other format is `bed`."""
-
-    format: str
-    line: int
-
-
-def table_kind(file: TextFile) -> TableKind:
-    """Recognises a file. `genes` is GTF or GFF3, which may begin with many comments."""
-    lines = islice((line[:10_000] for line in file.first_lines()), _MOST_COMMENTS)
-    head, rows = [], 0
-    for number, line in enumerate(lines, 1):
-        if re.match(_GENES, line):
-            return TableKind("genes", number)
-        if number <= _JUDGED_LINES:
-            head.append(line)
-        rows += not _COMMENT.match(line)
-        if rows == _JUDGED_LINES:
-            break
-    for name, pattern in _OTHERS.items():
-        for number, line in enumerate(head, 1):
-            if re.match(pattern, line):
-                return TableKind(name, number)
-    return TableKind("bed", 1)
-
-
 def read_bed(
-    file: TextFile, kind: TableKind, contigs: Contigs, options: ColumnOptions, notes: Notes
+    file: TextFile, contigs: Contigs, options: ColumnOptions, notes: Notes
 ) -> "Bed | None":
     """Reads a table, or returns None if it has no rows."""
-    if kind.format in _NOT_BED and "start" not in options.given:
-        where, looks = f"{file.path}, line {kind.line}", _NOT_BED[kind.format]
+    if file.kind.format in _NOT_BED and "start" not in options.given:
+        where, looks = f"{file.path}, line {file.kind.line}", _NOT_BED[file.kind.format]
         raise InputError(f"{where}: this is not BED; it looks like {looks}.")
     most_rows = limits.LINES if options.is_mask else limits.WINDOWS
     counted_rows = file.check_size(most_rows + _TITLE_LINES)
@@ -133,7 +88,7 @@ def read_spans(
     """
     file = TextFile(path, encoding, notes)
     options = ColumnOptions(skip_bad_rows=skip_bad, is_mask=True)
-    if (bed := read_bed(file, table_kind(file), contigs, options, notes)) is None:
+    if (bed := read_bed(file, contigs, options, notes)) is None:
         if must_apply:
             raise InputError(f"{path} has no rows, so it would have no effect. Leave it out.")
         return Spans.union()

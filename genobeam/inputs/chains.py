@@ -82,29 +82,23 @@ class _Blocks:
         self.add(pair, (t_start, t), (q_start, q))
 
 
-class _LastLine:
-    """Gives the lines that hold anything, and remembers the last of them for messages."""
-
-    number: int = 0
-    text: str = ""
-
-    def read(self, file: TextFile) -> Iterator[str]:
-        comments = 0
-        for first, lines in file.lines(longest=_LONGEST_LINE):
-            for number, line in enumerate(lines, first):
-                self.number = number
-                if line.startswith("#"):
-                    if (comments := comments + 1) > limits.COMMENTS:
-                        raise file.over_limit(f"{limits.COMMENTS:,} comment lines")
-                elif line.strip():
-                    self.text = line
-                    yield line
-
-
 def read_alignment(file: TextFile) -> Alignment:
     """Reads a chain, a net or PAF, whichever its first line shows it to be."""
-    last, blocks = _LastLine(), _Blocks()
-    lines = last.read(file)
+    number, line, blocks = 0, "", _Blocks()
+
+    def content() -> Iterator[str]:
+        nonlocal number, line  # for the message, if the line cannot be read
+        comments = 0
+        for first, batch in file.lines(longest=_LONGEST_LINE):
+            for at, text in enumerate(batch, first):
+                number = at
+                if text.startswith("#"):
+                    if (comments := comments + 1) > limits.COMMENTS:
+                        raise file.over_limit(f"{limits.COMMENTS:,} comment lines")
+                elif text.strip():
+                    yield (line := text)
+
+    lines = content()
     first = next(lines, "")
     kind = next((word for word in ("chain", "net") if first.split()[:1] == [word]), "PAF")
     read = {"chain": _read_chain, "net": _read_net, "PAF": _read_paf}[kind]
@@ -115,7 +109,7 @@ def read_alignment(file: TextFile) -> Alignment:
         raise
     except (ValueError, IndexError, OverflowError):
         raise InputError(
-            f"{file.path}, line {last.number}: {quote(last.text)} is not valid {kind}, or the "
+            f"{file.path}, line {number}: {quote(line)} is not valid {kind}, or the "
             "file is cut short there. --alignment takes a UCSC chain or net, or PAF."
         ) from None
     columns = np.frombuffer(blocks.numbers, np.int64).reshape(-1, 7).T

@@ -8,11 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from genobeam.arrays import Array, Ints, numbered
+from genobeam.arrays import Array, Ints, connected, numbered
 from genobeam.errors import InputError, Notes, counted, quote, some, suggest
 from genobeam.inputs.table import split_lines, unnamed_columns
 from genobeam.inputs.text import TextFile
 from genobeam.intervals import Spans
+
+_FORMS = "Give a UCSC chromAlias file, an NCBI assembly report, or two columns of names."
+_NO_NAME = ("", "na", "n/a", "#n/a", "nan", "null", "none", ".", "-")
+_UCSC_SOURCES = {"assembly", "custom", "ensembl", "genbank", "gencode", "ncbi", "refseq", "ucsc"}
+_NCBI_ROLES = ("-molecule", "-scaffold", "-patch")
+_NCBI_NAMES, _NCBI_LENGTH = (0, 4, 6, 9), 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,13 +110,6 @@ def is_mitochondrion(name: str) -> bool:
 def _stem(name: str) -> str:
     stem = name.lower().removeprefix("chr") or name.lower()
     return "m" if stem == "mt" else stem
-
-
-_FORMS = "Give a UCSC chromAlias file, an NCBI assembly report, or two columns of names."
-_NO_NAME = ("", "na", "n/a", "#n/a", "nan", "null", "none", ".", "-")
-_UCSC_SOURCES = {"assembly", "custom", "ensembl", "genbank", "gencode", "ncbi", "refseq", "ucsc"}
-_NCBI_ROLES = ("-molecule", "-scaffold", "-patch")
-_NCBI_NAMES, _NCBI_LENGTH = (0, 4, 6, 9), 8
 
 
 class _Row(NamedTuple):
@@ -205,20 +204,13 @@ def _without_remarks(path: str, rows: list[_Row], contigs: Contigs, notes: Notes
 
 def _groups(rows: list[_Row]) -> list[set[str]]:
     """Returns all the names of each sequence, joining rows that have a name in common."""
-    linked = defaultdict(list)
-    for row in rows:
-        for name in row.names:
-            linked[name].append(row.names)
-    groups = []
-    while linked:
-        name, waiting = linked.popitem()
-        group = {name}
-        while waiting:
-            for other in waiting.pop():
-                group.add(other)
-                waiting += linked.pop(other, [])
-        groups.append(group)
-    return groups
+    names = dict.fromkeys(name for row in rows for name in row.names)
+    number = {name: at for at, name in enumerate(reversed(names))}
+    links = np.array([(number[row.names[0]], number[name]) for row in rows for name in row.names])
+    groups = defaultdict(set)
+    for name, root in zip(number, connected(len(number), *links.T).tolist(), strict=True):
+        groups[root].add(name)
+    return list(groups.values())
 
 
 def _contigs_named(group: set[str], contigs: Contigs, listed: set[str]) -> list[int]:

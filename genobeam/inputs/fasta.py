@@ -6,8 +6,8 @@ py2bit is not used, since it reads only one of the format's two byte orders.
 import io
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import BinaryIO
+from dataclasses import dataclass
+from typing import BinaryIO, Self
 
 import numpy as np
 
@@ -20,84 +20,7 @@ from genobeam.intervals import Spans
 _BYTE_ORDERS = {b"\x43\x27\x41\x1a": "<", b"\x1a\x41\x27\x43": ">"}
 _STRETCH = 16 * BLOCK
 _LETTERS = np.frombuffer(b"TCAG", np.uint8)[np.arange(256)[:, None] >> [6, 4, 2, 0] & 3]
-"""The four bases in each byte."""
-
-
-def is_two_bit(path: str) -> bool:
-    """Tells whether a file starts as a 2bit file does."""
-    return storage.read(path, 0, 4) in _BYTE_ORDERS
-
-
-class TwoBitFile(TextFile):
-    """A 2bit file, read as the text of a FASTA."""
-
-    def blocks(self, errors: str = "strict") -> Iterator[bytes]:
-        self.verbatim = False
-        try:
-            with storage.open_read(self.path) as file:
-                yield from _TwoBitReader(file).as_fasta()
-        except EOFError:
-            raise InputError(
-                f"{self.path} is a 2bit file that is cut short or damaged. Download it again."
-            ) from None
-
-
-class _TwoBitReader:
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._size = file, file.seek(0, io.SEEK_END)
-        file.seek(0)
-        self._order = _BYTE_ORDERS[file.read(4)]
-
-    def as_fasta(self) -> Iterator[bytes]:
-        version, count, _ = self._numbers(3).tolist()
-        if version > 1 or not count:
-            raise EOFError
-        offset_size = 8 if version else 4  # version 1 is what faToTwoBit -long writes
-        index = [
-            (self._read(self._read(1)[0]), int(self._numbers(1, offset_size)[0]))
-            for _ in range(count)
-        ]
-        for name, offset in index:
-            if not 0 <= offset < self._size:
-                raise EOFError
-            self._file.seek(offset)
-            yield b">" + name + b"\n"
-            yield from self._bases()
-            yield b"\n"
-
-    def _bases(self) -> Iterator[bytes]:
-        length = int(self._numbers(1)[0])
-        unknown, masked = self._spans(length), self._spans(length)
-        self._read(4)
-        for start in range(0, length, _STRETCH):
-            size = min(_STRETCH, length - start)
-            packed = np.frombuffer(self._read((size + 3) // 4), np.uint8)
-            letters = _LETTERS.take(packed, axis=0).ravel()[:size]
-            letters |= _covered(masked, start, size).view(np.uint8) << 5  # lower case
-            letters[_covered(unknown, start, size)] = ord("N")
-            yield from (letters[at : at + BLOCK].tobytes() for at in range(0, size, BLOCK))
-
-    def _spans(self, length: int) -> Spans:
-        starts, sizes = self._numbers(2 * int(self._numbers(1)[0])).reshape(2, -1)
-        if (starts + sizes > length).any():
-            raise EOFError
-        return Spans.union(starts, starts + sizes)
-
-    def _numbers(self, count: int, size: int = 4) -> Ints:
-        return np.frombuffer(self._read(count * size), f"{self._order}u{size}").astype(np.int64)
-
-    def _read(self, size: int) -> bytes:
-        if self._file.tell() + size > self._size:
-            raise EOFError
-        return self._file.read(size)
-
-
-def _covered(spans: Spans, start: int, size: int) -> Bools:
-    edges = np.array(spans.within(start, start + size), np.int64).ravel()
-    runs = np.diff(edges, prepend=0, append=size)
-    return np.repeat(np.arange(len(runs)) % 2 == 1, runs)
-
-
+"""The four bases in each byte of a 2bit file."""
 _SPACE = b" \t\n\x0b\x0c\x1a"
 _USUAL = b"ACGTNacgtn"
 _AMBIGUOUS = b"RYKMSWBDHVUXrykmswbdhvux-."
@@ -120,47 +43,37 @@ class Entry:
     size: int = 0
 
 
-@dataclass
-class Scan:
-    """What one pass over a FASTA has found."""
+def scan_fasta(text: TextFile, copy: BinaryIO | None = None) -> "Scan":
+    """Reads a FASTA, and refuses one that is not sound DNA.
 
-    entries: list[Entry] = field(default_factory=list)
-    edges: list[tuple[int, Array]] = field(default_factory=list)
-    """`unknown`, kept small: places on the axis, each with the edges that count from it."""
-    ambiguous: int = 0
-    """Unknown bases written with another letter than N."""
-
-    def unknown(self) -> Ints:
-        """Returns start, end, start, end... of the unknown stretches, on the contigs' axis."""
-        parts = [edges.astype(np.int64) + place for place, edges in self.edges]
-        return np.concatenate([np.zeros(0, np.int64), *parts])
-
-
-def scan_fasta(text: TextFile, copy: BinaryIO | None = None) -> Scan:
-    """Reads a FASTA.
-
-    Args:
-        text: The file.
-        copy: Receives the clean form, one line a record, which the entries then describe.
-
-    Raises:
-        InputError: If the file is not a sound DNA FASTA.
-        NeedsCopy: If there is no `copy` and the file is not clean itself.
+    `copy` receives the clean form, one line a record, which the entries then describe. Without it,
+    a file that is not clean itself raises `NeedsCopy`.
     """
-    return _Scanner(text, copy).run()
+    return Scan(text, copy).run()
 
 
-class _Scanner:
+class Scan:
+    """One pass over a FASTA, and what it has found."""
+
     def __init__(self, text: TextFile, copy: BinaryIO | None) -> None:
         self._text, self._copy = text, copy
-        self._scan = Scan()
+        self.entries: list[Entry] = []
+        self.ambiguous = 0
+        """The number of unknown bases that are written with another letter than N."""
+        self._edges: list[tuple[int, Array]] = []
+        """`unknown`, kept small: places on the axis, each with the edges that count from it."""
         self._lines_by_name: dict[str, int] = {}
-        self._line = 1
-        self._axis = -1
+        self._line, self._axis = 1, -1
         self._uracils = self._comments = 0
         self._stretches = self._unknown_run = self._held = 0
 
-    def run(self) -> Scan:
+    def unknown(self) -> Ints:
+        """Returns start, end, start, end... of the unknown stretches, on the contigs' axis."""
+        parts = [edges.astype(np.int64) + place for place, edges in self._edges]
+        return np.concatenate([np.zeros(0, np.int64), *parts])
+
+    def run(self) -> Self:
+        """Reads the whole file."""
         offset = 0
         for is_header, part in self._parts():
             if self._copy is None and not self._text.verbatim:
@@ -169,7 +82,7 @@ class _Scanner:
             if is_header:
                 self._start_record(part, offset)
                 self._line += 1
-            elif not self._scan.entries:
+            elif not self.entries:
                 self._check_preamble(part)
             elif self._copy is not None and self._hold_gap(part):
                 continue
@@ -177,9 +90,9 @@ class _Scanner:
                 self._take(part)
         self._check_content()
         self._write(b"")
-        for entry in self._scan.entries:
+        for entry in self.entries:
             entry.width = entry.width or entry.length
-        return self._scan
+        return self
 
     def _parts(self) -> Iterator[tuple[bool, bytes]]:
         """Yields whole `>` and `;` lines, and the stretches between them."""
@@ -209,8 +122,8 @@ class _Scanner:
         if line.startswith(b";"):
             self._comments += 1
             self._check_limit(self._comments, limits.COMMENTS, "comment lines")
-            if self._scan.entries:
-                self._scan.entries[-1].size += len(line) + 1  # no base after it is where expected
+            if self.entries:
+                self.entries[-1].size += len(line) + 1  # no base after it is where expected
             return
         first = b"".join(line[1:].split(None, 1)[:1])
         words = first.decode(errors="surrogateescape").split()  # a no-break space ends a name too
@@ -228,15 +141,15 @@ class _Scanner:
                 f"{quote(name)}. A name is the header's first word; rename or remove one."
             )
         if self._copy is not None:
-            self._write((b"\n>" if self._scan.entries else b">") + name.encode() + b"\n")
+            self._write((b"\n>" if self.entries else b">") + name.encode() + b"\n")
             offset = self._copy.tell()
         self._axis += 1
-        self._scan.entries.append(Entry(name, self._line, offset))
-        self._check_limit(len(self._scan.entries), limits.WINDOWS, "records")
+        self.entries.append(Entry(name, self._line, offset))
+        self._check_limit(len(self.entries), limits.WINDOWS, "records")
 
     def _take_in_place(self, part: bytes) -> bool:
         """Checks the layout in place, and takes the stretch if it is nothing but A, C, G and T."""
-        entry, size = self._scan.entries[-1], len(part)
+        entry, size = self.entries[-1], len(part)
         before, entry.size = entry.size, entry.size + size
         if not entry.width and (newline := part.find(b"\n")) >= 0:
             entry.width = entry.length + newline
@@ -297,7 +210,7 @@ class _Scanner:
 
     def _take_unknown(self, edges: Ints, bases: int) -> None:
         """Takes the start, end, start, end... of the unknown stretches in the next bases."""
-        self._scan.edges.append((self._axis, edges.astype(np.min_scalar_type(bases))))
+        self._edges.append((self._axis, edges.astype(np.min_scalar_type(bases))))
         self._stretches += len(edges) // 2
         if edges[1] - edges[0] < bases:
             self._unknown_run = 0
@@ -312,12 +225,12 @@ class _Scanner:
         others = bases.translate(None, _USUAL)
         if illegal := others.translate(None, _AMBIGUOUS):
             raise self._illegal(part, illegal[0], len(others) / len(bases))
-        self._scan.ambiguous += len(others)
+        self.ambiguous += len(others)
         self._uracils += others.upper().count(b"U")
         return bases
 
     def _count(self, bases: int, newlines: int) -> None:
-        self._scan.entries[-1].length += bases
+        self.entries[-1].length += bases
         self._axis += bases
         self._line += newlines
         self._check_limit(self._axis, limits.BASES, "bases")
@@ -357,9 +270,9 @@ class _Scanner:
         )
 
     def _check_content(self) -> None:
-        path, total = self._text.path, sum(entry.length for entry in self._scan.entries)
+        path, total = self._text.path, sum(entry.length for entry in self.entries)
         if not total:
-            what = "has headers but no bases" if self._scan.entries else "is empty"
+            what = "has headers but no bases" if self.entries else "is empty"
             raise InputError(f"{path} {what}. Download or copy it again.")
         if self._uracils > 0.05 * total:
             raise InputError(f"{path} looks like RNA: it has U for T. Replace every U by T.")
@@ -382,3 +295,74 @@ def _is_known(letters: Array) -> Bools:
     upper |= 2  # A and C differ in this bit alone
     known |= upper == ord("C")
     return known
+
+
+def is_two_bit(path: str) -> bool:
+    """Tells whether a file starts as a 2bit file does."""
+    return storage.read(path, 0, 4) in _BYTE_ORDERS
+
+
+class TwoBitFile(TextFile):
+    """A 2bit file, read as the text of a FASTA."""
+
+    def blocks(self, errors: str = "strict") -> Iterator[bytes]:
+        self.verbatim = False
+        try:
+            with storage.open_read(self.path) as file:
+                self._file, self._size = file, file.seek(0, io.SEEK_END)
+                file.seek(0)
+                self._order = _BYTE_ORDERS[file.read(4)]
+                yield from self._as_fasta()
+        except EOFError:
+            raise InputError(
+                f"{self.path} is a 2bit file that is cut short or damaged. Download it again."
+            ) from None
+
+    def _as_fasta(self) -> Iterator[bytes]:
+        version, count, _ = self._numbers(3).tolist()
+        if version > 1 or not count:
+            raise EOFError
+        offset_size = 8 if version else 4  # version 1 is what faToTwoBit -long writes
+        index = [
+            (self._bytes(self._bytes(1)[0]), int(self._numbers(1, offset_size)[0]))
+            for _ in range(count)
+        ]
+        for name, offset in index:
+            if not 0 <= offset < self._size:
+                raise EOFError
+            self._file.seek(offset)
+            yield b">" + name + b"\n"
+            yield from self._bases()
+            yield b"\n"
+
+    def _bases(self) -> Iterator[bytes]:
+        length = int(self._numbers(1)[0])
+        unknown, masked = self._spans(length), self._spans(length)
+        self._bytes(4)
+        for start in range(0, length, _STRETCH):
+            size = min(_STRETCH, length - start)
+            packed = np.frombuffer(self._bytes((size + 3) // 4), np.uint8)
+            letters = _LETTERS.take(packed, axis=0).ravel()[:size]
+            letters |= _covered(masked, start, size).view(np.uint8) << 5  # lower case
+            letters[_covered(unknown, start, size)] = ord("N")
+            yield from (letters[at : at + BLOCK].tobytes() for at in range(0, size, BLOCK))
+
+    def _spans(self, length: int) -> Spans:
+        starts, sizes = self._numbers(2 * int(self._numbers(1)[0])).reshape(2, -1)
+        if (starts + sizes > length).any():
+            raise EOFError
+        return Spans.union(starts, starts + sizes)
+
+    def _numbers(self, count: int, size: int = 4) -> Ints:
+        return np.frombuffer(self._bytes(count * size), f"{self._order}u{size}").astype(np.int64)
+
+    def _bytes(self, size: int) -> bytes:
+        if self._file.tell() + size > self._size:
+            raise EOFError
+        return self._file.read(size)
+
+
+def _covered(spans: Spans, start: int, size: int) -> Bools:
+    edges = np.array(spans.within(start, start + size), np.int64).ravel()
+    runs = np.diff(edges, prepend=0, append=size)
+    return np.repeat(np.arange(len(runs)) % 2 == 1, runs)

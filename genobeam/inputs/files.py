@@ -66,12 +66,8 @@ class InputFile:
     def cached(self, kind: str, how: object, make: Callable[[str], object]) -> str:
         """Returns the folder of a `cache.entry` that is made from this file's content.
 
-        A file that `make` refuses is forgotten, so that it leaves nothing in the cache.
-
-        Args:
-            kind: The entry's kind.
-            how: Whatever else the entry depends on.
-            make: Writes its files into a folder.
+        `make` writes its files, and `how` is whatever else they depend on. A file that `make`
+        refuses is forgotten, so that it leaves nothing in the cache.
         """
 
         def make_from_this_content(folder: str) -> None:
@@ -132,10 +128,8 @@ def changes_blamed(files: Iterable[InputFile]) -> Iterator[None]:
 def identify(path: str, ends_suffice: bool = False) -> InputFile:
     """Hashes a file, unless its hash is remembered.
 
-    Args:
-        path: The file.
-        ends_suffice: It is one of many bulky files. A large one in an object store is then not
-            downloaded: its ends and the store's own stamp identify it.
+    `ends_suffice` is for one of many bulky files. A large one in an object store is then not
+    downloaded: its ends and the store's own stamp identify it.
     """
     try:
         found = storage.stat(path)

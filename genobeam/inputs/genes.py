@@ -11,7 +11,6 @@ from urllib.parse import unquote
 from genobeam.errors import InputError, Notes, counted, quote, some, suggest
 from genobeam.inputs import gff
 from genobeam.inputs.bad_rows import NO_STRAND, PAST_END, UNKNOWN, BadRow, BadRows
-from genobeam.inputs.bed import table_kind
 from genobeam.inputs.bed_layout import ENDS, OF_GENES, Anchor
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.gff import Kind, Lines
@@ -145,7 +144,7 @@ def read_genes(
     the genome lacks, unless `ignore_unknown`.
     """
     path, bad = file.path, BadRows(file.path, skip_bad)
-    if table_kind(file).format != "genes":
+    if file.kind.format != "genes":
         raise InputError(f"{path} is not a GTF or GFF3 file, with nine columns and tabs between.")
     file.check_size()
     lines = list(gff.read_lines(file, bad))

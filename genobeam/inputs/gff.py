@@ -170,10 +170,12 @@ def _grouped(table: pa.Table, is_gff3: bool) -> Iterator[Lines]:
     groups = table.group_by(["chrom", "strand", "kind", "id", "parent"], use_threads=False)
     lists = groups.aggregate([("row", "min"), ("start", "list"), ("end", "list")])
     lists = lists.sort_by("row_min")
-    first = table.take(lists["row_min"]).to_pydict()
+    rows = table.take(lists["row_min"])
+    # Arrow's own `to_pylist` is several times slower than the way through NumPy.
+    first = {name: rows[name].to_numpy().tolist() for name in rows.column_names}
+    places = (map(np.ndarray.tolist, lists[name].to_numpy()) for name in ("start_list", "end_list"))
     kinds = map(list(Kind).__getitem__, first["kind"])
     shared = first["chrom"], first["strand"], kinds, repeat(is_gff3), first["id"], first["parent"]
-    places = lists["start_list"].to_pylist(), lists["end_list"].to_pylist()
     return map(Lines, *shared, first["line"], first["attributes"], *places)
 
 

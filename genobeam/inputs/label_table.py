@@ -81,7 +81,7 @@ def join_labels(
     """
     names = _composed(names)
     bare_names = set(map(_bare, names))
-    table = _read(TextFile(path, encoding, notes), bare_names, notes)
+    table = _LabelTable(TextFile(path, encoding, notes), bare_names, notes)
     headings, flag = Headings(path, table.headings), "--label-column "
     chosen = [at for given in wanted for at in columns.find_columns(headings, given, flag).values()]
     key = _key_column(table, bare_names, chosen)
@@ -111,15 +111,31 @@ def join_labels(
     return Joined(path, is_matched, lines, labels, splits, may_group)
 
 
-@dataclass(frozen=True)
 class _LabelTable:
-    path: str
-    delimiter: str
-    headings: list[str]
-    """Empty for a column that has none."""
-    lines: list[int]
-    columns: list[list[str]]
-    """In pieces that have one cell a line."""
+    """All of a label table, as text. To save memory, a column is in pieces of one cell a line."""
+
+    def __init__(self, file: TextFile, bare_names: set[str], notes: Notes) -> None:
+        file.check_size()
+        table = TableReader(file, _LabelFormat(bare_names))
+        path, headings = file.path, table.dialect.headings
+        self.path, self.delimiter = path, table.dialect.delimiter
+        self.lines: list[int] = []
+        self.columns: list[list[str]] = []
+        for chunk in table.chunks():
+            if not self.columns:
+                self.columns = [[] for _ in range(max(len(headings), len(chunk.columns)))]
+            if max(chunk.widths) > (width := len(headings) or len(self.columns)):
+                where = f"{path}, line {chunk.lines[np.argmax(np.array(chunk.widths) > width)]}"
+                raise InputError(f"{where}: the row has more cells than the first line.")
+            self.lines += chunk.lines
+            for at, pieces in enumerate(self.columns):
+                pieces.append("\n".join(chunk.column(at)))
+        if len(self.columns) < 2:
+            raise InputError(f"{path} needs a column of names, and at least one of labels.")
+        table.report(notes)
+        if twice := [name for name, count in Counter(headings).items() if name and count > 1]:
+            raise InputError(f"{path} has two columns named {quote(twice[0])}. Rename one.")
+        self.headings = headings or [""] * len(self.columns)
 
     def name(self, at: int) -> str:
         number = str(at + 1)
@@ -188,28 +204,6 @@ class _LabelFormat(TableFormat):
 
     def _is_named(self, cells: list[str]) -> bool:
         return any(_bare(cell) in self.bare_names for cell in cells[:_KEY_COLUMNS])
-
-
-def _read(file: TextFile, bare_names: set[str], notes: Notes) -> _LabelTable:
-    file.check_size()
-    table = TableReader(file, _LabelFormat(bare_names))
-    path, headings = file.path, table.dialect.headings
-    lines: list[int] = []
-    pieces: list[list[str]] = []
-    for chunk in table.chunks():
-        pieces = pieces or [[] for _ in range(max(len(headings), len(chunk.columns)))]
-        if len(wide := np.flatnonzero(np.array(chunk.widths) > (len(headings) or len(pieces)))):
-            line = chunk.lines[wide[0]]
-            raise InputError(f"{path}, line {line}: the row has more cells than the first line.")
-        lines += chunk.lines
-        for at, column in enumerate(pieces):
-            column.append("\n".join(chunk.column(at)))
-    if len(pieces) < 2:
-        raise InputError(f"{path} needs a column of names, and at least one of labels.")
-    table.report(notes)
-    if twice := [name for name, count in Counter(headings).items() if name and count > 1]:
-        raise InputError(f"{path} has two columns named {quote(twice[0])}. Rename one.")
-    return _LabelTable(path, table.dialect.delimiter, headings or [""] * len(pieces), lines, pieces)
 
 
 def _key_column(table: _LabelTable, bare_names: set[str], labels: list[int]) -> int:
@@ -285,17 +279,12 @@ def _tell_of_unmatched(
 ) -> None:
     lacking = [names[at] for at in np.flatnonzero(places < 0).tolist()]
     unused = [keys[at] for at in np.setdiff1d(np.arange(len(keys)), places).tolist()]
-    notes.record(
-        path,
-        matched=f"{len(names) - len(lacking):,} of {counted(len(names), 'row')}",
-        unused=f"{len(unused):,} of its {counted(len(keys), 'name')}",
-    )
+    rows = counted(len(names), "row")
+    notes.record(path, matched=f"{len(names) - len(lacking):,} of {rows}")
+    notes.record(path, unused=f"{len(unused):,} of its {counted(len(keys), 'name')}")
     if lacking:
-        notes.warn(
-            "missing-labels",
-            f"{path} has no labels for {len(lacking):,} of {counted(len(names), 'row')}: "
-            f"{some(lacking, 3)}.",
-        )
+        message = f"{path} has no labels for {len(lacking):,} of {rows}: {some(lacking, 3)}."
+        notes.warn("missing-labels", message)
     if unused:
         notes.tell(f"{path}: no row has {len(unused):,} of its names: {some(unused, 3)}.")
 

@@ -7,7 +7,7 @@ import numpy as np
 from genobeam.arrays import TEXT, Bools, Columns, Ints
 from genobeam.errors import InputError, Notes, counted
 from genobeam.inputs.bad_rows import BadRow
-from genobeam.inputs.bed import TableKind, read_bed, table_kind
+from genobeam.inputs.bed import read_bed
 from genobeam.inputs.bed_layout import ENDS, Anchor, ColumnOptions
 from genobeam.inputs.columns import read_splits
 from genobeam.inputs.contigs import Contigs
@@ -43,11 +43,10 @@ def read_rows(file: TextFile, contigs: Contigs, notes: Notes, options: ColumnOpt
 
     With --columns for its start, an annotation is read as any table, with a row for each line.
     """
-    kind = table_kind(file)
-    if kind.format == "genes" and "start" not in options.given:
+    if file.kind.format == "genes" and "start" not in options.given:
         rows = _gene_rows(file, contigs, notes, options)
     else:
-        rows = _bed_rows(file, kind, contigs, notes, options)
+        rows = _bed_rows(file, contigs, notes, options)
     if options.anchor in ENDS:
         notes.record(file.path, centre=f"the {options.anchor} of each row, by its strand")
     if not options.stranded and (count := int(rows.minus.sum())):
@@ -59,44 +58,20 @@ def read_rows(file: TextFile, contigs: Contigs, notes: Notes, options: ColumnOpt
     return rows
 
 
-def _anchors(path: str, columns: Columns, anchor: Anchor | None) -> tuple[Ints, Bools]:
-    """Returns the base on which each window is centred, and whether it is centred just before it.
-
-    That is the row's first or last base along its strand if --anchor says so, or else its summit
-    if it has one, or else its midpoint.
-    """
-    start, end = columns["start"], columns["end"]
-    if anchor in ENDS:
-        is_left = columns["minus"] != (anchor in ("start", "tss"))
-        return np.where(is_left, start, np.maximum(end - 1, start)), np.zeros(len(start), bool)
-    middle, is_even = (start + end) // 2, (end - start) % 2 == 0
-    if "summit" in columns:
-        has_summit = columns["summit"] >= 0
-        return np.where(has_summit, start + columns["summit"], middle), is_even & ~has_summit
-    if anchor == "summit":
-        raise InputError(
-            f"--anchor summit: {path} has no summits. Give their column with --columns "
-            "summit=NUMBER, or choose another anchor."
-        )
-    return middle, is_even
-
-
-def _bed_rows(
-    file: TextFile, kind: TableKind, contigs: Contigs, notes: Notes, options: ColumnOptions
-) -> Rows:
+def _bed_rows(file: TextFile, contigs: Contigs, notes: Notes, options: ColumnOptions) -> Rows:
     path, given = file.path, options.given
     for flag, value in (("--level", options.level), ("--where", options.where)):
         if value:
             raise InputError(f"{flag} has no effect, since {path} is not read as genes.")
-    if kind.format == "bedgraph" and not options.label_column and "start" not in given:
+    if file.kind.format == "bedgraph" and not options.label_column and "start" not in given:
         notes.warn(
             "bedgraph-as-rows",
             f"{path} is a bedGraph, and each of its runs becomes a record. To predict its "
             "values, give it to --targets, or give --label-column 4.",
         )
-    if kind.format == "genes" and options.one_based is None:
+    if file.kind.format == "genes" and options.one_based is None:
         options = replace(options, one_based=True)
-    if (bed := read_bed(file, kind, contigs, options, notes)) is None:
+    if (bed := read_bed(file, contigs, options, notes)) is None:
         raise InputError(f"{path} has no rows. Each needs a contig, a start and an end.")
 
     columns, summit = bed.columns, bed.layout.summit
@@ -158,3 +133,25 @@ def _gene_rows(file: TextFile, contigs: Contigs, notes: Notes, options: ColumnOp
     return Rows(
         path, line, contig, start, end, minus, base, is_between, text, found.bad, are_genes=True
     )
+
+
+def _anchors(path: str, columns: Columns, anchor: Anchor | None) -> tuple[Ints, Bools]:
+    """Returns the base on which each window is centred, and whether it is centred just before it.
+
+    That is the row's first or last base along its strand if --anchor says so, or else its summit
+    if it has one, or else its midpoint.
+    """
+    start, end = columns["start"], columns["end"]
+    if anchor in ENDS:
+        is_left = columns["minus"] != (anchor in ("start", "tss"))
+        return np.where(is_left, start, np.maximum(end - 1, start)), np.zeros(len(start), bool)
+    middle, is_even = (start + end) // 2, (end - start) % 2 == 0
+    if "summit" in columns:
+        has_summit = columns["summit"] >= 0
+        return np.where(has_summit, start + columns["summit"], middle), is_even & ~has_summit
+    if anchor == "summit":
+        raise InputError(
+            f"--anchor summit: {path} has no summits. Give their column with --columns "
+            "summit=NUMBER, or choose another anchor."
+        )
+    return middle, is_even

@@ -1,11 +1,13 @@
-"""The one way to open a text input, in any of the usual compressions and encodings."""
+"""Opens a text input, in any of the usual compressions and encodings, and tells its format."""
 
 import codecs
 import io
 import math
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from encodings.aliases import aliases
+from functools import cached_property
 from itertools import chain, islice
 from typing import Any, BinaryIO, Literal, NamedTuple
 
@@ -39,6 +41,31 @@ _NOT_TEXT = {
 }
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 
+_JUDGED_LINES = 20
+_MOST_COMMENTS = 100_000
+_COMMENT = re.compile(r"#(?!#gff-v)|$")
+_CELL = r"[^\t]*\t"
+_WORD = r"(?=[^\t]*[^\t\d.eE+ -])[^\t]*\t"
+_NUMBER = r'[ "]*\d[\d.eE+]*[ "]*\t'
+_GENES = (
+    rf'##gff-version|(?!#){_CELL}{_CELL}{_WORD}{_NUMBER}{_NUMBER}{_CELL}"?[-+.?*]"?\t"?[012.]"?\t'
+)
+_OTHERS = {
+    "vcf": rf"##fileformat=VCF|#CHROM\tPOS\tID\tREF|{_CELL}\d+\t(\.|rs\d+)\t[ACGTN]+\t",
+    "sam": r"@(HD\tVN|SQ\tSN):",
+    "wiggle": r"(fixed|variable)Step\s",
+    "fasta": r">[^\t,;]*$",
+    "html": r"(?i)\s*<(!doctype|html|\?xml)",
+    "bedgraph": r"track.*(?i:type=bedgraph)",
+}
+
+
+class FileKind(NamedTuple):
+    """A file's format, and the line that shows it. Any table of no other format is `bed`."""
+
+    format: str
+    line: int
+
 
 class LineBlock(NamedTuple):
     """Consecutive whole lines of a file, as UTF-8, each with its line end."""
@@ -71,11 +98,13 @@ class TextFile:
         self._head, self._rest = [], None
         return blocks
 
-    def first_lines(self) -> Iterator[str]:
-        """Yields the lines of the first 30 MiB. The next read of the file carries on from this."""
+    @cached_property
+    def kind(self) -> FileKind:
+        """The file's format. Its first 30 MiB are kept, and the next read carries on from them."""
         self._rest = self._read()
         self._head = list(islice(self._rest, _BLOCKS_AHEAD))
-        return (line for block in self._whole_lines(self._head) for line in block.lines())
+        blocks = self._whole_lines(self._head)
+        return _recognise(line[:10_000] for block in blocks for line in block.lines())
 
     def lines(
         self, longest: int = limits.LINE_BYTES, cells_needed: int = 0
@@ -250,6 +279,24 @@ class TextFile:
             self._notes.tell(f"{self.path}: read as {encoding} text.")
         self._notes.record(self.path, encoding=encoding)
         return encoding
+
+
+def _recognise(lines: Iterable[str]) -> FileKind:
+    """Judges a file by its first lines. `genes`, GTF or GFF3, may begin with many comments."""
+    head, rows = [], 0
+    for number, line in enumerate(islice(lines, _MOST_COMMENTS), 1):
+        if re.match(_GENES, line):
+            return FileKind("genes", number)
+        if number <= _JUDGED_LINES:
+            head.append(line)
+        rows += not _COMMENT.match(line)
+        if rows == _JUDGED_LINES:
+            break
+    for name, pattern in _OTHERS.items():
+        for number, line in enumerate(head, 1):
+            if re.match(pattern, line):
+                return FileKind(name, number)
+    return FileKind("bed", 1)
 
 
 def _line_block(first_line: int, text: bytes) -> LineBlock:

@@ -10,6 +10,7 @@ from planting import plan
 
 from genobeam import limits, storage
 from genobeam.errors import InputError, Notes
+from genobeam.inputs import text
 from genobeam.inputs.bed import read_spans
 from genobeam.inputs.bed_layout import ColumnOptions
 from genobeam.inputs.contigs import Contigs
@@ -268,6 +269,14 @@ def test_what_is_doubtful_is_said(content, phrase, read, notes):
 def test_cells_that_may_have_slipped_are_refused(content, phrase, read):
     with pytest.raises(InputError, match=phrase):
         read(content, ["5"])
+
+
+def test_a_table_that_is_longer_than_what_is_read_ahead_loses_no_row(read, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK", 7)
+    assert as_written(read(CLEAN * 300, ["5"], stranded=True)) == ROWS * 300
+    monkeypatch.setattr(limits, "LINES", 899)
+    with pytest.raises(InputError, match="limit of 899 lines"):
+        read(CLEAN * 300)
 
 
 def test_only_rows_count_against_the_limit(read, monkeypatch):
