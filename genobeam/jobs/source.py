@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
-from genobeam.accumulator import Accumulator
 from genobeam.arrays import Columns
 from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.output import Output
@@ -29,7 +28,7 @@ from genobeam.records.feature import conform, place_of
 from genobeam.records.schema import Record, Schema, StoredFeature
 from genobeam.tracks.binning import Grid
 from genobeam.validation import plain_sequence, plain_targets
-from genobeam.validation.checks import Check, Mismatch
+from genobeam.validation.checks import Accumulator, Check, Mismatch
 
 if TYPE_CHECKING:
     from genobeam.jobs.derived import Originals

@@ -16,7 +16,6 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from genobeam import errors, storage
-from genobeam.accumulator import Accumulator
 from genobeam.arrays import Array, Columns
 from genobeam.dataset import layout
 from genobeam.dataset.containers import Container, container_of
@@ -33,6 +32,7 @@ from genobeam.report.page import StagedReport
 from genobeam.storage import cache, disk_space
 from genobeam.storage.threads import in_threads
 from genobeam.validation import shards
+from genobeam.validation.checks import Accumulator
 
 StageName: TypeAlias = Literal["bin", "write", "validate", "commit"]
 _PROGRESS_SECONDS = 0.1

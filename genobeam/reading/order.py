@@ -24,7 +24,7 @@ from genobeam import storage
 from genobeam.dataset.stored import Segment, StoredDataset
 from genobeam.intervals import Spans
 from genobeam.reading.options import ReadOptions
-from genobeam.reading.records import Selection
+from genobeam.reading.records import ChosenRecords
 from genobeam.records.example import varies_in_size
 
 Item: TypeAlias = tuple[int, bytes]
@@ -82,7 +82,7 @@ class Order:
     def __init__(
         self,
         dataset: StoredDataset,
-        selection: Selection,
+        selection: ChosenRecords,
         options: ReadOptions,
         features: list[str],
     ) -> None:
@@ -166,7 +166,7 @@ class Order:
     def _supply(self, share: Share, random: np.random.Generator) -> "_Mixer":
         places = share.own + share.repeated
         if self.may_be_sorted and (len(share.own) > 1 or share.records > self.held):
-            return _Mixer([self._fetched(self._in_random_runs(Selection(places), random))], 1)
+            return _Mixer([self._fetched(self._in_random_runs(ChosenRecords(places), random))], 1)
         segments, mixed = self.segments(places), 1
         if self._options.shuffle:
             segments = [segments[at] for at in random.permutation(len(segments))]
@@ -203,7 +203,7 @@ class Order:
             ahead = max(_AHEAD_BYTES // streams // (_BUNDLE_BYTES + schema.fixed_bytes), ahead)
         return _ReadAhead(iter(segment.numbers), bundles, ahead)
 
-    def _in_random_runs(self, own: Selection, random: np.random.Generator) -> Iterator[int]:
+    def _in_random_runs(self, own: ChosenRecords, random: np.random.Generator) -> Iterator[int]:
         """Yields the numbers at these places, in runs so short that the buffer holds many."""
         run = len(own) if len(own) <= self.held else max(self.held // _RUNS_IN_A_BUFFER, 1)
         starts, step = random.permutation(-(-len(own) // run)) * run, -(-_NUMBERS_AT_ONCE // run)

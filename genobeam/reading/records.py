@@ -26,7 +26,7 @@ _NO_EPOCH = -1
 _ODD = np.int64(0x5851F42D4C957F2D)
 
 
-class Selection:
+class ChosenRecords:
     """Some stored splits laid end to end, less the records that are left out.
 
     A record has a *number* in the whole dataset, and a *place* among those selected.
@@ -83,7 +83,7 @@ class Records(Sequence[Record]):
     """
 
     def __init__(
-        self, dataset: StoredDataset, selection: Selection, options: RecordOptions
+        self, dataset: StoredDataset, selection: ChosenRecords, options: RecordOptions
     ) -> None:
         self._dataset, self._selection, self._options = dataset, selection, options
         self._decoder = Decoder(dataset, options)

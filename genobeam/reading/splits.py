@@ -14,7 +14,7 @@ from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, counted, quote, some, suggest
 from genobeam.reading import leaks
 from genobeam.reading.options import whole_number
-from genobeam.reading.records import NO_RECORDS, Selection
+from genobeam.reading.records import NO_RECORDS, ChosenRecords
 from genobeam.windows.splits import hold_out
 
 SplitNames: TypeAlias = str | Iterable[str]
@@ -54,7 +54,7 @@ class Splits:
         """The records in each of train, valid and test, or without a choice in each split."""
         return {name: len(self.select(name)) for name in self.folds or self.dataset.manifest.splits}
 
-    def select(self, split: SplitNames) -> Selection:
+    def select(self, split: SplitNames) -> ChosenRecords:
         """Returns the records of a split, or of several, in the order given."""
         names, parts = _listed(split), []
         for name in names:
@@ -66,7 +66,7 @@ class Splits:
         if twice := [part for part in parts if parts.count(part) > 1]:
             raise InputError(f"The splits asked for hold {twice[0]} twice.")
         left_out = self._all_left_out() if "train" in names else NO_RECORDS
-        return Selection([self.dataset.numbers(part) for part in parts], left_out)
+        return ChosenRecords([self.dataset.numbers(part) for part in parts], left_out)
 
     def left_out(self) -> list[dict[str, Any]]:
         """Returns a row for each record that train leaves out."""

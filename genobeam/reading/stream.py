@@ -19,7 +19,7 @@ from genobeam.errors import InputError
 from genobeam.reading.decoder import Buffers, Decoder
 from genobeam.reading.options import ReadOptions, whole_number
 from genobeam.reading.order import Item, Logs, Order, ShuffleBuffer
-from genobeam.reading.records import Selection
+from genobeam.reading.records import ChosenRecords
 from genobeam.records.batches import Batch, rows
 from genobeam.records.schema import Record
 
@@ -41,7 +41,9 @@ class Turn(NamedTuple):
 class SplitStream:
     """Streams the decoded records of some splits of one dataset."""
 
-    def __init__(self, dataset: StoredDataset, selection: Selection, options: ReadOptions) -> None:
+    def __init__(
+        self, dataset: StoredDataset, selection: ChosenRecords, options: ReadOptions
+    ) -> None:
         self.dataset, self.selection, self.options = dataset, selection, options
         self._decoder = Decoder(dataset, options)
         self.order = Order(dataset, selection, options, self._decoder.needs)

@@ -6,14 +6,13 @@ from itertools import chain
 
 import numpy as np
 
-from genobeam.accumulator import Observer
 from genobeam.arrays import Array, Columns, numbered, salted_hash
 from genobeam.dataset.layout import Locate
 from genobeam.dataset.manifest import Manifest, ShardInfo
 from genobeam.errors import ValidationError, quote
 from genobeam.records.batches import count
 from genobeam.records.schema import Schema
-from genobeam.validation.checks import Check, Mismatch
+from genobeam.validation.checks import Check, Mismatch, Observer
 from genobeam.validation.read_back import READ_BACKS, Unreadable
 
 

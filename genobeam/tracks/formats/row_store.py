@@ -46,7 +46,7 @@ _OVERHANG = 1000
 """How far past a contig's end the pile-up of its extended reads may go."""
 
 
-class Rows(NamedTuple):
+class StoredRows(NamedTuple):
     """A batch of a text track's rows, on one contig."""
 
     starts: Array
@@ -66,21 +66,21 @@ class RowStore:
             file, contigs, what, lambda: self._read_table(file.path, contigs)
         )
         """`distinct` has the sorted values of a column that is not numbers, unless too many."""
-        self._latest: dict[int, Rows] = {}
+        self._latest: dict[int, StoredRows] = {}
 
-    def rows(self, contig: int, start: int, end: int) -> Iterator[Rows]:
+    def rows(self, contig: int, start: int, end: int) -> Iterator[StoredRows]:
         """Yields batches of the rows that touch a stretch or its ends, and some others."""
         return self._rows(self._table, contig, start, end)
 
-    def _rows(self, table: Array, contig: int, start: int, end: int) -> Iterator[Rows]:
+    def _rows(self, table: Array, contig: int, start: int, end: int) -> Iterator[StoredRows]:
         low, high = table[CONTIG].searchsorted([contig, contig + 1])
         table = table[:, low:high]
         blocks = table[:, (table[FIRST] <= end) & (table[REACH] >= start)].T.tolist()
         for at in range(0, len(blocks), _BATCH_BLOCKS):
             parts = [self._arrays(block, start, end) for block in blocks[at : at + _BATCH_BLOCKS]]
-            yield Rows(*map(np.concatenate, zip(*parts, strict=True)))
+            yield StoredRows(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def plain_rows(self, contig: int, start: int, end: int) -> Iterator[Rows]:
+    def plain_rows(self, contig: int, start: int, end: int) -> Iterator[StoredRows]:
         """Yields the same rows, parsed again from their lines. Cells that are words stay words."""
         table, own_name = self._table, self.match.name(contig)
         table = table[:, slice(*table[CONTIG].searchsorted([contig, contig + 1]))]
@@ -91,27 +91,29 @@ class RowStore:
                 rows = self._parsed(block[OFFSET] + block[ARRAYS], block[LINES], own_name)
                 near = ~((rows.starts > end) | (rows.ends < start))
                 parts.append([column[near] for column in rows])
-            yield Rows(*map(np.concatenate, zip(*parts, strict=True)))
+            yield StoredRows(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _parsed(self, offset: int, size: int, own_name: str) -> Rows:
+    def _parsed(self, offset: int, size: int, own_name: str) -> StoredRows:
         """Parses a block's lines, and keeps the latest blocks for the next window."""
         if offset not in self._latest:
             if len(self._latest) >= _KEPT_BLOCKS:
                 del self._latest[next(iter(self._latest))]
             lines = self._stored.read(offset, size).decode().split("\n")[:-1]
-            self._latest[offset] = Rows(*text_rows.parse_plainly(lines, own_name, self._layout))
+            self._latest[offset] = StoredRows(
+                *text_rows.parse_plainly(lines, own_name, self._layout)
+            )
         return self._latest[offset]
 
-    def _arrays(self, block: list[int], start: int, end: int) -> Rows:
+    def _arrays(self, block: list[int], start: int, end: int) -> StoredRows:
         data, dtype = self._stored.read(block[OFFSET], block[ARRAYS]), np.dtype(self._layout.dtype)
         count = len(data) // (8 + dtype.itemsize)
         steps, lengths = np.frombuffer(data, "<u4", 2 * count).reshape(2, count)
         starts = np.cumsum(steps, dtype=np.int64) + block[FIRST]
-        rows = Rows(starts, starts + lengths, np.frombuffer(data, dtype, count, 8 * count))
+        rows = StoredRows(starts, starts + lengths, np.frombuffer(data, dtype, count, 8 * count))
         if start <= block[FIRST] and block[LAST_START] <= end:
             return rows
         near = (rows.starts <= end) & (rows.ends >= start)
-        return Rows(*(column[near] for column in rows))
+        return StoredRows(*(column[near] for column in rows))
 
     def _read_table(self, path: str, contigs: Contigs) -> tuple[Array, Array, Match]:
         """Returns the table as columns in the FASTA's order, the distinct values and the match."""

@@ -18,7 +18,7 @@ from genobeam.tracks.formats import plain, text_rows
 from genobeam.tracks.formats.base import NEAR, Runs, RunsFile, regions
 from genobeam.tracks.formats.plain import PlainReads, Steps
 from genobeam.tracks.formats.reads import Reads, ReadsFile, find_hashes
-from genobeam.tracks.formats.row_store import Rows, RowStore, reaches
+from genobeam.tracks.formats.row_store import RowStore, StoredRows, reaches
 from genobeam.tracks.formats.text_rows import TextLayout, check_plain_bedgraph, kind_of_text
 from genobeam.tracks.spec import REVERSE, Track, shift_text
 
@@ -63,12 +63,12 @@ class BedGraph(RunsFile):
 
     def runs(self, contig: int, starts: Ints, ends: Ints) -> Runs:
         wanted = Spans.union(starts, ends)
-        parts = [Rows(starts[:0], ends[:0], np.zeros(0, np.float32))]
+        parts = [StoredRows(starts[:0], ends[:0], np.zeros(0, np.float32))]
         for start, end in regions(starts, ends):
             for firsts, lasts, values in self._store.rows(contig, start, end):
                 firsts, lasts = firsts.clip(start, end), lasts.clip(start, end)
                 inside = wanted.overlaps(firsts, lasts)  # the gaps may hold far more rows
-                parts.append(Rows(firsts[inside], lasts[inside], values[inside]))
+                parts.append(StoredRows(firsts[inside], lasts[inside], values[inside]))
         firsts, lasts, values = map(np.concatenate, zip(*parts, strict=True))
         filled = np.flatnonzero(firsts < lasts)
         order = filled[np.argsort(firsts[filled], kind="stable")]

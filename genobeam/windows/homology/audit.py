@@ -32,7 +32,7 @@ _GROUP_MARGIN = 0.05
 _FAR_FEWER = 3
 
 
-class Copied(BaseModel):
+class NearCopyCount(BaseModel):
     """How many windows of `split` have a near-copy in `other`."""
 
     split: str
@@ -50,7 +50,7 @@ class NearCopies(BaseModel):
     windows: int
     """The held-out windows that have a near-copy in another split."""
     pairs: int
-    splits: list[Copied]
+    splits: list[NearCopyCount]
     repeats: float
     """The share of the sequence with so many copies that it was compared only with typical ones."""
     limits: list[str]
@@ -189,7 +189,7 @@ class Audit:
             windows=len(np.unique(window)),
             pairs=len(pairs.one),
             splits=[
-                Copied(split=names[own], other=names[other], windows=count)
+                NearCopyCount(split=names[own], other=names[other], windows=count)
                 for (own, other), count in sorted(counts.items())
             ],
             repeats=round(max((found.repeats for found in self._found), default=0), 4),
