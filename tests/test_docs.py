@@ -96,3 +96,9 @@ def test_the_manuals_index_lists_every_page():
     listed = set(re.findall(r"\(([\w/-]+\.md)", (ROOT / "docs/README.md").read_text()))
     pages = {str(page.relative_to(ROOT / "docs")) for page in ROOT.glob("docs/**/*.md")}
     assert listed == pages - {"README.md"}
+
+
+def test_the_files_that_the_architecture_names_exist():
+    files = re.findall(r"`(\w+/[\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    assert len(files) > 30
+    assert [f for f in files if not ((ROOT / f).exists() or (ROOT / "genobeam" / f).exists())] == []
