@@ -182,14 +182,13 @@ def _read_barcodes(counting: Counting, encoding: str | None) -> frozenset[str]:
     text = TextFile(path, encoding)
     if text.check_size() > _MOST:
         raise text.over_limit(f"{_MOST:,} barcodes")
-    for number, (barcode, *others) in split_lines(text, "\t"):  # a barcode may have commas
-        if barcode.startswith("#"):
+    for number, cells in split_lines(text, "\t"):  # a barcode may have commas
+        if (barcode := cells[0]).startswith("#"):
             continue
-        if others or '"' in barcode:
+        if len(cells) > 1 or '"' in barcode:
             raise InputError(
                 f"{path}, line {number}: a list of barcodes has one column, but this line is "
-                f"{quote(' '.join([barcode, *others]))}. Give each track a file of its own cells' "
-                "barcodes."
+                f"{quote(' '.join(cells))}. Give each track a file of its own cells' barcodes."
             )
         found.append(barcode)
     if found and found[0].lower() in _HEADINGS:
