@@ -15,8 +15,8 @@ import numpy as np
 from genobeam.arrays import Array, Ints
 from genobeam.errors import InputError, Notes, quote, some
 from genobeam.inputs import numbers
+from genobeam.inputs.bed import Rows
 from genobeam.inputs.label_table import Joined, are_present
-from genobeam.inputs.rows import Rows
 
 LabelType: TypeAlias = Literal["auto", "number", "float", "class"]
 

@@ -10,13 +10,13 @@ from genobeam.arrays import TEXT, Array, Bools, Columns
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, Notes, counted, quote, some
 from genobeam.inputs.bad_rows import PAST_END
+from genobeam.inputs.bed import read_rows
 from genobeam.inputs.bed_layout import ColumnOptions
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
 from genobeam.inputs.genome import Genome, reader
 from genobeam.inputs.label_table import Joined, join_labels
 from genobeam.inputs.labels import Labels, read_labels, read_labels_with_gaps
-from genobeam.inputs.rows import read_rows
 from genobeam.inputs.text import TextFile
 from genobeam.inputs.vcf import read_variants
 from genobeam.intervals import Spans

@@ -12,8 +12,8 @@ import numpy as np
 from genobeam import limits
 from genobeam.arrays import Array, Bools, Columns, Ints, numbered
 from genobeam.errors import InputError, Notes, counted, quote, some
+from genobeam.inputs.bed import Rows
 from genobeam.inputs.contigs import Contigs
-from genobeam.inputs.rows import Rows
 from genobeam.inputs.vcf import Variants
 from genobeam.intervals import Spans, ranges
 from genobeam.windows.splits import split_order

@@ -11,11 +11,10 @@ from planting import plan
 from genobeam import limits, storage
 from genobeam.errors import InputError, Notes
 from genobeam.inputs import text
-from genobeam.inputs.bed import read_spans
+from genobeam.inputs.bed import read_rows, read_spans
 from genobeam.inputs.bed_layout import ColumnOptions
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.labels import read_labels
-from genobeam.inputs.rows import read_rows
 from genobeam.inputs.text import TextFile
 from genobeam.windows.placing import from_rows
 

@@ -7,9 +7,9 @@ from planting import plan
 
 from genobeam import BuildConfig, InputError
 from genobeam.errors import Notes
+from genobeam.inputs.bed import read_rows
 from genobeam.inputs.bed_layout import ColumnOptions
 from genobeam.inputs.contigs import Contigs
-from genobeam.inputs.rows import read_rows
 from genobeam.inputs.text import TextFile
 
 CONTIGS = Contigs(("chr1", "chr2"), np.full(2, 9000))

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from genobeam.errors import InputError, Notes
+from genobeam.inputs.bed import read_rows
 from genobeam.inputs.bed_layout import ColumnOptions
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.labels import read_labels
-from genobeam.inputs.rows import read_rows
 from genobeam.inputs.text import TextFile
 
 

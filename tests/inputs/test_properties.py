@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 from genobeam.errors import InputError, Notes
 from genobeam.inputs import bed, fasta, genome, table, text
+from genobeam.inputs.bed import read_rows
 from genobeam.inputs.bed_layout import ColumnOptions
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import identify
 from genobeam.inputs.labels import read_labels
-from genobeam.inputs.rows import read_rows
 from genobeam.inputs.text import LineBlock, TextFile
 from genobeam.options import job_file
 from genobeam.options.build import BuildConfig
