@@ -49,11 +49,11 @@ setup(
     extras_require={
         "aws": ["s3fs>=2025.3.2"],
         "dask": ["dask-jobqueue>=0.9,<1", "distributed>=2025.1"],
-        "gcp": ["apache-beam[gcp]", "gcsfs>=2025.3.2"],
+        "gcp": ["apache-beam[gcp]>=2.75", "gcsfs>=2025.3.2"],  # the first with Dataflow's client
         "reads": ["pysam>=0.22,<1"],
-        "torch": ["torch>=2.4", "torchdata>=0.11"],
+        "torch": ["torch>=2.5", "torchdata>=0.11"],
         "vcf": ["pysam>=0.22,<1"],
-        "zarr": ["zarr>=3.1,<4"],
+        "zarr": ["zarr>=3.1.3,<4"],
         "test": [
             "grain",
             "hypothesis",

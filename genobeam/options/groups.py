@@ -117,6 +117,13 @@ class JobOptions(Options):
         "own, which may now give other values.",
         "run",
     )
+    accept_changes: bool = option(
+        False,
+        (RUNNING, ""),
+        "Make a new version `latest` even if it lost a track, has a track that became empty, or "
+        "lost over a fifth of a split's records.",
+        "run",
+    )
     workers: Whole | None = option(
         None,
         (RUNNING, "N"),
