@@ -6,7 +6,7 @@ import random
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -18,7 +18,7 @@ from genobeam.errors import GenobeamError, InputError, Notes, from_os_error
 from genobeam.jobs import commands
 from genobeam.jobs.plan import Plan
 from genobeam.jobs.stages import StageName
-from genobeam.jobs.staging import Finished, Launch
+from genobeam.jobs.staging import Finished, Launch, StagedJob
 from genobeam.options.build import BuildConfig
 from genobeam.options.groups import JobOptions
 from genobeam.options.job_file import configured
@@ -28,7 +28,7 @@ from genobeam.report import findings
 from genobeam.storage import cache
 from genobeam.storage.threads import in_threads
 
-Status = Literal["built", "resumed", "unchanged", "submitted", "prepared"]
+Status = Literal["built", "resumed", "unchanged", "published", "submitted", "prepared"]
 
 _log = logging.getLogger("genobeam")
 
@@ -96,16 +96,21 @@ def _run(config: JobOptions, runner: Runner, watcher: Watcher, started: float) -
     folder = launch.output.folder
     with launch.begin(runner.on_cluster) as begun:
         if isinstance(begun, Finished):
-            return Outcome("resumed" if begun.just_now else "unchanged", folder, begun.manifest)
+            status: Status = "resumed" if begun.just_now else "unchanged"
+            return Outcome("published" if begun.accepted else status, folder, begun.manifest)
         if runner.notice:
             notes.tell(runner.notice)
         runner.warm_up()
         plan = commands.plan(job, notes)
         plan, staged = launch.claim(plan, begun.lease, runner.workers, runner.on_cluster)
-        status: Status = "resumed" if launch.output.receipts() else "built"
+        status = "resumed" if launch.output.receipts() else "built"
         watcher.planned(plan)
         try:
             counters = runner.run(staged, plan, advance)
+        except Exception:
+            if _is_committed(staged):  # a runner's retries may have buried the reason
+                launch.check_publishable()
+            raise
         finally:
             begun.handed_over = runner.job_is_live
         if counters is None:
@@ -113,6 +118,13 @@ def _run(config: JobOptions, runner: Runner, watcher: Watcher, started: float) -
         else:
             manifest = _finished_manifest(launch.output, job.fingerprint)
         return Outcome(status, folder, manifest, _seconds(starts), counters or {}, runner.job_id)
+
+
+def _is_committed(staged: StagedJob) -> bool:
+    output = staged.output
+    with suppress(GenobeamError, OSError):
+        return not output.is_claimed() and read_manifest(output.folder) is not None
+    return False
 
 
 def _finished_manifest(output: Output, fingerprint: str) -> Manifest:
@@ -152,7 +164,7 @@ def build(
         options: Named as the flags are, with underscores. They override `config`.
 
     Raises:
-        InputError: If an input or an option is wrong.
+        InputError: If an input or an option is wrong, or a new version is held back.
         OutputBusyError: If another run holds the output.
         GenobeamError: If the run or its validation fails.
 

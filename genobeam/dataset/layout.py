@@ -26,6 +26,8 @@ REPORT = "report.html"
 SHARDS = "tfrecords"
 WORK = ".genobeam"
 LATEST = "latest"
+PUBLISHED = ".published"
+"""In a version that is or once was `latest`, the time of the run that made it so."""
 
 REPORT_MARK = '<meta name="generator" content="genobeam report">'
 

@@ -1,5 +1,6 @@
 """manifest.json: what a dataset holds and where it came from. It is written last."""
 
+import datetime
 import json
 import re
 from contextlib import suppress
@@ -12,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
 from genobeam import storage
 from genobeam.dataset import layout
+from genobeam.dataset.changes import Changes, option_change
 from genobeam.errors import InputError, ValidationError, Warnings, some
 from genobeam.records.schema import Schema
 from genobeam.storage import cache
@@ -112,7 +114,7 @@ class Identity(BaseModel):
             age = "an earlier" if (old.rules or 0) < RULES else "a later"
             return f"it was made by {age} genobeam, whose rules may give other records"
         changes = [
-            f"--{name.replace('_', '-')} was {_shown(old.options[name])}, is {_shown(value)}"
+            option_change(name, old.options[name], value)
             for name, value in self.options.items()
             if old.options.get(name, value) != value
         ]
@@ -148,6 +150,12 @@ class Manifest(Identity):
     """Where folds were held out, the splits that make up each of train, valid and test."""
     predecessor: str | None = None
     """In a series, the fingerprint of the version whose splits and order of tracks it keeps."""
+    built: datetime.datetime | None = None
+    """In a series, when the run that made it started. No other dataset holds a time."""
+    changes: Changes | None = None
+    """In a series, how it differs from the version before it."""
+    empty_tracks: list[int] | None = None
+    """In a series, the positions of the tracks that are zero in every record."""
     shuffled: bool = False
     """Whether each split is known to be stored in a random order."""
     classes: dict[str, list[str]] = {}
@@ -342,9 +350,3 @@ def _subject(key: str) -> str:
     """Words a key of `Identity.decisions`, such as `model.weights`."""
     kind, _, name = key.partition(".")
     return _SUBJECTS[kind].format(name) if kind in _SUBJECTS else key
-
-
-def _shown(value: object) -> str:
-    if isinstance(value, list):
-        return ",".join(map(str, value)) or "unset"
-    return "unset" if value is None else str(value)

@@ -9,7 +9,7 @@ Unfinished work lives in `.genobeam/` inside it:
     tables/      each shard's part of a table that the commit joins
     receipts/    one for each shard that was written whole
     next/        files that wait for the commit; shards too, while an old dataset stands
-    swap.json    exists from the moment the commit is decided until it is complete
+    swap.json    exists from the moment the commit, or a deletion, is decided until it is complete
 
 A run may die between any two steps. So a name is recorded as genobeam's (in the claim, the swap
 or the manifest) before its file appears, and stays recorded until that file is gone.
@@ -21,6 +21,7 @@ import posixpath
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import PurePosixPath
 from typing import TypeVar
 from urllib.parse import quote, unquote
@@ -41,6 +42,7 @@ from genobeam.dataset.manifest import (
     read_manifest,
 )
 from genobeam.errors import InputError, ValidationError, some
+from genobeam.storage.threads import in_threads
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -164,6 +166,10 @@ class Output:
         """Returns whether a run is here, or has left something."""
         return not storage.listing(self.work()).keys().isdisjoint((*_WORK, LOCKS))
 
+    def is_claimed(self) -> bool:
+        """Returns whether a run has begun to write here, and has not finished."""
+        return storage.exists(self.work(_CLAIM))
+
     def tidy(self) -> None:
         """Clears the work folder, unless a run has shards to come back to."""
         claim = self._read(_CLAIM, _Claim)
@@ -208,9 +214,34 @@ class Output:
                 f"Files in {self.work()} were changed during the run. Run the command again."
             )
 
+    def delete(self, manifest: Manifest) -> None:
+        """Deletes the dataset, by a swap that moves nothing in. A file that was edited stays."""
+
+        def is_edited(info: FileInfo) -> bool:
+            path, is_shard = self.path(info.file), "/" in info.file
+            return storage.exists(path) and bool(damage(path, info, thorough=not is_shard))
+
+        files = manifest.all_files
+        edited = {info.file for info in compress(files, in_threads(is_edited, files))}
+        names = sorted(
+            _names(manifest) - edited, key=lambda n: (n != layout.MANIFEST, n not in _MARKS, n)
+        )
+        if self._has_report():
+            names.append(layout.REPORT)
+        self._write(_SWAP, _Swap(remove=names, move=[]))
+        self.finish_swap()
+
     def finish_swap(self) -> bool:
-        """Completes a commit, from wherever it stopped. Returns whether one was completed."""
+        """Completes a commit or a deletion, from wherever it stopped.
+
+        Returns:
+            Whether a commit was completed.
+        """
         if (swap := self._read(_SWAP, _Swap)) is None:
+            return False
+        if not swap.move:
+            self._remove([*swap.remove, layout.PUBLISHED])
+            self.clear_work()
             return False
         if not self._is_moved(swap.move[-1]):
             left = [info for info in swap.move if not self._is_moved(info)]

@@ -1,4 +1,7 @@
-"""A folder of versions of one dataset, and its `latest` pointer."""
+"""A folder of versions of one dataset, and its `latest` pointer.
+
+A version is published when `latest` is moved to it. Only a published one is ever a predecessor.
+"""
 
 import datetime
 import re
@@ -8,8 +11,9 @@ from dataclasses import dataclass
 
 from genobeam import storage
 from genobeam.dataset import layout
-from genobeam.dataset.manifest import read_manifest
-from genobeam.errors import InputError, suggest
+from genobeam.dataset.manifest import Manifest, read_manifest
+from genobeam.dataset.output import Output
+from genobeam.errors import InputError, ValidationError, suggest
 
 _PLACEHOLDERS = {"{date}": r"\d{4}-\d\d-\d\d", "{fingerprint}": "[0-9a-f]+"}
 _STARTED = ".latest-started"
@@ -17,22 +21,33 @@ _STARTED = ".latest-started"
 
 @dataclass(frozen=True)
 class Latest:
-    """The `latest` pointer in a folder of versions."""
+    """The `latest` pointer in a folder of versions, as one run may move it."""
 
-    root: str
+    template: str
+    """The run's --out."""
     started: float
-    """When this run read its inputs."""
+    """When the run read its inputs."""
+    accept_changes: bool = False
+
+    @property
+    def root(self) -> str:
+        """The folder of versions."""
+        return root_of(self.template)
+
+    def would_move_to(self, folder: str) -> bool:
+        """Returns False if it names this version, or if a later run has overtaken this one."""
+        if layout.follow_latest(self.root) == folder:
+            return False
+        overtaken = _time_in(storage.join(self.root, _STARTED))
+        return not (overtaken and self.started < overtaken <= time.time())
 
     def move_to(self, folder: str) -> None:
-        """Points at a finished version, unless a run that started later has overtaken this one."""
-        if layout.follow_latest(self.root) == folder:
-            return
-        with suppress(FileNotFoundError, ValueError):
-            if self.started < float(storage.read(storage.join(self.root, _STARTED))) <= time.time():
-                return
-        name = folder.removeprefix(storage.join(self.root, ""))
-        storage.write(storage.join(self.root, _STARTED), repr(self.started).encode())
-        storage.write(storage.join(self.root, layout.LATEST), f"{name}\n".encode())
+        """Publishes a finished version, if it `would_move_to` it."""
+        if self.would_move_to(folder):
+            name, started = name_in(self.root, folder), repr(self.started).encode()
+            storage.write(storage.join(folder, layout.PUBLISHED), started)
+            storage.write(storage.join(self.root, _STARTED), started)
+            storage.write(storage.join(self.root, layout.LATEST), f"{name}\n".encode())
 
 
 def root_of(template: str) -> str:
@@ -41,7 +56,17 @@ def root_of(template: str) -> str:
     return storage.parent(template[: min(marks)]) if marks else template
 
 
-def resolve(template: str, fingerprint: str) -> tuple[str, Latest | None]:
+def name_in(root: str, folder: str) -> str:
+    """Returns a version's name in its folder of versions."""
+    return folder.removeprefix(storage.join(root, ""))
+
+
+def template_of(name: str, fingerprint: str) -> str:
+    """Returns the name of a version with this fingerprint as --out has it, with placeholders."""
+    return re.sub(_PLACEHOLDERS["{date}"], "{date}", name.replace(fingerprint, "{fingerprint}"))
+
+
+def resolve(template: str, fingerprint: str, accept_changes: bool) -> tuple[str, Latest | None]:
     """Returns a job's output folder, and its pointer if --out is a template that makes versions."""
     for word in set(re.findall(r"\{\w+\}", template)) - _PLACEHOLDERS.keys():
         if near := suggest(word.lower(), _PLACEHOLDERS):
@@ -55,7 +80,7 @@ def resolve(template: str, fingerprint: str) -> tuple[str, Latest | None]:
                 "choose another folder."
             )
         return root, None
-    latest = Latest(root, time.time())
+    latest = Latest(template, time.time(), accept_changes)
     if current != root:
         _check_is_a_version(current, template, root)
         if (manifest := read_manifest(current)) and manifest.fingerprint == fingerprint:
@@ -67,30 +92,79 @@ def resolve(template: str, fingerprint: str) -> tuple[str, Latest | None]:
                 "Give the versions a folder of their own."
             )
     today = datetime.datetime.now(datetime.UTC).date().isoformat()
-    return template.replace("{date}", today).replace("{fingerprint}", fingerprint), latest
+    new = template.replace("{date}", today).replace("{fingerprint}", fingerprint)
+    return _left_unpublished(template, fingerprint) or new, latest
 
 
 def previous(template: str) -> str | None:
-    """Returns the version that a new one follows: the latest or, if that is gone, the newest."""
+    """Returns the version that a new one follows: the latest or, failing that, the last before."""
     root = root_of(template)
     if root == template:
         return None
-    if (latest := layout.follow_latest(root)) != root and _manifest_stat(latest):
+    latest = layout.follow_latest(root)
+    if latest != root and storage.exists(storage.join(latest, layout.MANIFEST)):
         return latest
-    folders = [root]
-    for part in template.removeprefix(storage.join(root, "")).split("/"):
+    published = [
+        (moment, folder)
+        for folder in folders_of(template)
+        if (manifest := _sound_manifest(folder))
+        if (moment := published_at(folder, manifest)) is not None
+    ]
+    return max(published)[1] if published else None
+
+
+def published_at(folder: str, manifest: Manifest) -> float | None:
+    """Returns when a version last became `latest`, or None if it never did.
+
+    Releases that recorded no time published every version. For theirs, this is the time of the
+    manifest's file, or 0 in an object store.
+    """
+    moment = _time_in(storage.join(folder, layout.PUBLISHED))
+    if moment is None and manifest.built is None:
+        found = storage.stat(storage.join(folder, layout.MANIFEST))
+        return found.changed if found else None
+    return moment
+
+
+def folders_of(template: str) -> list[str]:
+    """Returns the paths that exist and fit a template, in order."""
+    folders = [root := root_of(template)]
+    for part in name_in(root, template).split("/"):
         folders = [
             storage.join(folder, name)
             for folder in folders
             for name in storage.listing(folder)
             if re.fullmatch(_pattern(part), name)
         ]
-    finished = [(found.changed, each) for each in folders if (found := _manifest_stat(each))]
-    return max(finished)[1] if finished else None
+    return sorted(folders)
 
 
-def _manifest_stat(folder: str) -> storage.Stat | None:
-    return storage.stat(storage.join(folder, layout.MANIFEST))
+def _left_unpublished(template: str, fingerprint: str) -> str | None:
+    """Returns a version of this job that a run left unfinished or held back, on any date."""
+    if "{date}" not in template:
+        return None
+    for folder in reversed(folders_of(template.replace("{fingerprint}", fingerprint))):
+        if manifest := _sound_manifest(folder):
+            if manifest.fingerprint == fingerprint and published_at(folder, manifest) is None:
+                before = previous(template)
+                since = manifest.changes and manifest.changes.since
+                if since == (before and name_in(root_of(template), before)):
+                    return folder
+        elif "{fingerprint}" in template and Output(folder).is_claimed():
+            return folder
+    return None
+
+
+def _sound_manifest(folder: str) -> Manifest | None:
+    with suppress(ValidationError):
+        return read_manifest(folder)
+    return None
+
+
+def _time_in(path: str) -> float | None:
+    with suppress(FileNotFoundError, ValueError):
+        return float(storage.read(path))
+    return None
 
 
 def _pattern(template: str) -> str:

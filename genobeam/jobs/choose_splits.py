@@ -199,8 +199,6 @@ def _from_options(
         return split_map.by_position(given, inherited, "The previous version", notes)
 
     windows = place(windows, notes)
-    if lost := [name for name in wanted if name not in windows.split_names]:
-        raise InputError(f"No window lies where {previous.folder} has {lost[0]}. {_NEW_SERIES}")
     found = search(windows, genome, config, "group") if groups and rule.is_dealt else None
     rule = replace(rule, inherited=inherited, place=place, found=found)
     if found:
@@ -274,7 +272,10 @@ def _check_asks_the_same(config: BuildConfig, previous: StoredDataset, names: li
 
     old, new = previous.manifest, config.resolved()
     changed = [flag(n) for n in ("valid", "test") if choice(old.options, n) != choice(new, n)]
-    if changed or set(old.splits) != set(names):
+    # A split that has lost all its windows still has its regions.
+    regions = plan_file.table_of(previous, "regions") if set(old.splits) < set(names) else {}
+    had = {*old.splits, *(regions["split"].tolist() if regions else ())}
+    if changed or had != set(names):
         raise InputError(
             f"A new version keeps the splits of {previous.folder} ({some([*old.splits])}), "
             "so that no model is tested on what an earlier one was trained on. It cannot have "

@@ -24,6 +24,7 @@ from genobeam.dataset.manifest import FileInfo, Manifest, ShardInfo, read_manife
 from genobeam.dataset.output import Output
 from genobeam.errors import GenobeamError, Notes, OutputBusyError, ValidationError
 from genobeam.inputs.files import InputFile
+from genobeam.jobs import series
 from genobeam.jobs.source import Advance, Shard
 from genobeam.jobs.staging import Pickled, StagedJob, StagedPlan
 from genobeam.records.batches import Batch, count
@@ -205,18 +206,24 @@ def validate_shard(staged: StagedJob, written: Written, advance: Advance) -> Val
 
 
 def commit(staged: StagedJob, validated: list[Validated], advance: Advance) -> str:
-    """Makes the dataset finished, moves `latest`, releases the lease, and returns the folder."""
+    """Makes the dataset finished, moves `latest`, releases the lease, and returns the folder.
+
+    A version that is held back is finished too. Every try then raises, and `latest` stays.
+    """
     if not _was_committed(staged):
         with _working_on(staged) as plan:
             advance(0)
             if not plan.output.finish_swap():
                 _commit(staged, plan, sorted(validated))
+    refusal = staged.latest and series.refusal(staged.latest, staged.output.folder)
     with suppress(OutputBusyError):  # an earlier try did this too, and `latest` may have moved on
         staged.check_lease()
-        if staged.latest is not None:
+        if staged.latest and not refusal:
             staged.latest.move_to(staged.output.folder)
         if staged.lease is not None:
             staged.lease.release()
+    if refusal:
+        raise refusal
     return staged.output.folder
 
 
@@ -261,7 +268,9 @@ def _commit(staged: StagedJob, plan: StagedPlan, validated: list[Validated]) -> 
             accumulator.merge(part)
     list(in_threads(check_present, [file for info in infos for file in info.all_files]))
     manifest = plan.manifest.model_copy(update={"shards": infos})
-    *of_source, of_container, report = accumulators
+    *of_source, of_container, empty_tracks, report = accumulators
+    if staged.latest:
+        manifest = series.with_empty_tracks(manifest, empty_tracks.finish(manifest), staged.latest)
     later = {name: file for each in of_source for name, file in each.finish(manifest).items()}
     later[layout.STATISTICS] = iter([manifest.statistics()])
     later |= of_container.finish(manifest)
@@ -295,11 +304,12 @@ def _discard(plan: StagedPlan, shard: Shard, reason: str) -> str:
 
 
 def _accumulators(plan: StagedPlan) -> list[Accumulator[Any]]:
-    """Returns all that is gathered over the shards: the source's, the container's, the report."""
+    """Returns all that is gathered over the shards: the source's first, and the report last."""
     own = plan.source.accumulator
     return [
         *([own(plan.shards, plan.output)] if own else []),
         _Totals(container_of(plan.manifest)),
+        series.EmptyTracks(plan.manifest, None if plan.manifest.built else ()),
         StagedReport(plan.manifest, plan.shards, plan.shard_rows, plan.output),
     ]
 

@@ -23,6 +23,7 @@ from genobeam.dataset.output import Output, strays
 from genobeam.dataset.versions import Latest
 from genobeam.errors import GenobeamError, InputError, Notes, ValidationError
 from genobeam.inputs.files import InputFile, changes_blamed
+from genobeam.jobs import series
 from genobeam.jobs.plan import Job, Plan
 from genobeam.jobs.source import Shard, Source
 from genobeam.options.groups import JobOptions
@@ -162,6 +163,8 @@ class Finished(NamedTuple):
     manifest: Manifest
     just_now: bool
     """An earlier run's commit had to be completed."""
+    accepted: bool = False
+    """It had been held back, and is now `latest`."""
 
 
 class Launch:
@@ -171,7 +174,9 @@ class Launch:
         self._job, self._config, self._notes = job, job.config, notes
         if self._config.out is None:
             raise InputError("--out is required. It names the folder for the dataset.")
-        folder, self._latest = versions.resolve(self._config.out, job.fingerprint)
+        folder, self._latest = versions.resolve(
+            self._config.out, job.fingerprint, self._config.accept_changes
+        )
         if not storage.is_remote(folder) and os.path.isfile(folder):
             raise InputError(f"--out {folder} is a file. Name a folder.")
         self.output = Output(folder)
@@ -182,7 +187,9 @@ class Launch:
     def begin(self, on_cluster: bool) -> Iterator[Finished | lock.Hold]:
         """Gives the dataset if it is there already, and otherwise holds the output."""
         output = self.output
-        if not output.has_work() and (found := self.finished()):  # no lock: it may be read-only
+        # It may be read-only, so it is locked only for a write: its own, or the pointer's.
+        writes = output.has_work() or (self._latest and self._latest.would_move_to(output.folder))
+        if not writes and (found := self.finished()):
             yield self._announce(found, just_now=False)
             return
         with lock.hold(output, self._config.lease_seconds, on_cluster) as hold:
@@ -201,8 +208,9 @@ class Launch:
 
         The plan that it returns has its tasks. Only now is it known what is left to do.
         """
-        output, manifest = self.output, plan.manifest
         list(in_threads(InputFile.check_unchanged, plan.inputs))
+        plan = self.as_version(plan)
+        output, manifest = self.output, plan.manifest
         shards = {name for shard in plan.shards for name in shard.files}
         cuts = [(shard.file, shard.count) for shard in plan.shards]
         same_records = manifest.fingerprint, manifest.predecessor, manifest.versions, cuts
@@ -216,6 +224,17 @@ class Launch:
             output.tidy()
             raise
         return plan, self._stage(plan, lease, replacing)
+
+    def as_version(self, plan: Plan) -> Plan:
+        """In a series, gives a plan its time and changes, and refuses one that loses data."""
+        if self._latest is None:
+            return plan
+        return replace(plan, manifest=series.as_version(self._job, plan, self._latest))
+
+    def check_publishable(self) -> None:
+        """Raises an error if the finished dataset is a version that is held back."""
+        if self._latest and (error := series.refusal(self._latest, self.output.folder)):
+            raise error
 
     def finished(self) -> Manifest | None:
         """Returns the output's dataset if it is the job's, and refuses to replace another."""
@@ -279,9 +298,13 @@ class Launch:
                 f"{self.output.folder} is up to date, so your function made no record. If anything "
                 "that it reads has changed, add --overwrite (in Python, overwrite=True)."
             )
-        if self._latest is not None:
-            self._latest.move_to(self.output.folder)
-        return Finished(manifest, just_now)
+        if (latest := self._latest) is None:
+            return Finished(manifest, just_now)
+        error = series.refusal(replace(latest, accept_changes=False), self.output.folder)
+        if error and not latest.accept_changes:
+            raise error
+        latest.move_to(self.output.folder)
+        return Finished(manifest, just_now, accepted=error is not None)
 
 
 def _needs(

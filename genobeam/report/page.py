@@ -1,4 +1,4 @@
-"""Writes report.html. The same dataset gives the same bytes: the page holds no time."""
+"""Writes report.html. The same dataset gives the same bytes: only a version's page holds a time."""
 
 import logging
 import math
@@ -62,6 +62,7 @@ def render(summary: Summary, warnings: list[str], against: Comparison | None = N
         curves=_curves(summary, colours),
         command=_command(manifest),
         options=_options(manifest),
+        changes=manifest.changes.lines(_file_name) if manifest.changes else [],
         with_faults=_with_faults,
         bases=bases,
         charts=charts,

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import chain
 
 from genobeam import storage
-from genobeam.dataset import layout
+from genobeam.dataset import layout, pruning
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, ValidationError, counted, quote, sized
 from genobeam.inputs.files import changes_blamed
@@ -21,7 +21,7 @@ from genobeam.options.groups import JobOptions, LeakageOptions
 from genobeam.options.job_file import configured
 from genobeam.options.kinds import flag
 from genobeam.pipeline import api
-from genobeam.pipeline.cli import describe
+from genobeam.pipeline.cli import describe, describe_versions
 from genobeam.pipeline.cli.terminal import Terminal
 from genobeam.pipeline.runners import choose, usable_cores
 from genobeam.report import across, findings
@@ -59,14 +59,18 @@ def plan(arguments: Arguments, terminal: Terminal) -> None:
     runner.check_paths([file.path for file in job.inputs.values()])
     if runner.notice:
         terminal.notes.tell(runner.notice)
-    if config.out is not None:
-        launch = Launch(job, terminal.notes)
+    launch, finished = None if config.out is None else Launch(job, terminal.notes), None
+    if launch:
         try:
-            launch.finished()
+            finished = launch.finished()
         except (InputError, ValidationError) as error:
             terminal.notes.warn("output-in-the-way", f"A build would stop at its output. {error}")
+        if finished:
+            launch.check_publishable()
     with changes_blamed(job.inputs.values()):
         planned = commands.plan(job, terminal.notes)
+    if launch:
+        planned = launch.as_version(planned)
     terminal.notes.warnings |= planned.manifest.coded_warnings
     if planned.source.scratch_folders:
         planned = planned.scheduled(config.workers or usable_cores())
@@ -135,6 +139,16 @@ def inspect(arguments: Arguments, terminal: Terminal) -> None:
         raise InputError(f"{asked[1]} has {counted(len(numbers), 'record')}, numbered from 0.")
     (found,) = dataset.records(numbers[index : index + 1])
     terminal.result(*describe.record(found, dataset.manifest))
+
+
+def versions(arguments: Arguments, terminal: Terminal) -> None:
+    """Lists the versions in a folder, after deleting the older ones if asked."""
+    root, keep, deleted = storage.absolute(arguments.folder), arguments.keep, []
+    if keep is not None:
+        if not re.fullmatch("0*[1-9][0-9]{0,8}", keep):
+            raise InputError(f"--keep takes a whole number from 1, not {quote(keep)}.")
+        deleted = pruning.prune(root, int(keep), terminal.notes)
+    terminal.result(*describe_versions.listing(root, pruning.list_versions(root), deleted))
 
 
 def show_cache(arguments: Arguments, terminal: Terminal) -> None:

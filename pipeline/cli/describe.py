@@ -44,6 +44,7 @@ def outcome(run: Outcome) -> Result:
     manifest, folder = run.manifest, short(run.folder)
     content = {"status": run.status, "out": run.folder, **summary(manifest)}
     content |= {"shards": len(manifest.shards), "bytes": manifest.shard_bytes}
+    content |= manifest.model_dump(mode="json", include={"built"})
     content["seconds"] = {stage: round(taken, 2) for stage, taken in run.seconds.items()}
     content["counters"] = run.counters
     took = f"in {run.seconds['total']:.1f} s"
@@ -51,6 +52,7 @@ def outcome(run: Outcome) -> Result:
         "built": f"Built and validated {folder} {took}.",
         "resumed": f"Resumed and validated {folder} {took}.",
         "unchanged": f"{folder} is up to date.",
+        "published": f"Accepted the changes of {folder}, which is now the latest version.",
         "prepared": "The job was prepared, and not submitted.",
         "submitted": f"Submitted as job {run.job_id}. "
         f"{folder} is finished once it has a manifest.json.",
@@ -230,6 +232,7 @@ def summary(manifest: Manifest) -> dict[str, Any]:
         "dropped": manifest.dropped,
         "leakage": [leak.model_dump() for leak in manifest.leakage],
         "homology": manifest.homology and manifest.homology.model_dump(),
+        **manifest.model_dump(mode="json", include={"predecessor", "changes"}),
         "readings": manifest.readings,
         "warnings": manifest.warnings,
         "warning_codes": list(manifest.coded_warnings.values()),
@@ -257,7 +260,8 @@ def _under(title: str, texts: list[str]) -> Lines:
 
 def _finished(manifest: Manifest) -> Lines:
     size = "unknown," if manifest.shard_bytes is None else sized(manifest.shard_bytes)
-    return [*_overview(manifest), _size(manifest, len(manifest.shards), size)]
+    built = [("Built", f"{manifest.built:%Y-%m-%d %H:%M} UTC")] if manifest.built else []
+    return [*_overview(manifest), _size(manifest, len(manifest.shards), size), *built]
 
 
 def _size(manifest: Manifest, shards: int, size: str) -> tuple[str, str]:
@@ -298,7 +302,10 @@ def _overview(manifest: Manifest) -> Lines:
             lines.append(("", f"{found.repeats:.0%} of the sequence was skipped as repeats"))
         if found.limits:
             lines.append(("", f"the search was bounded: {'; '.join(found.limits)}"))
-    return lines + _readings(manifest.readings)
+    lines += _readings(manifest.readings)
+    if changes := manifest.changes:
+        lines += [("Follows", changes.since), *_under("Changes", changes.lines(short))]
+    return lines
 
 
 def _bins(manifest: Manifest) -> Lines:

@@ -17,6 +17,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from genobeam import imports
 from genobeam.errors import GenobeamError, InputError, ValidationError, from_os_error, suggest
 from genobeam.jobs.commands import INPUTS
+from genobeam.jobs.series import HeldBackError
 from genobeam.options.build import BuildConfig, Preset
 from genobeam.options.convert import ConvertConfig
 from genobeam.options.kinds import GROUPS, PYTHON_ONLY, Options, flag
@@ -104,7 +105,9 @@ def main(words: Sequence[str]) -> int:
             )
         has_advice = isinstance(error, InputError | ValidationError) or error.code in _SAY_TO_RERUN
         hint = f"\n{_RESUME}" if terminal.resumable and not has_advice else ""
-        return _fail(terminal, f"Error: {error}{hint}", error.exit_status, error.code)
+        lost = error.changes if isinstance(error, HeldBackError) else None
+        more = {"changes": lost.model_dump(mode="json")} if lost else {}
+        return _fail(terminal, f"Error: {error}{hint}", error.exit_status, error.code, **more)
 
 
 class _Signalled(KeyboardInterrupt):
@@ -116,13 +119,13 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
     raise _Signalled(number)
 
 
-def _fail(terminal: Terminal, message: str, status: int, code: str) -> int:
+def _fail(terminal: Terminal, message: str, status: int, code: str, **more: object) -> int:
     terminal.stop_progress()
     terminal.say_notes()
     terminal.say(message)
     if terminal.as_json:
         failure = {"status": "failed", "exit_status": status, "code": code}
-        print(json.dumps(failure | {"error": message.removeprefix("Error: ")}, indent=1))
+        print(json.dumps(failure | {"error": message.removeprefix("Error: ")} | more, indent=1))
     return status
 
 
@@ -216,6 +219,15 @@ def parsers() -> tuple["FlagParser", dict[str, "FlagParser"]]:
         const="",
     )
     predict.add_options(PredictConfig)
+
+    summary = "List the versions of a scheduled build, or delete older ones."
+    versions = command("versions DIR [--keep N]", commands.versions, summary)
+    versions.add("folder DIR", "The folder that holds the versions and their `latest`.")
+    versions.add(
+        "--keep N",
+        "Delete what is older than the newest N published versions. The latest version, one that "
+        "is being built, and your own files are never deleted.",
+    )
 
     cache = command(
         "cache [--clear]", commands.show_cache, "Show where the cache is, and its size."
