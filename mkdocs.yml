@@ -14,6 +14,7 @@ nav:
       - how-to/variants-and-models.md
       - how-to/existing-datasets.md
       - how-to/beam.md
+      - how-to/scheduled.md
       - how-to/clusters.md
       - how-to/sizing.md
   - Reference:

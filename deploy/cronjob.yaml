@@ -1,5 +1,6 @@
 # A nightly build on Kubernetes, in one pod. Not run on a cluster.
 # The image is deploy/Dockerfile's. The secret holds the AWS_* variables.
+# If a version was held back for a loss that you meant, run the build once with --accept-changes.
 apiVersion: batch/v1
 kind: CronJob
 metadata:
@@ -13,12 +14,12 @@ spec:
       backoffLimit: 6  # a retry resumes; the waits between them outlast a killed pod's lease
       podFailurePolicy:
         rules:
-          - action: FailJob  # bad input does not mend itself
+          - action: FailJob  # bad input, or a version that is held back, does not mend itself
             onExitCodes: {containerName: build, operator: In, values: [2]}
       template:
         spec:
           restartPolicy: Never
-          containers:
+          initContainers:  # the build, which must succeed before anything is deleted
             - name: build
               image: IMAGE
               command: [genobeam]
@@ -26,10 +27,17 @@ spec:
                 - build
                 - s3://BUCKET/inputs/job.yaml
                 - --out=s3://BUCKET/datasets/{date}-{fingerprint}
-                - --scratch=s3://BUCKET/scratch
+                - --scratch=s3://BUCKET/scratch  # so that only new windows and tracks are binned
                 - --lease-seconds=120
                 - --json
               envFrom:
                 - secretRef: {name: genobeam-storage}
               resources:
                 limits: {cpu: "8", memory: 16Gi, ephemeral-storage: 50Gi}
+          containers:
+            - name: prune
+              image: IMAGE
+              command: [genobeam]
+              args: [versions, "s3://BUCKET/datasets", --keep=7, --json]
+              envFrom:
+                - secretRef: {name: genobeam-storage}

@@ -141,17 +141,23 @@ def test_the_cron_line_builds_once_and_then_finds_nothing_to_do(tmp_path):
         run = subprocess.run(["/bin/sh", "-c", command], env=bare, capture_output=True)
         assert (run.returncode, run.stdout, run.stderr) == (0, b"", b"")
         assert json.loads((home / "last-run.json").read_text())["status"] == status
+    assert "(latest)" in (home / "versions.txt").read_text()
+    write_fasta(home / "genome.fa", {"chr1": random_bases(1000)[:500] + "N" * 500})
+    run = subprocess.run(["/bin/sh", "-c", command], env=bare, capture_output=True)
+    assert run.returncode and b"--accept-changes" in run.stdout  # which cron mails
     assert genobeam.open_dataset(home / "datasets").count() == 10
 
 
-def test_the_command_of_the_kubernetes_job_builds(cli, tmp_path):
+def test_the_commands_of_the_kubernetes_job_build_and_prune(cli, tmp_path):
     job = yaml.safe_load((DEPLOY / "cronjob.yaml").read_text())["spec"]["jobTemplate"]["spec"]
-    (container,) = job["template"]["spec"]["containers"]
+    pod = job["template"]["spec"]
     (tmp_path / "inputs").mkdir()
     write_fasta(tmp_path / "inputs/genome.fa", {"chr1": random_bases(1000)})
     (tmp_path / "inputs/job.yaml").write_text("fasta: genome.fa\nlength: 100\n")
-    result = cli(*(word.replace("s3://BUCKET", str(tmp_path)) for word in container["args"]))
-    assert result.status == 0, result.err
+    for container in (*pod["initContainers"], *pod["containers"]):
+        result = cli(*(word.replace("s3://BUCKET", str(tmp_path)) for word in container["args"]))
+        assert result.status == 0, result.err
+    assert [version["status"] for version in result.json["versions"]] == ["latest"]
     assert genobeam.open_dataset(tmp_path / "datasets").count() == 10
 
 
@@ -178,7 +184,7 @@ def test_a_worker_with_another_version_refuses_the_job(nightly, monkeypatch):
 
 
 def test_a_run_that_was_overtaken_leaves_latest_alone(nightly, tmp_path):
-    slow = Latest(str(tmp_path / "sets"), started=time.time())
+    slow = Latest(str(tmp_path / "sets/{date}-{fingerprint}"), started=time.time())
     older, newer = nightly(1).json["out"], nightly(2).json["out"]
     slow.move_to(older)
     assert latest(tmp_path) == newer

@@ -15,6 +15,7 @@ from genobeam.errors import InputError, ValidationError, counted, quote, sized
 from genobeam.inputs.files import changes_blamed
 from genobeam.jobs import commands
 from genobeam.jobs.commands import COMMANDS, INPUTS
+from genobeam.jobs.estimate import cluster_needs
 from genobeam.jobs.staging import Launch
 from genobeam.jobs.validate import Validation, failure
 from genobeam.options.groups import JobOptions, LeakageOptions
@@ -72,9 +73,10 @@ def plan(arguments: Arguments, terminal: Terminal) -> None:
     if launch:
         planned = launch.as_version(planned)
     terminal.notes.warnings |= planned.manifest.coded_warnings
-    if planned.source.scratch_folders:
+    needs = cluster_needs(planned, config, runner.workers) if runner.on_cluster else None
+    if needs is None and planned.source.scratch_folders:
         planned = planned.scheduled(config.workers or usable_cores())
-    terminal.result(*describe.plan(planned))
+    terminal.result(*describe.plan(planned, needs))
 
 
 def demo(arguments: Arguments, terminal: Terminal) -> None:

@@ -3,6 +3,7 @@
 import fnmatch
 import math
 import os
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from genobeam import storage
 from genobeam.dataset.manifest import Manifest
 from genobeam.errors import counted, sized, some
+from genobeam.jobs.estimate import Needs
 from genobeam.jobs.plan import Plan
 from genobeam.pipeline.api import Outcome
 from genobeam.predict import tables
@@ -70,15 +72,37 @@ def outcome(run: Outcome) -> Result:
     return content, titled(title, lines) + _HOW_TO_READ.format(folder, split, feature)
 
 
-def plan(planned: Plan) -> Result:
-    """Describes the dataset that a build would make."""
+def plan(planned: Plan, needs: Needs | None) -> Result:
+    """Describes the dataset that a build would make, and what the job needs on a cluster."""
     manifest, size, shards = planned.manifest, planned.estimated_bytes(), len(planned.shards)
     content = {"status": "planned", **summary(manifest), "shards": shards, "estimated_bytes": size}
     lines = [*_overview(manifest), _size(manifest, shards, f"about {sized(size)}")]
-    if folders := planned.source.scratch_folders:
+    if needs:
+        content |= {"scratch_bytes": needs.scratch_bytes, "cluster": asdict(needs)}
+    elif folders := planned.source.scratch_folders:
         content["scratch_bytes"] = scratch = sum(task.bytes for task in planned.source.tasks())
         lines.append(("Scratch", f"{sized(scratch)} of binned tracks to write in {some(folders)}"))
-    return content, titled("The inputs passed every check. The dataset would be:", lines)
+    text = titled("The inputs passed every check. The dataset would be:", lines)
+    return content, f"{text}\n\n{_needs(needs)}" if needs else text
+
+
+def _needs(needs: Needs) -> str:
+    """Describes what a job needs on a cluster."""
+    hours = needs.cpu_hours
+    time = f"{hours:,.1f} CPU hours" if hours >= 1 else counted(math.ceil(60 * hours), "CPU minute")
+    tasks = counted(needs.most_tasks, "task")
+    disk = f"{sized(needs.worker_disk_bytes)} for each worker"
+    if needs.machine_disk_bytes:
+        disk += f", and {sized(needs.machine_disk_bytes)} for each machine's copies of the inputs"
+    scratch = f"{sized(needs.scratch_bytes)} in {needs.scratch}" if needs.scratch else "none"
+    lines = [
+        ("Workers", f"{needs.workers:,}, of one core each (the largest stage has {tasks})"),
+        ("Memory", f"{needs.worker_memory_bytes >> 30} GiB for each worker"),
+        ("Disk", disk),
+        ("Scratch", scratch),
+        ("Time", f"roughly {time} in all"),
+    ]
+    return titled("On the cluster, the job would need:", lines)
 
 
 def inspection(folder: str, manifest: Manifest) -> Result:

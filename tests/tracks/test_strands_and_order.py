@@ -166,7 +166,9 @@ def test_a_new_version_keeps_the_channels_of_the_last(cli, job, tmp_path, comman
     again = build(**job | {"out": tmp_path / "again"}, targets=f"{latest.path}/targets.txt")
     assert first_bin(again, reverse_complement="always") == [1, 3, 4, 2, 5]
     (folder / "a.bw").unlink()
-    assert "in other channels: a, r_minus, b" in " ".join(cli(*words).err.split())
+    assert cli(*words).status == 2
+    said = cli(*words, "--accept-changes").err
+    assert "in other channels: a, r_minus, b" in " ".join(said.split())
     assert first_bin(genobeam.open_dataset(series)) == [1, 2, 3, 5]
 
 

@@ -49,7 +49,7 @@ def test_no_base_ever_changes_its_split(night, options):
     rows = [(draw.choice(list(GENOME)), draw.randrange(149_000)) for _ in range(900)]
     # Rows come, go for a night, and return.
     nights = [rows[:300], rows[:301], rows[200:600], rows]
-    versions = [night(each, **options) for each in nights]
+    versions = [night(each, **options, accept_changes=True) for each in nights]
     assert {len(splits) for splits in splits_of_bases(*versions).values()} == {1}
     first_rows = {(c, at, at + 100) for c, at in nights[0]} & versions[0].keys()
     assert first_rows <= versions[-1].keys()
