@@ -44,10 +44,8 @@ def main(words: Sequence[str] | None = None) -> None:
     arguments, beam_flags = parser.parse_known_args(words)
 
     options = PipelineOptions(beam_flags)
-    runner = options.view_as(StandardOptions).runner
-    if runner is None:  # Beam's default, DirectRunner, would first download Prism
-        runner = FnApiRunner()
-        options = PipelineOptions(beam_flags, direct_num_workers=4, direct_running_mode=None)
+    # Beam's default, DirectRunner, would first download Prism.
+    runner = options.view_as(StandardOptions).runner or FnApiRunner()
     with beam.Pipeline(runner, options) as pipeline:
         genome_to_tfrecords(pipeline, **vars(arguments))
 
