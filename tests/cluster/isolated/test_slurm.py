@@ -13,6 +13,7 @@ import psutil
 import pytest
 from cluster.isolated.slurm_cluster import NODES
 from cluster.rig import local_files
+from cluster.servers import free_port
 from faults.processes import BIN, RESUME, VALIDATE, WRITE, Run, wait_for
 from helpers import COMMAND, shard_bytes
 from predict import linear
@@ -178,6 +179,33 @@ def test_convert_runs_in_a_job_of_two_worker_processes(slurm, local, start, tmp_
     run.open("write")
     assert run.wait() == 0, run.err
     assert shard_bytes(tmp_path / "there") == shard_bytes(tmp_path / "here")
+
+
+def test_a_sites_settings_apply_and_the_users_variables_hide_no_job(
+    slurm, other_job, inputs, start, tmp_path, monkeypatch
+):
+    (tmp_path / "jobqueue.yaml").write_text(
+        "jobqueue:\n  slurm:\n    memory: 3GiB\n    env-extra: [echo from the site]\n"
+        "    log-directory: $SITE/logs\n    shared-temp-directory: $SITE/keys\n"
+        f"    scheduler-options: {{port: {(port := free_port())}, dashboard_address: null}}\n"
+    )
+    filters = ("SQUEUE_PARTITION", "SCANCEL_PARTITION", "SBATCH_PARTITION")
+    with monkeypatch.context() as patch:
+        for name in filters:
+            patch.setenv(name, "gpu")
+        patch.setenv("DASK_CONFIG", str(tmp_path / "jobqueue.yaml"))
+        patch.setenv("SITE", str(tmp_path))
+        run = start(*words(inputs, tmp_path / "out", workers=3), write=nth(WRITE, 1))
+
+    worker = run.reach("write", 2)[0]
+    assert slurm_says(worker, "SLURM_MEM_PER_NODE") == "3072"
+    assert [address.port for address in listening(run.process.pid)] == [port]
+    assert list(tmp_path.glob("keys/*/key.pem"))
+    run.signal_all(signal.SIGINT)
+    assert run.wait() == 130
+    wait_for(lambda: list(slurm.queue()) == [other_job])  # the third job was still waiting
+    logs = {log.stem: log.read_text() for log in tmp_path.glob("logs/*/*.log")}
+    assert logs.keys() <= {"job0", "job1", "job2"} and logs["job0"].startswith("from the site")
 
 
 def test_a_refused_submission_shows_slurms_message(slurm, inputs, start, tmp_path):
