@@ -20,7 +20,15 @@ _SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _URL_SECRET = re.compile(
     r"(?<=://)[^/\s]+(?=@)|(?<=Signature=)[^&\s]+|(?<=[Tt]oken=)[^&\s]+|(?<=Bearer )\S+"
 )
-_NO_CREDENTIALS = ("NoCredentialsError", "PartialCredentialsError", "DefaultCredentialsError")
+_REFUSALS = ("PartialCredentialsError", "DefaultCredentialsError", "ParamValidationError")
+_TO_PAY = {
+    "gs": """To pay for reading it, set FSSPEC_GS='{"requester_pays": "YOUR_PROJECT"}'""",
+    "s3": """To pay for reading one, set FSSPEC_S3='{"requester_pays": true}'""",
+}
+_TO_SIGN_IN = (
+    "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. To read a public bucket "
+    """without them, set FSSPEC_S3='{"anon": true}'"""
+)
 
 _clients: set[Any] = set()
 """Clients are kept alive, since a forked process that dropped its parent's would close them."""
@@ -222,6 +230,15 @@ def _client(path: str, as_stored: bool = False, writing: bool = False) -> Iterat
         if isinstance(error, FileExistsError) or "PreconditionFailed" in str(error.__cause__):
             raise FileExistsError(17, "The object exists", path) from None
         reason = without_secrets(f"{type(error).__name__}: {error}").rstrip(".")
+        if "Bucket is requester pays" in reason:  # gcsfs has no type or code for it
+            problem = f"{path} is in a requester-pays bucket. {_TO_PAY[scheme]}."
+            raise InputError(problem, "requester-pays") from None
+        if type(error).__name__ == "NoCredentialsError":
+            raise InputError(
+                f"{path} needs credentials. {_TO_SIGN_IN}.", "no-credentials"
+            ) from None
+        if isinstance(error, PermissionError) and scheme == "s3" and not writing:
+            reason += f". S3 says the same of a requester-pays bucket. {_TO_PAY[scheme]}"
         if _is_refusal(error):
             raise OSError(None, reason, path) from None
         raise StoreError(f"The store failed at {path}: {reason}. Try again later.") from None
@@ -230,7 +247,7 @@ def _client(path: str, as_stored: bool = False, writing: bool = False) -> Iterat
 def _is_refusal(error: Exception) -> bool:
     return (
         isinstance(error, PermissionError)
-        or type(error).__name__ in (*_NO_CREDENTIALS, "ParamValidationError")
+        or type(error).__name__ in _REFUSALS
         or getattr(error, "code", None) in (401, 403)
         or str(error).startswith("Forbidden")
     )
