@@ -380,9 +380,10 @@ document.querySelector("#seen").textContent = JSON.stringify(seen);
 
 
 def test_in_a_browser_the_page_draws_and_its_tracks_sort_and_filter(built, tmp_path):
-    browser = shutil.which("chromium") or shutil.which("chromium-browser")
-    if browser is None:
-        pytest.skip("chromium is not on PATH")
+    # Ubuntu 24.04 lets Chrome make its sandbox, and not the Chromium of GitHub's runners.
+    names = ("google-chrome", "chromium", "chromium-browser")
+    if (browser := next(filter(None, map(shutil.which, names)), None)) is None:
+        pytest.skip("neither Chrome nor Chromium is on PATH")
     (tmp_path / "page.html").write_bytes((built / "report.html").read_bytes() + DRIVER.encode())
     flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
     flags += ["--disable-background-networking", "--disable-component-update"]
