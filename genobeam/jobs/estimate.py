@@ -15,6 +15,7 @@ import numpy as np
 from genobeam import storage
 from genobeam.dataset.output import Output
 from genobeam.inputs import genome
+from genobeam.inputs.files import InputFile
 from genobeam.jobs.plan import Plan, spread
 from genobeam.jobs.targets import Tracks
 from genobeam.options.groups import JobOptions
@@ -43,6 +44,8 @@ _SAMPLED_FILES, _SAMPLED_PLACES = 4, 8
 _PLACE_BASES, _PLACE_WINDOWS = 1 << 20, 512
 _PARSED_TEXT = 2
 """The most that a text track grows when it is parsed into the cache."""
+_INDEX_BYTES, _REGION_SHARE = 10_000_000, 0.01
+"""A BAM or CRAM file leaves an index in the cache. From a store, a region at a time is copied."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Needs:
     """How many tasks the largest stage has, which is the most workers that the job can use."""
     worker_memory_bytes: int
     worker_disk_bytes: int
-    """In the temporary folder, for a file that waits for upload."""
+    """In the temporary folder, for a file on its way to or from a store."""
     machine_disk_bytes: int
     """In the cache, which a machine's workers share."""
     scratch: str | None
@@ -76,9 +79,15 @@ def cluster_needs(plan: Plan, config: JobOptions, workers: int) -> Needs:
     most_tasks = max(len(tasks), len(plan.shards))
     workers = min(workers, most_tasks)
 
-    uploads = [task.bytes for task in tasks if storage.is_remote(root)]
+    files = {t.file: FORMATS[t.spec.format] for each in tracks for t in each.bins.tracks}
+    temporary = [task.bytes for task in tasks if storage.is_remote(root)]
     if storage.is_remote(output.folder):
-        uploads += [plan.estimated_bytes([shard]) for shard in plan.shards]
+        temporary += [plan.estimated_bytes([shard]) for shard in plan.shards]
+    temporary += [
+        math.ceil(file.size * _REGION_SHARE)
+        for file, kind in files.items()
+        if issubclass(kind, Alignments) and storage.is_remote(file.path)
+    ]
     seconds = workers * _WORKER + _writing_seconds(plan, config.compression_level)
     for each in tracks:
         if left := sum(task.size for task in each.tasks()):
@@ -87,8 +96,8 @@ def cluster_needs(plan: Plan, config: JobOptions, workers: int) -> Needs:
         workers=workers,
         most_tasks=most_tasks,
         worker_memory_bytes=gibibytes_a_worker(plan) << 30,
-        worker_disk_bytes=max(uploads, default=0),
-        machine_disk_bytes=_cached_bytes(plan, tracks),
+        worker_disk_bytes=max(temporary, default=0),
+        machine_disk_bytes=_cached_bytes(plan.source.inputs[0], files),
         scratch=(config.scratch or "the output") if tracks else None,
         scratch_bytes=sum(task.bytes for task in tasks),
         cpu_hours=float(f"{seconds / 3600:.2g}"),
@@ -101,13 +110,12 @@ def gibibytes_a_worker(plan: Plan) -> int:
     return math.ceil(libraries + 12 * int(plan.record_bytes.max()) / 2**30)
 
 
-def _cached_bytes(plan: Plan, tracks: list[Tracks]) -> int:
-    """Returns the size of a cache with the genome, if that is copied, and the text tracks."""
-    fasta = plan.source.inputs[0]
+def _cached_bytes(fasta: InputFile, files: dict[InputFile, type[TrackFile]]) -> int:
+    """Returns the size of a cache with the genome, if that is copied, and what the tracks leave."""
     letters = genome.prepare(fasta).clean_path
-    kinds = {t.file: FORMATS[t.spec.format] for each in tracks for t in each.bins.tracks}
-    text = sum(file.size for file, kind in kinds.items() if not kind.magic)
-    return (0 if letters == fasta.path else os.path.getsize(letters)) + _PARSED_TEXT * text
+    size = 0 if letters == fasta.path else os.path.getsize(letters)
+    size += _PARSED_TEXT * sum(file.size for file, kind in files.items() if not kind.magic)
+    return size + _INDEX_BYTES * sum(issubclass(kind, Alignments) for kind in files.values())
 
 
 def _writing_seconds(plan: Plan, level: int | None) -> float:
