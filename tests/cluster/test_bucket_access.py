@@ -6,7 +6,6 @@ import re
 import shlex
 import subprocess
 
-import pytest
 from cluster import relay, servers
 from helpers import COMMAND
 
