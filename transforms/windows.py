@@ -32,6 +32,7 @@ from genobeam.records.feature import place_of
 from genobeam.records.schema import StoredFeature
 from genobeam.storage import cache
 from genobeam.transforms.stages import count
+from genobeam.windows.split_map import other_length
 
 Window = dict[str, Any]
 """The element of the per-window transforms: feature values by name."""
@@ -203,7 +204,20 @@ class ReadWindows(HasMetadata):
     def expand(self, windows: Any) -> Any:
         plan = metadata_of(windows).plan
         are_variants = plan is not None and plan.config.variants is not None
+        if plan and plan.inputs["fasta"].digest != self._fasta.digest:
+            self._check_fits(plan.inputs["fasta"], are_variants)
         return windows | beam.Map(_read, self._fasta, self._contigs, are_variants)
+
+    def _check_fits(self, planned: InputFile, are_variants: bool) -> None:
+        """Refuses windows that were planned on a FASTA with other places or alleles."""
+        contigs = genome.open_genome(planned, Notes(), None).contigs
+        clash = other_length(self.metadata["contigs"], contigs)
+        if clash or are_variants:
+            reason = clash or "each REF is checked only against the first"
+            raise InputError(
+                f"PlanWindows has {planned.path}, and ReadWindows has {self._fasta.path}, but "
+                f"{reason}. Give both the same."
+            )
 
 
 def _read(window: Any, fasta: InputFile, contigs: Contigs, are_variants: bool) -> Window:
@@ -309,11 +323,8 @@ class AddTargets(HasMetadata):
                 "to one AddTargets, as a list or in one table."
             )
         config, earlier, notes = self._config, metadata_of(windows), Notes()
-        if earlier.plan and earlier.plan.config.crop != config.crop:
-            raise InputError(
-                f"PlanWindows has crop={earlier.plan.config.crop}, and AddTargets has "
-                f"crop={config.crop}. Give both the same."
-            )
+        if earlier.plan:
+            _check_agrees(earlier.plan.config, config)
         fasta = identify(storage.absolute(self._fasta)) if self._fasta else earlier.fasta
         if fasta is None:
             raise InputError("AddTargets needs ReadWindows before it, or fasta=.")
@@ -336,6 +347,17 @@ class AddTargets(HasMetadata):
         binner = WindowBinner(grid, tracks.rules, tracks.tracks, config.crop)
         batched = windows | beam.BatchElements(_BATCH_WINDOWS, _BATCH_WINDOWS)
         return batched | "Bin" >> beam.FlatMap(_add, binner)
+
+
+def _check_agrees(planned: BuildConfig, config: BinOptions) -> None:
+    """Refuses another crop, and any option for values that only `PlanWindows` was given."""
+    names = {*BinOptions.model_fields} - {"targets", "aliases", "text_encoding", "skip_bad_rows"}
+    for name in ["crop", *filter(planned.is_set, sorted(names) if planned.targets else ())]:
+        if getattr(planned, name) != getattr(config, name):
+            raise InputError(
+                f"PlanWindows has {name}={getattr(planned, name)}, and AddTargets has "
+                f"{name}={getattr(config, name)}. Give both the same."
+            )
 
 
 def _has_targets(windows: Any) -> bool:

@@ -184,3 +184,21 @@ def test_options_that_contradict_the_plan_are_refused_before_the_run(out):
         pipe({"length": 500, "seed": 3}, WriteDataset(out, seed=0))
     with pytest.raises(InputError, match="PlanWindows has crop=50, and AddTargets has crop=0"):
         pipe({"length": 500, "crop": 50}, AddTargets("signal.bw", bin=50))
+
+
+def test_options_for_values_that_only_the_plan_has_are_refused():
+    options = {"length": 500, "targets": "signal.bw", "bin": 50, "decimals": 1}
+    with pytest.raises(InputError, match="has decimals=1, and AddTargets has decimals=None"):
+        pipe(options, AddTargets("signal.bw", bin=50))
+
+
+def test_windows_are_read_from_another_fasta_only_if_it_fits(tmp_path):
+    def read(bases, **options):
+        fasta = write_fasta(tmp_path / f"{len(bases)}.fa", BASES | {"chr1": bases})
+        beam.Pipeline(FnApiRunner()) | PlanWindows("genome.fa", **options) | ReadWindows(fasta)
+
+    read(random_bases(20_000, 6), length=500)
+    with pytest.raises(InputError, match="chr1 has 20,001 bp in one and 20,000 bp in the other"):
+        read(random_bases(20_001, 6), length=500)
+    with pytest.raises(InputError, match="each REF is checked only against the first"):
+        read(random_bases(20_000, 6), **JOBS["variants"])
