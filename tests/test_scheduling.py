@@ -136,8 +136,8 @@ def test_the_cron_line_builds_once_and_then_finds_nothing_to_do(tmp_path):
     (home / ".venv").symlink_to(sys.prefix)
     write_fasta(home / "genome.fa", {"chr1": random_bases(1000)})
     (home / "job.yaml").write_text("fasta: genome.fa\nlength: 100\nworkers: 1\n")
+    bare = {"HOME": str(tmp_path), "PATH": "/usr/bin:/bin", "PYTHONPATH": str(DEPLOY.parent)}
     for status in ("built", "unchanged"):
-        bare = {"HOME": str(tmp_path), "PATH": "/usr/bin:/bin"}
         run = subprocess.run(["/bin/sh", "-c", command], env=bare, capture_output=True)
         assert (run.returncode, run.stdout, run.stderr) == (0, b"", b"")
         assert json.loads((home / "last-run.json").read_text())["status"] == status

@@ -164,7 +164,8 @@ def test_negatives_do_not_change_sides_when_your_own_splits_grow(fasta, tmp_path
         rows = [("chr1", 200 * n, 200 * n + 100, "train") for n in range(100)]
         rows += [("chr2", 0, 100, "test"), *more]
         job = {"fasta": fasta, "intervals": write_rows(tmp_path / "r.bed", rows), "length": 100}
-        return places(build(**job, negatives=5, out=tmp_path / "v" / "{fingerprint}"))
+        job |= {"negatives": 5, "accept_changes": True}  # train gives up half of its negatives
+        return places(build(**job, out=tmp_path / "v" / "{fingerprint}"))
 
     first = night()
     taken = splits_of_bases(first)
