@@ -10,6 +10,7 @@ from genobeam import limits
 from genobeam.dataset.containers import CONTAINERS
 from genobeam.errors import InputError, quote
 from genobeam.options.kinds import (
+    PYTHON_ONLY,
     ROWS,
     RUNNING,
     SPLITS,
@@ -83,6 +84,18 @@ def _pair(text: str) -> str:
 Pairs = Annotated[tuple[Annotated[str, AfterValidator(_pair)], ...], BeforeValidator(pairs)]
 
 
+def runner_values(value: object) -> dict[str, tuple[str, ...]]:
+    """Reads the values of each of Beam's options. No error shows one, since it may be a secret."""
+    if not isinstance(value, Mapping):
+        raise ValueError("it takes a mapping, with lines such as 'region: us-central1' under it")
+    return {
+        str(name).lstrip("-").replace("-", "_"): tuple(
+            map(str, item if isinstance(item, list | tuple) else [item])
+        )
+        for name, item in value.items()
+    }
+
+
 class JobOptions(Options):
     """What every command that writes a dataset takes."""
 
@@ -145,6 +158,21 @@ class JobOptions(Options):
         repeats="listed",
         needs="cluster",
     )
+    runner: str | None = option(
+        None,
+        (PYTHON_ONLY, ""),
+        "One of Beam's runners, such as DataflowRunner. Beam's --runner flag overrides it.",
+        "run",
+        excludes="cluster",
+    )
+    runner_option: Annotated[dict[str, tuple[str, ...]], BeforeValidator(runner_values)] | None = (
+        option(
+            None,
+            (PYTHON_ONLY, ""),
+            "Beam's options for that runner, each by the name of its flag, which overrides it.",
+            "run",
+        )
+    )
     scratch: Path | None = option(
         None,
         (RUNNING, "DIR"),
@@ -201,6 +229,8 @@ class JobOptions(Options):
         for key in keys:
             if keys.count(key) > 1 and key not in CLUSTER_LISTS:
                 raise InputError(f"--cluster-option {key} is given twice, and takes one value.")
+        if self.runner_option and not self.runner:
+            raise InputError("runner_option has no effect without runner. Name one beside it.")
         if self.compression == "none" and self.compression_level is not None:
             raise InputError("--compression-level has no effect with --compression none.")
         return self

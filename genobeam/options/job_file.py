@@ -1,6 +1,7 @@
 """Gathers a job's options from a YAML file, a model or keywords."""
 
 import os
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import yaml
@@ -10,10 +11,11 @@ from genobeam.errors import InputError, quote, suggest
 from genobeam.inputs.files import identify
 from genobeam.inputs.table import normal_name
 from genobeam.inputs.text import TextFile
-from genobeam.options.groups import CLUSTER_LISTS, key_of, pairs
+from genobeam.options.groups import CLUSTER_LISTS, key_of, pairs, runner_values
 from genobeam.options.kinds import Options
 
 _NULLS = ("", "~", "null")
+_RUNNER = {"runner", "runner_option"}
 M = TypeVar("M", bound=Options)
 
 
@@ -24,7 +26,13 @@ def configured(
     if isinstance(given, Options):
         return given.changed(**overrides)
     from_file = {} if given is None else read(storage.absolute(given), model)
+    if overrides.get("cluster"):  # it takes the place of the file's runner
+        from_file = {name: from_file[name] for name in from_file.keys() - _RUNNER}
     values = from_file | overrides
+    if "runner_option" in from_file and isinstance(overrides.get("runner_option"), Mapping):
+        values["runner_option"] = runner_values(from_file["runner_option"]) | runner_values(
+            overrides["runner_option"]
+        )
     if "cluster_option" in from_file.keys() & overrides.keys():  # these add to the file's
         earlier, later = pairs(from_file["cluster_option"]), pairs(overrides["cluster_option"])
         replaced = set(map(key_of, later)).difference(CLUSTER_LISTS)
@@ -81,12 +89,13 @@ def parse(text: str, origin: str, model: type[Options]) -> dict[str, Any]:
         where = f"{origin}, line {key.start_mark.line + 1}"
         name = normal_name(key.value) if isinstance(key, yaml.ScalarNode) else "?"
         if name not in model.model_fields:
-            raise InputError(
-                f"{where}: there is no option {quote(name)}.{suggest(name, model.model_fields)}"
-            )
+            near = suggest(name, model.model_fields)
+            if any(other.value == "runner" for other, _ in documents[0].value):
+                near += " Beam's own options go under runner_option."
+            raise InputError(f"{where}: there is no option {quote(name)}.{near}")
         if name in values:
             raise InputError(f"{where}: {name} is given twice. Remove one.")
-        if name == "cluster_option" and isinstance(node, yaml.MappingNode):
+        if name in ("cluster_option", "runner_option") and isinstance(node, yaml.MappingNode):
             values[name] = _mapping(node, f"{where}: {name}")
         else:
             values[name] = _value(node, f"{where}: {name}")

@@ -37,6 +37,8 @@ def choose(config: "JobOptions", flags: Sequence[str]) -> "Runner":
 
     from genobeam.pipeline.runners import beam_options
 
+    if config.runner:
+        flags = beam_options.over_job_file(flags, config.runner, config.runner_option or {})
     name, options = beam_options.parse(flags)
     if name == "direct":
         from genobeam.pipeline.runners.local import LocalRunner
@@ -49,8 +51,9 @@ def choose(config: "JobOptions", flags: Sequence[str]) -> "Runner":
         return ExistingCluster(config, options)
 
     from genobeam.pipeline.runners.beam import BeamRunner
+    from genobeam.pipeline.runners.beam_cluster import Cluster
 
-    return BeamRunner(config, flags, beam_options.Cluster(name, options, config.workers))
+    return BeamRunner(config, flags, Cluster(name, options, config.workers))
 
 
 class Runner(ABC):

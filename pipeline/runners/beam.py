@@ -1,33 +1,23 @@
 """Submits a job to Dataflow, Flink or another of Beam's runners, and follows it."""
 
-import base64
-import hashlib
-import http.client
-import json
 import logging
 import os
+import shutil
 import sys
 import tempfile
 import threading
 import time
-import urllib.request
-import zipfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, suppress
-from importlib import metadata
-from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.options.pipeline_options import FlinkRunnerOptions, PipelineOptions
 from apache_beam.runners.portability.job_server import StopOnExitJobServer, SubprocessJobServer
-from packaging.requirements import Requirement
-from packaging.version import Version
 
-import genobeam
 from genobeam import storage
 from genobeam.dataset.lock import Lease
 from genobeam.dataset.output import Output
@@ -37,15 +27,14 @@ from genobeam.jobs.stages import StageName
 from genobeam.jobs.staging import StagedJob
 from genobeam.options.groups import JobOptions
 from genobeam.pipeline.runners import Advance, Runner, refuse_local_paths
-from genobeam.pipeline.runners.beam_options import Cluster
-from genobeam.storage import object_store
+from genobeam.pipeline.runners.beam_cluster import Cluster
+from genobeam.pipeline.runners.beam_flink import FlinkJob
+from genobeam.pipeline.runners.beam_packages import needed, package
 from genobeam.storage.object_store import without_secrets
 from genobeam.transforms.stages import add_job, counters, unpack_failure
-from genobeam.version import __version__
 
 _POLL_SECONDS = (0.2, 10.0)
 _CANCEL_SECONDS = 20
-_FLINK_SECONDS = 10
 _log = logging.getLogger("genobeam")
 
 
@@ -59,19 +48,32 @@ class BeamRunner(Runner):
         self._paths = [path for path in (config.out, config.scratch) if path]
         self._template_lease: Lease | None = None
         self._stops = ExitStack()
-        self._flink: _FlinkJob | None = None
-        if not config.wait and not self.on_cluster:
-            raise InputError("--no-wait needs a cluster: these workers end with the command.")
+        self._flink: FlinkJob | None = None
+        self._flink_flags: list[str] = []
+        if not config.wait:
+            cluster.check_can_be_left()
 
     def check_paths(self, inputs: list[str]) -> None:
         self._paths += inputs
         if self.on_cluster and not self._config.shared_paths:
             refuse_local_paths(self._paths)
-        self.notice = self._cluster.unshared_settings(self._paths)
+        self.notice = " ".join(self._cluster.notices(self._paths)) or None
+
+    def warm_up(self) -> None:
+        """Finds what Beam's job server needs, since planning may take long."""
+        cluster, flags = self._cluster, self._cluster.flags
+        if cluster.starts_java and not shutil.which(flags.job_server_java_launcher):
+            raise InputError(
+                f"{flags.runner} starts Beam's job server on this machine, and that needs Java. "
+                "Install it, or name a running job server with --job_endpoint."
+            )
+        if cluster.flink_master and not (flags.job_endpoint or flags.flink_job_server_jar):
+            version = _flink_version(cluster.flink_master, flags.flink_version)
+            self._flink_flags = [f"--flink_version={version}"]
 
     def run(self, staged: StagedJob, plan: Plan, advance: Advance) -> dict[str, int] | None:
         progress = _Progress(staged.output, plan, advance)
-        result = self._submit(staged)
+        result = self._submit(staged, plan)
         if self._cluster.flags.dry_run:
             return None
         self.job_is_live = True
@@ -99,22 +101,25 @@ class BeamRunner(Runner):
         if self._template_lease is not None:
             self._template_lease.suspend()
 
-    def _submit(self, staged: StagedJob) -> Any:
+    def _submit(self, staged: StagedJob, plan: Plan) -> Any:
         cluster = self._cluster
         name = cluster.flags.job_name or f"genobeam-{staged.fingerprint[:12]}-{uuid4().hex[:6]}"
         slots = 0
         if cluster.flink_master:
-            self._flink = _FlinkJob(cluster.flink_master, name)
+            self._flink = FlinkJob(cluster.flink_master, name)
             with suppress(OSError):
                 slots = self._flink.slots()
         with tempfile.TemporaryDirectory(prefix="genobeam-") as folder:
             flags = [f"--job_name={name}", *cluster.defaults(staged.most_tasks, slots)]
+            flags += self._flink_flags
             if cluster.has_stock_image:
-                flags += package(folder, self._paths)
+                needs = needed(self._paths, plan.source, self._config.runs_users_code)
+                flags += package(folder, needs)
             try:
                 # The user's flags come last, so that they win.
                 pipeline = beam.Pipeline(options=PipelineOptions([*flags, *self._flags]))
                 _tether(pipeline.runner, self._stops)
+                _without_deadline(pipeline.runner)
                 add_job(pipeline, staged)
                 return pipeline.run()
             except Exception as error:
@@ -146,10 +151,49 @@ class BeamRunner(Runner):
             raise _failure("Contact with the job was lost. It may still finish", error)
         self.job_is_live = False
         if error is not None:
+            if self._flink and self._cluster.flags.flink_submit_uber_jar:
+                with suppress(OSError):  # Beam asks for the reason in a way that Flink 2 dropped
+                    error = RuntimeError(self._flink.last_failure() or error)
             raise _failure("The job failed", error)
         if end.result() != "DONE":
             raise GenobeamError(f"The job ended as {end.result()}.")
         progress.finish()
+
+
+def _flink_version(master: str, given: str | None) -> str:
+    """Returns the cluster's minor version, which the job server's must equal."""
+    try:
+        found = FlinkJob(master, "").version()
+    except OSError:
+        if given:
+            return given
+        raise GenobeamError(
+            f"Flink does not answer at {without_secrets(master)}. Check --flink_master. If only "
+            "Flink's own client is let in, give the cluster's version with --flink_version."
+        ) from None
+    if given not in (None, found):
+        raise InputError(f"--flink_version is {given}, but Flink is {found}. Leave the flag out.")
+    if found not in (known := FlinkRunnerOptions.PUBLISHED_FLINK_VERSIONS):
+        raise InputError(
+            f"The cluster runs Flink {found}, and Beam {beam.__version__} has job servers only for "
+            f"{', '.join(known)}. Install another Beam, or give --flink_job_server_jar."
+        )
+    return found
+
+
+def _without_deadline(runner: Any) -> None:
+    """Keeps Beam 2.78 from applying --job_server_timeout to the whole time that a job runs."""
+    if not hasattr(runner, "create_job_service_handle"):
+        return
+    create = runner.create_job_service_handle
+
+    def patient(service: Any, options: Any) -> Any:
+        handle, follower = create(service, options), create(service, options)
+        follower.timeout = None
+        handle.run = follower.run
+        return handle
+
+    runner.create_job_service_handle = patient
 
 
 def _in_background(action: Any) -> Future[Any]:
@@ -232,118 +276,6 @@ class _Progress:
         if stage not in self._told or total > self._told[stage]:
             self._advance(stage, total - self._told[stage])
             self._told[stage] = total
-
-
-class _FlinkJob:
-    """Finds and cancels a job through Flink's REST API, which Beam's job server cannot do.
-
-    It is made before the job is submitted. Each method raises OSError if Flink does not answer.
-    """
-
-    def __init__(self, master: str, name: str) -> None:
-        master = master.strip().rstrip("/")
-        self._url = master if master.startswith(("http://", "https://")) else f"http://{master}"
-        if ":" not in self._url.partition("://")[2]:
-            self._url += ":8081"
-        self._name = name
-        self._earlier: set[str] | None = None
-        with suppress(OSError):
-            self._earlier = self._namesakes()
-
-    def slots(self) -> int:
-        """Returns the free slots, or all if none is free. A growing cluster may have none yet."""
-        overview = self._ask("GET", "overview")
-        return int(overview["slots-available"] or overview["slots-total"])
-
-    def find(self) -> str | None:
-        """Returns the job's id once Flink has it, and never that of an older namesake."""
-        if self._earlier is None:
-            raise OSError(f"{self._url} did not answer")
-        new = self._namesakes() - self._earlier
-        if len(new) > 1:
-            raise OSError(f"Flink has several new jobs named {self._name}")
-        return new.pop() if new else None
-
-    def cancel(self) -> None:
-        if found := self.find():
-            self._ask("PATCH", f"jobs/{found}?mode=cancel")
-
-    def _namesakes(self) -> set[str]:
-        jobs = self._ask("GET", "jobs/overview")["jobs"]
-        return {job["jid"] for job in jobs if job["name"] == self._name}
-
-    def _ask(self, method: str, path: str) -> Any:
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # as Flink's client
-        request = urllib.request.Request(f"{self._url}/v1/{path}", method=method)
-        try:
-            with direct.open(request, timeout=_FLINK_SECONDS) as reply:
-                return json.load(reply)
-        except (ValueError, http.client.HTTPException) as error:
-            raise OSError(f"{self._url} does not answer as Flink does") from error
-
-
-def package(folder: str, paths: Iterable[str]) -> list[str]:
-    """Writes a wheel and its requirements into `folder`, and returns Beam's flags for them.
-
-    The paths that the job will use decide which of genobeam's extras are required.
-    """
-    schemes = {path.partition("://")[0] for path in paths if storage.is_remote(path)}
-    needs = _requirements({object_store.EXTRAS[scheme] for scheme in schemes})
-    listed = Path(folder, "requirements.txt")
-    listed.write_text("".join(f"{need}\n" for need in needs))
-    return [
-        f"--extra_package={_wheel(folder, needs)}",
-        f"--requirements_file={listed}",
-        "--requirements_cache=skip",  # else TensorFlow is downloaded and uploaded for every job
-    ]
-
-
-def _requirements(extras: set[str]) -> list[str]:
-    """Pins genobeam's dependencies to the versions here, so that workers give the same bytes."""
-    try:
-        declared = [Requirement(line) for line in metadata.requires("genobeam") or ()]
-    except metadata.PackageNotFoundError:
-        raise InputError(
-            "genobeam is not installed, so its dependencies cannot be named to the workers. "
-            "In its checkout, run: pip install -e ."
-        ) from None
-    pins = {}
-    for need in declared:
-        if need.marker is None or any(need.marker.evaluate({"extra": e}) for e in {"", *extras}):
-            pins[need.name] = f"{need.name}{need.specifier}"
-            with suppress(metadata.PackageNotFoundError):  # a variant such as tensorflow-cpu
-                pins[need.name] = f"{need.name}=={Version(metadata.version(need.name)).public}"
-    return sorted(pins.values())
-
-
-def _wheel(folder: str, needs: list[str]) -> Path:
-    info = f"genobeam-{__version__}.dist-info"
-    about = ["Metadata-Version: 2.1", "Name: genobeam", f"Version: {__version__}"]
-    about += [f"Requires-Dist: {need}" for need in needs]
-    files = dict(_sources())
-    files[f"{info}/METADATA"] = "".join(f"{line}\n" for line in about).encode()
-    files[f"{info}/WHEEL"] = (
-        b"Wheel-Version: 1.0\nGenerator: genobeam\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-    )
-    record = [f"{name},sha256={_digest(data)},{len(data)}\n" for name, data in files.items()]
-    files[f"{info}/RECORD"] = "".join([*record, f"{info}/RECORD,,\n"]).encode()
-    path = Path(folder, f"genobeam-{__version__}-py3-none-any.whl")
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as wheel:
-        for name, data in files.items():
-            wheel.writestr(name, data)
-    return path
-
-
-def _sources() -> Iterator[tuple[str, bytes]]:
-    root = Path(genobeam.__file__).parent
-    for folder, below, names in os.walk(root, followlinks=True):  # a checkout links its parts in
-        below[:] = sorted(name for name in below if name != "__pycache__" and name[0] != ".")
-        for path in (Path(folder, name) for name in sorted(names) if name[0] != "."):
-            yield path.relative_to(root.parent).as_posix(), path.read_bytes()
-
-
-def _digest(data: bytes) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
 
 
 # This runs a server for as long as its own parent lives. In a session of its own, the server does

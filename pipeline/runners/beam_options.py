@@ -1,24 +1,15 @@
-"""Beam's own flags: which runner they name, which are refused, and what genobeam adds to them."""
+"""Beam's own flags: which runner they name, and which are refused."""
 
-import math
-import os
-import re
 from argparse import Action, ArgumentParser, Namespace
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
 from functools import cache
 from typing import Any, NoReturn, cast
 
-from genobeam import imports
 from genobeam.errors import InputError, quote, suggest
-from genobeam.pipeline.runners import CLUSTER_WORKERS, root_logger_kept, usable_cores
+from genobeam.pipeline.runners import root_logger_kept
 
 _LOCAL_RUNNERS = ("direct", "fnapi", "switchingdirect", "bundlebaseddirect")
-_RUNNERS = ("dataflow", "flink", "portable", "prism", "spark")
-_MACHINE = "n2-standard-4"
-_DISK_GB = 100
-_FLINK_RETRIES = 3
-_THIS_MACHINE = re.compile(r"(https?://)?(localhost|127\.0\.0\.1|\[::1\])(:\d+)?/?")
 _DASK_FLAGS = {  # as Beam's DaskRunner names them
     "--dask_client_address": str,
     "--dask_scheduler_file": str,
@@ -27,30 +18,33 @@ _DASK_FLAGS = {  # as Beam's DaskRunner names them
     "--dask_connection_limit": int,
 }
 _FLINK_JOB_SERVER_FLAGS = (  # Python's Beam learns these only as it submits a job
-    "checkpoint_timeout_millis",
-    "checkpointing_interval",
-    "checkpointing_mode",
     "execution_mode_for_batch",
     "execution_retry_delay",
     "flink_conf_dir",
     "latency_tracking_interval",
     "max_bundle_size",
     "max_bundle_time_mills",
-    "min_pause_between_checkpoints",
     "number_of_execution_retries",
     "state_backend",
     "state_backend_storage_path",
 )
 _FLINK_JOB_SERVER_SWITCHES = ("disable_metrics", "faster_copy", "object_reuse")
-_RUNNER_OF_OPTIONS = {
-    "GoogleCloudOptions": "DataflowRunner",
-    "WorkerOptions": "DataflowRunner",
-    "FlinkRunnerOptions": "FlinkRunner",
-    "JobServerOptions": "FlinkRunner",
-    "SparkRunnerOptions": "SparkRunner",
-    "PrismRunnerOptions": "PrismRunner",
-    "PortableOptions": "PortableRunner",
+RUNNERS = ("dataflow", "flink", "portable", "prism", "spark")
+_PORTABLE_RUNNERS = ("portable", "flink", "prism", "spark")
+_RUNNERS_OF_OPTIONS = {  # errors suggest the first
+    "GoogleCloudOptions": ("dataflow",),
+    "WorkerOptions": ("dataflow",),
+    "FlinkRunnerOptions": ("flink", "portable"),
+    "JobServerOptions": ("flink", "prism", "spark"),
+    "SparkRunnerOptions": ("spark", "portable"),
+    "PrismRunnerOptions": ("prism",),
+    "PortableOptions": _PORTABLE_RUNNERS,
 }
+_ON_ANY_CLUSTER = (
+    "--sdk_container_image",
+    "--sdk_harness_container_image_overrides",
+    "--temp_location",
+)
 _ALSO_LOCAL = (
     "--job_name",
     "--default_sdk_harness_log_level",
@@ -58,8 +52,31 @@ _ALSO_LOCAL = (
     "--max_cache_memory_usage_mb",
     "--element_processing_timeout_minutes",
 )
-_UNSET = {"direct_num_workers": None, "direct_running_mode": None}
-"""Beam's defaults for these would mean one core, so they count only where they are given."""
+_UNSET = dict.fromkeys(["direct_num_workers", "direct_running_mode", "flink_version"])
+"""These count only where they are given. Beam's defaults mean one core, and the newest Flink."""
+_USELESS = {
+    "has no effect: each of genobeam's tasks is one task for Dask": (
+        "--dask_npartitions",
+        "--dask_partition_size",
+    ),
+    "cannot work: with checkpoints, Flink never ends the job. A restarted job keeps its finished "
+    "work without them": (
+        "--checkpoint_timeout_millis",
+        "--checkpointing_interval",
+        "--checkpointing_mode",
+        "--min_pause_between_checkpoints",
+        "--shutdown_sources_after_idle_ms",
+    ),
+    "is for streaming jobs, whose machines run until they are stopped. This is a batch job": (
+        "--create_from_snapshot",
+        "--enable_streaming_engine",
+        "--streaming",
+        "--transform_name_mapping",
+        "--update",
+    ),
+    "has no effect. Write --no-wait": ("--no_wait_until_finish",),
+}
+_SWITCHED = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _OTHER_WORDS = {
     "--targets": ("--tracks", "--track", "--bigwig", "--bigwigs"),
     "--fasta": ("--genome", "--reference"),
@@ -78,6 +95,38 @@ _S3_VARIABLES = {
 }
 
 
+def over_job_file(
+    flags: Sequence[str], runner: str, values: Mapping[str, Sequence[str]]
+) -> list[str]:
+    """Returns the flags, after a job file's runner and those of its options that they leave alone.
+
+    Flags that name another runner drop all the file's options, which were meant for its own.
+    """
+    given, named = _given_once(flags), _values(flags).runner
+    if named and _short_name(named) != _short_name(runner):
+        return list(flags)
+    overridden = {_actions()[flag].dest for flag in given}
+    words = [] if named else [f"--runner={runner}"]
+    for name, texts in values.items():
+        flag = f"--{name}"
+        try:
+            added = [f"{flag}={text}" for text in texts] if takes_value(flag) else None
+        except InputError as error:
+            raise InputError(f"runner_option: {error}") from None
+        if _actions()[flag].dest not in overridden:
+            words += _switch(name, texts) if added is None else added
+    return [*words, *flags]
+
+
+def _switch(name: str, texts: Sequence[str]) -> list[str]:
+    """Returns the flag for a switch that a job file sets to true or false, if it takes one."""
+    if (is_on := _SWITCHED.get(",".join(texts).lower())) is None:
+        raise InputError(f"runner_option: {name} takes true or false.")
+    opposite = name.removeprefix("no_") if name.startswith("no_") else f"no_{name}"
+    flag = f"--{name if is_on else opposite}"
+    return [flag] if flag in _actions() else []
+
+
 def parse(flags: Sequence[str]) -> tuple[str, Namespace]:
     """Checks Beam's flags, and returns the runner's name with the value of every option.
 
@@ -86,34 +135,55 @@ def parse(flags: Sequence[str]) -> tuple[str, Namespace]:
     if not flags:
         return "direct", Namespace(**_UNSET)
     given = _given_once(flags)
-    options, left_over = _parser().parse_known_args(flags, Namespace(**_UNSET))
-    if left_over:  # its text is not shown, since it may be a secret that lost its flag
-        raise InputError("Among Beam's flags there is a value that follows no flag.")
-    name = (options.runner or "direct").rpartition(".")[2].lower().removesuffix("runner")
-    if options.dry_run == "":  # Beam would take it for false, and submit
-        raise InputError("--dry_run takes a value. Write --dry_run=true.")
+    options = _values(flags)
+    name = _short_name(options.runner or "direct")
+    # To Beam, no text is false, and any text is true.
+    if options.dry_run == "" or _SWITCHED.get(str(options.dry_run or "").lower()) is False:
+        raise InputError("--dry_run can only be true. Write --dry_run=true, or leave it out.")
     if name != "dataflow" and (options.dry_run or options.template_location):
         raise InputError(
             "--dry_run and --template_location are for DataflowRunner. "
             "'genobeam plan' checks a build without running it."
         )
     for flag in given:
-        if options.runner is None and (runner := _runner_of(flag)):
-            raise InputError(
-                f"{flag} is for a cluster, but no runner is named. Add --runner {runner} "
-                "or another runner, or leave the flag out to run on this machine."
-            )
+        if (runners := _runners_of(flag)) and name not in runners:
+            meant = f"{runners[0].title()}Runner"
+            if options.runner is None:
+                raise InputError(
+                    f"{flag} is for a cluster, but no runner is named. Add --runner {meant} "
+                    "or another runner, or leave the flag out to run on this machine."
+                )
+            if name in RUNNERS:
+                raise InputError(f"{flag} is for {meant}, and has no effect on {options.runner}.")
         if name != "dask" and flag in _DASK_FLAGS:
             raise InputError(f"{flag} has no effect without --runner DaskRunner.")
         if name == "dask" and flag not in ("--runner", *_DASK_FLAGS):
             raise InputError(f"{flag} has no effect with --runner DaskRunner.")
-    return "direct" if name in _LOCAL_RUNNERS else name, options
+    return name, options
+
+
+def _values(flags: Sequence[str]) -> Namespace:
+    options, left_over = _parser().parse_known_args(flags, Namespace(**_UNSET))
+    if left_over:  # its text is not shown, since it may be a secret that lost its flag
+        raise InputError("Among Beam's flags there is a value that follows no flag.")
+    return options
+
+
+def _short_name(runner: str) -> str:
+    name = runner.rpartition(".")[2].lower().removesuffix("runner")
+    return "direct" if name in _LOCAL_RUNNERS else name
+
+
+def is_known(flag: str) -> bool:
+    """Returns whether this version of Beam has a flag."""
+    return flag in _actions()
 
 
 def takes_value(flag: str, own_flags: Collection[str] = ()) -> bool:
     """Returns whether one of Beam's flags takes a value. Refuses an unknown or useless flag."""
-    if flag in ("--dask_partition_size", "--dask_npartitions"):
-        raise InputError(f"{flag} has no effect: each of genobeam's tasks is one task for Dask.")
+    for reason, useless in _USELESS.items():
+        if flag in useless:
+            raise InputError(f"{flag} {reason}.")
     if flag not in _actions():
         # Beam has hundreds of flags, so one of those is suggested only for a near miss.
         near = suggest(flag, [*own_flags, *get_close_matches(flag[:100], _actions(), 1, 0.85)])
@@ -137,7 +207,7 @@ def _given_once(words: Sequence[str]) -> list[str]:
     """
     read = _parser().parse_known_args
     given: dict[str, list[str]] = {}
-    for word, following in zip(words, [*words[1:], ""], strict=True):
+    for word, following in zip(words, [*words[1:], ""], strict=False):
         if word.startswith("--"):
             flag, equals, _ = word.partition("=")
             new = [word, following] if takes_value(flag) and not equals else [word]
@@ -175,133 +245,17 @@ def _refuse(message: str) -> NoReturn:
     raise InputError(f"{message[0].upper()}{message[1:]}.")
 
 
-def _runner_of(flag: str) -> str | None:
-    """Returns the runner that a flag is meant for, unless it also serves on this machine."""
+def _runners_of(flag: str) -> Sequence[str]:
+    """Returns the runners that a flag is meant for, or none if it also serves on this machine."""
     from apache_beam.options import pipeline_options
 
+    if flag in _ON_ANY_CLUSTER:
+        return RUNNERS
     if flag[2:] in (*_FLINK_JOB_SERVER_FLAGS, *_FLINK_JOB_SERVER_SWITCHES):
-        return "FlinkRunner"
+        return ("flink", "portable", "spark")
     with root_logger_kept():
-        for group, runner in _RUNNER_OF_OPTIONS.items():
+        for group, runners in _RUNNERS_OF_OPTIONS.items():
             names = dir(getattr(pipeline_options, group)([]))
             if _actions()[flag].dest in names and flag not in _ALSO_LOCAL:
-                return runner
-    return None
-
-
-class Cluster:
-    """What the flags say about one of Beam's runners, and the flags that genobeam adds.
-
-    Attributes:
-        submits: Whether the job is run, and not only checked or saved for later.
-        workers_are_here: Whether the workers end with this process, and see its disks.
-        has_stock_image: Whether the workers start from Beam's image, which lacks genobeam.
-        flink_master: The address of the Flink cluster that the job goes to, if it goes to one.
-        workers: About how many tasks run at once.
-    """
-
-    def __init__(self, name: str, flags: Namespace, asked_workers: int | None) -> None:
-        """Takes what `parse` gives, and --workers. Refuses flags with which no job could run."""
-        self.name, self.flags, self._asked_workers = name, flags, asked_workers
-        master = flags.flink_master.strip()
-        is_own_flink = master in ("[auto]", "[local]")
-        is_embedded = not (flags.job_endpoint or flags.output_executable_path) and (
-            name == "prism"
-            or (name == "flink" and is_own_flink)
-            or (name == "spark" and flags.spark_master_url.startswith("local"))
-        )
-        environment = flags.environment_type or ("LOOPBACK" if is_embedded else "DOCKER")
-        if name == "dataflow":
-            environment = "DOCKER"
-        self._in_docker = environment == "DOCKER"
-        own_image = flags.sdk_container_image or flags.environment_config
-        own_image = own_image or "docker_container_image" in str(flags.environment_options)
-        cores = re.search(r"-(\d+)", flags.machine_type or _MACHINE)
-        self._machine_cores = max(int(cores[1]), 1) if cores else 1
-
-        self.submits = not (
-            flags.dry_run or flags.template_location or flags.output_executable_path
-        )
-        self.workers_are_here = environment == "LOOPBACK" or (
-            environment == "PROCESS" and is_embedded
-        )
-        self.has_stock_image = self._in_docker and not own_image
-        self.flink_master = (
-            master if name == "flink" and self.submits and not is_own_flink else None
-        )
-        self.workers = asked_workers or (
-            usable_cores() if self.workers_are_here else CLUSTER_WORKERS
-        )
-        if name == "dataflow" and (machines := flags.num_workers or flags.max_num_workers):
-            self.workers = machines * self._machine_cores
-        elif flags.parallelism > 0:
-            self.workers = flags.parallelism
-        self._check()
-
-    def defaults(self, tasks: int, slots: int = 0) -> list[str]:
-        """Returns flags to go before the user's, since a runner cannot size a task from its number.
-
-        Args:
-            tasks: How many the largest stage has.
-            slots: How many Flink can run at once, if that is known.
-        """
-        flags = self.flags
-        added = ["--no_save_main_session"]  # it would ship a calling script's variables
-        added += ["--experiments=disable_logging_submission_environment"]  # a slow `pip freeze`
-        if self.name == "dataflow":
-            machines = math.ceil(min(self.workers, tasks) / self._machine_cores)
-            added += [f"--num_workers={machines}", f"--disk_size_gb={_DISK_GB}"]
-            if "enable_prime" not in str([flags.dataflow_service_options, flags.experiments]):
-                added += [f"--machine_type={_MACHINE}"]
-                if not flags.max_num_workers:
-                    added += ["--autoscaling_algorithm=NONE"]
-            return added
-        if self._in_docker and flags.sdk_container_image:
-            added += [f"--environment_config={flags.sdk_container_image}"]  # only this one is read
-        if self.name in ("flink", "spark"):
-            added += ["--sdk_worker_parallelism=0"]  # a process for each core, not one a machine
-        if self.name == "flink":
-            # Flink 2 runs every portable job in streaming mode, and cannot be told otherwise. It
-            # then needs all its slots at once, and by default does not restart a job that fails.
-            parallelism = min(self._asked_workers or slots or self.workers, tasks)
-            added += [f"--parallelism={parallelism}"]
-            added += [f"--number_of_execution_retries={_FLINK_RETRIES}"]
-        elif self.name == "portable" and self._asked_workers:
-            added += [f"--parallelism={self._asked_workers}"]
-        return added
-
-    def unshared_settings(self, paths: Iterable[str]) -> str | None:
-        """Returns a notice if S3 is set up by variables that the workers' containers will lack."""
-        names = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_ACCESS_KEY_ID", "AWS_PROFILE")
-        found = [name for name in names if os.environ.get(name)]
-        uses_s3 = any(path.startswith("s3://") for path in paths)
-        if not (found and uses_s3 and self._in_docker):
-            return None
-        advice = "Give their machines a role, or build the settings into your image"
-        if self.name != "dataflow":
-            advice += ", or use --environment_type EXTERNAL or PROCESS"
-        return f"Workers in Docker do not get {' or '.join(found)} from here. {advice}."
-
-    def _check(self) -> None:
-        flags = self.flags
-        if self.name not in _RUNNERS and "." not in flags.runner:
-            names = [f"{name.title()}Runner" for name in ("direct", *_RUNNERS)]
-            near = suggest(flags.runner, names) or f" Use one of {', '.join(names)}."
-            raise InputError(f"There is no runner {quote(flags.runner)}.{near}")
-        if self.name == "portable" and not flags.job_endpoint:
-            raise InputError("PortableRunner needs --job_endpoint, the job service's host:port.")
-        if self.name == "dataflow":
-            imports.require("gcp", "DataflowRunner", "google.cloud.dataflow")
-            needed = ("project", "region", "temp_location")
-            if missing := [f"--{name}" for name in needed if not getattr(flags, name)]:
-                raise InputError(f"DataflowRunner needs {' and '.join(missing)}.")
-            if not flags.temp_location.startswith("gs://"):
-                raise InputError("Dataflow's --temp_location must be a gs:// folder.")
-        is_elsewhere = self.flink_master and not _THIS_MACHINE.fullmatch(self.flink_master)
-        can_fetch = flags.artifacts_dir or flags.flink_submit_uber_jar or flags.job_endpoint
-        if is_elsewhere and self.has_stock_image and not can_fetch:
-            raise InputError(
-                "Flink's workers could not fetch genobeam from this machine. Name an image that "
-                "has it with --sdk_container_image, or a folder that this machine and every "
-                "TaskManager can reach with --artifacts_dir."
-            )
+                return runners
+    return ()

@@ -19,11 +19,12 @@ class JobService:
         self._port, self._pool, *self._worker_ports = (servers.free_port() for _ in range(4))
         self.caches = [folder / "cache-0", folder / "cache-1"]
         self.workers = [None, None]
+        self.endpoint, self.pool = f"{servers.HOST}:{self._port}", f"{servers.HOST}:{self._pool}"
         self.flags = [
             "--runner=PortableRunner",
-            f"--job_endpoint={servers.HOST}:{self._port}",
+            f"--job_endpoint={self.endpoint}",
             "--environment_type=EXTERNAL",
-            f"--environment_config={servers.HOST}:{self._pool}",
+            f"--environment_config={self.pool}",
         ]
 
     def start(self):

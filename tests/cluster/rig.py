@@ -1,13 +1,15 @@
 """What the cluster tests share: a folder in a store, and commands in processes of their own."""
 
 import contextlib
+import gzip
 import subprocess
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import fsspec
 from cluster.relay import Relay
-from helpers import COMMAND
+from helpers import COMMAND, fasta_text, random_bases, write_bigwig
 
 SHARD_UPLOAD = r"^(PUT|POST) .*/tfrecords/"
 
@@ -56,6 +58,25 @@ def local_files(folder):
         for path in folder.rglob("*")
         if path.is_file()
     }
+
+
+def example_job(name, blanks, place, folder):
+    """Puts a job from configs/ in a store with its blanks filled in, beside the inputs it names."""
+    text = (Path(__file__).parents[2] / "configs" / name).read_text()
+    for blank, value in blanks.items():
+        text = text.replace(blank, value)
+    lengths = {f"chr{n}": 200_000 for n in (1, 2, 3)}
+    genome = fasta_text({name: random_bases(size, name) for name, size in lengths.items()})
+    write_bigwig(folder / "a.bw", lengths, [(name, 90_000, 99_000, 2) for name in lengths])
+    files = {
+        name: text.encode(),
+        "genome.fa.gz": gzip.compress(genome.encode()),
+        "a.bw": (folder / "a.bw").read_bytes(),
+        "targets.txt": b"\tfile\tsum_stat\n0\ta.bw\tsum\n",
+    }
+    for file, content in files.items():
+        place.fs.pipe_file(f"{place.url}/{file}", content)
+    return f"{place.url}/{name}"
 
 
 def wait_until(condition, seconds=240):

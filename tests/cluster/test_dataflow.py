@@ -17,7 +17,7 @@ from apache_beam.internal.gcp import auth
 from apache_beam.runners.dataflow import dataflow_runner
 from cluster import clean_environment, servers
 from cluster.dataflow_mock import Dataflow
-from cluster.rig import wait_until
+from cluster.rig import example_job, wait_until
 from helpers import random_bases, write_bigwig, write_fasta, write_targets
 
 from genobeam.errors import InputError
@@ -87,6 +87,7 @@ def test_the_flex_template_stages_what_a_clean_worker_needs(gs, dataflow, expect
     assert {"gcsfs", "tensorflow"} <= {need.partition("==")[0] for need in needs}
     python = clean_environment.make(tmp_path / "worker", tmp_path / wheel, needs)
     assert subprocess.run([python, "-I", "-c", "import pytest"], capture_output=True).returncode
+    subprocess.run([python, "-I", "-c", "import pysam, zarr"], check=True)
     command = [python, "-I", "-c", clean_environment.RUN_GRAPH]
     run = subprocess.run(command, input=files["pipeline.pb"], cwd=tmp_path, capture_output=True)
     assert run.returncode == 0, run.stderr.decode()[-1500:]
@@ -94,9 +95,23 @@ def test_the_flex_template_stages_what_a_clean_worker_needs(gs, dataflow, expect
 
     again = tmp_path / "again"  # and an installed genobeam stages what the checkout does
     again.mkdir()
-    code = "import sys, genobeam.pipeline.runners.beam as s; s.package(sys.argv[1], [])"
-    subprocess.run([python, "-I", "-c", code, again], check=True)
+    code = "import sys, genobeam.pipeline.runners.beam_packages as s\n"
+    code += "s.package(sys.argv[1], sys.argv[2:])"
+    subprocess.run([python, "-I", "-c", code, again, *needs], check=True)
     assert wheel_files((again / wheel).read_bytes()) == wheel_files(files[wheel])
+
+
+def test_the_ready_job_is_planned_and_submitted(gs, dataflow, cli, tmp_path):
+    blanks = {"PROJECT": "example-project", "gs://BUCKET": gs.url}
+    job = example_job("example-dataflow.yaml", blanks, gs, tmp_path)
+    planned = cli("plan", job)
+    assert planned.status == 0 and "at most 8 n2-standard-4 machines" in planned.err
+    result = cli("build", job, *dataflow.flags, "--disk_size_gb=77", "--no-wait", "--json")
+    assert result.json["status"] == "submitted", result.err
+    request = json.loads(dataflow.requests[0])
+    (pool,) = request["environment"]["workerPools"]
+    assert request["environment"]["sdkPipelineOptions"]["options"]["project"] == "example-project"
+    assert (pool["machineType"], pool["diskSizeGb"]) == ("n2-standard-4", 77)
 
 
 def test_a_submitted_job_keeps_the_output_and_carries_no_credentials(gs, s3, dataflow, cli):

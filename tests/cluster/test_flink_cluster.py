@@ -12,6 +12,7 @@ from cluster import flink, servers
 from cluster.rig import wait_until
 
 from genobeam.pipeline.cli.main import main
+from genobeam.pipeline.runners.beam_flink import FlinkJob
 
 
 def test_the_script_starts_two_task_managers_on_loopback_and_stops_them():
@@ -67,6 +68,7 @@ def test_a_job_gets_the_free_slots_and_ctrl_c_cancels_it_alone(
     (tmp_path / "empty").mkdir()
     with flink.cluster() as cluster:
         server = JobServer(cluster, tmp_path / "empty")
+        watched = FlinkJob(cluster.master, "nightly")
         monkeypatch.setattr(beam.Pipeline, "run", lambda pipeline: server.run(pipeline))
         words = ["build", f"{inputs}/job.yaml", "--shared-paths", "--job_name=nightly", "--json"]
         words += [flag for flag in cluster.flags if not flag.startswith("--parallelism")]
@@ -74,6 +76,7 @@ def test_a_job_gets_the_free_slots_and_ctrl_c_cancels_it_alone(
         assert main([*words, f"--out={tmp_path}/left", "--no-wait"]) == 0
         left = json.loads(capfd.readouterr().out)["job_id"]
         assert list(states()) == [left]
+        assert (watched.version(), watched.find(), watched.last_failure()) == ("2.2", left, "")
         wait_until(lambda: cluster.get("overview")["slots-available"] == 1)
 
         before = signal.signal(signal.SIGINT, signal.default_int_handler)

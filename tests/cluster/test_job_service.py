@@ -7,12 +7,13 @@ import shutil
 import signal
 import subprocess
 import time
+from unittest.mock import ANY
 
 import psutil
 import pytest
 from cluster import servers
 from cluster.job_service import JobService
-from cluster.rig import SHARD_UPLOAD, local_files, running, started, wait_until
+from cluster.rig import SHARD_UPLOAD, example_job, local_files, running, started, wait_until
 from helpers import COMMAND, manifest
 
 import genobeam
@@ -39,6 +40,26 @@ def test_a_build_on_shared_paths_gives_the_local_bytes(service, cli, inputs, loc
     }
     assert {"plan", "bin", "write", "validate"} <= set(result.json["seconds"])
     assert all(f"{stage}: 100%" in result.err for stage in ("tracks", "Writing", "Validating"))
+
+
+def test_the_ready_flink_job_is_planned_and_built(service, s3, cli, tmp_path):
+    with servers.reserved_port() as no_flink:
+        blanks = {"JOBMANAGER:8081": f"{servers.HOST}:{no_flink}", "localhost:50000": service.pool}
+        job = example_job("example-flink.yaml", blanks, s3, tmp_path)
+        assert cli("plan", job).status == 0
+        result = cli("build", job, "--job_endpoint", service.endpoint, "--json")
+    assert result.status == 0, result.err
+    here = ["--runner=DirectRunner", "--out", tmp_path / "out", "--scratch", tmp_path / "scratch"]
+    assert cli("build", job, *here).status == 0
+    shards = s3.files(f"{result.json['out']}/tfrecords")
+    assert shards and shards == local_files(tmp_path / "out/tfrecords")
+
+
+def test_a_job_may_outlast_the_job_servers_timeout(service, s3, cli, expected):
+    with s3.relay.rule(SHARD_UPLOAD, lambda: time.sleep(1)):
+        result = cli(*s3.build(*service.flags, "--job_server_timeout=2"))
+    assert result.status == 0, result.err
+    assert s3.files() == expected
 
 
 def test_on_s3_both_workers_work_and_each_copies_the_genome_once(
@@ -75,8 +96,8 @@ def test_without_waiting_the_graph_commits_moves_latest_and_unlocks(service, s3,
         assert "latest" not in s3.names(s3.url)
         job_files = s3.files(f"{said['out']}/.genobeam/jobs").values()
         assert job_files and not any(servers.SECRET.encode() in data for data in job_files)
-    wait_until(lambda: s3.names(said["out"]) == sorted(expected))
-    assert s3.files(said["out"]) == expected
+    wait_until(lambda: s3.names(said["out"]) == sorted([*expected, ".published"]))
+    assert s3.files(said["out"]) == expected | {"report.html": ANY, ".published": ANY}
     assert genobeam.open_dataset(s3.url).count() == sum(said["splits"].values())
 
 
