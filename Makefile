@@ -32,7 +32,7 @@ test-trainers: .venv/.tools
 	    && $(INSTALL) --no-deps enformer-pytorch==0.8.12 \
 	    && $(BIN)/python -m pytest -q tests/trainers'
 
-test-cluster: .venv/.dask
+test-cluster: .venv/.dask .cluster/prism
 	tests/cluster/run $(BIN)/python
 	tests/cluster/isolated/run $(BIN)/python
 
@@ -63,5 +63,4 @@ $(BIN)/python:
 	touch $@
 
 .cluster/prism:
-	GOBIN="$(CURDIR)/.cluster" nice go install \
-		github.com/apache/beam/sdks/v2/go/cmd/prism@v$$(sed -n 's/^apache-beam==//p' constraints.txt)
+	.ci/prism

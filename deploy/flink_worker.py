@@ -12,7 +12,7 @@ from google.protobuf import json_format
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", help="unused; shows in `ps` which cluster owns the worker")
-    parser.add_argument("--id", required=True)
+    parser.add_argument("--id", required=True, type=lambda text: text.strip("'"))  # Prism quotes it
     parser.add_argument("--provision_endpoint", required=True)
     parser.add_argument("--control_endpoint")
     parser.add_argument("--logging_endpoint")

@@ -42,7 +42,7 @@ def slurm(isolated):
 @pytest.fixture(scope="session")
 def prism(isolated):
     if not (WORK / "prism").exists():
-        pytest.skip("Prism is not built. `make test-prism` builds it with Go.")
+        lacking("Prism is not built. `make test-prism` builds it with Go.")
     return WORK / "prism"
 
 
