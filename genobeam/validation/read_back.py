@@ -28,6 +28,7 @@ ReadBack: TypeAlias = Callable[
 
 Each feature is one array for the batch, with text as `arrays.TEXT`. Records of varying length come
 one to a batch. A file with a wrong checksum is read all the same, to find the record at fault.
+It raises `Unreadable` at a record that it cannot read.
 """
 
 _BATCH_BYTES = 4 << 20

@@ -109,6 +109,34 @@ def test_a_replaced_dataset_gives_no_more_records(dataset, tmp_path):
             read()
 
 
+def test_a_damaged_shard_is_reported_by_validation_and_by_the_readers(dataset, cli, tmp_path):
+    copy = shutil.copytree(dataset.path, tmp_path / "copy")
+    shard = copy / dataset.metadata["shards"][0]["file"]
+    content = bytearray(shard.read_bytes())
+    for at in range(len(content) // 4, len(content) // 2):
+        content[at] ^= 0xFF
+    shard.write_bytes(content)
+    result = cli("validate", copy)
+    assert result.status == 1 and str(shard) in result.err and "Unexpected" not in result.err
+    damaged = genobeam.open_dataset(copy)
+    for records in (damaged.numpy("train"), damaged.records("train")):
+        with pytest.raises(ValidationError, match=str(shard.parent)):
+            list(records)
+
+
+@pytest.mark.parametrize("name", CONTAINERS)
+def test_records_of_varying_length_are_stored_whole_or_refused(name, tmp_path):
+    contigs = {"a": BASES[:30], "b": BASES[30:47]}
+    job = {"fasta": write_fasta(tmp_path / "genome.fa", contigs), "variable_length": True}
+    try:
+        dataset = build(out=tmp_path / "out", format=name, **job, **NO_SPLITS)
+    except genobeam.InputError as error:
+        assert name != "tfrecord" and "length" in str(error)
+    else:
+        found = {record["chrom"]: record["sequence"].tolist() for record in dataset.numpy("train")}
+        assert found == {contig: one_hot(bases).tolist() for contig, bases in contigs.items()}
+
+
 def test_zarr_reads_only_the_arrays_that_are_asked_for(stored_as, tmp_path):
     copy = shutil.copytree(stored_as("zarr").path, tmp_path / "copy")
     (copy / "examples/train.zarr/wide/zarr.json").write_text("spoiled")

@@ -30,9 +30,9 @@ class Container(ABC):
     folder: ClassVar[str]
     """The dataset's subfolder that holds the shards."""
     suffix: ClassVar[str]
-    """How the names in that folder end that other programs would take for records."""
+    """The ending of its shards' names, such as `.tfr`. No stray file in `folder` may have it."""
     compressions: ClassVar[tuple[str, ...]]
-    """The compressions that it writes. The first is the default."""
+    """The compressions that it writes. The first is used unless --compression names another."""
     encoding: ClassVar[str | None] = None
     """The only encoding of sequence that it takes, if it does not take all."""
     is_native_to_tensorflow: ClassVar[bool] = False
@@ -43,11 +43,14 @@ class Container(ABC):
 
     @abstractmethod
     def shard_files(self, split: str, number: int) -> tuple[str, ...]:
-        """Returns the names of a shard's files. The first stands for the shard."""
+        """Returns the names of a shard's files, under `folder`. The first stands for the shard."""
 
     @abstractmethod
     def write(self, batches: Iterable[Batch], level: int | None) -> Iterator[tuple[int, bytes]]:
-        """Yields a shard's content in pieces, each with its file's position in `shard_files`."""
+        """Yields a shard's content in pieces, each with its file's position in `shard_files`.
+
+        The compression is `manifest.compression`, and `level` is --compression-level.
+        """
 
     @abstractmethod
     def stream(
