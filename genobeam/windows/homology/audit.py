@@ -81,17 +81,21 @@ class NearCopies(BaseModel):
         )
 
 
+SHIFT = "shift of the letters"
+
+
 class Audit:
     """A search for near-copies among some windows.
 
-    Its methods take any of those windows, in whatever splits they are by then.
+    Its methods take any of those windows, in whatever splits they are by then. If the windows have
+    the feature `SHIFT`, each one's letters lie that far along the genome from its own place.
     """
 
     def __init__(
         self, genome: Genome, windows: Windows, thresholds: Thresholds, policy: Policy
     ) -> None:
         self._genome, self._thresholds = genome, thresholds
-        self._searches = list(searches(genome, windows.on_axis(), thresholds))
+        self._searches = list(searches(genome, _places(windows), thresholds))
         self._found: list[Found] = []
         self._searched: list[Spans] | None = None
         """The splits that `_found` is for."""
@@ -112,7 +116,7 @@ class Audit:
         self._found = [search.run([(search.covered, search.covered)]) for search in self._searches]
         self._searched = None
         looser = replace(self._thresholds, identity=self._thresholds.identity - _GROUP_MARGIN)
-        pairs = self._pairs(windows.on_axis(), np.zeros(len(windows), int), looser, True)
+        pairs = self._pairs(_places(windows), np.zeros(len(windows), int), looser, True)
         return pairs.one, pairs.other
 
     def pairs(self, windows: Windows, thresholds: Thresholds, straddling: bool = False) -> Pairs:
@@ -121,7 +125,13 @@ class Audit:
         Some pairs within a split are among them.
         """
         self._search_between(_by_split(windows))
-        return self._pairs(windows.on_axis(), windows.split, thresholds, straddling)
+        pairs = self._pairs(_places(windows), windows.split, thresholds, straddling)
+        if (shift := windows.features.get(SHIFT)) is None:
+            return pairs
+        return pairs._replace(
+            one_start=pairs.one_start - shift[pairs.one],
+            other_start=pairs.other_start - shift[pairs.other],
+        )
 
     def crossing(self, windows: Windows, straddling: bool = False) -> Pairs:
         """Returns the pairs in different splits, longest first, with the training side `other`."""
@@ -276,8 +286,13 @@ def _is_cheaper_to_drop_held_out(pairs: Pairs, rank: Ints, splits: int) -> Bools
     return np.asarray((_FAR_FEWER * held < np.minimum(trained, sizes / 2))[both])
 
 
+def _places(windows: Windows) -> Intervals:
+    (starts, ends), shift = windows.on_axis(), windows.features.get(SHIFT, 0)
+    return starts + shift, ends + shift
+
+
 def _by_split(windows: Windows) -> list[Spans]:
-    spans = windows.on_axis()
+    spans = _places(windows)
     return [
         Spans.union(*select(spans, windows.split == number)) for number in np.unique(windows.split)
     ]
