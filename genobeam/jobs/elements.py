@@ -278,8 +278,8 @@ class WindowBinner:
             for warning in notes.warnings:
                 self._warn_once(warning)
         wanted = TrackWindows(replace(self.grid, bins=bins), self.rules, self.tracks, contig, start)
-        values, peaks, saturated = bin_windows(wanted, peak_of_each=True)
-        for track, count in zip(self.tracks, saturated.tolist(), strict=True):
+        values, peaks, saturated = bin_windows(wanted)
+        for track, count in zip(self.tracks, saturated.sum(axis=1).tolist(), strict=True):
             if count:
                 self._warn_once(f"{track.spec.identifier} has bins that are limited to 65,504.")
         targets = [np.ascontiguousarray(target.T) for target in values]

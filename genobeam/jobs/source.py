@@ -96,6 +96,20 @@ class Task(NamedTuple):
     """The scratch folder that holds `folder`."""
 
 
+class Reuse(NamedTuple):
+    """How much of a job's binning earlier jobs had done, in tracks times distinct windows."""
+
+    reused: int
+    binned: int
+
+    def __str__(self) -> str:
+        total = self.reused + self.binned
+        return (
+            f"Reused {100 * self.reused // max(total, 1)}% of the binning: "
+            f"{self.reused:,} of {total:,} tracks times windows."
+        )
+
+
 class PreparedSource(FeatureSource):
     """A feature source that has tasks to be done before it can make any shard."""
 
@@ -115,6 +129,10 @@ class PreparedSource(FeatureSource):
     @abstractmethod
     def tasks(self) -> list[Task]:
         """Returns the tasks that were scheduled."""
+
+    @abstractmethod
+    def reuse(self, manifest: Manifest) -> Reuse:
+        """Returns how much was found prepared when it was scheduled."""
 
     @abstractmethod
     def settled(self, manifest: Manifest) -> tuple[Manifest, Self]:
@@ -178,6 +196,11 @@ class Source:
     def tasks(self) -> list[Task]:
         """Returns those tasks, once they are scheduled."""
         return [task for source in self.prepared for task in source.tasks()]
+
+    def reuse(self, manifest: Manifest) -> Reuse | None:
+        """Returns what those tasks were spared, given the planned or the finished manifest."""
+        found = [source.reuse(manifest) for source in self.prepared]
+        return Reuse(*map(sum, zip(*found, strict=True))) if found else None
 
     def with_prepared(self, prepared: Sequence[PreparedSource]) -> Self:
         """Returns this source with others in the places of its `prepared` ones."""

@@ -1,6 +1,5 @@
 """Resolves --targets, and makes and checks the feature that holds the binned tracks."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -19,8 +18,8 @@ from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile, identify
 from genobeam.intervals import Spans
 from genobeam.jobs.plan import check_record_size
-from genobeam.jobs.source import Advance, PreparedSource, Sample, Shard, Task
-from genobeam.options.groups import TrackOptions
+from genobeam.jobs.source import Advance, PreparedSource, Reuse, Sample, Shard, Task
+from genobeam.options.groups import JobOptions, TrackOptions
 from genobeam.records.batches import Batch
 from genobeam.storage import cache
 from genobeam.tracks import discovery
@@ -52,6 +51,8 @@ class Targets:
     inputs: dict[str, InputFile]
     written: TargetsTable
     """The table as the user gave it."""
+    series: str | None = None
+    """--out, by which the cache knows the bins of the job's earlier versions."""
 
     @property
     def digest(self) -> str:
@@ -89,7 +90,8 @@ class Targets:
         """Checks every track, and returns the source for windows with these labelled spans."""
         survey(self.tracks, grid.contigs, contig, notes)
         root = scratch or cache.path("tracks")
-        return Tracks(name, BinCache(grid, self.rules, self.tracks, contig, start, root))
+        bins = BinCache(grid, self.rules, self.tracks, contig, start, root, self.series)
+        return Tracks(name, bins)
 
 
 def resolve_targets(
@@ -131,7 +133,8 @@ def resolve_targets(
         config.target_dtype or "float16",
         saturates=config.target_dtype == "float16" or config.bit_compatible,
     )
-    return Targets(tracks, table, rules, inputs, written)
+    series = config.out if isinstance(config, JobOptions) else None
+    return Targets(tracks, table, rules, inputs, written, series)
 
 
 def warn_of_moved_tracks(
@@ -229,17 +232,17 @@ class Tracks(PreparedSource):
 
     def scheduled(self, workers: int, output: Output | None, in_output: bool) -> Self:
         root = output.work("tracks") if output and in_output else None
-        return replace(
-            self, bins=self.bins.placed(workers, output.folder if output else None, root)
-        )
+        return replace(self, bins=self.bins.placed(workers, output, root))
 
     def tasks(self) -> list[Task]:
         bins, tasks = self.bins, []
-        for number in range(len(bins.tasks)):
-            size = bins.task_size(number)
-            stored = math.ceil(size * bins.grid.bins * bins.itemsize * bins.stored_share)
-            tasks.append(Task(partial(bins.run, number), size, stored, bins.folder, bins.root))
+        for number, (block, _) in enumerate(bins.tasks):
+            size, stored = bins.task_size(number), bins.task_bytes(number)
+            tasks.append(Task(partial(bins.run, number), size, stored, block.folder, bins.root))
         return tasks
+
+    def reuse(self, manifest: Manifest) -> Reuse:
+        return Reuse(*self.bins.reuse(manifest.record_schema.features[self.name].dtype))
 
     def settled(self, manifest: Manifest) -> tuple[Manifest, Self]:
         """Makes the feature float32 if float16 would misstate it, and counts its saturated bins."""

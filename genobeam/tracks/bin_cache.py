@@ -1,70 +1,62 @@
 """The cache of binned tracks.
 
-Tracks are grouped into blocks, and windows into parts that are contiguous along the genome. One
+A job takes what it can from the blocks that earlier jobs left, and makes new blocks of the rest.
+A block is some tracks over some windows, cut into parts that are contiguous along the genome. One
 task bins one part of one block into one file, and opens each of the block's track files once.
-Rows are in the genome's order, so the same windows in any order or split share their files.
+When a job would read too many blocks, its tasks copy them into new ones instead.
 
 Only when all are binned is it known whether float16 holds them. If not, they are binned again.
 """
 
-import json
 import math
-import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple, Self
 
-import google_crc32c
 import numpy as np
 import xxhash
-import zstandard
 
 from genobeam import storage
 from genobeam.arrays import Array, Ints
-from genobeam.storage import cache, open_ranges
+from genobeam.dataset.output import Output
+from genobeam.storage import cache
 from genobeam.storage.threads import in_threads
-from genobeam.tracks.binning import TrackWindows, bin_windows, sharing_a_file
+from genobeam.tracks import bin_blocks
+from genobeam.tracks.bin_blocks import Block, Gap, Use, cover
+from genobeam.tracks.bin_file import PartFile, stored_share
+from genobeam.tracks.binning import Binned, TrackWindows, bin_windows, sharing_a_file
 from genobeam.tracks.spec import Track
 from genobeam.version import __version__
 
-_SEAL_BYTES = 4
-_HEAD_PLACE, _PALETTES_PLACE = -1, 0
-_FIRST_ROW_PLACE = 1
-# Short matches among ranks are mostly chance, and cost more time than they save bytes.
-_SETTINGS = zstandard.ZstdCompressionParameters.from_level(1, min_match=7, hash_log=10)
-
-_CACHE_VERSION = 6
+_CACHE_VERSION = 7
 _BLOCK_TRACKS = 64
 _PART_BYTES = 384 << 20
 """A task holds its part in memory."""
 _PART_BINS = 12 << 20
+_EXTREMES_BYTES = 12
+"""What a task holds for each track and window, besides the bins."""
 _TASKS_A_WORKER = 2
+_MOST_SCATTERED = 16
+"""A job reads at most this many times the blocks that it would with an empty cache."""
+_START_BITS, _START_BIAS = 38, 1 << 32
+"""A window's place is its contig and its start, which may be negative, in one number."""
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 """Its multiples, less their whole parts, are evenly spread however many there are."""
 
 
-@dataclass(frozen=True)
-class TrackBlock:
-    """Tracks that are stored together, in one file for each part of the windows."""
+class _Layout(NamedTuple):
+    """Where a job's bins of one dtype are, or will be."""
 
-    keys: tuple[str, ...]
-    parts: int
-    dtype: str
-
-    @cached_property
-    def name(self) -> str:
-        """The start of its files' names."""
-        return cache.key(self.keys, self.parts, self.dtype)
-
-
-class _Use(NamedTuple):
-    """Columns `source` of a block are the dataset's tracks `target`."""
-
-    block: TrackBlock
-    source: Array | slice
-    target: Array | slice
+    uses: Sequence[Use] = ()
+    tasks: Sequence[tuple[Block, int]] = ()
+    found: Sequence[Block] = ()
+    """The blocks of earlier jobs that it reads."""
+    copies: bool = False
+    """The tasks copy from those, and the shards read only the new blocks."""
+    reused: int = 0
+    binned: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,88 +68,86 @@ class BinCache(TrackWindows):
 
     root: str
     """--scratch, or the cache's own folder for tracks."""
+    series: str | None = None
+    """--out as it was given, which is the same for every version."""
     drafts: str | None = None
     """Where this run's unfinished files go, so that the next run can clear them."""
     stored_share: float = 1.0
     """How small compression is expected to make the bins."""
-    uses: list[_Use] = field(default_factory=list)
-    tasks: list[tuple[TrackBlock, int]] = field(default_factory=list)
-    """The files that were missing when it was placed."""
+    _layouts: dict[str, _Layout] = field(default_factory=dict)
+    """By dtype. That for float32 is chosen in advance, so that all workers agree on it."""
     _unassigned: list[int] = field(default_factory=list)
     """The tasks that no runner deals out, so that `catch_up` must do them."""
 
-    def placed(self, workers: int, out: str | None = None, root: str | None = None) -> Self:
+    def placed(self, workers: int, output: Output | None = None, root: str | None = None) -> Self:
         """Returns a copy that knows which files exist, and has a task for each of the others.
 
         Args:
             workers: How many will share the tasks.
-            out: The output that this run has claimed. The drafts of an earlier run for it are
+            output: The output that this run has claimed. The drafts of an earlier run for it are
                 then removed, and the cache makes room. Without it, nothing is written.
             root: Stands in for `root`.
         """
-        root = root or self.root
-        drafts = storage.join(root, "drafts", cache.key(out)) if out else None
-        share = _stored_share(self.sample, len(self.tracks))
-        placed = replace(self, root=root, drafts=drafts, stored_share=share, uses=[], tasks=[])
-        is_in_cache = root == cache.path("tracks")
-        if drafts:
-            storage.remove_tree(drafts)
-            if is_in_cache:
-                cache.keep(placed.folder)
-        placed._schedule(workers)
-        if drafts and is_in_cache:
-            cache.trim(reserve=placed.bytes_to_write())
-        return placed
+        root, places = root or self.root, np.unique(self._places())
+        stored = bin_blocks.stored_blocks(root, self._rules_key, set(self._by_key), places)
+        layouts = {
+            dtype: self._layout(root, places, stored, dtype, workers)
+            for dtype in {self.rules.dtype, "float32"}
+        }
+        share = stored_share(self.sample, len(self.tracks))
+        placed = replace(self, root=root, stored_share=share, _layouts=layouts)
+        if output is None:
+            return placed
+        found = [block for layout in layouts.values() for block in layout.found]
+        new = [block for layout in layouts.values() for block, part in layout.tasks if not part]
+        if is_in_cache := root == cache.path("tracks"):
+            folders = {block.folder for block in found} | {b.folder for b, _ in placed.tasks}
+            for folder in folders | {storage.join(root, bin_blocks.CLAIMS)}:
+                cache.keep(folder)
+        bin_blocks.claim(root, self.series or output.folder, output, found + new)
+        if not all(in_threads(storage.exists, [block.description for block in found])):
+            return self.placed(workers, output, root)  # another job deleted one just before
+        storage.remove_tree(drafts := storage.join(root, "drafts", cache.key(output.folder)))
+        if is_in_cache:
+            cache.trim(reserve=sum(map(placed.task_bytes, range(len(placed.tasks)))))
+        return replace(placed, drafts=drafts)
 
-    @cached_property
-    def folder(self) -> str:
-        """The folder for these windows and rules, whatever the tracks."""
-        grid, order = self.grid, self._genome_order
-        masks = [grid.blacklist]
-        if self.rules.unmappable_clip < 1:
-            masks.append(grid.unmappable)
-        arrays = [self.contig[order], self.start[order], grid.contigs.lengths]
-        arrays += [edges for mask in masks for edges in (mask.starts, mask.ends)]
-        digests = [xxhash.xxh3_128_hexdigest(array.astype(np.int64).tobytes()) for array in arrays]
-        names = grid.contigs.names, sorted(grid.contigs.aliases.items())
-        options = (names, grid.bins, grid.width, astuple(self.rules.widened()))  # for both dtypes
-        return storage.join(self.root, cache.key(_CACHE_VERSION, __version__, digests, options))
+    @property
+    def tasks(self) -> Sequence[tuple[Block, int]]:
+        """The block and the part of each file that was missing when it was placed."""
+        return self._layouts.get(self.rules.dtype, _Layout()).tasks
+
+    def reuse(self, dtype: str) -> tuple[int, int]:
+        """Returns the tracks times distinct windows that were binned before, and the others."""
+        layouts = (self._layouts.get(each, _Layout()) for each in (self.rules.dtype, dtype))
+        return min((layout.reused, layout.binned) for layout in layouts)
 
     def task_size(self, task: int) -> int:
         """Returns a task's tracks times its windows."""
         block, part = self.tasks[task]
-        return len(block.keys) * len(self._part(block, part))
+        return len(block.keys) * len(block.places[block.part(part)])
 
-    def bytes_to_write(self) -> int:
-        """Returns about how many bytes all the tasks will write."""
-        bins = sum(map(self.task_size, range(len(self.tasks)))) * self.grid.bins
-        return math.ceil(self.itemsize * bins * self.stored_share)
+    def task_bytes(self, task: int) -> int:
+        """Returns about how many bytes a task will write."""
+        return math.ceil(self.task_size(task) * self.grid.bins * self.itemsize * self.stored_share)
 
     def run(self, task: int, advance: Callable[[int], None]) -> None:
-        """Does one task: bins a block of tracks over a part of the windows, into a file."""
+        """Does one task: makes the file of one part of one block, unless it is there by now."""
         block, part = self.tasks[task]
-        if task == 0 or self.tasks[task - 1][0] != block:
-            listed = storage.join(self.folder, f"{block.name}.json")
-            storage.write(listed, json.dumps(astuple(block)).encode())
-        tracks, ranks = [self._by_key[key] for key in block.keys], self._part(block, part)
-        windows = self._genome_order[ranks.start : ranks.stop]
-        own = TrackWindows(self.grid, self.rules, tracks, self.contig[windows], self.start[windows])
-        values, *extremes = bin_windows(own, advance)
-        self._file(block, part).write(values, np.column_stack(extremes), self.drafts)
+        if part == 0:
+            block.describe(self.drafts)
+        file = block.file(part)
+        if (found := storage.stat(file.path)) and file.is_whole(found.size):
+            advance(self.task_size(task))
+        else:
+            file.write(
+                self._gathered(block.keys, block.places[block.part(part)], advance), self.drafts
+            )
 
     def widened(self) -> Self:
         """Returns the same in float32, for tracks that were binned and do not fit float16."""
-        blocks = [
-            TrackBlock(
-                tuple(key for key in block.keys if key in self._by_key),
-                min(2 * block.parts, len(self.start)),
-                "float32",
-            )
-            for block, _, _ in self.uses
-        ]
-        tasks = [(block, part) for block in blocks for part in range(block.parts)]
-        rules, uses = self.rules.widened(), self._uses(blocks)
-        return replace(self, rules=rules, uses=uses, tasks=tasks, _unassigned=[*range(len(tasks))])
+        unassigned = [*range(len(self._layouts["float32"].tasks))]
+        return replace(self, rules=self.rules.widened(), _unassigned=unassigned)
 
     def catch_up(self, shard: int) -> None:
         """Makes the files that a widened cache lacks.
@@ -166,33 +156,54 @@ class BinCache(TrackWindows):
         """
         first = int(shard * _GOLDEN_RATIO % 1 * len(self._unassigned))
         for task in self._unassigned[first:] + self._unassigned[:first]:
-            file = self._file(*self.tasks[task])
-            if not ((found := storage.stat(file.path)) and file.is_whole(found.size)):
-                self.run(task, lambda done: None)
+            self.run(task, lambda done: None)
         self._unassigned.clear()
 
     def read(self, first: int, count: int) -> Array:
         """Returns the (count, bins, tracks) of consecutive records, on the forward strand."""
         targets = np.empty((count, self.grid.bins, len(self.tracks)), self.rules.dtype)
-        records = np.argsort(self._ranks[first : first + count])
-        ranks = self._ranks[first + records]
-        for block, source, target in self.uses:
-            parts = ((ranks + 1) * block.parts - 1) // len(self.start)
-            for part in np.unique(parts).tolist():
-                here = parts == part
-                rows = self._file(block, part).rows(ranks[here] - self._part(block, part).start)
-                for record, row in zip(records[here].tolist(), rows, strict=True):
+        records = np.argsort(self._windows[first : first + count])
+        windows = self._windows[first + records]
+        for use in self._layouts[self.rules.dtype].uses:
+            source, target = use.source, use.target
+            for file, found, rows in use.files(windows):
+                for record, row in zip(records[found].tolist(), file.rows(rows), strict=True):
                     targets[record][:, target] = row[source].T
         return targets
 
     def extremes(self) -> tuple[Array, Ints]:
-        """Returns each track's peak and its count of saturated bins, once all are binned."""
+        """Returns each track's peak and its count of saturated bins, once all are binned.
+
+        A peak is exact only where float16 may not hold it.
+        """
+
+        def of_file(part: tuple[PartFile, Ints, Ints]) -> tuple[Array, Ints]:
+            file, windows, rows = part
+            in_file = np.zeros(file.windows, np.int64)
+            in_file[rows] = records[windows]
+            return file.extremes().by_track(in_file)
+
         peaks, saturated = np.zeros(len(self.tracks)), np.zeros(len(self.tracks), np.int64)
-        for block, source, target in self.uses:
-            files = [self._file(block, part) for part in range(block.parts)]
-            found = np.array([each[source] for _, each in in_threads(PartFile.head, files)])
-            peaks[target], saturated[target] = found[..., 0].max(axis=0), found[..., 1].sum(axis=0)
+        records = np.bincount(self._windows)
+        for use in self._layouts[self.rules.dtype].uses:
+            for highest, counts in in_threads(of_file, list(use.files(np.arange(len(records))))):
+                peaks[use.target] = np.maximum(peaks[use.target], highest[use.source])
+                saturated[use.target] += counts[use.source]
         return peaks, saturated
+
+    @cached_property
+    def _rules_key(self) -> str:
+        """A hash of all that decides a window's bins, but for the track and the dtype."""
+        grid = self.grid
+        masks = [grid.blacklist]
+        if self.rules.unmappable_clip < 1:
+            masks.append(grid.unmappable)
+        arrays = [grid.contigs.lengths]
+        arrays += [edges for mask in masks for edges in (mask.starts, mask.ends)]
+        digests = [xxhash.xxh3_128_hexdigest(array.astype(np.int64).tobytes()) for array in arrays]
+        names = grid.contigs.names, sorted(grid.contigs.aliases.items())
+        options = (names, grid.bins, grid.width, astuple(self.rules.widened()))
+        return cache.key(_CACHE_VERSION, __version__, digests, options)
 
     @cached_property
     def _keys(self) -> list[str]:
@@ -202,90 +213,77 @@ class BinCache(TrackWindows):
     def _by_key(self) -> dict[str, Track]:
         return dict(zip(self._keys, self.tracks, strict=True))
 
-    @cached_property
-    def _genome_order(self) -> Ints:
-        return np.lexsort((self.start, self.contig))
+    def _places(self) -> Ints:
+        return (self.contig.astype(np.int64) << _START_BITS) + self.start + _START_BIAS
 
     @cached_property
-    def _ranks(self) -> Ints:
-        """Each record's place along the genome."""
-        return np.argsort(self._genome_order)
+    def _windows(self) -> Ints:
+        """Each record's rank among the distinct windows, along the genome."""
+        return np.unique(self._places(), return_inverse=True)[1]
 
-    def _part(self, block: TrackBlock, part: int) -> range:
-        count = len(self.start)
-        return range(count * part // block.parts, count * (part + 1) // block.parts)
+    def _gathered(
+        self, keys: Sequence[str], places: Ints, advance: Callable[[int], None]
+    ) -> Binned:
+        """Returns these tracks' bins, copied where the layout has them to copy, or else binned."""
 
-    @cached_property
-    def _files(self) -> dict[tuple[str, int], "PartFile"]:
-        return {}
+        def binned(gap: Gap) -> Binned:
+            tracks = [self._by_key[keys[at]] for at in gap.tracks]
+            contig, start = np.divmod(places[gap.windows], 1 << _START_BITS)
+            wanted = TrackWindows(self.grid, self.rules, tracks, contig, start - _START_BIAS)
+            return bin_windows(wanted, advance)
 
-    def _file(self, block: TrackBlock, part: int) -> "PartFile":
-        """Returns a part's file, as the same object each time, since that keeps its head."""
-        if (block.name, part) not in self._files:
-            path = storage.join(self.folder, f"{block.name}-{part}.f{8 * self.itemsize}")
-            file = PartFile(path, len(self._part(block, part)), len(block.keys))
-            self._files[block.name, part] = file
-        return self._files[block.name, part]
+        layout = self._layouts[self.rules.dtype]
+        uses, gaps = cover(keys, places, layout.found if layout.copies else [])
+        if not uses:
+            return binned(gaps[0])
+        whole = Binned.empty(len(places), len(keys), self.grid.bins, self.rules.dtype)
+        for gap in gaps:
+            whole.put(gap.windows, np.array(gap.tracks), binned(gap))
+        for use in uses:
+            tracks = np.arange(len(keys))[use.target]
+            for file, windows, rows in use.files(np.arange(len(places))):
+                extremes = file.extremes().by_window(file.windows)
+                peaks, saturated = (each[use.source][:, rows] for each in extremes)
+                whole.put(windows, tracks, Binned(file.rows(rows)[:, use.source], peaks, saturated))
+                advance(peaks.size)
+        return whole
 
-    def _schedule(self, workers: int) -> None:
-        """Fills in a new copy's `uses` and `tasks`, from the files that exist."""
-        files = storage.listing(self.folder)
-        wanted, blocks = set(self._keys), []
-        for block, missing in self._cached_blocks(files):
-            if wanted.issuperset(block.keys) if missing else wanted.intersection(block.keys):
-                blocks.append(block)
-                self.tasks.extend((block, part) for part in missing)
-                wanted.difference_update(block.keys)
-        for block in self._new_blocks(wanted, workers):
-            blocks.append(block)
-            self.tasks.extend((block, part) for part in range(block.parts))
-        self.uses.extend(self._uses(blocks))
+    def _layout(
+        self, root: str, places: Ints, stored: list[Block], dtype: str, workers: int
+    ) -> _Layout:
+        """Chooses the stored blocks to read, and the new ones to make."""
 
-    def _cached_blocks(self, files: dict[str, int]) -> list[tuple[TrackBlock, list[int]]]:
-        """Returns the blocks with a wanted track and their missing parts, the fullest first."""
-        blocks = []
-        for name in sorted(name for name in files if name.endswith(".json")):
-            try:
-                keys, parts, dtype = json.loads(storage.read(storage.join(self.folder, name)))
-                block = TrackBlock(tuple(keys), int(parts), dtype)
-            except (OSError, ValueError, TypeError):
-                continue
-            is_usable = name == f"{block.name}.json" and dtype == self.rules.dtype
-            if is_usable and any(key in self._by_key for key in block.keys):
-                blocks.append((block, self._missing_parts(block, files)))
-        return sorted(blocks, key=lambda found: len(found[1]) / found[0].parts)
+        def blocks_for(gap: Gap) -> list[Block]:
+            own = places if len(gap.windows) == len(places) else places[gap.windows]
+            folder = bin_blocks.folder_for(root, self._rules_key, own)
+            groups, parts = self._cut([keys[at] for at in gap.tracks], len(own), dtype, workers)
+            return [Block(folder, own, group, parts, dtype) for group in groups]
 
-    def _missing_parts(self, block: TrackBlock, files: dict[str, int]) -> list[int]:
-        parts = [self._file(block, part) for part in range(block.parts)]
-        whole = in_threads(lambda file: file.is_whole(files.get(file.path.split("/")[-1])), parts)
-        return [part for part, is_whole in enumerate(whole) if not is_whole]
+        keys = list(self._by_key)
+        uses, gaps = cover(keys, places, [block for block in stored if block.dtype == dtype])
+        found = list(dict.fromkeys(use.block for use in uses))
+        new = [block for gap in gaps for block in blocks_for(gap)]
+        fewest = math.ceil(len(keys) / _BLOCK_TRACKS)
+        if copies := len(found) + len(new) > _MOST_SCATTERED * fewest:
+            new = blocks_for(Gap([*range(len(keys))], np.arange(len(places))))
+        uses, _ = cover(self._keys, places, new if copies else found + new)
+        tasks = [(block, part) for block in new for part in range(block.parts)]
+        binned = sum(len(gap.tracks) * len(gap.windows) for gap in gaps)
+        return _Layout(uses, tasks, found, copies, len(keys) * len(places) - binned, binned)
 
-    def _new_blocks(self, wanted: set[str], workers: int) -> list[TrackBlock]:
-        keys = [key for key in self._by_key if key in wanted]
-        if not keys:
-            return []
-        groups = sharing_a_file([self._by_key[key] for key in keys])
+    def _cut(
+        self, keys: list[str], windows: int, dtype: str, workers: int
+    ) -> tuple[list[tuple[str, ...]], int]:
+        """Returns the tracks of each new block, and the number of its parts."""
         if len(keys) > _BLOCK_TRACKS:  # so that the rows of one file fall in one block
+            groups = sharing_a_file([self._by_key[key] for key in keys])
             keys = [keys[at] for group in groups for at in group]
-        count = math.ceil(len(keys) / _BLOCK_TRACKS)
-        bins = min(_PART_BINS, _PART_BYTES // (self.itemsize * math.ceil(len(keys) / count)))
-        fewest = math.ceil(len(self.start) / max(1, bins // self.grid.bins))
-        parts = min(_even_parts(count, workers, fewest), len(self.start))
+        count, bins = math.ceil(len(keys) / _BLOCK_TRACKS), self.grid.bins
+        row = (np.dtype(dtype).itemsize * bins + _EXTREMES_BYTES) * math.ceil(len(keys) / count)
+        fewest = math.ceil(windows / max(1, min(_PART_BINS // bins, _PART_BYTES // row)))
         edges = [len(keys) * k // count for k in range(count + 1)]
-        return [TrackBlock(tuple(keys[a:b]), parts, self.rules.dtype) for a, b in pairwise(edges)]
-
-    def _uses(self, blocks: list[TrackBlock]) -> list[_Use]:
-        places = {key: (b, at) for b in reversed(blocks) for at, key in enumerate(b.keys)}
-        columns: dict[TrackBlock, list[tuple[int, int]]] = {}
-        for target, key in enumerate(self._keys):
-            block, source = places[key]
-            columns.setdefault(block, []).append((source, target))
-        return [_Use(block, *map(_as_slice, np.array(pairs).T)) for block, pairs in columns.items()]
-
-
-def _as_slice(indexes: Array) -> Array | slice:
-    """Returns a slice where that selects the same, since it copies several times faster."""
-    return slice(indexes[0], indexes[-1] + 1) if (np.diff(indexes) == 1).all() else indexes
+        parts = min(_even_parts(count, workers, fewest), windows)
+        return [tuple(keys[a:b]) for a, b in pairwise(edges)], parts
 
 
 def _even_parts(blocks: int, workers: int, fewest: int) -> int:
@@ -294,120 +292,3 @@ def _even_parts(blocks: int, workers: int, fewest: int) -> int:
     if blocks * fewest >= 8 * _TASKS_A_WORKER * workers:
         return least
     return min(range(least, 2 * least + 1), key=lambda parts: -blocks * parts % workers / parts)
-
-
-class PartFile:
-    """The file of one block of tracks over one part of the windows.
-
-    It has a head, the palettes, and a row for each window. The head says where each of the others
-    starts, and has each track's extremes. A track's palette is its distinct values, and a row gives
-    each bin's rank there: all the low bytes, then all the high ones. Coverage has few distinct
-    values, so its ranks compress far better than its float16 bytes do. A file of float32 has no
-    palettes, and its rows hold the bins' own bytes in the same way.
-
-    Each piece ends in a CRC32C that covers its place too.
-    """
-
-    def __init__(self, path: str, windows: int, tracks: int) -> None:
-        self.path, self._pieces, self._tracks = path, _FIRST_ROW_PLACE + windows, tracks
-        self._seed = xxhash.xxh32_intdigest("/".join(path.split("/")[-2:]).encode())
-        self._head_bytes = 4 * (self._pieces + 1) + 16 * tracks + _SEAL_BYTES
-        self._head: tuple[Array, Array] | None = None
-
-    def write(self, values: Array, extremes: Array, drafts: str | None) -> None:
-        """Writes (windows, tracks, bins), and overwrites them in doing so."""
-        sizes = [self._head_bytes]
-        with storage.publish(self.path, drafts) as file:
-            file.seek(self._head_bytes)
-            for place, data in enumerate(_packed(values)):
-                sizes.append(file.write(data) + file.write(self._seal(data, place)))
-            head = np.cumsum(sizes).astype("<u4").tobytes() + extremes.astype("<f8").tobytes()
-            file.seek(0)
-            file.write(head + self._seal(head, _HEAD_PLACE))
-
-    def is_whole(self, size: int | None) -> bool:
-        """Returns whether the file, which has this size, ends where its head says."""
-        if size is None or size < self._head_bytes:
-            return False
-        try:
-            return storage.read(self.path, 4 * self._pieces, 4) == struct.pack("<I", size % 2**32)
-        except FileNotFoundError:
-            return False
-
-    def head(self) -> tuple[Array, Array]:
-        """Returns where the pieces start and end, and each track's peak and saturated bins."""
-        if self._head is None:
-            [data] = self._read([_HEAD_PLACE], np.array([0]), np.array([self._head_bytes]))
-            edges = np.frombuffer(data, "<u4", self._pieces + 1)
-            extremes = np.frombuffer(data, "<f8", offset=edges.nbytes).reshape(-1, 2)
-            self._head = edges, extremes
-        return self._head
-
-    def rows(self, windows: Ints) -> Array:
-        """Returns the (windows, tracks, bins) of some of its windows, given in order."""
-        (edges, _), places = self.head(), np.append(_PALETTES_PLACE, _FIRST_ROW_PLACE + windows)
-        starts, ends = edges[places].astype(np.int64), edges[places + 1].astype(np.int64)
-        palettes, *rows = self._read(places.tolist(), starts, ends)
-        return _unpacked(palettes, rows, self._tracks)
-
-    def _read(self, places: list[int], starts: Ints, ends: Ints) -> list[bytes]:
-        try:
-            with open_ranges(self.path) as read:
-                pieces = read(starts, ends)
-        except FileNotFoundError:
-            raise cache.vanished(self.path) from None
-        found = [bytes(piece[:-_SEAL_BYTES]) for piece in pieces]
-        for place, data, piece in zip(places, found, pieces, strict=True):
-            if self._seal(data, place) != piece[-_SEAL_BYTES:]:
-                raise cache.damaged(self.path)
-        return found
-
-    def _seal(self, data: bytes, place: int) -> bytes:
-        return struct.pack("<I", google_crc32c.extend((self._seed + place) % 2**32, data))
-
-
-def _stored_share(sample: Array, tracks: int) -> float:
-    """Returns about how small the files make bins like these (windows, some tracks, bins)."""
-    _, *rows = _packed(sample.copy())
-    overhead = (4 + _SEAL_BYTES) / (sample.itemsize * sample.shape[2] * tracks)
-    return float(sum(map(len, rows)) / sample.nbytes + overhead)
-
-
-def _packed(values: Array) -> Iterator[bytes]:
-    """Yields the palettes and then each row, compressed. It may overwrite `values`."""
-    compress = zstandard.ZstdCompressor(compression_params=_SETTINGS).compress
-    if values.dtype == np.float32:
-        yield b""
-        yield from (compress(row.view(np.uint8).reshape(-1, 4).T.tobytes()) for row in values)
-        return
-    bits, palettes, ranks = values.view(np.uint16), [], np.zeros(1 << 16, np.uint16)
-    for track in range(bits.shape[1]):
-        column = bits[:, track].astype(np.intp)
-        seen = np.zeros(1 << 16, bool)
-        seen[column] = True
-        palettes.append(np.flatnonzero(seen))
-        ranks[palettes[-1]] = np.arange(len(palettes[-1]))
-        bits[:, track] = ranks.take(column)
-    sizes = np.array([len(palette) for palette in palettes], "<u4")
-    steps = np.diff(np.concatenate(palettes), prepend=0).astype("<u2")
-    yield compress(sizes.tobytes() + steps.tobytes())
-    for row in bits:
-        yield compress(row.astype(np.uint8).tobytes() + (row >> 8).astype(np.uint8).tobytes())
-
-
-def _unpacked(palettes: bytes, rows: list[bytes], tracks: int) -> Array:
-    decompress = zstandard.ZstdDecompressor().decompress
-    planes = np.frombuffer(b"".join(map(decompress, rows)), np.uint8)
-    if not palettes:
-        in_order = np.stack(list(planes.reshape(len(rows), 4, tracks, -1).swapaxes(0, 1)), -1)
-        return np.asarray(in_order.view(np.float32)[..., 0])
-    listed = decompress(palettes)
-    sizes = np.frombuffer(listed, "<u4", tracks)
-    values = np.cumsum(np.frombuffer(listed, "<u2", offset=sizes.nbytes), dtype=np.uint16)
-    low, high = planes.reshape(len(rows), 2, tracks, -1).swapaxes(0, 1)
-    ranks = high.astype(np.uint16) << 8 | low
-    first = 0
-    for track, size in enumerate(sizes.tolist()):
-        ranks[:, track] = values[first : first + size].take(ranks[:, track])
-        first += size
-    return np.asarray(ranks.view(np.float16))

@@ -17,7 +17,7 @@ from genobeam.arrays import Array, Bools, Ints
 from genobeam.errors import InputError, quote
 from genobeam.inputs.contigs import Contigs
 from genobeam.intervals import Spans, ranges
-from genobeam.tracks.formats import open_track
+from genobeam.tracks.formats import is_streamed_whole, open_track
 from genobeam.tracks.formats.base import BATCH_BASES, TrackFile
 from genobeam.tracks.spec import TRANSFORMS, TargetType, Track, TrackSpec
 
@@ -29,7 +29,7 @@ _BASELINE_BINS = 8
 """With fewer bins than this a window's baseline is 0."""
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
-_FLOAT16_TINY = 2.0**-14
+FLOAT16_TINY = 2.0**-14
 """Below this, float16 has fewer digits, and below 3e-8 it has none."""
 _NEAR_INFINITY = 1e20
 """An infinite base gives its bin more than this, even by interpolation."""
@@ -111,7 +111,7 @@ class Rules:
         """
         if self.decimals is not None:
             peaks = np.around(peaks, self.decimals)
-        is_misstated = (peaks > FLOAT16_MAX) | ((peaks > 0) & (peaks < _FLOAT16_TINY))
+        is_misstated = (peaks > FLOAT16_MAX) | ((peaks > 0) & (peaks < FLOAT16_TINY))
         return is_misstated & (self.dtype == "float16" and not self.saturates)
 
     def effective(self, track: TrackSpec) -> TrackSpec:
@@ -144,9 +144,17 @@ class TrackWindows:
         """The (windows, tracks, bins) of a few windows and tracks, for estimating sizes."""
         count = max(2, min(50, _SAMPLED_BASES // self.grid.span))
         windows = _evenly_spaced(len(self.start), count)
-        tracks = [self.tracks[at] for at in _evenly_spaced(len(self.tracks), _SAMPLED_TRACKS)]
+        usable = quick_to_sample(self.tracks)
+        tracks = [usable[at] for at in _evenly_spaced(len(usable), _SAMPLED_TRACKS)]
         few = TrackWindows(self.grid, self.rules, tracks, self.contig[windows], self.start[windows])
         return bin_windows(few).values
+
+
+def quick_to_sample(tracks: Sequence[Track]) -> list[Track]:
+    """Returns the tracks, but of the files that must first be streamed whole only the smallest."""
+    slow = {track.file for track in tracks if is_streamed_whole(track)}
+    smallest = min(slow, key=lambda file: (file.size, file.path), default=None)
+    return [track for track in tracks if track.file not in slow or track.file == smallest]
 
 
 def _evenly_spaced(count: int, most: int) -> Ints:
@@ -159,28 +167,35 @@ class Binned(NamedTuple):
     values: Array
     """(windows, tracks, bins). They are right unless their peak `needs_float32`."""
     peaks: Array
-    """The largest size of any bin before rounding: (tracks,), or (tracks, windows) if asked for."""
-    saturated: Ints
-    """For each track, how many bins were held to float16's range."""
+    """(tracks, windows): the largest size of any bin before rounding."""
+    saturated: Array
+    """(tracks, windows): how many bins were held to float16's range."""
+
+    @classmethod
+    def empty(cls, windows: int, tracks: int, bins: int, dtype: str) -> Self:
+        """Returns one to be filled in."""
+        peaks, saturated = np.zeros((tracks, windows)), np.zeros((tracks, windows), np.int32)
+        return cls(np.empty((windows, tracks, bins), dtype), peaks, saturated)
+
+    def put(self, windows: Ints, tracks: Ints, part: "Binned") -> None:
+        """Fills in some windows of some tracks."""
+        self.values[np.ix_(windows, tracks)] = part.values
+        self.peaks[np.ix_(tracks, windows)] = part.peaks
+        self.saturated[np.ix_(tracks, windows)] = part.saturated
 
 
 def bin_windows(
-    targets: TrackWindows,
-    advance: Callable[[int], None] = lambda done: None,
-    peak_of_each: bool = False,
+    targets: TrackWindows, advance: Callable[[int], None] = lambda done: None
 ) -> Binned:
     """Bins every track over every window, and opens each file once.
 
     Args:
         targets: What to bin. The result must fit in memory.
         advance: Hears of the work done, in tracks times windows.
-        peak_of_each: Find the peaks of each window, and not only those of all together.
     """
     grid, tracks, windows = targets.grid, targets.tracks, len(targets.start)
-    binner = Binner(grid, targets.rules, targets.contig, targets.start, peak_of_each)
-    values = np.empty((windows, len(tracks), grid.bins), targets.rules.dtype)
-    peaks = np.zeros((len(tracks), windows) if peak_of_each else len(tracks))
-    saturated = np.zeros(len(tracks), np.int64)
+    binner = Binner(grid, targets.rules, targets.contig, targets.start)
+    values, peaks, saturated = Binned.empty(windows, len(tracks), grid.bins, targets.rules.dtype)
     with ExitStack() as watched:
         for columns in sharing_a_file(tracks):
             watched.enter_context(tracks[columns[0]].file.held_still())
@@ -225,7 +240,7 @@ class ReadBatch:
         self.bins = slice(first.first_bin, last.first_bin + (last.end - last.start) // width)
 
 
-def _plan_batches(
+def plan_batches(
     grid: Grid, contig: Ints, start: Ints, per_window: bool
 ) -> tuple[list[ReadBatch], Ints]:
     """Returns what to read, and where each window's bins start among those of all batches.
@@ -291,46 +306,49 @@ def _joins(group: list[Stretch], stretch: Stretch, bases: int) -> bool:
 class Binner:
     """Bins any number of tracks over one batch of windows."""
 
-    def __init__(
-        self, grid: Grid, rules: Rules, contig: Ints, start: Ints, peak_of_each: bool = False
-    ) -> None:
+    def __init__(self, grid: Grid, rules: Rules, contig: Ints, start: Ints) -> None:
         self._grid, self._rules, self._transform = grid, rules, TRANSFORMS[rules.transform]
-        self._peak_of_each = peak_of_each
         self._keeps_float16 = rules.bit_compatible and self._transform.pools_float16
         per_window = rules.interpolate or self._keeps_float16
-        self._batches, self._first_bins = _plan_batches(grid, contig, start, per_window)
+        self._batches, self._first_bins = plan_batches(grid, contig, start, per_window)
+        order = np.argsort(self._first_bins, kind="stable")
+        cuts = self._first_bins[order].searchsorted([batch.bins.start for batch in self._batches])
+        self._in_batch = np.split(order, cuts[1:])
+        """The windows of each batch."""
         self._unmappable = None
         if rules.unmappable_clip < 1:
             self._unmappable = grid.unmappable_bins(contig, start)
 
     def bin_each(
         self, file: TrackFile, tracks: Sequence[TrackSpec]
-    ) -> Iterator[tuple[Array, float | Array, int]]:
+    ) -> Iterator[tuple[Array, Array, Array | int]]:
         """Yields each track's part of a `Binned`, from one reading of their file."""
         tracks = [self._rules.effective(track) for track in tracks]
         shape = len(tracks), self._batches[-1].bins.stop
         stored, beyond = np.empty(shape, self._rules.dtype), np.zeros(shape, bool)
-        limit, peaks = float(np.finfo(stored.dtype).max), [0.0] * len(tracks)
-        sizes = np.empty(shape) if self._peak_of_each else None
+        limit = float(np.finfo(stored.dtype).max)
+        peaks = np.zeros((len(tracks), len(self._first_bins)))
         views = file.for_tracks(tracks)
-        for batch in self._batches:
+        for batch, windows in zip(self._batches, self._in_batch, strict=True):
             pooled: _Pooled = {}
+            firsts = self._first_bins[windows] - batch.bins.start
+            edges = np.column_stack([firsts, firsts + self._grid.bins]).ravel()
+            sizes = np.zeros(batch.bins.stop - batch.bins.start + 1)  # the last edge needs one more
             for row, (track, view) in enumerate(zip(tracks, views, strict=True)):
                 if file.match.held[batch.contig]:
                     values = self._values(view, track, batch, pooled)
                 else:
                     values = self._transform.forward(np.zeros(1), track)
-                if sizes is not None:
-                    sizes[row, batch.bins] = np.abs(values)
-                if not (peak := _peak(values)) <= limit:
+                np.abs(values, out=sizes[:-1])
+                peaks[row, windows] = found = np.maximum.reduceat(sizes, edges)[::2]
+                if not found.max() <= limit:
                     self._check_storable(values, track, batch)
                     beyond[row, batch.bins] = np.abs(values) > limit
                     values = values.clip(-limit, limit)
-                stored[row, batch.bins], peaks[row] = values, max(peaks[row], peak)
-        for row, peak in enumerate(peaks):
-            is_saturated = self._rules.saturates and peak > limit
-            saturated = int(self._windows(beyond[row]).sum()) if is_saturated else 0
-            found = peak if sizes is None else self._windows(sizes[row]).max(axis=1)
+                stored[row, batch.bins] = values
+        for row, found in enumerate(peaks):
+            is_saturated = self._rules.saturates and found.max() > limit
+            saturated = self._windows(beyond[row]).sum(axis=1) if is_saturated else 0
             yield self._finished(self._windows(stored[row])), found, saturated
 
     def _windows(self, values: Array) -> Array:
@@ -381,7 +399,7 @@ class Binner:
         bases = self._bases(file, stretch, track.sign_first)
         if self._transform.scales_first:
             bases = track.scale * bases
-        elif bases.dtype == np.float16 and not _FLOAT16_TINY <= abs(track.scale) <= FLOAT16_MAX:
+        elif bases.dtype == np.float16 and not FLOAT16_TINY <= abs(track.scale) <= FLOAT16_MAX:
             bases = bases.astype(np.float32)
         pool = self._transform.statistics[track.sum_stat].pool
         return _pool(bases.reshape(-1, self._grid.width), pool, np.float32)

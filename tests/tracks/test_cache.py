@@ -232,7 +232,7 @@ def _store(path, tracks, windows, root):
     ]
     contigs = Contigs(tuple(LENGTHS), np.array([*LENGTHS.values()]))
     grid = Grid(contigs, 2, 4, Spans.union(), Spans.union())
-    start = np.random.default_rng(0).integers(0, 1000, windows)
+    start = np.random.default_rng(0).permutation(max(1000, windows))[:windows]
     listed = [Track(spec, file) for spec in specs]
     return BinCache(grid, Rules("baskerville"), listed, start % 2, start, str(root))
 

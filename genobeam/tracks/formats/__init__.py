@@ -10,7 +10,7 @@ from genobeam.errors import GenobeamError, InputError, quote, suggest
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
 from genobeam.storage import cache
-from genobeam.tracks.formats.bam import Bam, Cram, gunzipped
+from genobeam.tracks.formats.bam import Alignments, Bam, Cram, gunzipped
 from genobeam.tracks.formats.base import TrackFile
 from genobeam.tracks.formats.bigwig import BigWig
 from genobeam.tracks.formats.hdf5 import Hdf5
@@ -89,6 +89,12 @@ def open_track(track: Track, contigs: Contigs) -> Iterator[TrackFile]:
         if name not in FORMATS:
             raise InputError(f"{path} has a format that this version of genobeam cannot read.")
         yield FORMATS[name](track, contigs, stack)
+
+
+def is_streamed_whole(track: Track) -> bool:
+    """Returns whether all of a track must come from its store before any of its values can."""
+    kind = FORMATS.get(track.spec.format, TrackFile)
+    return issubclass(kind, Alignments) and storage.is_remote(track.file.path)
 
 
 def is_vague(format_cell: str) -> bool:

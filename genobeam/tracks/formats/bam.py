@@ -1,9 +1,7 @@
 """BAM and CRAM files as tracks."""
 
-import os
 import re
-import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -14,22 +12,16 @@ from typing import Any
 import numpy as np
 from isal import isal_zlib
 
-from genobeam import imports, storage
+from genobeam import storage
 from genobeam.arrays import text_hashes
 from genobeam.errors import InputError, Notes
 from genobeam.inputs.contigs import Contigs
-from genobeam.inputs.files import InputFile
-from genobeam.tracks.formats.base import Match, cached_header, match_lengths
+from genobeam.tracks.formats.base import Match, TrackFile, cached_header, match_lengths
+from genobeam.tracks.formats.htslib import CRAM_MAGIC, open_indexed, open_reads
 from genobeam.tracks.formats.plain import PlainReads
 from genobeam.tracks.formats.reads import Reads, ReadsFile
-from genobeam.tracks.spec import FIRST, READ_COLUMNS, SECOND, Track
-
-_PLACES, _TAGS = 0x3E, 0x800
-"""The fields that htslib decodes from a CRAM file: flags, contig, position, MAPQ and CIGAR; and
-tags. Without the bases it never looks for a reference, on the disk or on the network."""
-
-_one_command = threading.Lock()
-"""pysam's commands share the process's standard streams."""
+from genobeam.tracks.formats.remote_reads import RemoteReads
+from genobeam.tracks.spec import FIRST, READ_COLUMNS, SECOND, Track, TrackSpec
 
 _BATCH = 1 << 12
 _SAMPLED_READS = 100_000
@@ -44,7 +36,15 @@ class Alignments(ReadsFile):
     def __init__(self, track: Track, contigs: Contigs, stack: ExitStack) -> None:
         super().__init__(track, contigs, stack)
         self._stack = stack
-        self.match = cached_header(track.file, contigs, "alignments", self._read_header)
+        is_remote = storage.is_remote(track.file.path)
+        self._remote = RemoteReads(track.file, contigs, stack) if is_remote else None
+        what = "alignments", self._remote and self._remote.index_beside
+        self.match = cached_header(track.file, contigs, what, self._read_header)
+
+    def for_tracks(self, tracks: Sequence[TrackSpec]) -> list[TrackFile]:
+        if self._remote:  # even if no read is wanted, since that may be a stale index's doing
+            self._remote.check_index_beside()
+        return super().for_tracks(tracks)
 
     def check(self, notes: Notes) -> None:
         counting, path = self._counting, self._file.path
@@ -126,26 +126,36 @@ class Alignments(ReadsFile):
 
     @cached_property
     def _library(self) -> Any:
-        return self._stack.enter_context(_open_indexed(self._file, with_tags=bool(self._lists)))
+        with_tags = bool(self._lists)
+        if self._remote:
+            return replace(self._remote, with_tags=with_tags)
+        return self._stack.enter_context(open_indexed(self._file, with_tags))
 
     def _first_barcodes(self) -> frozenset[str]:
         return frozenset(map(_barcode, islice(self._library.fetch(), _SAMPLED_READS))) - {""}
 
     def _read_header(self) -> Match:
         """Matches the contigs that have reads."""
-        path = self._file.path
-        with _open_reads(_local_path(self._file)) as reads:
+        path, remote = self._file.path, self._remote
+        with remote.open_head() if remote else open_reads(path) as reads:
             lengths = dict(zip(reads.references, reads.lengths, strict=True))
         if not lengths:
             raise InputError(f"The reads of {path} are not aligned. Align them to the genome.")
         match = match_lengths(path, lengths, self._contigs)
-        with _open_indexed(self._file) as reads:
-            if reads.is_bam:
-                empty = [s.contig.encode() for s in reads.get_index_statistics() if not s.total]
-            else:  # a CRAM file's index has no counts
-                held = map(match.name, np.flatnonzero(match.held).tolist())
-                empty = [name.encode() for name in held if next(reads.fetch(name), None) is None]
+        if remote:
+            with_reads = remote.contigs_with_reads()
+            empty = [name.encode() for at, name in enumerate(lengths) if at not in with_reads]
+        else:
+            empty = self._empty_contigs(match)
         return replace(match, held=match.held & ~np.isin(match.names, empty))
+
+    def _empty_contigs(self, match: Match) -> list[bytes]:
+        with open_indexed(self._file) as reads:
+            if reads.is_bam:
+                return [s.contig.encode() for s in reads.get_index_statistics() if not s.total]
+            # A CRAM file's index has no counts.
+            held = map(match.name, np.flatnonzero(match.held).tolist())
+            return [name.encode() for name in held if next(reads.fetch(name), None) is None]
 
 
 class Bam(Alignments):
@@ -163,7 +173,7 @@ class Cram(Alignments):
     """A CRAM file, which is read without its reference."""
 
     suffix = r"\.cram"
-    magic = rb"CRAM[\x01-\x04]"
+    magic = CRAM_MAGIC
 
     def _read_header(self) -> Match:
         # htslib only warns of a file that was cut between two containers.
@@ -177,82 +187,6 @@ def gunzipped(head: bytes) -> bytes:
     with suppress(isal_zlib.error):
         return bytes(isal_zlib.decompressobj(wbits=31).decompress(head, 512))
     return b""
-
-
-def _pysam() -> Any:
-    """Returns pysam, silenced."""
-    imports.require("reads", "A BAM or CRAM track")
-    import pysam
-
-    pysam.set_verbosity(0)
-    return pysam
-
-
-def _local_path(file: InputFile) -> str:
-    """Returns a path that htslib can read. A file in a bucket is copied into the cache."""
-    if not storage.is_remote(file.path):
-        return file.path
-    folder = file.cached("prepared", "copy", lambda to: storage.download(file.path, f"{to}/copy"))
-    return f"{folder}/copy"
-
-
-def _open_reads(path: str, index: str | None = None, with_tags: bool = False) -> Any:
-    """Opens a BAM or CRAM file, in a way that never looks for its reference."""
-    options = []
-    if re.match(Cram.magic, storage.read(path, 0, 5)):
-        options = [b"required_fields=%d" % (_PLACES | _TAGS * with_tags), b"decode_md=0"]
-    return _pysam().AlignmentFile(
-        path, index_filename=index, check_sq=False, format_options=options
-    )
-
-
-def _open_indexed(file: InputFile, with_tags: bool = False) -> Any:
-    """Opens a file with an index from the cache.
-
-    An index beside the file is never used: only reading all of the file could show that it is
-    sound and up to date, and that is all it takes to make one.
-    """
-    path = _local_path(file)
-    folder = file.cached("prepared", "index", lambda to: _make_index(file, path, f"{to}/index"))
-    index = f"{folder}/index"
-    try:
-        return _open_reads(path, index, with_tags)
-    except (OSError, ValueError):
-        _check_present(path, index)
-        raise
-
-
-def _check_present(*paths: str) -> None:
-    """Raises an error that names a missing file, which htslib's own do not."""
-    for path in paths:
-        os.stat(path)
-
-
-def _make_index(file: InputFile, path: str, index: str) -> None:
-    pysam = _pysam()
-    try:
-        with _one_command:
-            pysam.index("-c", "-@", "2", "-o", index, path)
-    except pysam.SamtoolsError:
-        _check_present(path, storage.parent(index))
-        _check_sorted(file, path)
-        raise InputError(f"{file.path} cannot be indexed. Try samtools index on it.") from None
-
-
-def _check_sorted(file: InputFile, path: str) -> None:
-    with _open_reads(path) as reads:
-        contig, start, seen = -2, 0, set()  # no contig has that number
-        for read in reads.fetch(until_eof=True):
-            if read.reference_id == contig:
-                is_in_order = contig < 0 or read.reference_start >= start
-            else:
-                is_in_order = read.reference_id not in seen and -1 not in seen
-            if not is_in_order:
-                raise InputError(
-                    f"{file.path} is not sorted by position. Sort it with samtools sort."
-                )
-            contig, start = read.reference_id, read.reference_start
-            seen.add(contig)
 
 
 def _barcode(read: Any) -> str:

@@ -94,6 +94,11 @@ class ReadsFile(RunsFile):
             self._counted[request] = self._count(contig, starts, ends)
         return self._counted[request][self._counting]
 
+    def reads_near(self, contig: int, starts: Ints, ends: Ints) -> int:
+        """Returns how many reads `runs` would go through for these stretches."""
+        batches = (reads for span in regions(starts, ends) for reads in self._reads(contig, *span))
+        return sum(len(reads.starts) for reads in batches)
+
     def plain_steps(self, contig: int, starts: Ints, ends: Ints) -> Steps:
         request = contig, starts.tobytes(), ends.tobytes()
         if request not in self._plain:
