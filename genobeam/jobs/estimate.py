@@ -19,9 +19,8 @@ from genobeam.inputs.files import InputFile
 from genobeam.jobs.plan import Plan, spread
 from genobeam.jobs.targets import Tracks
 from genobeam.options.groups import JobOptions
-from genobeam.tracks.binning import ReadBatch, TrackWindows, sharing_a_file
-from genobeam.tracks.binning import _plan_batches as plan_batches
-from genobeam.tracks.formats import FORMATS, open_track
+from genobeam.tracks.binning import ReadBatch, TrackWindows, plan_batches, sharing_a_file
+from genobeam.tracks.formats import FORMATS, is_streamed_whole, open_track
 from genobeam.tracks.formats.bam import Alignments
 from genobeam.tracks.formats.base import RunsFile, TrackFile, regions
 from genobeam.tracks.formats.reads import ReadsFile
@@ -147,7 +146,8 @@ def _binning_seconds(targets: TrackWindows) -> float:
         sizes = np.cumsum([track.file.size for track, _ in files])
         chosen = sizes.searchsorted((np.arange(_SAMPLED_FILES) + 0.5) / _SAMPLED_FILES * sizes[-1])
         for at, times in zip(*np.unique(chosen, return_counts=True), strict=True):
-            track, tracks = files[at]
+            # Planning has already streamed the smallest of such files.
+            track, tracks = files[0 if is_streamed_whole(files[at][0]) else at]
             with open_track(track, targets.grid.contigs) as file:
                 costs = [
                     sum(_batch_seconds(file, tracks, batch) for batch in batches) / windows
@@ -177,7 +177,7 @@ def _batch_seconds(file: TrackFile, tracks: int, batch: ReadBatch) -> float:
     per_base = len(starts) * _STRETCH + int((ends - starts).sum()) * _TRACK_BASE * tracks
     if isinstance(file, ReadsFile):
         read = _ALIGNMENT if isinstance(file, Alignments) else _TEXT_READ
-        found = sum(len(r.starts) for s in regions(starts, ends) for r in file._reads(contig, *s))
+        found = file.reads_near(contig, starts, ends)
         seconds = found * (read + tracks * _READ_COUNTED)
     elif isinstance(file, RunsFile):
         runs = file.runs(contig, starts, ends)
