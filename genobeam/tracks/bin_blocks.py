@@ -5,6 +5,7 @@
         <block>.json              a block's tracks, parts and dtype
         <block>-<part>.f16        its bins for one part of the windows
     <root>/claims/<series>.json   the blocks that the latest builds for one --out have used
+    <root>/drafts/<output>/       a build's unfinished files
 
 A finished file is never changed, so jobs may share a root.
 """
@@ -113,6 +114,11 @@ def folder_for(root: str, rules: str, places: Ints) -> str:
     """Returns the folder of the blocks that have these windows."""
     digest = xxhash.xxh3_128_hexdigest(places.astype("<i8").tobytes())
     return storage.join(root, f"{rules}-{digest}")
+
+
+def drafts_for(root: str, out: str) -> str:
+    """Returns the folder for the unfinished files of the build of an output folder."""
+    return storage.join(root, "drafts", cache.key(out))
 
 
 def stored_blocks(root: str, rules: str, keys: set[str], places: Ints) -> list[Block]:
@@ -242,8 +248,10 @@ def claim(root: str, series: str, output: Output, blocks: Sequence[Block]) -> No
     builds = [(output.folder, labels)]
     with suppress(OSError, ValueError, TypeError):  # it may be read-only, or have others' files
         for out, claimed in before:
-            is_recent = len(builds) < _CLAIMED_BUILDS and claimed != labels
-            if is_recent or (out != output.folder and Output(out).has_work()):
+            is_unfinished = out != output.folder and Output(out).has_work()
+            if not is_unfinished:
+                storage.remove_tree(drafts_for(root, out))
+            if is_unfinished or (len(builds) < _CLAIMED_BUILDS and claimed != labels):
                 builds.append((out, claimed))
         storage.write(path, json.dumps(builds).encode())
         if dropped := _labels(before) - _labels(builds):

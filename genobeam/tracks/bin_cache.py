@@ -90,7 +90,7 @@ class BinCache(TrackWindows):
         """
         root, places = root or self.root, np.unique(self._places())
         stored = bin_blocks.stored_blocks(root, self._rules_key, set(self._by_key), places)
-        layouts = {
+        layouts: dict[str, _Layout] = {
             dtype: self._layout(root, places, stored, dtype, workers)
             for dtype in {self.rules.dtype, "float32"}
         }
@@ -107,7 +107,7 @@ class BinCache(TrackWindows):
         bin_blocks.claim(root, self.series or output.folder, output, found + new)
         if not all(in_threads(storage.exists, [block.description for block in found])):
             return self.placed(workers, output, root)  # another job deleted one just before
-        storage.remove_tree(drafts := storage.join(root, "drafts", cache.key(output.folder)))
+        storage.remove_tree(drafts := bin_blocks.drafts_for(root, output.folder))
         if is_in_cache:
             cache.trim(reserve=sum(map(placed.task_bytes, range(len(placed.tasks)))))
         return replace(placed, drafts=drafts)

@@ -57,7 +57,7 @@ class Extremes(NamedTuple):
 
     def by_track(self, records: Ints) -> tuple[Array, Ints]:
         """Returns each track's peak and saturated bins, given how many records each window has."""
-        peaks = (self.ordinary & np.packbits(records > 0)).any(axis=1).astype(np.float64)
+        peaks = np.where((self.ordinary & np.packbits(records > 0)).any(axis=1), 1.0, 0.0)
         saturated = np.zeros(len(peaks), np.int64)
         used = self.unusual[records[self.unusual["window"]] > 0]
         np.maximum.at(peaks, used["track"], used["peak"])

@@ -94,7 +94,7 @@ def test_night_after_night_bins_what_is_new_and_keeps_few_files(
         assert store.extremes()[1].sum() == 1  # the bin at 648
         before = wanted
         sizes.append(len(list(root.rglob("*"))))
-    assert max(sizes[12:]) <= max(sizes[:12]) + 5
+    assert max(sizes[12:]) <= max(sizes[:12]), sizes
 
 
 def test_only_the_windows_in_use_decide_the_dtype(night, tmp_path):
