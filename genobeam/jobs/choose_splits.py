@@ -110,7 +110,7 @@ def assign_splits(
                 f"({', '.join(windows.drops.counts())}). Loosen that option."
             )
     if rule.wanted is None and rule.previous:
-        _warn_of_moves(windows, rule.previous, notes)
+        warn_of_moves(windows, rule.previous, notes)
     return windows, rule
 
 
@@ -283,7 +283,7 @@ def _check_asks_the_same(config: BuildConfig, previous: StoredDataset, names: li
         )
 
 
-def _warn_of_moves(windows: Windows, previous: StoredDataset, notes: Notes) -> None:
+def warn_of_moves(windows: Windows, previous: StoredDataset, notes: Notes) -> None:
     """Warns where the user's splits hold out bases that the previous version trained on."""
     trained = _bases_of(previous, previous.manifest.folds.get("train", ["train"]), windows.contigs)
     is_training, (starts, ends) = windows.training_splits()[windows.split], windows.on_axis()

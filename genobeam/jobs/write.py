@@ -30,6 +30,7 @@ from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
 from genobeam.inputs.genome import Genome
 from genobeam.intervals import Spans
+from genobeam.jobs.choose_splits import warn_of_moves
 from genobeam.jobs.elements import (
     PLAN_ROW,
     Features,
@@ -290,8 +291,12 @@ def plan(job: WriteJob, notes: Notes) -> Plan:
     metadata, index = job.metadata, job.index
     selection = _select(job, notes)
     windows, rows = selection.windows, selection.windows.columns()
+    if (previous := previous_version(job.config)) and previous.coordinates:
+        warn_of_moves(windows, previous, notes)
     records = rows.pop(_RECORD)
     rows |= {name: index[name][records] for name in job.parts[0].planned}
+    if "label" in rows:
+        _check_classes(rows["label"], selection)
     schema = _schema(job, windows.end - windows.start).changed(mirrored=selection.mirrored)
     if schema.length is None:
         rows["length"] = windows.end - windows.start
@@ -309,10 +314,21 @@ def plan(job: WriteJob, notes: Notes) -> Plan:
         fields["contigs"] = {}
     if schema.target:
         fields |= {"tracks": metadata.tracks, "transform": metadata.transform}
-    manifest = new_manifest(job, schema, previous_version(job.config), notes, **fields)
+    manifest = new_manifest(job, schema, previous, notes, **fields)
     samples = [(1.0, [bytes(1 << 16)])]  # the parts are no smaller, and have fitted on the disk
     source = _source(job, schema, records)
     return make_plan(job, manifest, selection.tables(rows), source, side_files, samples)
+
+
+def _check_classes(labels: Array, selection: Selection) -> None:
+    """Refuses a label that a step has changed to a number that none of its classes has."""
+    for name, column in zip(selection.label_names, labels.reshape(len(labels), -1).T, strict=False):
+        classes = selection.classes.get(name)
+        if classes and not np.isin(column, np.arange(len(classes))).all():
+            raise InputError(
+                f"The label {quote(name)} numbers {len(classes)} classes from 0, but a step gave "
+                "it another value. Store yours under another name."
+            )
 
 
 def _select(job: WriteJob, notes: Notes) -> Selection:
@@ -326,8 +342,10 @@ def _select(job: WriteJob, notes: Notes) -> Selection:
     folds = planned.windows.folds if planned else metadata.folds
     windows = _shuffled_windows(job.index, metadata.contigs, job.config.seed)
     windows = replace(windows, features={_RECORD: windows.origin})
-    if set(windows.split_names) == set(chain(*folds.values())):
-        windows = replace(windows, folds=folds)
+    present, named = set(windows.split_names), set(chain(*folds.values()))
+    if present == named or (planned and present < named):
+        left = {role: [name for name in names if name in present] for role, names in folds.items()}
+        windows = replace(windows, folds={role: names for role, names in left.items() if names})
     known = planned or Selection(windows, mirrored=metadata.mirrored, classes=metadata.classes)
     selection = _separated(job, replace(known, windows=windows, shuffled=True, regions={}), notes)
     windows = selection.windows
@@ -365,6 +383,9 @@ def _in_planned_order(index: Columns, planned: Windows) -> Windows | None:
 
 
 def _separated(job: WriteJob, selection: Selection, notes: Notes) -> Selection:
+    """Separates the records' splits. What it finds replaces the warnings of `PlanWindows`."""
+    stale = ("leakage", "near-copies")
+    notes.warnings = {text: code for text, code in notes.warnings.items() if code not in stale}
     with tempfile.TemporaryDirectory(prefix="genobeam-") as folder:
         searches = job.config.homology != "off" and len(selection.windows.split_names) > 1
         genome = _as_genome(job, selection.windows, folder) if searches else None

@@ -202,3 +202,26 @@ def test_windows_are_read_from_another_fasta_only_if_it_fits(tmp_path):
         read(random_bases(20_001, 6), length=500)
     with pytest.raises(InputError, match="each REF is checked only against the first"):
         read(random_bases(20_000, 6), **JOBS["variants"])
+
+
+def test_a_held_out_fold_stays_so_when_a_step_empties_another(out):
+    pipe(JOBS["held-out folds"], beam.Filter(lambda w: w["split"] != "fold2"), WriteDataset(out))
+    assert manifest(out)["folds"] == {"train": ["fold1"], "test": ["fold0"]}
+
+
+def test_near_copies_that_a_step_filters_out_are_not_warned_of(out):
+    pipe(JOBS["near-copies kept"], beam.Filter(lambda w: w["chrom"] != "chr1"), WriteDataset(out))
+    assert "near-copies" not in manifest(out)["warning_codes"]
+
+
+def test_a_version_that_holds_out_what_the_last_trained_on_says_so(out):
+    for test in ("chr2", "chr10"):
+        write = WriteDataset(out / "{fingerprint}", accept_changes=True)
+        pipe({"length": 500, "valid": 0, "test": test}, write)
+    assert any("earlier-train" in manifest(v)["warning_codes"] for v in out.glob("*/"))
+
+
+def test_a_label_that_is_none_of_its_classes_is_refused(out):
+    relabel = beam.Map(lambda window: window | {"label": 7})
+    with pytest.raises(InputError, match="numbers 3 classes from 0"):
+        pipe(ROWS | {"label_column": "5"}, relabel, WriteDataset(out))
