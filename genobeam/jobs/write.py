@@ -51,6 +51,7 @@ from genobeam.records.feature import place_of
 from genobeam.records.schema import Record, Schema, StoredFeature
 from genobeam.storage import cache
 from genobeam.validation.checks import Check, Mismatch
+from genobeam.windows.homology.audit import SHIFT
 from genobeam.windows.split_map import SplitMap
 from genobeam.windows.splits import split_order
 from genobeam.windows.windows import Drops, Origin, Windows, in_record_order
@@ -67,6 +68,8 @@ _INDEX: dict[str, Any] = {
     "is_in_fasta": bool,
     PLAN_ROW: np.int64,  # -1 unless it comes from `PlanWindows`
 }
+_DISPUTED = ord("n")
+"""Stands for a base on which two records disagree. No record has it, since it is lower case."""
 _RECORD = "record"
 """The feature by which a window knows its row of the index."""
 
@@ -383,39 +386,68 @@ def _in_planned_order(index: Columns, planned: Windows) -> Windows | None:
 
 
 def _separated(job: WriteJob, selection: Selection, notes: Notes) -> Selection:
-    """Separates the records' splits. What it finds replaces the warnings of `PlanWindows`."""
-    stale = ("leakage", "near-copies")
-    notes.warnings = {text: code for text, code in notes.warnings.items() if code not in stale}
+    config, windows = job.config, selection.windows
+    if config.homology == "off" or len(windows.split_names) == 1:
+        return separate(selection, config.crop, None, config, notes)
     with tempfile.TemporaryDirectory(prefix="genobeam-") as folder:
-        searches = job.config.homology != "off" and len(selection.windows.split_names) > 1
-        genome = _as_genome(job, selection.windows, folder) if searches else None
-        return separate(selection, job.config.crop, genome, job.config, notes)
+        genome, shifts = _as_genome(job, windows, os.path.join(folder, "letters"))
+        shifted = replace(windows, features=windows.features | {SHIFT: shifts})
+        selection = separate(
+            replace(selection, windows=shifted), config.crop, genome, config, notes
+        )
+    del selection.windows.features[SHIFT]
+    return selection
 
 
-def _as_genome(job: WriteJob, windows: Windows, folder: str) -> Genome:
+def _as_genome(job: WriteJob, windows: Windows, path: str) -> tuple[Genome, Ints]:
     """Writes the records' own letters at their places in a sparse file, to be searched.
 
-    A user's step may have changed the letters, and no step need have read a FASTA.
+    A user's step may have changed the letters, and no step need have read a FASTA. Windows that
+    overlap and disagree each get a contig of their own. It also returns how far each has moved.
     """
-    index, contigs, path = job.index, windows.contigs, os.path.join(folder, "letters")
+    contigs, (starts, ends) = windows.contigs, windows.on_axis()
+    shifts = np.zeros(len(windows), np.int64)
+    with open(path, "w+b") as file:
+
+        def read(at: int) -> Array:
+            file.seek(starts[at])
+            return np.frombuffer(file.read(ends[at] - starts[at]), np.uint8)
+
+        def write(at: int, letters: bytes) -> None:
+            file.seek(starts[at] + shifts[at])
+            file.write(letters)
+
+        file.truncate(int(contigs.offsets[-1] + contigs.lengths[-1]) + 1)
+        for at, letters in _forward_letters(job, windows):
+            new, old = np.frombuffer(letters, np.uint8), read(at)
+            write(at, np.where((old == 0) | (old == new), new, _DISPUTED).tobytes())
+        if (moves := np.array([_DISPUTED in read(at) for at in range(len(windows))])).any():
+            names = tuple(f"window {at}" for at in np.flatnonzero(moves))
+            lengths = np.append(contigs.lengths, (ends - starts)[moves])
+            contigs = Contigs(contigs.names + names, lengths)
+            shifts[moves] = contigs.offsets[-len(names) :] - starts[moves]
+            for at, letters in _forward_letters(job, windows):
+                if moves[at]:
+                    write(at, letters + b"\0")
+    unknown = contigs.spans().without(Spans.union(starts + shifts, ends + shifts))
+    return Genome.of_letters(path, contigs, unknown), shifts
+
+
+def _forward_letters(job: WriteJob, windows: Windows) -> Iterator[tuple[int, bytes]]:
+    """Yields each window's number, and its record's letters on the plus strand without padding."""
+    index = job.index
     lengths = index["end"] - index["start"]
     schema = _schema(job, lengths)
     source = _source(job, schema, np.arange(len(lengths)))
     rows = {"place": np.argsort(windows.features[_RECORD]), "length": lengths}
-    starts, ends = windows.on_axis()
-    skipped = np.maximum(-windows.start, 0)
-    with open(path, "wb") as file:
-        file.truncate(int(contigs.offsets[-1] + contigs.lengths[-1]) + 1)
-        for first, last in pairwise([*run_starts(index["part"]).tolist(), len(lengths)]):
-            shard = Shard("", 0, first, last - first)
-            for batch in source.batches(shard, shard.part_of(rows)):
-                sequences = schema.codec.letters_of_all(batch["sequence"], batch["length"])
-                for at, letters in zip(batch["place"], sequences, strict=True):
-                    forward = reverse_complement(letters) if windows.minus[at] else letters
-                    file.seek(starts[at])
-                    file.write(forward[skipped[at] :][: ends[at] - starts[at]])
-    unknown = contigs.spans().without(Spans.union(starts, ends))
-    return Genome.of_letters(path, contigs, unknown)
+    (starts, ends), skipped = windows.on_axis(), np.maximum(-windows.start, 0)
+    for first, last in pairwise([*run_starts(index["part"]).tolist(), len(lengths)]):
+        shard = Shard("", 0, first, last - first)
+        for batch in source.batches(shard, shard.part_of(rows)):
+            sequences = schema.codec.letters_of_all(batch["sequence"], batch["length"])
+            for at, letters in zip(batch["place"], sequences, strict=True):
+                forward = reverse_complement(letters) if windows.minus[at] else letters
+                yield at, forward[skipped[at] :][: ends[at] - starts[at]]
 
 
 def _source(job: WriteJob, schema: Schema, records: Ints) -> Source:

@@ -211,8 +211,8 @@ def views_of(
     known = np.concatenate([_reference(variant, stored), _one_hot(next_base)])
     extra = 0
     if scorer.indels == "centre":  # it fills a deletion from the genome, as far as the contig goes
-        room = scorer.contigs[variant["chrom"]] - (variant["position"] - at + length)
-        extra = max(min(-growth, room), 0)
+        bases_left = scorer.contigs[variant["chrom"]] - (variant["position"] - at + length)
+        extra = max(min(-growth, bases_left), 0)
     ref = framed(known, at - int(variant["position"] - variant["start"]), length + extra)
     alt = np.concatenate([ref[:at], _one_hot(variant["alt"]), ref[at + removed :]])
     ref, alt = (_fitted(scorer, allele) for allele in (ref, alt))

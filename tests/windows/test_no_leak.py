@@ -180,3 +180,24 @@ def test_overlaps_that_spare_train_are_not_called_a_leak(cli, fasta, tmp_path):
         assert ("Leakage: splits share bases" in result.err) != is_spared
         cli("report", again)
         assert ("Nothing in train shares" in (again / "report.html").read_text()) == is_spared
+
+
+@pytest.mark.parametrize("copy_at", [15_000, 15_100, 15_200])
+def test_a_copy_is_found_among_overlapping_windows_whose_letters_differ(tmp_path, copy_at):
+    splits = {10_000: "test", 15_000: "train", 15_100: "train", 15_200: "train"}
+    letters = {at: random_bases(600, seed=at) for at in splits} | {
+        copy_at: ELEMENT,
+        10_000: ELEMENT,
+    }
+    windows = [
+        {"chrom": "chr1", "start": at, "end": at + 600, "split": split, "sequence": letters[at]}
+        for at, split in splits.items()
+    ]
+    for policy in ("drop", "warn"):
+        with beam.Pipeline(FnApiRunner()) as pipeline:
+            options = {"homology": "warn"} if policy == "warn" else {}
+            pipeline | beam.Create(windows) | WriteDataset(tmp_path / policy, **options)
+    assert dropped(tmp_path / "drop") == {copy_at: "near-copy"}
+    with open(tmp_path / "warn/homology.tsv") as file:
+        (pair,) = csv.DictReader(file, delimiter="\t")
+    assert (int(pair["copy_start"]), int(pair["other_copy_start"])) == (10_000, copy_at)
