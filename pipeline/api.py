@@ -17,6 +17,7 @@ from genobeam.dataset.output import Output
 from genobeam.errors import GenobeamError, InputError, Notes, from_os_error
 from genobeam.jobs import commands
 from genobeam.jobs.plan import Plan
+from genobeam.jobs.source import Reuse
 from genobeam.jobs.stages import StageName
 from genobeam.jobs.staging import Finished, Launch, StagedJob
 from genobeam.options.build import BuildConfig
@@ -45,6 +46,8 @@ class Outcome:
     counters: dict[str, int] = field(default_factory=dict)
     job_id: str | None = None
     """The runner's own name for the job, if it has one."""
+    reuse: Reuse | None = None
+    """Where the run had tracks to bin, how much of that earlier runs had done."""
 
 
 class Watcher:
@@ -117,7 +120,8 @@ def _run(config: JobOptions, runner: Runner, watcher: Watcher, started: float) -
             status, manifest = runner.left_as, plan.manifest
         else:
             manifest = _finished_manifest(launch.output, job.fingerprint)
-        return Outcome(status, folder, manifest, _seconds(starts), counters or {}, runner.job_id)
+        seconds, reuse = _seconds(starts), plan.source.reuse(manifest)
+        return Outcome(status, folder, manifest, seconds, counters or {}, runner.job_id, reuse)
 
 
 def _is_committed(staged: StagedJob) -> bool:

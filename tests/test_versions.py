@@ -115,7 +115,7 @@ def as_of_an_earlier_release(folder):
     (folder / ".published").unlink()
 
 
-def test_five_nights(series):
+def test_five_nights(series, cache):
     started = datetime.datetime.now(datetime.UTC)
     first = series.night()
     assert (first["status"], first["predecessor"], first["changes"]) == ("built", None, None)
@@ -144,12 +144,15 @@ def test_five_nights(series):
         },
         "other": None,
     }
+    assert first["reuse"] == {"reused": 0, "binned": 2 * 100}
+    assert second["reuse"] == {"reused": 2 * 98, "binned": 2 * 50}
     line = f"train gained {gained['train']} records and lost {lost['train']}"
     assert line in (series.latest / "report.html").read_text()
 
     # 3. A new track, whose name sorts before the others.
     series.track("A0", 3)
-    assert "1 track added: A0" in series.run().out
+    said = series.run().out
+    assert "1 track added: A0" in said and f"{2 * 148} of {3 * 148}" in said
     third = series.latest
     changes = manifest(third)["changes"]
     added = [str(series.folder / "tracks/A0.bw")]

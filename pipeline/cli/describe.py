@@ -49,6 +49,8 @@ def outcome(run: Outcome) -> Result:
     content |= manifest.model_dump(mode="json", include={"built"})
     content["seconds"] = {stage: round(taken, 2) for stage, taken in run.seconds.items()}
     content["counters"] = run.counters
+    content["reuse"] = run.reuse and run.reuse._asdict()
+    reuse = [("Binning", str(run.reuse))] if run.reuse and run.reuse.reused else []
     took = f"in {run.seconds['total']:.1f} s"
     title = {
         "built": f"Built and validated {folder} {took}.",
@@ -62,8 +64,8 @@ def outcome(run: Outcome) -> Result:
     if run.status == "submitted":
         content["job_id"] = run.job_id
     if run.status in ("prepared", "submitted"):
-        return content, titled(title, _overview(manifest))
-    lines = _finished(manifest)
+        return content, titled(title, _overview(manifest) + reuse)
+    lines = _finished(manifest) + reuse
     if manifest.command == "predict":
         more_content, more_lines = _predictions(run.folder, manifest)
         content, lines = content | more_content, lines + more_lines
