@@ -31,13 +31,13 @@ _BASE, _BYTE, _DEFLATED_BYTE = 3e-9, 2e-9, 25e-9
 _SHORT_RECORD_BYTE = 10e-9
 """Records of under `_SHORT_RECORD` bytes get a slower encoder."""
 _SHORT_RECORD = 1 << 12
-_ZLIB_BYTE, _ZLIB_GROWTH = 8e-9, 1.5
+_ZLIB_BYTE, _ZLIB_GROWTH = 1.2e-9, 2
 """With --compression-level, the cost grows by this factor at each level."""
 
 # What each of these costs to bin.
 _BIN, _STRETCH, _TRACK_BASE = 30e-9, 30e-6, 7e-9
 _RUN_READ, _RUN_POOLED = 35e-9, 20e-9
-_ALIGNMENT, _TEXT_READ, _READ_COUNTED = 1e-6, 60e-9, 60e-9
+_ALIGNMENT, _TEXT_READ, _READ_COUNTED = 2e-6, 30e-9, 30e-9
 
 _SAMPLED_FILES, _SAMPLED_PLACES = 4, 8
 _PLACE_BASES, _PLACE_WINDOWS = 1 << 20, 512
