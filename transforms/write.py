@@ -132,8 +132,8 @@ class WriteDataset(beam.PTransform):
     Args:
         out: The dataset's folder. Every worker must reach it by this path.
         features: A `genobeam.Feature` for each name. One with `make` is made where it is absent.
-        options: `crop`, `bin`, `seed`, `overwrite`, and the options of `build` for leakage,
-            near-copies and storage.
+        options: `crop`, `bin`, `seed`, `overwrite`, `accept_changes`, and the options of
+            `build` for leakage, near-copies and storage.
 
     Example:
         >>> windows | ReadWindows("genome.fa") | OneHotEncode() | WriteDataset("dataset")
