@@ -18,6 +18,7 @@ import hashlib
 import json
 import math
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
@@ -41,6 +42,8 @@ _LIMITED = KINDS[1:]
 _OURS = "genobeam-entries"
 _TAG = "CACHEDIR.TAG"
 _TAG_TEXT = "Signature: 8a477f597d28d172789f06886806bc55\n# genobeam's cache.\n"
+_OWN_NAME = re.compile(r"([0-9a-f]{32}(-[0-9a-f]{32})?|drafts|claims)(\.draft|\.lock)?")
+"""A kind's folder may be a link to one that holds a user's files too."""
 _CHECKSUMS = ".checksums"
 _HASHED_BYTES = 4 << 20
 """A larger file of an entry is checked by its size and time, since every use checks it."""
@@ -267,6 +270,8 @@ def _evict(found: Path, used: int) -> bool:
 def _listed(kind: str) -> Iterator[tuple[int, Path]]:
     """Yields a kind's times and paths, and deletes the drafts of processes that were killed."""
     for found in Path(path(kind)).glob("*"):
+        if not _OWN_NAME.fullmatch(found.name):
+            continue
         if found.suffix == ".draft":
             with suppress(OSError), locked(str(found.with_suffix(".lock")), wait=False):
                 storage.remove_tree(str(found))

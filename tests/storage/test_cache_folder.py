@@ -240,3 +240,14 @@ def test_a_refused_fasta_leaves_nothing(limit, content, said, job, cache, cli, m
     result = cli("plan", "--fasta", job["fasta"], "--length", 8)
     assert result.status == 2 and said in result.err
     assert files_in(cache) == [MARK] and list(cache.glob("*/*/*")) == []
+
+
+def test_trimming_spares_a_users_files_in_a_folder_that_a_kind_links_to(tmp_path, monkeypatch):
+    monkeypatch.setenv("GENOBEAM_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("GENOBEAM_CACHE_GB", "0")
+    (tmp_path / "disk").mkdir()
+    (tmp_path / "disk" / "thesis").write_text("mine")
+    os.symlink(tmp_path / "disk", entries.path("prepared"))
+    entries.content("prepared", 1, lambda: b"ours")
+    entries.trim()
+    assert os.listdir(tmp_path / "disk") == ["thesis"]

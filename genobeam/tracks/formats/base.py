@@ -215,7 +215,11 @@ class TrackFile(ABC):
 
     @staticmethod
     def own_lengths(track: Track) -> dict[str, int]:
-        """Returns the file's contigs, for sampling with no genome; none for reads or peaks."""
+        """Returns the lengths of the file's own contigs.
+
+        Without them the track is never sampled, so a minus strand that is stored as negatives is
+        not turned over.
+        """
         return {}
 
     def check(self, notes: Notes) -> None:
@@ -232,7 +236,10 @@ class TrackFile(ABC):
 
     @abstractmethod
     def bases(self, contig: int, start: int, end: int) -> Array:
-        """Returns a float64 for each base of a stretch, or NaN where it is not covered."""
+        """Returns a float64 for each base of a stretch, or NaN where it is not covered.
+
+        The array is new, since binning changes it.
+        """
 
     @abstractmethod
     def plain_bases(self, contig: int, start: int, end: int) -> Array:
