@@ -269,7 +269,7 @@ class _Progress:
             (folder, name, size)
             for folder in self._folders
             for name, size in storage.listing(folder).items()
-            if not name.endswith((".json", ".draft"))
+            if name.endswith((".f16", ".f32"))
         }
 
     def _tell(self, stage: StageName, total: int) -> None:

@@ -4,7 +4,7 @@ from argparse import Action, ArgumentParser, Namespace
 from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
 from functools import cache
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn
 
 from genobeam.errors import InputError, quote, suggest
 from genobeam.pipeline.runners import root_logger_kept
@@ -105,7 +105,7 @@ def over_job_file(
     given, named = _given_once(flags), _values(flags).runner
     if named and _short_name(named) != _short_name(runner):
         return list(flags)
-    overridden = {_actions()[flag].dest for flag in given}
+    overridden = {_parser().actions[flag].dest for flag in given}
     words = [] if named else [f"--runner={runner}"]
     for name, texts in values.items():
         flag = f"--{name}"
@@ -113,7 +113,7 @@ def over_job_file(
             added = [f"{flag}={text}" for text in texts] if takes_value(flag) else None
         except InputError as error:
             raise InputError(f"runner_option: {error}") from None
-        if _actions()[flag].dest not in overridden:
+        if _parser().actions[flag].dest not in overridden:
             words += _switch(name, texts) if added is None else added
     return [*words, *flags]
 
@@ -124,7 +124,7 @@ def _switch(name: str, texts: Sequence[str]) -> list[str]:
         raise InputError(f"runner_option: {name} takes true or false.")
     opposite = name.removeprefix("no_") if name.startswith("no_") else f"no_{name}"
     flag = f"--{name if is_on else opposite}"
-    return [flag] if flag in _actions() else []
+    return [flag] if flag in _parser().actions else []
 
 
 def parse(flags: Sequence[str]) -> tuple[str, Namespace]:
@@ -176,7 +176,7 @@ def _short_name(runner: str) -> str:
 
 def is_known(flag: str) -> bool:
     """Returns whether this version of Beam has a flag."""
-    return flag in _actions()
+    return flag in _parser().actions
 
 
 def takes_value(flag: str, own_flags: Collection[str] = ()) -> bool:
@@ -184,9 +184,11 @@ def takes_value(flag: str, own_flags: Collection[str] = ()) -> bool:
     for reason, useless in _USELESS.items():
         if flag in useless:
             raise InputError(f"{flag} {reason}.")
-    if flag not in _actions():
+    if flag not in _parser().actions:
         # Beam has hundreds of flags, so one of those is suggested only for a near miss.
-        near = suggest(flag, [*own_flags, *get_close_matches(flag[:100], _actions(), 1, 0.85)])
+        near = suggest(
+            flag, [*own_flags, *get_close_matches(flag[:100], _parser().actions, 1, 0.85)]
+        )
         for meant, other_words in _OTHER_WORDS.items():
             if flag in other_words and meant in own_flags:
                 near = f" Did you mean {meant}?"
@@ -197,7 +199,7 @@ def takes_value(flag: str, own_flags: Collection[str] = ()) -> bool:
         raise InputError(
             f"{flag} has no effect: genobeam does not use Beam's file systems.{way_out}"
         )
-    return _actions()[flag].nargs != 0
+    return _parser().actions[flag].nargs != 0
 
 
 def _given_once(words: Sequence[str]) -> list[str]:
@@ -217,32 +219,41 @@ def _given_once(words: Sequence[str]) -> list[str]:
     return list(given)
 
 
+class _Parser(ArgumentParser):
+    """A parser that keeps each flag's action, and raises InputError."""
+
+    def __init__(self) -> None:
+        self.actions: dict[str, Action] = {}
+        super().__init__(add_help=False, conflict_handler="resolve")
+
+    def add_argument(self, *names: Any, **settings: Any) -> Action:
+        action = super().add_argument(*names, **settings)
+        self.actions |= dict.fromkeys(action.option_strings, action)
+        return action
+
+    add_value_provider_argument = add_argument  # which Beam's own parser has
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message[0].upper()}{message[1:]}.")
+
+
 @cache
-def _parser() -> ArgumentParser:
-    """Returns the parser that `PipelineOptions` makes, with the flags of Dask and Flink added."""
-    parsers: list[Any] = []
+def _parser() -> _Parser:
+    """Returns a parser of all Beam's flags, with those of Dask and Flink added."""
+    parser = _Parser()
     with root_logger_kept():
         from apache_beam.options.pipeline_options import PipelineOptions
 
-        PipelineOptions([]).get_all_options(add_extra_args_fn=parsers.append)
-    parsers[0].error = _refuse
+        for group in PipelineOptions.__subclasses__():
+            group._add_argparse_args(parser)  # Beam's documented way for a group to declare flags
     # Once its DaskRunner has been imported, Beam has Dask's flags too, but stores them otherwise.
-    add = parsers[0].add_argument_group(conflict_handler="resolve").add_argument
     for flag, kind in _DASK_FLAGS.items():
-        add(flag, type=kind)
+        parser.add_argument(flag, type=kind)
     for name in _FLINK_JOB_SERVER_FLAGS:
-        add(f"--{name}")
+        parser.add_argument(f"--{name}")
     for name in _FLINK_JOB_SERVER_SWITCHES:
-        add(f"--{name}", action="store_true")
-    return cast(ArgumentParser, parsers[0])
-
-
-def _actions() -> dict[str, Action]:
-    return _parser()._option_string_actions
-
-
-def _refuse(message: str) -> NoReturn:
-    raise InputError(f"{message[0].upper()}{message[1:]}.")
+        parser.add_argument(f"--{name}", action="store_true")
+    return parser
 
 
 def _runners_of(flag: str) -> Sequence[str]:
@@ -256,6 +267,6 @@ def _runners_of(flag: str) -> Sequence[str]:
     with root_logger_kept():
         for group, runners in _RUNNERS_OF_OPTIONS.items():
             names = dir(getattr(pipeline_options, group)([]))
-            if _actions()[flag].dest in names and flag not in _ALSO_LOCAL:
+            if _parser().actions[flag].dest in names and flag not in _ALSO_LOCAL:
                 return runners
     return ()
