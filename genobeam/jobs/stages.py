@@ -146,6 +146,7 @@ class Validated(NamedTuple):
 def prepare(staged: StagedJob, index: int, advance: Advance) -> None:
     """Does one of the source's tasks, which must all be finished before any shard is written."""
     with _working_on(staged, is_prepared=False) as plan:
+        advance(0)  # a stage is timed from its first report
         plan.source.tasks()[index].run(advance)
 
 
@@ -161,6 +162,7 @@ def write_shard(staged: StagedJob, index: int, advance: Advance) -> Written:
         staged.check_lease()
 
     with _working_on(staged) as plan:
+        advance(0)
         shard = plan.shards[index]
         receipt = plan.output.receipt(shard.file)
         if receipt and not any(damage(plan.locate(info.file), info) for info in receipt.all_files):
