@@ -440,3 +440,10 @@ def test_nothing_is_deleted_where_that_would_be_a_mistake(series):
         result = series.cli("versions", folder, "--keep", keep)
         assert result.status and words in result.err
     assert files(series.root) == before
+
+
+def test_a_copied_version_of_an_earlier_release_is_still_the_oldest(series):
+    oldest, *newer = series.grown(3)
+    as_of_an_earlier_release(oldest)  # which, like a copy, leaves its manifest the newest file
+    series.versions("--keep", 2)
+    assert series.folders == set(newer)

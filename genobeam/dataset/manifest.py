@@ -149,7 +149,7 @@ class Manifest(Identity):
     folds: dict[str, list[str]] = {}
     """Where folds were held out, the splits that make up each of train, valid and test."""
     predecessor: str | None = None
-    """In a series, the fingerprint of the version whose splits and order of tracks it keeps."""
+    """In a series, the fingerprint of the version whose splits it keeps."""
     built: datetime.datetime | None = None
     """In a series, when the run that made it started. No other dataset holds a time."""
     changes: Changes | None = None

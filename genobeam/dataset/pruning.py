@@ -98,16 +98,20 @@ def _version(root: str, folder: str, template: str, latest: str) -> Version | No
 
 
 def _newest_first(found: list[Version]) -> list[Version]:
-    """Orders versions by time or, where a store tells none, by their number of predecessors."""
+    """Orders versions by time or, where a store tells none, by their number of predecessors.
+
+    Those of earlier releases come last, since copying them changes the only time that they have.
+    """
     before = {v.manifest.fingerprint: v.manifest.predecessor for v in found if v.manifest}
 
-    def newness(version: Version) -> tuple[bool, float, bool, int, str]:
+    def newness(version: Version) -> tuple[int, float, bool, int, str]:
         chain, link = set(), version.manifest.fingerprint if version.manifest else None
         while version.built is None and link and link not in chain:
             chain.add(link)
             link = before.get(link)
         moment = version.built.timestamp() if version.built else 0
-        return not version.manifest, moment, version.status == "latest", len(chain), version.name
+        kind = bool(version.manifest.built) if version.manifest else 2
+        return kind, moment, version.status == "latest", len(chain), version.name
 
     return sorted(found, key=newness, reverse=True)
 

@@ -14,6 +14,7 @@ from genobeam.dataset import layout
 from genobeam.dataset.manifest import Manifest, read_manifest
 from genobeam.dataset.output import Output
 from genobeam.errors import InputError, ValidationError, suggest
+from genobeam.storage.threads import in_threads
 
 _PLACEHOLDERS = {"{date}": r"\d{4}-\d\d-\d\d", "{fingerprint}": "[0-9a-f]+"}
 _STARTED = ".latest-started"
@@ -111,6 +112,25 @@ def previous(template: str) -> str | None:
         if (moment := published_at(folder, manifest)) is not None
     ]
     return max(published)[1] if published else None
+
+
+def newest(template: str) -> str | None:
+    """Returns the published version that was built last, which has the splits of all the others.
+
+    It is the `previous` one, unless `latest` has gone back to an older version.
+    """
+    if (latest := previous(template)) is None:
+        return None
+
+    def built(folder: str) -> float:
+        manifest = _sound_manifest(folder)
+        if manifest and manifest.built and published_at(folder, manifest) is not None:
+            return manifest.built.timestamp()
+        return 0
+
+    folders = [latest, *folders_of(template)]
+    times = list(in_threads(built, folders))
+    return folders[times.index(max(times))]
 
 
 def published_at(folder: str, manifest: Manifest) -> float | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from genobeam import storage, user_functions
 from genobeam.arrays import Columns, Ints
-from genobeam.dataset import layout
+from genobeam.dataset import layout, versions
 from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, Notes, quote
@@ -106,9 +106,9 @@ def plan(job: BuildJob, notes: Notes) -> Plan:
     fields = selection.manifest_fields()
     if targets := job.targets:
         targets.check(bool(windows.minus.any()), notes)
-        if previous:
-            targets = targets.following(previous.manifest.tracks, notes)
-            warn_of_moved_tracks(previous.manifest.tracks, targets.table.tracks, notes)
+        if latest := previous_version(config, versions.previous):
+            targets = targets.following(latest.manifest.tracks, notes)
+            warn_of_moved_tracks(latest.manifest.tracks, targets.table.tracks, notes)
         side_files[layout.TARGETS] = partial(iter, [targets.table.text()])
         fields |= {"tracks": list(targets.table.tracks), "transform": config.transform}
     source = _source(job, schema, targets, grid, windows.contig, windows.start, notes)

@@ -101,9 +101,11 @@ def identify_inputs(config: Options, **instead: str | None) -> dict[str, InputFi
     }
 
 
-def previous_version(config: JobOptions) -> StoredDataset | None:
-    """Opens the latest of a series of versions. It shapes the plan, and not the fingerprint."""
-    folder = versions.previous(config.out) if config.out else None
+def previous_version(
+    config: JobOptions, find: Callable[[str], str | None] = versions.newest
+) -> StoredDataset | None:
+    """Opens a job's predecessor in a series. It shapes the plan, and not the fingerprint."""
+    folder = find(config.out) if config.out else None
     return StoredDataset.open(folder) if folder else None
 
 

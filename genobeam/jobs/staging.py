@@ -213,7 +213,8 @@ class Launch:
         output, manifest = self.output, plan.manifest
         shards = {name for shard in plan.shards for name in shard.files}
         cuts = [(shard.file, shard.count) for shard in plan.shards]
-        same_records = manifest.fingerprint, manifest.predecessor, manifest.versions, cuts
+        follows = manifest.predecessor, manifest.changes and manifest.changes.since
+        same_records = manifest.fingerprint, follows, manifest.versions, cuts
         key = uuid.uuid4().hex if self._afresh else cache.key(*same_records)
         others, orphans = plan.file_names - shards, plan_file.orphans(output.folder)
         replacing = output.claim(manifest, key, shards, others, orphans, self._config.overwrite)

@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 from helpers import build, opposite, random_bases, write_fasta, write_rows
@@ -172,3 +173,19 @@ def test_negatives_do_not_change_sides_when_your_own_splits_grow(fasta, tmp_path
     free = [at for at in range(30_000, 149_000, 500) if ("chr1", at) not in taken]
     new = [("chr1", at, at + 100, "test") for at in free if ("chr1", at + 99) not in taken]
     assert {len(splits) for splits in splits_of_bases(first, night(*new)).values()} == {1}
+
+
+def test_bases_keep_their_split_after_the_inputs_go_back(night, tmp_path, cli):
+    root, rows = tmp_path / "versions", [("chr1", 200 * n) for n in range(100)]
+    first = night(rows)
+    (regions,) = root.glob("*/splits.bed")
+    lines = [line.split() for line in regions.read_text().splitlines()]
+    chrom, edge = next(
+        (b[0], int(b[1]))
+        for a, b in pairwise(lines)
+        if a[0] == b[0] != "chr1" and (a[3], b[3]) == ("train", "test")
+    )
+    second = night([*rows, (chrom, edge - 60)])
+    assert second[chrom, edge - 60, edge + 40] == "train"
+    assert night(rows) == first and cli("versions", root, "--keep", 1).status == 0
+    assert night([*rows, (chrom, edge - 40)])[chrom, edge - 40, edge + 60] == "train"
