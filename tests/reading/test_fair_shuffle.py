@@ -18,6 +18,9 @@ def labels(elements):
 def read(dataset, kind, split="train", **options):
     options = {"shuffle": True, "features": ["label"]} | options
     if kind == "native":
+        import tensorflow as tf
+
+        tf.random.set_seed(None)  # one that an earlier test left would change the order
         return dataset.tensorflow(split, native=True, **options)
     if kind == "torch":
         pytest.importorskip("torch")
