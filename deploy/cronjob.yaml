@@ -1,5 +1,5 @@
 # A nightly build on Kubernetes, in one pod. Not run on a cluster.
-# The image is deploy/Dockerfile's. The secret holds the AWS_* variables.
+# deploy/build_image.py makes the image. The secret holds the AWS_* variables.
 # If a version was held back for a loss that you meant, run the build once with --accept-changes.
 apiVersion: batch/v1
 kind: CronJob
