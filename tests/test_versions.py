@@ -447,3 +447,15 @@ def test_a_copied_version_of_an_earlier_release_is_still_the_oldest(series):
     as_of_an_earlier_release(oldest)  # which, like a copy, leaves its manifest the newest file
     series.versions("--keep", 2)
     assert series.folders == set(newer)
+
+
+def test_an_upgrade_is_not_taken_for_a_changed_input(series):
+    first = Path(series.night()["out"])
+    content = manifest(first) | {"rules": None}
+    for role in ("fasta", "intervals"):
+        content["inputs"][role]["hash"] = "older:0"
+    (first / "manifest.json").write_text(json.dumps(content))
+    series.rows(STARTS[:101])
+    changes = series.night()["changes"]
+    assert changes["inputs"]["changed"] == [str(series.job["intervals"])]
+    assert "an earlier genobeam" in changes["other"]

@@ -59,7 +59,7 @@ class Changes(BaseModel):
     tracks: TrackChanges
     splits: dict[str, SplitChange]
     other: str | None = None
-    """Where no input, option or track differs, what else does."""
+    """Where no input, option or track differs, or genobeam's rules do, what else differs."""
 
     def losses(self) -> list[str]:
         """Words each change that keeps a version from becoming `latest`."""

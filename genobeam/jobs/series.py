@@ -12,7 +12,7 @@ from genobeam import storage
 from genobeam.arrays import Array, Bools, Columns, Ints, run_starts
 from genobeam.dataset import plan_file, versions
 from genobeam.dataset.changes import Changes, InputChanges, OptionChange, SplitChange, TrackChanges
-from genobeam.dataset.manifest import Identity, Manifest, read_manifest
+from genobeam.dataset.manifest import Identity, InputInfo, Manifest, read_manifest
 from genobeam.dataset.stored import StoredDataset
 from genobeam.dataset.versions import Latest
 from genobeam.errors import InputError, Notes, some
@@ -112,26 +112,31 @@ def _compare(
         options=options,
         tracks=tracks,
         splits=dict(_split_changes(before, new, rows, contigs)),
-        other=None if is_explained else new.changes_since(old),
+        other=None if is_explained and old.rules == new.rules else new.changes_since(old),
     )
 
 
 def _input_changes(old: Identity, new: Identity) -> InputChanges:
     """Pairs files by role. One of a list, whose number may shift, goes by its path or content."""
 
-    def keyed(identity: Identity) -> dict[str, tuple[str, str]]:
+    def keyed(identity: Identity) -> dict[str, InputInfo]:
         return {
-            info.path if re.search(r" \d+$", role) else role: (info.path, info.hash)
+            info.path if re.search(r" \d+$", role) else role: info
             for role, info in identity.inputs.items()
         }
 
+    def differ(a: InputInfo, b: InputInfo) -> bool:
+        if old.rules != new.rules and a.hash.partition(":")[0] != b.hash.partition(":")[0]:
+            return a.size != b.size  # another release hashed it in another way
+        return a.hash != b.hash
+
     was, now = keyed(old), keyed(new)
     came, went = ([v for k, v in a.items() if k not in b] for a, b in ((now, was), (was, now)))
-    moved = {content for _, content in came} & {content for _, content in went}
+    moved = {info.hash for info in came} & {info.hash for info in went}
     return InputChanges(
-        added=[path for path, content in came if content not in moved],
-        removed=[path for path, content in went if content not in moved],
-        changed=[path for k, (path, content) in now.items() if k in was and was[k][1] != content],
+        added=[info.path for info in came if info.hash not in moved],
+        removed=[info.path for info in went if info.hash not in moved],
+        changed=[info.path for k, info in now.items() if k in was and differ(was[k], info)],
     )
 
 

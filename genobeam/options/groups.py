@@ -86,7 +86,7 @@ Pairs = Annotated[tuple[Annotated[str, AfterValidator(_pair)], ...], BeforeValid
 
 def runner_values(value: object) -> dict[str, tuple[str, ...]]:
     """Reads the values of each of Beam's options. No error shows one, since it may be a secret."""
-    if not isinstance(value, Mapping):
+    if not isinstance(value, Mapping) or any("=" in str(name) for name in value):
         raise ValueError("it takes a mapping, with lines such as 'region: us-central1' under it")
     return {
         str(name).lstrip("-").replace("-", "_"): tuple(

@@ -256,8 +256,9 @@ def test_another_runner_takes_the_place_of_the_files_with_all_its_options(tmp_pa
         (JOB + "cluster: slurm", "does not go with"),
         (JOB.replace("runner: DataflowRunner", ""), "no effect without runner"),
         ("runner_option: [gbek=hunter2]", "line 1: runner_option: it takes a mapping"),
+        (JOB + "  s3_session_token=hunter2: x", "it takes a mapping"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_fault_among_a_files_runner_options_is_told_without_its_value(cli, tmp_path, text, told):
     (tmp_path / "job.yaml").write_text(text)
