@@ -386,6 +386,9 @@ def _in_planned_order(index: Columns, planned: Windows) -> Windows | None:
 
 
 def _separated(job: WriteJob, selection: Selection, notes: Notes) -> Selection:
+    """Separates the records' splits. What it finds replaces the warnings of `PlanWindows`."""
+    stale = ("leakage", "near-copies")
+    notes.warnings = {text: code for text, code in notes.warnings.items() if code not in stale}
     config, windows = job.config, selection.windows
     if config.homology == "off" or len(windows.split_names) == 1:
         return separate(selection, config.crop, None, config, notes)
