@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import random
 import subprocess
 import sys
@@ -176,7 +177,8 @@ def test_a_build_in_a_notebook_shows_its_notes_and_nothing_else(surprising, tmp_
     from jupyter_client import KernelManager
 
     manager, shown = KernelManager(transport="ipc", ip=str(tmp_path / "k")), []
-    manager.start_kernel()
+    # Google's cloud packages, which Beam imports, warn of the old grpcio that an old Beam pins.
+    manager.start_kernel(env=os.environ | {"PYTHONWARNINGS": "ignore::FutureWarning"})
     client = manager.client()
     try:
         client.start_channels()
