@@ -236,6 +236,7 @@ def in_use() -> Iterator[None]:
     _limit()  # a bad one is refused before the job, and not by the trimming after it
     with ExitStack() as stack, disk_space.cache(root()).named_if_full():
         with suppress(OSError):  # where the cache cannot be written or locked, nobody can trim it
+            list(_listed("running"))  # deletes the marks of jobs that were killed
             job = path("running", uuid.uuid4().hex)
             stack.enter_context(locked(f"{job}.lock", wait=True))
             os.mkdir(f"{job}.draft")

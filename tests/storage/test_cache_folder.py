@@ -251,3 +251,12 @@ def test_trimming_spares_a_users_files_in_a_folder_that_a_kind_links_to(tmp_path
     entries.content("prepared", 1, lambda: b"ours")
     entries.trim()
     assert os.listdir(tmp_path / "disk") == ["thesis"]
+
+
+def test_a_job_deletes_the_mark_of_a_killed_job_and_not_that_of_a_running_one(cache):
+    with entries.in_use():
+        (running,) = cache.rglob("*.draft")
+        killed = running.with_stem("0" * 32)
+        killed.mkdir()
+        with entries.in_use():
+            assert running.exists() and not killed.exists()
