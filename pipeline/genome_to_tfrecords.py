@@ -44,8 +44,10 @@ def main(words: Sequence[str] | None = None) -> None:
     arguments, beam_flags = parser.parse_known_args(words)
 
     options = PipelineOptions(beam_flags)
-    # Beam's default, DirectRunner, would first download Prism.
-    runner = options.view_as(StandardOptions).runner or FnApiRunner()
+    runner = options.view_as(StandardOptions).runner
+    if runner is None:  # Beam's default, DirectRunner, would first download Prism
+        runner = FnApiRunner()  # with two threads, since more would wait for the interpreter lock
+        options = PipelineOptions(beam_flags, direct_num_workers=2, direct_running_mode=None)
     with beam.Pipeline(runner, options) as pipeline:
         genome_to_tfrecords(pipeline, **vars(arguments))
 
