@@ -42,6 +42,7 @@ setup(
     install_requires=[
         "apache-beam>=2.69,<3",
         "tensorflow>=2.20,<3",
+        "numba>=0.61,<1",
         "pyarrow>=17",
         "ml-dtypes!=0.7.0",  # that release adds a second to every import of TensorFlow
         *light_requirements(),
@@ -59,6 +60,7 @@ setup(
             "hypothesis",
             "ipykernel",
             "pandas",
+            "polars",
             "psutil",
             "pyBigWig",
             "pysam",

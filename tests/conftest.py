@@ -12,6 +12,8 @@ from hypothesis import HealthCheck, settings
 from genobeam.pipeline.cli.main import main
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+os.environ["NUMBA_BOUNDSCHECK"] = "1"  # Numba's cache does not record this, so it is kept apart
+os.environ["NUMBA_CACHE_DIR"] = str(Path(__file__).parents[1] / ".pytest_cache/kernels")
 gc.set_threshold(100_000)  # as the genobeam command does
 
 collect_ignore = ["trainers"]  # make test-trainers

@@ -1,0 +1,62 @@
+"""Compiles inner loops with Numba, which is imported when the first of them is called.
+
+A kernel may use only the kernels and constants of its own file, since Numba's cache does not
+notice a change to any other. Kernels check no bounds, except in the tests.
+"""
+
+import os
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import cached_property, partial, update_wrapper
+from typing import Any, TypeVar, cast
+
+from genobeam.storage import cache
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_compiling = threading.RLock()
+
+
+def kernel(function: F) -> F:
+    """Marks a function of arrays and numbers, which Numba compiles and runs without the GIL."""
+    return cast(F, update_wrapper(_Kernel(function), function))
+
+
+class _Kernel:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._compiled(*arguments)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """Lets another kernel call this one."""
+        return self._compiled._numba_type_
+
+    @cached_property
+    def _compiled(self) -> Any:
+        import numba
+
+        compiled: Any = numba.njit(self._function, nogil=True, error_model="numpy")
+        try:
+            compiled.enable_caching()
+        except RuntimeError:  # neither the install nor the user's own cache can be written
+            numba.config.CACHE_DIR = cache.path("kernels")
+            compiled.enable_caching()
+        compiled.compile = partial(_compile_alone, compiled, compiled.compile)
+        return compiled
+
+
+def _compile_alone(compiled: Any, compile: Callable[[Any], Any], signature: Any) -> Any:
+    """Loads or compiles a kernel while no other process does.
+
+    Numba's cache has no lock, so workers on two kinds of processor could get each other's code.
+    """
+    with _compiling, ExitStack() as stack:
+        compiled.targetctx.refresh()  # the slow part of loading, for which nobody need wait
+        lock = os.path.join(compiled.stats.cache_path, f"{compiled.__name__}.lock")
+        with suppress(OSError):  # a file system without locks
+            stack.enter_context(cache.locked(lock, wait=True))
+        return compile(signature)
