@@ -12,16 +12,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from genobeam import imports, limits, storage
-from genobeam.arrays import TEXT, Array, Columns, Ints
+from genobeam.arrays import TEXT, Bools, Columns, Ints
 from genobeam.errors import InputError, Notes, counted, quote, some
 from genobeam.inputs.bad_rows import PAST_END, UNKNOWN, BadRow, BadRows
 from genobeam.inputs.contigs import Contigs
-from genobeam.inputs.genome import GenomeReader
+from genobeam.inputs.genome import Genome, GenomeReader
 from genobeam.inputs.numbers import BLANKS, whole_or_none
 from genobeam.inputs.table import split_alone
 from genobeam.inputs.text import TextFile
+from genobeam.records.batches import concatenate, take
 
-_TYPES: tuple[Any, ...] = (np.int64, TEXT, np.int64, TEXT, TEXT, TEXT)
+_TYPES: dict[str, Any] = {
+    "line": np.int64,
+    "chrom": TEXT,
+    "name": TEXT,
+    "position": np.int64,
+    "ref": TEXT,
+    "alt": TEXT,
+}
+_PLAIN_ROW = re.compile(r"([\w.]+)\t(\d{1,18})\t([!#-~]+)\t([ACGT]+)\t([ACGT]+)(?:\t|$)", re.ASCII)
 _BCF_BATCH = 10_000
 _BASES = re.compile(r"[ACGTN]+")
 _MISMATCH, _SWAPPED = "REF differs", "REF and ALT swapped"
@@ -35,8 +44,8 @@ class _Allele(NamedTuple):
     line: int
     """In a BCF, the record's number."""
     chrom: str
+    contig: int
     position: int
-    name: str
     ref: str
     alt: str
 
@@ -60,25 +69,23 @@ def read_variants(
     found: dict[str, int] = {}
     parts: list[Columns] = []
     unusable: list[BadRow] = []
-    for batch in _alleles(text):
-        kept = []
-        for allele in batch:
-            line, chrom, position, _, ref, alt = allele
+    for alleles in _alleles(text):
+        alleles["contig"] = contigs.numbers(alleles["chrom"])
+        is_kept = _are_sound(alleles, genome.genome)
+        doubtful = np.flatnonzero(~is_kept)
+        rows = zip(*(alleles[name][doubtful].tolist() for name in _Allele._fields), strict=True)
+        for at, allele in zip(doubtful.tolist(), map(_Allele._make, rows), strict=True):
+            line, chrom, _, position, ref, alt = allele
             where = (line, chrom, str(position), str(position + len(ref)))
             if kind := _without_sequence(ref, alt):  # it gives no record, whatever its contig
                 unusable.append(BadRow(*where, kind, ""))
-            elif not _BASES.fullmatch(alt):
-                detail = f"its ALT, {quote(alt, 20)} in column 5, is not bases"
-                bad.add(BadRow(*where, _NOT_BASES, detail))
-            elif (contig := contigs.find(chrom)) is None:
-                bad.add(BadRow(*where, UNKNOWN, f"the FASTA has no contig {quote(chrom)}"))
-            elif fault := _ref_fault(allele, genome, contig):
+            elif fault := _fault(allele, genome):
                 bad.add(BadRow(*where, *fault))
             else:
-                found[chrom] = contig
-                kept.append(allele)
-        if kept:
-            parts.append(_columns(kept, found))
+                is_kept[at] = True
+        if is_kept.any():
+            parts.append(kept := take(alleles, np.flatnonzero(is_kept)))
+            found.update(zip(kept.pop("chrom").tolist(), kept["contig"].tolist(), strict=True))
     total = sum(len(part["line"]) for part in parts) + bad.count
     bad.settle(total, notes, _hint(bad, total, contigs))
     if not parts:
@@ -86,37 +93,52 @@ def read_variants(
     contigs.tell_of_spellings(path, found, notes)
     if unusable:
         notes.tell(f"{path}: left out {counted(len(unusable), 'ALT allele')} with no sequence.")
-    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    columns = concatenate(parts)
     lines, numbers = columns.pop("line"), columns.pop("contig")
     return Variants(lines, numbers, columns, sorted(bad.rows + unusable))
 
 
-def _alleles(file: TextFile) -> Iterator[list[_Allele]]:
+def _are_sound(alleles: Columns, genome: Genome) -> Bools:
+    """Returns which alleles are plain bases, with the FASTA's REF. `_fault` judges the others."""
+    contig, position, ref = alleles["contig"], alleles["position"], alleles["ref"]
+    sizes = np.strings.str_len(ref)
+    is_sound = (
+        (contig >= 0) & (position >= 0) & (position <= genome.contigs.lengths[contig] - sizes)
+    )
+    for bases in (ref, alleles["alt"]):
+        is_sound &= (bases != "") & (np.strings.strip(bases, "ACGT") == "")
+    if is_sound.any():
+        starts, sizes = (genome.contigs.offsets[contig] + position)[is_sound], sizes[is_sound]
+        stated = np.frombuffer("".join(ref[is_sound].tolist()).encode(), np.uint8)
+        differs = np.frombuffer(genome.letters(starts, starts + sizes).upper(), np.uint8) != stated
+        is_sound[is_sound] = ~np.logical_or.reduceat(differs, sizes.cumsum() - sizes)
+    return np.asarray(is_sound)
+
+
+def _alleles(file: TextFile) -> Iterator[Columns]:
     """Yields batches of alleles. All are counted before the first, since checking them is dear."""
-    batches: list[list[Array]] = []
-    count = 0
+    batches, count = [], 0
     for first, lines in _lines(file):
-        sites = []
+        alleles = []
         for number, line in enumerate(lines, first):
-            if line.lstrip('"').startswith("#"):
+            if plain := _PLAIN_ROW.match(line):
+                chrom, position, name, ref, alt = plain.groups()
+                alleles.append((number, chrom, name, int(position) - 1, ref, alt))
+            elif line.lstrip('"').startswith("#"):
                 _check_header(line, file.path, number)
             elif line.strip():
-                sites.append(_site(line, file.path, number))
-        if columns := list(zip(*sites, strict=True)):
-            count += len(sites) + "".join(columns[-1]).count(",")
-            batches.append([np.array(*pair) for pair in zip(columns, _TYPES, strict=True)])
-        if count > limits.WINDOWS:
+                *site, ref, alts = _site(line, file.path, number)
+                alleles += [(*site, ref.upper(), alt) for alt in alts.upper().split(",")]
+        if (count := count + len(alleles)) > limits.WINDOWS:
             raise InputError(
                 f"{file.path} has more alleles than the limit of {limits.WINDOWS:,} windows in "
                 "one dataset. Divide it, and build a dataset from each part."
             )
+        if alleles:
+            columns = zip(_TYPES.items(), zip(*alleles, strict=True), strict=True)
+            batches.append({name: np.array(cells, dtype) for (name, dtype), cells in columns})
     while batches:
-        rows = zip(*(column.tolist() for column in batches.pop(0)), strict=True)
-        yield [
-            _Allele(line, chrom, position, name, ref.upper(), alt)
-            for line, chrom, position, name, ref, alts in rows
-            for alt in alts.upper().split(",")
-        ]
+        yield batches.pop(0)
 
 
 def _lines(file: TextFile) -> Iterator[tuple[int, list[str]]]:
@@ -160,35 +182,21 @@ def _check_header(line: str, path: str, number: int) -> None:
         )
 
 
-def _site(line: str, path: str, number: int) -> tuple[int, str, int, str, str, str]:
-    """Returns the fields of an `_Allele`, but with all the line's ALTs and their commas."""
+def _site(line: str, path: str, number: int) -> tuple[int, str, str, int, str, str]:
+    """Returns a cell for each of `_TYPES`, but with all the line's ALTs and their commas."""
     cells = split_alone(line, "\t ", cells_needed=5)[:5]
     if len(cells) == 5 and all(cells):
         chrom, written, name, ref, alts = cells
         if (position := whole_or_none(written)) is not None and position >= 0:
-            return number, chrom, position - 1, name, ref, alts
+            return number, chrom, name, position - 1, ref, alts
     raise InputError(
         f"{path}, line {number}: {quote(line)} is not a VCF row. "
         "Its first columns must be CHROM, a whole POS, ID, REF and ALT."
     )
 
 
-def _columns(alleles: list[_Allele], numbers: dict[str, int]) -> Columns:
-    lines, chroms, positions, names, refs, alts = zip(*alleles, strict=True)
-    return {
-        "line": np.array(lines),
-        "contig": np.array([numbers[chrom] for chrom in chroms]),
-        "name": np.array(names, TEXT),
-        "position": np.array(positions),
-        "ref": np.array(refs, TEXT),
-        "alt": np.array(alts, TEXT),
-    }
-
-
 def _without_sequence(ref: str, alt: str) -> str:
     """Returns the kind of a proper ALT that gives no sequence, or nothing."""
-    if alt in ("A", "C", "G", "T"):
-        return ""
     # R and pandas write a missing ALT as NA or NaN. As bases, they go only with a REF of N.
     if alt.lower() in BLANKS and not (ref[:1] == "N" and _BASES.fullmatch(alt)):
         return "no ALT allele"
@@ -202,8 +210,13 @@ def _without_sequence(ref: str, alt: str) -> str:
     return "IUPAC code in ALT" if is_ambiguous else ""
 
 
-def _ref_fault(allele: _Allele, genome: GenomeReader, contig: int) -> tuple[str, str] | None:
-    contigs, (_, chrom, position, _, ref, alt) = genome.genome.contigs, allele
+def _fault(allele: _Allele, genome: GenomeReader) -> tuple[str, str] | None:
+    """Returns the reason and the detail, if an allele cannot be used."""
+    contigs, (_, chrom, contig, position, ref, alt) = genome.genome.contigs, allele
+    if not _BASES.fullmatch(alt):
+        return _NOT_BASES, f"its ALT, {quote(alt, 20)} in column 5, is not bases"
+    if contig < 0:
+        return UNKNOWN, f"the FASTA has no contig {quote(chrom)}"
     site, length = f"{chrom}:{position + 1}", int(contigs.lengths[contig])
     if position < 0 or position + len(ref) > length:
         return PAST_END, f"{site} is outside the contig, which has {length:,} bp"
