@@ -13,8 +13,8 @@ from measure import print_header, print_row
 from simulated import contigs_of
 
 import genobeam
-from genobeam.dataset.containers import tfrecord
-from genobeam.records.compression import compress
+from genobeam.dataset.containers import tfrecord_writing
+from genobeam.records.deflating import compress
 
 LENGTH, WINDOWS = 131072, 64
 
@@ -23,7 +23,7 @@ parser.add_argument("--fasta", type=Path, required=True)
 bases = b"".join(contigs_of(parser.parse_args().fasta).values()).replace(b"N", b"")
 starts = np.linspace(0, len(bases) - LENGTH, WINDOWS, dtype=int)
 windows = [genobeam.one_hot_encode(bases[at : at + LENGTH], dtype=np.uint8) for at in starts]
-pieces = [piece for window in windows for piece in tfrecord.framed([window.tobytes()])]
+pieces = [piece for window in windows for piece in tfrecord_writing.framed([window.tobytes()])]
 whole = b"".join(pieces)
 
 

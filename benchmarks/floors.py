@@ -16,7 +16,7 @@ import tensorflow as tf
 from measure import print_header, print_row
 
 import genobeam
-from genobeam.dataset.containers import tfrecord
+from genobeam.dataset.containers import tfrecord, tfrecord_writing
 from genobeam.inputs.files import identify
 from genobeam.inputs.text import TextFile
 from genobeam.records import example
@@ -71,13 +71,15 @@ def inflating_track(track):
 def pieces_of(record):
     """As the writer has them: a short record whole, and a long one's values apart."""
     if len(record) < 1 << 14:
-        return [b"".join(tfrecord.framed([record]))]
+        return [b"".join(tfrecord_writing.framed([record]))]
     return [record[span] for spans in example.value_spans(record).values() for span in spans]
 
 
 def deflating(shard):
     records = list(map(pieces_of, tfrecord.read(shard)))
-    return cpu(lambda: sum(len(data) for _, data in tfrecord.compress(iter(records), "zlib", None)))
+    return cpu(
+        lambda: sum(len(data) for _, data in tfrecord_writing.compress(iter(records), "zlib", None))
+    )
 
 
 def inflate():

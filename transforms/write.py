@@ -30,7 +30,7 @@ from genobeam.jobs.elements import (
 )
 from genobeam.jobs.staging import StagedJob, prepare_for_pipeline
 from genobeam.options.groups import LeakageOptions
-from genobeam.records import example
+from genobeam.records import serializing
 from genobeam.records.feature import Feature, check_names, conform, declare
 from genobeam.records.schema import StoredFeature
 from genobeam.transforms import stages
@@ -99,7 +99,7 @@ class _Serialize(beam.DoFn):
             self._seen = _merge_types([self._seen, types])
             yield beam.pvalue.TaggedOutput("types", types)
         count("examples")
-        yield b"".join(example.serialize(values, features))
+        yield b"".join(serializing.serialize(values, features))
 
 
 def _type_of(feature: StoredFeature, value: object) -> StoredFeature:

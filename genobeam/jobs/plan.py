@@ -28,9 +28,10 @@ from genobeam.inputs.files import InputFile, identify
 from genobeam.jobs.source import Sample, Shard, Source
 from genobeam.options.groups import DEFAULT_FORMAT, JobOptions
 from genobeam.options.kinds import Options
-from genobeam.records import batches, example
+from genobeam.records import batches, serializing
 from genobeam.records.batches import Features
-from genobeam.records.compression import Compression, compress
+from genobeam.records.compression import Compression
+from genobeam.records.deflating import compress
 from genobeam.records.schema import Schema
 from genobeam.windows import split_map
 from genobeam.windows.homology import audit
@@ -261,7 +262,7 @@ def _record_sizes(
     cells = sum(column[:1].size for column in rows.values())
     chosen = np.linspace(0, count - 1, min(count, _SAMPLED_CELLS // cells + 1, 200), dtype=int)
     sample = batches.rows(batches.take(rows, chosen))
-    pieces = [b"".join(example.serialize(row, planned)) for row in sample]
+    pieces = [b"".join(serializing.serialize(row, planned)) for row in sample]
     own = letters + (sum(map(len, pieces)) - letters[chosen].sum()) // len(chosen)
     return others + own, stored + own * _stored_share([(1, [b"".join(pieces)])], manifest, level)
 

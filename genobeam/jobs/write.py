@@ -44,7 +44,7 @@ from genobeam.jobs.selection import Selection, separate
 from genobeam.jobs.source import FeatureSource, Shard, Source, read_letters
 from genobeam.jobs.staging import Pickled
 from genobeam.jobs.targets import float32_warning
-from genobeam.records import batches, example
+from genobeam.records import batches, example, serializing
 from genobeam.records.batches import Batch, concatenate
 from genobeam.records.encodings import reverse_complement
 from genobeam.records.feature import place_of
@@ -111,7 +111,7 @@ class PartWriter:
         features = _widened(features, is_widened)
         is_in_fasta = self._recorder.fasta_letters(record) is not None
         kept = record | {"sequence": record["sequence"][:0]} if is_in_fasta else record
-        packed = isal_zlib.compress(b"".join(example.serialize(kept, features)), 1)
+        packed = isal_zlib.compress(b"".join(serializing.serialize(kept, features)), 1)
         row = {name: record[name] for name in ("chrom", "start", "end", "strand", *self._planned)}
         self._bytes += len(packed) + 500 + sum(getattr(v, "nbytes", 0) for v in row.values())
         row |= {"split": split, "digest": _digest(record, features), "packed": packed}

@@ -1,7 +1,6 @@
-"""Writes and parses `tf.train.Example` and `SequenceExample`, a batch at a time.
+"""Parses `tf.train.Example` and `SequenceExample`, a batch at a time.
 
-Written out by hand because TensorFlow's classes cost each worker a four-second import, and
-because a record's large arrays can then pass through as they are, without being copied.
+Written out by hand because TensorFlow takes seconds to import, and the light install lacks it.
 
 Records of one schema have few layouts: they differ only in how long a name or a number is. So
 a layout is walked field by field once. A later record whose framing bytes are the same is cut at
@@ -11,9 +10,8 @@ the same places, and each feature is then converted for the whole batch at once.
 import math
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 from itertools import pairwise
-from operator import add, itemgetter
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,49 +20,13 @@ from genobeam.arrays import Array, Ints
 from genobeam.imports import tensorflow
 from genobeam.records import batches
 from genobeam.records.batches import Batch, Features
-from genobeam.records.schema import Record, Schema, StoredFeature
+from genobeam.records.schema import Schema, StoredFeature
 
-Pieces: TypeAlias = Sequence[bytes]
-"""One record, in parts that are still to be joined."""
-
-CHUNK_BYTES = 1 << 18
-"""A `SequenceExample` holds its encoded bases in chunks of this size."""
-
-_LIST_FIELD = {"bytes": 1, "float": 2, "int64": 3}
 _UINT64 = (1 << 64) - 1
 _VARINT_LIMITS = np.array([1 << bits for bits in range(7, 64, 7)], np.uint64)
 _MOST_LAYOUTS = 4096
 
 _Raw: TypeAlias = bytes | memoryview
-
-
-def serialize_all(batch: Batch, features: Features, chunked: bool = False) -> list[Pieces]:
-    """Returns the serialized records, each in pieces. Each array is a piece of its own.
-
-    Features are written in order of name. `chunked` makes `SequenceExample`s, with `sequence` as
-    their feature list.
-    """
-    columns: list[list[bytes]] = []
-    totals = [0] * batches.count(batch)
-    for name in sorted(features):
-        if not (chunked and name == "sequence"):
-            payloads = _payloads(batch[name], features[name])
-            sizes = list(map(len, payloads))
-            heads = {size: _entry_head(name, features[name].type, size) for size in set(sizes)}
-            whole = {size: size + len(head) for size, head in heads.items()}
-            columns += [list(map(heads.__getitem__, sizes)), payloads]
-            totals = list(map(add, totals, map(whole.__getitem__, sizes)))
-    tags = {total: _tag(1, total) for total in set(totals)}
-    records: list[Pieces] = list(zip(map(tags.__getitem__, totals), *columns, strict=True))
-    if chunked:
-        lists = (_feature_list(bases.tobytes()) for bases in batch["sequence"])
-        return [[*context, *more] for context, more in zip(records, lists, strict=True)]
-    return records
-
-
-def serialize(record: Record, features: Features) -> Pieces:
-    """Returns one record as an Example, in pieces."""
-    return serialize_all(batches.of([record]), features)[0]
 
 
 def sizes(batch: Batch, features: Features) -> Ints:
@@ -76,14 +38,16 @@ def sizes(batch: Batch, features: Features) -> Ints:
     def field(size: Any) -> Any:
         return 1 + _varint_sizes(size) + size
 
+    def entry(name: str, payload: Any) -> Any:
+        return field(field(len(name.encode())) + field(field(field(payload))))
+
     total = np.zeros(batches.count(batch), np.int64)
     for name, feature in features.items():
         if not varies_in_size(feature):
             payload = math.prod(n or 0 for n in feature.shape) * np.dtype(feature.dtype).itemsize
-            total += len(_entry_head(name, feature.type, payload)) + payload
+            total += entry(name, payload)
         elif name in batch:
-            payloads = _payload_sizes(batch[name], feature)
-            total += field(field(len(name.encode())) + field(field(field(payloads))))
+            total += entry(name, _payload_sizes(batch[name], feature))
     return np.asarray(field(total))
 
 
@@ -95,79 +59,15 @@ def varies_in_size(feature: StoredFeature) -> bool:
 def _payload_sizes(column: Array | list[Any], feature: StoredFeature) -> Ints:
     if feature.type == "int64" and isinstance(column, np.ndarray):
         return np.asarray(_varint_sizes(column).sum(axis=tuple(range(1, column.ndim))))
-    return np.fromiter(map(len, _payloads(column, feature)), np.int64, len(column))
+    if feature.dtype == "string":
+        return np.array([len(str(value).encode()) for value in column], np.int64)
+    arrays = (np.asarray(value, feature.dtype) for value in column)
+    found = [_varint_sizes(a).sum() if feature.type == "int64" else a.nbytes for a in arrays]
+    return np.array(found, np.int64)
 
 
 def _varint_sizes(numbers: Any) -> Any:
     return 1 + _VARINT_LIMITS.searchsorted(np.asarray(numbers).astype(np.uint64), side="right")
-
-
-def _feature_list(bases: bytes) -> list[bytes]:
-    chunks = [
-        piece
-        for at in range(0, len(bases), CHUNK_BYTES)
-        for piece in _field(1, _field(1, _field(1, [bases[at : at + CHUNK_BYTES]])))
-    ]
-    return _field(2, _field(1, _field(1, [b"sequence"]) + _field(2, chunks)))
-
-
-def _payloads(column: Array | list[Any], feature: StoredFeature) -> list[bytes]:
-    if not isinstance(column, np.ndarray) or not column.size:
-        return [_payload(value, feature) for value in column]
-    if feature.dtype == "string":
-        return list(map(str.encode, column.tolist()))
-    numbers = np.ascontiguousarray(column, feature.dtype).reshape(len(column), -1)
-    if feature.type == "int64":
-        return _varints(numbers.astype(np.uint64))
-    return list(numbers.view(f"V{numbers[0].nbytes}").ravel().tolist())
-
-
-def _varints(numbers: Array) -> list[bytes]:
-    """Returns each row as a packed list."""
-    widest = len(_varint(int(numbers.max())))
-    rests = numbers[..., None] >> np.arange(0, 7 * widest, 7, dtype=np.uint64)
-    encoded = rests.astype(np.uint8) | (rests > 0x7F).view(np.uint8) << 7
-    is_written = rests > 0
-    is_written[..., 0] = True
-    return batches.split(encoded[is_written].tobytes(), is_written.sum(axis=(1, 2)))
-
-
-def _payload(value: object, feature: StoredFeature) -> bytes:
-    if feature.dtype == "string":
-        return str(value).encode()
-    if type(value) is int and feature.type == "int64":
-        return _varint(value & _UINT64)
-    numbers = np.asarray(value, feature.dtype)
-    if feature.type == "int64":
-        return b"".join([_varint(number & _UINT64) for number in numbers.ravel().tolist()])
-    return numbers.tobytes()
-
-
-@lru_cache(maxsize=4096)
-def _entry_head(name: str, kind: str, size: int) -> bytes:
-    """Returns all of a feature-map entry that comes before its payload of `size` bytes."""
-    head = b""
-    for number in (1, _LIST_FIELD[kind], 2):
-        head = _tag(number, len(head) + size) + head
-    head = b"".join(_field(1, [name.encode()])) + head
-    return _tag(1, len(head) + size) + head
-
-
-def _field(number: int, pieces: list[bytes]) -> list[bytes]:
-    return [_tag(number, sum(map(len, pieces))), *pieces]
-
-
-def _tag(number: int, size: int) -> bytes:
-    return _varint(number << 3 | 2) + _varint(size)
-
-
-def _varint(number: int) -> bytes:
-    encoded = []
-    while number > 0x7F:
-        encoded.append(number & 0x7F | 0x80)
-        number >>= 7
-    encoded.append(number)
-    return bytes(encoded)
 
 
 class Parser:

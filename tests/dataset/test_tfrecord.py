@@ -14,7 +14,7 @@ from genobeam.dataset.layout import Files
 from genobeam.dataset.manifest import FileInfo, Manifest, ShardInfo
 from genobeam.dataset.stored import Segment, StoredDataset
 from genobeam.records import batches
-from genobeam.records.compression import compress
+from genobeam.records.deflating import compress
 from genobeam.records.schema import Schema, StoredFeature
 
 INFLATE = {"zlib": zlib.decompress, "gzip": gzip.decompress, "none": bytes}

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from genobeam import ValidationError
 from genobeam.arrays import TEXT
-from genobeam.dataset.containers import tfrecord
-from genobeam.records import batches, example
+from genobeam.dataset.containers import tfrecord, tfrecord_writing
+from genobeam.records import batches, example, serializing
 from genobeam.records.batches import rows
-from genobeam.records.compression import compress
+from genobeam.records.deflating import compress
 from genobeam.records.example import Parser
 from genobeam.records.schema import Schema, StoredFeature
 
@@ -22,7 +22,8 @@ int64s = st.integers(-(2**63), 2**63 - 1)
 
 def shard(records, kind):
     return b"".join(
-        data for _, data in tfrecord.compress(map(tfrecord.framed, records), kind, None)
+        data
+        for _, data in tfrecord_writing.compress(map(tfrecord_writing.framed, records), kind, None)
     )
 
 
@@ -68,7 +69,7 @@ def test_a_repeat_at_the_edge_of_deflates_window(words_back):
     int64s,
     st.lists(int64s, min_size=1, max_size=4),
     st.lists(st.floats(width=32, allow_nan=False), min_size=1, max_size=4),
-    st.sampled_from([1, 127, 128, 16384, example.CHUNK_BYTES, 2 * example.CHUNK_BYTES + 1]),
+    st.sampled_from([1, 127, 128, 16384, serializing.CHUNK_BYTES, 2 * serializing.CHUNK_BYTES + 1]),
     st.booleans(),
 )
 def test_tensorflow_parses_whatever_is_serialized(text, number, whole, real, size, chunked):
@@ -81,7 +82,7 @@ def test_tensorflow_parses_whatever_is_serialized(text, number, whole, real, siz
         "real": StoredFeature(type="float", dtype="float32", shape=(len(real),)),
         "sequence": StoredFeature.array("uint8", None),
     }
-    data = b"".join(example.serialize_all(batches.of([record]), features, chunked)[0])
+    data = b"".join(serializing.serialize_all(batches.of([record]), features, chunked)[0])
 
     specs = {
         "näme": tf.io.FixedLenFeature((), tf.string),
@@ -181,7 +182,7 @@ def test_a_batch_of_arrays_is_written_as_tensorflow_writes_its_records(tmp_path_
     bases = np.array(pairs).astype(np.uint8)
     texts = {"name": np.array(names, TEXT), "other": np.array(names[::-1], object)}
     batch = texts | {"pair": np.array(pairs), "bases": bases}
-    serialized = example.serialize_all(batch, MIXED)
+    serialized = serializing.serialize_all(batch, MIXED)
     assert example.sizes(batch, MIXED).tolist() == [sum(map(len, each)) for each in serialized]
 
     path = tmp_path_factory.mktemp("batch") / "theirs"
@@ -194,7 +195,7 @@ def test_a_batch_of_arrays_is_written_as_tensorflow_writes_its_records(tmp_path_
             feature["pair"].int64_list.value.extend(pair)
             feature["bases"].bytes_list.value.append(bases[at].tobytes())
             writer.write(record.SerializeToString(deterministic=True))
-    assert b"".join(map(b"".join, tfrecord.framed_all(serialized))) == path.read_bytes()
+    assert b"".join(map(b"".join, tfrecord_writing.framed_all(serialized))) == path.read_bytes()
 
 
 def test_a_flipped_byte_stops_the_reading_at_its_own_record(tmp_path):

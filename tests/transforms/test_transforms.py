@@ -13,7 +13,7 @@ from helpers import build, manifest, one_hot, opposite, raw_records, shard_bytes
 import genobeam
 from genobeam import Feature, InputError
 from genobeam.jobs import write as parts
-from genobeam.records import example
+from genobeam.records import serializing
 from genobeam.transforms import (
     AddTargets,
     BuildDataset,
@@ -154,9 +154,11 @@ def test_records_that_do_not_fit_are_named(inputs, windows, out, extra, features
 
 
 def test_a_record_that_changes_on_its_way_fails_validation(inputs, windows, out, monkeypatch):
-    serialize = example.serialize
+    serialize = serializing.serialize
     with monkeypatch.context() as patch:
-        patch.setattr(example, "serialize", lambda r, *rest: serialize(r | {"name": "x"}, *rest))
+        patch.setattr(
+            serializing, "serialize", lambda r, *rest: serialize(r | {"name": "x"}, *rest)
+        )
         with pytest.raises(Exception, match="differs from the element that WriteDataset was given"):
             write(windows, inputs, WriteDataset(out))
     write(windows[:1], inputs, WriteDataset(out, overwrite=True))  # the output was let go

@@ -14,7 +14,8 @@ import numpy as np
 
 from genobeam import storage
 from genobeam.arrays import Array, Ints
-from genobeam.records.compression import Compression, Deflater
+from genobeam.records.compression import Compression
+from genobeam.records.deflating import Deflater
 
 _COLUMNS = 7
 _WINDOW = 1 << 15

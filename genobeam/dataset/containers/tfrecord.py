@@ -1,13 +1,10 @@
 """The TFRecord container: each shard is a file of framed Examples, with an index of its blocks.
 
-A block holds whole records and can be inflated alone. Smaller blocks make a record quicker to fetch
-and the file larger, by how much depends on the records. So the size is found by trial on each
-shard's first records.
+A block holds whole records and can be inflated alone.
 """
 
 import hashlib
 import os
-import struct
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
@@ -15,21 +12,20 @@ from functools import lru_cache, partial
 from itertools import chain, islice, pairwise
 from typing import NamedTuple, cast, get_args
 
-import google_crc32c
 import numpy as np
 
 from genobeam import limits, storage
-from genobeam.arrays import Array, Ints
+from genobeam.arrays import Ints
 from genobeam.dataset import layout
-from genobeam.dataset.containers import seek_points
+from genobeam.dataset.containers import seek_points, tfrecord_writing
 from genobeam.dataset.containers.base import Container
 from genobeam.dataset.layout import Files
 from genobeam.dataset.manifest import FileInfo, Manifest, ShardInfo
 from genobeam.errors import ValidationError
-from genobeam.records import example
 from genobeam.records.batches import Batch, Features
-from genobeam.records.compression import Compression, Deflater, inflate, inflate_block, restarted
-from genobeam.records.example import Parser, Pieces
+from genobeam.records.checksums import checksum, checksums
+from genobeam.records.compression import Compression, inflate, inflate_block, restarted
+from genobeam.records.example import Parser
 from genobeam.storage import cache
 from genobeam.storage.threads import in_threads
 
@@ -38,19 +34,7 @@ _LONG_RUN = 8
 """From this many records in a row, it is quicker to inflate and check them together."""
 
 _FRAME_BYTES = 16  # a record's length and the two checksums
-_MASK = 0xA282EAD8
-_JOINED_BYTES = 1 << 14
 _CHUNK_BYTES = 1 << 18
-
-# For choosing the size of a block.
-_SAMPLE_BYTES = 1 << 19
-_FAST_SIZES = [1 << power for power in range(13, 18)]
-_LEVEL_SIZES = [1 << 17]
-_UNCOMPRESSED_SIZE = 1 << 12
-_LARGEST_SIZE = 1 << 20
-_SMALL_RECORD = 1 << 12
-_INDEX_BYTES = 16
-_MOST_GROWTH = 1.02
 
 
 class TFRecords(Container):
@@ -74,16 +58,9 @@ class TFRecords(Container):
         return [shard]  # its index is checked if it is needed
 
     def write(self, batches: Iterable[Batch], level: int | None) -> Iterator[tuple[int, bytes]]:
-        schema = self.manifest.record_schema
-        chunked = schema.record == "SequenceExample"
-        serialized = (example.serialize_all(batch, schema.features, chunked) for batch in batches)
-        records = chain.from_iterable(map(framed_all, serialized))
-        parts = []
-        for count, data in compress(records, self._compression, level):
-            parts.append((count, len(data)))
-            yield 0, data
-        # The index has the first record and the first byte of each block, and of the file's tail.
-        yield 1, np.cumsum(parts[:-1], axis=0).astype("<i8").tobytes()
+        return tfrecord_writing.write(
+            batches, self.manifest.record_schema, self._compression, level
+        )
 
     def stream(
         self, files: Files, shard: ShardInfo, rows: range, features: Features
@@ -325,21 +302,6 @@ def _read_blocks(path: str, wanted: list[Block]) -> list[bytes]:
         raise ValidationError(f"{path} is missing.") from None
 
 
-def framed(pieces: Pieces) -> Pieces:
-    """Returns the pieces of a record in a TFRecord stream, from those of the record itself."""
-    return [_head(sum(map(len, pieces))), *pieces, _checksum(*pieces)]
-
-
-def framed_all(records: Sequence[Pieces]) -> list[Pieces]:
-    """Frames each record of a batch. Small records become one piece each."""
-    if sum(map(len, records[0])) >= _JOINED_BYTES:
-        return list(map(framed, records))
-    joined = list(map(b"".join, records))
-    checksums = _checksums(joined).view("V4").tolist()
-    whole = zip(map(_head, map(len, joined)), joined, checksums, strict=True)
-    return list(zip(map(b"".join, whole)))
-
-
 class Frames:
     """Takes records from the chunks of a TFRecord stream. Raises ValueError at a damaged one."""
 
@@ -351,10 +313,10 @@ class Frames:
         if not (head := self.read(12)):
             return None
         data = self.read(_size(head))
-        checksum = self.read(4)
-        if len(checksum) < 4:
+        stated = self.read(4)
+        if len(stated) < 4:
             raise ValueError("it is cut short")
-        if checksum != _masked(google_crc32c.value(data)):
+        if stated != checksum(data):
             raise ValueError("that record fails its checksum")
         return data
 
@@ -390,7 +352,7 @@ class Frames:
                 records.append(chunk[at + 12 : after - 4])
                 stated.append(chunk[after - 4 : after])
                 at = after
-        is_sound = _checksums(records) == np.frombuffer(b"".join(stated), "<u4")
+        is_sound = checksums(records) == np.frombuffer(b"".join(stated), "<u4")
         if not is_sound.all():
             del records[is_sound.argmin() :]
         self._at += sum(map(len, records)) + _FRAME_BYTES * len(records)
@@ -423,15 +385,9 @@ def _unreadable(path: str, row: int, reason: Exception) -> ValidationError:
 def sniff(path: str) -> Compression:
     """Returns the compression of a TFRecord file, from its first bytes."""
     head = storage.read(path, 0, 12)
-    if not head or _checksum(head[:8]) == head[8:]:
+    if not head or checksum(head[:8]) == head[8:]:
         return "none"
     return "gzip" if head.startswith(b"\x1f\x8b") else "zlib"
-
-
-@lru_cache(maxsize=1024)
-def _head(size: int) -> bytes:
-    length = struct.pack("<Q", size)
-    return length + _checksum(length)
 
 
 @lru_cache(maxsize=1024)
@@ -440,71 +396,6 @@ def _size(head: bytes) -> int:
     if len(head) < 12:
         raise ValueError("it is cut short")
     size = int.from_bytes(head[:8], "little")
-    if _checksum(head[:8]) != head[8:] or size > 2 * limits.RECORD_BYTES:
+    if checksum(head[:8]) != head[8:] or size > 2 * limits.RECORD_BYTES:
         raise ValueError("that record's length is damaged")
     return size
-
-
-def _checksum(*pieces: bytes) -> bytes:
-    crc = 0
-    for piece in pieces:
-        crc = google_crc32c.extend(crc, piece)
-    return _masked(crc)
-
-
-def _checksums(records: Sequence[bytes]) -> Array:
-    crcs = np.fromiter(map(google_crc32c.value, records), "<u4", len(records))
-    return np.asarray((crcs >> 15 | crcs << 17) + _MASK)
-
-
-def _masked(crc: int) -> bytes:
-    return struct.pack("<I", ((crc >> 15 | crc << 17) + _MASK) & 0xFFFFFFFF)
-
-
-def compress(
-    records: Iterator[Pieces], compression: Compression, level: int | None
-) -> Iterator[tuple[int, bytes]]:
-    """Yields the file's head, blocks and tail, each with the number of records that it holds."""
-    sample = next(_blocks(records, _SAMPLE_BYTES), [])
-    sizes = [sum(map(len, pieces)) for pieces in sample]
-    is_small = sum(sizes) < _SMALL_RECORD * len(sizes)
-    size = _block_size(sample, compression, level, is_small)
-    deflater = Deflater(compression, level, is_small)
-    yield 0, deflater.head()
-    for block in _blocks(chain(sample, records), size):
-        yield len(block), b"".join(deflater.block(chain.from_iterable(block)))
-    yield 0, deflater.tail()
-
-
-def _blocks(records: Iterable[Pieces], size: int) -> Iterator[list[Pieces]]:
-    block, held = [], 0
-    for pieces in records:
-        block.append(pieces)
-        held += sum(map(len, pieces))
-        if held >= size:
-            yield block
-            block, held = [], 0
-    if block:
-        yield block
-
-
-def _block_size(
-    sample: list[Pieces], compression: Compression, level: int | None, is_small: bool
-) -> int:
-    """Returns the smallest size at which the sample is hardly larger than in one block."""
-    if compression == "none":
-        return _UNCOMPRESSED_SIZE
-    sizes = _FAST_SIZES if level is None else _LEVEL_SIZES
-    if len(sample) <= 1:
-        return sizes[-1]
-    unbroken = _deflated_size(sample, Deflater(compression, level))
-    deflater = Deflater(compression, level, is_small)
-    for size in sizes:
-        cut = sum(_deflated_size(block, deflater) for block in _blocks(sample, size))
-        if cut <= _MOST_GROWTH * unbroken:
-            return size
-    return _LARGEST_SIZE
-
-
-def _deflated_size(block: list[Pieces], deflater: Deflater) -> int:
-    return _INDEX_BYTES + sum(map(len, deflater.block(chain.from_iterable(block))))
