@@ -2,43 +2,49 @@
 
     python benchmarks/scores.py
 
-It needs torch and enformer-pytorch. The model is the full Enformer with random weights, on the CPU.
+The peer is the same arithmetic in plain NumPy. A fifth of the tracks are stored as roots.
 """
 
-import time
+import timeit
 
 import numpy as np
-import torch
-from enformer_pytorch import Enformer
 
 from genobeam.predict.scores import SCORES, ScoredTrack, Scorer, Untransform
 from genobeam.tracks.spec import TrackSpec
 
 LENGTH, BINS, TRACKS = 196_608, 896, 5313
 
-model = Enformer.from_hparams(output_heads={"human": TRACKS}).eval()
-sequence = torch.eye(4)[torch.randint(4, (1, LENGTH))]
-started = time.perf_counter()
-with torch.inference_mode():
-    ref = model(sequence)["human"][0].numpy()
-forward = time.perf_counter() - started
-alt = ref * np.random.default_rng(0).uniform(0.99, 1.01, ref.shape).astype(np.float32)
-print(f"The model takes {forward:.1f} s for one allele.")
-
+random = np.random.default_rng(0)
+ref = random.exponential(3, (BINS, TRACKS)).astype(np.float32)
+alt = ref * random.uniform(0.99, 1.01, ref.shape).astype(np.float32)
 rule = {"identifier": "", "file": "", "clip_soft": 32, "scale": 2}
 tracks = [
     TrackSpec(**rule, sum_stat="mean" if at % 5 else "sum_sqrt", strand_pair=at)
     for at in range(TRACKS)
 ]
 columns = [ScoredTrack("", "", at, at) for at in range(TRACKS)]
-for names in (("logSUM",), SCORES):
-    undo = Untransform("borzoi", tracks)
-    scorer = Scorer(names, "", columns, undo, LENGTH, BINS, "borzoi", "centre")
-    seconds = []
-    for _ in range(7):
-        started = time.perf_counter()
-        scorer.score({}, {"sequence": [ref], "alt_sequence": [alt]})
-        seconds.append(time.perf_counter() - started)
-    taken = float(np.median(seconds))
-    share = taken / (taken + 2 * forward)
-    print(f"{', '.join(names)}: {1000 * taken:.0f} ms for a variant, or {share:.2%} of the time.")
+undo = Untransform("borzoi", tracks)
+scorer = Scorer(SCORES, "", columns, undo, LENGTH, BINS, "borzoi", "centre")
+
+
+def ours():
+    return list(scorer.score({}, {"sequence": [ref], "alt_sequence": [alt]}).values())
+
+
+def coverage(values):
+    values = values / 2
+    values = np.where(values > 32, 32 + (values - 32) ** 2, values)
+    values[:, ::5] **= 4 / 3
+    return 2 * values
+
+
+def plain():
+    before, after = coverage(ref), coverage(alt)
+    change, logs = after - before, np.log2(1 + after) - np.log2(1 + before)
+    total = np.log2(1 + after.sum(axis=0)) - np.log2(1 + before.sum(axis=0))
+    return [change.sum(0), logs.sum(0), *np.linalg.norm([change, logs], axis=1), total]
+
+
+np.testing.assert_allclose(ours(), plain(), rtol=1e-3, atol=1e-3)
+own, peer = (1000 * np.median(timeit.repeat(way, number=1, repeat=9)) for way in (ours, plain))
+print(f"All five scores take {own:.0f} ms for a variant, and {peer:.0f} ms in plain NumPy.")

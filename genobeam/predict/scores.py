@@ -11,6 +11,7 @@ from genobeam.errors import InputError, Notes, some
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.text import TextFile
 from genobeam.intervals import IntervalIndex, Spans
+from genobeam.kernels import kernel
 from genobeam.records.schema import Record, StoredFeature
 from genobeam.tracks.spec import TRANSFORMS, TrackSpec
 
@@ -28,32 +29,57 @@ def apply_formulas(
 
     A logarithm of a value of -1 or less gives NaN or an infinity.
     """
-    count = merge(ref[:0]).shape[1]
-    sums = {name: np.zeros(count) for name in ("REF", "SUM", "logSUM", "D2", "logD2")}
+    sums = np.zeros((5, merge(ref[:0]).shape[1]))
+    with_logs = "logSUM" in names or "logD2" in names
     step = max(_BLOCK_VALUES // ref.shape[1], 1)  # so that the work stays in the CPU's cache
     with np.errstate(invalid="ignore", divide="ignore"):
         for at in range(0, len(ref), step):
-            before = ref[at : at + step]
-            before, change = merge(before), merge(alt[at : at + step] - before)
-            _add(sums, "SUM", "D2", change)
-            if "logSED" in names:
-                sums["REF"] += before.sum(axis=0, dtype=np.float64)
-            if "logSUM" in names or "logD2" in names:
-                # The logarithm of the ratio keeps a small change, which a difference would lose.
-                _add(sums, "logSUM", "logD2", np.log1p(change / np.maximum(1 + before, 0)))
+            before = np.ascontiguousarray(ref[at : at + step])
+            _add_bins(merge(before), merge(alt[at : at + step] - before), with_logs, sums)
+        coverage, change, squares, logs, log_squares = sums
         found = {
-            "SUM": sums["SUM"],
-            "logSUM": sums["logSUM"] / np.log(2),
-            "D2": np.sqrt(sums["D2"]),
-            "logD2": np.sqrt(sums["logD2"]) / np.log(2),
-            "logSED": np.log1p(sums["SUM"] / np.maximum(1 + sums["REF"], 0)) / np.log(2),
+            "SUM": change,
+            "logSUM": logs / np.log(2),
+            "D2": np.sqrt(squares),
+            "logD2": np.sqrt(log_squares) / np.log(2),
+            "logSED": np.log1p(change / np.maximum(1 + coverage, 0)) / np.log(2),
         }
     return np.stack([found[name] for name in names])
 
 
-def _add(sums: dict[str, Array], total: str, squares: str, change: Array) -> None:
-    sums[total] += change.sum(axis=0, dtype=np.float64)
-    sums[squares] += np.square(change).sum(axis=0, dtype=np.float64)
+@kernel
+def _add_bins(before: Array, change: Array, with_logs: bool, sums: Array) -> None:
+    """Adds to each track's sums: REF, the change and its square, and the same in logarithms."""
+    ratios, logs = np.empty(sums.shape[1]), np.empty(sums.shape[1])
+    for row in range(len(before)):
+        for at in range(len(logs)):
+            ref, moved = np.float64(before[row, at]), np.float64(change[row, at])
+            sums[0, at] += ref
+            sums[1, at] += moved
+            sums[2, at] += moved * moved
+        if not with_logs:
+            continue
+        # The logarithm of the ratio keeps a small change, which a difference would lose. Most
+        # are so small that a series gives it to nine digits, and for several tracks at a time.
+        for at in range(len(logs)):
+            ratios[at] = change[row, at] / max(1.0 + before[row, at], 0.0)
+            z = ratios[at] / (2 + ratios[at])
+            logs[at] = z * (2 + z * z * (2 / 3 + z * z * (2 / 5 + z * z * (2 / 7))))
+        for at in range(len(logs)):
+            if abs(ratios[at]) > 0.15:
+                logs[at] = np.log1p(ratios[at])
+        for at in range(len(logs)):
+            sums[3, at] += logs[at]
+            sums[4, at] += logs[at] * logs[at]
+
+
+@kernel
+def _unclip(values: Array, scale: Array, soft: Array, offset: np.float32, out: Array) -> None:
+    """Divides each track by its scale, and undoes its soft clip."""
+    for row in range(len(values)):
+        for at in range(len(scale)):
+            value, floor = values[row, at] / scale[at], soft[at] - offset
+            out[row, at] = floor + (value - floor) * (value - floor) if value > soft[at] else value
 
 
 @dataclass
@@ -77,14 +103,17 @@ class Untransform:
 
     def __call__(self, predicted: Array) -> Array:
         arithmetic = TRANSFORMS[self.transform]
-        values = np.divide(predicted, self._scale, dtype=np.float32, order="C")
-        bins, tracks = np.divmod(np.flatnonzero(values > self._soft), values.shape[1])
-        floor = self._soft[tracks] - arithmetic.soft_offset
-        values[bins, tracks] = floor + np.square(values[bins, tracks] - floor)
-        for name, columns in self._rooted.items():
-            values[:, columns] = arithmetic.statistics[name].unsquash(values.take(columns, axis=1))
-        values *= self._scale
-        return np.asarray(values)
+        offset, values = np.float32(arithmetic.soft_offset), np.empty(predicted.shape, np.float32)
+        step = max(_BLOCK_VALUES // predicted.shape[1], 1)
+        for at in range(0, len(values), step):
+            given, block = predicted[at : at + step], values[at : at + step]
+            _unclip(np.ascontiguousarray(given, np.float32), self._scale, self._soft, offset, block)
+            for name, columns in self._rooted.items():
+                block[:, columns] = arithmetic.statistics[name].unsquash(
+                    block.take(columns, axis=1)
+                )
+            block *= self._scale
+        return values
 
 
 @dataclass(frozen=True)
