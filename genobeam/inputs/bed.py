@@ -1,16 +1,14 @@
 """Reads --intervals and other BED-like tables, and decides where each row is centred."""
 
-from collections import defaultdict
-from dataclasses import dataclass, field, replace
-from itertools import chain, compress, product
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from genobeam import limits
 from genobeam.arrays import TEXT, Array, Bools, Columns, Ints
 from genobeam.errors import InputError, Notes, counted, quote, some
-from genobeam.inputs import bed_layout, numbers
-from genobeam.inputs.bad_rows import NO_STRAND, PAST_END, UNKNOWN, BadRow, BadRows
+from genobeam.inputs import bed_layout
+from genobeam.inputs.bad_rows import NO_STRAND, PAST_END, UNKNOWN, BadRow
 from genobeam.inputs.bed_layout import (
     ENDS,
     Anchor,
@@ -19,19 +17,16 @@ from genobeam.inputs.bed_layout import (
     ColumnOptions,
     LayoutFinder,
 )
-from genobeam.inputs.columns import OR_NONE, has_split_names, read_splits
 from genobeam.inputs.contigs import Contigs
-from genobeam.inputs.table import Chunk, TableReader
+from genobeam.inputs.rows import LabelledRows, OpenTable, RowParser, open_table
 from genobeam.inputs.text import TextFile
 from genobeam.intervals import Spans
 
 
 @dataclass(frozen=True)
-class Rows:
+class Rows(LabelledRows):
     """A file's usable rows, in its order."""
 
-    path: str
-    line: Ints
     contig: Ints
     start: Ints
     end: Ints
@@ -44,9 +39,6 @@ class Rows:
     text: Columns
     """`name` as written, and `split` in genobeam's spelling, where the file has them."""
     bad: list[BadRow]
-    labels: dict[str, list[str]] = field(default_factory=dict)
-    """Each label column as written, in pieces. To save memory, a piece has one cell a line."""
-    may_group_with_points: bool = False
     are_genes: bool = False
 
 
@@ -97,8 +89,6 @@ def _bed_rows(file: TextFile, contigs: Contigs, notes: Notes, options: ColumnOpt
                 "For midpoints, use --columns summit=none."
             )
     text: Columns = {name: columns[name] for name in ("name", "split") if name in columns}
-    if "split" in text:
-        text["split"] = read_splits(path, text["split"].tolist(), columns["line"])
     _warn_of_overruns(path, columns, contigs, notes)
     line, contig, start, end, minus = (
         columns[name] for name in ("line", "contig", "start", "end", "minus")
@@ -177,15 +167,6 @@ _NOT_BED = {
     "fasta": "a FASTA. A genome goes after --fasta",
     "html": "a web page (HTML). Download the file itself",
 }
-_TITLE_LINES = 1000
-"""Room for a header and titles in the quick count of rows. The exact count comes later."""
-_FAR = 1 << 60
-_EVERY_BLANK = frozenset(
-    "".join(letters)
-    for blank in numbers.BLANKS
-    for letters in product(*zip(blank, blank.upper(), strict=True))
-)
-"""In every letter case, which is quicker than putting each cell in lower case."""
 
 
 def read_bed(
@@ -196,29 +177,11 @@ def read_bed(
         where, looks = f"{file.path}, line {file.kind.line}", _NOT_BED[file.kind.format]
         raise InputError(f"{where}: this is not BED; it looks like {looks}.")
     most_rows = limits.LINES if options.is_mask else limits.WINDOWS
-    counted_rows = file.check_size(most_rows + _TITLE_LINES)
-    table = TableReader(file, BedFormat(contigs, options.given))
-    chunks = table.chunks()
-    if (first := next(chunks, None)) is None:
+    if (table := open_table(file, BedFormat(contigs, options.given), most_rows)) is None:
         return None
-    if counted_rows - (first.lines[0] - 1) > most_rows:
-        raise file.too_many_rows()
-    layout = LayoutFinder(table, first, contigs, options, notes).layout()
-
-    bad = BadRows(file.path, options.skip_bad_rows)
-    bed = Bed(layout, options, contigs, table.dialect.delimiter, bad)
-    parts = [bed.parse(chunk) for chunk in chain([first], chunks)]
-    table.report(notes)
-    bad.settle(bed.total, notes, _hint(bed))
-    if bed.total - bad.count > most_rows:
-        raise file.too_many_rows()
-    for name in list(parts[0]):
-        bed.columns[name] = np.concatenate([part.pop(name) for part in parts])
+    bed = Bed(table, contigs, options, notes)
+    bed.read(notes)
     contigs.tell_of_spellings(file.path, dict(sorted(bed.contig_numbers.items())), notes)
-    notes.record(file.path, **layout.reading())
-    if bed.labels:
-        texts = chain(map("\n".join, first.columns), *bed.labels.values())
-        bed.may_group_with_points = numbers.may_group_with_points(texts, bed.delimiter)
     return bed
 
 
@@ -257,19 +220,6 @@ def read_spans(
     return Spans.union(*contigs.on_axis(found["contig"], starts, ends))
 
 
-def _hint(bed: "Bed") -> str:
-    """Returns the likely cause of the bad rows, and the flag that settles it."""
-    hint, is_mostly_bad = bed.bad.assembly_hint(bed.contigs), 2 * bed.bad.count > bed.total
-    if any(row.reason == "bad summit" for row in bed.bad.rows):
-        hint += " If that column holds no summits, use --columns summit=none."
-    elif is_mostly_bad and bed.options.is_mask:
-        hint += " If the columns are in another order, name them in a header."
-    elif is_mostly_bad:
-        columns = bed.layout.reading()["columns"]
-        hint += f" It was read as {columns}. If that is wrong, correct it with --columns."
-    return hint.strip()
-
-
 def _check_names_match(path: str, found: dict[str, int], contigs: Contigs) -> None:
     """Refuses regions that name contigs in another way, where only chrM or chrX may agree."""
     shared = sorted(set(found.values()) - {-1})
@@ -284,62 +234,43 @@ def _check_names_match(path: str, found: dict[str, int], contigs: Contigs) -> No
         )
 
 
-@dataclass
-class Bed:
-    """Parses a BED-like table a chunk at a time, and holds what it has."""
+class Bed(RowParser[BedLayout, ColumnOptions]):
+    """Parses a BED-like table.
 
-    layout: BedLayout
-    options: ColumnOptions
-    contigs: Contigs
-    delimiter: str
-    bad: BadRows
-    total: int = 0
-    """The number of its rows, usable or not."""
-    columns: Columns = field(default_factory=dict)
-    """Of its usable rows: `line`, `contig`, `start` and `end`. Unless it is a mask, also `minus`
-    and, where it has them, `name`, `split` and `summit` (from the row's start, or -1 for none)."""
-    labels: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    """Each label column as written, in pieces. To save memory, a piece has one cell a line."""
-    may_group_with_points: bool = False
-    contig_numbers: dict[str, int] = field(default_factory=dict)
-    """For each name in the file; -1 where the FASTA lacks it."""
+    Its own columns are `contig`, `start` and `end`. Unless it is a mask, it also has `minus` and
+    any `summit` (from the row's start, or -1 for none).
+    """
 
-    def parse(self, chunk: Chunk) -> Columns:
-        """Returns the columns of a chunk's good rows. Their labels are added to `labels`."""
-        self._chunk, self._good = chunk, np.ones(len(chunk.lines), bool)
-        self.total += len(chunk.lines)
-        layout, widths, width = self.layout, np.array(chunk.widths), self.layout.width
-        # Among commas or spaces, a cell too many or too few moves the others into its place.
-        may_slip = self.delimiter != "\t" and bool(layout.labels or self.options.uses_strands)
-        for row in self._failing(may_slip & (widths > width)):
-            self._set_aside(row, "too many columns", f"more than {width} columns; quote its text")
-        columns = {"line": np.array(chunk.lines), **self._places(widths)}
-        if layout.summit is not None:
-            columns["summit"] = self._summits(layout.summit, columns["start"], columns["end"])
-        if not self.options.is_mask:
-            columns["minus"] = self._minus()
-        for name, at in (("name", layout.name), ("split", layout.split)):
-            if at is not None:
-                columns[name] = np.array(chunk.column(at), TEXT)
-        for label, at in layout.labels.items():
-            if not _EVERY_BLANK.isdisjoint(chunk.column(at)):
-                for row in self._failing([cell in _EVERY_BLANK for cell in chunk.column(at)]):
-                    self._set_aside(row, "empty label", f"the label in column {label} is empty")
-        for row in self._failing((may_slip and self.delimiter == " ") & (widths < width)):
-            self._set_aside(row, "too few columns", f"fewer than {width} columns; use tabs")
-        for at in layout.unused:
-            if has_split_names(chunk.column(at)):
-                raise InputError(
-                    f"{self.bad.path}: column {at + 1} names splits, but not in its first rows. "
-                    f"Every row must say train, valid, test or foldN. {OR_NONE}"
-                )
-        good, are_all_good = self._good.tolist(), self._good.all()
-        for label, at in layout.labels.items() if any(good) else ():
-            cells = chunk.column(at)
-            self.labels[label].append("\n".join(cells if are_all_good else compress(cells, good)))
-        return columns if are_all_good else {name: columns[name][self._good] for name in columns}
+    def __init__(
+        self, table: OpenTable, contigs: Contigs, options: ColumnOptions, notes: Notes
+    ) -> None:
+        layout = LayoutFinder(table.reader, table.first, contigs, options, notes).layout()
+        super().__init__(table, layout, options)
+        self.contigs = contigs
+        self.contig_numbers: dict[str, int] = {}
+        """For each name in the file; -1 where the FASTA lacks it."""
+
+    @property
+    def _needs_every_column(self) -> bool:
+        return bool(self.layout.labels) or self.options.uses_strands
+
+    def _hint(self) -> str:
+        hint = super()._hint()
+        if any(row.reason == "bad summit" for row in self.bad.rows):
+            hint = "If that column holds no summits, use --columns summit=none."
+        elif hint and self.options.is_mask:
+            hint = "If the columns are in another order, name them in a header."
+        return f"{self.bad.assembly_hint(self.contigs)} {hint}".strip()
 
     def _places(self, widths: Ints) -> Columns:
+        columns = self._coordinates(widths)
+        if self.layout.summit is not None:
+            columns["summit"] = self._summits(self.layout.summit, columns["start"], columns["end"])
+        if not self.options.is_mask:
+            columns["minus"] = self._minus()
+        return columns
+
+    def _coordinates(self, widths: Ints) -> Columns:
         layout = self.layout
         for row in self._failing(widths <= max(layout.chrom, layout.start, layout.end)):
             cells = quote(" ".join(column[row] for column in self._chunk.columns).strip())
@@ -370,19 +301,6 @@ class Bed:
             self._set_aside(row, PAST_END, f"{place} is past the contig's end, {lengths[row]}")
         return {"contig": contig, "start": start, "end": end}
 
-    def _whole_numbers(self, index: int, what: str) -> Ints:
-        cells = self._chunk.column(index)
-        try:
-            return np.fromiter(map(int, cells), np.int64, len(cells)).clip(-_FAR, _FAR)
-        except (ValueError, OverflowError):
-            values = np.zeros(len(cells), np.int64)
-        for row in np.flatnonzero(self._good).tolist():
-            try:
-                values[row] = numbers.whole_number(cells[row], self.delimiter == ";")
-            except ValueError as error:
-                self._set_aside(row, f"bad {what}", f"the {what} {error}")
-        return values.clip(-_FAR, _FAR)
-
     def _summits(self, index: int, start: Ints, end: Ints) -> Ints:
         offset, cells = self._whole_numbers(index, "summit"), self._chunk.column(index)
         lowest = -1  # which means none
@@ -403,14 +321,3 @@ class Bed:
             for row in self._failing([cell in (".", "*") for cell in cells]):
                 self._set_aside(row, NO_STRAND, f"it has no strand, which --anchor {anchor} needs")
         return np.array([is_minus.get(cell, False) for cell in cells])
-
-    def _failing(self, fails: Array | list[bool]) -> list[int]:
-        """Returns the rows that fail a test, and were good until now."""
-        rows: list[int] = np.flatnonzero(self._good & fails).tolist()
-        return rows
-
-    def _set_aside(self, row: int, reason: str, detail: str) -> None:
-        at = (self.layout.chrom, self.layout.start, self.layout.end)
-        chrom, start, end = (self._chunk.column(index)[row][:200] for index in at)
-        self.bad.add(BadRow(self._chunk.lines[row], chrom, start, end, reason, detail))
-        self._good[row] = False

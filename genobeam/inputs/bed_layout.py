@@ -4,25 +4,16 @@ import re
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from typing import Literal, TypeAlias
 
 from genobeam.errors import InputError, Notes, some
 from genobeam.inputs import columns
-from genobeam.inputs.columns import NONE, ROLES, column_number, find_columns
+from genobeam.inputs.columns import ROLES
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.numbers import BLANKS, looks_numeric, whole_or_none
-from genobeam.inputs.table import (
-    INDEX_NAMES,
-    Chunk,
-    Headings,
-    TableFormat,
-    TableReader,
-    normal_name,
-    unnamed_columns,
-    usual_width,
-)
+from genobeam.inputs.rows import ColumnFinder, Layout, RowFormat, RowOptions
+from genobeam.inputs.table import INDEX_NAMES, Chunk, TableReader, normal_name, unnamed_columns
 
 Anchor: TypeAlias = Literal["centre", "summit", "start", "end", "tss", "tes"]
 ENDS = ("start", "end", "tss", "tes")
@@ -59,31 +50,18 @@ _ENDINGS = {
 _NOT_AN_END = re.compile(r"len(gth)?|width|size|score|signal|label|count|summit|(p_?)?val(ue)?|p")
 _LEAST_DEPTH = 0.05
 """Summits lie well inside their peaks. Flags and counts, read as offsets, hug the start."""
-_CHOOSE_SPLIT = "Choose one with --columns split=NUMBER"
 _OR_NUMBERS = ", or give their numbers, as in --columns chrom=2,start=3,end=4"
 _ONE_BASE = " For single positions from 1, give one column as start and end, with --one-based."
 
 
 @dataclass(frozen=True)
-class ColumnOptions:
-    """The options of `build` that say how to read a file of rows, under the same names."""
+class ColumnOptions(RowOptions):
+    """The options of `build` that say how to read a file of intervals, under the same names."""
 
-    columns: Sequence[str] = ()
-    label_column: Sequence[str] = ()
-    one_based: bool | None = None
     stranded: bool = False
     anchor: Anchor | None = None
     level: Literal["gene", "transcript"] | None = None
     where: Sequence[str] = ()
-    skip_bad_rows: bool | None = False
-    """None for a file that the flag does not apply to."""
-    is_mask: bool = False
-    """Only the file's coordinates matter, and no option describes it."""
-
-    @cached_property
-    def given(self) -> dict[str, str]:
-        """The column that --columns gives for each role."""
-        return dict(item.split("=", 1) for item in self.columns)
 
     @property
     def uses_strands(self) -> bool:
@@ -92,51 +70,29 @@ class ColumnOptions:
 
 
 @dataclass
-class BedLayout:
+class BedLayout(Layout):
     """Which column of a BED-like table is which, by indexes from 0."""
 
-    chrom: int
-    start: int
-    end: int
-    width: int
-    """How many cells a row should have at the most."""
     one_based: bool
-    labels: dict[str, int]
-    name: int | None = None
-    strand: int | None = None
-    split: int | None = None
-    unused: Sequence[int] = ()
-    """Where no column gives splits, those that might yet do so further down."""
     summit: int | None = None
     summits_are_positions: bool = False
     """Whether they count along the contig, as the start does, and not from the row's start."""
 
+    def __post_init__(self) -> None:
+        self.chrom, self.start, self.end = self.places.values()
+
     def reading(self) -> dict[str, str]:
-        """Returns the layout in words, for the plan and the manifest."""
-        indexes = {role: getattr(self, role) for role in ROLES[:6]}
-        roles = [f"{role}={at + 1}" for role, at in indexes.items() if at is not None]
-        found = {"columns": ",".join(roles), "starts": f"from {int(self.one_based)}"}
-        if self.labels:
-            found["label columns"] = ",".join(columns.as_ranges(list(self.labels.values())))
-        return found
+        found = super().reading()
+        return {"columns": found["columns"], "starts": f"from {int(self.one_based)}"} | found
 
 
-class BedFormat(TableFormat):
-    """Tells the rows of a BED-like table by their contigs and coordinates. `given` is --columns."""
-
-    has_any_headings = True
+class BedFormat(RowFormat):
+    """Tells the rows of a BED-like table by their contigs and coordinates."""
 
     def __init__(self, contigs: Contigs, given: Mapping[str, str]) -> None:
-        self._contigs, self._given = contigs, given
-        numbered = {
-            role: column_number(text.removeprefix("number=")) for role, text in given.items()
-        }
-        self._headed = {
-            role: normal_name(text.removeprefix("heading="))
-            for role, text in given.items()
-            if numbered[role] is None and text != NONE
-        }
-        start, end = numbered.get("start"), numbered.get("end")
+        super().__init__(given)
+        self._contigs = contigs
+        start, end = self._numbered.get("start"), self._numbered.get("end")
         self._pairs = [(1, 2), (2, 3)] if start is None or end is None else [(start, end)]
         """Where the start and the end may be."""
 
@@ -180,8 +136,10 @@ class BedFormat(TableFormat):
         return unnamed_columns(header, rows) == 1 and beside >= max(under, 1)
 
 
-class LayoutFinder:
-    """Finds a table's layout from its headings and its first rows."""
+class LayoutFinder(ColumnFinder[ColumnOptions]):
+    """Finds a BED-like table's layout from its headings and its first rows."""
+
+    names = NAMES
 
     def __init__(
         self,
@@ -191,21 +149,16 @@ class LayoutFinder:
         options: ColumnOptions,
         notes: Notes,
     ) -> None:
-        self._table, self._first, self._contigs = table, first, contigs
-        self._options, self._notes, self._path = options, notes, table.path
-        self._width = usual_width(first.widths)
+        super().__init__(table, first, options)
+        self._contigs, self._notes = contigs, notes
         self._way_out = f"Name them chrom, start and end in a header{self._advice(_OR_NUMBERS)}."
-        self._header = table.dialect.headings
-        self._names = self._header + [""] * (len(first.columns) - len(self._header))
-        is_counted = list(filter(None, self._names))[:3] == ["0", "1", "2"]  # as pandas does
-        names = [""] * len(self._names) if is_counted else self._names
-        self._headings = Headings(table.path, names)
 
     def layout(self) -> BedLayout:
         """Returns the layout, or refuses a table that could be read in two ways."""
         chrom, start, end = self._coordinates()
         width = max(self._width, len(self._header))
-        layout = BedLayout(chrom, start, end, width, bool(self._options.one_based), self._labels())
+        places, labels = {"chrom": chrom, "start": start, "end": end}, self._labels()
+        layout = BedLayout(bool(self._options.one_based), places=places, width=width, labels=labels)
         if self._options.one_based is None:
             layout.one_based = self._counts_from_one(layout)
         if self._options.is_mask:
@@ -222,32 +175,13 @@ class LayoutFinder:
             layout.name = None
         if layout.name is None and "name" not in given and in_bed_order and fourth_is_free:
             layout.name = chrom + 3
-        self._check_labels(layout)
+        self._check_labels(layout, ("start", "end"))
+        self._check_strands_are_no_labels(layout)
         return layout
-
-    def _advice(self, text: str) -> str:
-        """Returns advice to use a flag, unless no flag applies to this file."""
-        return "" if self._options.is_mask else text
 
     def _known(self, column: int) -> int:
         """Counts the first cells of a column that name a contig."""
         return sum(cell in self._contigs for cell in self._first.sample(column))
-
-    def _find(self, role: str) -> int | None:
-        """Returns the column that --columns gives for a role, or else the header does."""
-        given, flag = self._options.given.get(role), f"--columns {role}="
-        if given == NONE:
-            return None
-        if given is not None:
-            index, *others = find_columns(self._headings, given, flag).values()
-            if others:
-                raise InputError(f"{flag}{given} gives several columns. Choose one.")
-            return index
-        try:
-            return self._table.position(*NAMES.get(role, [role]))
-        except InputError as error:
-            hint = self._advice(f" Or choose one with {flag}NUMBER.")
-            raise InputError(f"{error}{hint}") from None
 
     def _coordinates(self) -> tuple[int, int, int]:
         """Finds the coordinates by --columns, by name, or else as in BED, after any row numbers."""
@@ -354,19 +288,6 @@ class LayoutFinder:
             )
         return strand
 
-    def _split(self, layout: BedLayout) -> int | None:
-        given = self._options.given
-        if (split := self._find("split")) is not None or "split" in given:
-            return split
-        taken = {layout.chrom, layout.start, layout.end, layout.strand}
-        taken |= {self._find(role) for role in given}
-        others = [at for at in range(len(self._names)) if at not in taken]
-        cells = ((at, self._names[at], self._first.column(at)) for at in others)
-        split = columns.find_split_column(self._path, cells, _CHOOSE_SPLIT)
-        if split is None:
-            layout.unused = sorted(set(others).difference(layout.labels.values()))
-        return split
-
     def _summits(self, layout: BedLayout) -> tuple[int | None, bool]:
         """Returns the column of summits, and whether they count along the contig."""
         given, roles = self._options.given, ("abs_summit", "summit")
@@ -394,23 +315,8 @@ class LayoutFinder:
         is_named = is_named or columns.is_named_narrow_peak(self._path)
         return tenth if is_named or _is_narrow_peak(self._path, self._first, layout.chrom) else None
 
-    def _labels(self) -> dict[str, int]:
-        labels = {}
-        for given in self._options.label_column:
-            for label, at in find_columns(self._headings, given, "--label-column ").items():
-                heading = self._headings.names[at]
-                labels[heading if heading.isdecimal() and label.isdecimal() else label] = at
-        return labels
-
-    def _check_labels(self, layout: BedLayout) -> None:
-        for label, index in layout.labels.items():
-            if index in (layout.start, layout.end):
-                raise InputError(
-                    f"--label-column {label} is a coordinate of {self._path}. Numbers count all "
-                    "its columns from 1."
-                )
-            if index == layout.split and "split" not in self._options.given:
-                raise columns.splits_as_labels(self._path, index)
+    def _check_strands_are_no_labels(self, layout: BedLayout) -> None:
+        for index in layout.labels.values():
             if index == layout.strand:
                 raise InputError(
                     f"{self._path}: column {index + 1} is the strand, not a label. Use --stranded "

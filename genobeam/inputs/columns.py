@@ -11,7 +11,17 @@ from genobeam.errors import InputError, quote, some, suggest
 from genobeam.inputs.numbers import BLANKS
 from genobeam.inputs.table import Headings, normal_name
 
-ROLES = ("chrom", "start", "end", "name", "strand", "split", "summit", "abs_summit", "width")
+ROLES_OF = {
+    "intervals": (
+        *("chrom", "start", "end", "name", "strand", "split"),
+        *("summit", "abs_summit", "width"),
+    ),
+    "sequences": ("sequence", "name", "split"),
+    "variants": ("chrom", "pos", "ref", "alt", "name", "split"),
+    "label_table": ("split",),
+}
+"""The roles that --columns may give, in the table of each option."""
+ROLES = tuple(dict.fromkeys(role for roles in ROLES_OF.values() for role in roles))
 NONE = "none"
 OR_NONE = "If the column does not give splits, use --columns split=none."
 
@@ -42,7 +52,7 @@ def parse_columns(value: object) -> object:
             )
         if given.setdefault(role, column) != column:
             raise ValueError(f"{role} is given twice")
-        if column == NONE and role in ROLES[:3]:
+        if column == NONE and role in (*ROLES[:3], "sequence", "pos", "ref", "alt"):
             raise ValueError(f"{role} cannot be {NONE}")
     if "summit" in given and "abs_summit" in given:
         raise ValueError("give either summit or abs_summit")

@@ -12,6 +12,7 @@ import numpy as np
 from genobeam.arrays import Array, Bools, Ints
 from genobeam.errors import InputError, Notes, counted, quote, some
 from genobeam.inputs import columns, numbers
+from genobeam.inputs.rows import LabelledRows
 from genobeam.inputs.table import Headings, TableFormat, TableReader, normal_name
 from genobeam.inputs.text import TextFile
 
@@ -36,19 +37,13 @@ _PLACES = re.compile(
 
 
 @dataclass(frozen=True)
-class Joined:
-    """What a label table has for the rows of --intervals."""
+class Joined(LabelledRows):
+    """The lines and labels that a label table has for some rows."""
 
-    path: str
     is_matched: Bools
     """For each row, whether the table has its name."""
-    line: Ints
-    """For each row that it has, its line in the table."""
-    labels: dict[str, list[str]]
-    """Each label column, for those rows, with one cell a line."""
     splits: Array | None
-    """For those rows, the splits that the table gives."""
-    may_group_with_points: bool
+    """For the rows that it has, the splits that it gives."""
 
     def check_has_no_gaps(self) -> None:
         """Refuses a blank label in any row that the table has."""
@@ -108,7 +103,7 @@ def join_labels(
         cells, table.columns[at] = table.cells(at), []
         labels[table.name(at)] = ["\n".join(map(cells.__getitem__, taken))]
     notes.record(path, **{"label columns": some(list(labels), 8)})
-    return Joined(path, is_matched, lines, labels, splits, may_group)
+    return Joined(path, lines, is_matched, splits, labels=labels, may_group_with_points=may_group)
 
 
 class _LabelTable:

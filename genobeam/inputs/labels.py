@@ -15,8 +15,8 @@ import numpy as np
 from genobeam.arrays import Array, Ints
 from genobeam.errors import InputError, Notes, quote, some
 from genobeam.inputs import numbers
-from genobeam.inputs.bed import Rows
 from genobeam.inputs.label_table import Joined, are_present
+from genobeam.inputs.rows import LabelledRows
 
 LabelType: TypeAlias = Literal["auto", "number", "float", "class"]
 
@@ -41,7 +41,7 @@ class Labels:
     """Of the shape of `values`: 0 where a label is missing, else 1."""
 
 
-def read_labels(rows: Rows | Joined, notes: Notes, kind: LabelType = "auto") -> Labels | None:
+def read_labels(rows: LabelledRows, notes: Notes, kind: LabelType = "auto") -> Labels | None:
     """Types the labels as --label-type says. To save memory, it empties `rows.labels`."""
     if not rows.labels:
         return None
@@ -52,26 +52,27 @@ def read_labels(rows: Rows | Joined, notes: Notes, kind: LabelType = "auto") -> 
     return _typed(columns, kind, rows.path, notes)
 
 
-def read_labels_with_gaps(joined: Joined, notes: Notes, kind: LabelType) -> Labels:
+def read_labels_with_gaps(rows: LabelledRows, notes: Notes, kind: LabelType) -> Labels:
     """Types the labels of all rows, matched or not, with 0 and a mask where one is missing."""
-    names, matched = list(joined.labels), np.flatnonzero(joined.is_matched)
-    mask = np.zeros((len(joined.is_matched), len(names)), np.int8)
+    is_matched = rows.is_matched if isinstance(rows, Joined) else np.ones(len(rows.line))
+    names, matched = list(rows.labels), np.flatnonzero(is_matched)
+    mask = np.zeros((len(is_matched), len(names)), np.int8)
 
     def present() -> Iterator[_Column]:
         for at, name in enumerate(names):
-            cells = "\n".join(joined.labels.pop(name)).split("\n")
+            cells = "\n".join(rows.labels.pop(name)).split("\n")
             if not (is_there := are_present(cells)).any():
                 raise InputError(
-                    f"{joined.path}: column {name} has no value for any row. Leave it out, with "
+                    f"{rows.path}: column {name} has no value for any row. Leave it out, with "
                     "--label-column."
                 )
             mask[matched[is_there], at] = 1
             text = "\n".join(compress(cells, is_there))
-            yield _Column(joined, name, text, joined.line[is_there], notes)
+            yield _Column(rows, name, text, rows.line[is_there], notes)
         missing = mask.size - np.count_nonzero(mask)
-        notes.record(joined.path, missing=f"{missing:,} of {mask.size:,}")
+        notes.record(rows.path, missing=f"{missing:,} of {mask.size:,}")
 
-    return _typed(present(), kind, joined.path, notes, mask)
+    return _typed(present(), kind, rows.path, notes, mask)
 
 
 def _typed(
@@ -134,7 +135,7 @@ class _Column:
     """One column of labels, as text with one cell a line."""
 
     def __init__(
-        self, table: Rows | Joined, name: str, text: str, lines: Ints, notes: Notes
+        self, table: LabelledRows, name: str, text: str, lines: Ints, notes: Notes
     ) -> None:
         self.name, self._path, self._lines, self._notes = name, table.path, lines, notes
         self._text, self._may_group_with_points = text, table.may_group_with_points
