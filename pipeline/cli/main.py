@@ -20,7 +20,7 @@ from genobeam.jobs.commands import INPUTS
 from genobeam.jobs.series import HeldBackError
 from genobeam.options.build import BuildConfig, Preset
 from genobeam.options.convert import ConvertConfig
-from genobeam.options.kinds import GROUPS, PYTHON_ONLY, Options, flag
+from genobeam.options.kinds import GROUPS, MODEL, PYTHON_ONLY, SCORING, START, Options, flag
 from genobeam.pipeline.cli import commands
 from genobeam.pipeline.cli.terminal import Terminal
 from genobeam.predict.options import PredictConfig
@@ -47,11 +47,15 @@ Centre a window on each peak, labelled by column 5, and test on chr8:
   genobeam build --fasta hg38.fa.gz --intervals peaks.bed --label-column 5 \\
       --length 1000 --test chr8 --out peaks
 
-Most jobs need only the common options. To check a job without building it,
-write 'plan' in place of 'build'."""
+To check a job without building it, write 'plan' in place of 'build'."""
 _BEAM = "Beam's own flags, such as --runner and --flink_master, are passed on to Beam."
 _FIRST = ("source", "fasta", "model", "out", "preset", "targets", "intervals", "length")
 """The options that lead --help, in order."""
+_COMMON = (
+    *("bin", "crop", "encoding", "format", "label_column", "label_table", "overwrite"),
+    *("sequences", "stride", "subsample", "test", "valid", "variants", "workers"),
+)
+"""The options that --help shows from the later groups. --help-all shows the rest too."""
 _DEMO = "genobeam-demo"
 _RESUME = "Run the same command again to resume."
 _SAY_TO_RERUN = ("run-again", "store-failed")
@@ -130,7 +134,7 @@ def _fail(terminal: Terminal, message: str, status: int, code: str, **more: obje
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
-    top, by_command = parsers()
+    top, by_command = parsers(shows_all="--help-all" in words)
     if not words or words[0] not in by_command:
         top.parse_args(words or ["--help"])
         top.error("the command comes first")
@@ -140,7 +144,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
 
 
 @functools.cache
-def parsers() -> tuple["FlagParser", dict[str, "FlagParser"]]:
+def parsers(shows_all: bool = False) -> tuple["FlagParser", dict[str, "FlagParser"]]:
     """Returns the top parser, and each command's, which has the command's function as `handler`."""
     top = FlagParser(prog="genobeam", description=_ABOUT)
     top.add_argument("--version", action="version", version=f"genobeam {__version__}")
@@ -165,7 +169,7 @@ def parsers() -> tuple["FlagParser", dict[str, "FlagParser"]]:
     build.description = summary + _BUILD_EXAMPLES
     for parser in (plan, build):
         parser.add("job JOB.yaml", "A file of options. Flags override it.", nargs="?")
-        parser.add_options(BuildConfig)
+        parser.add_options(BuildConfig, shows_all)
 
     summary = "Write a targets table for some track files, with proposed numbers."
     targets = command("targets FILES... --out TABLE [flags]", commands.targets, summary)
@@ -207,7 +211,7 @@ def parsers() -> tuple["FlagParser", dict[str, "FlagParser"]]:
 
     summary = "Make a new dataset from an existing one."
     convert = command("convert DATASET --out DIR [flags]", commands.write, summary)
-    convert.add_options(ConvertConfig)
+    convert.add_options(ConvertConfig, shows_all)
     convert.epilog = f"Whatever no flag changes is kept as it is.\n{_BEAM}"
 
     summary = "Run a model over a dataset, or score its variants."
@@ -218,7 +222,7 @@ def parsers() -> tuple["FlagParser", dict[str, "FlagParser"]]:
         nargs="?",
         const="",
     )
-    predict.add_options(PredictConfig)
+    predict.add_options(PredictConfig, shows_all)
 
     summary = "List the versions of a scheduled build, or delete older ones."
     versions = command("versions DIR [--keep N]", commands.versions, summary)
@@ -256,11 +260,14 @@ class FlagParser(argparse.ArgumentParser):
         settings |= {"metavar": metavar} if metavar else {"action": "store_true"}
         self.add_argument(name, help=text, **settings)
 
-    def add_options(self, model: type[Options]) -> None:
+    def add_options(self, model: type[Options], shows_all: bool) -> None:
         """Adds a flag for each of a job's options. One that is not given is absent when parsed."""
         self.epilog = _BEAM
+        self.add_argument("--help-all", action="help", help="show every flag, and exit")
         group_of = functools.cache(self.add_argument_group)
         for group, name, metavar, text in described(model):
+            if not (shows_all or group in (START, MODEL, SCORING) or name in _COMMON):
+                text = argparse.SUPPRESS
             add = functools.partial(group_of(group).add_argument, default=argparse.SUPPRESS)
             if name == "source":
                 add(name, nargs="?", metavar=metavar, help=text)
@@ -277,7 +284,8 @@ class FlagParser(argparse.ArgumentParser):
         near = ""
         if unknown := re.match(r"unrecognized arguments: (--[\w-]+)", message):
             message, near = f"There is no flag {unknown[1]}", suggest(unknown[1], self.flags)
-        raise InputError(f"{message[0].upper()}{message[1:]}.{near} See '{self.prog} --help'.")
+        helper = f"{self.prog} --help{'-all' if '--help-all' in self.flags else ''}"
+        raise InputError(f"{message[0].upper()}{message[1:]}.{near} See '{helper}'.")
 
 
 class _Joined(argparse.Action):

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from importlib import resources
@@ -129,6 +130,13 @@ def test_the_demo_is_valid_and_keeps_a_users_file(cli, demo, tmp_path):
     (tmp_path / "inputs/genome.fa").write_text("mine")
     assert cli("demo", "--out", tmp_path).status == 2
     assert [path.name for path in (tmp_path / "inputs").iterdir()] == ["genome.fa"]
+
+
+def test_help_shows_the_common_flags_and_help_all_shows_the_rest(cli):
+    short, whole = (cli("build", flag).out for flag in ("--help", "--help-all"))
+    short, whole = (set(re.findall(r"(?m)^  (--[\w-]+)", text)) for text in (short, whole))
+    assert {"--fasta", "--targets", "--test", "--help-all"} <= short < whole
+    assert len(short) < 30 and {"--leakage", "--no-wait", "--blacklist"} <= whole - short
 
 
 def test_help_plan_and_the_numpy_reader_import_nothing_heavy(demo):
