@@ -16,7 +16,6 @@ nav:
       - how-to/beam.md
       - how-to/scheduled.md
       - how-to/clusters.md
-      - how-to/sizing.md
   - Reference:
       - reference/glossary.md
       - reference/options.md
