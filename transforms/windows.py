@@ -29,7 +29,6 @@ from genobeam.options.groups import BinOptions, FormatOptions
 from genobeam.records import batches
 from genobeam.records.encodings import ENCODINGS
 from genobeam.records.feature import place_of
-from genobeam.records.schema import StoredFeature
 from genobeam.storage import cache
 from genobeam.transforms.stages import count
 from genobeam.windows.split_map import other_length
@@ -112,7 +111,7 @@ class PlanWindows(HasMetadata):
             "plan": job,
             "fasta": job.inputs["fasta"],
             "aliases": job.inputs.get("aliases"),
-            "bin": config.bin if config.unmappable else None,
+            "bin": job.bin if config.unmappable else None,
         }
 
     def expand(self, start: Any) -> Any:
@@ -293,12 +292,13 @@ _BATCH_WINDOWS = 64
 class AddTargets(HasMetadata):
     """Adds `target`, the (bins, tracks) that `genobeam build` would store.
 
-    It is float16, or float32 in a window that float16 cannot hold. `WriteDataset` then makes the
-    whole dataset float32. For `ToExample`, which needs one type, give `target_dtype`.
+    A table with a column `output` gives a `target/NAME` for each output instead. Each is float16,
+    or float32 in a window that float16 cannot hold. `WriteDataset` then makes it float32 in the
+    whole dataset. For `ToExample`, which needs one type, give `target_dtype`.
 
     Args:
         targets: A targets table, a folder of tracks, a pattern, or one or several tracks.
-        bin: Bin width in base pairs.
+        bin: Bin width in base pairs, for the tracks whose rows give none.
         crop: The unlabelled bases at each end of a window.
         options: Those of `build` that bear on values, such as `transform` and `blacklist`. `fasta`
             is needed only where no `ReadWindows` comes earlier in the pipeline.
@@ -332,21 +332,24 @@ class AddTargets(HasMetadata):
         contigs = genome.open_genome(fasta, notes, aliases).contigs
         tracks = resolve_targets(config, config.transform, notes)
         tracks.check(False, notes)
+        tracks.check_bin_is_used(config)
         grid = make_grid(config, contigs, 1, config.bin, notes)
         notes.log()
         self.metadata = {
             "crop": config.crop,
-            "bin": config.bin,
+            "bin": tracks.dataset_bin(config.bin),
             "tracks": list(tracks.table.tracks),
             "transform": config.transform,
             "targets_text": tracks.table.text(),
             "inputs": tracks.inputs,
-            "features": earlier.features
-            | {"target": StoredFeature.of_tracks(1, len(tracks.tracks), tracks.rules.dtype)},
+            "features": earlier.features | tracks.features(config.bin, None, config.crop),
         }
-        binner = WindowBinner(grid, tracks.rules, tracks.tracks, config.crop)
+        binners = {}
+        for name, own in tracks.by_feature().items():
+            bins = replace(grid, width=own.dataset_bin(config.bin))
+            binners[name] = WindowBinner(bins, own.rules, own.tracks, config.crop)
         batched = windows | beam.BatchElements(_BATCH_WINDOWS, _BATCH_WINDOWS)
-        return batched | "Bin" >> beam.FlatMap(_add, binner)
+        return batched | "Bin" >> beam.FlatMap(_add, binners)
 
 
 def _check_agrees(planned: BuildConfig, config: BinOptions) -> None:
@@ -367,12 +370,14 @@ def _has_targets(windows: Any) -> bool:
     return isinstance(step.transform, AddTargets) or any(map(_has_targets, step.inputs))
 
 
-def _add(windows: list[Any], binner: WindowBinner) -> Iterator[Window]:
-    if taken := [window for window in windows if "target" in window]:
-        raise InputError(
-            f"AddTargets would discard the target that {place_of(taken[0])} already has. Rename "
-            "or remove that first."
-        )
+def _add(windows: list[Any], binners: dict[str, WindowBinner]) -> Iterator[Window]:
+    for name in binners:
+        if taken := [window for window in windows if name in window]:
+            raise InputError(
+                f"AddTargets would discard the {name} that {place_of(taken[0])} already has. "
+                "Rename or remove that first."
+            )
     count("windows_binned", len(windows))
-    for window, target in zip(windows, binner.targets(windows), strict=True):
-        yield {**window, "target": target}
+    binned = {name: binner.targets(windows) for name, binner in binners.items()}
+    for at, window in enumerate(windows):
+        yield {**window, **{name: targets[at] for name, targets in binned.items()}}

@@ -207,7 +207,7 @@ class Manifest(Identity):
     def statistics(self) -> bytes:
         """Returns the content of statistics.json, with Basenji's keys."""
         schema = self.record_schema
-        target = schema.features[schema.target] if schema.target else None
+        target = schema.features["target"] if "target" in schema.targets else None
         content = {
             "num_targets": len(target.tracks if target else self.tracks),
             "seq_length": schema.length,

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from genobeam import storage, user_functions
-from genobeam.arrays import Columns, Ints
+from genobeam.arrays import Columns
 from genobeam.dataset import layout, versions
 from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.stored import StoredDataset
@@ -29,7 +29,7 @@ from genobeam.jobs.plan import (
     spread,
 )
 from genobeam.jobs.source import FeatureSource, Mask, Sample, Sequences, Source, UserFeatures
-from genobeam.jobs.targets import Targets, make_grid, resolve_targets, warn_of_moved_tracks
+from genobeam.jobs.targets import Places, Targets, make_grid, resolve_targets, warn_of_moved_tracks
 from genobeam.options.build import BuildConfig
 from genobeam.records.feature import Feature, declare
 from genobeam.records.schema import Schema, StoredFeature
@@ -46,6 +46,11 @@ class BuildJob(Job[BuildConfig]):
     targets: Targets | None
     splits_from: StoredDataset | None
     """The dataset that --splits-from names, unless it names a file."""
+
+    @property
+    def bin(self) -> int:
+        """The width of the bins of masks, and of any other feature that has none of its own."""
+        return self.targets.dataset_bin(self.config.bin) if self.targets else self.config.bin
 
     def tell_of_finished(self, manifest: Manifest, notes: Notes) -> None:
         """Says that new thresholds for near-copies were not applied, as they change no record."""
@@ -75,6 +80,8 @@ def resolve(config: BuildConfig, notes: Notes) -> BuildJob:
     if is_named_narrow_peak(config.intervals or ""):
         decisions["intervals.kind"] = "narrowPeak"
     if targets:
+        if not all(spec.bin for spec in targets.table.tracks):
+            config.check_bin()
         inputs |= targets.inputs
         decisions["tracks"] = targets.digest
     for name, feature in (config.features or {}).items():
@@ -86,8 +93,13 @@ def resolve(config: BuildConfig, notes: Notes) -> BuildJob:
 
 def plan(job: BuildJob, notes: Notes) -> Plan:
     """Checks a build's inputs against each other, and decides every record and shard."""
-    config, previous, made = job.config, previous_version(job.config), _made_features(job)
-    check_record_size(made)
+    config, previous, targets = job.config, previous_version(job.config), job.targets
+    if targets:
+        targets.check_bin_is_used(config)
+        if latest := previous_version(config, versions.previous):
+            targets = targets.following(latest.manifest.tracks, notes)
+            warn_of_moved_tracks(latest.manifest.tracks, targets.table.tracks, notes)
+    check_record_size(made := _made_features(job, targets))
     genome, grid = open_inputs(job, notes)
     selection = select_windows(job, genome, grid, previous, notes)
     windows, rows = selection.windows, selection.windows.columns()
@@ -97,21 +109,19 @@ def plan(job: BuildJob, notes: Notes) -> Plan:
         record="SequenceExample" if config.variable_length else "Example",
         length=None if config.variable_length else config.length,
         crop=config.crop,
-        bin=config.bin if config.has_bins else None,
+        bin=job.bin if config.has_bins else None,
         mirrored=selection.mirrored,
         encoding=config.encoding,
         features=_joined(made, column_features(rows)),
     )
     side_files: SideFiles = {layout.DROPPED: windows.drops.table}
     fields = selection.manifest_fields()
-    if targets := job.targets:
+    if targets:
         targets.check(bool(windows.minus.any()), notes)
-        if latest := previous_version(config, versions.previous):
-            targets = targets.following(latest.manifest.tracks, notes)
-            warn_of_moved_tracks(latest.manifest.tracks, targets.table.tracks, notes)
         side_files[layout.TARGETS] = partial(iter, [targets.table.text()])
         fields |= {"tracks": list(targets.table.tracks), "transform": config.transform}
-    source = _source(job, schema, targets, grid, windows.contig, windows.start, notes)
+    places = Places(windows.contig, windows.start, windows.minus)
+    source = _source(job, schema, targets, grid, places, notes)
     samples = [_sample_sequence(job.inputs["fasta"], rows, schema)]
     samples += [each.sample() for each in source.prepared]
     manifest = new_manifest(job, schema, previous, notes, **fields)
@@ -121,8 +131,8 @@ def plan(job: BuildJob, notes: Notes) -> Plan:
 def source_of(job: BuildJob, manifest: Manifest, rows: Columns) -> Source:
     """Returns a source for the rows of a finished dataset. The user's table is not read again."""
     genome, grid = open_inputs(job, notes := Notes(), is_stored=True)
-    contig = genome.contigs.numbers(rows["chrom"])
-    return _source(job, manifest.record_schema, job.targets, grid, contig, rows["start"], notes)
+    places = Places(genome.contigs.numbers(rows["chrom"]), rows["start"], rows["strand"] == "-")
+    return _source(job, manifest.record_schema, job.targets, grid, places, notes)
 
 
 def open_inputs(job: BuildJob, notes: Notes, is_stored: bool = False) -> tuple[Genome, Grid | None]:
@@ -130,8 +140,8 @@ def open_inputs(job: BuildJob, notes: Notes, is_stored: bool = False) -> tuple[G
     config, genome = job.config, open_genome(job.inputs["fasta"], notes, job.inputs.get("aliases"))
     if not config.has_bins:
         return genome, None
-    bins = config.span // config.bin
-    return genome, make_grid(config, genome.contigs, bins, config.bin, notes, is_stored)
+    bins = config.span // job.bin
+    return genome, make_grid(config, genome.contigs, bins, job.bin, notes, is_stored)
 
 
 def column_features(rows: Columns) -> dict[str, StoredFeature]:
@@ -157,16 +167,14 @@ def _source(
     schema: Schema,
     targets: Targets | None,
     grid: Grid | None,
-    contig: Ints,
-    start: Ints,
+    places: Places,
     notes: Notes,
 ) -> Source:
-    """Returns the source of the records whose windows start at these places."""
+    """Returns the source of the records whose windows lie at these places."""
     config, fasta = job.config, job.inputs["fasta"]
     sources: list[FeatureSource] = [Sequences(fasta, schema)]
     if grid and targets:
-        name, spans_start = schema.targets[0], start + config.crop
-        sources.append(targets.source(name, grid, contig, spans_start, config.scratch, notes))
+        sources += targets.sources(schema, grid, places, config.scratch, notes)
     if grid and config.store_unmappable:
         sources.append(Mask("umap", grid, schema.crop))
     if config.features:
@@ -175,16 +183,15 @@ def _source(
     return Source(schema, sources, [fasta])
 
 
-def _made_features(job: BuildJob) -> dict[str, StoredFeature]:
+def _made_features(job: BuildJob, targets: Targets | None) -> dict[str, StoredFeature]:
     """Returns the features that are made, as against planned."""
     config = job.config
-    length, bins = None if config.variable_length else config.length, config.span // config.bin
+    length, bins = None if config.variable_length else config.length, config.span // job.bin
     arrays = {"sequence": StoredFeature.of_sequence(config.encoding, length)}
     if config.variants:
         arrays["alt_sequence"] = arrays["sequence"]
-    if job.targets:
-        count, dtype = len(job.targets.tracks), job.targets.rules.dtype
-        arrays["target"] = StoredFeature.of_tracks(bins, count, dtype)
+    if targets:
+        arrays |= targets.features(config.bin, config.length, config.crop)
     if config.store_unmappable:
         arrays["umap"] = StoredFeature.of_mask(bins)
     return _joined(arrays, declare(config.features or {}, length, bins))

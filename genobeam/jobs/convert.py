@@ -29,6 +29,7 @@ from genobeam.jobs.plan import (
 from genobeam.jobs.selection import Selection, separate
 from genobeam.jobs.source import FeatureSource, Sample, Sequences, Shard, Source
 from genobeam.jobs.targets import (
+    Places,
     Targets,
     make_grid,
     resolve_targets,
@@ -81,15 +82,13 @@ def resolve(config: ConvertConfig, notes: Notes) -> ConvertJob:
     if config.targets:
         transform = transform or settings.get("transform", DEFAULT_TRANSFORM)
         added = resolve_targets(config, str(transform), notes, settings.get("clip"))
-        joined = dataset.schema.targets[-1:]  # the feature that they will be added to, if any
-        if any(dataset.schema.features[name].dtype == "float32" for name in joined):
-            if config.target_dtype == "float16":
-                raise InputError(
-                    "The dataset's targets are float32, and convert never rounds them. Leave "
-                    "--target-dtype out, or build the dataset again with it."
-                )
-            if not added.rules.saturates:
-                added = replace(added, rules=added.rules.widened())
+        joined = {spec.feature for spec in added.table.tracks}.intersection(dataset.schema.targets)
+        is_wide = any(dataset.schema.features[name].dtype == "float32" for name in joined)
+        if is_wide and config.target_dtype == "float16":
+            raise InputError(
+                "The dataset's targets are float32, and convert never rounds them. Leave "
+                "--target-dtype out, or build the dataset again with it."
+            )
     elif not old.tracks:
         transform = None
     every = [*range(len(old.tracks))]
@@ -112,7 +111,8 @@ def plan(job: ConvertJob, notes: Notes, stored: Manifest | None = None) -> Plan:
     config, dataset, old = job.config, job.dataset, job.dataset.manifest
     derived.check_source(dataset, notes)
     geometry, previous = _geometry(job), previous_version(config)
-    added, table = _tracks(job, previous.manifest.tracks if previous else [], notes)
+    added, table, saturated = _tracks(job, previous.manifest.tracks if previous else [], notes)
+    added_features = _added_features(added, geometry) if added else {}
     compression = config.compression or old.compression
     if config.compression_level and compression == "none":
         raise InputError("--compression-level needs --compression, as the dataset has none.")
@@ -143,7 +143,7 @@ def plan(job: ConvertJob, notes: Notes, stored: Manifest | None = None) -> Plan:
     features = geometry.features | originals.carried_features(rows)
     sequence = StoredFeature.of_sequence(geometry.encoding, geometry.length)
     schema = geometry.changed(features=features | dict.fromkeys(geometry.sequences, sequence))
-    schema = schema.with_tracks(job.kept, len(added.tracks) if added else 0)
+    schema = schema.with_tracks(job.kept, added_features)
     sources: list[FeatureSource] = [Copied(originals, schema, job.kept, set(rows))]
     if fasta := job.inputs.get("fasta"):
         sources.append(ComparedSequences(fasta, schema, originals))
@@ -153,13 +153,11 @@ def plan(job: ConvertJob, notes: Notes, stored: Manifest | None = None) -> Plan:
         if stored is None:
             _check_masks(config, _new_settings(job))
             added.check(bool((rows["strand"] == "-").any()), notes)
-        axis = schema.features[name := schema.targets[-1]].axis
-        assert axis and axis.count
-        grid = make_grid(config, windows.contigs, axis.count, axis.step, notes, stored is not None)
-        starts = windows.start + axis.offset
-        tracks = added.source(name, grid, windows.contig, starts, config.scratch, notes)
-        source = replace(source, feature_sources=[*sources, tracks])
-        samples.append(tracks.sample())
+        grid = make_grid(config, windows.contigs, 1, 1, notes, stored is not None)
+        places = Places(windows.contig, windows.start, rows["strand"] == "-")
+        tracks = added.sources(schema, grid, places, config.scratch, notes)
+        source = replace(source, feature_sources=[*sources, *tracks])
+        samples += [each.sample() for each in tracks]
 
     is_mixed = added and job.kept and not (old.transform or config.transform)
     manifest = new_manifest(
@@ -173,7 +171,7 @@ def plan(job: ConvertJob, notes: Notes, stored: Manifest | None = None) -> Plan:
         transform=None if is_mixed else job.transform,
         track_settings=_new_settings(job),
         random_n=old.random_n and schema.length == dataset.schema.length,
-        saturated=[old.saturated[at] if old.saturated else 0 for at in job.kept],
+        saturated=saturated,
         **originals.manifest_fields() | fields,
     )
     return make_plan(job, manifest, tables, source, side_files, samples)
@@ -208,18 +206,43 @@ def _geometry(job: ConvertJob) -> Schema:
             f"--length cannot widen {some(unknown)}, which has no values for the added bases. "
             "Build the dataset again at that length."
         )
-    if config.targets and not old.target and "target" in old.features:
-        raise InputError("Tracks cannot be added to a dataset that has a target of your own.")
     if growth and not config.fasta:
         raise InputError("--length needs --fasta, to take the added bases from.")
     if old.bin and config.bin and config.bin != old.bin:
         raise InputError(f"The dataset has bins of {old.bin} bp. Leave --bin out.")
     width = old.bin or config.bin or job.settings.get("bin", 128)
+    if job.added and not old.bin:
+        width = job.added.dataset_bin(width)
+    if config.bin not in (None, width):
+        raise InputError("Each output has its own bins in the targets table. Leave --bin out.")
     if config.targets and (span := (old.length or 0) - 2 * old.crop) % width:
         raise InputError(f"The labelled span, {span:,} bp, is not a multiple of --bin {width}.")
     return old.lengthened(config.length).changed(
         bin=width if config.targets else old.bin, encoding=config.encoding or old.encoding
     )
+
+
+def _added_features(added: Targets, geometry: Schema) -> dict[str, StoredFeature]:
+    """Returns how the added tracks of each output are stored, and refuses those that cannot be."""
+    features, old, names = {}, geometry.features, geometry.targets
+    for name, own in added.by_feature().items():
+        if name in old and name not in names:
+            raise InputError(f"Tracks cannot be added to a dataset that has a {name} of your own.")
+        if name == "target" and names and name not in names:
+            raise InputError(
+                f"The dataset's tracks are in {some(names)}. Give --targets a table that says in "
+                "a column output where the added ones go."
+            )
+        axis = old[name].axis if name in old else None
+        width = axis.step if axis else geometry.bin or 1
+        features[name] = new = own.features(width, geometry.length, geometry.crop)[name]
+        if axis and (new.axis, new.between_bases) != (axis, old[name].between_bases):
+            between = ", with between_bases" if old[name].between_bases else ""
+            raise InputError(
+                f"The dataset's {name} has bins of {width} bp{between}. Give the added tracks the "
+                "same, or another name in the column output."
+            )
+    return features
 
 
 def _select(job: ConvertJob, geometry: Schema, stored: Manifest | None, notes: Notes) -> Selection:
@@ -298,20 +321,28 @@ def _sample(source: Source, rows: Columns, count: int) -> list[Sample]:
 
 def _tracks(
     job: ConvertJob, previous: Sequence[TrackSpec], notes: Notes
-) -> tuple[Targets | None, TargetsTable | None]:
-    """Returns the added tracks in the order of the previous version's, and the table of all."""
-    added = job.added
+) -> tuple[Targets | None, TargetsTable | None, list[int]]:
+    """Returns the added tracks, the table of all, and each track's saturated bins so far.
+
+    An added track follows the kept ones of its output, in the order of the previous version's.
+    """
+    added, counts = job.added, job.dataset.manifest.saturated
+    saturated = [counts[at] if counts else 0 for at in job.kept]
     if added:
         kept = in_order_of(previous, [job.dataset.manifest.tracks[at] for at in job.kept])
         added = added.following([s for at, s in enumerate(previous) if at not in kept], notes)
     table = _kept_table(job, notes) if job.kept else None
     if added and table:
         _warn_of_differences(job, added.table, notes)
-        table = table.joined(added.table)
-    elif added:
-        table = added.table
+    if added:
+        table = table.joined(added.table) if table else added.table
+        saturated += [0] * len(added.tracks)
+        names = [*job.dataset.schema.targets, *added.by_feature()]
+        order = sorted(range(len(saturated)), key=lambda at: names.index(table.tracks[at].feature))
+        if order != sorted(order):
+            table, saturated = table.take(order), [saturated[at] for at in order]
     warn_of_moved_tracks(previous, table.tracks if table else [], notes)
-    return added, table
+    return added, table, saturated
 
 
 def _kept_table(job: ConvertJob, notes: Notes) -> TargetsTable:
@@ -359,8 +390,8 @@ def _warn_of_differences(job: ConvertJob, added: TargetsTable, notes: Notes) -> 
             f"The old tracks were made with another setting of {some(other)} than the added "
             "ones. To treat all alike, repeat the first build's flags.",
         )
-    names = {old.tracks[at].identifier for at in job.kept}
-    if twice := [track.identifier for track in added.tracks if track.identifier in names]:
+    names = {(old.tracks[at].output, old.tracks[at].identifier) for at in job.kept}
+    if twice := [new.identifier for new in added.tracks if (new.output, new.identifier) in names]:
         notes.warn("repeated-track-names", f"The dataset already has tracks called {some(twice)}.")
 
 

@@ -15,7 +15,7 @@ from genobeam.inputs import genome
 from genobeam.inputs.files import InputFile
 from genobeam.jobs.build import BuildJob
 from genobeam.jobs.source import make_features
-from genobeam.jobs.targets import float32_warning, on_strand
+from genobeam.jobs.targets import Places, float32_warning, on_strand
 from genobeam.options.groups import JobOptions, LeakageOptions
 from genobeam.options.kinds import SPLITS, TRACKS, WINDOW_SIZE, WINDOWS, Whole, option
 from genobeam.records.encodings import ENCODINGS, Encoding, reverse_complement
@@ -240,7 +240,7 @@ def _bins_of(window: Record, crop: int, width: int) -> int:
 
 @dataclass
 class WindowBinner:
-    """Bins tracks for windows as they come, which is what `AddTargets` does. It has no cache."""
+    """Bins one output for windows as they come, which `AddTargets` does. It has no cache."""
 
     grid: Grid
     """With any number of bins: that follows from each window's length."""
@@ -266,7 +266,13 @@ class WindowBinner:
 
     def _binned(self, windows: list[Record], bins: int) -> list[Array]:
         contig = np.array([self._contig(window) for window in windows])
-        start = np.array([int(window["start"]) + self.crop for window in windows])
+        places = Places(
+            contig,
+            np.array([int(window["start"]) for window in windows]),
+            np.array([window.get("strand") == "-" for window in windows]),
+        )
+        output = self.tracks[0].spec
+        start = places.first_bin(self.crop, output.between_bases)
         if not self._surveyed.issuperset(contig.tolist()):
             survey(self.tracks, self.grid.contigs, contig, notes := Notes())
             if not (is_measured := measured_contigs(self.tracks, self.grid.contigs)[contig]).all():
@@ -284,7 +290,7 @@ class WindowBinner:
                 self._warn_once(f"{track.spec.identifier} has bins that are limited to 65,504.")
         targets = [np.ascontiguousarray(target.T) for target in values]
         if len(unfit := np.flatnonzero(self.rules.needs_float32(peaks).any(axis=0))):
-            self._warn_once(float32_warning(["the bins of some windows"]))
+            self._warn_once(float32_warning(["the bins of some windows"], output.feature))
             again = replace(
                 wanted, rules=self.rules.widened(), contig=contig[unfit], start=start[unfit]
             )

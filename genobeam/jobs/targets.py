@@ -1,34 +1,35 @@
-"""Resolves --targets, and makes and checks the feature that holds the binned tracks."""
+"""Resolves --targets, and makes and checks the features that hold the binned tracks."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from genobeam import storage
-from genobeam.arrays import Array, Ints, salted_hash
+from genobeam.arrays import Array, Bools, Ints, salted_hash
 from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.output import Output
-from genobeam.errors import Notes, quote, some
+from genobeam.errors import InputError, Notes, quote, some
 from genobeam.inputs import bed
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile, identify
 from genobeam.intervals import Spans
 from genobeam.jobs.plan import check_record_size
 from genobeam.jobs.source import Advance, PreparedSource, Reuse, Sample, Shard, Task
-from genobeam.options.groups import JobOptions, TrackOptions
+from genobeam.options.groups import BinOptions, JobOptions, TrackOptions
 from genobeam.records.batches import Batch
+from genobeam.records.schema import Axis, Schema, StoredFeature
 from genobeam.storage import cache
-from genobeam.tracks import discovery
+from genobeam.tracks import discovery, outputs
 from genobeam.tracks.bin_cache import BinCache
 from genobeam.tracks.binning import BLACKLIST_MARGIN, Grid, Rules, TrackWindows
 from genobeam.tracks.counting import settled_cells, with_countings
 from genobeam.tracks.discovery import identify_tracks, recognise_tracks, survey
 from genobeam.tracks.formats import open_track
-from genobeam.tracks.spec import TRANSFORMS, Track, TrackSpec
+from genobeam.tracks.spec import OUTPUT_COLUMNS, TRANSFORMS, Track, TrackSpec
 from genobeam.tracks.strands import check_reversible
 from genobeam.tracks.table import TargetsTable, check_columns, in_order_of, read_targets
 from genobeam.validation import plain_targets
@@ -59,7 +60,9 @@ class Targets:
         """A hash of the table's rows, less their paths."""
         paths: Any = {"file": True, "reads": {"barcodes"}}
         rows = [spec.model_dump(mode="json", exclude=paths) for spec in self.table.tracks]
-        return cache.key(rows)[:16]
+        # An unused column is left out, so that adding one changes no fingerprint.
+        used = [{n: v for n, v in row.items() if v or n not in OUTPUT_COLUMNS} for row in rows]
+        return cache.key(used)[:16]
 
     def check(self, has_minus_rows: bool, notes: Notes) -> None:
         """Refuses a table that would not do what it says. A stored dataset is not held to this."""
@@ -73,25 +76,97 @@ class Targets:
     def following(self, previous: Sequence[TrackSpec], notes: Notes) -> Self:
         """Returns the tracks in the order of an earlier version's, with any new ones after them."""
         kept = list(in_order_of(previous, self.table.tracks).values())
-        order = [*kept, *sorted(set(range(len(self.tracks))).difference(kept))]
+        new = sorted(set(range(len(self.tracks))).difference(kept))
+        order = outputs.grouped(self.table.tracks, [*kept, *new])
         if order == sorted(order):
             return self
-        table = self.table.take(order)
+        ordered = self.take(order)
         notes.tell(
             "The tracks keep the order of the previous version, and any new ones follow: "
-            f"{some([spec.identifier for spec in table.tracks], 12)}."
+            f"{some([spec.identifier for spec in ordered.table.tracks], 12)}."
         )
-        files = [self.tracks[at].file for at in order]
-        return replace(self, table=table, tracks=list(map(Track, table.tracks, files)))
+        return ordered
 
-    def source(
-        self, name: str, grid: Grid, contig: Ints, start: Ints, scratch: str | None, notes: Notes
-    ) -> "Tracks":
-        """Checks every track, and returns the source for windows with these labelled spans."""
-        survey(self.tracks, grid.contigs, contig, notes)
-        root = scratch or cache.path("tracks")
-        bins = BinCache(grid, self.rules, self.tracks, contig, start, root, self.series)
-        return Tracks(name, bins)
+    def take(self, positions: list[int]) -> Self:
+        """Returns these tracks, in this order."""
+        if positions == [*range(len(self.tracks))]:
+            return self
+        table = self.table.take(positions)
+        tracks = [
+            self.tracks[at]._replace(spec=spec)
+            for at, spec in zip(positions, table.tracks, strict=True)
+        ]
+        return replace(self, table=table, tracks=tracks)
+
+    def by_feature(self) -> dict[str, Self]:
+        """Returns the tracks of each output, by the name of its feature."""
+        return {name: self.take(own) for name, own in outputs.by_feature(self.table.tracks).items()}
+
+    def dataset_bin(self, asked: int) -> int:
+        """Returns the width of a new dataset's `bin`: --bin if an output has it, or the widest."""
+        widths = outputs.widths(self.table.tracks, asked).values()
+        return asked if asked in widths else max(widths)
+
+    def check_bin_is_used(self, config: BinOptions) -> None:
+        """Refuses a --bin that no output has."""
+        if config.is_set("bin") and (widest := self.dataset_bin(config.bin)) != config.bin:
+            raise InputError(
+                f"--bin {config.bin} would apply to no track, since each output has its own bins. "
+                f"Change the table's column bin, or give --bin {widest}."
+            )
+
+    def features(self, default: int, length: int | None, crop: int) -> dict[str, StoredFeature]:
+        """Returns how each output is stored. Without a length, each has one bin."""
+        specs, span, features = self.table.tracks, length and length - 2 * crop, {}
+        widths = outputs.widths(specs, default, span)
+        for name, own in outputs.by_feature(specs).items():
+            bins = span // widths[name] if span else 1
+            features[name] = StoredFeature.of_tracks(
+                bins,
+                len(own),
+                self.rules.dtype,
+                axis=Axis.centred(length, widths[name], bins),
+                first_track=own[0],
+                between_bases=specs[own[0]].between_bases,
+            )
+        return features
+
+    def sources(
+        self, schema: Schema, grid: Grid, places: "Places", scratch: str | None, notes: Notes
+    ) -> list["Tracks"]:
+        """Checks every track, and returns a source for each output. `grid` gives the masks."""
+        survey(self.tracks, grid.contigs, places.contig, notes)
+        root, sources = scratch or cache.path("tracks"), []
+        for name, own in self.by_feature().items():
+            feature = schema.features[name]
+            assert feature.axis and feature.axis.count
+            is_wide = feature.dtype == "float32" and not self.rules.saturates
+            bins = BinCache(
+                replace(grid, bins=feature.axis.count, width=feature.axis.step),
+                self.rules.widened() if is_wide else self.rules,
+                own.tracks,
+                places.contig,
+                places.first_bin(feature.axis.offset, feature.between_bases),
+                root,
+                self.series and self.series + name.removeprefix("target"),
+            )
+            sources.append(Tracks(name, bins))
+        return sources
+
+
+class Places(NamedTuple):
+    """Where some windows lie."""
+
+    contig: Ints
+    start: Ints
+    minus: Bools
+
+    def first_bin(self, crop: int, between_bases: bool) -> Ints:
+        """Returns where each window's bins start, along its contig.
+
+        On the minus strand, the gap before a base is the one on its right.
+        """
+        return self.start + crop + (self.minus & between_bases)
 
 
 def resolve_targets(
@@ -107,7 +182,8 @@ def resolve_targets(
         listed = discovery.listed_tracks(given, encoding, notes)
         written = discovery.table_of(discovery.upright(listed), notes)
     written.warn_of_formulas(notes)
-    table = with_clip_rule(written, transform, config.clip or clip, notes)
+    table = outputs.with_outputs(written, transform)
+    table = with_clip_rule(table, transform, config.clip or clip, notes)
     specs = [TRANSFORMS[transform].with_sign_first(spec) for spec in table.tracks]
     if listed:
         tracks = [Track(spec, track.file) for spec, track in zip(specs, listed, strict=True)]
@@ -134,15 +210,21 @@ def resolve_targets(
         saturates=config.target_dtype == "float16" or config.bit_compatible,
     )
     series = config.out if isinstance(config, JobOptions) else None
-    return Targets(tracks, table, rules, inputs, written, series)
+    return Targets(tracks, table, rules, inputs, written, series).take(outputs.grouped(specs))
 
 
 def warn_of_moved_tracks(
     previous: Sequence[TrackSpec], tracks: Sequence[TrackSpec], notes: Notes
 ) -> None:
     """Warns of the previous version's tracks that are gone, or are now in other channels."""
-    places = in_order_of(previous, tracks)
-    if lost := [spec.identifier for at, spec in enumerate(previous) if places.get(at) != at]:
+    places, now = in_order_of(previous, tracks), outputs.by_feature(tracks)
+    lost = [
+        previous[at].identifier
+        for name, own in outputs.by_feature(previous).items()
+        for channel, at in enumerate(own)
+        if at not in places or places[at] != now[name][0] + channel
+    ]
+    if lost:
         notes.warn(
             "moved-tracks",
             f"These tracks of the previous version are gone, or in other channels: {some(lost)}. "
@@ -250,7 +332,7 @@ class Tracks(PreparedSource):
         (peaks, saturated), notes = bins.extremes(), Notes(warnings=manifest.coded_warnings)
         if unfit := np.flatnonzero(bins.rules.needs_float32(peaks)).tolist():
             named = [f"{bins.tracks[at].spec.identifier} (up to {peaks[at]:,.7g})" for at in unfit]
-            notes.warn("float32-targets", float32_warning(named))
+            notes.warn("float32-targets", float32_warning(named, self.name))
             bins = bins.widened()
         if bins.rules.dtype == "float32":
             schema = schema.widened(self.name)
@@ -316,8 +398,10 @@ def on_strand(target: Array, strand: object, pairs: list[int]) -> Array:
     return target[::-1].take(pairs, axis=1) if strand == "-" else target
 
 
-def float32_warning(unfit: list[str]) -> str:
-    """Returns the warning that these tracks or windows have made the targets float32."""
+def float32_warning(unfit: list[str], feature: str) -> str:
+    """Returns the warning that these tracks or windows have made a feature float32."""
+    if feature != "target":
+        return f"{feature} is float32, of twice the size, since float16 cannot hold {some(unfit)}."
     return (
         f"The targets are float32, since float16 cannot hold {some(unfit)}. Loaders written for "
         "Basenji's files expect float16. For those, give the tracks a scale or a clip in a targets "

@@ -25,7 +25,7 @@ from isal import isal_zlib
 from genobeam import storage
 from genobeam.arrays import TEXT, Array, Columns, Ints, run_starts
 from genobeam.dataset import layout
-from genobeam.errors import InputError, Notes, counted, quote
+from genobeam.errors import InputError, Notes, counted, quote, some
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
 from genobeam.inputs.genome import Genome
@@ -279,7 +279,10 @@ def resolve(
     index = concatenate(indexes)
     order = np.lexsort([index[PLAN_ROW], index["split"], index["digest"]])
     hashes = [xxhash.xxh3_128_hexdigest(index[n][order].tobytes()) for n in ("digest", PLAN_ROW)]
-    declared = {name: feature.model_dump() for name, feature in parts[0].features.items()}
+    declared = {
+        name: feature.model_dump(exclude=None if feature.between_bases else {"between_bases"})
+        for name, feature in parts[0].features.items()
+    }
     decisions = {"records": cache.key(hashes, index["split"][order].tolist(), declared)[:16]}
     inputs = {"fasta": metadata.fasta} if metadata.fasta else {}
     if metadata.plan:
@@ -304,18 +307,25 @@ def plan(job: WriteJob, notes: Notes) -> Plan:
     if schema.length is None:
         rows["length"] = windows.end - windows.start
     is_widened = index["is_widened"][records]
-    if count := int(is_widened.any(axis=1).sum()):
-        schema = schema.changed(features=_widened(schema.features, is_widened.any(axis=0)))
-        notes.warn("float32-targets", float32_warning([f"the bins of {counted(count, 'window')}"]))
+    for name, count in zip(_of_tracks(schema.features), is_widened.sum(axis=0), strict=True):
+        if count:
+            schema, unfit = schema.widened(name), f"the bins of {counted(count, 'window')}"
+            notes.warn("float32-targets", float32_warning([unfit], name))
     side_files: SideFiles = {layout.DROPPED: windows.drops.table}
-    if schema.target and metadata.targets_text:
+    if schema.targets and metadata.targets_text:
         side_files[layout.TARGETS] = partial(iter, [metadata.targets_text])
     fields = selection.manifest_fields()
     if not schema.label:
         fields |= {"classes": {}, "label_names": []}
     if not (metadata.contigs or job.planned):
         fields["contigs"] = {}
-    if schema.target:
+    if schema.targets:
+        outputs = [name for name, feature in metadata.features.items() if feature.tracks]
+        if absent := [name for name in outputs if name not in schema.targets]:
+            raise InputError(
+                f"A step removed {some(absent)}, whose tracks the dataset would still list. Keep "
+                "every output, or leave its rows out of the targets table."
+            )
         fields |= {"tracks": metadata.tracks, "transform": metadata.transform}
     manifest = new_manifest(job, schema, previous, notes, **fields)
     samples = [(1.0, [bytes(1 << 16)])]  # the parts are no smaller, and have fitted on the disk

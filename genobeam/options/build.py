@@ -45,7 +45,7 @@ from genobeam.windows.split_map import AlignedAs
 
 DEFAULT_SHARE = 0.1
 """Of the windows, for each of valid and test."""
-Preset = Literal["basenji2", "enformer", "borzoi", "chrombpnet"]
+Preset = Literal["basenji2", "enformer", "borzoi", "chrombpnet", "alphagenome"]
 
 
 def _spelled(value: object) -> object:
@@ -409,9 +409,14 @@ class BuildConfig(
                 f"--crop {self.crop} on each side leaves none of --length {self.length}. "
                 "Give a smaller crop, such as --crop 0, which also overrides a preset's."
             )
-        if self.has_bins and self.span % self.bin:
+        if self.has_bins and not self.targets:  # a table may give other bins
+            self.check_bin()
+        return self
+
+    def check_bin(self) -> None:
+        """Refuses a --bin that does not divide the labelled span."""
+        if self.span % self.bin:
             raise InputError(
                 f"The labelled span, --length {self.length} less twice --crop {self.crop}, is "
                 f"{self.span} bp. That is not a whole number of bins of --bin {self.bin}."
             )
-        return self

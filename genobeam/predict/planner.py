@@ -168,13 +168,13 @@ def _tables(
     job: PredictJob, shapes: Shapes, caller: Caller, notes: Notes
 ) -> list[tables.OutputTable]:
     """Returns the tables that sum up the predictions."""
-    manifest, target = job.dataset.manifest, job.dataset.schema.target
+    manifest = job.dataset.manifest
     found: list[tables.OutputTable] = []
     if "alt_sequence" in job.dataset.schema.features:
         found.append(tables.VariantEffects({n: (s or (1,))[-1] for n, s in shapes.items()}))
-    if target and (outputs := _comparable(job, target, shapes, caller, notes)):
-        identifiers = [track.identifier for track in manifest.tracks_of(target)]
-        found.append(tables.Correlations(outputs, identifiers, target))
+    if pairs := _compared(job, shapes, caller, notes):
+        names_of = {t: [track.identifier for track in manifest.tracks_of(t)] for _, t in pairs}
+        found.append(tables.Correlations(pairs, names_of))
     if job.config.top_k:
         names = {len(words): words for words in list(manifest.classes.values())[:1]}
         classes = {
@@ -188,6 +188,21 @@ def _tables(
     return found
 
 
+def _compared(
+    job: PredictJob, shapes: Shapes, caller: Caller, notes: Notes
+) -> list[tuple[str, str]]:
+    """Pairs the model's outputs with the features of tracks. Among several, names must agree."""
+    targets, pairs = job.dataset.schema.targets, []
+    for target in targets:
+        names = (target, target.removeprefix("target/"))
+        own = {name: shapes[name] for name in shapes if name in names or len(targets) == 1}
+        if own:
+            pairs += [(name, target) for name in _comparable(job, target, own, caller, notes)]
+        else:
+            notes.tell(f"{target} has no correlations, since no output is called {names[1]}.")
+    return pairs
+
+
 def _comparable(
     job: PredictJob, target: str, shapes: Shapes, caller: Caller, notes: Notes
 ) -> list[str]:
@@ -198,7 +213,7 @@ def _comparable(
     length = caller.length or schema.length or 0
 
     def has_the_width(name: str, count: int) -> bool:
-        if job.config.bin:
+        if job.config.bin and len(schema.targets) == 1:
             return job.config.bin == width
         is_same = count == bins and length == schema.length
         return is_same or caller.has_bins_of(name, width, length, count)
@@ -219,6 +234,8 @@ def _comparable(
         notes.tell(
             "There are no correlations, since no output is known to have the tracks and the "
             f"bins of the targets. If one has those tracks and bins, give --bin {width}."
+            if len(schema.targets) == 1
+            else f"{target} has no correlations, since its output has other tracks or bins."
         )
     return outputs
 

@@ -127,34 +127,38 @@ class VariantEffects(OutputTable):
 class Correlations(OutputTable):
     """Pearson's r of each track with its target, over all bins of a split."""
 
-    outputs: list[str]
-    identifiers: list[str]
-    target: str
-    """The feature that holds the dataset's tracks."""
+    pairs: list[tuple[str, str]]
+    """Each output of the model that is compared, and the feature that holds its targets."""
+    identifiers: dict[str, list[str]]
+    """The tracks of each such feature."""
     file = "correlations.tsv"
     header = ("split", "output", "track", "identifier", "pearson")
 
     def add(self, part: bytearray, batch: Columns, originals: Iterator[Record], split: str) -> None:
         if not part:
-            part += bytes(8 * len(self.outputs) * 6 * len(self.identifiers))
-        predictions = [batch[f"prediction/{output}"] for output in self.outputs]
+            part += bytes(8 * 6 * sum(len(self.identifiers[target]) for _, target in self.pairs))
+        predictions = [batch[f"prediction/{output}"] for output, _ in self.pairs]
+        each_sums = self._by_pair(np.frombuffer(part))
         for at, original in enumerate(islice(originals, len(predictions[0]))):
-            for sums, predicted in zip(self._sums(part), predictions, strict=True):
-                bins = min(len(predicted[at]), len(original[self.target]))
-                x, y = (_centre(values, bins) for values in (predicted[at], original[self.target]))
+            for sums, predicted, (_, name) in zip(each_sums, predictions, self.pairs, strict=True):
+                bins = min(len(predicted[at]), len(original[name]))
+                x, y = (_centre(values, bins) for values in (predicted[at], original[name]))
                 sums[0] += bins
                 sums[1:] += [values.sum(axis=0) for values in (x, y, x * x, y * y, x * y)]
 
     def content(self, file: str, parts: list[Part]) -> Iterator[bytes]:
         yield line(*self.header)
         for split in dict.fromkeys(split for split, _ in parts):
-            totals = sum(self._sums(storage.read(path)) for name, path in parts if name == split)
-            for output, sums in zip(self.outputs, np.asarray(totals), strict=True):
+            own = (np.frombuffer(storage.read(path)) for name, path in parts if name == split)
+            totals = self._by_pair(np.asarray(sum(own)))
+            for (output, target), sums in zip(self.pairs, totals, strict=True):
                 for track, r in enumerate(_pearson(*sums).tolist()):
-                    yield line(split, output, track, self.identifiers[track], f"{r:.4f}")
+                    yield line(split, output, track, self.identifiers[target][track], f"{r:.4f}")
 
-    def _sums(self, part: bytes | bytearray) -> Array:
-        return np.frombuffer(part).reshape(len(self.outputs), 6, -1)
+    def _by_pair(self, sums: Array) -> list[Array]:
+        """Returns a view of the (6, tracks) of each pair."""
+        ends = np.cumsum([len(self.identifiers[target]) for _, target in self.pairs])
+        return np.split(sums.reshape(6, -1), ends[:-1], axis=1)
 
 
 def _centre(values: Array, bins: int) -> Array:

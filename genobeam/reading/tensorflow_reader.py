@@ -219,6 +219,8 @@ class NativeDecoder:
             widths = [[reach, reach]] + [[0, 0]] * (values.shape.rank - 1)
             values = tf.pad(values, widths, constant_values=tf.cast(missing, values.dtype))
             first += reach
+        if view.stored[name].between_bases:  # a flip reaches one row further
+            values = tf.pad(values, [[0, 1], [0, 0]])
         window = values[first : first + count]
         return self._either(cut.flip, lambda: tf.reverse(window, [0]), lambda: window)
 

@@ -74,6 +74,9 @@ class StoredFeature(BaseModel):
     """
     first_track: NonNegativeInt = 0
     """Where its channels are tracks, the position of the first among the manifest's."""
+    between_bases: bool = False
+    """Each row belongs to the gap before its base, as a cut site does. On the other strand, that
+    gap lies before the neighbouring base, so of L rows the flipped row `i` is row `L - i`."""
     role: Literal["sequence", "label", "label_mask", "is_peak"] | None = None
     """A sequence is stored in the dataset's encoding. A label has the manifest's `classes`, and
     its mask is 0 where it is missing. `is_peak` is 1 for a row and 0 for a matched negative."""
@@ -187,21 +190,20 @@ class Schema(BaseModel):
                 features[name] = feature.model_copy(update={"axis": axis})
         return self.changed(length=length, crop=crop, features=features)
 
-    def with_tracks(self, kept: list[int], added: int) -> Self:
-        """Returns the schema with some of its tracks, and with new ones in the last feature.
+    def with_tracks(self, kept: list[int], added: dict[str, StoredFeature]) -> Self:
+        """Returns the schema with some of its tracks, and with those of the added features.
 
-        A feature with no track left goes. Where there was none, the new ones make up `target`.
+        These follow the tracks of a feature of the same name. A feature with no track left goes.
         """
         features, names = dict(self.features), self.targets
-        if added and not names:
-            features["target"], names = StoredFeature.of_tracks(self.bins or 0, 0), ["target"]
-        first = 0
-        for name in names:
-            feature = features[name]
-            own = [at for at in kept if at in feature.tracks]
-            if kept[first : first + len(own)] != own:
+        first = taken = 0
+        for name in dict.fromkeys([*names, *added]):
+            feature = features.get(name) or added[name]
+            own = [at for at in kept if at in feature.tracks] if name in names else []
+            if kept[taken : taken + len(own)] != own:
                 raise InputError(f"Choose the tracks of {some(names)} in that order.")
-            count = len(own) + (added if name == names[-1] else 0)
+            taken += len(own)
+            count = len(own) + (len(added[name].tracks) if name in added else 0)
             changes = {"shape": (*feature.shape[:-1], count), "first_track": first}
             features[name], first = feature.model_copy(update=changes), first + count
             if not count:
@@ -233,18 +235,9 @@ class Schema(BaseModel):
 
     @property
     def targets(self) -> list[str]:
-        """The features that hold tracks."""
-        return [name for name, feature in self.features.items() if feature.channels == "tracks"]
-
-    @property
-    def target(self) -> str | None:
-        """The first feature that holds tracks, which is the one that Basenji's files describe."""
-        return next(iter(self.targets), None)
-
-    @property
-    def target_dtype(self) -> str:
-        """The dtype of `target`."""
-        return self.features[self.target].dtype if self.target else "float16"
+        """The features that hold tracks, in the order of the manifest's tracks."""
+        names = [name for name, feature in self.features.items() if feature.channels == "tracks"]
+        return sorted(names, key=lambda name: self.features[name].first_track)
 
     @property
     def bins(self) -> int | None:

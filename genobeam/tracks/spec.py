@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -28,17 +28,19 @@ READ_COLUMNS = (
 _LARGEST_SHIFT = 1000
 _SHIFT = re.compile(r"([-+]?[0-9]{1,9})\s*/\s*([-+]?[0-9]{1,9})")
 
-TransformName: TypeAlias = Literal["baskerville", "borzoi", "basenji2"]
+TransformName: TypeAlias = Literal["baskerville", "borzoi", "basenji2", "alphagenome"]
 DEFAULT_TRANSFORM: TransformName = "baskerville"
 ClipRule: TypeAlias = Literal["soft", "hard"]
 TargetType: TypeAlias = Literal["float16", "float32"]
 Pool: TypeAlias = Literal["sum", "mean", "max", "median"]
 _ROOTED: dict[str, Pool] = {"sum_sqrt": "sum", "mean_sqrt": "mean", "avg_sqrt": "mean"}
+OUTPUT_COLUMNS = ("output", "bin", "between_bases")
+"""The columns of a targets table that say which feature holds a track, and in what bins."""
 _LABELS: dict[str, Any] = dict.fromkeys(
-    ["identifier", "description", "file", "strand_pair", "lone_strand"], True
+    ["identifier", "description", "file", "strand_pair", "lone_strand", *OUTPUT_COLUMNS], True
 )
 _LABELS["reads"] = {"barcodes"}
-"""The fields of a spec that have no effect on its track's values."""
+"""The fields of a spec that have no effect on its track's values in a given grid of bins."""
 
 
 class Counting(BaseModel):
@@ -122,6 +124,17 @@ class TrackSpec(BaseModel):
     """For a file of reads, how they are counted."""
     lone_strand: bool = False
     """The track may be one strand and has no pair, so it cannot be reverse-complemented."""
+    output: str = ""
+    """The name of its output, if the table names any."""
+    bin: int | None = None
+    """The width of its bins, unless that is the dataset's."""
+    between_bases: bool = False
+    """Each value belongs to the gap before its base, as a cut site does."""
+
+    @property
+    def feature(self) -> str:
+        """The name of the feature that holds it."""
+        return f"target/{self.output}" if self.output else "target"
 
     @property
     def factor(self) -> float:
@@ -143,6 +156,13 @@ class Statistic(NamedTuple):
     unsquash: Callable[[Array], Array] = np.asarray
 
 
+class Head(NamedTuple):
+    """How a model has one of its outputs."""
+
+    bin: int
+    between_bases: bool = False
+
+
 @dataclass(frozen=True)
 class Transform:
     """One published recipe for turning pooled bases into targets."""
@@ -158,6 +178,8 @@ class Transform:
     """Blacklisted bases become the baseline, instead of being held within it."""
     pools_float16: bool = False
     """The recipe's script pools bases as float16, and --bit-compatible does the same."""
+    heads: dict[str, Head] = field(default_factory=dict)
+    """By name, the outputs of a model that scales and clips its targets itself."""
 
     def with_sign_first(self, track: TrackSpec) -> TrackSpec:
         """Returns the spec with a negative scale's sign applied first, even if its size is last."""
@@ -245,6 +267,20 @@ TRANSFORMS: dict[str, Transform] = {
         baseline_percentile=10,
         blacklist_replaces=True,
         pools_float16=True,
+    ),
+    "alphagenome": Transform(
+        {"sum": _COMMON["sum"]},
+        scales_first=False,
+        soft_offset=0,
+        heads={
+            "atac": Head(1),
+            "dnase": Head(1, between_bases=True),
+            "cage": Head(1),
+            "procap": Head(1),
+            "rna_seq": Head(1),
+            "chip_tf": Head(128),
+            "chip_histone": Head(128),
+        },
     ),
 }
 

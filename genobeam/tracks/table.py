@@ -18,15 +18,18 @@ from genobeam.inputs import numbers
 from genobeam.inputs.table import INDEX_NAMES, TableFormat, TableReader, normal_name
 from genobeam.inputs.text import TextFile
 from genobeam.storage.threads import in_threads
-from genobeam.tracks.spec import READ_COLUMNS, TRANSFORMS, TrackSpec
+from genobeam.tracks.spec import OUTPUT_COLUMNS, READ_COLUMNS, TRANSFORMS, TrackSpec
 from genobeam.tracks.strands import look_stranded
 
 NUMBERS = ("scale", "clip", "clip_soft")
-_KNOWN = ("identifier", "file", "format", *NUMBERS, "sum_stat", "strand_pair", "description")
+_KNOWN = (
+    *("identifier", "file", "format", *NUMBERS, "sum_stat", "strand_pair", "description"),
+    *OUTPUT_COLUMNS,
+)
 _REQUIRED = ("file", "sum_stat")
 _FLAGS = (
     *("transform", "blacklist", "unmappable", "unmappable_clip"),
-    *("interpolate", "decimals", "bin", "crop", "target_dtype"),
+    *("interpolate", "decimals", "crop", "target_dtype"),
 )
 _NOTES = ("chip", "counts")
 """Ordinary headings that are one letter away from a column of ours."""
@@ -36,6 +39,7 @@ _OTHER_WORDS = {
     "strand_pair": ("strandpartner", "pairedstrand", "oppositestrand", "pairstrand"),
     "shift": ("cutshift",),
     "min_mapq": ("mapq",),
+    "bin": ("binsize", "binwidth", "resolution", "poolwidth"),
 }
 _NUMERIC = re.compile(r"(?i)[-+]?[\d.,]+(e[-+]?\d+)?|inf|nan?|none")
 _STATISTICS = TRANSFORMS["baskerville"].statistics
@@ -146,7 +150,8 @@ def read_targets(
         encoding: What --text-encoding says.
         needs_files: Whether it must have a column `file`. That of a model need not.
     """
-    rows = _read_rows(TextFile(path, encoding, notes), notes, needs_files)
+    only_sums = transform is not None and [*TRANSFORMS[transform].statistics] == ["sum"]
+    rows = _read_rows(TextFile(path, encoding, notes), notes, needs_files, only_sums)
     is_strict = transform is not None
     numeric = [row.cells.get(name, "") for row in rows for name in NUMBERS]
     decimal_comma = any(map(numbers.has_decimal_comma, numeric))
@@ -186,10 +191,11 @@ def read_targets(
 def in_order_of(previous: Sequence[TrackSpec], tracks: Sequence[TrackSpec]) -> dict[int, int]:
     """Maps each position in `previous` whose track is still there to its place in `tracks`.
 
-    A track is known by its name or, failing that, by its file.
+    Within its output, a track is known by its name or, failing that, by its file.
     """
     found: dict[int, int] = {}
-    for key in (attrgetter("identifier", "file"), attrgetter("identifier"), attrgetter("file")):
+    for names in (("identifier", "file"), ("identifier",), ("file",)):
+        key = attrgetter("output", *names)
         taken, waiting = set(found.values()), defaultdict[object, deque[int]](deque)
         for at, track in enumerate(tracks):
             if at not in taken:
@@ -201,20 +207,34 @@ def in_order_of(previous: Sequence[TrackSpec], tracks: Sequence[TrackSpec]) -> d
 
 
 def track_positions(tracks: Sequence[TrackSpec], chosen: Sequence[int | str]) -> list[int]:
-    """Returns the positions of tracks that are given by identifier, or by position from 0."""
+    """Returns the positions of tracks that are given by identifier, or by position from 0.
+
+    Where tracks have outputs, `atac/K562` is one track of `atac`, and `atac` or `target/atac` all.
+    """
     names = [track.identifier for track in tracks]
+    of_outputs = defaultdict(list)
+    for at, spec in enumerate(tracks):
+        for name in (spec.output, spec.feature, f"{spec.output}/{spec.identifier}"):
+            if spec.output:
+                of_outputs[name].append(at)
     positions = []
     is_list = isinstance(chosen, Iterable) and not isinstance(chosen, str)
     for track in chosen if is_list else [chosen]:
         if isinstance(track, str) and names.count(track) > 1:
-            raise InputError(f"Several tracks are called {quote(track)}. Give a position instead.")
+            output = tracks[names.index(track)].output
+            longer = f", or a name such as {quote(f'{output}/{track}')}" if output else ""
+            raise InputError(
+                f"Several tracks are called {quote(track)}. Give a position instead{longer}."
+            )
         if isinstance(track, str) and track in names:
             positions.append(names.index(track))
+        elif isinstance(track, str) and track in of_outputs:
+            positions += of_outputs[track]
         elif str(track).isdecimal() and int(str(track)) < len(names):
             positions.append(int(str(track)))
         else:
             raise InputError(
-                f"There is no track {quote(track)}.{suggest(str(track), names)} "
+                f"There is no track {quote(track)}.{suggest(str(track), [*names, *of_outputs])} "
                 f"There are {len(names):,}, numbered from 0."
             )
     if not positions:
@@ -261,7 +281,8 @@ class _TargetsFormat(TableFormat):
     def is_header(self, cells: list[str]) -> bool:
         # One that lacks a required column counts too, so that the refusal can say which.
         names = set(map(normal_name, cells[:1000])).intersection(_KNOWN)
-        return names.issuperset(_REQUIRED) or (len(names) > 1 and 2 * len(names) >= len(cells))
+        is_complete = names.issuperset(_REQUIRED) or names.issuperset(("file", "output"))
+        return is_complete or (len(names) > 1 and 2 * len(names) >= len(cells))
 
     def starts_with_row_names(self, header: list[str], rows: list[list[str]]) -> bool:
         is_numbered = all(row and row[0].isdigit() for row in rows)
@@ -269,10 +290,10 @@ class _TargetsFormat(TableFormat):
         return is_numbered and not has_index and super().starts_with_row_names(header, rows)
 
 
-def _read_rows(file: TextFile, notes: Notes, needs_files: bool) -> list[_Row]:
+def _read_rows(file: TextFile, notes: Notes, needs_files: bool, only_sums: bool) -> list[_Row]:
     file.check_size()
     table = TableReader(file, _TargetsFormat())
-    names = _column_names(table, needs_files)
+    names = _column_names(table, needs_files, only_sums)
     has_index = normal_name(names[0]) in INDEX_NAMES
     kept = [(at, name) for at, name in enumerate(names) if name and (at or not has_index)]
     ends_in_words = table.dialect.delimiter == " " and names[-1] == "description"
@@ -284,6 +305,8 @@ def _read_rows(file: TextFile, notes: Notes, needs_files: bool) -> list[_Row]:
         filled = found + [""] * lacking
         label = "" if names[0] in _KNOWN else filled[0]
         rows.append(_Row(line, {name: filled[at] for at, name in kept}, label, lacking))
+        if only_sums and not rows[-1].cells.get("sum_stat"):
+            rows[-1].cells["sum_stat"] = "sum"
         if len(found) > len(names):
             rows[-1].faults.append("more cells than the header has; quote its text")
     if not rows:
@@ -292,7 +315,7 @@ def _read_rows(file: TextFile, notes: Notes, needs_files: bool) -> list[_Row]:
     return rows
 
 
-def _column_names(table: TableReader, needs_files: bool) -> list[str]:
+def _column_names(table: TableReader, needs_files: bool, only_sums: bool) -> list[str]:
     path = table.path
     if not table.dialect.header:
         raise InputError(f"{path} needs a header row with at least the columns file and sum_stat.")
@@ -300,7 +323,7 @@ def _column_names(table: TableReader, needs_files: bool) -> list[str]:
         table.position(name)  # refuses a repeated column
     names = [normal_name(n) if normal_name(n) in _KNOWN else n for n in table.dialect.headings]
     required = _REQUIRED if needs_files or "identifier" not in names else ("sum_stat",)
-    if lacking := [name for name in required if name not in names]:
+    if lacking := [name for name in (["file"] if only_sums else required) if name not in names]:
         use = {
             "file": "names each track's file",
             "sum_stat": "says how each track's bases are pooled, such as sum or mean",
@@ -316,12 +339,13 @@ def check_columns(path: str, rows: Sequence[dict[str, str]], has_reads: bool = F
     """Refuses a filled column that was meant to shape the tracks, and would be passed over."""
     filled = dict.fromkeys(name for row in rows for name, cell in row.items() if cell)
     known = [*NUMBERS, "strand_pair", "identifier", "format", *(READ_COLUMNS if has_reads else ())]
+    known += OUTPUT_COLUMNS if "output" in filled else ["output"]
     absent = [name for name in known if name not in map(normal_name, rows[0])]
     for heading in filled:
         if (name := normal_name(heading)) in (*_KNOWN, *READ_COLUMNS, *_NOTES):
             continue
         is_numeric = all(_NUMERIC.fullmatch(row[heading]) for row in rows if row[heading])
-        meant = [word for word in absent if is_numeric or word not in NUMBERS]
+        meant = [word for word in absent if is_numeric or word not in (*NUMBERS, "bin")]
         if near := next((word for word in meant if _is_near(name, word)), None):
             way_out = f"Did you mean {near}?"
         elif name in _FLAGS:
@@ -364,13 +388,16 @@ def _lone_strands(rows: list[_Row], pairs: list[int]) -> list[bool]:
 def _strand_pairs(rows: list[_Row], is_strict: bool) -> list[int]:
     """Finds each row's partner, which is named by index label, position or identifier."""
     cells = [row.cells.get("strand_pair", "") for row in rows]
+    outputs = [row.cells.get("output", "") for row in rows]
     blanks = {""} if is_strict else numbers.BLANKS
 
     def resolve(keys: list[str]) -> tuple[list[int], dict[int, str]]:
         position = {_as_key(key): at for at, key in enumerate(keys)}
+        in_output = {(outputs[at], _as_key(key)): at for at, key in enumerate(keys)}
         pairs = [
-            at if cell.lower() in blanks else position.get(_as_key(cell), -1)
-            for at, cell in enumerate(cells)
+            at if cell.lower() in blanks else in_output.get((output, key), position.get(key, -1))
+            for at, (cell, output) in enumerate(zip(cells, outputs, strict=True))
+            for key in [_as_key(cell)]
         ]
         faults = {}
         for at, pair in enumerate(pairs):

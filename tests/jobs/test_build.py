@@ -94,6 +94,7 @@ def test_the_manifest_and_statistics_describe_the_files(fasta, out):
         "axis": {"offset": 0, "step": 1, "count": 60},
         "channels": "bases",
         "first_track": 0,
+        "between_bases": False,
         "role": "sequence",
     }
 

@@ -295,7 +295,7 @@ def test_an_undefined_transform_names_the_track_and_the_place(tmp_path, cli, tra
     assert not (options["out"] / "manifest.json").exists()
 
 
-@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize("transform", [name for name in TRANSFORMS if not TRANSFORMS[name].heads])
 def test_the_inverse_transform_gives_back_pooled_coverage(tmp_path, transform):
     values = coverage(512, size=3)
     file = write_bases(tmp_path / "t.bw", {"a": values})

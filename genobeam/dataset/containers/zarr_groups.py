@@ -35,6 +35,7 @@ _CHUNK_BYTES = 1 << 15
 _TEXT_BYTES = 16
 _ABSENT = (1 << 64) - 1
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
+_GROUP = {"node_type": "group", "attributes": {}}
 _CRC = {"name": "crc32c"}
 _ZSTD = {"level": 3, "checksum": False}
 _BLOSC = {"cname": "zstd", "clevel": 5, "shuffle": "bitshuffle", "typesize": 2, "blocksize": 0}
@@ -60,7 +61,13 @@ class ZarrGroups(Container):
             raise InputError(
                 "--format zarr needs records with a sequence of one length. Use --format tfrecord."
             )
-        if "target" in self._features and "target" not in self.manifest.record_schema.targets:
+        targets = self.manifest.record_schema.targets
+        if "target" in targets and len(targets) > 1:
+            raise InputError(
+                "--format zarr cannot hold 'target' beside named outputs, which make a group of "
+                "that name. Give every track an output, or use --format tfrecord."
+            )
+        if "target" in self._features and "target" not in targets:
             raise InputError(
                 "In --format zarr, baskerville takes 'target' for the tracks of a targets table, "
                 "and would pass yours over. Rename your feature, or use --format tfrecord."
@@ -71,7 +78,7 @@ class ZarrGroups(Container):
                     f"--format zarr cannot store {quote(name)}, whose shape is empty or differs "
                     "between records. Pad it to one shape, or use --format tfrecord."
                 )
-            if not _NAME.fullmatch(name):
+            if name not in targets and not _NAME.fullmatch(name):
                 raise InputError(
                     f"--format zarr cannot name an array {quote(name)}. Use letters, digits, "
                     "dots, hyphens and underscores, or use --format tfrecord."
@@ -96,8 +103,10 @@ class ZarrGroups(Container):
         means = {} if totals is None else self._means(totals)
         documents: dict[str, Any] = {}
         for split, count in self.manifest.splits.items():
-            documents[group_folder(split)] = {"node_type": "group", "attributes": {}}
+            documents[group_folder(split)] = _GROUP
             for name, writer in self._writers().items():
+                if "/" in name:
+                    documents[array_folder(split, name.partition("/")[0])] = _GROUP
                 attributes = {"mean": means[name]} if name in means else {}
                 about = writer.metadata(count) | {"attributes": attributes}
                 documents[array_folder(split, name)] = about
