@@ -35,8 +35,8 @@ _ZLIB_BYTE, _ZLIB_GROWTH = 1.2e-9, 2
 """With --compression-level, the cost grows by this factor at each level."""
 
 # What each of these costs to bin.
-_BIN, _STRETCH, _TRACK_BASE = 30e-9, 30e-6, 7e-9
-_RUN_READ, _RUN_POOLED = 35e-9, 20e-9
+_BIN, _STRETCH, _TRACK_BASE = 15e-9, 30e-6, 7e-9
+_RUN_READ, _RUN_POOLED = 30e-9, 6e-9
 _ALIGNMENT, _TEXT_READ, _READ_COUNTED = 2e-6, 30e-9, 30e-9
 
 _SAMPLED_FILES, _SAMPLED_PLACES = 4, 8
@@ -181,7 +181,8 @@ def _batch_seconds(file: TrackFile, tracks: int, batch: ReadBatch) -> float:
         seconds = found * (read + tracks * _READ_COUNTED)
     elif isinstance(file, RunsFile):
         runs = file.runs(contig, starts, ends)
-        seconds = len(runs.starts) * _RUN_READ + len(runs.within(starts, ends).starts) * _RUN_POOLED
+        pooled = (runs.starts.searchsorted(ends) - runs.ends.searchsorted(starts, "right")).sum()
+        seconds = len(runs.starts) * _RUN_READ + int(pooled) * _RUN_POOLED
     else:
         return per_base + sum(end - start for start, end in regions(starts, ends)) * _TRACK_BASE
     return seconds + per_base * batch.needs_bases

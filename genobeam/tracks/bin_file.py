@@ -12,6 +12,7 @@ import zstandard
 
 from genobeam import storage
 from genobeam.arrays import Array, Ints
+from genobeam.kernels import kernel
 from genobeam.storage import cache, open_ranges
 from genobeam.tracks.binning import FLOAT16_MAX, FLOAT16_TINY, Binned
 
@@ -19,6 +20,8 @@ _SEAL_BYTES = 4
 _HEAD_PLACE, _EXTREMES_PLACE, _PALETTES_PLACE, _FIRST_ROW_PLACE = -1, 0, 1, 2
 # Short matches among ranks are mostly chance, and cost more time than they save bytes.
 _SETTINGS = zstandard.ZstdCompressionParameters.from_level(1, min_match=7, hash_log=10)
+_TILE_BINS = 128
+"""So few bins are transposed at once that they stay in the processor's cache."""
 _UNUSUAL = np.dtype([("track", "<u4"), ("window", "<u4"), ("peak", "<f8"), ("saturated", "<u4")])
 
 
@@ -85,7 +88,7 @@ class PartFile:
         self._edges: Array | None = None
 
     def write(self, binned: Binned, drafts: str | None) -> None:
-        """Writes the file, and overwrites the values in doing so."""
+        """Writes the file."""
         sizes = [self._head_bytes]
         extremes = zstandard.compress(b"".join(each.tobytes() for each in Extremes.of(binned)), 1)
         with storage.publish(self.path, drafts) as file:
@@ -142,46 +145,75 @@ class PartFile:
 
 def stored_share(sample: Array, tracks: int) -> float:
     """Returns about how small the files make bins like these (windows, some tracks, bins)."""
-    _, *rows = _packed(sample.copy())
+    _, *rows = _packed(np.ascontiguousarray(sample))
     overhead = (4 + _SEAL_BYTES) / (sample.itemsize * sample.shape[2] * tracks)
     return float(sum(map(len, rows)) / sample.nbytes + overhead)
 
 
 def _packed(values: Array) -> Iterator[bytes]:
-    """Yields the palettes and then each row, compressed. It may overwrite `values`."""
+    """Yields the palettes and then each row, compressed."""
     compress = zstandard.ZstdCompressor(compression_params=_SETTINGS).compress
     if values.dtype == np.float32:
         yield b""
         yield from (compress(row.view(np.uint8).reshape(-1, 4).T.tobytes()) for row in values)
         return
-    bits, palettes, ranks = values.view(np.uint16), [], np.zeros(1 << 16, np.uint16)
-    for track in range(bits.shape[1]):
-        column = bits[:, track].astype(np.intp)
-        seen = np.zeros(1 << 16, bool)
-        seen[column] = True
-        palettes.append(np.flatnonzero(seen))
-        ranks[palettes[-1]] = np.arange(len(palettes[-1]))
-        bits[:, track] = ranks.take(column)
+    bits = values.view(np.uint16)
+    ranks = np.zeros((bits.shape[1], 1 << 16), np.uint16)
+    _mark(bits, ranks)
+    palettes = [np.flatnonzero(seen != 0) for seen in ranks]
+    for own, palette in zip(ranks, palettes, strict=True):
+        own[palette] = np.arange(len(palette))
     sizes = np.array([len(palette) for palette in palettes], "<u4")
     steps = np.diff(np.concatenate(palettes), prepend=0).astype("<u2")
     yield compress(sizes.tobytes() + steps.tobytes())
+    planes = np.empty((2, *bits.shape[1:]), np.uint8)
     for row in bits:
-        yield compress(row.astype(np.uint8).tobytes() + (row >> 8).astype(np.uint8).tobytes())
+        _rank(row, ranks, planes)
+        yield compress(planes.data)
 
 
 def _unpacked(palettes: bytes, rows: list[bytes], tracks: int) -> Array:
     decompress = zstandard.ZstdDecompressor().decompress
-    planes = np.frombuffer(b"".join(map(decompress, rows)), np.uint8)
     if not palettes:
+        planes = np.frombuffer(b"".join(map(decompress, rows)), np.uint8)
         in_order = np.stack(list(planes.reshape(len(rows), 4, tracks, -1).swapaxes(0, 1)), -1)
         return np.asarray(in_order.view(np.float32)[..., 0])
     listed = decompress(palettes)
-    sizes = np.frombuffer(listed, "<u4", tracks)
-    values = np.cumsum(np.frombuffer(listed, "<u2", offset=sizes.nbytes), dtype=np.uint16)
-    low, high = planes.reshape(len(rows), 2, tracks, -1).swapaxes(0, 1)
-    ranks = high.astype(np.uint16) << 8 | low
-    first = 0
-    for track, size in enumerate(sizes.tolist()):
-        ranks[:, track] = values[first : first + size].take(ranks[:, track])
-        first += size
-    return np.asarray(ranks.view(np.float16))
+    sizes = np.frombuffer(listed, "<u4", tracks).astype(np.int64)
+    values = np.cumsum(np.frombuffer(listed, "<u2", offset=4 * tracks), dtype=np.uint16)
+    bins = zstandard.frame_content_size(rows[0]) // (2 * tracks)
+    bits = np.empty((len(rows), bins, tracks), np.uint16)
+    for row, own in zip(rows, bits, strict=True):
+        planes = np.frombuffer(decompress(row), np.uint8).reshape(2, tracks, bins)
+        _look_up(planes, values, sizes, own)
+    return np.asarray(bits.view(np.float16).swapaxes(1, 2))
+
+
+@kernel
+def _mark(bits: Array, seen: Array) -> None:
+    """Marks the values that each track has in (windows, tracks, bins)."""
+    for track in range(bits.shape[1]):
+        for window in range(bits.shape[0]):
+            for at in range(bits.shape[2]):
+                seen[track, bits[window, track, at]] = 1
+
+
+@kernel
+def _rank(bits: Array, ranks: Array, planes: Array) -> None:
+    """Writes the low and the high bytes of the ranks of (tracks, bins)."""
+    for track in range(bits.shape[0]):
+        for at in range(bits.shape[1]):
+            rank = ranks[track, bits[track, at]]
+            planes[0, track, at], planes[1, track, at] = rank & 0xFF, rank >> 8
+
+
+@kernel
+def _look_up(planes: Array, palettes: Array, sizes: Ints, bits: Array) -> None:
+    """Writes the values of ranks as (bins, tracks), which is how records hold them."""
+    for low in range(0, len(bits), _TILE_BINS):
+        first = 0
+        for track in range(len(sizes)):
+            for at in range(np.uint64(low), np.uint64(min(low + _TILE_BINS, len(bits)))):
+                rank = np.int64(planes[0, track, at]) | np.int64(planes[1, track, at]) << 8
+                bits[at, track] = palettes[np.uint64(first + min(rank, sizes[track] - 1))]
+            first += sizes[track]

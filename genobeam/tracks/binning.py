@@ -11,20 +11,19 @@ from functools import cached_property
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from genobeam.arrays import Array, Bools, Ints
 from genobeam.errors import InputError, quote
 from genobeam.inputs.contigs import Contigs
 from genobeam.intervals import Spans, ranges
+from genobeam.kernels import kernel
 from genobeam.tracks.formats import is_streamed_whole, open_track
 from genobeam.tracks.formats.base import BATCH_BASES, TrackFile
+from genobeam.tracks.formats.runs import INFINITY
 from genobeam.tracks.spec import TRANSFORMS, TargetType, Track, TrackSpec
 
 BLACKLIST_MARGIN = 20
 FLOAT16_MAX = 65504.0
-INFINITY = 1e30
-"""Stands in for an infinite base, so that it can be clipped and never makes a NaN."""
 _BASELINE_BINS = 8
 """With fewer bins than this a window's baseline is 0."""
 
@@ -33,11 +32,19 @@ FLOAT16_TINY = 2.0**-14
 """Below this, float16 has fewer digits, and below 3e-8 it has none."""
 _NEAR_INFINITY = 1e20
 """An infinite base gives its bin more than this, even by interpolation."""
+_MAGNITUDE = 2**63 - 1
+"""The bits of a float64 without its sign, which are in the order of its size."""
+_LEAST_EXPONENT = 1023 - 14
+"""That of `FLOAT16_TINY`, as a float64 holds it."""
 _MINOR = 0.1
 _MASK_BINS = 1 << 22
+_PIECE_BINS = 1 << 14
+"""So few are transformed at once that they stay in the processor's cache."""
 _BATCH_STRETCHES = 512
 _SAMPLED_TRACKS = 8
 _SAMPLED_BASES = 1 << 18
+_OPPOSITE = {"sum": "sum", "max": "min", "min": "max"}
+"""What gives each pool of a track that is turned over."""
 
 _Pooled: TypeAlias = dict[tuple[TrackFile, str, bool], Array]
 """A batch's bins, by file, pool and sign, for the other tracks that can use them."""
@@ -324,35 +331,25 @@ class Binner:
     ) -> Iterator[tuple[Array, Array, Array | int]]:
         """Yields each track's part of a `Binned`, from one reading of their file."""
         tracks = [self._rules.effective(track) for track in tracks]
-        shape = len(tracks), self._batches[-1].bins.stop
-        stored, beyond = np.empty(shape, self._rules.dtype), np.zeros(shape, bool)
-        limit = float(np.finfo(stored.dtype).max)
-        peaks = np.zeros((len(tracks), len(self._first_bins)))
+        shape, limit = (len(tracks), len(self._first_bins)), float(np.finfo(self._rules.dtype).max)
+        stored = np.empty((*shape, self._grid.bins), self._rules.dtype)
+        peaks, beyond = np.zeros(shape), np.zeros(shape, np.int64)
         views = file.for_tracks(tracks)
         for batch, windows in zip(self._batches, self._in_batch, strict=True):
             pooled: _Pooled = {}
             firsts = self._first_bins[windows] - batch.bins.start
-            edges = np.column_stack([firsts, firsts + self._grid.bins]).ravel()
-            sizes = np.zeros(batch.bins.stop - batch.bins.start + 1)  # the last edge needs one more
             for row, (track, view) in enumerate(zip(tracks, views, strict=True)):
                 if file.match.held[batch.contig]:
-                    values = self._values(view, track, batch, pooled)
+                    values = self._values(view, track, batch, pooled).astype(np.float64, copy=False)
                 else:
-                    values = self._transform.forward(np.zeros(1), track)
-                np.abs(values, out=sizes[:-1])
-                peaks[row, windows] = found = np.maximum.reduceat(sizes, edges)[::2]
-                if not found.max() <= limit:
+                    [zero] = self._transform.forward(np.zeros(1), track)
+                    values = np.full(batch.bins.stop - batch.bins.start, zero)
+                into = stored[row].view(np.uint16), peaks[row], beyond[row]
+                _store(values, firsts, windows, self._grid.bins, limit, *into)
+                if not peaks[row, windows].max() <= limit:
                     self._check_storable(values, track, batch)
-                    beyond[row, batch.bins] = np.abs(values) > limit
-                    values = values.clip(-limit, limit)
-                stored[row, batch.bins] = values
         for row, found in enumerate(peaks):
-            is_saturated = self._rules.saturates and found.max() > limit
-            saturated = self._windows(beyond[row]).sum(axis=1) if is_saturated else 0
-            yield self._finished(self._windows(stored[row])), found, saturated
-
-    def _windows(self, values: Array) -> Array:
-        return np.asarray(sliding_window_view(values, self._grid.bins)[self._first_bins])
+            yield self._finished(stored[row]), found, beyond[row] if self._rules.saturates else 0
 
     def _finished(self, targets: Array) -> Array:
         self._clip_unmappable(targets)
@@ -377,18 +374,24 @@ class Binner:
         key = file, pool, track.sign_first
         if key not in pooled:
             pooled[key] = self._pooled(file, batch, pool, track.sign_first)
-        values = pooled[key] * scale
-        if track.clip is None and not self._rules.saturates and _peak(pooled[key]) > _NEAR_INFINITY:
-            values[np.abs(pooled[key]) > _NEAR_INFINITY] *= np.inf
-        values += 0.0  # the sign of a zero would tell how the stretch was read
-        return self._transform.forward(values, track)
+        largest = _NEAR_INFINITY if track.clip is None and not self._rules.saturates else np.inf
+        values = np.empty(len(pooled[key]))
+        for at in range(0, len(values), _PIECE_BINS):
+            piece = slice(at, at + _PIECE_BINS)
+            _scale(pooled[key][piece], float(scale), largest, values[piece])
+            values[piece] = self._transform.forward(values[piece], track)
+        return values
 
     def _pooled(self, file: TrackFile, batch: ReadBatch, pool: str, turned: bool) -> Array:
         """Returns one batch's bins, in float64."""
-        if not batch.needs_bases and (pool == "sum" or not turned):
-            bins = file.bins(batch.contig, batch.starts, batch.ends, self._grid.width, pool)
-            # A stored NaN or infinity needs the care that bases get.
-            if bins is not None and -INFINITY < bins.min() <= bins.max() < INFINITY:
+        if not batch.needs_bases:
+            stretches, width = (batch.contig, batch.starts, batch.ends), self._grid.width
+            if pool == "median":
+                bases = file.bins(*stretches, 1, "sum")
+                bins = None if bases is None else _pool(bases.reshape(-1, width), pool, np.float64)
+            else:
+                bins = file.bins(*stretches, width, _OPPOSITE[pool] if turned else pool)
+            if bins is not None:
                 return -bins if turned else bins
         parts = (self._bases(file, stretch, turned) for stretch in batch.stretches)
         rows = (bases.reshape(-1, self._grid.width) for bases in parts)
@@ -467,8 +470,48 @@ class Binner:
             )
 
 
-def _peak(values: Array) -> float:
-    return max(-float(values.min()), float(values.max()))
+@kernel
+def _scale(pooled: Array, scale: float, largest: float, values: Array) -> None:
+    """Scales bins, and makes those that are over `largest` infinite."""
+    for at in range(len(pooled)):
+        # The sign of a zero would tell how the stretch was read, and adding 0 removes it.
+        values[at] = pooled[at] * (scale * np.inf if abs(pooled[at]) > largest else scale) + 0.0
+
+
+@kernel
+def _store(
+    values: Array,
+    firsts: Ints,
+    windows: Ints,
+    bins: int,
+    limit: float,
+    stored: Array,
+    peaks: Array,
+    beyond: Ints,
+) -> None:
+    """Rounds the bins that start at `firsts` into these windows' rows, and holds them to `limit`.
+
+    `stored` is float16 or float32, seen as uint16. A window's peak is NaN if any of its bins is.
+    """
+    for number in range(len(windows)):
+        own, window = values[firsts[number] : firsts[number] + bins], windows[number]
+        bits, row, peak, count = own.view(np.int64), stored[window], 0, 0
+        for at in range(bins):
+            peak, count = max(peak, bits[at] & _MAGNITUDE), count + (abs(own[at]) > limit)
+        peaks[window], beyond[window] = np.int64(peak).view(np.float64), count
+        if limit > FLOAT16_MAX:
+            wide = row.view(np.float32)
+            for at in range(bins):
+                wide[at] = min(max(own[at], -limit), limit)
+            continue
+        for at in range(bins):
+            # Numba has no float16. Adding a power of 2 that is 42 places higher rounds to its 11
+            # digits, and leaves them in the lowest bits.
+            size = min(abs(own[at]), limit)
+            exponent = max(np.float64(size).view(np.int64) >> 52, _LEAST_EXPONENT)
+            total = size + np.int64(exponent + 42 << 52).view(np.float64)
+            digits = np.float64(total).view(np.int64) & 0xFFF
+            row[at] = (bits[at] >> 48 & 0x8000) | (exponent - _LEAST_EXPONENT << 10) + digits
 
 
 def _pool(rows: Array, pool: str, precision: type) -> Array:

@@ -19,9 +19,10 @@ import numpy as np
 
 from genobeam.arrays import Array, Bools, Ints
 from genobeam.intervals import Spans
-from genobeam.tracks.binning import FLOAT16_MAX, INFINITY, Grid, Rules, TrackWindows
+from genobeam.tracks.binning import FLOAT16_MAX, Grid, Rules, TrackWindows
 from genobeam.tracks.formats import open_track
 from genobeam.tracks.formats.base import TrackFile
+from genobeam.tracks.formats.runs import INFINITY
 from genobeam.tracks.spec import TrackSpec
 
 _MOST_HASHES = 1 << 24

@@ -10,8 +10,14 @@ from tracks.binned import opened
 
 from genobeam.errors import InputError
 from genobeam.inputs.contigs import Contigs
+from genobeam.tracks.formats import bigwig
 
 LENGTH, WIDTH = 960, 8
+
+
+@pytest.fixture(autouse=True)
+def small_pieces(monkeypatch):
+    monkeypatch.setattr(bigwig, "_PIECE_BLOCKS", 2)
 
 
 def _bigwig(blocks, order, compressed):
@@ -105,12 +111,28 @@ def test_a_mutated_block_is_refused_or_read_as_it_stands(tmp_path):
         try:
             with opened(path, contigs) as file, np.errstate(invalid="ignore"):
                 found = file.bases(0, 0, LENGTH)
-                file.bins(0, np.array([0]), np.array([LENGTH]), WIDTH, "sum")
+                bins = file.bins(0, np.array([0]), np.array([LENGTH]), WIDTH, "max")
         except InputError as error:
             assert "is cut short or damaged" in str(error) or "overlap" in str(error), seed
             continue
         right = _meaning(blocks)
         assert right is not None, seed
         np.testing.assert_array_equal(found, right, err_msg=str(seed))
+        rows = np.nan_to_num(right).clip(-1e30, 1e30).reshape(-1, WIDTH)
+        np.testing.assert_array_equal(bins, rows.max(axis=1), err_msg=str(seed))
         read += 1
     assert 100 < read < 500
+
+
+def test_no_words_lead_the_parser_out_of_its_arrays():
+    chance, states = np.random.default_rng(0), set()
+    telling = [0, 1, 2, 3, 2**32 - 1, *(kind | n << 16 for kind in (1, 2, 3) for n in (1, 2, 9))]
+    for trial in range(10_000):
+        sizes = chance.integers(0, 16, trial % 4)
+        words = chance.choice(np.array(telling, np.uint32), sizes.sum())
+        blocks = np.tile(np.array([0, 2 ** (8 + trial % 56), 0, 0], np.uint64), (len(sizes), 1))
+        runs = [np.empty(len(words), kind) for kind in (np.int64, np.int64, np.float64)]
+        state, count = bigwig._parse(words, sizes, blocks, trial % 5 == 0, 0, 0, sizes * 0, *runs)
+        states.add(state)
+        assert 0 <= count <= len(words)
+    assert len(states) == 4

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, is_dataclass
-from typing import Any, ClassVar, NamedTuple, TypeVar, cast
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 
@@ -18,9 +18,10 @@ from genobeam.arrays import Array, Bools, Ints
 from genobeam.errors import InputError, Notes, some
 from genobeam.inputs.contigs import Contigs, is_mitochondrion
 from genobeam.inputs.files import InputFile
-from genobeam.intervals import Spans, ranges
+from genobeam.intervals import Spans
 from genobeam.storage import cache
 from genobeam.tracks.formats.plain import Steps
+from genobeam.tracks.formats.runs import Pooling, Runs
 from genobeam.tracks.spec import Track, TrackSpec
 from genobeam.version import __version__
 
@@ -39,9 +40,6 @@ _PICKLED_NAMES = {
 }
 
 T = TypeVar("T")
-
-_WORTH_A_SLICE = 300
-"""With fewer runs than this in each, stretches are cut out sooner all at once."""
 
 
 @dataclass(frozen=True)
@@ -250,84 +248,8 @@ class TrackFile(ABC):
         return None
 
     def bins(self, contig: int, starts: Ints, ends: Ints, width: int, pool: str) -> Array | None:
-        """Returns several stretches' bins, with uncovered bases as 0, if there is a fast way."""
+        """Returns several stretches' `sum`, `max` or `min` bins, if there is a fast way."""
         return None
-
-
-class Runs(NamedTuple):
-    """Sorted intervals with one value each. None is empty, and none overlaps another."""
-
-    starts: Array
-    ends: Array
-    values: Array
-
-    def within(self, starts: Ints, ends: Ints) -> "Runs":
-        """Returns the runs of some stretches, on an axis where those lie end to end from 0."""
-        firsts = self.ends.searchsorted(starts.astype(self.ends.dtype), "right")
-        lasts = self.starts.searchsorted(ends.astype(self.starts.dtype))
-        counts, shifts = lasts - firsts, np.cumsum(ends - starts) - ends
-        if len(starts) == 1 or counts.sum() > _WORTH_A_SLICE * len(starts):
-            edges = (each.tolist() for each in (firsts, lasts, starts, ends, shifts))
-            parts = list(map(self._slice, *edges))
-            if len(parts) == 1:
-                return parts[0]
-            return Runs(*map(np.concatenate, zip(*parts, strict=True)))
-        taken = ranges(firsts, counts)
-        shifts = np.repeat(shifts, counts)
-        return Runs(
-            np.maximum(self.starts[taken], np.repeat(starts, counts)) + shifts,
-            np.minimum(self.ends[taken], np.repeat(ends, counts)) + shifts,
-            self.values[taken],
-        )
-
-    def bases(self, length: int, between: float = np.nan) -> Array:
-        """Returns a float64 for each base from 0, with `between` where there is no run."""
-        edges = np.empty(2 * len(self.starts) + 2, np.int64)
-        edges[0], edges[1:-1:2], edges[2:-1:2], edges[-1] = 0, self.starts, self.ends, length
-        values = np.full(len(edges) - 1, between)
-        values[1::2] = self.values
-        return np.repeat(values, np.diff(edges))
-
-    def sums(self, bins: int, width: int) -> Array:
-        """Returns the sum of the bases in each bin from 0.
-
-        A bin is summed from its own runs alone. Differences of a running total would lose small
-        values after a large one, and would depend on where the reading began.
-        """
-        first = self.starts // width
-        first_ends = (first + 1) * width
-        heads = (np.minimum(self.ends, first_ends) - self.starts).astype(np.float64)
-        heads *= self.values
-        sums = np.bincount(first, heads, bins).astype(np.float64, copy=False)
-
-        # At most one run crosses each edge between bins, so no bin is named twice below.
-        crossing = np.flatnonzero(self.ends > first_ends)
-        first, ends = first.take(crossing), self.ends.take(crossing)
-        values = self.values.take(crossing).astype(np.float64)
-        last = (ends - 1) // width
-        np.add.at(sums, last, values * (ends - last * width))
-
-        filling = np.flatnonzero((last - first > 1) & (values != 0))
-        first = first.take(filling) + 1
-        counts = last.take(filling) - first
-        sums[ranges(first, counts)] = np.repeat(values.take(filling) * width, counts)
-        return sums
-
-    def maxima(self, bins: int, width: int) -> Array:
-        """Returns the largest base in each bin from 0, where no value is negative."""
-        first = self.starts // width
-        counts = (self.ends - 1) // width - first + 1
-        maxima = np.zeros(bins)
-        np.maximum.at(maxima, ranges(first, counts), np.repeat(self.values, counts).astype("f8"))
-        return maxima
-
-    def _slice(self, first: int, last: int, start: int, end: int, shift: int) -> "Runs":
-        """Returns runs `first..last`, cut to `start..end` and then moved by `shift`."""
-        starts, ends = self.starts[first:last] + shift, self.ends[first:last] + shift
-        if len(starts):  # the ends are cut before the shift, which could take them out of range
-            starts[0] = max(self.starts[first], start) + shift
-            ends[-1] = min(self.ends[last - 1], end) + shift
-        return Runs(starts, ends, self.values[first:last])
 
 
 def regions(starts: Ints, ends: Ints) -> Iterator[tuple[int, int]]:
@@ -351,16 +273,14 @@ class RunsFile(TrackFile):
         return steps.bases(start, end)
 
     def bases(self, contig: int, start: int, end: int) -> Array:
-        starts, ends = np.array([start]), np.array([end])
-        runs = self.runs(contig, starts, ends).within(starts, ends)
-        return runs.bases(end - start, self.between_runs)
+        pooling = Pooling(np.array([start]), np.array([end]), 1, "bases", self.between_runs)
+        self.pool(contig, pooling)
+        return pooling.bins()
 
-    def bins(self, contig: int, starts: Ints, ends: Ints, width: int, pool: str) -> Array | None:
-        if pool not in ("sum", "max"):
-            return None
-        runs = self.runs(contig, starts, ends).within(starts, ends)
-        count = int((ends - starts).sum()) // width
-        if pool == "sum":
-            with np.errstate(invalid="ignore"):  # infinities of both signs
-                return runs.sums(count, width)
-        return runs.maxima(count, width) if (runs.values >= 0).all() else None
+    def bins(self, contig: int, starts: Ints, ends: Ints, width: int, pool: str) -> Array:
+        self.pool(contig, pooling := Pooling(starts, ends, width, pool))
+        return pooling.bins()
+
+    def pool(self, contig: int, pooling: Pooling) -> None:
+        """Gives it the runs of its stretches."""
+        pooling.add(self.runs(contig, pooling.starts, pooling.ends))

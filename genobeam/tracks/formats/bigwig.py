@@ -6,7 +6,7 @@ skip data in silence, loop for ever, or abort the process. So all of a tree is c
 Writers are loose with their indexes: libBigWig overstates where blocks end, and lists empty ones.
 So an odd entry is only a reason to read its block, and the file is refused if values would be lost.
 
-Binning inflates the data blocks itself and views them as arrays, which is several times faster
+Binning inflates the data blocks itself and parses them in a kernel, which is several times faster
 than a library's loop over intervals. Validation reads the same file with pybigtools and, for all
 the records at once, with `plain.PlainBigWig`.
 """
@@ -27,9 +27,11 @@ from genobeam.errors import InputError
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
 from genobeam.intervals import IntervalIndex, Spans, ranges
+from genobeam.kernels import kernel
 from genobeam.storage import ReadRanges, open_ranges
-from genobeam.tracks.formats.base import Match, Runs, RunsFile, cached_header, match_lengths
+from genobeam.tracks.formats.base import Match, RunsFile, cached_header, match_lengths
 from genobeam.tracks.formats.plain import PlainBigWig, Steps
+from genobeam.tracks.formats.runs import Pooling, Runs
 from genobeam.tracks.spec import Track
 
 _BYTE_ORDERS = {b"\x26\xfc\x8f\x88": "<", b"\x88\x8f\xfc\x26": ">"}
@@ -42,12 +44,16 @@ _DEEPEST = 32
 
 _LONGEST_CONTIG = 2**31 - 1
 _KEPT = 1 << 13
+_PIECE_BLOCKS = 8
+"""So few are parsed and pooled at once that they stay in the processor's cache."""
 _BEDGRAPH, _VARIABLE_STEP, _FIXED_STEP = 1, 2, 3
-_ITEM_WORDS = {_BEDGRAPH: 3, _VARIABLE_STEP: 2, _FIXED_STEP: 1}
-_BLOCK_HEADERS = {order: struct.Struct(order + "II4xIIBxH") for order in "<>"}
-_BLOCK_HEADER_BYTES = 24
-_LARGEST_INFLATED = _BLOCK_HEADER_BYTES + 12 * 0xFFFF
-_WORD = struct.Struct("<I")
+_HEAD_WORDS = 6
+_LARGEST_INFLATED = 4 * _HEAD_WORDS + 12 * 0xFFFF
+_SOUND, _OUT_OF_ORDER, _UNREADABLE, _MISPLACED = range(4)
+_FAULTS = {
+    _UNREADABLE: "a block of its data is unreadable",
+    _MISPLACED: "its index does not lead to all of its data",
+}
 
 
 def _damaged(file: InputFile, reason: str) -> InputError:
@@ -221,8 +227,8 @@ class BigWig(RunsFile):
         self._header, self._listed, self._numbers, self.match = cached_header(
             track.file, contigs, "bigwig", self._read_header
         )
-        self._kept: dict[int, tuple[int, memoryview]] = {}
-        """The blocks that the next stretch may need too, by their place in the index."""
+        self._kept: dict[int, memoryview] = {}
+        """The inflated blocks that the next stretch may need too, by their place in the index."""
 
     @staticmethod
     def own_lengths(track: Track) -> dict[str, int]:
@@ -230,19 +236,18 @@ class BigWig(RunsFile):
             return {name: size for name, _, size in read_header(track.file, read)[1]}
 
     def runs(self, contig: int, starts: Ints, ends: Ints) -> Runs:
-        number = int(self._numbers[contig])
-        places = self._index.find(number, starts, ends).tolist()
-        first = places[0] if places else 0
-        self._kept = {at: kept for at, kept in self._kept.items() if first <= at < first + _KEPT}
-        new = [at for at in places if at not in self._kept]
-        self._kept.update(zip(new, self._decode(self._index.blocks[new]), strict=True))
-        blocks = map(self._kept.__getitem__, places)
-        joined = b"".join([items for owner, items in blocks if owner == number])
-        items = np.frombuffer(joined, "<i4").reshape(-1, 3)
-        runs = Runs(items[:, 0].copy(), items[:, 1].copy(), items[:, 2].view("<f4"))
-        if _are_in_order(runs):
+        pieces, are_in_order = zip(*self._pieces(contig, starts, ends), strict=True)
+        runs = Runs(*map(np.concatenate, zip(*pieces, strict=True)))
+        if all(are_in_order):
             return runs
         return self._put_in_order(runs, contig, Spans.union(starts, ends))
+
+    def pool(self, contig: int, pooling: Pooling) -> None:
+        for runs, is_in_order in self._pieces(contig, pooling.starts, pooling.ends):
+            if not is_in_order:
+                pooling.clear()
+                return super().pool(contig, pooling)
+            pooling.add(runs)
 
     def plain_bases(self, contig: int, start: int, end: int) -> Array:
         records = np.fromiter(
@@ -291,8 +296,9 @@ class BigWig(RunsFile):
             )
         index = BigWigIndex(self._file, self._read, self._header, self._listed)
         for at in range(0, len(index.doubtful), 256):
-            found = self._decode(index.doubtful[at : at + 256])
-            if not np.isin([owner for owner, items in found if items], self._listed).all():
+            blocks = index.doubtful[at : at + 256]
+            *_, owners = self._parsed(list(self._inflated(blocks)), blocks, -1, 0)
+            if not np.isin(owners[owners >= 0], self._listed).all():
                 raise _damaged(self._file, "it has data for a contig that it does not list")
         return index
 
@@ -311,33 +317,54 @@ class BigWig(RunsFile):
         self._stack.callback(reader.close)
         return reader
 
-    def _decode(self, blocks: Array) -> list[tuple[int, memoryview]]:
-        """Returns each block's contig number, and its little-endian (start, end, value) items."""
+    def _pieces(self, contig: int, starts: Ints, ends: Ints) -> Iterator[tuple[Runs, bool]]:
+        """Yields the intervals that some stretches need, and whether they are in order so far."""
+        number, reached = int(self._numbers[contig]), 0
+        places = self._index.find(number, starts, ends).tolist()
+        first, blocks = places[0] if places else 0, self._index.blocks[places]
+        kept = self._kept = {at: own for at, own in self._kept.items() if 0 <= at - first < _KEPT}
+        new = self._inflated(self._index.blocks[[at for at in places if at not in kept]])
+        for low in range(0, max(len(places), 1), _PIECE_BLOCKS):
+            piece = slice(low, low + _PIECE_BLOCKS)
+            kept.update([(at, next(new)) for at in places[piece] if at not in kept])
+            inflated = [kept[at] for at in places[piece]]
+            runs, is_in_order, _ = self._parsed(inflated, blocks[piece], number, reached)
+            reached = int(runs.ends[-1]) if len(runs.ends) else reached
+            yield runs, is_in_order
+
+    def _inflated(self, blocks: Array) -> Iterator[memoryview]:
+        """Yields the whole words of each block."""
         offsets, sizes = blocks[:, OFFSET].astype(np.int64), blocks[:, SIZE].astype(np.int64)
-        pieces, decoded = self._read(offsets, offsets + sizes), []
-        for (first, last), stored in zip(blocks[:, :OFFSET].tolist(), pieces, strict=True):
-            try:
-                owner, items = _items(self._inflate(stored), self._header.order)
-            except (deflate.DeflateError, struct.error, KeyError, ValueError):
-                raise _damaged(self._file, "a block of its data is unreadable") from None
-            if items:
-                [start], [end] = _WORD.unpack_from(items), _WORD.unpack_from(items, len(items) - 8)
-                if (owner << 32) + start < first or (owner << 32) + end > last:
-                    raise _damaged(self._file, "its index does not lead to all of its data")
-            decoded.append((owner, items))
-        return decoded
+        for stored in self._read(offsets, offsets + sizes):
+            block = self._inflate(stored) if self._header.block_bytes else stored
+            yield block[: len(block) & ~3]
 
     def _inflate(self, stored: memoryview) -> memoryview:
-        if not self._header.block_bytes:
-            return stored
-        try:
-            return memoryview(deflate.zlib_decompress(stored, self._header.block_bytes))
-        except deflate.DeflateError:  # some writers understate the size of their blocks
-            return memoryview(deflate.zlib_decompress(stored, _LARGEST_INFLATED))
+        # Some writers understate the size of their blocks.
+        for most in (self._header.block_bytes, _LARGEST_INFLATED):
+            try:
+                return memoryview(deflate.zlib_decompress(stored, most))
+            except (deflate.DeflateError, ValueError):
+                continue
+        raise _damaged(self._file, _FAULTS[_UNREADABLE])
+
+    def _parsed(
+        self, inflated: list[memoryview], blocks: Array, number: int, reached: int
+    ) -> tuple[Runs, bool, Ints]:
+        """Returns one contig's intervals, whether they are in order, and each block's contig."""
+        order, owners = self._header.order, np.full(len(inflated), -1)
+        words = np.frombuffer(bytearray().join(inflated), order + "u4").astype("u4", copy=False)
+        sizes = np.array([len(block) // 4 for block in inflated], np.int64)
+        found = np.empty((3, len(words)), np.int64)
+        runs = found[0], found[1], found[2].view(np.float64)
+        state, count = _parse(words, sizes, blocks, order == ">", number, reached, owners, *runs)
+        if state in _FAULTS:
+            raise _damaged(self._file, _FAULTS[state])
+        return Runs(*(column[:count] for column in runs)), state == _SOUND, owners
 
     def _put_in_order(self, runs: Runs, contig: int, wanted: Spans) -> Runs:
         """Sorts intervals and drops empty ones. Refuses any that overlap where they are wanted."""
-        starts, ends = (edges.view("<u4").astype(np.int64) for edges in runs[:2])
+        starts, ends, _ = runs
         if (ends < starts).any():
             raise _damaged(self._file, "one of its intervals ends before it starts")
         order = np.argsort(starts, kind="stable")
@@ -357,25 +384,51 @@ class BigWig(RunsFile):
         )
 
 
-def _are_in_order(runs: Runs) -> bool:
-    starts, ends, _ = runs
-    if not len(starts):
-        return True
-    return bool(starts[0] >= 0 and (starts < ends).all() and (ends[:-1] <= starts[1:]).all())
+@kernel
+def _parse(
+    words: Array,
+    sizes: Ints,
+    blocks: Array,
+    is_big_endian: bool,
+    contig: int,
+    reached: int,
+    owners: Ints,
+    starts: Ints,
+    ends: Ints,
+    values: Array,
+) -> tuple[int, int]:
+    """Lists the intervals of one contig in some inflated blocks. Returns their state and number.
 
-
-def _items(block: memoryview, order: str) -> tuple[int, memoryview]:
-    """Returns an inflated block's contig number, and its items as a bedGraph block has them."""
-    owner, start, step, span, kind, count = _BLOCK_HEADERS[order].unpack_from(block)
-    size = 4 * _ITEM_WORDS[kind] * count
-    stored = block[_BLOCK_HEADER_BYTES : _BLOCK_HEADER_BYTES + size]
-    if len(stored) != size:
-        raise ValueError("The block is shorter than its items.")
-    if not count or (kind == _BEDGRAPH and order == "<"):
-        return owner, stored
-    words = np.frombuffer(stored, order + "u4").reshape(count, -1)
-    items = np.empty((count, 3), "<u4")
-    items[:, 0] = start + step * np.arange(count) if kind == _FIXED_STEP else words[:, 0]
-    items[:, 1] = words[:, 1] if kind == _BEDGRAPH else items[:, 0] + span
-    items[:, 2] = words[:, -1]
-    return owner, items.data.cast("B")
+    The blocks lie end to end in `words`, and have these `sizes` and entries in the index. Their
+    intervals are in order if none is empty, or starts before `reached` or the end of another.
+    """
+    floats, head, found, is_out_of_order = words.view(np.float32), 0, 0, False
+    for block in range(len(sizes)):
+        if sizes[block] < _HEAD_WORDS:
+            return _UNREADABLE, 0
+        owner, origin = np.int64(words[head]), np.int64(words[head + 1])
+        step, span = np.int64(words[head + 3]), np.int64(words[head + 4])
+        last = np.int64(words[head + 5])
+        kind, count = (last >> 24, last & 0xFFFF) if is_big_endian else (last & 0xFF, last >> 16)
+        width, body = 4 - kind, head + _HEAD_WORDS
+        if not _BEDGRAPH <= kind <= _FIXED_STEP or _HEAD_WORDS + count * width > sizes[block]:
+            return _UNREADABLE, 0
+        head += sizes[block]
+        if not count:
+            continue
+        previous, is_odd = reached, False
+        for item in range(count):
+            at, to = body + item * width, np.uint64(found + item)
+            start = origin + item * step if kind == _FIXED_STEP else np.int64(words[np.uint64(at)])
+            end = np.int64(words[np.uint64(at + 1)]) if kind == _BEDGRAPH else start + span
+            starts[to], ends[to], values[to] = start, end, floats[np.uint64(at + width - 1)]
+            is_odd |= (start < previous) | (end <= start)
+            previous = end
+        place = np.uint64(owner) << np.uint64(32)
+        low, high = place + np.uint64(starts[found]), place + np.uint64(previous)
+        if low < blocks[block, FIRST] or high > blocks[block, LAST]:
+            return _MISPLACED, 0
+        owners[block] = owner
+        if owner == contig:
+            found, reached, is_out_of_order = found + count, previous, is_out_of_order | is_odd
+    return _OUT_OF_ORDER if is_out_of_order else _SOUND, found

@@ -21,8 +21,9 @@ from genobeam.inputs.table import TableReader
 from genobeam.inputs.text import TextFile
 from genobeam.intervals import Spans
 from genobeam.tracks.formats import text_rows
-from genobeam.tracks.formats.base import Match, Runs, RunsFile, cached_header, match_lengths
+from genobeam.tracks.formats.base import Match, RunsFile, cached_header, match_lengths
 from genobeam.tracks.formats.plain import Pile, Steps
+from genobeam.tracks.formats.runs import Runs
 from genobeam.tracks.spec import Track
 
 _STRIDE = 1 << 36

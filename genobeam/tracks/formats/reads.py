@@ -21,13 +21,13 @@ from genobeam.tracks.formats import plain
 from genobeam.tracks.formats.base import (
     BATCH_BASES,
     NEAR,
-    Runs,
     RunsFile,
     TrackFile,
     cached_header,
     regions,
 )
 from genobeam.tracks.formats.plain import Pile, PlainReads, Steps
+from genobeam.tracks.formats.runs import Runs
 from genobeam.tracks.spec import REVERSE, SECOND, Counting, Track, TrackSpec
 
 _MOST = 10_000_000

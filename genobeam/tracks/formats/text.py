@@ -15,10 +15,11 @@ from genobeam.inputs import numbers
 from genobeam.inputs.contigs import Contigs
 from genobeam.intervals import Spans
 from genobeam.tracks.formats import plain, text_rows
-from genobeam.tracks.formats.base import NEAR, Runs, RunsFile, regions
+from genobeam.tracks.formats.base import NEAR, RunsFile, regions
 from genobeam.tracks.formats.plain import PlainReads, Steps
 from genobeam.tracks.formats.reads import Reads, ReadsFile, find_hashes
 from genobeam.tracks.formats.row_store import RowStore, StoredRows, reaches
+from genobeam.tracks.formats.runs import Runs
 from genobeam.tracks.formats.text_rows import TextLayout, check_plain_bedgraph, kind_of_text
 from genobeam.tracks.spec import REVERSE, Track, shift_text
 
