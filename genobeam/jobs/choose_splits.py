@@ -38,6 +38,7 @@ _SAMPLED_SHARDS = 8
 _SAMPLED_BASES = 10_000
 _SAME_GENOME = 0.9
 """The identity of a dataset's bases with the FASTA's, above which its coordinates hold here."""
+_BORZOI_ROW, _ALPHAGENOME_WINDOW = 196_608, 1_048_576
 _NEW_SERIES = "To start a new series, with new splits, give --out another folder."
 
 
@@ -129,6 +130,8 @@ def _from_regions(
         regions = _regions_of(dataset)
     else:
         regions = read_regions(TextFile(path, config.text_encoding, notes), notes)
+        if config.transform == "alphagenome":
+            regions = _as_alphagenome_saw(regions, None if config.alignment else contigs, notes)
     if config.alignment:
         alignment = TextFile(config.alignment, config.text_encoding, notes)
 
@@ -150,6 +153,27 @@ def _from_regions(
     if any(_named(config)):
         windows = _held_out(windows, config, path)
     return windows, replace(rule, inherited=inherited, place=place)
+
+
+def _as_alphagenome_saw(regions: Regions, contigs: Contigs | None, notes: Notes) -> Regions:
+    """Widens Borzoi's rows to the windows that AlphaGenome was trained and tested on.
+
+    Each grows about its middle, and moves inwards at a contig's end, as far as that is known.
+    """
+    if not (is_borzois := regions.end - regions.start == _BORZOI_ROW).any():
+        return regions
+    start = (regions.start + regions.end - _ALPHAGENOME_WINDOW) // 2
+    if contigs is not None:
+        sizes = contigs.lengths[contigs.numbers(regions.chrom)]
+        start = np.minimum(start, sizes - _ALPHAGENOME_WINDOW)
+        is_borzois &= regions.start <= sizes  # any other is left to show the wrong assembly
+    start = np.where(is_borzois, np.maximum(start, 0), regions.start)
+    notes.tell(
+        f"{regions.path}: Borzoi's rows of {_BORZOI_ROW:,} bp are widened to AlphaGenome's windows "
+        f"of {_ALPHAGENOME_WINDOW:,} bp, so no fold has bases that the model saw in another."
+    )
+    end = np.where(is_borzois, start + _ALPHAGENOME_WINDOW, regions.end)
+    return replace(regions, start=start, end=end)
 
 
 def _as_given(windows: Windows, config: BuildConfig) -> Windows:

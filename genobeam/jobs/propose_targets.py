@@ -24,6 +24,8 @@ _ACCESSION = re.compile(r"ENCFF\d{3}[A-Z]{3}")
 _KEYS = ("file accession", "accession")
 _ASSAYS = {"CAGE": "cage", "DNASE": "dnase", "ATAC": "atac", "CHIP": "chip", "RNA": "rna-seq"}
 """By the name that the published tables use, a word that ENCODE's names for the assay hold."""
+_OUTPUTS = {"CAGE": "cage", "DNASE": "dnase", "ATAC": "atac", "RNA": "rna_seq", "PRO-CAP": "procap"}
+_HISTONE = re.compile(r"H(2A|2B|3|4)([KRSTF.]|$)")
 _SAMPLE_COLUMNS = (
     *("experiment accession", "biological replicate(s)", "technical replicate(s)"),
     *("file assembly", "file analysis title"),
@@ -58,8 +60,12 @@ def write_table(
     discovery.warn_of_lone_strands(specs, notes)
     rows, cells = [], []
     proposals: dict[int, tuple[Rule, str]] = {}
+    has_heads = bool(TRANSFORMS[options.transform].heads)
     for at, spec in enumerate(specs):
-        if at not in proposals:
+        if has_heads:
+            asked = "" if metadata[at].output else " Fill in output."
+            proposals[at] = Rule("sum", 1, None, None), f"The model scales and clips it.{asked}"
+        elif at not in proposals:
             pair = sorted({at, spec.strand_pair})
             strands = [tracks[n] for n in pair]
             found = _propose(strands, metadata[at].assay, options.transform, options.bin)
@@ -67,6 +73,8 @@ def write_table(
         rule, reason = proposals[at]
         rows.append(spec.model_copy(update=rule._asdict() | {"scale": rule.scale * spec.scale}))
         cells.append(dict.fromkeys(_COLUMNS, "") | {"file": _from_table(spec.file, out)})
+        if has_heads:
+            cells[-1]["output"] = metadata[at].output
         if FORMATS[spec.format].read_columns:
             cells[-1] |= {"count": "", "shift": ""}
         cells[-1] |= {"description": "", "reason": reason}
@@ -91,6 +99,8 @@ class TrackMetadata(NamedTuple):
     strand: str = ""
     sample: tuple[str, ...] = ()
     """The same for the two strands of one signal."""
+    output: str = ""
+    """AlphaGenome's name for the assay, if it has one."""
 
 
 def _read_metadata(path: str, specs: Sequence[TrackSpec], notes: Notes) -> list[TrackMetadata]:
@@ -167,7 +177,10 @@ def _parsed(row: dict[str, str]) -> TrackMetadata:
     description = ":".join(filter(None, [assay, target, cell("biosample term name")]))
     side, _, signal = cell("output type").lower().partition(" strand ")
     strand = {"plus": "+", "minus": "-"}.get(side, "")
-    return TrackMetadata(assay, description, strand, (signal, *map(cell, _SAMPLE_COLUMNS)))
+    output = _OUTPUTS.get(assay.upper(), "")
+    if assay == "CHIP" and target:
+        output = "chip_histone" if _HISTONE.match(target) else "chip_tf"
+    return TrackMetadata(assay, description, strand, (signal, *map(cell, _SAMPLE_COLUMNS)), output)
 
 
 class Rule(NamedTuple):

@@ -56,6 +56,8 @@ class Cut(NamedTuple):
     jitter: Any
     """How far the bins have moved with them, in base pairs."""
     flip: Any
+    turn: Any
+    """`flip`, as 0 or 1."""
 
 
 class View:
@@ -97,16 +99,20 @@ class View:
         options, steps = self._options, self._options.jitter // self._step
         shift = draws.shift % (2 * options.shift + 1) - options.shift if options.shift else 0
         jitter = (draws.jitter % (2 * steps + 1) - steps) * self._step if steps else 0
-        flip = options.reverse_complement == "always"
+        turn = int(options.reverse_complement == "always")
         if options.reverse_complement is True:
-            flip = draws.flip % 2 == 1
-        return Cut(self._crop_start(is_minus, where) + shift + jitter, jitter, flip)
+            turn = draws.flip % 2
+        return Cut(self._crop_start(is_minus, where) + shift + jitter, jitter, turn == 1, turn)
 
     def first_row(self, name: str, cut: Cut) -> Any:
-        """Returns where the rows that are given of a feature start, among the stored ones."""
-        if name in self._bins:
-            return self._trims[name] + cut.jitter // self._bins[name].step
-        return cut.first_base
+        """Returns where the rows that are given of a feature start, among the stored ones.
+
+        Rows that lie between bases start one later on a flip, so they may end past the stored ones.
+        """
+        if name not in self._bins:
+            return cut.first_base
+        first = self._trims[name] + cut.jitter // self._bins[name].step
+        return first + cut.turn if self.stored[name].between_bases else first
 
     def rows(self, name: str) -> int | None:
         """Returns how many rows are given of a feature with an axis; None if records differ."""

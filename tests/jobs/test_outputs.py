@@ -76,7 +76,7 @@ def both(tmp_path_factory):
     return SimpleNamespace(**locals())
 
 
-def check(both, record, span):
+def check(both, record, span, is_past_stored=False):
     """Derives a record from its own coordinates. Its bins cover the central `span` bases."""
     start, end, is_minus = int(record["start"]), int(record["end"]), record["strand"] in ("-", b"-")
     letters = both.bases[start:end]
@@ -87,6 +87,8 @@ def check(both, record, span):
         rows = both.coverage[name][first : first + span].reshape(span // width, width, -1)
         binned = getattr(rows, POOLS[name])(1)
         expected = binned[::-1, PAIRS[name]] if is_minus else binned
+        if is_past_stored and name == CUTS:
+            expected[0] = 0
         np.testing.assert_array_equal(record[name], expected)
 
 
@@ -191,9 +193,11 @@ def test_a_crop_jitter_and_a_flip_move_all_features_together(both, native, optio
         records = both.dataset.numpy("train", **options)
     seen = set()
     for record, stored in zip(records, both.dataset.numpy("train", repeat=3), strict=True):
-        check(both, record, span)
         is_flipped = (record["strand"] in ("-", b"-")) != (stored["strand"] == "-")
-        seen.add((int(record["start"] - stored["start"]) - 48, is_flipped))
+        move = int(record["start"] - stored["start"]) - 48
+        is_at_end = (-move if stored["strand"] == "-" else move) == (LENGTH - span) // 2 - CROP
+        check(both, record, span, is_flipped and is_at_end)
+        seen.add((move, is_flipped))
     assert {move for move, _ in seen} == moves
     assert {is_flipped for _, is_flipped in seen} == {False, True}
 
