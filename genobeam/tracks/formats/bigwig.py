@@ -246,7 +246,8 @@ class BigWig(RunsFile):
         for runs, is_in_order in self._pieces(contig, pooling.starts, pooling.ends):
             if not is_in_order:
                 pooling.clear()
-                return super().pool(contig, pooling)
+                super().pool(contig, pooling)
+                return
             pooling.add(runs)
 
     def plain_bases(self, contig: int, start: int, end: int) -> Array:

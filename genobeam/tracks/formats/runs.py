@@ -67,7 +67,7 @@ def _pool(
     covered: Ints,
 ) -> None:
     """Pools the runs into the bins of each stretch from `lows` to `highs`."""
-    first_bin = 0
+    first_bin, sets_bases = 0, width == 1 and pool in (_SUM, _BASES)
     for stretch in range(len(lows)):
         low, high = lows[stretch], highs[stretch]
         first, last = 0, len(ends)
@@ -80,7 +80,7 @@ def _pool(
             start, end, value = max(starts[run], low) - low, min(ends[run], high) - low, values[run]
             if pool != _BASES and not abs(value) <= INFINITY:
                 value = 0.0 if np.isnan(value) else np.sign(value) * INFINITY
-            if width == 1 and (pool == _SUM or pool == _BASES):
+            if sets_bases:
                 for base in range(np.uint64(first_bin + start), np.uint64(first_bin + end)):
                     bins[base] = value
                 continue
