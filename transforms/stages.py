@@ -1,6 +1,7 @@
 """A job's stages as a Beam graph. Only numbers and receipts pass between them, never records."""
 
 import base64
+import functools
 import json
 import re
 import threading
@@ -127,7 +128,10 @@ def _run_here(stage: Stage, staged: StagedJob, element: Any) -> Done:
 
 def count(name: str, amount: int = 1) -> None:
     """Adds to one of genobeam's counters."""
-    Metrics.counter("genobeam", name).inc(amount)
+    _counter(name).inc(amount)
+
+
+_counter = functools.cache(functools.partial(Metrics.counter, "genobeam"))
 
 
 def counters(result: Any) -> dict[str, int]:

@@ -3,9 +3,10 @@
 import copy
 import functools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import apache_beam as beam
@@ -21,8 +22,15 @@ from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile, changes_blamed, identify
 from genobeam.jobs import build
 from genobeam.jobs.choose_windows import select_windows
-from genobeam.jobs.elements import PLAN_ROW, SEQUENCES, WindowBinner, WindowMetadata, encode_one
-from genobeam.jobs.source import read_letters
+from genobeam.jobs.elements import (
+    ALLELES,
+    PLAN_ROW,
+    SEQUENCES,
+    WindowBinner,
+    WindowMetadata,
+    encode_one,
+    letters_of,
+)
 from genobeam.jobs.targets import make_grid, resolve_targets
 from genobeam.options.build import BuildConfig
 from genobeam.options.groups import BinOptions, FormatOptions
@@ -85,8 +93,8 @@ class PlanWindows(HasMetadata):
     """Gives the windows that `genobeam build` would store, with their labels and splits.
 
     Each is a dict with `chrom`, `start`, `end`, `strand`, `split`, any of its row's `name`, `label`
-    and the like, and `plan_row`, from which `WriteDataset` knows its place in the dataset. The
-    options are checked at once. The windows are planned by one worker, in the first step.
+    and the like, and `plan_row`, from which `WriteDataset` knows its place in the dataset. They
+    come in the genome's order, so shuffle them for a sink of your own.
 
     Args:
         fasta: The genome.
@@ -161,12 +169,39 @@ def _plan(_: None, job: build.BuildJob, earlier: Notes) -> Iterator[Any]:
     rows["split"] = np.array(windows.split_names, TEXT)[windows.split]
     rows[PLAN_ROW] = np.arange(len(windows))
     step = int(np.clip(_CHUNK_BASES // np.mean(windows.end - windows.start), 1, _CHUNK_WINDOWS))
+    order = np.lexsort((windows.start, windows.contig))  # neighbours share the blocks of a track
     for at in range(0, len(windows), step):
-        yield {name: column[at : at + step] for name, column in rows.items()}
+        yield batches.take(rows, order[at : at + step])
 
 
 def _windows_of(chunk: Any) -> Iterator[Window]:
     return batches.rows({n: c.tolist() if c.ndim == 1 else c for n, c in chunk.items()})
+
+
+class _InBatches(beam.DoFn):
+    """Adds to each window what `make`, given many, yields for it. Each keeps its timestamp."""
+
+    def __init__(self, make: Callable[[list[Window]], Iterator[Window]], most_bases: float) -> None:
+        super().__init__()
+        self._make, self._most_bases = make, most_bases
+
+    def start_bundle(self) -> None:
+        self._held: list[Any] = []
+        self._bases = 0
+
+    def process(self, window: Any, timed: Any = beam.DoFn.WindowedValueParam) -> Iterator[Window]:
+        self._held.append(timed)
+        self._bases += int(window["end"]) - int(window["start"])
+        if self._bases >= self._most_bases or len(self._held) >= _CHUNK_WINDOWS:
+            yield from self.finish_bundle()
+
+    def finish_bundle(self) -> Iterator[Any]:
+        held = self._held
+        self.start_bundle()
+        if held:
+            made = self._make([timed.value for timed in held])
+            for timed, more in zip(held, made, strict=True):
+                yield timed.with_value({**timed.value, **more})
 
 
 @with_input_types(Mapping[str, Any])
@@ -205,7 +240,9 @@ class ReadWindows(HasMetadata):
         are_variants = plan is not None and plan.config.variants is not None
         if plan and plan.inputs["fasta"].digest != self._fasta.digest:
             self._check_fits(plan.inputs["fasta"], are_variants)
-        return windows | beam.Map(_read, self._fasta, self._contigs, are_variants)
+        read = functools.partial(_read, self._fasta, are_variants)
+        placed = windows | "Place" >> beam.Map(_placed, self._fasta, self._contigs)
+        return placed | "Read" >> beam.ParDo(_InBatches(read, batches.BATCH_BYTES))
 
     def _check_fits(self, planned: InputFile, are_variants: bool) -> None:
         """Refuses windows that were planned on a FASTA with other places or alleles."""
@@ -219,7 +256,7 @@ class ReadWindows(HasMetadata):
             )
 
 
-def _read(window: Any, fasta: InputFile, contigs: Contigs, are_variants: bool) -> Window:
+def _placed(window: Any, fasta: InputFile, contigs: Contigs) -> Window:
     if absent := [name for name in ("chrom", "start", "end") if window.get(name) is None]:
         raise InputError(f"ReadWindows was given no value for {absent[0]} in {quote(window, 200)}.")
     start, end = _position(window, "start"), _position(window, "end")
@@ -230,10 +267,13 @@ def _read(window: Any, fasta: InputFile, contigs: Contigs, are_variants: bool) -
     if not max(start, 0) < min(end, contigs.lengths[contig]) or strand not in ("+", "-", "."):
         raise InputError(f"{chrom}:{start}-{end} on strand {quote(strand)} is not in {fasta.path}.")
     where = {"chrom": chrom, "start": start, "end": end, "strand": "-" if strand == "-" else "+"}
-    count("windows_read")
-    placed = {**window, **where}
-    is_variant = are_variants and placed.keys() >= {"position", "ref", "alt"}
-    return placed | batches.first(read_letters(fasta, batches.of([placed]), is_variant))
+    return {**window, **where}
+
+
+def _read(fasta: InputFile, are_variants: bool, windows: list[Window]) -> Iterator[Window]:
+    count("windows_read", len(windows))
+    for has_alleles, run in groupby(windows, lambda w: are_variants and w.keys() >= ALLELES):
+        yield from batches.rows(letters_of(fasta, list(run), has_alleles))
 
 
 def _position(window: Any, name: str) -> int:
@@ -284,7 +324,7 @@ def _encode(window: Any, encoding: str, earlier: str) -> Window:
 
 _OPTIONS = sorted({"fasta", *BinOptions.model_fields} - {"targets", "bin", "crop", "skip_bad_rows"})
 _Path = str | os.PathLike[str]
-_BATCH_WINDOWS = 64
+_BATCH_BYTES = 256 << 20
 
 
 @with_input_types(Mapping[str, Any])
@@ -348,8 +388,9 @@ class AddTargets(HasMetadata):
         for name, own in tracks.by_feature().items():
             bins = replace(grid, width=own.dataset_bin(config.bin))
             binners[name] = WindowBinner(bins, own.rules, own.tracks, config.crop)
-        batched = windows | beam.BatchElements(_BATCH_WINDOWS, _BATCH_WINDOWS)
-        return batched | "Bin" >> beam.FlatMap(_add, binners)
+        bytes_a_base = 1 + sum(4 * len(each.tracks) / each.grid.width for each in binners.values())
+        add = _InBatches(functools.partial(_targets, binners), _BATCH_BYTES / bytes_a_base)
+        return windows | "Bin" >> beam.ParDo(add)
 
 
 def _check_agrees(planned: BuildConfig, config: BinOptions) -> None:
@@ -370,7 +411,7 @@ def _has_targets(windows: Any) -> bool:
     return isinstance(step.transform, AddTargets) or any(map(_has_targets, step.inputs))
 
 
-def _add(windows: list[Any], binners: dict[str, WindowBinner]) -> Iterator[Window]:
+def _targets(binners: dict[str, WindowBinner], windows: list[Window]) -> Iterator[Window]:
     for name in binners:
         if taken := [window for window in windows if name in window]:
             raise InputError(
@@ -378,6 +419,4 @@ def _add(windows: list[Any], binners: dict[str, WindowBinner]) -> Iterator[Windo
                 "Rename or remove that first."
             )
     count("windows_binned", len(windows))
-    binned = {name: binner.targets(windows) for name, binner in binners.items()}
-    for at, window in enumerate(windows):
-        yield {**window, **{name: targets[at] for name, targets in binned.items()}}
+    return batches.rows({name: binner.targets(windows) for name, binner in binners.items()})

@@ -100,12 +100,11 @@ class Gene:
 
     def add(self, lines: Lines, is_own: bool) -> None:
         """Takes in lines of its own, which come first, or lines of what belongs to it."""
-        start, end = min(lines.starts), max(lines.ends)
         if is_own:
             self.has_line = True
             self.is_scattered |= {*lines.starts, *lines.ends} != {self.start, self.end}
         if is_own or not self.has_line:
-            self.start, self.end = min(self.start, start), max(self.end, end)
+            self.start, self.end = min(self.start, *lines.starts), max(self.end, *lines.ends)
             self.line = min(self.line, lines.line)
 
 

@@ -11,14 +11,14 @@ import numpy as np
 
 from genobeam.arrays import Array
 from genobeam.errors import InputError, Notes, quote, some
-from genobeam.inputs import genome
 from genobeam.inputs.files import InputFile
 from genobeam.jobs.build import BuildJob
-from genobeam.jobs.source import make_features
+from genobeam.jobs.source import make_features, read_letters
 from genobeam.jobs.targets import Places, float32_warning, on_strand
 from genobeam.options.groups import JobOptions, LeakageOptions
 from genobeam.options.kinds import SPLITS, TRACKS, WINDOW_SIZE, WINDOWS, Whole, option
-from genobeam.records.encodings import ENCODINGS, Encoding, reverse_complement
+from genobeam.records.batches import Batch
+from genobeam.records.encodings import ENCODINGS, Encoding
 from genobeam.records.feature import Feature, conform, declare, place_of
 from genobeam.records.schema import Record, StoredFeature
 from genobeam.tracks.binning import Grid, Rules, TrackWindows, bin_windows
@@ -29,6 +29,8 @@ from genobeam.tracks.strands import check_reversible
 PLAN_ROW = "plan_row"
 """The key under which a window from `PlanWindows` has its place in the dataset's order."""
 SEQUENCES = ("sequence", "alt_sequence")
+ALLELES = frozenset(("position", "ref", "alt"))
+_PLACE = ("chrom", "start", "end", "strand")
 _NEEDED = ("chrom", "start", "end", "sequence")
 _NOT_STORED = ("split", "length")
 _LISTS = {"string": "bytes", "int64": "int64", "float32": "float"}
@@ -74,6 +76,12 @@ class WindowMetadata:
     """The job of the `PlanWindows` that the windows come from."""
 
 
+def letters_of(fasta: InputFile, windows: list[Record], are_variants: bool = False) -> Batch:
+    """Reads the `sequence` of each window and, for variants, its `alt_sequence`."""
+    names = (*_PLACE, *(ALLELES if are_variants else ()))
+    return read_letters(fasta, {n: [window[n] for window in windows] for n in names}, are_variants)
+
+
 def refuse_nulls(element: Mapping[str, Any]) -> None:
     """Refuses None, which is what a table's null becomes, alone or in a list."""
     for name, value in element.items():
@@ -100,6 +108,9 @@ def _listed(name: str, dtype: str, shape: tuple[int, ...]) -> StoredFeature:
     return StoredFeature.model_validate(
         {"type": _LISTS[dtype], "dtype": dtype, "shape": shape, "role": role}
     )
+
+
+_of_sequence = lru_cache(maxsize=1024)(StoredFeature.of_sequence)
 
 
 def refuse_loss(name: str, value: Any, window: Mapping[str, Any]) -> None:
@@ -139,12 +150,15 @@ class Recorder:
     features: dict[str, Feature]
     planned: Features
     """The features that `PlanWindows` gave the windows, if they come from it."""
+    _known: dict[Any, Features] = field(default_factory=dict)
+    """What is declared of the windows that have some length and keys."""
 
     def record(self, element: Mapping[str, Any]) -> tuple[Record, Features]:
         """Returns an element's values in their stored form, and how each is stored."""
         window = self._window(element)
         length = window["end"] - window["start"]
-        declared = self._declared(window, length)
+        if not (declared := self._known.get(kind := (length, *window))):
+            declared = self._known[kind] = self._declared(window, length)
         makers = {n: f.make for n, f in self.features.items() if f.make and n not in window}
         if makers:
             window |= make_features(window | self._letters(window), makers, declared)
@@ -157,23 +171,23 @@ class Recorder:
             feature = declared.get(name) or self._undeclared(name, value, window)
             features[name] = feature
             if feature.role == "sequence":
-                feature = StoredFeature.of_sequence(self.metadata.encoding, length)
+                feature = _of_sequence(self.metadata.encoding, length)
             if feature.channels == "tracks" and getattr(value, "dtype", None) == np.float32:
                 feature = feature.widened()
             record[name] = conform(name, feature, value, window)
         return record, features
 
-    def fasta_letters(self, window: Record) -> bytes | None:
-        """Reads a window's letters from the FASTA, if they are what its encoded sequence holds."""
-        fasta = self.metadata.fasta
-        if fasta is None or window["chrom"] not in self.metadata.contigs:
-            return None
-        bases = genome.reader(fasta).fetch(
-            window["chrom"], int(window["start"]), int(window["end"])
-        )
-        letters = reverse_complement(bases) if window["strand"] == "-" else bases
-        encoded = ENCODINGS[self.metadata.encoding].encode(letters)
-        return letters if np.array_equal(encoded, window["sequence"]) else None
+    def fasta_letters(self, windows: list[Record]) -> list[bytes | None]:
+        """Reads each window's letters from the FASTA, if they are what its sequence encodes."""
+        found: list[bytes | None] = [None] * len(windows)
+        known = [at for at, each in enumerate(windows) if each["chrom"] in self.metadata.contigs]
+        if self.metadata.fasta and known:
+            letters = letters_of(self.metadata.fasta, [windows[at] for at in known])["sequence"]
+            encoded = ENCODINGS[self.metadata.encoding].encode_all(letters)
+            for at, bases, stored in zip(known, letters, encoded, strict=True):
+                if np.array_equal(stored, windows[at]["sequence"]):
+                    found[at] = bases
+        return found
 
     def _window(self, element: Mapping[str, Any]) -> Record:
         if not isinstance(element, Mapping) or not element.keys() >= set(_NEEDED):
@@ -215,7 +229,8 @@ class Recorder:
         if isinstance(window["sequence"], bytes | str):
             return {}
         codec, length = ENCODINGS[self.metadata.encoding], window["end"] - window["start"]
-        return {"sequence": self.fasta_letters(window) or codec.letters(window["sequence"], length)}
+        (letters,) = self.fasta_letters([window])
+        return {"sequence": letters or codec.letters(window["sequence"], length)}
 
 
 def encode_one(window: Record, codec: Encoding) -> Record:

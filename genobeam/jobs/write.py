@@ -92,8 +92,10 @@ class PartWriter:
         self._folder, self._recorder = folder, recorder
         self._features: Features = {}
         self._planned: list[str] = []
+        self._waiting: list[tuple[Record, Record]] = []
+        """Records that are still to be packed, each with its row of the index."""
         self._rows: list[Record] = []
-        self._bytes = 0
+        self._bytes = self._waiting_bytes = 0
 
     def add(self, element: Mapping[str, Any]) -> None:
         """Keeps an element for the next part."""
@@ -108,16 +110,30 @@ class PartWriter:
                 f"The split of {place_of(record)} is {quote(split)}. Use letters, digits and _."
             )
         is_widened = [record[name].dtype != features[name].dtype for name in _of_tracks(features)]
-        features = _widened(features, is_widened)
-        is_in_fasta = self._recorder.fasta_letters(record) is not None
-        kept = record | {"sequence": record["sequence"][:0]} if is_in_fasta else record
-        packed = isal_zlib.compress(b"".join(serializing.serialize(kept, features)), 1)
         row = {name: record[name] for name in ("chrom", "start", "end", "strand", *self._planned)}
-        self._bytes += len(packed) + 500 + sum(getattr(v, "nbytes", 0) for v in row.values())
-        row |= {"split": split, "digest": _digest(record, features), "packed": packed}
-        row |= {"is_widened": is_widened, "is_in_fasta": is_in_fasta}
+        self._bytes += 500 + sum(getattr(value, "nbytes", 0) for value in row.values())
+        row |= {"split": split, "is_widened": is_widened}
         row[PLAN_ROW] = element.get(PLAN_ROW, -1) if self._planned else -1
-        self._rows.append(row)
+        self._waiting.append((record, row))
+        self._waiting_bytes += 500 + sum(getattr(value, "nbytes", 0) for value in record.values())
+        if self._waiting_bytes >= batches.BATCH_BYTES:
+            self._pack()
+
+    def _pack(self) -> None:
+        waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
+        for is_widened, run in groupby(waiting, lambda pair: pair[1]["is_widened"]):
+            records, rows = map(list, zip(*run, strict=True))
+            features = _widened(self._features, is_widened)
+            found = self._recorder.fasta_letters(records)
+            for record, row, letters in zip(records, rows, found, strict=True):
+                row |= {"digest": _digest(record, features), "is_in_fasta": letters is not None}
+                if letters is not None:
+                    record["sequence"] = record["sequence"][:0]
+            examples = serializing.serialize_all(batches.of(records), features)
+            for row, pieces in zip(rows, examples, strict=True):
+                row["packed"] = isal_zlib.compress(b"".join(pieces), 1)
+                self._bytes += len(row["packed"])
+            self._rows += rows
 
     @property
     def is_full(self) -> bool:
@@ -126,6 +142,7 @@ class PartWriter:
 
     def flush(self) -> list[Part]:
         """Writes the records that have been added, if there are any."""
+        self._pack()
         rows, self._rows, self._bytes = self._rows, [], 0
         if not rows:
             return []

@@ -154,11 +154,13 @@ def test_records_that_do_not_fit_are_named(inputs, windows, out, extra, features
 
 
 def test_a_record_that_changes_on_its_way_fails_validation(inputs, windows, out, monkeypatch):
-    serialize = serializing.serialize
+    serialize = serializing.serialize_all
+
+    def renamed(batch, *rest):
+        return serialize(batch | {"name": ["x"] * len(batch["name"])}, *rest)
+
     with monkeypatch.context() as patch:
-        patch.setattr(
-            serializing, "serialize", lambda r, *rest: serialize(r | {"name": "x"}, *rest)
-        )
+        patch.setattr(serializing, "serialize_all", renamed)
         with pytest.raises(Exception, match="differs from the element that WriteDataset was given"):
             write(windows, inputs, WriteDataset(out))
     write(windows[:1], inputs, WriteDataset(out, overwrite=True))  # the output was let go
