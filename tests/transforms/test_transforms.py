@@ -157,7 +157,7 @@ def test_a_record_that_changes_on_its_way_fails_validation(inputs, windows, out,
     serialize = serializing.serialize_all
 
     def renamed(batch, *rest):
-        return serialize(batch | {"name": ["x"] * len(batch["name"])}, *rest)
+        return serialize(batch | {"name": ["x"] * len(batch["start"])}, *rest)
 
     with monkeypatch.context() as patch:
         patch.setattr(serializing, "serialize_all", renamed)
