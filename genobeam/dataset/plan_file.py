@@ -1,13 +1,15 @@
 """plan.npz.gz: what a run decided, kept so that nothing later has to parse or guess again.
 
-It is a gzipped NumPy archive of the tables of `PlanTables`, with a member for each column. A last
-table, `files`, names the dataset's files, which can thus be told from a user's if the manifest is
-lost. For an older dataset that lacks a table, its text files stand in.
+It is a gzipped NumPy archive of the tables of `PlanTables`, with a member for each column. Text is
+a JSON list. Where few texts recur, it lists each once, and a member under `codes/` numbers them.
+
+A last table, `files`, names the dataset's files, which can thus be told from a user's if the
+manifest is lost. For an older dataset that lacks a table, its text files stand in.
 """
 
 import io
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 from zipfile import BadZipFile
 
@@ -16,7 +18,7 @@ from isal import igzip, isal_zlib
 from pydantic import TypeAdapter
 
 from genobeam import storage
-from genobeam.arrays import TEXT, Array, Columns
+from genobeam.arrays import TEXT, Array, Coded, Columns, coded
 from genobeam.dataset import layout
 from genobeam.dataset.manifest import FileName
 from genobeam.dataset.stored import StoredDataset
@@ -24,6 +26,7 @@ from genobeam.windows.homology import audit
 from genobeam.windows.windows import dropped_columns
 
 _TEXT_SUFFIX = ".json"
+_CODES = "codes/"
 
 
 class PlanTables(NamedTuple):
@@ -44,6 +47,10 @@ class PlanTables(NamedTuple):
         arrays: dict[str, Array] = {}
         for table, columns in tables.items():
             for name, column in columns.items():
+                if isinstance(column, Coded) and 2 * len(column.texts) < len(column):
+                    narrowest = np.min_scalar_type(len(column.texts))
+                    arrays[f"{_CODES}{table}/{name}"] = column.codes.astype(narrowest, copy=False)
+                    column = column.texts
                 if column.dtype.kind == "T":  # which NumPy could save only as a pickle
                     name += _TEXT_SUFFIX
                     column = np.frombuffer(json.dumps(column.tolist()).encode(), np.uint8)
@@ -52,9 +59,10 @@ class PlanTables(NamedTuple):
         yield igzip.compress(archive.getbuffer(), 1, mtime=0)
 
 
-def table_in(content: bytes, table: str) -> Columns:
-    """Reads one table from the content of a plan.npz.gz."""
-    return _table(_archive(content), table)
+def tables_in(content: bytes, *tables: str) -> list[Columns]:
+    """Reads some tables from the content of a plan.npz.gz."""
+    archive = _archive(content)
+    return [_table(archive, table) for table in tables]
 
 
 def read_plan(dataset: StoredDataset) -> PlanTables:
@@ -63,9 +71,9 @@ def read_plan(dataset: StoredDataset) -> PlanTables:
     return PlanTables(*(_read(dataset, archive, table) for table in PlanTables._fields))
 
 
-def table_of(dataset: StoredDataset, table: str) -> Columns:
-    """Reads one table of a dataset's plan."""
-    return _read(dataset, _archive(dataset.listed_file(layout.PLAN)), table)
+def table_of(dataset: StoredDataset, table: str, names: Collection[str] = ()) -> Columns:
+    """Reads one table of a dataset's plan. Other columns than those named may be left out."""
+    return _read(dataset, _archive(dataset.listed_file(layout.PLAN)), table, names)
 
 
 def orphans(folder: str) -> set[str]:
@@ -74,15 +82,17 @@ def orphans(folder: str) -> set[str]:
     if storage.exists(storage.join(folder, layout.MANIFEST)) or not storage.exists(plan):
         return set()
     try:
-        names = table_in(storage.read(plan), "files")["name"].tolist()
+        names = tables_in(storage.read(plan), "files")[0]["name"].tolist()
         return TypeAdapter(set[FileName]).validate_python(names)
     except (OSError, EOFError, ValueError, KeyError, TypeError, BadZipFile, isal_zlib.error):
         return set()  # it is not genobeam's, or it lists no files
 
 
-def _read(dataset: StoredDataset, archive: Mapping[str, Array], table: str) -> Columns:
+def _read(
+    dataset: StoredDataset, archive: Mapping[str, Array], table: str, names: Collection[str] = ()
+) -> Columns:
     """Reads one table from the archive, or else from the text file that stands in for it."""
-    if columns := _table(archive, table):
+    if columns := _table(archive, table, names):
         return columns
     if table == "rows" and not archive:
         return dataset.coordinates
@@ -93,13 +103,17 @@ def _read(dataset: StoredDataset, archive: Mapping[str, Array], table: str) -> C
     return {}
 
 
-def _table(archive: Mapping[str, Array], table: str) -> Columns:
+def _table(archive: Mapping[str, Array], table: str, names: Collection[str] = ()) -> Columns:
     columns = {}
     for key in (key for key in archive if key.startswith(f"{table}/")):
-        name, column = key.partition("/")[2], archive[key]
-        if name.endswith(_TEXT_SUFFIX):
+        name = key.partition("/")[2].removesuffix(_TEXT_SUFFIX)
+        if names and name not in names:
+            continue
+        column = archive[key]
+        if key.endswith(_TEXT_SUFFIX):
             column = np.array(json.loads(column.tobytes()), TEXT)
-        columns[name.removesuffix(_TEXT_SUFFIX)] = column
+        codes = f"{_CODES}{table}/{name}"
+        columns[name] = coded(column, archive[codes]) if codes in archive else column
     return columns
 
 

@@ -120,7 +120,7 @@ class StagedReport:
 
     def _stage(self) -> None:
         plan = storage.read(self._output.waiting(layout.PLAN))
-        tables = (plan_file.table_in(plan, name) for name in ("dropped", "near_copies"))
+        tables = plan_file.tables_in(plan, "dropped", "near_copies")
         places = Places.of(self._manifest, in_threads(self._rows, range(self._count)), *tables)
         summary = replace(self._accumulator.finish(self._manifest), places=places)
         self._manifest = manifest = self._manifest.with_warnings(findings.warnings(summary))
