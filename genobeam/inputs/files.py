@@ -38,6 +38,8 @@ class InputFile:
     """What --text-encoding says."""
     ends_suffice: bool = False
     """As given to `identify`."""
+    columns: tuple[str, ...] | None = None
+    """What --columns says, if the file is a table of sequences that stands in for a FASTA."""
 
     @property
     def modified(self) -> str:
@@ -74,6 +76,7 @@ class InputFile:
             with self.held_still():
                 make(folder)
 
+        how = how if self.columns is None else (how, self.columns)
         try:
             return cache.entry(kind, (self.digest, self.encoding, how), make_from_this_content)
         except InputError:

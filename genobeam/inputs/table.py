@@ -175,8 +175,10 @@ class TableReader:
         """Yields all the rows, a chunk at a time."""
         delimiter, header = self.dialect.delimiter, self.dialect.header
         yield from self._queued_chunks()
+        fewest = min(3, self.dialect.widest)
         for block in self._blocks:
-            columns = regular_columns(block, delimiter) if block.line_count >= _SAMPLE else None
+            is_long = block.line_count >= _SAMPLE
+            columns = regular_columns(block, delimiter, fewest) if is_long else None
             if columns and not (header and header[0] in columns[0]):
                 lines = range(block.first_line, block.first_line + block.line_count)
                 yield Chunk(list(lines), columns, [len(columns)] * len(lines))
@@ -285,7 +287,7 @@ def sniff(head: Sequence[Line], table_format: TableFormat) -> Dialect:
     if titles and not header and table_format.has_any_headings:
         cells, width = dialect.split(titles[-1][1]), usual_width(map(len, rows))
         is_prose = delimiter == " " and len(cells) > width
-        if len(cells) >= max(3, width - 1) and not is_prose:
+        if len(cells) >= max(min(3, width or 3), width - 1) and not is_prose:
             header, dialect.guessed_header = cells, titles.pop()
     dialect.header, dialect.headings, dialect.titles = _named(header), header, titles
     if unnamed_columns(header, rows) > 0 and table_format.starts_with_row_names(header, rows):
@@ -462,8 +464,10 @@ def _parse(lines: list[str], delimiter: str) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
-def regular_columns(block: LineBlock, delimiter: str) -> list[Sequence[str]] | None:
-    """Returns what `split` would give, by column, if all lines are rows of three or more cells.
+def regular_columns(
+    block: LineBlock, delimiter: str, fewest: int = 3
+) -> list[Sequence[str]] | None:
+    """Returns what `split` would give, by column, if all lines are rows of `fewest` cells or more.
 
     Returns None for a block with comments or rows of several widths, or that Arrow may misread.
     """
@@ -486,7 +490,7 @@ def regular_columns(block: LineBlock, delimiter: str) -> list[Sequence[str]] | N
         columns = [[cell.strip(PADDING) for cell in column] for column in columns]
     while columns and not any(columns[-1]):
         columns.pop()
-    if len(columns) < 3 or not all(columns[-1]):
+    if len(columns) < max(fewest, 1) or not all(columns[-1]):
         return None
     return columns if all(map(_ORDINARY_START.match, set(columns[0]))) else None
 

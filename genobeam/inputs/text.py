@@ -16,6 +16,7 @@ from xopen import xopen
 
 from genobeam import limits, storage
 from genobeam.errors import GenobeamError, InputError, Notes, quote
+from genobeam.inputs import frames
 
 BLOCK = 60 << 10
 """Small enough that malloc reuses the arrays made from a block, and the CPU's cache holds them."""
@@ -131,12 +132,19 @@ class TextFile:
             yield LineBlock(first, held_lines, b"".join(pieces))
 
     def unpacked(self) -> Iterator[bytes]:
-        """Yields the file's bytes, decompressed as its content shows, whatever its suffix."""
+        """Yields the file's bytes, decompressed as its content shows, whatever its suffix.
+
+        A Parquet or Feather file gives the text of its table.
+        """
         try:
             with storage.open_read(self.path) as file:
                 head = file.read(14)
                 _check_bgzf_end(file, head)
                 file.seek(0)
+                if head.startswith(frames.MAGIC):
+                    self.verbatim = False
+                    yield from frames.file_text(file, self.path, BLOCK)
+                    return
                 stream = _decompressed(file, head)
                 if stream is not file:  # a download is sometimes compressed again on its way
                     self.verbatim = False

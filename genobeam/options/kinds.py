@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from genobeam import limits, storage
 from genobeam.errors import InputError, quote, some, suggest
-from genobeam.inputs import numbers, text
+from genobeam.inputs import frames, numbers, text
 
 START, WINDOWS, ROWS, SPLITS = "Common options", "Windows", "Intervals and variants", "Splits"
 TRACKS, STORAGE, RUNNING = "Tracks", "Storage", "Running"
@@ -170,6 +170,10 @@ class Options(BaseModel):
     """The options that the caller named, as against those that a preset filled in."""
 
     def __init__(self, /, **values: Any) -> None:
+        for name in filter(values.__contains__, self.named("input")):
+            if frames.is_frame(values[name]):
+                scratch = storage.absolute(values["scratch"]) if values.get("scratch") else None
+                values[name] = frames.save(values[name], name, scratch)
         try:
             super().__init__(**values)
         except pydantic.ValidationError as error:
