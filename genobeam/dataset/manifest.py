@@ -12,9 +12,11 @@ import pydantic
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
 from genobeam import storage
+from genobeam.arrays import Array, Columns
 from genobeam.dataset import layout
 from genobeam.dataset.changes import Changes, option_change
 from genobeam.errors import InputError, ValidationError, Warnings, some
+from genobeam.inputs.contigs import full_names
 from genobeam.records.schema import Schema
 from genobeam.storage import cache
 from genobeam.tracks.spec import TrackSpec, TransformName
@@ -146,6 +148,8 @@ class Manifest(Identity):
     """In a container that needs one size, the records of every shard but a split's last."""
     splits: dict[str, NonNegativeInt]
     """Records in each split, in the order of sequences.bed."""
+    genomes: dict[str, dict[str, NonNegativeInt]] = {}
+    """In a dataset of several genomes, the records that each has in each split."""
     folds: dict[str, list[str]] = {}
     """Where folds were held out, the splits that make up each of train, valid and test."""
     predecessor: str | None = None
@@ -198,6 +202,10 @@ class Manifest(Identity):
         if not own.start:
             return tracks
         return [t.model_copy(update={"strand_pair": t.strand_pair - own.start}) for t in tracks]
+
+    def contig_names(self, rows: Columns) -> Array:
+        """Returns each record's contig as `contigs` and the side files name it."""
+        return full_names(rows) if self.genomes else rows["chrom"]
 
     def dump(self) -> bytes:
         """Returns the content of manifest.json."""
@@ -341,6 +349,7 @@ _SUBJECTS = {
     "splits_from": "the {} of --splits-from",
     "tracks": "the hash of the tracks' names and rules",
     "source": "the hash of the source's {}",
+    "genome": "the name of the genome",
     "records": "the hash of the records",
     "windows": "the fingerprint of PlanWindows",
 }

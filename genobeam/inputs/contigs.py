@@ -1,14 +1,24 @@
 """A genome's contigs, and how other files' names for them are matched."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from genobeam.arrays import Array, Ints, connected, numbered
+from genobeam.arrays import (
+    TEXT,
+    Array,
+    Coded,
+    Columns,
+    Ints,
+    coded,
+    connected,
+    numbered,
+    text_hashes,
+)
 from genobeam.errors import InputError, Notes, counted, quote, some, suggest
 from genobeam.inputs.table import split_lines, unnamed_columns
 from genobeam.inputs.text import TextFile
@@ -23,12 +33,64 @@ _NCBI_NAMES, _NCBI_LENGTH = (0, 4, 6, 9), 8
 
 @dataclass(frozen=True, eq=False)
 class Contigs:
-    """A genome's contigs, in the order of its FASTA."""
+    """A genome's contigs, in the order of its FASTA, or those of several genomes in turn.
+
+    Names may repeat between genomes, so there a contig's full name is `GENOME/CONTIG`.
+    """
 
     names: tuple[str, ...]
     lengths: Ints
     aliases: Mapping[str, int | None] = field(default_factory=dict)
     """The contig that each name in --aliases stands for; None if the FASTA lacks it."""
+    genomes: tuple[str, ...] = ()
+    """Their names. There are none where --fasta is one file."""
+    firsts: tuple[int, ...] = (0,)
+    """The first contig of each genome."""
+    traits: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The other columns of the table of genomes."""
+
+    @classmethod
+    def joined(cls, parts: Mapping[str, "Contigs"], traits: Mapping[str, Sequence[str]]) -> Self:
+        """Returns the contigs of several genomes, which are given by their names."""
+        prefixes = {full_name(genome, ""): part for genome, part in parts.items()}
+        names = tuple(prefix + name for prefix, part in prefixes.items() for name in part.names)
+        lengths = np.concatenate([part.lengths for part in parts.values()])
+        firsts = np.cumsum([0, *(len(part.names) for part in parts.values())])[:-1]
+        joined = cls(names, lengths, {}, tuple(parts), tuple(firsts.tolist()), traits)
+        if any("/" in genome for genome in parts) and len(set(names)) < len(names):
+            raise InputError(
+                "Two contigs are both GENOME/CONTIG. Take / out of the genomes' names."
+            )
+        return joined
+
+    @cached_property
+    def genome_of(self) -> Ints:
+        """The number of each contig's genome."""
+        return np.arange(len(self.firsts)).repeat(np.diff(self.firsts, append=len(self.names)))
+
+    @cached_property
+    def hashes(self) -> Array:
+        """A uint64 for each contig, from its name."""
+        return text_hashes(self.names)
+
+    def of_genome(self, genome: int) -> range:
+        """Returns the contigs of one genome."""
+        is_last = genome + 1 == len(self.firsts)
+        return range(self.firsts[genome], len(self.names) if is_last else self.firsts[genome + 1])
+
+    @cached_property
+    def own_names(self) -> tuple[str, ...]:
+        """Each contig's name in its FASTA."""
+        if not self.genomes:
+            return self.names
+        cuts = np.array([len(genome) + 1 for genome in self.genomes])[self.genome_of].tolist()
+        return tuple(name[cut:] for name, cut in zip(self.names, cuts, strict=True))
+
+    def columns(self, contig: Array) -> Columns:
+        """Returns what records on these contigs hold: `chrom`, and any `genome` and its traits."""
+        by_genome = {"genome": self.genomes, **self.traits} if self.genomes else {}
+        texts = {name: np.array(cells, TEXT)[self.genome_of] for name, cells in by_genome.items()}
+        return {n: coded(each, contig) for n, each in {"chrom": self.own_names, **texts}.items()}
 
     @cached_property
     def offsets(self) -> Ints:
@@ -68,21 +130,40 @@ class Contigs:
 
     def hint(self) -> str:
         """Returns the end of a message about a name that `find` does not know."""
+        if self.genomes:
+            return (
+                f"--fasta has several genomes, so write a contig as GENOME/CONTIG, such as "
+                f"{self.names[0]}. Or build a dataset for each genome, and read them together with "
+                "genobeam.combine."
+            )
         way_out = "add them to the --aliases file" if self.aliases else "give them with --aliases"
         return f"The FASTA has {some(self.names)}. If its contigs have other names, {way_out}."
 
     def select(self, names: Iterable[str], flag: str, notes: Notes) -> list[int]:
-        """Returns the contigs that an option names, and refuses a name that is unknown."""
-        found = {}
+        """Returns the contigs that an option names, and refuses a name that is unknown.
+
+        A genome's name stands for all its contigs, and a contig's own for that of every genome.
+        """
+        found, several = {}, list[int]()
         for name in names:
-            if (index := self.find(name)) is None:
+            if name in self.genomes:
+                several += self.of_genome(self.genomes.index(name))
+            elif (index := self.find(name)) is not None:
+                found[name] = index
+            elif self.genomes and name in self.own_names:
+                several += [at for at, own in enumerate(self.own_names) if own == name]
+            elif self.genomes:
+                raise InputError(
+                    f"{flag} names {quote(name)}, which is no genome or contig of --fasta."
+                    f"{suggest(name, self.genomes)} The genomes are {some(self.genomes)}."
+                )
+            else:
                 raise InputError(
                     f"{flag} names {quote(name)}, which the FASTA lacks."
                     f"{suggest(name, self.names[:10_000])} {self.hint()}"
                 )
-            found[name] = index
         self.tell_of_spellings(flag, found, notes)
-        return list(found.values())
+        return [*found.values(), *several]
 
     def tell_of_spellings(self, source: str, found: dict[str, int], notes: Notes) -> None:
         """Tells of the names in `found` that the FASTA spells in another way. -1 is no contig."""
@@ -92,7 +173,7 @@ class Contigs:
 
     @cached_property
     def _by_name(self) -> dict[str, int]:
-        return {name: index for index, name in enumerate(self.names)}
+        return dict(zip(self.names, range(len(self.names)), strict=True))
 
     @cached_property
     def _by_stem(self) -> dict[str, set[int | None]]:
@@ -100,6 +181,33 @@ class Contigs:
         for name, index in (*self._by_name.items(), *self.aliases.items()):
             stems[_stem(name)].add(index)
         return stems
+
+
+def full_name(genome: str, contig: str) -> str:
+    """Returns the name of a contig among those of several genomes. It must suit a BED file."""
+    return f"{genome.replace(' ', '_')}/{contig}"
+
+
+def full_names(rows: Mapping[str, Any]) -> Array:
+    """Returns the `full_name` of each row's contig."""
+
+    def joined(genomes: Any, contigs: Any) -> Array:
+        spaceless = np.strings.replace(np.asarray(genomes, TEXT), " ", "_")
+        return np.asarray(spaceless + "/" + np.asarray(contigs, TEXT))
+
+    genome, chrom = rows["genome"], rows["chrom"]
+    if (  # as `Contigs.columns` gives them
+        isinstance(genome, Coded)
+        and isinstance(chrom, Coded)
+        and len(genome.texts) == len(chrom.texts) <= len(chrom)
+        and np.array_equal(genome.codes, chrom.codes)
+    ):
+        return coded(joined(genome.texts, chrom.texts), chrom.codes)
+    genomes, of_genome = numbered(genome if hasattr(genome, "tolist") else np.array(genome, TEXT))
+    chroms, of_chrom = numbered(chrom if hasattr(chrom, "tolist") else np.array(chrom, TEXT))
+    pairs, codes = np.unique(of_genome * len(chroms) + of_chrom, return_inverse=True)
+    one, other = np.divmod(pairs, len(chroms))
+    return coded(joined(np.array(genomes, TEXT)[one], np.array(chroms, TEXT)[other]), codes)
 
 
 def is_mitochondrion(name: str) -> bool:

@@ -1,28 +1,30 @@
-"""Prepares a FASTA once, in the cache, and reads windows from it.
+"""Prepares a FASTA once, in the cache, and reads windows from it or from a set of them.
 
-pyfaidx reads the long windows. Short ones are read in bulk by `Genome`, since a call of pyfaidx
-costs more than their bases do.
+pyfaidx reads the long windows of one FASTA. All others are read in bulk by `Genome`, since a call
+of pyfaidx costs more than their bases do, and each of its readers keeps a file open.
 """
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from itertools import pairwise, repeat
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyfaidx
 
 from genobeam import storage
 from genobeam.arrays import Ints, run_starts
-from genobeam.errors import GenobeamError, InputError, Notes, counted, quote
-from genobeam.inputs.contigs import Contigs, with_aliases
+from genobeam.errors import GenobeamError, InputError, Notes, counted, quote, some
+from genobeam.inputs.contigs import Contigs, full_names, with_aliases
 from genobeam.inputs.fasta import NeedsCopy, TwoBitFile, is_two_bit, scan_fasta
 from genobeam.inputs.files import InputFile
+from genobeam.inputs.genome_set import GenomeSet
 from genobeam.inputs.text import TextFile
 from genobeam.intervals import Spans
 from genobeam.storage import cache
@@ -31,22 +33,24 @@ _CACHE_VERSION = 1
 _IF_CUT = "Download or copy it again; or, if you shortened it on purpose, delete the index."
 _PYFAIDX_UNPACKS = (".gz", ".bgz", ".bz2", ".zip")
 _LONG_WINDOW = 1 << 15
+_MOST_THREADS = 16
 _PAGE = 1 << 16
 """Stretches that start in the same page of the file are read together."""
 
 
 @dataclass(frozen=True, eq=False)
 class Genome:
-    """A local file of letters, with its index. It is safe to share between threads."""
+    """Local files of letters, one for each genome, with their index. Threads may share it."""
 
     contigs: Contigs
     unknown: Spans
     """The bases that are not A, C, G or T, on the common axis of `contigs`."""
     ambiguous: int
     """How many of those are written with another letter than N."""
-    clean_path: str
-    """The user's file where its lines are regular, and else a copy."""
+    clean_paths: tuple[str, ...]
+    """For each genome, the user's file where its lines are regular, and else a copy."""
     index_path: str
+    """The first file's index for pyfaidx, which lists the contigs that can hold a long window."""
     byte_offsets: Ints
     line_widths: Ints
     key: str | None = None
@@ -55,7 +59,31 @@ class Genome:
     @classmethod
     def of_letters(cls, path: str, contigs: Contigs, unknown: Spans) -> Self:
         """Returns the genome of a file that has each letter at its place on the common axis."""
-        return cls(contigs, unknown, 0, path, path, contigs.offsets, contigs.lengths + 1)
+        return cls(contigs, unknown, 0, (path,), path, contigs.offsets, contigs.lengths + 1)
+
+    @classmethod
+    def joined(cls, genomes: GenomeSet, parts: Sequence["Genome"]) -> Self:
+        """Returns the genomes of a set, laid on one axis."""
+        named = {name: part.contigs for name, part in zip(genomes.names, parts, strict=True)}
+        contigs = Contigs.joined(named, genomes.traits)
+        shifts = contigs.offsets[list(contigs.firsts)].repeat([len(p.unknown) for p in parts])
+        starts = np.concatenate([part.unknown.starts for part in parts]) + shifts
+        ends = np.concatenate([part.unknown.ends for part in parts]) + shifts
+        return cls(
+            contigs,
+            Spans(starts, ends),
+            sum(part.ambiguous for part in parts),
+            tuple(part.clean_paths[0] for part in parts),
+            parts[0].index_path,
+            np.concatenate([part.byte_offsets for part in parts]),
+            np.concatenate([part.line_widths for part in parts]),
+            cache.key([part.key for part in parts]),
+        )
+
+    @property
+    def clean_path(self) -> str:
+        """The first of the files."""
+        return self.clean_paths[0]
 
     @property
     def position_bits(self) -> int:
@@ -68,34 +96,47 @@ class Genome:
         origins = self.contigs.offsets[contig]
         letters = b"".join(self.lines(contig, starts - origins, ends - origins)).replace(b"\n", b"")
         if len(letters) != (ends - starts).sum():
-            raise _mismatch(self.clean_path)
+            raise _mismatch(some(self.clean_paths))
         return letters
 
     def lines(self, contig: Ints, starts: Ints, ends: Ints) -> list[bytes]:
         """Reads many stretches, each within its contig, and leaves their line breaks in."""
+        files = self.contigs.genome_of[contig]
+        if len(self.clean_paths) > 1 and (files[1:] < files[:-1]).any():
+            order, found = np.argsort(contig), np.empty(len(contig), object)
+            found[order] = self.lines(contig[order], starts[order], ends[order])
+            return list(found.tolist())
         offsets, widths = self.byte_offsets[contig], np.maximum(self.line_widths[contig], 1)
         firsts, lasts = (offsets + bases + bases // widths for bases in (starts, ends))
-        runs = run_starts(firsts // _PAGE)
-        with open(self.clean_path, "rb", buffering=0) as file:
-            read = partial(map, os.pread, repeat(file.fileno()))
-            if 2 * len(runs) >= len(firsts):  # they are scattered
-                return list(read((lasts - firsts).tolist(), firsts.tolist()))
-            lows, highs = np.minimum.reduceat(firsts, runs), np.maximum.reduceat(lasts, runs)
-            origins = lows.repeat(np.diff(runs, append=len(firsts)))
-            spans = list(map(slice, (firsts - origins).tolist(), (lasts - origins).tolist()))
-            pages = read((highs - lows).tolist(), lows.tolist())
-            by_page = zip(pages, pairwise([*runs.tolist(), len(spans)]), strict=True)
-            return [page[span] for page, (low, high) in by_page for span in spans[low:high]]
+        runs = run_starts(firsts // _PAGE, files)
+        if 2 * len(runs) >= len(firsts):  # they are scattered
+            return list(self._read(files, firsts, lasts))
+        lows, highs = np.minimum.reduceat(firsts, runs), np.maximum.reduceat(lasts, runs)
+        origins = lows.repeat(np.diff(runs, append=len(firsts)))
+        spans = list(map(slice, (firsts - origins).tolist(), (lasts - origins).tolist()))
+        pages = self._read(files[runs], lows, highs)
+        by_page = zip(pages, pairwise([*runs.tolist(), len(spans)]), strict=True)
+        return [page[span] for page, (low, high) in by_page for span in spans[low:high]]
+
+    def _read(self, files: Ints, firsts: Ints, lasts: Ints) -> Iterator[bytes]:
+        """Yields ranges of bytes, with only one file open at a time."""
+        runs, sizes, places = run_starts(files), (lasts - firsts).tolist(), firsts.tolist()
+        edges = pairwise([*runs.tolist(), len(files)])
+        for file, (low, high) in zip(files[runs].tolist(), edges, strict=True):
+            descriptor = os.open(self.clean_paths[file], os.O_RDONLY)
+            try:
+                yield from map(os.pread, repeat(descriptor), sizes[low:high], places[low:high])
+            finally:
+                os.close(descriptor)
 
 
 def open_genome(fasta: InputFile, notes: Notes, aliases: InputFile | None = None) -> Genome:
     """Prepares the FASTA, makes the checks that concern the user, and applies --aliases."""
-    genome = prepare(fasta)
-    _check_against_own_index(fasta.path, genome)
+    genome = prepare(fasta, checked=True)
     if genome.ambiguous:
         notes.tell(
             f"{fasta.path}: {counted(genome.ambiguous, 'IUPAC code')} other than N "
-            "(R, Y, K...) are stored as unknown."
+            "(R, Y, K...) count as unknown bases."
         )
     if aliases is None:
         return genome
@@ -103,24 +144,36 @@ def open_genome(fasta: InputFile, notes: Notes, aliases: InputFile | None = None
     return replace(genome, contigs=contigs)
 
 
-def prepare(fasta: InputFile) -> Genome:
-    """Checks and indexes a FASTA, unless the cache has done so for the same content."""
+def prepare(fasta: InputFile, checked: bool = False) -> Genome:
+    """Checks and indexes a FASTA, or each of a set, unless the cache has done so for its content.
+
+    With `checked`, each is also compared with any index that lies beside it.
+    """
+    if isinstance(fasta, GenomeSet):
+        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+        try:
+            return Genome.joined(fasta, list(pool.map(prepare, fasta.files, repeat(checked))))
+        finally:
+            pool.shutdown(cancel_futures=True)
     must_copy = storage.is_remote(fasta.path) or fasta.path.lower().endswith(_PYFAIDX_UNPACKS)
     folder = fasta.cached("genomes", (_CACHE_VERSION, must_copy), partial(_store, fasta, must_copy))
     with np.load(Path(folder, "genome.npz")) as stored:
         names, layout, unknown = stored["names"], stored["layout"], stored["unknown"]
         ambiguous = int(stored["ambiguous"])
     copy = os.path.join(folder, "genome.fa")
-    return Genome(
+    genome = Genome(
         Contigs(tuple(names.tobytes().decode().split("\n")), layout[:, 0].copy()),
         Spans.union(unknown[0::2], unknown[1::2]),
         ambiguous,
-        copy if os.path.exists(copy) else fasta.path,
+        (copy if os.path.exists(copy) else fasta.path,),
         os.path.join(folder, "genome.fai"),
         byte_offsets=layout[:, 1],
         line_widths=layout[:, 2],
         key=os.path.basename(folder),
     )
+    if checked:
+        _check_against_own_index(fasta.path, genome)
+    return genome
 
 
 def _store(fasta: InputFile, must_copy: bool, folder: str) -> None:
@@ -160,7 +213,7 @@ def _check_against_own_index(path: str, genome: Genome) -> None:
     if found == listed or len(listed) <= last or found[:last] != listed[:last]:
         return
     (name, length), (listed_name, listed_length) = found[last], listed[last]
-    if genome.clean_path == path and genome.line_widths[last] != min(widths[last], length):
+    if genome.clean_paths == (path,) and genome.line_widths[last] != min(widths[last], length):
         return  # the index is of another version of the file
     if length < listed_length and (name == listed_name if length else listed_name.startswith(name)):
         raise InputError(
@@ -181,23 +234,32 @@ class GenomeReader:
         self.genome = prepare(fasta)
         self.index_stat = storage.stat(self.genome.index_path)
         self._fasta = fasta
-        self._numbers = {name: number for number, name in enumerate(self.genome.contigs.names)}
+        names = self.genome.contigs.names
+        self._numbers = dict(zip(names, range(len(names)), strict=True))
+
+    def names_of(self, windows: Mapping[str, Any]) -> list[str]:
+        """Returns the full name of the contig of each record of a batch."""
+        names = full_names(windows) if self.genome.contigs.genomes else windows["chrom"]
+        return list(names.tolist() if hasattr(names, "tolist") else names)
 
     def fetch(self, chrom: str, start: int, end: int) -> bytes:
         """Returns the letters of `start..end`, with N wherever that is outside the contig."""
-        number = self._numbers[chrom]
-        first, last = max(start, 0), min(end, int(self.genome.contigs.lengths[number]))
+        genome, number = self.genome, self._numbers[chrom]
+        first, last = max(start, 0), min(end, int(genome.contigs.lengths[number]))
         if first >= last:
             return b"N" * (end - start)
-        try:
-            # `internals` leaves the line breaks in. Bytes lose them three times faster than text.
-            lines, _ = self._faidx.from_file(str(number), first + 1, last, internals=True)
-            bases: bytes = lines.encode().replace(b"\n", b"")
-        except UnicodeError:
-            bases = b""
-        if len(bases) != last - first:
+        file, lines = genome.contigs.genome_of[number], b""
+        if last - first < _LONG_WINDOW or genome.contigs.genomes:
+            offset, width = int(genome.byte_offsets[number]), int(genome.line_widths[number])
+            low, high = (offset + base + base // width for base in (first, last))
+            lines = storage.read(genome.clean_paths[file], low, high - low)
+        else:
+            with suppress(UnicodeError):  # bytes lose their line breaks sooner than text does
+                text, _ = self._faidx.from_file(str(number), first + 1, last, internals=True)
+                lines = text.encode()
+        if len(bases := lines.replace(b"\n", b"")) != last - first:
             self._fasta.check_unchanged()
-            raise _mismatch(self.genome.clean_path, f" at {chrom}:{start}-{end}")
+            raise _mismatch(genome.clean_paths[file], f" at {chrom}:{start}-{end}")
         return b"N" * (first - start) + bases + b"N" * (end - last)
 
     def fetch_all(self, chroms: Sequence[str], starts: Ints, ends: Ints) -> list[bytes]:
@@ -220,7 +282,7 @@ class GenomeReader:
         with warnings.catch_warnings():  # pyfaidx judges an index by its age; ours is by content
             warnings.simplefilter("ignore", RuntimeWarning)
             return pyfaidx.Faidx(
-                genome.clean_path, genome.index_path, rebuild=False, build_index=False
+                genome.clean_paths[0], genome.index_path, rebuild=False, build_index=False
             )
 
 

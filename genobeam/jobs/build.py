@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from genobeam import storage, user_functions
-from genobeam.arrays import Columns
+from genobeam.arrays import Columns, coded
 from genobeam.dataset import layout, versions
 from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.stored import StoredDataset
@@ -16,6 +16,13 @@ from genobeam.errors import InputError, Notes, quote
 from genobeam.inputs.columns import is_named_narrow_peak
 from genobeam.inputs.files import InputFile, identify
 from genobeam.inputs.genome import Genome, open_genome, reader
+from genobeam.inputs.genome_set import (
+    GenomeSet,
+    fasta_inputs,
+    identify_fasta,
+    name_of,
+    refuse_for_many,
+)
 from genobeam.jobs.choose_windows import select_windows
 from genobeam.jobs.plan import (
     Job,
@@ -71,8 +78,14 @@ def resolve(config: BuildConfig, notes: Notes) -> BuildJob:
     decisions = {}
     dataset = _dataset_at(config.splits_from) if config.splits_from else None
     regions = dataset.path(layout.SEQUENCES) if dataset else config.splits_from
+    fasta = identify_fasta(config.fasta, notes, config.text_encoding)
+    if isinstance(fasta, GenomeSet):
+        refuse_for_many(config)
+    elif config.format == "parquet":
+        decisions["genome"] = name_of(fasta.path)
     targets = resolve_targets(config, config.transform, notes) if config.targets else None
-    inputs = identify_inputs(config, targets=None, splits_from=regions)
+    inputs = identify_inputs(config, fasta=None, targets=None, splits_from=regions)
+    inputs = fasta_inputs(fasta) | inputs
     if dataset:
         hashes = {info.file: info.sha256 for info in dataset.manifest.files}
         decisions["splits_from.length"] = str(dataset.schema.length)
@@ -105,6 +118,8 @@ def plan(job: BuildJob, notes: Notes) -> Plan:
     windows, rows = selection.windows, selection.windows.columns()
     if config.variable_length:
         rows["length"] = windows.end - windows.start
+    if name := job.decisions.get("genome"):
+        rows["genome"] = coded([name], np.zeros(len(windows), np.uint8))
     schema = Schema(
         record="SequenceExample" if config.variable_length else "Example",
         length=None if config.variable_length else config.length,
@@ -131,7 +146,8 @@ def plan(job: BuildJob, notes: Notes) -> Plan:
 def source_of(job: BuildJob, manifest: Manifest, rows: Columns) -> Source:
     """Returns a source for the rows of a finished dataset. The user's table is not read again."""
     genome, grid = open_inputs(job, notes := Notes(), is_stored=True)
-    places = Places(genome.contigs.numbers(rows["chrom"]), rows["start"], rows["strand"] == "-")
+    contig = genome.contigs.numbers(manifest.contig_names(rows))
+    places = Places(contig, rows["start"], rows["strand"] == "-")
     return _source(job, manifest.record_schema, job.targets, grid, places, notes)
 
 
@@ -211,7 +227,8 @@ def _sample_sequence(fasta: InputFile, rows: Columns, schema: Schema) -> Sample:
     pieces = []
     for at in spread(len(rows["start"]), min(200, 1 + _SAMPLED_BASES // length)).tolist():
         start, end = int(rows["start"][at]), int(rows["end"][at])
-        bases = genome.fetch(rows["chrom"][at], start, min(end, start + _SAMPLED_BASES))
+        (chrom,) = genome.names_of({name: column[at : at + 1] for name, column in rows.items()})
+        bases = genome.fetch(chrom, start, min(end, start + _SAMPLED_BASES))
         pieces.append(schema.codec.encode(bases).tobytes())
     return schema.codec.size(length) * len(schema.sequences), pieces
 

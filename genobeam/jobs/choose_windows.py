@@ -131,7 +131,7 @@ def _given(
 ) -> tuple[Windows, Labels | None, bool]:
     """Returns a window for each row, variant or FASTA record on the chosen contigs."""
     labels, mirrored = None, True
-    path = config.intervals or config.variants or config.fasta
+    path = config.intervals or config.variants or fasta.path
     if config.intervals:
         windows, labels, mirrored = _from_intervals(config, contigs, notes)
     elif config.variants:

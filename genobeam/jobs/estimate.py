@@ -16,6 +16,7 @@ from genobeam import storage
 from genobeam.dataset.output import Output
 from genobeam.inputs import genome
 from genobeam.inputs.files import InputFile
+from genobeam.inputs.genome_set import fasta_inputs
 from genobeam.jobs.plan import Plan, spread
 from genobeam.jobs.targets import Tracks
 from genobeam.options.groups import JobOptions
@@ -111,8 +112,8 @@ def gibibytes_a_worker(plan: Plan) -> int:
 
 def _cached_bytes(fasta: InputFile, files: dict[InputFile, type[TrackFile]]) -> int:
     """Returns the size of a cache with the genome, if that is copied, and what the tracks leave."""
-    letters = genome.prepare(fasta).clean_path
-    size = 0 if letters == fasta.path else os.path.getsize(letters)
+    given = {file.path for file in fasta_inputs(fasta).values()}
+    size = sum(map(os.path.getsize, {*genome.prepare(fasta).clean_paths} - given))
     size += _PARSED_TEXT * sum(file.size for file, kind in files.items() if not kind.magic)
     return size + _INDEX_BYTES * sum(issubclass(kind, Alignments) for kind in files.values())
 

@@ -198,8 +198,9 @@ def make_plan(
     if tables.regions:
         files[layout.SPLITS] = partial(split_map.bed, tables.regions)
     if "chrom" in rows:
-        manifest = _with_contigs_checked(manifest, rows["chrom"])
-        files[layout.SEQUENCES] = partial(_sequences_bed, rows, manifest)
+        chroms = manifest.contig_names(rows)
+        manifest = _with_contigs_checked(manifest, chroms)
+        files[layout.SEQUENCES] = partial(_sequences_bed, rows | {"chrom": chroms}, manifest)
     container = container_of(manifest)
     container.check()
     fitting = max(int(_shard_bytes(record_bytes) // record_bytes.max()), 1)

@@ -38,6 +38,7 @@ class Selection:
         """Returns what the manifest says of the windows."""
         return {
             "splits": self.windows.counts(),
+            "genomes": self.windows.counts_by_genome(),
             "folds": self.windows.folds,
             "shuffled": self.shuffled,
             "classes": self.classes,

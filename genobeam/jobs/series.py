@@ -147,6 +147,8 @@ def _split_changes(
     old, old_rows = before.manifest, plan_file.table_of(before, "rows")
     has_places = "chrom" in rows and "chrom" in old_rows
     if has_places:
+        rows = rows | {"chrom": new.contig_names(rows)}
+        old_rows = old_rows | {"chrom": old.contig_names(old_rows)}
         if contigs is None:
             names = tuple(new.contigs or dict.fromkeys(rows["chrom"].tolist()))
             contigs = Contigs(names, np.zeros(len(names), np.int64))

@@ -8,6 +8,8 @@ from genobeam.dataset.layout import damage
 from genobeam.dataset.output import strays
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, Notes, ValidationError, counted, some
+from genobeam.inputs.genome_set import ROLE
+from genobeam.inputs.paths import is_folder
 from genobeam.jobs.commands import COMMANDS
 from genobeam.jobs.plan import Job
 from genobeam.jobs.source import Shard, Source
@@ -104,6 +106,9 @@ def _recorded_job(dataset: StoredDataset, moved: Mapping[str, str]) -> Job[JobOp
     paths: dict[str, object] = {name: manifest.inputs[name].path for name in names}
     if tracks := [info.path for role, info in manifest.inputs.items() if role.startswith("track ")]:
         paths.setdefault("targets", tracks)  # they were given without a table
+    genomes = [info.path for role, info in manifest.inputs.items() if role.startswith(ROLE)]
+    if genomes and is_folder(str(paths["fasta"])):  # which may have gained others since
+        paths["fasta"] = [*genomes, genomes[0]]  # one path alone would be a single FASTA
     if unused := sorted(moved.keys() - paths.keys()):
         raise InputError(f"{dataset.folder} was made without {flag(unused[0])}.")
     config = command.options(**manifest.options | paths | dict(moved))

@@ -33,6 +33,7 @@ from genobeam.options.kinds import (
     Names,
     Options,
     Path,
+    Paths,
     Real,
     Whole,
     flag,
@@ -191,8 +192,8 @@ class SplitOptions(Options):
     valid: HeldOut | None = option(
         None,
         (SPLITS, "F|NAMES"),
-        "The validation split: a fraction of the windows, contig names, or a fold if your splits "
-        "are folds. The default is 0.1.",
+        "The validation split: a fraction of the windows, names of contigs or genomes, or a fold "
+        "if your splits are folds. The default is 0.1.",
         repeats="joined",
     )
     test: HeldOut | None = option(
@@ -286,11 +287,13 @@ class BuildConfig(
 
     command: ClassVar[str] = "build"
 
-    fasta: Path = option(
+    fasta: Paths = option(
         ...,
         (START, "FASTA"),
-        "The genome, as a FASTA file, compressed or not, or a 2bit file.",
+        "The genome, as a FASTA file, compressed or not, or a 2bit file. For many genomes, give "
+        "a folder, a pattern, several files, or a table with the columns genome and file.",
         "input",
+        repeats="listed",
     )
     length: Whole = option(
         131072,

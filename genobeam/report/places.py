@@ -47,7 +47,7 @@ class Places:
         for rows in parts:
             if "chrom" not in rows:
                 return None
-            names, places = numbered(rows["chrom"])
+            names, places = numbered(manifest.contig_names(rows))
             found = np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int64)
             columns.append((found[places], rows["start"], rows["end"]))
         contig, start, end = map(np.concatenate, zip(*columns, strict=True))

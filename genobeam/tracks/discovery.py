@@ -1,7 +1,5 @@
 """Finds the tracks that a user means, recognises them, and checks them against the FASTA."""
 
-import fnmatch
-import glob
 import os
 import posixpath
 import re
@@ -19,6 +17,7 @@ from genobeam.arrays import Array, Bools, Ints
 from genobeam.errors import InputError, Notes, counted, quote, some
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import identify
+from genobeam.inputs.paths import is_folder, names_many, paths_among
 from genobeam.storage.threads import in_threads
 from genobeam.tracks import formats, strands
 from genobeam.tracks.spec import Track, TrackSpec
@@ -48,14 +47,14 @@ def is_table(given: Sequence[str]) -> bool:
     """Returns whether --targets names a targets table, and not the tracks themselves."""
     if len(given) > 1 or _is_track(given[0]):
         return False
-    return storage.exists(given[0]) or not (_is_pattern(given[0]) or _is_folder(given[0]))
+    return not names_many(given[0])
 
 
 def _find_tracks(given: Sequence[str], notes: Notes) -> list[str]:
     """Returns the files in the order given. In a folder or a pattern, `rep2` precedes `rep10`."""
     found = []
     for path in given:
-        if storage.exists(path) or not (_is_pattern(path) or _is_folder(path)):
+        if not names_many(path):
             if len(given) > 1 and not _is_track(path) and storage.exists(path):
                 raise InputError(
                     f"{path} is not named as a track. Give either one targets table or tracks."
@@ -83,15 +82,10 @@ def names_of(paths: Sequence[str]) -> list[str]:
 
 
 def _tracks_among(given: str, notes: Notes) -> list[str]:
-    folder, pattern = (given, "*") if _is_folder(given) else posixpath.split(given)
-    if _is_folder(folder):
-        names = fnmatch.filter(storage.listing(folder), pattern)
-        paths = [storage.join(folder, name) for name in names if not name.startswith(".")]
-    else:
-        paths = glob.glob(given, recursive=True)
-    paths = [path for path in paths if not _INDEX.search(path)]
+    pattern = "*" if is_folder(given) else posixpath.basename(given)
+    paths = [path for path in paths_among(given) if not _INDEX.search(path)]
     wanted = paths if _is_leftover(pattern) else [path for path in paths if not _is_leftover(path)]
-    tracks = [path for path in wanted if _is_track(path) and not _is_folder(path)]
+    tracks = [path for path in wanted if _is_track(path) and not is_folder(path)]
     others = sorted(tsv.cell(posixpath.basename(path)) for path in set(paths).difference(tracks))
     if not tracks:
         holds = f" It has {some(others)}." if others else ""
@@ -112,16 +106,6 @@ def _is_leftover(path: str) -> bool:
 
 def _is_track(path: str) -> bool:
     return is_named_as_track(path) or (storage.exists(path) and bool(formats.format_of(path)))
-
-
-def _is_pattern(path: str) -> bool:
-    return re.search(r"[*?\[]", path) is not None
-
-
-def _is_folder(path: str) -> bool:
-    if storage.is_remote(path):
-        return not storage.exists(path) and bool(storage.listing(path))
-    return os.path.isdir(path)
 
 
 def sample(track: Track) -> Iterator[Array]:

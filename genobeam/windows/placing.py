@@ -215,13 +215,16 @@ def without_alternates(
     A pattern names them if it matches nothing else. Where there is no other contig, they stay.
     """
     unnamed = np.flatnonzero(choice.chosen & ~choice.named).tolist()
-    found = {contigs.names[n]: n for n in unnamed if _is_alternate(contigs.names[n])}
+    found = {contigs.names[n]: n for n in unnamed if _is_alternate(contigs.own_names[n])}
+    own = {name: contigs.own_names[number] for name, number in found.items()}
     for word in wanted if found else ():
-        if all(map(_is_alternate, matches := fnmatch.filter(contigs.names, word))):
-            found = {name: n for name, n in found.items() if name not in matches}
+        if all(map(_is_alternate, matches := set(fnmatch.filter(contigs.own_names, word)))):
+            found = {name: n for name, n in found.items() if own[name] not in matches}
     if len(found) in (0, choice.chosen.sum()):
         return choice.chosen
-    patterns = [pattern for pattern in _ALTERNATES if fnmatch.filter(found, pattern)]
+    patterns = [
+        pattern for pattern in _ALTERNATES if fnmatch.filter(map(own.__getitem__, found), pattern)
+    ]
     notes.tell(
         f"Left out {counted(len(found), 'alternate, patch, decoy or HLA contig')} "
         f"({some([*found], 3)}), since reads are not counted on them as elsewhere. To tile "
@@ -238,7 +241,11 @@ def _select(contigs: Contigs, words: Sequence[str], flag: str, notes: Notes) -> 
     patterns = [word for word in words if re.search(r"[*?[]", word) and contigs.find(word) is None]
     named[contigs.select([word for word in words if word not in patterns], flag, notes)] = True
     for pattern in patterns:
-        found = np.array([fnmatch.fnmatchcase(name, pattern) for name in contigs.names])
+        matches = re.compile(fnmatch.translate(pattern)).match
+        found = np.fromiter(map(matches, contigs.own_names), bool)
+        if contigs.genomes:
+            found |= np.fromiter(map(matches, contigs.names), bool)
+            found |= np.fromiter(map(matches, contigs.genomes), bool)[contigs.genome_of]
         if not found.any():
             notes.warn(
                 "unmatched-contigs", f"{flag}: no contig matches {quote(pattern)}. {contigs.hint()}"

@@ -93,7 +93,8 @@ class SplitMap:
         split = np.array([names.index(name) for name in (*self.used, *self.free)])[part]
         gaps = contigs.spans().without(Spans.union(starts, ends))
         left, right = _split_at(gaps.starts, ends, split), _split_at(gaps.ends, starts, split)
-        piece = max(int(contigs.lengths.sum()) // _PIECES, _WINDOWS_A_PIECE * length)
+        genome_size = int(contigs.lengths.sum()) // len(contigs.firsts)
+        piece = max(genome_size // _PIECES, _WINDOWS_A_PIECE * length)
         is_long = (left < 0) & (right < 0)
         if wanted is None:
             wanted = {name: 1 / len(names) for name in (["train"] if "train" in names else names)}

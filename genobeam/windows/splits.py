@@ -67,17 +67,18 @@ def assign(
     if len(free):
         shares[0] = max(len(free) / len(windows) - shares[1:].sum(), 1 / len(windows))
         dealt = np.flatnonzero(shares)
-        hashes = window_hashes(windows, f"split:{seed}")
-        free, starts, ends = _sorted_along_axis(windows, free, hashes, shares[dealt])
-        place = np.full(len(windows), -1)
-        place[free] = np.arange(len(free))
-        pairs = place[np.array(links or [[], []], np.int64)]
-        if len(dealt) > 1 and (pairs >= 0).any():
-            dealer = _LinkedDealer(starts, ends, hashes[free], shares[dealt], pairs)
-            found, largest_group = dealer.deal(given), dealer.largest_group
-        else:
-            found = _Dealer(starts, ends, hashes[free], shares[dealt]).deal(given)
-        split[free] = np.where(found < 0, found, dealt[found.clip(0)])
+        if links is not None and len(links[0]) and len(dealt) > 1:
+            hashes = window_hashes(windows, f"split:{seed}")
+            free, starts, ends = _sorted_along_axis(windows, free, hashes, shares[dealt])
+            place = np.full(len(windows), -1)
+            place[free] = np.arange(len(free))
+            pairs = place[np.array(links, np.int64)]
+            if (pairs >= 0).any():
+                dealer = _LinkedDealer(starts, ends, hashes[free], shares[dealt], pairs)
+                found, largest_group = dealer.deal(given), dealer.largest_group
+                split[free], free = np.where(found < 0, found, dealt[found.clip(0)]), free[:0]
+        for which, found in _deal_by_genome(windows, free, shares[dealt], seed, given):
+            split[which] = np.where(found < 0, found, dealt[found.clip(0)])
     before = len(windows)
     windows = replace(windows, split=split, split_names=names)
     windows = windows.drop(windows.split == _NEAR_COPY, "near-copy")
@@ -90,6 +91,35 @@ def assign(
             "with another split. To keep every row, split by contig: --valid NAME --test NAME.",
         )
     return windows
+
+
+def _deal_by_genome(
+    windows: Windows, which: Ints, shares: Array, seed: int, given: bool
+) -> Iterator[tuple[Ints, Ints]]:
+    """Yields these windows a genome at a time, with a deal that gives the genome its shares.
+
+    Each deal makes up for the rounding in those before it. Genomes that have too few windows for
+    every split are dealt together.
+    """
+    if not len(which):
+        return
+    parts, groups = shares / shares.sum(), [which]
+    if windows.contigs.genomes:
+        genome = windows.contigs.genome_of.astype(np.int32)[windows.contig][which]
+        genome[(np.bincount(genome) * parts.min() < 1)[genome]] = -1
+        order = np.argsort(genome, kind="stable")
+        groups = np.split(which[order], run_starts(genome[order])[1:])
+        del genome, order
+    owed, places = np.zeros(len(shares)), replace(windows, features={})
+    for group in groups:
+        own = places if len(group) == len(windows) else places.take(group)
+        wanted = (shares + shares.sum() * owed.clip(-1, 1) / len(group)).clip(shares / 2)
+        hashes = window_hashes(own, f"split:{seed}")
+        order, starts, ends = _sorted_along_axis(own, np.arange(len(own)), hashes, wanted)
+        found = _Dealer(starts, ends, hashes[order], wanted).deal(given)
+        kept = np.bincount(found[found >= 0], minlength=len(shares))
+        owed += parts * kept.sum() - kept
+        yield group[order], found
 
 
 def _sorted_along_axis(

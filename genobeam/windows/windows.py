@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from genobeam import tsv
-from genobeam.arrays import TEXT, Array, Bools, Columns, Ints, salted_hash, text_hashes
+from genobeam.arrays import TEXT, Array, Bools, Columns, Ints, coded, salted_hash
 from genobeam.inputs.bad_rows import BadRow
 from genobeam.inputs.contigs import Contigs
 
@@ -83,6 +83,17 @@ class Windows:
         counts = np.bincount(self.split, minlength=len(self.split_names))
         return dict(zip(self.split_names, counts.tolist(), strict=True))
 
+    def counts_by_genome(self) -> dict[str, dict[str, int]]:
+        """Returns how many windows each genome has in each split, or nothing for a single FASTA."""
+        genomes, splits = self.contigs.genomes, self.split_names
+        if not genomes:
+            return {}
+        cells = (self.contigs.genome_of * len(splits))[self.contig]
+        cells += self.split
+        counts = np.bincount(cells, minlength=len(genomes) * len(splits)).reshape(len(genomes), -1)
+        rows = (dict(zip(splits, row, strict=True)) for row in counts.tolist())
+        return dict(zip(genomes, rows, strict=True))
+
     def ranks(self) -> Ints:
         """Returns each split's rank. Where two splits clash, the one of lower rank gives way.
 
@@ -106,11 +117,13 @@ class Windows:
 
     def columns(self) -> Columns:
         """Returns the features that are known before any base is read."""
+        places = self.contigs.columns(self.contig)
         return {
-            "chrom": np.array(self.contigs.names, TEXT)[self.contig],
+            "chrom": places.pop("chrom"),
             "start": self.start,
             "end": self.end,
-            "strand": np.array(["+", "-"], TEXT)[self.minus.view(np.uint8)],
+            "strand": coded(["+", "-"], self.minus.view(np.uint8)),
+            **places,
             **self.features,
         }
 
@@ -211,7 +224,7 @@ def window_hashes(windows: Windows, salt: str) -> Array:
 
 def place_hashes(contigs: Contigs, contig: Ints, start: Ints, end: Ints, salt: str) -> Array:
     """Returns a uint64 for each interval, from its contig's name and its coordinates."""
-    return salted_hash(salt, text_hashes(contigs.names)[contig], start, end)
+    return salted_hash(salt, contigs.hashes[contig], start, end)
 
 
 def in_record_order(windows: Windows, seed: int, shuffle: bool) -> Windows:

@@ -16,6 +16,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from genobeam import imports
 from genobeam.errors import GenobeamError, InputError, ValidationError, from_os_error, suggest
+from genobeam.inputs.genome_set import is_named_as_fasta
 from genobeam.jobs.commands import INPUTS
 from genobeam.jobs.series import HeldBackError
 from genobeam.options.build import BuildConfig, Preset
@@ -348,7 +349,7 @@ def _divide(parser: FlagParser, words: list[str]) -> tuple[list[str], list[str]]
 
     own: list[str] = []
     beam: list[str] = []
-    rest = iter(_one_track_a_flag(words))
+    rest = iter(_one_file_a_flag(words))
     for word in rest:
         name, equals, _ = word.partition("=")
         if word == "--shifts" and word in parser.flags:  # argparse would take -1,0,1 for a flag
@@ -364,12 +365,13 @@ def _divide(parser: FlagParser, words: list[str]) -> tuple[list[str], list[str]]
     return own, beam
 
 
-def _one_track_a_flag(words: list[str]) -> Iterator[str]:
-    """Repeats --targets before each file that a shell made of `--targets *.bw`."""
-    is_listing = False
+def _one_file_a_flag(words: list[str]) -> Iterator[str]:
+    """Repeats the flag before each file that a shell made of `--targets *.bw` or `--fasta *.fa`."""
+    fits, listing = {"--targets": is_named_as_track, "--fasta": is_named_as_fasta}, ""
     for before, word in zip(["", *words], words, strict=False):
-        is_track = is_named_as_track(word) and not word.startswith("--")
-        if is_listing and is_track:
-            yield "--targets"
-        is_listing = is_track and (is_listing or before == "--targets")
+        flag = listing or before
+        is_file = flag in fits and fits[flag](word) and not word.startswith("--")
+        if listing and is_file:
+            yield listing
+        listing = flag if is_file else ""
         yield word
