@@ -25,6 +25,7 @@ from genobeam.inputs.contigs import Contigs, full_names, with_aliases
 from genobeam.inputs.fasta import NeedsCopy, TwoBitFile, is_two_bit, scan_fasta
 from genobeam.inputs.files import InputFile
 from genobeam.inputs.genome_set import GenomeSet
+from genobeam.inputs.sequences import SequenceTable
 from genobeam.inputs.text import TextFile
 from genobeam.intervals import Spans
 from genobeam.storage import cache
@@ -177,13 +178,18 @@ def prepare(fasta: InputFile, checked: bool = False) -> Genome:
 
 
 def _store(fasta: InputFile, must_copy: bool, folder: str) -> None:
-    scan, text_file = None, TwoBitFile if is_two_bit(fasta.path) else TextFile
+    def text() -> TextFile:
+        if fasta.columns is not None:
+            return SequenceTable(fasta.path, fasta.encoding, fasta.columns)
+        return (TwoBitFile if is_two_bit(fasta.path) else TextFile)(fasta.path, fasta.encoding)
+
+    scan = None
     if not must_copy:
         with suppress(NeedsCopy):
-            scan = scan_fasta(text_file(fasta.path, fasta.encoding))
+            scan = scan_fasta(text())
     if scan is None:
         with Path(folder, "genome.fa").open("wb") as copy:
-            scan = scan_fasta(text_file(fasta.path, fasta.encoding), copy)
+            scan = scan_fasta(text(), copy)
     layout = [(entry.length, entry.offset, entry.width) for entry in scan.entries]
     # Records go by number in the index, so that pyfaidx never has to parse a user's names.
     index = "".join(f"{i}\t{n}\t{at}\t{w}\t{w + 1}\n" for i, (n, at, w) in enumerate(layout))
