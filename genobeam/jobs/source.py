@@ -127,8 +127,8 @@ class PreparedSource(FeatureSource):
         """Returns this source with tasks for what is left to prepare. See `Plan.scheduled`."""
 
     @abstractmethod
-    def tasks(self) -> list[Task]:
-        """Returns the tasks that were scheduled."""
+    def tasks(self, others: Sequence[Self] = ()) -> list[Task]:
+        """Returns the tasks that were scheduled for it and for `others`. One may serve several."""
 
     @abstractmethod
     def reuse(self, manifest: Manifest) -> Reuse:
@@ -195,7 +195,7 @@ class Source:
 
     def tasks(self) -> list[Task]:
         """Returns those tasks, once they are scheduled."""
-        return [task for source in self.prepared for task in source.tasks()]
+        return self.prepared[0].tasks(self.prepared[1:]) if self.prepared else []
 
     def reuse(self, manifest: Manifest) -> Reuse | None:
         """Returns what those tasks were spared, given the planned or the finished manifest."""

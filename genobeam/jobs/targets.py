@@ -1,5 +1,6 @@
 """Resolves --targets, and makes and checks the features that hold the binned tracks."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -136,12 +137,12 @@ class Targets:
     ) -> list["Tracks"]:
         """Checks every track, and returns a source for each output. `grid` gives the masks."""
         survey(self.tracks, grid.contigs, places.contig, notes)
-        root, sources = scratch or cache.path("tracks"), []
+        root, caches = scratch or cache.path("tracks"), {}
         for name, own in self.by_feature().items():
             feature = schema.features[name]
             assert feature.axis and feature.axis.count
             is_wide = feature.dtype == "float32" and not self.rules.saturates
-            bins = BinCache(
+            caches[name] = BinCache(
                 replace(grid, bins=feature.axis.count, width=feature.axis.step),
                 self.rules.widened() if is_wide else self.rules,
                 own.tracks,
@@ -150,8 +151,12 @@ class Targets:
                 root,
                 self.series and self.series + name.removeprefix("target"),
             )
-            sources.append(Tracks(name, bins))
-        return sources
+        files = {name: {track.reading for track in own.tracks} for name, own in caches.items()}
+        uses = Counter(file for own in files.values() for file in own)
+        sharing = [name for name, own in files.items() if any(uses[file] > 1 for file in own)]
+        company = [(caches[name].grid.bins, len(caches[name].tracks)) for name in sharing]
+        caches |= {name: replace(caches[name], company=company) for name in sharing}
+        return [Tracks(name, bins) for name, bins in caches.items()]
 
 
 class Places(NamedTuple):
@@ -316,11 +321,14 @@ class Tracks(PreparedSource):
         root = output.work("tracks") if output and in_output else None
         return replace(self, bins=self.bins.placed(workers, output, root))
 
-    def tasks(self) -> list[Task]:
-        bins, tasks = self.bins, []
-        for number, (block, _) in enumerate(bins.tasks):
-            size, stored = bins.task_size(number), bins.task_bytes(number)
-            tasks.append(Task(partial(bins.run, number), size, stored, block.folder, bins.root))
+    def tasks(self, others: Sequence[Self] = ()) -> list[Task]:
+        tasks = []
+        for group in BinCache.grouped_tasks([source.bins for source in (self, *others)]):
+            size = sum(bins.task_size(number) for bins, number in group)
+            stored = sum(bins.task_bytes(number) for bins, number in group)
+            (bins, number), *beside = group
+            run, (block, _) = partial(bins.run, number, beside=beside), bins.tasks[number]
+            tasks.append(Task(run, size, stored, block.folder, bins.root))
         return tasks
 
     def reuse(self, manifest: Manifest) -> Reuse:

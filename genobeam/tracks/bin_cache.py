@@ -5,6 +5,8 @@ A block is some tracks over some windows, cut into parts that are contiguous alo
 task bins one part of one block into one file, and opens each of the block's track files once.
 When a job would read too many blocks, its tasks copy them into new ones instead.
 
+Outputs that share a file are cut into the same parts, and one task bins a part of each.
+
 Only when all are binned is it known whether float16 holds them. If not, they are binned again.
 """
 
@@ -13,7 +15,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 import xxhash
@@ -26,7 +28,7 @@ from genobeam.storage.threads import in_threads
 from genobeam.tracks import bin_blocks
 from genobeam.tracks.bin_blocks import Block, Gap, Use, cover
 from genobeam.tracks.bin_file import PartFile, stored_share
-from genobeam.tracks.binning import Binned, TrackWindows, bin_windows, sharing_a_file
+from genobeam.tracks.binning import Binned, TrackWindows, bin_outputs, sharing_a_file
 from genobeam.tracks.spec import Track
 from genobeam.version import __version__
 
@@ -70,6 +72,8 @@ class BinCache(TrackWindows):
     """--scratch, or the cache's own folder for tracks."""
     series: str | None = None
     """--out as it was given, which is the same for every version."""
+    company: Sequence[tuple[int, int]] = ()
+    """If it shares a file with another output, the bins and the tracks of each one that does."""
     drafts: str | None = None
     """Where this run's unfinished files go, so that the next run can clear them."""
     stored_share: float = 1.0
@@ -131,18 +135,50 @@ class BinCache(TrackWindows):
         """Returns about how many bytes a task will write."""
         return math.ceil(self.task_size(task) * self.grid.bins * self.itemsize * self.stored_share)
 
-    def run(self, task: int, advance: Callable[[int], None]) -> None:
-        """Does one task: makes the file of one part of one block, unless it is there by now."""
-        block, part = self.tasks[task]
-        if part == 0:
-            block.describe(self.drafts)
-        file = block.file(part)
-        if (found := storage.stat(file.path)) and file.is_whole(found.size):
-            advance(self.task_size(task))
-        else:
-            file.write(
-                self._gathered(block.keys, block.places[block.part(part)], advance), self.drafts
-            )
+    def run(
+        self, task: int, advance: Callable[[int], None], beside: Sequence["BinTask"] = ()
+    ) -> None:
+        """Does one task: makes the file of one part of one block, unless it is there by now.
+
+        The tasks `beside` it are other outputs', and are done from the same reading of the tracks.
+        """
+        waiting = []
+        for bins, number in [(self, task), *beside]:
+            block, part = bins.tasks[number]
+            if part == 0:
+                block.describe(bins.drafts)
+            file, places = block.file(part), block.places[block.part(part)]
+            if (found := storage.stat(file.path)) and file.is_whole(found.size):
+                advance(bins.task_size(number))
+            elif bins._layouts[bins.rules.dtype].copies:
+                file.write(bins._gathered(block.keys, places, advance), bins.drafts)
+            else:
+                waiting.append((file, bins._wanted(block.keys, places), bins.drafts))
+        binned = bin_outputs([wanted for _, wanted, _ in waiting], advance)
+        for (file, _, drafts), values in zip(waiting, binned, strict=True):
+            file.write(values, drafts)
+
+    @staticmethod
+    def grouped_tasks(outputs: Sequence["BinCache"]) -> list[list["BinTask"]]:
+        """Returns the tasks of a job's outputs, with those that read the same files together."""
+        groups: list[list[BinTask]] = []
+        by_file: dict[object, list[BinTask]] = {}
+        for bins in outputs:
+            for first, (block, part) in enumerate(bins.tasks):
+                if part:
+                    continue
+                keys = block.keys if bins.company else ()
+                files = [(bins._by_key[key].reading, block.parts) for key in keys]
+                others = (by_file[file] for file in files if file in by_file)
+                if not (group := next((each for each in others if each[-1][0] is not bins), [])):
+                    groups.append(group)
+                group.append((bins, first))
+                by_file |= dict.fromkeys(files, group)
+        return [
+            [(bins, first + part) for bins, first in group]
+            for group in groups
+            for part in range(group[0][0].tasks[group[0][1]][0].parts)
+        ]
 
     def widened(self) -> Self:
         """Returns the same in float32, for tracks that were binned and do not fit float16."""
@@ -221,24 +257,20 @@ class BinCache(TrackWindows):
         """Each record's rank among the distinct windows, along the genome."""
         return np.unique(self._places(), return_inverse=True)[1]
 
+    def _wanted(self, keys: Sequence[str], places: Ints) -> TrackWindows:
+        tracks = [self._by_key[key] for key in keys]
+        contig, start = np.divmod(places, 1 << _START_BITS)
+        return TrackWindows(self.grid, self.rules, tracks, contig, start - _START_BIAS)
+
     def _gathered(
         self, keys: Sequence[str], places: Ints, advance: Callable[[int], None]
     ) -> Binned:
-        """Returns these tracks' bins, copied where the layout has them to copy, or else binned."""
-
-        def binned(gap: Gap) -> Binned:
-            tracks = [self._by_key[keys[at]] for at in gap.tracks]
-            contig, start = np.divmod(places[gap.windows], 1 << _START_BITS)
-            wanted = TrackWindows(self.grid, self.rules, tracks, contig, start - _START_BIAS)
-            return bin_windows(wanted, advance)
-
-        layout = self._layouts[self.rules.dtype]
-        uses, gaps = cover(keys, places, layout.found if layout.copies else [])
-        if not uses:
-            return binned(gaps[0])
+        """Returns these tracks' bins, copied where earlier blocks have them, or else binned."""
+        uses, gaps = cover(keys, places, self._layouts[self.rules.dtype].found)
         whole = Binned.empty(len(places), len(keys), self.grid.bins, self.rules.dtype)
         for gap in gaps:
-            whole.put(gap.windows, np.array(gap.tracks), binned(gap))
+            wanted = self._wanted([keys[at] for at in gap.tracks], places[gap.windows])
+            whole.put(gap.windows, np.array(gap.tracks), *bin_outputs([wanted], advance))
         for use in uses:
             tracks = np.arange(len(keys))[use.target]
             for file, windows, rows in use.files(np.arange(len(places))):
@@ -278,12 +310,18 @@ class BinCache(TrackWindows):
         if len(keys) > _BLOCK_TRACKS:  # so that the rows of one file fall in one block
             groups = sharing_a_file([self._by_key[key] for key in keys])
             keys = [keys[at] for group in groups for at in group]
-        count, bins = math.ceil(len(keys) / _BLOCK_TRACKS), self.grid.bins
-        row = (np.dtype(dtype).itemsize * bins + _EXTREMES_BYTES) * math.ceil(len(keys) / count)
-        fewest = math.ceil(windows / max(1, min(_PART_BINS // bins, _PART_BYTES // row)))
+        count, itemsize = math.ceil(len(keys) / _BLOCK_TRACKS), np.dtype(dtype).itemsize
         edges = [len(keys) * k // count for k in range(count + 1)]
-        parts = min(_even_parts(count, workers, fewest), windows)
+        bins, tracks = np.array(self.company or [(self.grid.bins, len(keys))]).T
+        blocks = -(-tracks // _BLOCK_TRACKS)
+        row = ((itemsize * bins + _EXTREMES_BYTES) * -(-tracks // blocks)).sum()
+        fewest = math.ceil(windows / max(1, min(_PART_BINS // bins.max(), _PART_BYTES // row)))
+        parts = min(_even_parts(int(blocks.max()), workers, fewest), windows)
         return [tuple(keys[a:b]) for a, b in pairwise(edges)], parts
+
+
+BinTask: TypeAlias = tuple[BinCache, int]
+"""An output, and the number of one of its tasks."""
 
 
 def _even_parts(blocks: int, workers: int, fewest: int) -> int:

@@ -3,7 +3,9 @@
 Windows that touch are joined into stretches, so that their common bins are pooled once.
 """
 
-from collections import defaultdict
+import heapq
+import math
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -200,18 +202,29 @@ def bin_windows(
         targets: What to bin. The result must fit in memory.
         advance: Hears of the work done, in tracks times windows.
     """
-    grid, tracks, windows = targets.grid, targets.tracks, len(targets.start)
-    binner = Binner(grid, targets.rules, targets.contig, targets.start)
-    values, peaks, saturated = Binned.empty(windows, len(tracks), grid.bins, targets.rules.dtype)
+    return bin_outputs([targets], advance)[0]
+
+
+def bin_outputs(outputs: Sequence[TrackWindows], advance: Callable[[int], None]) -> list[Binned]:
+    """Does the same for several outputs, from one reading of any file that they share.
+
+    They take each of its batches in turn, and an open file keeps the latest that it has read.
+    """
+    step = math.lcm(*(each.grid.width for each in outputs))
+    binners = [Binner(each, step) for each in outputs]
+    tracks = [track for each in outputs for track in each.tracks]
+    places = [(n, column) for n, each in enumerate(outputs) for column in range(len(each.tracks))]
     with ExitStack() as watched:
-        for columns in sharing_a_file(tracks):
-            watched.enter_context(tracks[columns[0]].file.held_still())
-            with open_track(tracks[columns[0]], grid.contigs) as opened:
-                binned = binner.bin_each(opened, [tracks[column].spec for column in columns])
-                for column in columns:
-                    values[:, column], peaks[column], saturated[column] = next(binned)
-                    advance(windows)
-    return Binned(values, peaks, saturated)
+        for group in sharing_a_file(tracks):
+            watched.enter_context(tracks[group[0]].file.held_still())
+            with open_track(tracks[group[0]], outputs[0].grid.contigs) as opened:
+                views = opened.for_tracks([tracks[at].spec for at in group])
+                columns = defaultdict[int, dict[int, TrackFile]](dict)
+                for at, view in zip(group, views, strict=True):
+                    columns[places[at][0]][places[at][1]] = view
+                deque(heapq.merge(*(binners[n].fill(own) for n, own in columns.items())), maxlen=0)
+            advance(sum(len(outputs[n].start) * len(own) for n, own in columns.items()))
+    return [binner.binned for binner in binners]
 
 
 def sharing_a_file(tracks: Sequence[Track]) -> list[list[int]]:
@@ -248,13 +261,14 @@ class ReadBatch:
 
 
 def plan_batches(
-    grid: Grid, contig: Ints, start: Ints, per_window: bool
+    grid: Grid, contig: Ints, start: Ints, per_window: bool, step: int | None = None
 ) -> tuple[list[ReadBatch], Ints]:
     """Returns what to read, and where each window's bins start among those of all batches.
 
-    With `per_window`, every window's values depend on its own extent.
+    With `per_window`, every window's values depend on its own extent. Windows are joined only if
+    they lie a multiple of `step` apart, which is one bin by default.
     """
-    stretches = _stretches(grid, contig, start, per_window)
+    stretches = _stretches(grid, contig, start, per_window, step or grid.width)
     distinct = {id(stretch): stretch for stretch in stretches}.values()
     groups: list[list[Stretch]] = []
     bins = 0
@@ -270,31 +284,31 @@ def plan_batches(
     return batches, first_bins + (start - origins) // grid.width
 
 
-def _stretches(grid: Grid, contig: Ints, start: Ints, per_window: bool) -> list[Stretch]:
+def _stretches(grid: Grid, contig: Ints, start: Ints, per_window: bool, step: int) -> list[Stretch]:
     """Returns the stretch that holds each window."""
     lows, highs = grid.contigs.on_axis(contig, start, start + grid.span)
     special = per_window | (highs - lows < grid.span) | grid.blacklist.overlaps(lows, highs)
     stretches: dict[int, Stretch] = {}
     last = None
-    for at in np.lexsort((start, start % grid.width, contig, special)).tolist():
+    for at in np.lexsort((start, start % step, contig, special)).tolist():
         here = Stretch(int(contig[at]), int(start[at]), int(start[at]) + grid.span)
         if special[at]:
             padding = max(-here.start, 0)
             inside = grid.blacklist.within(lows[at], highs[at])
             here.blacklisted = [(low + padding, high + padding) for low, high in inside]
-        elif last is not None and _continues(last, here, grid):
+        elif last is not None and _continues(last, here, grid, step):
             last.end, here = here.end, last
         stretches[at] = last = here
     return [stretches[at] for at in range(len(start))]
 
 
-def _continues(last: Stretch, window: Stretch, grid: Grid) -> bool:
+def _continues(last: Stretch, window: Stretch, grid: Grid, step: int) -> bool:
     # A cut between overlapping windows pools their common bins twice, so cuts are kept apart.
     longest = BATCH_BASES if window.start == last.end else max(BATCH_BASES, 8 * grid.span)
     return (
         last.contig == window.contig
         and last.start <= window.start <= last.end
-        and (window.start - last.start) % grid.width == 0
+        and (window.start - last.start) % step == 0
         and window.end - last.start <= longest
     )
 
@@ -311,13 +325,16 @@ def _joins(group: list[Stretch], stretch: Stretch, bases: int) -> bool:
 
 
 class Binner:
-    """Bins any number of tracks over one batch of windows."""
+    """Bins the tracks of one output into `binned`, a file at a time."""
 
-    def __init__(self, grid: Grid, rules: Rules, contig: Ints, start: Ints) -> None:
+    def __init__(self, targets: TrackWindows, step: int) -> None:
+        grid, rules, contig, start = targets.grid, targets.rules, targets.contig, targets.start
+        self.binned = Binned.empty(len(start), len(targets.tracks), grid.bins, rules.dtype)
+        self._specs = [rules.effective(track.spec) for track in targets.tracks]
         self._grid, self._rules, self._transform = grid, rules, TRANSFORMS[rules.transform]
         self._keeps_float16 = rules.bit_compatible and self._transform.pools_float16
         per_window = rules.interpolate or self._keeps_float16
-        self._batches, self._first_bins = plan_batches(grid, contig, start, per_window)
+        self._batches, self._first_bins = plan_batches(grid, contig, start, per_window, step)
         order = np.argsort(self._first_bins, kind="stable")
         cuts = self._first_bins[order].searchsorted([batch.bins.start for batch in self._batches])
         self._in_batch = np.split(order, cuts[1:])
@@ -326,20 +343,18 @@ class Binner:
         if rules.unmappable_clip < 1:
             self._unmappable = grid.unmappable_bins(contig, start)
 
-    def bin_each(
-        self, file: TrackFile, tracks: Sequence[TrackSpec]
-    ) -> Iterator[tuple[Array, Array, Array | int]]:
-        """Yields each track's part of a `Binned`, from one reading of their file."""
-        tracks = [self._rules.effective(track) for track in tracks]
+    def fill(self, views: dict[int, TrackFile]) -> Iterator[tuple[int, int]]:
+        """Bins the tracks of one file, by their positions. It yields each batch's place first."""
+        tracks = [self._specs[column] for column in views]
         shape, limit = (len(tracks), len(self._first_bins)), float(np.finfo(self._rules.dtype).max)
         stored = np.empty((*shape, self._grid.bins), self._rules.dtype)
         peaks, beyond = np.zeros(shape), np.zeros(shape, np.int64)
-        views = file.for_tracks(tracks)
         for batch, windows in zip(self._batches, self._in_batch, strict=True):
+            yield batch.contig, int(batch.starts[0])
             pooled: _Pooled = {}
             firsts = self._first_bins[windows] - batch.bins.start
-            for row, (track, view) in enumerate(zip(tracks, views, strict=True)):
-                if file.match.held[batch.contig]:
+            for row, (track, view) in enumerate(zip(tracks, views.values(), strict=True)):
+                if view.match.held[batch.contig]:
                     values = self._values(view, track, batch, pooled).astype(np.float64, copy=False)
                 else:
                     [zero] = self._transform.forward(np.zeros(1), track)
@@ -348,8 +363,10 @@ class Binner:
                 _store(values, firsts, windows, self._grid.bins, limit, *into)
                 if not peaks[row, windows].max() <= limit:
                     self._check_storable(values, track, batch)
-        for row, found in enumerate(peaks):
-            yield self._finished(stored[row]), found, beyond[row] if self._rules.saturates else 0
+        for row, column in enumerate(views):
+            self.binned.values[:, column] = self._finished(stored[row])
+            self.binned.peaks[column] = peaks[row]
+            self.binned.saturated[column] = beyond[row] if self._rules.saturates else 0
 
     def _finished(self, targets: Array) -> Array:
         self._clip_unmappable(targets)

@@ -23,6 +23,9 @@ from genobeam.dataset.containers import CONTAINERS
 from genobeam.dataset.manifest import read_manifest
 from genobeam.jobs.targets import Tracks
 from genobeam.report.signals import Signal
+from genobeam.tracks.bin_cache import BinCache
+from genobeam.tracks.formats.bigwig import BigWig
+from genobeam.tracks.formats.reads import ReadsFile
 
 SIZE, LENGTH, CROP = 6000, 240, 24
 FINE, COARSE, CUTS = "target/fine", "target/coarse", "target/cuts"
@@ -113,6 +116,38 @@ def test_each_feature_has_its_own_axis_tracks_and_dtype(both, cli):
     assert [track["identifier"] for track in both.dataset.tracks] == list("abcdef")
     check_all(both, both.dataset)
     assert cli("validate", both.dataset.path, "--deep").status == 0
+
+
+@pytest.mark.parametrize("file", ["a.bw", "fragments.tsv"])
+def test_a_file_that_feeds_two_outputs_is_read_once(both, cache, tmp_path, monkeypatch, file):
+    starts = np.sort(np.random.default_rng(0).integers(0, SIZE - 50, 500))
+    write_rows(both.folder / "fragments.tsv", [("chr1", at, at + 50, "AAAC-1", 1) for at in starts])
+    kind, method = (BigWig, "_inflate") if file == "a.bw" else (ReadsFile, "_count")
+    read, run, calls = getattr(kind, method), BinCache.run, []
+
+    def counted(*given, **more):
+        with monkeypatch.context() as patch:
+            patch.setattr(kind, method, lambda *given: calls.append(1) or read(*given))
+            run(*given, **more)
+
+    monkeypatch.setattr(BinCache, "run", counted)
+    counts, windows = [], {"fasta": both.windows["fasta"], "length": 240, "stride": 100}
+    for widths in ([12], [1, 12, 8]):
+        cells = {"file": file, "sum_stat": "sum", "count": "" if file == "a.bw" else "coverage"}
+        rows = [cells | {"output": f"at{width}", "bin": width} for width in widths]
+        table = write_targets(both.folder / "shared.txt", rows)
+        folders = {name: tmp_path / f"{name}{len(rows)}" for name in ("out", "scratch")}
+        dataset = build(**windows, **NO_SPLITS, **folders, targets=table)
+        counts.append(len(calls))
+        calls.clear()
+    assert 0 < counts[1] <= counts[0]
+    depth = np.searchsorted(starts, range(SIZE), "right")
+    depth -= np.searchsorted(starts + 50, range(SIZE), "right")
+    for record in dataset.numpy("train"):
+        bases = (both.files["a"] if file == "a.bw" else depth)[record["start"] : record["end"]]
+        for width in widths:
+            expected = bases.reshape(-1, width, 1).sum(axis=1)
+            np.testing.assert_array_equal(record[f"target/at{width}"], expected)
 
 
 def test_the_saved_table_builds_the_same_records(both, out):

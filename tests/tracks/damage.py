@@ -19,7 +19,7 @@ from genobeam.errors import InputError
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
 from genobeam.intervals import Spans
-from genobeam.tracks.binning import Binner, Grid, Rules
+from genobeam.tracks.binning import Binner, Grid, Rules, TrackWindows
 from genobeam.tracks.formats import open_track
 from genobeam.tracks.spec import Track, TrackSpec
 
@@ -50,7 +50,6 @@ def main(source, trials):
         for contig, length in enumerate(contigs.lengths)
         for start in range(0, length - 32, max(33, length // 60))
     ]
-    binner = Binner(grid, Rules("baskerville"), *np.array(windows).T)
     path = source.with_name("damaged.bw")
     spec = TrackSpec(identifier="t", file=str(path), sum_stat="sum", strand_pair=0)
 
@@ -59,8 +58,10 @@ def main(source, trials):
         file = InputFile(
             str(path), len(data), xxhash.xxh3_128_hexdigest(data), storage.stat(str(path)).stamp
         )
+        wanted = TrackWindows(grid, Rules("baskerville"), [Track(spec, file)], *np.array(windows).T)
         with open_track(Track(spec, file), contigs) as track:
-            return next(binner.bin_each(track, [spec]))[0], track.match.held.sum()
+            list((binner := Binner(wanted, grid.width)).fill({0: track}))
+            return binner.binned.values[:, 0], track.match.held.sum()
 
     right, held = read(source.read_bytes())
     assert right.any()

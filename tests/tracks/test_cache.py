@@ -52,16 +52,16 @@ def job(tmp_path, cache):
 @pytest.fixture
 def binned(monkeypatch):
     """The identifiers of the tracks that tasks bin."""
-    seen, run, bin_track = set(), BinCache.run, Binner.bin_each
+    seen, run, bin_track = set(), BinCache.run, Binner.__init__
 
-    def listen(self, file, tracks):
-        seen.update(track.identifier for track in tracks)
-        return bin_track(self, file, tracks)
+    def listen(self, wanted, step):
+        seen.update(track.spec.identifier for track in wanted.tracks)
+        bin_track(self, wanted, step)
 
-    def watched(*arguments):
+    def watched(*arguments, **more):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Binner, "bin_each", listen)
-            run(*arguments)
+            patch.setattr(Binner, "__init__", listen)
+            run(*arguments, **more)
 
     monkeypatch.setattr(BinCache, "run", watched)
     return seen

@@ -36,13 +36,14 @@ def night(tmp_path, cache, monkeypatch):
         options.binned.clear()
         return job | {"overwrite": True} | more
 
-    def listen(wanted, advance, bin_windows=bin_cache.bin_windows):
-        names = [int(track.spec.identifier[1:]) for track in wanted.tracks]
-        options.binned.update((name, at) for name in names for at in wanted.start.tolist())
-        return bin_windows(wanted, advance)
+    def listen(outputs, advance, bin_outputs=bin_cache.bin_outputs):
+        for wanted in outputs:
+            names = [int(track.spec.identifier[1:]) for track in wanted.tracks]
+            options.binned.update((name, at) for name in names for at in wanted.start.tolist())
+        return bin_outputs(outputs, advance)
 
     options.binned = Counter()
-    monkeypatch.setattr(bin_cache, "bin_windows", listen)
+    monkeypatch.setattr(bin_cache, "bin_outputs", listen)
     return options
 
 

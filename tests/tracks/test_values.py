@@ -18,7 +18,7 @@ from genobeam.inputs.contigs import Contigs
 from genobeam.intervals import Spans
 from genobeam.tracks import bin_cache, binning
 from genobeam.tracks.binning import Grid
-from genobeam.tracks.spec import TRANSFORMS, TrackSpec
+from genobeam.tracks.spec import TRANSFORMS, Track, TrackSpec
 from genobeam.validation import plain_targets
 
 LENGTHS = {"a": 700, "b": 450}
@@ -85,6 +85,13 @@ def _expected(world, name, start, values=None):
     )
 
 
+def _binned(file, spec, grid, rules, contig, start):
+    """The (windows, bins) of an open file."""
+    wanted = binning.TrackWindows(grid, rules, [Track(spec, None)], contig, start)
+    list((binner := binning.Binner(wanted, grid.width)).fill({0: file}))
+    return binner.binned.values[:, 0]
+
+
 def _grid(world):
     contigs = Contigs(tuple(LENGTHS), np.array([*LENGTHS.values()]))
 
@@ -113,14 +120,14 @@ def test_bins_equal_per_base_arithmetic_and_pass_validation(
         options = world.interpolate, world.decimals, world.unmappable_clip, world.dtype
         rules = binning.Rules(transform, exact, *options, saturates=is_half)
         with opened(path, grid.contigs) as file:
-            targets, *_ = next(binning.Binner(grid, rules, contig, start).bin_each(file, [spec]))
+            targets = _binned(file, spec, grid, rules, contig, start)
             for at, stored in enumerate(targets):
                 if not exact:
                     assert_rounds_to(stored, _expected(world, *world.windows[at]), world.decimals)
                 low, high = plain_targets.bounds(file, spec, grid, rules, contig[at], start[at])
                 assert ((low <= stored) & (stored <= high)).all()
-                alone = binning.Binner(grid, rules, contig[at : at + 1], start[at : at + 1])
-                assert next(alone.bin_each(file, [spec]))[0].tobytes() == stored.tobytes()
+                alone = _binned(file, spec, grid, rules, contig[at : at + 1], start[at : at + 1])
+                assert alone.tobytes() == stored.tobytes()
 
 
 @settings(max_examples=EXAMPLES // 10)
@@ -195,15 +202,12 @@ def test_other_tools_bigwigs_equal_per_base_arithmetic(reference, name):
     grid = Grid(contigs, 16, 128, Spans.union(), Spans.union())
     windows = [(n, at) for n in ends for at in range(runs[n][0][0] - 77, ends[n], 2048)]
     contig, start = np.array([(contigs.find(name), at) for name, at in windows]).T
-    binner = binning.Binner(grid, binning.Rules("baskerville", dtype="float32"), contig, start)
+    rules = binning.Rules("baskerville", dtype="float32")
     for stat, scale in [("sum", 1), ("mean", 0.001), ("max", 1), ("median", 1), ("sum_sqrt", 0.3)]:
         track = {"sum_stat": stat, "scale": scale}
         with opened(path, contigs) as file:
-            found, *_ = next(
-                binner.bin_each(
-                    file, [TrackSpec(identifier="t", file=path, strand_pair=0, **track)]
-                )
-            )
+            spec = TrackSpec(identifier="t", file=path, strand_pair=0, **track)
+            found = _binned(file, spec, grid, rules, contig, start)
         assert found.any() or stat == "median"
         assert_rounds_to(found, [expected(values[n], at, 16, 128, track) for n, at in windows])
 
@@ -216,13 +220,13 @@ def job(tmp_path, cache):
 
 
 def _plant(patch, fault):
-    read, effective = bin_cache.BinCache.read, binning.Binner.bin_each
+    read, values = bin_cache.BinCache.read, binning.Binner._values
     if fault == "scale":
         patch.setattr(
             binning.Binner,
-            "bin_each",
-            lambda self, file, tracks: effective(
-                self, file, [track.model_copy(update={"scale": 0.505}) for track in tracks]
+            "_values",
+            lambda self, file, track, *more: values(
+                self, file, track.model_copy(update={"scale": 0.505}), *more
             ),
         )
         return
