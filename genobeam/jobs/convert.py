@@ -144,9 +144,17 @@ def plan(job: ConvertJob, notes: Notes, stored: Manifest | None = None) -> Plan:
     sequence = StoredFeature.of_sequence(geometry.encoding, geometry.length)
     schema = geometry.changed(features=features | dict.fromkeys(geometry.sequences, sequence))
     schema = schema.with_tracks(job.kept, added_features)
-    sources: list[FeatureSource] = [Copied(originals, schema, job.kept, set(rows))]
-    if fasta := job.inputs.get("fasta"):
-        sources.append(ComparedSequences(fasta, schema, originals))
+    gains_case = schema.encoding == "letters" != dataset.schema.encoding and bool(schema.sequences)
+    fasta = job.inputs.get("fasta")
+    reads_anew = bool(fasta) and (gains_case or schema.length != dataset.schema.length)
+    sources: list[FeatureSource] = [Copied(originals, schema, job.kept, set(rows), not reads_anew)]
+    if fasta:
+        sources.append(ComparedSequences(fasta, schema, originals, reads_anew))
+    elif gains_case:
+        notes.tell(
+            f"The {dataset.schema.encoding} encoding keeps no lower case, so the letters are all "
+            "A, C, G, T and N. Give --fasta to store the genome's own."
+        )
     source = Source(schema, sources, list(job.named_inputs.values()), originals)
     samples = _sample(source, rows, len(originals.numbers))
     if added:  # `_geometry` has seen to it that there are coordinates
@@ -170,7 +178,7 @@ def plan(job: ConvertJob, notes: Notes, stored: Manifest | None = None) -> Plan:
         tracks=list(table.tracks) if table else [],
         transform=None if is_mixed else job.transform,
         track_settings=_new_settings(job),
-        random_n=old.random_n and schema.length == dataset.schema.length,
+        random_n=old.random_n and not reads_anew,
         saturated=saturated,
         **originals.manifest_fields() | fields,
     )
@@ -444,6 +452,8 @@ class Copied(FeatureSource):
     """The positions of the tracks that are kept, among all of the dataset's."""
     planned: set[str]
     """The features that the plan gives, in place of the originals' own."""
+    keeps_bases: bool
+    """False if the sequences are read anew from the FASTA."""
 
     def make(self, shard: Shard, made: Iterator[Batch]) -> Iterator[Batch]:
         old = self.originals.dataset.schema
@@ -460,7 +470,7 @@ class Copied(FeatureSource):
     @contextmanager
     def checker(self, shard: Shard, deep: bool) -> Iterator[Check]:
         schema, old = self.schema, self.originals.dataset.schema
-        same_bases = schema.sequences if schema.length == old.length else []
+        same_bases = schema.sequences if self.keeps_bases else []
 
         def check(index: int, record: Record) -> None:
             original = find(index)
@@ -482,13 +492,11 @@ class Copied(FeatureSource):
 
 @dataclass
 class ComparedSequences(Sequences):
-    """Compares the originals' bases with the FASTA, and takes wider windows from it if asked."""
+    """Compares the originals' bases with the FASTA, and may take the FASTA's in their place."""
 
     originals: Originals
-
-    @property
-    def _widens(self) -> bool:
-        return self.schema.length != self.originals.dataset.schema.length
+    replaces: bool
+    """It does so for wider windows, and for lower case that the originals have lost."""
 
     def make(self, shard: Shard, made: Iterator[Batch]) -> Iterator[Batch]:
         place = shard.first
@@ -500,10 +508,10 @@ class ComparedSequences(Sequences):
             for each in zip(numbers, stored, fetched["sequence"], strict=True):
                 self._check_centre(*each)
             place += len(stored)
-            yield batch | fetched if self._widens else batch
+            yield batch | fetched if self.replaces else batch
 
     def checker(self, shard: Shard, deep: bool) -> AbstractContextManager[Check]:
-        if self._widens:
+        if self.replaces:
             return super().checker(shard, deep)
         return nullcontext(lambda index, record: None)  # `Copied` checks the stored bases
 

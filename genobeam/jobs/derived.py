@@ -189,7 +189,7 @@ class Originals:
         """Returns an original's letters, once validation's own encoder has confirmed them."""
         schema = self.dataset.schema
         length = schema.length or int(original["length"])
-        letters = schema.codec.letters(original[name], length).decode()
+        letters = schema.codec.text(original[name], length).decode()
         if plain_sequence.encode(letters, schema.encoding) != original[name].tobytes():
             raise Mismatch(f"the {name} of its original was decoded wrongly")
         return letters

@@ -17,9 +17,9 @@ from genobeam.arrays import Array, Bools, Columns, Ints, salted_hash
 from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, quote, some, suggest
-from genobeam.reading.options import CODE_TYPES, RecordOptions
+from genobeam.reading.options import CODE_TYPES, LETTERS, RecordOptions
 from genobeam.records.batches import Batch
-from genobeam.records.encodings import COMPLEMENT_CODES, ENCODINGS, UNKNOWN_CODE
+from genobeam.records.encodings import COMPLEMENT_CODES, ENCODINGS, UNKNOWN_CODE, reverse_complement
 from genobeam.records.schema import Axis, StoredFeature, widen
 from genobeam.tracks.spec import TrackSpec
 from genobeam.tracks.strands import check_reversible
@@ -132,7 +132,12 @@ class View:
 
     def is_transposed(self, feature: StoredFeature) -> bool:
         """Tells whether the axis of bases or bins comes last."""
-        return self._options.channels_first and feature.axis is not None
+        has_axis = feature.axis is not None and not self.is_text(feature)
+        return self._options.channels_first and has_axis
+
+    def is_text(self, feature: StoredFeature) -> bool:
+        """Tells whether a feature is a sequence that is given as letters."""
+        return feature.role == "sequence" and self._options.dtype == LETTERS
 
     def _crop_start(self, is_minus: Any, where: Where) -> Any:
         """Returns where the centre crop starts: at the bases that a build of its length stores."""
@@ -185,6 +190,8 @@ class View:
 
     def _spec(self, name: str) -> Spec:
         feature = self.stored[name]
+        if self.is_text(feature):
+            return Spec("string", ())
         dtype, shape = feature.dtype.replace("float16", "float32"), list(feature.shape)
         if feature.role == "sequence":
             dtype = self._options.dtype
@@ -322,7 +329,9 @@ class Decoder:
         batch: Columns = {}
         for name, (dtype, _) in self.specs.items():
             feature = view.stored[name]
-            if feature.axis or feature.channels or None in feature.shape:
+            if view.is_text(feature):
+                batch[name] = self._texts(name, records, zeros + cut.first_base, flips)
+            elif feature.axis or feature.channels or None in feature.shape:
                 firsts = zeros + view.first_row(name, cut)
                 batch[name] = self._arrays(name, records, firsts, flips, buffers[name])
             else:
@@ -338,6 +347,18 @@ class Decoder:
             both = _random(f"{options.seed}:{epoch}", numbers)
         jitter = _random(f"jitter:{options.seed}:{epoch}", numbers) if options.jitter else 0
         return Draws(shift=both >> 1, jitter=jitter, flip=both)
+
+    def _texts(self, name: str, records: Batch, firsts: Ints, flips: Bools) -> Array:
+        """Returns sequences as `str` objects, with N where a shift passes the stored bases."""
+        sizes = [self._schema.length] * len(firsts) if self._schema.length else records["length"]
+        texts = np.empty(len(firsts), object)
+        for at, (stored, size, first, flip) in enumerate(
+            zip(records[name], sizes, firsts.tolist(), flips.tolist(), strict=True)
+        ):
+            text, count = self._codec.text(stored, size), self._view.length or size
+            text = (b"N" * -first + text[max(first, 0) :])[:count].ljust(count, b"N")
+            texts[at] = (reverse_complement(text) if flip else text).decode()
+        return texts
 
     def _arrays(
         self, name: str, records: Batch, firsts: Ints, flips: Bools, buffers: Buffers

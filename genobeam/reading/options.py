@@ -13,6 +13,8 @@ from genobeam.errors import InputError, quote, suggest
 _ONE_HOT_TYPES = ("float32", "float16", "float64", "bool")
 CODE_TYPES = ("int64", "int32", "int16", "int8", "uint8")
 """A sequence of one of these types is a number for each base, and not one-hot."""
+LETTERS = "letters"
+"""The `dtype` that gives each sequence as one text."""
 
 
 def whole_number(name: str, value: object, least: int) -> int:
@@ -59,10 +61,10 @@ def _dtype(value: Any) -> str:
     if isinstance(value, type):
         value = np.dtype(value)
     name = str(getattr(value, "name", value)).removeprefix("torch.")
-    if name not in _ONE_HOT_TYPES + CODE_TYPES:
+    if name not in (*_ONE_HOT_TYPES, *CODE_TYPES, LETTERS):
         raise InputError(
             f"dtype cannot be {quote(name)}. For one-hot, choose from {', '.join(_ONE_HOT_TYPES)}. "
-            f"For integer codes, choose from {', '.join(CODE_TYPES)}."
+            f"For integer codes, choose from {', '.join(CODE_TYPES)}. For text, give {LETTERS}."
         )
     return name
 

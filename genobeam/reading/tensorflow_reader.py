@@ -21,7 +21,7 @@ from genobeam.errors import InputError
 from genobeam.imports import tensorflow
 from genobeam.intervals import Spans
 from genobeam.reading.decoder import Cut, Draws, View
-from genobeam.reading.options import CODE_TYPES, RecordOptions
+from genobeam.reading.options import CODE_TYPES, LETTERS, RecordOptions
 from genobeam.reading.order import BUFFER_BYTES, ITEM_BYTES, SHARDS_MIXED
 from genobeam.reading.stream import (
     BATCHES_SORTED,
@@ -32,7 +32,7 @@ from genobeam.reading.stream import (
     SplitStream,
     Turn,
 )
-from genobeam.records.encodings import COMPLEMENT_CODES, UNKNOWN_CODE
+from genobeam.records.encodings import COMPLEMENT, COMPLEMENT_CODES, ENCODINGS, UNKNOWN_CODE
 from genobeam.records.example import parse_in_tensorflow
 from genobeam.records.schema import Record
 
@@ -142,6 +142,7 @@ def _finished(dataset: Any, source: AnySource) -> Any:
 Tensors = dict[str, Any]
 
 _CODE_OF_BITS = np.array([{8: 0, 4: 1, 2: 2, 1: 3}.get(bits, 4) for bits in range(16)], np.int32)
+_CODE_OF_LETTER = ENCODINGS["index"].encode(bytes(range(256))).astype(np.int32)
 _CODES_OF_BYTE = np.stack([_CODE_OF_BITS.repeat(16), np.tile(_CODE_OF_BITS, 16)], axis=1)
 
 
@@ -165,7 +166,9 @@ class NativeDecoder:
         decoded = {}
         for name, (dtype, shape) in view.specs.items():
             feature, values = view.stored[name], record[name]
-            if feature.role == "sequence":
+            if view.is_text(feature):
+                values = self._text(name, values, self._schema.length or record["length"], cut)
+            elif feature.role == "sequence":
                 codes = self._codes(values, self._schema.length or record["length"])
                 values = self._sequence(self._window(name, codes, cut, UNKNOWN_CODE), cut.flip)
             else:
@@ -202,7 +205,18 @@ class NativeDecoder:
             return UNKNOWN_CODE - tf.linalg.matvec(stored, [4, 3, 2, 1])
         if self._schema.encoding == "bits":
             return tf.reshape(tf.gather(_CODES_OF_BYTE, stored), [-1])[:size]
-        return stored
+        return tf.gather(_CODE_OF_LETTER, stored) if self._schema.encoding == LETTERS else stored
+
+    def _text(self, name: str, stored: Any, size: Any, cut: Cut) -> Any:
+        """Returns the letters within the cut as one string."""
+        tf, letters = self._tf, self._tf.cast(stored, "int32")
+        if self._schema.encoding != LETTERS:
+            letters = tf.gather(list(b"ACGTN"), self._codes(stored, size))
+        letters = self._window(name, letters, cut, ord("N"))
+        turned = self._either(
+            cut.flip, lambda: tf.gather(list(COMPLEMENT), letters), lambda: letters
+        )
+        return tf.strings.unicode_encode(turned, "UTF-8")
 
     def _sequence(self, codes: Any, flip: Any) -> Any:
         """Returns codes in the dtype that was asked for, and complemented on a flip."""

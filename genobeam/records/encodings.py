@@ -80,8 +80,10 @@ def _table(alphabet: str, neutral: str, neutral_value: float, dtype: np.dtype[An
 
 UNKNOWN_CODE = 4
 """The code of any letter but A, C, G and T, which are 0 to 3."""
-COMPLEMENT = bytes.maketrans(b"ACGTacgt\0\1\2\3", b"TGCAtgca\3\2\1\0")
-"""For `bytes.translate`: the opposite of each letter, in its own case, and of each code."""
+COMPLEMENT = bytes.maketrans(
+    b"ACGTRYKMBDHVacgtrykmbdhv\0\1\2\3", b"TGCAYRMKVHDBtgcayrmkvhdb\3\2\1\0"
+)
+"""For `bytes.translate`: the opposite of each IUPAC letter, in its own case, and of each code."""
 COMPLEMENT_CODES = np.frombuffer(COMPLEMENT, np.uint8, UNKNOWN_CODE + 1)
 
 _CODES = dict(zip(b"ACGTacgt", [0, 1, 2, 3] * 2, strict=True))
@@ -148,6 +150,10 @@ class Encoding(ABC):
     def letters(self, stored: Array, length: int) -> bytes:
         """Returns a stored array as upper-case letters, with N for unknown."""
         return _letters(self.decode(stored, length).astype(np.uint8))
+
+    def text(self, stored: Array, length: int) -> bytes:
+        """Returns a stored array as letters, with any lower case and IUPAC codes that it keeps."""
+        return self.letters(stored, length)
 
 
 class _OneHot(Encoding):
@@ -232,6 +238,32 @@ class _Bits(Encoding):
         return not np.count_nonzero((high & (high - 1)) | (low & (low - 1)))
 
 
+class _Letters(Encoding):
+    _PLAIN = _CODE_OF_LETTER.translate(_LETTER_OF_CODE)
+
+    def shape(self, length: int) -> tuple[int, ...]:
+        return (length,)
+
+    def encode(self, bases: bytes) -> Array:
+        stored = np.frombuffer(bases, np.uint8)
+        if self.is_legal(stored, len(stored)):
+            return stored
+        return np.where((stored >= ord("!")) & (stored <= ord("~")), stored, np.uint8(ord("N")))
+
+    def decode_into(self, stored: Array, out: Array) -> None:
+        index = ENCODINGS["index"]
+        index.decode_into(index.encode(stored.tobytes()), out)
+
+    def letters(self, stored: Array, length: int) -> bytes:
+        return stored.tobytes().translate(self._PLAIN)
+
+    def text(self, stored: Array, length: int) -> bytes:
+        return stored.tobytes()
+
+    def is_legal(self, stored: Array, length: int) -> bool:
+        return not stored.size or bool(stored.min() >= ord("!") and stored.max() <= ord("~"))
+
+
 def _letters(one_hot: Array) -> bytes:
     """Takes a base's four bytes as one word, whose product has their weighted sum in its top."""
     words = np.ascontiguousarray(one_hot).view("<u4") * np.uint32(0x04030201)
@@ -244,6 +276,7 @@ ENCODINGS: dict[str, Encoding] = {
     "float16": _OneHot("float16"),
     "index": _Index(),
     "bits": _Bits(),
+    "letters": _Letters(),
 }
 if TYPE_CHECKING:
     EncodingName = str

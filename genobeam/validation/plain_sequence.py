@@ -14,8 +14,9 @@ from genobeam.inputs.genome import Genome
 from genobeam.records.schema import Record
 from genobeam.validation.checks import Mismatch
 
-_PAIRS = {"A": "T", "C": "G", "G": "C", "T": "A"}
-_OPPOSITE = "".join(_PAIRS.get(chr(byte), "N") for byte in range(256)).encode()
+_PAIRS = b"AT CG RY KM BV DH at cg ry km bv dh".split()
+_PARTNERS = {one: other for pair in _PAIRS for one, other in (pair, pair[::-1])}
+_OPPOSITE = bytes(_PARTNERS.get(byte, byte) for byte in range(256))
 _NUMBERS = bytes(b"ACGT".index(byte) if byte in b"ACGT" else 4 for byte in range(256))
 _PACKINGS = {"uint8": "<4B", "float16": "<4e", "float32": "<4f"}
 _walking = threading.Lock()
@@ -50,7 +51,7 @@ class _Body(NamedTuple):
 
 
 def _read(genome: Genome, chrom: str, start: int, end: int) -> bytes:
-    """Returns upper-case letters, with N outside the contig."""
+    """Returns the FASTA's letters, with N outside the contig."""
     with _walking:
         body = _bodies(genome).get(chrom)
     if body is None:
@@ -60,7 +61,7 @@ def _read(genome: Genome, chrom: str, start: int, end: int) -> bytes:
         return b"N" * (end - start)
     with open(genome.clean_path, "rb", buffering=0) as file:
         first = file.seek(body.byte_of(inside[0]))
-        letters = file.read(body.byte_of(inside[-1]) + 1 - first).replace(b"\n", b"").upper()
+        letters = file.read(body.byte_of(inside[-1]) + 1 - first).replace(b"\n", b"")
     return b"N" * (inside.start - start) + letters + b"N" * (end - inside.stop)
 
 
@@ -106,7 +107,9 @@ def encode(letters: str, encoding: str) -> bytes:
 
 
 def _encoded(letters: bytes, encoding: str) -> bytes:
-    numbers = letters.translate(_NUMBERS)
+    if encoding == "letters":
+        return letters
+    numbers = letters.upper().translate(_NUMBERS)
     if encoding == "index":
         return numbers
     if encoding == "bits":
