@@ -18,6 +18,7 @@ _MODULES_OF_EXTRAS = {
     "aws": ("s3fs",),
     "dask": ("distributed", "dask_jobqueue"),
     "gcp": ("gcsfs",),
+    "parquet": ("pyarrow",),
     "reads": ("pysam",),
     "torch": ("torch",),
     "vcf": ("pysam",),
@@ -42,6 +43,8 @@ def require(extra: str, subject: str = "This", *also: str) -> None:
     )
     if extra == "torch":
         message += ". With the readers alone, run: pip install torch torchdata"
+    if extra == "parquet":  # the whole of genobeam has it
+        message = f"{subject} needs pyarrow. Run: pip install pyarrow"
     raise InputError(message, code="missing-extra")
 
 

@@ -57,7 +57,9 @@ class Stage:
 
     def needs_tensorflow(self, staged: StagedJob) -> bool:
         """Returns whether this stage's tasks use TensorFlow, which is slow to import."""
-        return self.name == "validate" or (self.name == "write" and staged.needs_tensorflow)
+        if self.name == "validate" and staged.reads_back_in_tensorflow:
+            return True
+        return self.name in ("write", "validate") and staged.needs_tensorflow
 
     def __reduce__(self) -> str:
         """Pickles a stage as the name of its constant."""

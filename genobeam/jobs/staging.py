@@ -128,7 +128,8 @@ class StagedJob:
     """How many tasks must be done before any shard is written."""
     shards: int = 0
     needs_tensorflow: bool = False
-    """Whether writing does, as well as validation."""
+    """Whether the source does, to make or to check its records."""
+    reads_back_in_tensorflow: bool = True
     told: tuple[str, ...] | None = None
     """Where no command watches the job, what was logged at its start. Its commit logs the rest."""
 
@@ -291,6 +292,7 @@ class Launch:
             preparations=len(source.tasks()),
             shards=len(plan.shards),
             needs_tensorflow=source.needs_tensorflow,
+            reads_back_in_tensorflow=container_of(manifest).is_native_to_tensorflow,
         )
 
     def _announce(self, manifest: Manifest, just_now: bool) -> Finished:

@@ -49,8 +49,8 @@ else:
 
 
 ENCODING_HELP = (
-    "How the sequence is stored: one-hot as uint8, float32, float16 or packed bits, or as an "
-    "index from 0 to 4 for each base."
+    "How the sequence is stored: one-hot as uint8, float32, float16 or packed bits, as an "
+    "index from 0 to 4 for each base, or as the FASTA's own letters, with their case."
 )
 DEFAULT_FORMAT = next(iter(CONTAINERS))
 CLUSTER_LISTS = (
@@ -240,7 +240,10 @@ class FormatOptions(JobOptions):
     """The choice of a container, for a command that also has `encoding`."""
 
     format: Annotated[ContainerName, AnyCase] = option(
-        DEFAULT_FORMAT, (STORAGE, "NAME"), "The container of the records."
+        DEFAULT_FORMAT,
+        (STORAGE, "NAME"),
+        "The container of the records. With parquet, the sequence is text, and Hugging Face's "
+        "load_dataset opens the folder.",
     )
 
     @model_validator(mode="before")

@@ -1,4 +1,4 @@
-"""Reads a shard back with other code than wrote it: tf.data for TFRecord, and zarr for Zarr."""
+"""Reads a shard back with other code than wrote it: tf.data, zarr or pyarrow's reader."""
 
 import os
 import struct
@@ -13,6 +13,7 @@ import numpy as np
 
 from genobeam import storage
 from genobeam.arrays import TEXT, Array, Columns
+from genobeam.dataset.containers.parquet import ShardReader
 from genobeam.dataset.containers.zarr_groups import GroupReader, batch_rows
 from genobeam.dataset.layout import Locate, damage
 from genobeam.dataset.manifest import Manifest, ShardInfo
@@ -71,7 +72,16 @@ def _zarr(
         yield group.take(info, rows, manifest.record_schema.features)
 
 
-READ_BACKS: dict[str, ReadBack] = {"tfrecord": _tfrecord, "zarr": _zarr}
+def _parquet(
+    locate: Locate, info: ShardInfo, manifest: Manifest, faults: list[str]
+) -> Generator[Columns, None, None]:
+    path, schema = locate(info.file), manifest.record_schema
+    if problem := damage(path, info):
+        faults.append(f"{path} {problem}.")
+    yield from ShardReader(schema, path, info.records).stream(range(info.records), schema.features)
+
+
+READ_BACKS: dict[str, ReadBack] = {"tfrecord": _tfrecord, "zarr": _zarr, "parquet": _parquet}
 """The read-back of each container, by its name."""
 
 

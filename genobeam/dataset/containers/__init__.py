@@ -5,6 +5,7 @@ To add one, subclass `Container` in a file of its own, list it here, and give it
 """
 
 from genobeam.dataset.containers.base import Container as Container
+from genobeam.dataset.containers.parquet import ParquetFiles
 from genobeam.dataset.containers.tfrecord import TFRecords
 from genobeam.dataset.containers.zarr_groups import ZarrGroups
 from genobeam.dataset.manifest import Manifest
@@ -12,6 +13,7 @@ from genobeam.dataset.manifest import Manifest
 CONTAINERS: dict[str, type[Container]] = {
     TFRecords.name: TFRecords,
     ZarrGroups.name: ZarrGroups,
+    ParquetFiles.name: ParquetFiles,
 }
 """The choices of --format. The first is the default."""
 
