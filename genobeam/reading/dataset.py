@@ -22,6 +22,7 @@ from genobeam.reading.options import ReadOptions, RecordOptions, whole_number
 from genobeam.reading.records import Records
 from genobeam.reading.splits import Leakage, SplitNames, Splits
 from genobeam.reading.stream import AnySource, Mixture, Reader, SplitStream
+from genobeam.reading.table import windows_table
 from genobeam.reading.tensorflow_reader import TensorFlowReader, native_dataset
 from genobeam.tracks.spec import TRANSFORMS
 from genobeam.tracks.table import track_positions
@@ -173,6 +174,22 @@ class Dataset(_Readers):
             (1024, 4)
         """
         return Records(self._stored, self._splits.select(split), RecordOptions.of(options))
+
+    def table(self, split: SplitNames | None = None) -> Any:
+        """Returns the windows, splits and labels as a `pyarrow.Table`, without reading shards.
+
+        Row `i` describes `records(split)[i]`. One label is the column `label`, and several are
+        `label/NAME`. Classes are given as words, and a missing label as null. Only a label that
+        a function of your own made is read from the shards.
+
+        Args:
+            split: A split's name, or a list of them. By default, all.
+
+        Example:
+            >>> dataset.table("test").column_names
+            ['name', 'chrom', 'start', 'end', 'strand', 'split', 'label']
+        """
+        return windows_table(self._splits, list(self.splits) if split is None else split)
 
     def inverse_transform(
         self,
