@@ -1,5 +1,6 @@
 """Resolves and plans `predict`, and settles what it scores and how."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,14 +28,17 @@ from genobeam.predict.fitting import BINS_NEED_AN_AXIS, choose_outputs, make_cal
 from genobeam.predict.models import FromFunction, Model, find_model
 from genobeam.predict.options import PredictConfig
 from genobeam.predict.scores import LOCAL_WINDOW, Genes, ScoredTrack, Scorer, Untransform
-from genobeam.predict.source import Predictions, deleted, first_build, holds, next_bases
+from genobeam.predict.source import PREFIXES, Predictions, deleted, first_build, holds, next_bases
 from genobeam.predict.tables import ScoreFiles
 from genobeam.records.batches import concatenate
+from genobeam.report import gather
 from genobeam.tracks.spec import DEFAULT_TRANSFORM, TRANSFORMS, TrackSpec
 from genobeam.tracks.strands import joint_name, strands_of
 from genobeam.tracks.table import TargetsTable, read_targets, track_positions
 
 Shapes = dict[str, tuple[int, ...]]
+_FEW = 256
+"""The most values of an output that get a column each in predictions.parquet."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,7 +174,13 @@ def _tables(
     """Returns the tables that sum up the predictions."""
     manifest = job.dataset.manifest
     found: list[tables.OutputTable] = []
-    if "alt_sequence" in job.dataset.schema.features:
+    schema = job.dataset.schema
+    if few := [name for name, s in shapes.items() if math.prod(s) == max(s or (1,)) <= _FEW]:
+        stored = [PREFIXES[sequence] + name for sequence in schema.sequences for name in few]
+        about = ["chrom", "start", "end", "strand"]  # which Basenji's schema lacks
+        about += [n for n, f in schema.features.items() if f.per == "record" and not f.is_array]
+        found.append(tables.PredictionTable(stored, about, schema, gather.columns(manifest)))
+    if "alt_sequence" in schema.features:
         found.append(tables.VariantEffects({n: (s or (1,))[-1] for n, s in shapes.items()}))
     if pairs := _compared(job, shapes, caller, notes):
         names_of = {t: [track.identifier for track in manifest.tracks_of(t)] for _, t in pairs}

@@ -11,12 +11,15 @@ from typing import Any, Self
 import numpy as np
 
 from genobeam import storage
-from genobeam.arrays import Array, Columns
+from genobeam.arrays import Array, Columns, coded
 from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.output import Output
 from genobeam.jobs.source import Shard
 from genobeam.predict.scores import EXON_SHARE, GENE, GENE_SCORE, SCORE, Scorer
-from genobeam.records.schema import Record, widen
+from genobeam.reading.table import arrow_table
+from genobeam.records import arrow
+from genobeam.records.schema import Record, Schema, widen
+from genobeam.report.gather import LabelColumn
 from genobeam.tsv import line
 
 Part = tuple[str, str]
@@ -124,6 +127,42 @@ class VariantEffects(OutputTable):
 
 
 @dataclass
+class PredictionTable(OutputTable):
+    """Each record's window, name and labels, with a column for each value that was predicted."""
+
+    predictions: list[str]
+    """The features that hold them."""
+    about: list[str]
+    """The features that describe a record."""
+    schema: Schema
+    """Of the dataset that was predicted on."""
+    labels: list[LabelColumn]
+    file = "predictions.parquet"
+
+    def add(self, part: bytearray, batch: Columns, originals: Iterator[Record], split: str) -> None:
+        import pyarrow as pa
+
+        rows = {name: batch[name] for name in self.about if name in batch}
+        count = len(batch[self.predictions[0]])
+        rows["split"] = coded([split], np.zeros(count, np.int8))
+        table = arrow_table(rows, self.schema, self.labels)
+        for name in self.predictions:
+            values = widen(batch[name]).reshape(count, -1).T
+            for at, column in enumerate(values):
+                heading = name if len(values) == 1 else f"{name}:{at}"
+                table = table.append_column(heading, arrow.from_column(column))
+        with pa.ipc.new_stream(saved := io.BytesIO(), table.schema) as stream:
+            stream.write_table(table)
+        part += saved.tell().to_bytes(8, "little") + saved.getvalue()
+
+    def content(self, file: str, parts: list[Part]) -> Iterator[bytes]:
+        import pyarrow as pa
+
+        tables = (pa.ipc.open_stream(piece).read_all() for piece in _pieces(parts))
+        return _drafted(file, partial(_write_parquet, tables=tables))
+
+
+@dataclass
 class Correlations(OutputTable):
     """Pearson's r of each track with its target, over all bins of a split."""
 
@@ -181,6 +220,9 @@ _PERCENTILES = np.r_[1:100, 100:900:10, 900:1000] / 1000
 _RANKED_VARIANTS = 20_000
 _RANKED_TRACKS = 256
 _GROUP_ROWS = 1 << 19
+_GROUP_BYTES = 64 << 20
+_TABLE_BYTES = 1 << 13
+"""About what an Arrow table takes, however few its rows."""
 
 
 @dataclass
@@ -207,14 +249,10 @@ class ScoreFiles(OutputTable):
         part += saved.tell().to_bytes(8, "little") + saved.getvalue()
 
     def content(self, file: str, parts: list[Part]) -> Iterator[bytes]:
-        with storage.temporary_file(file) as path:  # both libraries need to seek
-            if file == HDF5:
-                self._write_hdf5(path, parts)
-            else:
-                rows_of = self._variant_rows if file == PARQUET else self._gene_rows
-                _write_parquet(path, map(rows_of, _batches(parts)))
-            with open(path, "rb") as written:
-                yield from iter(partial(written.read, 1 << 22), b"")
+        if file == HDF5:
+            return _drafted(file, partial(self._write_hdf5, parts=parts))
+        rows_of = self._variant_rows if file == PARQUET else self._gene_rows
+        return _drafted(file, partial(_write_parquet, tables=map(rows_of, _batches(parts))))
 
     def _write_hdf5(self, path: str, parts: list[Part]) -> None:
         """Writes each score both at the top and under `cov`, for the two baskervilles."""
@@ -279,12 +317,26 @@ def _encoded(texts: Any) -> Array:
     return np.array([str(text).encode() for text in texts], "S")
 
 
-def _batches(parts: list[Part]) -> Iterator[Columns]:
+def _drafted(file: str, write: Callable[[str], None]) -> Iterator[bytes]:
+    """Yields the content of a file that a library must write by its path."""
+    with storage.temporary_file(file) as path:
+        write(path)
+        with open(path, "rb") as written:
+            yield from iter(partial(written.read, 1 << 22), b"")
+
+
+def _pieces(parts: list[Part]) -> Iterator[bytes]:
+    """Yields what each batch added, after its size, to the parts."""
     for _, path in parts:
         with storage.open_read(path) as file:
             while size := int.from_bytes(file.read(8), "little"):
-                with np.load(io.BytesIO(file.read(size))) as saved:
-                    yield dict(saved)
+                yield file.read(size)
+
+
+def _batches(parts: list[Part]) -> Iterator[Columns]:
+    for piece in _pieces(parts):
+        with np.load(io.BytesIO(piece)) as saved:
+            yield dict(saved)
 
 
 def _append(file: Any, name: str, values: Array) -> None:
@@ -316,11 +368,11 @@ def _write_parquet(path: str, tables: Iterator[Any]) -> None:
 
     waiting = [next(tables)]
     with parquet.ParquetWriter(path, waiting[0].schema, compression="zstd") as writer:
-        rows = len(waiting[0])
+        rows, size = len(waiting[0]), waiting[0].nbytes
         for table in tables:
-            if rows >= _GROUP_ROWS:
+            if rows >= _GROUP_ROWS or size >= _GROUP_BYTES:
                 writer.write_table(pa.concat_tables(waiting))
-                waiting, rows = [], 0
+                waiting, rows, size = [], 0, 0
             waiting.append(table)
-            rows += len(table)
+            rows, size = rows + len(table), size + max(table.nbytes, _TABLE_BYTES)
         writer.write_table(pa.concat_tables(waiting))

@@ -39,6 +39,9 @@ Read it in Python:
     dataset = genobeam.open_dataset({!r})
     batch = next(iter(dataset.tensorflow({!r}, batch_size=4)))  # or .torch, .numpy
     print(batch[{!r}].shape)"""
+_HOW_TO_LOAD = """
+
+Or, as text, with Hugging Face's datasets.load_dataset({!r})."""
 
 
 def outcome(run: Outcome) -> Result:
@@ -71,7 +74,10 @@ def outcome(run: Outcome) -> Result:
         content, lines = content | more_content, lines + more_lines
     split = next(iter(manifest.folds or manifest.splits))
     feature = next(iter(manifest.record_schema.features))
-    return content, titled(title, lines) + _HOW_TO_READ.format(folder, split, feature)
+    how = _HOW_TO_READ.format(folder, split, feature)
+    if manifest.container == "parquet":
+        how += _HOW_TO_LOAD.format(folder)
+    return content, titled(title, lines) + how
 
 
 def plan(planned: Plan, needs: Needs | None) -> Result:
@@ -143,10 +149,11 @@ def record(values: Record, manifest: Manifest) -> Result:
     for name, value in values.items():
         if name in schema.sequences:
             length = schema.length or int(values["length"])
-            content[name] = letters = schema.codec.letters(value, length).decode()
+            content[name] = text = schema.codec.text(value, length).decode()
+            letters = schema.codec.letters(value, length).decode()
             gc, unknown = letters.count("G") + letters.count("C"), letters.count("N")
             more = "..." if length > _SHOWN_BASES else ""
-            shown = f"{letters[:_SHOWN_BASES]}{more} ({length:,} bp, "
+            shown = f"{text[:_SHOWN_BASES]}{more} ({length:,} bp, "
             shown += f"{gc / max(length - unknown, 1):.1%} GC, {unknown:,} unknown)"
         elif name in schema.features and schema.features[name].is_array:
             numbers = value.astype(np.float64)
@@ -397,7 +404,7 @@ def _predictions(folder: str, manifest: Manifest) -> tuple[dict[str, Any], Lines
     shapes = [f"{name} {feature.shape}" for name, feature in features.items() if feature.is_array]
     files = {info.file for info in manifest.files}
     known = [tables.Correlations.file, tables.TopClasses.file, tables.VariantEffects.file]
-    known += [tables.HDF5, tables.PARQUET, tables.GENE_PARQUET]
+    known += [tables.PredictionTable.file, tables.HDF5, tables.PARQUET, tables.GENE_PARQUET]
     written = [name for name in known if name in files]
     lines = [("Stored", ", ".join(shapes))]
     if written:
