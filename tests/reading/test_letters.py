@@ -33,7 +33,7 @@ def opposite(text):
     return "".join(map(partner, reversed(text)))
 
 
-def letters_at(start, end, strand, known=(0, len(BASES))):
+def letters_at(start, end, strand, known=(0, 900)):
     text = "".join(
         window(BASES, at, at + 1) if known[0] <= at < known[1] else "N" for at in range(start, end)
     )
