@@ -63,15 +63,13 @@ class ParquetFiles(Container):
 
         groups, sink = self._row_groups(batches), _Sink()
         first = next(groups)
-        # Bases and coordinates hardly repeat, and nobody searches the bases by their order.
-        plain = {*self.manifest.record_schema.sequences, "start", "end"}
         with pq.ParquetWriter(
             sink,
             first.schema.with_metadata(self._class_names()),
             compression="zstd",
             compression_level=1,
-            use_dictionary=[name for name in self._features if name not in plain],
-            write_statistics=False,
+            use_dictionary=False,  # in small row groups, it saves nothing that zstd does not
+            write_statistics=False,  # shuffled rows span every range
             write_page_checksum=True,
         ) as writer:
             for group in chain([first], groups):
