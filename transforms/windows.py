@@ -373,6 +373,7 @@ class AddTargets(HasMetadata):
         tracks = resolve_targets(config, config.transform, notes)
         tracks.check(False, notes)
         tracks.check_bin_is_used(config)
+        tracks = tracks.measured(contigs)
         grid = make_grid(config, contigs, 1, config.bin, notes)
         notes.log()
         self.metadata = {

@@ -133,6 +133,7 @@ def plan(job: BuildJob, notes: Notes) -> Plan:
     fields = selection.manifest_fields()
     if targets:
         targets.check(bool(windows.minus.any()), notes)
+        targets = targets.measured(genome.contigs)
         side_files[layout.TARGETS] = partial(iter, [targets.table.text()])
         fields |= {"tracks": list(targets.table.tracks), "transform": config.transform}
     places = Places(windows.contig, windows.start, windows.minus)

@@ -335,6 +335,13 @@ def _tracks(
     An added track follows the kept ones of its output, in the order of the previous version's.
     """
     added, counts = job.added, job.dataset.manifest.saturated
+    if added and added.needs_totals:
+        if "fasta" not in job.inputs:
+            raise InputError(
+                "The added tracks' depths and means are over the genome. Give --fasta."
+            )
+        genome = open_genome(job.inputs["fasta"], Notes(), job.inputs.get("aliases"))
+        added = added.measured(genome.contigs)
     saturated = [counts[at] if counts else 0 for at in job.kept]
     if added:
         kept = in_order_of(previous, [job.dataset.manifest.tracks[at] for at in job.kept])

@@ -24,22 +24,25 @@ from genobeam.options.groups import BinOptions, JobOptions, TrackOptions
 from genobeam.records.batches import Batch
 from genobeam.records.schema import Axis, Schema, StoredFeature
 from genobeam.storage import cache
-from genobeam.tracks import discovery, outputs
+from genobeam.tracks import discovery, outputs, totals
 from genobeam.tracks.bin_cache import BinCache
 from genobeam.tracks.binning import BLACKLIST_MARGIN, Grid, Rules, TrackWindows
+from genobeam.tracks.cells import by_cluster
 from genobeam.tracks.counting import settled_cells, with_countings
 from genobeam.tracks.discovery import identify_tracks, recognise_tracks, survey
 from genobeam.tracks.formats import open_track
-from genobeam.tracks.spec import OUTPUT_COLUMNS, TRANSFORMS, Track, TrackSpec
+from genobeam.tracks.merging import merged
+from genobeam.tracks.spec import OUTPUT_COLUMNS, PATHS, TOTAL_COLUMNS, TRANSFORMS, Track, TrackSpec
 from genobeam.tracks.strands import check_reversible
-from genobeam.tracks.table import TargetsTable, check_columns, in_order_of, read_targets
-from genobeam.validation import plain_targets
+from genobeam.tracks.table import TargetRow, TargetsTable, check_columns, in_order_of, read_targets
+from genobeam.validation import plain_targets, plain_totals
 from genobeam.validation.checks import Check, Mismatch
 from genobeam.validation.plain_targets import TargetHashes, are_worthwhile
 
 _BATCH_BYTES = 32 << 20
 _BOUNDS_BYTES = 128 << 20
 _SAMPLED_TRACKS = 3
+_OPTIONAL = (*OUTPUT_COLUMNS, *TOTAL_COLUMNS, "merged", "barcodes_cluster")
 
 
 @dataclass(frozen=True)
@@ -59,11 +62,23 @@ class Targets:
     @property
     def digest(self) -> str:
         """A hash of the table's rows, less their paths."""
-        paths: Any = {"file": True, "reads": {"barcodes"}}
-        rows = [spec.model_dump(mode="json", exclude=paths) for spec in self.table.tracks]
-        # An unused column is left out, so that adding one changes no fingerprint.
-        used = [{n: v for n, v in row.items() if v or n not in OUTPUT_COLUMNS} for row in rows]
-        return cache.key(used)[:16]
+        rows = [spec.model_dump(mode="json", exclude=PATHS) for spec in self.table.tracks]
+        return cache.key(list(map(_without_unused, rows)))[:16]
+
+    @property
+    def needs_totals(self) -> bool:
+        """Whether the tracks must be read whole, for their depths or their non-zero means."""
+        is_asked = self.table.has_column("nonzero_mean") or TRANSFORMS[self.rules.transform].heads
+        return bool(is_asked or any(spec.depth for spec in self.table.tracks))
+
+    def measured(self, contigs: Contigs) -> Self:
+        """Returns the tracks with their `depth_factor` and `nonzero_mean`, if they need them."""
+        if not self.needs_totals:
+            return self
+        specs = totals.measured(self.tracks, contigs)
+        tracks = [track._replace(spec=spec) for track, spec in zip(self.tracks, specs, strict=True)]
+        table = replace(self.table, tracks=tuple(specs), original=None)
+        return replace(self, tracks=tracks, table=table)
 
     def check(self, has_minus_rows: bool, notes: Notes) -> None:
         """Refuses a table that would not do what it says. A stored dataset is not held to this."""
@@ -159,6 +174,15 @@ class Targets:
         return [Tracks(name, bins) for name, bins in caches.items()]
 
 
+def _without_unused(fields: dict[str, Any]) -> dict[str, Any]:
+    """Leaves out the optional fields that are not set, so that adding one changes no hash."""
+    return {
+        name: _without_unused(value) if isinstance(value, dict) else value
+        for name, value in fields.items()
+        if name not in _OPTIONAL or (value and name != "depth_factor")
+    }
+
+
 class Places(NamedTuple):
     """Where some windows lie."""
 
@@ -202,9 +226,17 @@ def resolve_targets(
         cells = tuple(row | settled_cells(spec) for row, spec in rows)
         table = replace(table, cells=cells, original=None)
     inputs |= {f"track {number}": track.file for number, track in enumerate(tracks)}
-    for number, (spec, _) in enumerate(tracks):
+    for number, (spec, *_) in enumerate(tracks):
         if spec.reads and spec.reads.barcodes:
             inputs[f"barcodes {number}"] = identify(spec.reads.barcodes)
+    before = list(map(TargetRow, tracks, table.cells))
+    after = totals.with_depths(before, config.depth)
+    if config.cells:
+        inputs["cells"] = replace(identify(config.cells), encoding=encoding)
+        after = by_cluster(after, inputs["cells"], notes)
+    if (after := merged(after, TRANSFORMS[transform], notes)) != before:
+        tracks, specs = [row.track for row in after], [row.spec for row in after]
+        table = TargetsTable(tuple(specs), tuple(row.cells for row in after))
     rules = Rules(
         transform,
         config.bit_compatible,
@@ -375,7 +407,7 @@ class Tracks(PreparedSource):
         tracks = []
         for at, spec in enumerate(recorded):
             track = bins.tracks[places[at] if at in places else next(unmatched)]
-            paths = {"file": track.spec.file, "reads": track.spec.reads}  # `reads` names barcodes
+            paths = {name: getattr(track.spec, name) for name in PATHS}
             pair = {"strand_pair": spec.strand_pair - own.start}
             tracks.append(track._replace(spec=spec.model_copy(update=paths | pair)))
         return replace(self, bins=replace(bins, rules=rules, tracks=tracks))
@@ -427,6 +459,12 @@ class _Checker:
         self._rows = range(0)
         self._bounds: dict[int, Array] = {}
         """For each track that is checked, (rows, 2, bins): the least and the greatest values."""
+        groups = plain_totals.groups(targets.tracks)[: None if deep else 1]
+        own, records = range(shard.first, shard.first + shard.count), len(targets.start)
+        self._totals = [
+            each for at, each in enumerate(groups) if at * records // len(groups) in own
+        ]
+        """This shard's share of the tracks whose sums over the genome are yet to be checked."""
         self._hashes = hashes
         if deep and hashes is None and are_worthwhile(targets):
             self._hashes = TargetHashes(targets, range(shard.first, shard.first + shard.count))
@@ -440,6 +478,8 @@ class _Checker:
             self._bounds = {number: self._derive(targets.tracks[number]) for number in doubtful}
         elif row not in self._rows:
             self._derive_from(row)
+        while self._totals:
+            plain_totals.check(targets.tracks, self._totals.pop(), targets.grid.contigs)
         for number, bounds in self._bounds.items():
             spec = targets.tracks[number].spec
             stored = target[::-1, spec.strand_pair] if strand == "-" else target[:, number]

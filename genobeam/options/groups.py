@@ -315,6 +315,22 @@ class TrackOptions(Options):
         le=255,
         needs="targets",
     )
+    cells: Path | None = option(
+        None,
+        (TRACKS, "TABLE"),
+        "A table with a barcode and a cluster in each row. Each fragments, BAM or CRAM file then "
+        "gives a track for each cluster.",
+        "input",
+        needs="targets",
+    )
+    depth: Real | None = option(
+        None,
+        (TRACKS, "N"),
+        "Scale each track, or both strands of a pair together, to this total over the genome. The "
+        "targets table can override this.",
+        gt=0,
+        needs="targets",
+    )
     blacklist: Path | None = option(
         None,
         (TRACKS, "BED"),

@@ -180,7 +180,7 @@ def _untransformed(scorer: Scorer, predicted: Array) -> Array:
         statistic = track.sum_stat.replace("peak", "mean")
         spec = track.model_copy(update={"scale": abs(track.scale), "sum_stat": statistic})
         pooled = TRANSFORMS[scorer.untransform.transform].inverse(values[:, at], spec)
-        values[:, at] = pooled * spec.scale
+        values[:, at] = pooled * spec.scale * spec.depth_factor
     return values
 
 

@@ -216,7 +216,8 @@ def bin_outputs(outputs: Sequence[TrackWindows], advance: Callable[[int], None])
     places = [(n, column) for n, each in enumerate(outputs) for column in range(len(each.tracks))]
     with ExitStack() as watched:
         for group in sharing_a_file(tracks):
-            watched.enter_context(tracks[group[0]].file.held_still())
+            for file in tracks[group[0]].files:
+                watched.enter_context(file.held_still())
             with open_track(tracks[group[0]], outputs[0].grid.contigs) as opened:
                 views = opened.for_tracks([tracks[at].spec for at in group])
                 columns = defaultdict[int, dict[int, TrackFile]](dict)
@@ -383,7 +384,7 @@ class Binner:
             parts = [self._pooled_as_upstream(file, track, stretch) for stretch in batch.stretches]
             return np.concatenate([self._transform.forward(part, track) for part in parts])
         pool: str = self._transform.statistics[track.sum_stat].pool
-        scale = track.scale if self._transform.scales_first else 1.0
+        scale = track.depth_factor * (track.scale if self._transform.scales_first else 1.0)
         if pool == "mean":
             pool, scale = "sum", scale / self._grid.width
         elif pool == "max" and scale < 0:
@@ -417,6 +418,8 @@ class Binner:
     def _pooled_as_upstream(self, file: TrackFile, track: TrackSpec, stretch: Stretch) -> Array:
         """Returns a stretch's bins, in the precision that baskerville has them in."""
         bases = self._bases(file, stretch, track.sign_first)
+        if track.depth:
+            bases = track.depth_factor * bases.astype(np.float32)
         if self._transform.scales_first:
             bases = track.scale * bases
         elif bases.dtype == np.float16 and not FLOAT16_TINY <= abs(track.scale) <= FLOAT16_MAX:

@@ -104,6 +104,7 @@ _READERS: dict[str, Callable[[str], object]] = {
     "exclude_flags": _up_to(0xFFF),
     "require_flags": _up_to(0xFFF),
     "barcodes": str,
+    "barcodes_cluster": str,
 }
 
 
@@ -182,6 +183,8 @@ def _counting(track: Track, values: dict[str, Any], folder: str) -> Counting:
         values["exclude_flags"] = values.get("exclude_flags", USUALLY_EXCLUDED) | UNMAPPED
         if both := values["exclude_flags"] & required:
             raise ValueError(f"the flag {both} is in both require_flags and exclude_flags.")
+    if "barcodes_cluster" in values and "barcodes" not in values:
+        raise ValueError("barcodes_cluster needs a table of cells in the column barcodes.")
     if "barcodes" in values:
         places = [storage.absolute(values["barcodes"], base) for base in (folder, "")]
         listed = identify(next(filter(storage.exists, places), places[0]))
@@ -191,7 +194,7 @@ def _counting(track: Track, values: dict[str, Any], folder: str) -> Counting:
 
 def _tell(tracks: list[Track], notes: Notes) -> None:
     names = defaultdict(list)
-    for spec, _ in tracks:
+    for spec, *_ in tracks:
         if spec.reads is not None:
             names[spec.reads.in_words()].append(spec.identifier)
     for words, alike in names.items():

@@ -160,8 +160,9 @@ def survey(tracks: Sequence[Track], contigs: Contigs, window_contigs: Ints, note
     windows = np.bincount(window_contigs, minlength=len(contigs.names))
     used = np.flatnonzero(windows)
     distinct: dict[tuple[object, ...], Track] = {}
-    for track in tracks:
-        distinct.setdefault((track.file.digest, track.spec.format, track.spec.reads), track)
+    for track in (replicate for each in tracks for replicate in each.replicates):
+        reads = track.spec.reads and track.spec.reads.of_all_clusters
+        distinct.setdefault((track.file.digest, track.spec.format, reads), track)
 
     def look(track: Track) -> tuple[Notes, list[str]]:
         path, found, doubts = track.file.path, Notes(), []

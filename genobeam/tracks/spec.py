@@ -21,7 +21,7 @@ USUALLY_EXCLUDED = 0xF04
 """Unmapped, secondary, failed, duplicate and supplementary alignments."""
 READ_COLUMNS = (
     *("count", "shift", "strand", "library"),
-    *("min_mapq", "exclude_flags", "require_flags", "barcodes"),
+    *("min_mapq", "exclude_flags", "require_flags", "barcodes", "barcodes_cluster"),
 )
 """The columns of a targets table that say how reads are counted."""
 
@@ -36,10 +36,15 @@ Pool: TypeAlias = Literal["sum", "mean", "max", "median"]
 _ROOTED: dict[str, Pool] = {"sum_sqrt": "sum", "mean_sqrt": "mean", "avg_sqrt": "mean"}
 OUTPUT_COLUMNS = ("output", "bin", "between_bases")
 """The columns of a targets table that say which feature holds a track, and in what bins."""
-_LABELS: dict[str, Any] = dict.fromkeys(
-    ["identifier", "description", "file", "strand_pair", "lone_strand", *OUTPUT_COLUMNS], True
+TOTAL_COLUMNS = ("depth", "depth_factor", "nonzero_mean")
+"""Those that concern a track's sums over the whole genome."""
+PATHS: dict[str, Any] = {"file": True, "reads": {"barcodes"}}
+"""The fields of a spec that say only where its files are."""
+PATHS["merged"] = {"__all__": dict(PATHS)}
+_LABELS = PATHS | dict.fromkeys(
+    ["identifier", "description", "strand_pair", "lone_strand", *OUTPUT_COLUMNS], True
 )
-_LABELS["reads"] = {"barcodes"}
+_LABELS |= {"depth": True, "nonzero_mean": True}
 """The fields of a spec that have no effect on its track's values in a given grid of bins."""
 
 
@@ -60,6 +65,13 @@ class Counting(BaseModel):
     barcodes: str = ""
     """The path of the list of cells that count."""
     barcodes_hash: str = ""
+    barcodes_cluster: str = ""
+    """If set, `barcodes` is a table of cells, and those of this cluster count."""
+
+    @property
+    def of_all_clusters(self) -> "Counting":
+        """What the rows for the clusters of one table share, and can be counted together by."""
+        return self.model_copy(update={"barcodes_cluster": "*"}) if self.barcodes_cluster else self
 
     def in_words(self) -> str:
         """Describes the counting, less the strand and the barcodes, which differ by row."""
@@ -98,6 +110,19 @@ def shift_text(shift: tuple[int, int]) -> str:
     return "/".join(f"{bases:+d}" if bases else "0" for bases in shift)
 
 
+class Replicate(BaseModel):
+    """One of the rows that a merged track is made from. Its fields are those of a `TrackSpec`."""
+
+    model_config = ConfigDict(frozen=True)
+
+    file: str
+    format: str
+    w5_scale: float
+    reads: Counting | None
+    weight: float
+    """The track's bases are the sum of its replicates' bases, each times this."""
+
+
 class TrackSpec(BaseModel):
     """A row of a targets table. With the transform, it is the whole rule for a track's values."""
 
@@ -130,6 +155,14 @@ class TrackSpec(BaseModel):
     """The width of its bins, unless that is the dataset's."""
     between_bases: bool = False
     """Each value belongs to the gap before its base, as a cut site does."""
+    merged: tuple[Replicate, ...] = ()
+    """If it is the mean of several rows, all of them. Its `file` is then the first's."""
+    depth: float | None = None
+    """The total over the genome that it is scaled to, together with its opposite strand."""
+    depth_factor: float = 1.0
+    """What its bases are multiplied by for that, before anything else."""
+    nonzero_mean: float | None = None
+    """The mean of its scaled bases that are not 0, averaged with its opposite strand's."""
 
     @property
     def feature(self) -> str:
@@ -140,6 +173,11 @@ class TrackSpec(BaseModel):
     def factor(self) -> float:
         """The part of `scale` that is left once `sign_first` has been applied."""
         return -self.scale if self.sign_first else self.scale
+
+    def replicate(self, number: int) -> "TrackSpec":
+        """Returns the spec by which one of the files of a merged track is read."""
+        fields = {name: value for name, value in self.merged[number] if name != "weight"}
+        return self.model_copy(update=fields | {"merged": ()})
 
     def softened(self) -> "TrackSpec":
         """Returns the spec with its `clip` as a soft threshold."""
@@ -190,7 +228,8 @@ class Transform:
     def forward(self, pooled: Array, track: TrackSpec) -> Array:
         """Returns the targets of pooled values, in their precision, or NaN where undefined.
 
-        The bases must have been scaled if `scales_first`, and turned over if `sign_first`.
+        The bases must have their depth, and have been scaled if `scales_first`, and turned over if
+        `sign_first`.
         """
         with np.errstate(invalid="ignore", over="ignore"):
             values = self.statistics[track.sum_stat].squash(pooled)
@@ -207,7 +246,7 @@ class Transform:
         if (soft := track.clip_soft) is not None:
             offset = self.soft_offset
             values = np.where(values > soft, soft - offset + (values - soft + offset) ** 2, values)
-        values = self.statistics[track.sum_stat].unsquash(values)
+        values = self.statistics[track.sum_stat].unsquash(values) / track.depth_factor
         if self.scales_first:
             return values / track.scale
         return -values if track.sign_first else values
@@ -290,13 +329,36 @@ class Track(NamedTuple):
 
     spec: TrackSpec
     file: InputFile
+    merged: tuple[InputFile, ...] = ()
+    """The file of each of the spec's `merged`."""
+
+    @property
+    def files(self) -> tuple[InputFile, ...]:
+        """All that it is read from."""
+        return self.merged or (self.file,)
+
+    @property
+    def replicates(self) -> list["Track"]:
+        """A track for each of its files."""
+        specs = map(self.spec.replicate, range(len(self.merged)))
+        return list(map(Track, specs, self.merged)) or [self]
 
     @property
     def key(self) -> str:
         """A name that tracks share if their bins are the same."""
-        return cache.key(self.file.digest, self.spec.model_dump(exclude=_LABELS))
+        return cache.key(
+            [file.digest for file in self.files], self.spec.model_dump(exclude=_LABELS)
+        )
+
+    @property
+    def bases_key(self) -> str:
+        """A name that tracks share if their files give the same bases."""
+        fields = self.spec.model_dump(include={*Replicate.model_fields, "merged"}, exclude=PATHS)
+        return cache.key([file.digest for file in self.files], fields)
 
     @property
     def reading(self) -> tuple[object, ...]:
         """A value that tracks share if one open file can serve them."""
-        return self.file, self.spec.format, self.spec.w5_scale
+        return self.files, *(
+            (each.format, each.w5_scale) for each in self.spec.merged or [self.spec]
+        )

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from operator import attrgetter
-from typing import Self
+from typing import NamedTuple, Self
 
 from genobeam import storage, tsv
 from genobeam.errors import InputError, Notes, counted, quote, some, suggest
@@ -18,13 +18,20 @@ from genobeam.inputs import numbers
 from genobeam.inputs.table import INDEX_NAMES, TableFormat, TableReader, normal_name
 from genobeam.inputs.text import TextFile
 from genobeam.storage.threads import in_threads
-from genobeam.tracks.spec import OUTPUT_COLUMNS, READ_COLUMNS, TRANSFORMS, TrackSpec
+from genobeam.tracks.spec import (
+    OUTPUT_COLUMNS,
+    READ_COLUMNS,
+    TOTAL_COLUMNS,
+    TRANSFORMS,
+    Track,
+    TrackSpec,
+)
 from genobeam.tracks.strands import look_stranded
 
 NUMBERS = ("scale", "clip", "clip_soft")
 _KNOWN = (
     *("identifier", "file", "format", *NUMBERS, "sum_stat", "strand_pair", "description"),
-    *OUTPUT_COLUMNS,
+    *(*OUTPUT_COLUMNS, *TOTAL_COLUMNS, "merge"),
 )
 _REQUIRED = ("file", "sum_stat")
 _FLAGS = (
@@ -51,6 +58,22 @@ _SHIFT = re.compile(r"[-+]?[0-9]+ ?[/,] ?[-+]?[0-9]+")
 _SHOWN = 20
 
 
+class TargetRow(NamedTuple):
+    """A track, and its row as written."""
+
+    track: Track
+    cells: dict[str, str]
+
+    @property
+    def spec(self) -> TrackSpec:
+        """The track's."""
+        return self.track.spec
+
+    def changed(self, **fields: object) -> Self:
+        """Returns the row with other values in its spec."""
+        return self._replace(track=self.track._replace(spec=self.spec.model_copy(update=fields)))
+
+
 @dataclass(frozen=True)
 class TargetsTable:
     """A dataset's tracks, and the table that lists them."""
@@ -72,6 +95,10 @@ class TargetsTable:
             names.append("clip_soft")
         if any(track.lone_strand for track in self.tracks):
             names.append("lone_strand")  # baskerville cannot take a blank strand_pair
+        if any(track.depth for track in self.tracks):
+            names.append("depth_factor")
+        if any(track.nonzero_mean is not None for track in self.tracks):
+            names.append("nonzero_mean")
         names = list(dict.fromkeys([*names, *_ALWAYS]))
         out = io.StringIO()
         writer = csv.writer(out, delimiter="\t", lineterminator="\n")
@@ -81,6 +108,9 @@ class TargetsTable:
             if "description" not in row:  # pandas would read a blank one as a number
                 read["description"] = track.description or track.identifier
             read["lone_strand"] = "yes" if track.lone_strand else ""
+            if track.nonzero_mean is not None:
+                read["nonzero_mean"] = track.nonzero_mean
+                read["depth_factor"] = track.depth and track.depth_factor
             row = row | read
             writer.writerow([index, *(row.get(name) for name in names)])
         return out.getvalue().encode()

@@ -38,6 +38,7 @@ def bounds(
     """Returns the least and the greatest value that each bin of a forward window may hold."""
     track = rules.effective(track)
     rows = _base_values(file, track, grid, rules, contig, start).reshape(grid.bins, grid.width)
+    rows = rows * track.depth_factor
     if rules.transform == "baskerville":
         rows = rows * track.scale
     pool = _statistic(track)
@@ -90,7 +91,7 @@ def _pooled_bins(
 def _nearest(pooled: Array, track: TrackSpec, grid: Grid, rules: Rules, marked: Bools) -> Array:
     """Returns the targets of pooled (windows, bins), with no allowance for rounding."""
     track = rules.effective(track)
-    factor = track.scale if rules.transform == "baskerville" else 1
+    factor = track.depth_factor * (track.scale if rules.transform == "baskerville" else 1)
     if _statistic(track) == "mean":
         factor /= grid.width
     return _stored(_transformed(pooled * factor, track, rules), marked, rules, 0)

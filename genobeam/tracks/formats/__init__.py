@@ -4,6 +4,7 @@ import errno
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from genobeam import storage
 from genobeam.errors import GenobeamError, InputError, quote, suggest
@@ -14,6 +15,7 @@ from genobeam.tracks.formats.bam import Alignments, Bam, Cram, gunzipped
 from genobeam.tracks.formats.base import TrackFile
 from genobeam.tracks.formats.bigwig import BigWig
 from genobeam.tracks.formats.hdf5 import Hdf5
+from genobeam.tracks.formats.merged import Member, Merged
 from genobeam.tracks.formats.peaks import BigBed, Peaks
 from genobeam.tracks.formats.text import BedGraph, Fragments, TagAlign, UnshiftedFragments
 from genobeam.tracks.formats.text_rows import PACKED, kind_of_text
@@ -85,6 +87,13 @@ def open_track(track: Track, contigs: Contigs) -> Iterator[TrackFile]:
     """Opens a track. Any failure to read it, there or inside the block, names the file."""
     path = track.file.path
     with _blaming(track.file), ExitStack() as stack:
+        if track.merged:
+            members = []
+            for each, replicate in zip(track.replicates, track.spec.merged, strict=True):
+                file = stack.enter_context(open_track(each, contigs))
+                members.append(Member(file, replicate.weight, partial(_blaming, each.file)))
+            yield Merged(members)
+            return
         name = track.spec.format or format_of(path)  # a manifest may record none
         if name not in FORMATS:
             raise InputError(f"{path} has a format that this version of genobeam cannot read.")
@@ -93,8 +102,10 @@ def open_track(track: Track, contigs: Contigs) -> Iterator[TrackFile]:
 
 def is_streamed_whole(track: Track) -> bool:
     """Returns whether all of a track must come from its store before any of its values can."""
-    kind = FORMATS.get(track.spec.format, TrackFile)
-    return issubclass(kind, Alignments) and storage.is_remote(track.file.path)
+    return any(
+        issubclass(FORMATS.get(spec.format, TrackFile), Alignments) and storage.is_remote(file.path)
+        for spec, file, _ in track.replicates
+    )
 
 
 def is_vague(format_cell: str) -> bool:

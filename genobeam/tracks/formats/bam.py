@@ -63,7 +63,7 @@ class Alignments(ReadsFile):
                 "library begins, or the second of a reverse one."
             )
         if counting.barcodes:
-            listed = self._lists[counting]
+            listed = self._listed
             held = cached_header(self._file, self._contigs, "first barcodes", self._first_barcodes)
             if not held:
                 raise InputError(

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 
-from genobeam.arrays import Array, Bools, Ints
+from genobeam.arrays import Array, Bools, Ints, run_starts
 from genobeam.errors import InputError, Notes, some
 from genobeam.inputs.contigs import Contigs, is_mitochondrion
 from genobeam.inputs.files import InputFile
@@ -103,7 +103,9 @@ def match_lengths(path: str, lengths: dict[str, int], contigs: Contigs) -> Match
     return Match(path, spelled != b"", spelled, conflicts, notes)
 
 
-def cached_header(file: InputFile, contigs: Contigs, what: Hashable, read: Callable[[], T]) -> T:
+def cached_header(
+    file: InputFile, contigs: Contigs, what: Hashable, read: Callable[[], T], is_slow: bool = False
+) -> T:
     """Returns what `read` finds in a track, and keeps it for when the track is opened again.
 
     Validation goes round all the tracks again and again, so every value is kept: the small ones
@@ -114,6 +116,7 @@ def cached_header(file: InputFile, contigs: Contigs, what: Hashable, read: Calla
         contigs: Those of the FASTA, on which the value may depend.
         what: A JSON-serializable name for the value, with all else that it depends on.
         read: Returns built-in values, arrays and our own dataclasses. Nobody may change them.
+        is_slow: Keep the value in the cache, however small it is.
     """
 
     def pickled() -> bytes:
@@ -125,7 +128,7 @@ def cached_header(file: InputFile, contigs: Contigs, what: Hashable, read: Calla
         if (file, what) in kept.values:
             return cast(T, kept.values[file, what])
         key = _HEADER_VERSION, __version__, file.path, file.digest, file.encoding, kept.contigs_key
-        data = cache.content("headers", (key, what), pickled, least=_SMALL_HEADER)
+        data = cache.content("headers", (key, what), pickled, least=0 if is_slow else _SMALL_HEADER)
         value: T = _ValueUnpickler(io.BytesIO(data)).load()
         if len(data) < _SMALL_HEADER or kept.size + len(data) < _KEPT_HEADER_BYTES:
             kept.values[file, what] = value
@@ -247,6 +250,15 @@ class TrackFile(ABC):
         """Returns validation's own reading of several stretches, if there is a fast way."""
         return None
 
+    def runs(self, contig: int, starts: Ints, ends: Ints) -> Runs:
+        """Returns all the runs that touch these stretches, and perhaps more of the contig's."""
+        parts = []
+        for start, end in regions(starts, ends):
+            bases = self.bases(contig, start, end)
+            firsts = run_starts(bases.view(np.int64))
+            parts.append((start + firsts, np.append(start + firsts[1:], end), bases[firsts]))
+        return Runs(*map(np.concatenate, zip(*parts, strict=True)))
+
     def bins(self, contig: int, starts: Ints, ends: Ints, width: int, pool: str) -> Array | None:
         """Returns several stretches' `sum`, `max` or `min` bins, if there is a fast way."""
         return None
@@ -261,7 +273,7 @@ def regions(starts: Ints, ends: Ints) -> Iterator[tuple[int, int]]:
 class RunsFile(TrackFile):
     """A track that is made of runs of bases with one value."""
 
-    between_runs: ClassVar[float] = np.nan
+    between_runs: float = np.nan
 
     @abstractmethod
     def runs(self, contig: int, starts: Ints, ends: Ints) -> Runs:

@@ -2,16 +2,18 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
-from itertools import repeat
+from itertools import pairwise, repeat
 from typing import NamedTuple
 
 import numpy as np
 
 from genobeam.arrays import Array, Bools, Ints, text_hashes
-from genobeam.errors import InputError, quote
+from genobeam.errors import InputError, quote, suggest
+from genobeam.inputs.clusters import read_clusters
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import identify
 from genobeam.inputs.table import split_lines
@@ -67,6 +69,7 @@ class ReadsFile(RunsFile):
         """The latest results, for the other rows that will ask for them."""
         self._plain: dict[tuple[int, bytes, bytes], dict[Counting, Steps]] = {}
         """The same for validation."""
+        self._tables: dict[object, dict[str, frozenset[str]]] = {}
 
     @abstractmethod
     def _reads(self, contig: int, start: int, end: int) -> Iterator[Reads]:
@@ -137,26 +140,44 @@ class ReadsFile(RunsFile):
         """The barcodes of each row that lists some."""
         lists = {}
         for counting in self._countings:
-            if counting.barcodes:
-                read = partial(_read_barcodes, counting, self._file.encoding)
-                what = "barcodes", counting.barcodes_hash
-                lists[counting] = cached_header(self._file, self._contigs, what, read)
+            if name := counting.barcodes_cluster:
+                if name not in (clusters := self._clusters(counting)):
+                    hint = suggest(name, clusters)
+                    raise InputError(f"{counting.barcodes} has no cluster {quote(name)}.{hint}")
+                lists[counting] = clusters[name]
+            elif counting.barcodes:
+                lists[counting] = self._clusters(counting)[""]
         return lists
+
+    @property
+    def _listed(self) -> frozenset[str]:
+        """All the barcodes in the row's list or table, of whichever cluster."""
+        return frozenset().union(*self._clusters(self._counting).values())
+
+    def _clusters(self, counting: Counting) -> dict[str, frozenset[str]]:
+        """Returns the barcodes of each cluster of a table. A list is one cluster with no name."""
+        what = "clusters", counting.barcodes_hash, bool(counting.barcodes_cluster)
+        if what not in self._tables:
+            read = partial(_read_barcodes, counting, self._file.encoding)
+            self._tables[what] = cached_header(self._file, self._contigs, what, read)
+        return self._tables[what]
 
     def _no_barcode_matches(self, held: str) -> InputError:
         """Returns the refusal of a list that matches nothing, given one barcode of the reads."""
         return InputError(
             f"No barcode of {self._counting.barcodes} is in {self._file.path}: the list has "
-            f"{quote(min(self._lists[self._counting]))}, where the reads have {quote(held)}. "
-            "A list has one column. Check for a prefix, or a suffix such as -1."
+            f"{quote(min(self._listed))}, where the reads have {quote(held)}. "
+            f"{'' if self._counting.barcodes_cluster else 'A list has one column. '}"
+            "Check for a prefix, or a suffix such as -1."
         )
 
     def _has_listed_read(self) -> bool:
         """Reads until it finds a read of a listed cell."""
+        (everyone := copy.copy(self))._cells = Cells({self._counting: self._listed})
         return any(
             reads.cells is not None and (reads.cells >= 0).any()
             for contig in np.flatnonzero(self.match.held).tolist()
-            for reads in self._reads(contig, 0, int(self._contigs.lengths[contig]))
+            for reads in everyone._reads(contig, 0, int(self._contigs.lengths[contig]))
         )
 
     @cached_property
@@ -166,24 +187,57 @@ class ReadsFile(RunsFile):
 
     def _count(self, contig: int, starts: Ints, ends: Ints) -> dict[Counting, Runs]:
         """Counts the reads for each row, only within the stretches, so that little is kept."""
-        members = self._cells.members if self._cells else {}
-        wanted = Spans.union(starts, ends)
-        margin = max(abs(bases) for counting in self._countings for bases in counting.shift)
-        depths = {counting: Depth() for counting in self._countings}
+        rules, wanted = _by_rule(self._countings), Spans.union(starts, ends)
+        margin = max(abs(bases) for rule in rules for bases in rule.shift)
+        depths = {rule: [Depth() for _ in rows] for rule, rows in rules.items()}
         for start, end in regions(starts, ends):
             for reads in self._reads(contig, max(start - margin, 0), end + margin):
-                for counting, depth in depths.items():
-                    firsts, lasts = _intervals(reads, counting, members.get(counting))
+                for rule, own in depths.items():
+                    rows = self._cells.rows(rule, reads) if self._cells else None
+                    owners, firsts, lasts = _intervals(reads, rule, rows)
                     # A read may touch two regions, and each takes its own part of it.
                     firsts, lasts = firsts.clip(start, end), lasts.clip(start, end)
                     inside = wanted.overlaps(firsts, lasts) if len(wanted) > 1 else firsts < lasts
-                    depth.add(firsts[inside], lasts[inside])
-        return {counting: depth.runs() for counting, depth in depths.items()}
+                    in_row = rows[owners[inside]] if rows is not None and own[1:] else None
+                    _deal(firsts[inside], lasts[inside], in_row, own)
+        return {
+            counting: depth.runs()
+            for rule, rows in rules.items()
+            for counting, depth in zip(rows, depths[rule], strict=True)
+        }
 
 
-def _read_barcodes(counting: Counting, encoding: str | None) -> frozenset[str]:
-    """Reads the list of cells that a row of the table names."""
-    path, found = counting.barcodes, []
+def _by_rule(countings: Iterable[Counting]) -> dict[Counting, list[Counting]]:
+    """Groups the rows that differ only in their cluster. No read counts for two of a group."""
+    rules = defaultdict(list)
+    for counting in countings:
+        rules[counting.of_all_clusters].append(counting)
+    return rules
+
+
+def _deal(starts: Array, ends: Array, rows: Array | None, depths: list["Depth"]) -> None:
+    """Adds each interval to the depth of its row, or without `rows` to the only one."""
+    edges = [0, len(starts)]
+    if rows is not None:
+        order = np.argsort(rows, kind="stable")
+        starts, ends = starts[order], ends[order]
+        edges = rows[order].searchsorted(np.arange(len(depths) + 1)).tolist()
+    for depth, (low, high) in zip(depths, pairwise(edges), strict=True):
+        if high > low:
+            depth.add(starts[low:high], ends[low:high])
+
+
+def _read_barcodes(counting: Counting, encoding: str | None) -> dict[str, frozenset[str]]:
+    """Reads the list or the table of cells that a row names."""
+    path, is_table = counting.barcodes, bool(counting.barcodes_cluster)
+    found = read_clusters(path, encoding) if is_table else {"": _read_list(path, encoding)}
+    if identify(path).digest != counting.barcodes_hash:
+        raise InputError(f"{path} changed while the job was running. Run the command again.")
+    return found
+
+
+def _read_list(path: str, encoding: str | None) -> frozenset[str]:
+    found = []
     text = TextFile(path, encoding)
     if text.check_size() > _MOST:
         raise text.over_limit(f"{_MOST:,} barcodes")
@@ -193,15 +247,13 @@ def _read_barcodes(counting: Counting, encoding: str | None) -> frozenset[str]:
         if len(cells) > 1 or '"' in barcode:
             raise InputError(
                 f"{path}, line {number}: a list of barcodes has one column, but this line is "
-                f"{quote(' '.join(cells))}. Give each track a file of its own cells' barcodes."
+                f"{quote(' '.join(cells))}. For a table of clusters, give --cells."
             )
         found.append(barcode)
     if found and found[0].lower() in _HEADINGS:
         del found[0]
     if not found:
         raise InputError(f"{path} lists no barcodes.")
-    if identify(path).digest != counting.barcodes_hash:
-        raise InputError(f"{path} changed while the job was running. Run the command again.")
     return frozenset(found)
 
 
@@ -217,38 +269,48 @@ class Cells:
     def __init__(self, lists: dict[Counting, frozenset[str]]) -> None:
         coded = {counting: text_hashes(list(listed)) for counting, listed in lists.items()}
         self._codes = np.unique(np.concatenate(list(coded.values())))
-        self.members = {counting: np.zeros(len(self._codes) + 1, bool) for counting in lists}
-        """For each list, whether each number is in it. The last item stands for -1."""
-        for counting, own in coded.items():
-            self.members[counting][self.numbers(own)] = True
+        self._rows: dict[Counting, Array] = {}
+        for rule, countings in _by_rule(lists).items():
+            # The last item stands for the number -1. A small type is sorted sooner.
+            rows = np.full(len(self._codes) + 1, -1, np.min_scalar_type(-len(countings) - 1))
+            for row, counting in enumerate(countings):
+                rows[self.numbers(coded[counting])] = row
+            self._rows[rule] = rows
+
+    def rows(self, rule: Counting, reads: Reads) -> Array | None:
+        """Returns which of a rule's rows lists each read's cell, or -1; None if it has no list."""
+        if rule not in self._rows or reads.cells is None:
+            return None
+        return np.asarray(self._rows[rule].take(reads.cells))
 
     def numbers(self, wanted: Array) -> Ints:
         """Returns the number for each barcode's hash, or -1 if no list has it."""
         return find_hashes(wanted, self._codes)
 
 
-def _intervals(reads: Reads, counting: Counting, members: Bools | None) -> tuple[Array, Array]:
-    """Returns the intervals that the reads each add 1 to."""
-    kept = _passing(reads, counting, members)
+def _intervals(reads: Reads, counting: Counting, rows: Array | None) -> tuple[Array, Array, Array]:
+    """Returns the read, the start and the end of each interval that a read adds 1 to."""
+    kept = _passing(reads, counting, rows)
     if counting.count == "coverage" and reads.blocks is not None:
         owners, starts, ends = reads.blocks
-        return starts[kept[owners]], ends[kept[owners]]
+        places = np.flatnonzero(kept[owners])
+        return owners[places], starts[places], ends[places]
     places = np.flatnonzero(kept)
     starts, ends = reads.starts[places], reads.ends[places]
     if counting.count == "coverage":
-        return starts, ends
+        return places, starts, ends
     forward, reverse = counting.shift
     sites = np.where(reads.flags[places] & REVERSE, ends + (reverse - 1), starts + forward)
-    return sites, sites + 1
+    return places, sites, sites + 1
 
 
-def _passing(reads: Reads, counting: Counting, members: Bools | None) -> Bools:
+def _passing(reads: Reads, counting: Counting, rows: Array | None) -> Bools:
     flags, required = reads.flags, counting.require_flags
     kept: Bools = flags & (counting.exclude_flags | required) == required
     if counting.min_mapq and reads.mapq is not None:
         kept &= reads.mapq >= counting.min_mapq
-    if members is not None and reads.cells is not None:
-        kept &= members.take(reads.cells)
+    if rows is not None:
+        kept &= rows >= 0
     if counting.strand:
         is_minus = flags & REVERSE != 0
         if counting.library:

@@ -130,7 +130,7 @@ class Fragments(TextReads):
 
     suffix = r"((?<=fragments)|(?<=frags))(\.sorted)?\.tsv"
     other_names = ("fragment",)
-    read_columns = ("count", "shift", "strand", "barcodes")
+    read_columns = ("count", "shift", "strand", "barcodes", "barcodes_cluster")
     kind = "fragments"
     layout = TextLayout("a fragments file", 3, "<u8", _barcode_hash)
     _comes_shifted = True
@@ -150,7 +150,7 @@ class Fragments(TextReads):
             )
         if not counting.barcodes:
             return
-        listed, absent = sorted(self._lists[counting]), []
+        listed, absent = sorted(self._listed), []
         if len(held):  # or else there were too many to keep
             absent = np.flatnonzero(find_hashes(text_hashes(listed), held) < 0).tolist()
         if len(absent) == len(listed) or not (len(held) or self._has_listed_read()):
