@@ -227,6 +227,12 @@ class View:
             )
         if options.shift and not has_bases:
             raise InputError("shift needs a dataset with a sequence or another per-base feature.")
+        for name, axis in self._bins.items():
+            if name.startswith("target/") and options.shift >= axis.step:
+                raise InputError(
+                    f"shift={options.shift} would move the sequence off the {axis.step} bp bins of "
+                    f"{name}. To move it together with every output, use jitter."
+                )
         if schema.length is None and (options.length or options.jitter):
             name = "length" if options.length else "jitter"
             raise InputError(f"{name} does not apply to variable-length records.")

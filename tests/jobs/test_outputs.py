@@ -251,6 +251,7 @@ def test_tracks_are_chosen_from_the_features_that_hold_them(both):
     ("options", "message"),
     [
         ({"length": 144, "jitter": 12}, "Give it in base pairs, from 24"),
+        ({"shift": 3}, "off the 1 bp bins of target/cuts"),
         ({"bins": 4}, "not a whole number of the dataset's other bins, of 12 bp"),
         ({"tracks": "d", "features": FINE}, "'target/fine' has none of the chosen tracks"),
     ],
