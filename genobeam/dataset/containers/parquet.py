@@ -25,6 +25,7 @@ from genobeam.errors import GenobeamError, ValidationError
 from genobeam.records import arrow, batches
 from genobeam.records.batches import Batch, Features
 from genobeam.records.schema import Schema
+from genobeam.storage import cache
 
 CARD = "README.md"
 _GROUP_BYTES = 1 << 19
@@ -239,13 +240,15 @@ def _card(manifest: Manifest, columns: list[str]) -> str:
         splits = {"validation" if name == "valid" else name: splits[name] for name in splits}
     pattern = f"{ParquetFiles.folder}/{{}}-*{ParquetFiles.suffix}".format
     files = [{"split": name, "path": list(map(pattern, parts))} for name, parts in splits.items()]
-    header = {"tags": ["biology", "genomics", "dna"]}
-    configs = {"configs": [{"config_name": "default", "data_files": files}]}
+    # Its cache goes by the folder's name and this header, which must so differ as the records do.
+    content = cache.key([shard.sha256 for shard in manifest.shards])[:16]
+    config = {"config_name": "default", "description": f"Content {content}", "data_files": files}
+    header = {"tags": ["biology", "genomics", "dna"], "configs": [config]}
     counts = {name: sum(manifest.splits[part] for part in parts) for name, parts in splits.items()}
     length = manifest.record_schema.length
     lines = [
         "---",
-        yaml.safe_dump(header | configs, sort_keys=False) + "---",
+        yaml.safe_dump(header, sort_keys=False) + "---",
         "",
         f"# DNA sequences of {f'{length:,} bp' if length else 'varying length'}",
         "",
