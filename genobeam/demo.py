@@ -25,6 +25,8 @@ _SPACING = 1280
 _GAP = 5120
 _STEP = 16
 _VARIANTS = 20
+_ELEMENTS, _ELEMENT = 1000, 120
+_ADAPTERS = b"AGGACCGGATCAACT", b"CATTGCGTGAACCGA"
 _TARGETS = """\
 \tidentifier\tfile\tclip\tclip_soft\tscale\tsum_stat\tstrand_pair\tdescription
 0\tdnase\tdnase.bw\t64\t32\t1\tmean\t0\tpeaks at both motifs
@@ -91,6 +93,7 @@ def simulate() -> dict[str, bytes]:
         "folds.bed": _FOLDS.encode(),
         "targets.txt": _TARGETS.encode(),
         "variants.vcf": _vcf(promoters[:_VARIANTS], genome),
+        "reporter.csv": _reporter_assay(),
         "job.yaml": _JOB.encode(),
         **{name: _bigwig(genome, found, random) for name, found in peaks.items()},
         **_raw_files(sites, {contig: len(bases) for contig, bases in genome.items()}),
@@ -148,6 +151,24 @@ def _vcf(sites: list[Site], genome: dict[str, bytes]) -> bytes:
             ref = chr(genome[site.contig][at])
             alt = "G" if ref in "AT" else "A"
             lines.append(f"{site.contig}\t{at + 1}\t{name}\t{ref}\t{alt}\t.\t.\t.")
+    return "\n".join([*lines, ""]).encode()
+
+
+def _reporter_assay() -> bytes:
+    """Returns a CSV of elements, each with two variants. Each enhancer motif adds 1 to activity."""
+    random, motif = np.random.default_rng([0, 2]), MOTIFS["enhancer"]
+    lines = ["id,sequence,activity"]
+    for number in range(_ELEMENTS):
+        element = bytearray(random.choice(np.frombuffer(b"ACGT", np.uint8), _ELEMENT).tobytes())
+        for start in random.choice(range(0, _ELEMENT, 15), random.integers(4), replace=False):
+            element[start : start + len(motif)] = motif
+        for allele in ("ref", "alt1", "alt2"):
+            bases = element.copy()
+            if allele != "ref":
+                at = random.integers(_ELEMENT)
+                bases[at] = ord("G" if bases[at] in b"AT" else "A")
+            activity, oligo = random.normal(bases.count(motif), 0.3), bases.join(_ADAPTERS).decode()
+            lines.append(f"element{number}_{allele},{oligo},{activity:.3f}")
     return "\n".join([*lines, ""]).encode()
 
 

@@ -250,6 +250,8 @@ def _is_number_or_blank(cell: str) -> bool:
 def _places(path: str, names: list[str], keys: list[str], lines: list[int], notes: Notes) -> Ints:
     """Finds each name's row, or -1. A version is ignored where only one id has its stem."""
     place, repeats = {key: at for at, key in enumerate(keys)}, Counter(keys)
+    for no_name in ("", "."):  # as a VCF writes it
+        place.pop(no_name, None)
     ours, theirs = Counter(map(_bare, set(names))), Counter(map(_bare, place))
     by_stem = {stem: key for key in place if theirs[stem := _bare(key)] == ours[stem] == 1}
     found, loosely = [], set()

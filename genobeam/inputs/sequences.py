@@ -7,6 +7,7 @@ hash of its letters, so a sequence is in the same place in every table and versi
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import chain, islice
 
 import numpy as np
 import xxhash
@@ -54,9 +55,9 @@ class SequenceTable(TextFile):
             seen.update(named)
             yield from (text[at : at + BLOCK].encode() for at in range(0, len(text), BLOCK))
 
-    def first_length(self) -> int:
-        """Returns the length of the first sequence, or 0 if there is none."""
-        return next((len(each) for chunk in self._sequences() for each in chunk if each), 0)
+    def first_lengths(self) -> list[int]:
+        """Returns the lengths of its first sequences."""
+        return list(map(len, islice(filter(None, chain.from_iterable(self._sequences())), 1000)))
 
     def _sequences(self) -> Iterator[Sequence[str]]:
         file = TextFile(self.path, self._given)

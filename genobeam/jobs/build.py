@@ -2,7 +2,7 @@
 
 import os
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -24,6 +24,7 @@ from genobeam.inputs.genome_set import (
     refuse_for_many,
 )
 from genobeam.jobs.choose_windows import select_windows
+from genobeam.jobs.given_rows import is_fasta, usual_length
 from genobeam.jobs.plan import (
     Job,
     Plan,
@@ -53,6 +54,13 @@ class BuildJob(Job[BuildConfig]):
     targets: Targets | None
     splits_from: StoredDataset | None
     """The dataset that --splits-from names, unless it names a file."""
+    has_own_length: bool = False
+    """Whether --length was not given, and is that of the sequences of a library."""
+
+    @property
+    def fasta(self) -> InputFile:
+        """What the bases are read from."""
+        return self.inputs["sequences" if self.config.sequences else "fasta"]
 
     @property
     def bin(self) -> int:
@@ -76,16 +84,21 @@ class BuildJob(Job[BuildConfig]):
 def resolve(config: BuildConfig, notes: Notes) -> BuildJob:
     """Identifies and recognises a build's inputs."""
     decisions = {}
+    if config.subsample and config.out and versions.root_of(config.out) != config.out:
+        raise InputError("--subsample would add a trial to a series. Give --out a plain folder.")
     dataset = _dataset_at(config.splits_from) if config.splits_from else None
     regions = dataset.path(layout.SEQUENCES) if dataset else config.splits_from
-    fasta = identify_fasta(config.fasta, notes, config.text_encoding)
+    fasta = _identify_bases(config, notes)
+    has_length = config.variable_length or "length" in config.model_fields_set
+    if has_own_length := config.is_library and not has_length:
+        config = config.changed(length=usual_length(fasta))
     if isinstance(fasta, GenomeSet):
         refuse_for_many(config)
-    elif config.format == "parquet":
+    elif config.format == "parquet" and not config.sequences:
         decisions["genome"] = name_of(fasta.path)
     targets = resolve_targets(config, config.transform, notes) if config.targets else None
-    inputs = identify_inputs(config, fasta=None, targets=None, splits_from=regions)
-    inputs = fasta_inputs(fasta) | inputs
+    inputs = identify_inputs(config, fasta=None, sequences=None, targets=None, splits_from=regions)
+    inputs = ({"sequences": fasta} if config.sequences else fasta_inputs(fasta)) | inputs
     if dataset:
         hashes = {info.file: info.sha256 for info in dataset.manifest.files}
         decisions["splits_from.length"] = str(dataset.schema.length)
@@ -101,7 +114,15 @@ def resolve(config: BuildConfig, notes: Notes) -> BuildJob:
         inputs |= {f"feature {name} {n}": identify(path) for n, path in enumerate(feature.files)}
         declared = feature.dtype, feature.shape, feature.per, feature.channels
         decisions[f"feature.{name}"] = cache.key(declared, user_functions.digest(feature.make))[:16]
-    return BuildJob(config, inputs, targets, dataset, decisions=decisions)
+    return BuildJob(config, inputs, targets, dataset, has_own_length, decisions=decisions)
+
+
+def _identify_bases(config: BuildConfig, notes: Notes) -> InputFile:
+    """Identifies --fasta, or else --sequences, which is a table unless it is a FASTA."""
+    if config.fasta:
+        return identify_fasta(config.fasta, notes, config.text_encoding)
+    file = replace(identify(config.rows_path), encoding=config.text_encoding)
+    return file if is_fasta(file) else replace(file, columns=config.columns)
 
 
 def plan(job: BuildJob, notes: Notes) -> Plan:
@@ -138,7 +159,7 @@ def plan(job: BuildJob, notes: Notes) -> Plan:
         fields |= {"tracks": list(targets.table.tracks), "transform": config.transform}
     places = Places(windows.contig, windows.start, windows.minus)
     source = _source(job, schema, targets, grid, places, notes)
-    samples = [_sample_sequence(job.inputs["fasta"], rows, schema)]
+    samples = [_sample_sequence(job.fasta, rows, schema)]
     samples += [each.sample() for each in source.prepared]
     manifest = new_manifest(job, schema, previous, notes, **fields)
     return make_plan(job, manifest, selection.tables(rows), source, side_files, samples)
@@ -154,7 +175,7 @@ def source_of(job: BuildJob, manifest: Manifest, rows: Columns) -> Source:
 
 def open_inputs(job: BuildJob, notes: Notes, is_stored: bool = False) -> tuple[Genome, Grid | None]:
     """Opens a build's genome, and makes the grid of its bins if it has any."""
-    config, genome = job.config, open_genome(job.inputs["fasta"], notes, job.inputs.get("aliases"))
+    config, genome = job.config, open_genome(job.fasta, notes, job.inputs.get("aliases"))
     if not config.has_bins:
         return genome, None
     bins = config.span // job.bin
@@ -188,7 +209,7 @@ def _source(
     notes: Notes,
 ) -> Source:
     """Returns the source of the records whose windows lie at these places."""
-    config, fasta = job.config, job.inputs["fasta"]
+    config, fasta = job.config, job.fasta
     sources: list[FeatureSource] = [Sequences(fasta, schema)]
     if grid and targets:
         sources += targets.sources(schema, grid, places, config.scratch, notes)

@@ -121,7 +121,7 @@ def _from_regions(
     """Gives the windows the splits of --splits-from, by position or through an alignment."""
     config, dataset, contigs = job.config, job.splits_from, windows.contigs
     path, inherited = str(config.splits_from), None
-    if windows.split_names and config.intervals:
+    if windows.split_names:
         raise InputError(
             f"The rows of {_tables(config)} have splits, which --splits-from would replace. "
             "Leave --splits-from out, or ignore theirs with --columns split=none."
@@ -140,7 +140,7 @@ def _from_regions(
             return split_map.by_orthologue(given, regions, chains, config.aligned_as, notes)
     else:
         inherited = split_map.of_regions(regions, contigs, config.length, notes)
-        if dataset and (clash := _other_bases(dataset, contigs, job.inputs["fasta"])):
+        if dataset and (clash := _other_bases(dataset, contigs, job.fasta)):
             raise InputError(
                 f"{dataset.folder} is of another genome: {clash}, so its coordinates mean nothing "
                 "here. Give an --alignment of the two genomes, or leave --splits-from out."
@@ -196,6 +196,12 @@ def _from_options(
 ) -> tuple[Windows, SplitRule]:
     """Makes the splits that --valid, --test and --folds ask for, or keeps the previous ones."""
     config, previous, groups = job.config, rule.previous, job.config.homology == "group"
+    is_table = job.fasta.columns is not None
+    if is_table and (named := [*chain(*_named(config))]):
+        raise InputError(
+            f"The rows of {config.sequences} have no contigs or folds, so {named[0]} cannot be "
+            "held out. Give a fraction, or add a column named split that says train, valid or test."
+        )
     wanted = _wanted(config, windows.contigs, notes)
     rule = replace(rule, wanted=wanted, is_dealt=not any(_named(config)))
     has_shares = sum(isinstance(each, float) for each in wanted.values()) > 1
@@ -214,7 +220,7 @@ def _from_options(
         windows = splits.assign(windows, wanted, config.seed, not config.tiles, notes, links)
         return windows, replace(rule, found=found)
 
-    earlier = _earlier_regions(previous, windows.contigs, job.inputs["fasta"])
+    earlier = _earlier_regions(previous, windows.contigs, job.fasta)
     notes.tell(f"Keeping the splits of the previous version, {previous.folder}.")
     length = int(np.mean(windows.end - windows.start))
     inherited = SplitMap.of(earlier, windows.contigs).covering(length, wanted, config.seed)
@@ -287,7 +293,8 @@ def _named(config: BuildConfig) -> list[tuple[str, ...]]:
 
 def _tables(config: BuildConfig) -> str:
     """Names the files from which the rows may have their splits."""
-    return " or ".join(filter(None, (config.intervals, config.label_table, config.variants)))
+    tables = config.intervals, config.sequences, config.label_table, config.variants
+    return " or ".join(filter(None, tables))
 
 
 def _check_asks_the_same(config: BuildConfig, previous: StoredDataset, names: list[str]) -> None:

@@ -9,18 +9,12 @@ from genobeam import limits
 from genobeam.arrays import TEXT, Array, Bools, Columns
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, Notes, counted, quote, some
-from genobeam.inputs.bad_rows import PAST_END
-from genobeam.inputs.bed import read_rows
-from genobeam.inputs.bed_layout import ColumnOptions
 from genobeam.inputs.contigs import Contigs
-from genobeam.inputs.files import InputFile
-from genobeam.inputs.genome import Genome, reader
-from genobeam.inputs.label_table import Joined, join_labels
-from genobeam.inputs.labels import Labels, read_labels, read_labels_with_gaps
-from genobeam.inputs.text import TextFile
-from genobeam.inputs.vcf import read_variants
+from genobeam.inputs.genome import Genome
+from genobeam.inputs.labels import Labels
 from genobeam.intervals import Spans
 from genobeam.jobs.choose_splits import SplitRule, assign_splits
+from genobeam.jobs.given_rows import given_windows
 from genobeam.jobs.selection import Selection, separate
 from genobeam.jobs.targets import spans_in
 from genobeam.options.build import BuildConfig
@@ -28,7 +22,7 @@ from genobeam.records.batches import concatenate
 from genobeam.tracks.binning import Grid
 from genobeam.tracks.discovery import measured_contigs
 from genobeam.windows import negatives, placing
-from genobeam.windows.placing import from_variants
+from genobeam.windows.subsample import subsample
 from genobeam.windows.windows import Origin, Windows, in_record_order
 
 if TYPE_CHECKING:
@@ -63,14 +57,15 @@ def select_windows(
             contigs, chosen & ~unmeasured, gaps, config.length, config.crop, stride, notes
         )
     else:
-        windows, labels, mirrored = _given(config, job.inputs["fasta"], contigs, chosen, notes)
+        windows, labels, mirrored = _given(job, contigs, chosen, notes)
         windows = windows.drop(unmeasured[windows.contig], "contig in no track")
         windows = windows.drop(gaps.overlaps(*windows.on_axis(config.crop)), "in a gap")
     windows = _filtered(windows, config, genome, grid)
 
-    if config.variants and (config.valid, config.test, config.folds) == (None, None, None):
+    all_test = config.variants and (config.valid, config.test, config.folds) == (None, None, None)
+    shuffled = bool(config.negatives) or not (windows.split_names or all_test)
+    if all_test and not (windows.split_names or config.splits_from):
         windows = replace(windows, split_names=("test",))
-    shuffled = bool(config.negatives) or not windows.split_names
     windows, rule = assign_splits(windows, job, genome, previous, notes)
     if config.intervals:
         placing.warn_of_repeats(windows, config.intervals, notes)
@@ -93,7 +88,15 @@ def select_windows(
         # A new window gives way to one of the previous version, and a negative to a row.
         seniority=2 * rule.were_stored(windows) + windows.features.get("is_peak", 0),
     )
-    return replace(selection, regions=rule.regions(selection.windows, config.seed))
+    selection = replace(selection, regions=rule.regions(selection.windows, config.seed))
+    if not config.subsample:
+        return selection
+    few = subsample(selection.windows, config.subsample, config.seed)
+    notes.tell(
+        f"--subsample builds {len(few):,} of the job's {counted(len(selection.windows), 'record')}."
+    )
+    # What the manifest says of leaks and near-copies must be true of these records.
+    return separate(replace(selection, windows=few), config.crop, genome, config, Notes())
 
 
 def _chosen_contigs(
@@ -127,19 +130,12 @@ def _chosen_contigs(
 
 
 def _given(
-    config: BuildConfig, fasta: InputFile, contigs: Contigs, chosen: Bools, notes: Notes
+    job: "BuildJob", contigs: Contigs, chosen: Bools, notes: Notes
 ) -> tuple[Windows, Labels | None, bool]:
     """Returns a window for each row, variant or FASTA record on the chosen contigs."""
-    labels, mirrored = None, True
-    path = config.intervals or config.variants or fasta.path
-    if config.intervals:
-        windows, labels, mirrored = _from_intervals(config, contigs, notes)
-    elif config.variants:
-        vcf = TextFile(path, config.text_encoding, notes)
-        variants = read_variants(vcf, reader(fasta), contigs, notes, config.skip_bad_rows)
-        windows = from_variants(variants, contigs, config.length, config.variant_index)
-    else:
-        windows = placing.whole_contigs(contigs)
+    config = job.config
+    path = config.intervals or config.variants or job.fasta.path
+    windows, labels, mirrored = given_windows(job, contigs, notes)
     if len(windows) > limits.WINDOWS:
         raise InputError(f"{path} gives more than the limit of {limits.WINDOWS:,} windows.")
     windows = windows.drop(~chosen[windows.contig], "contig not chosen")
@@ -173,77 +169,6 @@ def _are_unmappable(windows: Windows, config: BuildConfig, grid: Grid | None) ->
         return np.zeros(len(windows), bool)
     shares = grid.unmappable_shares(windows.contig, windows.start + config.crop)
     return shares >= config.unmappable_max
-
-
-def _from_intervals(
-    config: BuildConfig, contigs: Contigs, notes: Notes
-) -> tuple[Windows, Labels | None, bool]:
-    """Returns a labelled window for each row of --intervals, and whether strands are mirrored."""
-    options = ColumnOptions(
-        columns=config.columns,
-        label_column=() if config.label_table else config.label_column,
-        one_based=config.one_based,
-        stranded=config.stranded,
-        anchor=config.anchor,
-        level=config.level if config.is_set("level") else None,
-        where=config.where,
-        skip_bad_rows=config.skip_bad_rows,
-    )
-    file = TextFile(str(config.intervals), config.text_encoding, notes)
-    found = read_rows(file, contigs, notes, options)
-    length = None if config.variable_length else config.length
-    mirrored = config.mirror_strands or found.are_genes or config.anchor is not None
-    windows = placing.from_rows(found, contigs, length, mirrored)
-    if found.are_genes:
-        sizes = contigs.lengths[found.contig]
-        windows = windows.drop(found.anchor >= sizes if length else found.end > sizes, PAST_END)
-    if config.label_table:
-        windows, labels = _join_labels(windows, config.label_table, config, notes)
-    else:
-        labels = read_labels(found, notes, config.label_type)
-    if labels:
-        masks = {} if labels.mask is None else {"label_mask": labels.mask}
-        windows = replace(windows, features=windows.features | {"label": labels.values} | masks)
-    return windows, labels, mirrored
-
-
-def _join_labels(
-    windows: Windows, path: str, config: BuildConfig, notes: Notes
-) -> tuple[Windows, Labels | None]:
-    """Joins the labels, and any splits, of --label-table to the windows by name."""
-    if "name" not in windows.features:
-        raise InputError(
-            f"--label-table joins by name, and {config.intervals} has no names. Give their column "
-            "with --columns name=NUMBER."
-        )
-    names = windows.features["name"].tolist()
-    with_splits = "split=none" not in config.columns
-    joined = join_labels(path, names, config.label_column, config.text_encoding, notes, with_splits)
-    if windows.split_names and joined.splits is not None:
-        _check_splits_agree(windows.take(joined.is_matched), joined, joined.splits, config)
-    elif joined.splits is not None:  # a row that the table lacks has no split, so cannot be kept
-        windows = placing.with_splits(windows.drop(~joined.is_matched, "no label"), joined.splits)
-        joined = replace(joined, is_matched=np.ones(len(windows), bool))
-    if config.keep_missing:
-        return windows, read_labels_with_gaps(joined, notes, config.label_type)
-    if not joined.is_matched.all():
-        notes.tell("Rows with no labels are dropped. To keep them with a mask, add --keep-missing.")
-    joined.check_has_no_gaps()
-    windows = windows.drop(~joined.is_matched, "no label")
-    return windows, read_labels(joined, notes, config.label_type)
-
-
-def _check_splits_agree(
-    matched: Windows, joined: Joined, splits: Array, config: BuildConfig
-) -> None:
-    own = np.array(matched.split_names, TEXT)[matched.split]
-    if len(differing := np.flatnonzero(own != splits)):
-        at = differing[0]
-        raise InputError(
-            f"{joined.path}, line {joined.line[at]}: {quote(matched.features['name'][at])} is in "
-            f"{splits[at]}, but {config.intervals} puts it in {own[at]} "
-            f"({counted(len(differing), 'such row')}). Remove one of the two columns of splits."
-        )
 
 
 def _free_bases(

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, model_validator
 
 from genobeam.errors import InputError, quote
 from genobeam.inputs.bed_layout import Anchor
-from genobeam.inputs.columns import parse_columns
+from genobeam.inputs.columns import ROLES_OF, parse_columns
 from genobeam.inputs.labels import LabelType
 from genobeam.options import job_file
 from genobeam.options.groups import (
@@ -63,6 +63,15 @@ class RowOptions(Options):
         "it, the genome is tiled.",
         "input",
     )
+    sequences: Path | None = option(
+        None,
+        (START, "TABLE"),
+        "Make a record of each row of a table with a column of sequences, such as a reporter "
+        "library. It takes the place of --fasta.",
+        "input",
+        excludes="fasta intervals variants targets unmappable gaps aliases alignment stride "
+        "contigs exclude_contigs",
+    )
     anchor: Annotated[Anchor, BeforeValidator(_spelled), AnyCase] | None = option(
         None,
         (ROWS, "PLACE"),
@@ -99,25 +108,26 @@ class RowOptions(Options):
     label_table: Path | None = option(
         None,
         (LABELS, "TABLE"),
-        "Take the labels, and any splits, from this table, joined to the rows by name. Every "
-        "column of numbers but ids and coordinates is a label, unless --label-column chooses.",
+        "Take the labels, and any splits, from this table, joined by name to the rows, or with "
+        "no rows to the FASTA's records. Every column of numbers but ids and coordinates is a "
+        "label, unless --label-column chooses.",
         "input",
-        needs="intervals",
     )
     keep_missing: bool = option(
         False,
         (LABELS, ""),
-        "Keep rows whose labels are missing from --label-table. Those labels are stored as 0, and "
-        "the feature label_mask marks them.",
-        needs="label_table",
+        "Keep rows whose labels are missing. Those labels are stored as 0, and the feature "
+        "label_mask marks them.",
+        needs="label_table label_column",
     )
     label_column: Names = option(
         (),
         (LABELS, "N|NAME"),
         "The columns that hold labels: numbers from 1, ranges such as 4-1003, or header names. "
-        "Where the headings are numbers too, write heading=4 or number=4.",
+        "Where the headings are numbers too, write heading=4 or number=4. For a VCF, give keys "
+        "of its INFO, such as CLNSIG.",
         repeats="joined",
-        needs="intervals",
+        needs="intervals sequences variants label_table",
     )
     label_type: Annotated[LabelType, AnyCase] = option(
         "auto",
@@ -130,15 +140,17 @@ class RowOptions(Options):
         (),
         (ROWS, "ROLE=N|NAME"),
         "Say which column is which, as in chrom=2,start=3,end=4,strand=5,summit=none. The other "
-        "roles are name, split, abs_summit and width.",
+        "roles are name, split, abs_summit and width; sequence for --sequences; and pos, ref and "
+        "alt for --variants.",
         repeats="joined",
-        needs="intervals",
+        needs="intervals sequences variants label_table",
     )
     one_based: bool | None = option(
         None,
         (ROWS, ""),
         "The rows' coordinates count from 1 and include their ends, unlike BED's. By default they "
-        "do so only if the table shows it, and --no-one-based says that they count from 0.",
+        "do so only if the table shows it, and --no-one-based says that they count from 0. A "
+        "variant's position counts from 1 by default.",
     )
     stranded: bool = option(
         False,
@@ -160,13 +172,14 @@ class RowOptions(Options):
     variable_length: bool = option(
         False,
         (ROWS, ""),
-        "Store each row of --intervals at its own length, instead of in a fixed window. Without "
-        "--intervals, store each whole FASTA record.",
+        "Store each row of --intervals or --sequences at its own length, instead of in a fixed "
+        "window. Without them, store each whole FASTA record.",
     )
     variants: Path | None = option(
         None,
-        (ROWS, "VCF"),
-        "Make a record for each ALT allele, with the reference and the changed sequence.",
+        (ROWS, "VCF|TABLE"),
+        "Make a record for each ALT allele, with the reference and the changed sequence. Give a "
+        "VCF, or a table with columns of contigs, positions, REF and ALT.",
         "input",
         excludes="intervals variable_length",
     )
@@ -181,8 +194,15 @@ class RowOptions(Options):
 
     @model_validator(mode="after")
     def _check_rows(self) -> Self:
-        if self.one_based and not self.intervals:
+        if self.one_based and not (self.intervals or self.variants):
             raise InputError("--one-based has no effect without --intervals.")
+        table = next((name for name in ROLES_OF if getattr(self, name)), "intervals")
+        for role in (item.partition("=")[0] for item in self.columns):
+            if role not in ROLES_OF[table]:
+                raise InputError(
+                    f"--columns {role}= does not go with {flag(table)}, whose roles are "
+                    f"{', '.join(ROLES_OF[table])}."
+                )
         return self
 
 
@@ -236,6 +256,12 @@ class SplitOptions(Options):
     seed: Whole = option(
         0, (SPLITS, "N"), "The random seed, which decides the splits and the order of records."
     )
+    subsample: Whole | None = option(
+        None,
+        (SPLITS, "N"),
+        "Build only N records of each split, chosen by the seed, to try a job quickly.",
+        ge=1,
+    )
 
     @model_validator(mode="after")
     def _check_splits(self) -> Self:
@@ -287,8 +313,8 @@ class BuildConfig(
 
     command: ClassVar[str] = "build"
 
-    fasta: Paths = option(
-        ...,
+    fasta: Paths | None = option(
+        None,
         (START, "FASTA"),
         "The genome, as a FASTA file, compressed or not, or a 2bit file. For many genomes, give "
         "a folder, a pattern, several files, or a table with the columns genome and file.",
@@ -298,7 +324,7 @@ class BuildConfig(
     length: Whole = option(
         131072,
         (START, "BP"),
-        "Length of each window in base pairs.",
+        "Length of each window in base pairs. For whole sequences, the default is their own.",
         **WINDOW_SIZE,
         excludes="variable_length",
     )
@@ -308,7 +334,7 @@ class BuildConfig(
         "Distance between tiles in base pairs. The default is length - 2 x crop.",
         ge=1,
         le=2**40,
-        excludes="intervals variants variable_length",
+        excludes="intervals variants variable_length label_table",
     )
     contigs: Names = option(
         (),
@@ -364,7 +390,18 @@ class BuildConfig(
     @property
     def tiles(self) -> bool:
         """Whether the windows are tiles of the genome."""
-        return not (self.intervals or self.variants or self.variable_length)
+        return not (self.intervals or self.variants or self.variable_length or self.is_library)
+
+    @property
+    def is_library(self) -> bool:
+        """Whether each row of a table, or each named record of a FASTA, is a whole sequence."""
+        return bool(self.sequences or self.label_table) and not (self.intervals or self.variants)
+
+    @property
+    def rows_path(self) -> str:
+        """The file that gives the windows."""
+        fasta = self.fasta[0] if isinstance(self.fasta, tuple) else self.fasta
+        return str(self.intervals or self.variants or self.sequences or fasta)
 
     @property
     def has_bins(self) -> bool:
@@ -393,6 +430,11 @@ class BuildConfig(
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if not (self.fasta or self.sequences):
+            raise InputError(
+                "--fasta is required. It names the genome. If a table holds the sequences "
+                "themselves, give it to --sequences."
+            )
         if not self.variable_length and (self.homology_length or 0) > self.length:
             raise InputError(
                 f"--homology-length {self.homology_length} is more than --length {self.length}, "

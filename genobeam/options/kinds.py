@@ -219,7 +219,8 @@ class Options(BaseModel):
         for name in given:
             needs, excludes = self.about(name).needs.split(), self.about(name).excludes.split()
             if needs and not set(needs).intersection(given):
-                raise InputError(f"{flag(name)} has no effect without {flag(needs[0])}.")
+                wanted = " or ".join(map(flag, needs))
+                raise InputError(f"{flag(name)} has no effect without {wanted}.")
             if others := [other for other in excludes if other in given]:
                 raise InputError(f"{flag(name)} does not go with {flag(others[0])}. Leave one out.")
         return self
