@@ -5,12 +5,15 @@ Each container names its own shards.
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeAlias
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from genobeam import storage
 from genobeam.errors import GenobeamError, ValidationError
+from genobeam.storage.threads import in_threads
 
 if TYPE_CHECKING:
     from genobeam.dataset.manifest import FileInfo
@@ -37,13 +40,34 @@ Locate: TypeAlias = Callable[[str], str]
 _END_BYTES = 1 << 14
 _FIRST_CHUNK_BYTES = 1 << 18
 _LARGEST_CHUNK_BYTES = 16 << 20
+_SECONDS_BETWEEN_LOOKS = 1
+_MOST_OPEN_FILES = 1024
+
+
+class _OpenFile:
+    """A local file that is open while anything refers to it. Threads and forks can share it."""
+
+    def __init__(self, path: str) -> None:
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor).atexit = False
+
+    def read(self, ranges: Sequence[tuple[int, int]]) -> tuple[list[bytes], object]:
+        """Returns the ranges, and then a stamp that changes if the file is written or removed."""
+        contents = [os.pread(self._descriptor, size, start) for start, size in ranges]
+        now = os.fstat(self._descriptor)
+        return contents, (now.st_ino, now.st_nlink, now.st_size, now.st_mtime_ns, now.st_ctime_ns)
+
+
+_KEPT_OPEN: weakref.WeakSet[_OpenFile] = weakref.WeakSet()
+"""By all the datasets of this process."""
 
 
 class Files:
     """Reads a dataset's files, and gives no bytes of a dataset that has since replaced it.
 
     A commit removes the manifest before it touches any other file. So bytes are the opened
-    dataset's if the manifest is still the same *after* they were read.
+    dataset's if the manifest is still the same *after* they were read. They are also its own if
+    they come from a file that has passed that test, and has not changed since.
 
     Args:
         folder: The dataset.
@@ -54,6 +78,12 @@ class Files:
         self.folder = folder
         self._stamps = {path: storage.stat(path) for path in marks}
         self._digests = {path: _digest(path) for path in self._stamps}
+        self._open: dict[str, _OpenFile] = {}
+        self._passed: dict[str, object] = {}
+        self._next_look = 0.0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_open": {}, "_passed": {}, "_next_look": 0.0}
 
     def path(self, name: str) -> str:
         """Returns the path of one of the dataset's files."""
@@ -69,16 +99,45 @@ class Files:
                         f"{self.folder} was replaced or removed after it was opened. Open it again."
                     ) from None
                 self._stamps[path] = stamp  # only touched, or seen from another machine
+        self._next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
 
     @contextmanager
-    def unchanged(self) -> Iterator[None]:
-        """Checks for a replacement after the block, and blames it before any fault it caused."""
+    def unchanged(self, by_ranges: bool = False) -> Iterator[None]:
+        """Checks for a replacement after the block, and blames it before any fault it caused.
+
+        A block that reads only `by_ranges` cannot get another dataset's bytes. After it, the
+        manifest is looked at only once a second.
+        """
         try:
             yield
         except (GenobeamError, OSError, ValueError):
             self.check_unchanged()
             raise
-        self.check_unchanged()
+        if not by_ranges or time.monotonic() > self._next_look:
+            self.check_unchanged()
+
+    def ranges(self, name: str, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
+        """Returns parts of a file, each given by its start and size, and keeps the file open.
+
+        A process keeps only so many open. A further one is opened for each call.
+        """
+        if file := self._open.get(name):
+            with suppress(OSError):  # a file server may have forgotten the file
+                contents, stamp = file.read(ranges)
+                if stamp == self._passed[name]:
+                    return contents
+            self._open.pop(name, None)
+        if storage.is_remote(path := self.path(name)):
+            with self.unchanged():
+                return list(in_threads(lambda each: storage.read(path, *each), ranges))
+        contents, stamp = (file := _OpenFile(path)).read(ranges)
+        if stamp != self._passed.get(name):
+            self.check_unchanged()
+            self._passed[name] = stamp
+        if len(_KEPT_OPEN) < min(os.sysconf("SC_OPEN_MAX") // 4, _MOST_OPEN_FILES):
+            self._open[name] = file
+            _KEPT_OPEN.add(file)
+        return contents
 
     def read(self, name: str, start: int = 0, size: int | None = None) -> bytes:
         """Returns a file's content, or `size` bytes of it from `start`."""

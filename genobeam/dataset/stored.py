@@ -2,7 +2,6 @@
 
 import logging
 from bisect import bisect_left, bisect_right
-from collections import deque
 from collections.abc import Collection, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -20,13 +19,15 @@ from genobeam.dataset.layout import Files
 from genobeam.dataset.manifest import Manifest, ShardInfo, read_manifest
 from genobeam.errors import InputError, ValidationError, quote, some, suggest
 from genobeam.records import batches
-from genobeam.records.batches import Batch, Features
+from genobeam.records.batches import Batch, Features, Packed
 from genobeam.records.schema import Record, Schema
 from genobeam.storage.threads import in_threads
 
 Numbers: TypeAlias = Sequence[int] | Ints
 Names: TypeAlias = Collection[str] | None
 """The features to read. None stands for all."""
+
+_REUSED_BYTES = 16 << 20
 
 
 class Segment(NamedTuple):
@@ -94,6 +95,9 @@ class StoredDataset:
     @cached_property
     def container(self) -> Container:
         """The reader of its shards."""
+        # Until glibc has once freed so large a block, it hands the memory of each batch back to the
+        # system. Getting it again, page by page, takes a third of the time of reading.
+        np.empty(_REUSED_BYTES, np.uint8)
         return container_of(self.manifest)
 
     @property
@@ -108,6 +112,11 @@ class StoredDataset:
     def check_unchanged(self) -> None:
         """Raises a ValidationError if the dataset was replaced after it was opened."""
         self.files.check_unchanged()
+
+    def check_unchanged_if_local(self) -> None:
+        """Stops even what was read ahead from being given, where that costs no request."""
+        if not storage.is_remote(self.folder):
+            self.check_unchanged()
 
     def log_warnings(self) -> None:
         """Logs what `genobeam inspect` would warn of."""
@@ -177,9 +186,9 @@ class StoredDataset:
         asked, features = np.asarray(numbers).tolist(), self._features(names)
         number = bisect_right(self._firsts, asked[0]) - 1
         if asked[-1] >= self._firsts[number + 1] or asked != sorted(set(asked)):
-            return self._unpack(self.take_packed(asked, names), asked, features)
+            return self.unpack(self.take_packed(asked, names), asked, names)
         shard, rows = self.manifest.shards[number], [each - self._firsts[number] for each in asked]
-        with self.files.unchanged():
+        with self.files.unchanged(self.container.reads_by_ranges):
             self.check_shard(shard, rows)
             batch = self.container.take(self.files, shard, rows, features)
         return self._with_coordinates(batch, asked)
@@ -193,7 +202,7 @@ class StoredDataset:
             rest = segment.numbers
             with closing(stream):
                 for batch in stream:
-                    self._check_unchanged_if_local()
+                    self.check_unchanged_if_local()
                     count = batches.count(batch)
                     yield self._with_coordinates(batch, rest[:count])
                     rest = rest[count:]
@@ -204,13 +213,15 @@ class StoredDataset:
             for batch in stream:
                 yield from batches.rows(batch)
 
-    def stream_packed(self, segment: Segment, names: Names = None) -> Generator[bytes, None, None]:
-        """Yields a segment's records, each packed into bytes for a shuffle to hold."""
+    def stream_packed(
+        self, segment: Segment, names: Names = None
+    ) -> Generator[Sequence[Packed], None, None]:
+        """Yields runs of a segment's records, each packed into bytes for a shuffle to hold."""
         self.check_shard(segment.shard)
         features = self._features(names)
         yield from self.container.stream_packed(self.files, segment.shard, segment.rows, features)
 
-    def take_packed(self, numbers: Numbers, names: Names = None) -> list[bytes]:
+    def take_packed(self, numbers: Numbers, names: Names = None) -> list[Packed]:
         """Returns these records, each packed into bytes for a shuffle to hold."""
         asked, features = np.asarray(numbers).tolist(), self._features(names)
         wanted, parts, at = sorted(set(asked)), [], 0
@@ -220,21 +231,26 @@ class StoredDataset:
             parts.append((self.manifest.shards[number], [each - first for each in wanted[at:stop]]))
             at = stop
 
-        def read(part: tuple[ShardInfo, list[int]]) -> list[bytes]:
+        def read(part: tuple[ShardInfo, list[int]]) -> list[Packed]:
             self.check_shard(*part)
             return self.container.take_packed(self.files, *part, features)
 
-        with self.files.unchanged():
+        with self.files.unchanged(self.container.reads_by_ranges):
             mapped = in_threads if storage.is_remote(self.folder) else map
             found = list(chain.from_iterable(mapped(read, parts)))
         if asked == wanted:
             return found
         return list(map(dict(zip(wanted, found, strict=True)).__getitem__, asked))
 
-    def unpack(self, records: Sequence[bytes], numbers: Numbers, names: Names = None) -> Batch:
+    def unpack(self, records: Sequence[Packed], numbers: Numbers, names: Names = None) -> Batch:
         """Returns the batch of records that have these numbers, and were packed with `names`."""
-        self._check_unchanged_if_local()
-        return self._unpack(records, numbers, self._features(names))
+        try:
+            batch = self.container.unpack(records, self._features(names))
+        except ValueError:
+            for number in numbers:  # read alone, the one at fault is named
+                self.take([number], names)
+            raise
+        return self._with_coordinates(batch, numbers)
 
     def check_shard(self, shard: ShardInfo, rows: Sequence[int] = ()) -> None:
         """Raises a ValidationError if a shard's files are not the manifest's, by size or ends.
@@ -252,8 +268,7 @@ class StoredDataset:
                     if rows:
                         self.container.take_packed(files, shard, rows, features)
                     else:
-                        whole = range(shard.records)
-                        deque(self.container.stream_packed(files, shard, whole, features), 0)
+                        self.container.read_through(files, shard)
                     raise ValidationError(
                         f"{path} fails its checksum: it is not the file that {layout.MANIFEST} "
                         "lists. Copy the dataset again."
@@ -272,14 +287,6 @@ class StoredDataset:
         chosen = {name: stored[name] for name in names if name in stored}
         return chosen or dict(islice(stored.items(), 1))
 
-    def _unpack(self, records: Sequence[bytes], numbers: Numbers, features: Features) -> Batch:
-        try:
-            return self._with_coordinates(self.container.unpack(records, features), numbers)
-        except ValueError:
-            for number in numbers:  # read alone, the one at fault is named
-                self.take([number], features)
-            raise
-
     def _with_coordinates(self, batch: Batch, numbers: Numbers) -> Batch:
         """Adds the coordinates that Basenji keeps in sequences.bed, and not in its records."""
         if self.is_basenji and "chrom" not in self.schema.features and self.coordinates:
@@ -287,11 +294,6 @@ class StoredDataset:
             batch["chrom"] = batch["chrom"].astype(object)
             batch["strand"] = np.full(len(numbers), "+", object)
         return batch
-
-    def _check_unchanged_if_local(self) -> None:
-        """Stops even what was read ahead from being given, where that costs no request."""
-        if not storage.is_remote(self.folder):
-            self.check_unchanged()
 
     @cached_property
     def _firsts(self) -> list[int]:

@@ -16,7 +16,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from itertools import chain, islice, repeat
-from typing import NamedTuple, TypeAlias
+from operator import length_hint
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -25,22 +26,27 @@ from genobeam.dataset.stored import Segment, StoredDataset
 from genobeam.intervals import Spans
 from genobeam.reading.options import ReadOptions
 from genobeam.reading.records import ChosenRecords
+from genobeam.records import batches
+from genobeam.records.batches import Batch, Packed
 from genobeam.records.example import varies_in_size
 
-Item: TypeAlias = tuple[int, bytes]
-"""A record's number, and the record as its container packs it."""
-Bundle: TypeAlias = tuple[list[int], list[bytes]]
+Item: TypeAlias = tuple[int, Any]
+"""A record's number, and the record as its container packs it. Unshuffled, it may be a batch."""
+Bundle: TypeAlias = tuple[list[int], list[Any]]
 """Some records' numbers, and those records."""
 Read: TypeAlias = Callable[[], Bundle]
 """Work for a thread. An empty bundle means that there are no more records."""
 Logs: TypeAlias = dict[str, list[int]]
 """The log of each dataset's buffer."""
 
+NUMBER = ""
+"""The column of a batch that has its records' numbers. No feature has that name."""
 UNREAD = b""
 BUFFER_BYTES = 256 << 20
 ITEM_BYTES = 128  # Python's own, for each record held
 _DRAINING = 0
 _BUNDLE_BYTES = 1 << 20
+_STREAMED_BYTES = 4 << 20  # the most that a container gives at a time
 _AHEAD_BYTES = 64 << 20
 _FEWEST_BUNDLES_AHEAD = 3
 SHARDS_MIXED = 4
@@ -148,6 +154,32 @@ class Order:
             buffer.fill_in(self._fetch)
             yield from stream
 
+    def in_stored_order(self, share: Share, skip: int) -> Generator[Batch, None, None]:
+        """Yields the records that `items` would without a shuffle, unpacked, with their `NUMBER`.
+
+        They never become objects of their own, which costs small records more than reading does.
+        """
+        dataset, left_out = self._dataset, self._selection.left_out
+
+        def reads(numbers: range, _: object) -> Iterator[Read]:
+            stream = dataset.batches(numbers, self.features)
+            return repeat(lambda: ([0], [batch]) if (batch := next(stream, None)) else ([], []))
+
+        segments = self.segments(_cut(share.own + share.repeated, range(skip, share.records)))
+        numbers, done = ChosenRecords([each.numbers for each in segments] or [range(0)]), 0
+        ahead = self._bundles_ahead(2, _STREAMED_BYTES)
+        sources = (_ReadAhead(iter(()), partial(reads, each.numbers), ahead) for each in segments)
+        with closing(_Mixer(sources, 1)) as supply:
+            supply.start_reading()
+            for _, batch in supply:
+                batch[NUMBER] = numbers.numbers(
+                    np.arange(done, done := done + batches.count(batch))
+                )
+                if len(left_out):
+                    at = left_out.take(left_out.searchsorted(batch[NUMBER]), mode="clip")
+                    batch = batches.take(batch, np.flatnonzero(at != batch[NUMBER]))
+                yield batch
+
     def _lined_up(self) -> list[range]:
         """Returns runs of all the places. For shuffling, each rank's stretch of them is fair."""
         count, ranks = len(self._selection), self._options.world_size
@@ -194,14 +226,17 @@ class Order:
         def bundles(rest: Iterator[int]) -> Iterator[Read]:
             if (first := next(rest, None)) is not None:
                 unread = segment._replace(start=first - segment.first)
-                records = self._dataset.stream_packed(unread, self.features)
-                yield from repeat(partial(_bundle, chain([first], rest), records))
+                runs = self._dataset.stream_packed(unread, self.features)
+                yield from repeat(partial(_bundle, iter(unread.numbers), runs))
 
-        # Enough for a second core to inflate much of the next shard while one is read.
-        schema, ahead = self._dataset.schema, _FEWEST_BUNDLES_AHEAD
-        if schema.length is not None:
-            ahead = max(_AHEAD_BYTES // streams // (_BUNDLE_BYTES + schema.fixed_bytes), ahead)
-        return _ReadAhead(iter(segment.numbers), bundles, ahead)
+        return _ReadAhead(iter(segment.numbers), bundles, self._bundles_ahead(streams))
+
+    def _bundles_ahead(self, streams: int, size: int = _BUNDLE_BYTES) -> int:
+        """Returns enough for a second core to inflate much of the next shard while one is read."""
+        if (schema := self._dataset.schema).length is None:
+            return _FEWEST_BUNDLES_AHEAD
+        bundle_bytes = size + schema.fixed_bytes
+        return max(_AHEAD_BYTES // streams // bundle_bytes, _FEWEST_BUNDLES_AHEAD)
 
     def _in_random_runs(self, own: ChosenRecords, random: np.random.Generator) -> Iterator[int]:
         """Yields the numbers at these places, in runs so short that the buffer holds many."""
@@ -248,7 +283,7 @@ class ShuffleBuffer:
     """
 
     def __init__(
-        self, most: int | None, weight: Callable[[bytes], int], log: list[int] | None, skip: int
+        self, most: int | None, weight: Callable[[Packed], int], log: list[int] | None, skip: int
     ) -> None:
         self._weight = weight
         self._most, self._items, self._bytes = most, list[Item](), 0
@@ -261,16 +296,18 @@ class ShuffleBuffer:
 
     def shuffled(self, stream: Iterator[Item], random: np.random.Generator) -> Iterator[Item]:
         """Yields the items of a stream in a random order."""
-        items, weight = self._items, self._weight
+        items, weight, draws = self._items, self._weight, _fractions(random)
         for item in stream:
             items.append(item)
             self._bytes += weight(item[1]) + ITEM_BYTES
             while items and self._is_full():
-                self._note(len(items))
-                at = int(random.random() * len(items))
-                items[at], items[-1] = items[-1], items[at]
-                self._bytes -= weight(items[-1][1]) + ITEM_BYTES
-                yield items.pop()
+                self._note(held := len(items))
+                at = int(next(draws) * held)
+                item, items[at] = items[at], items[-1]
+                items.pop()
+                self._bytes -= weight(item[1]) + ITEM_BYTES
+                yield item
+        draws.close()
         self._note(_DRAINING)
         random.shuffle(items)
         while items:
@@ -293,6 +330,21 @@ class ShuffleBuffer:
         if held != self._held and self._draws >= self._replayed:
             self.log += [self._draws, held]
         self._draws, self._held = self._draws + 1, held
+
+
+def _fractions(random: np.random.Generator) -> Generator[float, None, None]:
+    """Yields what `random.random()` would, but draws many at a time, which is far quicker.
+
+    Closing it leaves `random` as if only those that were given had been drawn.
+    """
+    while True:
+        state, rest = random.bit_generator.state, iter(random.random(_NUMBERS_AT_ONCE).tolist())
+        try:
+            yield from rest
+        except GeneratorExit:
+            random.bit_generator.state = state
+            random.random(_NUMBERS_AT_ONCE - length_hint(rest))
+            raise
 
 
 class _ReadAhead:
@@ -324,14 +376,17 @@ class _ReadAhead:
             self._coming.append(self._threads.submit(read))
 
     def __iter__(self) -> Iterator[Item]:
+        return chain.from_iterable(self._bundles())
+
+    def _bundles(self) -> Iterator[Iterable[Item]]:
         while not self._has_started and (number := next(self._numbers, None)) is not None:
-            yield number, UNREAD
+            yield [(number, UNREAD)]
         while self._coming:
             numbers, records = self._coming.popleft().result()
             if not records:
                 break
             self.start()
-            yield from zip(numbers, records, strict=True)
+            yield zip(numbers, records, strict=True)
         self.close()
 
     def close(self) -> None:
@@ -375,9 +430,9 @@ class _Mixer:
             source.close()
 
 
-def _bundle(numbers: Iterator[int], records: Iterator[bytes]) -> Bundle:
-    taken, size = [], 0
-    while size < _BUNDLE_BYTES and (data := next(records, None)) is not None:
-        taken.append(data)
-        size += len(data) + ITEM_BYTES
+def _bundle(numbers: Iterator[int], runs: Iterator[Sequence[Packed]]) -> Bundle:
+    taken, size = list[Packed](), 0
+    while size < _BUNDLE_BYTES * 3 // 4 and (run := next(runs, None)):
+        taken += (records := list(run))
+        size += sum(map(len, records)) + ITEM_BYTES * len(records)
     return list(islice(numbers, len(taken))), taken

@@ -9,18 +9,20 @@ from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from genobeam.arrays import Columns, Ints
+from genobeam.arrays import Columns
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError
 from genobeam.reading.decoder import Buffers, Decoder
 from genobeam.reading.options import ReadOptions, whole_number
-from genobeam.reading.order import Item, Logs, Order, ShuffleBuffer
+from genobeam.reading.order import NUMBER, Item, Logs, Order, ShuffleBuffer
 from genobeam.reading.records import ChosenRecords
-from genobeam.records.batches import Batch, rows
+from genobeam.records import batches
+from genobeam.records.batches import BATCH_BYTES, Batch, rows
 from genobeam.records.schema import Record
 
 ORIGIN = "dataset"
@@ -98,28 +100,35 @@ class SplitStream:
         weight = self.dataset.container.weight
         buffer = ShuffleBuffer(options.shuffle_buffer, weight, logs.get(name), unread)
         logs[name] = buffer.log
-        items = self.order.items(share, for_records, unread, buffer)
-        with closing(items):
-            for group in islice(self._grouped(items, for_batches), rest, None):
-                yield self._decoder.batch(*self._unpack(group), turn.epoch, buffers)
+        if options.shuffle or self.dataset.schema.length is None:
+            supply: Any = self.order.items(share, for_records, unread, buffer)
+            groups = self._grouped(supply, for_batches)
+        else:
+            supply = self.order.in_stored_order(share, unread)
+            groups = batches.regrouped(supply, self.group_size)
+        with closing(supply):
+            for group in islice(groups, rest, None):
+                if len(group[NUMBER]) == self.group_size or not options.drop_remainder:
+                    self.dataset.check_unchanged_if_local()
+                    yield self._decoder.batch(group, group[NUMBER], turn.epoch, buffers)
 
-    def _grouped(self, items: Iterator[Item], random: np.random.Generator) -> Iterator[list[Item]]:
-        options, size = self.options, self.group_size
-        pool_size = size * BATCHES_SORTED if options.bucket else size
-        while pool := list(islice(items, pool_size)):
+    def _grouped(self, items: Iterator[Item], random: np.random.Generator) -> Iterator[Batch]:
+        """Yields groups of stored records, with their `NUMBER`. Several are unpacked at once."""
+        options, size, features = self.options, self.group_size, self.order.features
+        groups = max(2 * BATCH_BYTES // (size * self.order.record_bytes), 1)
+        while pool := list(islice(items, size * (BATCHES_SORTED if options.bucket else groups))):
             if options.drop_remainder:
                 del pool[len(pool) - len(pool) % size :]
-            starts = np.arange(0, len(pool), size)
-            if options.bucket and pool:
-                lengths = self._unpack(pool)[0]["length"]
-                pool = [pool[at] for at in np.argsort(lengths, kind="stable")]
+            if not pool:
+                return
+            numbers = np.fromiter(map(itemgetter(0), pool), np.int64, len(pool))
+            records = self.dataset.unpack(list(map(itemgetter(1), pool)), numbers, features)
+            records[NUMBER], starts = numbers, np.arange(0, len(pool), size)
+            if options.bucket:
+                records = batches.take(records, np.argsort(records["length"], kind="stable"))
                 starts = random.permutation(starts) if options.shuffle else starts
-            for at in starts:
-                yield pool[at : at + size]
-
-    def _unpack(self, items: list[Item]) -> tuple[Batch, Ints]:
-        numbers, records = zip(*items, strict=True)
-        return self.dataset.unpack(records, numbers, self.order.features), np.array(numbers)
+            for at in starts.tolist():
+                yield batches.part(records, slice(at, at + size))
 
 
 class Mixture:

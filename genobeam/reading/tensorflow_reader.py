@@ -396,7 +396,8 @@ class _Epochs:
         dataset = self._source.dataset
         size = float(dataset.schema.fixed_bytes)
         if dataset.schema.length is None and self._segments:
-            with closing(dataset.stream_packed(self._segments[0])) as records:
+            with closing(dataset.stream_packed(self._segments[0])) as runs:
+                records = chain.from_iterable(runs)
                 size = float(np.mean([len(data) for data in islice(records, _RECORDS_SAMPLED)]))
         return max(int(BUFFER_BYTES // (size + ITEM_BYTES)), 1)
 

@@ -1,7 +1,8 @@
 """Records in batches, which is how they are made, written and read."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise, repeat
+from dataclasses import dataclass
+from itertools import chain, pairwise, repeat
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,11 +16,46 @@ Batch: TypeAlias = dict[str, Any]
 Arrays that are large or differ in shape need not be copied into one.
 """
 Features: TypeAlias = Mapping[str, StoredFeature]
+Packed: TypeAlias = bytes | memoryview
+"""A record as bytes, or a large one as a view of the buffer that it was inflated into."""
 
 BATCH_BYTES = 1 << 20
 """Enough records to spread the cost of an array operation, and few enough to stay in cache."""
 LARGE_BYTES = 1 << 15
 """From this size, a value is viewed where it lies, and not copied."""
+
+
+@dataclass(frozen=True, eq=False)
+class Run(Sequence[bytes]):
+    """Packed records that lie in one buffer, and become `bytes` only if they are asked for."""
+
+    PADDING = 128
+    """The buffer goes on for this many bytes after its last record."""
+
+    data: Packed
+    starts: Ints
+    ends: Ints
+
+    @classmethod
+    def of(cls, records: Sequence[Packed]) -> "Run":
+        """Returns any records as a run."""
+        if isinstance(records, Run):
+            return records
+        sizes = np.fromiter(map(len, records), np.int64, len(records))
+        ends = sizes.cumsum()
+        return cls(b"".join([*records, bytes(cls.PADDING)]), ends - sizes, ends)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, which: Any) -> Any:
+        if isinstance(which, slice):
+            return Run(self.data, self.starts[which], self.ends[which])
+        return bytes(self.data[self.starts[which] : self.ends[which]])
+
+    def __iter__(self) -> Iterator[bytes]:
+        data, edges = bytes(self.data), zip(self.starts.tolist(), self.ends.tolist(), strict=True)
+        return iter([data[start:end] for start, end in edges])
 
 
 def count(batch: Batch) -> int:
@@ -57,6 +93,40 @@ def concatenate(parts: list[Columns]) -> Columns:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
+def part(batch: Batch, places: slice) -> Batch:
+    """Returns some consecutive records of a batch."""
+    return {name: column[places] for name, column in batch.items()}
+
+
+def regrouped(given: Iterable[Batch], size: int) -> Iterator[Batch]:
+    """Yields the same records in batches of `size`, and then any that are left."""
+    held, wanted = list[Batch](), size
+    for batch in given:
+        at, records = 0, count(batch)
+        while at + wanted <= records:
+            yield _joined([*held, part(batch, slice(at, at + wanted))])
+            held, at, wanted = [], at + wanted, size
+        if at < records:
+            held.append(part(batch, slice(at, None)))
+            wanted -= records - at
+    if held:
+        yield _joined(held)
+
+
+def _joined(parts: list[Batch]) -> Batch:
+    """Joins batches, and does not copy large values."""
+    if len(parts) == 1:
+        return parts[0]
+    joined: Batch = {}
+    for name in parts[0]:
+        columns = [each[name] for each in parts]
+        if all(isinstance(c, np.ndarray) and c.nbytes < LARGE_BYTES * len(c) for c in columns):
+            joined[name] = np.concatenate(columns)
+        else:
+            joined[name] = list(chain.from_iterable(columns))
+    return joined
+
+
 def cut(sizes: Ints) -> list[slice]:
     """Divides records that have these numbers of bytes into batches."""
     firsts = np.flatnonzero(np.diff(sizes.cumsum() // BATCH_BYTES, prepend=-1))
@@ -78,12 +148,12 @@ def pack(batch: Batch, features: Features, weights: Ints) -> Iterator[bytes]:
     return map(b"".join, zip(_bytes_of_rows(heads), *values, strict=True))
 
 
-def weight(record: bytes) -> int:
+def weight(record: Packed) -> int:
     """Returns the weight that a record was packed with."""
     return int.from_bytes(record[:4], "little")
 
 
-def unpack(records: Sequence[bytes], features: Features) -> Batch:
+def unpack(records: Sequence[Packed], features: Features) -> Batch:
     """Returns the batch of records that were packed with these features."""
     head = 4 * (1 + len(features))
     sizes = np.frombuffer(bytearray().join([record[:head] for record in records]), "<u4")
@@ -98,9 +168,17 @@ def unpack(records: Sequence[bytes], features: Features) -> Batch:
     return batch
 
 
-def column_of_bytes(
-    values: Sequence[bytes | memoryview], feature: StoredFeature
-) -> Array | list[Array]:
+def unaligned(data: Packed, dtype: str) -> Array:
+    """Views a buffer so that item `n` is the one that starts at its byte `n`."""
+    return np.ndarray(max(len(data) - np.dtype(dtype).itemsize + 1, 0), dtype, data, strides=(1,))
+
+
+def bytes_at(data: Packed, starts: Ints, size: int) -> Array:
+    """Returns a row of `size` bytes from each start. Raises IndexError if one passes the end."""
+    return unaligned(data, f"V{size}")[starts].view(np.uint8).reshape(len(starts), size)
+
+
+def column_of_bytes(values: Sequence[Packed], feature: StoredFeature) -> Array | list[Array]:
     """Returns the column of UTF-8 texts or raw arrays. Raises ValueError if any does not fit."""
     if feature.dtype == "string":
         return np.fromiter(map(str, values, repeat("utf-8")), object, len(values))

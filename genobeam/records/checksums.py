@@ -8,7 +8,7 @@ import numpy as np
 
 from genobeam.arrays import Array
 
-_MASK = 0xA282EAD8
+MASK = 0xA282EAD8
 
 
 def checksum(*pieces: bytes) -> bytes:
@@ -22,8 +22,8 @@ def checksum(*pieces: bytes) -> bytes:
 def checksums(records: Sequence[bytes]) -> Array:
     """Returns the checksum of each record, as a number."""
     crcs = np.fromiter(map(google_crc32c.value, records), "<u4", len(records))
-    return np.asarray((crcs >> 15 | crcs << 17) + _MASK)
+    return np.asarray((crcs >> 15 | crcs << 17) + MASK)
 
 
 def _masked(crc: int) -> bytes:
-    return struct.pack("<I", ((crc >> 15 | crc << 17) + _MASK) & 0xFFFFFFFF)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + MASK) & 0xFFFFFFFF)

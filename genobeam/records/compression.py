@@ -1,21 +1,20 @@
 """Inflates whole-file zlib and gzip streams, as TensorFlow writes them, and blocks of them."""
 
 from collections.abc import Iterator
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias, cast
 
-from isal import igzip_lib, isal_zlib
-from zlib_ng import zlib_ng
+import deflate
+from isal import igzip_lib
 
 Compression: TypeAlias = Literal["zlib", "gzip", "none"]
 
 _BATCH = 1 << 20
-_RAW = -15
 _FLAGS = {
     "zlib": igzip_lib.DECOMP_ZLIB,
     "gzip": igzip_lib.DECOMP_GZIP,
     "raw": igzip_lib.DECOMP_DEFLATE,
 }
-_SMALL_BLOCK = 1 << 14
+_LAST_BLOCK = b"\x03\0"
 _EMPTY, _EMPTY_WIDTH = 0x46AFF810000000000081E104, 95
 """A deflate block that holds nothing in an odd number of bits, least significant first."""
 
@@ -60,15 +59,13 @@ def inflate(
         raise ValueError("other data follows its compressed stream")
 
 
-def inflate_block(data: bytes, history: bytes) -> Iterator[bytes]:
-    """Yields the content of some whole blocks, only as far as it is asked for."""
-    # zlib-ng starts sooner, and ISA-L goes faster.
-    library: Any = zlib_ng if len(data) < _SMALL_BLOCK else isal_zlib
-    step = len(data) + 1024 if len(data) < _SMALL_BLOCK else max(_BATCH, 4 * len(data))
-    stream = library.decompressobj(_RAW, zdict=history)
+def inflate_whole(blocks: bytes, most: int) -> bytearray | None:
+    """Returns the content of whole blocks that refer to nothing before them.
+
+    libdeflate does that sooner than `inflate`, but cannot stream. The result is None if the blocks
+    are damaged, or hold more than `most` bytes.
+    """
     try:
-        while inflated := stream.decompress(data, step):
-            data = stream.unconsumed_tail
-            yield inflated
-    except library.error as error:
-        raise ValueError(f"its compressed data is damaged ({error})") from None
+        return cast(bytearray, deflate.deflate_decompress(blocks + _LAST_BLOCK, most))
+    except deflate.DeflateError:
+        return None

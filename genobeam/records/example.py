@@ -5,28 +5,34 @@ Written out by hand because TensorFlow takes seconds to import, and the light in
 Records of one schema have few layouts: they differ only in how long a name or a number is. So
 a layout is walked field by field once. A later record whose framing bytes are the same is cut at
 the same places, and each feature is then converted for the whole batch at once.
+
+Even that is slow for many small records. Where they are framed as genobeam writes them, all are
+walked in step, a feature at a time.
 """
 
 import math
 import struct
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
 from itertools import pairwise
 from operator import itemgetter
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from genobeam.arrays import Array, Ints
 from genobeam.imports import tensorflow
 from genobeam.records import batches
-from genobeam.records.batches import Batch, Features
+from genobeam.records.batches import Batch, Features, Packed, Run, bytes_at
 from genobeam.records.schema import Schema, StoredFeature
 
 _UINT64 = (1 << 64) - 1
 _VARINT_LIMITS = np.array([1 << bits for bits in range(7, 64, 7)], np.uint64)
 _MOST_LAYOUTS = 4096
-
-_Raw: TypeAlias = bytes | memoryview
+_MANY_RECORDS = 96
+_FEW_BYTES = 48
+_LIST_FIELD = {"bytes": 1, "float": 2, "int64": 3}
 
 
 def sizes(batch: Batch, features: Features) -> Ints:
@@ -44,8 +50,7 @@ def sizes(batch: Batch, features: Features) -> Ints:
     total = np.zeros(batches.count(batch), np.int64)
     for name, feature in features.items():
         if not varies_in_size(feature):
-            payload = math.prod(n or 0 for n in feature.shape) * np.dtype(feature.dtype).itemsize
-            total += entry(name, payload)
+            total += entry(name, _fixed_size(feature))
         elif name in batch:
             total += entry(name, _payload_sizes(batch[name], feature))
     return np.asarray(field(total))
@@ -54,6 +59,28 @@ def sizes(batch: Batch, features: Features) -> Ints:
 def varies_in_size(feature: StoredFeature) -> bool:
     """Returns whether a feature takes more bytes in some Examples than in others."""
     return feature.dtype == "string" or feature.type == "int64" or None in feature.shape
+
+
+def entry_head(name: str, kind: str, size: int) -> bytes:
+    """Returns all of a feature's entry in an Example that comes before its `size` bytes."""
+    head, key = b"", name.encode()
+    for number in (1, _LIST_FIELD[kind], 2):
+        head = field_head(number, len(head) + size) + head
+    head = field_head(1, len(key)) + key + head
+    return field_head(1, len(head) + size) + head
+
+
+def field_head(number: int, size: int) -> bytes:
+    """Returns the tag and the length that come before the content of a field."""
+    head = [number << 3 | 2]
+    while size > 0x7F:
+        head.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*head, size])
+
+
+def _fixed_size(feature: StoredFeature) -> int:
+    return math.prod(n or 0 for n in feature.shape) * np.dtype(feature.dtype).itemsize
 
 
 def _payload_sizes(column: Array | list[Any], feature: StoredFeature) -> Ints:
@@ -75,14 +102,19 @@ class Parser:
 
     def __init__(self, schema: Schema, names: Iterable[str] | None = None) -> None:
         self._features = {name: schema.features[name] for name in names or schema.features}
+        self._schema = schema
         self._layouts: dict[int, list[_Layout]] = {}
 
-    def parse(self, records: Sequence[bytes]) -> Batch:
+    def parse(self, records: Sequence[Packed]) -> Batch:
         """Returns the batch of one or more records. Arrays may be read-only.
 
         Raises:
             ValueError: If any is not such a record.
         """
+        is_many = len(records) >= _MANY_RECORDS and self._schema.length
+        if is_many and len(records[0]) < batches.LARGE_BYTES:
+            with suppress(ValueError, IndexError):
+                return self._in_step(Run.of(records))
         columns = zip(*map(self._values, records), strict=True)
         batch = {}
         for (name, feature), values in zip(self._features.items(), columns, strict=True):
@@ -92,7 +124,36 @@ class Parser:
                 raise ValueError(f"its {name!r} is not {feature.dtype} {feature.shape}") from None
         return batch
 
-    def _values(self, record: bytes) -> Any:
+    def _in_step(self, run: Run) -> Batch:
+        """Parses all the records together. Raises an error if any is framed in another way."""
+        data, sizes, spans = run.data, run.ends - run.starts, {}
+        at = run.starts + 2 + (sizes > 0x81) + (sizes > 0x4002)  # past the tag and the length
+        for name, (heads, size) in self._heads.items():
+            found = bytes_at(data, at, heads.shape[1])
+            which = found[:, -1].astype(np.int64) if size is None else np.zeros_like(at)
+            if found.tobytes() != heads.take(which, axis=0).tobytes():
+                raise ValueError
+            spans[name] = at + heads.shape[1], which + (size or 0)
+            at = np.add(*spans[name])
+        if (at != run.ends).any():
+            raise ValueError
+        return {name: _column_at(data, *spans[name], f) for name, f in self._features.items()}
+
+    @cached_property
+    def _heads(self) -> dict[str, tuple[Array, int | None]]:
+        """For each feature in the order of writing, what comes before its value, and its size.
+
+        Where that size varies, there is a head for each that one byte can state. That byte ends it.
+        """
+        heads = {}
+        for name, feature in sorted(self._schema.features.items()):
+            size = None if varies_in_size(feature) else _fixed_size(feature)
+            each = [entry_head(name, feature.type, n) for n in ([size] if size else range(0x80))]
+            short = b"".join(head for head in each if len(head) == len(each[0]))
+            heads[name] = np.frombuffer(short, np.uint8).reshape(-1, len(each[0])), size or None
+        return heads
+
+    def _values(self, record: Packed) -> Any:
         size = len(record)
         data = record if size < batches.LARGE_BYTES else memoryview(record)
         for layout in self._layouts.get(size, ()):
@@ -123,7 +184,7 @@ def parse_in_tensorflow(serialized: Any, schema: Schema) -> dict[str, Any]:
     return {**context, "sequence": tf.strings.reduce_join(lists["sequence"], axis=-1)}
 
 
-def value_spans(data: bytes | memoryview) -> dict[str, list[slice]]:
+def value_spans(data: Packed) -> dict[str, list[slice]]:
     """Returns where the raw values of every feature and feature list lie.
 
     Raises:
@@ -149,7 +210,7 @@ def value_spans(data: bytes | memoryview) -> dict[str, list[slice]]:
 class _Layout:
     """Where the values of the named features lie in one record, and so in all that are like it."""
 
-    def __init__(self, data: _Raw, names: Sequence[str]) -> None:
+    def __init__(self, data: Packed, names: Sequence[str]) -> None:
         spans = value_spans(data)
         if missing := [name for name in names if name not in spans]:
             raise ValueError(f"it has no feature {missing[0]!r}")
@@ -164,26 +225,64 @@ class _Layout:
         else:
             self.values = self._joined
 
-    def _joined(self, data: _Raw) -> list[bytes]:
+    def _joined(self, data: Packed) -> list[bytes]:
         return [b"".join([data[span] for span in each]) for each in self._spans]
 
 
-def _column(values: Sequence[_Raw], feature: StoredFeature) -> Array | list[Array]:
+def _column(values: Sequence[Packed], feature: StoredFeature) -> Array | list[Array]:
     if feature.type != "int64":
         return batches.column_of_bytes(values, feature)
-    numbers, counts = _read_varints(values)
+    if len(values) == 1 and len(values[0]) < _FEW_BYTES and None not in feature.shape:
+        numbers = np.array(_varints_in(values[0]), np.uint64).view(np.int64)
+        return batches.shaped(numbers, feature)[None]
+    sizes = np.fromiter(map(len, values), np.int64, len(values))
+    return _numbers(np.frombuffer(b"".join(values), np.uint8), sizes, feature)
+
+
+def _column_at(data: Packed, starts: Ints, sizes: Ints, feature: StoredFeature) -> Any:
+    """Returns the column of the values that lie at these places."""
+    shortest, longest = int(sizes.min()), int(sizes.max())
+    if feature.dtype == "string":
+        rows = bytes_at(data, starts, longest + 1)
+        rows[np.arange(len(rows)), sizes] = 0
+        if (joined := rows.tobytes()) == joined[: longest + 1] * len(rows) and shortest == longest:
+            return np.array([str(joined[:longest], "utf-8")], object).repeat(len(rows))
+        texts = str(rows[np.arange(longest + 1) <= sizes[:, None]].data, "utf-8").split("\0")
+        if len(texts) != len(rows) + 1:
+            raise ValueError
+        return np.fromiter(texts, object, len(rows))
+    if None in feature.shape or not shortest:
+        raise ValueError
+    rows = bytes_at(data, starts, longest)
+    if feature.type != "int64":
+        return rows.view(feature.dtype).reshape(len(rows), *(n or 0 for n in feature.shape))
+    if feature.shape or longest > 9:
+        return _numbers(rows[np.arange(longest) < sizes[:, None]], sizes, feature)
+    numbers = np.zeros(len(rows), np.int64)
+    for place, byte in enumerate(rows.T.astype(np.int64)):
+        if place >= shortest:
+            byte *= place < sizes
+        if ((byte > 0x7F) != (place + 1 < sizes)).any():
+            raise ValueError
+        numbers |= (byte & 0x7F) << 7 * place
+    return numbers
+
+
+def _numbers(data: Array, sizes: Ints, feature: StoredFeature) -> Array | list[Array]:
+    """Returns the column of packed lists, which have these sizes and lie end to end."""
+    numbers, counts = _read_varints(data, sizes)
     if None in feature.shape:
         return [batches.shaped(part, feature) for part in np.split(numbers, np.cumsum(counts)[:-1])]
     if (counts != counts[0]).any():
         raise ValueError
-    return numbers.reshape(len(values), *(size or 0 for size in feature.shape))
+    return numbers.reshape(len(sizes), *(size or 0 for size in feature.shape))
 
 
-def _read_varints(values: Sequence[_Raw]) -> tuple[Ints, Ints]:
+def _read_varints(data: Array, sizes: Ints) -> tuple[Ints, Ints]:
     """Returns the numbers of all these packed lists, and how many each list has."""
-    data = np.frombuffer(b"".join(values), np.uint8)
-    edges = np.concatenate([[0], (data < 0x80).nonzero()[0] + 1])
-    ends = np.fromiter(map(len, values), np.int64, len(values)).cumsum()
+    if data.max(initial=0) < 0x80:
+        return data.astype(np.int64), sizes
+    edges, ends = np.concatenate([[0], (data < 0x80).nonzero()[0] + 1]), sizes.cumsum()
     before = edges.searchsorted(ends)
     widths = edges[1:] - edges[:-1]
     if (edges.take(before, mode="clip") != ends).any() or widths.max(initial=0) > 10:
@@ -193,7 +292,18 @@ def _read_varints(values: Sequence[_Raw]) -> tuple[Ints, Ints]:
     return numbers, before - np.concatenate([[0], before[:-1]])
 
 
-def _read_varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
+def _varints_in(data: Packed) -> list[int]:
+    numbers, at = [], 0
+    try:
+        while at < len(data):
+            number, at = _read_varint(data, at)
+            numbers.append(number)
+    except IndexError:
+        raise ValueError from None
+    return numbers
+
+
+def _read_varint(data: Packed, at: int) -> tuple[int, int]:
     number = 0
     for shift in range(0, 64, 7):
         byte = data[at]
@@ -204,7 +314,7 @@ def _read_varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
     raise IndexError
 
 
-def _fields(data: bytes | memoryview, message: slice) -> Iterator[tuple[int, slice]]:
+def _fields(data: Packed, message: slice) -> Iterator[tuple[int, slice]]:
     """Yields the fields of a message. In these formats every one is length-delimited."""
     at, end = message.start, message.stop
     while at < end:

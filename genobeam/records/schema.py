@@ -276,11 +276,39 @@ def _with_axis(feature: StoredFeature, length: int | None, width: int) -> Stored
     return feature.model_copy(update={"axis": axis})
 
 
+_WIDENED_AT_ONCE = 1 << 17
+_FEW_VALUES = 1 << 13
+_HALF_INFINITY = 0x7C00
+_REBIAS = np.float32(2.0**112)
+_SMALLEST = np.uint32(1 << 13).view(np.float32)
+
+
 def widen(half: Array, out: Array | None = None) -> Array:
-    """Converts to float32. For float16, a table lookup is several times faster than a cast."""
+    """Converts to float32, and does so for float16 several times as fast as a cast.
+
+    A finite float16's bits, moved to their places in a float32, are its value over 2**112.
+    """
     if half.dtype != np.float16:
         return np.asarray(np.positive(half, out=out, dtype=np.float32))
-    return np.asarray(_widened().take(half.view(np.uint16), out=out, mode="clip"))
+    bits = half.view(np.uint16)
+    # TensorFlow's threads take subnormal numbers for zero.
+    if half.size < _FEW_VALUES or not _SMALLEST * _REBIAS:
+        return np.asarray(_widened().take(bits, out=out, mode="clip"))
+    out = np.empty(half.shape, np.float32) if out is None else out
+    step = max(_WIDENED_AT_ONCE * len(half) // half.size, 1)
+    for at in range(0, len(half), step):
+        given, part = bits[at : at + step], out[at : at + step]
+        is_signed = given.max() >= _HALF_INFINITY
+        if is_signed and (given & 0x7FFF).max() >= _HALF_INFINITY:
+            _widened().take(given, out=part, mode="clip")
+            continue
+        moved = part.view(np.int32)
+        moved[...] = given.view(np.int16)
+        moved <<= 13
+        if is_signed:
+            moved &= ~0x70000000
+        part *= _REBIAS
+    return out
 
 
 @cache

@@ -39,7 +39,6 @@ def stored_as(tmp_path_factory):
         "intervals": write_rows(folder / "rows.bed", rows),
         "label_column": 5,
         "length": 20,
-        "encoding": "index",
         "features": FEATURES,
         "records_per_shard": 16,
     }
@@ -48,7 +47,8 @@ def stored_as(tmp_path_factory):
         if name == "zarr":
             pytest.importorskip("zarr")
         if not (folder / name).exists():
-            build(out=folder / name, format=name, **job, **NO_SPLITS)
+            encoding = CONTAINERS[name].encoding or "index"
+            build(out=folder / name, format=name, encoding=encoding, **job, **NO_SPLITS)
         return genobeam.open_dataset(folder / name)
 
     return stored_as
@@ -99,7 +99,8 @@ def test_the_shuffled_order_owes_nothing_to_the_container_or_the_features(
     assert [record["label"] for record in [*before, *islice(resumed, 49)]] == expected
 
 
-def test_a_replaced_dataset_gives_no_more_records(dataset, tmp_path):
+def test_a_replaced_dataset_gives_no_more_records(dataset, tmp_path, monkeypatch):
+    monkeypatch.setattr("genobeam.dataset.layout._SECONDS_BETWEEN_LOOKS", 0)
     copy = genobeam.open_dataset(shutil.copytree(dataset.path, tmp_path / "copy"))
     records, stream = copy.records("train"), iter(copy.numpy("train", batch_size=2))
     records[0], next(stream)

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -131,7 +132,7 @@ def test_damage_is_found_in_its_record_and_spares_what_comes_later(tmp_path, kin
     with pytest.raises(ValidationError, match="shard cannot be read at record 4"):
         dataset.take([3, 4])
     later = Segment(dataset.manifest.shards[0], 0, 5, 9)
-    assert list(dataset.stream_packed(later)) == dataset.take_packed([5, 6, 7, 8])
+    assert list(chain(*dataset.stream_packed(later))) == dataset.take_packed([5, 6, 7, 8])
 
 
 def test_a_damaged_index_is_named(tmp_path):

@@ -1,15 +1,19 @@
 """A dataset that is replaced while it is open."""
 
+import gc
+import multiprocessing
 import os
 import pickle
 import shutil
 from pathlib import Path
 
+import psutil
 import pytest
 from helpers import build, random_bases, write_fasta, write_rows
 
 import genobeam
 from genobeam import ValidationError
+from genobeam.dataset import layout
 from genobeam.dataset.stored import StoredDataset
 
 REPLACED = "was replaced or removed after it was opened"
@@ -79,3 +83,68 @@ def test_a_dataset_that_was_only_touched_or_restored_is_still_read(folder, versi
     shutil.copytree(versions / "old", folder)
     os.utime(folder / "manifest.json")
     assert sum(1 for _ in records) == 20
+
+
+def open_below(folder):
+    return [each for each in psutil.Process().open_files() if each.path.startswith(str(folder))]
+
+
+@pytest.fixture
+def records(folder, monkeypatch):
+    """Has read from each of its two shards, and will not look at the manifest unprompted."""
+    monkeypatch.setattr(layout, "_SECONDS_BETWEEN_LOOKS", 1000)
+    records = genobeam.open_dataset(folder).records("train")
+    records[0], records[10]
+    return records
+
+
+def test_a_record_costs_no_call_that_names_a_file(records, monkeypatch):
+    expected = [record["start"] for record in records]
+    with monkeypatch.context() as patch:
+        for name in ("os.stat", "os.open", "builtins.open"):
+            patch.setattr(name, None)
+        found = [records[at]["start"] for at in range(20)]
+    assert found == expected
+
+
+@pytest.mark.parametrize("how", ["written over", "removed first"])
+def test_open_files_do_not_hide_a_replacement(records, folder, versions, how):
+    copy = pickle.loads(pickle.dumps(records))
+    if how == "removed first":
+        shutil.rmtree(folder / "tfrecords")
+    replace(folder, versions)
+    for each in (records, copy, records):
+        with pytest.raises(ValidationError, match=REPLACED):
+            each[1]
+
+
+def test_a_restored_dataset_is_read_from_its_new_files(records, folder, versions):
+    expected = records[1]["start"]
+    shutil.rmtree(folder)
+    shutil.copytree(versions / "old", folder)
+    assert records[1]["start"] == expected
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_reads_and_notices_a_replacement(records, folder, versions):
+    def work():
+        assert records[11]["start"] == expected
+        replace(folder, versions)
+        with pytest.raises(ValidationError, match=REPLACED):
+            records[11]
+
+    expected = records[11]["start"]
+    (worker := multiprocessing.get_context("fork").Process(target=work)).start()
+    worker.join()
+    assert worker.exitcode == 0
+
+
+def test_only_so_many_files_stay_open_and_only_while_they_are_needed(folder, monkeypatch):
+    gc.collect()
+    monkeypatch.setattr(layout, "_MOST_OPEN_FILES", len(layout._KEPT_OPEN) + 3)
+    readers = [genobeam.open_dataset(folder).records(["train", "test"]) for _ in range(2)]
+    assert [len({record["start"] for record in each}) for each in readers] == [40, 40]
+    assert len(open_below(folder)) == 3
+    del readers
+    gc.collect()
+    assert not open_below(folder)

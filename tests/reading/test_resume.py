@@ -54,6 +54,11 @@ def test_what_came_before_is_not_read(toy, options, monkeypatch):
         read.extend(range(segment.first + segment.start, segment.first + segment.stop))
         return stream(dataset, segment, names)
 
+    def in_batches(dataset, numbers, names, batches=StoredDataset.batches):
+        read.extend(numbers)
+        return batches(dataset, numbers, names)
+
+    monkeypatch.setattr(StoredDataset, "batches", in_batches)
     monkeypatch.setattr(StoredDataset, "take_packed", fetching)
     monkeypatch.setattr(StoredDataset, "stream_packed", streaming)
     list(resumed)

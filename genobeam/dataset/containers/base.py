@@ -1,6 +1,7 @@
 """What a container must do: store a shard's columns, stream them, and give chosen rows."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import ClassVar
@@ -11,7 +12,7 @@ from genobeam.arrays import Array, Columns
 from genobeam.dataset.layout import Files
 from genobeam.dataset.manifest import FileInfo, Manifest, ShardInfo
 from genobeam.records import batches, example
-from genobeam.records.batches import Batch, Features
+from genobeam.records.batches import Batch, Features, Packed
 
 
 class Container(ABC):
@@ -37,6 +38,8 @@ class Container(ABC):
     """The only encoding of sequence that it takes, if it does not take all."""
     is_native_to_tensorflow: ClassVar[bool] = False
     """Whether TensorFlow's own operations can read its shards, as `native=True` needs."""
+    reads_by_ranges: ClassVar[bool] = False
+    """Whether `take` reads only through `Files.ranges`, which itself notices a replacement."""
 
     def __init__(self, manifest: Manifest) -> None:
         self.manifest = manifest
@@ -94,6 +97,12 @@ class Container(ABC):
         """Returns the files of a shard that readers check before they read any of it."""
         return shard.all_files
 
+    def read_through(self, files: Files, shard: ShardInfo) -> None:
+        """Reads all of a shard that is not as it was written, to raise an error that says how."""
+        deque(
+            self.stream(files, shard, range(shard.records), self.manifest.record_schema.features), 0
+        )
+
     def unlisted_files(self, files: Files) -> list[str]:
         """Returns the files with records that another program wrote, and that no shard lists."""
         return []
@@ -103,27 +112,29 @@ class Container(ABC):
 
     def stream_packed(
         self, files: Files, shard: ShardInfo, rows: range, features: Features
-    ) -> Generator[bytes, None, None]:
-        """Yields the records of `stream`, packed."""
+    ) -> Generator[Sequence[Packed], None, None]:
+        """Yields the records of `stream`, packed, in runs of up to about a megabyte."""
         with closing(self.stream(files, shard, rows, features)) as stream:
             for batch in stream:
-                yield from self._packed(batch, features)
+                records = self._packed(batch, features)
+                sizes = np.fromiter(map(len, records), np.int64, len(records))
+                yield from map(records.__getitem__, batches.cut(sizes))
 
     def take_packed(
         self, files: Files, shard: ShardInfo, rows: Sequence[int], features: Features
-    ) -> list[bytes]:
+    ) -> list[Packed]:
         """Returns the records of `take`, packed."""
-        return list(self._packed(self.take(files, shard, rows, features), features))
+        return self._packed(self.take(files, shard, rows, features), features)
 
-    def unpack(self, records: Sequence[bytes], features: Features) -> Batch:
+    def unpack(self, records: Sequence[Packed], features: Features) -> Batch:
         """Returns the batch of packed records, which may be from several shards."""
         return batches.unpack(records, features)
 
-    def weight(self, record: bytes) -> int:
+    def weight(self, record: Packed) -> int:
         """Returns the bytes that a packed record counts for in a shuffle buffer."""
         return batches.weight(record)
 
-    def _packed(self, batch: Batch, features: Features) -> Iterator[bytes]:
+    def _packed(self, batch: Batch, features: Features) -> list[Packed]:
         """Packs each record with the size of its Example, so that all containers shuffle alike."""
         weights = example.sizes(batch, self.manifest.record_schema.features)
-        return batches.pack(batch, features, weights)
+        return list(batches.pack(batch, features, weights))

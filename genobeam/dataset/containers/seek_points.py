@@ -30,8 +30,8 @@ _ZLIB_HEAD = 2
 def read_table(path: str) -> Ints:
     """Returns the table of an index file, which has a row for each point.
 
-    A row has the first five fields of a `tfrecord.Block`, and then the offset and the size of the
-    point's window in the index file.
+    A row has a `Block`'s `first`, `start`, `size`, `skip` and `spare_bits`, and then the offset and
+    the size of the point's window in the index file.
     """
     with open(path, "rb") as file:
         file.seek(-8, io.SEEK_END)

@@ -3,37 +3,38 @@
 A block holds whole records and can be inflated alone.
 """
 
-import hashlib
 import os
 import zlib
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from functools import lru_cache, partial
+from functools import partial
 from itertools import chain, islice, pairwise
-from typing import NamedTuple, cast, get_args
+from typing import cast, get_args
 
 import numpy as np
 
-from genobeam import limits, storage
+from genobeam import storage
 from genobeam.arrays import Ints
 from genobeam.dataset import layout
 from genobeam.dataset.containers import seek_points, tfrecord_writing
 from genobeam.dataset.containers.base import Container
+from genobeam.dataset.containers.block_index import Block, BlockIndex, written_index
 from genobeam.dataset.layout import Files
 from genobeam.dataset.manifest import FileInfo, Manifest, ShardInfo
 from genobeam.errors import ValidationError
-from genobeam.records.batches import Batch, Features
-from genobeam.records.checksums import checksum, checksums
-from genobeam.records.compression import Compression, inflate, inflate_block, restarted
+from genobeam.records.batches import BATCH_BYTES, Batch, Features, Packed
+from genobeam.records.checksums import checksum
+from genobeam.records.compression import Compression, inflate, inflate_whole, restarted
 from genobeam.records.example import Parser
+from genobeam.records.frames import FRAME_BYTES, Frames
 from genobeam.storage import cache
-from genobeam.storage.threads import in_threads
 
-_BATCH_BYTES = 2 << 20
-_LONG_RUN = 8
-"""From this many records in a row, it is quicker to inflate and check them together."""
-
-_FRAME_BYTES = 16  # a record's length and the two checksums
+_LONG_RUN = 32
+"""From this many records in a row, it is quicker to check them together."""
+_TEXT_BYTES = 192
+_MOST_RATIO = 64
+"""Guesses for a block's size: a record's text, and how far bases of unknown number deflate."""
 _CHUNK_BYTES = 1 << 18
 
 
@@ -43,11 +44,12 @@ class TFRecords(Container):
     name = "tfrecord"
     folder, suffix = layout.SHARDS, ".tfr"
     compressions = get_args(Compression)
-    is_native_to_tensorflow = True
+    is_native_to_tensorflow = reads_by_ranges = True
 
     def __init__(self, manifest: Manifest) -> None:
         super().__init__(manifest)
         self._compression = cast(Compression, manifest.compression)
+        self._record_bytes = manifest.record_schema.fixed_bytes
         self._indexes: dict[str, BlockIndex] = {}
         self._parsers: dict[tuple[str, ...], Parser] = {}
 
@@ -57,6 +59,9 @@ class TFRecords(Container):
     def record_files(self, shard: ShardInfo) -> list[FileInfo]:
         return [shard]  # its index is checked if it is needed
 
+    def read_through(self, files: Files, shard: ShardInfo) -> None:
+        deque(self._inflated_in_one(files, shard, range(shard.records), None), 0)
+
     def write(self, batches: Iterable[Batch], level: int | None) -> Iterator[tuple[int, bytes]]:
         return tfrecord_writing.write(
             batches, self.manifest.record_schema, self._compression, level
@@ -65,12 +70,11 @@ class TFRecords(Container):
     def stream(
         self, files: Files, shard: ShardInfo, rows: range, features: Features
     ) -> Generator[Batch, None, None]:
-        schema, path = self.manifest.record_schema, files.path(shard.file)
-        size = 1 if schema.length is None else max(1, _BATCH_BYTES // schema.fixed_bytes)
-        with closing(self.stream_packed(files, shard, rows, features)) as examples:
-            while records := list(islice(examples, size)):
-                yield self._parse(records, features, path, rows[:size])
-                rows = rows[size:]
+        path, is_ragged = files.path(shard.file), self.manifest.record_schema.length is None
+        with closing(self.stream_packed(files, shard, rows, features)) as runs:
+            for run in zip(chain.from_iterable(runs)) if is_ragged else runs:
+                yield self._parse(run, features, path, rows[: len(run)])
+                rows = rows[len(run) :]
 
     def take(
         self, files: Files, shard: ShardInfo, rows: Sequence[int], features: Features
@@ -80,47 +84,39 @@ class TFRecords(Container):
 
     def stream_packed(
         self, files: Files, shard: ShardInfo, rows: range, features: Features
-    ) -> Generator[bytes, None, None]:
-        path, row, start, stop = files.path(shard.file), 0, rows.start, rows.stop
+    ) -> Generator[Sequence[Packed], None, None]:
+        path, index = files.path(shard.file), None
         with files.unchanged():
             layout.check_file(path, shard, thorough=False)
-            block = self._block_to_stream_from(files, shard, start)
-        try:
-            if block is None:
-                frames = Frames(inflate(files.chunks(shard.file), self._compression))
-            else:
-                frames = self._frames_from(block, files.chunks(shard.file, block.start))
-                row = block.first
-            records = frames.records()
-            for data in islice(records, stop - row):
-                if row >= start:
-                    yield data
-                row += 1
-            if row < stop:
-                raise ValidationError(f"{path} has {row:,} records, not {shard.records:,}.")
-            if stop == shard.records and next(records, None) is not None:
-                raise ValidationError(f"{path} has more than its {shard.records:,} records.")
-        except ValueError as error:
-            raise _unreadable(path, row, error) from None
+            # To find an index costs more than to read up to a row.
+            if shard.parts or (rows.start and _has_cached_index(path, shard)):
+                with suppress(ValidationError):
+                    index = self._index(files, shard)
+        if index is None or not shard.parts or self._compression == "none":
+            yield from self._inflated_in_one(files, shard, rows, index)
+            return
+        blocks = index.covering(rows)
+        chunks = Frames(files.chunks(shard.file, blocks[0].start))
+        for block in blocks:
+            within = range(
+                max(block.first, rows.start), min(block.first + block.records, rows.stop)
+            )
+            yield self._records_in(path, block, bytes(chunks.read(block.size)), within)
 
     def take_packed(
         self, files: Files, shard: ShardInfo, rows: Sequence[int], features: Features
-    ) -> list[bytes]:
-        path = files.path(shard.file)
-        wanted = self._index(files, shard).blocks(rows)
-        contents = _read_blocks(path, [block for block, _ in wanted])
-        records: list[bytes] = []
+    ) -> list[Packed]:
+        path, wanted = files.path(shard.file), self._index(files, shard).blocks(rows)
         try:
-            for (block, within), content in zip(wanted, contents, strict=True):
-                expected = len(records) + len(within)
-                records.extend(self._records_in(block, content, within))
-                if len(records) < expected:
-                    raise ValueError("it is cut short")
-        except ValueError as error:
-            raise _unreadable(path, rows[len(records)], error) from None
+            contents = files.ranges(shard.file, [(block.start, block.size) for block, _ in wanted])
+        except FileNotFoundError:
+            raise ValidationError(f"{path} is missing.") from None
+        records: list[Packed] = []
+        for (block, within), content in zip(wanted, contents, strict=True):
+            records += self._records_in(path, block, content, within)
         return records
 
-    def unpack(self, records: Sequence[bytes], features: Features) -> Batch:
+    def unpack(self, records: Sequence[Packed], features: Features) -> Batch:
         names = tuple(features)
         if names not in self._parsers:
             self._parsers[names] = Parser(self.manifest.record_schema, names)
@@ -129,7 +125,7 @@ class TFRecords(Container):
     weight = staticmethod(len)  # type: ignore[assignment]
 
     def _parse(
-        self, records: list[bytes], features: Features, path: str, rows: Sequence[int]
+        self, records: Sequence[Packed], features: Features, path: str, rows: Sequence[int]
     ) -> Batch:
         try:
             return self.unpack(records, features)
@@ -141,50 +137,83 @@ class TFRecords(Container):
                     raise ValidationError(f"{path}, record {row}: {error}.") from None
             raise
 
-    def _records_in(self, block: "Block", content: bytes, rows: Sequence[int]) -> Iterator[bytes]:
-        """Yields these rows of a block, as far as its content goes."""
-        is_long_run = _LONG_RUN <= len(rows) == rows[-1] - rows[0] + 1
-        frames = self._frames_from(block, iter([content]), is_sparing=not is_long_run)
-        if is_long_run:
-            frames.skip(rows[0] - block.first)
-            yield from islice(frames.records(), len(rows))
-            return
-        for previous, row in pairwise([block.first - 1, *rows]):
-            frames.skip(row - previous - 1)
-            if (record := frames.record()) is None:
-                return
-            yield record
+    def _inflated_in_one(
+        self, files: Files, shard: ShardInfo, rows: range, index: BlockIndex | None
+    ) -> Iterator[Sequence[Packed]]:
+        """Yields runs of these rows, from a shard that is inflated as one stream."""
+        path, row = files.path(shard.file), 0
+        try:
+            if index is None or not rows.start:
+                frames = Frames(inflate(files.chunks(shard.file), self._compression))
+            else:
+                ((block, _),) = index.blocks([rows.start])
+                frames = self._frames_from(block, files.chunks(shard.file, block.start))
+                row = block.first
+            for run in frames.runs():
+                if wanted := run[max(rows.start - row, 0) : rows.stop - row]:
+                    yield wanted
+                if (row := row + len(run)) >= rows.stop and rows.stop < shard.records:
+                    return
+                if row > shard.records:
+                    raise ValidationError(f"{path} has more than its {shard.records:,} records.")
+        except ValueError as error:
+            raise _unreadable(path, row, error) from None
+        if row < rows.stop:
+            raise ValidationError(f"{path} has {row:,} records, not {shard.records:,}.")
 
-    def _frames_from(
-        self, block: "Block", chunks: Iterator[bytes], is_sparing: bool = False
-    ) -> "Frames":
-        """Returns a shard from a block's first record. `is_sparing` inflates little at a time."""
+    def _records_in(
+        self, path: str, block: Block, content: bytes, rows: Sequence[int]
+    ) -> Sequence[Packed]:
+        """Returns these rows of a block."""
+        records: list[Packed] = []
+        try:
+            frames = self._frames_in(block, content)
+            if _LONG_RUN <= len(rows) == rows[-1] - rows[0] + 1:
+                frames.skip(rows[0] - block.first)
+                runs = frames.runs()
+                if len(first := next(runs, [])) >= len(rows):
+                    return first[: len(rows)]
+                records.extend(islice(chain(first, chain.from_iterable(runs)), len(rows)))
+            else:
+                for previous, row in pairwise([block.first - 1, *rows]):
+                    frames.skip(row - previous - 1)
+                    if (record := frames.record()) is None:
+                        break
+                    records.append(record)
+            if len(records) < len(rows):
+                raise ValueError("it is cut short")
+        except ValueError as error:
+            raise _unreadable(path, rows[len(records)], error) from None
+        return records
+
+    def _frames_in(self, block: Block, content: bytes) -> Frames:
+        """Inflates a block at once if it can, and else as a stream, which explains any damage."""
+        if block.stands_alone and self._compression != "none":
+            most = block.records * (self._record_bytes * 9 // 8 + _TEXT_BYTES)
+            if self.manifest.record_schema.length is None:
+                most += _MOST_RATIO * block.size
+            if whole := inflate_whole(content, most):
+                return Frames(iter([memoryview(whole).toreadonly()]))
+        return self._frames_from(block, iter([content]))
+
+    def _frames_from(self, block: Block, chunks: Iterator[bytes]) -> Frames:
+        """Returns a shard from a block's first record."""
         if self._compression != "none":
-            history = zlib.decompress(block.window) if block.window else b""
             if block.spare_bits:
                 chunks = chain([restarted(next(chunks, b"\0"), block.spare_bits)], chunks)
-            if is_sparing:
-                chunks = inflate_block(b"".join(chunks), history)
-            else:
-                chunks = inflate(chunks, "raw", history)
+            chunks = inflate(chunks, "raw", zlib.decompress(block.window) if block.window else b"")
         frames = Frames(chunks)
         frames.read(block.skip)
         return frames
 
-    def _block_to_stream_from(self, files: Files, shard: ShardInfo, row: int) -> "Block | None":
-        """Returns a row's block, or None if making an index costs more than reading up to it."""
-        if row == 0 or not (shard.parts or _has_cached_index(files.path(shard.file), shard)):
-            return None
-        ((block, _),) = self._index(files, shard).blocks([row])
-        return block
-
-    def _index(self, files: Files, shard: ShardInfo) -> "BlockIndex":
+    def _index(self, files: Files, shard: ShardInfo) -> BlockIndex:
         if shard.file not in self._indexes:
+            together = max(BATCH_BYTES // self._record_bytes, 1)
             with files.unchanged():
                 if shard.parts:
-                    index = _written_index(files.path(shard.parts[0].file), shard.parts[0])
+                    index = written_index(files.path(shard.parts[0].file), shard, together)
                 else:
-                    index = _found_index(files.path(shard.file), shard, self._compression)
+                    index = _found_index(files.path(shard.file), shard, self._compression, together)
             self._indexes[shard.file] = index
         return self._indexes[shard.file]
 
@@ -194,73 +223,20 @@ def shard_file(split: str, number: int) -> str:
     return f"{TFRecords.folder}/{split}-{number}{TFRecords.suffix}"
 
 
-class Block(NamedTuple):
-    """Bytes `start..start + size` of a shard, which hold whole records from number `first` on.
-
-    The other fields serve shards that were not written in blocks.
-    """
-
-    first: int
-    start: int
-    size: int
-    skip: int = 0
-    """Inflated bytes before the first record."""
-    spare_bits: int = 0
-    """Bits of the first byte that belong to what came before."""
-    window: bytes = b""
-    """The 32 KiB that came before, to which the block may refer, compressed."""
-
-
-class BlockIndex(NamedTuple):
-    """Finds the blocks of a shard that hold given records."""
-
-    table: Ints
-    """A row for each block, which begins with its `first`, `start` and `size`."""
-    block: Callable[..., Block] = Block
-    """Makes a block from the numbers of its row."""
-
-    def blocks(self, rows: Sequence[int]) -> list[tuple[Block, Sequence[int]]]:
-        """Returns the blocks that hold these records, each with those that it holds.
-
-        Blocks through which the records run without a gap are given as one.
-        """
-        numbers = (self.table[:, 0].searchsorted(rows, side="right") - 1).tolist()
-        cuts = [
-            at
-            for at in range(1, len(rows))
-            if numbers[at] != numbers[at - 1] and rows[at] != rows[at - 1] + 1
-        ]
-        blocks = []
-        for at, stop in pairwise([0, *cuts, len(rows)]):
-            entry, last = self.table[numbers[at]].tolist(), numbers[stop - 1]
-            if last != numbers[at]:
-                entry[2] = int(self.table[last, 1] + self.table[last, 2]) - entry[1]
-            blocks.append((self.block(*entry), rows[at:stop]))
-        return blocks
-
-
-def _written_index(path: str, info: FileInfo) -> BlockIndex:
-    try:
-        content = storage.read(path)
-    except FileNotFoundError:
-        raise ValidationError(f"{path} is missing.") from None
-    if hashlib.sha256(content).hexdigest() != info.sha256:
-        raise ValidationError(f"{path} fails its checksum.")
-    firsts, starts = np.frombuffer(content, "<i8").reshape(-1, 2).T
-    return BlockIndex(np.stack([firsts[:-1], starts[:-1], np.diff(starts)]).T)
-
-
-def _found_index(path: str, shard: ShardInfo, compression: Compression) -> BlockIndex:
+def _found_index(
+    path: str, shard: ShardInfo, compression: Compression, together: int
+) -> BlockIndex:
     """Returns the index of a shard that was written without one. Its windows stay on disk."""
     cached = _cached_index(path, shard, compression)
 
-    def block(first: int, start: int, size: int, skip: int, bits: int, *window: int) -> Block:
+    def block(count: int, first: int, start: int, size: int, *more: int) -> Block:
         nonlocal cached
         if not storage.exists(cached):  # it was cleared or evicted
             cached = _cached_index(path, shard, compression)
-        return Block(first, start, size, skip, bits, storage.read(cached, *window))
+        skip, bits, *window = more
+        return Block(count, first, start, size, False, skip, bits, storage.read(cached, *window))
 
-    return BlockIndex(np.asfortranarray(seek_points.read_table(cached)), block)
+    return BlockIndex(seek_points.read_table(cached), shard.records, together, block)
 
 
 def _cached_index(path: str, shard: ShardInfo, compression: Compression) -> str:
@@ -282,7 +258,7 @@ def _cache_key(path: str, shard: ShardInfo) -> tuple[object, int]:
 def _record_offsets(path: str, local: str, shard: ShardInfo) -> Ints:
     """Returns where each record starts in the inflated stream, and where the last one ends."""
     try:
-        sizes = [len(data) + _FRAME_BYTES for data in read(local)]
+        sizes = [len(data) + FRAME_BYTES for data in read(local)]
     except ValidationError as error:
         raise ValidationError(str(error).replace(local, path)) from None
     if len(sizes) != shard.records:
@@ -290,73 +266,6 @@ def _record_offsets(path: str, local: str, shard: ShardInfo) -> Ints:
     if problem := layout.damage(local, shard):
         raise ValidationError(f"{path} {problem}.")
     return np.cumsum([0, *sizes])
-
-
-def _read_blocks(path: str, wanted: list[Block]) -> list[bytes]:
-    try:
-        if storage.is_remote(path):
-            return list(in_threads(lambda each: storage.read(path, each.start, each.size), wanted))
-        with open(path, "rb", buffering=0) as file:
-            return [os.pread(file.fileno(), block.size, block.start) for block in wanted]
-    except FileNotFoundError:
-        raise ValidationError(f"{path} is missing.") from None
-
-
-class Frames:
-    """Takes records from the chunks of a TFRecord stream. Raises ValueError at a damaged one."""
-
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks, self._chunk, self._at = chunks, b"", 0
-
-    def record(self) -> bytes | None:
-        """Returns the next record, checked, or None at the end."""
-        if not (head := self.read(12)):
-            return None
-        data = self.read(_size(head))
-        stated = self.read(4)
-        if len(stated) < 4:
-            raise ValueError("it is cut short")
-        if stated != checksum(data):
-            raise ValueError("that record fails its checksum")
-        return data
-
-    def records(self) -> Iterator[bytes]:
-        """Yields all the remaining records, checked."""
-        while (data := self.record()) is not None:
-            yield data
-            yield from self._rest_of_chunk()
-
-    def skip(self, records: int) -> None:
-        """Passes over records, and checks only their lengths."""
-        for _ in range(records):
-            self.read(_size(self.read(12)) + 4)
-
-    def read(self, size: int) -> bytes:
-        """Returns `size` bytes, or fewer where the stream ends."""
-        start = self._at
-        self._at += size
-        if self._at <= len(self._chunk):
-            return self._chunk[start : self._at]
-        parts = [memoryview(self._chunk)[start:]]
-        while self._at > len(self._chunk) and (chunk := next(self._chunks, None)) is not None:
-            self._at -= len(self._chunk)
-            self._chunk = chunk
-            parts.append(memoryview(chunk)[: self._at])
-        return b"".join(parts)
-
-    def _rest_of_chunk(self) -> list[bytes]:
-        """Returns the chunk's whole records up to a damaged one, which `record` then explains."""
-        chunk, at, records, stated = self._chunk, self._at, [], []
-        with suppress(ValueError):
-            while (after := at + _FRAME_BYTES + _size(chunk[at : at + 12])) <= len(chunk):
-                records.append(chunk[at + 12 : after - 4])
-                stated.append(chunk[after - 4 : after])
-                at = after
-        is_sound = checksums(records) == np.frombuffer(b"".join(stated), "<u4")
-        if not is_sound.all():
-            del records[is_sound.argmin() :]
-        self._at += sum(map(len, records)) + _FRAME_BYTES * len(records)
-        return records
 
 
 def read(path: str, compression: Compression | None = None) -> Generator[bytes, None, None]:
@@ -369,9 +278,9 @@ def read(path: str, compression: Compression | None = None) -> Generator[bytes, 
     try:
         with storage.open_read(path) as file:
             chunks = iter(partial(file.read, _CHUNK_BYTES), b"")
-            for data in Frames(inflate(chunks, compression or sniff(path))).records():
-                yield data
-                count += 1
+            for run in Frames(inflate(chunks, compression or sniff(path))).runs():
+                yield from map(bytes, run)
+                count += len(run)
     except FileNotFoundError:
         raise ValidationError(f"{path} is missing.") from None
     except ValueError as error:
@@ -388,14 +297,3 @@ def sniff(path: str) -> Compression:
     if not head or checksum(head[:8]) == head[8:]:
         return "none"
     return "gzip" if head.startswith(b"\x1f\x8b") else "zlib"
-
-
-@lru_cache(maxsize=1024)
-def _size(head: bytes) -> int:
-    """Returns the length that a record's first twelve bytes state."""
-    if len(head) < 12:
-        raise ValueError("it is cut short")
-    size = int.from_bytes(head[:8], "little")
-    if checksum(head[:8]) != head[8:] or size > 2 * limits.RECORD_BYTES:
-        raise ValueError("that record's length is damaged")
-    return size
