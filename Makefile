@@ -27,9 +27,12 @@ docs: .venv/.tools
 	$(BIN)/mkdocs build --strict
 
 # enformer-pytorch pins an old transformers, of which it uses only the base class.
+# alphagenome-pytorch asks for Python 3.12, though what the tests use of it runs on 3.11.
 test-trainers: .venv/.tools
 	bash -c 'source .ci/torch && $(INSTALL) -r tests/trainers/requirements.txt \
 	    && $(INSTALL) --no-deps enformer-pytorch==0.8.12 \
+	    && $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps \
+	        --ignore-requires-python alphagenome-pytorch==0.3.1 \
 	    && $(BIN)/python -m pytest -q tests/trainers'
 
 test-cluster: .venv/.dask .cluster/prism

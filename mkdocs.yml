@@ -11,6 +11,7 @@ nav:
   - Tutorials: [tutorials/bigwigs.md, tutorials/peaks.md, tutorials/variants.md]
   - How-to guides:
       - how-to/training.md
+      - how-to/alphagenome.md
       - how-to/variants-and-models.md
       - how-to/existing-datasets.md
       - how-to/beam.md
