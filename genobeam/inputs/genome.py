@@ -30,7 +30,7 @@ from genobeam.inputs.text import TextFile
 from genobeam.intervals import Spans
 from genobeam.storage import cache
 
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 _IF_CUT = "Download or copy it again; or, if you shortened it on purpose, delete the index."
 _PYFAIDX_UNPACKS = (".gz", ".bgz", ".bz2", ".zip")
 _LONG_WINDOW = 1 << 15
@@ -190,14 +190,15 @@ def _store(fasta: InputFile, must_copy: bool, folder: str) -> None:
     if scan is None:
         with Path(folder, "genome.fa").open("wb") as copy:
             scan = scan_fasta(text(), copy)
-    layout = [(entry.length, entry.offset, entry.width) for entry in scan.entries]
     # Records go by number in the index, so that pyfaidx never has to parse a user's names.
-    index = "".join(f"{i}\t{n}\t{at}\t{w}\t{w + 1}\n" for i, (n, at, w) in enumerate(layout))
+    long = np.flatnonzero(scan.layout[:, 0] >= _LONG_WINDOW)
+    rows = np.column_stack([long, scan.layout[long]]).tolist()
+    index = "".join(f"{i}\t{n}\t{at}\t{w}\t{w + 1}\n" for i, n, at, w in rows)
     Path(folder, "genome.fai").write_bytes(index.encode())
     np.savez(
         Path(folder, "genome.npz"),
-        names=np.frombuffer("\n".join(entry.name for entry in scan.entries).encode(), np.uint8),
-        layout=np.array(layout, np.int64),
+        names=np.frombuffer("\n".join(scan.names).encode(), np.uint8),
+        layout=scan.layout,
         unknown=scan.unknown(),
         ambiguous=scan.ambiguous,
     )

@@ -1,10 +1,11 @@
 """Background windows for rows: where they may lie, and which of them match the rows' GC content."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from genobeam.arrays import Array, Bools, Ints, salted_hash
+from genobeam.arrays import Array, Bools, Ints, run_starts, salted_hash
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.genome import Genome
 from genobeam.intervals import IntervalIndex, Spans, SplitOverlaps, expand, ranges
@@ -91,27 +92,25 @@ def _strata(windows: Windows, gc: Array) -> Ints:
 
 def gc_shares(genome: Genome, starts: Ints, ends: Ints) -> Array:
     """Returns the share of G and C among the known bases of each interval, or 0 with none."""
+    needed = Spans.union(starts, ends)
     edges = np.concatenate([starts, ends])
     order = np.argsort(edges)
     below = np.empty_like(edges)
-    below[order] = _gc_below(genome, edges[order])
+    below[order] = _gc_below(genome, needed, needed.covered(np.zeros_like(edges), edges[order]))
     known = ends - starts - genome.unknown.covered(starts, ends)
     return np.asarray((below[len(starts) :] - below[: len(starts)]) / np.maximum(known, 1))
 
 
-def _gc_below(genome: Genome, positions: Ints) -> Ints:
-    """Returns a running count of G and C at sorted positions, which holds within a contig."""
-    counts, contigs = np.zeros(len(positions), np.int64), genome.contigs
-    for contig in np.unique(contigs.contig_at(positions)).tolist():
-        low = int(contigs.offsets[contig])
-        first, last = positions.searchsorted([low, low + contigs.lengths[contig] + 1])
-        total, end = 0, int(positions[last - 1])
-        for start in range(int(positions[first]), end, _READ_BASES):
-            stop = min(start + _READ_BASES, end)
-            letters = np.frombuffer(genome.letters(np.array([start]), np.array([stop])), np.uint8)
-            inside = slice(*positions.searchsorted([start, stop], "right"))
-            found = _count_below(letters, np.append(positions[inside] - start, len(letters)))
-            counts[inside], total = total + found[:-1], total + int(found[-1])
+def _gc_below(genome: Genome, spans: Spans, places: Ints) -> Ints:
+    """Returns a running count of G and C at sorted places, in some spans laid end to end."""
+    counts, pieces = np.zeros(len(places), np.int64), spans.cut(_READ_BASES)
+    bounds, total = np.append(0, np.cumsum(pieces.ends - pieces.starts)), 0
+    for first, last in pairwise([*run_starts(bounds[:-1] // _READ_BASES).tolist(), len(pieces)]):
+        letters = genome.letters(pieces.starts[first:last], pieces.ends[first:last])
+        inside = slice(*places.searchsorted(bounds[[first, last]], "right"))
+        asked = np.append(places[inside] - bounds[first], len(letters))
+        found = _count_below(np.frombuffer(letters, np.uint8), asked)
+        counts[inside], total = total + found[:-1], total + int(found[-1])
     return counts
 
 
