@@ -82,11 +82,6 @@ class Genome:
         )
 
     @property
-    def clean_path(self) -> str:
-        """The first of the files."""
-        return self.clean_paths[0]
-
-    @property
     def position_bits(self) -> int:
         """How many bits a position on the common axis takes."""
         return int(self.contigs.offsets[-1] + self.contigs.lengths[-1]).bit_length()

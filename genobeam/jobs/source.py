@@ -231,7 +231,8 @@ def read_letters(
     fasta: InputFile, windows: Batch, are_variants: bool = False
 ) -> dict[str, list[bytes]]:
     """Reads each window's `sequence` and, for variants, its `alt_sequence`, on its strand."""
-    fetch = partial(genome.reader(fasta).fetch_all, np.asarray(windows["chrom"], object).tolist())
+    reader = genome.reader(fasta)
+    fetch = partial(reader.fetch_all, reader.names_of(windows))
     starts, ends = (np.asarray(windows[name], np.int64) for name in ("start", "end"))
     letters = {"sequence": fetch(starts, ends)}
     if are_variants:  # each ALT takes the place of its REF, and the right end is cut or filled

@@ -1,15 +1,16 @@
 """A second, plain route from the FASTA to a stored sequence, for validation to compare with.
 
-It shares no index, reading code or encoding code with the route that writes records. It takes only
-the contigs' names and lengths from there, and confirms both as it walks from header to header.
+It shares no reading or encoding code with the route that writes records. From the index it takes
+where a contig starts and its length, and confirms both by the headers on either side.
 """
 
 import struct
-import threading
 from functools import cache, lru_cache
 from typing import BinaryIO, NamedTuple
 
+from genobeam import limits
 from genobeam.errors import quote
+from genobeam.inputs.contigs import full_name
 from genobeam.inputs.genome import Genome
 from genobeam.records.schema import Record
 from genobeam.validation.checks import Mismatch
@@ -19,12 +20,13 @@ _PARTNERS = {one: other for pair in _PAIRS for one, other in (pair, pair[::-1])}
 _OPPOSITE = bytes(_PARTNERS.get(byte, byte) for byte in range(256))
 _NUMBERS = bytes(b"ACGT".index(byte) if byte in b"ACGT" else 4 for byte in range(256))
 _PACKINGS = {"uint8": "<4B", "float16": "<4e", "float32": "<4f"}
-_walking = threading.Lock()
 
 
 def check(genome: Genome, record: Record, encoding: str) -> None:
     """Raises Mismatch unless the record's sequences are what the FASTA gives."""
     chrom, start, end = record["chrom"], int(record["start"]), int(record["end"])
+    if genome.contigs.genomes:
+        chrom = full_name(record["genome"], chrom)
     removed = len(record["ref"]) if "alt_sequence" in record else 0
     expected = {"sequence": (read := _read(genome, chrom, start, end + removed))}
     if "alt_sequence" in record:
@@ -41,6 +43,7 @@ def check(genome: Genome, record: Record, encoding: str) -> None:
 class _Body(NamedTuple):
     """The lines of a FASTA record below its header."""
 
+    path: str
     first_byte: int
     bases: int
     bases_a_line: int
@@ -52,33 +55,43 @@ class _Body(NamedTuple):
 
 def _read(genome: Genome, chrom: str, start: int, end: int) -> bytes:
     """Returns the FASTA's letters, with N outside the contig."""
-    with _walking:
-        body = _bodies(genome).get(chrom)
-    if body is None:
-        raise Mismatch(f"its chrom, {quote(chrom)}, is not in the FASTA")
+    body = _body(genome, chrom)
     inside = range(max(start, 0), min(end, body.bases))
     if not inside:
         return b"N" * (end - start)
-    with open(genome.clean_path, "rb", buffering=0) as file:
+    with open(body.path, "rb", buffering=0) as file:
         first = file.seek(body.byte_of(inside[0]))
         letters = file.read(body.byte_of(inside[-1]) + 1 - first).replace(b"\n", b"")
     return b"N" * (inside.start - start) + letters + b"N" * (end - inside.stop)
 
 
-@lru_cache(maxsize=2)
-def _bodies(genome: Genome) -> dict[str, _Body]:
-    """Finds each record by skipping the bases of the one before it, which reads little."""
-    bodies = {}
-    with open(genome.clean_path, "rb") as file:
-        for name, bases in zip(genome.contigs.names, genome.contigs.lengths.tolist(), strict=True):
-            if _next_name(file) != name:
-                raise Mismatch(f"the FASTA does not have {quote(name)} where its index has")
-            first = file.tell()
-            bodies[name] = body = _Body(first, bases, _bases_a_line(file, first, bases))
-            file.seek(body.byte_of(bases - 1) + 1 if bases else first)
-        if _next_name(file) is not None:
-            raise Mismatch("the FASTA goes on after the last base that its index has")
-    return bodies
+@lru_cache(maxsize=1024)
+def _body(genome: Genome, chrom: str) -> _Body:
+    """Finds a record, and checks that it lies between its own header and the next record's."""
+    contigs, number = genome.contigs, genome.contigs.find(chrom)
+    if number is None or contigs.names[number] != chrom:
+        raise Mismatch(f"its chrom, {quote(chrom)}, is not in the FASTA")
+    which = int(contigs.genome_of[number])
+    path, first = genome.clean_paths[which], int(genome.byte_offsets[number])
+    is_last, bases = number == contigs.of_genome(which)[-1], int(contigs.lengths[number])
+    with open(path, "rb") as file:
+        file.seek(_line_before(file, first))
+        if _next_name(file) != contigs.own_names[number] or file.tell() != first:
+            raise Mismatch(f"the FASTA does not have {quote(chrom)} where its index has")
+        body = _Body(path, first, bases, _bases_a_line(file, first, bases))
+        file.seek(body.byte_of(bases - 1) + 1 if bases else first)
+        if _next_name(file) != (None if is_last else contigs.own_names[number + 1]):
+            raise Mismatch(f"{quote(chrom)} does not end where the FASTA's index has it end")
+    return body
+
+
+def _line_before(file: BinaryIO, place: int) -> int:
+    """Returns the start of the line that ends at a place."""
+    for reach in (256, 2 * limits.LINE_BYTES):
+        start = file.seek(max(place - reach, 0))
+        if (newline := file.read(place - start).rfind(b"\n", 0, -1)) >= 0:
+            break
+    return start + newline + 1
 
 
 def _next_name(file: BinaryIO) -> str | None:

@@ -205,7 +205,7 @@ def test_a_file_that_stops_between_records_is_refused(fasta, cli):
 )
 def test_a_clean_fasta_is_not_copied(form, fasta, cache):
     fasta.write_bytes(FORMS[form])
-    assert genome.prepare(identify(str(fasta))).clean_path == str(fasta)
+    assert genome.prepare(identify(str(fasta))).clean_paths == (str(fasta),)
     assert copies(cache) == []
 
 
@@ -214,7 +214,7 @@ def test_the_cache_goes_by_content_not_by_path(fasta, monkeypatch):
     first = genome.prepare(identify(str(fasta)))
     moved = fasta.rename(fasta.with_name("moved.fa"))
     monkeypatch.setattr(genome, "scan_fasta", lambda *_: pytest.fail("scanned again"))
-    assert genome.prepare(identify(str(moved))).clean_path == first.clean_path
+    assert genome.prepare(identify(str(moved))).clean_paths == first.clean_paths
 
 
 def test_a_fasta_rewritten_in_place_is_read_anew(fasta, tmp_path):

@@ -4,9 +4,10 @@ import pyfaidx
 import pytest
 from helpers import NO_SPLITS, build, fasta_text, random_bases, write_fasta, write_rows
 
-from genobeam import ValidationError
+from genobeam import GenobeamError, ValidationError
 from genobeam.inputs import genome
 
+LENGTH, OFFSET, WIDTH = range(3)
 SHORT, LONG = 100, 40_000
 
 
@@ -24,7 +25,7 @@ def plant(monkeypatch, fault):
 
     def wrong(*arguments):
         scan = scan_fasta(*arguments)
-        fault(*scan.entries)
+        fault(*scan.layout)
         return scan
 
     monkeypatch.setattr(genome, "scan_fasta", wrong)
@@ -33,23 +34,32 @@ def plant(monkeypatch, fault):
 @pytest.mark.parametrize("length", [SHORT, LONG])
 def test_a_wrong_offset_in_the_index_fails_validation(job, cache, monkeypatch, length):
     def one_line_late(first, second):
-        second.offset += second.width + 1
+        second[OFFSET] += second[WIDTH] + 1
 
     plant(monkeypatch, one_line_late)
-    with pytest.raises(ValidationError, match="its sequence differs from the FASTA at chr2:"):
+    with pytest.raises(ValidationError, match="does not have 'chr2' where"):
         build(**job, length=length)
     assert not (job["out"] / "manifest.json").exists()
 
 
-@pytest.mark.parametrize(
-    ("contig", "message"), [(0, "does not have 'chr2' where"), (1, "goes on after the last base")]
-)
-def test_a_wrong_length_in_the_index_fails_validation(job, cache, monkeypatch, contig, message):
-    def too_short(*entries):
-        entries[contig].length -= 1
+@pytest.mark.parametrize("length", [SHORT, LONG])
+def test_a_wrong_width_in_the_index_fails_validation(job, cache, monkeypatch, length):
+    def halved(first, second):
+        second[WIDTH] = 30
 
+    plant(monkeypatch, halved)
+    with pytest.raises(GenobeamError, match="differs from the FASTA at chr2:|match its index"):
+        build(**job, length=length)
+
+
+@pytest.mark.parametrize("contig", [0, 1])
+def test_a_wrong_length_in_the_index_fails_validation(job, cache, monkeypatch, contig):
+    def too_short(*rows):
+        rows[contig][LENGTH] -= 1
+
+    write_rows(job["intervals"], [(f"chr{contig + 1}", 400, 401)])
     plant(monkeypatch, too_short)
-    with pytest.raises(ValidationError, match=message):
+    with pytest.raises(ValidationError, match=f"'chr{contig + 1}' does not end where"):
         build(**job, length=SHORT)
 
 
