@@ -20,6 +20,7 @@ from genobeam.errors import InputError, Notes, quote, some
 from genobeam.inputs import genome
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile, changes_blamed, identify
+from genobeam.inputs.genome_set import GenomeSet, identify_fasta, refuse_for_many
 from genobeam.jobs import build
 from genobeam.jobs.choose_windows import select_windows
 from genobeam.jobs.elements import (
@@ -28,6 +29,7 @@ from genobeam.jobs.elements import (
     SEQUENCES,
     WindowBinner,
     WindowMetadata,
+    contig_of,
     encode_one,
     letters_of,
 )
@@ -41,6 +43,7 @@ from genobeam.storage import cache
 from genobeam.transforms.stages import count
 from genobeam.windows.split_map import other_length
 
+_Path = str | os.PathLike[str]
 Window = dict[str, Any]
 """The element of the per-window transforms: feature values by name."""
 
@@ -97,7 +100,7 @@ class PlanWindows(HasMetadata):
     come in the genome's order, so shuffle them for a sink of your own.
 
     Args:
-        fasta: The genome.
+        fasta: The genome, or several as `--fasta` takes them.
         options: Those of `build` for windows, labels and splits. With `targets` and `bin`, it
             leaves out the contigs that no track has, as `build` does.
 
@@ -105,7 +108,7 @@ class PlanWindows(HasMetadata):
         >>> pipeline | PlanWindows("genome.fa", length=1024, test="chr2") | ReadWindows("genome.fa")
     """
 
-    def __init__(self, fasta: str | os.PathLike[str], **options: Any) -> None:
+    def __init__(self, fasta: _Path | Sequence[_Path], **options: Any) -> None:
         super().__init__()
         if refused := [name for name in options if name in _NOT_OF_WINDOWS]:
             raise InputError(
@@ -214,20 +217,18 @@ class ReadWindows(HasMetadata):
     `PlanWindows` also get `alt_sequence`.
 
     Args:
-        fasta: The genome.
+        fasta: The genome, or several as `--fasta` takes them. Each dict then needs `genome`.
         aliases: A file of other names for its contigs, as `--aliases` takes.
 
     Example:
         >>> beam.Create([{"chrom": "chr1", "start": 0, "end": 1024}]) | ReadWindows("genome.fa")
     """
 
-    def __init__(
-        self, fasta: str | os.PathLike[str], *, aliases: str | os.PathLike[str] | None = None
-    ) -> None:
+    def __init__(self, fasta: _Path | Sequence[_Path], *, aliases: _Path | None = None) -> None:
         super().__init__()
-        self._fasta = identify(storage.absolute(fasta))
+        notes, paths = Notes(), [fasta] if isinstance(fasta, str | os.PathLike) else fasta
+        self._fasta = identify_fasta(list(map(storage.absolute, paths)), notes)
         names = identify(storage.absolute(aliases)) if aliases else None
-        notes = Notes()
         self._contigs = contigs = genome.open_genome(self._fasta, notes, names).contigs
         notes.log()
         lengths = dict(zip(contigs.names, contigs.lengths.tolist(), strict=True))
@@ -260,10 +261,10 @@ def _placed(window: Any, fasta: InputFile, contigs: Contigs) -> Window:
     if absent := [name for name in ("chrom", "start", "end") if window.get(name) is None]:
         raise InputError(f"ReadWindows was given no value for {absent[0]} in {quote(window, 200)}.")
     start, end = _position(window, "start"), _position(window, "end")
-    contig, strand = contigs.find(str(window["chrom"])), window.get("strand", "+")
+    contig, strand = contigs.find(contig_of(window, fasta)), window.get("strand", "+")
     if contig is None:
-        raise InputError(f"{fasta.path} has no contig {quote(window['chrom'])}.")
-    chrom = contigs.names[contig]
+        raise InputError(f"{fasta.path} has no contig {quote(contig_of(window, fasta))}.")
+    chrom = contigs.own_names[contig]
     if not max(start, 0) < min(end, contigs.lengths[contig]) or strand not in ("+", "-", "."):
         raise InputError(f"{chrom}:{start}-{end} on strand {quote(strand)} is not in {fasta.path}.")
     where = {"chrom": chrom, "start": start, "end": end, "strand": "-" if strand == "-" else "+"}
@@ -323,7 +324,6 @@ def _encode(window: Any, encoding: str, earlier: str) -> Window:
 
 
 _OPTIONS = sorted({"fasta", *BinOptions.model_fields} - {"targets", "bin", "crop", "skip_bad_rows"})
-_Path = str | os.PathLike[str]
 _BATCH_BYTES = 256 << 20
 
 
@@ -365,9 +365,13 @@ class AddTargets(HasMetadata):
         config, earlier, notes = self._config, metadata_of(windows), Notes()
         if earlier.plan:
             _check_agrees(earlier.plan.config, config)
-        fasta = identify(storage.absolute(self._fasta)) if self._fasta else earlier.fasta
+        fasta = (
+            identify_fasta(storage.absolute(self._fasta), notes) if self._fasta else earlier.fasta
+        )
         if fasta is None:
             raise InputError("AddTargets needs ReadWindows before it, or fasta=.")
+        if isinstance(fasta, GenomeSet):
+            refuse_for_many(config)
         aliases = identify(config.aliases) if config.aliases else earlier.aliases
         contigs = genome.open_genome(fasta, notes, aliases).contigs
         tracks = resolve_targets(config, config.transform, notes)

@@ -14,6 +14,7 @@ from isal import igzip, isal_zlib
 from genobeam import storage
 from genobeam.errors import GenobeamError, InputError
 from genobeam.storage import cache
+from genobeam.storage.threads import in_threads
 
 _SMALL = 32 << 20
 _END = 1 << 20
@@ -55,8 +56,16 @@ class InputFile:
                 return recorded == _hash_rest(file)
         return recorded == self.digest
 
+    @property
+    def members(self) -> tuple["InputFile", ...]:
+        """The files that it stands for: itself, unless it is a set of them."""
+        return (self,)
+
     def check_unchanged(self) -> None:
         """Raises an error if the file is gone, or its content has changed."""
+        if self.members[0] is not self:
+            list(in_threads(InputFile.check_unchanged, self.members))
+            return
         now = storage.stat(self.path)
         if now is None or now.size != self.size or not self._is_same(now.stamp):
             raise GenobeamError(

@@ -97,8 +97,8 @@ class Genome:
 
     def lines(self, contig: Ints, starts: Ints, ends: Ints) -> list[bytes]:
         """Reads many stretches, each within its contig, and leaves their line breaks in."""
-        files = self.contigs.genome_of[contig]
-        if len(self.clean_paths) > 1 and (files[1:] < files[:-1]).any():
+        files = self.contigs.genome_of[contig].clip(max=len(self.clean_paths) - 1)
+        if (files[1:] < files[:-1]).any():
             order, found = np.argsort(contig), np.empty(len(contig), object)
             found[order] = self.lines(contig[order], starts[order], ends[order])
             return list(found.tolist())

@@ -41,13 +41,9 @@ class GenomeSet(InputFile):
     traits: dict[str, list[str]] = field(default_factory=dict, compare=False)
     """The other columns of the table, each with a cell for every genome."""
 
-    def check_unchanged(self) -> None:
-        """Raises an error if any genome's file is gone, or its content has changed."""
-        if storage.is_remote(self.files[0].path):
-            list(in_threads(InputFile.check_unchanged, self.files))
-            return
-        for file in self.files:
-            file.check_unchanged()
+    @property
+    def members(self) -> tuple[InputFile, ...]:
+        return self.files
 
 
 class _Row(NamedTuple):

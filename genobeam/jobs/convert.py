@@ -16,6 +16,7 @@ from genobeam.dataset.plan_file import PlanTables, read_plan
 from genobeam.errors import InputError, Notes, quote, some
 from genobeam.inputs.contigs import Contigs, with_aliases
 from genobeam.inputs.genome import Genome, open_genome
+from genobeam.inputs.genome_set import fasta_inputs, identify_fasta, refuse_for_many
 from genobeam.jobs import derived
 from genobeam.jobs.derived import Originals, check_carried
 from genobeam.jobs.plan import (
@@ -73,6 +74,8 @@ def resolve(config: ConvertConfig, notes: Notes) -> ConvertJob:
     """Opens the source, and identifies and recognises the other inputs."""
     dataset, inputs, decisions = derived.resolve_source(config)
     old, settings, added = dataset.manifest, _settings(dataset.manifest), None
+    if old.genomes:
+        refuse_for_many(config)
     if config.transform and old.transform and config.transform != old.transform:
         raise InputError(
             f"The dataset's tracks have the {old.transform} transform, and all tracks of a "
@@ -93,7 +96,9 @@ def resolve(config: ConvertConfig, notes: Notes) -> ConvertJob:
         transform = None
     every = [*range(len(old.tracks))]
     kept = track_positions(old.tracks, config.tracks) if config.tracks else every
-    inputs |= identify_inputs(config, source=None, targets=None)
+    if config.fasta:
+        inputs |= fasta_inputs(identify_fasta(config.fasta, notes, config.text_encoding))
+    inputs |= identify_inputs(config, source=None, targets=None, fasta=None)
     if added:
         inputs |= added.inputs
         decisions["tracks"] = added.digest
@@ -123,7 +128,8 @@ def plan(job: ConvertJob, notes: Notes, stored: Manifest | None = None) -> Plan:
         selection = _select(job, geometry, stored, notes)
         windows, drops = selection.windows, selection.windows.drops
         originals, placed = Originals(dataset, windows.origin), windows.columns()
-        rows = originals.rows(earlier.rows) | {n: placed[n] for n in ("chrom", "start", "end")}
+        moved = ("start", "end") if old.genomes else ("chrom", "start", "end")
+        rows = originals.rows(earlier.rows) | {name: placed[name] for name in moved}
         pairs = selection.pairs or (earlier.near_copies if selection.near_copies else {})
         left_out = concatenate([earlier.dropped, drops.columns()])
         tables = PlanTables(rows, left_out, earlier.regions, pairs)
@@ -287,7 +293,7 @@ def _windows(job: ConvertJob, margin: int, genome: Genome | None, notes: Notes) 
     found = {name: contigs.find(name) for name in dict.fromkeys(names)}
     if missing := [quote(name) for name, contig in found.items() if contig is None]:
         raise InputError(
-            f"{job.config.fasta} lacks {some(missing)}, which {dataset.folder} has records "
+            f"{job.inputs['fasta'].path} lacks {some(missing)}, which {dataset.folder} has records "
             f"on. It may be another assembly. {contigs.hint()}"
         )
     numbers = {name: contig or 0 for name, contig in found.items()}
@@ -298,7 +304,7 @@ def _windows(job: ConvertJob, margin: int, genome: Genome | None, notes: Notes) 
         at = int(past.argmax())
         raise InputError(
             f"{dataset.folder} has a record at {names[at]}:{known['start'][at] + crop}, past "
-            f"that contig's end in {job.config.fasta}. It may be another assembly."
+            f"that contig's end in {job.inputs['fasta'].path}. It may be another assembly."
         )
     drops = Drops(contigs, Origin(contig, known["start"] + crop, known["end"] - crop))
     windows = Windows.of(drops, known["start"] - margin, known["end"] + margin)

@@ -11,7 +11,9 @@ import numpy as np
 
 from genobeam.arrays import Array
 from genobeam.errors import InputError, Notes, quote, some
+from genobeam.inputs.contigs import full_name
 from genobeam.inputs.files import InputFile
+from genobeam.inputs.genome_set import GenomeSet
 from genobeam.jobs.build import BuildJob
 from genobeam.jobs.source import make_features, read_letters
 from genobeam.jobs.targets import Places, float32_warning, on_strand
@@ -76,9 +78,26 @@ class WindowMetadata:
     """The job of the `PlanWindows` that the windows come from."""
 
 
+def place_names(fasta: InputFile | None) -> tuple[str, ...]:
+    """Names the features that say where a window lies."""
+    return (*_PLACE, "genome") if isinstance(fasta, GenomeSet) else _PLACE
+
+
+def contig_of(window: Mapping[str, Any], fasta: InputFile | None) -> str:
+    """Returns the full name of a window's contig."""
+    if not isinstance(fasta, GenomeSet):
+        return str(window["chrom"])
+    if not isinstance(window.get("genome"), str) or window["genome"] not in fasta.names:
+        raise InputError(
+            f"The FASTA has several genomes, so {place_of(window)} needs a genome, which is one "
+            f"of {some(fasta.names)}."
+        )
+    return full_name(window["genome"], window["chrom"])
+
+
 def letters_of(fasta: InputFile, windows: list[Record], are_variants: bool = False) -> Batch:
     """Reads the `sequence` of each window and, for variants, its `alt_sequence`."""
-    names = (*_PLACE, *(ALLELES if are_variants else ()))
+    names = (*place_names(fasta), *(ALLELES if are_variants else ()))
     return read_letters(fasta, {n: [window[n] for window in windows] for n in names}, are_variants)
 
 
@@ -180,7 +199,8 @@ class Recorder:
     def fasta_letters(self, windows: list[Record]) -> list[bytes | None]:
         """Reads each window's letters from the FASTA, if they are what its sequence encodes."""
         found: list[bytes | None] = [None] * len(windows)
-        known = [at for at, each in enumerate(windows) if each["chrom"] in self.metadata.contigs]
+        names = (contig_of(window, self.metadata.fasta) for window in windows)
+        known = [at for at, name in enumerate(names) if name in self.metadata.contigs]
         if self.metadata.fasta and known:
             letters = letters_of(self.metadata.fasta, [windows[at] for at in known])["sequence"]
             encoded = ENCODINGS[self.metadata.encoding].encode_all(letters)
@@ -193,6 +213,9 @@ class Recorder:
         if not isinstance(element, Mapping) or not element.keys() >= set(_NEEDED):
             raise InputError(f"WriteDataset takes dicts with {some(_NEEDED)}, as from ReadWindows.")
         refuse_nulls(element)
+        fasta = self.metadata.fasta
+        if isinstance(fasta, GenomeSet) and contig_of(element, fasta) not in self.metadata.contigs:
+            raise InputError(f"The genome {element['genome']} does not have {place_of(element)}.")
         window = {name: value for name, value in element.items() if name not in _NOT_STORED}
         if self.planned:
             window.pop(PLAN_ROW, None)

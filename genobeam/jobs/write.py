@@ -26,9 +26,10 @@ from genobeam import storage
 from genobeam.arrays import TEXT, Array, Columns, Ints, run_starts
 from genobeam.dataset import layout
 from genobeam.errors import InputError, Notes, counted, quote, some
-from genobeam.inputs.contigs import Contigs
+from genobeam.inputs.contigs import Contigs, full_names
 from genobeam.inputs.files import InputFile
-from genobeam.inputs.genome import Genome
+from genobeam.inputs.genome import Genome, prepare
+from genobeam.inputs.genome_set import GenomeSet, fasta_inputs
 from genobeam.intervals import Spans
 from genobeam.jobs.choose_splits import warn_of_moves
 from genobeam.jobs.elements import (
@@ -38,6 +39,7 @@ from genobeam.jobs.elements import (
     WindowMetadata,
     WriteConfig,
     check_alike,
+    place_names,
 )
 from genobeam.jobs.plan import Job, Plan, SideFiles, make_plan, new_manifest, previous_version
 from genobeam.jobs.selection import Selection, separate
@@ -58,6 +60,7 @@ from genobeam.windows.windows import Drops, Origin, Windows, in_record_order
 
 _PART_BYTES = 64 << 20
 _INDEX: dict[str, Any] = {
+    "genome": TEXT,  # empty unless there are several
     "chrom": TEXT,
     "start": np.int64,
     "end": np.int64,
@@ -110,7 +113,8 @@ class PartWriter:
                 f"The split of {place_of(record)} is {quote(split)}. Use letters, digits and _."
             )
         is_widened = [record[name].dtype != features[name].dtype for name in _of_tracks(features)]
-        row = {name: record[name] for name in ("chrom", "start", "end", "strand", *self._planned)}
+        place = place_names(self._recorder.metadata.fasta)
+        row = {"genome": ""} | {name: record[name] for name in (*place, *self._planned)}
         self._bytes += 500 + sum(getattr(value, "nbytes", 0) for value in row.values())
         row |= {"split": split, "is_widened": is_widened}
         row[PLAN_ROW] = element.get(PLAN_ROW, -1) if self._planned else -1
@@ -248,16 +252,20 @@ def _digest(record: Record, features: Features) -> int:
     return state.intdigest()
 
 
-def _shuffled_windows(index: Columns, lengths: dict[str, int], seed: int) -> Windows:
+def _shuffled_windows(index: Columns, metadata: WindowMetadata, seed: int) -> Windows:
     """Returns the windows of an index, shuffled within each split as `build` shuffles them.
 
-    A contig that is not in `lengths` is taken to end with its last window.
+    A contig that the FASTA lacks is taken to end with its last window.
     """
-    names, contig = np.unique(index["chrom"], return_inverse=True)
-    sizes = np.zeros(len(names), np.int64)
-    np.maximum.at(sizes, contig, index["end"])
-    known = [lengths.get(name, size) for name, size in zip(names, sizes.tolist(), strict=True)]
-    contigs = Contigs(tuple(names.tolist()), np.array(known))
+    if isinstance(metadata.fasta, GenomeSet):
+        contigs = prepare(metadata.fasta).contigs
+        contig = contigs.numbers(full_names(index))
+    else:
+        names, contig = np.unique(index["chrom"], return_inverse=True)
+        sizes = np.zeros(len(names), np.int64)
+        np.maximum.at(sizes, contig, index["end"])
+        known = map(metadata.contigs.get, names, sizes.tolist())
+        contigs = Contigs(tuple(names.tolist()), np.array(list(known)))
     drops = Drops(contigs, Origin(contig, index["start"], index["end"]))
     given = index["split"].tolist()
     numbers = {name: at for at, name in enumerate(sorted(set(given), key=split_order))}
@@ -301,7 +309,7 @@ def resolve(
         for name, feature in parts[0].features.items()
     }
     decisions = {"records": cache.key(hashes, index["split"][order].tolist(), declared)[:16]}
-    inputs = {"fasta": metadata.fasta} if metadata.fasta else {}
+    inputs = fasta_inputs(metadata.fasta) if metadata.fasta else {}
     if metadata.plan:
         inputs = metadata.plan.named_inputs | inputs
         decisions["windows"] = metadata.plan.fingerprint
@@ -317,6 +325,7 @@ def plan(job: WriteJob, notes: Notes) -> Plan:
     if (previous := previous_version(job.config)) and previous.coordinates:
         warn_of_moves(windows, previous, notes)
     records = rows.pop(_RECORD)
+    rows = {name: rows[name] for name in rows if name not in windows.contigs.traits}
     rows |= {name: index[name][records] for name in job.parts[0].planned}
     if "label" in rows:
         _check_classes(rows["label"], selection)
@@ -370,7 +379,7 @@ def _select(job: WriteJob, notes: Notes) -> Selection:
         return kept if is_whole and _has_planned_letters(job) else _separated(job, kept, notes)
 
     folds = planned.windows.folds if planned else metadata.folds
-    windows = _shuffled_windows(job.index, metadata.contigs, job.config.seed)
+    windows = _shuffled_windows(job.index, metadata, job.config.seed)
     windows = replace(windows, features={_RECORD: windows.origin})
     present, named = set(windows.split_names), set(chain(*folds.values()))
     if present == named or (planned and present < named):
@@ -406,7 +415,8 @@ def _in_planned_order(index: Columns, planned: Windows) -> Windows | None:
     drops.add("filtered by the pipeline", np.delete(planned.origin, rows))
     windows = replace(planned.take(rows), features={}, drops=drops)
     expected = windows.columns() | {"split": np.array(windows.split_names, TEXT)[windows.split]}
-    has_moved = any((index[name][records] != column).any() for name, column in expected.items())
+    places = expected.keys() - planned.contigs.traits.keys()
+    has_moved = any((index[name][records] != expected[name]).any() for name in places)
     if has_moved or not all(windows.counts().values()):
         return None
     return replace(windows, features={_RECORD: records})

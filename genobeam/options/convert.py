@@ -19,7 +19,7 @@ from genobeam.options.kinds import (
     WINDOW_SIZE,
     AnyCase,
     Names,
-    Path,
+    Paths,
     Whole,
     option,
 )
@@ -33,8 +33,12 @@ class ConvertConfig(TrackOptions, FromDatasetOptions, FormatOptions, LeakageOpti
 
     command: ClassVar[str] = "convert"
 
-    fasta: Path | None = option(
-        None, (START, "FASTA"), "The genome. The dataset's stored bases must match it.", "input"
+    fasta: Paths | None = option(
+        None,
+        (START, "FASTA"),
+        "The genome, or the genomes. The dataset's stored bases must match.",
+        "input",
+        repeats="listed",
     )
     length: Whole | None = option(
         None,

@@ -252,6 +252,7 @@ def summary(manifest: Manifest) -> dict[str, Any]:
         "fingerprint": manifest.fingerprint,
         "records": sum(manifest.splits.values()),
         "splits": manifest.splits,
+        "genomes": manifest.genomes,
         "folds": manifest.folds,
         "length": schema.length,
         "crop": schema.crop,
@@ -317,6 +318,7 @@ def _overview(manifest: Manifest) -> Lines:
         lines += _bins(manifest)
     shares = [f"{name} {count:,} ({count / total:.1%})" for name, count in manifest.splits.items()]
     lines.append(("Records", f"{total:,}: {some(shares, _SHOWN_SPLITS)}"))
+    lines += _genomes(manifest)
     if manifest.folds:
         held = [f"{name} is {some(parts, 8)}" for name, parts in manifest.folds.items()]
         lines.append(("Folds", "; ".join(held)))
@@ -339,6 +341,15 @@ def _overview(manifest: Manifest) -> Lines:
     if changes := manifest.changes:
         lines += [("Follows", changes.since), *_under("Changes", changes.lines(short))]
     return lines
+
+
+def _genomes(manifest: Manifest) -> Lines:
+    """Counts the records of the first few genomes, in each split."""
+    texts = []
+    for name, counts in manifest.genomes.items():
+        listed = [f"{split} {count:,}" for split, count in counts.items() if count]
+        texts.append(f"{name}: {some(listed, _SHOWN_SPLITS) or 'no records'}")
+    return [("Genomes", f"{len(texts):,}"), *_first_few([("", t) for t in texts])] if texts else []
 
 
 def _bins(manifest: Manifest) -> Lines:

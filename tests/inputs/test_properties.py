@@ -192,9 +192,7 @@ def test_a_regular_layout_never_needs_a_copy(path, bases, width, block):
     body = "\n".join(bases[at : at + width] for at in range(0, len(bases), width))
     path.write_text(f">a\n{body}\n\n>b\n{body}")
     with patch.object(text, "BLOCK", block):
-        assert fasta.scan_fasta(TextFile(str(path))).layout[:, 0].tolist() == [
-            len(bases)
-        ] * 2
+        assert fasta.scan_fasta(TextFile(str(path))).layout[:, 0].tolist() == [len(bases)] * 2
 
 
 @st.composite

@@ -48,7 +48,7 @@ def test_a_wrong_width_in_the_index_fails_validation(job, cache, monkeypatch, le
         second[WIDTH] = 30
 
     plant(monkeypatch, halved)
-    with pytest.raises(GenobeamError, match="differs from the FASTA at chr2:|match its index"):
+    with pytest.raises(GenobeamError, match=r"differs from the FASTA at chr2:|match its index"):
         build(**job, length=length)
 
 
