@@ -179,8 +179,8 @@ class Dataset(_Readers):
         """Returns the windows, splits and labels as a `pyarrow.Table`, without reading shards.
 
         Row `i` describes `records(split)[i]`. One label is the column `label`, and several are
-        `label/NAME`. Classes are given as words, and a missing label as null. Only a label that
-        a function of your own made is read from the shards.
+        `label/NAME`. Classes are given as words, and a missing label as null. Only labels that the
+        plan lacks, such as those of your own function, are read from the shards.
 
         Args:
             split: A split's name, or a list of them. By default, all.

@@ -24,10 +24,10 @@ def windows_table(splits: Splits, names: SplitNames) -> Any:
     numbers = chosen.numbers(np.arange(len(chosen)))
     rows = plan_file.table_of(dataset, "rows")
     labels = filter(None, map(schema.with_role, ("label", "label_mask")))
-    if unplanned := [name for name in labels if name not in rows]:  # a user's function made them
+    if unplanned := [name for name in labels if name not in rows]:  # a user's own, or a dataset of old
         every = dataset.batches(range(sum(stored.values())), unplanned)
         rows = rows | batches.concatenate([{n: np.asarray(b[n]) for n in unplanned} for b in every])
-    rows = batches.take(rows, numbers)
+    rows = {name: column[numbers] for name, column in rows.items()}
     part = np.cumsum(list(stored.values())).searchsorted(numbers, side="right")
     roles = {fold: role for role, folds in splits.folds.items() for fold in folds}
     rows["split"] = coded([roles.get(name, name) for name in stored], part)

@@ -330,7 +330,7 @@ def test_a_users_feature_called_target_is_not_taken_for_tracks(predict, demo, mo
     rows = write_rows(tmp_path / "b", [("chr1", 9000, 9000 + LENGTH, "test")])
     inputs = {"fasta": demo / "inputs/genome.fa", "intervals": rows}
     build(**inputs, length=LENGTH, features={"target": feature}, out=tmp_path / "d")
-    assert predict(tmp_path / "d", model, "--json").json["tables"] == []
+    assert predict(tmp_path / "d", model, "--json").json["tables"] == ["predictions.parquet"]
     assert whole(tmp_path / "out", "test")["target"].tolist() == [[1, 2]]
 
 

@@ -48,6 +48,13 @@ def test_a_row_describes_the_record_in_its_place_and_no_shard_is_read(job, out):
     assert dataset.table("valid").to_pylist() == [row for row in rows if row["split"] == "valid"]
 
 
+def test_the_rows_are_those_of_sequences_bed(demo):
+    dataset = genobeam.open_dataset(demo)
+    lines = (demo / "sequences.bed").read_text().splitlines()
+    rows = dataset.table().select(["chrom", "start", "end", "split"]).to_pylist()
+    assert ["\t".join(map(str, row.values())) for row in rows] == lines
+
+
 def test_a_missing_label_is_null(job, tmp_path, out):
     cells = [("name", "level"), *((f"é{n}", n if n % 4 else "NA") for n in range(40))]
     labels = {"label_table": write_rows(tmp_path / "levels.tsv", cells), "label_column": "level"}
