@@ -25,6 +25,9 @@ _SPACING = 1280
 _GAP = 5120
 _STEP = 16
 _VARIANTS = 20
+_SPECIES_BASES = 100_000
+_REPEATS, _REPEAT = 40, 120
+_LOWER = ord("a") - ord("A")
 _ELEMENTS, _ELEMENT = 1000, 120
 _ADAPTERS = b"AGGACCGGATCAACT", b"CATTGCGTGAACCGA"
 _TARGETS = """\
@@ -98,6 +101,26 @@ def simulate() -> dict[str, bytes]:
         **{name: _bigwig(genome, found, random) for name, found in peaks.items()},
         **_raw_files(sites, {contig: len(bases) for contig, bases in genome.items()}),
     }
+
+
+def simulate_genomes() -> dict[str, bytes]:
+    """Returns a folder of small genomes, by file name: two strains of each of three species.
+
+    A species has its own GC content, and some tandem repeats in lower case.
+    """
+    random, files = np.random.default_rng([0, 3]), {}
+    letters = np.frombuffer(b"ACGT", np.uint8)
+    for species, gc in (("alpha", 0.35), ("beta", 0.5), ("gamma", 0.65)):
+        ancestor = random.choice(letters, _SPECIES_BASES, p=np.array([1 - gc, gc, gc, 1 - gc]) / 2)
+        for start in random.integers(0, _SPECIES_BASES - _REPEAT, _REPEATS):
+            ancestor[start : start + _REPEAT] = (
+                np.resize(ancestor[start : start + 12], _REPEAT) | _LOWER
+            )
+        for strain in (1, 2):
+            changed = random.choice(letters, _SPECIES_BASES) | (ancestor & _LOWER)
+            bases = np.where(random.random(_SPECIES_BASES) < 0.007, changed, ancestor).tobytes()
+            files[f"genomes/{species}_{strain}.fa"] = _fasta_record("chromosome", bases)
+    return files
 
 
 def _bases(contig: str, sites: list[Site], random: np.random.Generator) -> bytes:

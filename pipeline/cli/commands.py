@@ -81,11 +81,12 @@ def plan(arguments: Arguments, terminal: Terminal) -> None:
 
 def demo(arguments: Arguments, terminal: Terminal) -> None:
     """Simulates some inputs, and builds a dataset of them."""
-    from genobeam.demo import simulate
+    from genobeam.demo import simulate, simulate_genomes
 
     folder = storage.join(storage.absolute(arguments.out), "inputs")
     terminal.say(f"Simulating a genome, labels and tracks in {describe.short(folder)}")
-    files = {storage.join(folder, name): content for name, content in simulate().items()}
+    simulated = simulate() | simulate_genomes()
+    files = {storage.join(folder, name): content for name, content in simulated.items()}
     for path, content in files.items():
         if storage.exists(path) and storage.read(path) != content:
             raise InputError(f"{path} is not the demo's file. Move it, or choose another --out.")
