@@ -13,14 +13,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from genobeam.arrays import Array, Bools, Columns, Ints, salted_hash
+from genobeam.arrays import Array, Columns, Ints, salted_hash
 from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, quote, some, suggest
 from genobeam.reading.options import CODE_TYPES, LETTERS, RecordOptions
+from genobeam.reading.placing import Placer
 from genobeam.records.batches import Batch
 from genobeam.records.encodings import COMPLEMENT_CODES, ENCODINGS, UNKNOWN_CODE, reverse_complement
-from genobeam.records.schema import Axis, StoredFeature, widen
+from genobeam.records.schema import Axis, StoredFeature
 from genobeam.tracks.spec import TrackSpec
 from genobeam.tracks.strands import check_reversible
 from genobeam.tracks.table import track_positions
@@ -267,7 +268,7 @@ class View:
 
 _ALIGNMENT = 64
 _SPARES = 4
-_FLOAT16_ONE = np.float16(1).view(np.uint16)
+_REUSED_FROM = 1 << 16
 
 
 class Buffers:
@@ -284,8 +285,9 @@ class Buffers:
         return Buffers, ()
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
-        """Returns an aligned array with any content."""
-        size = math.prod(shape) * np.dtype(dtype).itemsize
+        """Returns an array with any content, which is aligned unless it is small."""
+        if (size := math.prod(shape) * np.dtype(dtype).itemsize) < _REUSED_FROM:
+            return np.empty(shape, dtype)
         block = None
         with suppress(IndexError):
             block = self._spare.pop()
@@ -318,32 +320,44 @@ class Decoder:
         if self._schema.length is None:
             needs.add("length")
         self.needs = [name for name in self._view.stored if name in needs]
+        self._placers = {
+            name: self._placer(name, feature)
+            for name, feature in self._view.stored.items()
+            if name in self.specs and (feature.axis or feature.channels or None in feature.shape)
+        }
 
     def batch(
         self, records: Batch, numbers: Ints, epoch: int, buffers: Mapping[str, Buffers]
     ) -> Columns:
         """Returns one array for each feature. Shorter records are padded at their end."""
-        view, zeros = self._view, np.zeros(len(numbers), np.int64)
-        is_minus = flips = np.zeros(len(numbers), bool)
-        if view.moves and "strand" in records:
-            is_minus = np.array(records["strand"], object) == "-"
-        cut = view.cut(self._draws(numbers, epoch), is_minus, np.where)
-        flips, moved = flips | cut.flip, {}
+        view, count = self._view, len(numbers)
+        cut, moved = Cut(0, 0, False, 0), {}
         if view.moves:
+            is_minus = np.zeros(count, bool)
+            if "strand" in records:
+                is_minus = np.asarray(records["strand"], object) == "-"
+            cut = view.cut(self._draws(numbers, epoch), is_minus, np.where)
             places = {n: np.array(records[n], np.int64) for n in records.keys() & {"start", "end"}}
             moved = view.coordinates(places, cut, is_minus, np.where)
         batch: Columns = {}
         for name, (dtype, _) in self.specs.items():
-            feature = view.stored[name]
-            if view.is_text(feature):
-                batch[name] = self._texts(name, records, zeros + cut.first_base, flips)
-            elif feature.axis or feature.channels or None in feature.shape:
-                firsts = zeros + view.first_row(name, cut)
-                batch[name] = self._arrays(name, records, firsts, flips, buffers[name])
-            else:
+            if name not in self._placers:
                 values = moved[name] if name in moved else records[name]
                 batch[name] = np.array(values, object if dtype == "string" else dtype)
+            elif dtype == "string":
+                batch[name] = self._texts(name, records, cut)
+            else:
+                batch[name] = self._arrays(name, records, cut, buffers[name])
         return batch
+
+    def _placer(self, name: str, feature: StoredFeature) -> Placer:
+        if feature.role != "sequence":
+            every = list(range(feature.shape[-1] or 0)) if feature.channels else None
+            own, flipped = (None if each == every else each for each in self._view.channels[name])
+            return Placer(feature.axis is not None, own, flipped)
+        if self.specs[name].dtype in CODE_TYPES:
+            return Placer(True, opposites=COMPLEMENT_CODES, missing=UNKNOWN_CODE)
+        return Placer(True, None, self._view.channels[name][1], is_one_hot=True)
 
     def _draws(self, numbers: Ints, epoch: int) -> Draws:
         """Draws by each record's number, so that it makes no difference who reads it."""
@@ -354,108 +368,62 @@ class Decoder:
         jitter = _random(f"jitter:{options.seed}:{epoch}", numbers) if options.jitter else 0
         return Draws(shift=both >> 1, jitter=jitter, flip=both)
 
-    def _texts(self, name: str, records: Batch, firsts: Ints, flips: Bools) -> Array:
+    def _texts(self, name: str, records: Batch, cut: Cut) -> Array:
         """Returns sequences as `str` objects, with N where a shift passes the stored bases."""
-        sizes = [self._schema.length] * len(firsts) if self._schema.length else records["length"]
-        texts = np.empty(len(firsts), object)
-        for at, (stored, size, first, flip) in enumerate(
-            zip(records[name], sizes, firsts.tolist(), flips.tolist(), strict=True)
-        ):
+        texts = []
+        for stored, size, first, flip in self._each(name, records, cut):
             text, count = self._codec.text(stored, size), self._view.length or size
             text = (b"N" * -first + text[max(first, 0) :])[:count].ljust(count, b"N")
-            texts[at] = (reverse_complement(text) if flip else text).decode()
-        return texts
+            texts.append((reverse_complement(text) if flip else text).decode())
+        return np.array(texts, object)
 
-    def _arrays(
-        self, name: str, records: Batch, firsts: Ints, flips: Bools, buffers: Buffers
-    ) -> Array:
+    def _arrays(self, name: str, records: Batch, cut: Cut, buffers: Buffers) -> Array:
         feature, (dtype, shape) = self._view.stored[name], self.specs[name]
-        column, is_sequence = records[name], feature.role == "sequence"
-        if not is_sequence:
+        column, placer, is_sequence = records[name], self._placers[name], feature.role == "sequence"
+        length, each = self._schema.length or 0, None
+        is_stack = isinstance(column, np.ndarray) and len(column) > 1 and None not in shape
+        if not is_stack or (is_sequence and not self._codec.abuts(length)):
+            each = self._each(name, records, cut)
+            length = max([size for _, size, _, _ in each])
+        batch = buffers.empty((len(column), *[length if n is None else n for n in shape]), dtype)
+        rows = np.moveaxis(batch, -1, 1) if self._view.is_transposed(feature) else batch
+        if each is None:
+            if is_sequence:  # decoded as if they were one
+                bases = self._bases(column.reshape(-1, *column.shape[2:]), len(column) * length)
+                column = bases.reshape(len(column), length, *bases.shape[1:])
+            placer.place(column, rows, self._view.first_row(name, cut), cut.flip)
+            return batch
+        for at, (values, size, first, flip) in enumerate(each):
+            out = rows[at : at + 1]
+            if None in shape:
+                out[:, size:], out = placer.missing, out[:, :size]
+            placer.place(
+                (self._bases(values, size) if is_sequence else values)[None], out, first, flip
+            )
+        return batch
+
+    def _each(self, name: str, records: Batch, cut: Cut) -> list[tuple[Array, int, int, bool]]:
+        """Returns each record's stored array and its length, its first row to give, and its flip."""
+        column = records[name]
+        if self._view.stored[name].role != "sequence":
             sizes = [len(values) for values in column]
         elif self._schema.length:
             sizes = [self._schema.length] * len(column)
         else:  # an encoding may hold two bases in a byte
             sizes = [int(size) for size in records["length"]]
-        longest = max(sizes)
-        batch = buffers.empty((len(column), *(longest if n is None else n for n in shape)), dtype)
-        rows = np.moveaxis(batch, -1, 1) if self._view.is_transposed(feature) else batch
-        is_padded = None in shape
-        if is_sequence and self._is_whole_stack(column, rows, firsts):
-            self._place_stack(column, rows, flips)
-            return batch
-        for out, values, size, first, flip in zip(
-            rows, column, sizes, firsts.tolist(), flips.tolist(), strict=True
-        ):
-            if is_padded:
-                out[size:] = UNKNOWN_CODE if is_sequence and dtype in CODE_TYPES else 0
-                out = out[:size]
-            if is_sequence:
-                self._place_sequence(values, size, out, first, flip)
-                continue
-            channels = self._view.channels[name][flip]
-            if feature.axis:
-                values = _window(values, first, len(out), flip)
-            _copy(values if channels is None else values.take(channels, axis=-1), out)
-        return batch
+        firsts, flips = (
+            value.tolist() if isinstance(value, np.ndarray) else [value] * len(column)
+            for value in (self._view.first_row(name, cut), cut.flip)
+        )
+        return list(zip(column, sizes, firsts, flips, strict=True))
 
-    def _is_whole_stack(self, column: Array | list[Array], out: Array, firsts: Ints) -> bool:
-        """Tells whether the sequences are in one array, with nothing to crop or to shift."""
-        size = self._schema.length
-        is_whole = out.shape[1] == size and not firsts.any()
-        return is_whole and isinstance(column, np.ndarray) and self._codec.abuts(size or 0)
-
-    def _place_stack(self, stored: Array, out: Array, flips: Bools) -> None:
-        """Decodes many sequences as if they were one."""
-        whole = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype)
-        bases = whole.reshape(-1, *out.shape[2:])
-        self._place_sequence(stored.reshape(-1, *stored.shape[2:]), len(bases), bases, 0, False)
-        if flips.any():
-            turned = whole[flips, ::-1]
-            whole[flips] = COMPLEMENT_CODES.take(turned) if out.ndim == 2 else turned[..., ::-1]
-        if whole is not out:
-            out[:] = whole
-
-    def _place_sequence(self, stored: Array, size: int, out: Array, first: int, flip: bool) -> None:
-        """Fills `out` from base `first` of the `size` that are stored."""
-        if out.ndim == 1:
-            codes = ENCODINGS["index"].encode(self._codec.letters(stored, size))
-            codes = _window(codes, first, len(out), flip, UNKNOWN_CODE)
-            out[:] = COMPLEMENT_CODES.take(codes) if flip else codes
-            return
-        is_whole = len(out) == size and not first and not flip
-        if is_whole and out.dtype == np.float32 and out.flags.c_contiguous:
-            self._codec.decode_into(stored, out)
-            return
-        one_hot = _window(self._codec.decode(stored, size), first, len(out), flip)
-        if flip:
-            one_hot = one_hot[:, ::-1]
-        if out.dtype == np.float16:  # NumPy converts to float16 slowly
-            np.multiply(one_hot != 0, _FLOAT16_ONE, out=out.view(np.uint16))
-        else:
-            out[:] = one_hot
+    def _bases(self, stored: Array, size: int) -> Array:
+        """Returns a stored sequence as codes or as one-hot rows, whichever the options ask for."""
+        if self._options.dtype not in CODE_TYPES:
+            return self._codec.one_hot(stored, size)
+        index = ENCODINGS["index"]
+        return stored if self._codec is index else index.encode(self._codec.letters(stored, size))
 
 
 def _random(salt: str, numbers: Ints) -> Ints:
     return (salted_hash(salt, numbers) >> np.uint64(1)).astype(np.int64)
-
-
-def _window(values: Array, first: int, count: int, flip: bool, missing: int = 0) -> Array:
-    """Returns `count` rows from row `first`, reversed on a flip. `missing` fills any gap."""
-    if 0 <= first <= len(values) - count:
-        window = values[first : first + count]
-    else:
-        low, high = (min(max(edge, 0), count) for edge in (-first, len(values) - first))
-        window = np.empty((count, *values.shape[1:]), values.dtype)
-        window[:low] = window[high:] = missing
-        window[low:high] = values[first + low : first + high]
-    return window[::-1] if flip else window
-
-
-def _copy(values: Array, out: Array) -> None:
-    if values.dtype != np.float16:
-        out[:] = values
-    elif out.flags.c_contiguous:
-        widen(values, out)
-    else:  # transposing costs less before the values are widened
-        widen(np.moveaxis(values, 0, -1), np.moveaxis(out, 0, -1))

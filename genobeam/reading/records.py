@@ -65,6 +65,8 @@ class ChosenRecords:
         """Returns the numbers of the records at these places."""
         if len(self.left_out):
             places = places + self._kept_before_gap.searchsorted(places, side="right")
+        if len(self.splits) == 1:
+            return places + self.splits[0].start
         return np.asarray(places + self._offsets[self._ends.searchsorted(places, side="right")])
 
     def covering(self, places: range) -> list[range]:
@@ -88,6 +90,7 @@ class Records(Sequence[Record]):
         self._dataset, self._selection, self._options = dataset, selection, options
         self._decoder = Decoder(dataset, options)
         self._is_ragged = any(None in shape for _, shape in self._decoder.specs.values())
+        self._is_random = options.shift or options.jitter or options.reverse_complement is True
         self._epoch = _Epoch(options.epoch if "epoch" in options.model_fields_set else _NO_EPOCH)
         self._reads, self._buffers = _Reads(os.getpid()), defaultdict[str, Buffers](Buffers)
 
@@ -132,7 +135,9 @@ class Records(Sequence[Record]):
         if not len(places):
             return []
         keys = numbers = self._selection.numbers(places)
-        if epoch == _NO_EPOCH:  # a first pass in order adds nothing, and so is epoch 0
+        if (
+            epoch == _NO_EPOCH and self._is_random
+        ):  # a first pass in order adds nothing, and so is epoch 0
             keys, epoch = numbers + (self._reads.take(len(places)) - places) * _ODD, 0
         stored, buffers = self._dataset.take(numbers, self._decoder.needs), self._buffers
         if not self._is_ragged:
@@ -147,7 +152,7 @@ class Records(Sequence[Record]):
         count, asked = len(self), [operator.index(position) for position in positions]
         if outside := [position for position in asked if not -count <= position < count]:
             raise IndexError(f"There is no record {outside[0]:,} among {count:,}.")
-        return np.array(asked, np.int64) % count
+        return np.array([position % count for position in asked], np.int64)
 
 
 class _Epoch:

@@ -111,8 +111,8 @@ class Encoding(ABC):
         """Returns the stored array of some letters."""
 
     @abstractmethod
-    def decode_into(self, stored: Array, out: Array) -> None:
-        """Fills a contiguous float32 (length, 4) array."""
+    def one_hot(self, stored: Array, length: int) -> Array:
+        """Returns a stored array, or a view of it, as (length, 4) in the cheapest dtype."""
 
     @abstractmethod
     def is_legal(self, stored: Array, length: int) -> bool:
@@ -120,9 +120,7 @@ class Encoding(ABC):
 
     def decode(self, stored: Array, length: int) -> Array:
         """Returns a stored array as float32 (length, 4)."""
-        out = np.empty((length, 4), np.float32)
-        self.decode_into(stored, out)
-        return out
+        return self.one_hot(stored, length).astype(np.float32)
 
     def encode_all(self, sequences: Sequence[bytes]) -> Array | list[Array]:
         """Encodes several sequences: into one stack if they are alike, and else into a list."""
@@ -149,7 +147,7 @@ class Encoding(ABC):
 
     def letters(self, stored: Array, length: int) -> bytes:
         """Returns a stored array as upper-case letters, with N for unknown."""
-        return _letters(self.decode(stored, length).astype(np.uint8))
+        return _letters(self.one_hot(stored, length).astype(np.uint8, copy=False))
 
     def text(self, stored: Array, length: int) -> bytes:
         """Returns a stored array as letters, with any lower case and IUPAC codes that it keeps."""
@@ -174,13 +172,10 @@ class _OneHot(Encoding):
         rows = one_hot_encode(bytes(range(256)), dtype=self.dtype)
         return np.hstack([np.tile(rows, (256, 1)), rows.repeat(256, axis=0)])
 
-    def decode_into(self, stored: Array, out: Array) -> None:
+    def one_hot(self, stored: Array, length: int) -> Array:
         if self.dtype == "float16":  # NumPy converts float16 slowly
-            stored = (stored.view(np.uint16) != 0).view(np.uint8)
-        out[:] = stored
-
-    def letters(self, stored: Array, length: int) -> bytes:
-        return _letters(stored) if self.dtype == "uint8" else super().letters(stored, length)
+            return np.asarray(stored.view(np.uint16) != 0).view(np.uint8)
+        return stored
 
     def is_legal(self, stored: Array, length: int) -> bool:
         if self.dtype != "uint8":
@@ -194,7 +189,7 @@ class _OneHot(Encoding):
 
 
 class _Index(Encoding):
-    _ROWS = np.eye(256, 4, dtype=np.float32)
+    _ROWS = np.eye(256, 4, dtype=np.uint8)
     _PAIRS = np.hstack([np.tile(_ROWS, (5, 1)), _ROWS[:5].repeat(256, axis=0)])
 
     def shape(self, length: int) -> tuple[int, ...]:
@@ -203,11 +198,11 @@ class _Index(Encoding):
     def encode(self, bases: bytes) -> Array:
         return np.frombuffer(bases.translate(_CODE_OF_LETTER), np.uint8)
 
-    def decode_into(self, stored: Array, out: Array) -> None:
-        even = len(out) - len(out) % 2  # two bases a lookup, which is faster
-        pairs = stored[:even].view("<u2")
-        self._PAIRS.take(pairs, axis=0, out=out[:even].reshape(-1, 8), mode="clip")
-        out[even:] = self._ROWS[stored[even:]]
+    def one_hot(self, stored: Array, length: int) -> Array:
+        if length % 2:
+            return self._ROWS.take(stored, axis=0)
+        pairs = np.ascontiguousarray(stored).view("<u2")  # two bases a lookup, which is faster
+        return self._PAIRS.take(pairs, axis=0, mode="clip").reshape(-1, 4)
 
     def letters(self, stored: Array, length: int) -> bytes:
         return stored.tobytes().translate(_LETTER_OF_CODE)
@@ -217,19 +212,14 @@ class _Index(Encoding):
 
 
 class _Bits(Encoding):
-    _PAIRS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float32)
-
     def shape(self, length: int) -> tuple[int, ...]:
         return ((length + 1) // 2,)
 
     def encode(self, bases: bytes) -> Array:
         return np.packbits(ENCODINGS["uint8"].encode(bases))
 
-    def decode_into(self, stored: Array, out: Array) -> None:
-        pairs = len(out) // 2
-        self._PAIRS.take(stored[:pairs], axis=0, out=out[: 2 * pairs].reshape(-1, 8), mode="clip")
-        if len(out) % 2:
-            out[-1] = self._PAIRS[stored[pairs], :4]
+    def one_hot(self, stored: Array, length: int) -> Array:
+        return np.unpackbits(stored, count=4 * length).reshape(length, 4)
 
     def is_legal(self, stored: Array, length: int) -> bool:
         high, low = stored & 0xF0, stored & 0x0F
@@ -250,9 +240,9 @@ class _Letters(Encoding):
             return stored
         return np.where((stored >= ord("!")) & (stored <= ord("~")), stored, np.uint8(ord("N")))
 
-    def decode_into(self, stored: Array, out: Array) -> None:
+    def one_hot(self, stored: Array, length: int) -> Array:
         index = ENCODINGS["index"]
-        index.decode_into(index.encode(stored.tobytes()), out)
+        return index.one_hot(index.encode(stored.tobytes()), length)
 
     def letters(self, stored: Array, length: int) -> bytes:
         return stored.tobytes().translate(self._PLAIN)

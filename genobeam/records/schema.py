@@ -295,6 +295,9 @@ def widen(half: Array, out: Array | None = None) -> Array:
     if half.size < _FEW_VALUES or not _SMALLEST * _REBIAS:
         return np.asarray(_widened().take(bits, out=out, mode="clip"))
     out = np.empty(half.shape, np.float32) if out is None else out
+    if len(half) == 1 and half.ndim > 1:
+        widen(half[0], out[0])
+        return out
     step = max(_WIDENED_AT_ONCE * len(half) // half.size, 1)
     for at in range(0, len(half), step):
         given, part = bits[at : at + step], out[at : at + step]
