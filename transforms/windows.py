@@ -319,7 +319,7 @@ def _encode(window: Any, encoding: str, earlier: str) -> Window:
                 raise InputError(
                     f"The {name} of {place_of(window)} is neither letters nor {earlier}."
                 )
-            letters[name] = codec.letters(typed, length)
+            letters[name] = codec.text(typed, length)
     return {**window, **encode_one(letters, ENCODINGS[encoding])}
 
 

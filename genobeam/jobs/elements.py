@@ -253,7 +253,7 @@ class Recorder:
             return {}
         codec, length = ENCODINGS[self.metadata.encoding], window["end"] - window["start"]
         (letters,) = self.fasta_letters([window])
-        return {"sequence": letters or codec.letters(window["sequence"], length)}
+        return {"sequence": letters or codec.text(window["sequence"], length)}
 
 
 def encode_one(window: Record, codec: Encoding) -> Record:

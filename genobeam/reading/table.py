@@ -24,7 +24,7 @@ def windows_table(splits: Splits, names: SplitNames) -> Any:
     numbers = chosen.numbers(np.arange(len(chosen)))
     rows = plan_file.table_of(dataset, "rows")
     labels = filter(None, map(schema.with_role, ("label", "label_mask")))
-    if unplanned := [name for name in labels if name not in rows]:  # a user's own, or a dataset of old
+    if unplanned := [name for name in labels if name not in rows]:  # such as a user's own
         every = dataset.batches(range(sum(stored.values())), unplanned)
         rows = rows | batches.concatenate([{n: np.asarray(b[n]) for n in unplanned} for b in every])
     rows = {name: column[numbers] for name, column in rows.items()}
