@@ -8,7 +8,11 @@ validation:
   anchors: warn
 nav:
   - README.md
-  - Tutorials: [tutorials/bigwigs.md, tutorials/peaks.md, tutorials/variants.md]
+  - Tutorials:
+      - tutorials/bigwigs.md
+      - tutorials/peaks.md
+      - tutorials/variants.md
+      - tutorials/language-model.md
   - How-to guides:
       - how-to/training.md
       - how-to/alphagenome.md

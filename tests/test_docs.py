@@ -18,6 +18,7 @@ from genobeam.pipeline.cli.main import parsers
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+NEEDS_TRAINERS = ROOT / "docs/tutorials/language-model.md"  # tests/trainers runs it
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^(genobeam [^|<>$\n]*)$", re.MULTILINE)
 
@@ -26,7 +27,7 @@ def named(pages):
     return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
 
 
-@named([page for page in PAGES if BLOCK.search(page.read_text())])
+@named([page for page in PAGES if BLOCK.search(page.read_text()) and page != NEEDS_TRAINERS])
 def test_the_pages_commands_and_snippets_run(page, cli, demo, tmp_path, monkeypatch):
     shutil.copytree(demo, tmp_path / "genobeam-demo")
     monkeypatch.chdir(tmp_path)
