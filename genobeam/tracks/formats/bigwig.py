@@ -13,13 +13,13 @@ the records at once, with `plain.PlainBigWig`.
 
 import struct
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeAlias
 
-import deflate
 import numpy as np
+from isal import isal_zlib
 
 from genobeam import storage
 from genobeam.arrays import Array, Ints
@@ -44,7 +44,7 @@ _DEEPEST = 32
 
 _LONGEST_CONTIG = 2**31 - 1
 _KEPT = 1 << 13
-_PIECE_BLOCKS = 8
+_PIECE_BLOCKS = 16
 """So few are parsed and pooled at once that they stay in the processor's cache."""
 _BEDGRAPH, _VARIABLE_STEP, _FIXED_STEP = 1, 2, 3
 _HEAD_WORDS = 6
@@ -54,6 +54,8 @@ _FAULTS = {
     _UNREADABLE: "a block of its data is unreadable",
     _MISPLACED: "its index does not lead to all of its data",
 }
+
+_Block: TypeAlias = bytes | memoryview
 
 
 def _damaged(file: InputFile, reason: str) -> InputError:
@@ -227,7 +229,7 @@ class BigWig(RunsFile):
         self._header, self._listed, self._numbers, self.match = cached_header(
             track.file, contigs, "bigwig", self._read_header
         )
-        self._kept: dict[int, memoryview] = {}
+        self._kept: dict[int, _Block] = {}
         """The inflated blocks that the next stretch may need too, by their place in the index."""
 
     @staticmethod
@@ -298,7 +300,7 @@ class BigWig(RunsFile):
         index = BigWigIndex(self._file, self._read, self._header, self._listed)
         for at in range(0, len(index.doubtful), 256):
             blocks = index.doubtful[at : at + 256]
-            *_, owners = self._parsed(list(self._inflated(blocks)), blocks, -1, 0)
+            *_, owners = self._parsed(list(map(self._inflate, self._stored(blocks))), blocks, -1, 0)
             if not np.isin(owners[owners >= 0], self._listed).all():
                 raise _damaged(self._file, "it has data for a contig that it does not list")
         return index
@@ -324,33 +326,35 @@ class BigWig(RunsFile):
         places = self._index.find(number, starts, ends).tolist()
         first, blocks = places[0] if places else 0, self._index.blocks[places]
         kept = self._kept = {at: own for at, own in self._kept.items() if 0 <= at - first < _KEPT}
-        new = self._inflated(self._index.blocks[[at for at in places if at not in kept]])
+        new = [at for at in places if at not in kept]
+        stored = dict(zip(new, self._stored(self._index.blocks[new]), strict=True))
         for low in range(0, max(len(places), 1), _PIECE_BLOCKS):
-            piece = slice(low, low + _PIECE_BLOCKS)
-            kept.update([(at, next(new)) for at in places[piece] if at not in kept])
-            inflated = [kept[at] for at in places[piece]]
+            own = places[piece := slice(low, low + _PIECE_BLOCKS)]
+            kept |= {at: self._inflate(stored[at]) for at in own if at in stored}
+            inflated = [kept[at] for at in own]
             runs, is_in_order, _ = self._parsed(inflated, blocks[piece], number, reached)
             reached = int(runs.ends[-1]) if len(runs.ends) else reached
             yield runs, is_in_order
 
-    def _inflated(self, blocks: Array) -> Iterator[memoryview]:
-        """Yields the whole words of each block."""
+    def _stored(self, blocks: Array) -> list[memoryview]:
         offsets, sizes = blocks[:, OFFSET].astype(np.int64), blocks[:, SIZE].astype(np.int64)
-        for stored in self._read(offsets, offsets + sizes):
-            block = self._inflate(stored) if self._header.block_bytes else stored
-            yield block[: len(block) & ~3]
+        return self._read(offsets, offsets + sizes)
 
-    def _inflate(self, stored: memoryview) -> memoryview:
-        # Some writers understate the size of their blocks.
-        for most in (self._header.block_bytes, _LARGEST_INFLATED):
-            try:
-                return memoryview(deflate.zlib_decompress(stored, most))
-            except (deflate.DeflateError, ValueError):
-                continue
-        raise _damaged(self._file, _FAULTS[_UNREADABLE])
+    def _inflate(self, stored: memoryview) -> _Block:
+        """Returns the whole words of a block. The header may understate how many there are."""
+        block: _Block = stored
+        if self._header.block_bytes:
+            inflater = isal_zlib.decompressobj()
+            with suppress(isal_zlib.error):
+                block = inflater.decompress(
+                    stored, max(self._header.block_bytes, _LARGEST_INFLATED)
+                )
+            if not inflater.eof:
+                raise _damaged(self._file, _FAULTS[_UNREADABLE])
+        return block[: len(block) & ~3]
 
     def _parsed(
-        self, inflated: list[memoryview], blocks: Array, number: int, reached: int
+        self, inflated: list[_Block], blocks: Array, number: int, reached: int
     ) -> tuple[Runs, bool, Ints]:
         """Returns one contig's intervals, whether they are in order, and each block's contig."""
         order, owners = self._header.order, np.full(len(inflated), -1)

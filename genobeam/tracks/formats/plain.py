@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
-from isal import isal_zlib
+from zlib_ng import zlib_ng
 
 from genobeam.arrays import Array, Bools, Ints
 from genobeam.storage import ReadRanges
@@ -177,7 +177,7 @@ class PlainBigWig:
         offsets, sizes = leaves[2:, low + np.flatnonzero(changes[low:].cumsum() > 0)]
         word, parts = self._order + "u4", [(starts[:0], ends[:0], np.zeros(0, np.uint32))]
         for stored in self._read(offsets, offsets + sizes):
-            block = isal_zlib.decompress(stored) if self._is_packed else stored
+            block = zlib_ng.decompress(stored) if self._is_packed else stored
             owner, start, step, span, kind, count = struct.unpack_from(
                 self._order + "II4xIIBxH", block
             )

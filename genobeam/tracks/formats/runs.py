@@ -37,7 +37,8 @@ class Pooling:
     def clear(self) -> None:
         """Forgets all runs."""
         count = int((self.ends - self.starts).sum()) // self._width
-        self._bins = np.full(count, (0.0, -np.inf, np.inf, self._between)[self._pool])
+        # The loop may add 0 to the bin after the last.
+        self._bins = np.full(count + 1, (0.0, -np.inf, np.inf, self._between)[self._pool])
         self._covered = np.zeros(count if self._pool in (_MAX, _MIN) else 0, np.int64)
 
     def add(self, runs: Runs) -> None:
@@ -48,10 +49,11 @@ class Pooling:
 
     def bins(self) -> Array:
         """Returns a float64 for each bin."""
+        bins = self._bins[:-1]
         if not len(self._covered):
-            return self._bins
-        with_zero = (np.maximum if self._pool == _MAX else np.minimum)(self._bins, 0)
-        return np.where(self._covered < self._width, with_zero, self._bins)
+            return bins
+        with_zero = (np.maximum if self._pool == _MAX else np.minimum)(bins, 0)
+        return np.where(self._covered < self._width, with_zero, bins)
 
 
 @kernel
@@ -84,13 +86,18 @@ def _pool(
                 for base in range(np.uint64(first_bin + start), np.uint64(first_bin + end)):
                     bins[base] = value
                 continue
-            number = np.int64(np.uint64(start) // np.uint64(width))
+            number = np.int64((start + 0.5) * (1 / width))  # which is quicker than dividing
+            at, edge = np.uint64(first_bin + number), (number + 1) * width
+            if pool == _SUM:  # few runs pass their second bin, so there is little to mispredict
+                bins[at] += value * (min(end, edge) - start)
+                while True:
+                    at += np.uint64(1)
+                    bins[at] += value * min(max(end - edge, 0), width)
+                    if (edge := edge + width) >= end:
+                        break
+                continue
             while start < end:
-                at, edge = np.uint64(first_bin + number), min((number + 1) * width, end)
-                if pool == _SUM:
-                    bins[at] += value * (edge - start)
-                else:
-                    bins[at] = max(bins[at], value) if pool == _MAX else min(bins[at], value)
-                    covered[at] += edge - start
-                start, number = edge, number + 1
+                bins[at] = max(bins[at], value) if pool == _MAX else min(bins[at], value)
+                covered[at] += min(end, edge) - start
+                at, start, edge = at + np.uint64(1), edge, edge + width
         first_bin += (high - low) // width
