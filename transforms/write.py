@@ -99,7 +99,7 @@ class _Serialize(beam.DoFn):
             self._seen = _merge_types([self._seen, types])
             yield beam.pvalue.TaggedOutput("types", types)
         count("examples")
-        yield b"".join(serializing.serialize(values, features))
+        yield serializing.serialize(values, features)
 
 
 def _type_of(feature: StoredFeature, value: object) -> StoredFeature:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast, get_args
 import numpy as np
 
 from genobeam import limits, tsv
-from genobeam.arrays import Array, Columns, Ints
+from genobeam.arrays import Array, Coded, Columns, Ints, coded, numbered
 from genobeam.dataset import layout, versions
 from genobeam.dataset.containers import CONTAINERS, container_of
 from genobeam.dataset.manifest import Identity, InputInfo, Manifest, library_versions
@@ -252,27 +252,32 @@ def _record_sizes(
     schema, count = manifest.record_schema, sum(manifest.splits.values())
     planned = {name: f for name, f in schema.features.items() if name in rows}
     rest = {name: f for name, f in schema.features.items() if name not in planned}
-    others = schema.model_copy(update={"features": rest}).record_bytes(
-        rows.get("length", np.zeros(count, np.int64))
-    )
-    stored = others * _stored_share(samples, manifest, level)
-    if not planned:
-        return others, stored
-    texts = [np.strings.str_len(c) for c in rows.values() if c.dtype.kind == "T"]
-    letters = sum(texts, np.zeros(count, np.int64))
-    cells = sum(column[:1].size for column in rows.values())
-    chosen = np.linspace(0, count - 1, min(count, _SAMPLED_CELLS // cells + 1, 200), dtype=int)
-    sample = batches.rows(batches.take(rows, chosen))
-    pieces = [b"".join(serializing.serialize(row, planned)) for row in sample]
-    own = letters + (sum(map(len, pieces)) - letters[chosen].sum()) // len(chosen)
-    return others + own, stored + own * _stored_share([(1, [b"".join(pieces)])], manifest, level)
+    lengths = rows.get("length", np.zeros(1, np.int64))
+    others = schema.model_copy(update={"features": rest}).record_bytes(lengths)
+    stored = (others * _stored_share(samples, manifest, level)).astype(np.float32)
+    own, share = np.zeros(count, np.int32), 0.0
+    if planned:
+        for column in (column for column in rows.values() if column.dtype.kind == "T"):
+            own += _text_lengths(column)
+        cells = sum(column[:1].size for column in rows.values())
+        chosen = np.linspace(0, count - 1, min(count, _SAMPLED_CELLS // cells + 1, 200), dtype=int)
+        examples = serializing.lay_out(batches.take(rows, chosen), planned).data
+        own += int(len(examples) - own[chosen].sum()) // len(chosen)
+        share = _stored_share([(1, [examples.tobytes()])], manifest, level)
+    return own + others, stored + np.multiply(own, share, dtype=np.float32)
+
+
+def _text_lengths(texts: Array) -> Array:
+    if isinstance(texts, Coded):
+        return np.asarray(_text_lengths(texts.texts)[texts.codes])
+    return np.strings.str_len(texts).astype(np.int32)
 
 
 def _with_contigs_checked(manifest: Manifest, chroms: Array) -> Manifest:
     """Refuses or warns of odd contig names, which sequences.bed must hold as they are."""
-    known = manifest.contigs or set(chroms.tolist())
+    known = manifest.contigs or set(numbered(chroms)[0])
     odd = [name for name in known if _BREAKS_BED.search(name) or tsv.is_formula(name)]
-    odd = sorted(set(odd).intersection(chroms.tolist())) if odd else []
+    odd = sorted(set(odd).intersection(numbered(chroms)[0])) if odd else []
     broken = [quote(name) for name in odd if _BREAKS_BED.search(name)]
     if broken and "source" not in manifest.inputs:  # a stored dataset has no way out
         raise InputError(
@@ -316,10 +321,7 @@ def _sequences_bed(rows: Columns, manifest: Manifest) -> Iterator[bytes]:
         for at in range(first, first + count, _BED_BATCH):
             part = slice(at, min(at + _BED_BATCH, first + count))
             spans = (rows["chrom"][part], rows["start"][part] + crop, rows["end"][part] - crop)
-            yield "".join(
-                f"{chrom}\t{start}\t{end}\t{split}\n"
-                for chrom, start, end in zip(*(column.tolist() for column in spans), strict=True)
-            ).encode()
+            yield tsv.lines(*spans, coded([split], np.zeros(len(spans[0]), np.uint8)))
         first += count
 
 

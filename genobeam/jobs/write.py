@@ -134,8 +134,8 @@ class PartWriter:
                 if letters is not None:
                     record["sequence"] = record["sequence"][:0]
             examples = serializing.serialize_all(batches.of(records), features)
-            for row, pieces in zip(rows, examples, strict=True):
-                row["packed"] = isal_zlib.compress(b"".join(pieces), 1)
+            for row, serialized in zip(rows, examples, strict=True):
+                row["packed"] = isal_zlib.compress(serialized, 1)
                 self._bytes += len(row["packed"])
             self._rows += rows
 

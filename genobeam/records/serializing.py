@@ -1,119 +1,195 @@
-"""Writes `tf.train.Example` and `SequenceExample`, a batch at a time."""
+"""Writes `tf.train.Example` and `SequenceExample`, a batch at a time, into one buffer."""
 
-from collections.abc import Sequence
-from functools import lru_cache
-from operator import add
-from typing import Any, TypeAlias
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from genobeam.arrays import Array
+from genobeam.arrays import Array, Ints
+from genobeam.kernels import kernel
 from genobeam.records import batches
 from genobeam.records.batches import Batch, Features
 from genobeam.records.schema import Record, StoredFeature
-
-Pieces: TypeAlias = Sequence[bytes]
-"""One record, in parts that are still to be joined."""
 
 CHUNK_BYTES = 1 << 18
 """A `SequenceExample` holds its encoded bases in chunks of this size."""
 
 _LIST_FIELD = {"bytes": 1, "float": 2, "int64": 3}
-_UINT64 = (1 << 64) - 1
+_CHUNKED = 0
+_HEAD_BYTES = 6
+"""The most that the number and the size of a field take."""
 
 
-def serialize_all(batch: Batch, features: Features, chunked: bool = False) -> list[Pieces]:
-    """Returns the serialized records, each in pieces. Each array is a piece of its own.
+class Serialized(NamedTuple):
+    """Records that lie end to end."""
 
-    Features are written in order of name. `chunked` makes `SequenceExample`s, with `sequence` as
-    their feature list.
-    """
-    columns: list[list[bytes]] = []
-    totals = [0] * batches.count(batch)
-    for name in sorted(features):
-        if not (chunked and name == "sequence"):
-            payloads = _payloads(batch[name], features[name])
-            sizes = list(map(len, payloads))
-            heads = {size: _entry_head(name, features[name].type, size) for size in set(sizes)}
-            whole = {size: size + len(head) for size, head in heads.items()}
-            columns += [list(map(heads.__getitem__, sizes)), payloads]
-            totals = list(map(add, totals, map(whole.__getitem__, sizes)))
-    tags = {total: _tag(1, total) for total in set(totals)}
-    records: list[Pieces] = list(zip(map(tags.__getitem__, totals), *columns, strict=True))
-    if chunked:
-        lists = (_feature_list(bases.tobytes()) for bases in batch["sequence"])
-        return [[*context, *more] for context, more in zip(records, lists, strict=True)]
-    return records
+    data: Array
+    ends: Ints
+    """Where each record ends."""
+    one_hot: Ints
+    """The start and the end of each stretch that has four bytes for each base, in order."""
+
+    def cut(self, count: int) -> tuple["Serialized", "Serialized"]:
+        """Returns up to `count` of the first records, and the rest."""
+        at = self.ends[:count].max(initial=0)
+        spans = self.one_hot[:, 0].searchsorted(at)
+        first = Serialized(self.data[:at], self.ends[:count], self.one_hot[:spans])
+        return first, Serialized(self.data[at:], self.ends[count:] - at, self.one_hot[spans:] - at)
 
 
-def serialize(record: Record, features: Features) -> Pieces:
-    """Returns one record as an Example, in pieces."""
+def serialize_all(batch: Batch, features: Features) -> list[bytes]:
+    """Returns each record of a batch as an Example."""
+    data, ends, _ = lay_out(batch, features)
+    return [data[start:end].tobytes() for start, end in pairwise([0, *ends.tolist()])]
+
+
+def serialize(record: Record, features: Features) -> bytes:
+    """Returns one record as an Example."""
     return serialize_all(batches.of([record]), features)[0]
 
 
-def _feature_list(bases: bytes) -> list[bytes]:
-    chunks = [
-        piece
-        for at in range(0, len(bases), CHUNK_BYTES)
-        for piece in _field(1, _field(1, _field(1, [bases[at : at + CHUNK_BYTES]])))
-    ]
-    return _field(2, _field(1, _field(1, [b"sequence"]) + _field(2, chunks)))
+def lay_out(
+    batch: Batch, features: Features, chunked: bool = False, margins: tuple[int, int] = (0, 0)
+) -> Serialized:
+    """Serializes a batch, with its features in order of name.
+
+    Args:
+        batch: The records.
+        features: Those of their features that are written.
+        chunked: Makes `SequenceExample`s, with `sequence` as their feature list.
+        margins: The bytes to leave unfilled at the start and at the end of each record.
+    """
+    names = sorted(features, key=lambda name: (chunked and name == "sequence", name))
+    kinds = np.array([_LIST_FIELD[features[name].type] for name in names])
+    payloads, listed = zip(*(_payloads(batch[name], features[name]) for name in names), strict=True)
+    sizes, (keys, key_sizes) = np.array(listed), _utf8(names)
+    count = holes = sizes.shape[1]
+    if chunked:
+        kinds[-1], holes = _CHUNKED, int((-(-sizes[-1] // CHUNK_BYTES)).sum())
+    spans = np.empty((sizes.size - count + holes, 2), np.int64)
+    heads = _HEAD_BYTES * 5 * (len(spans) + 2 * count) + count * (len(keys) + sum(margins))
+    out, ends = np.empty(sum(map(len, payloads)) + heads, np.uint8), np.empty(count, np.int64)
+    first = _write_heads(out, ends, spans, sizes, kinds, keys, key_sizes, *margins)
+    one_hot = [spans[:0]]
+    for at, (name, payload) in enumerate(zip(names, payloads, strict=True)):
+        own = spans[at * count : None if name == names[-1] else (at + 1) * count]
+        fill(out, own, payload)
+        if features[name].dtype == "uint8" and features[name].shape[1:] == (4,):
+            one_hot.append(own)
+    return Serialized(out[first:], ends - first, np.sort(np.concatenate(one_hot), axis=0) - first)
 
 
-def _payloads(column: Array | list[Any], feature: StoredFeature) -> list[bytes]:
-    if not isinstance(column, np.ndarray) or not column.size:
-        return [_payload(value, feature) for value in column]
+def fill(out: Array, spans: Ints, data: Array | bytes) -> None:
+    """Copies consecutive pieces of some bytes to their spans of `out`."""
+    _fill(out, spans, np.frombuffer(memoryview(data).toreadonly(), np.uint8))  # type: ignore[arg-type]
+
+
+def _utf8(column: Array | list[Any]) -> tuple[Array, Ints]:
+    """Returns some texts as bytes, end to end, and the size of each."""
+    texts = list(map(str, column)) if isinstance(column, list) else column.tolist()
+    joined = "".join(texts)
+    sizes = map(len, texts if joined.isascii() else map(str.encode, texts))
+    return np.frombuffer(joined.encode(), np.uint8), np.fromiter(sizes, np.int64, len(texts))
+
+
+def _payloads(column: Array | list[Any], feature: StoredFeature) -> tuple[Array, Ints]:
+    """Returns the bytes of a column's values, end to end, and the size of each."""
     if feature.dtype == "string":
-        return list(map(str.encode, column.tolist()))
-    numbers = np.ascontiguousarray(column, feature.dtype).reshape(len(column), -1)
-    if feature.type == "int64":
-        return _varints(numbers.astype(np.uint64))
-    return list(numbers.view(f"V{numbers[0].nbytes}").ravel().tolist())
+        return _utf8(column)
+    if isinstance(column, list) and feature.shape:
+        values = [np.ravel(np.asarray(value, feature.dtype)) for value in column]
+        numbers = np.concatenate(values) if len(values) > 1 else values[0]
+        counts = np.array([len(value) for value in values], np.int64)
+    else:
+        numbers = np.ravel(np.asarray(column, feature.dtype))
+        counts = np.full(len(column), len(numbers) // len(column))
+    if feature.type != "int64":
+        return numbers.view(np.uint8), counts * numbers.itemsize
+    out = np.empty(10 * len(numbers), np.uint8)
+    return out[: _write_varints(out, numbers.astype(np.uint64), counts)], counts
 
 
-def _varints(numbers: Array) -> list[bytes]:
-    """Returns each row as a packed list."""
-    widest = len(_varint(int(numbers.max())))
-    rests = numbers[..., None] >> np.arange(0, 7 * widest, 7, dtype=np.uint64)
-    encoded = rests.astype(np.uint8) | (rests > 0x7F).view(np.uint8) << 7
-    is_written = rests > 0
-    is_written[..., 0] = True
-    return batches.split(encoded[is_written].tobytes(), is_written.sum(axis=(1, 2)))
+@kernel
+def _write_varints(out: Array, numbers: Array, counts: Ints) -> int:
+    """Writes packed lists of these lengths, replaces each length by a size, and returns the sum."""
+    at = taken = 0
+    for row in range(len(counts)):
+        start = at
+        for place in range(taken, taken + counts[row]):
+            number = numbers[place]
+            while number > 0x7F:
+                out[at] = number | np.uint64(0x80)
+                number >>= np.uint64(7)
+                at += 1
+            out[at] = number
+            at += 1
+        taken += counts[row]
+        counts[row] = at - start
+    return at
 
 
-def _payload(value: object, feature: StoredFeature) -> bytes:
-    if feature.dtype == "string":
-        return str(value).encode()
-    if type(value) is int and feature.type == "int64":
-        return _varint(value & _UINT64)
-    numbers = np.asarray(value, feature.dtype)
-    if feature.type == "int64":
-        return b"".join([_varint(number & _UINT64) for number in numbers.ravel().tolist()])
-    return numbers.tobytes()
+@kernel
+def _write_heads(
+    out: Array,
+    ends: Ints,
+    spans: Ints,
+    sizes: Ints,
+    kinds: Ints,
+    keys: Array,
+    key_sizes: Ints,
+    before: int,
+    after: int,
+) -> int:
+    """Writes all of the records but their payloads, whose `spans` it gives feature by feature.
+
+    A field starts with its size, so this goes backwards from the end. It returns where it stopped.
+    """
+    at, chunk = len(out), len(spans)
+    for row in range(len(ends) - 1, -1, -1):
+        ends[row] = at
+        at = end = at - after
+        key = len(keys)
+        for feature in range(len(kinds) - 1, -1, -1):
+            entry_end, size, is_chunked = at, sizes[feature, row], kinds[feature] == _CHUNKED
+            if is_chunked:
+                for offset in range((size - 1) // CHUNK_BYTES * CHUNK_BYTES, -1, -CHUNK_BYTES):
+                    chunk, chunk_end = chunk - 1, at
+                    at -= min(size - offset, CHUNK_BYTES)
+                    spans[chunk, 0], spans[chunk, 1] = at, chunk_end
+                    for _ in range(3):
+                        at = _head(out, at, chunk_end, 1)
+            else:
+                span = feature * len(ends) + row
+                spans[span, 0], spans[span, 1] = at - size, at
+                at = _head(out, _head(out, at - size, at, 1), at, kinds[feature])
+            at = key_end = _head(out, at, entry_end, 2)
+            for _ in range(key_sizes[feature]):
+                at, key = at - 1, key - 1
+                out[at] = keys[key]
+            at = _head(out, _head(out, at, key_end, 1), entry_end, 1)
+            if is_chunked:
+                at = end = _head(out, at, end, 2)
+        at = _head(out, at, end, 1) - before
+    return at
 
 
-@lru_cache(maxsize=4096)
-def _entry_head(name: str, kind: str, size: int) -> bytes:
-    """Returns all of a feature-map entry that comes before its payload of `size` bytes."""
-    head = b""
-    for number in (1, _LIST_FIELD[kind], 2):
-        head = _tag(number, len(head) + size) + head
-    head = b"".join(_field(1, [name.encode()])) + head
-    return _tag(1, len(head) + size) + head
+@kernel
+def _head(out: Array, start: int, end: int, number: int) -> int:
+    """Writes a field's number and size in front of its content, and returns where they start."""
+    size, width = end - start, 1
+    while size >> 7 * width:
+        width += 1
+    for byte in range(width):
+        out[start - width + byte] = size >> 7 * byte & 0x7F | (byte < width - 1) << 7
+    out[start - width - 1] = number << 3 | 2
+    return start - width - 1
 
 
-def _field(number: int, pieces: list[bytes]) -> list[bytes]:
-    return [_tag(number, sum(map(len, pieces))), *pieces]
-
-
-def _tag(number: int, size: int) -> bytes:
-    return _varint(number << 3 | 2) + _varint(size)
-
-
-def _varint(number: int) -> bytes:
-    encoded = []
-    while number > 0x7F:
-        encoded.append(number & 0x7F | 0x80)
-        number >>= 7
-    encoded.append(number)
-    return bytes(encoded)
+@kernel
+def _fill(out: Array, spans: Ints, data: Array) -> None:
+    taken = 0
+    for span in range(len(spans)):
+        start, size = spans[span, 0], spans[span, 1] - spans[span, 0]
+        for byte in range(size):  # an unsigned index spares the test for a negative one
+            out[np.uint64(start + byte)] = data[np.uint64(taken + byte)]
+        taken += size

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from genobeam import storage
-from genobeam.arrays import TEXT, Array, Columns
+from genobeam.arrays import TEXT, Array, Columns, coded
 from genobeam.dataset.containers.parquet import ShardReader
 from genobeam.dataset.containers.zarr_groups import GroupReader, batch_rows
 from genobeam.dataset.layout import Locate, damage
@@ -145,15 +145,19 @@ def _parser(schema_json: str) -> Any:
 
 def _parse(serialized: Any, schema: Schema) -> dict[str, Any]:
     tf = tensorflow()
-    return {
-        name: tf.io.decode_raw(value, tf.uint8) if schema.features[name].is_array else value
-        for name, value in parse_in_tensorflow(serialized, schema).items()
-    }
+    parsed = parse_in_tensorflow(serialized, schema)
+    for name, feature in schema.features.items():
+        if feature.is_array:
+            parsed[name] = tf.io.decode_raw(parsed[name], tf.uint8)
+        elif feature.dtype == "string":  # so that Python sees each contig's name only once
+            parsed[name] = tf.unique(parsed[name])
+    return parsed
 
 
 def _column(tensor: Any, feature: StoredFeature) -> Array:
     if feature.dtype == "string":
-        return np.array(list(map(bytes.decode, tensor.numpy().tolist())), TEXT)
+        texts = np.array(list(map(bytes.decode, tensor.y.numpy().tolist())), TEXT)
+        return texts if len(texts) == len(tensor.idx) else coded(texts, tensor.idx.numpy())
     values = np.asarray(memoryview(tensor))  # .numpy() would copy
     if not feature.is_array:
         return values

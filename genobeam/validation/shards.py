@@ -1,6 +1,7 @@
 """Checks every record of a shard as it is read back. Builds and `validate` both come here."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from itertools import chain
 
@@ -82,9 +83,9 @@ def _window(rows: Columns, place: int) -> str:
     return f" Its window is {rows['chrom'][place]}:{rows['start'][place]}-{rows['end'][place]}."
 
 
-def _sample(info: ShardInfo, rows: Columns, manifest: Manifest) -> set[int]:
+def _sample(info: ShardInfo, rows: Columns, manifest: Manifest) -> list[int]:
     """Picks two records, and one of each special kind, whose faults chance would rarely show."""
-    order = np.argsort(salted_hash(manifest.fingerprint + info.file, np.arange(info.records)))
+    hashes = salted_hash(manifest.fingerprint + info.file, np.arange(info.records))
     kinds = [rows["strand"] == "-"] if "strand" in rows else []
     if "start" in rows:
         names, places = numbered(rows["chrom"])
@@ -93,14 +94,16 @@ def _sample(info: ShardInfo, rows: Columns, manifest: Manifest) -> set[int]:
     if "alt" in rows:
         change = np.strings.str_len(rows["alt"]) - np.strings.str_len(rows["ref"])
         kinds += [change < 0, change > 0]
-    return {*order[:2].tolist(), *(int(order[kind[order].argmax()]) for kind in kinds)}
+    chosen = set(np.argpartition(hashes, min(1, info.records - 1))[:2].tolist())
+    members = (np.flatnonzero(kind) for kind in kinds if kind.any())
+    return sorted(chosen.union(int(each[hashes[each].argmin()]) for each in members))
 
 
 def _mismatches(
-    check: Check, batch: Columns, places: range, sample: Container[int]
+    check: Check, batch: Columns, places: range, sample: Sequence[int]
 ) -> Iterator[tuple[int, str]]:
     """Yields the place in the batch of each record that differs from its inputs, and how."""
-    for index in filter(sample.__contains__, places):
+    for index in sample[bisect_left(sample, places.start) : bisect_left(sample, places.stop)]:
         place = index - places.start
         try:
             check(index, {name: column[place] for name, column in batch.items()})

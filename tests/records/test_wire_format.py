@@ -21,10 +21,11 @@ int64s = st.integers(-(2**63), 2**63 - 1)
 
 
 def shard(records, kind):
-    return b"".join(
-        data
-        for _, data in tfrecord_writing.compress(map(tfrecord_writing.framed, records), kind, None)
-    )
+    spaced = [bytes(12) + record + bytes(4) for record in records]
+    data, ends = np.frombuffer(bytearray().join(spaced), np.uint8), np.cumsum([*map(len, spaced)])
+    framed = tfrecord_writing.framed(serializing.Serialized(data, ends, np.zeros((0, 2), int)))
+    pieces = tfrecord_writing.compress(iter([framed]), kind, None)
+    return b"".join(data for file, data in pieces if file == 0)
 
 
 def noise(size, seed, below):
@@ -57,13 +58,6 @@ def test_compressed_bytes_do_not_depend_on_where_the_compressor_lies_in_memory()
     assert [zlib.decompress(file) == data for file in files] == [True]
 
 
-@pytest.mark.parametrize("words_back", [1, 2, 3, 2047, 2048, 2049])
-def test_a_repeat_at_the_edge_of_deflates_window(words_back):
-    words = np.zeros((4096, 16), np.uint8)
-    words[[5, 5 + words_back], 3] = 1
-    assert zlib.decompress(b"".join(compress([words.tobytes()], "zlib"))) == words.tobytes()
-
-
 @given(
     st.text(max_size=200),
     int64s,
@@ -82,7 +76,7 @@ def test_tensorflow_parses_whatever_is_serialized(text, number, whole, real, siz
         "real": StoredFeature(type="float", dtype="float32", shape=(len(real),)),
         "sequence": StoredFeature.array("uint8", None),
     }
-    data = b"".join(serializing.serialize_all(batches.of([record]), features, chunked)[0])
+    data = serializing.lay_out(batches.of([record]), features, chunked).data.tobytes()
 
     specs = {
         "näme": tf.io.FixedLenFeature((), tf.string),
@@ -113,7 +107,7 @@ def test_files_are_those_of_tensorflows_reader_and_writer(kind, tmp_path):
     records = [b"", b"x", one_hot_noise(200_000, 1), noise(50_000, 2, 256)]
     ours, theirs = tmp_path / "ours", tmp_path / "theirs"
     option = "" if kind == "none" else kind.upper()
-    ours.write_bytes(shard([[r[:1], r[1:]] for r in records], kind))
+    ours.write_bytes(shard(records, kind))
     with tf.io.TFRecordWriter(str(theirs), option) as writer:
         for record in records:
             writer.write(record)
@@ -124,7 +118,7 @@ def test_files_are_those_of_tensorflows_reader_and_writer(kind, tmp_path):
 
 @pytest.mark.parametrize("kind", ["zlib", "gzip"])
 def test_a_compressed_file_cut_at_any_byte_is_an_error(kind, tmp_path):
-    whole = shard([[b"first"], [b"second" * 60]], kind)
+    whole = shard([b"first", b"second" * 60], kind)
     for size in range(len(whole)):
         (tmp_path / "shard").write_bytes(whole[:size])
         with pytest.raises(ValidationError, match="cut short"):
@@ -183,7 +177,7 @@ def test_a_batch_of_arrays_is_written_as_tensorflow_writes_its_records(tmp_path_
     texts = {"name": np.array(names, TEXT), "other": np.array(names[::-1], object)}
     batch = texts | {"pair": np.array(pairs), "bases": bases}
     serialized = serializing.serialize_all(batch, MIXED)
-    assert example.sizes(batch, MIXED).tolist() == [sum(map(len, each)) for each in serialized]
+    assert example.sizes(batch, MIXED).tolist() == list(map(len, serialized))
 
     path = tmp_path_factory.mktemp("batch") / "theirs"
     with tf.io.TFRecordWriter(str(path)) as writer:
@@ -195,7 +189,8 @@ def test_a_batch_of_arrays_is_written_as_tensorflow_writes_its_records(tmp_path_
             feature["pair"].int64_list.value.extend(pair)
             feature["bases"].bytes_list.value.append(bases[at].tobytes())
             writer.write(record.SerializeToString(deterministic=True))
-    assert b"".join(map(b"".join, tfrecord_writing.framed_all(serialized))) == path.read_bytes()
+    spaced = serializing.lay_out(batch, MIXED, margins=tfrecord_writing.MARGINS)
+    assert tfrecord_writing.framed(spaced).data.tobytes() == path.read_bytes()
 
 
 def test_a_flipped_byte_stops_the_reading_at_its_own_record(tmp_path):

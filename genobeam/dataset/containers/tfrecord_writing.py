@@ -1,27 +1,32 @@
 """Writes a TFRecord shard in blocks, and its index.
 
 Smaller blocks make a record quicker to fetch and the file larger, by how much depends on the
-records. So the size is found by trial on each shard's first records.
+records. So the size and the encoder are found by trial on each shard's first records.
 """
 
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
+from genobeam.arrays import Ints
 from genobeam.records import serializing
 from genobeam.records.batches import Batch
 from genobeam.records.checksums import checksum, checksums
 from genobeam.records.compression import Compression
-from genobeam.records.deflating import Deflater
+from genobeam.records.deflating import LONG_BYTES, Deflater
+from genobeam.records.one_hot_deflate import OneHotDeflater
 from genobeam.records.schema import Schema
-from genobeam.records.serializing import Pieces
+from genobeam.records.serializing import Serialized
 
-_JOINED_BYTES = 1 << 14
+MARGINS = 12, 4
+"""The bytes of a record's length and its checksum, and those of the record's own checksum."""
 
-# For choosing the size of a block.
+# For choosing the size of a block, and the encoder.
 _SAMPLE_BYTES = 1 << 19
 _FAST_SIZES = [1 << power for power in range(13, 18)]
 _LEVEL_SIZES = [1 << 17]
@@ -30,6 +35,7 @@ _LARGEST_SIZE = 1 << 20
 _SMALL_RECORD = 1 << 12
 _INDEX_BYTES = 16
 _MOST_GROWTH = 1.02
+_MOST_GROWTH_FOR_SPEED = 1.035
 
 
 def write(
@@ -37,29 +43,20 @@ def write(
 ) -> Iterator[tuple[int, bytes]]:
     """Yields the shard and its index, as `Container.write` does."""
     chunked = schema.record == "SequenceExample"
-    serialized = (serializing.serialize_all(batch, schema.features, chunked) for batch in batches)
-    records = chain.from_iterable(map(framed_all, serialized))
-    parts = []
-    for count, data in compress(records, compression, level):
-        parts.append((count, len(data)))
-        yield 0, data
-    # The index has the first record and the first byte of each block, and of the file's tail.
-    yield 1, np.cumsum(parts[:-1], axis=0).astype("<i8").tobytes()
+    parts = (serializing.lay_out(batch, schema.features, chunked, MARGINS) for batch in batches)
+    return compress(map(framed, parts), compression, level)
 
 
-def framed(pieces: Pieces) -> Pieces:
-    """Returns the pieces of a record in a TFRecord stream, from those of the record itself."""
-    return [_head(sum(map(len, pieces))), *pieces, checksum(*pieces)]
-
-
-def framed_all(records: Sequence[Pieces]) -> list[Pieces]:
-    """Frames each record of a batch. Small records become one piece each."""
-    if sum(map(len, records[0])) >= _JOINED_BYTES:
-        return list(map(framed, records))
-    joined = list(map(b"".join, records))
-    ends = checksums(joined).view("V4").tolist()
-    whole = zip(map(_head, map(len, joined)), joined, ends, strict=True)
-    return list(zip(map(b"".join, whole)))
+def framed(records: Serialized) -> Serialized:
+    """Fills the `MARGINS` of some records, which makes them a TFRecord stream."""
+    data, ends, _ = records
+    firsts = np.concatenate([[0], ends[:-1]])
+    starts, stops = firsts + MARGINS[0], ends - MARGINS[1]
+    heads = b"".join(map(_head, (stops - starts).tolist()))
+    examples: Any = [data[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
+    serializing.fill(data, np.column_stack([firsts, starts]), heads)
+    serializing.fill(data, np.column_stack([stops, ends]), checksums(examples))
+    return records
 
 
 @lru_cache(maxsize=1024)
@@ -69,49 +66,81 @@ def _head(size: int) -> bytes:
 
 
 def compress(
-    records: Iterator[Pieces], compression: Compression, level: int | None
+    parts: Iterator[Serialized], compression: Compression, level: int | None
 ) -> Iterator[tuple[int, bytes]]:
-    """Yields the file's head, blocks and tail, each with the number of records that it holds."""
-    sample = next(_blocks(records, _SAMPLE_BYTES), [])
-    sizes = [sum(map(len, pieces)) for pieces in sample]
-    is_small = sum(sizes) < _SMALL_RECORD * len(sizes)
-    size = _block_size(sample, compression, level, is_small)
-    deflater = Deflater(compression, level, is_small)
-    yield 0, deflater.head()
-    for block in _blocks(chain(sample, records), size):
-        yield len(block), b"".join(deflater.block(chain.from_iterable(block)))
+    """Yields the file and the index of some framed records, however they are divided into parts."""
+    held = _gathered(_NO_RECORDS, parts, _SAMPLE_BYTES)
+    sampled = int(held.ends.searchsorted(_SAMPLE_BYTES)) + 1
+    size, deflater = _trial(held.cut(sampled)[0], compression, level)
+    yield 0, (head := deflater.head())
+    # The index has the first record and the first byte of each block, and of the file's tail.
+    index = [np.array([[0, len(head)]])]
+    while len((held := _gathered(held, parts, max(size, _SAMPLE_BYTES))).ends):
+        lasts = _last_records(held.ends, size)
+        if len(held.data) < size:  # nothing is left to fill it with
+            lasts = np.array([len(held.ends) - 1])
+        whole, held = held.cut(lasts[-1] + 1)
+        data, ends = deflater.blocks(whole.data, whole.ends[lasts], whole.one_hot)
+        yield 0, data
+        index.append(np.column_stack([lasts + 1, ends]) + index[-1][-1])
     yield 0, deflater.tail()
+    yield 1, np.concatenate(index).astype("<i8").tobytes()
 
 
-def _blocks(records: Iterable[Pieces], size: int) -> Iterator[list[Pieces]]:
-    block, held = [], 0
-    for pieces in records:
-        block.append(pieces)
-        held += sum(map(len, pieces))
-        if held >= size:
-            yield block
-            block, held = [], 0
-    if block:
-        yield block
+_NO_RECORDS = Serialized(np.zeros(0, np.uint8), np.zeros(0, np.int64), np.zeros((0, 2), np.int64))
 
 
-def _block_size(
-    sample: list[Pieces], compression: Compression, level: int | None, is_small: bool
-) -> int:
-    """Returns the smallest size at which the sample is hardly larger than in one block."""
-    if compression == "none":
-        return _UNCOMPRESSED_SIZE
+def _gathered(first: Serialized, parts: Iterator[Serialized], size: int) -> Serialized:
+    """Adds parts to some records until they have this many bytes, or no part is left."""
+    held, starts = [], [0]
+    for part in chain([first] if len(first.ends) else [], parts):
+        held.append(part)
+        starts.append(starts[-1] + len(part.data))
+        if starts[-1] >= size:
+            break
+    if len(held) <= 1:
+        return held[0] if held else _NO_RECORDS
+    moved = [(p.data, p.ends + at, p.one_hot + at) for p, at in zip(held, starts, strict=False)]
+    return Serialized(*map(np.concatenate, zip(*moved, strict=True)))
+
+
+def _last_records(ends: Ints, size: int) -> Ints:
+    """Returns the last record of each block that can be filled to this many bytes."""
+    listed, lasts = ends.tolist(), list[int]()
+    while (last := bisect_left(listed, size + (listed[lasts[-1]] if lasts else 0))) < len(listed):
+        lasts.append(last)
+    return np.array(lasts, np.int64)
+
+
+def _trial(sample: Serialized, compression: Compression, level: int | None) -> tuple[int, Deflater]:
+    """Returns the size of a block, and a new deflater for such blocks.
+
+    The size is the smallest at which the sample is hardly larger than in one block. The one-hot
+    encoder is several times as fast as the others, so it need only come close to them.
+    """
+    data, ends, one_hot = sample
+    is_small = len(data) < _SMALL_RECORD * len(ends)
     sizes = _FAST_SIZES if level is None else _LEVEL_SIZES
-    if len(sample) <= 1:
-        return sizes[-1]
-    unbroken = _deflated_size(sample, Deflater(compression, level))
-    deflater = Deflater(compression, level, is_small)
-    for size in sizes:
-        cut = sum(_deflated_size(block, deflater) for block in _blocks(sample, size))
-        if cut <= _MOST_GROWTH * unbroken:
-            return size
-    return _LARGEST_SIZE
 
+    def block_ends(size: int) -> Ints:
+        return np.union1d(ends[_last_records(ends, size)], ends[-1:])
 
-def _deflated_size(block: list[Pieces], deflater: Deflater) -> int:
-    return _INDEX_BYTES + sum(map(len, deflater.block(chain.from_iterable(block))))
+    def cost(size: int, *encoder: Any) -> int:
+        blocks, stops = Deflater(compression, level, *encoder).blocks(
+            data, block_ends(size), one_hot
+        )
+        return len(blocks) + _INDEX_BYTES * len(stops)
+
+    if compression == "none" or len(ends) <= 1:
+        size = _UNCOMPRESSED_SIZE if compression == "none" else sizes[-1]
+        return size, Deflater(compression, level, is_small)
+    unbroken = cost(len(data))
+    costs = ((size, cost(size, is_small)) for size in sizes)
+    fitting = (each for each in costs if each[1] <= _MOST_GROWTH * unbroken)
+    (size, usual), fitted = next(fitting, (_LARGEST_SIZE, unbroken)), None
+    if level is None and len(data) / 2 < np.diff(one_hot).sum() < LONG_BYTES * len(one_hot):
+        word = 4 if size < LONG_BYTES else 5
+        fitted = OneHotDeflater.fitted(word, data, block_ends(size), one_hot)
+        if cost(size, is_small, fitted) > _MOST_GROWTH_FOR_SPEED * usual:
+            fitted = None
+    return size, Deflater(compression, level, is_small, fitted)
