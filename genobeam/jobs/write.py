@@ -156,7 +156,8 @@ class PartWriter:
         if (index[PLAN_ROW] >= 0).all():
             order = np.argsort(index[PLAN_ROW])
         else:
-            order = _shuffled_windows(index, {}, self._recorder.config.seed).origin
+            recorder = self._recorder
+            order = _shuffled_windows(index, recorder.metadata, recorder.config.seed).origin
         index = {name: column[order] for name, column in index.items()}
         pieces = [rows[at]["packed"] for at in order.tolist()]
         index["size"] = np.array([len(piece) for piece in pieces])
