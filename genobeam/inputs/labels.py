@@ -196,7 +196,8 @@ class _Column:
         seen: dict[float, str] = {}
         for cell, value in zip(self._cells, values.tolist(), strict=True):
             other = seen.setdefault(value, cell)
-            if cell.removesuffix(".0") != other.removesuffix(".0"):
+            signs = "" if value else "-"  # rounding makes -0.00 of a small negative number
+            if cell.lstrip(signs).removesuffix(".0") != other.lstrip(signs).removesuffix(".0"):
                 message = (
                     f"{self._label(self._cells.index(cell))} is the same number as {quote(other)}. "
                     "If they are names, use --label-type class; if numbers, --label-type number."

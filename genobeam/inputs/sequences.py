@@ -30,6 +30,7 @@ from genobeam.inputs.text import BLOCK, TextFile
 
 _HEADINGS = ("sequence", "seq", "sequences", "seqs", "dna")
 _ROLE_HEADINGS = {"sequence": _HEADINGS}
+_PLAIN = b"ACGTNacgtn"
 _LETTERS = "ACGTNURYKMSWBDHVXacgtnurykmswbdhvx-."
 _NOT_A_LETTER = re.compile(f"[^{re.escape(_LETTERS)}]")
 _RUN = re.compile("[ACGTUNacgtun]{6}")
@@ -79,14 +80,18 @@ def _open(file: TextFile, options: RowOptions) -> OpenTable:
 
 def _bases(cells: Sequence[str]) -> Sequence[str]:
     """Returns each cell's bases, with no spaces and T for U. Any other cell gives none."""
-    is_plain = not "".join(cells).encode().translate(None, b"ACGTNacgtn")
+    is_plain = not "".join(cells).encode().translate(None, _PLAIN)
     if is_plain and EVERY_BLANK.isdisjoint(cells):
         return cells
     joined = ("".join(cell.split()).translate(_AS_DNA) for cell in cells)
-    return [
-        "" if each in EVERY_BLANK or not each.strip("-.") or each.strip(_LETTERS) else each
-        for each in joined
-    ]
+    return [each if _are_bases(each) else "" for each in joined]
+
+
+def _are_bases(letters: str) -> bool:
+    """Whether most are plain bases, and the rest IUPAC codes, which spell many words too."""
+    others = letters.encode().translate(None, _PLAIN).decode()
+    is_spelled = 2 * len(others) < len(letters) and not others.strip(_LETTERS)
+    return is_spelled and letters not in EVERY_BLANK
 
 
 def _is_dna(cell: str) -> bool:
@@ -155,9 +160,9 @@ class _Finder(ColumnFinder[RowOptions]):
     def _name_column(self, layout: Layout) -> int | None:
         """Returns the first column that is headed as ids are, or else a first one of words."""
         free = [at for at in self._free(layout) if not self._holds_dna(at)]
-        for at in free:
-            if _NAMES.fullmatch(normal_name(self._names[at])):
-                return at
+        headings = {at: normal_name(self._names[at]) for at in free}
+        if headed := [at for at in free if _NAMES.fullmatch(headings[at])]:
+            return min(headed, key=lambda at: headings[at] != "id")
         leading = (at for at in free if at < min(self.sequence_column, 1 + self._is_index(0)))
         return next(
             (at for at in leading if self._filled(at) and not self._holds_numbers(at)), None
@@ -216,6 +221,8 @@ class SequenceRows(RowParser[Layout, RowOptions]):
 
 def _fault(cell: str) -> tuple[str, str]:
     """Returns the reason and the detail, for a cell that gives no bases."""
-    if cell in EVERY_BLANK or not (odd := _NOT_A_LETTER.search("".join(cell.split()))):
+    if cell in EVERY_BLANK:
         return "no sequence", "the sequence is empty"
-    return "not DNA", f"the sequence {quote(cell, 20)} has {quote(odd[0])}, which is not a base"
+    odd = _NOT_A_LETTER.search("".join(cell.split()))
+    why = f"has {quote(odd[0])}, which is not a base" if odd else "has too few of A, C, G and T"
+    return "not DNA", f"the sequence {quote(cell, 20)} {why}"

@@ -220,6 +220,8 @@ def _geometry(job: ConvertJob) -> Schema:
             f"--length cannot widen {some(unknown)}, which has no values for the added bases. "
             "Build the dataset again at that length."
         )
+    if growth and "sequences" in dataset.manifest.inputs and not config.fasta:
+        raise InputError("To pad whole sequences, build the dataset again with that --length.")
     if growth and not config.fasta:
         raise InputError("--length needs --fasta, to take the added bases from.")
     if old.bin and config.bin and config.bin != old.bin:

@@ -69,7 +69,7 @@ class RowOptions(Options):
         "Make a record of each row of a table with a column of sequences, such as a reporter "
         "library. It takes the place of --fasta.",
         "input",
-        excludes="fasta intervals variants targets unmappable gaps aliases alignment stride "
+        excludes="fasta intervals variants unmappable gaps aliases alignment stride "
         "contigs exclude_contigs",
     )
     anchor: Annotated[Anchor, BeforeValidator(_spelled), AnyCase] | None = option(
@@ -430,6 +430,11 @@ class BuildConfig(
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.sequences and self.targets:
+            raise InputError(
+                "--targets takes tracks along a genome, which --sequences has none of. For "
+                "measurements in its columns, give --label-column."
+            )
         if not (self.fasta or self.sequences):
             raise InputError(
                 "--fasta is required. It names the genome. If a table holds the sequences "

@@ -82,7 +82,7 @@ def parse(text: str, origin: str, model: type[Options]) -> dict[str, Any]:
     if len(documents) > 1 or (documents and not isinstance(documents[0], yaml.MappingNode)):
         raise InputError(
             f"{origin} should be one YAML document of lines such as 'length: 1024'. "
-            "A genome goes after --fasta."
+            "A genome goes after --fasta, and a table of sequences after --sequences."
         )
     values: dict[str, Any] = {}
     for key, node in documents[0].value if documents else ():

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Literal
 
 from genobeam import imports, storage
 from genobeam.errors import InputError, some
+from genobeam.inputs import frames
+from genobeam.storage import cache
 
 if TYPE_CHECKING:  # a worker imports these later, with the garbage collector paused
     from genobeam.jobs.plan import Plan
@@ -92,10 +94,13 @@ def refuse_local_paths(paths: Iterable[str | None]) -> None:
     """Raises an InputError if any of these paths is not in an object store."""
     local = [path for path in dict.fromkeys(paths) if path and not storage.is_remote(path)]
     if local:
+        has_frame = any(path.startswith(cache.path(frames.FOLDER)) for path in local)
         raise InputError(
             f"A cluster's workers do not see this machine's files: {some(local, 3)}. "
             "Use gs:// or s3:// paths, or add --shared-paths if every worker has these "
             "files at the same paths."
+            + " For a data frame, give scratch= a folder that they can reach."
+            * has_frame
         )
 
 

@@ -148,6 +148,11 @@ def parse(flags: Sequence[str]) -> tuple[str, Namespace]:
     for flag in given:
         if (runners := _runners_of(flag)) and name not in runners:
             meant = f"{runners[0].title()}Runner"
+            if options.runner is None and flag in ("--label", "--labels"):
+                raise InputError(
+                    f"{flag} labels a Dataflow job, and needs --runner {meant}. For the records' "
+                    "labels, give --label-column or --label-table."
+                )
             if options.runner is None:
                 raise InputError(
                     f"{flag} is for a cluster, but no runner is named. Add --runner {meant} "
