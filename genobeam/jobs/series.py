@@ -96,8 +96,8 @@ def _compare(
     kept = in_order_of(old.tracks, new.tracks)
     places = set(kept.values())
     tracks = TrackChanges(
-        added=[spec.identifier for at, spec in enumerate(new.tracks) if at not in places],
-        gone=[spec.identifier for at, spec in enumerate(old.tracks) if at not in kept],
+        added=[spec.full_name for at, spec in enumerate(new.tracks) if at not in places],
+        gone=[spec.full_name for at, spec in enumerate(old.tracks) if at not in kept],
     )
     inputs = _input_changes(old, new)
     options = {
@@ -245,7 +245,7 @@ def with_empty_tracks(manifest: Manifest, empty: list[int], latest: Latest) -> M
         if read_manifest(folder):
             changes.tracks.emptied = _emptied(StoredDataset.open(folder), manifest, empty)
         else:  # it was deleted meanwhile, so they may all have had values
-            changes.tracks.emptied = [manifest.tracks[at].identifier for at in empty]
+            changes.tracks.emptied = [manifest.tracks[at].full_name for at in empty]
     return manifest.model_copy(update={"empty_tracks": empty, "changes": changes})
 
 
@@ -254,7 +254,7 @@ def _emptied(before: StoredDataset, new: Manifest, empty: list[int]) -> list[str
     kept = in_order_of(before.manifest.tracks, new.tracks)
     places = {old: at for old, at in kept.items() if at in empty}
     were_empty = _empty_among(before, places)
-    return [new.tracks[at].identifier for old, at in places.items() if old not in were_empty]
+    return [new.tracks[at].full_name for old, at in places.items() if old not in were_empty]
 
 
 def _empty_among(dataset: StoredDataset, tracks: Iterable[int]) -> list[int]:

@@ -99,7 +99,7 @@ class Targets:
         ordered = self.take(order)
         notes.tell(
             "The tracks keep the order of the previous version, and any new ones follow: "
-            f"{some([spec.identifier for spec in ordered.table.tracks], 12)}."
+            f"{some([spec.full_name for spec in ordered.table.tracks], 12)}."
         )
         return ordered
 
@@ -256,7 +256,7 @@ def warn_of_moved_tracks(
     """Warns of the previous version's tracks that are gone, or are now in other channels."""
     places, now = in_order_of(previous, tracks), outputs.by_feature(tracks)
     lost = [
-        previous[at].identifier
+        previous[at].full_name
         for name, own in outputs.by_feature(previous).items()
         for channel, at in enumerate(own)
         if at not in places or places[at] != now[name][0] + channel
@@ -380,7 +380,7 @@ class Tracks(PreparedSource):
         counts = manifest.saturated + [0] * (len(manifest.tracks) - len(manifest.saturated))
         counts[self._positions(manifest)] = saturated.tolist()
         channels = schema.features[self.name].tracks
-        hit = [f"{manifest.tracks[n].identifier} ({counts[n]:,})" for n in channels if counts[n]]
+        hit = [f"{manifest.tracks[n].full_name} ({counts[n]:,})" for n in channels if counts[n]]
         if hit:
             notes.warn(
                 "saturated-bins",

@@ -203,7 +203,7 @@ class Dataset(_Readers):
 
         Args:
             targets: Shaped (..., tracks).
-            tracks: Which tracks the last axis holds, if not all.
+            tracks: Which tracks the last axis holds, if not all. It may be an output's name.
             transform: The arithmetic that made a Basenji dataset, which does not record it.
 
         Example:
@@ -213,7 +213,10 @@ class Dataset(_Readers):
         specs = manifest.tracks
         specs = specs if tracks is None else [specs[at] for at in track_positions(specs, tracks)]
         if not specs or values.shape[-1:] != (len(specs),):
-            raise InputError(f"Expected a last axis of {len(specs)} tracks, not {values.shape}.")
+            raise InputError(
+                f"Expected a last axis of {len(specs)} tracks, not {values.shape}. Say in tracks= "
+                "which tracks, or which output, it holds."
+            )
         rules = TRANSFORMS.get(transform or manifest.transform or "")
         if rules is None:
             raise InputError(f"Give the transform that made the targets: {some([*TRANSFORMS])}.")

@@ -153,7 +153,7 @@ class Signal:
             counts = np.where(tally.maximum <= self._ceilings[0], sums.clipped[0], sums.clipped[-1])
             shares = zip(self.specs, (counts / sums.bins).tolist(), strict=True)
             clipped = [None if spec.clip is None else share for spec, share in shares]
-        names = [(spec.identifier, spec.description) for spec in self.specs]
+        names = [(spec.full_name, spec.description) for spec in self.specs]
         names = names or [(f"{self.name}[{at}]", "") for at in range(self.width)]
         figures = sums.total / sums.bins, tally.minimum, tally.maximum, sums.zeros / sums.bins
         rows = zip(*np.array(figures).tolist(), clipped, _histograms(tally, sums.kept), strict=True)

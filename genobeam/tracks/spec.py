@@ -165,6 +165,11 @@ class TrackSpec(BaseModel):
     """The mean of its scaled bases that are not 0, averaged with its opposite strand's."""
 
     @property
+    def full_name(self) -> str:
+        """Its identifier, after its output's name if it has one."""
+        return f"{self.output}/{self.identifier}" if self.output else self.identifier
+
+    @property
     def feature(self) -> str:
         """The name of the feature that holds it."""
         return f"target/{self.output}" if self.output else "target"

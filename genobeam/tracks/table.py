@@ -244,7 +244,7 @@ def track_positions(tracks: Sequence[TrackSpec], chosen: Sequence[int | str]) ->
     names = [track.identifier for track in tracks]
     of_outputs = defaultdict(list)
     for at, spec in enumerate(tracks):
-        for name in (spec.output, spec.feature, f"{spec.output}/{spec.identifier}"):
+        for name in (spec.output, spec.feature, spec.full_name):
             if spec.output:
                 of_outputs[name].append(at)
     positions = []

@@ -362,7 +362,7 @@ def _bins(manifest: Manifest) -> Lines:
             continue
         text = f"{axis.count:,} of {axis.step:,} bp, for {counted(len(feature.tracks), 'track')}"
         text += transform if feature.dtype == "float16" else f"{transform}, as {feature.dtype}"
-        lines.append((f"Bins of {name}" if len(schema.targets) > 1 else "Bins", text))
+        lines.append(("Bins" if schema.targets == ["target"] else f"Bins of {name}", text))
     return lines or [("Bins", f"{schema.bins:,} of {schema.bin:,} bp{transform}")]
 
 

@@ -243,6 +243,7 @@ def test_tracks_are_chosen_from_the_features_that_hold_them(both):
     some = both.dataset.records("train", tracks=["e", "b", 0], **flip)[0]
     np.testing.assert_array_equal(some[FINE], whole[FINE][:, [1, 0]])
     np.testing.assert_array_equal(some[COARSE], whole[COARSE][:, [1]])
+    np.testing.assert_array_equal(both.dataset.inverse_transform(whole[FINE], "fine"), whole[FINE])
     for choice in ("d", "coarse", "coarse/d", COARSE):
         assert both.dataset.records("train", tracks=choice)[0].keys() & WIDTHS.keys() == {COARSE}
 
@@ -291,7 +292,28 @@ def test_the_report_names_each_features_own_tracks(both):
     signals = {signal.name: signal.specs for signal in Signal.all_of(manifest, 1)}
     assert {name: "".join(s.identifier for s in specs) for name, specs in signals.items()} == NAMES
     assert {name: [s.strand_pair for s in specs] for name, specs in signals.items()} == PAIRS
-    assert not [text for text in manifest.warnings if "report could not be made" in text]
+    page = (both.folder / "both/report.html").read_text()
+    assert all(f"<h2>{name} " in page for name in WIDTHS) and "<td>coarse/e<" in page
+
+
+def test_predict_correlates_each_output_with_the_targets_of_its_name(both, cli, out):
+    import keras
+
+    bases, heads = keras.Input((LENGTH, 4)), {"fine": (8, 3), "coarse": (12, 2)}
+    middle, model = keras.layers.Cropping1D(CROP)(bases), both.folder / "model.keras"
+    pooled = {n: keras.layers.AvgPool1D(w)(middle[..., :count]) for n, (w, count) in heads.items()}
+    keras.Model(bases, pooled).save(model)
+    result = cli("predict", both.dataset.path, "--model", model, "--out", out, "--json")
+    assert result.status == 0, result.err
+    [batch] = both.dataset.numpy("train", batch_size=20)
+    expected = {}
+    for name, (_, tracks) in heads.items():
+        target = batch[f"target/{name}"]
+        bases = batch["sequence"][:, CROP:-CROP].reshape(*target.shape[:2], -1, 4).mean(axis=2)
+        pairs = [(bases[..., at].ravel(), target[..., at].ravel()) for at in range(tracks)]
+        expected[name] = pytest.approx([np.corrcoef(*pair)[0, 1] for pair in pairs], abs=1e-3)
+    assert result.json["pearson"]["train"] == expected
+    assert "target/cuts has no correlations" in result.err
 
 
 def test_write_dataset_widens_whichever_feature_of_tracks_needs_it(both, tmp_path):
