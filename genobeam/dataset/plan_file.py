@@ -10,7 +10,7 @@ manifest is lost. For an older dataset that lacks a table, its text files stand 
 import io
 import json
 from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
@@ -21,10 +21,14 @@ from genobeam import storage
 from genobeam.arrays import TEXT, Array, Coded, Columns, coded
 from genobeam.dataset import layout
 from genobeam.dataset.manifest import FileName
-from genobeam.dataset.stored import StoredDataset
 from genobeam.windows.homology import audit
 from genobeam.windows.windows import dropped_columns
 
+if TYPE_CHECKING:
+    from genobeam.dataset.stored import StoredDataset
+
+PLACES = ("genome", "chrom", "start", "end")
+"""The columns of `rows` that say where a record lies."""
 _TEXT_SUFFIX = ".json"
 _CODES = "codes/"
 
@@ -65,13 +69,14 @@ def tables_in(content: bytes, *tables: str) -> list[Columns]:
     return [_table(archive, table) for table in tables]
 
 
-def read_plan(dataset: StoredDataset) -> PlanTables:
-    """Reads all of a dataset's plan."""
+def read_plan(dataset: "StoredDataset", names: Collection[str] = ()) -> PlanTables:
+    """Reads a dataset's plan. Other columns of its `rows` than those named may be left out."""
     archive = _archive(dataset.listed_file(layout.PLAN))
-    return PlanTables(*(_read(dataset, archive, table) for table in PlanTables._fields))
+    others = (_read(dataset, archive, table) for table in PlanTables._fields[1:])
+    return PlanTables(_read(dataset, archive, "rows", names), *others)
 
 
-def table_of(dataset: StoredDataset, table: str, names: Collection[str] = ()) -> Columns:
+def table_of(dataset: "StoredDataset", table: str, names: Collection[str] = ()) -> Columns:
     """Reads one table of a dataset's plan. Other columns than those named may be left out."""
     return _read(dataset, _archive(dataset.listed_file(layout.PLAN)), table, names)
 
@@ -89,7 +94,7 @@ def orphans(folder: str) -> set[str]:
 
 
 def _read(
-    dataset: StoredDataset, archive: Mapping[str, Array], table: str, names: Collection[str] = ()
+    dataset: "StoredDataset", archive: Mapping[str, Array], table: str, names: Collection[str] = ()
 ) -> Columns:
     """Reads one table from the archive, or else from the text file that stands in for it."""
     if columns := _table(archive, table, names):

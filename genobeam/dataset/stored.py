@@ -13,7 +13,7 @@ import numpy as np
 
 from genobeam import storage
 from genobeam.arrays import Columns, Ints
-from genobeam.dataset import basenji, layout
+from genobeam.dataset import basenji, layout, plan_file
 from genobeam.dataset.containers import CONTAINERS, Container, container_of
 from genobeam.dataset.layout import Files
 from genobeam.dataset.manifest import Manifest, ShardInfo, read_manifest
@@ -145,7 +145,16 @@ class StoredDataset:
 
     @cached_property
     def coordinates(self) -> Columns:
-        """`chrom`, `start` and `end` of every record, from sequences.bed; empty with no file."""
+        """`chrom`, `start` and `end` of every record, or nothing if there is no sequences.bed.
+
+        That file is parsed only if the plan does not have them.
+        """
+        if {layout.SEQUENCES, layout.PLAN} <= {info.file for info in self.manifest.files}:
+            rows = plan_file.table_of(self, "rows", plan_file.PLACES)
+            if rows.keys() >= {"chrom", "start", "end"}:
+                chrom = self.manifest.contig_names(rows)
+                return {"chrom": chrom, "start": rows["start"], "end": rows["end"]}
+        self.check_listed(layout.SEQUENCES)
         with self.files.unchanged():
             spans, splits = basenji.read_spans(self.folder), self.manifest.splits
         if spans is None:

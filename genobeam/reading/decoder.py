@@ -403,7 +403,7 @@ class Decoder:
         return batch
 
     def _each(self, name: str, records: Batch, cut: Cut) -> list[tuple[Array, int, int, bool]]:
-        """Returns each record's stored array and its length, its first row to give, and its flip."""
+        """Returns each record's stored array, its length, its first row to give, and its flip."""
         column = records[name]
         if self._view.stored[name].role != "sequence":
             sizes = [len(values) for values in column]

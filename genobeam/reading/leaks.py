@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from genobeam.arrays import TEXT, Array, Bools, Columns, Ints, numbered
-from genobeam.dataset import layout
+from genobeam.dataset import plan_file
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError
 from genobeam.inputs.contigs import Contigs
@@ -59,7 +59,6 @@ class SplitWindows:
     @cached_property
     def contigs(self) -> tuple[list[str], Ints]:
         """The names of the contigs that have a window, and each record's number among them."""
-        self.dataset.check_listed(layout.SEQUENCES)
         return numbered(self.dataset.coordinates["chrom"])
 
     def on_axis(self, contig: Ints | None = None) -> Ints:
@@ -77,8 +76,8 @@ class SplitWindows:
         return self.is_train & np.isin((starts + ends) // 2, midpoints)
 
     def copies(self) -> CopiedWindows:
-        """Reads homology.tsv. A midpoint still names a window after it has been widened."""
-        pairs = audit.read_table(self.dataset.listed_file(audit.TABLE), self.contigs[0])
+        """Reads the near-copies. A midpoint still names a window after it has been widened."""
+        pairs = plan_file.table_of(self.dataset, "near_copies") or audit.read_table(b"", ())
         both_ways = self._copies(pairs, "", "other_"), self._copies(pairs, "other_", "")
         return CopiedWindows(*map(np.concatenate, zip(*both_ways, strict=True)))
 

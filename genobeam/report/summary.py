@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from genobeam.arrays import TEXT, Array
+from genobeam.arrays import Array
 from genobeam.dataset import plan_file
 from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.stored import StoredDataset
@@ -158,7 +158,8 @@ class SummaryAccumulator:
 
 def survey(dataset: StoredDataset, threads: int, advance: Callable[[int], None]) -> Summary:
     """Reads every record and returns the summary. `advance` hears how many more have been read."""
-    manifest, coordinates, stopped = dataset.manifest, dataset.coordinates, Event()
+    manifest, stopped = dataset.manifest, Event()
+    plan = plan_file.read_plan(dataset, plan_file.PLACES)
     firsts = [0, *accumulate(shard.records for shard in manifest.shards)]
     starts = [(shard.split, first) for shard, first in zip(manifest.shards, firsts, strict=False)]
     accumulator = SummaryAccumulator(manifest, starts)
@@ -169,7 +170,7 @@ def survey(dataset: StoredDataset, threads: int, advance: Callable[[int], None])
             for batch in batches:
                 if stopped.is_set():
                     break
-                observer.add({name: _stacked(column) for name, column in batch.items()})
+                observer.add({name: np.asarray(column) for name, column in batch.items()})
         return observer.result()
 
     pool = ThreadPoolExecutor(threads)
@@ -180,10 +181,5 @@ def survey(dataset: StoredDataset, threads: int, advance: Callable[[int], None])
     finally:
         stopped.set()
         pool.shutdown(cancel_futures=True)
-    tables = (plan_file.table_of(dataset, name) for name in ("dropped", "near_copies"))
-    return replace(accumulator.finish(manifest), places=Places.of(manifest, [coordinates], *tables))
-
-
-def _stacked(column: Array | list[Array]) -> Array:
-    array = np.asarray(column)
-    return array.astype(TEXT) if array.dtype == object else array
+    places = Places.of(manifest, [plan.rows or dataset.coordinates], plan.dropped, plan.near_copies)
+    return replace(accumulator.finish(manifest), places=places)

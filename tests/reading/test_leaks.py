@@ -166,6 +166,12 @@ def test_near_copies_stay_if_the_build_was_told_to_keep_them(copied):
 def test_a_damaged_list_does_not_let_a_leak_through(copied, tmp_path, name):
     folder = Path(shutil.copytree(copied("copied"), tmp_path / "copy"))
     (folder / name).write_text((folder / name).read_text().replace("000\t", "001\t"))
+    expected = genobeam.open_dataset(copied("copied"), test="fold0").left_out
+    assert genobeam.open_dataset(folder, test="fold0").left_out == expected  # by the plan
+
+    older = json.loads((folder / "manifest.json").read_text())
+    older["files"] = [info for info in older["files"] if info["file"] != "plan.npz.gz"]
+    (folder / "manifest.json").write_text(json.dumps(older))
     with pytest.raises(ValidationError, match=f"{name} fails its checksum"):
         genobeam.open_dataset(folder, test="fold0")
 
