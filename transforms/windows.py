@@ -2,8 +2,9 @@
 
 import copy
 import functools
+import operator
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
@@ -40,6 +41,7 @@ from genobeam.records import batches
 from genobeam.records.encodings import ENCODINGS
 from genobeam.records.feature import place_of
 from genobeam.storage import cache
+from genobeam.transforms.batching import InBatches
 from genobeam.transforms.stages import count
 from genobeam.windows.split_map import other_length
 
@@ -174,37 +176,15 @@ def _plan(_: None, job: build.BuildJob, earlier: Notes) -> Iterator[Any]:
     step = int(np.clip(_CHUNK_BASES // np.mean(windows.end - windows.start), 1, _CHUNK_WINDOWS))
     order = np.lexsort((windows.start, windows.contig))  # neighbours share the blocks of a track
     for at in range(0, len(windows), step):
-        yield batches.take(rows, order[at : at + step])
+        yield {name: column[order[at : at + step]] for name, column in rows.items()}
 
 
 def _windows_of(chunk: Any) -> Iterator[Window]:
     return batches.rows({n: c.tolist() if c.ndim == 1 else c for n, c in chunk.items()})
 
 
-class _InBatches(beam.DoFn):
-    """Adds to each window what `make`, given many, yields for it. Each keeps its timestamp."""
-
-    def __init__(self, make: Callable[[list[Window]], Iterator[Window]], most_bases: float) -> None:
-        super().__init__()
-        self._make, self._most_bases = make, most_bases
-
-    def start_bundle(self) -> None:
-        self._held: list[Any] = []
-        self._bases = 0
-
-    def process(self, window: Any, timed: Any = beam.DoFn.WindowedValueParam) -> Iterator[Window]:
-        self._held.append(timed)
-        self._bases += int(window["end"]) - int(window["start"])
-        if self._bases >= self._most_bases or len(self._held) >= _CHUNK_WINDOWS:
-            yield from self.finish_bundle()
-
-    def finish_bundle(self) -> Iterator[Any]:
-        held = self._held
-        self.start_bundle()
-        if held:
-            made = self._make([timed.value for timed in held])
-            for timed, more in zip(held, made, strict=True):
-                yield timed.with_value({**timed.value, **more})
+def _length(window: Window) -> int:
+    return int(window["end"]) - int(window["start"])
 
 
 @with_input_types(Mapping[str, Any])
@@ -243,7 +223,7 @@ class ReadWindows(HasMetadata):
             self._check_fits(plan.inputs["fasta"], are_variants)
         read = functools.partial(_read, self._fasta, are_variants)
         placed = windows | "Place" >> beam.Map(_placed, self._fasta, self._contigs)
-        return placed | "Read" >> beam.ParDo(_InBatches(read, batches.BATCH_BYTES))
+        return placed | "Read" >> beam.ParDo(InBatches(read, _length, batches.BATCH_BYTES))
 
     def _check_fits(self, planned: InputFile, are_variants: bool) -> None:
         """Refuses windows that were planned on a FASTA with other places or alleles."""
@@ -274,7 +254,8 @@ def _placed(window: Any, fasta: InputFile, contigs: Contigs) -> Window:
 def _read(fasta: InputFile, are_variants: bool, windows: list[Window]) -> Iterator[Window]:
     count("windows_read", len(windows))
     for has_alleles, run in groupby(windows, lambda w: are_variants and w.keys() >= ALLELES):
-        yield from batches.rows(letters_of(fasta, list(run), has_alleles))
+        alike = list(run)
+        yield from map(operator.or_, alike, batches.rows(letters_of(fasta, alike, has_alleles)))
 
 
 def _position(window: Any, name: str) -> int:
@@ -394,7 +375,7 @@ class AddTargets(HasMetadata):
             bins = replace(grid, width=own.dataset_bin(config.bin))
             binners[name] = WindowBinner(bins, own.rules, own.tracks, config.crop)
         bytes_a_base = 1 + sum(4 * len(each.tracks) / each.grid.width for each in binners.values())
-        add = _InBatches(functools.partial(_targets, binners), _BATCH_BYTES / bytes_a_base)
+        add = InBatches(functools.partial(_add, binners), _length, _BATCH_BYTES / bytes_a_base)
         return windows | "Bin" >> beam.ParDo(add)
 
 
@@ -416,7 +397,7 @@ def _has_targets(windows: Any) -> bool:
     return isinstance(step.transform, AddTargets) or any(map(_has_targets, step.inputs))
 
 
-def _targets(binners: dict[str, WindowBinner], windows: list[Window]) -> Iterator[Window]:
+def _add(binners: dict[str, WindowBinner], windows: list[Window]) -> Iterator[Window]:
     for name in binners:
         if taken := [window for window in windows if name in window]:
             raise InputError(
@@ -424,4 +405,5 @@ def _targets(binners: dict[str, WindowBinner], windows: list[Window]) -> Iterato
                 "Rename or remove that first."
             )
     count("windows_binned", len(windows))
-    return batches.rows({name: binner.targets(windows) for name, binner in binners.items()})
+    binned = {name: binner.targets(windows) for name, binner in binners.items()}
+    return map(operator.or_, map(dict, windows), batches.rows(binned))

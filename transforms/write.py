@@ -6,6 +6,8 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import apache_beam as beam
@@ -30,10 +32,12 @@ from genobeam.jobs.elements import (
 )
 from genobeam.jobs.staging import StagedJob, prepare_for_pipeline
 from genobeam.options.groups import LeakageOptions
-from genobeam.records import serializing
+from genobeam.records import batches, serializing
+from genobeam.records.batches import BATCH_BYTES
 from genobeam.records.feature import Feature, check_names, conform, declare
-from genobeam.records.schema import StoredFeature
+from genobeam.records.schema import Record, StoredFeature
 from genobeam.transforms import stages
+from genobeam.transforms.batching import InBatches
 from genobeam.transforms.stages import count
 from genobeam.transforms.windows import metadata_of, planned_side_inputs
 
@@ -62,16 +66,16 @@ class ToExample(beam.PTransform):
         self._features = dict(features)
 
     def expand(self, records: Any) -> Any:
-        outputs = records | beam.ParDo(_Serialize(self._features)).with_outputs(
-            "types", main="data"
-        )
+        outputs = records | beam.ParDo(_Conform(self._features)).with_outputs("types", main="data")
         if records.is_bounded:  # an endless stream is checked worker by worker
             together = outputs.types | beam.WindowInto(beam.window.GlobalWindows())
             together | "CompareTypes" >> beam.CombineGlobally(_merge_types)
-        return outputs.data
+        return outputs.data | "Serialize" >> beam.ParDo(InBatches(_serialize, _bytes, BATCH_BYTES))
 
 
-class _Serialize(beam.DoFn):
+class _Conform(beam.DoFn):
+    """Gives each record's values in their stored form, with how each is stored."""
+
     def __init__(self, features: dict[str, Feature]) -> None:
         super().__init__()
         self._features = features
@@ -98,8 +102,17 @@ class _Serialize(beam.DoFn):
         if not types.items() <= self._seen.items():
             self._seen = _merge_types([self._seen, types])
             yield beam.pvalue.TaggedOutput("types", types)
-        count("examples")
-        yield serializing.serialize(values, features)
+        yield values, features
+
+
+def _bytes(conformed: tuple[Record, Features]) -> int:
+    return sum(getattr(value, "nbytes", 0) for value in conformed[0].values())
+
+
+def _serialize(conformed: list[tuple[Record, Features]]) -> Iterator[bytes]:
+    count("examples", len(conformed))
+    for features, run in groupby(conformed, itemgetter(1)):
+        yield from serializing.serialize_all(batches.of(map(itemgetter(0), run)), features)
 
 
 def _type_of(feature: StoredFeature, value: object) -> StoredFeature:

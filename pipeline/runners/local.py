@@ -18,11 +18,12 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from genobeam import imports
+from genobeam.dataset.containers import CONTAINERS
 from genobeam.errors import InputError
 from genobeam.jobs.plan import Plan
 from genobeam.jobs.stages import Done, Stage, StageName, run_task
 from genobeam.jobs.staging import StagedJob
-from genobeam.options.groups import JobOptions
+from genobeam.options.groups import FormatOptions, JobOptions
 from genobeam.pipeline.runners import Advance, Runner, usable_cores
 from genobeam.pipeline.runners.pool import Pool, Stopped
 
@@ -45,6 +46,10 @@ class LocalRunner(Runner):
         self.workers = config.workers or max(values.direct_num_workers or 0, 0) or usable_cores()
         mode = values.direct_running_mode
         has_processes = mode == "multi_processing" if mode else self.workers > 1
+        self._expects_tensorflow = (
+            not isinstance(config, FormatOptions)
+            or CONTAINERS[config.format].is_native_to_tensorflow
+        )
         self._flags = list(flags)
         self._events: queue.SimpleQueue[_Event] = queue.SimpleQueue()
         self._pool = Pool(self.workers, self._events.put) if has_processes else None
@@ -53,7 +58,7 @@ class LocalRunner(Runner):
 
     def warm_up(self) -> None:
         if self._pool:
-            self._pool.warm_up()
+            self._pool.warm_up(self._expects_tensorflow)
 
     def run(self, staged: StagedJob, plan: Plan, advance: Advance) -> dict[str, int]:
         engine = threading.Thread(

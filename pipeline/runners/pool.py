@@ -64,10 +64,11 @@ class Pool:
         self._lock = threading.Lock()
         self._closed = threading.Event()
 
-    def warm_up(self) -> None:
+    def warm_up(self, with_tensorflow: bool) -> None:
         """Starts the first processes. The others start when there are tasks for them."""
         with self._lock:
-            self._start("tensorflow")
+            if with_tensorflow:
+                self._start("tensorflow")
             for _ in range(min(self._workers, 2)):
                 self._start("numpy")
 
