@@ -11,6 +11,7 @@ nav:
   - Tutorials:
       - tutorials/bigwigs.md
       - tutorials/peaks.md
+      - tutorials/reporter.md
       - tutorials/variants.md
       - tutorials/language-model.md
   - How-to guides:

@@ -62,6 +62,17 @@ class Inputs:
         records = (f">c{n}\n{bases[200 * n : 200 * n + 200]}\n" for n in range(self.rows))
         path.write_text("".join(records))
 
+    @file("reporter.csv")
+    def reporter(self, path):
+        """Elements of the genome between adapters, each with a variant and five barcodes."""
+        bases, lines = "".join(self.contigs.values()), ["id,sequence,activity\n"]
+        barcodes = self.random.choice(list("ACGT"), (10 * self.rows, 12)).view("U12").ravel()
+        for n, barcode in enumerate(barcodes.tolist()):
+            at = n // 10 * 200
+            own = bases[at : at + 80] + "AC"[n % 2] + bases[at + 81 : at + 160]
+            lines.append(f"e{n},AGGACCGGATCAACT{own}CATTGCGTGAACC{barcode},{n % 97 / 10}\n")
+        path.write_text("".join(lines))
+
     @file("rows.bed")
     def labelled_rows(self, path):
         places = self.places(2 * self.rows)

@@ -41,6 +41,7 @@ BUILDS = {
     "Peaks and negatives": lambda given: tiles(given, intervals=given.peaks, negatives=1),
     "Labelled rows": rows,
     "Variants": lambda given: tiles(given, variants=given.variants, length=256),
+    "A table of sequences": lambda given: {"sequences": given.reporter, "label_column": "activity"},
     "Genes": lambda given: tiles(given, intervals=given.genes, anchor="tss"),
     "Many contigs": lambda given: {"fasta": given.small_contigs, "length": 200},
 }
@@ -89,7 +90,7 @@ def ways(given: Inputs):
                 name,
                 ["build", "--out", out, *flags(options)],
                 lambda options=options: genobeam.build(out=out, **options),
-                lambda options=options: with_beam(out, options),
+                (lambda options=options: with_beam(out, options)) if "fasta" in options else None,
             )
     later = {
         "plan": (["plan", *flags(BUILDS["Eight bigWigs"](given))], None, None),
