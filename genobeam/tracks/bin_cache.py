@@ -34,12 +34,16 @@ from genobeam.version import __version__
 
 _CACHE_VERSION = 7
 _BLOCK_TRACKS = 64
+_MOST_SHARING = 256
+"""A block takes up to this many more tracks, so that reads are counted once for all rows."""
 _PART_BYTES = 384 << 20
 """A task holds its part in memory."""
 _PART_BINS = 12 << 20
 _EXTREMES_BYTES = 12
 """What a task holds for each track and window, besides the bins."""
 _TASKS_A_WORKER = 2
+_FEW_BASES = 1 << 20
+"""A worker that adds fewer to what is binned has one task, since each opens all its tracks."""
 _MOST_SCATTERED = 16
 """A job reads at most this many times the blocks that it would with an empty cache."""
 _START_BITS, _START_BIAS = 38, 1 << 32
@@ -307,16 +311,25 @@ class BinCache(TrackWindows):
         self, keys: list[str], windows: int, dtype: str, workers: int
     ) -> tuple[list[tuple[str, ...]], int]:
         """Returns the tracks of each new block, and the number of its parts."""
-        if len(keys) > _BLOCK_TRACKS:  # so that the rows of one file fall in one block
-            groups = sharing_a_file([self._by_key[key] for key in keys])
-            keys = [keys[at] for group in groups for at in group]
         count, itemsize = math.ceil(len(keys) / _BLOCK_TRACKS), np.dtype(dtype).itemsize
         edges = [len(keys) * k // count for k in range(count + 1)]
+        if count > 1:  # so that the rows of one file, such as clusters of cells, fall in one block
+            groups = sharing_a_file([self._by_key[key] for key in keys])
+            keys = [keys[at] for group in groups for at in group]
+            if not self.company:
+                edges = _past_reads(edges, [self._by_key[key] for key in keys])
         bins, tracks = np.array(self.company or [(self.grid.bins, len(keys))]).T
         blocks = -(-tracks // _BLOCK_TRACKS)
-        row = ((itemsize * bins + _EXTREMES_BYTES) * -(-tracks // blocks)).sum()
+        widest = -(-tracks // blocks)
+        if not self.company:
+            blocks, widest = np.array(len(edges) - 1), np.diff(edges).max()
+        row = ((itemsize * bins + _EXTREMES_BYTES) * widest).sum()
         fewest = math.ceil(windows / max(1, min(_PART_BINS // bins.max(), _PART_BYTES // row)))
-        parts = min(_even_parts(int(blocks.max()), workers, fewest), windows)
+        is_top_up = (
+            2 * windows < len(self.start) and windows * self.grid.span < workers * _FEW_BASES
+        )
+        each = 1 if is_top_up else _TASKS_A_WORKER
+        parts = min(_even_parts(int(blocks.max()), workers, each, fewest), windows)
         return [tuple(keys[a:b]) for a, b in pairwise(edges)], parts
 
 
@@ -324,9 +337,16 @@ BinTask: TypeAlias = tuple[BinCache, int]
 """An output, and the number of one of its tasks."""
 
 
-def _even_parts(blocks: int, workers: int, fewest: int) -> int:
-    """Returns the parts of a block that give each worker a few tasks, as evenly as can be."""
-    least = max(math.ceil(_TASKS_A_WORKER * workers / blocks), fewest)
+def _past_reads(edges: list[int], tracks: list[Track]) -> list[int]:
+    """Moves each edge past the rows of any file of reads that it would part, unless that is far."""
+    groups = [group for group in sharing_a_file(tracks) if tracks[group[0]].spec.reads]
+    ends = {at: group[-1] + 1 for group in groups for at in group[1:][-_MOST_SHARING:]}
+    return sorted({ends.get(edge, edge) for edge in edges})
+
+
+def _even_parts(blocks: int, workers: int, each: int, fewest: int) -> int:
+    """Returns the parts of a block that give a worker `each` tasks or more, as evenly as can be."""
+    least = max(math.ceil(each * workers / blocks), fewest)
     if blocks * fewest >= 8 * _TASKS_A_WORKER * workers:
         return least
     return min(range(least, 2 * least + 1), key=lambda parts: -blocks * parts % workers / parts)

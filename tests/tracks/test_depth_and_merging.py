@@ -14,6 +14,7 @@ from genobeam.errors import InputError, ValidationError
 from genobeam.inputs.clusters import read_clusters
 from genobeam.inputs.contigs import Contigs
 from genobeam.tracks import totals
+from genobeam.tracks.formats.text import Fragments
 from genobeam.validation import plain_totals
 from genobeam.validation.checks import Mismatch
 
@@ -242,6 +243,26 @@ def test_one_file_gives_tracks_named_by_cluster_and_a_table_that_builds_again(in
     ).items():
         right = [_bins(own.sum(axis=0), *place) for own in bases["one"].values()]
         np.testing.assert_array_equal(target.T, right)
+
+
+def test_many_clusters_are_counted_in_one_pass(inputs, tmp_path, monkeypatch):
+    folder, bases = inputs
+    rows = [f"{barcode},{name}\n" for name in CLUSTERS for barcode in CLUSTERS[name]]
+    rows += [f"GGGGGG{number},absent{number}\n" for number in range(150)]
+    (tmp_path / "cells.csv").write_text("".join(rows))
+    options = _options(folder, "file,sum_stat\none.fragments.tsv,sum", cells=tmp_path / "cells.csv")
+    store, passes, reads = planned_store(count="5prime", **options), [], Fragments._reads
+    monkeypatch.setattr(
+        Fragments, "_reads", lambda *given: passes.append(given[1:]) or reads(*given)
+    )
+    for task in range(len(store.tasks)):
+        store.run(task, lambda done: None)
+    assert len(store.tracks) == 153
+    assert len(passes) == len(set(passes)) > 0
+    [target], names = store.read(0, 1), [track.spec.identifier for track in store.tracks]
+    place = store.grid.contigs.names[store.contig[0]], store.start[0]
+    right = _bins(bases["one"]["T cell"].sum(axis=0), *place)
+    np.testing.assert_array_equal(target[:, names.index("T cell")], right)
 
 
 @pytest.mark.parametrize(
