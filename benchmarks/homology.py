@@ -2,6 +2,7 @@
 
 python benchmarks/homology.py real --fasta genome.fa --work scratch
 python benchmarks/homology.py planted --fasta genome.fa --work scratch
+python benchmarks/homology.py strains --fasta genomes/ --work scratch --length 8192
 python benchmarks/homology.py cost --fasta genome.fa --work scratch
 """
 
@@ -22,12 +23,11 @@ from genobeam.inputs.files import identify
 from genobeam.intervals import Spans
 from genobeam.jobs import commands
 from genobeam.options.build import BuildConfig
-from genobeam.windows import placing, splits
+from genobeam.windows import placing
 from genobeam.windows.homology.audit import Audit
 from genobeam.windows.homology.search import Thresholds
 from genobeam.windows.windows import Windows
 
-SHARES = {"train": 0.8, "valid": 0.1, "test": 0.1}
 LETTERS = np.frombuffer(b"ACGT", np.uint8)
 
 
@@ -66,7 +66,7 @@ def pairs_at(alignments: np.ndarray, length: float, identity: float) -> set[tupl
 
 def found_by_genobeam(prepared: genome.Genome, windows: Windows) -> set[tuple[int, int]]:
     """The pairs between the windows' splits."""
-    pairs = Audit(prepared, windows, Thresholds(), "drop").pairs(windows, Thresholds())
+    pairs = Audit(prepared, windows, Thresholds()).pairs(windows)
     return set(zip(pairs.other.tolist(), pairs.one.tolist(), strict=True))
 
 
@@ -147,45 +147,75 @@ def planted(arguments: argparse.Namespace) -> None:
         print(f"| {size:,} | {identity:.0%} | {found} |", flush=True)
 
 
+def strains(arguments: argparse.Namespace) -> None:
+    """The share of the test bases that minimap2 finds in train, over 500 bp at 90% identity."""
+    print("| `--homology` | Seed | Windows kept | Test bases in train | The summary's estimate |")
+    print("|---|--:|--:|--:|--:|")
+    for policy, seed in [("warn", 0), *(("group", n) for n in range(arguments.seeds))]:
+        options = {"fasta": arguments.fasta, "length": arguments.length, "seed": seed}
+        job = commands.resolve(BuildConfig(**options, homology=policy), Notes())
+        plan, reader = commands.plan(job, Notes()), genome.reader(job.inputs["fasta"])
+        rows, counts = plan.rows, plan.manifest.splits
+        bases = reader.fetch_all(reader.names_of(rows), rows["start"], rows["end"])
+        path = arguments.work / "train.fa"
+        path.write_bytes(
+            b"".join(b">%d\n%s\n" % row for row in enumerate(bases[: counts["train"]]))
+        )
+        aligner, found = mappy.Aligner(str(path), preset="asm20", best_n=50), []
+        for window in bases[-counts["test"] :]:
+            found.append(is_found := np.zeros(len(window), bool))
+            for hit in aligner.map(window):
+                if hit.q_en - hit.q_st >= 500 and hit.mlen >= 0.9 * hit.blen:
+                    is_found[hit.q_st : hit.q_en] = True
+        kept = len(bases) / (len(bases) + sum(plan.manifest.dropped.values()))
+        shares = kept, np.mean(found), plan.manifest.homology.found_in_train
+        print(f"| `{policy}` | {seed} |", " | ".join(f"{share:.1%}" for share in shares), "|")
+
+
 def cost(arguments: argparse.Namespace) -> None:
-    """The CPU time and memory that the default search adds, with an empty cache and a full one."""
-    prepared, windows = tiles(arguments.fasta, arguments.length)
+    """The time and memory of a build's plan, without the search and with it."""
+    options = {"fasta": arguments.fasta, "length": arguments.length}
     if arguments.rows:
-        random = np.random.default_rng(0)
+        _, windows = tiles(arguments.fasta, arguments.length)
+        random, names = np.random.default_rng(0), windows.contigs.names
         windows = windows.take(random.integers(len(windows), size=arguments.rows))
-        shift = random.integers(arguments.length, size=arguments.rows)
-        windows = replace(windows, start=windows.start + shift, end=windows.end + shift)
-    for sketch in Path(prepared.index_path).parent.glob("sketch-*"):
-        sketch.unlink()
-    for state in ("empty", "full"):
+        starts = windows.start + random.integers(arguments.length, size=arguments.rows)
+        options["intervals"] = bed = arguments.work / "rows.bed"
+        rows = zip(windows.contig.tolist(), starts.tolist(), strict=True)
+        bed.write_text("".join(f"{names[c]}\t{s}\t{s + arguments.length}\n" for c, s in rows))
+    for policy in ("off", "off", "group"):  # the first fills the cache
         if os.fork():  # a new process starts a new record of peak memory
             os.wait()
             continue
-        before, began = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
-        audit = Audit(prepared, windows, Thresholds(), "group")
-        dealt = splits.assign(
-            windows, dict(SHARES), 0, bool(arguments.rows), Notes(), audit.links(windows)
+        began = time.perf_counter()
+        job = commands.resolve(BuildConfig(**options, homology=policy), Notes())
+        manifest = commands.plan(job, Notes()).manifest
+        print(
+            f"--homology {policy}: {time.perf_counter() - began:.1f} s, "
+            f"{time.process_time():.1f} CPU s, "
+            f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3:.0f} MB; "
+            f"{manifest.splits}, dropped {manifest.dropped}",
+            flush=True,
         )
-        kept = audit.without_training_side(dealt, dealt=True)
-        added = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1e3
-        print(f"Cache {state}: {time.process_time() - began:.1f} CPU s, {added:.0f} MB more.")
-        print(f"  {kept.counts()}, of {len(windows):,} windows", flush=True)
         os._exit(0)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["real", "planted", "cost"])
+    parser.add_argument("what", choices=["real", "planted", "strains", "cost"])
     parser.add_argument("--fasta", type=Path, required=True)
     parser.add_argument("--work", type=Path, required=True, help="A folder for temporary files.")
     parser.add_argument("--length", type=int, default=131072, help="Of the windows.")
-    parser.add_argument("--seeds", type=int, default=3, help="real: how many splits to try.")
+    parser.add_argument(
+        "--seeds", type=int, default=3, help="real, strains: how many splits to try."
+    )
     parser.add_argument("--rows", type=int, help="cost: this many random rows, and not tiles.")
     arguments = parser.parse_args()
     arguments.fasta, arguments.work = arguments.fasta.absolute(), arguments.work.absolute()
     arguments.work.mkdir(parents=True, exist_ok=True)
     os.environ["GENOBEAM_CACHE"] = str(arguments.work / "cache")
-    {"real": real, "planted": planted, "cost": cost}[arguments.what](arguments)
+    measures = {"real": real, "planted": planted, "strains": strains, "cost": cost}
+    measures[arguments.what](arguments)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,8 @@ import numpy as np
 import numpy.typing as npt
 import xxhash
 
+from genobeam.kernels import kernel
+
 Array: TypeAlias = npt.NDArray[Any]
 Ints: TypeAlias = npt.NDArray[np.int64]
 Bools: TypeAlias = npt.NDArray[np.bool_]
@@ -140,30 +142,22 @@ def run_starts(*columns: Array) -> Ints:
     return np.flatnonzero(is_new)
 
 
-def connected(count: int, one: Array, other: Array) -> Ints:
+def connected(count: int, one: Array, other: Array) -> Array:
     """Returns, for each of `count` items, the lowest item that a path of links joins it to."""
-    root = np.arange(count)
-    while len(one):
-        np.minimum.at(root, np.maximum(one, other), np.minimum(one, other))
-        while not np.array_equal(above := root[root], root):
-            root = above
-        one, other = root[one], root[other]
-        one, other = one[one != other], other[one != other]
+    root = np.arange(count, dtype=np.int32)
+    join(root, *(np.ascontiguousarray(items, np.int32) for items in (one, other)))
+    while not np.array_equal(above := root[root], root):
+        root = above
     return root
 
 
-def breadth_first(count: int, source: Array, target: Array, roots: Ints) -> tuple[Ints, Ints]:
-    """Walks one-way links from each root in turn. Returns the items as met, and how far."""
-    neighbours = target[np.argsort(source, kind="stable")].tolist()
-    edges = [0, *np.cumsum(np.bincount(source, minlength=count)).tolist()]
-    distance, met = [-1] * count, []
-    for root in roots.tolist():
-        distance[root], queue = 0, [root]
-        for item in queue:
-            for near in neighbours[edges[item] : edges[item + 1]]:
-                if distance[near] < 0:
-                    distance[near] = distance[item] + 1
-                    queue.append(near)
-        met += queue
-    order = np.array(met, np.int64)
-    return order, np.array(distance)[order]
+@kernel
+def join(root: Array, one: Array, other: Array) -> None:
+    """Adds links to a union-find forest, in which each item points to itself or a lower one."""
+    for at in range(len(one)):
+        low, high = one[at], other[at]
+        while root[low] != root[high]:  # Rem's algorithm, which shortens the paths that it walks
+            if root[low] > root[high]:
+                low, high = high, low
+            above, root[high] = root[high], root[low]
+            high = above

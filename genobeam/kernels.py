@@ -11,8 +11,6 @@ from contextlib import ExitStack, suppress
 from functools import cached_property, partial, update_wrapper
 from typing import Any, TypeVar, cast
 
-from genobeam.storage import cache
-
 F = TypeVar("F", bound=Callable[..., Any])
 
 _compiling = threading.RLock()
@@ -39,6 +37,8 @@ class _Kernel:
     def _compiled(self) -> Any:
         import numba
 
+        from genobeam.storage import cache  # late, so that even what it imports may have kernels
+
         compiled: Any = numba.njit(self._function, nogil=True, error_model="numpy")
         try:
             compiled.enable_caching()
@@ -54,6 +54,8 @@ def _compile_alone(compiled: Any, compile: Callable[[Any], Any], signature: Any)
 
     Numba's cache has no lock, so workers on two kinds of processor could get each other's code.
     """
+    from genobeam.storage import cache
+
     with _compiling, ExitStack() as stack:
         compiled.targetctx.refresh()  # the slow part of loading, for which nobody need wait
         lock = os.path.join(compiled.stats.cache_path, f"{compiled.__name__}.lock")

@@ -215,7 +215,7 @@ def _from_options(
     if previous:
         _check_asks_the_same(config, previous, list(wanted))
     if previous is None or len(wanted) == 1:
-        found = search(windows, genome, config, "group") if groups and has_shares else None
+        found = search(windows, genome, config) if groups and has_shares else None
         links = found.links(windows) if found else None
         windows = splits.assign(windows, wanted, config.seed, not config.tiles, notes, links)
         return windows, replace(rule, found=found)
@@ -229,7 +229,7 @@ def _from_options(
         return split_map.by_position(given, inherited, "The previous version", notes)
 
     windows = place(windows, notes)
-    found = search(windows, genome, config, "group") if groups and rule.is_dealt else None
+    found = search(windows, genome, config) if groups and rule.is_dealt else None
     rule = replace(rule, inherited=inherited, place=place, found=found)
     if found:
         links, is_new = found.links(windows), inherited.place(windows)[1] == 0

@@ -55,10 +55,10 @@ class Selection:
         return PlanTables(rows, self.windows.drops.columns(), self.regions, self.pairs)
 
 
-def search(windows: Windows, genome: Genome, config: LeakageOptions, policy: audit.Policy) -> Audit:
+def search(windows: Windows, genome: Genome, config: LeakageOptions) -> Audit:
     """Searches the genome for near-copies among the windows."""
     thresholds = Thresholds(config.homology_length, config.homology_identity)
-    return Audit(genome, windows, thresholds, policy)
+    return Audit(genome, windows, thresholds)
 
 
 def separate(
@@ -88,7 +88,7 @@ def separate(
     policy, near_copies, pairs = config.homology, None, Columns()
     windows = leakage.without_overlaps(selection.windows, config.leakage, notes)
     if genome and policy != "off" and len(windows.split_names) > 1:
-        found = found or search(windows, genome, config, "drop" if policy == "group" else policy)
+        found = found or search(windows, genome, config)
         if policy in ("group", "drop"):
             before = len(windows)
             if seniority is not None:
@@ -96,6 +96,7 @@ def separate(
                 if seniority.min() < seniority.max():
                     windows = found.without_juniors(windows, seniority)
             windows = _without_near_copies(found, windows, policy, is_dealt)
+            windows = found.without_patchworks(windows, is_dealt and policy == "group")
             if lost := before - len(windows):
                 notes.tell(
                     f"Dropped {counted(lost, 'window')} with a near-copy in another split. To keep "

@@ -16,8 +16,9 @@ from genobeam.intervals import Spans, select
 from genobeam.records.encodings import reverse_complement
 from genobeam.report.places import SIDES, Copy, copy_rows
 from genobeam.windows.homology.audit import meaning
-from genobeam.windows.homology.pairs import Pairs, find_identical_windows, find_pairs
-from genobeam.windows.homology.search import Thresholds, searches
+from genobeam.windows.homology.identical import short_copies
+from genobeam.windows.homology.pairs import Pairs, WindowIndex
+from genobeam.windows.homology.search import Matches, Thresholds, searches
 
 _LONGEST_CONTIG = 1 << 38
 _LISTED = 100
@@ -39,7 +40,6 @@ class Across(NamedTuple):
     splits: list[SharedWindows]
     longest: list[Copy]
     """Of the pairs whose splits have different names."""
-    limits: list[str]
     warnings: list[str]
 
 
@@ -49,13 +49,13 @@ def audit(ours: StoredDataset, theirs: StoredDataset, name: str, thresholds: Thr
     The two training splits are not compared with each other.
     """
     records = _Records(ours, theirs)
-    pairs, limits = _search(records, thresholds)
+    pairs = _search(records, thresholds)
     name_of = np.array(records.split_names)[records.split]
     leaks = pairs.take(name_of[pairs.one] != name_of[pairs.other])
     listed = leaks.take(np.argsort(-leaks.shared, kind="stable")[:_LISTED])
     worded = meaning(thresholds.common_length(records.end - records.start), thresholds.identity)
     warnings = list(_warnings(records, leaks, name, worded))
-    return Across(worded, _counts(records, pairs), _copies(records, listed), limits, warnings)
+    return Across(worded, _counts(records, pairs), _copies(records, listed), warnings)
 
 
 class _Records:
@@ -88,8 +88,8 @@ class _Records:
         return Spans.union(*select(self.spans, which))
 
 
-def _search(records: _Records, thresholds: Thresholds) -> tuple[Pairs, list[str]]:
-    """Returns the pairs across the datasets, with ours as `one`, and how the search was bounded."""
+def _search(records: _Records, thresholds: Thresholds) -> Pairs:
+    """Returns the pairs across the datasets, with ours as `one`."""
     spans, split = records.spans, records.split
     is_theirs, is_held_out, tasks = records.is_theirs, records.is_held_out, []
     for number, name in enumerate(records.split_names):
@@ -100,14 +100,12 @@ def _search(records: _Records, thresholds: Thresholds) -> tuple[Pairs, list[str]
         _write(records.ours, spans[0][~is_theirs], file)
         _write(records.theirs, spans[0][is_theirs], file)
         genome = Genome.of_letters(file.name, records.contigs, Spans.union())
-        parts, limits = find_identical_windows(genome, spans, split, thresholds), []
-        for search in searches(genome, spans, thresholds):
-            parts += find_pairs(search.run(tasks), spans, split, thresholds)
-            limits += [search.limit] if search.limit else []
-    pairs = Pairs.joined(parts)
+        parts = [short_copies(genome, spans, split, thresholds)]
+        parts += [search.matches(tasks) for search in searches(genome, spans, thresholds)]
+    pairs = WindowIndex(spans, split, thresholds).pairs(Matches.joined(parts))
     is_across = is_theirs[pairs.one] & ~is_theirs[pairs.other]
     pairs = pairs.take(is_across & (is_held_out[pairs.one] | is_held_out[pairs.other]))
-    return pairs.turned(is_theirs[pairs.one]), limits
+    return pairs.turned(is_theirs[pairs.one])
 
 
 def _counts(records: _Records, pairs: Pairs) -> list[SharedWindows]:

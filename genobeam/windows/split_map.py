@@ -10,7 +10,7 @@ from typing import Literal, Self, TypeAlias
 
 import numpy as np
 
-from genobeam.arrays import TEXT, Array, Bools, Columns, Ints, connected, numbered, run_starts
+from genobeam.arrays import TEXT, Array, Bools, Columns, Ints, numbered, run_starts
 from genobeam.errors import InputError, Notes, counted, some
 from genobeam.inputs.chains import Alignment, Side
 from genobeam.inputs.contigs import Contigs, is_mitochondrion
@@ -18,6 +18,7 @@ from genobeam.inputs.regions import WHOLE_CONTIG, Regions
 from genobeam.intervals import Intervals, Spans
 from genobeam.windows import leakage
 from genobeam.windows.splits import Wanted, split_order
+from genobeam.windows.homology.pairs import Links
 from genobeam.windows.windows import Windows, formatted_rows, place_hashes
 
 AlignedAs: TypeAlias = Literal["target", "query"]
@@ -214,18 +215,16 @@ def by_position(windows: Windows, regions: SplitMap, path: str, notes: Notes) ->
     return _without_overlaps(windows) if any(map(len, regions.free.values())) else windows
 
 
-def with_their_copies(
-    windows: Windows, links: tuple[Ints, Ints], may_move: Bools, leads: Bools
-) -> Windows:
+def with_their_copies(windows: Windows, links: Links, may_move: Bools, leads: Bools) -> Windows:
     """Moves windows into the split of the near-copies that they are linked to.
 
     Args:
         windows: In their splits.
-        links: Pairs of near-copies.
+        links: What joins near-copies.
         may_move: The windows that nothing ties to their split.
         leads: The windows whose split a group takes, if it has one of them.
     """
-    group = connected(len(windows), *links)
+    group = links.group
     order = np.lexsort((may_move, ~leads, group))
     leaders = order[run_starts(group[order])]
     of_group = np.zeros_like(windows.split)

@@ -7,9 +7,8 @@ from helpers import build, manifest, opposite, random_bases, write_fasta, write_
 from planting import diverged, plan, planted, splits_of, table
 
 from genobeam.errors import InputError
-from genobeam.storage.cache import clear
-from genobeam.windows.homology import search
-from genobeam.windows.homology.search import edit_distances
+from genobeam.windows.homology import search, seeds, shelves
+from genobeam.windows.homology.align import _edits
 
 A, B = random_bases(60_000, 1), random_bases(60_000, 2)
 HELD_OUT = {"length": 30_000, "valid": 0, "test": "b"}
@@ -22,19 +21,22 @@ def with_copy(tmp_path, copy):
 
 def test_edit_distances_equal_those_of_the_plain_recurrence():
     def plain(pattern, text):
-        row = [0] * (len(text) + 1)
+        row = list(range(len(text) + 1))
         for number, base in enumerate(pattern, 1):
             above, row = row, [number]
             for at, other in enumerate(text):
-                cost = base != other or base == 4
+                cost = base != other or base == "N"
                 row.append(min(above[at] + cost, above[at + 1] + 1, row[-1] + 1))
-        return min(row)
+        return row
 
-    chance = np.random.default_rng(0)
-    for length in (8, 10, 33, 64):
-        patterns, texts = (chance.integers(5, size=(8, n), dtype="u1") for n in (length, 80))
-        expected = [plain(*pair) for pair in zip(patterns.tolist(), texts.tolist(), strict=True)]
-        assert edit_distances(patterns, texts).tolist() == expected
+    chance, masks = random.Random(0), np.zeros(6, np.uint64)
+    for size in (8, 10, 33, 64) * 8:
+        pattern, text = ("".join(chance.choices("ACGTN", k=count)) for count in (size, 80))
+        row = plain(pattern, text)
+        letters = np.frombuffer((pattern + text + opposite(text).lower()).encode(), np.uint8)
+        for start, way in ((size, 1), (len(letters) - 1, -1)):
+            edits, used = _edits(letters, (0, 1, size, start, way, 80), masks)
+            assert edits == min(row) == row[used]
 
 
 @pytest.mark.parametrize("strand", "+-")
@@ -127,19 +129,17 @@ def test_group_says_why_it_misses_the_fractions(tmp_path):
     assert "Near-copies join 18 of 20 windows" in warning
 
 
-def test_the_sketch_is_cached_mended_and_cleared(tmp_path, cache, monkeypatch):
-    monkeypatch.setattr(search, "_CACHED_BASES", 0)
-    fasta = with_copy(tmp_path, A[5000:19_000])
-    assert plan(fasta=fasta, **KEPT).manifest.homology.pairs == 1
-    (sketch,) = cache.glob("*/sketches/*")
-    content, inode = sketch.read_bytes(), sketch.stat().st_ino
-    assert plan(fasta=fasta, **KEPT).manifest.homology.pairs == 1
-    assert sketch.stat().st_ino == inode
-    sketch.write_bytes(content[:800])
-    assert plan(fasta=fasta, **KEPT).manifest.homology.pairs == 1
-    assert sketch.read_bytes() == content
-    clear()
-    assert not sketch.exists()
+def test_a_search_too_large_for_memory_finds_the_same(tmp_path, monkeypatch):
+    options = KEPT | {"fasta": with_copy(tmp_path, diverged(A[5000:19_000], 0.05)), "length": 1000}
+    whole = table(plan(**options), "homology.tsv")
+    monkeypatch.setattr(shelves, "IN_MEMORY", 10_000)
+    monkeypatch.setattr(seeds, "_BATCH_BASES", 7000)
+    monkeypatch.setattr(seeds, "_SHELF_SEEDS", 2000)
+    monkeypatch.setattr(search, "_HELD_BASES", 0)
+    for found in (whole, table(plan(**options), "homology.tsv")):
+        assert sorted((int(p["start"]), int(p["other_start"])) for p in found) == [
+            (33_000 + at, 5000 + at) for at in range(0, 14_000, 1000)
+        ]
 
 
 def test_the_report_draws_copies_within_a_dataset_and_finds_them_in_another(tmp_path, cli):
@@ -166,10 +166,12 @@ def test_the_report_draws_copies_within_a_dataset_and_finds_them_in_another(tmp_
     assert "1 of 2 held-out windows of this dataset has a near-copy" in found["warnings"][-1]
 
     shorter = plan(fasta=tmp_path / "g.fa", length=20_000, splits_from=first)
+    # No window of b has 10,000 bp of the copy, but two of them have it in sum.
     assert splits_of(shorter) == {
         (chrom, start): split
         for chrom, split in (("a", "train"), ("b", "test"))
         for start in (0, 20_000, 40_000)
+        if (chrom, start) != ("a", 0)
     }
 
 
@@ -226,13 +228,3 @@ def test_one_short_row_does_not_hide_the_copies_of_long_ones(tmp_path):
     fasta = with_copy(tmp_path, diverged(A[5000:16_000], 0.095) + A[50_000:50_064])
     made = plan(fasta=fasta, intervals=write_rows(tmp_path / "r.bed", rows), variable_length=True)
     assert splits_of(made) == {("a", 40_000): "train", ("b", 30_000): "test"}
-
-
-def test_a_search_that_would_be_too_coarse_is_refused_or_said_to_be(tmp_path, monkeypatch):
-    monkeypatch.setattr(search, "_MOST_SEEDS", 1000)
-    monkeypatch.setattr(search, "_CHEAP_SEEDS", 1000)
-    fasta = with_copy(tmp_path, "")
-    with pytest.raises(InputError, match=r"too much sequence .* --homology-length"):
-        plan(fasta=fasta, length=200)
-    (limit,) = plan(fasta=fasta, length=200, homology="warn").manifest.homology.limits
-    assert "in 128 was looked up" in limit

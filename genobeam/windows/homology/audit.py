@@ -3,18 +3,26 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from pydantic import BaseModel
 
 from genobeam import tsv
-from genobeam.arrays import TEXT, Array, Bools, Columns, Ints
+from genobeam.arrays import TEXT, Array, Bools, Columns, Ints, connected
 from genobeam.errors import InputError, counted
 from genobeam.inputs.genome import Genome
 from genobeam.intervals import Intervals, Spans, select
-from genobeam.windows.homology.pairs import Pairs, find_identical_windows, find_pairs
-from genobeam.windows.homology.search import Found, Thresholds, searches
+from genobeam.windows.homology.identical import short_copies
+from genobeam.windows.homology.pairs import Links, Pairs, WindowIndex
+from genobeam.windows.homology.search import (
+    DEFAULT_LENGTH,
+    PIECE,
+    Matches,
+    Thresholds,
+    searches,
+)
 from genobeam.windows.windows import Windows, formatted_rows
 
 Policy: TypeAlias = Literal["warn", "group", "drop", "error", "off"]
@@ -30,6 +38,7 @@ _COLUMNS: dict[str, Any] = {
 }
 _GROUP_MARGIN = 0.05
 _FAR_FEWER = 3
+_MOST_HELD_OUT, _MOST_TRAINED = 0.25, 0.5
 
 
 class NearCopyCount(BaseModel):
@@ -53,8 +62,11 @@ class NearCopies(BaseModel):
     splits: list[NearCopyCount]
     repeats: float
     """The share of the sequence with so many copies that it was compared only with typical ones."""
-    limits: list[str]
-    """How the search was cut short, in which case the counts may be too low."""
+    limits: list[str] = []
+    """How an earlier release's search was cut short, in which case the counts may be too low."""
+    found_in_train: float | None = None
+    """An estimate of the share of held-out bases that have a copy in train, of `PIECE` bases or as
+    long as a near-copy. Where all splits are folds, it is of those with one in another fold."""
 
     @property
     def meaning(self) -> str:
@@ -91,41 +103,38 @@ class Audit:
     the feature `SHIFT`, each one's letters lie that far along the genome from its own place.
     """
 
-    def __init__(
-        self, genome: Genome, windows: Windows, thresholds: Thresholds, policy: Policy
-    ) -> None:
+    def __init__(self, genome: Genome, windows: Windows, thresholds: Thresholds) -> None:
         self._genome, self._thresholds = genome, thresholds
         self._searches = list(searches(genome, _places(windows), thresholds))
-        self._found: list[Found] = []
+        self._matches = Matches.joined([])
         self._searched: list[Spans] | None = None
-        """The splits that `_found` is for."""
-        for search in self._searches:
-            if search.limit and policy != "warn":
-                raise InputError(
-                    "The windows cover too much sequence to search it for near-copies of "
-                    f"{meaning(search.length, thresholds.identity)}. Raise --homology-length or "
-                    "--homology-identity, or use --homology warn to keep any that there are."
-                )
+        """The splits that `_matches` lie between."""
+        self._copied: Spans | None = None
+        """The held-out bases that are found in train, once train is final."""
 
-    def links(self, windows: Windows) -> tuple[Ints, Ints]:
-        """Returns pairs of windows that join each family of near-copies into one group.
+    def links(self, windows: Windows) -> Links:
+        """Returns what joins each family of near-copies into one group.
 
-        An aligner that counts a gap once finds a higher identity than is measured here, so pairs
-        that fall a little short are among them.
+        An aligner may find a higher identity than is measured here, so pairs that fall a little
+        short are joined too.
         """
-        self._found = [search.run([(search.covered, search.covered)]) for search in self._searches]
-        self._searched = None
-        looser = replace(self._thresholds, identity=self._thresholds.identity - _GROUP_MARGIN)
-        pairs = self._pairs(_places(windows), np.zeros(len(windows), int), looser, True)
-        return pairs.one, pairs.other
+        places, identity = _places(windows), self._thresholds.identity - _GROUP_MARGIN
+        index, looser = (
+            WindowIndex(places, None, self._thresholds),
+            Thresholds(self._thresholds.length, identity),
+        )
+        short = index.rows(short_copies(self._genome, places, np.zeros(len(windows), bool), looser))
+        del places
+        runs = (s.run(s.covered, s.covered, identity, False, index.rows) for s in self._searches)
+        return index.links(chain([short], chain.from_iterable(runs)))
 
-    def pairs(self, windows: Windows, thresholds: Thresholds, straddling: bool = False) -> Pairs:
-        """Pairs each window with at least one in every other split where it has a near-copy.
-
-        Some pairs within a split are among them.
-        """
-        self._search_between(_by_split(windows))
-        pairs = self._pairs(_places(windows), windows.split, thresholds, straddling)
+    def pairs(self, windows: Windows, straddling: bool = False) -> Pairs:
+        """Pairs each window with at least one in every other split where it has a near-copy."""
+        places = _places(windows)
+        self._search_between(_by_split(places, windows.split))
+        short = short_copies(self._genome, places, windows.split, self._thresholds)
+        matches = Matches.joined([self._matches, short])
+        pairs = WindowIndex(places, windows.split, self._thresholds).pairs(matches, straddling)
         if (shift := windows.features.get(SHIFT)) is None:
             return pairs
         return pairs._replace(
@@ -135,7 +144,7 @@ class Audit:
 
     def crossing(self, windows: Windows, straddling: bool = False) -> Pairs:
         """Returns the pairs in different splits, longest first, with the training side `other`."""
-        pairs = self.pairs(windows, self._thresholds, straddling)
+        pairs = self.pairs(windows, straddling)
         rank = windows.ranks()[windows.split]
         pairs = pairs.take(rank[pairs.one] != rank[pairs.other])
         pairs = pairs.turned(rank[pairs.one] < rank[pairs.other])
@@ -149,35 +158,46 @@ class Audit:
             dealt: genobeam made every split. Windows that straddle a long copy then go too, and
                 the held-out side goes where that costs far fewer windows, and little of itself.
         """
-        ranks = windows.ranks()
         while len((pairs := self.crossing(windows, dealt)).one):
-            rank = ranks[windows.split[pairs.one]]
-            if dealt:
-                pairs = pairs.turned(
-                    _is_cheaper_to_drop_held_out(pairs, ranks[windows.split], len(ranks))
-                )
-            # A window is spared if its near-copy goes, unless that one may stand for others.
-            lost = np.zeros(len(windows), bool)
-            for level in np.unique(rank)[::-1]:
-                is_spared = lost[pairs.one] & self._is_exhaustive
-                lost[pairs.other[(rank == level) & ~is_spared]] = True
-            windows = windows.drop(lost, "near-copy")
-            if self._searched and len(set(ranks)) == len(ranks):  # no pair is left to stand for
-                self._searched = _by_split(windows)
-            if empty := [name for name, count in windows.counts().items() if not count]:
-                raise InputError(
-                    f"Dropping near-copies would leave {empty[0]} empty: each of its windows has "
-                    "one in another split. Choose other splits, raise --homology-length or "
-                    "--homology-identity, or use --homology warn to keep the near-copies."
-                )
+            rank = windows.ranks()[windows.split]
+            is_turned = dealt & _is_cheaper_to_drop_held_out(pairs, rank)
+            pairs, lost = pairs.turned(is_turned), np.zeros(len(windows), bool)
+            lost[pairs.other] = True
+            spared = Spans.union(*select(_places(windows), pairs.one[~lost[pairs.one]]))
+            windows = self._without(windows, lost)
+            if self._searched and is_turned.any():  # a lost window may have stood for others
+                tasks = [(_common(others, spared), own) for others, own in _tasks(self._searched)]
+                found = (search.matches(tasks) for search in self._searches)
+                self._matches = Matches.joined([self._matches, *found])
         return windows
+
+    def without_patchworks(self, windows: Windows, dealt: bool) -> Windows:
+        """Drops the windows whose pieces in the other side add up to too much.
+
+        These are held-out windows if genobeam made every split, and otherwise training ones.
+        """
+        places, is_training = _places(windows), windows.training_splits()[windows.split]
+        lengths, thresholds = places[1] - places[0], self._thresholds
+        if lengths.max() <= PIECE:
+            return windows
+        if dealt:
+            self._copied = self._found_in_train(windows, places)
+            shared, share = self._copied.covered(*places) * ~is_training, _MOST_HELD_OUT
+        else:
+            # In a longer window, half of it in pieces is far more than makes a near-copy.
+            asked = select(places, is_training & (lengths <= 2 * DEFAULT_LENGTH))
+            held_out = Spans.union(*select(places, ~is_training))
+            copied = self._copies(Spans.union(*asked), held_out)
+            shared, share = copied.covered(*places) * is_training, _MOST_TRAINED
+        lost = shared >= np.maximum(share * lengths, thresholds.length or PIECE)
+        return self._without(windows, lost) if lost.any() else windows
 
     def without_juniors(self, windows: Windows, seniority: Array) -> Windows:
         """Drops each window that has a near-copy of higher seniority in another split."""
         # Each seniority is searched as a split of its own, or a junior could stand for a senior.
         kinds = windows.split.astype(np.int64) << 32 | seniority.astype(np.int64)
         apart = replace(windows, split=np.unique(kinds, return_inverse=True)[1])
-        pairs, rank = self.pairs(apart, self._thresholds), windows.ranks()[windows.split]
+        pairs, rank = self.pairs(apart), windows.ranks()[windows.split]
         pairs = pairs.turned(seniority[pairs.one] < seniority[pairs.other])
         is_junior = seniority[pairs.other] < seniority[pairs.one]
         lost = np.zeros(len(windows), bool)
@@ -186,14 +206,18 @@ class Audit:
 
     def summary(self, windows: Windows, pairs: Pairs) -> NearCopies:
         """Returns the counts of these pairs, for the manifest."""
-        (starts, ends), names, split = windows.on_axis(), windows.split_names, windows.split
+        names, split = windows.split_names, windows.split
         is_held_out = ~windows.training_splits()[split]
         window, partner = np.append(pairs.one, pairs.other), np.append(pairs.other, pairs.one)
         window, partner = window[is_held_out[window]], partner[is_held_out[window]]
         window, other = np.divmod(np.unique(window * len(names) + split[partner]), len(names))
         counts = Counter(zip(split[window].tolist(), other.tolist(), strict=True))
+        places = _places(windows)
+        copied = self._found_in_train(windows, places) if self._copied is None else self._copied
+        held, self._copied = select(places, is_held_out), None
+        held_bases = (held[1] - held[0]).sum()
         return NearCopies(
-            length=self._thresholds.common_length(ends - starts),
+            length=self._thresholds.common_length(places[1] - places[0]),
             identity=self._thresholds.identity,
             held_out=int(is_held_out.sum()),
             windows=len(np.unique(window)),
@@ -202,36 +226,53 @@ class Audit:
                 NearCopyCount(split=names[own], other=names[other], windows=count)
                 for (own, other), count in sorted(counts.items())
             ],
-            repeats=round(max((found.repeats for found in self._found), default=0), 4),
-            limits=[search.limit for search in self._searches if search.limit],
+            repeats=round(max((each.sketch.repeats for each in self._searches), default=0), 4),
+            found_in_train=round(float(copied.covered(*held).sum() / max(held_bases, 1)), 4),
         )
 
-    @property
-    def _is_exhaustive(self) -> bool:
-        return bool(self._found) and all(found.is_exhaustive for found in self._found)
+    def _without(self, windows: Windows, lost: Bools) -> Windows:
+        """Drops some windows as near-copies, unless that leaves a split empty."""
+        windows = windows.drop(lost, "near-copy")
+        if empty := [name for name, count in windows.counts().items() if not count]:
+            raise InputError(
+                f"Dropping near-copies would leave {empty[0]} empty: each of its windows has "
+                "one in another split. Choose other splits, raise --homology-length or "
+                "--homology-identity, or use --homology warn to keep the near-copies."
+            )
+        ranks = windows.ranks()
+        is_settled = len(set(ranks)) == len(ranks)  # no pair is left for a typical to stand for
+        self._searched = _by_split(_places(windows), windows.split) if is_settled else None
+        return windows
+
+    def _found_in_train(self, windows: Windows, places: Intervals) -> Spans:
+        """Returns the held-out bases that train has too, or has a copy of."""
+        is_training = windows.training_splits()[windows.split]
+        if is_training.any():
+            trained, held = (Spans.union(*select(places, at)) for at in (is_training, ~is_training))
+            tasks = [(held, trained)]
+        else:
+            tasks = [(own, others) for others, own in _tasks(_by_split(places, windows.split))]
+        short, found = short_copies(self._genome, places, windows.split, self._thresholds), []
+        for own, others in tasks:
+            copied = Spans.joined([others, self._copies(own, others), short.copies_of(others)])
+            found.append(_common(own, copied))
+        return Spans.joined(found)
+
+    def _copies(self, queries: Spans, targets: Spans) -> Spans:
+        """Returns the bases with a copy among the targets, though it be only a piece."""
+        longer = (each for each in self._searches if each.length > PIECE and queries and targets)
+        found = Matches.joined(each.matches([(queries, targets)], pieces=True) for each in longer)
+        return Matches.joined([found, self._matches]).copies_of(targets)
 
     def _search_between(self, splits: list[Spans]) -> None:
         """Searches for each split's copies in the others, unless the last search found them.
 
         A typical copy stands for its family, so if windows have gone since, others must be found.
         """
-        before = self._searched
-        if before is None and self._is_exhaustive:
-            return
-        is_within = before and len(before) == len(splits) and _holds(before, splits)
-        if before and is_within and (self._is_exhaustive or _holds(splits, before)):
-            return
-        others = [Spans.joined(splits[:n] + splits[n + 1 :]) for n in range(len(splits))]
-        self._searched, tasks = splits, list(zip(others, splits, strict=True))
-        self._found = [search.run(tasks) for search in self._searches]
-
-    def _pairs(
-        self, spans: Intervals, split: Array, thresholds: Thresholds, straddling: bool
-    ) -> Pairs:
-        parts = find_identical_windows(self._genome, spans, split, thresholds)
-        for found in self._found:
-            parts += find_pairs(found, spans, split, thresholds, straddling)
-        return Pairs.joined(parts)
+        before = self._searched or []
+        if len(before) != len(splits) or not all(map(_is_same, before, splits)):
+            self._searched, tasks = splits, _tasks(splits)
+            self._matches = Matches.joined(search.matches(tasks) for search in self._searches)
 
 
 def meaning(length: int | None, identity: float) -> str:
@@ -275,15 +316,23 @@ def read_table(content: bytes, contig_names: Iterable[str]) -> Columns:
     return table
 
 
-def _is_cheaper_to_drop_held_out(pairs: Pairs, rank: Ints, splits: int) -> Bools:
-    """Returns the pairs between two splits of which the held-out one would lose far fewer windows.
+def _is_cheaper_to_drop_held_out(pairs: Pairs, rank: Ints) -> Bools:
+    """Returns the pairs in families of which the held-out side has far fewer windows.
 
-    `rank` is that of each window's split. The held-out split must also lose little of itself.
+    `rank` is that of each window's split. A held-out split must also lose little of itself.
     """
-    both = rank[pairs.one] * splits + rank[pairs.other]
-    held, trained = (np.bincount(np.unique(both << 32 | side) >> 32) for side in pairs[:2])
-    sizes = np.bincount(rank)[np.arange(len(held)) // splits]
-    return np.asarray((_FAR_FEWER * held < np.minimum(trained, sizes / 2))[both])
+    family = connected(len(rank), pairs.one, pairs.other)
+    held, trained = (
+        np.bincount(family[np.unique(side)], minlength=len(rank)) for side in pairs[:2]
+    )
+    is_cheaper = (_FAR_FEWER * held < trained)[family[pairs.one]]
+    sizes = np.bincount(rank)
+    losses = np.bincount(rank[np.unique(pairs.one[is_cheaper])], minlength=len(sizes))
+    return np.asarray(is_cheaper & (2 * _FAR_FEWER * losses < sizes)[rank[pairs.one]])
+
+
+def _common(one: Spans, other: Spans) -> Spans:
+    return one.without(one.without(other))
 
 
 def _places(windows: Windows) -> Intervals:
@@ -291,13 +340,14 @@ def _places(windows: Windows) -> Intervals:
     return starts + shift, ends + shift
 
 
-def _by_split(windows: Windows) -> list[Spans]:
-    spans = _places(windows)
-    return [
-        Spans.union(*select(spans, windows.split == number)) for number in np.unique(windows.split)
-    ]
+def _by_split(places: Intervals, split: Array) -> list[Spans]:
+    return [Spans.union(*select(places, split == n)) for n in np.flatnonzero(np.bincount(split))]
 
 
-def _holds(wholes: list[Spans], parts: list[Spans]) -> bool:
-    """Returns whether each of `wholes` contains its part."""
-    return not any(map(Spans.without, parts, wholes))
+def _tasks(splits: list[Spans]) -> list[tuple[Spans, Spans]]:
+    """Returns each split as targets, after all the others as queries."""
+    return [(Spans.joined(splits[:n] + splits[n + 1 :]), own) for n, own in enumerate(splits)]
+
+
+def _is_same(one: Spans, other: Spans) -> bool:
+    return np.array_equal(one.starts, other.starts) and np.array_equal(one.ends, other.ends)

@@ -1,25 +1,20 @@
-"""Finds the pairs of windows that are near-copies, from a search's matches or as wholes."""
+"""Finds the pairs of windows at the two ends of matches, and links windows into groups by them."""
 
-from collections.abc import Iterator
-from itertools import combinations
+from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from genobeam.arrays import Array, Bools, Ints, run_starts
-from genobeam.inputs.genome import Genome
-from genobeam.intervals import IntervalIndex, Intervals, expand, select
-from genobeam.records.encodings import COMPLEMENT_CODES, UNKNOWN_CODE
-from genobeam.windows.homology.search import SHORTEST, Excerpt, Found, Thresholds
+from genobeam.arrays import Array, Bools, Ints, connected, join, run_starts
+from genobeam.intervals import Intervals
+from genobeam.kernels import kernel
+from genobeam.windows.homology.search import Matches, Thresholds, measured
 
-# A copy that just meets the thresholds is measured a little above or below them.
-_IDENTITY_SLACK = 0.005
-_LENGTH_SLACK = 0.02
-_EDGE_ERRORS = 0.25
-"""The share of one tile that may differ because the end tiles overhang the copy."""
 _MUCH_LONGER = 1.5
 _STRADDLING = 4
 """A window straddles a much longer copy if it holds one part in this many of what it needs."""
+_LOOKED_BACK = 8
+_MOST = 0.45
 
 
 class Pairs(NamedTuple):
@@ -34,13 +29,9 @@ class Pairs(NamedTuple):
     """Of the shared stretch, on the common axis."""
     other_start: Ints
 
-    @classmethod
-    def joined(cls, parts: list[Self]) -> Self:
+    def distinct(self) -> Self:
         """Returns each pair once, with its longest stretch and its later window as `one`."""
-        none = np.zeros(0, np.int64)
-        empty = cls(none, none, none, np.zeros(0), np.zeros(0, bool), none, none)
-        pairs = cls(*map(np.concatenate, zip(empty, *parts, strict=True)))
-        pairs = pairs.turned(pairs.one < pairs.other)
+        pairs = self.turned(self.one < self.other)
         pairs = pairs.take(np.lexsort((-pairs.shared, pairs.one << 32 | pairs.other)))
         return pairs.take(run_starts(pairs.one, pairs.other))
 
@@ -59,195 +50,157 @@ class Pairs(NamedTuple):
         )
 
 
-def find_pairs(
-    found: Found, spans: Intervals, split: Array, thresholds: Thresholds, straddling: bool = False
-) -> list[Pairs]:
-    """Returns the windows at both ends of the matches, in parts for `Pairs.joined`.
+class Links(NamedTuple):
+    """How near-copies tie windows together. A set is named by one of its windows."""
 
-    Both windows may be in one split. Where many windows of a split overlap a copy, only those that
-    hold most of it are paired with it. So the pairs grow with the windows, and not their square.
-
-    With `straddling`, windows that share less than they need are paired too, if that is part of a
-    copy much longer than they are. Such are the tiles of two strains, which are out of phase.
-    """
-    starts, ends = spans
-    asked = thresholds.needed(ends - starts)
-    needed = asked - np.clip(found.tile, asked * _LENGTH_SLACK, asked / 10).astype(np.int64)
-    sides = _Sides(found, shortest=needed.min())
-    if not len(sides.starts):
-        return []
-
-    # Find each window that holds enough of a side of a match.
-    indexes = _indexes(spans, split)
-    near = (index.candidates(sides.starts, sides.ends) for index in indexes)
-    side, one = map(np.concatenate, zip(*near, strict=True))
-    begin, end = _clipped(select(spans, one), (sides.starts[side], sides.ends[side]))
-    straddles = straddling & (sides.lengths[side] >= _MUCH_LONGER * (ends - starts)[one])
-    divisor = np.where(straddles, _STRADDLING, 1)
-    enough = np.flatnonzero((end - begin) * divisor >= needed.min())
-    side, one, divisor = side[enough], one[enough], divisor[enough]
-    image = sides.image(side, (begin[enough], end[enough]))
-
-    # Pair it with the windows on either hand of where its image starts, on the other side.
-    parts = []
-    for other in (partner for index in indexes for partner in index.neighbours(image[0])):
-        there = _clipped(select(spans, other), image)
-        least = np.maximum(np.minimum(needed[one], needed[other]) // divisor, 1)
-        at = np.flatnonzero((there[1] - there[0] >= least) & (one != other))
-        pairs, tiles = sides.measure(one[at], other[at], side[at], select(there, at))
-        slack = _IDENTITY_SLACK + _EDGE_ERRORS * found.tile / np.maximum(pairs.shared, 1)
-        is_alike = pairs.identity >= thresholds.identity - slack
-        parts.append(pairs.take(is_alike & (pairs.shared >= least[at])))
-
-        # A copy may run on into sequence that is less alike, which lowers the whole's identity.
-        count = -(-np.minimum(asked[pairs.one], asked[pairs.other]) // found.tile)
-        weak = np.flatnonzero(~is_alike & (tiles[1] - tiles[0] > count))
-        cores = sides.cores(pairs.take(weak), side[at][weak], select(tiles, weak), count[weak])
-        parts.append(cores.take(cores.identity >= thresholds.identity))
-    return parts
+    group: Array
+    """Each window's set of those that any path of near-copies leads to."""
+    column: Array
+    """Its set by best matches alone, such as the windows at one place in every strain."""
+    straddler: Array
+    """Windows that also reach into another column."""
+    reached: Array
+    """A window of that column, for each."""
 
 
-def _clipped(intervals: Intervals, limits: Intervals) -> Intervals:
-    return np.maximum(intervals[0], limits[0]), np.minimum(intervals[1], limits[1])
+class WindowIndex:
+    """The windows in order along the axis, within each split and each range of lengths.
 
-
-class _Sides:
-    """Both sides of each match that is long enough: first every `a`, and then every `b`.
-
-    The tiles of all matches are numbered in one sequence, and run along `a` within a match.
+    In a common order, one long window would make every stretch seem near all the short ones.
     """
 
-    def __init__(self, found: Found, shortest: int) -> None:
-        matches, self._tile = found.matches, found.tile
-        long = np.flatnonzero(matches.a_end - matches.a_start >= shortest)
-        self.starts = np.append(matches.a_start[long], matches.b_start[long])
-        self.ends = np.append(matches.a_end[long], matches.b_end[long])
-        self.lengths = self.ends - self.starts
-        match, numbers = np.tile(long, 2), np.arange(2 * len(long))
-        self._is_a, self._facing = numbers < len(long), np.roll(numbers, len(long))
-        self._reverse = matches.reverse[match].astype(bool)
-        self._tiles = matches.tiles[match]
-        self._first_tile = np.cumsum(matches.tiles)[match] - self._tiles
-        self._errors_before = np.append(0, np.cumsum(matches.errors))
+    def __init__(self, spans: Intervals, split: Array | None, thresholds: Thresholds) -> None:
+        """With `split`, only windows of different splits are paired."""
+        starts, ends = spans
+        kind = (np.frexp(ends - starts)[1] // 2).astype(np.int64)
+        if split is not None:
+            kind += split.astype(np.int64) << 5
+        self._order = np.argsort(kind << int(ends.max()).bit_length() | starts)
+        firsts = run_starts(kind[self._order])
+        sides = kind[self._order[firsts]] >> 5 if split is not None else np.full(len(firsts), -1)
+        self._starts, self._ends = starts[self._order], ends[self._order]
+        lengths = self._ends - self._starts
+        longest = np.maximum.reduceat(lengths, firsts)
+        self._kinds = np.column_stack([firsts, np.append(firsts[1:], len(kind)), sides, longest])
+        runs = run_starts(lengths)
+        needed, _ = measured(thresholds.needed(lengths[runs]), thresholds.identity)
+        self._needed = needed.astype(np.int32).repeat(np.diff(runs, append=len(kind)))
+        self._least = int(needed.min())
 
-    def image(self, side: Ints, parts: Intervals) -> Intervals:
-        """Returns what a part of each of these sides is matched with, on the facing side."""
-        (begin, end), facing = parts, self._facing[side]
-        scale = self.lengths[facing] / self.lengths[side]
-        before = np.where(self._reverse[side], self.ends[side] - end, begin - self.starts[side])
-        start = self.starts[facing] + np.rint(before * scale).astype(np.int64)
-        return start, start + np.rint((end - begin) * scale).astype(np.int64)
+    def rows(self, matches: Matches, straddling: bool = True) -> Ints:
+        """Returns a row for each pair of windows that shares enough of a match.
 
-    def measure(
-        self, one: Ints, other: Ints, side: Ints, there: Intervals
-    ) -> tuple[Pairs, Intervals]:
-        """Returns the pairs of these windows, and the range of tiles that each pair shares.
+        Where many windows of a split overlap a copy, only those that hold most of it are paired
+        with it. So the pairs grow with the windows, and not with their square.
 
-        `one` lies on `side`, and `there` is the part of the facing side that `other` holds.
+        With `straddling`, windows that share less than they need are paired too, if that is part
+        of a copy much longer than they are. Such are the tiles of two strains, out of phase.
         """
-        here = self.image(self._facing[side], there)
-        a = np.minimum(side, self._facing[side])
-        shares = (np.where(self._is_a[side], here, there) - self.starts[a]) / self.lengths[a]
-        places = np.rint(shares.clip(0, 1) * self._tiles[side]).astype(np.int64)
-        first, last = self._first_tile[side] + places
-        errors = self._errors_before[last] - self._errors_before[first]
-        identity = 1 - errors / (np.maximum(last - first, 1) * self._tile)
-        shared = np.minimum(here[1] - here[0], there[1] - there[0])
-        pairs = Pairs(one, other, shared, identity, self._reverse[side], here[0], there[0])
-        return pairs, (first, last)
+        windows = self._starts, self._ends, self._needed, self._kinds
+        return _rows(*matches[:5], *windows, self._least, straddling)
 
-    def cores(self, pairs: Pairs, side: Ints, tiles: Intervals, count: Ints) -> Pairs:
-        """Narrows each pair from its range of tiles to the `count` with the fewest errors."""
-        pair, first = expand(tiles[0], tiles[1] - tiles[0] - count + 1)
-        errors = self._errors_before[first + count[pair]] - self._errors_before[first]
-        best = np.lexsort((errors, pair))[run_starts(pair)]
-        size, skipped_a = count * self._tile, (first[best] - tiles[0]) * self._tile
-        skipped_b = np.where(pairs.reverse, (pairs.shared - size - skipped_a).clip(0), skipped_a)
-        return pairs._replace(
-            shared=size,
-            identity=1 - errors[best] / size,
-            one_start=pairs.one_start + np.where(self._is_a[side], skipped_a, skipped_b),
-            other_start=pairs.other_start + np.where(self._is_a[side], skipped_b, skipped_a),
-        )
+    def pairs(self, matches: Matches, straddling: bool = False) -> Pairs:
+        """Returns the pairs of `rows`, each once."""
+        one, other, shared, match, *starts = self.rows(matches, straddling).T
+        found = 1 - matches.errors[match] / matches.bases[match], matches.whole[match] < 0
+        return Pairs(self._order[one], self._order[other], shared, *found, *starts).distinct()
+
+    def links(self, batches: Iterable[Ints]) -> Links:
+        """Returns the links that batches of `rows` make, in memory that grows with the windows."""
+        count, order = len(self._order), self._order.astype(np.int32)
+        root = np.arange(count, dtype=np.int32)
+        partners, shares = np.zeros((2, 3, count), np.int32)
+        for rows in batches:
+            join(root, rows[:, 0].astype(np.int32), rows[:, 1].astype(np.int32))
+            _keep_best(rows, self._starts, self._ends, partners, shares)
+        own = np.arange(count, dtype=np.int32)
+        np.copyto(partners, own, where=shares == 0)
+        del shares
+        column = connected(count, own, partners[2])
+        reaches = column[partners[:2]] != column
+        straddlers = np.concatenate([order[which] for which in reaches])
+        group, columns = np.empty_like(own), np.empty_like(own)
+        group[order], columns[order] = order[connected(count, own, root)], order[column]
+        return Links(group, columns, straddlers, order[partners[:2][reaches]])
 
 
-def _indexes(spans: Intervals, split: Array) -> list[IntervalIndex]:
-    """Returns an index of the windows of each split and each range of lengths.
+@kernel
+def _rows(
+    a_start: Ints,
+    a_end: Ints,
+    b_start: Ints,
+    b_end: Ints,
+    whole: Ints,
+    starts: Ints,
+    ends: Ints,
+    needed: Array,
+    kinds: Ints,
+    least: int,
+    straddling: bool,
+) -> Ints:
+    """Does `WindowIndex.rows`. A row of `kinds` has a range of windows, their split and length."""
+    rows = [(0, 0, 0, 0, 0, 0)]
+    for side in range(2 * len(whole)):
+        at = side >> 1
+        start, end, facing, facing_end = a_start[at], a_end[at], b_start[at], b_end[at]
+        if side & 1:
+            start, end, facing, facing_end = facing, facing_end, start, end
+        scale = (facing_end - facing) / max(end - start, 1)
+        for first, last, split, longest in kinds:
+            for one in range(_after(starts, first, last, start - longest), last):
+                if starts[one] >= end:
+                    break
+                is_long = abs(whole[at]) >= _MUCH_LONGER * (ends[one] - starts[one])
+                divisor = _STRADDLING if straddling and is_long else 1
+                low, high = max(starts[one], start), min(ends[one], end)
+                if (high - low) * divisor < least:
+                    continue
+                image = facing + round(scale * (end - high if whole[at] < 0 else low - start))
+                image_end = image + round(scale * (high - low))
+                for other_first, other_last, other_split, _ in kinds:
+                    if other_split == split >= 0:
+                        continue
+                    after = _after(starts, other_first, other_last, image)
+                    before = max(after - 1, other_first)
+                    for earlier in range(max(before - _LOOKED_BACK, other_first), before):
+                        before = earlier if ends[earlier] > ends[before] else before
+                    for other in (before, min(after, other_last - 1)):
+                        there, there_end = max(starts[other], image), min(ends[other], image_end)
+                        shared = min(there_end - there, high - low)
+                        if other != one and shared * divisor >= min(needed[one], needed[other]) > 0:
+                            skipped = image_end - there_end if whole[at] < 0 else there - image
+                            rows.append(
+                                (one, other, shared, at, low + round(skipped / scale), there)
+                            )
+    return np.array(rows)[1:]
 
-    In a common index, one long window would make every stretch seem near all the short ones.
+
+@kernel
+def _after(starts: Ints, low: int, high: int, position: int) -> int:
+    """Returns the first of a sorted range that starts after a position."""
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if starts[middle] <= position else (low, middle)
+    return low
+
+
+@kernel
+def _keep_best(rows: Ints, starts: Ints, ends: Ints, partners: Array, shares: Array) -> None:
+    """Notes three partners of each window, and what it shares with them.
+
+    Two are the best earlier ones, for each half of the window. The third is in its column: of
+    those that hold most of it, the first along the axis, so that all strains lead to the first.
     """
-    starts, ends = spans
-    kind = split.astype(np.int64) * 32 + np.frexp(ends - starts)[1] // 2
-    order = np.argsort(kind << int(ends.max()).bit_length() | starts, kind="stable")
-    return [IntervalIndex(spans, part) for part in np.split(order, run_starts(kind[order])[1:])]
-
-
-def find_identical_windows(
-    genome: Genome, spans: Intervals, split: Array, thresholds: Thresholds
-) -> list[Pairs]:
-    """Returns pairs of nearly identical windows that are too short for the seeds to find.
-
-    A window that has such a copy in another split is paired with at least one there.
-    """
-    starts, ends = spans
-    lengths = ends - starts
-    short = np.flatnonzero((lengths < SHORTEST) & (thresholds.needed(lengths).clip(1) <= lengths))
-    parts = []
-    for width in np.unique(lengths[short]).tolist():
-        which = short[lengths[short] == width]
-        firsts = starts[which]
-        excerpt = Excerpt(genome, genome.contigs.contig_at(firsts), firsts, firsts + width, width)
-        codes = excerpt.rows(np.arange(len(which)), firsts)
-        one, other, reverse, identity = _alike(codes, split[which], thresholds.identity)
-        shared = np.full(len(one), width)
-        pairs = Pairs(
-            which[one], which[other], shared, identity, reverse, firsts[one], firsts[other]
-        )
-        parts.append(pairs.take(np.abs(firsts[one] - firsts[other]) >= width))
-    return parts
-
-
-def _alike(codes: Array, split: Array, least: float) -> tuple[Ints, Ints, Array, Array]:
-    """Returns the pairs of rows that are alike, whether on opposite strands, and their identity.
-
-    Two rows that differ in few places agree in two of several blocks. So each is compared, base for
-    base, with a few that share such a pair of blocks.
-    """
-    count, width = codes.shape
-    opposite = COMPLEMENT_CODES[codes[:, ::-1]]
-    strands = np.stack([codes, opposite], axis=1).reshape(2 * count, width)
-    words, unknown = np.zeros((2, len(strands)), np.int64)  # two bits for each base
-    for column in strands.T:
-        words, unknown = words << 2 | column & 3, unknown << 2 | (column == UNKNOWN_CODE)
-    low_bits, most_errors = (4**width - 1) // 3, int(width * (1 - least) + 1e-9)
-    edges = 4 ** np.linspace(0, width, most_errors + 3).astype(np.int64)
-
-    def errors(one: Ints, other: Ints) -> Array:
-        unlike = words[one] ^ words[other]
-        unlike = (unlike | unlike >> 1) & low_bits | unknown[one] | unknown[other]
-        return np.asarray(np.bitwise_count(unlike))
-
-    found = []
-    for first, second in combinations(np.diff(edges).tolist(), 2):
-        for one, other in _same_key(words & (first | second), split.repeat(2)):
-            kept = (errors(one, other) <= most_errors) & (one // 2 != other // 2)
-            later, earlier = np.maximum(one, other)[kept], np.minimum(one, other)[kept]
-            # A pair is found on both strands. It is kept with the earlier row on its own strand.
-            found.append((later ^ earlier & 1) << 32 | earlier & ~1)
-    one, other = np.divmod(np.unique(np.concatenate(found)), 1 << 32)
-    return one // 2, other // 2, one % 2 == 1, 1 - errors(one, other) / width
-
-
-def _same_key(keys: Ints, split: Array) -> Iterator[tuple[Ints, Ints]]:
-    """Pairs each row with the one before that has its key, and the first such in each split."""
-    order = np.argsort(keys, kind="stable")
-    firsts = run_starts(keys[order])
-    counts = np.diff(firsts, append=len(keys))
-    run, places = expand(firsts[counts > 1], counts[counts > 1])
-    rows, follows = order[places], run[1:] == run[:-1]
-    yield rows[1:][follows], rows[:-1][follows]
-    for number in np.unique(split[rows]):
-        leaders, is_in = np.full(len(firsts), len(keys)), split[rows] == number
-        np.minimum.at(leaders, run[is_in], rows[is_in])
-        has_leader = leaders[run] < len(keys)
-        yield rows[has_leader], leaders[run[has_leader]]
+    for one, other, shared, _, start, other_start in rows:
+        if (starts[one], one) < (starts[other], other):
+            one, other, start = other, one, other_start
+        half = int(2 * start + shared > starts[one] + ends[one])
+        if shared > shares[half, one]:
+            partners[half, one], shares[half, one] = other, shared
+        score = 2 * shared + half  # of two equals, both windows prefer the same pair
+        for window, partner in ((one, other), (other, one)):
+            length, kept = ends[window] - starts[window], shares[2, window]
+            ahead = starts[partners[2, window]] - starts[partner]
+            is_elsewhere = min(score, kept) >= _MOST * 2 * length and abs(ahead) > 2 * length
+            if ahead > 0 if is_elsewhere else score > kept:
+                partners[2, window], shares[2, window] = partner, score

@@ -3,42 +3,44 @@
 A k-mer is a seed if its middle has purines on the left and pyrimidines on the right. That
 pattern is its own reverse complement, and is as frequent in an AT-rich genome as in any other.
 
-A sketch is a sorted array with one uint64 for each seed: from the top, a hash that both strands
-share, the position of the seed's middle, and one bit for its strand.
+A seed is one number: from the top, a hash that both strands share, the position of its middle, and
+a bit for its strand. More bits of the hash choose its shelf.
 
 A rare seed pairs each of its places with every other. A frequent one pairs each place only with
-a typical piece of sequence that has it: one whose seeds have the most copies. In a family, that is
-the copy which is nearest to them all.
+a typical one, where the seeds around have the most copies. In a family, that is the copy which is
+nearest to them all. So the hits grow with the copies, and not with their square.
 """
 
-import os
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import lru_cache
+import threading
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
-from genobeam.arrays import Array, Bools, Ints, run_starts
+from genobeam.arrays import Array, Ints, run_starts
 from genobeam.inputs.genome import Genome
 from genobeam.intervals import Spans, expand
-from genobeam.storage import cache
+from genobeam.kernels import kernel
+from genobeam.storage import disk_space
+from genobeam.windows.homology.shelves import IN_MEMORY, Shelves, in_threads
 
-_VERSION = 1
-_BATCH_SEEDS = 1 << 15
-_FEWEST_BATCH_BASES = 1 << 19
-_MOST_THREADS = 4
-_ODD = np.uint64(0x9E3779B97F4A7C15)
+_BATCH_SEEDS, _BATCH_BASES = 1 << 18, 1 << 21
+_SHELF_SEEDS, _MOST_SHELF_BITS = 1 << 19, 9
 _FEWEST_COPIES, _MOST_COPIES = 2, 64
-"""A seed is rare up to some number of copies between these, as the budget allows."""
-_TYPICAL = 0.9
-_CHUNK = 1 << 18
+"""A seed is rare up to some number of copies between these, as the budget of hits allows."""
+_RARE_HITS = 1 << 21
+_TYPICAL, _CLOSE = 0.9, 0.65
+"""A typical copy has this much of the highest weight. Where the mean has, nearly any will do."""
+_WEIGHT_BITS, _MOST_CELL_BITS = 20, 11
+"""A cell of the genome counts its seeds above the sum of their weights, in one uint32."""
+_QUERY, _TARGET, _FOCUS = 1, 2, 4
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_DE_BRUIJN = np.uint64(0x03F79D71B4CB0A89)
+_BIT_OF = np.argsort((_DE_BRUIJN << np.arange(64, dtype=np.uint64)) >> np.uint64(58))
+"""Which single bit a number has, by the top of its product with `_DE_BRUIJN`."""
 
 
-@dataclass(frozen=True)
-class Seeding:
+class Seeding(NamedTuple):
     """How seeds are sampled."""
 
     k: int
@@ -47,243 +49,240 @@ class Seeding:
     """The mean distance between seeds, a power of two."""
 
 
-def sketch(genome: Genome, spans: Spans, seeding: Seeding) -> Array:
-    """Returns the sketch of the seeds that lie wholly in these spans."""
-    size = max(_BATCH_SEEDS * seeding.spacing, _FEWEST_BATCH_BASES)
-    owner, step = expand(0, -((spans.starts - spans.ends) // size))
-    starts = spans.starts[owner] + step * size
-    ends = np.minimum(starts + size + seeding.k - 1, spans.ends[owner])
-    batches = run_starts((np.cumsum(ends - starts) - (ends - starts)) // size)
+class HitLayout(NamedTuple):
+    """How a hit from a query's position `a` to a target's `b` is held in one number.
 
-    def of_batch(edges: tuple[int, int]) -> Array:
-        return _seeds(genome, starts[slice(*edges)], ends[slice(*edges)], seeding)
-
-    content = bytearray()  # grows in place, where joining arrays would need twice the memory
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-        for part in pool.map(of_batch, pairwise([*batches.tolist(), len(starts)])):
-            content += part.data
-    seeds = np.frombuffer(content, np.uint64)
-    seeds.sort()
-    return seeds
-
-
-def cached_sketch(genome: Genome, seeding: Seeding) -> Array:
-    """Returns the sketch of a whole genome, which is kept in the cache."""
-    key, whole = (_VERSION, genome.key, seeding.k, seeding.spacing), genome.contigs.spans()
-    content = cache.content("sketches", key, lambda: sketch(genome, whole, seeding).data)
-    return np.frombuffer(content, np.uint64)
-
-
-def _seeds(genome: Genome, starts: Ints, ends: Ints, seeding: Seeding) -> Array:
-    """Returns the seeds of some stretches, unsorted."""
-    k, half = seeding.k, seeding.k // 2
-    letters = np.frombuffer(genome.letters(starts, ends), np.uint8)
-    if len(letters) < k:
-        return np.zeros(0, np.uint64)
-    # In ASCII of either case, bit 1 is set in C and G, and bit 2 in G and T.
-    strong, keto = (np.packbits(letters & bit, bitorder="little") for bit in (2, 4))
-    at = _anchors(strong ^ keto, len(letters) - k + 1, seeding)
-
-    piece_ends = np.cumsum(ends - starts)
-    counts = np.diff(np.searchsorted(at, piece_ends), prepend=0)
-    is_whole = at + k <= np.repeat(piece_ends, counts)
-    middles = (at + np.repeat(ends - piece_ends + half, counts)).view(np.uint64)
-
-    strong, keto = _words(strong, at), _words(keto, at)
-    mask, mirrored = np.uint32((1 << half) - 1), _mirrored(half)
-    # The left half is reverse-complemented, so that on the other strand the halves trade places.
-    left = mirrored.take(strong & mask) << half | mirrored.take(~keto & mask)
-    right = (strong >> half & mask) << half | keto >> half & mask
-    kmers = np.minimum(left, right).astype(np.uint64) << k | np.maximum(left, right)
-    shift = genome.position_bits + 1
-    seeds = kmers * _ODD >> shift << shift | middles << 1 | (left > right)
-    return np.asarray(seeds[is_whole])
-
-
-def _anchors(pyrimidines: Array, count: int, seeding: Seeding) -> Ints:
-    """Returns where seeds start. Each condition on the middle bases halves their number.
-
-    `pyrimidines` has a bit for each base, so 64 places are tested at a time.
+    From the top it has the piece of the axis that holds `a`, counted within its shelf, a bit for
+    opposite strands, the diagonal, and the place of `a` in the piece. The diagonal is `b + a` on
+    opposite strands, and otherwise `b - a` plus the size of the axis.
     """
-    words = np.append(pyrimidines, np.zeros(16 - len(pyrimidines) % 8, np.uint8)).view("<u8")
 
-    def ahead(bases: int) -> Array:
-        return np.asarray(words[:-1] >> bases | words[1:] << 64 - bases)
-
-    half, conditions = seeding.k // 2, seeding.spacing.bit_length() - 1
-    are_seeds = ~np.zeros(len(words) - 1, "<u8")
-    for step in range((conditions + 1) // 2):
-        left, right = ahead(half - 1 - step), ahead(half + step)
-        are_seeds &= ~left & right if step < conditions // 2 else left ^ right
-    is_seed = np.unpackbits(are_seeds.view(np.uint8), count=count, bitorder="little")
-    return np.flatnonzero(is_seed.view(bool))
+    position_bits: int
+    piece_bits: int
+    shelf_bits: int
 
 
-def _words(bits: Array, at: Ints) -> Array:
-    """Returns at least 25 bits from each of these places on."""
-    padded = np.append(bits, np.zeros(3, np.uint8))
-    words: Array = np.ndarray(len(bits), "<u4", padded.data, strides=(1,))
-    return np.asarray(words.take(at >> 3) >> (at & 7).astype(np.uint32))
+class Sketch:
+    """The seeds that occur more than once in some spans."""
 
+    def __init__(self, genome: Genome, spans: Spans, seeding: Seeding, length: int) -> None:
+        """Samples the seeds, for copies of this length."""
+        bits, expected = genome.position_bits, spans.size // seeding.spacing
+        self._hash_bits = min((expected // _SHELF_SEEDS).bit_length(), _MOST_SHELF_BITS)
+        piece_bits = min(length.bit_length() + 1, 15)
+        shelf_bits = max(min(bits - self._hash_bits, 61 - bits), piece_bits)
+        self.layout = HitLayout(bits, piece_bits, shelf_bits)
+        self._cell_bits = min(length.bit_length() - 1, _MOST_CELL_BITS)
+        if 8 * expected > IN_MEMORY:
+            disk_space.check([(disk_space.temporary(), 16 * expected)])
 
-@lru_cache
-def _mirrored(bits: int) -> Array:
-    """Returns a table of every number of so many bits, with its bits reversed."""
-    return np.array([int(f"{n:0{bits}b}"[::-1], 2) for n in range(1 << bits)], np.uint32)
+        seeds, lock = self._sample(genome, spans, seeding), threading.Lock()
+        cells = np.zeros((genome.contigs.spans().ends[-1] >> self._cell_bits) + 1, np.uint32)
+        runs = np.zeros(_MOST_COPIES + 2, np.int64)
+        self._shared = Shelves(seeds.count)
 
+        def keep_shared(shelf: int) -> None:
+            own = seeds[shelf]
+            own.sort()
+            with lock:
+                own = _shared(own, bits, cells, self._cell_bits, runs)
+            self._shared.add(own, np.full(len(own), shelf, np.int16))
 
-def even_pieces(spans: Spans, size: int) -> Spans:
-    """Returns the spans, each cut into equal pieces of about this size."""
-    lengths = spans.ends - spans.starts
-    counts = np.maximum((lengths + size // 2) // size, 1)
-    span, step = expand(0, counts)
-    first, length, count = spans.starts[span], lengths[span], counts[span]
-    return Spans(first + step * length // count, first + (step + 1) * length // count)
+        list(in_threads(keep_shared, range(seeds.count)))
+        counts = np.maximum(cells >> _WEIGHT_BITS, 1)
+        cells &= (1 << _WEIGHT_BITS) - 1
+        cells //= counts
+        self._weights = cells.astype(np.uint8)
+        """For each cell, the mean of a logarithm of its seeds' copies."""
+        copies = np.arange(len(runs))
+        hits = np.cumsum(runs * copies * (copies - 1) // 2)[:-1]
+        affordable = int(hits.searchsorted(_RARE_HITS + expected // 8, "right")) - 1
+        self._rare = max(affordable, _FEWEST_COPIES)
+        self.repeats = min(1 - float((runs * copies)[: self._rare + 1].sum() / max(runs[0], 1)), 1)
+        """The share of the seeds that are frequent."""
 
+    def _sample(self, genome: Genome, spans: Spans, seeding: Seeding) -> Shelves:
+        """Returns the seeds that lie wholly in the spans."""
+        size, half = min(_BATCH_SEEDS * seeding.spacing, _BATCH_BASES), seeding.k // 2
+        owner, step = expand(0, -((spans.starts - spans.ends) // size))
+        starts = spans.starts[owner] + step * size
+        ends = np.minimum(starts + size + seeding.k - 1, spans.ends[owner])
+        batches = run_starts((np.cumsum(ends - starts) - (ends - starts)) // size)
+        mirrored = sum((np.arange(1 << half) >> n & 1) << half - 1 - n for n in range(half))
+        shelves, conditions = Shelves(1 << self._hash_bits), seeding.spacing.bit_length() - 1
+        shape = half, conditions, genome.position_bits, self._hash_bits
 
-class Hits(NamedTuple):
-    """Pairs of a query's position `a` and a target's position `b` that share a seed."""
+        def sample(edges: tuple[int, int]) -> None:
+            own = starts[slice(*edges)], ends[slice(*edges)]
+            letters = np.frombuffer(genome.letters(*own), np.uint8)
+            # In ASCII of either case, bit 1 is set in C and G, and bit 2 in G and T.
+            planes = np.zeros((2, len(letters) // 64 + 2), "<u8")
+            for plane, bit in zip(planes.view(np.uint8), (2, 4), strict=True):
+                plane[: -(-len(letters) // 8)] = np.packbits(letters & bit, bitorder="little")
+            shelves.add(*_seeds(planes[0], planes[1], *own, mirrored, *shape))
 
-    a: Array
-    b: Array
-    reverse: Bools
+        list(in_threads(sample, pairwise([*batches.tolist(), len(starts)])))
+        return shelves
 
-    def take(self, which: Array) -> Self:
-        """Returns some of the hits."""
-        return type(self)(self.a[which], self.b[which], self.reverse[which])
-
-
-@dataclass(frozen=True)
-class SeedIndex:
-    """The seeds that occur more than once, in a run for each k-mer."""
-
-    positions: Array
-    strands: Bools
-    firsts: Ints
-    """Where each run starts."""
-    sorted_positions: Array
-    places: Array
-    """Each seed's place in `sorted_positions`."""
-    weights: Array
-    """A running total, along `sorted_positions`, of the logarithm of each seed's copies."""
-
-    @classmethod
-    def of(cls, seeds: Array, position_bits: int) -> Self:
-        """Indexes a sketch."""
-        mask = (1 << position_bits) - 1
-        parts = [(np.zeros(0, np.min_scalar_type(mask)), np.zeros(0, bool), np.zeros(0, np.int64))]
-        for chunk, counts in _runs(seeds, position_bits):
-            shared = chunk[np.repeat(counts > 1, counts)]
-            positions = (shared >> 1 & mask).astype(parts[0][0].dtype)
-            parts.append((positions, (shared & 1).astype(bool), counts[counts > 1]))
-        positions, strands, counts = map(np.concatenate, zip(*parts, strict=True))
-        del parts, seeds
-        keys = positions.astype(np.uint64)  # sorting these is several times faster than argsort
-        keys <<= 64 - position_bits
-        keys |= np.arange(len(keys), dtype=np.uint32)
-        keys.sort()
-        keys &= (1 << 64 - position_bits) - 1
-        order, places = keys.view(np.int64), np.empty(len(keys), np.uint32)
-        places[order] = np.arange(len(order), dtype=np.uint32)
-        weights = np.zeros(len(order) + 1, np.uint32)
-        weights[1:] = np.repeat((2 * np.log2(counts)).astype(np.uint8), counts)[order]
-        np.cumsum(weights, out=weights)
-        return cls(
-            positions, strands, np.cumsum(counts) - counts, positions[order], places, weights
-        )
-
-    def hits(
-        self, queries: Spans, targets: Spans, focus: Spans | None, most_hits: int
-    ) -> tuple[Hits, int]:
-        """Returns the hits from queries to targets, and how many query seeds were frequent.
+    def hits(self, queries: Spans, targets: Spans, focus: Spans | None) -> Shelves:
+        """Returns the hits from queries to targets, shelved by the query's position.
 
         Args:
             queries: If they are `targets` itself, a pair of places gives one hit and not two.
             targets: Where to look for the queries' seeds.
             focus: Only the k-mers that occur here are used.
-            most_hits: The budget for rare seeds.
         """
-        theirs = self._piece_of(targets)
-        ours = theirs if queries is targets else self._piece_of(queries)
-        asking, offered = self._count(ours >= 0), self._count(theirs >= 0)
-        if focus is not None:
-            asking *= self._count(self._piece_of(focus) >= 0) > 0
-        work = asking * offered // (2 if queries is targets else 1)
-        totals = np.cumsum(np.bincount(offered.clip(0, _MOST_COPIES + 1), work, _MOST_COPIES + 2))
-        copies = max(int(np.searchsorted(totals[:-1], most_hits, "right")) - 1, _FEWEST_COPIES)
+        layout, sets = self.layout, (queries, targets, targets if focus is None else focus)
+        edges = [edge for each in sets for edge in (each.starts, each.ends)]
+        starts = np.unique(np.concatenate([[0, 1 << layout.position_bits], *edges]))
+        kinds = sum(each.overlaps(starts, starts + 1) << n for n, each in enumerate(sets))
+        shift = max(layout.position_bits - len(starts).bit_length() - 3, 0)
+        steps = np.arange((1 << layout.position_bits - shift) + 1) << shift
+        places = starts, np.asarray(kinds, np.uint8), starts.searchsorted(steps, "right") - 1, shift
+        found = Shelves(1 << max(layout.position_bits - layout.shelf_bits, 0))
+        rules = self._weights, self._cell_bits, self._rare, queries is targets
 
-        parts = [Hits(self.positions[:0], self.positions[:0], self.strands[:0])]
-        for run, seed in self._members((work > 0) & (offered <= copies)):
-            query, target = np.flatnonzero(ours[seed] >= 0), seed[theirs[seed] >= 0]
-            counts = np.bincount(run[theirs[seed] >= 0])
-            owner, at = expand((np.cumsum(counts) - counts)[run[query]], counts[run[query]])
-            one, other = seed[query][owner], target[at]
-            is_kept = one > other if queries is targets else one != other
-            parts.append(self._between(one[is_kept], other[is_kept]))
-        is_frequent = (work > 0) & (offered > copies)
-        low, high = self._within(targets)
-        weights = np.append((self.weights[high] - self.weights[low]).astype(np.int64), -1)
-        for run, seed in self._members(is_frequent):
-            parts.append(self._to_typical(run, seed, ours[seed], theirs[seed], weights))
-        hits = Hits(*map(np.concatenate, zip(*parts, strict=True)))
-        return hits, int(asking[is_frequent].sum())
+        def pair(shelf: int) -> None:
+            seeds = self._shared[shelf]
+            kind = _kinds(seeds, layout.position_bits, *places)
+            found.add(*_hits(seeds, kind, *rules, *layout))
 
-    def _to_typical(
-        self, run: Ints, seed: Ints, piece: Array, target: Array, weights: Ints
-    ) -> Hits:
-        """Pairs each query with the first target in its run that has nearly the highest weight.
-
-        Taking the first keeps to one strain along a genome, so that chains are long. In a tandem
-        repeat a piece has a seed many times, and these are paired off in order.
-        """
-        weight = weights[target]
-        fit = np.flatnonzero(weight >= _TYPICAL * np.maximum.reduceat(weight, run_starts(run))[run])
-        best = np.flatnonzero(target == target[fit[run_starts(run[fit])]][run])
-        counts = np.bincount(run[best])
-        firsts = run_starts(run, piece)
-        nth = np.arange(len(run)) - np.repeat(firsts, np.diff(firsts, append=len(run)))
-        first, count = best[np.cumsum(counts) - counts][run], counts[run]
-        nth = np.minimum(nth, count - 1)
-        is_opposite = self.strands[seed] != self.strands[seed[first]]
-        other = seed[first + np.where(is_opposite, count - 1 - nth, nth)]
-        is_kept = (piece >= 0) & (seed != other)
-        return self._between(seed[is_kept], other[is_kept])
-
-    def _between(self, one: Ints, other: Ints) -> Hits:
-        reverse = self.strands[one] != self.strands[other]
-        return Hits(self.positions[one], self.positions[other], reverse)
-
-    def _members(self, is_chosen: Bools) -> Iterator[tuple[Ints, Ints]]:
-        """Yields the seeds of the chosen runs in parts, each with its run's number in the part."""
-        firsts = self.firsts[is_chosen]
-        counts = np.diff(self.firsts, append=len(self.positions))[is_chosen]
-        edges = run_starts((np.cumsum(counts) - counts) // _CHUNK).tolist()
-        for low, high in pairwise([*edges, len(counts)]):
-            yield expand(firsts[low:high], counts[low:high])
-
-    def _count(self, is_counted: Bools) -> Ints:
-        return np.add.reduceat(is_counted, self.firsts, dtype=np.int32).astype(np.int64)
-
-    def _within(self, pieces: Spans) -> tuple[Ints, Ints]:
-        """Returns the range of each piece in `sorted_positions`."""
-        edges = np.array([pieces.starts, pieces.ends], self.positions.dtype)
-        low, high = self.sorted_positions.searchsorted(edges)
-        return low, high
-
-    def _piece_of(self, pieces: Spans) -> Array:
-        """Returns the piece that holds each seed, or -1."""
-        edges = np.column_stack(self._within(pieces)).ravel()
-        numbers = np.full(len(edges) + 1, -1, np.int32)
-        numbers[1::2] = np.arange(len(pieces))
-        return np.repeat(numbers, np.diff(edges, prepend=0, append=len(self.places)))[self.places]
+        list(in_threads(pair, range(self._shared.count)))
+        return found
 
 
-def _runs(seeds: Array, position_bits: int) -> Iterator[tuple[Array, Ints]]:
-    """Yields parts of a sketch, each with the lengths of its runs of one k-mer."""
-    start, below_hash = 0, np.uint64((2 << position_bits) - 1)
-    while start < len(seeds):
-        last = seeds[min(start + _CHUNK, len(seeds)) - 1]
-        end = int(np.searchsorted(seeds, last | below_hash, "right"))
-        firsts = run_starts(seeds[start:end] >> position_bits + 1)
-        yield seeds[start:end], np.diff(firsts, append=end - start)
-        start = end
+@kernel
+def _seeds(
+    strong: Array,
+    keto: Array,
+    starts: Ints,
+    ends: Ints,
+    mirrored: Ints,
+    half: int,
+    conditions: int,
+    position_bits: int,
+    shelf_bits: int,
+) -> tuple[Ints, Array]:
+    """Returns the seeds of some stretches and their shelves, given two bits for each base.
+
+    Each condition on the middle bases halves the seeds, and is tested at 64 places at a time.
+    """
+    u = np.uint64
+    seeds, shelves = np.empty(64 * len(strong), np.int64), np.empty(64 * len(strong), np.int16)
+    count, stretch, end, mask = 0, 0, ends[0] - starts[0], (1 << half) - 1
+    for word in range(len(strong) - 1):
+        low, high = strong[word] ^ keto[word], strong[word + 1] ^ keto[word + 1]  # pyrimidines
+        found = ~u(0)
+        for step in range((conditions + 1) // 2):
+            before = low >> u(half - 1 - step) | high << u(65 - half + step)
+            after = low >> u(half + step) | high << u(64 - half - step)
+            found &= ~before & after if step < conditions // 2 else before ^ after
+        while found:
+            bit = _BIT_OF[((found & ~found + u(1)) * _DE_BRUIJN) >> u(58)]
+            found &= found - u(1)
+            at = 64 * word + bit
+            while at >= end and stretch + 1 < len(starts):
+                stretch += 1
+                end += ends[stretch] - starts[stretch]
+            if at + 2 * half > end:
+                continue
+            one = np.int64(strong[word] >> u(bit) | strong[word + 1] << u(1) << u(63 - bit))
+            two = np.int64(keto[word] >> u(bit) | keto[word + 1] << u(1) << u(63 - bit))
+            # The left half is reverse-complemented, so on the other strand the halves trade places.
+            left = mirrored[one & mask] << half | mirrored[~two & mask]
+            right = (one >> half & mask) << half | two >> half & mask
+            mixed = u(min(left, right) << 2 * half | max(left, right)) * _ODD
+            shelves[count] = mixed >> u(1) >> u(63 - shelf_bits)
+            hashed = np.int64(mixed << u(shelf_bits) >> u(position_bits + 2))
+            middle = ends[stretch] - end + at + half
+            seeds[count] = (hashed << position_bits | middle) << 1 | (left > right)
+            count += 1
+    return seeds[:count], shelves[:count]
+
+
+@kernel
+def _shared(seeds: Ints, position_bits: int, cells: Array, cell_bits: int, runs: Ints) -> Ints:
+    """Returns the sorted seeds that occur more than once, and weighs all in their cells.
+
+    `runs` counts the k-mers by their copies, and in its first place all the seeds.
+    """
+    count, first, mask = 0, 0, (1 << position_bits) - 1
+    runs[0] += len(seeds)
+    while first < len(seeds):
+        end = first + 1
+        while end < len(seeds) and (seeds[end] ^ seeds[first]) >> position_bits + 1 == 0:
+            end += 1
+        runs[min(end - first, len(runs) - 1)] += 1
+        weight = int(8 * np.log2(end - first)) if end - first > 2 else 8 * (end - first - 1)
+        for at in range(first, end):
+            cells[(seeds[at] >> 1 & mask) >> cell_bits] += (1 << _WEIGHT_BITS) + weight
+            seeds[count] = seeds[at]
+            count += end - first > 1
+        first = end
+    return seeds[:count]
+
+
+@kernel
+def _kinds(
+    seeds: Ints, position_bits: int, starts: Ints, kinds: Array, steps: Ints, shift: int
+) -> Array:
+    """Returns the kind of the stretch that holds each seed. `steps` says where to look for it."""
+    found = np.empty(len(seeds), np.uint8)
+    for at in range(len(seeds)):
+        position = seeds[at] >> 1 & (1 << position_bits) - 1
+        low, high = steps[position >> shift], steps[(position >> shift) + 1]
+        while low < high:
+            middle = (low + high + 1) >> 1
+            low, high = (middle, high) if starts[middle] <= position else (low, middle - 1)
+        found[at] = kinds[low]
+    return found
+
+
+@kernel
+def _hits(
+    seeds: Ints,
+    kind: Array,
+    weights: Array,
+    cell_bits: int,
+    rare: int,
+    is_one_set: bool,
+    position_bits: int,
+    piece_bits: int,
+    shelf_bits: int,
+) -> tuple[Ints, Array]:
+    """Pairs the queries among each k-mer's seeds with its targets. Returns hits and shelves."""
+    hits, shelves, offers = [], [], np.empty(len(seeds), np.int64)
+    end, mask = 0, (1 << position_bits) - 1
+    while end < len(seeds):
+        first, asking, offered, seen = end, 0, 0, 0
+        while end < len(seeds) and (seeds[end] ^ seeds[first]) >> position_bits + 1 == 0:
+            offers[offered] = seeds[end]
+            asking += kind[end] & _QUERY
+            offered += (kind[end] & _TARGET) != 0
+            seen |= kind[end]
+            end += 1
+        if seen != _QUERY | _TARGET | _FOCUS:
+            continue
+        is_frequent = offered > 1 and asking * offered > rare * rare
+        if is_frequent:
+            # Taking the first that is typical enough keeps to one strain along a genome.
+            most, total, at = 0, 0, 0
+            for seed in offers[:offered]:
+                weight = weights[(seed >> 1 & mask) >> cell_bits]
+                most, total = max(most, weight), total + weight
+            mean = total / offered
+            enough = _CLOSE * mean if mean >= _CLOSE * most else _TYPICAL * most
+            while weights[(offers[at] >> 1 & mask) >> cell_bits] < enough:
+                at += 1
+            offers[0], offered = offers[at], 1
+        for at in range(first, end):
+            a = seeds[at] >> 1 & mask
+            for offer in range(offered if kind[at] & _QUERY else 0):
+                b, reverse = offers[offer] >> 1 & mask, (offers[offer] ^ seeds[at]) & 1
+                if b < a or (b > a and (is_frequent or not is_one_set)):
+                    piece = (a & (1 << shelf_bits) - 1) >> piece_bits
+                    diagonal = b + a if reverse else b - a + mask + 1
+                    line = (piece << 1 | reverse) << position_bits + 1 | diagonal
+                    hits.append(line << piece_bits | a & (1 << piece_bits) - 1)
+                    shelves.append(np.int16(a >> shelf_bits))
+    return np.array(hits), np.array(shelves)

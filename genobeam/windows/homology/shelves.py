@@ -1,0 +1,88 @@
+"""Holds more numbers than fit in memory, and spreads the work on them over threads."""
+
+import os
+import tempfile
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import IO, TypeVar
+
+import numpy as np
+
+from genobeam.arrays import Array, Ints
+from genobeam.kernels import kernel
+
+T, R = TypeVar("T"), TypeVar("R")
+
+IN_MEMORY = 1 << 28
+"""The bytes that one set of shelves holds before it uses a temporary file."""
+_MOST_THREADS = 8
+
+
+def in_threads(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Yields a function's results in order, and works only a few items ahead."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    threads = min(cores or 1, _MOST_THREADS)
+    begun: deque[Future[R]] = deque()
+    with ThreadPoolExecutor(threads, "genobeam-search") as pool:
+        for item in items:
+            begun.append(pool.submit(function, item))
+            if len(begun) > 2 * threads:
+                yield begun.popleft().result()
+        while begun:
+            yield begun.popleft().result()
+
+
+class Shelves:
+    """Numbered piles of int64, which any thread may add to."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._parts: list[tuple[Ints | int, Ints]] = []
+        """Numbers in the order of their shelves, or their place in the file, and the edges."""
+        self._held, self._lock = 0, threading.Lock()
+        self._file: IO[bytes] | None = None
+
+    def add(self, numbers: Ints, shelf: Array) -> None:
+        """Puts each number on its shelf."""
+        numbers, edges = _by_shelf(numbers, shelf, self.count)
+        with self._lock:
+            self._held += numbers.nbytes
+            if self._held <= IN_MEMORY:
+                self._parts.append((numbers, edges))
+                return
+            if self._file is None:
+                self._file = tempfile.TemporaryFile(prefix="genobeam-")  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
+            self._parts.append((self._file.tell(), edges))
+            self._file.write(numbers.data)
+            self._file.flush()
+
+    def __getitem__(self, shelf: int) -> Ints:
+        """Returns a copy of a shelf. What one call added to it stays in order."""
+        found = [np.zeros(0, np.int64)]
+        for part, edges in self._parts:
+            low, high = edges[shelf : shelf + 2].tolist()
+            if not isinstance(part, int):
+                found.append(part[low:high])
+            elif self._file and high > low:
+                content = os.pread(self._file.fileno(), 8 * (high - low), part + 8 * low)
+                found.append(np.frombuffer(content, np.int64))
+        return np.concatenate(found)
+
+
+@kernel
+def _by_shelf(numbers: Ints, shelf: Array, count: int) -> tuple[Ints, Ints]:
+    """Sorts numbers by their shelves, and returns them with the edges of the shelves."""
+    edges = np.zeros(count + 2, np.int64)
+    for own in shelf:
+        edges[own + 2] += 1
+    for at in range(2, count + 2):
+        edges[at] += edges[at - 1]
+    placed = np.empty_like(numbers)
+    for at in range(len(numbers)):
+        placed[edges[shelf[at] + 1]] = numbers[at]
+        edges[shelf[at] + 1] += 1
+    return placed, edges[:-1]
