@@ -11,6 +11,8 @@ from contextlib import ExitStack, suppress
 from functools import cached_property, partial, update_wrapper
 from typing import Any, TypeVar, cast
 
+from genobeam.errors import InputError
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 _compiling = threading.RLock()
@@ -35,7 +37,11 @@ class _Kernel:
 
     @cached_property
     def _compiled(self) -> Any:
-        import numba
+        try:
+            import numba
+        except ModuleNotFoundError:
+            message = "This needs Numba, which the readers alone leave out. Run: pip install numba"
+            raise InputError(message, code="missing-extra") from None
 
         from genobeam.storage import cache  # late, so that even what it imports may have kernels
 

@@ -30,7 +30,6 @@ _SHOWN_BASES = 60
 _SHOWN_ITEMS = 6
 _SHOWN_SPLITS = 12
 _SHOWN_TRACKS = 20
-_MANY_REPEATS = 0.2
 _HOW_TO_READ = """
 
 Read it in Python:
@@ -333,8 +332,7 @@ def _overview(manifest: Manifest) -> Lines:
         lines += _leakage(manifest)
     if found := manifest.homology:
         lines += [("Near-copies", found.finding), ("", f"({found.meaning})")]
-        if found.repeats >= _MANY_REPEATS:
-            lines.append(("", f"{found.repeats:.0%} of the sequence was skipped as repeats"))
+        lines += [("", found.estimate)] if found.estimate else []
         if found.limits:
             lines.append(("", f"the search was bounded: {'; '.join(found.limits)}"))
     lines += _readings(manifest.readings)

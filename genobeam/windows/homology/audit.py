@@ -66,12 +66,22 @@ class NearCopies(BaseModel):
     """How an earlier release's search was cut short, in which case the counts may be too low."""
     found_in_train: float | None = None
     """An estimate of the share of held-out bases that have a copy in train, of `PIECE` bases or as
-    long as a near-copy. Where all splits are folds, it is of those with one in another fold."""
+    long as a near-copy."""
+    has_train: bool = True
+    """If not, every split is a fold, and the estimate is of copies in another fold."""
 
     @property
     def meaning(self) -> str:
         """What a near-copy is, in words."""
         return meaning(self.length, self.identity)
+
+    @property
+    def estimate(self) -> str | None:
+        """`found_in_train` in words."""
+        if self.found_in_train is None:
+            return None
+        where = "in train" if self.has_train else "in another fold"
+        return f"about {self.found_in_train:.1%} of the held-out bases are found {where}"
 
     @property
     def warning(self) -> str:
@@ -103,7 +113,7 @@ class Audit:
     the feature `SHIFT`, each one's letters lie that far along the genome from its own place.
     """
 
-    def __init__(self, genome: Genome, windows: Windows, thresholds: Thresholds) -> None:
+    def __init__(self, genome: Genome, windows: Windows, thresholds: Thresholds, *_: str) -> None:
         self._genome, self._thresholds = genome, thresholds
         self._searches = list(searches(genome, _places(windows), thresholds))
         self._matches = Matches.joined([])
@@ -227,6 +237,7 @@ class Audit:
                 for (own, other), count in sorted(counts.items())
             ],
             repeats=round(max((each.sketch.repeats for each in self._searches), default=0), 4),
+            has_train=not is_held_out.all(),
             found_in_train=round(float(copied.covered(*held).sum() / max(held_bases, 1)), 4),
         )
 
