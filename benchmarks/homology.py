@@ -15,7 +15,7 @@ from pathlib import Path
 
 import mappy
 import numpy as np
-from simulated import contigs_of
+from simulated import LETTERS, contigs_of
 
 from genobeam.errors import Notes
 from genobeam.inputs import genome
@@ -27,8 +27,6 @@ from genobeam.windows import placing
 from genobeam.windows.homology.audit import Audit
 from genobeam.windows.homology.search import Thresholds
 from genobeam.windows.windows import Windows
-
-LETTERS = np.frombuffer(b"ACGT", np.uint8)
 
 
 def tiles(fasta: Path, length: int) -> tuple[genome.Genome, Windows]:

@@ -1,4 +1,4 @@
-"""Larger inputs for the benchmarks: a genome of shuffled real pieces, and coverage tracks."""
+"""Larger inputs for the benchmarks: a genome made from a real one, and coverage tracks."""
 
 import gzip
 from pathlib import Path
@@ -8,7 +8,9 @@ import numpy as np
 import pybigtools
 import pyBigWig
 
+LETTERS = np.frombuffer(b"ACGT", np.uint8)
 _PIECE = 60 * 5000
+_BLOCK = 125
 _CONTIG_PIECES = 430
 _READ = 50
 
@@ -19,19 +21,54 @@ def contigs_of(fasta: Path) -> dict[str, bytes]:
     return {head.split()[0].decode(): body.replace(b"\n", b"") for head, _, body in records}
 
 
+def divergences(codes: np.ndarray) -> np.ndarray:
+    """The percentage by which each line of 60 bases differs from its family of repeats, or 50.
+
+    It is judged by the share of the line's 16-mers that have several copies.
+    """
+    kmers = codes.astype(np.uint32)
+    for size in (1, 2, 4, 8):
+        kmers[:-size] |= kmers[size:] << 2 * size
+    kmers = kmers * np.uint32(0x9E3779B1)
+    ordered, is_frequent = np.sort(kmers), np.zeros(1 << 28, bool)
+    is_frequent[ordered[5:][ordered[5:] == ordered[:-5]] >> 4] = True
+    shares = np.convolve(is_frequent[kmers >> 4].reshape(-1, 60).mean(axis=1), [1 / 3] * 3, "same")
+    return np.where(shares > 0.05, 102 - 100 * shares ** (1 / 16), 50).astype(np.uint8)
+
+
 def assemble(source: Path, path: Path, size: int) -> dict[str, int]:
-    """Writes a genome of about `size` bases, and returns its contigs' lengths."""
-    bases = np.frombuffer(b"".join(contigs_of(source).values()), np.uint8)
-    starts = np.random.default_rng(0).integers(len(bases) - _PIECE, size=size // _PIECE)
-    lengths = {}
+    """Writes a genome of about `size` bases, and returns its contigs' lengths.
+
+    It is drawn from `source` in blocks of 7,500 bp. A repeat is changed as much as it differs from
+    its family, so the families grow with the genome. The rest keeps only its GC content, or it
+    would have many copies. 2% is copied in stretches of 30 kb at 98% identity, as segmental
+    duplications are.
+    """
+    bases = np.frombuffer(b"".join(contigs_of(source).values()).upper(), np.uint8)
+    bases = bases[np.isin(bases, LETTERS)]
+    codes = np.searchsorted(LETTERS, bases[: len(bases) // 60 * 60]).astype(np.uint8)
+    lines, percents, random = codes.reshape(-1, 60), divergences(codes), np.random.default_rng(0)
+    draws = random.integers(100, size=1 << 26, dtype=np.uint8)
+    starts = random.integers(len(lines) - _BLOCK, size=(size // _PIECE, _PIECE // 60 // _BLOCK, 1))
+    as_letters, lengths, kept = bytes.maketrans(bytes(range(5)), b"ACGT\n"), {}, []
+
+    def changed(rows: np.ndarray, percent: np.ndarray | int) -> np.ndarray:
+        at = random.integers(len(draws) - rows.size)
+        return rows ^ (draws[at : at + rows.size].reshape(-1, 60) < percent) * np.uint8(3)
+
     with path.open("wb") as file:
         for first in range(0, len(starts), _CONTIG_PIECES):
             name, pieces = f"chr{len(lengths) + 1}", starts[first : first + _CONTIG_PIECES]
             lengths[name] = len(pieces) * _PIECE
             file.write(f">{name}\n".encode())
             for start in pieces:
-                lines = bases[start : start + _PIECE].reshape(-1, 60)
-                file.write(np.pad(lines, [(0, 0), (0, 1)], constant_values=ord("\n")).tobytes())
+                drawn = (start + np.arange(_BLOCK)).ravel()
+                piece = changed(lines[drawn], percents[drawn, None])
+                if kept and random.random() < 0.2:
+                    piece[:500] = changed(kept[random.integers(len(kept))], 2)
+                kept.append(piece[1000:1500].copy())
+                piece = np.pad(piece, [(0, 0), (0, 1)], constant_values=4)
+                file.write(piece.tobytes().translate(as_letters))
     return lengths
 
 

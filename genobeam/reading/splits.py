@@ -96,8 +96,9 @@ class Splits:
             if gave_up:
                 _log.warning(
                     f"{name}: train was not searched for near-copies of what the other datasets "
-                    "hold out, since they are too large or store no sequence. To give them the "
-                    "same splits, build one with --splits-from the other."
+                    "hold out, since they are too large or store no sequence, or Numba is not "
+                    "installed. To give them the same splits, build one with --splits-from the "
+                    "other."
                 )
         return narrowed
 

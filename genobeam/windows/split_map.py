@@ -17,8 +17,8 @@ from genobeam.inputs.contigs import Contigs, is_mitochondrion
 from genobeam.inputs.regions import WHOLE_CONTIG, Regions
 from genobeam.intervals import Intervals, Spans
 from genobeam.windows import leakage
-from genobeam.windows.splits import Wanted, split_order
 from genobeam.windows.homology.pairs import Links
+from genobeam.windows.splits import Wanted, split_order
 from genobeam.windows.windows import Windows, formatted_rows, place_hashes
 
 AlignedAs: TypeAlias = Literal["target", "query"]

@@ -113,7 +113,7 @@ class Audit:
     the feature `SHIFT`, each one's letters lie that far along the genome from its own place.
     """
 
-    def __init__(self, genome: Genome, windows: Windows, thresholds: Thresholds, *_: str) -> None:
+    def __init__(self, genome: Genome, windows: Windows, thresholds: Thresholds) -> None:
         self._genome, self._thresholds = genome, thresholds
         self._searches = list(searches(genome, _places(windows), thresholds))
         self._matches = Matches.joined([])
