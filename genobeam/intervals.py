@@ -51,9 +51,10 @@ class Spans:
         first, last = first[filled], last[filled]
         if not len(first):
             return cls(first, last)
-        first, reach = np.sort(first), np.sort(last)  # which end is whose makes no difference
-        apart = first[1:] > reach[:-1]
-        return cls(first[np.append(True, apart)], reach[np.append(apart, True)])
+        first.sort()
+        last.sort()  # which end is whose makes no difference
+        apart = first[1:] > last[:-1]
+        return cls(first[np.append(True, apart)], last[np.append(apart, True)])
 
     @classmethod
     def joined(cls, sets: Iterable["Spans"]) -> Self:

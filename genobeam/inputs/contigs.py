@@ -88,6 +88,7 @@ class Contigs:
 
     def columns(self, contig: Array) -> Columns:
         """Returns what records on these contigs hold: `chrom`, and any `genome` and its traits."""
+        contig = contig.astype(np.min_scalar_type(len(self.names)))
         by_genome = {"genome": self.genomes, **self.traits} if self.genomes else {}
         texts = {name: np.array(cells, TEXT)[self.genome_of] for name, cells in by_genome.items()}
         return {n: coded(each, contig) for n, each in {"chrom": self.own_names, **texts}.items()}

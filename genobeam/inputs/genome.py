@@ -30,7 +30,7 @@ from genobeam.inputs.text import TextFile
 from genobeam.intervals import Spans
 from genobeam.storage import cache
 
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 _IF_CUT = "Download or copy it again; or, if you shortened it on purpose, delete the index."
 _PYFAIDX_UNPACKS = (".gz", ".bgz", ".bz2", ".zip")
 _LONG_WINDOW = 1 << 15
@@ -153,13 +153,14 @@ def prepare(fasta: InputFile, checked: bool = False) -> Genome:
             pool.shutdown(cancel_futures=True)
     must_copy = storage.is_remote(fasta.path) or fasta.path.lower().endswith(_PYFAIDX_UNPACKS)
     folder = fasta.cached("genomes", (_CACHE_VERSION, must_copy), partial(_store, fasta, must_copy))
-    with np.load(Path(folder, "genome.npz")) as stored:
-        names, layout, unknown = stored["names"], stored["layout"], stored["unknown"]
-        ambiguous = int(stored["ambiguous"])
+    stored = Path(folder, "genome.index").read_bytes()  # as a .npz, 1,000 would take a second
+    ambiguous, count, edges = np.frombuffer(stored, np.int64, 3).tolist()
+    numbers = np.frombuffer(stored, np.int64, 3 + 3 * count + edges)
+    layout, unknown = numbers[3 : 3 + 3 * count].reshape(-1, 3), numbers[3 + 3 * count :]
     copy = os.path.join(folder, "genome.fa")
     genome = Genome(
-        Contigs(tuple(names.tobytes().decode().split("\n")), layout[:, 0].copy()),
-        Spans.union(unknown[0::2], unknown[1::2]),
+        Contigs(tuple(stored[numbers.nbytes :].decode().split("\n")), layout[:, 0].copy()),
+        Spans(unknown[0::2].copy(), unknown[1::2].copy()),
         ambiguous,
         (copy if os.path.exists(copy) else fasta.path,),
         os.path.join(folder, "genome.fai"),
@@ -190,13 +191,11 @@ def _store(fasta: InputFile, must_copy: bool, folder: str) -> None:
     rows = np.column_stack([long, scan.layout[long]]).tolist()
     index = "".join(f"{i}\t{n}\t{at}\t{w}\t{w + 1}\n" for i, n, at, w in rows)
     Path(folder, "genome.fai").write_bytes(index.encode())
-    np.savez(
-        Path(folder, "genome.npz"),
-        names=np.frombuffer("\n".join(scan.names).encode(), np.uint8),
-        layout=scan.layout,
-        unknown=scan.unknown(),
-        ambiguous=scan.ambiguous,
-    )
+    unknown = scan.unknown()
+    with Path(folder, "genome.index").open("wb") as file:
+        sizes = np.array([scan.ambiguous, len(scan.names), len(unknown)], np.int64)
+        file.writelines([sizes.data, scan.layout.data, unknown.data])
+        file.write("\n".join(scan.names).encode())
 
 
 def _check_against_own_index(path: str, genome: Genome) -> None:

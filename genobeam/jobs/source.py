@@ -10,12 +10,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from operator import add
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
-from genobeam.arrays import Columns
+from genobeam.arrays import Coded, Columns, coded
 from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.output import Output
 from genobeam.errors import InputError, quote
@@ -39,6 +40,7 @@ Advance = Callable[[int], None]
 """Hears how many more units of work are done."""
 MakesFiles = Accumulator[dict[str, Iterator[bytes]]]
 """Gathers something over all records, and gives the content of some files by their names."""
+_FILES_A_BATCH, _MOST_BATCHES = 16, 32
 
 
 @dataclass(frozen=True)
@@ -217,7 +219,12 @@ class Sequences(FeatureSource):
     schema: Schema
 
     def make(self, shard: Shard, made: Iterator[Batch]) -> Iterator[Batch]:
-        return (windows | self._read(windows) for windows in made)
+        # Each file is opened once for a reading, so many genomes are read well ahead.
+        ahead = min(1 + len(self.fasta.members) // _FILES_A_BATCH, _MOST_BATCHES)
+        while held := list(islice(made, ahead)):
+            letters, at = self._read(held[0] if ahead == 1 else _places_in(held)), 0
+            for windows in held:
+                yield windows | batches.part(letters, slice(at, at := at + batches.count(windows)))
 
     def _read(self, windows: Batch) -> dict[str, list[bytes]]:
         return read_letters(self.fasta, windows, are_variants=len(self.schema.sequences) > 1)
@@ -225,6 +232,18 @@ class Sequences(FeatureSource):
     def checker(self, shard: Shard, deep: bool) -> AbstractContextManager[Check]:
         prepared, encoding = genome.reader(self.fasta).genome, self.schema.encoding
         return nullcontext(lambda index, record: plain_sequence.check(prepared, record, encoding))
+
+
+def _places_in(parts: list[Batch]) -> Batch:
+    """Joins the columns that say where the windows of many genomes lie."""
+    names = ("genome", "chrom", "start", "end", "strand")
+    joined = {name: [part[name] for part in parts] for name in names}
+    return {
+        name: coded(each[0].texts, np.concatenate([column.codes for column in each]))
+        if isinstance(each[0], Coded)
+        else np.concatenate(each)
+        for name, each in joined.items()
+    }
 
 
 def read_letters(

@@ -80,6 +80,8 @@ def report(windows: Windows, crop: int, policy: Policy | None, notes: Notes) -> 
 
 def audit(windows: Windows, crop: int) -> list[Leak]:
     """Counts the overlaps between the splits of some windows. See `count`."""
+    if not windows.splits_overlap:
+        return []
     return count(windows.split_names, windows.split, windows.on_axis(), windows.on_axis(crop))
 
 
@@ -108,7 +110,7 @@ def count(names: Sequence[str], split: Array, inputs: Intervals, targets: Interv
 
 def giving_way(windows: Windows, ranks: Ints) -> Bools:
     """Returns which windows share a base with a kept one whose split has a higher rank."""
-    if ranks.min() == ranks.max():
+    if ranks.min() == ranks.max() or not windows.splits_overlap:
         return np.zeros(len(windows), bool)
     return SplitOverlaps(IntervalIndex(windows.on_axis()), ranks[windows.split]).giving_way()
 

@@ -42,9 +42,9 @@ def tile(
     counts = np.maximum((sizes - span) // stride + 1, 0)
     if not counts.any():
         raise _nothing_fits(contigs, chosen, int(sizes.max(initial=0)), span, crop)
-    if counts.sum() > limits.WINDOWS:
+    if counts.sum() > limits.TILES:
         raise InputError(
-            f"That is {counts.sum():,} windows, over the limit of {limits.WINDOWS:,} in one "
+            f"That is {counts.sum():,} windows, over the limit of {limits.TILES:,} in one "
             "dataset. Use a larger --stride, or fewer --contigs."
         )
     if (short := counts == 0).any():
@@ -53,10 +53,14 @@ def tile(
             f"{counted(len(sizes), 'region' if len(gaps) else 'contig')}, with "
             f"{sizes[short].sum() / sizes.sum():.1%} of the bases."
         )
-    contig, steps = contigs.contig_at(regions.starts), ranges(0, counts)
-    starts = np.repeat(regions.starts - contigs.offsets[contig], counts) + steps * stride
-    origin = Origin(np.repeat(contig, counts), starts, starts + span)
-    return Windows.of(Drops(contigs, origin), starts - crop, starts + span + crop)
+    contig, starts = contigs.contig_at(regions.starts), ranges(0, counts)
+    starts *= stride
+    starts += np.repeat(regions.starts - contigs.offsets[contig], counts)
+    narrow = np.int32 if contigs.lengths.max() < 2**31 else np.int64  # it is kept for every tile
+    firsts = starts.astype(narrow)
+    origin = Origin(np.repeat(contig.astype(np.int32), counts), firsts, firsts + span)
+    starts -= crop
+    return Windows.of(Drops(contigs, origin), starts, starts + length)
 
 
 def _nothing_fits(
@@ -72,6 +76,8 @@ def _nothing_fits(
     fits = f"--length {1 << longest_region.bit_length() - 1}" if longest_region else "fewer gaps"
     if crop and longest_region:
         fits += " --crop 0"
+    if chosen.sum() > 20 and contigs.lengths[longest] < 10_000:
+        fits += ". For a record of each whole sequence, give the file to --sequences"
     return InputError(
         f"No window fits. {found}, and a window's labelled span needs {span:,}. Try {fits}."
     )

@@ -1,10 +1,11 @@
 """A set of windows, their order, and the account of those left out."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
+from itertools import compress, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from genobeam import tsv
 from genobeam.arrays import TEXT, Array, Bools, Columns, Ints, coded, salted_hash
 from genobeam.inputs.bad_rows import BadRow
 from genobeam.inputs.contigs import Contigs
+from genobeam.intervals import Spans
 
 DROPPED_HEADER = b"chrom\tstart\tend\tline\treason\n"
 _DROPPED_COLUMNS: dict[str, Any] = {
@@ -23,6 +25,7 @@ _DROPPED_COLUMNS: dict[str, Any] = {
     "reason": TEXT,
 }
 _BATCH = 100_000
+_PART = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,8 @@ class Windows:
         """Returns one forward window, in no split yet, for each tile or row of `drops.origin`."""
         count = len(start)
         minus, split = np.zeros(count, bool), np.zeros(count, np.int16)
-        origin = np.arange(count)
-        return cls(drops.origin.contig, start, end, minus, origin, split, features or {}, drops)
+        origin, contig = np.arange(count), np.asarray(drops.origin.contig, np.int64)
+        return cls(contig, start, end, minus, origin, split, features or {}, drops)
 
     def __len__(self) -> int:
         return len(self.start)
@@ -61,11 +64,21 @@ class Windows:
         """The genome's contigs, which `contig` numbers."""
         return self.drops.contigs
 
-    def take(self, which: Array) -> Self:
-        """Returns the windows that a mask or a list of numbers chooses."""
+    def take(self, which: Array | slice) -> Self:
+        """Returns the windows that a mask, a list of numbers or a slice chooses."""
         arrays = ("contig", "start", "end", "minus", "origin", "split")
         features = {name: column[which] for name, column in self.features.items()}
         return replace(self, features=features, **{n: getattr(self, n)[which] for n in arrays})
+
+    def each(self, compute: Callable[[Self], Array]) -> Array:
+        """Computes a value for each window, a few windows at a time, which takes little memory."""
+        places = replace(self, features={})
+        first = compute(places.take(slice(_PART)))
+        values = np.empty(len(self), first.dtype)
+        values[:_PART] = first
+        for at in range(_PART, len(self), _PART):
+            values[at : at + _PART] = compute(places.take(slice(at, at + _PART)))
+        return values
 
     def drop(self, which: Bools, reason: str) -> Self:
         """Returns the windows without these, which are entered in `drops` with the reason."""
@@ -77,6 +90,22 @@ class Windows:
     def on_axis(self, crop: int = 0) -> tuple[Ints, Ints]:
         """Returns each window's real bases, less `crop` a side, on the contigs' common axis."""
         return self.contigs.on_axis(self.contig, self.start + crop, self.end - crop)
+
+    @cached_property
+    def bases(self) -> list[Spans]:
+        """The stored bases of each split, on the contigs' common axis."""
+        shifts = np.arange(len(self.split_names) + 1) * int((self.contigs.lengths + 1).sum())
+        starts = self.each(lambda part: part.on_axis()[0] + shifts[part.split])
+        ends = self.each(lambda part: part.on_axis()[1] + shifts[part.split])
+        laid_apart = Spans.union(starts, ends)
+        bounds = pairwise(laid_apart.starts.searchsorted(shifts).tolist())
+        parts = (laid_apart.take(slice(*each)) for each in bounds)
+        return [Spans(p.starts - by, p.ends - by) for p, by in zip(parts, shifts, strict=False)]
+
+    @property
+    def splits_overlap(self) -> bool:
+        """Whether any base is in two splits."""
+        return sum(spans.size for spans in self.bases) > Spans.joined(self.bases).size
 
     def counts(self) -> dict[str, int]:
         """Returns the number of windows in each split."""
@@ -112,8 +141,10 @@ class Windows:
 
     def contig_lengths(self) -> dict[str, int]:
         """Returns the lengths of the contigs that have windows, kept or dropped."""
-        used = np.unique(self.drops.origin.contig).tolist()
-        return {self.contigs.names[contig]: int(self.contigs.lengths[contig]) for contig in used}
+        used = np.zeros(len(self.contigs.names), bool)
+        used[self.drops.origin.contig] = True
+        names = compress(self.contigs.names, used.tolist())
+        return dict(zip(names, self.contigs.lengths[used].tolist(), strict=True))
 
     def columns(self) -> Columns:
         """Returns the features that are known before any base is read."""
@@ -132,9 +163,9 @@ class Windows:
 class Origin:
     """The tiles or rows that windows came from, as the user would recognise them."""
 
-    contig: Ints
-    start: Ints
-    end: Ints
+    contig: Array
+    start: Array
+    end: Array
     line: Ints | None = None
 
 
@@ -162,26 +193,27 @@ class Drops:
     def columns(self) -> Columns:
         """Returns `chrom`, `start`, `end`, `line` (0 for a tile) and `reason`, where known."""
         bad = [(row.chrom, row.start, row.end, row.line, row.reason) for row in self.bad_rows]
-        parts, origin, names = [dropped_columns(bad)], self.origin, self.contigs.names
-        for reason, origins in self._groups:
-            line = np.zeros(len(origins), np.int64) if origin.line is None else origin.line[origins]
-            parts.append(
-                {
-                    "chrom": np.array(names, TEXT)[origin.contig[origins]],
-                    "start": origin.start[origins],
-                    "end": origin.end[origins],
-                    "line": line,
-                    "reason": np.full(len(origins), reason, TEXT),
-                }
-            )
-        return {name: np.concatenate([part[name] for part in parts]) for name in _DROPPED_COLUMNS}
+        known, origin, groups = dropped_columns(bad), self.origin, self._groups
+        rows = np.concatenate([np.zeros(0, np.int64), *(origins for _, origins in groups)])
+        line = np.zeros(len(rows), np.int64) if origin.line is None else origin.line[rows]
+        own, reason = np.arange(count := len(known["line"])), np.arange(len(groups))
+        reason = reason.repeat([len(origins) for _, origins in groups])
+        names = [*known["chrom"].tolist(), *self.contigs.names]
+        reasons = [*known["reason"].tolist(), *(reason for reason, _ in groups)]
+        return {
+            "chrom": coded(names, np.append(own, origin.contig[rows].astype(np.int64) + count)),
+            "start": np.append(known["start"], origin.start[rows]),
+            "end": np.append(known["end"], origin.end[rows]),
+            "line": np.append(known["line"], line),
+            "reason": coded(reasons, np.append(own, reason + count)),
+        }
 
     def table(self) -> Iterator[bytes]:
         """Yields the content of dropped.tsv."""
         yield DROPPED_HEADER
         for row in self.bad_rows:
             yield tsv.line(row.chrom, row.start, row.end, row.line, row.reason)
-        origin, names = self.origin, [tsv.cell(name) for name in self.contigs.names]
+        origin, names, cell = self.origin, self.contigs.names, cache(tsv.cell)
         for reason, origins in self._groups:
             for at in range(0, len(origins), _BATCH):
                 part = origins[at : at + _BATCH]
@@ -190,7 +222,7 @@ class Drops:
                     column[part].tolist() for column in (origin.contig, origin.start, origin.end)
                 )
                 yield "".join(
-                    f"{names[contig]}\t{start}\t{end}\t{line}\t{reason}\n"
+                    f"{cell(names[contig])}\t{start}\t{end}\t{line}\t{reason}\n"
                     for contig, start, end, line in zip(*spans, lines, strict=True)
                 ).encode()
 
@@ -229,5 +261,22 @@ def place_hashes(contigs: Contigs, contig: Ints, start: Ints, end: Ints, salt: s
 
 def in_record_order(windows: Windows, seed: int, shuffle: bool) -> Windows:
     """Returns the windows grouped by split, and within each shuffled or as they were."""
-    keys = [window_hashes(windows, f"order:{seed}")] if shuffle else []
-    return windows.take(np.lexsort([*keys, windows.split]))
+    if not shuffle:
+        return windows.take(np.argsort(windows.split, kind="stable"))
+    # One number holds the split, most of the hash and the index, since numbers sort far sooner.
+    salt, bits = f"order:{seed}", len(windows).bit_length()
+    top = max(int(windows.split.max(initial=0)).bit_length(), 1)
+
+    def key(part: Windows) -> Array:
+        hashes = window_hashes(part, salt) >> top + bits << bits
+        return np.asarray(hashes | part.split.astype(np.uint64) << 64 - top)
+
+    keys = windows.each(key)
+    keys |= np.arange(len(keys), dtype=np.uint64)
+    keys.sort()
+    ties = np.flatnonzero(keys[1:] ^ keys[:-1] < 1 << bits)
+    keys &= (1 << bits) - 1
+    order, ties = keys.view(np.int64), np.union1d(ties, ties + 1)
+    tied = replace(windows, features={}).take(order[ties])
+    order[ties] = order[ties][np.lexsort([window_hashes(tied, salt), tied.split])]
+    return windows.take(order)
