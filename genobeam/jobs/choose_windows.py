@@ -86,7 +86,7 @@ def select_windows(
         found=None if config.negatives else rule.found,  # that search saw only the rows
         is_dealt=rule.is_dealt,
         # A new window gives way to one of the previous version, and a negative to a row.
-        seniority=2 * rule.were_stored(windows) + windows.features.get("is_peak", 0),
+        seniority=2 * rule.were_stored(windows).view(np.uint8) + windows.features.get("is_peak", 0),
     )
     selection = replace(selection, regions=rule.regions(selection.windows, config.seed))
     if not config.subsample:
@@ -146,13 +146,16 @@ def _given(
 
 def _filtered(windows: Windows, config: BuildConfig, genome: Genome, grid: Grid | None) -> Windows:
     """Drops the windows with too many unknown bases or unmappable bins."""
-    # A tile's flanks past its contig are N by design, and are not held against it.
-    starts, ends = windows.on_axis()
-    unknown, sizes = genome.unknown.covered(starts, ends), ends - starts
-    if (most := config.resolved()["max_n"]) is None:
-        windows = windows.drop(unknown == sizes, "no known base")
-    else:
-        windows = windows.drop(unknown / np.maximum(sizes, 1) > most, "unknown bases")
+    most = config.resolved()["max_n"]
+
+    def are_unknown(part: Windows) -> Array:
+        # A tile's flanks past its contig are N by design, and are not held against it.
+        starts, ends = part.on_axis()
+        unknown, sizes = genome.unknown.covered(starts, ends), ends - starts
+        return np.asarray(unknown == sizes if most is None else unknown / sizes.clip(1) > most)
+
+    reason = "no known base" if most is None else "unknown bases"
+    windows = windows.drop(windows.each(are_unknown), reason)
     windows = windows.drop(_are_unmappable(windows, config, grid), "unmappable")
     if not len(windows):
         counts = windows.drops.counts()

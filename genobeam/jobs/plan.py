@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast, get_args
 
 import numpy as np
@@ -197,6 +197,9 @@ def make_plan(
         files[audit.TABLE] = partial(audit.table_text, tables.near_copies)
     if tables.regions:
         files[layout.SPLITS] = partial(split_map.bed, tables.regions)
+    if source.originals and (genomes := source.originals.dataset.manifest.genomes):
+        counts = _by_genome(list(genomes), rows["genome"], manifest.splits)
+        manifest = manifest.model_copy(update={"genomes": counts})
     if "chrom" in rows:
         chroms = manifest.contig_names(rows)
         manifest = _with_contigs_checked(manifest, chroms)
@@ -212,6 +215,18 @@ def make_plan(
     inputs = list(job.inputs.values())
     plan: Plan = Plan(manifest, rows, source, inputs, files, shards, record_bytes, stored_bytes)
     return plan
+
+
+def _by_genome(genomes: list[str], own: Array, splits: dict[str, int]) -> dict[str, dict[str, int]]:
+    """Counts each genome's records in each split, given every record's `own` genome."""
+    counts = {genome: dict.fromkeys(splits, 0) for genome in genomes}
+    for split, (first, last) in zip(
+        splits, pairwise([0, *accumulate(splits.values())]), strict=True
+    ):
+        names, which = numbered(own[first:last])
+        for name, count in zip(names, np.bincount(which).tolist(), strict=True):
+            counts[name][split] = count
+    return counts
 
 
 def _shards(

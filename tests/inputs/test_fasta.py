@@ -224,7 +224,7 @@ def test_a_fasta_rewritten_in_place_is_read_anew(fasta, tmp_path):
     assert tiles(fasta, tmp_path / "after") == TILES
 
 
-@pytest.mark.parametrize("name", ["genome.fa", "genome.fai", "genome.npz"])
+@pytest.mark.parametrize("name", ["genome.fa", "genome.fai", "genome.index"])
 def test_a_damaged_cache_entry_is_made_again(name, fasta, cache, tmp_path):
     fasta.write_bytes(GZIP)
     genome.prepare(identify(str(fasta)))
