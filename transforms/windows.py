@@ -176,7 +176,7 @@ def _plan(_: None, job: build.BuildJob, earlier: Notes) -> Iterator[Any]:
     step = int(np.clip(_CHUNK_BASES // np.mean(windows.end - windows.start), 1, _CHUNK_WINDOWS))
     order = np.lexsort((windows.start, windows.contig))  # neighbours share the blocks of a track
     for at in range(0, len(windows), step):
-        yield {name: column[order[at : at + step]] for name, column in rows.items()}
+        yield {name: np.asarray(column[order[at : at + step]]) for name, column in rows.items()}
 
 
 def _windows_of(chunk: Any) -> Iterator[Window]:

@@ -4,6 +4,7 @@ import gzip
 import os
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import apache_beam as beam
 import pytest
@@ -169,7 +170,7 @@ def test_a_series_keeps_its_splits_when_a_genome_joins(tmp_path):
     found = []
     for _ in range(2):
         build(fasta=folder, out=series / "{fingerprint}", **OPTIONS)
-        latest = genobeam.open_dataset(series).path
+        latest = Path(genobeam.open_dataset(series).path)
         found.append(
             {(r["genome"], r["chrom"], r["start"], r["split"]) for r in records_of(latest)}
         )
