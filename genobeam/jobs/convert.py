@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from genobeam.arrays import Columns
+from genobeam.arrays import Columns, numbered
 from genobeam.dataset import layout
 from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.plan_file import PlanTables, read_plan
@@ -290,9 +290,9 @@ def _select(job: ConvertJob, geometry: Schema, stored: Manifest | None, notes: N
 def _windows(job: ConvertJob, margin: int, genome: Genome | None, notes: Notes) -> Windows:
     """Returns the dataset's records, widened by `margin` a side."""
     dataset, known = job.dataset, job.dataset.coordinates
-    names = known["chrom"].tolist()
+    names, which = numbered(known["chrom"])
     contigs = genome.contigs if genome else _recorded_contigs(job, notes)
-    found = {name: contigs.find(name) for name in dict.fromkeys(names)}
+    found = {name: contigs.find(name) for name in names}
     if missing := [quote(name) for name, contig in found.items() if contig is None]:
         raise InputError(
             f"{job.inputs['fasta'].path} lacks {some(missing)}, which {dataset.folder} has records "
@@ -301,12 +301,12 @@ def _windows(job: ConvertJob, margin: int, genome: Genome | None, notes: Notes) 
     numbers = {name: contig or 0 for name, contig in found.items()}
     contigs.tell_of_spellings(dataset.folder, numbers, notes)
     crop, splits = dataset.schema.crop, dataset.manifest.splits
-    contig = np.array([numbers[name] for name in names])
+    contig = np.array(list(numbers.values()))[which]
     if (past := known["start"] + crop >= contigs.lengths[contig]).any() and dataset.is_basenji:
         at = int(past.argmax())
         raise InputError(
-            f"{dataset.folder} has a record at {names[at]}:{known['start'][at] + crop}, past "
-            f"that contig's end in {job.inputs['fasta'].path}. It may be another assembly."
+            f"{dataset.folder} has a record at {names[which[at]]}:{known['start'][at] + crop}, "
+            f"past that contig's end in {job.inputs['fasta'].path}. It may be another assembly."
         )
     drops = Drops(contigs, Origin(contig, known["start"] + crop, known["end"] - crop))
     windows = Windows.of(drops, known["start"] - margin, known["end"] + margin)
@@ -317,7 +317,7 @@ def _windows(job: ConvertJob, margin: int, genome: Genome | None, notes: Notes) 
 def _recorded_contigs(job: ConvertJob, notes: Notes) -> Contigs:
     """Returns the contigs as the dataset knows them, where there is no FASTA."""
     known, aliases = job.dataset.coordinates, job.inputs.get("aliases")
-    furthest = dict.fromkeys(known["chrom"].tolist(), int(known["end"].max()))
+    furthest = dict.fromkeys(numbered(known["chrom"])[0], int(known["end"].max()))
     lengths = job.dataset.manifest.contigs or furthest
     contigs = Contigs(tuple(lengths), np.array(list(lengths.values())))
     if aliases is None:

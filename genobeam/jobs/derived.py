@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from genobeam import storage
-from genobeam.arrays import TEXT, Columns, Ints
-from genobeam.dataset import layout
-from genobeam.dataset.stored import StoredDataset
+from genobeam.arrays import TEXT, Array, Columns, Ints
+from genobeam.dataset import layout, plan_file
+from genobeam.dataset.stored import Names, StoredDataset
 from genobeam.dataset.versions import root_of
 from genobeam.errors import InputError, Notes, ValidationError
 from genobeam.inputs.files import InputFile, identify
@@ -95,8 +95,10 @@ class Originals:
 
     def rows(self, planned: Columns) -> Columns:
         """Returns what is known of the originals without reading them, given the dataset's plan."""
-        dataset, known = self.dataset, planned | self.dataset.coordinates
-        rows = {name: column[self.numbers] for name, column in known.items()}
+        dataset, rows = self.dataset, planned.copy()
+        rows |= {name: column for name, column in dataset.coordinates.items() if name not in rows}
+        if len(self.numbers) < sum(dataset.manifest.splits.values()):
+            rows = {name: column[self.numbers] for name, column in rows.items()}
         if dataset.schema.length is None:
             rows["length"] = rows["end"] - rows["start"]
         if rows and dataset.is_basenji and "strand" not in dataset.schema.features:
@@ -136,16 +138,20 @@ class Originals:
 
     def with_rows(self, shard: Shard, rows: Columns) -> Iterator[Batch]:
         """Yields the shard's originals, with the planned features in place of their own."""
-        done = 0
-        for numbers, originals in self._batches(shard):
+        features, done = self.dataset.schema.features, 0
+        checked = {*plan_file.PLACES, "length"}
+        names = [name for name in features if name in checked or name not in rows]
+        for numbers, originals in self._batches(shard, names):
             yield originals | {name: rows[name][done : done + len(numbers)] for name in rows}
             done += len(numbers)
 
-    def _batches(self, shard: Shard) -> Generator[tuple[Ints, Batch], None, None]:
-        """Yields the shard's originals with their numbers, checked against sequences.bed."""
+    def _batches(
+        self, shard: Shard, names: Names = None
+    ) -> Generator[tuple[Ints, Batch], None, None]:
+        """Yields the shard's originals with their numbers, checked against their coordinates."""
         wanted = self.numbers[shard.first : shard.first + shard.count]
         first = int(wanted[0])
-        with closing(self.dataset.batches(range(first, int(wanted[-1]) + 1))) as stored:
+        with closing(self.dataset.batches(range(first, int(wanted[-1]) + 1), names)) as stored:
             for batch in stored:
                 count = batches.count(batch)
                 numbers = wanted[slice(*wanted.searchsorted([first, first + count]))]
@@ -181,7 +187,7 @@ class Originals:
             return [length] * batches.count(originals)
         return [int(length) for length in originals["length"]]
 
-    def letters(self, originals: Batch, name: str) -> list[bytes]:
+    def letters(self, originals: Batch, name: str) -> Array | list[bytes]:
         """Returns one sequence of each original as letters."""
         return self.dataset.schema.codec.letters_of_all(originals[name], self._lengths(originals))
 
@@ -205,7 +211,9 @@ class Originals:
     def _check(self, numbers: Ints, batch: Batch) -> None:
         schema, known = self.dataset.schema, self.dataset.coordinates
         for name, column in known.items():
-            if (differs := column[numbers] != np.asarray(batch[name], column.dtype)).any():
+            found = self.dataset.manifest.contig_names(batch) if name == "chrom" else batch[name]
+            if column[numbers].tolist() != np.asarray(found).tolist():
+                differs = column[numbers] != np.asarray(found, column.dtype)
                 raise self._faulty(numbers[differs.argmax()], "is not where sequences.bed says")
         for name in schema.sequences:
             stored, lengths = batch[name], self._lengths(batch)

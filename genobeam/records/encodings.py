@@ -122,20 +122,27 @@ class Encoding(ABC):
         """Returns a stored array as float32 (length, 4)."""
         return self.one_hot(stored, length).astype(np.float32)
 
-    def encode_all(self, sequences: Sequence[bytes]) -> Array | list[Array]:
+    def encode_all(self, sequences: Array | Sequence[bytes]) -> Array | list[Array]:
         """Encodes several sequences: into one stack if they are alike, and else into a list."""
         length = len(sequences[0])
-        if set(map(len, sequences)) != {length} or not self.abuts(length):
+        is_array = isinstance(sequences, np.ndarray) and sequences.dtype == f"S{length}"
+        if not (is_array or set(map(len, sequences)) == {length}) or not self.abuts(length):
             return [self.encode(bases) for bases in sequences]
-        return self.encode(b"".join(sequences)).reshape(len(sequences), *self.shape(length))
+        joined = np.asarray(sequences).tobytes() if is_array else b"".join(sequences)
+        return self.encode(joined).reshape(len(sequences), *self.shape(length))
 
-    def letters_of_all(self, stored: Array | list[Array], lengths: Sequence[int]) -> list[bytes]:
-        """Returns the letters of several stored arrays, which have these numbers of bases."""
+    def letters_of_all(
+        self, stored: Array | list[Array], lengths: Sequence[int]
+    ) -> Array | list[bytes]:
+        """Returns the letters of several stored arrays, which have these numbers of bases.
+
+        Those of a stack come as an array of `bytes`.
+        """
         length = lengths[0]
         if isinstance(stored, list) or not self.abuts(length):
             return [self.letters(*each) for each in zip(stored, lengths, strict=True)]
         letters = self.letters(stored.reshape(-1, *stored.shape[2:]), len(stored) * length)
-        return [letters[at : at + length] for at in range(0, len(letters), length)]
+        return np.frombuffer(letters, f"S{length}")
 
     def abuts(self, length: int) -> bool:
         """Tells whether sequences of this length are stored with no padding after them."""
@@ -257,7 +264,7 @@ class _Letters(Encoding):
 def _letters(one_hot: Array) -> bytes:
     """Takes a base's four bytes as one word, whose product has their weighted sum in its top."""
     words = np.ascontiguousarray(one_hot).view("<u4") * np.uint32(0x04030201)
-    return bytes((words >> 24).astype(np.uint8).data).translate(_LETTER_OF_WEIGHT)
+    return words.view(np.uint8)[..., 3].copy().tobytes().translate(_LETTER_OF_WEIGHT)
 
 
 ENCODINGS: dict[str, Encoding] = {
