@@ -1,4 +1,4 @@
-"""Resolves --targets, and makes and checks the features that hold the binned tracks."""
+"""Resolves --targets, and makes the features that hold the binned tracks."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,38 +10,35 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from genobeam import storage
-from genobeam.arrays import Array, Bools, Ints, salted_hash
+from genobeam.arrays import Array, Bools, Ints
 from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.output import Output
-from genobeam.errors import InputError, Notes, quote, some
+from genobeam.errors import InputError, Notes, some
 from genobeam.inputs import bed
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile, identify
 from genobeam.intervals import Spans
 from genobeam.jobs.plan import check_record_size
 from genobeam.jobs.source import Advance, PreparedSource, Reuse, Sample, Shard, Task
+from genobeam.jobs.target_checks import TargetChecker, record_bytes
 from genobeam.options.groups import BinOptions, JobOptions, TrackOptions
 from genobeam.records.batches import Batch
 from genobeam.records.schema import Axis, Schema, StoredFeature
 from genobeam.storage import cache
 from genobeam.tracks import discovery, outputs, totals
 from genobeam.tracks.bin_cache import BinCache
-from genobeam.tracks.binning import BLACKLIST_MARGIN, Grid, Rules, TrackWindows
+from genobeam.tracks.binning import BLACKLIST_MARGIN, Grid, Rules
 from genobeam.tracks.cells import by_cluster
 from genobeam.tracks.counting import settled_cells, with_countings
 from genobeam.tracks.discovery import identify_tracks, recognise_tracks, survey
-from genobeam.tracks.formats import open_track
 from genobeam.tracks.merging import merged
 from genobeam.tracks.spec import OUTPUT_COLUMNS, PATHS, TOTAL_COLUMNS, TRANSFORMS, Track, TrackSpec
 from genobeam.tracks.strands import check_reversible
 from genobeam.tracks.table import TargetRow, TargetsTable, check_columns, in_order_of, read_targets
-from genobeam.validation import plain_targets, plain_totals
-from genobeam.validation.checks import Check, Mismatch
+from genobeam.validation.checks import Check
 from genobeam.validation.plain_targets import TargetHashes, are_worthwhile
 
 _BATCH_BYTES = 32 << 20
-_BOUNDS_BYTES = 128 << 20
-_SAMPLED_TRACKS = 3
 _OPTIONAL = (*OUTPUT_COLUMNS, *TOTAL_COLUMNS, "merged", "barcodes_cluster")
 
 
@@ -331,16 +328,19 @@ class Tracks(PreparedSource):
 
     def _read(self, shard: Shard) -> Iterator[Array]:
         self.bins.catch_up(shard.number)
-        step = max(1, _BATCH_BYTES // _record_bytes(self.bins))
+        step = max(1, _BATCH_BYTES // record_bytes(self.bins))
         for at in range(0, shard.count, step):
             yield from self.bins.read(shard.first + at, min(step, shard.count - at))
 
     def sample(self) -> Sample:
         """Returns the bytes of one record's targets, and a few tracks of a few windows."""
-        return _record_bytes(self.bins), [self.bins.sample.swapaxes(1, 2).tobytes()]
+        return record_bytes(self.bins), [self.bins.sample.swapaxes(1, 2).tobytes()]
 
     def checker(self, shard: Shard, deep: bool) -> AbstractContextManager[Check]:
-        check, own = _Checker(self.bins, shard, deep, self.hashes).check, -len(self.bins.tracks)
+        check, own = (
+            TargetChecker(self.bins, shard, deep, self.hashes).check,
+            -len(self.bins.tracks),
+        )
         return nullcontext(
             lambda at, record: check(at, record[self.name][:, own:], record["strand"])
         )
@@ -429,10 +429,6 @@ class Tracks(PreparedSource):
         return slice(stop - len(self.bins.tracks), stop)
 
 
-def _record_bytes(targets: TrackWindows) -> int:
-    return targets.itemsize * targets.grid.bins * len(targets.tracks)
-
-
 def on_strand(target: Array, strand: object, pairs: list[int]) -> Array:
     """Returns the (bins, tracks) of the plus strand as a window on this strand has them."""
     return target[::-1].take(pairs, axis=1) if strand == "-" else target
@@ -447,71 +443,3 @@ def float32_warning(unfit: list[str], feature: str) -> str:
         "Basenji's files expect float16. For those, give the tracks a scale or a clip in a targets "
         "table, or give --target-dtype float16, which limits bins to 65,504."
     )
-
-
-class _Checker:
-    """Compares a shard's targets with per-base values. Records must come in their order."""
-
-    def __init__(
-        self, targets: TrackWindows, shard: Shard, deep: bool, hashes: TargetHashes | None
-    ) -> None:
-        self._targets, self._shard, self._deep = targets, shard, deep
-        self._rows = range(0)
-        self._bounds: dict[int, Array] = {}
-        """For each track that is checked, (rows, 2, bins): the least and the greatest values."""
-        groups = plain_totals.groups(targets.tracks)[: None if deep else 1]
-        own, records = range(shard.first, shard.first + shard.count), len(targets.start)
-        self._totals = [
-            each for at, each in enumerate(groups) if at * records // len(groups) in own
-        ]
-        """This shard's share of the tracks whose sums over the genome are yet to be checked."""
-        self._hashes = hashes
-        if deep and hashes is None and are_worthwhile(targets):
-            self._hashes = TargetHashes(targets, range(shard.first, shard.first + shard.count))
-            self._hashes.derive()
-
-    def check(self, index: int, target: Array, strand: str) -> None:
-        """Checks the (bins, tracks) of the record at this place in the shard."""
-        targets, row = self._targets, self._shard.first + index
-        if self._hashes is not None:
-            self._rows, doubtful = range(row, row + 1), self._hashes.doubtful(row, target, strand)
-            self._bounds = {number: self._derive(targets.tracks[number]) for number in doubtful}
-        elif row not in self._rows:
-            self._derive_from(row)
-        while self._totals:
-            plain_totals.check(targets.tracks, self._totals.pop(), targets.grid.contigs)
-        for number, bounds in self._bounds.items():
-            spec = targets.tracks[number].spec
-            stored = target[::-1, spec.strand_pair] if strand == "-" else target[:, number]
-            low, high = bounds[row - self._rows.start]
-            if (wrong := ~((low <= stored) & (stored <= high))).any():
-                at = int(wrong.argmax())
-                name = targets.grid.contigs.names[targets.contig[row]]
-                raise Mismatch(
-                    f"track {quote(spec.identifier)} is {stored[at]} at "
-                    f"{name}:{targets.start[row] + at * targets.grid.width}, where its "
-                    f"file gives {low[at]}. If this recurs, run 'genobeam cache --clear'"
-                )
-
-    def _derive_from(self, row: int) -> None:
-        """Derives the bounds for a row. A deep check works ahead, to open each track less often."""
-        targets = self._targets
-        numbers = np.argsort(salted_hash(str(row), np.arange(len(targets.tracks))))
-        if self._deep:
-            step = max(1, _BOUNDS_BYTES // (2 * _record_bytes(targets)))
-            self._rows = range(row, min(row + step, self._shard.first + self._shard.count))
-        else:
-            self._rows, numbers = range(row, row + 1), numbers[:_SAMPLED_TRACKS]
-        self._bounds.clear()
-        for number in sorted(numbers.tolist()):
-            self._bounds[number] = self._derive(targets.tracks[number])
-
-    def _derive(self, track: Track) -> Array:
-        targets, grid = self._targets, self._targets.grid
-        bounds = np.empty((len(self._rows), 2, grid.bins), targets.rules.dtype)
-        with open_track(track, grid.contigs) as file:
-            for at, row in enumerate(self._rows):
-                window = int(targets.contig[row]), int(targets.start[row])
-                low, high = plain_targets.bounds(file, track.spec, grid, targets.rules, *window)
-                bounds[at, 0], bounds[at, 1] = low, high
-        return bounds
