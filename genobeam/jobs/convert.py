@@ -361,7 +361,8 @@ def _tracks(
         table = table.joined(added.table) if table else added.table
         saturated += [0] * len(added.tracks)
         names = [*job.dataset.schema.targets, *added.by_feature()]
-        order = sorted(range(len(saturated)), key=lambda at: names.index(table.tracks[at].feature))
+        ranks = [names.index(track.feature) for track in table.tracks]
+        order = sorted(range(len(ranks)), key=ranks.__getitem__)
         if order != sorted(order):
             table, saturated = table.take(order), [saturated[at] for at in order]
     warn_of_moved_tracks(previous, table.tracks if table else [], notes)
