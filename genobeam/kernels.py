@@ -23,6 +23,14 @@ def kernel(function: F) -> F:
     return cast(F, update_wrapper(_Kernel(function), function))
 
 
+def preload() -> None:
+    """Does the slow part of loading a first kernel, for a process that would otherwise be idle."""
+    from numba.core.registry import cpu_target
+
+    with _compiling:
+        cpu_target.target_context.refresh()
+
+
 class _Kernel:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function

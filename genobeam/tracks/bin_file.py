@@ -14,7 +14,8 @@ from genobeam import storage
 from genobeam.arrays import Array, Ints
 from genobeam.kernels import kernel
 from genobeam.storage import cache, open_ranges
-from genobeam.tracks.binning import FLOAT16_MAX, FLOAT16_TINY, Binned
+from genobeam.tracks.arithmetic import FLOAT16_MAX, FLOAT16_TINY
+from genobeam.tracks.binning import Binned
 
 _SEAL_BYTES = 4
 _HEAD_PLACE, _EXTREMES_PLACE, _PALETTES_PLACE, _FIRST_ROW_PLACE = -1, 0, 1, 2

@@ -18,26 +18,28 @@ from genobeam.arrays import Array, Bools, Ints
 from genobeam.errors import InputError, quote
 from genobeam.inputs.contigs import Contigs
 from genobeam.intervals import Spans, ranges
-from genobeam.kernels import kernel
+from genobeam.tracks.arithmetic import (
+    FLOAT16_MAX,
+    FLOAT16_TINY,
+    as_upstream_reads,
+    interpolated,
+    pool_rows,
+    quantile,
+    scale_bins,
+    store_bins,
+)
 from genobeam.tracks.formats import is_streamed_whole, open_track
 from genobeam.tracks.formats.base import BATCH_BASES, TrackFile
 from genobeam.tracks.formats.runs import INFINITY
 from genobeam.tracks.spec import TRANSFORMS, TargetType, Track, TrackSpec
 
 BLACKLIST_MARGIN = 20
-FLOAT16_MAX = 65504.0
 _BASELINE_BINS = 8
 """With fewer bins than this a window's baseline is 0."""
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
-FLOAT16_TINY = 2.0**-14
-"""Below this, float16 has fewer digits, and below 3e-8 it has none."""
 _NEAR_INFINITY = 1e20
 """An infinite base gives its bin more than this, even by interpolation."""
-_MAGNITUDE = 2**63 - 1
-"""The bits of a float64 without its sign, which are in the order of its size."""
-_LEAST_EXPONENT = 1023 - 14
-"""That of `FLOAT16_TINY`, as a float64 holds it."""
 _MINOR = 0.1
 _MASK_BINS = 1 << 22
 _PIECE_BINS = 1 << 14
@@ -361,7 +363,7 @@ class Binner:
                     [zero] = self._transform.forward(np.zeros(1), track)
                     values = np.full(batch.bins.stop - batch.bins.start, zero)
                 into = stored[row].view(np.uint16), peaks[row], beyond[row]
-                _store(values, firsts, windows, self._grid.bins, limit, *into)
+                store_bins(values, firsts, windows, self._grid.bins, limit, *into)
                 if not peaks[row, windows].max() <= limit:
                     self._check_storable(values, track, batch)
         for row, column in enumerate(views):
@@ -396,7 +398,7 @@ class Binner:
         values = np.empty(len(pooled[key]))
         for at in range(0, len(values), _PIECE_BINS):
             piece = slice(at, at + _PIECE_BINS)
-            _scale(pooled[key][piece], float(scale), largest, values[piece])
+            scale_bins(pooled[key][piece], float(scale), largest, values[piece])
             values[piece] = self._transform.forward(values[piece], track)
         return values
 
@@ -406,14 +408,16 @@ class Binner:
             stretches, width = (batch.contig, batch.starts, batch.ends), self._grid.width
             if pool == "median":
                 bases = file.bins(*stretches, 1, "sum")
-                bins = None if bases is None else _pool(bases.reshape(-1, width), pool, np.float64)
+                bins = (
+                    None if bases is None else pool_rows(bases.reshape(-1, width), pool, np.float64)
+                )
             else:
                 bins = file.bins(*stretches, width, _OPPOSITE[pool] if turned else pool)
             if bins is not None:
                 return -bins if turned else bins
         parts = (self._bases(file, stretch, turned) for stretch in batch.stretches)
         rows = (bases.reshape(-1, self._grid.width) for bases in parts)
-        return np.concatenate([_pool(bases, pool, np.float64) for bases in rows])
+        return np.concatenate([pool_rows(bases, pool, np.float64) for bases in rows])
 
     def _pooled_as_upstream(self, file: TrackFile, track: TrackSpec, stretch: Stretch) -> Array:
         """Returns a stretch's bins, in the precision that baskerville has them in."""
@@ -425,7 +429,7 @@ class Binner:
         elif bases.dtype == np.float16 and not FLOAT16_TINY <= abs(track.scale) <= FLOAT16_MAX:
             bases = bases.astype(np.float32)
         pool = self._transform.statistics[track.sum_stat].pool
-        return _pool(bases.reshape(-1, self._grid.width), pool, np.float32)
+        return pool_rows(bases.reshape(-1, self._grid.width), pool, np.float32)
 
     def _bases(self, file: TrackFile, stretch: Stretch, turned: bool) -> Array:
         """Returns a number for each base, after interpolation and the blacklist."""
@@ -440,19 +444,19 @@ class Binner:
         if (first, last) != (start, end):
             values = np.pad(values, (first - start, end - last))
         if self._rules.bit_compatible and file.upstream_reads_float16:
-            values = _as_upstream_reads(values, self._keeps_float16)
+            values = as_upstream_reads(values, self._keeps_float16)
         elif self._rules.bit_compatible:
             values = values.astype(np.float32)
         uncovered = np.isnan(values)
         if has_gaps := uncovered.any():
             values[uncovered] = 0
             if self._rules.interpolate:
-                values, has_gaps = _interpolated(values, uncovered), np.False_
+                values, has_gaps = interpolated(values, uncovered), np.False_
         if stretch.blacklisted:
             has_few_bins = self._grid.bins < _BASELINE_BINS
             no_baseline = has_few_bins or (has_gaps and self._rules.bit_compatible)
             percentile = self._transform.baseline_percentile
-            baseline = 0.0 if no_baseline else _quantile(values, percentile / 100).item()
+            baseline = 0.0 if no_baseline else quantile(values, percentile / 100).item()
             bound = baseline if self._rules.bit_compatible else abs(baseline)
             for low, high in stretch.blacklisted:
                 held = np.minimum(np.maximum(values[low:high], -bound), bound)
@@ -465,7 +469,7 @@ class Binner:
         affected = self._unmappable.any(axis=1)
         rows = targets[affected]
         exact = rows if self._rules.bit_compatible else rows.astype(np.float64)
-        ceilings = _quantile(exact, self._rules.unmappable_clip).astype(rows.dtype)[:, None]
+        ceilings = quantile(exact, self._rules.unmappable_clip).astype(rows.dtype)[:, None]
         targets[affected] = np.where(self._unmappable[affected], np.minimum(rows, ceilings), rows)
 
     def _check_storable(self, values: Array, track: TrackSpec, batch: ReadBatch) -> None:
@@ -488,88 +492,3 @@ class Binner:
                 f"{name} is infinite, or too large to store, as at {place(infinite)}. Give it a "
                 "clip in the targets table."
             )
-
-
-@kernel
-def _scale(pooled: Array, scale: float, largest: float, values: Array) -> None:
-    """Scales bins, and makes those that are over `largest` infinite."""
-    for at in range(len(pooled)):
-        # The sign of a zero would tell how the stretch was read, and adding 0 removes it.
-        values[at] = pooled[at] * (scale * np.inf if abs(pooled[at]) > largest else scale) + 0.0
-
-
-@kernel
-def _store(
-    values: Array,
-    firsts: Ints,
-    windows: Ints,
-    bins: int,
-    limit: float,
-    stored: Array,
-    peaks: Array,
-    beyond: Ints,
-) -> None:
-    """Rounds the bins that start at `firsts` into these windows' rows, and holds them to `limit`.
-
-    `stored` is float16 or float32, seen as uint16. A window's peak is NaN if any of its bins is.
-    """
-    for number in range(len(windows)):
-        own, window = values[firsts[number] : firsts[number] + bins], windows[number]
-        bits, row, peak, count = own.view(np.int64), stored[window], 0, 0
-        for at in range(bins):
-            peak, count = max(peak, bits[at] & _MAGNITUDE), count + (abs(own[at]) > limit)
-        peaks[window], beyond[window] = np.int64(peak).view(np.float64), count
-        if limit > FLOAT16_MAX:
-            wide = row.view(np.float32)
-            for at in range(bins):
-                wide[at] = min(max(own[at], -limit), limit)
-            continue
-        for at in range(bins):
-            # Numba has no float16. Adding a power of 2 that is 42 places higher rounds to its 11
-            # digits, and leaves them in the lowest bits.
-            size = min(abs(own[at]), limit)
-            exponent = max(np.float64(size).view(np.int64) >> 52, _LEAST_EXPONENT)
-            total = size + np.int64(exponent + 42 << 52).view(np.float64)
-            digits = np.float64(total).view(np.int64) & 0xFFF
-            row[at] = (bits[at] >> 48 & 0x8000) | (exponent - _LEAST_EXPONENT << 10) + digits
-
-
-def _pool(rows: Array, pool: str, precision: type) -> Array:
-    if pool in ("sum", "mean"):
-        return np.asarray(getattr(rows, pool)(axis=1, dtype=precision))
-    if pool == "median":  # sorting short rows is several times faster than np.median
-        width = rows.shape[1]
-        middle = np.sort(rows, axis=1)[:, (width - 1) // 2 : width // 2 + 1]
-        return np.asarray(middle.mean(axis=1, dtype=precision))
-    return np.asarray(getattr(rows, pool)(axis=1))
-
-
-def _as_upstream_reads(values: Array, stays_float16: bool) -> Array:
-    """Rounds each base to float16, except those that would overflow."""
-    fits = ~(np.abs(values) > FLOAT16_MAX)
-    if fits.all():
-        return values.astype(np.float16).astype(np.float16 if stays_float16 else np.float32)
-    values[fits] = values[fits].astype(np.float16)
-    return values.astype(np.float32)
-
-
-def _interpolated(values: Array, uncovered: Array) -> Array:
-    """Fills the gaps linearly, with a zero assumed just outside each end."""
-    known = np.flatnonzero(~uncovered)
-    filled = values.astype(np.float64)
-    filled[uncovered] = np.interp(
-        np.flatnonzero(uncovered), np.r_[-1, known, len(values)], np.r_[0.0, filled[known], 0.0]
-    )
-    return filled
-
-
-def _quantile(values: Array, share: float) -> Array:
-    """Returns linear quantiles of the last axis, rounded as NumPy 1.24 rounds them."""
-    below, weight = divmod(share * (values.shape[-1] - 1), 1)
-    ranks = [int(below), min(int(below) + 1, values.shape[-1] - 1)]
-    ordered = np.sort(np.asarray(values, np.float64), axis=-1)
-    low, high = ordered[..., ranks[0]], ordered[..., ranks[1]]
-    with np.errstate(over="ignore"):
-        rounded = np.asarray(high - low).astype(values.dtype).astype(np.float64)
-    step = np.where(np.isfinite(rounded), rounded, high - low)
-    return np.asarray(low + step * weight if weight < 0.5 else high - step * (1 - weight))

@@ -19,7 +19,8 @@ import numpy as np
 
 from genobeam.arrays import Array, Bools, Ints
 from genobeam.intervals import Spans
-from genobeam.tracks.binning import FLOAT16_MAX, Grid, Rules, TrackWindows
+from genobeam.tracks.arithmetic import FLOAT16_MAX
+from genobeam.tracks.binning import Grid, Rules, TrackWindows
 from genobeam.tracks.formats import open_track
 from genobeam.tracks.formats.base import TrackFile
 from genobeam.tracks.formats.runs import INFINITY

@@ -23,7 +23,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import IO, Any, TypeVar, cast
 
-from genobeam import imports
+from genobeam import imports, kernels
 from genobeam.errors import GenobeamError
 
 ENVIRONMENT = {
@@ -179,6 +179,9 @@ def _import_tasks(with_tensorflow: bool) -> None:
     with imports.without(()):  # hides nothing, but pauses the garbage collector
         import genobeam.jobs.stages
         import genobeam.jobs.targets  # noqa: F401
+
+        if not with_tensorflow:
+            kernels.preload()
     if with_tensorflow:
         imports.tensorflow()
 

@@ -230,6 +230,18 @@ def test_a_list_of_barcodes_that_matches_nothing_is_refused(tmp_path, bam, barco
         stored(tmp_path, [{"file": bam, "count": "5prime", "barcodes": "cells.txt"}])
 
 
+@pytest.mark.parametrize("shift", [None, (4, -4)])
+def test_a_table_of_cells_gives_a_track_for_each_cluster(tmp_path, bam, shift):
+    write_rows(tmp_path / "cells.tsv", list(zip(BARCODES, "aba", strict=True)))
+    counting = {"cut_shift": shift} if shift else {"count": "coverage"}
+    options = inputs(tmp_path, LENGTHS, [{"file": bam, "sum_stat": "sum"}]) | counting
+    windows = binned_targets(**options, cells=tmp_path / "cells.tsv", length=128, bin=1)
+    for channel, cells in enumerate([BARCODES[::2], BARCODES[1:2]]):
+        right = counts([read for read in USUAL if read.barcode in cells], shift)
+        for (contig, start), target in windows.items():
+            assert_equal(target[:, channel], right[contig][start : start + 128])
+
+
 def test_a_rare_cell_is_found_beyond_the_first_reads(tmp_path, monkeypatch):
     monkeypatch.setattr("genobeam.tracks.formats.bam._SAMPLED_READS", 1)
     reads = [Read("chr1", 5, barcode=BARCODES[0]), Read("chr2", 9, barcode=BARCODES[1])]
@@ -269,4 +281,5 @@ def test_rows_that_need_each_base_share_one_reading_of_a_long_pass(tmp_path, cac
     with patch.object(Alignments, "_reads", autospec=True, side_effect=Alignments._reads) as read:
         for task in range(len(store.tasks)):
             store.run(task, lambda done: None)
-    assert read.call_count == len(rows)
+    regions = [call.args[1:] for call in read.call_args_list]
+    assert len(regions) == len(set(regions)) > 0

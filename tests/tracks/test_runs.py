@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from genobeam.tracks import binning
+from genobeam.tracks.arithmetic import store_bins
 from genobeam.tracks.formats.runs import INFINITY, Pooling, Runs
 
 
@@ -40,7 +40,7 @@ def test_bins_are_rounded_to_float16_as_numpy_rounds_them():
     sizes = np.r_[every, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), 1e-300, 1e9]
     values, first = np.r_[sizes, -sizes], np.zeros(1, np.int64)
     stored, peaks, beyond = np.empty((1, len(values)), np.uint16), np.zeros(1), first.copy()
-    binning._store(values, first, first, len(values), 65504.0, stored, peaks, beyond)
+    store_bins(values, first, first, len(values), 65504.0, stored, peaks, beyond)
     right = values.clip(-65504, 65504).astype(np.float16)
     np.testing.assert_array_equal(stored[0], right.view(np.uint16))
     assert (peaks[0], beyond[0]) == (1e9, 2)
