@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from genobeam.arrays import Columns, numbered
+from genobeam.arrays import Columns, coded, numbered
 from genobeam.dataset import layout
 from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.plan_file import PlanTables, read_plan
 from genobeam.errors import InputError, Notes, quote, some
 from genobeam.inputs.contigs import Contigs, with_aliases
 from genobeam.inputs.genome import Genome, open_genome
-from genobeam.inputs.genome_set import fasta_inputs, identify_fasta, refuse_for_many
+from genobeam.inputs.genome_set import fasta_inputs, identify_fasta, name_of, refuse_for_many
 from genobeam.jobs import derived
 from genobeam.jobs.derived import Originals, check_carried
 from genobeam.jobs.plan import (
@@ -130,6 +130,14 @@ def plan(job: ConvertJob, notes: Notes, stored: Manifest | None = None) -> Plan:
         originals, placed = Originals(dataset, windows.origin), windows.columns()
         moved = ("start", "end") if old.genomes else ("chrom", "start", "end")
         rows = originals.rows(earlier.rows) | {name: placed[name] for name in moved}
+        if (
+            config.format == "parquet"
+            and "fasta" in old.inputs
+            and "genome" not in geometry.features
+        ):
+            rows["genome"] = coded(
+                [name_of(old.inputs["fasta"].path)], np.zeros(len(windows), "u1")
+            )
         pairs = selection.pairs or (earlier.near_copies if selection.near_copies else {})
         left_out = concatenate([earlier.dropped, drops.columns()])
         tables = PlanTables(rows, left_out, earlier.regions, pairs)

@@ -84,6 +84,15 @@ def test_converting_there_and_back_gives_the_same_bytes(dataset, cli, tmp_path):
     assert shards(tmp_path / "back") == shards(dataset.path)
 
 
+def test_a_conversion_with_the_fasta_gives_the_rows_of_a_build(dataset, job, cli, tmp_path):
+    source = build(out=tmp_path / "one-hot", **job).path
+    flags = ["--format", "parquet", "--fasta", job["fasta"], "--out", out := tmp_path / "out"]
+    assert cli("convert", source, *flags).status == 0
+    found, built = (polars.read_parquet(f"{f}/parquet/*").to_dicts() for f in (out, dataset.path))
+    assert found == built and found[0]["genome"] == "genome"
+    assert cli("validate", out, "--deep").status == 0
+
+
 def test_a_stopped_build_keeps_its_shards_and_has_no_card(dataset, job, tmp_path, monkeypatch):
     write, out = parquet.ParquetFiles.write, tmp_path / "out"
     calls = []
