@@ -14,7 +14,8 @@ from simulated import contigs_of
 
 import genobeam
 from genobeam.dataset.containers import tfrecord_writing
-from genobeam.records.deflating import compress
+from genobeam.records import serializing
+from genobeam.records.schema import StoredFeature
 
 LENGTH, WINDOWS = 131072, 64
 
@@ -23,8 +24,14 @@ parser.add_argument("--fasta", type=Path, required=True)
 bases = b"".join(contigs_of(parser.parse_args().fasta).values()).replace(b"N", b"")
 starts = np.linspace(0, len(bases) - LENGTH, WINDOWS, dtype=int)
 windows = [genobeam.one_hot_encode(bases[at : at + LENGTH], dtype=np.uint8) for at in starts]
-pieces = [piece for window in windows for piece in tfrecord_writing.framed([window.tobytes()])]
-whole = b"".join(pieces)
+features = {"sequence": StoredFeature.of_sequence("uint8", LENGTH)}
+records = serializing.lay_out({"sequence": windows}, features, margins=tfrecord_writing.MARGINS)
+whole = tfrecord_writing.framed(records).data.tobytes()
+
+
+def genobeams():
+    pieces = tfrecord_writing.compress(iter([records]), "zlib", None)
+    return b"".join(data for file, data in pieces if file == 0)
 
 
 def best_of(times, action):
@@ -46,7 +53,7 @@ print_header("Deflater", "kB a window", "Write, ms", "tf.data read, ms", "isal r
 for name, deflate in {
     "zlib, level 6": lambda: zlib.compress(whole),
     "isal, level 1": lambda: isal_zlib.compress(whole, 1),
-    "genobeam": lambda: b"".join(compress(pieces, "zlib")),
+    "genobeam": genobeams,
 }.items():
     writing, packed = best_of(3, deflate)
     with tempfile.NamedTemporaryFile() as file:

@@ -8,6 +8,7 @@ import resource
 import subprocess
 import sys
 import time
+from itertools import accumulate
 from pathlib import Path
 
 import deflate
@@ -17,15 +18,16 @@ from measure import print_header, print_row
 
 import genobeam
 from genobeam.dataset.containers import tfrecord, tfrecord_writing
+from genobeam.dataset.stored import StoredDataset
 from genobeam.inputs.files import identify
 from genobeam.inputs.text import TextFile
-from genobeam.records import example
+from genobeam.records import serializing
 from genobeam.storage import open_ranges
 from genobeam.tracks.formats import bigwig
 
 IMPORT = """
 import os
-from genobeam.core import imports
+from genobeam import imports
 imports.own_process()
 with imports.without(imports.{extras}):
     import {module}
@@ -36,6 +38,8 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("dataset", type=Path)
 dataset = genobeam.open_dataset(parser.parse_args().dataset)
 shards = [f"{dataset.path}/{shard['file']}" for shard in dataset.metadata["shards"]]
+stored = StoredDataset.open(dataset.path)
+counts = [shard.records for shard in stored.manifest.shards]
 
 
 def cpu(action):
@@ -63,23 +67,19 @@ def inflating_track(track):
         numbers = np.array([number for _, number, _ in listed], np.uint64)
         found = bigwig.BigWigIndex(file, read, header, numbers).blocks.astype(np.int64)
         starts = found[:, bigwig.OFFSET]
-        stored = read(starts, starts + found[:, bigwig.SIZE])
+        blocks = read(starts, starts + found[:, bigwig.SIZE])
     size = header.block_bytes
-    return cpu(lambda: sum(len(deflate.zlib_decompress(block, size)) for block in stored))
+    return cpu(lambda: sum(len(deflate.zlib_decompress(block, size)) for block in blocks))
 
 
-def pieces_of(record):
-    """As the writer has them: a short record whole, and a long one's values apart."""
-    if len(record) < 1 << 14:
-        return [b"".join(tfrecord_writing.framed([record]))]
-    return [record[span] for spans in example.value_spans(record).values() for span in spans]
-
-
-def deflating(shard):
-    records = list(map(pieces_of, tfrecord.read(shard)))
-    return cpu(
-        lambda: sum(len(data) for _, data in tfrecord_writing.compress(iter(records), "zlib", None))
-    )
+def deflating(first, count):
+    """One shard's records, which are serialized and framed beforehand."""
+    schema, margins = stored.schema, tfrecord_writing.MARGINS
+    parts = [
+        tfrecord_writing.framed(serializing.lay_out(batch, schema.features, False, margins))
+        for batch in stored.batches(range(first, first + count))
+    ]
+    return cpu(lambda: list(tfrecord_writing.compress(iter(parts), "zlib", None)))
 
 
 def inflate():
@@ -94,5 +94,6 @@ print_row("Importing TensorFlow, once", f"{importing('tensorflow', 'TENSORFLOW_E
 print_row("Reading the FASTA", f"{cpu(read_fasta):.1f}")
 if dataset.tracks:
     print_row("Inflating the bigWigs", f"{sum(map(inflating_track, dataset.tracks)):.1f}")
-print_row("Deflating", f"{sum(map(deflating, shards)):.1f}")
+print_row("Loading Numba and the kernels, once", f"{cpu(lambda: deflating(0, 2)):.1f}")
+print_row("Deflating", f"{sum(map(deflating, accumulate(counts, initial=0), counts)):.1f}")
 print_row("tf.data's inflate and checksums", f"{cpu(inflate):.1f}")

@@ -81,6 +81,41 @@ def median(runs: list[Run]) -> Run:
     return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
 
 
+def in_turns(work: Path, cases: dict[str, tuple[list, Path | None]], runs: int) -> dict[str, Run]:
+    """Builds each case, which is some flags and a checkout, and prints the median runs.
+
+    The ratios are to the last case, whose dataset is the one that is left.
+    """
+    found, sizes = {title: [] for title in cases}, {}
+    for _ in range(runs):
+        for title, (flags, checkout) in cases.items():
+            found[title].append(build(work, *flags, checkout=checkout))
+            sizes[title] = folder_bytes(work / "dataset/tfrecords") / 1e6
+    medians = {title: median(own) for title, own in found.items()}
+    titles = "Records", "Seconds", "Ratio", "CPU s", "Peak GB", "Shards, MB", "Stages, s", "Runs, s"
+    print_header("Build", *titles)
+    for title, run in medians.items():
+        ratio = run.seconds / [*medians.values()][-1].seconds
+        figures = f"{run.seconds:.1f}", f"{ratio:.2f}", f"{run.cpu_seconds:.1f}"
+        each = ", ".join(f"{run.seconds:.1f}" for run in found[title])
+        sized = f"{run.peak_gb:.2f}", f"{sizes[title]:.0f}"
+        print_row(title, f"{run.result['records']:,}", *figures, *sized, stages(run), each)
+    return medians
+
+
+def beside_recipe(work: Path, fasta: Path, bed: Path, ours: Run) -> None:
+    """Runs the serial recipe on some windows, and prints how it compares with a build."""
+    (folder := work / "serial").mkdir(exist_ok=True)
+    run = measure(
+        [sys.executable, Path(__file__).with_name("serial_recipe.py"), fasta, bed, folder]
+    )
+    print_header("Peer", "Seconds", "Ratio", "CPU s", "Peak GB", "Shards, MB")
+    figures = f"{run.seconds:.1f}", f"{run.seconds / ours.seconds:.1f}", f"{run.cpu_seconds:.1f}"
+    size = folder_bytes(folder / "tfrecords") / 1e6
+    print_row("Serial recipe", *figures, f"{run.peak_gb:.2f}", f"{size:.0f}")
+    shutil.rmtree(folder)
+
+
 def stages(run: Run) -> str:
     seconds = run.result["seconds"]
     return ", ".join(f"{stage} {taken:.1f}" for stage, taken in seconds.items() if stage != "total")

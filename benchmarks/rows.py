@@ -2,8 +2,8 @@
 
     python benchmarks/rows.py --fasta genome.fa --work DIR [--earlier CHECKOUT]
 
-The build is set beside the serial recipe. The other three are set beside an earlier genobeam, on
-the same dataset, if --earlier names a checkout of one.
+The build is set beside the serial recipe. If --earlier names a checkout of an earlier genobeam, all
+four are set beside that too. Its other three jobs read the dataset that it built.
 """
 
 import argparse
@@ -14,14 +14,13 @@ from pathlib import Path
 import numpy as np
 from measure import (
     GENOBEAM,
+    beside_recipe,
     build,
     environment,
-    folder_bytes,
+    in_turns,
     measure,
-    median,
     print_header,
     print_row,
-    stages,
     unpacked,
 )
 from simulated import contigs_of
@@ -38,7 +37,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--fasta", type=Path, required=True)
 parser.add_argument("--work", type=Path, required=True)
 parser.add_argument("--rows", type=int, default=1_000_000)
-parser.add_argument("--runs", type=int, default=3, help="Of genobeam's build.")
+parser.add_argument("--runs", type=int, default=3, help="Of each build.")
 parser.add_argument("--earlier", type=Path)
 parser.add_argument("--no-recipe", action="store_true")
 arguments = parser.parse_args()
@@ -47,7 +46,9 @@ fasta, bed, dataset = unpacked(arguments.fasta, work), work / "rows.bed", work /
 
 name, bases = next(iter(contigs_of(fasta).items()))
 chance = np.random.default_rng(0)
-starts = chance.choice(len(bases) - LENGTH, arguments.rows, replace=False).tolist()
+unknown = np.cumsum(np.frombuffer(bases.upper(), np.uint8) == ord("N"), dtype=np.int32)
+known = np.flatnonzero(unknown[LENGTH:] == unknown[:-LENGTH]) + 1  # which no default drops
+starts = chance.choice(known, arguments.rows, replace=False).tolist()
 with bed.open("w") as file:
     for number, (start, label) in enumerate(
         zip(starts, chance.normal(size=len(starts)), strict=True)
@@ -55,28 +56,30 @@ with bed.open("w") as file:
         file.write(f"{name}\t{start}\t{start + LENGTH}\trow{number}\t{label:.4f}\n")
 
 flags = ["--fasta", fasta, "--intervals", bed, "--label-column", 5, "--length", LENGTH]
-runs = [build(work, *flags) for _ in range(arguments.runs)]
-found = {"genobeam": (ours := median(runs), dataset)}
-print(f"Runs: {', '.join(f'{run.seconds:.1f}' for run in runs)} s. Stages: {stages(ours)}.")
+cases = {"Earlier": (flags, arguments.earlier)} if arguments.earlier else {}
+ours = in_turns(work, cases | {"genobeam": (flags, None)}, arguments.runs)["genobeam"]
 if not arguments.no_recipe:
-    (work / "serial").mkdir(exist_ok=True)
-    recipe = [sys.executable, Path(__file__).with_name("serial_recipe.py"), fasta, bed]
-    found["Serial recipe"] = measure([*recipe, work / "serial"]), work / "serial"
-print_header(f"{arguments.rows:,} rows", "Seconds", "CPU s", "Peak GB", "Shards, MB", "Ratio")
-for title, (run, folder) in found.items():
-    figures = f"{run.seconds:.1f}", f"{run.cpu_seconds:.1f}", f"{run.peak_gb:.2f}"
-    size = folder_bytes(folder / "tfrecords") / 1e6
-    print_row(title, *figures, f"{size:.0f}", f"{run.seconds / ours.seconds:.1f}")
+    beside_recipe(work, fasta, bed, ours)
 
-jobs = {
-    "report": [*GENOBEAM, "report", dataset, "--out", work / "report.html"],
-    "NumPy reader": [sys.executable, "-P", "-c", READER, dataset],
-    "convert": [*GENOBEAM, "convert", dataset, "--encoding", "index", "--out", work / "converted"],
-}
-print_header("Job", "CPU seconds", "Earlier", "Ratio")
-for title, job in jobs.items():
+datasets = {None: dataset}
+if arguments.earlier:  # which cannot read a later format
+    datasets[arguments.earlier] = work / "earlier/dataset"
+    build(work / "earlier", *flags, checkout=arguments.earlier)
+
+
+def jobs(dataset):
+    converted = work / "converted"
+    return {
+        "report": [*GENOBEAM, "report", dataset, "--out", work / "report.html"],
+        "NumPy reader": [sys.executable, "-P", "-c", READER, dataset],
+        "convert": [*GENOBEAM, "convert", dataset, "--encoding", "index", "--out", converted],
+    }
+
+
+print_header("Job", "CPU seconds", *["Earlier"] * bool(arguments.earlier), "Ratio")
+for title in jobs(dataset):
     seconds = []
-    for checkout in [None, arguments.earlier] if arguments.earlier else [None]:
+    for checkout, folder in datasets.items():
         shutil.rmtree(work / "converted", ignore_errors=True)
-        seconds.append(measure(job, environment(work, checkout)).cpu_seconds)
+        seconds.append(measure(jobs(folder)[title], environment(work, checkout)).cpu_seconds)
     print_row(title, *(f"{each:.1f}" for each in seconds), f"{seconds[-1] / seconds[0]:.1f}")

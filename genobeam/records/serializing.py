@@ -7,9 +7,8 @@ import numpy as np
 
 from genobeam.arrays import Array, Ints
 from genobeam.kernels import kernel
-from genobeam.records import batches
 from genobeam.records.batches import Batch, Features
-from genobeam.records.schema import Record, StoredFeature
+from genobeam.records.schema import StoredFeature
 
 CHUNK_BYTES = 1 << 18
 """A `SequenceExample` holds its encoded bases in chunks of this size."""
@@ -41,11 +40,6 @@ def serialize_all(batch: Batch, features: Features) -> list[bytes]:
     """Returns each record of a batch as an Example."""
     data, ends, _ = lay_out(batch, features)
     return [data[start:end].tobytes() for start, end in pairwise([0, *ends.tolist()])]
-
-
-def serialize(record: Record, features: Features) -> bytes:
-    """Returns one record as an Example."""
-    return serialize_all(batches.of([record]), features)[0]
 
 
 def lay_out(
