@@ -25,6 +25,11 @@ FEATURES = {
 }
 
 
+def genome_of(window):
+    """What a Parquet dataset has of itself."""
+    return "genome"
+
+
 def start_of(label):
     return 301 * label
 
@@ -39,7 +44,6 @@ def stored_as(tmp_path_factory):
         "intervals": write_rows(folder / "rows.bed", rows),
         "label_column": 5,
         "length": 20,
-        "features": FEATURES,
         "records_per_shard": 16,
     }
 
@@ -48,7 +52,9 @@ def stored_as(tmp_path_factory):
             pytest.importorskip("zarr")
         if not (folder / name).exists():
             encoding = CONTAINERS[name].encoding or "index"
-            build(out=folder / name, format=name, encoding=encoding, **job, **NO_SPLITS)
+            genome = {} if name == "parquet" else {"genome": Feature("string", make=genome_of)}
+            options = {"format": name, "encoding": encoding, "features": FEATURES | genome}
+            build(out=folder / name, **options, **job, **NO_SPLITS)
         return genobeam.open_dataset(folder / name)
 
     return stored_as
