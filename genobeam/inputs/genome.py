@@ -6,28 +6,30 @@ of pyfaidx costs more than their bases do, and each of its readers keeps a file 
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
-from itertools import pairwise, repeat
+from itertools import repeat
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pyfaidx
 
 from genobeam import storage
-from genobeam.arrays import Ints, run_starts
-from genobeam.errors import GenobeamError, InputError, Notes, counted, quote, some
+from genobeam.arrays import Array, Ints
+from genobeam.errors import GenobeamError, InputError, Notes, counted, quote
 from genobeam.inputs.contigs import Contigs, full_names, with_aliases
 from genobeam.inputs.fasta import NeedsCopy, TwoBitFile, is_two_bit, scan_fasta
-from genobeam.inputs.files import InputFile
+from genobeam.inputs.files import InputFile, changes_blamed
+from genobeam.inputs.gather import as_c_strings, gather
 from genobeam.inputs.genome_set import GenomeSet
 from genobeam.inputs.sequences import SequenceTable
 from genobeam.inputs.text import TextFile
 from genobeam.intervals import Spans
+from genobeam.records import batches
 from genobeam.storage import cache
 
 _CACHE_VERSION = 3
@@ -35,8 +37,6 @@ _IF_CUT = "Download or copy it again; or, if you shortened it on purpose, delete
 _PYFAIDX_UNPACKS = (".gz", ".bgz", ".bz2", ".zip")
 _LONG_WINDOW = 1 << 15
 _MOST_THREADS = 16
-_PAGE = 1 << 16
-"""Stretches that start in the same page of the file are read together."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,40 +90,23 @@ class Genome:
         """Returns stretches of the common axis, joined end to end. Each lies in one contig."""
         contig = self.contigs.contig_at(starts)
         origins = self.contigs.offsets[contig]
-        letters = b"".join(self.lines(contig, starts - origins, ends - origins)).replace(b"\n", b"")
-        if len(letters) != (ends - starts).sum():
-            raise _mismatch(some(self.clean_paths))
+        return self.read(contig, starts - origins, ends - origins).tobytes()
+
+    def read(self, contig: Ints, starts: Ints, ends: Ints) -> Array:
+        """Returns the letters of many stretches, each within its contig, joined end to end."""
+        sizes, files = ends - starts, self.contigs.genome_of[contig].clip(max=len(self._paths) - 1)
+        layout = self.byte_offsets[contig], np.maximum(self.line_widths[contig], 1)
+        stretches = np.stack([files, *layout, starts, ends, np.cumsum(sizes) - sizes], axis=1)
+        order = np.argsort(self.contigs.offsets[contig] + starts)
+        letters = np.empty(sizes.sum(), np.uint8)
+        if (failed := gather(self._paths, stretches.take(order, axis=0), letters)) >= 0:
+            storage.read(self.clean_paths[failed], 0, 1)  # says why, if it cannot be opened
+            raise _mismatch(self.clean_paths[failed])
         return letters
 
-    def lines(self, contig: Ints, starts: Ints, ends: Ints) -> list[bytes]:
-        """Reads many stretches, each within its contig, and leaves their line breaks in."""
-        files = self.contigs.genome_of[contig].clip(max=len(self.clean_paths) - 1)
-        if (files[1:] < files[:-1]).any():
-            order, found = np.argsort(contig), np.empty(len(contig), object)
-            found[order] = self.lines(contig[order], starts[order], ends[order])
-            return list(found.tolist())
-        offsets, widths = self.byte_offsets[contig], np.maximum(self.line_widths[contig], 1)
-        firsts, lasts = (offsets + bases + bases // widths for bases in (starts, ends))
-        runs = run_starts(firsts // _PAGE, files)
-        if 2 * len(runs) >= len(firsts):  # they are scattered
-            return list(self._read(files, firsts, lasts))
-        lows, highs = np.minimum.reduceat(firsts, runs), np.maximum.reduceat(lasts, runs)
-        origins = lows.repeat(np.diff(runs, append=len(firsts)))
-        spans = list(map(slice, (firsts - origins).tolist(), (lasts - origins).tolist()))
-        pages = self._read(files[runs], lows, highs)
-        by_page = zip(pages, pairwise([*runs.tolist(), len(spans)]), strict=True)
-        return [page[span] for page, (low, high) in by_page for span in spans[low:high]]
-
-    def _read(self, files: Ints, firsts: Ints, lasts: Ints) -> Iterator[bytes]:
-        """Yields ranges of bytes, with only one file open at a time."""
-        runs, sizes, places = run_starts(files), (lasts - firsts).tolist(), firsts.tolist()
-        edges = pairwise([*runs.tolist(), len(files)])
-        for file, (low, high) in zip(files[runs].tolist(), edges, strict=True):
-            descriptor = os.open(self.clean_paths[file], os.O_RDONLY)
-            try:
-                yield from map(os.pread, repeat(descriptor), sizes[low:high], places[low:high])
-            finally:
-                os.close(descriptor)
+    @cached_property
+    def _paths(self) -> Array:
+        return as_c_strings(self.clean_paths)
 
 
 def open_genome(fasta: InputFile, notes: Notes, aliases: InputFile | None = None) -> Genome:
@@ -270,9 +253,12 @@ class GenomeReader:
         in_bulk = (starts >= 0) & (ends <= genome.contigs.lengths[contig]) & (sizes < _LONG_WINDOW)
         found = [b""] * len(chroms)
         if in_bulk.any():
-            lines = genome.lines(contig, starts * in_bulk, ends * in_bulk)
-            found = [each.replace(b"\n", b"") for each in lines]
-        for at in np.flatnonzero(np.fromiter(map(len, found), np.int64) != sizes).tolist():
+            with changes_blamed([self._fasta]):
+                letters = genome.read(contig, starts * in_bulk, ends * in_bulk)
+            if in_bulk.all() and 0 < sizes.min() == sizes.max():
+                return cast(list[bytes], letters.view(f"V{sizes[0]}").tolist())
+            found = batches.split(letters.tobytes(), sizes * in_bulk)
+        for at in np.flatnonzero(~in_bulk).tolist():
             found[at] = self.fetch(chroms[at], int(starts[at]), int(ends[at]))
         return found
 

@@ -261,7 +261,10 @@ def read_letters(
         after_refs = positions + np.array([len(ref) for ref in windows["ref"]], np.int64)
         missing = ends - starts - np.array([len(left) for left in lefts], np.int64)
         letters["alt_sequence"] = list(map(add, lefts, fetch(after_refs, after_refs + missing)))
-    for at in np.flatnonzero(np.asarray(windows["strand"]) == "-").tolist():
+    strand = windows["strand"]
+    for at in np.flatnonzero(
+        (np.array(strand) if isinstance(strand, list) else strand) == "-"
+    ).tolist():
         for sequences in letters.values():
             sequences[at] = reverse_complement(sequences[at])
     return letters

@@ -183,6 +183,9 @@ def test_any_layout_gives_the_right_bases_and_unknown_spans(path, fasta, block, 
         assert reader.fetch(name, 0, len(bases)).decode() == bases
         end = start + length
         assert reader.fetch(name, start, end).decode() == window(bases, start, end)
+        edges = np.array([[start, end], [0, len(bases)], [1, 3]])
+        expected = [window(bases, *pair).encode() for pair in edges.tolist()]
+        assert reader.fetch_all([name] * 3, *edges.T) == expected
         gaps = [gap.span() for gap in re.finditer("[NnRy]+", bases)]
         assert found.unknown.within(offset, offset + len(bases)) == gaps
 

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import resource
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -13,6 +14,9 @@ from helpers import build, fasta_text, manifest, random_bases, shard_bytes, writ
 
 import genobeam
 from genobeam import InputError
+from genobeam.errors import Notes
+from genobeam.inputs.genome import prepare
+from genobeam.inputs.genome_set import identify_fasta
 from genobeam.transforms import OneHotEncode, PlanWindows, ReadWindows, WriteDataset
 
 LENGTH = 50
@@ -141,18 +145,22 @@ def test_a_faulty_table_is_refused(folder, tmp_path, out, rows, message):
         build(fasta=table, out=out, **OPTIONS)
 
 
-def test_many_small_genomes_meet_the_shares_with_few_files_open(tmp_path, out, monkeypatch):
+def test_many_small_genomes_meet_the_shares_with_few_files_open(tmp_path, out):
     genomes = {f"v{n}": {"c": random_bases(LENGTH * (3 + n % 2 * 11), n)} for n in range(40)}
     for name, contigs in genomes.items():
         write_fasta(tmp_path / f"{name}.fa", contigs)
-    pread, counts = os.pread, []
-    monkeypatch.setattr(
-        os, "pread", lambda *a: counts.append(len(os.listdir("/dev/fd"))) or pread(*a)
-    )
-    before = len(os.listdir("/dev/fd"))
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    fasta = identify_fasta(str(tmp_path / "*.fa"), Notes())
+    genome = prepare(fasta)
+    firsts = genome.contigs.offsets[::-1]
+    genome.letters(firsts, firsts + 1)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 3, limits[1]))
+    try:
+        letters = genome.letters(firsts, firsts + 9).decode()
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert letters == "".join(contigs["c"][:9] for contigs in reversed(genomes.values()))
     build(fasta=tmp_path / "*.fa", out=out, **OPTIONS)
-    monkeypatch.undo()
-    assert max(counts) < before + 20
     splits = Counter(record["split"] for record in records_of(out, genomes))
     assert abs(splits["valid"] - 34) <= 1 and abs(splits["test"] - 34) <= 1
 

@@ -80,6 +80,6 @@ def test_pyfaidx_reads_the_long_windows(job, monkeypatch):
         return from_file(self, name, first, last, **options)
 
     monkeypatch.setattr(pyfaidx.Faidx, "from_file", counted)
-    monkeypatch.setattr(genome.Genome, "lines", lambda *_: pytest.fail("read in bulk"))
+    monkeypatch.setattr(genome.Genome, "read", lambda *_: pytest.fail("read in bulk"))
     assert build(**job, length=LONG).count() == 2
     assert sizes.count(LONG) >= 2
