@@ -15,7 +15,7 @@ from genobeam.errors import InputError, Notes, counted, some
 from genobeam.inputs.chains import Alignment, Side
 from genobeam.inputs.contigs import Contigs, is_mitochondrion
 from genobeam.inputs.regions import WHOLE_CONTIG, Regions
-from genobeam.intervals import Intervals, Spans
+from genobeam.intervals import Intervals, Spans, ranges
 from genobeam.windows import leakage
 from genobeam.windows.homology.pairs import Links
 from genobeam.windows.splits import Wanted, split_order
@@ -28,7 +28,7 @@ _CONFLICT_SHARE = 0.1
 """Of a window's aligned bases. Less than both in other splits is an alignment's usual noise."""
 _BOUNDARY = "split boundary"
 _OTHER_GENOME = "If it is for another assembly or species, give an --alignment of the two."
-_PIECES = 500
+_PIECES, _PIECES_A_GENOME = 500, 50
 _WINDOWS_A_PIECE = 30
 _NONE = Spans.union()
 
@@ -68,11 +68,9 @@ class SplitMap:
 
     def with_windows(self, windows: Windows) -> Self:
         """Returns the map with these windows' bases in use by their splits."""
-        starts, ends = windows.on_axis()
         used = dict(self.used)
-        for number, name in enumerate(windows.split_names):
-            own = windows.split == number
-            used[name] = Spans.joined([used.get(name, _NONE), Spans(starts[own], ends[own])])
+        for name, bases in zip(windows.split_names, windows.bases, strict=True):
+            used[name] = Spans.joined([used.get(name, _NONE), bases])
         taken = Spans.joined(used.values())
         free = {name: spans.without(taken) for name, spans in self.free.items()}
         return replace(self, used=used, free=free)
@@ -96,6 +94,8 @@ class SplitMap:
         left, right = _split_at(gaps.starts, ends, split), _split_at(gaps.ends, starts, split)
         genome_size = int(contigs.lengths.sum()) // len(contigs.firsts)
         piece = max(genome_size // _PIECES, _WINDOWS_A_PIECE * length)
+        if contigs.genomes:  # even a small one that joins a series must have its share of each
+            piece = min(piece, max(genome_size // _PIECES_A_GENOME // length, 1) * length)
         is_long = (left < 0) & (right < 0)
         if wanted is None:
             wanted = {name: 1 / len(names) for name in (["train"] if "train" in names else names)}
@@ -161,6 +161,12 @@ class SplitMap:
         offsets = self.contigs.offsets[contig]
         places = contig, pieces.starts - offsets, pieces.ends - offsets
         draws = place_hashes(self.contigs, *places, f"regions:{seed}") / 2.0**64
+        if self.contigs.genomes:  # spread each genome's draws evenly, so that it meets the shares
+            genome = self.contigs.genome_of[contig]
+            order, firsts = np.lexsort((draws, genome)), run_starts(genome)
+            counts = np.diff(firsts, append=len(genome))
+            ranks = ranges(0, counts) + draws[firsts].repeat(counts)
+            draws[order] = ranks / counts.repeat(counts)
         shares = np.array([0 if isinstance(each, list) else each for each in wanted.values()])
         shares[0] = 1 - shares[1:].sum()
         dealt = np.searchsorted(np.cumsum(shares)[:-1], draws, "right")

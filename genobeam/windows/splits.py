@@ -97,7 +97,11 @@ def _deal_by_genome(
     owed, places = np.zeros(len(shares)), replace(windows, features={})
     for group in groups:
         own = places if len(group) == len(windows) else places.take(group)
-        wanted = (shares + shares.sum() * owed.clip(-1, 1) / len(group)).clip(shares / 2)
+        wanted = shares
+        if len(groups) > 1:  # whole numbers of windows, which the first round can meet
+            wanted = np.rint(parts * len(group) + owed.clip(-1, 1)).clip(1)
+            wanted[parts.argmax()] += len(group) - wanted.sum()
+            wanted = wanted.clip(1)
         hashes = window_hashes(own, f"split:{seed}")
         order, starts, ends = _sorted_along_axis(own, np.arange(len(own)), hashes, wanted)
         found = Dealer(starts, ends, hashes[order], wanted).deal(given)
@@ -115,8 +119,10 @@ def _sorted_along_axis(
     many small contigs go in the order of their hashes, after the others.
     """
     starts, ends = windows.on_axis()
-    which = which[np.lexsort((ends[which], starts[which]))]
     starts, ends = starts[which], ends[which]
+    if not (starts[1:] > starts[:-1]).all():  # tiles are in order already
+        order = np.lexsort((ends, starts))
+        which, starts, ends = which[order], starts[order], ends[order]
     firsts = run_starts(windows.contig[which])
     counts = np.diff(firsts, append=len(which))
     is_small = counts <= max(Dealer(starts, ends, hashes, shares).cut_size, _FEW_WINDOWS)

@@ -213,18 +213,15 @@ class Drops:
         yield DROPPED_HEADER
         for row in self.bad_rows:
             yield tsv.line(row.chrom, row.start, row.end, row.line, row.reason)
-        origin, names, cell = self.origin, self.contigs.names, cache(tsv.cell)
+        origin, names = self.origin, self.contigs.names
         for reason, origins in self._groups:
             for at in range(0, len(origins), _BATCH):
                 part = origins[at : at + _BATCH]
-                lines = [""] * len(part) if origin.line is None else origin.line[part].tolist()
-                spans = (
-                    column[part].tolist() for column in (origin.contig, origin.start, origin.end)
-                )
-                yield "".join(
-                    f"{cell(names[contig])}\t{start}\t{end}\t{line}\t{reason}\n"
-                    for contig, start, end, line in zip(*spans, lines, strict=True)
-                ).encode()
+                used, contig = np.unique(origin.contig[part], return_inverse=True)
+                chrom = coded([tsv.cell(names[number]) for number in used.tolist()], contig)
+                blank, why = (coded([text], np.zeros(len(part), np.uint8)) for text in ("", reason))
+                line = blank if origin.line is None else origin.line[part]
+                yield tsv.lines(chrom, origin.start[part], origin.end[part], line, why)
 
 
 def formatted_rows(line: str, columns: Columns) -> Iterator[bytes]:
