@@ -166,7 +166,8 @@ def test_many_small_genomes_meet_the_shares_with_few_files_open(tmp_path, out):
 
 
 def test_convert_widens_each_window_from_its_own_genome(cli, built, table, out):
-    genobeam.convert(built, out=out, fasta=table, length=60, homology="off", workers=1)
+    flags = ["--fasta", table, "--length", 60, "--homology", "off"]
+    assert cli("convert", built, "--out", out, *flags).status == 0
     records = records_of(out)
     assert len(records) < 350 and {len(record["sequence"]) for record in records} == {60}
     assert cli("validate", out, "--deep").status == 0
