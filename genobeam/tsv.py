@@ -1,6 +1,7 @@
 """Writes the lines of tables that people open in spreadsheets."""
 
 import re
+from collections.abc import Collection
 
 import numpy as np
 
@@ -17,6 +18,17 @@ def cell(value: object) -> str:
     text = str(value)
     text = text if text.isprintable() else text.encode("unicode_escape").decode()
     return "'" + text if is_formula(text) or text.startswith('"') else text
+
+
+def are_plain(texts: Collection[str]) -> bool:
+    """Whether no text needs a second look, to go in a table or a BED file. It is quick."""
+    joined, firsts = "".join(texts), {text[:1] for text in texts}
+    return joined.isprintable() and " " not in joined and firsts.isdisjoint(["", *'=+-@"#'])
+
+
+def cells(texts: list[str]) -> list[str]:
+    """Returns the `cell` of each text."""
+    return texts if are_plain(texts) else list(map(cell, texts))
 
 
 def is_formula(text: str) -> bool:

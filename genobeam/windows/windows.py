@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import compress, pairwise
 from typing import Any, Self
 
@@ -218,7 +218,7 @@ class Drops:
             for at in range(0, len(origins), _BATCH):
                 part = origins[at : at + _BATCH]
                 used, contig = np.unique(origin.contig[part], return_inverse=True)
-                chrom = coded([tsv.cell(names[number]) for number in used.tolist()], contig)
+                chrom = coded(tsv.cells([names[number] for number in used.tolist()]), contig)
                 blank, why = (coded([text], np.zeros(len(part), np.uint8)) for text in ("", reason))
                 line = blank if origin.line is None else origin.line[part]
                 yield tsv.lines(chrom, origin.start[part], origin.end[part], line, why)
@@ -229,7 +229,7 @@ def formatted_rows(line: str, columns: Columns) -> Iterator[bytes]:
     for at in range(0, len(columns["chrom"]), _BATCH):
         cells = {name: column[at : at + _BATCH].tolist() for name, column in columns.items()}
         for name in cells.keys() & {"chrom", "other_chrom"}:
-            cells[name] = map(cache(tsv.cell), cells[name])
+            cells[name] = tsv.cells(cells[name])
         yield "".join([line % row for row in zip(*cells.values(), strict=True)]).encode()
 
 
