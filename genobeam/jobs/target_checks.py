@@ -31,7 +31,7 @@ class TargetChecker:
         self._rows = range(0)
         self._bounds: dict[int, Array] = {}
         """For each track that is checked, (rows, 2, bins): the least and the greatest values."""
-        groups = plain_totals.groups(targets.tracks)[: None if deep else 1]
+        groups = plain_totals.groups(targets.tracks, deep)
         own, records = range(shard.first, shard.first + shard.count), len(targets.start)
         self._totals = [
             each for at, each in enumerate(groups) if at * records // len(groups) in own

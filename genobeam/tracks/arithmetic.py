@@ -52,7 +52,7 @@ def store_bins(
             # Numba has no float16. Adding a power of 2 that is 42 places higher rounds to its 11
             # digits, and leaves them in the lowest bits.
             size = min(abs(own[at]), limit)
-            exponent = max(np.float64(size).view(np.int64) >> 52, _LEAST_EXPONENT)
+            exponent = max(int(np.float64(size).view(np.int64)) >> 52, _LEAST_EXPONENT)
             total = size + np.int64(exponent + 42 << 52).view(np.float64)
             digits = np.float64(total).view(np.int64) & 0xFFF
             row[at] = (bits[at] >> 48 & 0x8000) | (exponent - _LEAST_EXPONENT << 10) + digits

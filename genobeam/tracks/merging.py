@@ -23,7 +23,7 @@ def merged(rows: Sequence[TargetRow], transform: Transform, notes: Notes) -> lis
     if len(groups := list(by_name.values())) == len(rows):
         return list(rows)
     place = {at: new for new, group in enumerate(groups) for at in group}
-    found, problems = [], []
+    found, problems = list[TargetRow](), []
     for group in groups:
         own = [rows[at] for at in group]
         pairs = [-1 if (pair := rows[at].spec.strand_pair) == at else place[pair] for at in group]

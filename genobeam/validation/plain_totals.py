@@ -20,19 +20,22 @@ _STRETCH = 1_000_000
 _TOLERANCE = 1e-9
 
 
-def groups(tracks: Sequence[Track]) -> list[list[int]]:
+def groups(tracks: Sequence[Track], deep: bool = True) -> list[list[int]]:
     """Returns the tracks that have such numbers, in groups that share no file and no pair.
 
-    Those with the smallest files come first.
+    Without `deep`, the only group is the track with the smallest files, and its opposite strand.
     """
     if all(track.spec.nonzero_mean is None for track in tracks):
         return []
+    if not deep:
+        at = int(np.argmin([sum(file.size for file in track.files) for track in tracks]))
+        return [sorted({at, tracks[at].spec.strand_pair})]
     links = [(at, group[0]) for group in sharing_a_file(tracks) for at in group]
     links += [(at, track.spec.strand_pair) for at, track in enumerate(tracks)]
     found = defaultdict(list)
     for at, root in enumerate(connected(len(tracks), *np.array(links).T).tolist()):
         found[root].append(at)
-    return sorted(found.values(), key=lambda own: sum(f.size for n in own for f in tracks[n].files))
+    return list(found.values())
 
 
 def check(tracks: Sequence[Track], group: list[int], contigs: Contigs) -> None:

@@ -3,10 +3,14 @@
 import csv
 import random
 
+import apache_beam as beam
 import h5py
 import numpy as np
 import pybigtools
 import pytest
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.testing.util import assert_that, equal_to
 from tracks.binned import binned_targets, planned_store
 
 import genobeam
@@ -15,6 +19,7 @@ from genobeam.inputs.clusters import read_clusters
 from genobeam.inputs.contigs import Contigs
 from genobeam.tracks import totals
 from genobeam.tracks.formats.text import Fragments
+from genobeam.transforms import AddTargets
 from genobeam.validation import plain_totals
 from genobeam.validation.checks import Mismatch
 
@@ -168,6 +173,17 @@ def test_deep_validation_passes_and_convert_adds_a_scaled_track(built, inputs, c
     assert factors == pytest.approx([*built[2], 7 / bases["a.bw"].sum()])
 
 
+def test_add_targets_gives_the_values_of_a_build(built, inputs):
+    names, table = ["chrom", "start", "end", "strand"], built[0].metadata["inputs"]["targets"]
+    records = list(built[0].numpy("train", features=["target", *names]))
+    options = {"fasta": inputs[0] / "genome.fa", "depth": 1e4, "target_dtype": "float32"}
+    with beam.Pipeline(FnApiRunner(), PipelineOptions([])) as pipeline:
+        windows = pipeline | beam.Create([{name: each[name] for name in names} for each in records])
+        found = windows | AddTargets(table["path"], bin=BIN, **options)
+        values = found | beam.Map(lambda window: window["target"].tolist())
+        assert_that(values, equal_to([record["target"].tolist() for record in records]))
+
+
 def test_a_build_fails_if_a_total_is_wrong(inputs, tmp_path, monkeypatch, cache):
     sums = totals._sums
     monkeypatch.setattr(totals, "_sums", lambda *given: np.multiply(sums(*given), [1.001, 1, 1]))
@@ -231,12 +247,13 @@ def test_each_cluster_gets_a_pair_of_tracks_from_merged_files(inputs):
         np.testing.assert_allclose(target.T, right, rtol=1e-6)
 
 
-def test_one_file_gives_tracks_named_by_cluster_and_a_table_that_builds_again(inputs, tmp_path):
+def test_one_file_gives_tracks_named_by_cluster_and_a_table_to_build_from(inputs, tmp_path, cli):
     folder, bases = inputs
     options = _options(folder, "") | {"targets": folder / "one.fragments.tsv"}
     genobeam.build(
         **options, cells=folder / "cells.csv", count="5prime", out=tmp_path / "out", workers=1
     )
+    assert cli("validate", tmp_path / "out", "--deep").status == 0
     assert [t["identifier"] for t in genobeam.open_dataset(tmp_path / "out").tracks] == [*CLUSTERS]
     for place, target in binned_targets(
         **options | {"targets": tmp_path / "out/targets.txt"}

@@ -411,9 +411,9 @@ def _parse(
     for block in range(len(sizes)):
         if sizes[block] < _HEAD_WORDS:
             return _UNREADABLE, 0
-        owner, origin = np.int64(words[head]), np.int64(words[head + 1])
-        step, span = np.int64(words[head + 3]), np.int64(words[head + 4])
-        last = np.int64(words[head + 5])
+        owner, origin = _word(words, head), _word(words, head + 1)
+        step, span = _word(words, head + 3), _word(words, head + 4)
+        last = _word(words, head + 5)
         kind, count = (last >> 24, last & 0xFFFF) if is_big_endian else (last & 0xFF, last >> 16)
         width, body = 4 - kind, head + _HEAD_WORDS
         if not _BEDGRAPH <= kind <= _FIXED_STEP or _HEAD_WORDS + count * width > sizes[block]:
@@ -424,8 +424,8 @@ def _parse(
         previous, is_odd = reached, False
         for item in range(count):
             at, to = body + item * width, np.uint64(found + item)
-            start = origin + item * step if kind == _FIXED_STEP else np.int64(words[np.uint64(at)])
-            end = np.int64(words[np.uint64(at + 1)]) if kind == _BEDGRAPH else start + span
+            start = origin + item * step if kind == _FIXED_STEP else _word(words, at)
+            end = _word(words, at + 1) if kind == _BEDGRAPH else start + span
             starts[to], ends[to], values[to] = start, end, floats[np.uint64(at + width - 1)]
             is_odd |= (start < previous) | (end <= start)
             previous = end
@@ -437,3 +437,9 @@ def _parse(
         if owner == contig:
             found, reached, is_out_of_order = found + count, previous, is_out_of_order | is_odd
     return _OUT_OF_ORDER if is_out_of_order else _SOUND, found
+
+
+@kernel
+def _word(words: Array, at: int) -> Any:
+    """Returns a word as an int64. An unsigned index spares the test for a negative one."""
+    return np.int64(words[np.uint64(at)])

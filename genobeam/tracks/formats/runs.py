@@ -43,7 +43,8 @@ class Pooling:
 
     def add(self, runs: Runs) -> None:
         """Takes in runs that overlap no earlier one."""
-        starts, ends, values = map(np.ascontiguousarray, runs, (np.int64, np.int64, np.float64))
+        starts, ends = (np.ascontiguousarray(edges, np.int64) for edges in runs[:2])
+        values = np.ascontiguousarray(runs.values, np.float64)
         stretches = self.starts, self.ends, self._width
         _pool(starts, ends, values, *stretches, self._pool, self._bins, self._covered)
 
