@@ -45,7 +45,7 @@ UNREAD = b""
 BUFFER_BYTES = 256 << 20
 ITEM_BYTES = 128  # Python's own, for each record held
 _DRAINING = 0
-_BUNDLE_BYTES = 1 << 20
+_BUNDLE_BYTES = 2 << 20
 _STREAMED_BYTES = 4 << 20  # the most that a container gives at a time
 _AHEAD_BYTES = 64 << 20
 _FEWEST_BUNDLES_AHEAD = 3
@@ -432,7 +432,7 @@ class _Mixer:
 
 def _bundle(numbers: Iterator[int], runs: Iterator[Sequence[Packed]]) -> Bundle:
     taken, size = list[Packed](), 0
-    while size < _BUNDLE_BYTES * 3 // 4 and (run := next(runs, None)):
+    while size < _BUNDLE_BYTES // 2 and (run := next(runs, None)):
         taken += (records := list(run))
         size += sum(map(len, records)) + ITEM_BYTES * len(records)
     return list(islice(numbers, len(taken))), taken

@@ -24,7 +24,7 @@ import numpy as np
 from genobeam.arrays import Array, Ints
 from genobeam.imports import tensorflow
 from genobeam.records import batches
-from genobeam.records.batches import Batch, Features, Packed, Run, bytes_at
+from genobeam.records.batches import Batch, Features, Packed, Run, bytes_at, unaligned
 from genobeam.records.schema import Schema, StoredFeature
 
 _UINT64 = (1 << 64) - 1
@@ -32,6 +32,8 @@ _VARINT_LIMITS = np.array([1 << bits for bits in range(7, 64, 7)], np.uint64)
 _MOST_LAYOUTS = 4096
 _MANY_RECORDS = 96
 _FEW_BYTES = 48
+_FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
+_HIGH_BITS = 0x8080808080808080
 _LIST_FIELD = {"bytes": 1, "float": 2, "int64": 3}
 
 
@@ -126,15 +128,16 @@ class Parser:
 
     def _in_step(self, run: Run) -> Batch:
         """Parses all the records together. Raises an error if any is framed in another way."""
-        data, sizes, spans = run.data, run.ends - run.starts, {}
-        at = run.starts + 2 + (sizes > 0x81) + (sizes > 0x4002)  # past the tag and the length
+        data, lengths, spans = run.data, run.ends - run.starts, {}
+        at = run.starts + 2 + (lengths > 0x81) + (lengths > 0x4002)  # past the tag and the length
         for name, (heads, size) in self._heads.items():
             found = bytes_at(data, at, heads.shape[1])
-            which = found[:, -1].astype(np.int64) if size is None else np.zeros_like(at)
-            if found.tobytes() != heads.take(which, axis=0).tobytes():
+            sizes = size or found[:, -1].astype(np.int64)
+            expected = heads.tobytes() * len(at) if size else heads.take(sizes, axis=0).tobytes()
+            if found.tobytes() != expected:
                 raise ValueError
-            spans[name] = at + heads.shape[1], which + (size or 0)
-            at = np.add(*spans[name])
+            spans[name] = at + heads.shape[1], sizes
+            at = spans[name][0] + sizes
         if (at != run.ends).any():
             raise ValueError
         return {name: _column_at(data, *spans[name], f) for name, f in self._features.items()}
@@ -239,33 +242,42 @@ def _column(values: Sequence[Packed], feature: StoredFeature) -> Array | list[Ar
     return _numbers(np.frombuffer(b"".join(values), np.uint8), sizes, feature)
 
 
-def _column_at(data: Packed, starts: Ints, sizes: Ints, feature: StoredFeature) -> Any:
-    """Returns the column of the values that lie at these places."""
-    shortest, longest = int(sizes.min()), int(sizes.max())
+def _column_at(data: Packed, starts: Ints, sizes: Any, feature: StoredFeature) -> Any:
+    """Returns the column of the values that lie at these places, and have one size or one each."""
+    if isinstance(sizes, int):
+        rows = bytes_at(data, starts, sizes).view(feature.dtype)
+        return rows.reshape(len(starts), *(size or 0 for size in feature.shape))
+    longest = int(sizes.max())
     if feature.dtype == "string":
-        rows = bytes_at(data, starts, longest + 1)
-        rows[np.arange(len(rows)), sizes] = 0
-        if (joined := rows.tobytes()) == joined[: longest + 1] * len(rows) and shortest == longest:
-            return np.array([str(joined[:longest], "utf-8")], object).repeat(len(rows))
-        texts = str(rows[np.arange(longest + 1) <= sizes[:, None]].data, "utf-8").split("\0")
-        if len(texts) != len(rows) + 1:
-            raise ValueError
-        return np.fromiter(texts, object, len(rows))
-    if None in feature.shape or not shortest:
+        return _texts(bytes_at(data, starts, longest + 1), sizes)
+    if feature.type != "int64" or None in feature.shape or not sizes.all():
         raise ValueError
-    rows = bytes_at(data, starts, longest)
-    if feature.type != "int64":
-        return rows.view(feature.dtype).reshape(len(rows), *(n or 0 for n in feature.shape))
-    if feature.shape or longest > 9:
+    if feature.shape or longest > 8:
+        rows = bytes_at(data, starts, longest)
         return _numbers(rows[np.arange(longest) < sizes[:, None]], sizes, feature)
-    numbers = np.zeros(len(rows), np.int64)
-    for place, byte in enumerate(rows.T.astype(np.int64)):
-        if place >= shortest:
-            byte *= place < sizes
-        if ((byte > 0x7F) != (place + 1 < sizes)).any():
-            raise ValueError
-        numbers |= (byte & 0x7F) << 7 * place
-    return numbers
+    words = unaligned(data, "<u8")[starts] & _FIRST_BYTES.take(sizes)
+    if (words & _HIGH_BITS != (_FIRST_BYTES & _HIGH_BITS).take(sizes - 1)).any():
+        raise ValueError
+    numbers = words & 0x7F
+    for place in range(1, longest):
+        numbers |= words >> place & 0x7F << 7 * place
+    return numbers.view(np.int64)
+
+
+def _texts(rows: Array, sizes: Ints) -> Array:
+    """Returns the texts that start these rows, which are longer than any of them."""
+    if (sizes == sizes[0]).all():
+        rows[:, -1] = 0
+        joined = rows.tobytes()
+        if joined == joined[: rows.shape[1]] * len(rows):
+            return np.array([str(joined[: sizes[0]], "utf-8")], object).repeat(len(rows))
+    else:
+        rows[np.arange(len(rows)), sizes] = 0
+        is_kept = np.tri(rows.shape[1], dtype=bool).take(sizes, axis=0)
+        joined = rows.ravel()[is_kept.ravel()].tobytes()
+    if len(texts := str(joined, "utf-8").split("\0")) != len(rows) + 1:
+        raise ValueError
+    return np.fromiter(texts, object, len(rows))
 
 
 def _numbers(data: Array, sizes: Ints, feature: StoredFeature) -> Array | list[Array]:

@@ -54,7 +54,15 @@ def parsed(records):
     return list(batches.rows({name: column.tolist() for name, column in batch.items()}))
 
 
-@pytest.mark.parametrize("options", [{}, {"numbers": (-1, 5, -(2**63))}, {"numbers": (1, 2)}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"numbers": (-1, 5, -(2**63))},
+        {"numbers": (1, 2)},
+        {"numbers": (1, 2**14, 2**28, 2**56 - 1), "texts": ("ab", "cd")},
+    ],
+)
 def test_many_records_are_parsed_without_walking_each(options, monkeypatch):
     monkeypatch.delattr(example, "_Layout")
     records = records_with(**options)
@@ -74,7 +82,7 @@ def test_a_changed_byte_means_the_same_among_many_records_as_alone():
         except ValueError:
             return "refused"
 
-    *others, record = map(serialized, records_with(texts=("né", "abcd")))
+    *others, record = map(serialized, records_with(texts=("né", "abcd"), numbers=(300, 2**21)))
     for at in range(3, len(record)):  # past the record's own length, which its frame repeats
         for bit in (1, 0x80):
             changed = record[:at] + bytes([record[at] ^ bit]) + record[at + 1 :]

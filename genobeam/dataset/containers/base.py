@@ -38,7 +38,7 @@ class Container(ABC):
     """The only encoding of sequence that it takes, if it does not take all."""
     is_native_to_tensorflow: ClassVar[bool] = False
     """Whether TensorFlow's own operations can read its shards, as `native=True` needs."""
-    reads_by_ranges: ClassVar[bool] = False
+    reads_by_ranges: bool = False
     """Whether `take` reads only through `Files.ranges`, which itself notices a replacement."""
 
     def __init__(self, manifest: Manifest) -> None:
@@ -113,7 +113,7 @@ class Container(ABC):
     def stream_packed(
         self, files: Files, shard: ShardInfo, rows: range, features: Features
     ) -> Generator[Sequence[Packed], None, None]:
-        """Yields the records of `stream`, packed, in runs of up to about a megabyte."""
+        """Yields the records of `stream`, packed, in runs of a megabyte or two."""
         with closing(self.stream(files, shard, rows, features)) as stream:
             for batch in stream:
                 records = self._packed(batch, features)

@@ -23,7 +23,7 @@ from genobeam.dataset.containers.block_index import Block, BlockIndex, written_i
 from genobeam.dataset.layout import Files
 from genobeam.dataset.manifest import FileInfo, Manifest, ShardInfo
 from genobeam.errors import ValidationError
-from genobeam.records.batches import BATCH_BYTES, Batch, Features, Packed
+from genobeam.records.batches import Batch, Features, Packed
 from genobeam.records.checksums import checksum
 from genobeam.records.compression import Compression, inflate, inflate_whole, restarted
 from genobeam.records.example import Parser
@@ -36,6 +36,9 @@ _TEXT_BYTES = 192
 _MOST_RATIO = 64
 """Guesses for a block's size: a record's text, and how far bases of unknown number deflate."""
 _CHUNK_BYTES = 1 << 18
+_JOINED_BYTES = 2 << 20
+_ALONE = 1 << 18
+"""A record of this size is inflated alone, which spares copying it."""
 
 
 class TFRecords(Container):
@@ -208,7 +211,7 @@ class TFRecords(Container):
 
     def _index(self, files: Files, shard: ShardInfo) -> BlockIndex:
         if shard.file not in self._indexes:
-            together = max(BATCH_BYTES // self._record_bytes, 1)
+            together = _JOINED_BYTES // self._record_bytes if self._record_bytes < _ALONE else 1
             with files.unchanged():
                 if shard.parts:
                     index = written_index(files.path(shard.parts[0].file), shard, together)

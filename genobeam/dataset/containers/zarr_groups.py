@@ -3,8 +3,10 @@
 An array has one file for each shard, in Zarr's sharding format: chunks of rows, then their index.
 So a shard is written by one task, in few files, and one row is read by byte ranges.
 
-The zarr package reads the rows, but does not write them: it writes a shard only from an array of
-all its rows, which can take gigabytes. It is an extra, and so is imported only where it is used.
+The zarr package writes a shard only from an array of all its rows, which can take gigabytes, and it
+spends over a millisecond on each array of a record. So chunks are written and fetched here. The
+package reads baskerville's arrays, explains damage, and is validation's second route. It is an
+extra, and so is imported only where it is used.
 """
 
 import asyncio
@@ -12,21 +14,24 @@ import json
 import math
 import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import chain, product
+from operator import getitem
 from typing import Any, NoReturn
 
 import google_crc32c
 import numpy as np
 
 from genobeam import imports, storage
-from genobeam.arrays import TEXT, Array, Columns
+from genobeam.arrays import TEXT, Array, Columns, run_starts
 from genobeam.dataset.containers.base import Container
 from genobeam.dataset.layout import Files, Locate
-from genobeam.dataset.manifest import Manifest, ShardInfo
+from genobeam.dataset.manifest import FileInfo, Manifest, ShardInfo
 from genobeam.errors import GenobeamError, InputError, ValidationError, quote
 from genobeam.records.batches import Batch, Features
 from genobeam.records.batches import rows as records_of
+from genobeam.records.batches import split as cut_bytes
 from genobeam.records.schema import StoredFeature, widen
 
 _NAME = re.compile(r"(?!__|zarr\.json$)\w[\w.-]*")
@@ -55,6 +60,8 @@ class ZarrGroups(Container):
         features = manifest.record_schema.features
         self._features = {name: features[name] for name in sorted(features, key="sequence".__ne__)}
         self._readers: dict[str, GroupReader] = {}
+        self._arrays: dict[tuple[str, str], ArrayReader] = {}
+        self.reads_by_ranges = manifest.shard_records is not None  # which baskerville's lack
 
     def check(self) -> None:
         if "sequence" not in self._features or self.manifest.record_schema.length is None:
@@ -142,7 +149,11 @@ class ZarrGroups(Container):
     ) -> Batch:
         if shard.split not in self._readers:
             self._readers[shard.split] = GroupReader(files.path, self.manifest, shard.split)
-        columns = self._readers[shard.split].take(shard, rows, features)
+        if self.reads_by_ranges:
+            with suppress(ValueError, RuntimeError, FileNotFoundError):
+                return {name: self._array(files, shard, name).take(rows) for name in features}
+        with files.unchanged():
+            columns = self._readers[shard.split].take(shard, rows, features)
         return {name: c.astype(object) if c.dtype == TEXT else c for name, c in columns.items()}
 
     def unlisted_files(self, files: Files) -> list[str]:
@@ -157,6 +168,15 @@ class ZarrGroups(Container):
             keys = ["zarr.json", *map(array.metadata.encode_chunk_key, grid)]
             names += [f"{array_folder(split, name)}/{key}" for key in keys]
         return names
+
+    def _array(self, files: Files, shard: ShardInfo, name: str) -> "ArrayReader":
+        if (shard.file, name) not in self._arrays:
+            with files.unchanged():
+                array = self._readers[shard.split].array(name)
+            folder = array_folder(shard.split, name)
+            (info,) = (info for info in shard.all_files if storage.parent(info.file) == folder)
+            self._arrays[shard.file, name] = ArrayReader(files, info, self._features[name], array)
+        return self._arrays[shard.file, name]
 
     def _means(self, totals: Array) -> dict[str, list[float]]:
         means, records = {}, sum(self.manifest.splits.values())
@@ -262,6 +282,60 @@ def _with_crc(data: bytes) -> bytes:
     return data + int(google_crc32c.value(data)).to_bytes(4, "little")
 
 
+def _checked(data: bytes) -> bytes:
+    """Undoes `_with_crc`."""
+    if google_crc32c.value(data[:-4]) != int.from_bytes(data[-4:], "little") or len(data) <= 4:
+        raise ValueError
+    return data[:-4]
+
+
+class ArrayReader:
+    """Reads rows of a file that `ArrayWriter` wrote. Damage raises an error that says little."""
+
+    def __init__(self, files: Files, info: FileInfo, feature: StoredFeature, array: Any) -> None:
+        import numcodecs
+
+        self._files, self._name, self._feature = files, info.file, feature
+        self._shape, self._texts = array.chunks, numcodecs.VLenUTF8()
+        self._codec = numcodecs.Blosc() if _is_transposed(feature) else numcodecs.Zstd()
+        size = 16 * (rows_in_a_file(array) // self._shape[0]) + 4
+        (index,) = files.ranges(info.file, [(max(info.size - size, 0), size)])
+        self._index = np.frombuffer(_checked(index), "<u8").reshape(-1, 2)
+
+    def take(self, rows: Sequence[int]) -> Array:
+        """Returns these rows of the file, which increase."""
+        size, first, last = self._shape[0], rows[0], rows[-1]
+        if last - first == len(rows) - 1:
+            parts = self._chunks([range(first // size, last // size + 1)])
+            values = parts[0] if len(parts) == 1 else np.concatenate(parts)
+            values = values[first % size :][: len(rows)]
+        else:
+            numbers, within = np.divmod(rows, size)
+            cuts = run_starts(numbers)
+            parts = self._chunks([range(each, each + 1) for each in numbers[cuts].tolist()])
+            values = np.concatenate(list(map(getitem, parts, np.split(within, cuts[1:]))))
+        return (
+            np.ascontiguousarray(values.swapaxes(1, 2)) if _is_transposed(self._feature) else values
+        )
+
+    def _chunks(self, runs: list[range]) -> list[Array]:
+        """Returns runs of chunks, each of which is read in one piece."""
+        sizes = [self._index[run.start : run.stop, 1].tolist() for run in runs]
+        ranges = [
+            (self._index.item(run.start, 0), sum(each))
+            for run, each in zip(runs, sizes, strict=True)
+        ]
+        contents = self._files.ranges(self._name, ranges)
+        return [
+            self._decoded(chunk) for chunk in chain.from_iterable(map(cut_bytes, contents, sizes))
+        ]
+
+    def _decoded(self, chunk: bytes) -> Array:
+        data, dtype = self._codec.decode(_checked(chunk)), self._feature.dtype
+        values = self._texts.decode(data) if dtype == "string" else np.frombuffer(data, dtype)
+        return np.asarray(values).reshape(self._shape)
+
+
 class GroupReader:
     """Reads rows of a split's arrays with the zarr package. It opens only those asked for."""
 
@@ -278,11 +352,11 @@ class GroupReader:
         """
         # A shard is named after the file of `sequence` that it starts with.
         number = re.split(r"[./]", shard.file.rpartition("/sequence/")[2])[1]
-        in_split = int(number) * rows_in_a_file(self._array("sequence")) + np.asarray(rows)
+        in_split = int(number) * rows_in_a_file(self.array("sequence")) + np.asarray(rows)
         return {name: self._column(name, in_split) for name in names}
 
     def _column(self, name: str, rows: Array) -> Array:
-        array, first, last = self._array(name), int(rows[0]), int(rows[-1])
+        array, first, last = self.array(name), int(rows[0]), int(rows[-1])
         try:
             is_run = last - first == len(rows) - 1
             values = array[first : last + 1] if is_run else array.oindex[rows]
@@ -300,7 +374,8 @@ class GroupReader:
             return np.ascontiguousarray(values.swapaxes(1, 2))
         return np.asarray(values)
 
-    def _array(self, name: str) -> Any:
+    def array(self, name: str) -> Any:
+        """Returns a feature's array, whose shape and dtype have been checked."""
         if name not in self._arrays:
             feature = self._features[name]
             # baskerville writes no chunk that is all zeros. A sequence would then be all A.
