@@ -89,43 +89,52 @@ def separate(
     windows = leakage.without_overlaps(selection.windows, config.leakage, notes)
     if genome and policy != "off" and len(windows.split_names) > 1:
         found = found or search(windows, genome, config)
+        sides = None
         if policy in ("group", "drop"):
             before = len(windows)
             if seniority is not None:
                 seniority = seniority[np.isin(selection.windows.origin, windows.origin)]
                 if seniority.min() < seniority.max():
                     windows = found.without_juniors(windows, seniority)
-            windows = _without_near_copies(found, windows, policy, is_dealt)
+            windows, sides = _without_near_copies(found, windows, policy, is_dealt)
             windows = found.without_patchworks(windows, is_dealt and policy == "group")
             if lost := before - len(windows):
                 notes.tell(
                     f"Dropped {counted(lost, 'window')} with a near-copy in another split. To keep "
                     "them, as when reproducing a published set, use --homology warn."
                 )
-        near_copies, pairs = _report(found, windows, policy, notes)
+        near_copies, pairs = _report(found, windows, sides, policy, notes)
     leaks = leakage.report(windows, crop, config.leakage, notes)
     return replace(selection, windows=windows, leaks=leaks, near_copies=near_copies, pairs=pairs)
 
 
-def _without_near_copies(found: Audit, windows: Windows, policy: str, is_dealt: bool) -> Windows:
-    """Drops the training side of each pair. By default, the user's own splits lose only train's."""
+def _without_near_copies(
+    found: Audit, windows: Windows, policy: str, is_dealt: bool
+) -> tuple[Windows, Array | None]:
+    """Drops the training side of each pair. By default, the user's own splits lose only train's.
+
+    It also returns a number for each split. Those with different numbers now have no pair.
+    """
     if is_dealt or policy == "drop":
-        return found.without_training_side(windows, policy == "group")
+        return found.without_training_side(windows, policy == "group"), windows.ranks()
     if not (is_training := windows.training_splits()).any():
-        return windows
+        return windows, None
     names = np.array(windows.split_names)
     sides = {"train": names[is_training].tolist(), "held out": names[~is_training].tolist()}
-    return replace(found.without_training_side(replace(windows, folds=sides)), folds=windows.folds)
+    kept = found.without_training_side(replace(windows, folds=sides))
+    return replace(kept, folds=windows.folds), is_training
 
 
 def _report(
-    found: Audit, windows: Windows, policy: str, notes: Notes
+    found: Audit, windows: Windows, sides: Array | None, policy: str, notes: Notes
 ) -> tuple[audit.NearCopies, Columns]:
     """Warns of near-copies or stops, and returns their summary and their table.
 
     The table has the pairs between training folds too, for the readers.
     """
-    rank, pairs = windows.ranks()[windows.split], found.crossing(replace(windows, folds={}))
+    rank, pairs = windows.ranks()[windows.split], found.pairs(windows, sides)
+    order = replace(windows, folds={}).ranks()[windows.split]
+    pairs = pairs.turned(order[pairs.one] < order[pairs.other])
     pairs = pairs.turned(rank[pairs.one] < rank[pairs.other])
     summary = found.summary(windows, pairs.take(rank[pairs.one] != rank[pairs.other]))
     if summary.pairs and policy == "error":

@@ -167,7 +167,7 @@ def _with_near_copies(train: Chosen, held_out: Sequence[Chosen]) -> Bools | None
         unknown = Spans(edges[::2], edges[1::2])
         genome = Genome.of_letters(path, contigs, unknown)
         try:
-            pairs = Audit(genome, windows, thresholds).crossing(windows)
+            pairs = Audit(genome, windows, thresholds).pairs(windows)
         except InputError:  # Numba is not installed
             return None
     found = np.zeros(len(train[1]), bool)

@@ -110,12 +110,13 @@ def _extend(
     score = best = 0.0
     while along < a_room and across < b_room and score >= best - 0.4 * tile - 1:
         size, x, y = min(tile, a_room - along, b_room - across), along * a_way, across * b_way
-        errors, last, used = 0, 0, size
+        errors, latest, used = 0, 0, size
         for at in range(size):
             ours = _CODES[0, letters[np.uint64(a + x + at * a_way)]]
             differs = ours != _CODES[theirs, letters[np.uint64(b + y + at * b_way)]]
-            errors, last = errors + differs, at if differs else last
-        if errors > 1 and (errors > 2 + size // 10 or last >= size - 3 - size // 16):  # a gap?
+            errors, latest = errors + differs, latest << 1 | differs
+        latest &= (16 << size // 16) - 1
+        if latest & latest - 1 or 3 * errors > size:  # after a gap, most bases differ
             room = min(size + max(tile // 4, 3), b_room - across)
             errors, used = _edits(letters, (a + x, a_way, size, b + y, b_way, room), masks)
             if errors - abs(used - size) <= size // 8 and abs(used - size) > 1:  # one long gap

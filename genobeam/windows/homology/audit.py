@@ -17,7 +17,6 @@ from genobeam.intervals import Intervals, Spans, select
 from genobeam.windows.homology.identical import short_copies
 from genobeam.windows.homology.pairs import Links, Pairs, WindowIndex
 from genobeam.windows.homology.search import (
-    DEFAULT_LENGTH,
     PIECE,
     Matches,
     Thresholds,
@@ -39,6 +38,9 @@ _COLUMNS: dict[str, Any] = {
 _GROUP_MARGIN = 0.05
 _FAR_FEWER = 3
 _MOST_HELD_OUT, _MOST_TRAINED = 0.25, 0.5
+"""The share of a window that its pieces on the other side may add up to."""
+_LONGEST_SUMMED = 1 << 15
+_SAMPLED_BASES = 1 << 25
 
 
 class NearCopyCount(BaseModel):
@@ -117,10 +119,7 @@ class Audit:
         self._genome, self._thresholds = genome, thresholds
         self._searches = list(searches(genome, _places(windows), thresholds))
         self._matches = Matches.joined([])
-        self._searched: list[Spans] | None = None
-        """The splits that `_matches` lie between."""
-        self._copied: Spans | None = None
-        """The held-out bases that are found in train, once train is final."""
+        """All that has been found between splits."""
 
     def links(self, windows: Windows) -> Links:
         """Returns what joins each family of near-copies into one group.
@@ -138,75 +137,70 @@ class Audit:
         runs = (s.run(s.covered, s.covered, identity, False, index.rows) for s in self._searches)
         return index.links(chain([short], chain.from_iterable(runs)))
 
-    def pairs(self, windows: Windows, straddling: bool = False) -> Pairs:
-        """Pairs each window with at least one in every other split where it has a near-copy."""
-        places = _places(windows)
-        self._search_between(_by_split(places, windows.split))
-        short = short_copies(self._genome, places, windows.split, self._thresholds)
-        matches = Matches.joined([self._matches, short])
-        pairs = WindowIndex(places, windows.split, self._thresholds).pairs(matches, straddling)
-        if (shift := windows.features.get(SHIFT)) is None:
-            return pairs
-        return pairs._replace(
-            one_start=pairs.one_start - shift[pairs.one],
-            other_start=pairs.other_start - shift[pairs.other],
-        )
+    def pairs(self, windows: Windows, sides: Array | None = None) -> Pairs:
+        """Pairs each window with at least one in every other split where it has a near-copy.
 
-    def crossing(self, windows: Windows, straddling: bool = False) -> Pairs:
-        """Returns the pairs in different splits, longest first, with the training side `other`."""
-        pairs = self.pairs(windows, straddling)
-        rank = windows.ranks()[windows.split]
-        pairs = pairs.take(rank[pairs.one] != rank[pairs.other])
-        pairs = pairs.turned(rank[pairs.one] < rank[pairs.other])
+        The longest come first. `sides` has a number for each split, where those that differ are
+        known to share nothing.
+        """
+        sides = np.zeros(len(windows.split_names)) if sides is None else sides
+        if len(set(sides)) == len(sides):
+            return Pairs.none()
+        splits, numbers = _by_split(windows, windows.split), np.arange(len(sides))
+        others = (np.flatnonzero((sides == sides[n]) & (numbers != n)) for n in numbers)
+        self._search((Spans.joined(splits[n] for n in each) for each in others), splits)
+        pairs = self._pairs(windows, windows.split)
         return pairs.take(np.argsort(-pairs.shared, kind="stable"))
 
     def without_training_side(self, windows: Windows, dealt: bool = False) -> Windows:
-        """Drops one window of every pair across splits.
+        """Drops one window of every pair across splits of different ranks.
 
         Args:
             windows: In their splits.
             dealt: genobeam made every split. Windows that straddle a long copy then go too, and
                 the held-out side goes where that costs far fewer windows, and little of itself.
         """
-        while len((pairs := self.crossing(windows, dealt)).one):
-            rank = windows.ranks()[windows.split]
+        asked = None
+        while asked is None or asked:
+            rank = windows.ranks().astype(np.int16)[windows.split]
+            levels = _by_split(windows, rank)
+            own = levels if asked is None else [_common(level, asked) for level in levels]
+            self._search(own, (Spans.joined(levels[n + 1 :]) for n in range(len(levels))))
+            self._search(own, (Spans.joined(levels[:n]) for n in range(len(levels))))
+            pairs = self._pairs(windows, rank, straddling=dealt)
+            pairs = pairs.turned(rank[pairs.one] < rank[pairs.other])
             is_turned = dealt & _is_cheaper_to_drop_held_out(pairs, rank)
             pairs, lost = pairs.turned(is_turned), np.zeros(len(windows), bool)
             lost[pairs.other] = True
-            spared = Spans.union(*select(_places(windows), pairs.one[~lost[pairs.one]]))
-            windows = self._without(windows, lost)
-            if self._searched and is_turned.any():  # a lost window may have stood for others
-                tasks = [(_common(others, spared), own) for others, own in _tasks(self._searched)]
-                found = (search.matches(tasks) for search in self._searches)
-                self._matches = Matches.joined([self._matches, *found])
+            # A held-out window that goes may have stood for others of its family.
+            spared = pairs.one[~lost[pairs.one] & is_turned.any()]
+            asked = Spans.union(*select(_places(windows), spared))
+            windows = _without(windows, lost)
         return windows
 
     def without_patchworks(self, windows: Windows, dealt: bool) -> Windows:
-        """Drops the windows whose pieces in the other side add up to too much.
+        """Drops the windows whose pieces on the other side add up to too much of them.
 
         These are held-out windows if genobeam made every split, and otherwise training ones.
         """
         places, is_training = _places(windows), windows.training_splits()[windows.split]
-        lengths, thresholds = places[1] - places[0], self._thresholds
-        if lengths.max() <= PIECE:
+        lengths = places[1] - places[0]
+        least = (_MOST_HELD_OUT if dealt else _MOST_TRAINED) * lengths
+        least = least.clip(self._thresholds.length or PIECE)
+        # In a longer window, that much in pieces is far more than makes a near-copy.
+        is_asked = (is_training != dealt) & (least < lengths) & (lengths <= _LONGEST_SUMMED)
+        if not is_asked.any() or not (dealt or is_training.any()):
             return windows
-        if dealt:
-            self._copied = self._found_in_train(windows, places)
-            shared, share = self._copied.covered(*places) * ~is_training, _MOST_HELD_OUT
-        else:
-            # In a longer window, half of it in pieces is far more than makes a near-copy.
-            asked = select(places, is_training & (lengths <= 2 * DEFAULT_LENGTH))
-            held_out = Spans.union(*select(places, ~is_training))
-            copied = self._copies(Spans.union(*asked), held_out)
-            shared, share = copied.covered(*places) * is_training, _MOST_TRAINED
-        lost = shared >= np.maximum(share * lengths, thresholds.length or PIECE)
-        return self._without(windows, lost) if lost.any() else windows
+        lost = np.zeros(len(windows), bool)
+        lost[is_asked] = self._copied(windows, is_asked) >= least[is_asked]
+        return _without(windows, lost)
 
     def without_juniors(self, windows: Windows, seniority: Array) -> Windows:
         """Drops each window that has a near-copy of higher seniority in another split."""
         # Each seniority is searched as a split of its own, or a junior could stand for a senior.
         kinds = windows.split.astype(np.int64) << 32 | seniority.astype(np.int64)
-        apart = replace(windows, split=np.unique(kinds, return_inverse=True)[1])
+        kinds, split = np.unique(kinds, return_inverse=True)
+        apart = replace(windows, split=split, split_names=tuple(map(str, kinds)))
         pairs, rank = self.pairs(apart), windows.ranks()[windows.split]
         pairs = pairs.turned(seniority[pairs.one] < seniority[pairs.other])
         is_junior = seniority[pairs.other] < seniority[pairs.one]
@@ -222,12 +216,12 @@ class Audit:
         window, partner = window[is_held_out[window]], partner[is_held_out[window]]
         window, other = np.divmod(np.unique(window * len(names) + split[partner]), len(names))
         counts = Counter(zip(split[window].tolist(), other.tolist(), strict=True))
-        places = _places(windows)
-        copied = self._found_in_train(windows, places) if self._copied is None else self._copied
-        held, self._copied = select(places, is_held_out), None
-        held_bases = (held[1] - held[0]).sum()
+        lengths, is_sampled = np.subtract(*_places(windows)[::-1]), np.zeros(len(windows), bool)
+        step = int(lengths[is_held_out].sum()) // _SAMPLED_BASES + 1
+        is_sampled[np.flatnonzero(is_held_out)[::step]] = True
+        share = self._copied(windows, is_sampled).sum() / max(lengths[is_sampled].sum(), 1)
         return NearCopies(
-            length=self._thresholds.common_length(places[1] - places[0]),
+            length=self._thresholds.common_length(lengths),
             identity=self._thresholds.identity,
             held_out=int(is_held_out.sum()),
             windows=len(np.unique(window)),
@@ -238,52 +232,47 @@ class Audit:
             ],
             repeats=round(max((each.sketch.repeats for each in self._searches), default=0), 4),
             has_train=not is_held_out.all(),
-            found_in_train=round(float(copied.covered(*held).sum() / max(held_bases, 1)), 4),
+            found_in_train=round(float(share), 4),
         )
 
-    def _without(self, windows: Windows, lost: Bools) -> Windows:
-        """Drops some windows as near-copies, unless that leaves a split empty."""
-        windows = windows.drop(lost, "near-copy")
-        if empty := [name for name, count in windows.counts().items() if not count]:
-            raise InputError(
-                f"Dropping near-copies would leave {empty[0]} empty: each of its windows has "
-                "one in another split. Choose other splits, raise --homology-length or "
-                "--homology-identity, or use --homology warn to keep the near-copies."
-            )
-        ranks = windows.ranks()
-        is_settled = len(set(ranks)) == len(ranks)  # no pair is left for a typical to stand for
-        self._searched = _by_split(_places(windows), windows.split) if is_settled else None
-        return windows
+    def _copied(self, windows: Windows, which: Bools) -> Ints:
+        """Returns how many bases of each of some windows the other side has, or has a copy of.
 
-    def _found_in_train(self, windows: Windows, places: Intervals) -> Spans:
-        """Returns the held-out bases that train has too, or has a copy of."""
-        is_training = windows.training_splits()[windows.split]
-        if is_training.any():
-            trained, held = (Spans.union(*select(places, at)) for at in (is_training, ~is_training))
-            tasks = [(held, trained)]
-        else:
-            tasks = [(own, others) for others, own in _tasks(_by_split(places, windows.split))]
-        short, found = short_copies(self._genome, places, windows.split, self._thresholds), []
-        for own, others in tasks:
-            copied = Spans.joined([others, self._copies(own, others), short.copies_of(others)])
-            found.append(_common(own, copied))
-        return Spans.joined(found)
-
-    def _copies(self, queries: Spans, targets: Spans) -> Spans:
-        """Returns the bases with a copy among the targets, though it be only a piece."""
-        longer = (each for each in self._searches if each.length > PIECE and queries and targets)
-        found = Matches.joined(each.matches([(queries, targets)], pieces=True) for each in longer)
-        return Matches.joined([found, self._matches]).copies_of(targets)
-
-    def _search_between(self, splits: list[Spans]) -> None:
-        """Searches for each split's copies in the others, unless the last search found them.
-
-        A typical copy stands for its family, so if windows have gone since, others must be found.
+        The sides are train and the held-out splits. Without a train, each fold is a side.
         """
-        before = self._searched or []
-        if len(before) != len(splits) or not all(map(_is_same, before, splits)):
-            self._searched, tasks = splits, _tasks(splits)
-            self._matches = Matches.joined(search.matches(tasks) for search in self._searches)
+        places, is_training = _places(windows), windows.training_splits()[windows.split]
+        side = is_training.view(np.int8) if is_training.any() else windows.split
+        known = [self._matches, short_copies(self._genome, places, side, self._thresholds)]
+        longer = [search for search in self._searches if search.length > PIECE]
+        copied = np.zeros(len(windows), np.int64)
+        for number in np.flatnonzero(np.bincount(side[which])):
+            own = select(places, asked := which & (side == number))
+            task = Spans.union(*own), Spans.union(*select(places, side != number))
+            pieces = [search.matches([task], pieces=True) for search in longer]
+            found = Matches.joined([*known, *pieces]).copies_of(task[1])
+            copied[asked] = Spans.joined([task[1], found]).covered(*own)
+        return copied[which]
+
+    def _search(self, queries: Iterable[Spans], targets: Iterable[Spans]) -> None:
+        """Searches for each of the queries in its targets, and keeps the matches."""
+        tasks = [task for task in zip(queries, targets, strict=True) if all(task)]
+        found = (search.matches(tasks) for search in self._searches)
+        self._matches = Matches.joined([self._matches, *found])
+
+    def _pairs(self, windows: Windows, side: Array, straddling: bool = False) -> Pairs:
+        """Returns the pairs of windows on different sides, by the matches found so far."""
+        places = _places(windows)
+        short = short_copies(self._genome, places, side, self._thresholds)
+        matches = Matches.joined([self._matches, short])
+        if not len(matches.whole):
+            return Pairs.none()
+        pairs = WindowIndex(places, side, self._thresholds).pairs(matches, straddling)
+        if (shift := windows.features.get(SHIFT)) is None:
+            return pairs
+        return pairs._replace(
+            one_start=pairs.one_start - shift[pairs.one],
+            other_start=pairs.other_start - shift[pairs.other],
+        )
 
 
 def meaning(length: int | None, identity: float) -> str:
@@ -327,7 +316,7 @@ def read_table(content: bytes, contig_names: Iterable[str]) -> Columns:
     return table
 
 
-def _is_cheaper_to_drop_held_out(pairs: Pairs, rank: Ints) -> Bools:
+def _is_cheaper_to_drop_held_out(pairs: Pairs, rank: Array) -> Bools:
     """Returns the pairs in families of which the held-out side has far fewer windows.
 
     `rank` is that of each window's split. A held-out split must also lose little of itself.
@@ -347,18 +336,22 @@ def _common(one: Spans, other: Spans) -> Spans:
 
 
 def _places(windows: Windows) -> Intervals:
-    (starts, ends), shift = windows.on_axis(), windows.features.get(SHIFT, 0)
-    return starts + shift, ends + shift
+    (starts, ends), shift = windows.on_axis(), windows.features.get(SHIFT)
+    return (starts, ends) if shift is None else (starts + shift, ends + shift)
 
 
-def _by_split(places: Intervals, split: Array) -> list[Spans]:
-    return [Spans.union(*select(places, split == n)) for n in np.flatnonzero(np.bincount(split))]
+def _by_split(windows: Windows, split: Array) -> list[Spans]:
+    places = _places(windows)
+    return [Spans.union(*select(places, split == n)) for n in range(len(windows.split_names))]
 
 
-def _tasks(splits: list[Spans]) -> list[tuple[Spans, Spans]]:
-    """Returns each split as targets, after all the others as queries."""
-    return [(Spans.joined(splits[:n] + splits[n + 1 :]), own) for n, own in enumerate(splits)]
-
-
-def _is_same(one: Spans, other: Spans) -> bool:
-    return np.array_equal(one.starts, other.starts) and np.array_equal(one.ends, other.ends)
+def _without(windows: Windows, lost: Bools) -> Windows:
+    """Drops some windows as near-copies, unless that leaves a split empty."""
+    windows = windows.drop(lost, "near-copy")
+    if lost.any() and (empty := [name for name, count in windows.counts().items() if not count]):
+        raise InputError(
+            f"Dropping near-copies would leave {empty[0]} empty: each of its windows has "
+            "one in another split. Choose other splits, raise --homology-length or "
+            "--homology-identity, or use --homology warn to keep the near-copies."
+        )
+    return windows

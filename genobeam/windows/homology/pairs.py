@@ -29,6 +29,12 @@ class Pairs(NamedTuple):
     """Of the shared stretch, on the common axis."""
     other_start: Ints
 
+    @classmethod
+    def none(cls) -> Self:
+        """Returns no pairs."""
+        empty = np.zeros(0, np.int64)
+        return cls(empty, empty, empty, np.zeros(0), np.zeros(0, bool), empty, empty)
+
     def distinct(self) -> Self:
         """Returns each pair once, with its longest stretch and its later window as `one`."""
         pairs = self.turned(self.one < self.other)
