@@ -8,7 +8,6 @@ import math
 import weakref
 from collections import deque
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +18,7 @@ from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, quote, some, suggest
 from genobeam.reading.options import CODE_TYPES, LETTERS, RecordOptions
 from genobeam.reading.placing import Placer
-from genobeam.records.batches import Batch
+from genobeam.records.batches import LARGE_BYTES, Batch
 from genobeam.records.encodings import COMPLEMENT_CODES, ENCODINGS, UNKNOWN_CODE, reverse_complement
 from genobeam.records.schema import Axis, StoredFeature
 from genobeam.tracks.spec import TrackSpec
@@ -59,6 +58,9 @@ class Cut(NamedTuple):
     flip: Any
     turn: Any
     """`flip`, as 0 or 1."""
+
+
+_UNMOVED = Cut(0, 0, False, 0)
 
 
 class View:
@@ -279,7 +281,7 @@ class Buffers:
     """
 
     def __init__(self) -> None:
-        self._spare: deque[Array] = deque(maxlen=_SPARES)
+        self._spare: deque[memoryview] = deque(maxlen=_SPARES)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Buffers, ()
@@ -288,14 +290,15 @@ class Buffers:
         """Returns an array with any content, which is aligned unless it is small."""
         if (size := math.prod(shape) * np.dtype(dtype).itemsize) < _REUSED_FROM:
             return np.empty(shape, dtype)
-        block = None
-        with suppress(IndexError):
+        try:
             block = self._spare.pop()
-        if block is None or not size + _ALIGNMENT <= len(block) <= 2 * size + _ALIGNMENT:
-            block = np.empty(size + _ALIGNMENT, np.uint8)
-        start = -block.ctypes.data % _ALIGNMENT
+        except IndexError:
+            block = memoryview(b"")
+        if not size <= len(block) <= 2 * size:
+            fresh = np.empty(size + _ALIGNMENT, np.uint8)
+            block = fresh.data[-fresh.ctypes.data % _ALIGNMENT :][:size]
         # Made from a memoryview, `owner` is the base of every view, and so outlives them all.
-        owner = np.frombuffer(block.data[start : start + size], dtype)
+        owner = np.frombuffer(block[:size], dtype)
         weakref.finalize(owner, self._spare.append, block)
         return owner.reshape(shape)
 
@@ -312,6 +315,7 @@ class Decoder:
         self._schema, self._options = dataset.schema, options
         self._view, self._codec = View(dataset, options), dataset.schema.codec
         self.specs = self._view.specs
+        self._sequences_abut = self._codec.abuts(self._schema.length or 0)
         needs = set(self.specs)
         if needs & {"start", "end"}:
             needs |= {"start", "end", "strand"}
@@ -331,7 +335,7 @@ class Decoder:
     ) -> Columns:
         """Returns one array for each feature. Shorter records are padded at their end."""
         view, count = self._view, len(numbers)
-        cut, moved = Cut(0, 0, False, 0), {}
+        cut, moved = _UNMOVED, {}
         if view.moves:
             is_minus = np.zeros(count, bool)
             if "strand" in records:
@@ -381,8 +385,10 @@ class Decoder:
         feature, (dtype, shape) = self._view.stored[name], self.specs[name]
         column, placer, is_sequence = records[name], self._placers[name], feature.role == "sequence"
         length, each = self._schema.length or 0, None
-        is_stack = isinstance(column, np.ndarray) and len(column) > 1 and None not in shape
-        if not is_stack or (is_sequence and not self._codec.abuts(length)):
+        is_stack = isinstance(column, np.ndarray) and None not in shape
+        if is_stack and self._view.moves:  # cutting records together takes more copies
+            is_stack = len(column) > 1 and column.nbytes < LARGE_BYTES * len(column)
+        if not is_stack or (is_sequence and not self._sequences_abut):
             each = self._each(name, records, cut)
             length = max([size for _, size, _, _ in each])
         batch = buffers.empty((len(column), *[length if n is None else n for n in shape]), dtype)

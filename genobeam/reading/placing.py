@@ -36,11 +36,11 @@ class Placer(NamedTuple):
         if not self.has_axis:
             self._copy(self._oriented(values, flip), out)
             return
-        count, step = out.shape[1], max(_PIECE_VALUES // max(math.prod(values.shape[2:]), 1), 1)
-        is_copied_twice = flip is not False or self.channels or not out.flags.c_contiguous
-        if count <= step or not is_copied_twice:
-            self._copy(self._oriented(self._window(values, first, count), flip), out)
+        count = out.shape[1]
+        if flip is False and self.channels is None and out.flags.c_contiguous:
+            self._copy(self._window(values, first, count), out)
             return
+        step = max(_PIECE_VALUES // max(math.prod(values.shape[2:]), 1), 1)
         for at in range(0, count, step):
             piece = out[:, at : at + step]
             start = first + at + flip * (count - 2 * at - piece.shape[1])

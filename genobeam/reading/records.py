@@ -18,7 +18,7 @@ from genobeam.arrays import Ints
 from genobeam.dataset.stored import StoredDataset
 from genobeam.reading.decoder import Buffers, Decoder
 from genobeam.reading.options import RecordOptions, whole_number
-from genobeam.records.batches import rows
+from genobeam.records.batches import first, rows
 from genobeam.records.schema import Record
 
 NO_RECORDS: Ints = np.zeros(0, np.int64)
@@ -74,7 +74,7 @@ class ChosenRecords:
         parts = (split[max(places.start - split.start, 0) :] for split in self.places)
         parts = (part[: max(places.stop - part.start, 0)] for part in parts)
         edges = (self.numbers(np.array([part[0], part[-1]])).tolist() for part in parts if part)
-        return [range(first, last + 1) for first, last in edges]
+        return [range(low, last + 1) for low, last in edges]
 
 
 class Records(Sequence[Record]):
@@ -140,6 +140,8 @@ class Records(Sequence[Record]):
         ):  # a first pass in order adds nothing, and so is epoch 0
             keys, epoch = numbers + (self._reads.take(len(places)) - places) * _ODD, 0
         stored, buffers = self._dataset.take(numbers, self._decoder.needs), self._buffers
+        if len(numbers) == 1:
+            return [first(self._decoder.batch(stored, keys, epoch, buffers))]
         if not self._is_ragged:
             return list(rows(self._decoder.batch(stored, keys, epoch, buffers)))
         records: list[Record] = []

@@ -12,7 +12,7 @@ walked in step, a feature at a time.
 
 import math
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
@@ -31,7 +31,6 @@ _UINT64 = (1 << 64) - 1
 _VARINT_LIMITS = np.array([1 << bits for bits in range(7, 64, 7)], np.uint64)
 _MOST_LAYOUTS = 4096
 _MANY_RECORDS = 96
-_FEW_BYTES = 48
 _FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 _HIGH_BITS = 0x8080808080808080
 _LIST_FIELD = {"bytes": 1, "float": 2, "int64": 3}
@@ -105,7 +104,11 @@ class Parser:
     def __init__(self, schema: Schema, names: Iterable[str] | None = None) -> None:
         self._features = {name: schema.features[name] for name in names or schema.features}
         self._schema = schema
+        self._lone_readers = [(name, _lone_reader(f)) for name, f in self._features.items()]
         self._layouts: dict[int, list[_Layout]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parser, (self._schema, list(self._features))
 
     def parse(self, records: Sequence[Packed]) -> Batch:
         """Returns the batch of one or more records. Arrays may be read-only.
@@ -117,6 +120,10 @@ class Parser:
         if is_many and len(records[0]) < batches.LARGE_BYTES:
             with suppress(ValueError, IndexError):
                 return self._in_step(Run.of(records))
+        if len(records) == 1 and self._schema.length:
+            with suppress(ValueError, IndexError):
+                values = zip(self._lone_readers, self._values(records[0]), strict=True)
+                return {name: read(value) for (name, read), value in values}
         columns = zip(*map(self._values, records), strict=True)
         batch = {}
         for (name, feature), values in zip(self._features.items(), columns, strict=True):
@@ -235,11 +242,27 @@ class _Layout:
 def _column(values: Sequence[Packed], feature: StoredFeature) -> Array | list[Array]:
     if feature.type != "int64":
         return batches.column_of_bytes(values, feature)
-    if len(values) == 1 and len(values[0]) < _FEW_BYTES and None not in feature.shape:
-        numbers = np.array(_varints_in(values[0]), np.uint64).view(np.int64)
-        return batches.shaped(numbers, feature)[None]
     sizes = np.fromiter(map(len, values), np.int64, len(values))
     return _numbers(np.frombuffer(b"".join(values), np.uint8), sizes, feature)
+
+
+def _lone_reader(feature: StoredFeature) -> Callable[[Packed], Array | list[Array]]:
+    """Returns what makes the column of one value, in few steps, since `records[i]` waits for it."""
+    if feature.dtype == "string":
+        return lambda value: np.array([str(value, "utf-8")], object)
+    if None in feature.shape or (feature.type == "int64" and feature.shape):
+        return lambda value: _column([value], feature)
+    if feature.type == "int64":
+        return _lone_number
+    dtype, shape = np.dtype(feature.dtype), (1, *(size or 0 for size in feature.shape))
+    return lambda value: np.frombuffer(value, dtype).reshape(shape)
+
+
+def _lone_number(value: Packed) -> Array:
+    number, end = _read_varint(value, 0)
+    if end < len(value):
+        raise ValueError
+    return np.array([number - (number >> 63 << 64)], np.int64)
 
 
 def _column_at(data: Packed, starts: Ints, sizes: Any, feature: StoredFeature) -> Any:
@@ -302,17 +325,6 @@ def _read_varints(data: Array, sizes: Ints) -> tuple[Ints, Ints]:
     shifts = 7 * (np.arange(len(data)) - edges[:-1].repeat(widths))
     numbers = np.add.reduceat((data & 0x7F).astype(np.int64) << shifts, edges[:-1])
     return numbers, before - np.concatenate([[0], before[:-1]])
-
-
-def _varints_in(data: Packed) -> list[int]:
-    numbers, at = [], 0
-    try:
-        while at < len(data):
-            number, at = _read_varint(data, at)
-            numbers.append(number)
-    except IndexError:
-        raise ValueError from None
-    return numbers
 
 
 def _read_varint(data: Packed, at: int) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """Finds the bytes of a TFRecord shard that hold given records."""
 
 import hashlib
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -52,6 +53,9 @@ class BlockIndex:
 
     def blocks(self, rows: Sequence[int]) -> list[tuple[Block, Sequence[int]]]:
         """Returns the blocks that hold these records, each with those that it holds."""
+        if len(rows) == 1:
+            number = bisect_right(self._firsts.data, rows[0]) - 1
+            return [(self._joined(number, number), rows)]
         numbers = [after - 1 for after in self._firsts.searchsorted(rows, "right").tolist()]
         cuts = [0]
         for at in range(1, len(rows)):
