@@ -87,7 +87,13 @@ def _enclosing(step: Any, kind: type) -> Any:
     return step
 
 
-_NOT_OF_WINDOWS = (*FormatOptions.model_fields, "encoding", "features", "store_unmappable")
+_NOT_OF_WINDOWS = (
+    *FormatOptions.model_fields,
+    "encoding",
+    "features",
+    "store_unmappable",
+    "sequences",
+)
 _CHUNK_BASES = 16 << 20
 _CHUNK_WINDOWS = 10_000
 

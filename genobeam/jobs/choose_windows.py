@@ -22,6 +22,7 @@ from genobeam.records.batches import concatenate
 from genobeam.tracks.binning import Grid
 from genobeam.tracks.discovery import measured_contigs
 from genobeam.windows import negatives, placing
+from genobeam.windows.flanks import with_flanks
 from genobeam.windows.subsample import subsample
 from genobeam.windows.windows import Origin, Windows, in_record_order
 
@@ -61,6 +62,8 @@ def select_windows(
         windows = windows.drop(unmeasured[windows.contig], "contig in no track")
         windows = windows.drop(gaps.overlaps(*windows.on_axis(config.crop)), "in a gap")
     windows = _filtered(windows, config, genome, grid)
+    if config.is_library and config.homology != "off" and config.homology_length is None:
+        windows = with_flanks(windows, genome, notes)
 
     all_test = config.variants and (config.valid, config.test, config.folds) == (None, None, None)
     shuffled = bool(config.negatives) or not (windows.split_names or all_test)

@@ -24,6 +24,8 @@ _DROPPED_COLUMNS: dict[str, Any] = {
     "line": int,
     "reason": TEXT,
 }
+SHORTEST_ELEMENT = 32
+"""A shorter stretch that varies among a library's sequences is taken for a barcode."""
 _BATCH = 100_000
 _PART = 1 << 16
 
@@ -47,6 +49,8 @@ class Windows:
     split_names: tuple[str, ...] = ()
     folds: dict[str, list[str]] = field(default_factory=dict)
     """Where folds are held out, the splits that make up each of train, valid and test."""
+    flanks: tuple[int, int] = (0, 0)
+    """In a library, the real bases at each end of a window that are no part of its element."""
 
     @classmethod
     def of(cls, drops: "Drops", start: Ints, end: Ints, features: Columns | None = None) -> Self:
@@ -106,6 +110,14 @@ class Windows:
     def splits_overlap(self) -> bool:
         """Whether any base is in two splits."""
         return sum(spans.size for spans in self.bases) > Spans.joined(self.bases).size
+
+    def elements(self) -> tuple[Ints, Ints]:
+        """Returns `on_axis` less the flanks, in each window that is long enough to have them."""
+        (starts, ends), (left, right) = self.on_axis(), self.flanks
+        if not (left or right):
+            return starts, ends
+        has_flanks = ends - starts >= left + SHORTEST_ELEMENT + right
+        return starts + left * has_flanks, ends - right * has_flanks
 
     def counts(self) -> dict[str, int]:
         """Returns the number of windows in each split."""
