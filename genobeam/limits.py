@@ -3,7 +3,8 @@
 WINDOW_LENGTH = 16_777_216
 WINDOWS = 20_000_000
 """The windows that come from rows, variants or whole records, and the records of a FASTA."""
-TILES = 100_000_000
+TILES = 50_000_000
+"""Planning them takes about 90 bytes each."""
 RECORD_BYTES = 1 << 30
 LINE_BYTES = 1 << 20
 LINES = 50_000_000

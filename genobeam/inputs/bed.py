@@ -17,7 +17,7 @@ from genobeam.inputs.bed_layout import (
     ColumnOptions,
     LayoutFinder,
 )
-from genobeam.inputs.contigs import Contigs
+from genobeam.inputs.contigs import Contigs, full_name
 from genobeam.inputs.rows import LabelledRows, OpenTable, RowParser, open_table
 from genobeam.inputs.text import TextFile
 from genobeam.intervals import Spans
@@ -247,6 +247,7 @@ class Bed(RowParser[BedLayout, ColumnOptions]):
         layout = LayoutFinder(table.reader, table.first, contigs, options, notes).layout()
         super().__init__(table, layout, options)
         self.contigs = contigs
+        self._genome = table.reader.position("genome") if contigs.genomes else None
         self.contig_numbers: dict[str, int] = {}
         """For each name in the file; -1 where the FASTA lacks it."""
 
@@ -288,6 +289,8 @@ class Bed(RowParser[BedLayout, ColumnOptions]):
             self._set_aside(row, "bad start", f"the start is 0, though {why} that 1 is first")
 
         names, found = self._chunk.column(layout.chrom), self.contig_numbers
+        if self._genome is not None:
+            names = list(map(full_name, self._chunk.column(self._genome), names))
         for name in set(names).difference(found):
             found[name] = -1 if (index := self.contigs.find(name)) is None else index
         contig = np.fromiter(map(found.__getitem__, names), np.int64, len(names))

@@ -112,7 +112,8 @@ class Contigs:
         return Spans.union(self.offsets[which], (self.offsets + self.lengths)[which])
 
     def __contains__(self, name: str) -> bool:
-        return self.find(name) is not None
+        """Whether it is a contig's name, though among several genomes it may not say whose."""
+        return self.find(name) is not None or name in self._in_genomes
 
     def find(self, name: str) -> int | None:
         """Returns the contig of that name or alias, or else the only one spelled like it."""
@@ -134,8 +135,8 @@ class Contigs:
         if self.genomes:
             return (
                 f"--fasta has several genomes, so write a contig as GENOME/CONTIG, such as "
-                f"{self.names[0]}. Or build a dataset for each genome, and read them together with "
-                "genobeam.combine."
+                f"{self.names[0]}, or give a table a column genome. Or build a dataset for each "
+                "genome, and read them together with genobeam.combine."
             )
         way_out = "add them to the --aliases file" if self.aliases else "give them with --aliases"
         return f"The FASTA has {some(self.names)}. If its contigs have other names, {way_out}."
@@ -151,8 +152,8 @@ class Contigs:
                 several += self.of_genome(self.genomes.index(name))
             elif (index := self.find(name)) is not None:
                 found[name] = index
-            elif self.genomes and name in self.own_names:
-                several += [at for at, own in enumerate(self.own_names) if own == name]
+            elif name in self._in_genomes:
+                several += self._in_genomes[name]
             elif self.genomes:
                 raise InputError(
                     f"{flag} names {quote(name)}, which is no genome or contig of --fasta."
@@ -175,6 +176,14 @@ class Contigs:
     @cached_property
     def _by_name(self) -> dict[str, int]:
         return dict(zip(self.names, range(len(self.names)), strict=True))
+
+    @cached_property
+    def _in_genomes(self) -> dict[str, list[int]]:
+        """The contigs that have each name, in their own genomes."""
+        found: dict[str, list[int]] = {}
+        for number, name in enumerate(self.own_names if self.genomes else ()):
+            found.setdefault(name, []).append(number)
+        return found
 
     @cached_property
     def _by_stem(self) -> dict[str, set[int | None]]:

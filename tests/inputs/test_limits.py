@@ -21,7 +21,7 @@ os.execv(sys.executable, [sys.executable, "-m", "genobeam", "plan", "--json", *s
 """
 
 
-def plan(*flags, mebibytes=500):
+def plan(*flags, mebibytes=800):  # Numba's compiler alone takes 300 MiB of addresses
     command = [sys.executable, "-c", CAPPED, *map(str, (mebibytes, *flags))]
     threads = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1"}  # each reserves addresses
     run = subprocess.run(command, capture_output=True, text=True, env=os.environ | threads)
@@ -57,9 +57,11 @@ def test_a_window_may_have_16777216_bases_and_no_more(fasta):
     assert "limit of 16,777,216" in refusal(*flags, "--variable-length")
 
 
-def test_over_20_million_tiles_are_refused(fasta):
-    message = refusal("--fasta", fasta, "--length", 1_000_000, "--stride", 1)
-    assert "20,000,001 windows, over the limit of 20,000,000" in message
+def test_over_50_million_tiles_are_refused(fasta, tmp_path):
+    for name in "abc":
+        (tmp_path / f"{name}.fa").symlink_to(fasta)
+    message = refusal("--fasta", tmp_path, "--length", 4_333_334, "--stride", 1)
+    assert "50,000,001 windows, over the limit of 50,000,000" in message
 
 
 def test_over_20_million_rows_are_refused(fasta, tmp_path):
@@ -105,6 +107,6 @@ def test_a_million_named_and_labelled_rows_are_planned_in_little_memory(fasta, t
     with open(tmp_path / "r.bed", "w") as file:
         file.writelines(f"1\t{n}\t{n + 9}\tpeak{n}\t{n}.5\n" for n in range(0, 20_000_000, 20))
     flags = ["--intervals", tmp_path / "r.bed", "--label-column", 5, "--length", 16]
-    result = plan("--fasta", fasta, *flags, mebibytes=900)
+    result = plan("--fasta", fasta, *flags, mebibytes=1200)
     (tmp_path / "r.bed").unlink()
     assert sum(result["splits"].values()) + sum(result["dropped"].values()) == 1_000_000

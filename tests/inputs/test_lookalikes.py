@@ -70,7 +70,7 @@ def test_a_repeated_list_flag_adds_and_a_repeated_file_is_refused(cli, tmp_path)
     fasta = write_fasta(tmp_path / "g.fa", {name: random_bases(100, ord(name)) for name in "abc"})
     flags = ["plan", "--json", "--fasta", fasta, "--length", "10", "--valid", "0"]
     assert cli(*flags, "--test", "a", "--test", "b").json["splits"] == {"train": 10, "test": 20}
-    assert "given twice" in cli(*flags, "--fasta", fasta).err
+    assert "given twice" in cli(*flags, "--gaps", fasta, "--gaps", fasta).err
 
 
 def test_another_preset_replaces_all_that_the_first_filled_in():

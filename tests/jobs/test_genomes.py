@@ -116,8 +116,15 @@ def test_whole_genomes_are_held_out_by_name(folder, out):
     }
 
 
-def test_rows_name_their_genome(folder, tmp_path, out):
-    rows = write_rows(tmp_path / "rows.bed", [("a/chr1", 0, 10), ("E_coli/chr1", 70, 80)])
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [("a/chr1", 0, 10), ("E_coli/chr1", 70, 80)],
+        [("genome", "chrom", "start", "end"), ("a", "chr1", 0, 10), ("E coli", "chr1", 70, 80)],
+    ],
+)
+def test_rows_name_their_genome(folder, tmp_path, out, lines):
+    rows = write_rows(tmp_path / "rows.tsv", lines)
     build(fasta=folder, intervals=rows, out=out, valid=0, test=0, **OPTIONS)
     assert {(r["genome"], int(r["start"])) for r in records_of(out)} == {("a", -20), ("E coli", 50)}
 
