@@ -1,6 +1,7 @@
 """Gathers what the report keeps of each shard, as its records go by."""
 
 import math
+from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -166,18 +167,27 @@ class Gatherer:
         """Takes the numbers of the shard and of its first record in the whole dataset."""
         self._design, self._shard, self._seen = design, shard, 0
         self._first = first - design.firsts[split]
-        self._sampled = design.sampled(split) if design.schema.sequences else set()
+        self._sampled = sorted(design.sampled(split)) if design.schema.sequences else []
         self._examples = design.examples(split)
         self._tally = ShardTally(split)
         self._labels: list[Array] = []
         self._masks: list[Array] = []
         self._excerpts: list[bases.MeasuredBases] = []
 
+    @property
+    def needs(self) -> list[str]:
+        """The features that it must be given. Only an example shows its text and coordinates."""
+        features = self._design.schema.features
+        if self._examples[self._first :]:
+            return list(features)
+        return [n for n, f in features.items() if f.dtype != "string" and n not in ("start", "end")]
+
     def add(self, batch: Columns) -> None:
         """Takes the shard's next records."""
         design, tally, schema = self._design, self._tally, self._design.schema
         count, first = len(next(iter(batch.values()))), self._first + self._seen
-        for place in sorted(self._sampled.intersection(range(first, first + count))):
+        low, high = (bisect_left(self._sampled, edge) for edge in (first, first + count))
+        for place in self._sampled[low:high]:
             stored = batch[schema.sequences[0]][place - first]
             length = schema.length or int(batch["length"][place - first])
             self._excerpts.append(bases.excerpt(stored, length, schema.codec))

@@ -165,8 +165,8 @@ def survey(dataset: StoredDataset, threads: int, advance: Callable[[int], None])
     accumulator = SummaryAccumulator(manifest, starts)
 
     def observe(shard: int) -> ShardTally:
-        observer = accumulator.observer(shard)
-        with closing(dataset.batches(range(firsts[shard], firsts[shard + 1]))) as batches:
+        observer, numbers = accumulator.observer(shard), range(firsts[shard], firsts[shard + 1])
+        with closing(dataset.batches(numbers, observer.needs)) as batches:
             for batch in batches:
                 if stopped.is_set():
                     break
