@@ -12,16 +12,15 @@ from genobeam.options.convert import ConvertConfig
 from genobeam.options.kinds import flag
 from genobeam.pipeline.cli.main import described, parsers
 from genobeam.predict.options import PredictConfig
+from genobeam.reading.options import ReadOptions, RecordOptions
 
 OPTIONS = Path(__file__).parent / "reference/options.md"
 FIRST_MADE = "## `build` and `plan`"
-COLUMNS = {"Args": "Argument", "Attributes": "Attribute", "Raises": "Raises"}
 PYTHON_HEAD = """\
 # Python reference
 
-This page is made from the docstrings. In the examples, `dataset` is the open demo dataset, and
-`np` is NumPy. [Reading and training](../how-to/training.md#reader-options) lists the options of the
-readers, and [Commands and options](options.md) lists those of `build`.
+In the examples, `dataset` is the open demo dataset, and `np` is NumPy.
+[Commands and options](options.md) lists the options of `build`.
 
 ## `genobeam`
 """
@@ -73,23 +72,27 @@ def signature(value):
     return inspect.Signature(bare)
 
 
-def entry(name, value):
-    """A heading, the signature, and the docstring with its sections as Markdown."""
+def docstring(value, spelled=str):
+    """The docstring, with its sections as Markdown."""
     text, *sections = re.split(r"(?m)^(Args|Attributes|Raises|Example):\n", inspect.getdoc(value))
-    lines = [f"### `{name}`", ""]
-    if isinstance(value, type) and issubclass(value, Exception):
-        status = f"Its `exit_status`, with which a command ends, is {value.exit_status}."
-        lines += ["```text", f"{name}(message)", "```", "", text.strip(), status, ""]
-    else:
-        lines += ["```text", f"{name}{signature(value)}", "```", "", text.strip(), ""]
+    lines = [text.strip(), ""]
     for title, body in zip(sections[::2], map(textwrap.dedent, sections[1::2]), strict=True):
         if title == "Example":
             lines += ["```pycon", body.strip(), "```", ""]
         else:
             items = re.findall(r"(?m)^(\w+): (.*(?:\n .*)*)", body)
-            lines += [f"| {COLUMNS[title]} | Meaning |", "|---|---|"]
-            lines += [*(f"| `{key}` | {' '.join(words.split())} |" for key, words in items), ""]
+            lines += ["It raises:", ""] if title == "Raises" else []
+            lines += [*(f"- `{spelled(key)}`: {' '.join(text.split())}" for key, text in items), ""]
     return lines
+
+
+def entry(name, value):
+    """A heading, the signature, and the docstring."""
+    if isinstance(value, type) and issubclass(value, Exception):
+        usage = f"{name}(message)  # exit_status {value.exit_status}"
+    else:
+        usage = f"{name}{signature(value)}"
+    return [f"### `{name}`", "", "```text", usage, "```", "", *docstring(value)]
 
 
 def python_page():
@@ -100,6 +103,9 @@ def python_page():
         if name == "Dataset":
             for method, function in inspect.getmembers(genobeam.Dataset, inspect.isfunction):
                 lines += [] if method.startswith("_") else entry(f"Dataset.{method}", function)
+    lines.append("## Reader options\n")
+    for model in (RecordOptions, ReadOptions):
+        lines += docstring(model, lambda name: f"{name}={getattr(ReadOptions(), name)!r}")
     lines.append(TRANSFORMS_HEAD)
     for name in genobeam.transforms.__all__:
         lines += entry(name, getattr(genobeam.transforms, name))

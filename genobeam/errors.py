@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 class GenobeamError(Exception):
     """An expected failure. Its text says what went wrong and how to get past it.
 
-    It is the base of genobeam's other errors, so catching it catches them all. Its `code` names the
-    kind of failure for programs, and stays the same when the text is reworded.
+    It is the base of genobeam's other errors. Its `code` names the kind of failure for programs,
+    and its `exit_status` is the one with which a command ends.
 
     Example:
         >>> try:

@@ -38,9 +38,7 @@ class _Readers(ABC):
 
         Args:
             split: A split's name, or a list of them.
-            options: Those of `records`, and those for order and batches: `batch_size`,
-                `drop_remainder`, `bucket`, `shuffle`, `shuffle_buffer`, `repeat`, `rank`,
-                `world_size` and `even_ranks`.
+            options: The reader options, such as `batch_size`, `shuffle` and `shift`.
 
         Example:
             >>> batch = next(iter(dataset.numpy("train", batch_size=8, shuffle=True)))
@@ -82,11 +80,7 @@ class _Readers(ABC):
 
 
 class Dataset(_Readers):
-    """A finished dataset.
-
-    Its three readers take the same options and yield the same dicts, keyed by feature name, with
-    `sequence` as float32 (length, 4) whatever was stored. The arguments are those of
-    `open_dataset`.
+    """A finished dataset. The arguments are those of `open_dataset`.
 
     Attributes:
         path: The folder.
@@ -160,14 +154,11 @@ class Dataset(_Readers):
     def records(self, split: SplitNames, **options: Any) -> Records:
         """Returns a sequence of dicts of NumPy arrays, for any `DataLoader` sampler or for Grain.
 
-        Augmentation is drawn anew each time a record is read, until an epoch is given with
-        `epoch` or `set_epoch`. From then on, the seed and the epoch decide it.
+        Augmentation is drawn anew at each read, until `epoch` or `set_epoch` gives an epoch.
 
         Args:
             split: A split's name, or a list of them.
-            options: Those that decide the values of one record: `tracks`, `length`, `bins`,
-                `shift`, `jitter`, `reverse_complement`, `channels_first`, `dtype`, `features`,
-                `seed` and `epoch`.
+            options: The reader options that decide the values of one record, such as `shift`.
 
         Example:
             >>> dataset.records("train", shift=3)[0]["sequence"].shape
@@ -179,8 +170,8 @@ class Dataset(_Readers):
         """Returns the windows, splits and labels as a `pyarrow.Table`, without reading shards.
 
         Row `i` describes `records(split)[i]`. One label is the column `label`, and several are
-        `label/NAME`. Classes are given as words, and a missing label as null. Only labels that the
-        plan lacks, such as those of your own function, are read from the shards.
+        `label/NAME`. Classes are given as words, and a missing label as null. Only labels that your
+        own function made are read from the shards.
 
         Args:
             split: A split's name, or a list of them. By default, all.
@@ -304,8 +295,7 @@ def combine(datasets: Mapping[str, Dataset | StrPath], *, leakage: Leakage = Non
 
     Args:
         datasets: Each open dataset, or its folder, by a name of your choice.
-        leakage: As for `open_dataset`, for the training records that overlap a window which
-            another dataset of the same genome holds out.
+        leakage: As for `open_dataset`, for the training records that another dataset holds out.
 
     Example:
         >>> both = genobeam.combine({"human": dataset, "mouse": "genobeam-demo"})

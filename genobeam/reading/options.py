@@ -75,7 +75,24 @@ Switch = Annotated[bool, PlainValidator(_switch)]
 
 
 class RecordOptions(BaseModel):
-    """The options that decide the values of one record."""
+    """The options that decide the values of one record. Every reader takes them.
+
+    Attributes:
+        seed: With the epoch, it decides the order and the augmentation.
+        epoch: The epoch to start with.
+        tracks: The tracks to keep, in order, by identifier, by output or by position from 0.
+        length: Keep this many central bases, and the bins that they still cover.
+        bins: Keep this many central bins. The number removed must be even.
+        shift: Move the sequence by up to this many bases, either way.
+        jitter: Move the sequence and its targets by whole bins, up to this many bases either way.
+        reverse_complement: `True` reverse-complements a random half of the records, and
+            `"always"` all of them.
+        channels_first: Give `sequence` as (4, length), and `target` as (tracks, bins).
+        dtype: The sequence's type. A float type or `bool` gives one-hot. An integer type gives 0 to
+            3 for A, C, G and T, and 4 for an unknown base or padding. `"letters"` gives unpadded
+            text, with lower case if the encoding keeps it.
+        features: The keys to give. From Zarr or Parquet, no other large array is then read.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -104,7 +121,20 @@ class RecordOptions(BaseModel):
 
 
 class ReadOptions(RecordOptions):
-    """The options of a stream: those of a record, and which records it gives in what order."""
+    """The further options of the streaming readers: `numpy`, `tensorflow` and `torch`.
+
+    Attributes:
+        batch_size: The records in each batch. Without it, they come singly.
+        drop_remainder: Leave out an epoch's last batch if it is short.
+        bucket: Batch variable-length records with others of similar length.
+        shuffle: Use a new random order in each epoch.
+        shuffle_buffer: How many records to shuffle among. The default is 256 MiB of them.
+        repeat: How many epochs one loop gives, or `True` for no end. No batch spans two epochs.
+        rank: The process whose share to read.
+        world_size: The number of processes.
+        even_ranks: `True` gives every rank the same number of records, and `False` never repeats
+            one. By default, shuffled ranks get the same number of batches.
+    """
 
     batch_size: Size | None = None
     drop_remainder: Switch = False
