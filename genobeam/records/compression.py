@@ -1,7 +1,7 @@
 """Inflates whole-file zlib and gzip streams, as TensorFlow writes them, and blocks of them."""
 
 from collections.abc import Iterator
-from typing import Literal, TypeAlias, cast
+from typing import Literal, TypeAlias
 
 import deflate
 from isal import igzip_lib
@@ -66,6 +66,6 @@ def inflate_whole(blocks: bytes, most: int) -> bytearray | None:
     are damaged, or hold more than `most` bytes.
     """
     try:
-        return cast(bytearray, deflate.deflate_decompress(blocks + _LAST_BLOCK, most))
+        return deflate.deflate_decompress(blocks + _LAST_BLOCK, most)
     except deflate.DeflateError:
         return None

@@ -264,7 +264,7 @@ class _Letters(Encoding):
 def _letters(one_hot: Array) -> bytes:
     """Takes a base's four bytes as one word, whose product has their weighted sum in its top."""
     words = np.ascontiguousarray(one_hot).view("<u4") * np.uint32(0x04030201)
-    return words.view(np.uint8)[..., 3].copy().tobytes().translate(_LETTER_OF_WEIGHT)
+    return bytes(words.view(np.uint8)[..., 3].copy().data).translate(_LETTER_OF_WEIGHT)
 
 
 ENCODINGS: dict[str, Encoding] = {

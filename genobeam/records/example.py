@@ -122,8 +122,8 @@ class Parser:
                 return self._in_step(Run.of(records))
         if len(records) == 1 and self._schema.length:
             with suppress(ValueError, IndexError):
-                values = zip(self._lone_readers, self._values(records[0]), strict=True)
-                return {name: read(value) for (name, read), value in values}
+                pairs = zip(self._lone_readers, self._values(records[0]), strict=True)
+                return {name: read(value) for (name, read), value in pairs}
         columns = zip(*map(self._values, records), strict=True)
         batch = {}
         for (name, feature), values in zip(self._features.items(), columns, strict=True):
