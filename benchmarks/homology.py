@@ -140,7 +140,8 @@ def planted(arguments: argparse.Namespace) -> None:
         path = arguments.work / "planted.fa"
         path.write_bytes(b"".join(b">%d\n%s\n" % (n, row.tobytes()) for n, row in enumerate(rows)))
         prepared, windows = tiles(path, length)
-        ours = found_by_genobeam(prepared, replace(windows, split=windows.contig // count))
+        windows = replace(windows, split=windows.contig // count, split_names=("train", "test"))
+        ours = found_by_genobeam(prepared, windows)
         found = sum((number, count + number) in ours for number in range(count))
         print(f"| {size:,} | {identity:.0%} | {found} |", flush=True)
 

@@ -7,7 +7,7 @@ from helpers import build, manifest, opposite, random_bases, write_fasta, write_
 from planting import diverged, plan, planted, splits_of, table
 
 from genobeam.errors import InputError
-from genobeam.windows.homology import search, seeds, shelves
+from genobeam.windows.homology import search, seeds
 from genobeam.windows.homology.align import _edits
 
 A, B = random_bases(60_000, 1), random_bases(60_000, 2)
@@ -132,7 +132,7 @@ def test_group_says_why_it_misses_the_fractions(tmp_path):
 def test_a_search_too_large_for_memory_finds_the_same(tmp_path, monkeypatch):
     options = KEPT | {"fasta": with_copy(tmp_path, diverged(A[5000:19_000], 0.05)), "length": 1000}
     whole = table(plan(**options), "homology.tsv")
-    monkeypatch.setattr(shelves, "IN_MEMORY", 10_000)
+    monkeypatch.setattr(seeds, "_SEEDS_IN_MEMORY", 0)
     monkeypatch.setattr(seeds, "_BATCH_BASES", 7000)
     monkeypatch.setattr(seeds, "_SHELF_SEEDS", 2000)
     monkeypatch.setattr(search, "_HELD_BASES", 0)

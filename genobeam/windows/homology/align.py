@@ -11,8 +11,8 @@ from genobeam.arrays import Array, Ints
 from genobeam.kernels import kernel
 
 _A, _B, _BASES, _ERRORS = range(4)
-_BREAK_EVEN = 0.11
-"""An alignment runs on through sequence that is up to this much less alike than was asked for."""
+_BREAK_EVEN, _MARGIN = 0.28, 0.11
+"""An alignment runs on while less differs than the first, or than was asked for plus the second."""
 _TRIMMED = 0.03
 """A match loses the ends that are this much less alike."""
 _LONG_GAP = 32
@@ -55,7 +55,7 @@ def align(
     for chain in chains:
         longest = max(longest, (chain[4] - chain[3]) // tile + 4 * (chain[1] - chain[0]) + 4)
     path, steps = np.zeros((longest, 4), np.int64), np.zeros((longest, 3), np.int64)
-    masks, rate = np.zeros(6, np.uint64), 1 - identity + _BREAK_EVEN
+    masks, rate = np.zeros(6, np.uint64), max(1 - identity + _MARGIN, _BREAK_EVEN)
     for first, end, strand, done, a_end, a_shift, b_start, b_end, b_shift in chains:
         points = 0
         for hit in range(first, end):
@@ -116,7 +116,7 @@ def _extend(
             differs = ours != _CODES[theirs, letters[np.uint64(b + y + at * b_way)]]
             errors, latest = errors + differs, latest << 1 | differs
         latest &= (16 << size // 16) - 1
-        if latest & latest - 1 or 3 * errors > size:  # after a gap, most bases differ
+        if latest & latest - 1 or errors > 1 + size // 12:  # after a gap, most bases differ
             room = min(size + max(tile // 4, 3), b_room - across)
             errors, used = _edits(letters, (a + x, a_way, size, b + y, b_way, room), masks)
             if errors - abs(used - size) <= size // 8 and abs(used - size) > 1:  # one long gap

@@ -37,7 +37,7 @@ _COLUMNS: dict[str, Any] = {
 }
 _GROUP_MARGIN = 0.05
 _FAR_FEWER = 3
-_MOST_HELD_OUT, _MOST_TRAINED = 0.25, 0.5
+_MOST_HELD_OUT, _MOST_TRAINED = 0.15, 0.5
 """The share of a window that its pieces on the other side may add up to."""
 _LONGEST_SUMMED = 1 << 15
 _SAMPLED_BASES = 1 << 25
@@ -336,7 +336,7 @@ def _common(one: Spans, other: Spans) -> Spans:
 
 
 def _places(windows: Windows) -> Intervals:
-    (starts, ends), shift = windows.on_axis(), windows.features.get(SHIFT)
+    (starts, ends), shift = windows.elements(), windows.features.get(SHIFT)
     return (starts, ends) if shift is None else (starts + shift, ends + shift)
 
 

@@ -22,10 +22,11 @@ from genobeam.inputs.genome import Genome
 from genobeam.intervals import Spans, expand
 from genobeam.kernels import kernel
 from genobeam.storage import disk_space
-from genobeam.windows.homology.shelves import IN_MEMORY, Shelves, in_threads
+from genobeam.windows.homology.shelves import Shelves, in_threads
 
 _BATCH_SEEDS, _BATCH_BASES = 1 << 18, 1 << 21
 _SHELF_SEEDS, _MOST_SHELF_BITS = 1 << 19, 9
+_SEEDS_IN_MEMORY = 1 << 25
 _FEWEST_COPIES, _MOST_COPIES = 2, 64
 """A seed is rare up to some number of copies between these, as the budget of hits allows."""
 _RARE_HITS = 1 << 21
@@ -73,13 +74,14 @@ class Sketch:
         shelf_bits = max(min(bits - self._hash_bits, 61 - bits), piece_bits)
         self.layout = HitLayout(bits, piece_bits, shelf_bits)
         self._cell_bits = min(length.bit_length() - 1, _MOST_CELL_BITS)
-        if 8 * expected > IN_MEMORY:
+        self._on_disk = expected > _SEEDS_IN_MEMORY
+        if self._on_disk:
             disk_space.check([(disk_space.temporary(), 16 * expected)])
 
         seeds, lock = self._sample(genome, spans, seeding), threading.Lock()
         cells = np.zeros((genome.contigs.spans().ends[-1] >> self._cell_bits) + 1, np.uint32)
         runs = np.zeros(_MOST_COPIES + 2, np.int64)
-        self._shared = Shelves(seeds.count)
+        self._shared = Shelves(seeds.count, self._on_disk)
 
         def keep_shared(shelf: int) -> None:
             own = seeds[shelf]
@@ -109,7 +111,8 @@ class Sketch:
         ends = np.minimum(starts + size + seeding.k - 1, spans.ends[owner])
         batches = run_starts((np.cumsum(ends - starts) - (ends - starts)) // size)
         mirrored = sum((np.arange(1 << half) >> n & 1) << half - 1 - n for n in range(half))
-        shelves, conditions = Shelves(1 << self._hash_bits), seeding.spacing.bit_length() - 1
+        shelves = Shelves(1 << self._hash_bits, self._on_disk)
+        conditions = seeding.spacing.bit_length() - 1
         shape = half, conditions, genome.position_bits, self._hash_bits
 
         def sample(edges: tuple[int, int]) -> None:
@@ -139,7 +142,7 @@ class Sketch:
         shift = max(layout.position_bits - len(starts).bit_length() - 3, 0)
         steps = np.arange((1 << layout.position_bits - shift) + 1) << shift
         places = starts, np.asarray(kinds, np.uint8), starts.searchsorted(steps, "right") - 1, shift
-        found = Shelves(1 << max(layout.position_bits - layout.shelf_bits, 0))
+        found = Shelves(1 << max(layout.position_bits - layout.shelf_bits, 0), self._on_disk)
         rules = self._weights, self._cell_bits, self._rare, queries is targets
 
         def pair(shelf: int) -> None:

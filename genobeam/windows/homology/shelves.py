@@ -7,7 +7,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import IO, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from genobeam.kernels import kernel
 
 T, R = TypeVar("T"), TypeVar("R")
 
-IN_MEMORY = 1 << 28
-"""The bytes that one set of shelves holds before it uses a temporary file."""
 _MOST_THREADS = 8
 
 
@@ -38,27 +36,22 @@ def in_threads(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
 class Shelves:
     """Numbered piles of int64, which any thread may add to."""
 
-    def __init__(self, count: int) -> None:
-        self.count = count
+    def __init__(self, count: int, on_disk: bool) -> None:
+        self.count, self._lock, self._file = count, threading.Lock(), None
         self._parts: list[tuple[Ints | int, Ints]] = []
         """Numbers in the order of their shelves, or their place in the file, and the edges."""
-        self._held, self._lock = 0, threading.Lock()
-        self._file: IO[bytes] | None = None
+        if on_disk:
+            self._file = tempfile.TemporaryFile(prefix="genobeam-")  # noqa: SIM115
+            weakref.finalize(self, self._file.close)
 
     def add(self, numbers: Ints, shelf: Array) -> None:
         """Puts each number on its shelf."""
         numbers, edges = _by_shelf(numbers, shelf, self.count)
         with self._lock:
-            self._held += numbers.nbytes
-            if self._held <= IN_MEMORY:
-                self._parts.append((numbers, edges))
-                return
-            if self._file is None:
-                self._file = tempfile.TemporaryFile(prefix="genobeam-")  # noqa: SIM115
-                weakref.finalize(self, self._file.close)
-            self._parts.append((self._file.tell(), edges))
-            self._file.write(numbers.data)
-            self._file.flush()
+            self._parts.append((self._file.tell() if self._file else numbers, edges))
+            if self._file:
+                self._file.write(numbers.data)
+                self._file.flush()
 
     def __getitem__(self, shelf: int) -> Ints:
         """Returns a copy of a shelf. What one call added to it stays in order."""
