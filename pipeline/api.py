@@ -165,7 +165,8 @@ def build(
     Args:
         config: The options, or the path of a YAML job file.
         beam_flags: Beam's own flags, such as `["--runner=FlinkRunner"]`.
-        options: Named as the flags are, with underscores. They override `config`.
+        options: Named as the flags are, with underscores. They override `config`. One that names
+            a table also takes a pandas or Polars frame, or an Arrow table.
 
     Raises:
         InputError: If an input or an option is wrong, or a new version is held back.

@@ -6,6 +6,7 @@ hash of its letters, so a sequence is in the same place in every table and versi
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
 
@@ -55,6 +56,9 @@ class SequenceTable(TextFile):
             text = "".join(f">{name}\n{named[name]}\n" for name in named if name not in seen)
             seen.update(named)
             yield from (text[at : at + BLOCK].encode() for at in range(0, len(text), BLOCK))
+        if not seen:  # every row is bad, and the parser says how
+            options = replace(self._options, skip_bad_rows=None)
+            SequenceRows(TextFile(self.path, self._given), options).read(Notes())
 
     def first_lengths(self) -> list[int]:
         """Returns the lengths of its first sequences."""

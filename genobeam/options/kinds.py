@@ -235,5 +235,8 @@ class Options(BaseModel):
         if problem["type"] == "value_error":
             reason = str(problem["ctx"]["error"])
             return f"{flag(name)}: {reason.removesuffix('.')}." if name else reason
+        if problem["type"] == "string_type" and name in cls.named("input"):
+            kind = type(problem["input"]).__name__
+            return f"{flag(name)} takes a path or, for a table, a data frame, and not a {kind}."
         reason = problem["msg"].replace("Input should", "it should")
         return f"{flag(name)} cannot be {quote(problem['input'])}: {reason}."
