@@ -24,7 +24,7 @@ from genobeam.options.build import DEFAULT_SHARE, BuildConfig
 from genobeam.options.kinds import flag
 from genobeam.records.batches import concatenate
 from genobeam.records.encodings import reverse_complement
-from genobeam.windows import split_map, splits
+from genobeam.windows import alphagenome_folds, split_map, splits
 from genobeam.windows.homology.audit import Audit
 from genobeam.windows.negatives import nearest_splits
 from genobeam.windows.split_map import SplitMap
@@ -38,7 +38,6 @@ _SAMPLED_SHARDS = 8
 _SAMPLED_BASES = 10_000
 _SAME_GENOME = 0.9
 """The identity of a dataset's bases with the FASTA's, above which its coordinates hold here."""
-_BORZOI_ROW, _ALPHAGENOME_WINDOW = 196_608, 1_048_576
 _NEW_SERIES = "To start a new series, with new splits, give --out another folder."
 
 
@@ -120,7 +119,7 @@ def _from_regions(
 ) -> tuple[Windows, SplitRule]:
     """Gives the windows the splits of --splits-from, by position or through an alignment."""
     config, dataset, contigs = job.config, job.splits_from, windows.contigs
-    path, inherited = str(config.splits_from), None
+    path, inherited, holds_out = str(config.splits_from), None, any(_named(config))
     if windows.split_names:
         raise InputError(
             f"The rows of {_tables(config)} have splits, which --splits-from would replace. "
@@ -130,8 +129,12 @@ def _from_regions(
         regions = _regions_of(dataset)
     else:
         regions = read_regions(TextFile(path, config.text_encoding, notes), notes)
-        if config.transform == "alphagenome":
-            regions = _as_alphagenome_saw(regions, None if config.alignment else contigs, notes)
+        if config.transform == "alphagenome" and alphagenome_folds.are_borzois(regions):
+            own = None if config.alignment else contigs
+            regions = alphagenome_folds.widened(regions, own, notes)
+            if holds_out:
+                regions = alphagenome_folds.as_splits(regions, *_named(config))
+                holds_out = False
     if config.alignment:
         alignment = TextFile(config.alignment, config.text_encoding, notes)
 
@@ -150,30 +153,9 @@ def _from_regions(
             return split_map.by_position(given, inherited, path, notes)
 
     windows = place(windows, notes)
-    if any(_named(config)):
+    if holds_out:
         windows = _held_out(windows, config, path)
     return windows, replace(rule, inherited=inherited, place=place)
-
-
-def _as_alphagenome_saw(regions: Regions, contigs: Contigs | None, notes: Notes) -> Regions:
-    """Widens Borzoi's rows to the windows that AlphaGenome was trained and tested on.
-
-    Each grows about its middle, and moves inwards at a contig's end, as far as that is known.
-    """
-    if not (is_borzois := regions.end - regions.start == _BORZOI_ROW).any():
-        return regions
-    start = (regions.start + regions.end - _ALPHAGENOME_WINDOW) // 2
-    if contigs is not None:
-        sizes = contigs.lengths[contigs.numbers(regions.chrom)]
-        start = np.minimum(start, sizes - _ALPHAGENOME_WINDOW)
-        is_borzois &= regions.start <= sizes  # any other is left to show the wrong assembly
-    start = np.where(is_borzois, np.maximum(start, 0), regions.start)
-    notes.tell(
-        f"{regions.path}: Borzoi's rows of {_BORZOI_ROW:,} bp are widened to AlphaGenome's windows "
-        f"of {_ALPHAGENOME_WINDOW:,} bp, so no fold has bases that the model saw in another."
-    )
-    end = np.where(is_borzois, start + _ALPHAGENOME_WINDOW, regions.end)
-    return replace(regions, start=start, end=end)
 
 
 def _as_given(windows: Windows, config: BuildConfig) -> Windows:

@@ -72,7 +72,7 @@ class Targets:
         """Returns the tracks with their `depth_factor` and `nonzero_mean`, if they need them."""
         if not self.needs_totals:
             return self
-        specs = totals.measured(self.tracks, contigs)
+        specs = totals.measured(self.tracks, contigs, TRANSFORMS[self.rules.transform].heads)
         tracks = [track._replace(spec=spec) for track, spec in zip(self.tracks, specs, strict=True)]
         table = replace(self.table, tracks=tuple(specs), original=None)
         return replace(self, tracks=tracks, table=table)

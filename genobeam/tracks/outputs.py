@@ -39,7 +39,8 @@ def with_outputs(table: TargetsTable, transform: str) -> TargetsTable:
             problems.append(f"Track {quote(track.identifier)}: {error}")
             continue
         tracks.append(track.model_copy(update=found))
-        settled = {"bin": str(found["bin"]), "between_bases": "yes" * found["between_bases"]}
+        between_bases = row.get("between_bases") or "yes" * found["between_bases"]
+        settled = {"bin": str(found["bin"]), "between_bases": between_bases}
         cells.append(row | settled if heads else row)
     refuse_all(problems or _conflicts(tracks))
     original = None if heads else table.original

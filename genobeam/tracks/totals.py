@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
@@ -87,8 +87,13 @@ def chromosomes(contigs: Contigs) -> Bools:
     return nuclear if nuclear.any() else ~nuclear
 
 
-def measured(tracks: Sequence[Track], contigs: Contigs) -> list[TrackSpec]:
-    """Reads each file whole, and returns the specs with their `depth_factor` and `nonzero_mean`."""
+def measured(
+    tracks: Sequence[Track], contigs: Contigs, counted: Collection[str] = ()
+) -> list[TrackSpec]:
+    """Reads each file whole, and returns the specs with their `depth_factor` and `nonzero_mean`.
+
+    `counted` names the outputs that a model takes as counts, which cannot be negative.
+    """
     groups, totals = sharing_a_file(tracks), dict[int, _Totals]()
     read = partial(_totals, contigs=contigs, is_chromosome=chromosomes(contigs))
     pool = ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1))
@@ -102,21 +107,27 @@ def measured(tracks: Sequence[Track], contigs: Contigs) -> list[TrackSpec]:
     for at, track in enumerate(tracks):
         strands = [(tracks[n].spec, totals[n]) for n in sorted({at, track.spec.strand_pair})]
         try:
-            specs.append(track.spec.model_copy(update=_shared(strands)))
+            specs.append(track.spec.model_copy(update=_shared(strands, counted)))
         except ValueError as error:
             problems.append(str(error))
     refuse_all(problems)
     return specs
 
 
-def _shared(strands: list[tuple[TrackSpec, _Totals]]) -> dict[str, float]:
+def _shared(strands: list[tuple[TrackSpec, _Totals]], counted: Collection[str]) -> dict[str, float]:
     """Returns the factor and the mean of one track, or of both strands of a pair."""
     factor, depth = 1.0, strands[0][0].depth
     for spec, totals in strands:
         name = f"Track {quote(spec.identifier)} ({spec.file})"
         if not np.isfinite(totals.total):
             raise ValueError(f"{name} has infinite values, so it has no depth or nonzero_mean.")
-        if depth and (totals.negative_bases if spec.scale > 0 else totals.positive_bases):
+        is_negative = totals.negative_bases if spec.scale > 0 else totals.positive_bases
+        if is_negative and spec.output in counted:
+            raise ValueError(
+                f"{name} has negative values, and the model takes {spec.output} as counts. For a "
+                "minus strand stored as negatives, give a scale of -1. Logarithms will not serve."
+            )
+        if is_negative and depth:
             raise ValueError(
                 f"{name} has negative values, so it cannot be scaled to a depth. Write none in a "
                 "depth column or, for a minus strand stored as negatives, give a negative scale."

@@ -82,6 +82,7 @@ def test_each_output_holds_unscaled_sums_in_its_own_bins_on_both_strands(small, 
         ({}, "each track needs an output: atac, dnase"),
         ({"output": "rna-seq"}, "Did you mean rna_seq"),
         ({"output": "atac", "clip": 384}, "Leave clip and clip_soft blank"),
+        ({"output": "rna_seq", "file": "minus.bw"}, "negative values, and the model takes rna_seq"),
         ({"output": "atac", "sum_stat": "mean"}, "sum_stat mean needs --transform"),
     ],
 )
@@ -91,6 +92,18 @@ def test_a_row_that_the_model_could_not_take_is_refused(small, out, cells, messa
     table = write_targets(options["targets"].with_name("faulty.txt"), [row])
     with pytest.raises(InputError, match=message):
         build(**options | {"targets": table}, out=out)
+
+
+def test_the_saved_table_keeps_dnase_on_its_bases_if_asked(small, out):
+    row = {"identifier": "a", "file": small[0]["targets"].with_name("plus.bw"), "output": "dnase"}
+    table = write_targets(
+        out.with_name("t.txt"), [row | {"between_bases": "no", "strand_pair": "a"}]
+    )
+    build(**small[0] | {"targets": table}, out=out)
+    again = build(**small[0] | {"targets": out / "targets.txt"}, out=out.with_name("again"))
+    record = again.records("train", reverse_complement="always")[0]
+    expected = small[2][record["start"] : record["end"], :1][::-1]
+    np.testing.assert_array_equal(record["target/dnase"], expected)
 
 
 def test_a_proposed_table_has_each_assays_output_and_no_clip(small, cli, tmp_path):
@@ -115,35 +128,70 @@ def test_a_proposed_table_has_each_assays_output_and_no_clip(small, cli, tmp_pat
     assert "Fill in output" in written[-1]["reason"]
 
 
-def test_no_window_has_a_base_that_the_model_saw_in_another_fold(tmp_path):
-    size, length, half = 5_000_000, 65_536, 524_288
-    bases = np.random.default_rng(0).choice(list(b"ACGT"), size).astype(np.uint8).tobytes()
-    fasta = write_fasta(tmp_path / "g.fa", {"c": bases.decode()})
-    edges = [0, 2_000_000, 3_600_000, size]
+TILE, HALF = 65_536, 524_288
+EDGES = {"fold1": 0, "fold0": 1_500_000, "fold2": 3_700_000, "fold3": 5_000_000}
+GENOME = 6_000_000
+
+
+@pytest.fixture(scope="module")
+def folds(tmp_path_factory):
+    """The options of a build with Borzoi's kind of rows, and each row's fold and widened bases."""
+    folder = tmp_path_factory.mktemp("folds")
+    bases = np.random.default_rng(0).choice(list(b"ACGT"), GENOME).astype(np.uint8).tobytes()
     rows = [
-        ("c", start, start + 196_608, f"fold{fold}")
-        for fold, (first, last) in zip((1, 0, 2), pairwise(edges), strict=True)
+        ("c", start, start + 196_608, fold)
+        for fold, (first, last) in zip(EDGES, pairwise([*EDGES.values(), GENOME]), strict=True)
         for start in range(first, last - 196_608, 49_173)
     ]
-    dataset = build(
-        fasta=fasta,
-        preset="alphagenome",
-        length=length,
-        splits_from=write_rows(tmp_path / "sequences_human.bed", rows),
-        valid="fold0",
-        test="fold1",
-        homology="off",
-        out=tmp_path / "out",
-    )
-    seen = np.zeros((3, size), bool)
-    for _, start, end, fold in rows:
-        middle = min(max((start + end) // 2, half), size - half)
-        seen[int(fold[-1]), middle - half : middle + half] = True
-    expected = {0: [], 1: [], 2: []}
-    for start in range(0, size - length + 1, length):
-        (folds,) = np.nonzero(seen[:, start : start + length].any(axis=1))
-        if len(folds) == 1:
-            expected[folds[0]].append(start)
-    for fold, split in enumerate(("valid", "test", "train")):
-        found = sorted(int(each["start"]) for each in dataset.numpy(split, features=["start"]))
-        assert found == expected[fold] != []
+    middles = [min(max((start + end) // 2, HALF), GENOME - HALF) for _, start, end, _ in rows]
+    options = {
+        "fasta": write_fasta(folder / "g.fa", {"c": bases.decode()}),
+        "splits_from": write_rows(folder / "sequences_human.bed", rows),
+        "preset": "alphagenome",
+        "length": TILE,
+        "homology": "off",
+    }
+    seen = [(row[3], slice(at - HALF, at + HALF)) for row, at in zip(rows, middles, strict=True)]
+    return options, seen
+
+
+def check_tiles(dataset, seen):
+    """A tile is in a split if that has its centre, and no other has any of its bases."""
+    expected = {name: [] for name in seen}
+    for start in range(0, GENOME - TILE + 1, TILE):
+        names = [name for name in seen if seen[name][start : start + TILE].any()]
+        if len(names) == 1 and seen[names[0]][start + TILE // 2]:
+            expected[names[0]].append(start)
+    for name, starts in expected.items():
+        found = sorted(int(each["start"]) for each in dataset.numpy(name, features=["start"]))
+        assert found == starts != []
+    return expected
+
+
+def test_no_fold_has_a_base_that_the_model_saw_in_another(folds, out):
+    seen = {name: np.zeros(GENOME, bool) for name in EDGES}
+    for fold, bases in folds[1]:
+        seen[fold][bases] = True
+    check_tiles(build(**folds[0], out=out), seen)
+
+
+def test_held_out_folds_give_the_models_own_train_valid_and_test(folds, out):
+    seen = {name: np.zeros(GENOME, bool) for name in ("train", "valid", "test")}
+    held = {"fold0": "valid", "fold1": "test"}
+    for fold, bases in sorted(folds[1], key=lambda row: row[0] in held):
+        if fold not in held or not seen["train"][bases].any():
+            seen[held.get(fold, "train")][bases] = True
+    tiles = check_tiles(build(**folds[0], valid="fold0", test="fold1", out=out), seen)
+    assert EDGES["fold3"] // TILE * TILE in tiles["train"]
+
+
+@pytest.mark.parametrize(
+    ("held", "message"),
+    [
+        ({"test": "fold2"}, "Each row of fold2 in .* touches one of a training fold"),
+        ({"test": "fold9"}, "no fold 'fold9' to hold out"),
+    ],
+)
+def test_folds_that_cannot_be_held_out_are_refused(folds, out, held, message):
+    with pytest.raises(InputError, match=message):
+        build(**folds[0], **held, out=out)
