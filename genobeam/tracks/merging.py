@@ -60,12 +60,15 @@ def _is_scaled_alike(spec: TrackSpec, transform: Transform) -> bool:
 
 
 def _mean_of(rows: list[TargetRow]) -> TargetRow:
-    """Returns the row of their mean. It has the first's scale, and the others' are in weights."""
+    """Returns the row of their mean. Scales that differ in size go into the weights."""
     first, specs = rows[0], [row.spec for row in rows]
+    scale = first.spec.scale
+    if any(abs(spec.scale) != abs(scale) for spec in specs):
+        scale /= abs(scale)
     replicates = tuple(
         Replicate(
             **{name: getattr(spec, name) for name in Replicate.model_fields if name != "weight"},
-            weight=spec.scale / first.spec.scale / len(rows),
+            weight=spec.scale / scale / len(rows),
         )
         for spec in specs
     )
@@ -79,5 +82,6 @@ def _mean_of(rows: list[TargetRow]) -> TargetRow:
     return TargetRow(track, cells).changed(
         identifier=names.pop() if len(names) == 1 else cells["merge"],
         lone_strand=any(spec.lone_strand for spec in specs),
+        scale=scale,
         merged=replicates,
     )

@@ -257,7 +257,12 @@ def track_positions(tracks: Sequence[TrackSpec], chosen: Sequence[int | str]) ->
                 f"Several tracks are called {quote(track)}. Give a position instead{longer}."
             )
         if isinstance(track, str) and track in names:
-            positions.append(names.index(track))
+            positions.append(at := names.index(track))
+            if of_outputs.get(track, [at]) != [at]:
+                raise InputError(
+                    f"{quote(track)} names both a track and an output. Give "
+                    f"{quote(tracks[at].full_name)} or {quote(f'target/{track}')}."
+                )
         elif isinstance(track, str) and track in of_outputs:
             positions += of_outputs[track]
         elif str(track).isdecimal() and int(str(track)) < len(names):

@@ -262,6 +262,17 @@ def test_an_option_that_does_not_suit_every_feature_is_refused(both, options, me
         both.dataset.records("train", **options)
 
 
+def test_a_name_of_both_a_track_and_an_output_is_refused(both, out):
+    rows = [row | {"identifier": "fine"} for row in table_rows("a")] + table_rows("bc")
+    rows[0]["strand_pair"] = ""
+    table = write_targets(both.folder / "alike.txt", rows)
+    dataset = build(**both.options | {"targets": table}, out=out)
+    with pytest.raises(InputError, match="Give 'fine/fine' or 'target/fine'"):
+        dataset.records("train", tracks="fine")
+    for choice, count in (("fine/fine", 1), (FINE, 3)):
+        assert dataset.records("train", tracks=choice)[0][FINE].shape[1] == count
+
+
 def test_validation_checks_the_second_source_too(both, tmp_path, monkeypatch):
     make = Tracks.make
 
@@ -294,6 +305,7 @@ def test_the_report_names_each_features_own_tracks(both):
     assert {name: [s.strand_pair for s in specs] for name, specs in signals.items()} == PAIRS
     page = (both.folder / "both/report.html").read_text()
     assert all(f"<h2>{name} " in page for name in WIDTHS) and "<td>coarse/e<" in page
+    assert "coarse: 2 tracks in bins of 12 bp" in page
 
 
 def test_predict_correlates_each_output_with_the_targets_of_its_name(both, cli, out):

@@ -150,6 +150,18 @@ def test_replicates_are_averaged_and_scaled_to_their_depth_on_both_strands(built
         np.testing.assert_allclose(coverage, right * [1, -1, 1, 1], rtol=1e-6)  # as c.bw has it
 
 
+@pytest.mark.parametrize("step", [1, -1])
+def test_replicates_of_different_scales_have_their_depth_in_either_order(inputs, out, step):
+    folder, bases = inputs
+    rows = ["a.bw,sum,0.25,x", "c.bw,sum,-4,x"][::step]
+    table = "\n".join(["file,sum_stat,scale,merge", *rows])
+    genobeam.build(**_options(folder, table, depth=1e4, out=out, workers=1))
+    weighted = 0.25 * bases["a.bw"] - 4 * bases["c.bw"]
+    for record in genobeam.open_dataset(out).numpy("train"):
+        right = _bins(weighted * 1e4 / weighted.sum(), record["chrom"], record["start"])
+        np.testing.assert_allclose(record["target"][:, 0], right, rtol=1e-6)
+
+
 def test_the_factors_and_means_are_in_the_manifest_and_the_table(built):
     dataset, bases, factors = built
     shared = factors[0] * (_mean(bases[0]) + _mean(bases[1])) / 2
