@@ -82,7 +82,7 @@ def main() -> None:
         "plain": lambda: measure([sys.executable, __file__, "--work", work, "--plain-script"]),
         "off": lambda: genobeam(*parquet, *off),
         "search": lambda: genobeam(*parquet),
-        "tfrecord": lambda: genobeam("--encoding", "letters", *off),
+        "tfrecord": lambda: genobeam(*off),
     }
     runs = {name: [] for name in arguments.cases.split(",")}
     for _ in range(arguments.runs):

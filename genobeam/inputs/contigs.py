@@ -91,7 +91,8 @@ class Contigs:
         contig = contig.astype(np.min_scalar_type(len(self.names)))
         by_genome = {"genome": self.genomes, **self.traits} if self.genomes else {}
         texts = {name: np.array(cells, TEXT)[self.genome_of] for name, cells in by_genome.items()}
-        return {n: coded(each, contig) for n, each in {"chrom": self.own_names, **texts}.items()}
+        columns = {name: coded(each, contig) for name, each in texts.items()}
+        return {"chrom": coded(self.own_names, contig), **columns}
 
     @cached_property
     def offsets(self) -> Ints:

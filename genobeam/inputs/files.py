@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import xxhash
 from isal import igzip, isal_zlib
@@ -64,7 +64,8 @@ class InputFile:
     def check_unchanged(self) -> None:
         """Raises an error if the file is gone, or its content has changed."""
         if self.members[0] is not self:
-            list(in_threads(InputFile.check_unchanged, self.members))
+            each: Any = in_threads if storage.is_remote(self.members[0].path) else map
+            list(each(InputFile.check_unchanged, self.members))
             return
         now = storage.stat(self.path)
         if now is None or now.size != self.size or not self._is_same(now.stamp):

@@ -14,7 +14,7 @@ from genobeam.arrays import Array, Ints
 from genobeam.kernels import kernel
 
 _BUFFER = 1 << 17
-_WORTH_READING = 4096
+_WORTH_READING = 2048
 """A gap of fewer bytes between two stretches costs less to read than another call does."""
 _NEWLINE, _READ_ONLY = ord("\n"), os.O_RDONLY | os.O_CLOEXEC
 

@@ -5,6 +5,7 @@ install lacks pyarrow, so it is imported only where it is used.
 """
 
 import math
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,16 +14,23 @@ import numpy as np
 from genobeam.arrays import TEXT, Array, Coded, coded
 from genobeam.records.schema import StoredFeature
 
+_TEXTS_A_ROW = 64
+_texts: dict[int, Any] = {}
+"""The texts of coded columns as Arrow has them, since all the batches of a shard share theirs."""
+
 
 def from_column(column: Array) -> Any:
     """Returns a column of text or numbers as an Arrow array. Rows of numbers become lists."""
     import pyarrow as pa
 
-    if isinstance(column, Coded) and len(column.texts) < len(column):
-        return from_column(column.texts).take(from_column(column.codes))
+    if isinstance(column, Coded) and len(column.texts) < _TEXTS_A_ROW * len(column):
+        if (texts := _texts.get(key := id(column.texts))) is None:
+            texts = _texts[key] = from_column(column.texts)
+            weakref.finalize(column.texts, _texts.pop, key, None)
+        return texts.take(from_column(column.codes))
     if column.dtype.kind in "OTU":
-        texts = list(map(str.encode, column.tolist()))
-        return _strings(b"".join(texts), list(map(len, texts)))
+        encoded = list(map(str.encode, column.tolist()))
+        return _strings(b"".join(encoded), list(map(len, encoded)))
     flat = np.ascontiguousarray(column).reshape(-1)
     data = np.packbits(flat, bitorder="little") if flat.dtype == bool else flat
     kind = pa.from_numpy_dtype(flat.dtype)
