@@ -12,7 +12,7 @@ from zlib_ng import zlib_ng
 
 from genobeam.arrays import Array, Ints
 from genobeam.records.compression import Compression
-from genobeam.records.one_hot_deflate import OneHotDeflater, for_long_sequences
+from genobeam.records.sequence_deflate import SequenceDeflater, for_long_sequences
 
 LONG_BYTES = 1 << 15
 """From this size, a one-hot sequence is deflated apart from the rest of its record."""
@@ -40,7 +40,7 @@ class Deflater:
         compression: Compression,
         level: int | None,
         is_small: bool = False,
-        fitted: OneHotDeflater | None = None,
+        fitted: SequenceDeflater | None = None,
     ) -> None:
         self._compression, self._level = compression, level
         self._is_small, self._fitted = is_small, fitted
@@ -51,17 +51,17 @@ class Deflater:
         """Returns the start of the file."""
         return _HEADERS[self._compression]
 
-    def blocks(self, data: Array, ends: Ints, one_hot: Ints) -> tuple[bytes, Ints]:
+    def blocks(self, data: Array, ends: Ints, sequences: Ints) -> tuple[bytes, Ints]:
         """Returns the next blocks, which end at these bytes of `data`, and where each now ends.
 
-        `one_hot` has the start and the end of each sequence, which lies within a block.
+        `sequences` has the start and the end of each sequence, which lies within a block.
         """
         if self._compression == "none":
             return data.tobytes(), ends
         self._checksum, self._size = self._update(data.data, self._checksum), self._size + len(data)
         if self._fitted:
-            return self._fitted.blocks(data, ends, one_hot)
-        long = one_hot[one_hot[:, 1] - one_hot[:, 0] >= LONG_BYTES].tolist()
+            return self._fitted.blocks(data, ends, sequences)
+        long = sequences[sequences[:, 1] - sequences[:, 0] >= LONG_BYTES].tolist()
         blocks = [
             b"".join(self._block(data, start, end, long))
             for start, end in pairwise([0, *ends.tolist()])

@@ -25,15 +25,17 @@ class Serialized(NamedTuple):
     data: Array
     ends: Ints
     """Where each record ends."""
-    one_hot: Ints
-    """The start and the end of each stretch that has four bytes for each base, in order."""
+    sequences: Ints
+    """The start and the end of each sequence, or chunk of one, that is stored as uint8."""
 
     def cut(self, count: int) -> tuple["Serialized", "Serialized"]:
         """Returns up to `count` of the first records, and the rest."""
         at = self.ends[:count].max(initial=0)
-        spans = self.one_hot[:, 0].searchsorted(at)
-        first = Serialized(self.data[:at], self.ends[:count], self.one_hot[:spans])
-        return first, Serialized(self.data[at:], self.ends[count:] - at, self.one_hot[spans:] - at)
+        spans = self.sequences[:, 0].searchsorted(at)
+        first = Serialized(self.data[:at], self.ends[:count], self.sequences[:spans])
+        return first, Serialized(
+            self.data[at:], self.ends[count:] - at, self.sequences[spans:] - at
+        )
 
 
 def serialize_all(batch: Batch, features: Features) -> list[bytes]:
@@ -64,13 +66,14 @@ def lay_out(
     heads = _HEAD_BYTES * 5 * (len(spans) + 2 * count) + count * (len(keys) + sum(margins))
     out, ends = np.empty(sum(map(len, payloads)) + heads, np.uint8), np.empty(count, np.int64)
     first = _write_heads(out, ends, spans, sizes, kinds, keys, key_sizes, *margins)
-    one_hot = [spans[:0]]
+    sequences = [spans[:0]]
     for at, (name, payload) in enumerate(zip(names, payloads, strict=True)):
         own = spans[at * count : None if name == names[-1] else (at + 1) * count]
         fill(out, own, payload)
-        if features[name].dtype == "uint8" and features[name].shape[1:] == (4,):
-            one_hot.append(own)
-    return Serialized(out[first:], ends - first, np.sort(np.concatenate(one_hot), axis=0) - first)
+        feature = features[name]
+        if feature.dtype == "uint8" and (feature.role == "sequence" or feature.shape[1:] == (4,)):
+            sequences.append(own)
+    return Serialized(out[first:], ends - first, np.sort(np.concatenate(sequences), axis=0) - first)
 
 
 def fill(out: Array, spans: Ints, data: Array | bytes) -> None:

@@ -9,7 +9,7 @@ from genobeam import tsv
 from genobeam.arrays import TEXT, coded
 from genobeam.dataset.containers import tfrecord_writing
 from genobeam.records import batches
-from genobeam.records.one_hot_deflate import OneHotDeflater
+from genobeam.records.sequence_deflate import SequenceDeflater
 from genobeam.records.schema import Schema, StoredFeature
 
 
@@ -44,9 +44,9 @@ def laid_out(blocks):
     )
 
 
-@given(some_blocks, some_blocks, st.sampled_from([4, 5]))
+@given(some_blocks, some_blocks, st.sampled_from([0, 4, 5]))
 def test_each_block_inflates_alone_whatever_the_code_was_fitted_to(sample, blocks, word):
-    content, stops = OneHotDeflater.fitted(word, *laid_out(sample)).blocks(*laid_out(blocks))
+    content, stops = SequenceDeflater.fitted(word, *laid_out(sample)).blocks(*laid_out(blocks))
     found = [inflated(block) for block in batches.split(content, np.diff(stops, prepend=0))]
     assert found == [b"".join(stretch for stretch, _ in block) for block in blocks]
 
@@ -57,32 +57,35 @@ def test_a_repeat_at_the_edge_of_deflates_window(distance, is_sequence):
     first = one_hot(5, 0).tobytes() if is_sequence else b"something else"
     plain = first.ljust(distance, b"\0") + first
     given = laid_out([[(plain, is_sequence)]])
-    assert inflated(OneHotDeflater.fitted(5, *given).blocks(*given)[0]) == plain
+    assert inflated(SequenceDeflater.fitted(5, *given).blocks(*given)[0]) == plain
 
 
-def written(length, count, step, **more):
-    batch = {"sequence": one_hot(count * length, 0).reshape(count, length, 4), **more}
+def written(length, count, step, encoding="uint8", **more):
+    bases = one_hot(count * length, 0).reshape(count, length, 4)
+    batch = {"sequence": bases if encoding == "uint8" else bases.argmax(axis=2), **more}
     batch |= {"start": np.arange(count) * 7919, "name": np.arange(count).astype(TEXT)}
     features = {name: StoredFeature.of_column(column) for name, column in batch.items()}
-    features["sequence"] = StoredFeature.of_sequence("uint8", length)
-    schema = Schema(record="Example", length=length, encoding="uint8", features=features)
+    features["sequence"] = StoredFeature.of_sequence(encoding, length)
+    schema = Schema(record="Example", length=length, encoding=encoding, features=features)
     parts = (batches.take(batch, np.arange(count)[at : at + step]) for at in range(0, count, step))
     pieces = list(tfrecord_writing.write(parts, schema, "zlib", None))
     return [b"".join(data for file, data in pieces if file == number) for number in (0, 1)]
 
 
-@pytest.mark.parametrize(("length", "count"), [(200, 1500), (2114, 150), (20_000, 20)])
-def test_a_shard_is_as_small_as_zlibs_however_its_records_are_batched(length, count):
-    shard, index = written(length, count, count)
-    assert written(length, count, 7) == [shard, index]
+@pytest.mark.parametrize(
+    ("length", "count", "encoding"),
+    [(200, 1500, "uint8"), (2114, 150, "uint8"), (20_000, 20, "uint8"), (200, 4000, "index")],
+)
+def test_a_shard_is_as_small_as_zlibs_however_its_records_are_batched(length, count, encoding):
+    shard, index = written(length, count, count, encoding)
+    assert written(length, count, 7, encoding) == [shard, index]
     assert len(shard) < len(zlib.compress(zlib.decompress(shard), 3))
 
 
-def test_records_that_the_one_hot_encoder_would_swell_go_to_another(monkeypatch):
-    labels = np.random.default_rng(0).integers(2, size=(600, 100)).astype(np.float32)
-    chosen = len(written(200, 600, 600, label=labels)[0])
-    monkeypatch.setattr(tfrecord_writing, "_MOST_GROWTH_FOR_SPEED", 0)
-    assert chosen <= 1.04 * len(written(200, 600, 600, label=labels)[0])
+def test_overlapping_windows_keep_the_encoder_that_finds_their_overlaps():
+    bases = one_hot(800, 0)
+    windows = np.stack([bases[at : at + 200] for at in range(600)])
+    assert len(written(200, 600, 600, sequence=windows)[0]) < len(written(200, 600, 600)[0]) / 2
 
 
 @given(st.lists(st.tuples(st.text(max_size=3), st.integers(-(2**63), 2**63 - 1)), min_size=1))

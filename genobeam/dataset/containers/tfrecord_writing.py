@@ -19,8 +19,8 @@ from genobeam.records.batches import Batch
 from genobeam.records.checksums import checksum, checksums
 from genobeam.records.compression import Compression
 from genobeam.records.deflating import LONG_BYTES, Deflater
-from genobeam.records.one_hot_deflate import OneHotDeflater
 from genobeam.records.schema import Schema
+from genobeam.records.sequence_deflate import SequenceDeflater
 from genobeam.records.serializing import Serialized
 
 MARGINS = 12, 4
@@ -33,6 +33,7 @@ _LEVEL_SIZES = [1 << 17]
 _UNCOMPRESSED_SIZE = 1 << 12
 _LARGEST_SIZE = 1 << 20
 _SMALL_RECORD = 1 << 12
+_FEW_BYTES = 1 << 9
 _INDEX_BYTES = 16
 _MOST_GROWTH = 1.02
 _MOST_GROWTH_FOR_SPEED = 1.035
@@ -80,7 +81,7 @@ def compress(
         if len(held.data) < size:  # nothing is left to fill it with
             lasts = np.array([len(held.ends) - 1])
         whole, held = held.cut(lasts[-1] + 1)
-        data, ends = deflater.blocks(whole.data, whole.ends[lasts], whole.one_hot)
+        data, ends = deflater.blocks(whole.data, whole.ends[lasts], whole.sequences)
         yield 0, data
         index.append(np.column_stack([lasts + 1, ends]) + index[-1][-1])
     yield 0, deflater.tail()
@@ -100,7 +101,7 @@ def _gathered(first: Serialized, parts: Iterator[Serialized], size: int) -> Seri
             break
     if len(held) <= 1:
         return held[0] if held else _NO_RECORDS
-    moved = [(p.data, p.ends + at, p.one_hot + at) for p, at in zip(held, starts, strict=False)]
+    moved = [(p.data, p.ends + at, p.sequences + at) for p, at in zip(held, starts, strict=False)]
     return Serialized(*map(np.concatenate, zip(*moved, strict=True)))
 
 
@@ -115,10 +116,10 @@ def _last_records(ends: Ints, size: int) -> Ints:
 def _trial(sample: Serialized, compression: Compression, level: int | None) -> tuple[int, Deflater]:
     """Returns the size of a block, and a new deflater for such blocks.
 
-    The size is the smallest at which the sample is hardly larger than in one block. The one-hot
-    encoder is several times as fast as the others, so it need only come close to them.
+    The size is the smallest at which the sample is hardly larger than in one block. The encoder
+    for sequences is several times as fast as the others, so it need only come close to them.
     """
-    data, ends, one_hot = sample
+    data, ends, sequences = sample
     is_small = len(data) < _SMALL_RECORD * len(ends)
     sizes = _FAST_SIZES if level is None else _LEVEL_SIZES
 
@@ -127,7 +128,7 @@ def _trial(sample: Serialized, compression: Compression, level: int | None) -> t
 
     def cost(size: int, *encoder: Any) -> int:
         blocks, stops = Deflater(compression, level, *encoder).blocks(
-            data, block_ends(size), one_hot
+            data, block_ends(size), sequences
         )
         return len(blocks) + _INDEX_BYTES * len(stops)
 
@@ -138,9 +139,12 @@ def _trial(sample: Serialized, compression: Compression, level: int | None) -> t
     costs = ((size, cost(size, is_small)) for size in sizes)
     fitting = (each for each in costs if each[1] <= _MOST_GROWTH * unbroken)
     (size, usual), fitted = next(fitting, (_LARGEST_SIZE, unbroken)), None
-    if level is None and len(data) / 2 < np.diff(one_hot).sum() < LONG_BYTES * len(one_hot):
-        word = 4 if size < LONG_BYTES else 5
-        fitted = OneHotDeflater.fitted(word, data, block_ends(size), one_hot)
+    bases = np.diff(sequences).sum()
+    is_mostly_bases = len(data) - bases < max(bases, _FEW_BYTES * len(ends))
+    if level is None and is_mostly_bases and bases < LONG_BYTES * len(sequences):
+        is_one_hot = data[slice(*sequences[0])].max(initial=0) <= 1
+        word = 0 if not is_one_hot else 4 if size < LONG_BYTES else 5
+        fitted = SequenceDeflater.fitted(word, data, block_ends(size), sequences)
         if cost(size, is_small, fitted) > _MOST_GROWTH_FOR_SPEED * usual:
             fitted = None
     return size, Deflater(compression, level, is_small, fitted)

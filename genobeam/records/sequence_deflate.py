@@ -1,9 +1,9 @@
-"""Deflates records that are mostly one-hot bases. Any inflater reads the result (RFC 1951).
+"""Deflates records that are mostly bases. Any inflater reads the result (RFC 1951).
 
-A base is four bytes, and nearly every word of four or five bases has occurred lately. So each word
-becomes one match to its last occurrence, which a small table gives without any search. The bytes
-between the sequences are matched through a hash table. One Huffman code serves many blocks.
-docs/explanation/performance.md compares this with general-purpose deflate.
+A one-hot base is four bytes, and nearly every word of four or five bases has occurred lately. So
+each word becomes one match to its last occurrence, which a small table gives without any search.
+In the denser encodings a match saves nothing, so none is sought. The bytes between the sequences
+are matched through a hash table. One Huffman code serves many blocks.
 """
 
 import heapq
@@ -26,11 +26,11 @@ _HEADER_ORDER = (16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1, 1
 _REPEAT = 16
 
 
-class OneHotDeflater:
+class SequenceDeflater:
     """Writes blocks that refer to nothing before them and end on a byte boundary.
 
     Args:
-        word: The bases in a word.
+        word: The one-hot bases in a word, 4 or 5. With 0, sequences are spelled out.
         counts: How often each symbol for a byte or a length is expected. It cannot write the rest.
         distance_counts: The same for the symbols of distances.
     """
@@ -44,9 +44,9 @@ class OneHotDeflater:
         self._distances[0] = 0
 
     @classmethod
-    def fitted(cls, word: int, data: Array, ends: Ints, one_hot: Ints) -> Self:
+    def fitted(cls, word: int, data: Array, ends: Ints, sequences: Ints) -> Self:
         """Returns one whose code suits blocks like these, and which can write any others."""
-        tokens = _tokens(word, data, ends, one_hot)
+        tokens = _tokens(word, data, ends, sequences)
         distances = tokens[tokens >> _TOKEN_BITS > 0] >> _TOKEN_BITS
         counts = np.bincount(_token_symbols()[0][tokens % (1 << _TOKEN_BITS)], minlength=286)
         distance_counts = np.bincount(_distance_symbols()[0][distances], minlength=30)
@@ -56,12 +56,12 @@ class OneHotDeflater:
         other[is_usual] = other[is_usual].mean()
         return cls(word, counts + 1, distance_counts + 1)
 
-    def blocks(self, data: Array, ends: Ints, one_hot: Ints) -> tuple[bytes, Ints]:
+    def blocks(self, data: Array, ends: Ints, sequences: Ints) -> tuple[bytes, Ints]:
         """Deflates the blocks that end at these bytes. Returns them, and where each now ends.
 
-        `one_hot` has the start and the end of each sequence, which lies within a block.
+        `sequences` has the start and the end of each sequence, which lies within a block.
         """
-        tokens = _tokens(self._word, data, ends, one_hot)
+        tokens = _tokens(self._word, data, ends, sequences)
         out = np.empty(6 * len(tokens) + (len(self._header) * 2 + 8) * len(ends) + 8, np.uint8)
         stops = np.empty(len(ends), np.int64)
         _write(out, stops, tokens, self._header, self._tokens, self._distances)
@@ -69,20 +69,20 @@ class OneHotDeflater:
 
 
 @cache
-def for_long_sequences() -> OneHotDeflater:
+def for_long_sequences() -> SequenceDeflater:
     """Returns a deflater for blocks that are one long sequence, with no bytes but 0 and 1."""
     counts = np.zeros(286, np.int64)
     counts[[0, 1, _END, _token_symbols()[0][_END + 20]]] = 12, 4, 1, 100
-    # The distances are as in human sequence. Being multiples of four, they have few small symbols.
-    distances = [0, 0, 0, 4, 0, 1, 1, 1, 2, 2, 2, 2, 4, 4, 7, 6, 12, 10, 20, 15, 26, 21, 31, 22, 27]
-    return OneHotDeflater(5, counts, np.array([*distances, 15, 15, 6, 5, 2]))
+    # The distances are multiples of four. They are weighed as in human sequence, but so that no
+    # code has over six bits, which is as many as zlib looks up at once.
+    distances = [0, 0, 0, 6, 0, 6, 6, 6, 6, 6, 6, 6, 6, 6, 7, 6, 12, 10, 20, 15, 26, 21, 31, 22, 27]
+    return SequenceDeflater(5, counts, np.array([*distances, 15, 15, 6, 6, 6]))
 
 
-def _tokens(word: int, data: Array, ends: Ints, one_hot: Ints) -> Array:
+def _tokens(word: int, data: Array, ends: Ints, sequences: Ints) -> Array:
     tokens = np.empty(len(data) + len(ends), np.uint32)
-    found = np.empty(len(data) // 4 + 1, np.int32)
     tables = (np.full(size, -1, np.int32) for size in (4**word, 1 << _HASH_BITS))
-    return tokens[: _match(tokens, data, ends, one_hot, word, found, *tables)]
+    return tokens[: _match(tokens, data, ends, sequences, word, *tables)]
 
 
 @kernel
@@ -90,9 +90,8 @@ def _match(
     tokens: Array,
     data: Array,
     ends: Ints,
-    one_hot: Ints,
+    sequences: Ints,
     word: int,
-    found: Array,
     last_words: Array,
     last_bytes: Array,
 ) -> int:
@@ -102,11 +101,10 @@ def _match(
         first = at
         while at < end:
             start, stop = end, end
-            if span < len(one_hot) and one_hot[span, 0] < end:
-                start, stop, span = one_hot[span, 0], one_hot[span, 1], span + 1
+            if span < len(sequences) and sequences[span, 0] < end:
+                start, stop, span = sequences[span, 0], sequences[span, 1], span + 1
             count = _match_bytes(tokens, count, data, first, at, start, last_bytes)
-            _find_words(found, data, start, stop, word, last_words)
-            count = _match_words(tokens, count, data, first, start, stop, word, found)
+            count = _match_words(tokens, count, data, first, start, stop, word, last_words)
             at = stop
         tokens[count] = _END
         count += 1
@@ -135,45 +133,40 @@ def _match_bytes(
 
 
 @kernel
-def _find_words(found: Array, data: Array, start: int, stop: int, word: int, last: Array) -> None:
-    """Gives each word of a sequence the place where the last that looks like it starts."""
-    key, mask = 0, len(last) - 1
-    for base in range((stop - start) // 4):
-        at = start + 4 * base
-        key = (key << 2 | _four(data, at) * 0x00010203 >> 24 & 3) & mask  # which byte is 1
-        if base >= word - 1:
-            found[np.uint64(base - word + 1)] = last[np.uint64(key)]
-            last[np.uint64(key)] = at - 4 * (word - 1)
-
-
-@kernel
 def _match_words(
-    tokens: Array,
-    count: int,
-    data: Array,
-    first: int,
-    start: int,
-    stop: int,
-    word: int,
-    found: Array,
+    tokens: Array, count: int, data: Array, first: int, at: int, stop: int, word: int, last: Array
 ) -> int:
-    """Adds the tokens of a sequence. Where a word is new, its first base is spelled out."""
-    at, size = start, 4 * word
-    while at < stop:
-        earlier = found[np.uint64(at - start >> 2)]
-        if at + size <= stop and earlier >= max(first, at - _WINDOW):
+    """Does the same for a sequence. Where a word is new, its first base is spelled out."""
+    size, mask, key = 4 * word, len(last) - 1, 0  # the key has two bits for each base of the word
+    for ahead in range(at, min(at + size, stop - 3), 4):
+        key = key << 2 | _base(data, ahead)
+    while word and at + size <= stop:
+        earlier, differences = last[np.uint64(key)], 1
+        if earlier >= max(first, at - _WINDOW):
             differences = _four(data, earlier + size - 4) ^ _four(data, at + size - 4)
             for byte in range(0, 16, 4):
                 differences |= _four(data, earlier + byte) ^ _four(data, at + byte)
-            if not differences:
-                tokens[np.uint64(count)] = (at - earlier) << _TOKEN_BITS | _END + size
-                count, at = count + 1, at + size
-                continue
-        for _ in range(4):
-            if at < stop:
-                tokens[np.uint64(count)] = data[np.uint64(at)]
-                count, at = count + 1, at + 1
-    return count
+        if differences:
+            for byte in range(4):
+                tokens[np.uint64(count + byte)] = data[np.uint64(at + byte)]
+            count, bases = count + 4, 1
+        else:
+            tokens[np.uint64(count)] = (at - earlier) << _TOKEN_BITS | _END + size
+            count, bases = count + 1, word
+        for base in range(5):  # a fixed count lets the compiler unroll this
+            if base < bases:
+                last[np.uint64(key)] = at
+                key = (key << 2 | _base(data, min(at + size, stop - 4))) & mask
+                at += 4
+    for byte in range(stop - at):
+        tokens[np.uint64(count + byte)] = data[np.uint64(at + byte)]
+    return count + stop - at
+
+
+@kernel
+def _base(data: Array, at: int) -> int:
+    """Returns which of four bytes is 1."""
+    return _four(data, at) * 0x00010203 >> 24 & 3
 
 
 @kernel
