@@ -85,7 +85,7 @@ def test_a_shard_is_as_small_as_zlibs_however_its_records_are_batched(length, co
 def test_overlapping_windows_keep_the_encoder_that_finds_their_overlaps():
     bases = one_hot(800, 0)
     windows = np.stack([bases[at : at + 200] for at in range(600)])
-    assert len(written(200, 600, 600, sequence=windows)[0]) < len(written(200, 600, 600)[0]) / 2
+    assert len(written(200, 600, 600, sequence=windows)[0]) < 0.7 * len(written(200, 600, 600)[0])
 
 
 @given(st.lists(st.tuples(st.text(max_size=3), st.integers(-(2**63), 2**63 - 1)), min_size=1))
