@@ -190,11 +190,11 @@ class _Column:
         is_bare = len(self._text) == 2 * len(values) - 1  # each cell is one digit
         if is_bare or not re.search(r"[.eE]|\n0\d", "\n" + self._text):
             return
-        spellings = set(self._cells)
+        spellings = dict(zip(self._cells, values.tolist(), strict=True))
         if len(spellings) == len(np.unique(values)):
             return
         seen: dict[float, str] = {}
-        for cell, value in zip(self._cells, values.tolist(), strict=True):
+        for cell, value in spellings.items():
             other = seen.setdefault(value, cell)
             signs = "" if value else "-"  # rounding makes -0.00 of a small negative number
             if cell.lstrip(signs).removesuffix(".0") != other.lstrip(signs).removesuffix(".0"):

@@ -162,7 +162,7 @@ def _write_heads(
             at = key_end = _head(out, at, entry_end, 2)
             for _ in range(key_sizes[feature]):
                 at, key = at - 1, key - 1
-                out[at] = keys[key]
+                out[np.uint64(at)] = keys[np.uint64(key)]
             at = _head(out, _head(out, at, key_end, 1), entry_end, 1)
             if is_chunked:
                 at = end = _head(out, at, end, 2)
@@ -173,13 +173,15 @@ def _write_heads(
 @kernel
 def _head(out: Array, start: int, end: int, number: int) -> int:
     """Writes a field's number and size in front of its content, and returns where they start."""
-    size, width = end - start, 1
-    while size >> 7 * width:
-        width += 1
-    for byte in range(width):
-        out[start - width + byte] = size >> 7 * byte & 0x7F | (byte < width - 1) << 7
-    out[start - width - 1] = number << 3 | 2
-    return start - width - 1
+    size, shift, more = end - start, 0, 0
+    while size >> shift > 0x7F:
+        shift += 7
+    while shift >= 0:
+        start -= 1
+        out[np.uint64(start)] = size >> shift & 0x7F | more
+        shift, more = shift - 7, 0x80
+    out[np.uint64(start - 1)] = number << 3 | 2
+    return start - 1
 
 
 @kernel
