@@ -192,7 +192,9 @@ class _OneHot(Encoding):
                 return False
             stored = ones.view(np.uint8)
         bases = stored.reshape(-1).view(np.uint32)
-        return bool(stored.max(initial=0) <= 1 and np.bitwise_count(bases).max(initial=0) <= 1)
+        if stored.max(initial=0) > 1:
+            return False
+        return bool(np.count_nonzero(stored.view(bool)) == np.count_nonzero(bases))
 
 
 class _Index(Encoding):
