@@ -40,6 +40,8 @@ Advance = Callable[[int], None]
 """Hears how many more units of work are done."""
 MakesFiles = Accumulator[dict[str, Iterator[bytes]]]
 """Gathers something over all records, and gives the content of some files by their names."""
+
+_BATCH_BYTES = 4 << 20
 _FILES_A_BATCH, _MOST_BATCHES = 16, 32
 
 
@@ -163,7 +165,8 @@ class Source:
         made: Iterator[Batch]
         if self.originals is None:
             sizes = self.schema.record_bytes(rows.get("length", np.zeros(shard.count, int)))
-            made = ({name: rows[name][part] for name in rows} for part in batches.cut(sizes))
+            parts = batches.cut(sizes, _BATCH_BYTES)
+            made = ({name: rows[name][part] for name in rows} for part in parts)
         else:
             made = self.originals.with_rows(shard, rows)
         for source in self.feature_sources:

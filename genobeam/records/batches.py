@@ -127,9 +127,9 @@ def _joined(parts: list[Batch]) -> Batch:
     return joined
 
 
-def cut(sizes: Ints) -> list[slice]:
+def cut(sizes: Ints, batch_bytes: int = BATCH_BYTES) -> list[slice]:
     """Divides records that have these numbers of bytes into batches."""
-    firsts = np.flatnonzero(np.diff(sizes.cumsum() // BATCH_BYTES, prepend=-1))
+    firsts = np.flatnonzero(np.diff(sizes.cumsum() // batch_bytes, prepend=-1))
     return [slice(*ends) for ends in pairwise([*firsts.tolist(), len(sizes)])]
 
 

@@ -5,6 +5,7 @@ Beam's worker processes would each import Beam, listen on every interface, and h
 of them died.
 """
 
+import ctypes
 import queue
 import shutil
 import threading
@@ -61,6 +62,8 @@ class LocalRunner(Runner):
             self._pool.warm_up(self._expects_tensorflow)
 
     def run(self, staged: StagedJob, plan: Plan, advance: Advance) -> dict[str, int]:
+        with suppress(AttributeError):  # only glibc has this, and keeps what planning has freed
+            ctypes.CDLL(None).malloc_trim(0)
         engine = threading.Thread(
             target=self._run_engine, args=(staged,), name="genobeam-engine", daemon=True
         )

@@ -9,8 +9,8 @@ from genobeam import tsv
 from genobeam.arrays import TEXT, coded
 from genobeam.dataset.containers import tfrecord_writing
 from genobeam.records import batches
-from genobeam.records.sequence_deflate import SequenceDeflater
 from genobeam.records.schema import Schema, StoredFeature
+from genobeam.records.sequence_deflate import SequenceDeflater
 
 
 def one_hot(count, seed, kinds=4):
