@@ -5,9 +5,11 @@ What every sequence shares would join them all as near-copies, so the search lea
 
 import re
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
+from genobeam.arrays import Array
 from genobeam.errors import Notes
 from genobeam.inputs.genome import Genome
 from genobeam.windows.windows import SHORTEST_ELEMENT, Windows
@@ -28,21 +30,25 @@ def with_flanks(windows: Windows, genome: Genome, notes: Notes) -> Windows:
     starts, ends = (each[ends - starts >= size] for each in (starts, ends))
     if len(starts) < _FEWEST or size < SHORTEST_ELEMENT:
         return windows
-    # The sequences are lined up by their two ends, since they may differ in length.
-    halves = (starts, starts + size // 2), (ends - (size - size // 2), ends)
-    letters = [np.frombuffer(genome.letters(*half).upper(), np.uint8) for half in halves]
-    bases = np.hstack([half.reshape(len(starts), -1) for half in letters])
-    agrees = np.max([(bases == base).mean(axis=0) for base in b"ACGT"], axis=0) >= _AGREEMENT
-    edges = [0, *(at for run in _CONSTANT.finditer(agrees.tobytes()) for at in run.span()), size]
-    varying = [
-        at for at in range(0, len(edges), 2) if edges[at + 1] - edges[at] >= SHORTEST_ELEMENT
-    ]
-    if not varying:  # they are all variants of one element
+    heads, tails = (
+        np.frombuffer(genome.letters(at, at + size).upper(), np.uint8).reshape(-1, size)
+        for at in (starts, ends - size)
+    )
+    left, right = _flank(heads), _flank(tails[:, ::-1])
+    if left is None or right is None:  # they are all variants of one element
         return windows
-    left, right = edges[varying[0]], size - edges[varying[-1] + 1]
     if left or right:
         notes.tell(
             f"The first {left} and the last {right} bases hold what nearly all sequences share, so "
             "near-copies are judged by the bases between them."
         )
     return replace(windows, flanks=(left, right))
+
+
+def _flank(bases: Array) -> int | None:
+    """Returns where the first long stretch that varies starts, in rows that are lined up."""
+    agrees = np.max([(bases == base).mean(axis=0) for base in b"ACGT"], axis=0) >= _AGREEMENT
+    runs = (run.span() for run in _CONSTANT.finditer(agrees.tobytes()))
+    edges = [0, *chain.from_iterable(runs), len(agrees)]
+    between = zip(edges[::2], edges[1::2], strict=True)
+    return next((start for start, end in between if end - start >= SHORTEST_ELEMENT), None)

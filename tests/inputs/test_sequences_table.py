@@ -122,6 +122,8 @@ def test_bad_rows_are_refused_skipped_or_masked():
     [
         (FRAME.rename(columns={"sequence": "a"}).assign(b=FRAME.sequence), {}, "sequence=a"),
         (FRAME.drop(columns="sequence"), {}, "no column of DNA"),
+        (FRAME.assign(sequence="MEEPQSDPSVEPPLSQETF"), {}, "12 of 12 rows"),
+        (FRAME.sequence, {}, "data frame, and not a Series"),
         (FRAME, {"test": "chr7"}, "add a column named split"),
         (FRAME, {"label_column": "sequence"}, "is the sequence"),
         (FRAME, {"columns": "chrom=1"}, "roles are sequence, name, split"),
@@ -210,3 +212,15 @@ def test_a_subsample_has_some_records_of_each_of_the_jobs_splits():
         for seed in (0, 0, 1)
     ]
     assert names[0] == names[1] != names[2]
+
+
+def test_a_promoter_in_every_row_joins_no_rows_and_hides_no_variant():
+    promoter, rows = random_bases(150, 7), []
+    for n in range(100):
+        bases = random_bases(50 + n % 3, 100 + n)
+        for k, form in enumerate([bases, bases[:25] + opposite(bases[25]) + bases[26:]]):
+            rows.append((f"{n}_{k}", ADAPTER + form + promoter + random_bases(20, 2 * n + k)))
+    made = plan(sequences=pd.DataFrame(rows, columns=["id", "seq"]), length=240)
+    assert made.manifest.splits == {"train": 160, "valid": 20, "test": 20}
+    splits = splits_by_name(made)
+    assert all(splits[f"{n}_0"] == splits[f"{n}_1"] for n in range(100))
