@@ -59,12 +59,14 @@ class Dealer:
     @cached_property
     def _overlapped(self) -> float:
         """How many later windows share a base with a window, on average."""
+        if not self._overlaps_earlier.any():
+            return 0
         reached = np.searchsorted(self._starts, self._ends) - np.arange(self._count) - 1
         return float(np.mean(reached))
 
     def _deal_uncut(self) -> Ints:
         """Keeps every run of overlapping windows whole, so that none is lost."""
-        firsts = np.flatnonzero(~self._overlaps_earlier())
+        firsts = np.flatnonzero(~self._overlaps_earlier)
         firsts = firsts[run_starts(firsts // self._region_size)]
         sizes = np.diff(firsts, append=self._count)
         return np.repeat(self._deal_regions(firsts, sizes, self._shares * self._count), sizes)
@@ -127,12 +129,15 @@ class Dealer:
 
     def _straddlers(self, split: Ints) -> Bools:
         """Returns which windows share a base with a kept one of a smaller split."""
+        if not self._overlaps_earlier.any():
+            return np.zeros(self._count, bool)
         ranks = np.argsort(self._smallest_first[::-1])
         ranks = np.append(ranks, [0, 0]).astype(np.int16)  # the last two, for dropped windows
         return SplitOverlaps(self._index, ranks[split]).giving_way() & (split >= 0)
 
+    @cached_property
     def _overlaps_earlier(self) -> Bools:
-        return np.append(False, self._starts[1:] < self._index.reach[:-1])
+        return np.append(False, self._starts[1:] < np.maximum.accumulate(self._ends)[:-1])
 
     @cached_property
     def _index(self) -> IntervalIndex:
@@ -177,7 +182,7 @@ class LinkedDealer(Dealer):
             group, joined = self._group, self._own[joins_previous]
             if len(joined):
                 group = connected(self._count, group[joined], group[joined - 1])[group]
-            self.largest_group = int(np.bincount(group)[group[self._is_linked]].max(initial=0))
+            self.largest_group = int(self._sizes(group)[group[self._is_linked]].max(initial=0))
             is_cut = self._in_thin_group(group) & self._is_linked[joined].all()
             # Were most windows kept together, only oddities would be left to hold out.
             must_cut = self._is_many or 2 * is_cut.sum() > self._count
@@ -196,7 +201,7 @@ class LinkedDealer(Dealer):
         At first no run of a user's overlapping rows is cut. Then only linked runs stay whole, and
         the rest is cut into ever smaller regions.
         """
-        overlaps = self._overlaps_earlier()
+        overlaps = self._overlaps_earlier
         if given or not overlaps.any():
             yield overlaps, self._region_size
         if overlaps.any():
@@ -210,20 +215,25 @@ class LinkedDealer(Dealer):
         np.minimum.at(firsts, sets, self._own)
         return np.asarray(firsts[sets])
 
+    def _sizes(self, sets: Array) -> Array:
+        """Returns the size of each set, at its first window, in less memory than np.bincount."""
+        sizes = np.zeros(self._count, np.int32)
+        np.add.at(sizes, sets, np.int32(1))
+        return sizes
+
     def _is_large(self, sets: Array) -> Bools:
         """Says of each set whether it is too much of its genome to be dealt like one window."""
         most = np.bincount(self._genome) * min(TOLERANCE, self._shares.min())
-        sizes = np.bincount(sets, minlength=self._count)
-        return np.asarray(sizes > most.clip(1).astype(np.int32)[self._genome])
+        return np.asarray(self._sizes(sets) > most.clip(1).astype(np.int32)[self._genome])
 
     def _in_thin_group(self, group: Array) -> Bools:
         """Returns which windows are in a large group of many columns.
 
         The tiles of several strains form such a group. A family of copies of one element does not.
         """
-        widest = np.zeros(self._count, np.int64)
-        np.maximum.at(widest, group, np.bincount(self._column, minlength=self._count))
-        is_thin = widest < _WIDEST_COLUMN * np.bincount(group, minlength=self._count)
+        widest = np.zeros(self._count, np.int32)
+        np.maximum.at(widest, group, self._sizes(self._column))
+        is_thin = widest < np.float32(_WIDEST_COLUMN) * self._sizes(group).astype(np.float32)
         return np.asarray((is_thin & self._is_large(group))[group])
 
     def _deal_groups(self, group: Array, is_cut: Bools, region_size: int) -> Ints:
@@ -239,6 +249,7 @@ class LinkedDealer(Dealer):
             ring = self._genome
         along = self._along_rings(unit[on_ring], ring)
         region, firsts = self._regions(unit[~on_ring], region_size)
+        del unit
         sizes, (straddler, reached) = np.bincount(region), self._reaches
         is_barred = np.where(is_cut, *self._barred[::-1])
 
@@ -262,7 +273,7 @@ class LinkedDealer(Dealer):
 
         A ring has runs of neighbouring units in the order of their hashes, and starts by a hash.
         """
-        sizes, along = np.bincount(unit), np.zeros(self._count, np.float32)
+        sizes, along = self._sizes(unit), np.zeros(self._count, np.float32)
         units = np.flatnonzero(sizes)
         units = units[np.argsort(ring[units], kind="stable")]
         shortest = int(_WINDOWS_A_LOST_ONE * (self._overlapped + 1))

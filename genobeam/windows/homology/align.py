@@ -15,7 +15,7 @@ _BREAK_EVEN, _MARGIN = 0.28, 0.11
 """An alignment runs on while less differs than the first, or than was asked for plus the second."""
 _TRIMMED = 0.03
 """A match loses the ends that are this much less alike."""
-_LONG_GAP = 32
+_LONG_GAP = 128
 """A gap counts once more for each so many bases."""
 _PART = 16
 """A match is given in parts of so many overlaps, so that its positions keep in proportion."""
@@ -119,7 +119,7 @@ def _extend(
         if latest & latest - 1 or errors > 1 + size // 12:  # after a gap, most bases differ
             room = min(size + max(tile // 4, 3), b_room - across)
             errors, used = _edits(letters, (a + x, a_way, size, b + y, b_way, room), masks)
-            if errors - abs(used - size) <= size // 8 and abs(used - size) > 1:  # one long gap
+            if errors - abs(used - size) <= size // 6 and abs(used - size) > 1:  # one long gap
                 errors -= abs(used - size) - 1
         along, across, count = along + size, across + used, count + 1
         steps[count, 0], steps[count, 1], steps[count, 2] = along, across, errors

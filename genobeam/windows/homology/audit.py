@@ -183,9 +183,8 @@ class Audit:
 
         These are held-out windows if genobeam made every split, and otherwise training ones.
         """
-        places, is_training = _places(windows), windows.training_splits()[windows.split]
-        lengths = places[1] - places[0]
-        least = (_MOST_HELD_OUT if dealt else _MOST_TRAINED) * lengths
+        lengths, is_training = _lengths(windows), windows.training_splits()[windows.split]
+        least = ((_MOST_HELD_OUT if dealt else _MOST_TRAINED) * lengths).astype(np.int32)
         least = least.clip(self._thresholds.length or PIECE)
         # In a longer window, that much in pieces is far more than makes a near-copy.
         is_asked = (is_training != dealt) & (least < lengths) & (lengths <= _LONGEST_SUMMED)
@@ -216,7 +215,7 @@ class Audit:
         window, partner = window[is_held_out[window]], partner[is_held_out[window]]
         window, other = np.divmod(np.unique(window * len(names) + split[partner]), len(names))
         counts = Counter(zip(split[window].tolist(), other.tolist(), strict=True))
-        lengths, is_sampled = np.subtract(*_places(windows)[::-1]), np.zeros(len(windows), bool)
+        lengths, is_sampled = _lengths(windows), np.zeros(len(windows), bool)
         step = int(lengths[is_held_out].sum()) // _SAMPLED_BASES + 1
         is_sampled[np.flatnonzero(is_held_out)[::step]] = True
         share = self._copied(windows, is_sampled).sum() / max(lengths[is_sampled].sum(), 1)
@@ -235,7 +234,7 @@ class Audit:
             found_in_train=round(float(share), 4),
         )
 
-    def _copied(self, windows: Windows, which: Bools) -> Ints:
+    def _copied(self, windows: Windows, which: Bools) -> Array:
         """Returns how many bases of each of some windows the other side has, or has a copy of.
 
         The sides are train and the held-out splits. Without a train, each fold is a side.
@@ -244,7 +243,7 @@ class Audit:
         side = is_training.view(np.int8) if is_training.any() else windows.split
         known = [self._matches, short_copies(self._genome, places, side, self._thresholds)]
         longer = [search for search in self._searches if search.length > PIECE]
-        copied = np.zeros(len(windows), np.int64)
+        copied = np.zeros(len(windows), np.int32)
         for number in np.flatnonzero(np.bincount(side[which])):
             own = select(places, asked := which & (side == number))
             task = Spans.union(*own), Spans.union(*select(places, side != number))
@@ -338,6 +337,11 @@ def _common(one: Spans, other: Spans) -> Spans:
 def _places(windows: Windows) -> Intervals:
     (starts, ends), shift = windows.elements(), windows.features.get(SHIFT)
     return (starts, ends) if shift is None else (starts + shift, ends + shift)
+
+
+def _lengths(windows: Windows) -> Array:
+    starts, ends = _places(windows)
+    return (ends - starts).astype(np.int32)
 
 
 def _by_split(windows: Windows, split: Array) -> list[Spans]:
