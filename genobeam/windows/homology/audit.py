@@ -19,6 +19,7 @@ from genobeam.windows.homology.pairs import Links, Pairs, WindowIndex
 from genobeam.windows.homology.search import (
     PIECE,
     Matches,
+    Search,
     Thresholds,
     searches,
 )
@@ -148,7 +149,9 @@ class Audit:
             return Pairs.none()
         splits, numbers = _by_split(windows, windows.split), np.arange(len(sides))
         others = (np.flatnonzero((sides == sides[n]) & (numbers != n)) for n in numbers)
-        self._search((Spans.joined(splits[n] for n in each) for each in others), splits)
+        self._search(
+            self._searches, (Spans.joined(splits[n] for n in each) for each in others), splits
+        )
         pairs = self._pairs(windows, windows.split)
         return pairs.take(np.argsort(-pairs.shared, kind="stable"))
 
@@ -160,13 +163,17 @@ class Audit:
             dealt: genobeam made every split. Windows that straddle a long copy then go too, and
                 the held-out side goes where that costs far fewer windows, and little of itself.
         """
-        asked = None
-        while asked is None or asked:
-            rank = windows.ranks().astype(np.int16)[windows.split]
-            levels = _by_split(windows, rank)
-            own = levels if asked is None else [_common(level, asked) for level in levels]
-            self._search(own, (Spans.joined(levels[n + 1 :]) for n in range(len(levels))))
-            self._search(own, (Spans.joined(levels[:n]) for n in range(len(levels))))
+        rank, searched = windows.ranks().astype(np.int16)[windows.split], len(self._matches.whole)
+        levels = _by_split(windows, rank)
+        asked = Spans.joined(levels)
+        self._search(self._searches, levels, (Spans.joined(levels[:n]) for n in range(len(levels))))
+        # Every copy of what that found is sought next. Where no search has linked the windows,
+        # every copy of the rest is too, as a second chance.
+        found = Spans.union(*(edge[searched:] for edge in self._matches[:2])) if dealt else asked
+        narrow = [each.narrowed(found) if dealt else each for each in self._searches if found]
+        while asked:
+            above = (_common(Spans.joined(levels[n + 1 :]), found) for n in range(len(levels)))
+            self._search(narrow, (_common(level, asked) for level in levels), above)
             pairs = self._pairs(windows, rank, straddling=dealt)
             pairs = pairs.turned(rank[pairs.one] < rank[pairs.other])
             is_turned = dealt & _is_cheaper_to_drop_held_out(pairs, rank)
@@ -175,7 +182,8 @@ class Audit:
             # A held-out window that goes may have stood for others of its family.
             spared = pairs.one[~lost[pairs.one] & is_turned.any()]
             asked = Spans.union(*select(_places(windows), spared))
-            windows = _without(windows, lost)
+            windows, rank = _without(windows, lost), rank[~lost]
+            levels = _by_split(windows, rank) if asked else []
         return windows
 
     def without_patchworks(self, windows: Windows, dealt: bool) -> Windows:
@@ -223,7 +231,7 @@ class Audit:
             length=self._thresholds.common_length(lengths),
             identity=self._thresholds.identity,
             held_out=int(is_held_out.sum()),
-            windows=len(np.unique(window)),
+            windows=len(_distinct(window)),
             pairs=len(pairs.one),
             splits=[
                 NearCopyCount(split=names[own], other=names[other], windows=count)
@@ -252,10 +260,12 @@ class Audit:
             copied[asked] = Spans.joined([task[1], found]).covered(*own)
         return copied[which]
 
-    def _search(self, queries: Iterable[Spans], targets: Iterable[Spans]) -> None:
+    def _search(
+        self, among: list[Search], queries: Iterable[Spans], targets: Iterable[Spans]
+    ) -> None:
         """Searches for each of the queries in its targets, and keeps the matches."""
         tasks = [task for task in zip(queries, targets, strict=True) if all(task)]
-        found = (search.matches(tasks) for search in self._searches)
+        found = (search.matches(tasks) for search in among)
         self._matches = Matches.joined([self._matches, *found])
 
     def _pairs(self, windows: Windows, side: Array, straddling: bool = False) -> Pairs:
@@ -263,9 +273,12 @@ class Audit:
         places = _places(windows)
         short = short_copies(self._genome, places, side, self._thresholds)
         matches = Matches.joined([self._matches, short])
-        if not len(matches.whole):
+        if not len(near := np.flatnonzero(matches.may_touch(places))):
             return Pairs.none()
-        pairs = WindowIndex(places, side, self._thresholds).pairs(matches, straddling)
+        pairs = WindowIndex(select(places, near), side[near], self._thresholds).pairs(
+            matches, straddling
+        )
+        pairs = pairs._replace(one=near[pairs.one], other=near[pairs.other])
         if (shift := windows.features.get(SHIFT)) is None:
             return pairs
         return pairs._replace(
@@ -322,16 +335,22 @@ def _is_cheaper_to_drop_held_out(pairs: Pairs, rank: Array) -> Bools:
     """
     family = connected(len(rank), pairs.one, pairs.other)
     held, trained = (
-        np.bincount(family[np.unique(side)], minlength=len(rank)) for side in pairs[:2]
+        np.bincount(family[_distinct(side)], minlength=len(rank)) for side in pairs[:2]
     )
     is_cheaper = (_FAR_FEWER * held < trained)[family[pairs.one]]
     sizes = np.bincount(rank)
-    losses = np.bincount(rank[np.unique(pairs.one[is_cheaper])], minlength=len(sizes))
+    losses = np.bincount(rank[_distinct(pairs.one[is_cheaper])], minlength=len(sizes))
     return np.asarray(is_cheaper & (2 * _FAR_FEWER * losses < sizes)[rank[pairs.one]])
 
 
+def _distinct(numbers: Ints) -> Ints:
+    return np.flatnonzero(np.bincount(numbers))
+
+
 def _common(one: Spans, other: Spans) -> Spans:
-    return one.without(one.without(other))
+    own, theirs = other.overlap_pairs(one.starts, one.ends)
+    starts = np.maximum(one.starts[own], other.starts[theirs])
+    return Spans(starts, np.minimum(one.ends[own], other.ends[theirs]))
 
 
 def _places(windows: Windows) -> Intervals:

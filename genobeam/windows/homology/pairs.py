@@ -81,7 +81,7 @@ class WindowIndex:
         kind = (np.frexp(ends - starts)[1] // 2).astype(np.int64)
         if split is not None:
             kind += split.astype(np.int64) << 5
-        self._order = np.argsort(kind << int(ends.max()).bit_length() | starts)
+        self._order = np.argsort(kind << int(ends.max()).bit_length() | starts, kind="stable")
         firsts = run_starts(kind[self._order])
         sides = kind[self._order[firsts]] >> 5 if split is not None else np.full(len(firsts), -1)
         self._starts, self._ends = starts[self._order], ends[self._order]

@@ -1,5 +1,6 @@
 """Finds the stretches of some windows that are like stretches of others."""
 
+import copy
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from genobeam.arrays import Array, Ints, run_starts
+from genobeam.arrays import Array, Bools, Ints, run_starts
 from genobeam.inputs.genome import Genome
 from genobeam.intervals import Intervals, Spans, select
 from genobeam.windows.homology.align import align
@@ -35,6 +36,7 @@ _SCALE = 8
 """Windows whose needed lengths differ by this factor are searched with seeds of their own."""
 _CHEAP_BASES, _LEAST_DEPTH, _MOST_DEPTH = 1 << 27, 2, 8
 _PIECE_REACH = 1000
+_CELL_BITS = 18
 _BATCH_BASES, _HELD_BASES = 1 << 23, 1 << 27
 # A copy that just meets the thresholds is measured a little above or below them.
 _IDENTITY_SLACK, _LENGTH_SLACK, _MOST_SLACK = 0.005, 0.02, 0.08
@@ -91,6 +93,16 @@ class Matches(NamedTuple):
         nothing = np.zeros((len(cls._fields), 0), np.int64)
         return cls(*map(np.concatenate, zip(nothing, *parts, strict=True)))
 
+    def may_touch(self, spans: Intervals) -> Bools:
+        """Returns which intervals lie near a match. It is quick, since it sorts nothing."""
+        end = max(edges.max(initial=0) for edges in (self.a_end, self.b_end, spans[1]))
+        shift = max(int(end).bit_length() - _CELL_BITS, 0)
+        begun, ended = (
+            np.bincount((np.append(*edges) >> shift) + late, minlength=(end >> shift) + 2).cumsum()
+            for late, edges in enumerate((self[0:4:2], self[1:4:2]))
+        )
+        return np.asarray(begun[spans[1] >> shift] > ended[spans[0] >> shift])
+
     def copies_of(self, bases: Spans) -> Spans:
         """Returns what is matched with any of these bases."""
         found = []
@@ -141,10 +153,18 @@ class Search:
             lengths: The least and the most that a window must share.
             identity: That of a near-copy.
         """
-        self._genome, self.covered, self._focus = genome, covered, focus
+        self._genome, self.covered = genome, covered
         (self.length, self._longest), self._identity = lengths, identity
         self._seeding = _seeding(covered.size, self.length, identity)
         self.sketch = Sketch(genome, covered, self._seeding, self.length)
+        if focus is not None:
+            self.sketch = self.sketch.narrowed(focus)
+
+    def narrowed(self, focus: Spans) -> Self:
+        """Returns a search that is quicker, where a copy must have one side in these spans."""
+        narrow = copy.copy(self)
+        narrow.sketch = self.sketch.narrowed(focus)
+        return narrow
 
     def matches(self, tasks: Iterable[tuple[Spans, Spans]], pieces: bool = False) -> Matches:
         """Returns the matches of each task, which is queries and the targets to search for them."""
@@ -181,13 +201,16 @@ class Search:
             drift=min(length // 4, 1 << layout.piece_bits - 2),
             gap=max(min(reach, length), 2 * between_hits),
             step=max(length // 8, 32),
-            cell_bits=max(min(shortest.bit_length(), layout.piece_bits) - 1, layout.piece_bits - 5),
+            cell_bits=max(
+                min(shortest.bit_length() - pieces, layout.piece_bits), layout.piece_bits - 5
+            ),
             depth=min(max(_CHEAP_BASES // max(queries.size, 1), _LEAST_DEPTH), _MOST_DEPTH),
         )
-        hits, held = self.sketch.hits(queries, targets, self._focus), self._whole_genome
+        hits, held = self.sketch.hits(queries, targets), self._whole_genome
 
         def of_shelf(shelf: int) -> R:
-            own = hits[shelf]
+            if not len(own := hits[shelf]):
+                return then(Matches.joined([]))
             own.sort()
             rows = line_up(own, layout.position_bits, layout.piece_bits, *chaining)
             a, b, chains = self._bounded(rows, shelf << layout.shelf_bits, reach, least_span)

@@ -11,15 +11,17 @@ a typical one, where the seeds around have the most copies. In a family, that is
 nearest to them all. So the hits grow with the copies, and not with their square.
 """
 
+import copy
 import threading
+from collections.abc import Callable
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from genobeam.arrays import Array, Ints, run_starts
 from genobeam.inputs.genome import Genome
-from genobeam.intervals import Spans, expand
+from genobeam.intervals import Spans, expand, ranges
 from genobeam.kernels import kernel
 from genobeam.storage import disk_space
 from genobeam.windows.homology.shelves import Shelves, in_threads
@@ -34,7 +36,8 @@ _TYPICAL, _CLOSE = 0.9, 0.65
 """A typical copy has this much of the highest weight. Where the mean has, nearly any will do."""
 _WEIGHT_BITS, _MOST_CELL_BITS = 20, 11
 """A cell of the genome counts its seeds above the sum of their weights, in one uint32."""
-_QUERY, _TARGET, _FOCUS = 1, 2, 4
+_MOST_STEP_BITS = 20
+_QUERY, _TARGET = 1, 2
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _DE_BRUIJN = np.uint64(0x03F79D71B4CB0A89)
 _BIT_OF = np.argsort((_DE_BRUIJN << np.arange(64, dtype=np.uint64)) >> np.uint64(58))
@@ -127,31 +130,50 @@ class Sketch:
         list(in_threads(sample, pairwise([*batches.tolist(), len(starts)])))
         return shelves
 
-    def hits(self, queries: Spans, targets: Spans, focus: Spans | None) -> Shelves:
+    def narrowed(self, spans: Spans) -> Self:
+        """Returns the sketch of only those k-mers that occur in these spans."""
+        narrow, bits = copy.copy(self), self.layout.position_bits
+        narrow._shared, kinds_of = Shelves(self._shared.count, self._on_disk), self._kinds(spans)
+
+        def keep(shelf: int) -> None:
+            seeds = self._shared[shelf]
+            kmers = seeds >> bits + 1
+            wanted = kmers[kinds_of(seeds).view(bool)]
+            wanted = wanted[run_starts(wanted)]
+            firsts = kmers.searchsorted(wanted)
+            seeds = seeds[ranges(firsts, kmers.searchsorted(wanted, "right") - firsts)]
+            narrow._shared.add(seeds, np.full(len(seeds), shelf, np.int16))
+
+        list(in_threads(keep, range(self._shared.count)))
+        return narrow
+
+    def hits(self, queries: Spans, targets: Spans) -> Shelves:
         """Returns the hits from queries to targets, shelved by the query's position.
 
-        Args:
-            queries: If they are `targets` itself, a pair of places gives one hit and not two.
-            targets: Where to look for the queries' seeds.
-            focus: Only the k-mers that occur here are used.
+        If the queries are `targets` itself, a pair of places gives one hit and not two.
         """
-        layout, sets = self.layout, (queries, targets, targets if focus is None else focus)
-        edges = [edge for each in sets for edge in (each.starts, each.ends)]
-        starts = np.unique(np.concatenate([[0, 1 << layout.position_bits], *edges]))
-        kinds = sum(each.overlaps(starts, starts + 1) << n for n, each in enumerate(sets))
-        shift = max(layout.position_bits - len(starts).bit_length() - 3, 0)
-        steps = np.arange((1 << layout.position_bits - shift) + 1) << shift
-        places = starts, np.asarray(kinds, np.uint8), starts.searchsorted(steps, "right") - 1, shift
+        layout, kinds_of = self.layout, self._kinds(queries, targets)
         found = Shelves(1 << max(layout.position_bits - layout.shelf_bits, 0), self._on_disk)
         rules = self._weights, self._cell_bits, self._rare, queries is targets
 
         def pair(shelf: int) -> None:
             seeds = self._shared[shelf]
-            kind = _kinds(seeds, layout.position_bits, *places)
-            found.add(*_hits(seeds, kind, *rules, *layout))
+            found.add(*_hits(seeds, kinds_of(seeds), *rules, *layout))
 
         list(in_threads(pair, range(self._shared.count)))
         return found
+
+    def _kinds(self, *sets: Spans) -> Callable[[Ints], Array]:
+        """Returns a function that gives each seed a bit for each of these sets that holds it."""
+        bits = self.layout.position_bits
+        edges = [edge for each in sets for edge in (each.starts, each.ends)]
+        starts = np.sort(np.concatenate([[0, 1 << bits], *edges]))
+        kinds = np.zeros(len(starts), np.uint8)
+        for number, edge in enumerate(edges):
+            kinds ^= (edge.searchsorted(starts, "right") % 2 << number // 2).astype(np.uint8)
+        shift = max(bits - min(len(starts).bit_length() + 2, _MOST_STEP_BITS), 0)
+        steps = np.append(0, np.bincount(starts >> shift).cumsum())[:-1].clip(1) - 1
+        return lambda seeds: _kinds(seeds, bits, starts, kinds, steps, shift)
 
 
 @kernel
@@ -264,7 +286,7 @@ def _hits(
             offered += (kind[end] & _TARGET) != 0
             seen |= kind[end]
             end += 1
-        if seen != _QUERY | _TARGET | _FOCUS:
+        if seen != _QUERY | _TARGET:
             continue
         is_frequent = offered > 1 and asking * offered > rare * rare
         if is_frequent:

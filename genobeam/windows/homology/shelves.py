@@ -54,16 +54,18 @@ class Shelves:
                 self._file.flush()
 
     def __getitem__(self, shelf: int) -> Ints:
-        """Returns a copy of a shelf. What one call added to it stays in order."""
-        found = [np.zeros(0, np.int64)]
+        """Returns a shelf, and not always a copy. What one call added to it stays in order."""
+        found = []
         for part, edges in self._parts:
             low, high = edges[shelf : shelf + 2].tolist()
-            if not isinstance(part, int):
+            if high > low and not isinstance(part, int):
                 found.append(part[low:high])
-            elif self._file and high > low:
-                content = os.pread(self._file.fileno(), 8 * (high - low), part + 8 * low)
+            elif high > low and self._file:
+                content = os.pread(self._file.fileno(), 8 * (high - low), int(part) + 8 * low)
                 found.append(np.frombuffer(content, np.int64))
-        return np.concatenate(found)
+        if len(found) == 1 and not self._file:
+            return found[0]
+        return np.concatenate([np.zeros(0, np.int64), *found])
 
 
 @kernel
