@@ -27,9 +27,9 @@ from genobeam.tracks.formats.base import RunsFile, TrackFile, regions
 from genobeam.tracks.formats.reads import ReadsFile
 
 # What each of these costs to write and validate.
-_WORKER, _SHARD, _RECORD = 3.0, 0.05, 15e-6
+_WORKER, _SHARD, _RECORD = 3.0, 0.05, 5e-6
 _BASE, _BYTE, _DEFLATED_BYTE = 3e-9, 2e-9, 25e-9
-_SHORT_RECORD_BYTE = 10e-9
+_SHORT_RECORD_BYTE = 3e-9
 """Records of under `_SHORT_RECORD` bytes get a slower encoder."""
 _SHORT_RECORD = 1 << 12
 _ZLIB_BYTE, _ZLIB_GROWTH = 1.2e-9, 2
