@@ -227,7 +227,7 @@ def resolve_targets(
         if spec.reads and spec.reads.barcodes:
             inputs[f"barcodes {number}"] = identify(spec.reads.barcodes)
     before = list(map(TargetRow, tracks, table.cells))
-    after = totals.with_depths(before, config.depth)
+    after = totals.with_depths(before, config.depth, notes)
     if config.cells:
         inputs["cells"] = replace(identify(config.cells), encoding=encoding)
         after = by_cluster(after, inputs["cells"], notes)

@@ -353,7 +353,8 @@ def _read_rows(file: TextFile, notes: Notes, needs_files: bool, only_sums: bool)
 def _column_names(table: TableReader, needs_files: bool, only_sums: bool) -> list[str]:
     path = table.path
     if not table.dialect.header:
-        raise InputError(f"{path} needs a header row with at least the columns file and sum_stat.")
+        second = "output" if only_sums else "sum_stat"
+        raise InputError(f"{path} needs a header row with at least the columns file and {second}.")
     for name in _KNOWN:
         table.position(name)  # refuses a repeated column
     names = [normal_name(n) if normal_name(n) in _KNOWN else n for n in table.dialect.headings]
@@ -374,13 +375,13 @@ def check_columns(path: str, rows: Sequence[dict[str, str]], has_reads: bool = F
     """Refuses a filled column that was meant to shape the tracks, and would be passed over."""
     filled = dict.fromkeys(name for row in rows for name, cell in row.items() if cell)
     known = [*NUMBERS, "strand_pair", "identifier", "format", *(READ_COLUMNS if has_reads else ())]
-    known += OUTPUT_COLUMNS if "output" in filled else ["output"]
+    known += [*OUTPUT_COLUMNS, "depth", "merge"] if "output" in filled else ["output"]
     absent = [name for name in known if name not in map(normal_name, rows[0])]
     for heading in filled:
         if (name := normal_name(heading)) in (*_KNOWN, *READ_COLUMNS, *_NOTES):
             continue
         is_numeric = all(_NUMERIC.fullmatch(row[heading]) for row in rows if row[heading])
-        meant = [word for word in absent if is_numeric or word not in (*NUMBERS, "bin")]
+        meant = [word for word in absent if is_numeric or word not in (*NUMBERS, "bin", "depth")]
         if near := next((word for word in meant if _is_near(name, word)), None):
             way_out = f"Did you mean {near}?"
         elif name in _FLAGS:

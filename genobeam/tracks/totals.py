@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from genobeam.arrays import Array, Bools
-from genobeam.errors import InputError, quote
+from genobeam.errors import InputError, Notes, quote, some
 from genobeam.inputs import numbers
 from genobeam.inputs.contigs import Contigs, is_mitochondrion
 from genobeam.tracks.binning import sharing_a_file
@@ -36,7 +36,7 @@ class _Totals(NamedTuple):
     """How many there are not 0."""
 
 
-def with_depths(rows: Sequence[TargetRow], flag: float | None) -> list[TargetRow]:
+def with_depths(rows: Sequence[TargetRow], flag: float | None, notes: Notes) -> list[TargetRow]:
     """Returns the rows with each one's `depth`: its own cell or, if that is blank, --depth."""
     found, problems, is_used = [], [], False
     for row in rows:
@@ -57,6 +57,9 @@ def with_depths(rows: Sequence[TargetRow], flag: float | None) -> list[TargetRow
                 f"The strands {quote(spec.identifier)} and {quote(pair.identifier)} differ in "
                 "depth. Give both the same, which is the total of the two together."
             )
+    own = [new.spec for old, new in zip(rows, found, strict=True) if old.cells.get("depth")]
+    if totals := [f"{spec.identifier} to {spec.depth:,.15g}" for spec in own if spec.depth]:
+        notes.tell(f"The column depth scales each track's total: {some(totals)}.")
     return found
 
 

@@ -83,6 +83,8 @@ def test_each_output_holds_unscaled_sums_in_its_own_bins_on_both_strands(small, 
         ({"output": "rna-seq"}, "Did you mean rna_seq"),
         ({"output": "atac", "clip": 384}, "Leave clip and clip_soft blank"),
         ({"output": "rna_seq", "file": "minus.bw"}, "negative values, and the model takes rna_seq"),
+        ({"output": "atac", "dpeth": "1e8"}, "Did you mean depth"),
+        ({"output": "atac", "merged": "liver"}, "Did you mean merge"),
         ({"output": "atac", "sum_stat": "mean"}, "sum_stat mean needs --transform"),
     ],
 )

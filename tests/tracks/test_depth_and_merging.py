@@ -162,6 +162,14 @@ def test_replicates_of_different_scales_have_their_depth_in_either_order(inputs,
         np.testing.assert_allclose(record["target"][:, 0], right, rtol=1e-6)
 
 
+def test_a_column_of_depths_is_announced(inputs, cli):
+    options = _options(inputs[0], "identifier,file,sum_stat,depth\na,a.bw,sum,3.5e7\ne,e.bw,sum,")
+    flags = [
+        each for name in ("fasta", "targets", "length") for each in (f"--{name}", options[name])
+    ]
+    assert "total: a to 35,000,000." in cli("plan", *flags, "--valid", 0, "--test", 0).err
+
+
 def test_the_factors_and_means_are_in_the_manifest_and_the_table(built):
     dataset, bases, factors = built
     shared = factors[0] * (_mean(bases[0]) + _mean(bases[1])) / 2
