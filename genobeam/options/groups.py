@@ -140,8 +140,8 @@ class JobOptions(Options):
     workers: Whole | None = option(
         None,
         (RUNNING, "N"),
-        "How many tasks run at once. The default is the number of usable cores, or 32 on a "
-        "cluster.",
+        "How many tasks run at once. The default is the number of usable cores, as far as "
+        "memory allows, or 32 on a cluster.",
         "run",
         ge=1,
         le=4096,

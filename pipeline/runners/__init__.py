@@ -23,6 +23,10 @@ if TYPE_CHECKING:  # a worker imports these later, with the garbage collector pa
 Advance = Callable[["StageName", int], None]
 """Takes a stage's name, and how much more of its work is done."""
 
+_JOB_BYTES, _WORKER_BYTES = 1 << 30, 220 << 20
+"""What the command and TensorFlow hold, and what a worker holds before it has a record."""
+_RECORDS_HELD = 6
+"""The copies of a record that validating it takes."""
 CLUSTER_WORKERS = 32
 """How many tasks run at once on a cluster, unless --workers says."""
 
@@ -115,6 +119,21 @@ def usable_cores() -> int:
             quota, period = map(int, text.split())
             cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
     return cores
+
+
+def usable_memory() -> int:
+    """Returns the bytes of this machine's memory, or of a container's limit if that is less."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            memory = min(memory, int(Path("/sys/fs/cgroup", name).read_text()))
+    return memory
+
+
+def workers_that_fit(record_bytes: int) -> int:
+    """Returns how many workers three quarters of the memory holds, with records of this size."""
+    spare = usable_memory() * 3 // 4 - _JOB_BYTES
+    return max(1, spare // (_WORKER_BYTES + _RECORDS_HELD * record_bytes))
 
 
 @contextmanager

@@ -25,7 +25,7 @@ from genobeam.jobs.plan import Plan
 from genobeam.jobs.stages import Done, Stage, StageName, run_task
 from genobeam.jobs.staging import StagedJob
 from genobeam.options.groups import FormatOptions, JobOptions
-from genobeam.pipeline.runners import Advance, Runner, usable_cores
+from genobeam.pipeline.runners import Advance, Runner, usable_cores, workers_that_fit
 from genobeam.pipeline.runners.pool import Pool, Stopped
 
 _STOP_SECONDS = 3
@@ -44,7 +44,9 @@ class LocalRunner(Runner):
         """Takes Beam's flags, and the values of those among them that size a local run."""
         if not config.wait:
             raise InputError("--no-wait needs a cluster: a local job ends with its command.")
-        self.workers = config.workers or max(values.direct_num_workers or 0, 0) or usable_cores()
+        self._asked = config.workers or max(values.direct_num_workers or 0, 0)
+        self.workers = self._asked or usable_cores()
+        self._turns = threading.Semaphore(self.workers)
         mode = values.direct_running_mode
         has_processes = mode == "multi_processing" if mode else self.workers > 1
         self._expects_tensorflow = (
@@ -64,6 +66,13 @@ class LocalRunner(Runner):
     def run(self, staged: StagedJob, plan: Plan, advance: Advance) -> dict[str, int]:
         with suppress(AttributeError):  # only glibc has this, and keeps what planning has freed
             ctypes.CDLL(None).malloc_trim(0)
+        largest = int(plan.record_bytes.max())
+        if not self._asked and (fitting := workers_that_fit(largest)) < self.workers:
+            self._turns = threading.Semaphore(fitting)
+            self.tell(
+                f"Using {fitting} of {self.workers} cores, since more workers may not fit in "
+                "memory. --workers sets their number."
+            )
         engine = threading.Thread(
             target=self._run_engine, args=(staged,), name="genobeam-engine", daemon=True
         )
@@ -95,10 +104,11 @@ class LocalRunner(Runner):
 
         call = partial(run_task, stage, staged, element)
         try:
-            self._check_running()
-            if self._pool:
-                return self._pool.run(call, report, stage.needs_tensorflow(staged))
-            return self._threads.submit(call, report).result()
+            with self._turns:
+                self._check_running()
+                if self._pool:
+                    return self._pool.run(call, report, stage.needs_tensorflow(staged))
+                return self._threads.submit(call, report).result()
         except Exception as error:
             if not self._stopping:
                 self._events.put(error)
