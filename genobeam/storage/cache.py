@@ -35,10 +35,7 @@ from genobeam import storage
 from genobeam.errors import GenobeamError, InputError, from_os_error, quote
 from genobeam.storage import disk_space
 
-KINDS = (
-    *("hashes", "genomes", "sketches", "headers", "prepared"),
-    *("tracks", "models", "indexes", "frames"),
-)
+KINDS = ("hashes", "genomes", "headers", "prepared", "tracks", "models", "indexes", "frames")
 
 _LIMITED = KINDS[1:]
 """Hashes are so small and so many that looking at each would cost more than evicting it saves."""

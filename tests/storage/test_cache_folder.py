@@ -110,17 +110,17 @@ def test_a_damaged_entry_is_made_again(cache, size, name):
 
 def test_a_large_value_that_changes_unseen_by_its_size_and_time_is_made_again(cache):
     value = bytes(5 << 20)
-    entries.content("sketches", "a", lambda: value)
-    [file] = cache.glob("*/sketches/*")
+    entries.content("indexes", "a", lambda: value)
+    [file] = cache.glob("*/indexes/*")
     before = file.stat()
     file.write_bytes(file.read_bytes()[:-1] + b"x")
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert entries.content("sketches", "a", lambda: value) == value
-    assert entries.content("sketches", "a", lambda: b"not asked") == value
+    assert entries.content("indexes", "a", lambda: value) == value
+    assert entries.content("indexes", "a", lambda: b"not asked") == value
 
 
 def test_a_value_in_one_file_is_evicted_like_a_folder(cache, monkeypatch):
-    for kind in ("headers", "sketches"):
+    for kind in ("headers", "indexes"):
         entries.content(kind, "a", lambda: bytes(1000))
     used_long_ago(*(values := sorted(cache.glob("*/*/*"))))
     entries.content("headers", "a", pytest.fail)

@@ -201,3 +201,51 @@ def test_convert_and_a_rerun_keep_what_was_found(tmp_path, cli):
     words += ["--homology", "warn"]
     assert "not searched" not in cli(*words).err
     assert "not searched" in cli(*words, "--homology-identity", 0.99).err
+
+
+def rearranged_strains(folder):
+    """Writes two species of four strains, each with an inversion and copies of a transposon.
+
+    Returns, for each strain, the ancestral base that each of its bases comes from.
+    """
+    size, chance, origins = 250_000, random.Random(2), {}
+    ancestral = random_bases(2 * size + 1300, 5)
+    folder.mkdir()
+    for number in range(8):
+        own = np.roll(np.arange(size) + number // 4 * size, chance.randrange(size))
+        for at in chance.sample(range(size), 5):
+            own = np.concatenate([own[:at], 2 * size + np.arange(1300), own[at:]])
+        bases = diverged("".join(np.array(list(ancestral))[own]), 0.02, number)
+        low, high = sorted(chance.sample(range(size), 2))
+        own[low:high] = own[low:high][::-1]
+        bases = bases[:low] + opposite(bases[low:high]) + bases[high:]
+        write_fasta(folder / f"strain{number}.fa", {"c": bases})
+        origins[f"strain{number}"] = own
+    return origins
+
+
+def test_strains_leak_little_and_the_estimate_says_how_much(tmp_path):
+    origins, leaks = rearranged_strains(tmp_path / "genomes"), {}
+    for policy in ("warn", "group"):
+        made = plan(fasta=tmp_path / "genomes", length=4096, homology=policy)
+        places = zip(made.rows["genome"].tolist(), made.rows["start"].tolist(), strict=True)
+        bases = np.array([origins[genome][start : start + 4096] for genome, start in places])
+        train, held_out = np.split(bases, [made.manifest.splits["train"]])
+        leaks[policy] = np.isin(held_out, train).mean()
+        assert made.manifest.homology.found_in_train == pytest.approx(leaks[policy], abs=0.015)
+    assert leaks["warn"] > 0.9 and leaks["group"] < 0.02
+    assert len(bases) > 0.8 * 8 * 62
+    for counts in made.manifest.genomes.values():
+        assert min(counts.values()) >= 3
+
+
+@pytest.mark.parametrize(("pieces", "dropped"), [(3, {}), (6, {"near-copy": 1})])
+def test_a_training_window_goes_if_half_of_it_is_pieces_of_held_out_ones(tmp_path, pieces, dropped):
+    held, trained = random_bases(48_000, 1), random_bases(16_000, 2)
+    for n in range(pieces):
+        trained = planted(trained, 1300 * n, diverged(held[8000 * n : 8000 * n + 800], 0.04, n))
+    fasta = write_fasta(tmp_path / "g.fa", {"a": trained, "b": held})
+    made = plan(fasta=fasta, length=8000, valid=0, test="b")
+    assert made.manifest.dropped == dropped
+    expected = 0 if dropped else 2400 / 48_000
+    assert made.manifest.homology.found_in_train == pytest.approx(expected, abs=0.003)
