@@ -60,10 +60,15 @@ def options_page():
 
 
 def plain_rows(parser):
+    moved = [name for name, action in parser.flags.items() if action.metavar == "PATH"]
     for spelling, action in parser.flags.items():
-        if spelling not in ("-h", "--help", "--json", "--verbose"):
+        if spelling not in ("-h", "--help", "--json", "--verbose", *moved):
             usage = f"{spelling} {action.metavar or ''}".strip()
             yield f"| `{usage}` | {action.help % vars(action)} |"
+    if moved:
+        names = ", ".join(f"`{name}`" for name in moved)
+        yield f"\nWith `--deep`, these say where a moved input is now: {names}."
+        yield "`--source` is the dataset that `convert` or `predict` started from."
 
 
 def signature(value):

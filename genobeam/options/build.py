@@ -66,8 +66,8 @@ class RowOptions(Options):
     sequences: Path | None = option(
         None,
         (START, "TABLE"),
-        "Make a record of each row of a table with a column of sequences, such as a reporter "
-        "library. It takes the place of --fasta.",
+        "Make a record of each row of a table of sequences, such as a reporter library, instead "
+        "of using --fasta.",
         "input",
         excludes="fasta intervals variants unmappable gaps aliases alignment stride "
         "contigs exclude_contigs",
@@ -75,9 +75,8 @@ class RowOptions(Options):
     anchor: Annotated[Anchor, BeforeValidator(_spelled), AnyCase] | None = option(
         None,
         (ROWS, "PLACE"),
-        "The point of each row that its window is centred on. On the minus strand, start and tss "
-        "are the rightmost base. The default is the summit where there is one, or else the "
-        "centre.",
+        "The point of each row that its window is centred on, following the row's strand. The "
+        "default is the summit if there is one, or else the centre.",
         needs="intervals",
         excludes="variable_length",
     )
@@ -90,16 +89,16 @@ class RowOptions(Options):
     where: Pairs = option(
         (),
         (ROWS, "KEY=VALUE"),
-        "Keep only the genes with this attribute, as in gene_type=protein_coding. Separate "
-        "several values with commas, or exclude them with !=. Repeat the flag for more conditions.",
+        "Keep only the genes with this attribute, as in gene_type=protein_coding. Commas separate "
+        "values, and != excludes them. It may be repeated.",
         repeats="listed",
         needs="intervals",
     )
     negatives: Real | None = option(
         None,
         (ROWS, "R"),
-        "Add this many background windows for each row of --intervals, matched in GC content "
-        "within each split. It may be a fraction.",
+        "Add this many GC-matched background windows for each row of --intervals. It may be a "
+        "fraction.",
         gt=0,
         le=1000,
         needs="intervals",
@@ -108,32 +107,28 @@ class RowOptions(Options):
     label_table: Path | None = option(
         None,
         (LABELS, "TABLE"),
-        "Take the labels, and any splits, from this table, joined by name to the rows, or with "
-        "no rows to the FASTA's records. Every column of numbers but ids and coordinates is a "
-        "label, unless --label-column chooses.",
+        "Take labels, and any splits, from this table, joined by name to the rows or the FASTA's "
+        "records. By default, each column of measurements is a label.",
         "input",
     )
     keep_missing: bool = option(
         False,
         (LABELS, ""),
-        "Keep rows whose labels are missing. Those labels are stored as 0, and the feature "
-        "label_mask marks them.",
+        "Keep rows with missing labels, which are stored as 0 and marked in label_mask.",
         needs="label_table label_column",
     )
     label_column: Names = option(
         (),
         (LABELS, "N|NAME"),
-        "The columns that hold labels: numbers from 1, ranges such as 4-1003, or header names. "
-        "Where the headings are numbers too, write heading=4 or number=4. For a VCF, give keys "
-        "of its INFO, such as CLNSIG.",
+        "The columns that hold labels: headings, numbers from 1, ranges such as 4-1003, or a "
+        "VCF's INFO keys. If the headings are numbers too, write heading=4 or number=4.",
         repeats="joined",
         needs="intervals sequences variants label_table",
     )
     label_type: Annotated[LabelType, AnyCase] = option(
         "auto",
         (LABELS, "KIND"),
-        "How to read the labels. number reads them as numbers, float as float32 even if that "
-        "rounds them, and class as classes even if they look like numbers.",
+        "Read labels as numbers, as float32 even if that rounds them, or as classes.",
         needs="label_column label_table",
     )
     columns: Annotated[tuple[str, ...], BeforeValidator(parse_columns)] = option(
@@ -148,9 +143,8 @@ class RowOptions(Options):
     one_based: bool | None = option(
         None,
         (ROWS, ""),
-        "The rows' coordinates count from 1 and include their ends, unlike BED's. By default they "
-        "do so only if the table shows it, and --no-one-based says that they count from 0. A "
-        "variant's position counts from 1 by default.",
+        "The rows count from 1 and include their ends. --no-one-based says that they count from "
+        "0. The default is 0, except for variants and tables that show otherwise.",
     )
     stranded: bool = option(
         False,
@@ -161,8 +155,8 @@ class RowOptions(Options):
     mirror_strands: bool = option(
         True,
         (ROWS, ""),
-        "With --stranded, place windows on both strands alike along the contig, so that a row's "
-        "centre may lie one index earlier on the minus strand. It is for reproducing such a set.",
+        "With --stranded, give a window the same coordinates on either strand, though a row's "
+        "centre may then lie one index earlier on the minus strand.",
     )
     edge: Annotated[Edge, AnyCase] = option(
         "pad",
@@ -172,14 +166,12 @@ class RowOptions(Options):
     variable_length: bool = option(
         False,
         (ROWS, ""),
-        "Store each row of --intervals or --sequences at its own length, instead of in a fixed "
-        "window. Without them, store each whole FASTA record.",
+        "Store each row, or else each FASTA record, at its own length.",
     )
     variants: Path | None = option(
         None,
         (ROWS, "VCF|TABLE"),
-        "Make a record for each ALT allele, with the reference and the changed sequence. Give a "
-        "VCF, or a table with columns of contigs, positions, REF and ALT.",
+        "Make a record for each ALT allele, with the reference and the changed sequence.",
         "input",
         excludes="intervals variable_length",
     )
@@ -233,24 +225,21 @@ class SplitOptions(Options):
     splits_from: Path | None = option(
         None,
         (SPLITS, "BED|DIR|JSON"),
-        "Give each window the split of the region that it lies in. The regions come from a BED "
-        "with splits, a dataset, or ChromBPNet's lists of chromosomes. Use it to fine-tune a "
-        "published model on its own folds.",
+        "Take the splits from a BED, a dataset, or ChromBPNet's lists of chromosomes. Use it to "
+        "fine-tune a published model on its own folds.",
         "input",
     )
     alignment: Path | None = option(
         None,
         (SPLITS, "FILE"),
-        "A UCSC chain or net file, or a PAF file, that aligns this genome with the genome of "
-        "--splits-from.",
+        "A chain, net or PAF file that aligns this genome with that of --splits-from.",
         "input",
         needs="splits_from",
     )
     aligned_as: Annotated[AlignedAs, AnyCase] | None = option(
         None,
         (SPLITS, "SIDE"),
-        "Whether this genome is the target or the query of --alignment. It is needed only if the "
-        "contigs fit both.",
+        "Which side of --alignment this genome is, if its contigs fit both.",
         needs="alignment",
     )
     seed: Whole = option(
@@ -316,8 +305,8 @@ class BuildConfig(
     fasta: Paths | None = option(
         None,
         (START, "FASTA"),
-        "The genome, as a FASTA file, compressed or not, or a 2bit file. For many genomes, give "
-        "a folder, a pattern, several files, or a table with the columns genome and file.",
+        "The genome, as a FASTA or 2bit file. For many genomes, give a folder, a pattern, several "
+        "files, or a table with the columns genome and file.",
         "input",
         repeats="listed",
     )
@@ -339,14 +328,14 @@ class BuildConfig(
     contigs: Names = option(
         (),
         (WINDOWS, "NAMES"),
-        "Use only these contigs. Patterns such as 'chr?' work too. Tiles leave out alternate and "
-        "decoy contigs, and those that no track has, unless you name them.",
+        "Use only these contigs, or patterns such as 'chr?'. Tiles leave out alternate and decoy "
+        "contigs, and those that no track has, unless you name them.",
         repeats="joined",
     )
     exclude_contigs: Names = option(
         (),
         (WINDOWS, "NAMES"),
-        "Leave these contigs out. Patterns such as '*_alt' work too.",
+        "Leave out these contigs, or patterns such as '*_alt'.",
         repeats="joined",
     )
     gaps: Path | None = option(
@@ -359,9 +348,8 @@ class BuildConfig(
     max_n: Real | None = option(
         None,
         (WINDOWS, "F"),
-        "Drop a window if more than this fraction of its bases is unknown (N). The default is 0.1 "
-        "when the genome is tiled. A window from your own file is dropped only if it has no known "
-        "base, and 1 keeps even that.",
+        "Drop a window if more than this fraction of it is unknown (N). The default is 0.1 for "
+        "tiles. Other windows are dropped only if they are all N, and 1 keeps those too.",
         ge=0,
         le=1,
     )

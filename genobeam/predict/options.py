@@ -69,8 +69,8 @@ class PredictConfig(FromDatasetOptions):
     channels: Annotated[Literal["first", "last"], AnyCase] | None = option(
         None,
         (MODEL, "ORDER"),
-        "Whether the model takes (batch, 4, length) or (batch, length, 4). By default this is "
-        "found from the model.",
+        "Whether the model takes (batch, 4, length) or (batch, length, 4). The default is found "
+        "from the model.",
     )
     outputs: Names = option(
         (),
@@ -88,8 +88,8 @@ class PredictConfig(FromDatasetOptions):
     rc: bool = option(
         False,
         (MODEL, ""),
-        "Average the predictions for both strands. The tracks' strands must be known, from "
-        "--targets or from the dataset's own tracks.",
+        "Average the predictions for both strands. --targets or the dataset must say how the "
+        "tracks pair.",
     )
     shifts: Annotated[tuple[int, ...], BeforeValidator(_shifts)] = option(
         (),
@@ -108,8 +108,8 @@ class PredictConfig(FromDatasetOptions):
     float32: bool = option(
         False,
         (MODEL, ""),
-        "Store predictions as float32. By default they are float16, unless the dataset's targets "
-        "or the first record's predictions need float32.",
+        "Store predictions as float32. The default is float16, unless the targets or the first "
+        "predictions need float32.",
     )
     top_k: Whole | None = option(
         None,
@@ -143,9 +143,8 @@ class PredictConfig(FromDatasetOptions):
     transform: Annotated[TransformName, AnyCase] | None = option(
         None,
         (SCORING, "NAME"),
-        "The arithmetic that made the model's targets, which is undone before scoring. It can be "
-        "left out if --targets is a dataset's targets.txt, or if the variants were built with the "
-        "model's preset.",
+        "The arithmetic that made the model's targets, which is undone before scoring. The "
+        "default comes from a dataset's targets.txt, or from the variants' preset.",
         needs="scores",
     )
     script: Annotated[Script, AnyCase] | None = option(
@@ -158,8 +157,7 @@ class PredictConfig(FromDatasetOptions):
     clip: Annotated[ClipRule, AnyCase] | None = option(
         None,
         (SCORING, "RULE"),
-        "Whether the targets table's clip column was a soft or a hard limit. The default is the "
-        "same as in build.",
+        "Whether the targets table's clip column was soft or hard, as in build.",
         needs="scores",
     )
     tracks: Names = option(
