@@ -18,6 +18,7 @@ Copy: TypeAlias = dict[str, Any]
 SIDES = ("", "other_")
 """What the columns of each window of a pair start with."""
 _LISTED_PAIRS = 300
+_PART = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Places:
     manifest: Manifest
     contigs: Contigs
     """Where the manifest has no lengths, each ends with its last window."""
-    contig: Ints
+    contig: Array
     start: Ints
     end: Ints
     dropped: dict[str, Spans]
@@ -43,16 +44,19 @@ class Places:
         cls, manifest: Manifest, parts: Iterable[Columns], dropped: Columns, pairs: Columns
     ) -> Self | None:
         """Takes a plan's rows, in parts, and its other tables. Returns None with no coordinates."""
-        numbers, columns = {name: n for n, name in enumerate(manifest.contigs)}, []
+        numbers, count = {name: n for n, name in enumerate(manifest.contigs)}, 0
+        start, end = np.empty((2, sum(manifest.splits.values())), np.int64)
+        contig: Array = np.empty(len(start), np.int32)
         for rows in parts:
             if "chrom" not in rows:
                 return None
             names, places = numbered(manifest.contig_names(rows))
             found = np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int64)
-            columns.append((found[places], rows["start"], rows["end"]))
-        contig, start, end = map(np.concatenate, zip(*columns, strict=True))
+            own = slice(count, count := count + len(places))
+            contig[own], start[own], end[own] = found[places], rows["start"], rows["end"]
         lengths = np.ones(len(numbers), np.int64)
-        np.maximum.at(lengths, contig, end)
+        if len(numbers) > len(manifest.contigs):
+            np.maximum.at(lengths, contig, end)
         lengths[: len(manifest.contigs)] = list(manifest.contigs.values())
         names = list(numbers)
         if not manifest.contigs:
@@ -66,9 +70,14 @@ class Places:
 
     def labelled(self) -> dict[str, Spans]:
         """Returns the labelled bases of each split, on the contigs' common axis."""
-        cuts = np.cumsum(list(self.manifest.splits.values()))[:-1]
-        starts, ends = (np.split(edges, cuts) for edges in self._targets())
-        return dict(zip(self.manifest.splits, map(Spans.union, starts, ends), strict=True))
+        found, first = {}, 0
+        for split, count in self.manifest.splits.items():
+            edges = np.empty((2, count), np.int64)
+            for at in range(0, count, _PART):  # whole columns would take several times the memory
+                own = slice(first + at, first + min(at + _PART, count))
+                edges[:, at : at + _PART] = self._targets(own)
+            found[split], first = Spans.union(*edges), first + count
+        return found
 
     def audit(self) -> list[leakage.Leak]:
         """Counts the windows that share bases across splits."""
@@ -77,9 +86,9 @@ class Places:
         inputs = self.contigs.on_axis(self.contig, self.start, self.end)
         return leakage.count(list(splits), split, inputs, self._targets())
 
-    def _targets(self) -> Intervals:
+    def _targets(self, own: slice = slice(None)) -> Intervals:
         crop = self.manifest.record_schema.crop
-        return self.contigs.on_axis(self.contig, self.start + crop, self.end - crop)
+        return self.contigs.on_axis(self.contig[own], self.start[own] + crop, self.end[own] - crop)
 
 
 def _dropped(rows: Columns, contigs: Contigs) -> dict[str, Spans]:
@@ -110,4 +119,5 @@ def copy_rows(pairs: Columns, numbers: Iterable[int]) -> list[Copy]:
 def _numbers(names: Array, contigs: Contigs) -> Ints:
     """Returns the contig that has exactly each name, or -1."""
     numbers = {name: number for number, name in enumerate(contigs.names)}
-    return np.array([numbers.get(name, -1) for name in names.tolist()], np.int64)
+    distinct, which = numbered(names)
+    return np.array([numbers.get(name, -1) for name in distinct], np.int64)[which]
