@@ -253,7 +253,7 @@ class LinkedDealer(Dealer):
         sizes, (straddler, reached) = np.bincount(region), self._reaches
         is_barred = np.where(is_cut, *self._barred[::-1])
 
-        def by_quotas(quotas: Array) -> Ints:
+        def by_quotas(quotas: Array) -> Array:
             split, shares = np.empty(self._count, np.int16), quotas / quotas.sum()
             split[~on_ring] = self._deal_regions(firsts, sizes, shares * len(region))[region]
             # The rings make up for what the whole groups miss.

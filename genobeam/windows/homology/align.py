@@ -159,7 +159,7 @@ def _edits(
         equal = masks[_CODES[theirs, letters[np.uint64(b + at * b_way)]]]
         level = (((equal & up) + up) ^ up) | equal | down
         rises, falls = down | ~(level | up), up & level
-        score += np.int64(rises >> top & one) - np.int64(falls >> top & one)
+        score += int(np.int64(rises >> top & one) - np.int64(falls >> top & one))
         if score < best + (at < size):  # of equals, the nearest to the diagonal
             best, used = score, at + 1
         rises = rises << one | one

@@ -81,7 +81,9 @@ class WindowIndex:
         kind = (np.frexp(ends - starts)[1] // 2).astype(np.int64)
         if split is not None:
             kind += split.astype(np.int64) << 5
-        self._order = np.argsort(kind << int(ends.max()).bit_length() | starts, kind="stable")
+        order = np.argsort(kind << int(ends.max()).bit_length() | starts, kind="stable")
+        self._order = order.astype(np.int32)
+        del order
         firsts = run_starts(kind[self._order])
         sides = kind[self._order[firsts]] >> 5 if split is not None else np.full(len(firsts), -1)
         self._starts, self._ends = starts[self._order], ends[self._order]
@@ -109,11 +111,12 @@ class WindowIndex:
         """Returns the pairs of `rows`, each once."""
         one, other, shared, match, *starts = self.rows(matches, straddling).T
         found = 1 - matches.errors[match] / matches.bases[match], matches.whole[match] < 0
-        return Pairs(self._order[one], self._order[other], shared, *found, *starts).distinct()
+        one, other = self._order[[one, other]].astype(np.int64)
+        return Pairs(one, other, shared, *found, *starts).distinct()
 
     def links(self, batches: Iterable[Ints]) -> Links:
         """Returns the links that batches of `rows` make, in memory that grows with the windows."""
-        count, order = len(self._order), self._order.astype(np.int32)
+        count, order = len(self._order), self._order
         root = np.arange(count, dtype=np.int32)
         partners, shares = np.zeros((2, 3, count), np.int32)
         for rows in batches:

@@ -113,7 +113,8 @@ class Sketch:
         starts = spans.starts[owner] + step * size
         ends = np.minimum(starts + size + seeding.k - 1, spans.ends[owner])
         batches = run_starts((np.cumsum(ends - starts) - (ends - starts)) // size)
-        mirrored = sum((np.arange(1 << half) >> n & 1) << half - 1 - n for n in range(half))
+        bits = np.arange(half)
+        mirrored = ((np.arange(1 << half)[:, None] >> bits & 1) << bits[::-1]).sum(axis=1)
         shelves = Shelves(1 << self._hash_bits, self._on_disk)
         conditions = seeding.spacing.bit_length() - 1
         shape = half, conditions, genome.position_bits, self._hash_bits

@@ -14,7 +14,8 @@ import numpy as np
 from genobeam.arrays import Array, Ints
 from genobeam.kernels import kernel
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 
 _MOST_THREADS = 8
 
