@@ -118,8 +118,7 @@ class JobOptions(Options):
     records_per_shard: Whole | None = option(
         None,
         (STORAGE, "N"),
-        "How many records go in each shard file. By default, this is chosen from the size of a "
-        "record.",
+        "How many records go in each shard. The default depends on their size.",
         ge=1,
         le=limits.WINDOWS,
     )
@@ -127,7 +126,7 @@ class JobOptions(Options):
         False,
         (RUNNING, ""),
         "Replace a dataset that was made from other inputs or options, or by a function of your "
-        "own, which may now give other values.",
+        "own.",
         "run",
     )
     accept_changes: bool = option(
@@ -152,8 +151,8 @@ class JobOptions(Options):
     cluster_option: Pairs = option(
         (),
         (RUNNING, "KEY=VALUE"),
-        "An option for the scheduler's jobs, such as queue=cpu or walltime=04:00:00. Repeat the "
-        "flag to give several.",
+        "An option for the scheduler's jobs, such as queue=cpu or walltime=04:00:00. It may be "
+        "repeated.",
         "run",
         repeats="listed",
         needs="cluster",
@@ -176,15 +175,14 @@ class JobOptions(Options):
     scratch: Path | None = option(
         None,
         (RUNNING, "DIR"),
-        "The folder in which to keep tracks once they are binned, for this and later builds. The "
-        "default is the cache, or on a cluster a temporary folder in the output.",
+        "Where to keep binned tracks, for this and later builds. The default is the cache, or on "
+        "a cluster a temporary folder in the output.",
         "output",
     )
     shared_paths: bool = option(
         False,
         (RUNNING, ""),
-        "Allow local paths on a cluster, because every worker sees the same files at the same "
-        "paths.",
+        "Allow local paths on a cluster whose workers all see the same files.",
         "run",
     )
     wait: bool = option(
@@ -193,8 +191,8 @@ class JobOptions(Options):
     lease_seconds: Whole = option(
         900,
         (RUNNING, "N"),
-        "On a cluster or an object store, how many seconds a run may give no sign of life before "
-        "another run can take over its output.",
+        "On a cluster or an object store, how long a run may be silent before another can take "
+        "over its output.",
         "run",
         ge=1,
         le=10**7,
@@ -287,16 +285,15 @@ class TrackOptions(Options):
     clip: Annotated[ClipRule, AnyCase] | None = option(
         None,
         (TRACKS, "RULE"),
-        "Whether the targets table's clip column is a hard limit, or a soft one above which "
-        "values grow as a square root. It is hard by default, except under the basenji2 transform "
-        "in a table with no clip_soft column.",
+        "How to read the targets table's clip column. The default is hard, but soft under the "
+        "basenji2 transform if there is no clip_soft column.",
         needs="targets",
     )
     count: Annotated[Count, AnyCase] | None = option(
         None,
         (TRACKS, "WHAT"),
-        "What to count in files of reads or fragments: shifted cut sites, unshifted 5' ends, or "
-        "every aligned base. The targets table can override this.",
+        "What to count in reads or fragments: shifted cut sites, unshifted 5' ends, or every "
+        "aligned base.",
         needs="targets",
     )
     cut_shift: Annotated[tuple[int, int], BeforeValidator(read_shift)] | None = option(
@@ -318,39 +315,36 @@ class TrackOptions(Options):
     cells: Path | None = option(
         None,
         (TRACKS, "TABLE"),
-        "A table with a barcode and a cluster in each row. Each fragments, BAM or CRAM file then "
-        "gives a track for each cluster.",
+        "A table of barcodes and clusters. Each fragments, BAM or CRAM file then gives a track "
+        "for each cluster.",
         "input",
         needs="targets",
     )
     depth: Real | None = option(
         None,
         (TRACKS, "N"),
-        "Scale each track, or both strands of a pair together, to this total over the genome. The "
-        "targets table can override this.",
+        "Scale each track, or both strands of a pair together, to this total over the genome.",
         gt=0,
         needs="targets",
     )
     blacklist: Path | None = option(
         None,
         (TRACKS, "BED"),
-        "Regions of artefacts. Coverage in them is limited to the window's baseline, which is its "
-        "median under the default transform.",
+        "Regions of artefacts, where coverage is limited to the window's baseline.",
         "input",
         needs="targets negatives",
     )
     unmappable: Path | None = option(
         None,
         (TRACKS, "BED"),
-        "Regions where reads cannot be mapped. The bins that they overlap are marked as "
-        "unmappable.",
+        "Regions where reads cannot be mapped, whose bins are marked as unmappable.",
         "input",
         excludes="variable_length",
     )
     unmappable_clip: Real = option(
         1.0,
         (TRACKS, "F"),
-        "Limit the value of each unmappable bin to this quantile of all the bins in its window.",
+        "Limit each unmappable bin to this quantile of its window's bins.",
         ge=0,
         le=1,
         needs="unmappable",
@@ -358,8 +352,8 @@ class TrackOptions(Options):
     target_dtype: Annotated[TargetType, AnyCase] | None = option(
         None,
         (TRACKS, "NAME"),
-        "How targets are stored. By default they are float16, or float32 if float16 cannot hold "
-        "them. Asking for float16 limits them to 65,504.",
+        "How targets are stored. The default is float16 if it holds them. Asking for float16 "
+        "limits them to 65,504.",
         needs="targets",
     )
     decimals: Whole | None = option(
@@ -373,7 +367,7 @@ class TrackOptions(Options):
     interpolate: bool = option(
         False,
         (TRACKS, ""),
-        "Fill bases that a track does not cover by linear interpolation, instead of with 0.",
+        "Fill a track's uncovered bases by linear interpolation, instead of with 0.",
         needs="targets",
     )
     bit_compatible: bool = option(
@@ -385,8 +379,7 @@ class TrackOptions(Options):
     aliases: Path | None = option(
         None,
         (ROWS, "FILE"),
-        "A file of other names for the contigs: UCSC's chromAlias, an NCBI assembly report, or "
-        "two columns of names.",
+        "Other names for the contigs: UCSC's chromAlias, an NCBI assembly report, or two columns.",
         "input",
     )
     text_encoding: TextEncoding | None = option(
@@ -397,8 +390,7 @@ class TrackOptions(Options):
     skip_bad_rows: bool = option(
         False,
         (ROWS, ""),
-        "Leave out input rows that cannot be used, and list them in dropped.tsv, instead of "
-        "stopping.",
+        "Leave out rows that cannot be used, and list them in dropped.tsv.",
     )
 
     @property
@@ -446,10 +438,9 @@ class LeakageOptions(Options):
     homology: Annotated[audit.Policy, AnyCase] = option(
         "group",
         (SPLITS, "ACTION"),
-        "What to do about near-copies, which are nearly identical sequence. group keeps them "
-        "together in the splits that genobeam makes, and drops the training side in yours. drop "
-        "only drops, and also separates valid from test and fold from fold. warn keeps every "
-        "window, and off skips the search.",
+        "What to do about nearly identical sequence. group keeps it together in the splits that "
+        "genobeam makes, and drops the training side in yours. drop only drops, between any two "
+        "splits. warn keeps every window, and off skips the search.",
     )
     homology_length: Whole | None = option(
         None,
