@@ -40,6 +40,8 @@ class Caller:
     """The outputs that are wanted, each with its chosen tracks if not all. None for all."""
     partners: dict[str, Ints] | None = None
     """With --rc, for each output that has strand pairs, each track's opposite."""
+    between_bases: set[str] = field(default_factory=set)
+    """With --rc, the outputs whose values lie before their bases, as cut sites do."""
     weights: str | None = None
     """Their hash when the job was planned."""
 
@@ -61,6 +63,8 @@ class Caller:
                 values = values[::-1] if values.ndim > 1 else values
                 if name in self.partners:
                     values = values.take(self.partners[name], axis=-1)
+                if name in self.between_bases:  # only the forward strand has the first gap
+                    values = np.concatenate([outputs[name][:1], values[:-1]])
                 outputs[name] = np.add(outputs[name], values, dtype=np.float32)
                 outputs[name] *= 0.5
         return forward

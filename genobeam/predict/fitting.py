@@ -8,6 +8,7 @@ from genobeam.errors import InputError, Notes, counted, quote, some, suggest
 from genobeam.predict.calling import Caller, Outputs
 from genobeam.predict.models import Model, Tensor
 from genobeam.predict.options import PredictConfig
+from genobeam.tracks.outputs import ANSWERS, by_feature
 from genobeam.tracks.spec import TrackSpec
 from genobeam.tracks.strands import check_reversible, strands_of
 from genobeam.tracks.table import TargetsTable
@@ -130,7 +131,7 @@ def choose_outputs(
     first, again = (caller.call([caller.placed(sample)])[0] for _ in range(2))
     outputs = _usable(first, caller, config, notes)
     _check_repeatable(outputs, again)
-    specs = list(table.tracks if table else dataset.tracks)
+    specs = _with_outputs(table) if table else list(dataset.tracks)
     rows = _positions(table)
     for name, values in outputs.items():
         if values.ndim == 2 and _has_tracks_first(values, caller, table, rows):
@@ -150,6 +151,8 @@ def choose_outputs(
             )
             caller.kept[name], tracks[name] = rows, specs
             outputs[name] = outputs[name].take(rows, axis=-1)
+    if not config.scores:  # which are of the whole table
+        tracks |= _named_alike(specs, widths)
     if table and not tracks:
         shapes = [f"{name} {values.shape}" for name, values in outputs.items()]
         raise InputError(
@@ -164,7 +167,34 @@ def choose_outputs(
             is_named = table is not None and len(outputs) == 1
             _check_strands_are_known(name, values, tracks.get(name), dataset, is_named)
         caller.partners = {n: np.array([t.strand_pair for t in tracks[n]]) for n in tracks}
+        length = caller.length or len(sample)
+        caller.between_bases = {
+            name
+            for name, values in outputs.items()
+            if values.ndim == 2 and any(track.between_bases for track in tracks.get(name, ()))
+            if 2 * len(values) > length or caller.has_bins_of(name, 1, length, len(values))
+        }
     return outputs
+
+
+def _with_outputs(table: TargetsTable) -> list[TrackSpec]:
+    """Returns the tracks of a model's table, with each one's `output` and `between_bases`."""
+    return [
+        track.model_copy(update={"output": row.get("output", ""), "between_bases": is_between})
+        for track, row in zip(table.tracks, table.cells, strict=True)
+        for is_between in [ANSWERS.get(row.get("between_bases", "").lower(), False)]
+    ]
+
+
+def _named_alike(specs: list[TrackSpec], widths: dict[str, int]) -> dict[str, list[TrackSpec]]:
+    """Returns the tracks of each of the model's outputs that has the name and the size of one."""
+    table = TargetsTable(tuple(specs), ({},) * len(specs))
+    return {
+        name: list(table.take(own).tracks)
+        for feature, own in by_feature(specs).items()
+        for name in (feature, feature.removeprefix("target/"))
+        if feature != "target" and widths.get(name) == len(own) < len(specs)
+    }
 
 
 def _check_strands_are_known(
@@ -184,6 +214,11 @@ def _check_strands_are_known(
     fits_labels = values.ndim == 1 and len(values) in labels
     if tracks is not None:
         check_reversible(tracks, "--rc")
+        if len({track.between_bases for track in tracks}) > 1:
+            raise InputError(
+                f"{refusal}: only some of its tracks lie between bases. Have the model give "
+                f"those as an output of their own, {ways}"
+            )
         if fits_labels and not is_named and set(strands_of(tracks)) != {"."}:
             raise InputError(
                 f"{refusal}: its {len(values):,} values may be the dataset's labels, or tracks "

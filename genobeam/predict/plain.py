@@ -71,6 +71,9 @@ class Alone:
             for name, values in reverse.items():
                 values = np.flip(values, axis=0) if values.ndim > 1 else values
                 values = values[..., partners[name]] if name in partners else values
+                if name in self._caller.between_bases:
+                    values = np.roll(values, 1, axis=0)
+                    values[0] = forward[name][0]
                 forward[name] = (forward[name].astype(np.float64) + values) / 2
         return found
 

@@ -15,7 +15,7 @@ from genobeam.tracks.table import TargetsTable
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 """It is also the name of a folder, in a Zarr dataset."""
-_ANSWERS = {"yes": True, "true": True, "no": False, "false": False}
+ANSWERS = {"yes": True, "true": True, "no": False, "false": False}
 
 
 def with_outputs(table: TargetsTable, transform: str) -> TargetsTable:
@@ -63,10 +63,10 @@ def _read(row: dict[str, str], is_named: bool, heads: dict[str, Head]) -> dict[s
             f"the output {quote(name)} is not one of {some([*heads], len(heads))}."
             f"{suggest(name.lower(), heads)} Any other needs a bin."
         )
-    if stated and stated not in _ANSWERS:
+    if stated and stated not in ANSWERS:
         raise ValueError(f"between_bases {quote(stated)} is not yes or no.")
     width = width or (head.bin if head else None)
-    between_bases = _ANSWERS.get(stated, bool(head and head.between_bases and width == 1))
+    between_bases = ANSWERS.get(stated, bool(head and head.between_bases and width == 1))
     if between_bases and width != 1:
         raise ValueError("between_bases needs 1 in the column bin.")
     return {"output": name, "bin": width, "between_bases": between_bases}

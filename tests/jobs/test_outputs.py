@@ -328,6 +328,27 @@ def test_predict_correlates_each_output_with_the_targets_of_its_name(both, cli, 
     assert "target/cuts has no correlations" in result.err
 
 
+@pytest.mark.parametrize("has_table", [False, True])
+def test_predict_lines_up_the_two_strands_of_each_output(both, cli, out, has_table):
+    import keras
+
+    bases, model = keras.Input((LENGTH, 4)), both.folder / "stranded.keras"
+    heads = {"cuts": bases[..., :1], "coarse": keras.layers.AvgPool1D(12)(bases[..., :2])}
+    keras.Model(bases, heads).save(model)
+    flags = ["--model", model, "--rc", "--out", out]
+    flags += ["--targets", both.folder / "both/targets.txt"] * has_table
+    result = cli("predict", both.dataset.path, *flags)
+    assert result.status == 0, result.err
+    [given] = both.dataset.numpy("train", batch_size=20)
+    [found] = genobeam.open_dataset(out).numpy("train", batch_size=20)
+    a, c, g, t = np.moveaxis(given["sequence"], -1, 0)
+    # The gap before a base is, on the other strand, the one before the base to its left.
+    cuts = np.column_stack([a[:, 0], (a[:, 1:] + t[:, :-1]) / 2])
+    np.testing.assert_array_equal(found["prediction/cuts"][..., 0], cuts)
+    coarse = np.stack([a + g, c + t], -1).reshape(20, -1, 12, 2).mean(axis=2) / 2
+    np.testing.assert_allclose(found["prediction/coarse"], coarse, atol=1e-3)
+
+
 def test_write_dataset_widens_whichever_feature_of_tracks_needs_it(both, tmp_path):
     import apache_beam as beam
     from apache_beam.runners.portability.fn_api_runner import FnApiRunner
