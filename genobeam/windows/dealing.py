@@ -158,17 +158,20 @@ class LinkedDealer(Dealer):
         hashes: Array,
         shares: Array,
         links: Links,
-        which: Ints,
+        which: Array,
         genome: Array,
     ) -> None:
         """Takes the numbers that `links` has for these windows, and each one's genome."""
         super().__init__(*places, hashes, shares)
+        if not self._overlaps_earlier.any():  # nothing more is asked of the places, so free them
+            self._starts = self._ends = np.zeros(0, np.int64)
         place = np.full(len(links.group), -1, np.int32)
         place[which] = self._own = np.arange(self._count, dtype=np.int32)
         self._group, self._column = (self._firsts(sets[which]) for sets in links[:2])
-        self._is_linked = np.bincount(links.group)[links.group[which]] > 1
         reaches = place[links.straddler], place[links.reached]
         self._reaches = [side[np.minimum(*reaches) >= 0] for side in reaches]
+        del reaches
+        self._is_linked = (np.bincount(links.group) > 1)[links.group][which]
         self._barred = [np.isin(sets[which], sets[place < 0]) for sets in links[:2]]
         """The copies of windows on contigs that are held out by name, by group and by column. They
         can be in no split but the first."""
@@ -259,7 +262,10 @@ class LinkedDealer(Dealer):
             # The rings make up for what the whole groups miss.
             left = (quotas - np.bincount(split[~on_ring], minlength=len(shares))).clip(1e-9)
             cuts = np.cumsum(left[self._smallest_first] / left.sum())[:-1].astype(np.float32)
-            split[on_ring] = self._smallest_first.astype(np.int16)[cuts.searchsorted(along)]
+            passed = np.zeros(len(along), np.int16)
+            for cut in cuts:
+                passed += along > cut
+            split[on_ring] = self._smallest_first.astype(np.int16)[passed]
             split[straddler[split[straddler] != split[reached]]] = NEAR_COPY
             split[is_barred & (split > 0)] = NEAR_COPY
             return split

@@ -49,17 +49,14 @@ def assign(
             split[np.isin(windows.contig, choice)] = number
         else:
             shares[number] = choice
-    free, largest_group = np.flatnonzero(split < 0), 0
+    free, largest_group = np.flatnonzero(split < 0).astype(np.int32), 0
     if len(free):
         shares[0] = max(len(free) / len(windows) - shares[1:].sum(), 1 / len(windows))
-        dealt = np.flatnonzero(shares)
+        dealt = np.flatnonzero(shares).astype(np.int16)
         if links is not None and len(dealt) > 1 and (np.bincount(links.group) > 1).any():
-            hashes = window_hashes(windows, f"split:{seed}")
-            free, starts, ends = _sorted_along_axis(windows, free, hashes, shares[dealt])
-            hashes, genome = hashes[free], windows.contigs.genome_of.astype(np.int32)
-            genome = genome[windows.contig[free]]
-            dealer = LinkedDealer((starts, ends), hashes, shares[dealt], links, free, genome)
+            dealer, free = _linked_dealer(windows, free, shares[dealt], seed, links)
             found, largest_group = dealer.deal(given), dealer.largest_group
+            del dealer
             split[free], free = np.where(found < 0, found, dealt[found.clip(0)]), free[:0]
         for which, found in _deal_by_genome(windows, free, shares[dealt], seed, given):
             split[which] = np.where(found < 0, found, dealt[found.clip(0)])
@@ -77,8 +74,19 @@ def assign(
     return windows
 
 
+def _linked_dealer(
+    windows: Windows, which: Array, shares: Array, seed: int, links: Links
+) -> tuple[LinkedDealer, Array]:
+    """Returns a dealer of these windows, and the order in which it has them."""
+    hashes = (window_hashes(windows, f"split:{seed}") >> 32).astype(np.uint32)
+    which, starts, ends = _sorted_along_axis(windows, which, hashes, shares)
+    genome_of, hashes = windows.contigs.genome_of, hashes[which]
+    genome = genome_of.astype(np.min_scalar_type(genome_of[-1]))[windows.contig][which]
+    return LinkedDealer((starts, ends), hashes, shares, links, which, genome), which
+
+
 def _deal_by_genome(
-    windows: Windows, which: Ints, shares: Array, seed: int, given: bool
+    windows: Windows, which: Array, shares: Array, seed: int, given: bool
 ) -> Iterator[tuple[Ints, Ints]]:
     """Yields these windows a genome at a time, with a deal that gives the genome its shares.
 
@@ -111,7 +119,7 @@ def _deal_by_genome(
 
 
 def _sorted_along_axis(
-    windows: Windows, which: Ints, hashes: Array, shares: Array
+    windows: Windows, which: Array, hashes: Array, shares: Array
 ) -> tuple[Ints, Ints, Ints]:
     """Sorts these windows along an axis, and returns them with their starts and ends on it.
 
@@ -119,7 +127,8 @@ def _sorted_along_axis(
     many small contigs go in the order of their hashes, after the others.
     """
     starts, ends = windows.on_axis()
-    starts, ends = starts[which], ends[which]
+    starts = starts[which]
+    ends = ends[which]
     if not (starts[1:] > starts[:-1]).all():  # tiles are in order already
         order = np.lexsort((ends, starts))
         which, starts, ends = which[order], starts[order], ends[order]
