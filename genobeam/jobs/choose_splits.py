@@ -29,6 +29,7 @@ from genobeam.windows.homology.audit import Audit
 from genobeam.windows.negatives import nearest_splits
 from genobeam.windows.split_map import SplitMap
 from genobeam.windows.splits import Wanted, hold_out
+from genobeam.windows.subsample import pool_to_deal
 from genobeam.windows.windows import Windows
 
 if TYPE_CHECKING:
@@ -196,6 +197,8 @@ def _from_options(
         )
     if previous:
         _check_asks_the_same(config, previous, list(wanted))
+    if config.subsample and has_shares:
+        windows = pool_to_deal(windows, wanted, config.subsample, config.seed)
     if previous is None or len(wanted) == 1:
         found = search(windows, genome, config) if groups and has_shares else None
         links = found.links(windows) if found else None

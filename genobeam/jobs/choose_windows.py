@@ -23,7 +23,7 @@ from genobeam.tracks.binning import Grid
 from genobeam.tracks.discovery import measured_contigs
 from genobeam.windows import negatives, placing
 from genobeam.windows.flanks import with_flanks
-from genobeam.windows.subsample import subsample
+from genobeam.windows.subsample import pool, subsample
 from genobeam.windows.windows import Origin, Windows, in_record_order
 
 if TYPE_CHECKING:
@@ -65,6 +65,7 @@ def select_windows(
     if config.is_library and config.homology != "off" and config.homology_length is None:
         windows = with_flanks(windows, genome, notes)
 
+    whole = len(windows)
     all_test = config.variants and (config.valid, config.test, config.folds) == (None, None, None)
     shuffled = bool(config.negatives) or not (windows.split_names or all_test)
     if all_test and not (windows.split_names or config.splits_from):
@@ -72,6 +73,8 @@ def select_windows(
     windows, rule = assign_splits(windows, job, genome, previous, notes)
     if config.intervals:
         placing.warn_of_repeats(windows, config.intervals, notes)
+    if config.subsample:
+        windows = pool(windows, config.subsample, config.seed)
     if config.negatives:
         free = _free_bases(windows, chosen, gaps, config, genome, notes)
         found = _negatives(windows, free, rule, config, genome, grid, notes)
@@ -95,9 +98,7 @@ def select_windows(
     if not config.subsample:
         return selection
     few = subsample(selection.windows, config.subsample, config.seed)
-    notes.tell(
-        f"--subsample builds {len(few):,} of the job's {counted(len(selection.windows), 'record')}."
-    )
+    notes.tell(f"--subsample builds {counted(len(few), 'record')}, from {whole:,} windows.")
     # What the manifest says of leaks and near-copies must be true of these records.
     return separate(replace(selection, windows=few), config.crop, genome, config, Notes())
 

@@ -12,6 +12,8 @@ from planting import plan, table
 
 from genobeam import InputError, open_dataset
 from genobeam.jobs.source import Shard
+from genobeam.windows import subsample
+from genobeam.windows.homology.audit import Audit
 
 ADAPTER = "AGGACCGGATCAACT"
 ROWS = [(f"e {n}", random_bases(40, n), n / 4 - 1) for n in range(12)]
@@ -212,6 +214,34 @@ def test_a_subsample_has_some_records_of_each_of_the_jobs_splits():
         for seed in (0, 0, 1)
     ]
     assert names[0] == names[1] != names[2]
+
+
+@pytest.mark.parametrize(
+    ("options", "splits", "pooled"),
+    [
+        ({}, ["train", "valid", "test"], 150),
+        ({"folds": 2}, ["fold0", "fold1"], 30),
+        ({"valid": "b"}, ["train", "valid", "test"], 165),
+        ({"valid": "b", "test": "c"}, ["train", "valid", "test"], 45),
+    ],
+)
+def test_a_subsample_of_a_large_job_searches_few_windows(
+    tmp_path, monkeypatch, options, splits, pooled
+):
+    searched, start = [], Audit.__init__
+
+    def count(self, genome, windows, thresholds):
+        searched.append(len(windows))
+        start(self, genome, windows, thresholds)
+
+    monkeypatch.setattr(Audit, "__init__", count)
+    monkeypatch.setattr(subsample, "_QUICK_BASES", 1000)
+    contigs = {"a": random_bases(90_000), "b": random_bases(2000, 1), "c": random_bases(2000, 2)}
+    made = plan(fasta=write_fasta(tmp_path / "g.fa", contigs), length=100, subsample=5, **options)
+    assert made.manifest.splits == dict.fromkeys(splits, 5)
+    assert max(searched) == pooled
+    if "valid" in options:
+        assert made.rows["chrom"].tolist()[5:10] == ["b"] * 5
 
 
 def test_a_promoter_in_every_row_joins_no_rows_and_hides_no_variant():
