@@ -88,7 +88,7 @@ def _sample(info: ShardInfo, rows: Columns, manifest: Manifest) -> list[int]:
     hashes = salted_hash(manifest.fingerprint + info.file, np.arange(info.records))
     kinds = [rows["strand"] == "-"] if "strand" in rows else []
     if "start" in rows:
-        names, places = numbered(rows["chrom"])
+        names, places = numbered(manifest.contig_names(rows))
         lengths = np.array([manifest.contigs.get(name, 0) for name in names])
         kinds += [rows["start"] < 0, rows["end"] > lengths[places]]
     if "alt" in rows:
