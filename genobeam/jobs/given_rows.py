@@ -118,8 +118,9 @@ def _from_sequences(
     table.read(notes)
     if table.measurements and not (config.label_column or config.label_table):
         notes.tell(
-            f"The records have no labels, though {path} has numbers in {some(table.measurements)}. "
-            f"To store some, add them as in --label-column {table.measurements[0]}."
+            f"The records have no labels, though {path} has numbers in column "
+            f"{some(table.measurements)}. To store some, add them as in --label-column "
+            f"{table.measurements[0]}."
         )
     found, contig = table.columns, contigs.numbers(table.columns["chrom"])
     origin = Origin(contig, np.zeros_like(contig), contigs.lengths[contig], found["line"])
