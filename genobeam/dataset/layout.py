@@ -26,6 +26,7 @@ TARGETS = "targets.txt"
 DROPPED = "dropped.tsv"
 PLAN = "plan.npz.gz"
 REPORT = "report.html"
+CARD = "README.md"
 SHARDS = "tfrecords"
 WORK = ".genobeam"
 LATEST = "latest"
@@ -172,6 +173,11 @@ def is_foreign_report(path: str) -> bool:
     if storage.exists(path):
         return REPORT_MARK.encode() not in storage.read(path, 0, 4096)
     return not storage.is_remote(path) and os.path.lexists(path)
+
+
+def to_check(infos: Iterable["FileInfo"]) -> list["FileInfo"]:
+    """Returns the files that must stay as they were written. The card is its user's to edit."""
+    return [info for info in infos if info.file != CARD]
 
 
 def damage(path: str, info: "FileInfo", thorough: bool = True) -> str | None:

@@ -122,7 +122,7 @@ def _check_is_whole(latest: Version) -> None:
         return damage and f"{path} {damage}"
 
     assert latest.manifest
-    for found in filter(None, in_threads(problem, latest.manifest.all_files)):
+    for found in filter(None, in_threads(problem, layout.to_check(latest.manifest.all_files))):
         raise ValidationError(
             f"The latest version is damaged, so no other was deleted: {found}. Run the build "
             "again with --overwrite."

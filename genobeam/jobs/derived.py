@@ -74,7 +74,7 @@ def check_source(dataset: StoredDataset, notes: Notes) -> None:
     """Refuses a dataset that has a missing or damaged file."""
     manifest = dataset.manifest
     with dataset.files.unchanged():
-        for info in (*manifest.files, *manifest.shards):
+        for info in layout.to_check([*manifest.files, *manifest.shards]):
             layout.check_file(dataset.path(info.file), info, thorough=info in manifest.files)
     for warning in manifest.warnings if dataset.is_basenji else ():
         notes.tell(f"{dataset.folder}: {warning}")

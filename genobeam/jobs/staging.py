@@ -16,7 +16,7 @@ from genobeam import storage
 from genobeam.arrays import Columns
 from genobeam.dataset import lock, plan_file, versions
 from genobeam.dataset.containers import container_of
-from genobeam.dataset.layout import damage
+from genobeam.dataset.layout import damage, to_check
 from genobeam.dataset.lock import Lease
 from genobeam.dataset.manifest import Manifest, read_manifest
 from genobeam.dataset.output import Output, strays
@@ -260,7 +260,7 @@ class Launch:
         self._job.tell_of_finished(found, self._notes)
         if self._afresh:
             return None
-        for info in found.all_files:
+        for info in to_check(found.all_files):
             if problem := damage(output.path(info.file), info, thorough=overwrite):
                 if overwrite:
                     return None

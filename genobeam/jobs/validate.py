@@ -33,7 +33,7 @@ class Validation:
         job = _recorded_job(dataset, moved) if deep else None
         self.file_problems = [
             f"{dataset.path(info.file)} {problem}."
-            for info in manifest.files
+            for info in layout.to_check(manifest.files)
             if (problem := damage(dataset.path(info.file), info))
         ]
         self._rows = {} if self.file_problems else plan_file.table_of(dataset, "rows")

@@ -111,6 +111,17 @@ def test_a_stopped_build_keeps_its_shards_and_has_no_card(dataset, job, tmp_path
     assert len(calls) == 3 and shards(out) == shards(dataset.path)
 
 
+def test_an_edited_card_is_no_damage_and_a_rerun_keeps_it(dataset, job, cli, tmp_path):
+    card = shutil.copytree(dataset.path, copy := tmp_path / "copy") / "README.md"
+    card.write_text(text := card.read_text() + "\nPlease cite us.\n")
+    assert cli("validate", copy).status == 0
+    assert cli("convert", copy, "--out", tmp_path / "there").status == 0
+    build(out=copy, format="parquet", **job)
+    assert card.read_text() == text
+    (copy / "sequences.bed").write_text("edited\n")
+    assert "sequences.bed" in cli("validate", copy).err
+
+
 def test_one_changed_base_is_found_by_its_pages_checksum(dataset, tmp_path):
     copy = shutil.copytree(dataset.path, tmp_path / "copy")
     path = copy / "parquet/train-00000.parquet"

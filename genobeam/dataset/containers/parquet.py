@@ -19,7 +19,7 @@ import yaml
 from genobeam import imports, storage
 from genobeam.arrays import Array, Coded, Columns, Ints, run_starts
 from genobeam.dataset.containers.base import Container
-from genobeam.dataset.layout import Files
+from genobeam.dataset.layout import CARD, Files
 from genobeam.dataset.manifest import Manifest, ShardInfo
 from genobeam.errors import GenobeamError, ValidationError
 from genobeam.records import arrow, batches
@@ -27,7 +27,6 @@ from genobeam.records.batches import Batch, Features
 from genobeam.records.schema import Schema
 from genobeam.storage import cache
 
-CARD = "README.md"
 _GROUP_BYTES = 1 << 19
 _BATCH_BYTES = 4 << 20
 _FOOTERS_KEPT = 64
