@@ -19,7 +19,11 @@ from genobeam.reading.options import ReadOptions
 
 HERE = Path(__file__).parent
 FROZEN = HERE / "fixtures/format-1"
-EXPECTED = json.loads((FROZEN / "expected.json").read_text())
+EXPECTED = {
+    f"{path.parent.name}/{kind}": splits
+    for path in sorted(HERE.glob("fixtures/format-*/expected.json"))
+    for kind, splits in json.loads(path.read_text()).items()
+}
 LISTED = (HERE / "public_api.txt").read_text().splitlines()
 
 
@@ -56,10 +60,11 @@ def test_the_public_api_is_the_snapshot():
 
 
 @pytest.mark.parametrize("kind", EXPECTED)
-def test_a_format_1_dataset_opens_whole(cli, kind, tmp_path):
-    assert cli("validate", FROZEN / kind).status == 0
-    assert cli("convert", FROZEN / kind, "--out", tmp_path / "again").status == 0
-    for folder in (FROZEN / kind, tmp_path / "again"):
+def test_a_dataset_of_every_format_opens_whole(cli, kind, tmp_path):
+    stored = HERE / "fixtures" / kind
+    assert cli("validate", stored).status == 0
+    assert cli("convert", stored, "--out", tmp_path / "again").status == 0
+    for folder in (stored, tmp_path / "again"):
         dataset = genobeam.open_dataset(folder)
         assert dataset.splits == {split: len(rows) for split, rows in EXPECTED[kind].items()}
         for split, rows in EXPECTED[kind].items():
@@ -83,6 +88,6 @@ def test_the_same_inputs_give_the_same_records_but_older_rules_are_not_up_to_dat
 
 
 def test_a_later_format_is_refused_in_plain_words(tmp_path):
-    (tmp_path / "manifest.json").write_text('{"format": 2}')
+    (tmp_path / "manifest.json").write_text('{"format": 3}')
     with pytest.raises(genobeam.InputError, match="needs a later genobeam"):
         genobeam.open_dataset(tmp_path)

@@ -24,7 +24,8 @@ from genobeam.version import __version__
 from genobeam.windows.homology.audit import NearCopies
 from genobeam.windows.leakage import Leak
 
-FORMAT = 1
+FORMAT = 2
+"""Raise it when an earlier release would misread what is stored."""
 RULES = 1
 """The version of the rules that turn a job into records. Raise it when they give other records."""
 _LIBRARIES = (
