@@ -55,7 +55,8 @@ def align(
     for chain in chains:
         longest = max(longest, (chain[4] - chain[3]) // tile + 4 * (chain[1] - chain[0]) + 4)
     path, steps = np.zeros((longest, 4), np.int64), np.zeros((longest, 3), np.int64)
-    masks, rate = np.zeros(6, np.uint64), max(1 - identity + _MARGIN, _BREAK_EVEN)
+    masks = np.zeros(6, np.uint64)
+    rates = max(1 - identity + _MARGIN, _BREAK_EVEN), 1 - identity
     for first, end, strand, done, a_end, a_shift, b_start, b_end, b_shift in chains:
         points = 0
         for hit in range(first, end):
@@ -66,7 +67,9 @@ def align(
                 room = x - done if way < 0 else a_end - x
                 b_room = y - b_start if way * strand < 0 else b_end - y
                 sides = x + a_shift, way, room, y + b_shift, way * strand, b_room
-                count = _extend(letters, sides, tile, rate, masks, steps)
+                # Among further hits it must be good, or it may be out of step in a tandem repeat.
+                among = (a[min(hit + 1, end - 1)] - x) * way, (a[end - 1] - x) * way
+                count = _extend(letters, sides, tile, rates, among, masks, steps)
                 for step in range(-count, 1) if way < 0 else range(1, count + 1):
                     along, across = way * steps[abs(step), 0], way * steps[abs(step), 1]
                     path[points, _A], path[points, _B] = x + along, y + strand * across
@@ -76,7 +79,8 @@ def align(
                         bases, errors = ours, steps[step if way > 0 else 1 - step, 2]
                         if points == before:
                             bases = max(min(ours, theirs), 0)
-                            errors = 1 + bases // 2 + abs(ours - theirs) // _LONG_GAP
+                            errors = (ours != theirs) + bases // 2
+                            errors += abs(ours - theirs) // _LONG_GAP
                         path[points, _BASES] = path[points - 1, _BASES] + bases
                         path[points, _ERRORS] = path[points - 1, _ERRORS] + errors
                     points += 1
@@ -95,19 +99,21 @@ def _extend(
     letters: Array,
     sides: tuple[int, int, int, int, int, int],
     tile: int,
-    rate: float,
+    rates: tuple[float, float],
+    among: tuple[int, int],
     masks: Array,
     steps: Ints,
 ) -> int:
-    """Aligns two sides for as long as less than `rate` of their bases differ.
+    """Aligns two sides for as long as few of their bases differ.
 
-    Each side is a position, a direction and the bases that are left. It returns the number of
-    tiles. From its second row on, `steps` gets the bases of each side so far and a tile's errors.
+    Each side is a position, a direction and the bases that are left. The share that may differ is
+    the first of `rates`, and within the range `among` the second. It returns the number of tiles.
+    From its second row on, `steps` gets the bases of each side so far and a tile's errors.
     """
     a, a_way, a_room, b, b_way, b_room = sides
     a, b, theirs = a - (a_way < 0), b - (b_way < 0), 1 if a_way == b_way else 2
     count = kept = along = across = 0
-    score = best = 0.0
+    score, best, rate = 0.0, 0.0, rates[0]
     while along < a_room and across < b_room and score >= best - 0.4 * tile - 1:
         size, x, y = min(tile, a_room - along, b_room - across), along * a_way, across * b_way
         errors, latest, used = 0, 0, size
@@ -123,7 +129,7 @@ def _extend(
                 errors -= abs(used - size) - 1
         along, across, count = along + size, across + used, count + 1
         steps[count, 0], steps[count, 1], steps[count, 2] = along, across, errors
-        score += rate * size - errors
+        score += (rates[1] if among[0] < along <= among[1] else rate) * size - errors
         if score > best:
             best, kept = score, count
 
