@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger("genobeam")
 
+_LARGE_SHARD = 10_000
 _SPLIT_COLOURS = (
     "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#999933",
 )  # fmt: skip
@@ -121,7 +122,11 @@ class StagedReport:
     def _stage(self) -> None:
         plan = storage.read(self._output.waiting(layout.PLAN))
         tables = plan_file.tables_in(plan, "dropped", "near_copies")
-        places = Places.of(self._manifest, in_threads(self._rows, range(self._count)), *tables)
+        # Threads hide the wait for many small shards' rows, but would hold all of them at once.
+        are_large = sum(self._manifest.splits.values()) > _LARGE_SHARD * self._count
+        shards = range(self._count)
+        rows = map(self._rows, shards) if are_large else in_threads(self._rows, shards)
+        places = Places.of(self._manifest, rows, *tables)
         summary = replace(self._accumulator.finish(self._manifest), places=places)
         self._manifest = manifest = self._manifest.with_warnings(findings.warnings(summary))
         if not layout.is_foreign_report(self._output.path(layout.REPORT)):
