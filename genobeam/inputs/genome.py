@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any, Self, cast
 
 import numpy as np
-import pyfaidx
 
 from genobeam import storage
 from genobeam.arrays import Array, Ints
@@ -263,8 +262,10 @@ class GenomeReader:
         return found
 
     @cached_property
-    def _faidx(self) -> pyfaidx.Faidx:
+    def _faidx(self) -> Any:
         """pyfaidx's reader, opened only when needed, since it is slow to load many records."""
+        import pyfaidx  # with fsspec, it would add a tenth to every reader's imports
+
         genome = self.genome
         with warnings.catch_warnings():  # pyfaidx judges an index by its age; ours is by content
             warnings.simplefilter("ignore", RuntimeWarning)

@@ -14,7 +14,6 @@ from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
-import yaml
 
 from genobeam import imports, storage
 from genobeam.arrays import Array, Coded, Columns, Ints, run_starts
@@ -245,6 +244,8 @@ def _card(manifest: Manifest, columns: list[str]) -> str:
     header = {"tags": ["biology", "genomics", "dna"], "configs": [config]}
     counts = {name: sum(manifest.splits[part] for part in parts) for name, parts in splits.items()}
     length = manifest.record_schema.length
+    import yaml  # late, since no reader needs it
+
     lines = [
         "---",
         yaml.safe_dump(header, sort_keys=False) + "---",

@@ -9,7 +9,6 @@ package reads baskerville's arrays, explains damage, and is validation's second 
 extra, and so is imported only where it is used.
 """
 
-import asyncio
 import json
 import math
 import re
@@ -421,6 +420,8 @@ def rows_in_a_file(array: Any) -> int:
 
 @cache
 def _store_type() -> Any:
+    import asyncio
+
     from zarr.abc.store import Store
 
     class ArrayStore(Store):
