@@ -3,7 +3,7 @@
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,10 @@ LONG_BYTES = 1 << 15
 """From this size, a one-hot sequence is deflated apart from the rest of its record."""
 
 _LONGEST_BYTES = 1 << 21
+_LEAST_SAVING = 0.06
+"""Bytes beside long sequences are stored as they are, which is far quicker to read, unless
+deflating them saves this share of what the sequences take."""
+_STORED_BYTES = 0xFFFF
 _HISTORY = 8
 _RAW = -15
 _HEADERS = {"zlib": b"\x78\x01", "gzip": b"\x1f\x8b\x08\0\0\0\0\0\0\xff", "none": b""}
@@ -82,15 +86,18 @@ class Deflater:
             stream = library.compressobj(self._level or _SMALL_LEVEL, wbits=_RAW)
             yield stream.compress(data[at:end].data) + stream.flush(zlib.Z_SYNC_FLUSH)
             return
+        others, sequences = [], []
         for start, stop in long:
             if at <= start < end and data[start:stop].max() <= 1:
-                yield from _deflate(data[at:start])
-                for first in range(start, stop, _LONGEST_BYTES):
-                    part = data[first : min(first + _LONGEST_BYTES, stop)]
-                    whole = np.array([[0, len(part)]])
-                    yield for_long_sequences().blocks(part, whole[0, 1:], whole)[0]
+                others.append(data[at:start])
+                sequences.append(b"".join(_deflate_bases(data[start:stop])))
                 at = stop
-        yield from _deflate(data[at:end])
+        others.append(data[at:end])
+        packed = [b"".join(_deflate(other)) for other in others]
+        saved = sum(map(len, others)) - sum(map(len, packed))
+        if saved < _LEAST_SAVING * sum(map(len, sequences)):
+            packed = list(map(_stored, others))
+        yield from chain.from_iterable(zip(packed, [*sequences, b""], strict=True))
 
 
 def compress(
@@ -104,19 +111,26 @@ def compress(
     yield deflater.tail()
 
 
+def _deflate_bases(data: Array) -> Iterator[bytes]:
+    for first in range(0, len(data), _LONGEST_BYTES):
+        part = data[first : first + _LONGEST_BYTES]
+        whole = np.array([[0, len(part)]])
+        yield for_long_sequences().blocks(part, whole[0, 1:], whole)[0]
+
+
 def _deflate(data: Array) -> Iterator[bytes]:
     """Yields blocks that refer to nothing before them and end on a byte boundary."""
     if len(data) >= 256:
         # Started with no history, ISA-L 2.32 hashes the address of its own state, and now and then
         # writes other bytes for the same input. So the first bytes are stored, as its history.
-        history = data[:_HISTORY].tobytes()
-        stream = isal_zlib.compressobj(1, wbits=_RAW, zdict=history)
-        yield _stored(history)
+        stream = isal_zlib.compressobj(1, wbits=_RAW, zdict=data[:_HISTORY].tobytes())
+        yield _stored(data[:_HISTORY])
         yield stream.compress(data[_HISTORY:].data)
         yield stream.flush(isal_zlib.Z_SYNC_FLUSH)
-    elif len(data):
-        yield _stored(data.tobytes())
+    else:
+        yield _stored(data)
 
 
-def _stored(data: bytes) -> bytes:
-    return struct.pack("<BHH", 0, len(data), len(data) ^ 0xFFFF) + data
+def _stored(data: Array) -> bytes:
+    parts = (data[at : at + _STORED_BYTES].tobytes() for at in range(0, len(data), _STORED_BYTES))
+    return b"".join(struct.pack("<BHH", 0, len(part), len(part) ^ 0xFFFF) + part for part in parts)

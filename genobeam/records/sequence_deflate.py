@@ -1,6 +1,6 @@
 """Deflates records that are mostly bases. Any inflater reads the result (RFC 1951).
 
-A one-hot base is four bytes, and nearly every word of four or five bases has occurred lately. So
+A one-hot base is four bytes, and nearly every word of four to six bases has occurred lately. So
 each word becomes one match to its last occurrence, which a small table gives without any search.
 In the denser encodings a match saves nothing, so none is sought. The bytes between the sequences
 are matched through a hash table. One Huffman code serves many blocks.
@@ -22,6 +22,7 @@ _END = 256
 _TOKEN_BITS = 10
 _LONGEST, _WINDOW = 258, 32768
 _HASH_BITS = 11
+_MOST_BASES = 6
 _HEADER_ORDER = (16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1, 15)
 _REPEAT = 16
 
@@ -30,7 +31,7 @@ class SequenceDeflater:
     """Writes blocks that refer to nothing before them and end on a byte boundary.
 
     Args:
-        word: The one-hot bases in a word, 4 or 5. With 0, sequences are spelled out.
+        word: The one-hot bases in a word, from 4 to 6. With 0, sequences are spelled out.
         counts: How often each symbol for a byte or a length is expected. It cannot write the rest.
         distance_counts: The same for the symbols of distances.
     """
@@ -72,11 +73,12 @@ class SequenceDeflater:
 def for_long_sequences() -> SequenceDeflater:
     """Returns a deflater for blocks that are one long sequence, with no bytes but 0 and 1."""
     counts = np.zeros(286, np.int64)
-    counts[[0, 1, _END, _token_symbols()[0][_END + 20]]] = 12, 4, 1, 100
+    counts[[0, 1, _END]] = 6, 2, 1
+    counts[_token_symbols()[0][_END + np.array([16, 20, 24])]] = 6, 44, 308
     # The distances are multiples of four. They are weighed as in human sequence, but so that no
     # code has over six bits, which is as many as zlib looks up at once.
-    distances = [0, 0, 0, 6, 0, 6, 6, 6, 6, 6, 6, 6, 6, 6, 7, 6, 12, 10, 20, 15, 26, 21, 31, 22, 27]
-    return SequenceDeflater(5, counts, np.array([*distances, 15, 15, 6, 6, 6]))
+    distances = [0, 0, 0, 6, 0, 6, 6, 6, 6, 6, 6, 6, 6, 6, 6, 6, 7, 6, 13, 8, 16, 12, 21, 17, 26]
+    return SequenceDeflater(_MOST_BASES, counts, np.array([*distances, 21, 29, 22, 26, 16]))
 
 
 def _tokens(word: int, data: Array, ends: Ints, sequences: Ints) -> Array:
@@ -136,24 +138,29 @@ def _match_bytes(
 def _match_words(
     tokens: Array, count: int, data: Array, first: int, at: int, stop: int, word: int, last: Array
 ) -> int:
-    """Does the same for a sequence. Where a word is new, its first base is spelled out."""
+    """Does the same for a sequence. A new word is matched without its last base or two."""
     size, mask, key = 4 * word, len(last) - 1, 0  # the key has two bits for each base of the word
     for ahead in range(at, min(at + size, stop - 3), 4):
         key = key << 2 | _base(data, ahead)
     while word and at + size <= stop:
-        earlier, differences = last[np.uint64(key)], 1
-        if earlier >= max(first, at - _WINDOW):
-            differences = _four(data, earlier + size - 4) ^ _four(data, at + size - 4)
-            for byte in range(0, 16, 4):
+        earlier, bases, oldest = last[np.uint64(key)], word, max(first, at - _WINDOW)
+        while earlier < oldest and bases > word - 2:
+            bases -= 1
+            for ending in range(1, 1 << 2 * (word - bases)):
+                earlier = max(earlier, last[np.uint64(key ^ ending)])
+        differences = int(earlier < oldest)
+        if not differences:
+            for base in range(_MOST_BASES):
+                byte = 4 * min(base, bases - 1)
                 differences |= _four(data, earlier + byte) ^ _four(data, at + byte)
         if differences:
             for byte in range(4):
                 tokens[np.uint64(count + byte)] = data[np.uint64(at + byte)]
             count, bases = count + 4, 1
         else:
-            tokens[np.uint64(count)] = (at - earlier) << _TOKEN_BITS | _END + size
-            count, bases = count + 1, word
-        for base in range(5):  # a fixed count lets the compiler unroll this
+            tokens[np.uint64(count)] = (at - earlier) << _TOKEN_BITS | _END + 4 * bases
+            count += 1
+        for base in range(_MOST_BASES):  # a fixed count lets the compiler unroll this
             if base < bases:
                 last[np.uint64(key)] = at
                 key = (key << 2 | _base(data, min(at + size, stop - 4))) & mask

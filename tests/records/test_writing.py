@@ -9,6 +9,7 @@ from genobeam import tsv
 from genobeam.arrays import TEXT, coded
 from genobeam.dataset.containers import tfrecord_writing
 from genobeam.records import batches
+from genobeam.records.deflating import Deflater
 from genobeam.records.schema import Schema, StoredFeature
 from genobeam.records.sequence_deflate import SequenceDeflater
 
@@ -44,7 +45,7 @@ def laid_out(blocks):
     )
 
 
-@given(some_blocks, some_blocks, st.sampled_from([0, 4, 5]))
+@given(some_blocks, some_blocks, st.sampled_from([0, 4, 5, 6]))
 def test_each_block_inflates_alone_whatever_the_code_was_fitted_to(sample, blocks, word):
     content, stops = SequenceDeflater.fitted(word, *laid_out(sample)).blocks(*laid_out(blocks))
     found = [inflated(block) for block in batches.split(content, np.diff(stops, prepend=0))]
@@ -80,6 +81,17 @@ def test_a_shard_is_as_small_as_zlibs_however_its_records_are_batched(length, co
     shard, index = written(length, count, count, encoding)
     assert written(length, count, 7, encoding) == [shard, index]
     assert len(shard) < len(zlib.compress(zlib.decompress(shard), 3))
+
+
+@pytest.mark.parametrize("size", [300, 65535, 70_000])
+@pytest.mark.parametrize("values", [2, 256])
+def test_bytes_beside_a_long_sequence_are_deflated_only_if_that_pays(size, values):
+    other = np.random.default_rng(0).integers(values, size=size, dtype=np.uint8).tobytes()
+    bases = one_hot(20_000, 0).tobytes()
+    given = laid_out([[(bases, True), (other, False)]])
+    block, _ = Deflater("zlib", None).blocks(*given)
+    assert inflated(block) == bases + other
+    assert (other[:300] in block) == (values == 256 or size == 300)
 
 
 def test_overlapping_windows_keep_the_encoder_that_finds_their_overlaps():

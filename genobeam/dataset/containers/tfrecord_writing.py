@@ -31,6 +31,8 @@ _SAMPLE_BYTES = 1 << 19
 _FAST_SIZES = [1 << power for power in range(13, 18)]
 _LEVEL_SIZES = [1 << 17]
 _UNCOMPRESSED_SIZE = 1 << 12
+_ONE_HOT_SIZE = 1 << 14
+"""In a smaller block of one-hot bases, reading its code takes longer than inflating it."""
 _LARGEST_SIZE = 1 << 20
 _SMALL_RECORD = 1 << 12
 _FEW_BYTES = 1 << 9
@@ -121,7 +123,9 @@ def _trial(sample: Serialized, compression: Compression, level: int | None) -> t
     """
     data, ends, sequences = sample
     is_small = len(data) < _SMALL_RECORD * len(ends)
+    is_one_hot = len(sequences) > 0 and data[slice(*sequences[0])].max(initial=0) <= 1
     sizes = _FAST_SIZES if level is None else _LEVEL_SIZES
+    sizes = [size for size in sizes if size >= _ONE_HOT_SIZE or not is_one_hot]
 
     def block_ends(size: int) -> Ints:
         return np.union1d(ends[_last_records(ends, size)], ends[-1:])
@@ -142,7 +146,6 @@ def _trial(sample: Serialized, compression: Compression, level: int | None) -> t
     bases = np.diff(sequences).sum()
     is_mostly_bases = len(data) - bases < max(bases, _FEW_BYTES * len(ends))
     if level is None and is_mostly_bases and bases < LONG_BYTES * len(sequences):
-        is_one_hot = data[slice(*sequences[0])].max(initial=0) <= 1
         word = 0 if not is_one_hot else 4 if size < LONG_BYTES else 5
         fitted = SequenceDeflater.fitted(word, data, block_ends(size), sequences)
         if cost(size, is_small, fitted) > _MOST_GROWTH_FOR_SPEED * usual:
