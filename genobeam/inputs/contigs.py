@@ -20,7 +20,8 @@ from genobeam.arrays import (
     text_hashes,
 )
 from genobeam.errors import InputError, Notes, counted, quote, some, suggest
-from genobeam.inputs.table import split_lines, unnamed_columns
+from genobeam.inputs.delimited import split_lines
+from genobeam.inputs.table import unnamed_columns
 from genobeam.inputs.text import TextFile
 from genobeam.intervals import Spans
 

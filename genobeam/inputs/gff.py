@@ -16,7 +16,7 @@ from genobeam.arrays import Ints
 from genobeam.errors import quote
 from genobeam.inputs import numbers
 from genobeam.inputs.bad_rows import BadRow, BadRows
-from genobeam.inputs.table import PADDING, arrow_table, is_open, split, unclosed_quote
+from genobeam.inputs.delimited import PADDING, arrow_table, is_open, split, unclosed_quote
 from genobeam.inputs.text import LineBlock, TextFile
 
 _COLUMNS = ("chrom", "source", "type", "start", "end", "score", "strand", "frame", "attributes")

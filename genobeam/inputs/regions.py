@@ -12,7 +12,8 @@ from genobeam.errors import InputError, Notes, quote
 from genobeam.inputs import numbers
 from genobeam.inputs.bed_layout import NAMES
 from genobeam.inputs.columns import split_name
-from genobeam.inputs.table import normal_name, split_lines
+from genobeam.inputs.delimited import split_lines
+from genobeam.inputs.table import normal_name
 from genobeam.inputs.text import TextFile
 
 WHOLE_CONTIG = 1 << 40

@@ -19,11 +19,11 @@ from genobeam.inputs import variant_table
 from genobeam.inputs.bad_rows import PAST_END, UNKNOWN, BadRow, BadRows
 from genobeam.inputs.columns import NONE
 from genobeam.inputs.contigs import Contigs
+from genobeam.inputs.delimited import split_alone
 from genobeam.inputs.genome import Genome, GenomeReader
 from genobeam.inputs.label_table import are_present
 from genobeam.inputs.numbers import BLANKS, whole_or_none
 from genobeam.inputs.rows import EMPTY_LABEL, OR_MASK, LabelledRows, RowOptions
-from genobeam.inputs.table import split_alone
 from genobeam.inputs.text import TextFile
 from genobeam.inputs.vcf_info import InfoLabels
 from genobeam.records.batches import concatenate, take

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from genobeam.errors import InputError, Notes
-from genobeam.inputs import bed, fasta, genome, table, text
+from genobeam.inputs import bed, delimited, fasta, genome, text
 from genobeam.inputs.bed import read_rows
 from genobeam.inputs.bed_layout import ColumnOptions
 from genobeam.inputs.contigs import Contigs
@@ -217,11 +217,11 @@ def test_lines_split_in_bulk_give_the_cells_that_each_gives_alone():
     def run(drawn):
         delimiter, lines = drawn
         block = LineBlock(1, len(lines), "\n".join([*lines, ""]).encode())
-        if columns := table.regular_columns(block, delimiter):
+        if columns := delimited.regular_columns(block, delimiter):
             regular.append(lines)
-            rows = [table.split(line, delimiter) for line in lines]
+            rows = [delimited.split(line, delimiter) for line in lines]
             assert list(map(list, zip(*columns, strict=True))) == rows
-            assert not any(map(table.is_comment, lines))
+            assert not any(map(delimited.is_comment, lines))
 
     run()
     assert len(regular) > 20

@@ -15,8 +15,8 @@ from genobeam.arrays import Array, Bools, Ints, text_hashes
 from genobeam.errors import InputError, quote, suggest
 from genobeam.inputs.clusters import read_clusters
 from genobeam.inputs.contigs import Contigs
+from genobeam.inputs.delimited import split_lines
 from genobeam.inputs.files import identify
-from genobeam.inputs.table import split_lines
 from genobeam.inputs.text import TextFile
 from genobeam.intervals import Spans
 from genobeam.tracks.formats import plain

@@ -16,8 +16,8 @@ from genobeam import limits, storage
 from genobeam.arrays import Array, Ints
 from genobeam.errors import InputError, quote
 from genobeam.inputs import numbers
+from genobeam.inputs.delimited import arrow_table, delimiter_of, split_alone
 from genobeam.inputs.files import InputFile
-from genobeam.inputs.table import arrow_table, delimiter_of, split_alone
 from genobeam.inputs.text import LineBlock, TextFile
 
 _CHUNK_BYTES = 16 << 20
