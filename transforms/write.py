@@ -30,6 +30,7 @@ from genobeam.jobs.elements import (
     refuse_loss,
     refuse_nulls,
 )
+from genobeam.jobs.parts import Part, PartWriter
 from genobeam.jobs.staging import StagedJob, prepare_for_pipeline
 from genobeam.options.groups import LeakageOptions
 from genobeam.records import batches, serializing
@@ -185,15 +186,15 @@ class _WriteParts(beam.DoFn):
         self._folder, self._recorder = folder, recorder
 
     def start_bundle(self) -> None:
-        self._writer: write.PartWriter | None = None
+        self._writer: PartWriter | None = None
 
-    def process(self, window: Any, planned: Any) -> Iterator[write.Part]:
-        self._writer = self._writer or write.PartWriter(self._folder, self._recorder(planned))
+    def process(self, window: Any, planned: Any) -> Iterator[Part]:
+        self._writer = self._writer or PartWriter(self._folder, self._recorder(planned))
         self._writer.add(window)
         if self._writer.is_full:
             yield from self._writer.flush()
 
-    def finish_bundle(self) -> Iterator[write.Part]:
+    def finish_bundle(self) -> Iterator[Part]:
         for part in self._writer.flush() if self._writer else ():
             yield GlobalWindows.windowed_value(part)
 
@@ -212,7 +213,7 @@ def _with_earlier_options(config: WriteConfig, metadata: WindowMetadata) -> Writ
 
 
 def _plan(
-    waiting: list[write.Part], config: WriteConfig, metadata: WindowMetadata, planned: Any
+    waiting: list[Part], config: WriteConfig, metadata: WindowMetadata, planned: Any
 ) -> StagedJob:
     selection, notes = planned
     job = write.resolve(config, metadata, waiting, selection)

@@ -12,7 +12,7 @@ from helpers import build, manifest, one_hot, opposite, raw_records, shard_bytes
 
 import genobeam
 from genobeam import Feature, InputError
-from genobeam.jobs import write as parts
+from genobeam.jobs import parts
 from genobeam.records import serializing
 from genobeam.transforms import (
     AddTargets,
