@@ -53,7 +53,7 @@ def _spelled(value: object) -> object:
     return "centre" if value == "center" else value
 
 
-class RowOptions(Options):
+class GivenRowOptions(Options):
     """Windows that are centred on the rows of a file, and their labels."""
 
     intervals: Path | None = option(
@@ -288,7 +288,7 @@ class PresetOptions(Options):
 
 
 class BuildConfig(
-    SplitOptions, PresetOptions, RowOptions, BinOptions, FormatOptions, LeakageOptions
+    SplitOptions, PresetOptions, GivenRowOptions, BinOptions, FormatOptions, LeakageOptions
 ):
     """The options of `build`, which are checked at once and cannot be changed afterwards.
 
