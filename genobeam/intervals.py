@@ -151,13 +151,6 @@ class IntervalIndex:
         query, place = expand(first, np.maximum(last - first, 0))
         return query, self.order[place]
 
-    def neighbours(self, positions: Ints) -> tuple[Ints, Ints]:
-        """Returns, for each position, the earlier interval that reaches furthest, and the next."""
-        is_furthest = self.intervals[1][self.order] == self.reach
-        furthest = np.maximum.accumulate(np.where(is_furthest, np.arange(len(self.order)), 0))
-        after = search_sorted(self.starts, positions, "right")
-        return self.order[furthest[np.maximum(after - 1, 0)]], self.order.take(after, mode="clip")
-
 
 class SplitOverlaps:
     """Finds the windows that share a base with another split.
