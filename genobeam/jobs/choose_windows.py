@@ -98,9 +98,11 @@ def select_windows(
     if not config.subsample:
         return selection
     few = subsample(selection.windows, config.subsample, config.seed)
-    notes.tell(f"--subsample builds {counted(len(few), 'record')}, from {whole:,} windows.")
     # What the manifest says of leaks and near-copies must be true of these records.
-    return separate(replace(selection, windows=few), config.crop, genome, config, Notes())
+    trial = replace(selection, windows=few)
+    trial = separate(trial, config.crop, genome, config, Notes(), is_dealt=rule.is_dealt)
+    notes.tell(f"--subsample builds {len(trial.windows):,} of {counted(whole, 'window')}.")
+    return trial
 
 
 def _chosen_contigs(
