@@ -103,7 +103,7 @@ class ReadDataset(HasMetadata):
             (name, segment.numbers) for name, part in parts for segment in dataset.segments(part)
         ]
         self.metadata = {
-            "contigs": manifest.contigs,
+            "contigs": dataset.contig_lengths,
             "encoding": schema.encoding,
             "crop": schema.crop if schema.bin or schema.crop else None,
             "bin": schema.bin,

@@ -108,6 +108,14 @@ def _read(
     return {}
 
 
+def contig_lengths(regions: Columns) -> dict[str, int]:
+    """Returns the contigs' lengths, given a plan's regions, which cover each to its end."""
+    if not regions:
+        return {}
+    order = np.argsort(regions["end"], kind="stable")
+    return dict(zip(regions["chrom"][order].tolist(), regions["end"][order].tolist(), strict=True))
+
+
 def _table(archive: Mapping[str, Array], table: str, names: Collection[str] = ()) -> Columns:
     columns = {}
     for key in (key for key in archive if key.startswith(f"{table}/")):

@@ -168,6 +168,13 @@ class StoredDataset:
         start = (joined["start"] + joined["end"]) // 2 - length // 2
         return {"chrom": joined["chrom"], "start": start, "end": start + length}
 
+    @cached_property
+    def contig_lengths(self) -> dict[str, int]:
+        """The lengths of its contigs, if known. A library has too many to list in its manifest."""
+        if self.manifest.contigs or self.is_basenji:
+            return self.manifest.contigs
+        return plan_file.contig_lengths(plan_file.table_of(self, "regions"))
+
     def numbers(self, split: str) -> range:
         """Returns the numbers of a split's records."""
         first = 0

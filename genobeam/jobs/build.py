@@ -152,6 +152,8 @@ def plan(job: BuildJob, notes: Notes) -> Plan:
     )
     side_files: SideFiles = {layout.DROPPED: windows.drops.table}
     fields = selection.manifest_fields()
+    if config.is_library:  # it has a contig for each sequence, whose lengths the plan keeps
+        fields["contigs"] = {}
     if targets:
         targets.check(bool(windows.minus.any()), notes)
         targets = targets.measured(genome.contigs)

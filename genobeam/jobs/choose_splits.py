@@ -324,15 +324,12 @@ def _bases_of(dataset: StoredDataset, names: Collection[str], contigs: Contigs) 
 
 def _regions_of(dataset: StoredDataset) -> Regions:
     """Returns a dataset's stored windows, flanks included, and the regions that it records."""
-    splits, lengths = dataset.manifest.splits, dict(dataset.manifest.contigs)
+    splits = dataset.manifest.splits
     split = np.repeat(np.array(list(splits), TEXT), list(splits.values()))
     rows = dataset.coordinates | {"split": split, "is_free": np.zeros(len(split), bool)}
     if recorded := plan_file.table_of(dataset, "regions"):
         rows = concatenate([rows, recorded])
-        # They cover each contig, so the last of them ends where it does.
-        order = np.argsort(recorded["end"], kind="stable")
-        ends = recorded["chrom"][order].tolist(), recorded["end"][order].tolist()
-        lengths = dict(zip(*ends, strict=True)) | lengths
+    lengths = plan_file.contig_lengths(recorded) | dataset.manifest.contigs
     places = rows["chrom"], rows["start"], rows["end"]
     is_free = None if dataset.is_basenji else rows["is_free"]
     return Regions(dataset.folder, *places, rows["split"], lengths, is_free)

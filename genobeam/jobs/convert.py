@@ -214,7 +214,7 @@ def _geometry(job: ConvertJob) -> Schema:
             )
     if config.targets and len(old.sequences) > 1:
         raise InputError("Tracks cannot be added to a dataset of variants.")
-    if config.targets and not (config.fasta or dataset.manifest.contigs):
+    if config.targets and not (config.fasta or dataset.contig_lengths):
         raise InputError("--targets needs --fasta here, to check the tracks' assembly against.")
     growth = (config.length or old.length or 0) - (old.length or 0)
     if growth < 0 or growth % 2:
@@ -326,7 +326,7 @@ def _recorded_contigs(job: ConvertJob, notes: Notes) -> Contigs:
     """Returns the contigs as the dataset knows them, where there is no FASTA."""
     known, aliases = job.dataset.coordinates, job.inputs.get("aliases")
     furthest = dict.fromkeys(numbered(known["chrom"])[0], int(known["end"].max()))
-    lengths = job.dataset.manifest.contigs or furthest
+    lengths = job.dataset.contig_lengths or furthest
     contigs = Contigs(tuple(lengths), np.array(list(lengths.values())))
     if aliases is None:
         return contigs

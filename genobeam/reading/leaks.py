@@ -114,7 +114,7 @@ def between(
     """
     held, unseen = [], []
     for other in (other for other in others if own.is_train.any() and not other.is_train.all()):
-        ours, theirs = (set(each.dataset.manifest.contigs.values()) for each in (own, other))
+        ours, theirs = (set(each.dataset.contig_lengths.values()) for each in (own, other))
         if ours and theirs and ours.isdisjoint(theirs) and not _is_same_fasta(own, other):
             continue  # spares reading their coordinates
         if own.dataset.coordinates and other.dataset.coordinates:
@@ -185,7 +185,7 @@ def _sequences(dataset: StoredDataset, which: Bools) -> Iterator[bytes]:
 
 def _matching_contigs(own: SplitWindows, other: SplitWindows) -> Ints:
     """Returns own's number for the contig of each of other's records, or -1 if it has none."""
-    ours, theirs = own.dataset.manifest.contigs, other.dataset.manifest.contigs
+    ours, theirs = own.dataset.contig_lengths, other.dataset.contig_lengths
     names, numbers = tuple(own.contigs[0]), []
     contigs = Contigs(names, np.array([ours.get(name, 0) for name in names]))
     for name in other.contigs[0]:
@@ -225,7 +225,7 @@ def _has_same_bases(own: SplitWindows, other: SplitWindows, contig: Ints) -> boo
             is_known = (a != UNKNOWN_CODE) & (b != UNKNOWN_CODE)
             same, known = same + (a == b)[is_known].sum(), known + is_known.sum()
     if not known:
-        return bool(one.manifest.contigs and two.manifest.contigs)
+        return bool(one.contig_lengths and two.contig_lengths)
     return same > _SAME_GENOME_IDENTITY * known
 
 

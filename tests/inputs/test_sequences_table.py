@@ -1,6 +1,7 @@
 """--sequences, a FASTA with --label-table, data frames, and --subsample."""
 
 import csv
+import json
 import random
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 from helpers import build, one_hot, opposite, random_bases, write_bigwig, write_fasta, write_rows
 from planting import plan, table
 
-from genobeam import InputError, open_dataset
+from genobeam import InputError, combine, open_dataset
 from genobeam.jobs.source import Shard
 from genobeam.windows import subsample
 from genobeam.windows.homology.audit import Audit
@@ -175,6 +176,19 @@ def test_an_elements_rows_share_a_split_in_every_version(cli, tmp_path):
     assert cli("validate", tmp_path / "v", "--deep").status == 0
     assert cli("convert", tmp_path / "v", "--encoding", "bits", "--out", tmp_path / "c").status == 0
     assert len(open_dataset(tmp_path / "c").records("train")) > 100
+
+
+def test_libraries_list_no_contigs_and_are_still_kept_apart_when_combined(tmp_path):
+    bases = [random_bases(100, n) for n in range(4)]
+    variant = bases[0][:50] + opposite(bases[0][50]) + bases[0][51:]
+    tables = {"a": [bases[0], bases[1], bases[2]], "b": [bases[3], bases[1][::-1], variant]}
+    datasets = {}
+    for name, sequences in tables.items():
+        rows = {"id": ["r0", "r1", "r2"], "seq": sequences, "split": ["train", "train", "test"]}
+        datasets[name] = build(sequences=pd.DataFrame(rows), out=tmp_path / name)
+    assert json.loads((tmp_path / "a/manifest.json").read_text())["contigs"] == {}
+    train = combine(datasets).numpy("train")
+    assert sorted(record["name"] for record in train) == ["r0", "r1", "r1"]
 
 
 def test_a_frames_content_is_its_fingerprint(tmp_path):
