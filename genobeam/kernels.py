@@ -31,6 +31,21 @@ def preload() -> None:
         cpu_target.target_context.refresh()
 
 
+class CFunction:
+    """A function of the C library, for a kernel to call. One from ctypes could not be cached."""
+
+    def __init__(self, name: str, *types: str) -> None:
+        """Takes the names of Numba's types for its result and its arguments."""
+        self._name, self._types = name, types
+
+    @cached_property
+    def _numba_type_(self) -> Any:
+        from numba import types
+
+        result, *arguments = (getattr(types, name) for name in self._types)
+        return types.ExternalFunction(self._name, result(*arguments))
+
+
 class _Kernel:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function

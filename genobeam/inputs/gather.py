@@ -5,38 +5,21 @@ It does not map the files, whose pages would then count as the memory of every w
 
 import os
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from genobeam.arrays import Array, Ints
-from genobeam.kernels import kernel
+from genobeam.kernels import CFunction, kernel
 
 _BUFFER = 1 << 17
 _WORTH_READING = 2048
 """A gap of fewer bytes between two stretches costs less to read than another call does."""
 _NEWLINE, _READ_ONLY = ord("\n"), os.O_RDONLY | os.O_CLOEXEC
 
-
-class _FromC:
-    """A function of the C library, for a kernel to call. One from ctypes could not be cached."""
-
-    def __init__(self, name: str, *types: str) -> None:
-        """Takes the names of Numba's types for its result and its arguments."""
-        self._name, self._types = name, types
-
-    @cached_property
-    def _numba_type_(self) -> Any:
-        from numba import types
-
-        result, *arguments = (getattr(types, name) for name in self._types)
-        return types.ExternalFunction(self._name, result(*arguments))
-
-
-_open: Any = _FromC("open", "intc", "voidptr", "intc")
-_pread: Any = _FromC("pread", "intp", "intc", "voidptr", "intp", "int64")
-_close: Any = _FromC("close", "intc", "intc")
+_open: Any = CFunction("open", "intc", "voidptr", "intc")
+_pread: Any = CFunction("pread", "intp", "intc", "voidptr", "intp", "int64")
+_close: Any = CFunction("close", "intc", "intc")
 
 
 def as_c_strings(paths: Sequence[str]) -> Array:
