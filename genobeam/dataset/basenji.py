@@ -27,7 +27,7 @@ from genobeam.records import batches, example
 from genobeam.records.compression import Compression
 from genobeam.records.schema import Schema, StoredFeature
 from genobeam.tracks.spec import TrackSpec
-from genobeam.tracks.table import read_targets
+from genobeam.tracks.table_reader import read_targets
 from genobeam.windows.splits import split_order
 
 COMMAND = "basenji"

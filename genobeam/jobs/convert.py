@@ -45,7 +45,8 @@ from genobeam.records.encodings import ENCODINGS, UNKNOWN_CODE
 from genobeam.records.schema import Record, Schema, StoredFeature
 from genobeam.tracks.discovery import measured_contigs
 from genobeam.tracks.spec import DEFAULT_TRANSFORM, TrackSpec
-from genobeam.tracks.table import TargetsTable, in_order_of, read_targets, track_positions
+from genobeam.tracks.table import TargetsTable, in_order_of, track_positions
+from genobeam.tracks.table_reader import read_targets
 from genobeam.validation import plain_sequence
 from genobeam.validation.checks import Check, Mismatch
 from genobeam.windows import leakage

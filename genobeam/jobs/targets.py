@@ -34,7 +34,8 @@ from genobeam.tracks.discovery import identify_tracks, recognise_tracks, survey
 from genobeam.tracks.merging import merged
 from genobeam.tracks.spec import OUTPUT_COLUMNS, PATHS, TOTAL_COLUMNS, TRANSFORMS, Track, TrackSpec
 from genobeam.tracks.strands import check_reversible
-from genobeam.tracks.table import TargetRow, TargetsTable, check_columns, in_order_of, read_targets
+from genobeam.tracks.table import TargetRow, TargetsTable, in_order_of
+from genobeam.tracks.table_reader import check_columns, read_targets
 from genobeam.validation.checks import Check
 from genobeam.validation.plain_targets import TargetHashes, are_worthwhile
 

@@ -34,7 +34,8 @@ from genobeam.records.batches import concatenate
 from genobeam.report import gather
 from genobeam.tracks.spec import DEFAULT_TRANSFORM, TRANSFORMS, TrackSpec
 from genobeam.tracks.strands import joint_name, strands_of
-from genobeam.tracks.table import TargetsTable, read_targets, track_positions
+from genobeam.tracks.table import TargetsTable, track_positions
+from genobeam.tracks.table_reader import read_targets
 
 Shapes = dict[str, tuple[int, ...]]
 _FEW = 256

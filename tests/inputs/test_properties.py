@@ -19,7 +19,7 @@ from genobeam.inputs.labels import read_labels
 from genobeam.inputs.text import LineBlock, TextFile
 from genobeam.options import job_file
 from genobeam.options.build import BuildConfig
-from genobeam.tracks.table import read_targets
+from genobeam.tracks.table_reader import read_targets
 from genobeam.windows.placing import from_rows
 
 CONTIGS = Contigs(("chr1", "2"), np.array([1000, 1000]))

@@ -6,7 +6,7 @@ import pytest
 from helpers import NO_SPLITS, build, random_bases, write_bigwig, write_fasta
 
 from genobeam.errors import InputError, Notes
-from genobeam.tracks.table import read_targets
+from genobeam.tracks.table_reader import read_targets
 
 FRAME = pd.DataFrame(
     {
