@@ -20,7 +20,7 @@ from helpers import (
 )
 
 import genobeam
-from genobeam.jobs.convert import Copied
+from genobeam.jobs.convert_sources import Copied
 
 BASES = {
     "chr1": random_bases(1500, 1) + "N" * 20 + random_bases(480, 2),
