@@ -16,7 +16,7 @@ from genobeam.intervals import Intervals, Spans, select
 from genobeam.windows.homology.align import align
 from genobeam.windows.homology.chains import Chaining, line_up
 from genobeam.windows.homology.seeds import Seeding, Sketch
-from genobeam.windows.homology.shelves import in_threads
+from genobeam.windows.homology.shelves import on_all_cores
 
 R = TypeVar("R")
 
@@ -222,7 +222,7 @@ class Search:
                 parts.append(align(letters, a, b, some, *rules).T)
             return then(Matches.joined(parts))
 
-        return in_threads(of_shelf, range(hits.count))
+        return on_all_cores(of_shelf, range(hits.count))
 
     @cached_property
     def _whole_genome(self) -> Array | None:

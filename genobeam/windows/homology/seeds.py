@@ -24,7 +24,7 @@ from genobeam.inputs.genome import Genome
 from genobeam.intervals import Spans, expand, ranges
 from genobeam.kernels import kernel
 from genobeam.storage import disk_space
-from genobeam.windows.homology.shelves import Shelves, in_threads
+from genobeam.windows.homology.shelves import Shelves, on_all_cores
 
 _BATCH_SEEDS, _BATCH_BASES = 1 << 18, 1 << 21
 _SHELF_SEEDS, _MOST_SHELF_BITS = 1 << 19, 9
@@ -93,7 +93,7 @@ class Sketch:
                 own = _shared(own, bits, cells, self._cell_bits, runs)
             self._shared.add(own, np.full(len(own), shelf, np.int16))
 
-        list(in_threads(keep_shared, range(seeds.count)))
+        list(on_all_cores(keep_shared, range(seeds.count)))
         counts = np.maximum(cells >> _WEIGHT_BITS, 1)
         cells &= (1 << _WEIGHT_BITS) - 1
         cells //= counts
@@ -128,7 +128,7 @@ class Sketch:
                 plane[: -(-len(letters) // 8)] = np.packbits(letters & bit, bitorder="little")
             shelves.add(*_seeds(planes[0], planes[1], *own, mirrored, *shape))
 
-        list(in_threads(sample, pairwise([*batches.tolist(), len(starts)])))
+        list(on_all_cores(sample, pairwise([*batches.tolist(), len(starts)])))
         return shelves
 
     def narrowed(self, spans: Spans) -> Self:
@@ -145,7 +145,7 @@ class Sketch:
             seeds = seeds[ranges(firsts, kmers.searchsorted(wanted, "right") - firsts)]
             narrow._shared.add(seeds, np.full(len(seeds), shelf, np.int16))
 
-        list(in_threads(keep, range(self._shared.count)))
+        list(on_all_cores(keep, range(self._shared.count)))
         return narrow
 
     def hits(self, queries: Spans, targets: Spans) -> Shelves:
@@ -161,7 +161,7 @@ class Sketch:
             seeds = self._shared[shelf]
             found.add(*_hits(seeds, kinds_of(seeds), *rules, *layout))
 
-        list(in_threads(pair, range(self._shared.count)))
+        list(on_all_cores(pair, range(self._shared.count)))
         return found
 
     def _kinds(self, *sets: Spans) -> Callable[[Ints], Array]:

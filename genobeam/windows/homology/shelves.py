@@ -20,7 +20,7 @@ R = TypeVar("R")
 _MOST_THREADS = 8
 
 
-def in_threads(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def on_all_cores(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Yields a function's results in order, and works only a few items ahead."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     threads = min(cores or 1, _MOST_THREADS)
