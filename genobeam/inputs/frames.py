@@ -103,17 +103,20 @@ def _batch_rows(schema: Any) -> int:
 
 
 def _text(schema: Any, batches: Iterable[Any]) -> Iterator[bytes]:
-    """Yields a header, and a line for each row. pandas' index comes first, as in `to_csv`."""
+    """Yields a header, and a line for each row. pandas' index comes first, as in `to_csv`.
+
+    Unnamed row numbers are left out, so that filtering a frame does not renumber its columns.
+    """
     import pyarrow as pa
 
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     names: list[str] = schema.names
-    order = sorted(range(len(names)), key=lambda at: names[at] not in index)
-    headings = ["" if names[at].startswith("__index_level_") else names[at] for at in order]
-    # A range is not among the columns. It says nothing unless the frame is a slice of another.
-    ranges = [each for each in index if isinstance(each, dict)]
-    ranges = [each for each in ranges if each["name"] or (each["start"], each["step"]) != (0, 1)]
-    headings = [str(each["name"] or "") for each in ranges] + headings
+    unnamed = {at for at, name in enumerate(names) if name.startswith("__index_level_")}
+    row_numbers = {at for at in unnamed if pa.types.is_integer(schema.field(at).type)}
+    order = sorted({*range(len(names))} - row_numbers, key=lambda at: (names[at] not in index, at))
+    ranges = [each for each in index if isinstance(each, dict) and each["name"]]  # not in `names`
+    headings = [str(each["name"]) for each in ranges]
+    headings += ["" if at in unnamed else names[at] for at in order]
     if not headings:
         return
     yield _lines([pa.array([heading]) for heading in headings])

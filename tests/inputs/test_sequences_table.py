@@ -191,6 +191,13 @@ def test_libraries_list_no_contigs_and_are_still_kept_apart_when_combined(tmp_pa
     assert sorted(record["name"] for record in train) == ["r0", "r1", "r1"]
 
 
+@pytest.mark.parametrize("kept", [range(12), range(3, 12), [9, 2, 7, 4]])
+def test_a_frames_columns_keep_their_numbers_when_it_is_filtered(kept):
+    frame = FRAME.assign(other=FRAME.activity + 100).iloc[kept]
+    made = plan(sequences=frame, label_column=4, **ONE_SPLIT)
+    assert records(made) == by_letters([(*ROWS[n][:2], ROWS[n][2] + 100) for n in kept])
+
+
 def test_a_frames_content_is_its_fingerprint(tmp_path):
     def fingerprint(frame, **options):
         return plan(sequences=frame, **options, **ONE_SPLIT).manifest.fingerprint
