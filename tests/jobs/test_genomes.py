@@ -93,6 +93,8 @@ def test_each_genome_has_its_own_bases_its_traits_and_its_share(built):
 def test_the_summary_and_the_report_count_by_genome(cli, built):
     assert "E coli: train 160, valid 20, test 20" in cli("inspect", built).out
     assert "E coli<td>200<td>160<td>20<td>20" in (built / "report.html").read_text()
+    first = genobeam.open_dataset(built).records("test")[0]
+    assert "{genome}/{chrom}:{start:,}..".format(**first) in (built / "report.html").read_text()
     assert cli("validate", built, "--deep").status == 0
 
 
