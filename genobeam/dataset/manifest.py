@@ -176,7 +176,7 @@ class Manifest(Identity):
     random_n: bool = False
     """Records may hold a random base for each N, as Basenji's one-hot ones did for a time."""
     contigs: dict[str, int] = {}
-    """The lengths of the contigs that have windows, kept or dropped."""
+    """The lengths of the contigs that have windows, kept or dropped. A library lists none."""
     dropped: dict[str, int] = {}
     bad_rows: int = 0
     """How many of the dropped are rows that --skip-bad-rows set aside."""

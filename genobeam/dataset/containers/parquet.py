@@ -264,4 +264,6 @@ def _card(manifest: Manifest, columns: list[str]) -> str:
         "Coordinates are 0-based, with the end excluded. On the minus strand, `sequence` is the",
         "reverse complement. Lower case is the source's own, and in most genomes marks repeats.",
     ]
+    if mask := manifest.record_schema.with_role("label_mask"):
+        lines += ["", f"Where `{mask}` is 0, the label is missing. Leave it out of the loss."]
     return "\n".join(lines) + "\n"
