@@ -1,4 +1,4 @@
-"""Records by position, Zarr, and a replaced dataset, on MinIO and on the GCS emulator."""
+"""Records by position, Zarr, Parquet, and a replaced dataset, on MinIO and the GCS emulator."""
 
 from pathlib import Path
 
@@ -32,8 +32,11 @@ def test_records_are_the_local_ones_until_the_dataset_is_replaced(place, name):
         next(iter(dataset.numpy("train")))
 
 
-def test_zarr_built_in_a_store_has_the_local_bytes(place, inputs, tmp_path):
-    options = {"config": inputs / "job.yaml", "format": "zarr", "records_per_shard": 32}
+@pytest.mark.parametrize("container", ["zarr", "parquet"])
+def test_a_container_built_in_a_store_has_the_local_bytes(place, inputs, tmp_path, container):
+    options = {"config": inputs / "job.yaml", "format": container, "records_per_shard": 32}
     build(out=place.out, **options)
     build(out=tmp_path / "out", **options)
     assert place.files() == local_files(tmp_path / "out")
+    stored, local = (genobeam.open_dataset(out) for out in (place.out, tmp_path / "out"))
+    np.testing.assert_equal(stored.records("train")[::-2], list(local.numpy("train"))[::-2])
