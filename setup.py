@@ -38,7 +38,7 @@ setup(
         "genobeam.configs": ["*.yaml"],
         "genobeam.report": ["templates/*"],
     },
-    entry_points={"console_scripts": ["genobeam = genobeam.pipeline.cli.main:run"]},
+    entry_points={"console_scripts": ["genobeam = genobeam.__main__:start"]},
     install_requires=[
         "apache-beam>=2.69,<3",
         "tensorflow>=2.20,<3",

@@ -73,6 +73,11 @@ def own_process() -> None:
     _is_own_process = True
 
 
+def is_own_process() -> bool:
+    """Returns whether that was declared."""
+    return _is_own_process
+
+
 @contextmanager
 def without(extras: tuple[str, ...]) -> Iterator[None]:
     """Hides these modules from the imports within. A caller's own process gets whole libraries."""

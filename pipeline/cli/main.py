@@ -68,9 +68,7 @@ def run() -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, _interrupt)
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)  # imports and parsing make many objects, and few cycles
-    imports.own_process()
     status = main(sys.argv[1:])
     with suppress(OSError):
         sys.stdout.flush()

@@ -49,23 +49,27 @@ class LocalRunner(Runner):
         self._turns = threading.Semaphore(self.workers)
         mode = values.direct_running_mode
         has_processes = mode == "multi_processing" if mode else self.workers > 1
-        self._expects_tensorflow = (
+        uses_tensorflow = (
             not isinstance(config, FormatOptions)
             or CONTAINERS[config.format].is_native_to_tensorflow
         )
         self._flags = list(flags)
         self._events: queue.SimpleQueue[_Event] = queue.SimpleQueue()
-        self._pool = Pool(self.workers, self._events.put) if has_processes else None
+        self._pool = (
+            Pool(self.workers, self._events.put, uses_tensorflow) if has_processes else None
+        )
         self._threads = ThreadPoolExecutor(self.workers, "genobeam-task")
         self._stopping = False
 
     def warm_up(self) -> None:
         if self._pool:
-            self._pool.warm_up(self._expects_tensorflow)
+            self._pool.warm_up("tensorflow")
 
     def run(self, staged: StagedJob, plan: Plan, advance: Advance) -> dict[str, int]:
         with suppress(AttributeError):  # only glibc has this, and keeps what planning has freed
             ctypes.CDLL(None).malloc_trim(0)
+        if self._pool:  # only now, so that their memory does not add to the search's
+            self._pool.warm_up("numpy")
         largest = int(plan.record_bytes.max())
         if not self._asked and (fitting := workers_that_fit(largest)) < self.workers:
             self._turns = threading.Semaphore(fitting)

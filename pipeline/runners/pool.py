@@ -4,6 +4,9 @@ Writing is mostly Python, so each of its workers has a process. Validation is mo
 which releases the interpreter lock and costs seconds and 600 MB to import, so its workers are
 threads that share one. That process imports TensorFlow while the others write.
 
+The command forks its first workers before it opens any input, and they sleep until they are woken.
+All others start as new interpreters, since a caller's own process may not be safe to copy.
+
 loky does not serve: it leaves two helper processes in the caller, leaks semaphores when a job is
 killed, misses a worker's death while a child of that worker lives, and cannot say which one died.
 """
@@ -20,11 +23,13 @@ import traceback
 from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import IO, Any, TypeVar, cast
 
 from genobeam import imports, kernels
 from genobeam.errors import GenobeamError
+from genobeam.pipeline.runners import forking
 
 ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
@@ -36,6 +41,8 @@ ENVIRONMENT = {
 Result = TypeVar("Result")
 Call = Callable[[Callable[[int], None]], Result]
 """A task that can be pickled. It takes a function to which it reports its progress."""
+
+_Process = subprocess.Popen[bytes] | forking.Forked
 
 _THREADS_A_TENSORFLOW = 8
 _LAST_WORDS_SECONDS = 1
@@ -56,21 +63,26 @@ class Stopped(GenobeamError):
 class Pool:
     """Runs up to `workers` tasks at once. Each has a connection to a thread of some process."""
 
-    def __init__(self, workers: int, on_death: Callable[[Exception], None]) -> None:
+    def __init__(
+        self, workers: int, on_death: Callable[[Exception], None], expects_tensorflow: bool
+    ) -> None:
         self._workers, self._on_death = workers, on_death
-        self._processes: list[subprocess.Popen[bytes]] = []
+        self._first_kinds = ["tensorflow"] * expects_tensorflow + ["numpy"] * min(workers, 2)
+        self._processes: dict[_Process, str] = {}
+        self._our_ends: list[Any] = []
         self._idle = {kind: queue.SimpleQueue[Connection]() for kind in ("numpy", "tensorflow")}
         self._started: Counter[str] = Counter()
         self._lock = threading.Lock()
         self._closed = threading.Event()
+        if forking.is_safe():
+            self._start(self._first_kinds, by_fork=True)
 
-    def warm_up(self, with_tensorflow: bool) -> None:
-        """Starts the first processes. The others start when there are tasks for them."""
+    def warm_up(self, kind: str) -> None:
+        """Has the first processes of a kind load TensorFlow or Numba. Others start when needed."""
         with self._lock:
-            if with_tensorflow:
-                self._start("tensorflow")
-            for _ in range(min(self._workers, 2)):
-                self._start("numpy")
+            if not self._processes:
+                self._start(self._first_kinds)
+            self._wake(kind)
 
     def run(
         self, call: Call[Result], report: Callable[[int], None], needs_tensorflow: bool
@@ -81,7 +93,8 @@ class Pool:
             if self._closed.is_set():
                 raise Stopped
             if self._idle[kind].empty() and self._started[kind] < self._workers:
-                self._start(kind)
+                self._start([kind])
+                self._wake(kind)
         connection = self._idle[kind].get()
         try:
             connection.send(call)
@@ -105,35 +118,52 @@ class Pool:
             for process in self._processes:
                 process.wait()
 
-    def _start(self, kind: str) -> None:
+    def _start(self, kinds: list[str], by_fork: bool = False) -> None:
+        # No thread may start before the last fork.
+        for process in [self._new_process(kind, by_fork) for kind in kinds]:
+            threading.Thread(target=self._watch, args=(process,), daemon=True).start()
+
+    def _new_process(self, kind: str, by_fork: bool) -> _Process:
         threads = _THREADS_A_TENSORFLOW if kind == "tensorflow" else 1
         threads = min(threads, self._workers - self._started[kind])
         ours, theirs = zip(*(multiprocessing.Pipe() for _ in range(threads)), strict=True)
         descriptors = [connection.fileno() for connection in theirs]
-        path = json.dumps(list(map(str, sys.path)))
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _BOOT, path, kind, *map(str, descriptors)],
-            stdin=subprocess.PIPE,  # a worker exits when this closes, so none is orphaned
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            pass_fds=descriptors,
-            env=os.environ | ENVIRONMENT,
-        )
-        self._processes.append(process)
+        words, path = [kind, *map(str, descriptors)], json.dumps(list(map(str, sys.path)))
+        process: _Process
+        if by_fork:
+            process = forking.Forked(partial(serve, *words), ENVIRONMENT, [*self._our_ends, *ours])
+            self._our_ends += [*ours, process.stdin, process.stdout]
+        else:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _BOOT, path, *words],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=descriptors,
+                env=os.environ | ENVIRONMENT,
+            )
+        self._processes[process] = kind
         self._started[kind] += threads
         for our_end, their_end in zip(ours, theirs, strict=True):
             their_end.close()
             self._idle[kind].put(our_end)
-        threading.Thread(target=self._watch, args=(process,), daemon=True).start()
+        return process
 
-    def _watch(self, process: subprocess.Popen[bytes]) -> None:
+    def _wake(self, kind: str) -> None:
+        for process, its_kind in self._processes.items():
+            if its_kind == kind and process.stdin and not process.stdin.closed:
+                with suppress(BrokenPipeError):  # its watcher says how it died
+                    os.write(process.stdin.fileno(), b"\n")
+
+    def _watch(self, process: _Process) -> None:
         """Waits for the process itself, since a task's child may hold its output open."""
         assert process.stdout is not None and process.stdin is not None
         lines: deque[bytes] = deque(maxlen=40)
         reader = threading.Thread(target=_keep_lines, args=(process.stdout, lines), daemon=True)
         reader.start()
-        with process.stdin:
-            status = process.wait()
+        status = process.wait()
+        with self._lock:
+            process.stdin.close()
         reader.join(_LAST_WORDS_SECONDS)
         if not self._closed.is_set():
             last_words = [line.decode(errors="replace").rstrip() for line in lines.copy()]
@@ -161,8 +191,15 @@ def _death(pid: int, status: int, last_words: list[str]) -> GenobeamError:
 def serve(kind: str, *descriptors: str) -> None:
     """Runs the tasks that come over these connections. It is a worker process's entry point."""
     threading.excepthook = _die
-    threading.Thread(target=_end_with_driver, daemon=True).start()
-    _import_tasks(with_tensorflow=kind == "tensorflow")
+    woken = threading.Event()
+    threading.Thread(target=_follow_driver, args=[woken], daemon=True).start()
+    _import_tasks()
+    woken.wait()
+    if kind == "tensorflow":
+        imports.tensorflow()
+    else:
+        with imports.without(()):
+            kernels.preload()
     for descriptor in map(int, descriptors):
         os.set_inheritable(descriptor, False)  # or a task's child would hide our death
         threading.Thread(target=_answer, args=[Connection(descriptor)], daemon=True).start()
@@ -171,19 +208,15 @@ def serve(kind: str, *descriptors: str) -> None:
 
 def dask_setup(worker: Any) -> None:
     """Imports what tasks need. Dask calls this before a batch job's worker connects."""
-    _import_tasks(with_tensorflow=True)
+    _import_tasks()
+    imports.tensorflow()
 
 
-def _import_tasks(with_tensorflow: bool) -> None:
+def _import_tasks() -> None:
     imports.own_process()
     with imports.without(()):  # hides nothing, but pauses the garbage collector
         import genobeam.jobs.stages
         import genobeam.jobs.targets  # noqa: F401
-
-        if not with_tensorflow:
-            kernels.preload()
-    if with_tensorflow:
-        imports.tensorflow()
 
 
 def _answer(connection: Connection) -> None:
@@ -197,8 +230,10 @@ def _answer(connection: Connection) -> None:
             connection.send(reply)
 
 
-def _end_with_driver() -> None:
-    sys.stdin.read()
+def _follow_driver(woken: threading.Event) -> None:
+    """Wakes the worker at any input, and ends it when that closes, so that none is orphaned."""
+    while os.read(0, 1):
+        woken.set()
     os._exit(0)
 
 
