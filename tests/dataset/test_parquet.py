@@ -122,6 +122,14 @@ def test_an_edited_card_is_no_damage_and_a_rerun_keeps_it(dataset, job, cli, tmp
     assert "sequences.bed" in cli("validate", copy).err
 
 
+def test_the_card_explains_a_mask_only_if_there_is_one(dataset, job, tmp_path):
+    rows = [("c", 90 * n, 90 * n + 30, "train", label) for n, label in enumerate([1, "NA", 2])]
+    options = job | {"intervals": write_rows(tmp_path / "rows.bed", rows), "stranded": False}
+    build(out=tmp_path / "out", format="parquet", keep_missing=True, **options)
+    assert "Where `label_mask` is 0" in (tmp_path / "out/README.md").read_text()
+    assert "mask" not in Path(dataset.path, "README.md").read_text()
+
+
 def test_one_changed_base_is_found_by_its_pages_checksum(dataset, tmp_path):
     copy = shutil.copytree(dataset.path, tmp_path / "copy")
     path = copy / "parquet/train-00000.parquet"
