@@ -12,7 +12,7 @@ from natsort import natsorted, ns
 from genobeam import storage, tsv
 from genobeam.errors import InputError, Notes, counted, quote, some
 from genobeam.inputs.files import InputFile, identify
-from genobeam.inputs.paths import names_many, paths_among
+from genobeam.inputs.paths import names_many, paths_among, places_of
 from genobeam.inputs.table import INDEX_NAMES, TableFormat, TableReader, normal_name
 from genobeam.inputs.text import TextFile
 from genobeam.records.feature import RESERVED
@@ -189,9 +189,9 @@ def _read_table(text: TextFile, notes: Notes) -> list[_Row]:
             raise InputError(f"{where}: more cells than the header has; quote its text.")
         if not cells[file] or (genome is not None and not cells[genome]):
             raise InputError(f"{where}: the row has no {'genome' if cells[file] else 'file'}.")
-        places = [storage.absolute(cells[file], base) for base in (storage.parent(text.path), "")]
+        places = places_of(cells[file], text.path)
         if (path := next(filter(storage.exists, places), None)) is None:
-            raise InputError(f"{where}: there is no file {' or '.join(dict.fromkeys(places))}.")
+            raise InputError(f"{where}: there is no file {' or '.join(places)}.")
         name = name_of(path) if genome is None else cells[genome]
         rows.append(_Row(name, path, {heading: cells[at] for at, heading in traits.items()}))
     if not rows:

@@ -1,4 +1,4 @@
-"""Lists the files that a user names with a folder or a pattern."""
+"""Finds the files that a user names with a folder, a pattern or the cell of a table."""
 
 import fnmatch
 import glob
@@ -28,3 +28,8 @@ def paths_among(given: str) -> list[str]:
         return glob.glob(given, recursive=True)
     names = fnmatch.filter(storage.listing(folder), pattern)
     return [storage.join(folder, name) for name in names if not name.startswith(".")]
+
+
+def places_of(name: str, table: str) -> list[str]:
+    """Returns where a file that a table names may be: beside it, or else in the working folder."""
+    return list(dict.fromkeys(storage.absolute(name, base) for base in (storage.parent(table), "")))

@@ -10,6 +10,7 @@ from difflib import SequenceMatcher
 from genobeam import storage
 from genobeam.errors import InputError, Notes, counted, quote, some
 from genobeam.inputs import numbers
+from genobeam.inputs.paths import places_of
 from genobeam.inputs.table import INDEX_NAMES, TableFormat, TableReader, normal_name
 from genobeam.inputs.text import TextFile
 from genobeam.storage.threads import in_threads
@@ -360,11 +361,11 @@ def _find_file(row: _Row, table: str) -> str:
             row.faults.append("the row has no file")
         return name
     try:
-        places = [storage.absolute(name, base) for base in (storage.parent(table), "")]
+        places = places_of(name, table)
         for place in places:
             if storage.exists(place):
                 return place
-        row.faults.append(f"there is no file {' or '.join(dict.fromkeys(places))}")
+        row.faults.append(f"there is no file {' or '.join(places)}")
     except (InputError, OSError) as error:
         row.faults.append(f"the file cannot be read: {error}")
     return name
