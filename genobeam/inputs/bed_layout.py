@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 
 from genobeam.errors import InputError, Notes, some
 from genobeam.inputs import columns
-from genobeam.inputs.columns import ROLES
+from genobeam.inputs.columns import COORDINATES
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.numbers import BLANKS, looks_numeric, whole_or_none
 from genobeam.inputs.rows import ColumnFinder, Layout, RowFormat, RowOptions
@@ -107,7 +107,7 @@ class BedFormat(RowFormat):
 
     def is_header(self, cells: list[str]) -> bool:
         names, wanted = {normal_name(cell) for cell in cells[:1000]}, set(self._headed.values())
-        has_coordinates = all(names.intersection(NAMES[role]) for role in ROLES[:3])
+        has_coordinates = all(names.intersection(NAMES[role]) for role in COORDINATES)
         if has_coordinates or (wanted and wanted <= names and len(cells) > 1):
             return not (self._given and self.is_row(cells))
         counted = cells[1:] if cells[:1] == [""] else cells  # pandas numbers unnamed columns
@@ -185,7 +185,7 @@ class LayoutFinder(ColumnFinder[ColumnOptions]):
 
     def _coordinates(self) -> tuple[int, int, int]:
         """Finds the coordinates by --columns, by name, or else as in BED, after any row numbers."""
-        found = {role: self._find(role) for role in ROLES[:3]}
+        found = {role: self._find(role) for role in COORDINATES}
         for role, ending in _ENDINGS.items():
             names = [name for name in self._header if re.fullmatch(ending, normal_name(name))]
             if found[role] is None and len(names) == 1:

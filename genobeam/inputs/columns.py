@@ -11,6 +11,7 @@ from genobeam.errors import InputError, quote, some, suggest
 from genobeam.inputs.numbers import BLANKS
 from genobeam.inputs.table import Headings, normal_name
 
+COORDINATES = ("chrom", "start", "end")
 ROLES_OF = {
     "intervals": (
         *("chrom", "start", "end", "name", "strand", "split"),
@@ -52,7 +53,7 @@ def parse_columns(value: object) -> object:
             )
         if given.setdefault(role, column) != column:
             raise ValueError(f"{role} is given twice")
-        if column == NONE and role in (*ROLES[:3], "sequence", "pos", "ref", "alt"):
+        if column == NONE and role in (*COORDINATES, "sequence", "pos", "ref", "alt"):
             raise ValueError(f"{role} cannot be {NONE}")
     if "summit" in given and "abs_summit" in given:
         raise ValueError("give either summit or abs_summit")

@@ -19,7 +19,7 @@ from genobeam.arrays import TEXT, Array, Columns, Ints
 from genobeam.errors import InputError, Notes
 from genobeam.inputs import columns, numbers
 from genobeam.inputs.bad_rows import BadRow, BadRows
-from genobeam.inputs.columns import NONE, OR_NONE, ROLES, column_number, find_columns
+from genobeam.inputs.columns import COORDINATES, NONE, OR_NONE, column_number, find_columns
 from genobeam.inputs.table import (
     Chunk,
     Headings,
@@ -135,7 +135,7 @@ class Layout:
 
     def reading(self) -> dict[str, str]:
         """Returns the layout in words, for the plan and the manifest."""
-        indexes = self.places | {role: getattr(self, role) for role in ROLES[3:6]}
+        indexes = self.places | {role: getattr(self, role) for role in ("name", "strand", "split")}
         roles = [f"{role}={at + 1}" for role, at in indexes.items() if at is not None]
         found = {"columns": ",".join(roles)}
         if self.labels:
@@ -216,7 +216,7 @@ class ColumnFinder(Generic[O]):
         roles = {layout.places[role]: role for role in barred}
         for label, index in layout.labels.items():
             if index in roles:
-                what = "a coordinate" if roles[index] in ROLES[1:3] else f"the {roles[index]}"
+                what = "a coordinate" if roles[index] in ("start", "end") else f"the {roles[index]}"
                 raise InputError(
                     f"--label-column {label} is {what} of {self._path}. Numbers count all "
                     "its columns from 1."
@@ -324,7 +324,7 @@ class RowParser(ABC, Generic[L, O]):
         return rows
 
     def _set_aside(self, row: int, reason: str, detail: str) -> None:
-        at = map(self.layout.places.get, ROLES[:3])
+        at = map(self.layout.places.get, COORDINATES)
         chrom, start, end = ("" if n is None else self._chunk.column(n)[row][:200] for n in at)
         self.bad.add(BadRow(self._chunk.lines[row], chrom, start, end, reason, detail))
         self._good[row] = False

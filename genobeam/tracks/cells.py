@@ -12,7 +12,7 @@ _MOST_CLUSTERS = 10_000
 
 
 def by_cluster(rows: Sequence[TargetRow], cells: InputFile, notes: Notes) -> list[TargetRow]:
-    """Returns the rows, with a row for each cluster in place of each one of cells' reads."""
+    """Returns the rows, with each file of single cells' reads given a row for each cluster."""
     if not (split := {at for at, row in enumerate(rows) if _has_all_cells(row)}):
         raise InputError(
             "--cells has no effect, since no track is a fragments, BAM or CRAM file without a list "

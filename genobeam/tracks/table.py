@@ -31,7 +31,7 @@ class TargetRow(NamedTuple):
 
     @property
     def spec(self) -> TrackSpec:
-        """The track's."""
+        """The track's spec."""
         return self.track.spec
 
     def changed(self, **fields: object) -> Self:

@@ -33,7 +33,7 @@ class _Totals(NamedTuple):
     negative_bases: float
     on_chromosomes: float
     bases_on_chromosomes: float
-    """How many there are not 0."""
+    """How many bases of the chromosomes are not 0."""
 
 
 def with_depths(rows: Sequence[TargetRow], flag: float | None, notes: Notes) -> list[TargetRow]:
