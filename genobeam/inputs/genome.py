@@ -19,6 +19,7 @@ import numpy as np
 
 from genobeam import storage
 from genobeam.arrays import Array, Ints
+from genobeam.cores import usable_cores
 from genobeam.errors import GenobeamError, InputError, Notes, counted, quote
 from genobeam.inputs.contigs import Contigs, full_names, with_aliases
 from genobeam.inputs.fasta import NeedsCopy, TwoBitFile, is_two_bit, scan_fasta
@@ -128,7 +129,7 @@ def prepare(fasta: InputFile, checked: bool = False) -> Genome:
     With `checked`, each is also compared with any index that lies beside it.
     """
     if isinstance(fasta, GenomeSet):
-        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+        pool = ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS))
         try:
             return Genome.joined(fasta, list(pool.map(prepare, fasta.files, repeat(checked))))
         finally:

@@ -1,6 +1,5 @@
 """What is taken over the whole genome: each track's factor for its depth, and its non-zero mean."""
 
-import os
 import re
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from genobeam.arrays import Array, Bools
+from genobeam.cores import usable_cores
 from genobeam.errors import InputError, Notes, quote, some
 from genobeam.inputs import numbers
 from genobeam.inputs.contigs import Contigs, is_mitochondrion
@@ -99,7 +99,7 @@ def measured(
     """
     groups, totals = sharing_a_file(tracks), dict[int, _Totals]()
     read = partial(_totals, contigs=contigs, is_chromosome=chromosomes(contigs))
-    pool = ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1))
+    pool = ThreadPoolExecutor(min(_THREADS, usable_cores()))
     try:
         found = pool.map(read, ([tracks[at] for at in group] for group in groups))
         for group, own in zip(groups, found, strict=True):

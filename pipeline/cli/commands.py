@@ -9,6 +9,7 @@ from functools import partial
 from itertools import chain
 
 from genobeam import storage
+from genobeam.cores import usable_cores
 from genobeam.dataset import layout, pruning
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, ValidationError, counted, quote, sized
@@ -24,7 +25,7 @@ from genobeam.options.kinds import flag
 from genobeam.pipeline import api
 from genobeam.pipeline.cli import describe, describe_versions
 from genobeam.pipeline.cli.terminal import Terminal
-from genobeam.pipeline.runners import choose, usable_cores
+from genobeam.pipeline.runners import choose
 from genobeam.report import across, findings
 from genobeam.report.summary import Comparison, Summary, survey
 from genobeam.storage import cache

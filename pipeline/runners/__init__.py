@@ -1,7 +1,6 @@
 """Where a job's stages run: on this machine, on Dask, or on one of Beam's runners."""
 
 import logging
-import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from genobeam import imports, storage
+from genobeam.cores import usable_cores as usable_cores
 from genobeam.errors import InputError, some
 from genobeam.inputs import frames
 from genobeam.storage import cache
@@ -106,19 +106,6 @@ def refuse_local_paths(paths: Iterable[str | None]) -> None:
             + " For a data frame, give scratch= a folder that they can reach."
             * has_frame
         )
-
-
-def usable_cores() -> int:
-    """Returns the cores that an affinity mask and a container's quota leave this process."""
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with suppress(OSError, ValueError):
-            text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files)
-            quota, period = map(int, text.split())
-            cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
-    return cores
 
 
 def usable_memory() -> int:

@@ -7,8 +7,9 @@ from argparse import Namespace
 from collections.abc import Iterable, Iterator
 
 from genobeam import imports
+from genobeam.cores import usable_cores
 from genobeam.errors import InputError, counted, quote, suggest
-from genobeam.pipeline.runners import CLUSTER_WORKERS, usable_cores
+from genobeam.pipeline.runners import CLUSTER_WORKERS
 from genobeam.pipeline.runners.beam_options import RUNNERS, is_known
 
 _MACHINE = "n2-standard-4"

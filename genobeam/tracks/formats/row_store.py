@@ -11,11 +11,10 @@ more slowly.
 
 import io
 import os
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import BinaryIO, NamedTuple
 
@@ -24,6 +23,7 @@ import zstandard
 
 from genobeam import storage
 from genobeam.arrays import Array
+from genobeam.cores import on_all_cores
 from genobeam.errors import InputError, quote, some
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
@@ -230,15 +230,8 @@ def _write(file: InputFile, layout: TextLayout, draft: BinaryIO) -> None:
 
 def _packed_chunks(file: InputFile, layout: TextLayout) -> Iterator[_Packed]:
     """Yields the packed chunks in order. A few are packed at once, while the next is read."""
-    threads = min(_THREADS, os.cpu_count() or 1)
-    waiting: deque[Future[_Packed]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for chunk in text_rows.chunks(file):
-            waiting.append(pool.submit(_pack, file.path, chunk, layout))
-            if len(waiting) > threads:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+    pack = partial(_pack, file.path, layout=layout)
+    return on_all_cores(pack, text_rows.chunks(file), _THREADS, ahead=1)
 
 
 def _pack(path: str, chunk: TextChunk, layout: TextLayout) -> _Packed:

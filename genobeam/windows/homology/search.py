@@ -11,12 +11,12 @@ from typing import NamedTuple, Self, TypeVar
 import numpy as np
 
 from genobeam.arrays import Array, Bools, Ints, run_starts
+from genobeam.cores import on_all_cores
 from genobeam.inputs.genome import Genome
 from genobeam.intervals import Intervals, Spans, select
 from genobeam.windows.homology.align import align
 from genobeam.windows.homology.chains import Chaining, line_up
 from genobeam.windows.homology.seeds import Seeding, Sketch
-from genobeam.windows.homology.shelves import on_all_cores
 
 R = TypeVar("R")
 

@@ -20,11 +20,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from genobeam.arrays import Array, Ints, run_starts
+from genobeam.cores import on_all_cores
 from genobeam.inputs.genome import Genome
 from genobeam.intervals import Spans, expand, ranges
 from genobeam.kernels import kernel
 from genobeam.storage import disk_space
-from genobeam.windows.homology.shelves import Shelves, on_all_cores
+from genobeam.windows.homology.shelves import Shelves
 
 _BATCH_SEEDS, _BATCH_BASES = 1 << 18, 1 << 21
 _SHELF_SEEDS, _MOST_SHELF_BITS = 1 << 19, 9

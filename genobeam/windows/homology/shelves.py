@@ -1,37 +1,14 @@
-"""Holds more numbers than fit in memory, and spreads the work on them over threads."""
+"""Holds more numbers than fit in memory."""
 
 import os
 import tempfile
 import threading
 import weakref
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 import numpy as np
 
 from genobeam.arrays import Array, Ints
 from genobeam.kernels import kernel
-
-T = TypeVar("T")
-R = TypeVar("R")
-
-_MOST_THREADS = 8
-
-
-def on_all_cores(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Yields a function's results in order, and works only a few items ahead."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = min(cores or 1, _MOST_THREADS)
-    begun: deque[Future[R]] = deque()
-    with ThreadPoolExecutor(threads, "genobeam-search") as pool:
-        for item in items:
-            begun.append(pool.submit(function, item))
-            if len(begun) > 2 * threads:
-                yield begun.popleft().result()
-        while begun:
-            yield begun.popleft().result()
 
 
 class Shelves:
