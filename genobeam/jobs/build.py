@@ -10,6 +10,7 @@ import numpy as np
 from genobeam import storage, user_functions
 from genobeam.arrays import Columns, coded
 from genobeam.dataset import layout, versions
+from genobeam.dataset.containers import CONTAINERS
 from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, Notes, quote
@@ -94,7 +95,7 @@ def resolve(config: BuildConfig, notes: Notes) -> BuildJob:
         config = config.changed(length=usual_length(fasta))
     if isinstance(fasta, GenomeSet):
         refuse_for_many(config)
-    elif config.format == "parquet" and not config.sequences:
+    elif CONTAINERS[config.format].names_genome and not config.sequences:
         decisions["genome"] = name_of(fasta.path)
     targets = resolve_targets(config, config.transform, notes) if config.targets else None
     inputs = identify_inputs(config, fasta=None, sequences=None, targets=None, splits_from=regions)

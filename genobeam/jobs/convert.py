@@ -10,6 +10,7 @@ import numpy as np
 
 from genobeam.arrays import Columns, coded, numbered
 from genobeam.dataset import layout
+from genobeam.dataset.containers import CONTAINERS
 from genobeam.dataset.manifest import Manifest
 from genobeam.dataset.plan_file import PlanTables, read_plan
 from genobeam.errors import InputError, Notes, quote, some
@@ -126,14 +127,10 @@ def plan(job: ConvertJob, notes: Notes, stored: Manifest | None = None) -> Plan:
         originals, placed = Originals(dataset, windows.origin), windows.columns()
         moved = ("start", "end") if old.genomes else ("chrom", "start", "end")
         rows = originals.rows(earlier.rows) | {name: placed[name] for name in moved}
-        if (
-            config.format == "parquet"
-            and "fasta" in old.inputs
-            and "genome" not in geometry.features
-        ):
-            rows["genome"] = coded(
-                [name_of(old.inputs["fasta"].path)], np.zeros(len(windows), "u1")
-            )
+        lacks_genome = "fasta" in old.inputs and "genome" not in geometry.features
+        if lacks_genome and CONTAINERS[config.format].names_genome:
+            names = [name_of(old.inputs["fasta"].path)]
+            rows["genome"] = coded(names, np.zeros(len(windows), np.uint8))
         pairs = selection.pairs or (earlier.near_copies if selection.near_copies else {})
         left_out = concatenate([earlier.dropped, drops.columns()])
         tables = PlanTables(rows, left_out, earlier.regions, pairs)

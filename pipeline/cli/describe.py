@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from genobeam import storage
+from genobeam.dataset.containers import CONTAINERS
 from genobeam.dataset.manifest import Manifest
 from genobeam.errors import counted, sized, some
 from genobeam.jobs.estimate import Needs
@@ -38,9 +39,6 @@ Read it in Python:
     dataset = genobeam.open_dataset({!r})
     batch = next(iter(dataset.tensorflow({!r}, batch_size=4)))  # or .torch, .numpy
     print(batch[{!r}].shape)"""
-_HOW_TO_LOAD = """
-
-Or, as text, with Hugging Face's datasets.load_dataset({!r})."""
 
 
 def outcome(run: Outcome) -> Result:
@@ -74,8 +72,8 @@ def outcome(run: Outcome) -> Result:
     split = next(iter(manifest.folds or manifest.splits))
     feature = next(iter(manifest.record_schema.features))
     how = _HOW_TO_READ.format(folder, split, feature)
-    if manifest.container == "parquet":
-        how += _HOW_TO_LOAD.format(folder)
+    if how_to_load := CONTAINERS[manifest.container].how_to_load:
+        how += "\n\n" + how_to_load.format(folder)
     return content, titled(title, lines) + how
 
 

@@ -38,6 +38,10 @@ class Container(ABC):
     """The only encoding of sequence that it takes, if it does not take all."""
     is_native_to_tensorflow: ClassVar[bool] = False
     """Whether TensorFlow's own operations can read its shards, as `native=True` needs."""
+    names_genome: ClassVar[bool] = False
+    """Whether its records have the feature `genome` even if they are all of one."""
+    how_to_load: ClassVar[str] = ""
+    """A sentence on opening the dataset without genobeam, with `{!r}` for its folder."""
     reads_by_ranges: bool = False
     """Whether `take` reads only through `Files.ranges`, which itself notices a replacement."""
 

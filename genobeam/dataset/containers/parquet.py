@@ -39,6 +39,8 @@ class ParquetFiles(Container):
     suffix = ".parquet"
     encoding = "letters"
     compressions = ("zstd",)
+    names_genome = True
+    how_to_load = "Or, as text, with Hugging Face's datasets.load_dataset({!r})."
 
     def __init__(self, manifest: Manifest) -> None:
         imports.require("parquet", "A Parquet dataset")
