@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import cast
+from typing import Self, cast
 
 import google_crc32c
 import numpy as np
@@ -24,6 +24,15 @@ class Frames:
     def __init__(self, chunks: Iterator[Packed]) -> None:
         self._chunks, self._at = chunks, 0
         self._chunk: Packed = b""
+        self._own: bytearray | None = None
+
+    @classmethod
+    def of(cls, stream: bytearray) -> Self:
+        """Takes over a whole stream, whose records can then be checked where they lie."""
+        stream += bytes(Run.PADDING)
+        frames = cls(iter(()))
+        frames._chunk, frames._own = memoryview(stream)[: -Run.PADDING].toreadonly(), stream
+        return frames
 
     def record(self) -> Packed | None:
         """Returns the next record, checked, or None at the end."""
@@ -93,12 +102,16 @@ class Frames:
         if len(found) == 1:
             return None
         edges, whole = np.array(found), found[-1]
-        data = np.empty(whole + Run.PADDING, np.uint8)
-        data[:whole] = rest[:whole]
+        if self._own is None:
+            data = np.empty(whole + Run.PADDING, np.uint8)
+            data[:whole] = rest[:whole]
+        else:
+            data = np.frombuffer(self._own, np.uint8, offset=self._at)
         words, places = unaligned(data.data, "<u4"), np.append(edges[:-1] + 8, edges[1:] - 4)
-        turned = words[places] - MASK
+        turned = (stated := words[places]) - MASK
         words[places] = (turned >> 17 | turned << 15) ^ _NEUTRAL
         if google_crc32c.value(data[:whole]) or words[edges[:-1] + 4].any():
+            words[places] = stated
             return None
         self._at += whole
         return Run(data.data, edges[:-1] + _HEAD_BYTES, edges[1:] - 4)

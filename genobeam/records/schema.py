@@ -277,7 +277,7 @@ def _with_axis(feature: StoredFeature, length: int | None, width: int) -> Stored
 
 
 _WIDENED_AT_ONCE = 1 << 17
-_FEW_VALUES = 1 << 13
+_FEW_VALUES = 1 << 14
 _HALF_INFINITY = 0x7C00
 _REBIAS = np.float32(2.0**112)
 _SMALLEST = np.uint32(1 << 13).view(np.float32)

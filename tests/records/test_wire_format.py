@@ -1,5 +1,6 @@
 import gzip
 import zlib
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from genobeam.records import batches, example, serializing
 from genobeam.records.batches import rows
 from genobeam.records.deflating import compress
 from genobeam.records.example import Parser
+from genobeam.records.frames import Frames
 from genobeam.records.schema import Schema, StoredFeature
 
 INFLATE = {"zlib": zlib.decompress, "gzip": gzip.decompress, "none": bytes}
@@ -202,7 +204,9 @@ def test_a_flipped_byte_stops_the_reading_at_its_own_record(tmp_path):
     owners = [place for place, record in enumerate(records) for _ in range(16 + len(record))]
     for at, place in enumerate(owners):
         path.write_bytes(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :])
-        given = []
+        given, in_place = [], []
         with pytest.raises(ValidationError, match=f"at record {place}: "):
             given.extend(tfrecord.read(str(path), "none"))
-        assert given == records[:place]
+        with pytest.raises(ValueError, match="record"):
+            in_place.extend(chain.from_iterable(Frames.of(bytearray(path.read_bytes())).runs()))
+        assert given == in_place == records[:place]

@@ -196,7 +196,7 @@ class TFRecords(Container):
             if self.manifest.record_schema.length is None:
                 most += _MOST_RATIO * block.size
             if whole := inflate_whole(content, most):
-                return Frames(iter([memoryview(whole).toreadonly()]))
+                return Frames.of(whole)
         return self._frames_from(block, iter([content]))
 
     def _frames_from(self, block: Block, chunks: Iterator[bytes]) -> Frames:
