@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from genobeam import imports, storage
-from genobeam.cores import usable_cores as usable_cores
 from genobeam.errors import InputError, some
 from genobeam.inputs import frames
 from genobeam.storage import cache

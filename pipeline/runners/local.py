@@ -19,13 +19,14 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from genobeam import imports
+from genobeam.cores import usable_cores
 from genobeam.dataset.containers import CONTAINERS
 from genobeam.errors import InputError
 from genobeam.jobs.plan import Plan
 from genobeam.jobs.stages import Done, Stage, StageName, run_task
 from genobeam.jobs.staging import StagedJob
 from genobeam.options.groups import FormatOptions, JobOptions
-from genobeam.pipeline.runners import Advance, Runner, usable_cores, workers_that_fit
+from genobeam.pipeline.runners import Advance, Runner, workers_that_fit
 from genobeam.pipeline.runners.pool import Pool, Stopped
 
 _STOP_SECONDS = 3
