@@ -131,6 +131,16 @@ def _are_lists(cells: list[str]) -> bool:
     return len(pairs) < len(lists) and all(first < last <= largest + 1 for first, last in pairs)
 
 
+def _has_fixed_decimals(text: str) -> bool:
+    """Whether all lines are as one format such as `%.4f` writes, which has one form for a number.
+
+    Up to 15 digits are allowed, since longer numbers that differ may be equal in float64.
+    """
+    places = len(text.partition("\n")[0].partition(".")[2])
+    other = rf"\n(?!-?(?:0|[1-9][0-9]{{0,{14 - places}}})\.[0-9]{{{places}}}$)"
+    return 0 < places < 15 and not re.search(other, "\n" + text, re.MULTILINE)
+
+
 class _Column:
     """One column of labels, as text with one cell a line."""
 
@@ -189,6 +199,8 @@ class _Column:
         """Points out cells that differ only in their zeros, such as 1.1 and 1.10."""
         is_bare = len(self._text) == 2 * len(values) - 1  # each cell is one digit
         if is_bare or not re.search(r"[.eE]|\n0\d", "\n" + self._text):
+            return
+        if _has_fixed_decimals(self._text):
             return
         spellings = dict(zip(self._cells, values.tolist(), strict=True))
         if len(spellings) == len(np.unique(values)):

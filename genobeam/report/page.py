@@ -260,6 +260,7 @@ def _template() -> "jinja2.Template":
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        optimized=False,  # which would add a fifth to the compiling, and each page is made once
     )
     for function in (_percent, _figure, _bases, _bars, _heat, _file_name, counted, sized):
         environment.filters[function.__name__.removeprefix("_")] = function

@@ -170,6 +170,9 @@ def fit_to_contigs(windows: Windows, edge: Edge, path: str, notes: Notes) -> Win
 
 def warn_of_repeats(windows: Windows, path: str, notes: Notes) -> None:
     """Warns of rows that repeat within a split. Those across splits are left to --leakage."""
+    starts = np.sort(windows.on_axis()[0])
+    if (starts[1:] > starts[:-1]).all():  # which is much quicker to tell
+        return
     origin, rows = windows.drops.origin, windows.origin
     keys = [windows.minus, windows.split, origin.end[rows], origin.start[rows]]
     keys += [windows.start, windows.contig]
