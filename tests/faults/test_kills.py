@@ -107,6 +107,8 @@ def test_workers_do_not_outlive_a_killed_command(job, out, start):
     run = start(job.command(out, workers=2), write=WRITE, later=TENSORFLOW)
     run.reach("write")
     assert len(run.family()) == 4
+    importers = {pid for pid, module in run.logged("import") if module == "numpy"}
+    assert importers == {run.process.pid}  # so the workers are copies of it
     run.process.kill()
     wait_for(lambda: not run.family())
     assert not looks_finished(out)

@@ -108,6 +108,14 @@ def test_names_that_look_like_one_number_are_not_merged_in_silence(read):
     assert read(cells, "number").values.tolist() == pytest.approx([1.1, 1.1, 1.2])
 
 
+@pytest.mark.parametrize("other", ["1.5", "01.50", "+1.50", "1.500", "15e-1"])
+def test_one_other_spelling_among_fixed_decimals_is_pointed_out(read, notes, other):
+    read(["1.50", "-0.00", "0.00", "1.50"])
+    assert not notes.warnings
+    read(["1.50", "-0.25", "0.00", other])
+    assert list(notes.warnings.values()) == ["same-number"]
+
+
 def test_a_wide_table_of_many_chunks_keeps_each_label_in_its_place(read):
     values = np.random.default_rng(0).integers(-300, 300, (700, 200))
     labels = read(["\t".join(map(str, row)) for row in values], columns="4-203")
