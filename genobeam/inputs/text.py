@@ -12,7 +12,6 @@ from itertools import chain, islice
 from typing import Any, BinaryIO, Literal, NamedTuple
 
 import numpy as np
-from xopen import xopen
 
 from genobeam import limits, storage
 from genobeam.errors import GenobeamError, InputError, Notes, quote
@@ -353,6 +352,8 @@ def _check_is_text(path: str, head: bytes) -> None:
 
 
 def _decompressed(file: BinaryIO, head: bytes) -> Any:
+    from xopen import xopen  # late, since no reader of a dataset needs it
+
     for magic, compression in _COMPRESSIONS.items():
         if head.startswith(magic):
             return xopen(file, "rb", threads=0, format=compression)

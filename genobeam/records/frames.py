@@ -1,5 +1,6 @@
 """Takes records out of a TFRecord stream, in which a length and two checksums frame each."""
 
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -14,6 +15,7 @@ from genobeam.records.checksums import MASK, checksum
 
 FRAME_BYTES = 16
 _HEAD_BYTES = 12
+_LENGTH = struct.Struct("<I")
 _NEUTRAL = 0x9BE09BAB
 """The four bytes whose CRC-32C is 0, as that of no bytes is."""
 
@@ -95,13 +97,13 @@ class Frames:
         it started. So with every checksum in that form, one CRC checks all the records.
         """
         rest = memoryview(self._chunk)[self._at :]
-        length_at, size, at, found = unaligned(rest, "<u4").item, len(rest), 0, [0]
-        with suppress(IndexError):
-            while (at := at + length_at(at) + FRAME_BYTES) <= size:
+        length_at, size, at, found = _LENGTH.unpack_from, len(rest), 0, [0]
+        with suppress(struct.error):
+            while (at := at + length_at(rest, at)[0] + FRAME_BYTES) <= size:
                 found.append(at)
         if len(found) == 1:
             return None
-        edges, whole = np.array(found), found[-1]
+        edges, whole = np.fromiter(found, np.int64, len(found)), found[-1]
         if self._own is None:
             data = np.empty(whole + Run.PADDING, np.uint8)
             data[:whole] = rest[:whole]

@@ -29,7 +29,6 @@ from typing import TypeVar
 
 import platformdirs
 import xxhash
-from filelock import FileLock
 
 from genobeam import storage
 from genobeam.errors import GenobeamError, InputError, from_os_error, quote
@@ -315,6 +314,8 @@ def locked(path: str, wait: bool) -> Iterator[None]:
     Raises:
         TimeoutError: If another process holds it and `wait` is false.
     """
+    from filelock import FileLock  # late, since most readers take no lock
+
     # A soft lock would outlive a holder that was killed.
     lock = FileLock(path, blocking=wait, fallback_to_soft=False)
     try:
