@@ -2,7 +2,8 @@
 
 Writing is mostly Python, so each of its workers has a process. Validation is mostly TensorFlow,
 which releases the interpreter lock and costs seconds and 600 MB to import, so its workers are
-threads that share one. That process imports TensorFlow while the others write.
+threads that share one. That process imports TensorFlow while the others write. They end when it
+gets its first task, so that their memory does not add to its own, and it does all that is left.
 
 The command forks its first workers before it opens any input, and they sleep until they are woken.
 All others start as new interpreters, since a caller's own process may not be safe to copy.
@@ -72,6 +73,7 @@ class Pool:
         self._our_ends: list[Any] = []
         self._idle = {kind: queue.SimpleQueue[Connection]() for kind in ("numpy", "tensorflow")}
         self._started: Counter[str] = Counter()
+        self._retired: set[str] = set()
         self._lock = threading.Lock()
         self._closed = threading.Event()
         if forking.is_safe():
@@ -88,10 +90,12 @@ class Pool:
         self, call: Call[Result], report: Callable[[int], None], needs_tensorflow: bool
     ) -> Result:
         """Waits for a free worker, and returns what `call` returns there or raises its error."""
-        kind = "tensorflow" if needs_tensorflow else "numpy"
         with self._lock:
             if self._closed.is_set():
                 raise Stopped
+            if needs_tensorflow and self._idle["numpy"].qsize() == self._started["numpy"]:
+                self._retire("numpy")
+            kind = "tensorflow" if needs_tensorflow or self._retired else "numpy"
             if self._idle[kind].empty() and self._started[kind] < self._workers:
                 self._start([kind])
                 self._wake(kind)
@@ -155,6 +159,12 @@ class Pool:
                 with suppress(BrokenPipeError):  # its watcher says how it died
                     os.write(process.stdin.fileno(), b"\n")
 
+    def _retire(self, kind: str) -> None:
+        self._retired.add(kind)
+        for process, its_kind in self._processes.items():
+            if its_kind == kind:
+                process.kill()
+
     def _watch(self, process: _Process) -> None:
         """Waits for the process itself, since a task's child may hold its output open."""
         assert process.stdout is not None and process.stdin is not None
@@ -165,7 +175,7 @@ class Pool:
         with self._lock:
             process.stdin.close()
         reader.join(_LAST_WORDS_SECONDS)
-        if not self._closed.is_set():
+        if not (self._closed.is_set() or self._processes[process] in self._retired):
             last_words = [line.decode(errors="replace").rstrip() for line in lines.copy()]
             self._on_death(_death(process.pid, status, last_words))
 

@@ -43,6 +43,7 @@ def observed(job, tmp_path_factory):
             programs, seen = [process.cmdline()[0] for process in run.family()], sockets(run)
             run.open("write")
             run.reach("validate")
+            wait_for(lambda: len(run.family()) == 2)  # the writers have ended
             seen |= sockets(run)
             run.open("validate")
             deadline = time.monotonic() + PATIENCE
