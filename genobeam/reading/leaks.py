@@ -168,8 +168,10 @@ def _with_near_copies(train: Chosen, held_out: Sequence[Chosen]) -> Bools | None
         genome = Genome.of_letters(path, contigs, unknown)
         try:
             pairs = Audit(genome, windows, thresholds).pairs(windows)
-        except InputError:  # Numba is not installed
-            return None
+        except InputError as error:
+            if error.code == "missing-extra":  # Numba, in an install of the readers alone
+                return None
+            raise
     found = np.zeros(len(train[1]), bool)
     found[np.flatnonzero(train[1])[pairs.other]] = True
     return found
