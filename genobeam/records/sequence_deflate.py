@@ -150,9 +150,8 @@ def _match_words(
                 earlier = max(earlier, last[np.uint64(key ^ ending)])
         differences = int(earlier < oldest)
         if not differences:
-            for base in range(_MOST_BASES):
-                byte = 4 * min(base, bases - 1)
-                differences |= _four(data, earlier + byte) ^ _four(data, at + byte)
+            for byte in (0, 2 * bases - 4, 4 * bases - 8):  # which cover two to six bases
+                differences |= _eight(data, earlier + byte) ^ _eight(data, at + byte)
         if differences:
             for byte in range(4):
                 tokens[np.uint64(count + byte)] = data[np.uint64(at + byte)]
@@ -183,6 +182,11 @@ def _four(data: Array, at: int) -> int:
     for byte in range(4):
         number |= int(data[np.uint64(at + byte)]) << 8 * byte
     return number
+
+
+@kernel
+def _eight(data: Array, at: int) -> int:
+    return _four(data, at) | _four(data, at + 4) << 32
 
 
 @kernel
