@@ -14,7 +14,7 @@ PATIENCE = 180
 RESUME = "Run the same command again to resume."
 
 # Gates; see site/sitecustomize.py.
-PLAN = ("open", r"genome\.npz w", 1)
+PLAN = ("open", r"genome\.index w", 1)
 BIN = ("os.rename", r"\.f16$", 2)
 WRITE = ("os.rename", r"\.tfr(\.next)?$", 3)
 VALIDATE = ("open", r"\.tfr r$", 1)

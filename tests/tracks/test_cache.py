@@ -9,10 +9,10 @@ from collections import Counter
 from dataclasses import replace
 from unittest.mock import Mock
 
-import deflate
 import numpy as np
 import pytest
 from helpers import build, shard_bytes, write_rows, write_targets
+from isal import isal_zlib
 from tracks.binned import binned_targets, planned_store
 from tracks.per_base import assert_rounds_to, built_targets, coverage, expected, inputs, write_bases
 
@@ -285,11 +285,23 @@ def test_a_task_opens_each_file_once_and_inflates_each_block_once(tmp_path, monk
     options = inputs(tmp_path, {"a": 60_000}, tracks) | {"length": 4096, "bin": 32, "stride": 1001}
     monkeypatch.setattr("genobeam.tracks.bin_cache._TASKS_A_WORKER", 1)
     store = planned_store(**options)
-    inflate, open_read = Mock(wraps=deflate.zlib_decompress), Mock(wraps=storage.open_read)
-    monkeypatch.setattr(deflate, "zlib_decompress", inflate)
+    blocks, open_read = Counter(), Mock(wraps=storage.open_read)
+
+    def inflater():
+        real = isal_zlib.decompressobj()
+
+        def decompress(stored, most):
+            blocks[bytes(stored)] += 1
+            return real.decompress(stored, most)
+
+        return Mock(decompress=decompress, eof=True)
+
+    monkeypatch.setattr(
+        "genobeam.tracks.formats.bigwig.isal_zlib",
+        Mock(decompressobj=inflater, error=isal_zlib.error),
+    )
     monkeypatch.setattr(storage, "open_read", open_read)
     store.run(0, lambda done: None)
-    blocks = Counter(bytes(call.args[0]) for call in inflate.call_args_list)
     # The first block is also read when the index is checked.
     assert (len(store.tasks), open_read.call_count) == (1, 1)
     assert len(blocks) > 5
