@@ -49,8 +49,16 @@ def _private_cache(tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def _quick_beam():
     with pytest.MonkeyPatch.context() as patch:
-        quick_beam.remember_signatures(patch)
-        quick_beam.remember_views(patch)
+        for apply in quick_beam.PATCHES:
+            apply(patch)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_waiting_for_the_disk():
+    """No test cuts the power. What is synced, and in which order, faults/test_disks.py checks."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)
         yield
 
 

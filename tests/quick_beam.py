@@ -3,7 +3,10 @@
 Tests that start a process of their own get Beam as it is.
 """
 
+import argparse
+import copy
 import inspect
+import sys
 
 
 def remember_signatures(patch):
@@ -35,3 +38,57 @@ def remember_views(patch):
         return known[key]
 
     patch.setattr(PipelineOptions, "view_as", remembered)
+
+
+def remember_flags(patch):
+    """Each build parses the same flags for 17 kinds of options."""
+    from apache_beam.options.pipeline_options import PipelineOptions
+
+    parse, known = PipelineOptions.__init__, {}
+
+    def remembered(options, flags=None, **values):
+        if values or flags is None or isinstance(flags, str):
+            parse(options, flags, **values)
+            return
+        key = type(options), *flags
+        if key not in known:
+            parse(options, flags)
+            known[key] = vars(options._visible_options)
+        parsed = {name: copy.copy(value) for name, value in known[key].items()}
+        options._flags, options._all_options = flags, parsed
+        options._visible_options = argparse.Namespace(**parsed)
+
+    patch.setattr(PipelineOptions, "__init__", remembered)
+
+
+def remember_state_specs(patch):
+    """Each build searches every method of the same few DoFns for state and timers 150 times."""
+    from apache_beam.transforms import userstate
+
+    search, known = userstate.get_dofn_specs, {}
+
+    def remembered(dofn):
+        key = type(dofn), *(own.__func__ for own in vars(dofn).values() if inspect.ismethod(own))
+        if key not in known:
+            known[key] = search(dofn)
+        return tuple(map(set, known[key]))
+
+    patch.setattr(userstate, "get_dofn_specs", remembered)
+
+
+def skip_bookkeeping(patch):
+    """Beam records the stack that made each type hint, and weighs each side input."""
+    from apache_beam.runners.worker import statecache
+    from apache_beam.typehints import decorators
+
+    patch.setattr(decorators, "TRACEBACK_LIMIT", -2)  # it adds two, so this asks for no frames
+    patch.setattr(statecache, "get_deep_size", lambda *values: sum(map(sys.getsizeof, values)))
+
+
+PATCHES = (
+    remember_signatures,
+    remember_views,
+    remember_flags,
+    remember_state_specs,
+    skip_bookkeeping,
+)

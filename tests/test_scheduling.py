@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import json
+import os
 import subprocess
 import sys
 import time
@@ -137,6 +138,7 @@ def test_the_cron_line_builds_once_and_then_finds_nothing_to_do(tmp_path):
     write_fasta(home / "genome.fa", {"chr1": random_bases(1000)})
     (home / "job.yaml").write_text("fasta: genome.fa\nlength: 100\nworkers: 1\n")
     bare = {"HOME": str(tmp_path), "PATH": "/usr/bin:/bin", "PYTHONPATH": str(DEPLOY.parent)}
+    bare |= {name: os.environ[name] for name in ("NUMBA_BOUNDSCHECK", "NUMBA_CACHE_DIR")}
     for status in ("built", "unchanged"):
         run = subprocess.run(["/bin/sh", "-c", command], env=bare, capture_output=True)
         assert (run.returncode, run.stdout, run.stderr) == (0, b"", b"")

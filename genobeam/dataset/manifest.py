@@ -4,6 +4,7 @@ import datetime
 import json
 import re
 from contextlib import suppress
+from functools import lru_cache
 from importlib import metadata
 from itertools import zip_longest
 from typing import Annotated, Any, Self
@@ -334,6 +335,7 @@ def _columns_in(given: str) -> list[str]:
     return list(map(str, numbers)) or [given]
 
 
+@lru_cache(maxsize=1)
 def library_versions() -> dict[str, str]:
     """Returns the versions of genobeam and of the libraries that shape its files."""
     versions = {"genobeam": __version__}
