@@ -6,6 +6,7 @@ of them died.
 """
 
 import ctypes
+import os
 import queue
 import shutil
 import threading
@@ -61,6 +62,8 @@ class LocalRunner(Runner):
         )
         self._threads = ThreadPoolExecutor(self.workers, "genobeam-task")
         self._stopping = False
+        if self._pool:  # where an output stands already, the job may prove to be up to date
+            self._pool.fork(expects_work=not os.path.exists(config.out or ""))
 
     def warm_up(self) -> None:
         if self._pool:

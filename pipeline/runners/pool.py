@@ -22,7 +22,7 @@ import sys
 import threading
 import traceback
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
@@ -76,14 +76,26 @@ class Pool:
         self._retired: set[str] = set()
         self._lock = threading.Lock()
         self._closed = threading.Event()
-        if forking.is_safe():
-            self._start(self._first_kinds, by_fork=True)
+
+    def fork(self, expects_work: bool) -> None:
+        """Starts the first processes as copies of this one, if that is safe.
+
+        With `expects_work`, TensorFlow starts to load, and the writers inherit Numba from here.
+        """
+        if not forking.is_safe():
+            return
+        for kind in self._first_kinds:
+            if expects_work and kind == "numpy":
+                self._wake("tensorflow")
+                _load_library(kind)
+            self._new_process(kind, by_fork=forking.is_safe())
+        self._watch_all(self._processes)  # only now, since no thread may run during a fork
 
     def warm_up(self, kind: str) -> None:
         """Has the first processes of a kind load TensorFlow or Numba. Others start when needed."""
         with self._lock:
             if not self._processes:
-                self._start(self._first_kinds)
+                self._watch_all(map(self._new_process, self._first_kinds))
             self._wake(kind)
 
     def run(
@@ -97,7 +109,7 @@ class Pool:
                 self._retire("numpy")
             kind = "tensorflow" if needs_tensorflow or self._retired else "numpy"
             if self._idle[kind].empty() and self._started[kind] < self._workers:
-                self._start([kind])
+                self._watch_all([self._new_process(kind)])
                 self._wake(kind)
         connection = self._idle[kind].get()
         try:
@@ -122,12 +134,11 @@ class Pool:
             for process in self._processes:
                 process.wait()
 
-    def _start(self, kinds: list[str], by_fork: bool = False) -> None:
-        # No thread may start before the last fork.
-        for process in [self._new_process(kind, by_fork) for kind in kinds]:
+    def _watch_all(self, processes: Iterable[_Process]) -> None:
+        for process in processes:
             threading.Thread(target=self._watch, args=(process,), daemon=True).start()
 
-    def _new_process(self, kind: str, by_fork: bool) -> _Process:
+    def _new_process(self, kind: str, by_fork: bool = False) -> _Process:
         threads = _THREADS_A_TENSORFLOW if kind == "tensorflow" else 1
         threads = min(threads, self._workers - self._started[kind])
         ours, theirs = zip(*(multiprocessing.Pipe() for _ in range(threads)), strict=True)
@@ -205,11 +216,7 @@ def serve(kind: str, *descriptors: str) -> None:
     threading.Thread(target=_follow_driver, args=[woken], daemon=True).start()
     _import_tasks()
     woken.wait()
-    if kind == "tensorflow":
-        imports.tensorflow()
-    else:
-        with imports.without(()):
-            kernels.preload()
+    _load_library(kind)
     for descriptor in map(int, descriptors):
         os.set_inheritable(descriptor, False)  # or a task's child would hide our death
         threading.Thread(target=_answer, args=[Connection(descriptor)], daemon=True).start()
@@ -227,6 +234,14 @@ def _import_tasks() -> None:
     with imports.without(()):  # hides nothing, but pauses the garbage collector
         import genobeam.jobs.stages
         import genobeam.jobs.targets  # noqa: F401
+
+
+def _load_library(kind: str) -> None:
+    if kind == "tensorflow":
+        imports.tensorflow()
+    else:
+        with imports.without(()):
+            kernels.preload()
 
 
 def _answer(connection: Connection) -> None:
