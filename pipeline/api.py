@@ -75,6 +75,7 @@ def run(config: JobOptions, flags: Sequence[str], watcher: Watcher) -> Outcome:
         raise InputError("--out is required. It names the folder for the dataset.")
     try:
         with root_logger_kept(), cache.in_use(), closing(choose(config, flags)) as runner:
+            runner.start_early(config.out)
             outcome = _run(config, runner, watcher, started)
         if outcome.status != "unchanged":
             cache.trim()

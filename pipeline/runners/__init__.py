@@ -79,6 +79,9 @@ class Runner(ABC):
     tell: Callable[[str], None]
     """Passes on news of the cluster. The driver sets it."""
 
+    def start_early(self, out: str) -> None:  # noqa: B027
+        """Starts whatever must start before any input is opened."""
+
     def check_paths(self, inputs: list[str]) -> None:  # noqa: B027
         """Refuses inputs or an output that the workers could not reach."""
 

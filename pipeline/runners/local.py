@@ -62,8 +62,10 @@ class LocalRunner(Runner):
         )
         self._threads = ThreadPoolExecutor(self.workers, "genobeam-task")
         self._stopping = False
+
+    def start_early(self, out: str) -> None:
         if self._pool:  # where an output stands already, the job may prove to be up to date
-            self._pool.fork(expects_work=not os.path.exists(config.out or ""))
+            self._pool.fork(expects_work=not os.path.exists(out))
 
     def warm_up(self) -> None:
         if self._pool:
