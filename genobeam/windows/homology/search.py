@@ -109,7 +109,7 @@ class Matches(NamedTuple):
         for starts, ends, other_starts, other_ends in (self[:4], self[2:4] + self[:2]):
             match, span = bases.overlap_pairs(starts, ends)
             edges = np.array([bases.starts[span], bases.ends[span]])
-            shares = ((edges - starts[match]) / (ends - starts)[match]).clip(0, 1)
+            shares = ((edges - starts[match]) / np.maximum(ends - starts, 1)[match]).clip(0, 1)
             shares = np.where(self.whole[match] < 0, 1 - shares[::-1], shares)
             places = other_starts[match] + np.rint(shares * (other_ends - other_starts)[match])
             found.append(Spans.union(*places))
