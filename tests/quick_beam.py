@@ -76,6 +76,22 @@ def remember_state_specs(patch):
     patch.setattr(userstate, "get_dofn_specs", remembered)
 
 
+def remember_sources(patch):
+    """Each build reads the source of the same few methods, to see if they both yield and return."""
+    from apache_beam.transforms import core
+
+    read, known = core._get_function_body_without_inners, {}
+
+    def remembered(function):
+        if (code := getattr(inspect.unwrap(function), "__code__", None)) is None:
+            return read(function)
+        if code not in known:
+            known[code] = read(function)
+        return known[code]
+
+    patch.setattr(core, "_get_function_body_without_inners", remembered)
+
+
 def skip_bookkeeping(patch):
     """Beam records the stack that made each type hint, and weighs each side input."""
     from apache_beam.runners.worker import statecache
@@ -90,5 +106,6 @@ PATCHES = (
     remember_views,
     remember_flags,
     remember_state_specs,
+    remember_sources,
     skip_bookkeeping,
 )
