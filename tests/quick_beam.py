@@ -1,4 +1,4 @@
-"""Spares Beam from working out the same things again, which is half the time of a small build.
+"""Spares Beam from working out the same things again, which is most of the time of a small build.
 
 Tests that start a process of their own get Beam as it is.
 """
@@ -7,6 +7,9 @@ import argparse
 import copy
 import inspect
 import sys
+import threading
+from functools import partial
+from types import SimpleNamespace
 
 
 def remember_signatures(patch):
@@ -101,6 +104,65 @@ def skip_bookkeeping(patch):
     patch.setattr(statecache, "get_deep_size", lambda *values: sum(map(sys.getsizeof, values)))
 
 
+def remember_graphs(patch):
+    """Local jobs with the same numbers of tasks have the same graph, but for the job that it holds.
+
+    So each such graph is made once, by the product, and is lent to one job at a time. Beam still
+    pickles each job and runs its graph.
+    """
+    from apache_beam.internal import pickler
+
+    from genobeam.transforms import stages
+
+    add, lock, graphs = stages.add_job, threading.Lock(), []
+
+    def remembered(pipeline, staged, execute=None):
+        thread = threading.current_thread()
+        if thread.name != "genobeam-engine":
+            add(pipeline, staged, execute)
+            return
+        numbers = [stage.numbers(staged) for stage in stages.STAGES if stage.numbers]
+        key = numbers, stages.LANES, list(pipeline.options._flags)
+        with lock:
+            graph = next((g for g in graphs if g.key == key and not g.thread.is_alive()), None)
+            if graph is None:
+                graphs.append(graph := SimpleNamespace(key=key, number=len(graphs), proto=None))
+            graph.thread = thread
+        _borrowers[graph.number] = execute, pickler.roundtrip(staged)
+        if graph.proto is None:
+            add(pipeline, _left_out(staged), partial(_execute, graph.number))
+        make = pipeline.to_runner_api
+
+        def to_runner_api(**settings):
+            graph.proto = graph.proto or make(**settings)
+            return copy.deepcopy(graph.proto)
+
+        pipeline.to_runner_api = to_runner_api
+
+    patch.setattr(stages, "add_job", remembered)
+
+
+_borrowers = {}
+"""The runner's function and the job, by the number of the graph that they have."""
+
+
+def _execute(graph, stage, _zero, element):
+    execute, staged = _borrowers[graph]
+    return execute(stage, staged, element)
+
+
+def _left_out(staged):
+    """The same job, for making a graph, in which it is pickled as a mere zero."""
+
+    class LeftOut(type(staged)):
+        def __reduce_ex__(self, protocol):
+            return int, ()
+
+    job = object.__new__(LeftOut)
+    vars(job).update(vars(staged))
+    return job
+
+
 PATCHES = (
     remember_signatures,
     remember_views,
@@ -108,4 +170,5 @@ PATCHES = (
     remember_state_specs,
     remember_sources,
     skip_bookkeeping,
+    remember_graphs,
 )
