@@ -71,7 +71,8 @@ def hound() -> Run:
 def build(name: str, checkout: Path | None) -> Run:
     shutil.rmtree(work / name, ignore_errors=True)
     flags = ["--fasta", fasta, "--targets", work / "targets.txt", "--encoding", "index"]
-    return rerun(work / name, *flags, "--bin", BIN, "--intervals", windows, checkout=checkout)
+    flags += ["--bin", BIN, "--intervals", windows, "--max-n", 1]  # the peer keeps windows of N
+    return rerun(work / name, *flags, checkout=checkout)
 
 
 found, windows = {}, work / "sequences.bed"
