@@ -45,7 +45,8 @@ BUILDS = {
     "Genes": lambda given: tiles(given, intervals=given.genes, anchor="tss"),
     "Many contigs": lambda given: {"fasta": given.small_contigs, "length": 200},
 }
-_OF_FORMAT = ("format", "records_per_shard")
+_OF_SHARDS = ("records_per_shard",)
+_NOT_IN_BEAM = {"format", "sequences"}
 _OF_TRACKS = ("targets", "bin", "count")
 
 
@@ -54,8 +55,8 @@ def flags(options: dict) -> list[str]:
 
 
 def with_beam(out: Path, options: dict) -> None:
-    fasta, stored = options["fasta"], {n: options[n] for n in _OF_FORMAT if n in options}
-    planned = {n: v for n, v in options.items() if n not in ("fasta", *_OF_FORMAT, *_OF_TRACKS)}
+    fasta, stored = options["fasta"], {n: options[n] for n in _OF_SHARDS if n in options}
+    planned = {n: v for n, v in options.items() if n not in ("fasta", *_OF_SHARDS, *_OF_TRACKS)}
     with beam.Pipeline(FnApiRunner()) as pipeline:
         windows = pipeline | transforms.PlanWindows(fasta, **planned)
         windows |= transforms.ReadWindows(fasta)
@@ -86,11 +87,12 @@ def ways(given: Inputs):
     for name, options_of in BUILDS.items():
         if is_wanted(name):
             options = options_of(given)
+            has_beam = _NOT_IN_BEAM.isdisjoint(options)
             yield (
                 name,
                 ["build", "--out", out, *flags(options)],
                 lambda options=options: genobeam.build(out=out, **options),
-                (lambda options=options: with_beam(out, options)) if "fasta" in options else None,
+                (lambda options=options: with_beam(out, options)) if has_beam else None,
             )
     later = {
         "plan": (["plan", *flags(BUILDS["Eight bigWigs"](given))], None, None),

@@ -147,7 +147,7 @@ class WriteDataset(beam.PTransform):
         out: The dataset's folder. Every worker must reach it by this path.
         features: A `genobeam.Feature` for each name. One with `make` is made where it is absent.
         options: `crop`, `bin`, `seed`, `overwrite`, `accept_changes`, and the options of
-            `build` for leakage, near-copies and storage.
+            `build` for leakage, near-copies, compression and shards. It writes TFRecords.
 
     Example:
         >>> windows | ReadWindows("genome.fa") | OneHotEncode() | WriteDataset("dataset")
