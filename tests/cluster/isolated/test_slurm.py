@@ -140,9 +140,6 @@ def test_the_scheduler_serves_no_dashboard(observed):
 
 
 def test_progress_shows_jobs_and_tasks_and_the_result_has_counters(observed):
-    assert re.search(
-        r"Slurm jobs: [12] queued, [01] running\. Tasks: 0 of \d+ done", observed.run.err
-    )
     assert re.search(r"Slurm jobs: 0 queued, 2 running\. Tasks: \d+ of \d+ done", observed.run.err)
     records = len((observed.out / "sequences.bed").read_text().splitlines())
     counters = json.loads(observed.run.out)["counters"]
@@ -157,6 +154,7 @@ def test_ctrl_c_cancels_our_jobs_and_the_same_command_resumes(
     run = start(*command, write=nth(WRITE, 2))
     run.reach("write")
     assert len(slurm.queue()) == 4
+    assert re.search(r"Slurm jobs: [1-3] queued, [0-2] running\. Tasks: 0 of \d+ done", run.err)
     run.signal_all(signal.SIGINT)
     assert run.wait() == 130
     assert run.err.endswith(f"Stopped. {RESUME}\n")
