@@ -128,7 +128,7 @@ def remember_graphs(patch):
             if graph is None:
                 graphs.append(graph := SimpleNamespace(key=key, number=len(graphs), proto=None))
             graph.thread = thread
-        _borrowers[graph.number] = execute, pickler.roundtrip(staged)
+        _borrowers[graph.number] = execute, pickler.loads(pickler.dumps(staged))
         if graph.proto is None:
             add(pipeline, _left_out(staged), partial(_execute, graph.number))
         make = pipeline.to_runner_api
