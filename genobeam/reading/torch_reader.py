@@ -24,7 +24,7 @@ class TorchReader(Reader, torch.utils.data.IterableDataset):  # type: ignore[mis
         super().__init__(source)
         # Workers get copies of this object, so what must outlast them is in shared memory.
         self._next = torch.from_numpy(self._next).repeat(_MOST_WORKERS, 1).share_memory_()
-        self._read_by_workers = torch.tensor(False).share_memory_()
+        self._read_by_workers = torch.tensor(False, device="cpu").share_memory_()
 
     def __iter__(self) -> Iterator[Record]:
         self._read_by_workers.fill_(_in_worker())

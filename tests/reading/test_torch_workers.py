@@ -71,3 +71,9 @@ def test_workers_give_the_values_of_the_numpy_reader(toy, plain):
     records = forked(toy.dataset.torch("train", **options), 3)
     in_order = sorted(records, key=lambda record: record["label"])
     assert plain(in_order) == plain(toy.dataset.numpy("train", **options))
+
+
+def test_a_reader_that_is_made_under_another_default_device_still_reads(toy):
+    with torch.device("meta"):  # as with "cuda", which a forked worker cannot use
+        reader = toy.dataset.torch("train")
+    assert sorted(labels(forked(reader, 2))) == ALL
