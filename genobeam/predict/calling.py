@@ -97,7 +97,9 @@ class Caller:
                 f"{self.model.path} gives other weights in a worker than when the job was planned. "
                 "Load them from a file that every worker reads."
             )
-        function, count = loaded.functions[self.signature], self.fixed_batch or len(rows)
+        function = loaded.functions[self.signature]
+        # A GPU rounds differently for each size of batch, which would pass for a variant's effect.
+        count = self.fixed_batch or (self.batch_size if self.model.is_on_gpu else len(rows))
         batch = np.zeros((count, *rows[0].shape), np.float32)
         batch[: len(rows)] = rows
         batch = np.ascontiguousarray(batch.swapaxes(1, 2)) if self.channels_first else batch

@@ -130,7 +130,16 @@ def choose_outputs(
     """Completes the caller, and returns the outputs that it now gives for a sample."""
     first, again = (caller.call([caller.placed(sample)])[0] for _ in range(2))
     outputs = _usable(first, caller, config, notes)
-    _check_repeatable(outputs, again)
+    if noisy := _differing(outputs, again):  # which could swamp an effect, unseen by validation
+        raise InputError(
+            f"The model's output {noisy} differs each time that it is run. Export it for "
+            "inference, with no dropout or random shifts."
+        )
+    if caller.model.is_on_gpu and "alt_sequence" in dataset.record_schema.features:
+        copies = caller.call([caller.placed(sample)] * caller.batch_size)
+        if any(_differing(outputs, copy) for copy in copies):
+            caller.batch_size = 1
+            notes.tell("Alleles are run singly, since the GPU rounds a batch's rows differently.")
     specs = _with_outputs(table) if table else list(dataset.tracks)
     rows = _positions(table)
     for name, values in outputs.items():
@@ -257,16 +266,14 @@ def _usable(outputs: Outputs, caller: Caller, config: PredictConfig, notes: Note
     return {name: usable[name] for name in config.outputs or usable}
 
 
-def _check_repeatable(first: Outputs, again: Outputs) -> None:
-    """Refuses a model with noise, which could swamp a variant's effect unseen by validation."""
+def _differing(first: Outputs, again: Outputs) -> str | None:
+    """Returns the quoted name of any output that differs by more than float32's rounding."""
     for name in first:
         one, other = (outputs[name].astype(np.float64) for outputs in (first, again))
         with np.errstate(invalid="ignore"):
             if np.abs(one - other).max() > _REPEATABLE * np.abs(one).max():
-                raise InputError(
-                    f"The model's output {quote(name)} differs each time that it is run. Export "
-                    "it for inference, with no dropout or random shifts."
-                )
+                return quote(name)
+    return None
 
 
 def _positions(table: TargetsTable | None) -> Array | None:

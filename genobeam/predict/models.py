@@ -26,9 +26,13 @@ from genobeam.inputs.files import InputFile, identify
 from genobeam.storage import cache
 
 _OUT_OF_MEMORY = "The model ran out of memory. Lower --batch-size or --workers."
+_NO_MEMORY = re.compile("out of memory|can't allocate memory|STATUS_ALLOC_FAILED")
+"""How PyTorch says so. The type of its error does not survive TorchScript."""
 _PREFERRED = ("serving_default", "predict_on_batch", "model.predict_on_batch")
 _GRAPH = "saved_model.pb"
 _loading = threading.Lock()
+_using_gpu = threading.Lock()
+"""A process's workers take turns, so that the GPU need hold only one batch for each process."""
 
 
 def find_model(path: str, device: str | None = None) -> "Model":
@@ -110,6 +114,11 @@ class Model(ABC):
         """Keeps TensorFlow off the model's GPU. Call it before TensorFlow runs anything."""
 
     @property
+    def is_on_gpu(self) -> bool:
+        """Whether --device names a GPU."""
+        return self.device not in (None, "cpu")
+
+    @property
     def loaded(self) -> LoadedModel:
         """The model in this process's memory."""
         with _loading:
@@ -155,6 +164,11 @@ def _load(model: Model) -> LoadedModel:
     except (GenobeamError, MemoryError):
         raise
     except Exception as error:  # each library has many ways to say that a file is damaged
+        if _NO_MEMORY.search(str(error)):
+            raise GenobeamError(
+                f"{model.path} does not fit in the memory that is free. Lower --workers, or choose "
+                "another --device."
+            ) from error
         reason = quote(f"{type(error).__name__}: {error}", 300)
         raise InputError(f"{model.path} cannot be loaded: {reason}.") from error
 
@@ -176,6 +190,7 @@ def _tensorflow_function(
 ) -> Function:
     """Wraps a TensorFlow function of one input. `trace` states the shapes."""
     tf = tensorflow()
+    tf.config.experimental.enable_tensor_float_32_execution(False)  # as for PyTorch
     specs = tf.nest.flatten(trace.structured_input_signature)
     inputs = {s.name or "input": _tensor(s) for s in specs if isinstance(s, tf.TensorSpec)}
     outputs = {name: _tensor(spec) for name, spec in _by_name(trace.structured_outputs).items()}
@@ -304,21 +319,23 @@ def _loaded_module(
         weights = [each for each in module.parameters() if each.is_floating_point()]
         inputs = {"input": Tensor(_dtype_name(weights[0].dtype) if weights else "float32", None)}
     dtype = getattr(torch, next(iter(inputs.values())).dtype)
+    if device.type == "cuda":  # TF32 keeps three digits, and a variant may change only the fourth
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+        os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # a traced model keeps the flags of its trace
+    turn: AbstractContextManager[object] = nullcontext() if device.type == "cpu" else _using_gpu
 
     def call(batch: Array) -> dict[str, Array]:
         try:
-            with torch.inference_mode():
+            # TorchScript would change its arithmetic after the first calls, and REF with it.
+            with turn, torch.inference_mode(), torch.jit.optimized_execution(False):
                 results = _by_name(module(torch.from_numpy(batch).to(device, dtype)))
+                return {
+                    name: (value.float() if value.is_floating_point() else value).cpu().numpy()
+                    for name, value in results.items()
+                    if torch.is_tensor(value)
+                }
         except Exception as error:  # the model's own code may raise anything
-            is_memory = isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
-            if is_memory or "can't allocate memory" in str(error):
-                raise GenobeamError(_OUT_OF_MEMORY) from error
-            raise CallFailed(str(error).strip().rpartition("\n")[2] or repr(error)) from error
-        return {
-            name: (value.float() if value.is_floating_point() else value).cpu().numpy()
-            for name, value in results.items()
-            if torch.is_tensor(value)
-        }
+            raise _failure(error, device) from error
 
     return LoadedModel(
         {"forward": Function(inputs, {}, call)},
@@ -326,12 +343,27 @@ def _loaded_module(
     )
 
 
+def _failure(error: Exception, device: Any) -> Exception:
+    """Returns what to raise for an error in a PyTorch model's code."""
+    if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
+        return GenobeamError(_OUT_OF_MEMORY)
+    lines = str(error).strip().splitlines() or [repr(error)]
+    reason = next((line for line in lines if "CUDA error" in line), lines[-1])  # advice follows it
+    if "same device" in reason or (device.type == "cpu" and re.search("CUDA|NVIDIA", reason)):
+        return GenobeamError(
+            f"The model runs on {device}, and uses another device too: {quote(reason, 300)}. A "
+            "traced model keeps the device that it was traced on. Give that with --device, or save "
+            "the model with torch.export.save."
+        )
+    return CallFailed(reason)
+
+
 class PyTorchModel(Model):
     """What the kinds of PyTorch model have in common."""
 
     def reserve_device(self) -> None:
         """Hides the GPU from validation's TensorFlow, which would take all of its memory."""
-        if self.device not in (None, "cpu"):
+        if self.is_on_gpu:
             with suppress(RuntimeError):  # it has started already, in a process that is not ours
                 tensorflow().config.set_visible_devices([], "GPU")
 
@@ -353,6 +385,11 @@ class Export(PyTorchModel):
         from torch.export.passes import move_to_device_pass
 
         with storage.local_copy(self.path) as path:
+            if not _torch().cuda.is_available() and _names_cuda(path):
+                raise InputError(
+                    f"{self.path} was exported on a GPU, and PyTorch needs one to load it. Export "
+                    "model.cpu(), which then runs on any --device."
+                )
             program = move_to_device_pass(_torch().export.load(path), device)
         inputs = {}
         for node in program.graph.nodes:
@@ -361,6 +398,12 @@ class Export(PyTorchModel):
                 shape = tuple(size if isinstance(size, int) else None for size in example.shape)
                 inputs[node.name] = Tensor(_dtype_name(example.dtype), shape)
         return _loaded_module(program.module(), device, inputs)
+
+
+def _names_cuda(export: str) -> bool:
+    with zipfile.ZipFile(export) as archive:
+        graphs = [name for name in archive.namelist() if name.endswith(".json")]
+        return any(b'{"type": "cuda"' in archive.read(name) for name in graphs)
 
 
 def _dtype_name(dtype: Any) -> str:
@@ -399,9 +442,9 @@ class FromFunction(PyTorchModel):
         torch, (folder, name, function) = _torch(), _parts(self.path)
         device = find_device(self.device)
         with _searching(folder), torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
+            torch.manual_seed(0)
             make = getattr(importlib.import_module(name), function)
-            torch.default_generator.manual_seed(0)
+            torch.manual_seed(0)
             module = make()
         if not isinstance(module, torch.nn.Module):
             raise InputError(

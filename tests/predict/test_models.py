@@ -1,7 +1,11 @@
 """The same weights give the same scores in every kind of model."""
 
+import os
 import pickle
 import sys
+import time
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -62,13 +66,97 @@ def test_each_kind_of_model_gives_the_scores_worked_out_by_hand(score, cli, tmp_
     assert cli("predict", "--model", model, "--describe", "--json").json["values"] == 48
 
 
-def test_tensorflow_is_kept_off_the_gpu_of_a_pytorch_model(score, tmp_path, monkeypatch):
+@pytest.fixture
+def any_device_is_the_cpu(monkeypatch):
     """There may be no GPU here, so the model runs on the CPU whatever is asked."""
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(models, "find_device", lambda name: torch.device("cpu"))
+
+
+def test_tensorflow_is_kept_off_the_gpu_of_a_pytorch_model(
+    score, tmp_path, monkeypatch, any_device_is_the_cpu
+):
     model, hidden = scripted(tmp_path / "model"), []
-    monkeypatch.setattr(models, "find_device", lambda name: "cpu")
     monkeypatch.setattr("tensorflow.config.set_visible_devices", lambda *a: hidden.append(a))
     assert score(model, "--device", "gpu").status == 0
     assert hidden == [([], "GPU")]
+
+
+def rounds_by_batch():
+    """Like a GPU, it gives slightly different values in a batch of another size."""
+    model = torch_model()
+    model.register_forward_hook(lambda _, given, found: found + 0.01 * len(found))
+    return model
+
+
+def rounds_by_row():
+    """Like a GPU with 16-bit floats, it gives slightly different values in each row of a batch."""
+    model = torch_model()
+    model.register_forward_hook(lambda _, given, found: found + (0 * found + 0.01).cumsum(0))
+    return model
+
+
+@pytest.mark.parametrize("model", ["rounds_by_batch", "rounds_by_row"])
+def test_on_a_gpu_rounding_does_not_pass_for_an_effect(
+    score, tmp_path, any_device_is_the_cpu, model
+):
+    result = score(f"{__file__}:{model}", "--device", "gpu", "--batch-size", "4")
+    assert result.status == 0, result.err
+    found = scores_in(tmp_path / "out", ["SUM"])[..., 0]
+    np.testing.assert_allclose(found, np.array(BY_HAND)[..., ALL.index("SUM")], atol=1e-5)
+
+
+def test_on_a_gpu_calls_take_turns_in_full_precision(monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(torch.Tensor, "to", lambda tensor, *where: tensor)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "1")
+    running, seen = [], []
+
+    def observe(module, given):
+        running.append(1)
+        time.sleep(0.01)
+        seen.append((len(running), torch.backends.cudnn.allow_tf32))
+        running.pop()
+
+    (module := torch_model()).register_forward_pre_hook(observe)
+    call = models._loaded_module(module, torch.device("cuda")).functions["forward"].call
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(call, np.zeros((4, 1, 4, 16), np.float32)))
+    assert seen == [(1, False)] * 4
+    assert os.environ["NVIDIA_TF32_OVERRIDE"] == "0"
+
+
+@pytest.mark.parametrize(
+    ("message", "advice"),
+    [
+        ("CUDA out of memory. Tried to allocate 745.06 GiB.", "Lower --batch-size"),
+        ("Expected all tensors to be on the same device, but found cuda:0 and cpu!", "traced on"),
+        ("No CUDA GPUs are available", "traced on"),
+    ],
+)
+def test_a_gpus_error_within_torchscript_gets_advice(score, tmp_path, message, advice):
+    torch = pytest.importorskip("torch")
+
+    class Fails(torch.nn.Module):
+        def forward(self, bases):
+            assert bases.dim() == 0, self.message
+            return bases
+
+    (model := Fails()).message = message
+    torch.jit.script(model).save(tmp_path / "model.pt")
+    assert advice in score(tmp_path / "model.pt").err
+
+
+def test_an_export_from_a_gpu_is_explained_where_there_is_none(score, tmp_path, monkeypatch):
+    with (
+        zipfile.ZipFile(exported(tmp_path / "model")) as source,
+        zipfile.ZipFile(tmp_path / "gpu.pt2", "w") as copy,
+    ):
+        for name in source.namelist():
+            copy.writestr(name, source.read(name).replace(b'"type": "cpu"', b'"type": "cuda"'))
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    assert "was exported on a GPU" in score(tmp_path / "gpu.pt2").err
 
 
 class Trap:
