@@ -7,7 +7,7 @@ import random
 import sys
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -99,8 +99,13 @@ def without(extras: tuple[str, ...]) -> Iterator[None]:
 
 @cache
 def tensorflow() -> Any:
-    """Imports and returns TensorFlow, which is quiet unless the caller has chosen a log level."""
+    """Imports and returns TensorFlow.
+
+    Unless the caller has set it up otherwise, it is quiet, and takes a GPU's memory only as it
+    needs it. It would otherwise take nearly all, even to validate on the CPU.
+    """
     require_pipeline(["tensorflow"])
+    is_first = "tensorflow" not in sys.modules
     state = random.getstate()
     importlib.import_module("rich.style")  # Keras imports it, and it draws a random number
     random.setstate(state)
@@ -109,6 +114,9 @@ def tensorflow() -> Any:
     try:
         with without(TENSORFLOW_EXTRAS):
             import tensorflow as tf
+        for gpu in tf.config.list_physical_devices("GPU") if is_first else ():
+            with suppress(RuntimeError):  # another thread has started it
+                tf.config.experimental.set_memory_growth(gpu, True)
     finally:
         if not chosen:
             os.environ.pop(_LOG_LEVEL, None)

@@ -193,3 +193,18 @@ def test_a_build_in_a_notebook_shows_its_notes_and_nothing_else(surprising, tmp_
     text = "".join(message["content"].get("text", "") for message in shown)
     assert all(words in text for words in FACTS)
     assert all(line.startswith(("Note: ", "Warning: ")) for line in text.splitlines())
+
+
+@pytest.mark.parametrize(
+    ("first", "expected"), [("pass", "grows gpu0\n"), ("import tensorflow", "")]
+)
+def test_tensorflow_leaves_a_gpus_memory_free_unless_the_caller_set_it_up(
+    tmp_path, first, expected
+):
+    (tmp_path / "tensorflow.py").write_text(
+        "from unittest.mock import Mock\n"
+        "config = Mock(list_physical_devices={'GPU': ['gpu0']}.get)\n"
+        "config.experimental.set_memory_growth = lambda gpu, on: on and print('grows', gpu)\n"
+    )
+    command = [sys.executable, "-c", f"{first}; from genobeam import imports; imports.tensorflow()"]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True) == expected
