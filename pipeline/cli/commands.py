@@ -26,6 +26,7 @@ from genobeam.pipeline import api
 from genobeam.pipeline.cli import describe, describe_versions
 from genobeam.pipeline.cli.terminal import Terminal
 from genobeam.pipeline.runners import choose
+from genobeam.reading.records import ChosenRecords
 from genobeam.report import across, findings
 from genobeam.report.summary import Comparison, Summary, survey
 from genobeam.storage import cache
@@ -138,10 +139,11 @@ def inspect(arguments: Arguments, terminal: Terminal) -> None:
         raise InputError(
             f"--record takes a split and a number, as train:17, not {quote(arguments.record)}."
         )
-    numbers, index = dataset.numbers(asked[1]), int(asked[2])
-    if index >= len(numbers):
-        raise InputError(f"{asked[1]} has {counted(len(numbers), 'record')}, numbered from 0.")
-    (found,) = dataset.records(numbers[index : index + 1])
+    stored = dataset.manifest.folds.get(asked[1], [asked[1]])
+    chosen, index = ChosenRecords(list(map(dataset.numbers, stored))), int(asked[2])
+    if index >= len(chosen):
+        raise InputError(f"{asked[1]} has {counted(len(chosen), 'record')}, numbered from 0.")
+    (found,) = dataset.records(*chosen.covering(range(index, index + 1)))
     terminal.result(*describe.record(found, dataset.manifest))
 
 

@@ -123,6 +123,16 @@ def test_inspect_shows_provenance_and_one_record(cli, fasta, bases, out, tmp_pat
         assert cli("inspect", out, "--record", wrong).status == 2
 
 
+def test_inspect_numbers_the_records_of_train_through_its_folds(cli, tmp_path):
+    fasta = write_fasta(tmp_path / "genome.fa", {"chr1": random_bases(400)})
+    rows = [("chr1", 100 * n, 100 * n + 50, f"fold{n}") for n in range(4)]
+    flags = ["--intervals", write_rows(tmp_path / "rows.bed", rows), "--length", 50]
+    flags += ["--valid", "fold1", "--test", "fold3", "--out", tmp_path / "out"]
+    assert cli("build", "--fasta", fasta, *flags).status == 0
+    for record, start in (("train:0", 0), ("train:1", 200), ("test:0", 300), ("fold1:0", 100)):
+        assert cli("inspect", tmp_path / "out", "--record", record, "--json").json["start"] == start
+
+
 def test_the_demo_is_valid_and_keeps_a_users_file(cli, demo, tmp_path):
     assert json.loads((demo / "statistics.json").read_text())["num_targets"] == 3
     assert cli("validate", demo).status == 0
