@@ -102,6 +102,11 @@ class Files:
                 self._stamps[path] = stamp  # only touched, or seen from another machine
         self._next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
 
+    def check_now_and_then(self) -> None:
+        """Does `check_unchanged` if a second has passed since it was last done."""
+        if time.monotonic() > self._next_look:
+            self.check_unchanged()
+
     @contextmanager
     def unchanged(self, by_ranges: bool = False) -> Iterator[None]:
         """Checks for a replacement after the block, and blames it before any fault it caused.
@@ -114,7 +119,9 @@ class Files:
         except (GenobeamError, OSError, ValueError):
             self.check_unchanged()
             raise
-        if not by_ranges or time.monotonic() > self._next_look:
+        if by_ranges:
+            self.check_now_and_then()
+        else:
             self.check_unchanged()
 
     def ranges(self, name: str, ranges: Sequence[tuple[int, int]]) -> list[bytes]:

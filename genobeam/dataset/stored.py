@@ -113,11 +113,6 @@ class StoredDataset:
         """Raises a ValidationError if the dataset was replaced after it was opened."""
         self.files.check_unchanged()
 
-    def check_unchanged_if_local(self) -> None:
-        """Stops even what was read ahead from being given, where that costs no request."""
-        if not storage.is_remote(self.folder):
-            self.check_unchanged()
-
     def log_warnings(self) -> None:
         """Logs what `genobeam inspect` would warn of."""
         for warning in self.manifest.warnings:
@@ -218,7 +213,6 @@ class StoredDataset:
             rest = segment.numbers
             with closing(stream):
                 for batch in stream:
-                    self.check_unchanged_if_local()
                     count = batches.count(batch)
                     yield self._with_coordinates(batch, rest[:count])
                     rest = rest[count:]

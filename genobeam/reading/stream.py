@@ -109,7 +109,7 @@ class SplitStream:
         with closing(supply):
             for group in islice(groups, rest, None):
                 if len(group[NUMBER]) == self.group_size or not options.drop_remainder:
-                    self.dataset.check_unchanged_if_local()
+                    self.dataset.files.check_now_and_then()
                     yield self._decoder.batch(group, group[NUMBER], turn.epoch, buffers)
 
     def _grouped(self, items: Iterator[Item], random: np.random.Generator) -> Iterator[Batch]:

@@ -107,6 +107,17 @@ def test_a_record_costs_no_call_that_names_a_file(records, monkeypatch):
     assert found == expected
 
 
+def test_a_stream_does_not_look_at_the_manifest_for_each_record(tmp_path, monkeypatch):
+    fasta = write_fasta(tmp_path / "genome.fa", {"chr1": random_bases(20_000)})
+    build(fasta=fasta, out=tmp_path / "out", length=20, valid=0, test=0)
+    looks = []
+    monkeypatch.setattr(layout, "_SECONDS_BETWEEN_LOOKS", 1000)
+    monkeypatch.setattr(os, "stat", lambda path, stat=os.stat: looks.append(path) or stat(path))
+    batches = genobeam.open_dataset(tmp_path / "out").numpy("train", batch_size=1)
+    assert sum(1 for _ in batches) == 1000
+    assert 0 < sum(str(path).endswith("manifest.json") for path in looks) < 20
+
+
 @pytest.mark.parametrize("how", ["written over", "removed first"])
 def test_open_files_do_not_hide_a_replacement(records, folder, versions, how):
     copy = pickle.loads(pickle.dumps(records))
