@@ -48,7 +48,7 @@ class Deflater:
     ) -> None:
         self._compression, self._level = compression, level
         self._is_small, self._fitted = is_small, fitted
-        self._update = isal_zlib.adler32 if compression == "zlib" else isal_zlib.crc32
+        self._update = zlib_ng.adler32 if compression == "zlib" else zlib_ng.crc32
         self._checksum, self._size = self._update(b""), 0
 
     def head(self) -> bytes:

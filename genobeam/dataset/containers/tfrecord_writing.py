@@ -139,15 +139,16 @@ def _trial(sample: Serialized, compression: Compression, level: int | None) -> t
     if compression == "none" or len(ends) <= 1:
         size = _UNCOMPRESSED_SIZE if compression == "none" else sizes[-1]
         return size, Deflater(compression, level, is_small)
-    unbroken = cost(len(data))
-    costs = ((size, cost(size, is_small)) for size in sizes)
-    fitting = (each for each in costs if each[1] <= _MOST_GROWTH * unbroken)
-    (size, usual), fitted = next(fitting, (_LARGEST_SIZE, unbroken)), None
-    bases = np.diff(sequences).sum()
+    unbroken, bases = cost(len(data)), np.diff(sequences).sum()
     is_mostly_bases = len(data) - bases < max(bases, _FEW_BYTES * len(ends))
-    if level is None and is_mostly_bases and bases < LONG_BYTES * len(sequences):
-        word = 0 if not is_one_hot else 4 if size < LONG_BYTES else 5
-        fitted = SequenceDeflater.fitted(word, data, block_ends(size), sequences)
-        if cost(size, is_small, fitted) > _MOST_GROWTH_FOR_SPEED * usual:
-            fitted = None
+    is_worth_fitting = len(data) >= _SAMPLE_BYTES and bases < LONG_BYTES * len(sequences)
+    for size in [*sizes, _LARGEST_SIZE]:
+        least, fitted = cost(size, is_small), None
+        if level is None and is_mostly_bases and is_worth_fitting:
+            word = 0 if not is_one_hot else 4 if size < LONG_BYTES else 5
+            quick = SequenceDeflater.fitted(word, data, block_ends(size), sequences)
+            if (own := cost(size, is_small, quick)) <= _MOST_GROWTH_FOR_SPEED * least:
+                least, fitted = min(least, own), quick
+        if least <= _MOST_GROWTH * unbroken:
+            break
     return size, Deflater(compression, level, is_small, fitted)
