@@ -35,6 +35,7 @@ It raises `Unreadable` at a record that it cannot read.
 _BATCH_BYTES = 4 << 20
 _BUFFER_BYTES = 1 << 18
 _BLOCKS_TRIED = 4
+_IN_THIS_THREAD = "SINGLE_THREADED_EXECUTOR"
 _tracing = threading.Lock()
 
 
@@ -107,10 +108,11 @@ def _batches(
         parse = _parser(schema.model_dump_json())
     try:
         with tf.device("/CPU:0"):
-            iterator = iter(_records(path, compression).skip(skip).batch(size))
+            records = _records(path, compression)
+            iterator = iter((records.skip(skip) if skip else records).batch(size).prefetch(1))
         # A plain loop ends with an exception, and TensorFlow can deadlock when two threads raise.
         while (optional := iterator.get_next_as_optional()).has_value():
-            with tf.device("/CPU:0"):
+            with tf.device("/CPU:0"), tf.experimental.function_executor_type(_IN_THIS_THREAD):
                 batch = parse(optional.get_value())
             yield {name: _column(batch[name], kind) for name, kind in schema.features.items()}
     except tf.errors.OpError as error:
