@@ -39,9 +39,7 @@ def run_job(start: Any, staged: StagedJob, execute: Execute | None = None) -> An
         if stage.numbers is None:
             results = _handed_to(stage, results) | Step(stage, staged, execute)
         elif total := stage.numbers(staged):
-            after = None
-            if results is not None:
-                after = AsList(results | f"Before{stage.label}" >> beam.combiners.Count.Globally())
+            after = None if results is None else AsList(results)
             numbers = start | f"Number{stage.label}" >> Deal(total, after)
             results = numbers | Step(stage, staged, execute)
     return results

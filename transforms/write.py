@@ -170,9 +170,10 @@ class WriteDataset(beam.PTransform):
         planned_features, selection = planned_side_inputs(windows)
         recorder = partial(Recorder, config, metadata, self._features)
         writer = _WriteParts(storage.join(self._parts, uuid.uuid4().hex), recorder)
+        if not windows.windowing.is_default():
+            windows |= "OneWindow" >> beam.WindowInto(GlobalWindows())
         planned = (
             windows
-            | "OneWindow" >> beam.WindowInto(GlobalWindows())
             | "WriteParts" >> beam.ParDo(writer, planned_features)  # a Part for many records
             | "GatherParts" >> beam.combiners.ToList()
             | "Plan" >> beam.Map(_plan, config, metadata, selection)  # one StagedJob

@@ -44,6 +44,7 @@ from genobeam.windows.splits import split_order
 from genobeam.windows.windows import Drops, Origin, Windows, in_record_order
 
 _PART_BYTES = 64 << 20
+_SPLIT = re.compile(r"\w+", re.ASCII)
 _INDEX: dict[str, Any] = {
     "genome": TEXT,  # empty unless there are several
     "chrom": TEXT,
@@ -76,10 +77,11 @@ class PartWriter:
         self._folder, self._recorder = folder, recorder
         self._features: Features = {}
         self._planned: list[str] = []
+        self._tracks: list[str] = []
         self._waiting: list[tuple[Record, Record]] = []
         """Records that are still to be packed, each with its row of the index."""
         self._rows: list[Record] = []
-        self._bytes = self._waiting_bytes = 0
+        self._bytes = self._waiting_bytes = self._row_bytes = 0
 
     def add(self, element: Mapping[str, Any]) -> None:
         """Keeps an element for the next part."""
@@ -87,18 +89,18 @@ class PartWriter:
         if not self._features:
             self._features = features
             self._planned = [n for n, f in self._recorder.planned.items() if features.get(n) == f]
+            self._tracks = track_features(features)
+            self._row_bytes = 500 + sum(getattr(record[n], "nbytes", 0) for n in self._planned)
         check_alike(self._features, features)
         split = element.get("split", "train")
-        if not (isinstance(split, str) and re.fullmatch(r"\w+", split, re.ASCII)):
+        if not (isinstance(split, str) and _SPLIT.fullmatch(split)):
             raise InputError(
                 f"The split of {place_of(record)} is {quote(split)}. Use letters, digits and _."
             )
-        is_widened = [
-            record[name].dtype != features[name].dtype for name in track_features(features)
-        ]
+        is_widened = [record[name].dtype != features[name].dtype for name in self._tracks]
         place = place_names(self._recorder.metadata.fasta)
         row = {"genome": ""} | {name: record[name] for name in (*place, *self._planned)}
-        self._bytes += 500 + sum(getattr(value, "nbytes", 0) for value in row.values())
+        self._bytes += self._row_bytes
         row |= {"split": split, "is_widened": is_widened}
         row[PLAN_ROW] = element.get(PLAN_ROW, -1) if self._planned else -1
         self._waiting.append((record, row))

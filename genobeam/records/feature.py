@@ -121,10 +121,17 @@ def conform(name: str, feature: StoredFeature, value: object, window: Mapping[st
     try:
         if feature.dtype == "string":
             return _text(value)
+        if not feature.shape and _is_plain_number(value, feature.dtype):
+            return np.array(value, feature.dtype)
         shape = tuple(window["end"] - window["start"] if n is None else n for n in feature.shape)
         return _array(value, np.dtype(feature.dtype), shape)
     except ValueError as problem:
         raise InputError(f"The feature {quote(name)} of {place_of(window)} {problem}.") from None
+
+
+def _is_plain_number(value: Any, dtype: str) -> bool:
+    """Tells quickly of the commonest values that they need no check."""
+    return (type(value), dtype) in ((int, "int64"), (float, "float32")) and abs(value) < 1 << 62
 
 
 def _text(value: object) -> str:
