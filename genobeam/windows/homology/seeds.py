@@ -37,8 +37,9 @@ _TYPICAL, _CLOSE = 0.9, 0.65
 """A typical copy has this much of the highest weight. Where the mean has, nearly any will do."""
 _WEIGHT_BITS, _MOST_CELL_BITS = 20, 11
 """A cell of the genome counts its seeds above the sum of their weights, in one uint32."""
-_MOST_STEP_BITS = 20
-_QUERY, _TARGET = 1, 2
+_CACHED_BITS = 24
+_QUERY, _TARGET, _MIXED = 1, 2, 4
+"""The kinds of a cell of the axis. In a mixed one, each seed must be looked up."""
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _DE_BRUIJN = np.uint64(0x03F79D71B4CB0A89)
 _BIT_OF = np.argsort((_DE_BRUIJN << np.arange(64, dtype=np.uint64)) >> np.uint64(58))
@@ -90,9 +91,11 @@ class Sketch:
         def keep_shared(shelf: int) -> None:
             own = seeds[shelf]
             own.sort()
+            shared, weights, own_runs = _shared(own, bits)
             with lock:
-                own = _shared(own, bits, cells, self._cell_bits, runs)
-            self._shared.add(own, np.full(len(own), shelf, np.int16))
+                _weigh(own, weights, bits, cells, self._cell_bits)
+                runs[:] += own_runs
+            self._shared.add(shared, np.full(len(shared), shelf, np.int16))
 
         list(on_all_cores(keep_shared, range(seeds.count)))
         counts = np.maximum(cells >> _WEIGHT_BITS, 1)
@@ -167,15 +170,24 @@ class Sketch:
 
     def _kinds(self, *sets: Spans) -> Callable[[Ints], Array]:
         """Returns a function that gives each seed a bit for each of these sets that holds it."""
-        bits = self.layout.position_bits
-        edges = [edge for each in sets for edge in (each.starts, each.ends)]
-        starts = np.sort(np.concatenate([[0, 1 << bits], *edges]))
-        kinds = np.zeros(len(starts), np.uint8)
-        for number, edge in enumerate(edges):
-            kinds ^= (edge.searchsorted(starts, "right") % 2 << number // 2).astype(np.uint8)
-        shift = max(bits - min(len(starts).bit_length() + 2, _MOST_STEP_BITS), 0)
-        steps = np.append(0, np.bincount(starts >> shift).cumsum())[:-1].clip(1) - 1
-        return lambda seeds: _kinds(seeds, bits, starts, kinds, steps, shift)
+        bits, span_bits = self.layout.position_bits, sum(map(len, sets)).bit_length()
+        # Few seeds must lie in a cell with an edge, and the cells should fit the processor's cache.
+        shift = max(bits - max(min(span_bits + 9, _CACHED_BITS), span_bits + 4), 0)
+        cells = np.zeros(1 << bits - shift, np.uint8)
+        for number, spans in enumerate(sets):
+            edges = np.column_stack([spans.starts, spans.ends]).ravel() >> shift
+            runs = np.diff(edges, prepend=0, append=len(cells))
+            cells |= (np.arange(len(runs)) % 2 << number).astype(np.uint8).repeat(runs)
+            cells[edges] |= _MIXED
+
+        def kinds_of(seeds: Ints) -> Array:
+            kinds = cells.take(seeds >> shift + 1 & len(cells) - 1)
+            mixed = np.flatnonzero(kinds >= _MIXED)
+            at = seeds[mixed] >> 1 & (1 << bits) - 1
+            kinds[mixed] = sum(spans.overlaps(at, at + 1) << n for n, spans in enumerate(sets))
+            return np.asarray(kinds)
+
+        return kinds_of
 
 
 @kernel
@@ -228,13 +240,14 @@ def _seeds(
 
 
 @kernel
-def _shared(seeds: Ints, position_bits: int, cells: Array, cell_bits: int, runs: Ints) -> Ints:
-    """Returns the sorted seeds that occur more than once, and weighs all in their cells.
+def _shared(seeds: Ints, position_bits: int) -> tuple[Ints, Array, Ints]:
+    """Returns the sorted seeds that occur more than once, and a weight for each of all the seeds.
 
-    `runs` counts the k-mers by their copies, and in its first place all the seeds.
+    It also counts the k-mers by their copies, and in the first place all the seeds.
     """
-    count, first, mask = 0, 0, (1 << position_bits) - 1
-    runs[0] += len(seeds)
+    shared, weights = np.empty_like(seeds), np.empty(len(seeds), np.uint8)
+    count, first, runs = 0, 0, np.zeros(_MOST_COPIES + 2, np.int64)
+    runs[0] = len(seeds)
     while first < len(seeds):
         end = first + 1
         while end < len(seeds) and (seeds[end] ^ seeds[first]) >> position_bits + 1 == 0:
@@ -242,27 +255,18 @@ def _shared(seeds: Ints, position_bits: int, cells: Array, cell_bits: int, runs:
         runs[min(end - first, len(runs) - 1)] += 1
         weight = int(8 * np.log2(end - first)) if end - first > 2 else 8 * (end - first - 1)
         for at in range(first, end):
-            cells[(seeds[at] >> 1 & mask) >> cell_bits] += (1 << _WEIGHT_BITS) + weight
-            seeds[count] = seeds[at]
+            shared[count], weights[at] = seeds[at], weight
             count += end - first > 1
         first = end
-    return seeds[:count]
+    return shared[:count], weights, runs
 
 
 @kernel
-def _kinds(
-    seeds: Ints, position_bits: int, starts: Ints, kinds: Array, steps: Ints, shift: int
-) -> Array:
-    """Returns the kind of the stretch that holds each seed. `steps` says where to look for it."""
-    found = np.empty(len(seeds), np.uint8)
+def _weigh(seeds: Ints, weights: Array, position_bits: int, cells: Array, cell_bits: int) -> None:
+    """Adds seeds to their cells. With no branch in the loop, many cells are fetched at once."""
     for at in range(len(seeds)):
-        position = seeds[at] >> 1 & (1 << position_bits) - 1
-        low, high = steps[position >> shift], steps[(position >> shift) + 1]
-        while low < high:
-            middle = (low + high + 1) >> 1
-            low, high = (middle, high) if starts[middle] <= position else (low, middle - 1)
-        found[at] = kinds[low]
-    return found
+        cell = (seeds[at] >> 1 & (1 << position_bits) - 1) >> cell_bits
+        cells[np.uint64(cell)] += (1 << _WEIGHT_BITS) + weights[at]
 
 
 @kernel
