@@ -39,7 +39,7 @@ _LABEL = re.compile(r"[0-9a-f]{32}-[0-9a-f]{32}/[0-9a-f]{32}")
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class TrackBlock:
     """Tracks that are stored together for a set of windows, in one file for each part of it."""
 
     folder: str
@@ -121,10 +121,10 @@ def drafts_for(root: str, out: str) -> str:
     return storage.join(root, "drafts", cache.key(out))
 
 
-def stored_blocks(root: str, rules: str, keys: set[str], places: Ints) -> list[Block]:
+def stored_blocks(root: str, rules: str, keys: set[str], places: Ints) -> list[TrackBlock]:
     """Returns the blocks that have any of these tracks and windows, those with the most first."""
 
-    def blocks_in(name: str) -> list[tuple[int, Block, dict[str, int]]]:
+    def blocks_in(name: str) -> list[tuple[int, TrackBlock, dict[str, int]]]:
         files = storage.listing(folder := storage.join(root, name))
         names = sorted(name for name in files if name.endswith(".json"))
         described = in_threads(partial(_described, folder), names)
@@ -150,11 +150,11 @@ def _is_whole(sizes: dict[str, int], file: PartFile) -> bool:
     return file.is_whole(sizes.get(file.path.rpartition("/")[2]))
 
 
-def _described(folder: str, name: str) -> Block | None:
+def _described(folder: str, name: str) -> TrackBlock | None:
     """Returns a block without its windows, unless its description is damaged."""
     with suppress(OSError, ValueError, TypeError):
         keys, parts, dtype = json.loads(storage.read(storage.join(folder, name)))
-        block = Block(folder, np.zeros(0, np.int64), tuple(keys), parts, dtype)
+        block = TrackBlock(folder, np.zeros(0, np.int64), tuple(keys), parts, dtype)
         if name == f"{block.name}.json":
             return block
     return None
@@ -171,7 +171,7 @@ def _windows_in(folder: str) -> Ints:
 class Use(NamedTuple):
     """Columns `source` and `rows` of a block are a job's tracks `target` and `windows`."""
 
-    block: Block
+    block: TrackBlock
     source: Array | slice
     target: Array | slice
     windows: Ints
@@ -194,7 +194,7 @@ class Gap(NamedTuple):
 
 
 def cover(
-    keys: Sequence[str], places: Ints, blocks: Sequence[Block]
+    keys: Sequence[str], places: Ints, blocks: Sequence[TrackBlock]
 ) -> tuple[list[Use], list[Gap]]:
     """Takes each window of each track from the first block that has it, and returns the rest.
 
@@ -236,7 +236,7 @@ def _as_slice(indexes: Array) -> Array | slice:
     return slice(indexes[0], indexes[-1] + 1) if (np.diff(indexes) == 1).all() else indexes
 
 
-def claim(root: str, series: str, output: Output, blocks: Sequence[Block]) -> None:
+def claim(root: str, series: str, output: Output, blocks: Sequence[TrackBlock]) -> None:
     """Records that a build uses these blocks, and deletes those that its series has outgrown.
 
     A block stays while any series claims it, and a claim while its build is unfinished.

@@ -26,7 +26,7 @@ from genobeam.dataset.output import Output
 from genobeam.storage import cache
 from genobeam.storage.threads import in_threads
 from genobeam.tracks import bin_blocks
-from genobeam.tracks.bin_blocks import Block, Gap, Use, cover
+from genobeam.tracks.bin_blocks import Gap, TrackBlock, Use, cover
 from genobeam.tracks.bin_file import PartFile, stored_share
 from genobeam.tracks.binning import Binned, TrackWindows, bin_outputs, sharing_a_file
 from genobeam.tracks.spec import Track
@@ -56,8 +56,8 @@ class _Layout(NamedTuple):
     """Where a job's bins of one dtype are, or will be."""
 
     uses: Sequence[Use] = ()
-    tasks: Sequence[tuple[Block, int]] = ()
-    found: Sequence[Block] = ()
+    tasks: Sequence[tuple[TrackBlock, int]] = ()
+    found: Sequence[TrackBlock] = ()
     """The blocks of earlier jobs that it reads."""
     copies: bool = False
     """The tasks copy from those, and the shards read only the new blocks."""
@@ -121,7 +121,7 @@ class BinCache(TrackWindows):
         return replace(placed, drafts=drafts)
 
     @property
-    def tasks(self) -> Sequence[tuple[Block, int]]:
+    def tasks(self) -> Sequence[tuple[TrackBlock, int]]:
         """The block and the part of each file that was missing when it was placed."""
         return self._layouts.get(self.rules.dtype, _Layout()).tasks
 
@@ -285,15 +285,15 @@ class BinCache(TrackWindows):
         return whole
 
     def _layout(
-        self, root: str, places: Ints, stored: list[Block], dtype: str, workers: int
+        self, root: str, places: Ints, stored: list[TrackBlock], dtype: str, workers: int
     ) -> _Layout:
         """Chooses the stored blocks to read, and the new ones to make."""
 
-        def blocks_for(gap: Gap) -> list[Block]:
+        def blocks_for(gap: Gap) -> list[TrackBlock]:
             own = places if len(gap.windows) == len(places) else places[gap.windows]
             folder = bin_blocks.folder_for(root, self._rules_key, own)
             groups, parts = self._cut([keys[at] for at in gap.tracks], len(own), dtype, workers)
-            return [Block(folder, own, group, parts, dtype) for group in groups]
+            return [TrackBlock(folder, own, group, parts, dtype) for group in groups]
 
         keys = list(self._by_key)
         uses, gaps = cover(keys, places, [block for block in stored if block.dtype == dtype])
