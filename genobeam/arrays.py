@@ -86,9 +86,9 @@ def coded(texts: Sequence[str] | Array, codes: Array) -> Array:
 def _renumbered(codes: Array, count: int) -> tuple[Ints, Ints]:
     """Returns the distinct codes in order of appearance, and each row's number among them."""
     if count > len(codes):
-        distinct, codes = np.unique(codes, return_inverse=True)
-        used, places = _renumbered(codes, len(distinct))
-        return distinct[used], places
+        present, codes = np.unique(codes, return_inverse=True)
+        used, places = _renumbered(codes, len(present))
+        return present[used], places
     firsts, numbers = np.full(count, len(codes)), np.empty(count, np.int64)
     np.minimum.at(firsts, codes, np.arange(len(codes)))
     used = np.argsort(firsts)[: np.count_nonzero(firsts < len(codes))]
@@ -109,8 +109,8 @@ def numbered(texts: Array) -> tuple[list[str], Ints]:
     """Returns the distinct texts in order of appearance, and each element's number among them."""
     if isinstance(texts, Coded):
         used, places = _renumbered(texts.codes, len(texts.texts))
-        distinct, which = numbered(texts.texts[used])
-        return distinct, places if len(distinct) == len(used) else which[places]
+        found, which = numbered(texts.texts[used])
+        return found, places if len(found) == len(used) else which[places]
     listed = texts.tolist()
     numbers = {text: number for number, text in enumerate(dict.fromkeys(listed))}
     return list(numbers), np.fromiter(map(numbers.__getitem__, listed), np.int64, len(listed))
@@ -131,6 +131,12 @@ def salted_hash(salt: str, *columns: Array) -> Array:
 def text_hashes(texts: Sequence[str]) -> Array:
     """Returns a uint64 for each text."""
     return np.array([xxhash.xxh3_64_intdigest(text.encode()) for text in texts], np.uint64)
+
+
+def distinct(*numbers: Array) -> Array:
+    """Returns what np.union1d does. That hashes whole numbers, which is far slower than a sort."""
+    ordered = np.sort(np.concatenate(numbers))
+    return ordered[run_starts(ordered)]
 
 
 def run_starts(*columns: Array) -> Ints:

@@ -11,7 +11,7 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
-from genobeam.arrays import Array, Bools, Ints, run_starts, search_sorted
+from genobeam.arrays import Array, Bools, Ints, distinct, run_starts, search_sorted
 
 Intervals: TypeAlias = tuple[Ints, Ints]
 """Starts and ends, in any order. They may overlap."""
@@ -103,7 +103,7 @@ class Spans:
 
     def without(self, other: "Spans") -> "Spans":
         """Returns the positions that are not in the other set."""
-        edges = np.unique(np.concatenate([self.starts, self.ends, other.starts, other.ends]))
+        edges = distinct(self.starts, self.ends, other.starts, other.ends)
         starts, ends = edges[:-1], edges[1:]
         kept = self.overlaps(starts, ends) & ~other.overlaps(starts, ends)
         return Spans.union(starts[kept], ends[kept])

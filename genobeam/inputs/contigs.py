@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import repeat
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -128,9 +129,15 @@ class Contigs:
 
     def numbers(self, names: Array) -> Ints:
         """Returns the contig that `find` gives for each name, or -1."""
-        distinct, which = numbered(names)
-        found = [self.find(name) for name in distinct]
-        return np.array([-1 if number is None else number for number in found], np.int64)[which]
+        if isinstance(names, Coded):
+            distinct, which = numbered(names)
+            return self.numbers(np.array(distinct, object))[which]
+        numbers = np.fromiter(map(self._by_name.get, names.tolist(), repeat(-1)), np.int64)
+        if (is_other := numbers < 0).any():
+            distinct, which = numbered(names[is_other])
+            found = [-1 if number is None else number for number in map(self.find, distinct)]
+            numbers[is_other] = np.array(found)[which]
+        return numbers
 
     def hint(self) -> str:
         """Returns the end of a message about a name that `find` does not know."""

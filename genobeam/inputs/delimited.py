@@ -1,7 +1,7 @@
 """The one place where lines of text are cut into cells.
 
-Arrow cuts blocks of regular lines. `split` cuts all other lines one at a time, and serves alone for
-small files and where Arrow is not installed.
+A block of regular lines is cut all at once, by Arrow if it has quotes. `split` cuts all other lines
+one at a time, and serves alone for small files and where Arrow is needed but not installed.
 """
 
 import csv
@@ -114,11 +114,16 @@ def regular_columns(
     if delimiter == " " and not has_quotes:  # columns may be aligned with several spaces
         while "  " in text:
             text = text.replace("  ", " ")
-        block = block._replace(text=text.replace("\n ", "\n").lstrip(" ").encode())
-    if (table := arrow_table(block, delimiter)) is None:
-        return None
-    columns: list[Sequence[str]] = [column.to_pylist() for column in table.columns]
-    if "\n" in columns[-1][-1]:  # the last line ends inside a quoted cell
+        text = text.replace("\n ", "\n").lstrip(" ")
+    columns: list[Sequence[str]] = []
+    if not has_quotes:
+        cells = text.replace("\n", f"{delimiter}\n{delimiter}").split(delimiter)[:-1]
+        step = cells.index("\n") + 1
+        if cells[step - 1 :: step] == ["\n"] * block.line_count:
+            columns = [cells[at::step] for at in range(step - 1)]
+    elif (table := arrow_table(block, delimiter)) is not None:
+        columns = [column.to_pylist() for column in table.columns]
+    if not columns or "\n" in columns[-1][-1]:  # the last line may end inside a quoted cell
         return None
     if has_quotes or any(mark in text for mark in PADDING.replace(delimiter, "")):
         columns = [[cell.strip(PADDING) for cell in column] for column in columns]

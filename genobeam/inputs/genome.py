@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from itertools import repeat
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 
@@ -37,6 +37,8 @@ _IF_CUT = "Download or copy it again; or, if you shortened it on purpose, delete
 _PYFAIDX_UNPACKS = (".gz", ".bgz", ".bz2", ".zip")
 _LONG_WINDOW = 1 << 15
 _MOST_THREADS = 16
+_BLOCK_BYTES = 1 << 18
+"""With less, the threads that scan many genomes mostly wait for the interpreter lock."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +162,8 @@ def _store(fasta: InputFile, must_copy: bool, folder: str) -> None:
     def text() -> TextFile:
         if fasta.columns is not None:
             return SequenceTable(fasta.path, fasta.encoding, fasta.columns)
-        return (TwoBitFile if is_two_bit(fasta.path) else TextFile)(fasta.path, fasta.encoding)
+        kind = TwoBitFile if is_two_bit(fasta.path) else TextFile
+        return kind(fasta.path, fasta.encoding, block_bytes=_BLOCK_BYTES)
 
     scan = None
     if not must_copy:
@@ -218,17 +221,16 @@ class GenomeReader:
         self.genome = prepare(fasta)
         self.index_stat = storage.stat(self.genome.index_path)
         self._fasta = fasta
-        names = self.genome.contigs.names
-        self._numbers = dict(zip(names, range(len(names)), strict=True))
 
-    def names_of(self, windows: Mapping[str, Any]) -> list[str]:
+    def names_of(self, windows: Mapping[str, Any]) -> Array:
         """Returns the full name of the contig of each record of a batch."""
         names = full_names(windows) if self.genome.contigs.genomes else windows["chrom"]
-        return list(names.tolist() if hasattr(names, "tolist") else names)
+        return np.array(names, object) if isinstance(names, list) else names
 
     def fetch(self, chrom: str, start: int, end: int) -> bytes:
         """Returns the letters of `start..end`, with N wherever that is outside the contig."""
-        genome, number = self.genome, self._numbers[chrom]
+        genome, number = self.genome, self.genome.contigs.find(chrom)
+        assert number is not None
         first, last = max(start, 0), min(end, int(genome.contigs.lengths[number]))
         if first >= last:
             return b"N" * (end - start)
@@ -246,17 +248,20 @@ class GenomeReader:
             raise _mismatch(genome.clean_paths[file], f" at {chrom}:{start}-{end}")
         return b"N" * (first - start) + bases + b"N" * (end - last)
 
-    def fetch_all(self, chroms: Sequence[str], starts: Ints, ends: Ints) -> list[bytes]:
-        """Returns the letters of many windows. The short, unpadded ones are read in bulk."""
-        genome, sizes = self.genome, ends - starts
-        contig = np.fromiter(map(self._numbers.__getitem__, chroms), np.int64, len(chroms))
+    def fetch_all(self, chroms: Array, starts: Ints, ends: Ints) -> Array | list[bytes]:
+        """Returns the letters of many windows. The short, unpadded ones are read in bulk.
+
+        If all are such, and of one length, they come as an array of `bytes`.
+        """
+        genome, sizes, contig = self.genome, ends - starts, self.genome.contigs.numbers(chroms)
+        assert (contig >= 0).all()
         in_bulk = (starts >= 0) & (ends <= genome.contigs.lengths[contig]) & (sizes < _LONG_WINDOW)
         found = [b""] * len(chroms)
         if in_bulk.any():
             with changes_blamed([self._fasta]):
                 letters = genome.read(contig, starts * in_bulk, ends * in_bulk)
             if in_bulk.all() and 0 < sizes.min() == sizes.max():
-                return cast(list[bytes], letters.view(f"V{sizes[0]}").tolist())
+                return letters.view(f"S{sizes[0]}")
             found = batches.split(letters.tobytes(), sizes * in_bulk)
         for at in np.flatnonzero(~in_bulk).tolist():
             found[at] = self.fetch(chroms[at], int(starts[at]), int(ends[at]))

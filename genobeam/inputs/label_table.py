@@ -275,7 +275,7 @@ def _tell_of_unmatched(
     path: str, names: list[str], keys: list[str], places: Ints, notes: Notes
 ) -> None:
     lacking = [names[at] for at in np.flatnonzero(places < 0).tolist()]
-    unused = [keys[at] for at in np.setdiff1d(np.arange(len(keys)), places).tolist()]
+    unused = [keys[at] for at in np.delete(np.arange(len(keys)), places[places >= 0]).tolist()]
     rows = counted(len(names), "row")
     notes.record(path, matched=f"{len(names) - len(lacking):,} of {rows}")
     notes.record(path, unused=f"{len(unused):,} of its {counted(len(keys), 'name')}")

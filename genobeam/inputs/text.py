@@ -85,8 +85,15 @@ class TextFile:
     `encoding` is what --text-encoding says of files that are not plainly ASCII or Unicode.
     """
 
-    def __init__(self, path: str, encoding: str | None = None, notes: Notes | None = None) -> None:
+    def __init__(
+        self,
+        path: str,
+        encoding: str | None = None,
+        notes: Notes | None = None,
+        block_bytes: int | None = None,
+    ) -> None:
         self.path, self._given, self._notes = path, encoding, notes or Notes()
+        self._block_bytes = block_bytes or BLOCK
         self.verbatim = True
         """Whether the blocks so far are the file's own bytes."""
         self._head: list[bytes] = []
@@ -148,11 +155,11 @@ class TextFile:
                 if stream is not file:  # a download is sometimes compressed again on its way
                     self.verbatim = False
                     stream = _decompressed(stream, stream.peek(6))
-                block = stream.read(BLOCK)
+                block = stream.read(self._block_bytes)
                 _check_is_text(self.path, block)
                 while block:
                     yield block
-                    block = stream.read(BLOCK)
+                    block = stream.read(self._block_bytes)
         except GenobeamError:
             raise
         except EOFError:

@@ -38,7 +38,13 @@ from genobeam.jobs.plan import (
     spread,
 )
 from genobeam.jobs.source import FeatureSource, Mask, Sample, Sequences, Source, UserFeatures
-from genobeam.jobs.targets import Places, Targets, make_grid, resolve_targets, warn_of_moved_tracks
+from genobeam.jobs.targets import (
+    Targets,
+    WindowStarts,
+    make_grid,
+    resolve_targets,
+    warn_of_moved_tracks,
+)
 from genobeam.options.build import BuildConfig
 from genobeam.records.feature import Feature, declare
 from genobeam.records.schema import Schema, StoredFeature
@@ -160,7 +166,7 @@ def plan(job: BuildJob, notes: Notes) -> Plan:
         targets = targets.measured(genome.contigs)
         side_files[layout.TARGETS] = partial(iter, [targets.table.text()])
         fields |= {"tracks": list(targets.table.tracks), "transform": config.transform}
-    places = Places(windows.contig, windows.start, windows.minus)
+    places = WindowStarts(windows.contig, windows.start, windows.minus)
     source = _source(job, schema, targets, grid, places, notes)
     samples = [_sample_sequence(job.fasta, rows, schema)]
     samples += [each.sample() for each in source.prepared]
@@ -172,7 +178,7 @@ def source_of(job: BuildJob, manifest: Manifest, rows: Columns) -> Source:
     """Returns a source for the rows of a finished dataset. The user's table is not read again."""
     genome, grid = open_inputs(job, notes := Notes(), is_stored=True)
     contig = genome.contigs.numbers(manifest.contig_names(rows))
-    places = Places(contig, rows["start"], rows["strand"] == "-")
+    places = WindowStarts(contig, rows["start"], rows["strand"] == "-")
     return _source(job, manifest.record_schema, job.targets, grid, places, notes)
 
 
@@ -208,7 +214,7 @@ def _source(
     schema: Schema,
     targets: Targets | None,
     grid: Grid | None,
-    places: Places,
+    places: WindowStarts,
     notes: Notes,
 ) -> Source:
     """Returns the source of the records whose windows lie at these places."""

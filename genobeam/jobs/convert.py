@@ -31,8 +31,8 @@ from genobeam.jobs.plan import (
 from genobeam.jobs.selection import Selection, separate
 from genobeam.jobs.source import FeatureSource, Sample, Shard, Source
 from genobeam.jobs.targets import (
-    Places,
     Targets,
+    WindowStarts,
     make_grid,
     resolve_targets,
     warn_of_moved_tracks,
@@ -169,7 +169,7 @@ def plan(job: ConvertJob, notes: Notes, stored: Manifest | None = None) -> Plan:
             _check_masks(config, _new_settings(job))
             added.check(bool((rows["strand"] == "-").any()), notes)
         grid = make_grid(config, windows.contigs, 1, 1, notes, stored is not None)
-        places = Places(windows.contig, windows.start, rows["strand"] == "-")
+        places = WindowStarts(windows.contig, windows.start, rows["strand"] == "-")
         tracks = added.sources(schema, grid, places, config.scratch, notes)
         source = replace(source, feature_sources=[*sources, *tracks])
         samples += [each.sample() for each in tracks]

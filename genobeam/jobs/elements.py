@@ -16,7 +16,7 @@ from genobeam.inputs.files import InputFile
 from genobeam.inputs.genome_set import GenomeSet
 from genobeam.jobs.build import BuildJob
 from genobeam.jobs.source import make_features, read_letters
-from genobeam.jobs.targets import Places, float32_warning, on_strand
+from genobeam.jobs.targets import WindowStarts, float32_warning, on_strand
 from genobeam.options.groups import JobOptions, LeakageOptions
 from genobeam.options.kinds import SPLITS, TRACKS, WINDOW_SIZE, WINDOWS, Whole, option
 from genobeam.records.batches import Batch
@@ -98,7 +98,8 @@ def contig_of(window: Mapping[str, Any], fasta: InputFile | None) -> str:
 def letters_of(fasta: InputFile, windows: list[Record], are_variants: bool = False) -> Batch:
     """Reads the `sequence` of each window and, for variants, its `alt_sequence`."""
     names = (*place_names(fasta), *(ALLELES if are_variants else ()))
-    return read_letters(fasta, {n: [window[n] for window in windows] for n in names}, are_variants)
+    found = read_letters(fasta, {n: [window[n] for window in windows] for n in names}, are_variants)
+    return {name: list(map(bytes, sequences)) for name, sequences in found.items()}
 
 
 def refuse_nulls(element: Mapping[str, Any]) -> None:
@@ -304,7 +305,7 @@ class WindowBinner:
 
     def _binned(self, windows: list[Record], bins: int) -> list[Array]:
         contig = np.array([self._contig(window) for window in windows])
-        places = Places(
+        places = WindowStarts(
             contig,
             np.array([int(window["start"]) for window in windows]),
             np.array([window.get("strand") == "-" for window in windows]),

@@ -290,7 +290,7 @@ def _text_lengths(texts: Array) -> Array:
 
 def _with_contigs_checked(manifest: Manifest, chroms: Array) -> Manifest:
     """Refuses or warns of odd contig names, which sequences.bed must hold as they are."""
-    known = manifest.contigs or set(numbered(chroms)[0])
+    known = manifest.contigs or (chroms.texts if isinstance(chroms, Coded) else chroms).tolist()
     if tsv.are_plain(known):
         return manifest
     odd = [name for name in known if _BREAKS_BED.search(name) or tsv.is_formula(name)]

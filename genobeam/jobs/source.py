@@ -229,7 +229,7 @@ class Sequences(FeatureSource):
             for windows in held:
                 yield windows | batches.part(letters, slice(at, at := at + batches.count(windows)))
 
-    def _read(self, windows: Batch) -> dict[str, list[bytes]]:
+    def _read(self, windows: Batch) -> Batch:
         return read_letters(self.fasta, windows, are_variants=len(self.schema.sequences) > 1)
 
     def checker(self, shard: Shard, deep: bool) -> AbstractContextManager[Check]:
@@ -249,9 +249,7 @@ def _places_in(parts: list[Batch]) -> Batch:
     }
 
 
-def read_letters(
-    fasta: InputFile, windows: Batch, are_variants: bool = False
-) -> dict[str, list[bytes]]:
+def read_letters(fasta: InputFile, windows: Batch, are_variants: bool = False) -> Batch:
     """Reads each window's `sequence` and, for variants, its `alt_sequence`, on its strand."""
     reader = genome.reader(fasta)
     fetch = partial(reader.fetch_all, reader.names_of(windows))
@@ -259,11 +257,13 @@ def read_letters(
     letters = {"sequence": fetch(starts, ends)}
     if are_variants:  # each ALT takes the place of its REF, and the right end is cut or filled
         positions = np.asarray(windows["position"], np.int64)
-        alleles = zip(letters["sequence"], positions - starts, windows["alt"], strict=True)
+        refs, befores = map(bytes, letters["sequence"]), (positions - starts).tolist()
+        alleles = zip(refs, befores, windows["alt"], strict=True)
         lefts = [(bases[:before] + alt.encode())[: len(bases)] for bases, before, alt in alleles]
         after_refs = positions + np.array([len(ref) for ref in windows["ref"]], np.int64)
         missing = ends - starts - np.array([len(left) for left in lefts], np.int64)
-        letters["alt_sequence"] = list(map(add, lefts, fetch(after_refs, after_refs + missing)))
+        rights = map(bytes, fetch(after_refs, after_refs + missing))
+        letters["alt_sequence"] = list(map(add, lefts, rights))
     strand = windows["strand"]
     for at in np.flatnonzero(
         (np.array(strand) if isinstance(strand, list) else strand) == "-"
@@ -312,6 +312,7 @@ class UserFeatures(FeatureSource):
         features = self.schema.features
         for batch in made:
             lists = {name: batch[name].tolist() for name in batch if not features[name].is_array}
+            lists |= {name: list(map(bytes, batch[name])) for name in self.schema.sequences}
             windows = batches.rows(batch | lists)
             yield batch | batches.of(make_features(each, makers, features) for each in windows)
 

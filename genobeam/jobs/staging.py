@@ -14,6 +14,7 @@ from typing import BinaryIO, Generic, NamedTuple, Self, TypeVar, cast
 
 from genobeam import storage
 from genobeam.arrays import Columns
+from genobeam.cores import on_all_cores
 from genobeam.dataset import lock, plan_file, versions
 from genobeam.dataset.containers import container_of
 from genobeam.dataset.layout import damage, to_check
@@ -273,7 +274,7 @@ class Launch:
 
     def _stage(self, plan: Plan, lease: Lease | None, replacing: bool) -> StagedJob:
         output, source, level = self.output, plan.source, self._config.compression_level
-        files = [output.stage(name, content()) for name, content in plan.side_files.items()]
+        files = list(on_all_cores(lambda f: output.stage(f[0], f[1]()), plan.side_files.items()))
         manifest = plan.manifest.model_copy(update={"files": files})
         storage.remove_tree(output.work("jobs"))
         path = output.work("jobs", uuid.uuid4().hex)

@@ -146,7 +146,7 @@ class Targets:
         return features
 
     def sources(
-        self, schema: Schema, grid: Grid, places: "Places", scratch: str | None, notes: Notes
+        self, schema: Schema, grid: Grid, places: "WindowStarts", scratch: str | None, notes: Notes
     ) -> list["Tracks"]:
         """Checks every track, and returns a source for each output. `grid` gives the masks."""
         survey(self.tracks, grid.contigs, places.contig, notes)
@@ -181,7 +181,7 @@ def _without_unused(fields: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-class Places(NamedTuple):
+class WindowStarts(NamedTuple):
     """Where some windows lie."""
 
     contig: Ints

@@ -255,7 +255,7 @@ def next_bases(scorer: Scorer, dataset: Manifest, variants: Columns) -> str:
     if not fasta.has_hash(recorded.hash):
         raise InputError(f"{problem}, from {fasta.path}, which has changed. {advice}")
     ends = variants["end"] + deleted(variants)
-    found = genome.reader(fasta).fetch_all(variants["chrom"].tolist(), ends, ends + 1)
+    found = genome.reader(fasta).fetch_all(variants["chrom"], ends, ends + 1)
     return b"".join(found).decode().upper()
 
 

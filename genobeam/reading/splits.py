@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
-from genobeam.arrays import Bools, Ints
+from genobeam.arrays import Bools, Ints, distinct
 from genobeam.dataset import layout
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import InputError, counted, quote, some, suggest
@@ -132,17 +132,19 @@ class Splits:
         return (self._leakage or self._option(kind)) == "warn"
 
     def _all_left_out(self) -> Ints:
-        return np.union1d(*self._left_out.values())
+        return distinct(*self._left_out.values())
 
     def _leave_out(self, found: dict[str, Bools], name: str, held: str) -> None:
         """Takes the leaking records out of train, or only warns of them if the user asked so."""
         before, kept = self._all_left_out(), NO_RECORDS
         for kind, is_leaking in found.items():
-            numbers = np.setdiff1d(np.flatnonzero(is_leaking), self._all_left_out())
+            numbers = np.setdiff1d(
+                np.flatnonzero(is_leaking), self._all_left_out(), assume_unique=True
+            )
             if self._keeps(kind):
-                kept = np.union1d(kept, numbers)
+                kept = distinct(kept, numbers)
             else:  # a new dict, since copies share the old one
-                self._left_out = self._left_out | {kind: np.union1d(self._left_out[kind], numbers)}
+                self._left_out = self._left_out | {kind: distinct(self._left_out[kind], numbers)}
         after = self._all_left_out()
         fault = f"sharing bases with {held}, or being a near-copy of one"
         if count := len(after) - len(before):
@@ -155,7 +157,7 @@ class Splits:
                 f"{name}: train leaves out {counted(count, 'record')}, for {fault}. The dataset's "
                 'left_out lists them, and leakage="warn" keeps them.'
             )
-        if count := len(np.setdiff1d(kept, after)):
+        if count := len(np.setdiff1d(kept, after, assume_unique=True)):
             _log.warning(
                 f"{name}: as asked, train keeps {counted(count, 'record')} despite {fault}. Scores "
                 'may be too high. leakage="drop" leaves them out.'

@@ -7,7 +7,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from genobeam.arrays import TEXT, Array, Columns, Ints
+from genobeam.arrays import TEXT, Array, Columns, Ints, distinct
 from genobeam.dataset.stored import StoredDataset
 from genobeam.errors import counted
 from genobeam.inputs.contigs import Contigs
@@ -112,7 +112,7 @@ def _counts(records: _Records, pairs: Pairs) -> list[SharedWindows]:
     names, counts = records.split_names, []
     kinds = records.split[pairs.one] * len(names) + records.split[pairs.other]
     for kind in np.unique(kinds).tolist():
-        windows = (len(np.unique(side[kinds == kind])) for side in (pairs.one, pairs.other))
+        windows = (len(distinct(side[kinds == kind])) for side in (pairs.one, pairs.other))
         counts.append(SharedWindows(names[kind // len(names)], names[kind % len(names)], *windows))
     return counts
 
@@ -132,7 +132,7 @@ def _warnings(records: _Records, leaks: Pairs, name: str, worded: str) -> Iterat
         (leaks.one, ~records.is_theirs, "this dataset", name),
         (leaks.other, records.is_theirs, name, "this one"),
     ):
-        if count := int(records.is_held_out[np.unique(side)].sum()):
+        if count := int(records.is_held_out[distinct(side)].sum()):
             total = counted(int((records.is_held_out & is_own).sum()), "held-out window")
             yield (
                 f"Near-copies: {count:,} of {total} of {owner} {'has' if count == 1 else 'have'} "

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from genobeam.arrays import Array, Ints
+from genobeam.arrays import Array, Ints, distinct
 from genobeam.errors import some
 from genobeam.inputs.contigs import Contigs
 from genobeam.intervals import Spans
@@ -120,7 +120,7 @@ def rows(contigs: Contigs, lanes: list[dict[str, Spans]]) -> list[MapRow]:
     longest = np.argsort(-lengths, kind="stable")[:_MOST_OWN_ROWS]
     if len(lengths) > _MOST_OWN_ROWS:
         longest = longest[lengths[longest] * 8 >= width]
-    short = np.setdiff1d(np.arange(len(lengths)), longest)
+    short = np.delete(np.arange(len(lengths)), longest)
     groups = [*np.sort(longest)[:, None], *_wrapped(short, lengths, width)]
     return [_row(contigs, group, width, lanes) for group in groups]
 
@@ -137,7 +137,7 @@ def _row(contigs: Contigs, group: Ints, width: int, lanes: list[dict[str, Spans]
     bases = int(ends[-1])
     columns = max(round(COLUMNS * bases / width), 1)
     edges = np.arange(columns + 1) * bases // columns
-    cuts = np.union1d(edges, ends)
+    cuts = distinct(edges, ends)
     # Each stretch between cuts lies in one column and one contig.
     member = np.searchsorted(ends, cuts[:-1], "right")
     starts = cuts[:-1] + (contigs.offsets[group] + contigs.lengths[group] - ends)[member]

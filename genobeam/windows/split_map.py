@@ -10,7 +10,7 @@ from typing import Literal, Self, TypeAlias
 
 import numpy as np
 
-from genobeam.arrays import TEXT, Array, Bools, Columns, Ints, numbered, run_starts
+from genobeam.arrays import TEXT, Array, Bools, Columns, Ints, coded, numbered, run_starts
 from genobeam.errors import InputError, Notes, counted, some
 from genobeam.inputs.chains import Alignment, Side
 from genobeam.inputs.contigs import Contigs, is_mitochondrion
@@ -141,10 +141,10 @@ class SplitMap:
         order = np.argsort(starts, kind="stable")
         contig = self.contigs.contig_at(starts[order])
         return {
-            "chrom": np.array(self.contigs.names, TEXT)[contig],
+            "chrom": coded(self.contigs.names, contig),
             "start": starts[order] - self.contigs.offsets[contig],
             "end": ends[order] - self.contigs.offsets[contig],
-            "split": np.array([*self.used, *self.free], TEXT)[part[order]],
+            "split": coded([*self.used, *self.free], part[order]),
             "is_free": part[order] >= len(self.used),
         }
 

@@ -19,8 +19,8 @@ BASES, COUNT = random_bases(30_000), 90
 FEATURES = {
     "note": Feature("string", make=lambda window: "é" * (window["start"] % 97)),
     "pair": Feature("int64", 2, make=lambda window: [-(window["start"] % 2), window["start"] ** 3]),
-    "wide": Feature(
-        "float16", 20_000, make=lambda window: np.full(20_000, window["start"] % 9, "e")
+    "wide": Feature(  # too wide for the report to compare its columns as tracks
+        "float16", 20_002, make=lambda window: np.full(20_002, window["start"] % 9, "e")
     ),
 }
 
@@ -70,7 +70,7 @@ def check(record):
     assert (record["chrom"], record["start"], record["note"]) == ("c", start, "é" * (start % 97))
     assert np.array_equal(record["sequence"], one_hot(BASES[start : start + 20]))
     assert record["pair"].tolist() == [-(start % 2), start**3]
-    assert record["wide"].tolist() == [start % 9] * 20_000
+    assert record["wide"].shape == (20_002,) and (record["wide"] == start % 9).all()
 
 
 def test_every_container_has_a_read_back():

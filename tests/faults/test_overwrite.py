@@ -58,13 +58,16 @@ def new(job, tmp_path_factory):
 @contextmanager
 def before_each_step(out, action):
     """Calls `action(path)` before each rename to, or removal of, a file in the output."""
+    one_at_a_time = threading.RLock()
 
     def wrapped(function, place):
         def call(*arguments, **keywords):
             path = str(arguments[place])
-            if "dir_fd" in keywords or (path.startswith(f"{out}/") and "/lock/" not in path):
+            if not ("dir_fd" in keywords or (path.startswith(f"{out}/") and "/lock/" not in path)):
+                return function(*arguments, **keywords)
+            with one_at_a_time:
                 action(path)
-            return function(*arguments, **keywords)
+                return function(*arguments, **keywords)
 
         return call
 

@@ -173,7 +173,7 @@ def laid_out(draw):
 def test_any_layout_gives_the_right_bases_and_unknown_spans(path, fasta, block, start, length):
     contigs, content = fasta
     path.write_bytes(f";{block}\n{content}".encode())  # so that the cache cannot stand in
-    with patch.object(text, "BLOCK", block):
+    with patch.object(genome, "_BLOCK_BYTES", block):
         reader = genome.GenomeReader(identify(str(path)))
     found = reader.genome
     assert found.contigs.names == tuple(contigs)
@@ -185,7 +185,7 @@ def test_any_layout_gives_the_right_bases_and_unknown_spans(path, fasta, block, 
         assert reader.fetch(name, start, end).decode() == window(bases, start, end)
         edges = np.array([[start, end], [0, len(bases)], [1, 3]])
         expected = [window(bases, *pair).encode() for pair in edges.tolist()]
-        assert reader.fetch_all([name] * 3, *edges.T) == expected
+        assert list(reader.fetch_all(np.array([name] * 3), *edges.T)) == expected
         gaps = [gap.span() for gap in re.finditer("[NnRy]+", bases)]
         assert found.unknown.within(offset, offset + len(bases)) == gaps
 

@@ -22,7 +22,7 @@ import numpy as np
 from isal import isal_zlib
 
 from genobeam import storage
-from genobeam.arrays import Array, Ints
+from genobeam.arrays import Array, Ints, distinct
 from genobeam.errors import InputError
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
@@ -132,7 +132,7 @@ class BigWigIndex:
         last = np.maximum(last, 0)
         if len(starts) == 1:
             return np.arange(first[0], last[0])
-        return np.unique(ranges(first, last - first))
+        return distinct(ranges(first, last - first))
 
 
 def _fill_their_place(blocks: Array, promised: int, header: Header, file_size: int) -> bool:

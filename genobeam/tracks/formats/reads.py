@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from genobeam.arrays import Array, Bools, Ints, text_hashes
+from genobeam.arrays import Array, Bools, Ints, distinct, text_hashes
 from genobeam.errors import InputError, quote, suggest
 from genobeam.inputs.clusters import read_clusters
 from genobeam.inputs.contigs import Contigs
@@ -268,7 +268,7 @@ class Cells:
 
     def __init__(self, lists: dict[Counting, frozenset[str]]) -> None:
         coded = {counting: text_hashes(list(listed)) for counting, listed in lists.items()}
-        self._codes = np.unique(np.concatenate(list(coded.values())))
+        self._codes = distinct(*coded.values())
         self._rows: dict[Counting, Array] = {}
         for rule, countings in _by_rule(lists).items():
             # The last item stands for the number -1. A small type is sorted sooner.

@@ -24,7 +24,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from genobeam import storage
-from genobeam.arrays import Ints
+from genobeam.arrays import Ints, distinct
 from genobeam.errors import InputError
 from genobeam.inputs.contigs import Contigs
 from genobeam.inputs.files import InputFile
@@ -239,7 +239,7 @@ def _cram_ranges(index: str, size: int) -> Ints:
     """Returns each slice of a .crai file, with the offsets of its container and of the next."""
     cells = gzip.decompress(Path(index).read_bytes()).split()
     contigs, firsts, spans, offsets, _, _ = np.array(cells, "S").astype(np.int64).reshape(-1, 6).T
-    edges = np.append(np.unique(offsets), size)
+    edges = np.append(distinct(offsets), size)
     ranges = np.array(
         [contigs, firsts - 1, firsts + spans, offsets, edges[edges.searchsorted(offsets) + 1]]
     )

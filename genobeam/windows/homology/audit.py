@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from genobeam import tsv
-from genobeam.arrays import TEXT, Array, Bools, Columns, Ints, connected
+from genobeam.arrays import TEXT, Array, Bools, Columns, connected, distinct
 from genobeam.errors import InputError, counted
 from genobeam.inputs.genome import Genome
 from genobeam.intervals import Intervals, Spans, select
@@ -221,7 +221,7 @@ class Audit:
         is_held_out = ~windows.training_splits()[split]
         window, partner = np.append(pairs.one, pairs.other), np.append(pairs.other, pairs.one)
         window, partner = window[is_held_out[window]], partner[is_held_out[window]]
-        window, other = np.divmod(np.unique(window * len(names) + split[partner]), len(names))
+        window, other = np.divmod(distinct(window * len(names) + split[partner]), len(names))
         counts = Counter(zip(split[window].tolist(), other.tolist(), strict=True))
         lengths, is_sampled = _lengths(windows), np.zeros(len(windows), bool)
         step = int(lengths[is_held_out].sum()) // _SAMPLED_BASES + 1
@@ -231,7 +231,7 @@ class Audit:
             length=self._thresholds.common_length(lengths),
             identity=self._thresholds.identity,
             held_out=int(is_held_out.sum()),
-            windows=len(_distinct(window)),
+            windows=len(distinct(window)),
             pairs=len(pairs.one),
             splits=[
                 NearCopyCount(split=names[own], other=names[other], windows=count)
@@ -334,17 +334,11 @@ def _is_cheaper_to_drop_held_out(pairs: Pairs, rank: Array) -> Bools:
     `rank` is that of each window's split. A held-out split must also lose little of itself.
     """
     family = connected(len(rank), pairs.one, pairs.other)
-    held, trained = (
-        np.bincount(family[_distinct(side)], minlength=len(rank)) for side in pairs[:2]
-    )
+    held, trained = (np.bincount(family[distinct(side)], minlength=len(rank)) for side in pairs[:2])
     is_cheaper = (_FAR_FEWER * held < trained)[family[pairs.one]]
     sizes = np.bincount(rank)
-    losses = np.bincount(rank[_distinct(pairs.one[is_cheaper])], minlength=len(sizes))
+    losses = np.bincount(rank[distinct(pairs.one[is_cheaper])], minlength=len(sizes))
     return np.asarray(is_cheaper & (2 * _FAR_FEWER * losses < sizes)[rank[pairs.one]])
-
-
-def _distinct(numbers: Ints) -> Ints:
-    return np.flatnonzero(np.bincount(numbers))
 
 
 def _common(one: Spans, other: Spans) -> Spans:

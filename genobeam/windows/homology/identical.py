@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from genobeam.arrays import Array, Ints, run_starts
+from genobeam.arrays import Array, Ints, distinct, run_starts
 from genobeam.inputs.genome import Genome
 from genobeam.intervals import Intervals, expand
 from genobeam.records.encodings import COMPLEMENT_CODES, ENCODINGS, UNKNOWN_CODE
@@ -55,7 +55,7 @@ def _alike(codes: Array, split: Array, least: float) -> tuple[Ints, Ints, Array,
             later, earlier = np.maximum(one, other)[kept], np.minimum(one, other)[kept]
             # A pair is found on both strands. It is kept with the earlier row on its own strand.
             found.append((later ^ earlier & 1) << 32 | earlier & ~1)
-    one, other = np.divmod(np.unique(np.concatenate(found)), 1 << 32)
+    one, other = np.divmod(distinct(*found), 1 << 32)
     return one // 2, other // 2, one % 2 == 1, errors(one, other)
 
 
