@@ -216,7 +216,18 @@ def _tensor(spec: Any) -> Tensor:
     return Tensor(spec.dtype.name, None if spec.shape.rank is None else tuple(spec.shape.as_list()))
 
 
-class KerasFile(Model):
+class TensorFlowModel(Model):
+    """What the kinds of TensorFlow model have in common."""
+
+    @property
+    def is_on_gpu(self) -> bool:
+        """Whether --device names a GPU or, without it, TensorFlow has one to take."""
+        if self.device is None:
+            return bool(tensorflow().config.get_visible_devices("GPU"))
+        return super().is_on_gpu
+
+
+class KerasFile(TensorFlowModel):
     """A .keras file."""
 
     def load(self) -> LoadedModel:
@@ -240,7 +251,7 @@ class KerasFile(Model):
         )
 
 
-class SavedModel(Model):
+class SavedModel(TensorFlowModel):
     """A TensorFlow SavedModel."""
 
     @classmethod

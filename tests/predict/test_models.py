@@ -6,6 +6,7 @@ import sys
 import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -101,6 +102,26 @@ def test_on_a_gpu_rounding_does_not_pass_for_an_effect(
     score, tmp_path, any_device_is_the_cpu, model
 ):
     result = score(f"{__file__}:{model}", "--device", "gpu", "--batch-size", "4")
+    assert result.status == 0, result.err
+    found = scores_in(tmp_path / "out", ["SUM"])[..., 0]
+    np.testing.assert_allclose(found, np.array(BY_HAND)[..., ALL.index("SUM")], atol=1e-5)
+
+
+def test_both_alleles_are_rounded_alike_on_a_gpu_that_tensorflow_takes_unasked(
+    score, tmp_path, monkeypatch
+):
+    real = models._tensorflow_function
+
+    def rounding_by_batch(*arguments):
+        function = real(*arguments)
+        return replace(
+            function,
+            call=lambda batch: {n: v + 0.01 * len(v) for n, v in function.call(batch).items()},
+        )
+
+    monkeypatch.setattr(models, "_tensorflow_function", rounding_by_batch)
+    monkeypatch.setattr("tensorflow.config.get_visible_devices", lambda kind=None: ["GPU:0"])
+    result = score(keras_channels_first(tmp_path / "model"), "--batch-size", "4")
     assert result.status == 0, result.err
     found = scores_in(tmp_path / "out", ["SUM"])[..., 0]
     np.testing.assert_allclose(found, np.array(BY_HAND)[..., ALL.index("SUM")], atol=1e-5)
