@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from genobeam.errors import InputError, Notes
-from genobeam.inputs import bed, delimited, fasta, genome, text
+from genobeam.inputs import bed, delimited, fasta, gather, genome, text
 from genobeam.inputs.bed import read_rows
 from genobeam.inputs.bed_layout import ColumnOptions
 from genobeam.inputs.contigs import Contigs
@@ -77,6 +77,23 @@ def test_any_bytes_give_a_genome_or_an_input_error(path):
             assert re.fullmatch(rb"[A-Za-z.-]{%d}" % length, reader.fetch(name, 0, length))
 
     assert 0 < accepted_share(check, damaged(">a x\nACGT\nNNac\nG\n>b\nTTRT\n")) < 1
+
+
+def test_bases_gathered_from_any_bytes_are_those_at_their_place_or_refused(path):
+    """A FASTA may have changed since it was indexed. This index says lines of 4 from byte 3."""
+
+    def check(content):
+        path.write_bytes(content)
+        stretches = np.array([[0, 3, 4, 1, 6, 0], [0, 3, 4, 5, 10, 5]])
+        letters = np.zeros(10, np.uint8)
+        is_refused = gather.gather(gather.as_c_strings([str(path)]), stretches, letters) == 0
+        assert is_refused == (len(content) < 15 or content[7:13:5] != b"\n\n")
+        if is_refused:
+            raise InputError("It does not match its index.")
+        bases = content[3:7] + content[8:12] + content[13:15]
+        assert letters.tobytes() == bases[1:6] + bases[5:10]
+
+    assert 0 < accepted_share(check, damaged(">a\nACGT\nNNac\nGT\n")) < 1
 
 
 TABLES = damaged(BED, BED.replace("\t", ","), PEAKS)
