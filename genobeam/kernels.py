@@ -68,7 +68,8 @@ class _Kernel:
 
         from genobeam.storage import cache  # late, so that even what it imports may have kernels
 
-        compiled: Any = numba.njit(self._function, nogil=True, error_model="numpy")
+        settings: Any = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+        compiled: Any = numba.njit(self._function, **settings)
         try:
             compiled.enable_caching()
         except RuntimeError:  # neither the install nor the user's own cache can be written
@@ -83,6 +84,8 @@ def _compile_alone(compiled: Any, compile: Callable[[Any], Any], signature: Any)
 
     Numba's cache has no lock, so workers on two kinds of processor could get each other's code.
     """
+    from numba.types import unliteral
+
     from genobeam.storage import cache
 
     with _compiling, ExitStack() as stack:
@@ -90,4 +93,4 @@ def _compile_alone(compiled: Any, compile: Callable[[Any], Any], signature: Any)
         lock = os.path.join(compiled.stats.cache_path, f"{compiled.__name__}.lock")
         with suppress(OSError):  # a file system without locks
             stack.enter_context(cache.locked(lock, wait=True))
-        return compile(signature)
+        return compile(tuple(map(unliteral, signature)))  # and not once for each constant argument
