@@ -61,11 +61,11 @@ def _alike(codes: Array, split: Array, least: float) -> tuple[Ints, Ints, Array,
 
 def _same_key(keys: Ints, split: Array) -> Iterator[tuple[Ints, Ints]]:
     """Pairs each row with the one before that has its key, and the first such in each split."""
-    order = np.argsort(keys, kind="stable")
+    order = np.argsort(keys)
     firsts = run_starts(keys[order])
     counts = np.diff(firsts, append=len(keys))
     run, places = expand(firsts[counts > 1], counts[counts > 1])
-    rows, follows = order[places], run[1:] == run[:-1]
+    rows, follows = np.sort(run << 32 | order[places]) % (1 << 32), run[1:] == run[:-1]
     yield rows[1:][follows], rows[:-1][follows]
     for number in np.unique(split[rows]):
         leaders, is_in = np.full(len(firsts), len(keys)), split[rows] == number
