@@ -12,7 +12,7 @@ from unittest import mock
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
-from apache_beam.pvalue import AsList, AsSingleton
+from apache_beam.pvalue import AsIter, AsSingleton
 
 from genobeam import errors
 from genobeam.errors import GenobeamError
@@ -39,7 +39,7 @@ def run_job(start: Any, staged: StagedJob, execute: Execute | None = None) -> An
         if stage.numbers is None:
             results = _handed_to(stage, results) | Step(stage, staged, execute)
         elif total := stage.numbers(staged):
-            after = None if results is None else AsList(results)
+            after = None if results is None else AsIter(results)
             numbers = start | f"Number{stage.label}" >> Deal(total, after)
             results = numbers | Step(stage, staged, execute)
     return results
