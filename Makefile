@@ -13,7 +13,7 @@ demo: .venv/.installed
 
 test: .venv/.tools
 	bash -c 'source .ci/torch || echo "PyTorch could not be installed, so its tests are skipped."; \
-	    $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile'
+	    OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile'
 	@echo "Not run: any test listed above as SKIPPED; Slurm, Dask, object stores and Beam's other" \
 	    "runners (make test-cluster); and the training frameworks (make test-trainers)."
 

@@ -29,6 +29,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # TensorFlow, PyTorch and Beam are loaded, and each full collection would walk them
+
+
 class Result(NamedTuple):
     status: int
     out: str

@@ -4,11 +4,12 @@ Tests that start a process of their own get Beam as it is.
 """
 
 import argparse
+import bz2
 import copy
 import inspect
 import sys
 import threading
-from functools import partial
+from functools import lru_cache, partial
 from types import SimpleNamespace
 
 
@@ -95,6 +96,14 @@ def remember_sources(patch):
     patch.setattr(core, "_get_function_body_without_inners", remembered)
 
 
+def remember_compression(patch):
+    """Each build compresses and inflates the same few pickled functions with bzip2."""
+    from apache_beam.internal import cloudpickle_pickler
+
+    known = {name: lru_cache(1024)(getattr(bz2, name)) for name in ("compress", "decompress")}
+    patch.setattr(cloudpickle_pickler, "bz2", SimpleNamespace(**known))
+
+
 def skip_bookkeeping(patch):
     """Beam records the stack that made each type hint, and weighs each side input."""
     from apache_beam.runners.worker import statecache
@@ -169,6 +178,7 @@ PATCHES = (
     remember_flags,
     remember_state_specs,
     remember_sources,
+    remember_compression,
     skip_bookkeeping,
     remember_graphs,
 )

@@ -136,7 +136,7 @@ def test_the_cron_line_builds_once_and_then_finds_nothing_to_do(tmp_path):
     home.mkdir()
     (home / ".venv").symlink_to(sys.prefix)
     write_fasta(home / "genome.fa", {"chr1": random_bases(1000)})
-    (home / "job.yaml").write_text("fasta: genome.fa\nlength: 100\nworkers: 1\n")
+    (home / "job.yaml").write_text("fasta: genome.fa\nlength: 100\nworkers: 1\nformat: parquet\n")
     bare = {"HOME": str(tmp_path), "PATH": "/usr/bin:/bin", "PYTHONPATH": str(DEPLOY.parent)}
     bare |= {name: os.environ[name] for name in ("NUMBA_BOUNDSCHECK", "NUMBA_CACHE_DIR")}
     for status in ("built", "unchanged"):

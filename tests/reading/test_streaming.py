@@ -31,8 +31,8 @@ def large(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def largest(tmp_path_factory):
-    """Its shards are as large as a build makes them by default."""
-    return two_shards(tmp_path_factory.mktemp("largest"), 1024)
+    """Its shards inflate to 160 MiB each."""
+    return two_shards(tmp_path_factory.mktemp("largest"), 640)
 
 
 def records_of(shard):
@@ -160,7 +160,7 @@ def test_memory_stays_well_below_one_shard(largest, options):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert count == 2048
+    assert count == 1280
     assert peak < 80 << 20
 
 

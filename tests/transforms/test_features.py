@@ -201,7 +201,7 @@ def test_a_module_beside_the_script_reaches_workers_and_is_up_to_date(inputs, tm
         "features = {'n': genobeam.Feature('int64', make=lambda window: mine.size(window))}\n"
         "for _ in range(2):\n"
         "    d = genobeam.build(fasta=sys.argv[1], out=sys.argv[2], length=50, workers=2,\n"
-        "                       features=features)\n"
+        "                       features=features, format='parquet')\n"
         "print({int(record['n']) for record in d.numpy('train')})\n"
     )
     command = [sys.executable, tmp_path / "job.py", inputs["fasta"], tmp_path / "out"]

@@ -27,10 +27,9 @@ def places(dataset):
 
 def splits_of_bases(*versions):
     found = {}
-    for version in versions:
-        for (chrom, start, end), split in version.items():
-            for at in range(start, end):
-                found.setdefault((chrom, at), set()).add(split)
+    for (chrom, start, end), split in {item for version in versions for item in version.items()}:
+        for at in range(start, end):
+            found.setdefault((chrom, at), set()).add(split)
     return found
 
 
