@@ -14,7 +14,7 @@ from pathlib import Path
 import deflate
 import numpy as np
 import tensorflow as tf
-from measure import print_header, print_row
+from measure import inflater, print_header, print_row
 
 import genobeam
 from genobeam.dataset.containers import tfrecord, tfrecord_writing
@@ -97,3 +97,4 @@ if dataset.tracks:
 print_row("Loading Numba and the kernels, once", f"{cpu(lambda: deflating(0, 2)):.1f}")
 print_row("Deflating", f"{sum(map(deflating, accumulate(counts, initial=0), counts)):.1f}")
 print_row("tf.data's inflate and checksums", f"{cpu(inflate):.1f}")
+print_row("For a reader, libdeflate's inflate", f"{cpu(inflater(Path(dataset.path))):.1f}")

@@ -7,13 +7,18 @@ import os
 import platform
 import resource
 import shutil
+import struct
 import subprocess
 import sys
 import tempfile
 import time
+import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise, starmap
 from pathlib import Path
 
+import deflate
 import psutil
 
 GENOBEAM = [sys.executable, "-P", "-m", "genobeam"]
@@ -127,6 +132,18 @@ def unpacked(fasta: Path, work: Path) -> Path:
     with (gzip.open if fasta.suffix == ".gz" else open)(fasta, "rb") as file:
         (work / "genome.fa").write_bytes(file.read())
     return work / "genome.fa"
+
+
+def inflater(dataset: Path) -> Callable[[], int]:
+    """What any reader must do: a call that inflates every block, and returns their records."""
+    blocks, records = [], 0
+    for path in dataset.glob("tfrecords/*.tfr"):
+        content, index = path.read_bytes(), (dataset / f"index/{path.stem}.idx").read_bytes()
+        firsts, starts = zip(*struct.iter_unpack("<qq", index), strict=True)
+        own = [content[start:end] + b"\x03\0" for start, end in pairwise(starts)]
+        blocks += [(block, len(zlib.decompress(block, -15))) for block in own]
+        records += firsts[-1]
+    return lambda: all(starmap(deflate.deflate_decompress, blocks)) and records
 
 
 def folder_bytes(folder: Path) -> int:

@@ -19,7 +19,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from measure import environment, print_header, print_row
+from measure import environment, inflater, print_header, print_row
 from readers import BIN, CROP, LENGTH, ONE_HOT, TRACKS, write_genome, write_tracks
 from simulated import write_pileup
 
@@ -156,6 +156,8 @@ def figures(case, arguments):
     """Returns the size of a case's shards, and the rate of each way to read it."""
     dataset = build(case, arguments.work, arguments.work / arguments.folder)
     ways = ways_to_read(case, dataset, arguments.work)
+    if arguments.folder != "earlier":
+        ways["floor"] = inflater(Path(dataset.path))
     rates = {title: [] for title in ways}
     for _ in range(arguments.passes):
         for title, way in ways.items():
@@ -191,13 +193,15 @@ def main():
         print(json.dumps(figures(*arguments.cases, arguments)))
         return
     more = ["Earlier", "Ratio", "Size"] if arguments.earlier else []
-    print_header("Records", "Stored order", "Random order", "Peer", "Ratio", *more)
+    print_header(
+        "Records", "Stored order", "Random order", "Inflating alone", "Peer", "Ratio", *more
+    )
     for case in arguments.cases:
         size, rates = figures(case, arguments)
         stored, random = rates.pop("stored"), rates.pop("random")
-        cells = [f"{stored:,.0f}", f"{random:,.0f}", "", ""]
+        cells = [f"{stored:,.0f}", f"{random:,.0f}", f"{rates.pop('floor'):,.0f}", "", ""]
         for peer, rate in rates.items():
-            cells[2:] = f"{peer}, {rate:,.0f}", f"{random / rate:.2f}"
+            cells[3:] = f"{peer}, {rate:,.0f}", f"{random / rate:.2f}"
         if arguments.earlier:
             size_before, before = earlier_figures(case, arguments)
             cells += [f"{before['random']:,.0f}", f"{random / before['random']:.2f}"]
