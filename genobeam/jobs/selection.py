@@ -91,14 +91,13 @@ def separate(
         found = found or search(windows, genome, config)
         sides = None
         if policy in ("group", "drop"):
-            before = len(windows)
             if seniority is not None:
                 seniority = seniority[np.isin(selection.windows.origin, windows.origin)]
                 if seniority.min() < seniority.max():
                     windows = found.without_juniors(windows, seniority)
             windows, sides = _without_near_copies(found, windows, policy, is_dealt)
             windows = found.without_patchworks(windows, is_dealt and policy == "group")
-            if lost := before - len(windows):
+            if lost := windows.drops.counts().get("near-copy"):
                 notes.tell(
                     f"Dropped {counted(lost, 'window')} with a near-copy in another split. To keep "
                     "them, as when reproducing a published set, use --homology warn."

@@ -29,7 +29,7 @@ def warnings(summary: Summary) -> Warnings:
         "missing-classes": _classes(summary),
         "unknown-bases": _unknown(summary),
         "leakage": _leakage(summary),
-        "dropped": _dropped(manifest, tiled=not (places and places.has_dropped_rows)),
+        "dropped": dropped(manifest, tiled=not (places and places.has_dropped_rows)),
     }
     return manifest.coded_warnings | {text: code for code in found for text in found[code]}
 
@@ -171,7 +171,7 @@ def _leakage(summary: Summary) -> Iterator[str]:
         yield leakage.describe(summary.leakage)
 
 
-def _dropped(manifest: Manifest, tiled: bool) -> Iterator[str]:
+def dropped(manifest: Manifest, tiled: bool) -> Iterator[str]:
     """Warns of any row that was dropped, but of tiles only where many were: some always are."""
     count, codes = sum(manifest.dropped.values()), set(manifest.coded_warnings.values())
     told = {

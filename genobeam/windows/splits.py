@@ -151,8 +151,8 @@ def _check(windows: Windows, wanted: Wanted, before: int, largest: int, notes: N
     if largest > max(TOLERANCE * before, 1):
         grouped = (
             f"Near-copies join {largest:,} of {counted(before, 'window')} into one group, which "
-            "cannot be divided as asked. Raise --homology-length or --homology-identity, or use "
-            "--homology warn to allow near-copies in different splits."
+            "cannot be divided as asked. Use a shorter --length, raise --homology-length or "
+            "--homology-identity, or use --homology warn to allow near-copies in different splits."
         )
     for name, count in sorted(counts.items(), key=lambda item: item[0] == "train"):
         if not count:

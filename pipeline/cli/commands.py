@@ -75,6 +75,8 @@ def plan(arguments: Arguments, terminal: Terminal) -> None:
     if launch:
         planned = launch.as_version(planned)
     terminal.notes.warnings |= planned.manifest.coded_warnings
+    for warning in findings.dropped(planned.manifest, tiled=config.tiles):
+        terminal.notes.warn("dropped", warning)
     needs = cluster_needs(planned, config, runner.workers) if runner.on_cluster else None
     if needs is None and planned.source.scratch_folders:
         planned = planned.scheduled(config.workers or usable_cores())
@@ -143,7 +145,7 @@ def inspect(arguments: Arguments, terminal: Terminal) -> None:
     chosen, index = ChosenRecords(list(map(dataset.numbers, stored))), int(asked[2])
     if index >= len(chosen):
         raise InputError(f"{asked[1]} has {counted(len(chosen), 'record')}, numbered from 0.")
-    (found,) = dataset.records(*chosen.covering(range(index, index + 1)))
+    (found,) = dataset.records(chosen.covering(range(index, index + 1))[0])
     terminal.result(*describe.record(found, dataset.manifest))
 
 

@@ -97,6 +97,13 @@ def test_plan_predicts_the_build_and_writes_nothing(cli, fasta, out):
     assert built["splits"] == {split: len(raw_records(out, split)) for split in built["splits"]}
 
 
+def test_plan_warns_of_many_dropped_windows_as_build_does(cli, tmp_path, out):
+    fasta = write_fasta(tmp_path / "genome.fa", {"chr1": random_bases(600) + "N" * 400})
+    for command in ("plan", "build"):
+        result = cli(command, "--fasta", fasta, "--length", 100, "--out", out)
+        assert "Warning: Dropped 4 of 10 windows" in result.out + result.err
+
+
 def test_the_summary_ends_with_python_that_reads_the_result(cli, fasta, tmp_path, capfd):
     result = cli("build", "--fasta", fasta, "--out", tmp_path / "it's here", "--length", "100")
     exec("\n".join(line[4:] for line in result.out.partition("Python:")[2].splitlines()))
