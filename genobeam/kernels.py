@@ -84,7 +84,7 @@ def _compile_alone(compiled: Any, compile: Callable[[Any], Any], signature: Any)
 
     Numba's cache has no lock, so workers on two kinds of processor could get each other's code.
     """
-    from numba.types import unliteral
+    from numba.core.types import unliteral
 
     from genobeam.storage import cache
 

@@ -60,3 +60,21 @@ def item(values, at):
 def test_the_tests_check_bounds():
     with pytest.raises(IndexError):
         item(np.arange(3), 3)
+
+
+def test_threads_may_all_call_their_first_kernel_at_once():
+    script = """
+import sys, threading
+from concurrent.futures import ThreadPoolExecutor
+import numba, numpy as np
+from genobeam.arrays import connected
+
+def call(_):
+    together.wait()
+    return connected(2, np.array([0]), np.array([1])).tolist()
+
+sys.setswitchinterval(1e-6)
+together = threading.Barrier(16)
+assert list(ThreadPoolExecutor(16).map(call, range(16))) == [[0, 0]] * 16
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
