@@ -11,9 +11,13 @@ install: .venv/.installed
 demo: .venv/.installed
 	$(BIN)/genobeam demo
 
+# Three workers keep two cores busy, since many tests wait for a process of their own. As in
+# a build's workers, glibc keeps freed memory, and is spared faulting it in again.
+test: export MALLOC_MMAP_THRESHOLD_ = 33554432
+test: export MALLOC_TRIM_THRESHOLD_ = 134217728
 test: .venv/.tools
 	bash -c 'source .ci/torch || echo "PyTorch could not be installed, so its tests are skipped."; \
-	    OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile'
+	    OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 3 --dist loadfile'
 	@echo "Not run: any test listed above as SKIPPED; Slurm, Dask, object stores and Beam's other" \
 	    "runners (make test-cluster); and the training frameworks (make test-trainers)."
 
