@@ -19,6 +19,7 @@ from genobeam.jobs.commands import COMMANDS, INPUTS
 from genobeam.jobs.estimate import cluster_needs
 from genobeam.jobs.staging import Launch
 from genobeam.jobs.validate import Validation, failure
+from genobeam.options.build import BuildConfig
 from genobeam.options.groups import JobOptions, LeakageOptions
 from genobeam.options.job_file import configured
 from genobeam.options.kinds import flag
@@ -57,6 +58,7 @@ def predict(arguments: Arguments, terminal: Terminal) -> None:
 def plan(arguments: Arguments, terminal: Terminal) -> None:
     """Checks a build's inputs, and says what it would make."""
     config = _config("build", arguments)
+    assert isinstance(config, BuildConfig)
     runner = choose(config, arguments.beam_flags)
     job = commands.resolve(config, terminal.notes)
     runner.check_paths([file.path for file in job.inputs.values()])
